@@ -1,5 +1,5 @@
 import { type AdapterType, type Call, notRun, oneOf } from "@evabus/agent-runtime"
-import { type ErrorKind, EvaError, invalid, type Json } from "@evabus/core"
+import { type ErrorKind, EvaError, invalid, type Json, parseForeignJson } from "@evabus/core"
 import { expectHttpUrl, expectTextRecord, neverRan } from "@evabus/toolbox"
 import * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
@@ -99,7 +99,7 @@ export const httpAdapter: AdapterType<HttpOptions, HttpOffer> = {
         if (!response.ok) throw refusal(response, await readBody(response, maxOutputBytes).catch(() => ""))
         const text = await readBody(response, maxOutputBytes)
         if (text === "") return null
-        return /[/+]json\b/iu.test(response.headers.get("content-type") ?? "") ? JSON.parse(text) : text
+        return /[/+]json\b/iu.test(response.headers.get("content-type") ?? "") ? parseForeignJson(text) : text
       }
 
     return {

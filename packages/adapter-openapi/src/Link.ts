@@ -1,4 +1,4 @@
-import { EvaError, invalid, type Json, quote, tooLarge } from "@evabus/core"
+import { EvaError, invalid, type Json, parseForeignJson, quote, tooLarge } from "@evabus/core"
 import { type Fetch, type Link, type LinkContext, neverRan, outcomeUnknown, unavailable } from "@evabus/toolbox"
 import { readFile } from "node:fs/promises"
 import { parseDocument } from "./Document.ts"
@@ -66,16 +66,12 @@ const baseOf = ({ source, baseUrl }: Api, { server }: Operation): URL => {
   return url
 }
 
-/** A number that JavaScript would round, such as a 64-bit ID, is kept as its digits. */
-const exact = (_: string, value: Json, context?: { readonly source?: string }): Json =>
-  typeof value === "number" && Math.abs(value) > Number.MAX_SAFE_INTEGER ? (context?.source ?? value) : value
-
 const decode = (bytes: Buffer, mediaType: string): Json => {
   const charset = /charset="?([\w-]+)/iu.exec(mediaType)?.[1]
   let text: string | undefined
   try {
     text = new TextDecoder(charset, { fatal: true }).decode(bytes)
-    return isJson(mediaType) ? JSON.parse(text, exact) : text
+    return isJson(mediaType) ? parseForeignJson(text) : text
   } catch {
     return text ?? `[${mediaType || "data"}, ${bytes.length} bytes: not shown]`
   }

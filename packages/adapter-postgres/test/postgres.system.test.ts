@@ -66,6 +66,14 @@ test("a second process is refused until the first has closed, and no error shows
   await expect(createRuntime({ data: folder(), cluster: "a:1" })).rejects.toThrow(/Set EVA_DATABASE_URL/u)
 })
 
+test("a node serves a reader from a seq that only another has seen, and refuses one past the end", async () => {
+  const database = await server.database()
+  const [a, b] = [await start({ database, cluster: "a:1" }), await start({ database, cluster: "b:1" })]
+  const read = (after: number): Promise<unknown> => Array.fromAsync(b.events({ pattern: "/in", after, follow: false }))
+  for (const _ of range(20)) expect(await read((await a.publish({ topic: "/in" })).seq)).toEqual([])
+  await expect(read(1000)).rejects.toMatchObject({ kind: "conflict" })
+})
+
 test("a crash of the server loses no receipt and counts nothing twice", async () => {
   const eva = await start({ database: await server.database(), actors: { all: recorder() } })
   let isOver = false

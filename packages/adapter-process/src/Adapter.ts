@@ -1,5 +1,5 @@
 import { type AdapterType, type Call, oneOf } from "@evabus/agent-runtime"
-import { quote } from "@evabus/core"
+import { parseForeignJson, quote } from "@evabus/core"
 import { expectText, expectTextRecord, expectTexts, unavailable } from "@evabus/toolbox"
 import * as Effect from "effect/Effect"
 import { access, constants } from "node:fs/promises"
@@ -28,7 +28,7 @@ export interface ProcessOffer {
 
 const parseOutput = (text: string): unknown => {
   try {
-    return text.trim() === "" ? null : JSON.parse(text)
+    return text.trim() === "" ? null : parseForeignJson(text)
   } catch {
     const start = quote(text.slice(0, SHOWN_OUTPUT_CHARACTERS))
     throw providerFault(`Its output is not JSON: ${start}. For plain text, set output: text.`)

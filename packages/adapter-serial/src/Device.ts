@@ -1,5 +1,5 @@
 import { type KernelService, notRun } from "@evabus/agent-runtime"
-import { EvaError } from "@evabus/core"
+import { EvaError, parseForeignJson } from "@evabus/core"
 import { type Draft, patiently } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import type * as Fiber from "effect/Fiber"
@@ -113,7 +113,7 @@ export class Device {
     const { format, maxLineBytes } = this.#settings
     if (line === undefined) return this.#draft("rejected", { reason: `A line is longer than ${maxLineBytes} bytes.` })
     try {
-      return this.#draft("line", format === "json" ? JSON.parse(line) : line)
+      return this.#draft("line", format === "json" ? parseForeignJson(line) : line)
     } catch (error) {
       return this.#draft("rejected", { reason: EvaError.from(error).message, line })
     }

@@ -11,7 +11,7 @@ import {
   parsePattern,
   type TopicPattern,
 } from "@evabus/core"
-import { belowFloor, floorOf, type Entry, type Filter, toEvent } from "@evabus/eventbus"
+import { belowFloor, type Entry, type Filter, floorOf, type Log, toEvent } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import * as Stream from "effect/Stream"
 import { isDeepStrictEqual } from "node:util"
@@ -33,6 +33,15 @@ export const parseAfter = (after: unknown): number => {
   if (typeof after === "number" && Number.isSafeInteger(after) && after >= 0) return after
   throw invalid("after must be a seq: a whole number, where 0 is the start of the log.")
 }
+
+/** Refuses a reader who is past the log's end, and would silently miss every event up to where they are. */
+export const expectReached = (log: Log, after: number): Effect.Effect<void, EvaError> =>
+  // This node may not yet have seen what another has acknowledged, so the store decides.
+  Effect.flatMap(after > log.writer.head ? log.writer.level : Effect.succeed(after), (head) => {
+    if (after <= head) return Effect.void
+    const message = `after is ${after}, but the log ends at seq ${head}. That position is from another store, or from before a restore.`
+    return new EvaError({ kind: "conflict", message, context: { head } })
+  })
 
 const asksTheSame = (a: Request, b: Request): boolean =>
   a.topic === b.topic &&
@@ -106,7 +115,7 @@ export const makeBus = (kernel: KernelService): Bus["Service"] => {
         if (missed) throw missed
         const filter = { ...(query.pattern !== undefined && filterFor(pattern)), gap }
         return { after, stream: Stream.map(log.followers.stream(after, filter, follow), present) }
-      }),
+      }).pipe(Effect.tap(({ after }) => expectReached(log, after))),
 
     trace: Effect.fnUntraced(function* (id, sender = OPERATOR) {
       const entry = yield* findEvent(log, yield* attempt(() => EventId.parse(id)), sender)

@@ -1,5 +1,5 @@
 import { makeLogger, type OpenRoute } from "@evabus/agent-runtime"
-import { EvaError, isEvaError, quote } from "@evabus/core"
+import { EvaError, isEvaError, parseForeignJson, quote } from "@evabus/core"
 import { makeArgs, type Ports } from "./Args.ts"
 import { authenticate, challengesOf } from "./Auth.ts"
 import type { Route } from "./Channel.ts"
@@ -24,6 +24,10 @@ const corsHeaders = ({ definition }: ChannelSpec, request: Request): Record<stri
   })
 }
 
+/** A webhook's 64-bit ID reaches the route as its digits, where the platform's `json()` would round it. */
+const withExactJson = (request: Request): Request =>
+  Object.defineProperty(request, "json", { value: async () => parseForeignJson(await request.text()) })
+
 /** Verify, commit, then answer. */
 const serve = async (
   ports: Ports,
@@ -43,7 +47,7 @@ const serve = async (
   }
   const { args, committed } = makeArgs(ports, spec, principal)
   try {
-    const response = await route.handle(request, { ...args, params })
+    const response = await route.handle(withExactJson(request), { ...args, params })
     await committed()
     return response instanceof Response ? response : new Response(null, { status: 202 })
   } catch (error) {

@@ -29,6 +29,13 @@ const doing = (
     ...options,
   })
 
+test("a webhook's 64-bit ID is kept as its digits", async () => {
+  const hook = doing(({ publish }, payload) => publish({ topic: "/in", payload }))
+  const { eva, post } = await serve({ channels: { hook } })
+  await post("/do", `{"id":9007199254740993,"n":1}`)
+  expect(await payloads(eva, "/in")).toEqual([{ id: "9007199254740993", n: 1 }])
+})
+
 test("a route of each method gets its params, the services and its description", async () => {
   const chat = defineChannel({
     auth: none(),

@@ -1,4 +1,4 @@
-import { EvaError, invalid } from "@evabus/core"
+import { parseSentJson } from "@evabus/core"
 
 /** The flags that every command takes. */
 export interface Shared {
@@ -8,12 +8,10 @@ export interface Shared {
 }
 
 /** A JSON argument's value. `what` opens the error: "The payload". */
-export const parseJsonArgument = (what: string, text: string | undefined): unknown => {
-  try {
-    return text === undefined ? undefined : JSON.parse(text)
-  } catch (error) {
-    throw invalid(
-      `${what} is not JSON: ${EvaError.from(error).message}.\nQuote it for the shell, as in '{"name":"Ada"}' or '"text"'.`,
-    )
-  }
-}
+export const parseJsonArgument = (what: string, text: string | undefined): unknown =>
+  text === undefined
+    ? undefined
+    : parseSentJson(
+        text,
+        (reason) => `${what} is not JSON: ${reason}.\nQuote it for the shell, as in '{"name":"Ada"}' or '"text"'.`,
+      )

@@ -1,4 +1,5 @@
-import { EvaError, invalid, tooLarge } from "@evabus/core"
+import { isUtf8 } from "node:buffer"
+import { EvaError, invalid, parseSentJson, tooLarge } from "@evabus/core"
 
 const MAX_LINE_BYTES = 16 * 1024 * 1024
 const NEWLINE = 0x0a
@@ -15,19 +16,17 @@ export const atLine = (line: number, error: unknown): EvaError => {
   return new EvaError({ ...cause.toJSON(), context: { ...cause.context, line } })
 }
 
-// It drops a byte order mark, and refuses bytes that it could only guess at.
-const decoder = new TextDecoder("utf-8", { fatal: true })
+// It drops a byte order mark.
+const decoder = new TextDecoder()
+
+const notJson = (reason: string): string =>
+  `It is not JSON: ${reason}. Each line must hold one whole value, as "jq -c" writes them.`
 
 /** A line's value, or undefined if it is blank. */
 const parse = (bytes: Uint8Array): unknown => {
-  try {
-    const text = decoder.decode(bytes).trim()
-    return text === "" ? undefined : JSON.parse(text)
-  } catch (error) {
-    throw error instanceof SyntaxError
-      ? invalid(`It is not JSON: ${error.message}. Each line must hold one whole value, as "jq -c" writes them.`)
-      : invalid("It is not UTF-8 text. Save the file as UTF-8.")
-  }
+  if (!isUtf8(bytes)) throw invalid("It is not UTF-8 text. Save the file as UTF-8.")
+  const text = decoder.decode(bytes).trim()
+  return text === "" ? undefined : parseSentJson(text, notJson)
 }
 
 async function* splitLines(source: AsyncIterable<Buffer>): AsyncGenerator<Array<Buffer>> {

@@ -19,6 +19,15 @@ test("an event with an ID is stored once, and other content under that ID is ref
   expect(await project.json("tail", "--no-follow")).toMatchObject([{ key: "org/repo#1", payload: { n: 1 } }])
 })
 
+test("an integer that would be rounded is refused, as an argument and in a file", async () => {
+  const project = await served()
+  const id = "9007199254740993"
+  const refused = { code: 2, stderr: expect.stringContaining(`Send it as a string: "${id}"`) }
+  expect(await project.run(["emit", "/a", `{"id":${id}}`])).toMatchObject(refused)
+  expect(await project.run(["emit", "/a", "-"], { input: `1e21\n${id}\n` })).toMatchObject(refused)
+  expect(await project.json("tail", "--no-follow")).toMatchObject([{ payload: 1e21 }])
+})
+
 test("B13: a file with a BOM, CRLF, blank lines and no last newline reads like a clean one", async () => {
   const project = await served()
   // Longer than one read, so that some emoji is split between two.

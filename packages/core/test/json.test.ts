@@ -1,5 +1,5 @@
 import { runInNewContext } from "node:vm"
-import { decodeJson, encodeJson, MAX_JSON_DEPTH } from "@evabus/core"
+import { decodeJson, encodeJson, MAX_JSON_DEPTH, parseForeignJson, parseSentJson } from "@evabus/core"
 import * as Arbitrary from "effect/Arbitrary"
 import * as Schema from "effect/Schema"
 import { expect, test } from "vitest"
@@ -57,4 +57,32 @@ test("nesting past the limit and a value that contains itself are refused", () =
   for (const value of [nested(MAX_JSON_DEPTH + 1), nested(100_000), loop]) {
     expect(() => encode(value)).toThrow("nested deeper than 64 levels")
   }
+})
+
+const sent = (text: string): unknown => parseSentJson(text, (reason) => reason)
+
+test.each(["9007199254740993", "-9007199254740993", "1152921504606846976", "999999999999999999", "9".repeat(400)])(
+  "the integer %s is refused from a sender, and kept as its digits from a stranger",
+  (digits) => {
+    expect(() => sent(`{"a":[${digits}]}`)).toThrow(/would be rounded.*Send it as a string/u)
+    expect(() => sent(digits)).toThrow("would be rounded")
+    expect(parseForeignJson(`{"id": ${digits}, "n": 1e21}`)).toEqual({ id: digits, n: 1e21 })
+  },
+)
+
+test.each([
+  "9007199254740992",
+  "1000000000000000000000",
+  "1e21",
+  "9007199254740993.5",
+  "9007199254740993e2",
+  "0.12345678901234567891",
+  '{"9007199254740993":"order 9007199254740993 \\" 9007199254740993"}',
+])("%s is read as JSON.parse reads it", (text) => {
+  expect([sent(text), parseForeignJson(text)]).toEqual([JSON.parse(text), JSON.parse(text)])
+})
+
+law("no number that JavaScript writes is refused", Arbitrary.schema(Schema.Finite), (number) => {
+  for (const text of [number, 2 ** 53 + Math.abs(number % 1e20)].map((each) => JSON.stringify(each)))
+    expect(sent(text)).toBe(JSON.parse(text))
 })

@@ -1,4 +1,4 @@
-import { EvaError, invalid, isEvaError, MAX_JSON_DEPTH, quote, tooLarge } from "@evabus/core"
+import { EvaError, invalid, isEvaError, MAX_JSON_DEPTH, parseSentJson, quote, tooLarge } from "@evabus/core"
 import * as Effect from "effect/Effect"
 import type { HttpServerRequest } from "effect/http/HttpServerRequest"
 import * as Stream from "effect/Stream"
@@ -77,7 +77,7 @@ export const readJson: (request: HttpServerRequest, maxBytes: number) => Effect.
     if (isTooDeep(bytes))
       return yield* invalid(`The request body has JSON nested deeper than ${MAX_JSON_DEPTH} levels.`)
     return yield* Effect.try({
-      try: (): unknown => JSON.parse(decoder.decode(bytes)),
-      catch: (cause) => invalid(`The request body is not valid JSON: ${EvaError.from(cause).message}`),
+      try: () => parseSentJson(decoder.decode(bytes), (reason) => `The request body is not valid JSON: ${reason}`),
+      catch: EvaError.from,
     })
   })

@@ -69,8 +69,14 @@ export const scopedBus = (bus: Bus["Service"], { id }: Principal, scope: TokenSc
   const expectLetter = Effect.fnUntraced(function* (letter: string) {
     const [, name, seq] = /^(.+):([1-9]\d{0,14})$/u.exec(letter) ?? []
     yield* attempt(() => expectName(name ?? letter))
-    const { stream } = yield* bus.events({ after: Number(seq ?? 1) - 1, follow: false })
-    const event = yield* Stream.runHead(stream)
+    const event = yield* bus.events({ after: Number(seq ?? 1) - 1, follow: false }).pipe(
+      Effect.flatMap(({ stream }) => Stream.runHead(stream)),
+      // Past the log's end there is no event to see.
+      Effect.catchIf(
+        ({ kind }) => kind === "conflict",
+        () => Effect.succeedNone,
+      ),
+    )
     if (!Option.exists(event, (found) => found.seq === Number(seq) && sees(found.topic))) {
       yield* denied(`This token may not read the event of ${quote(letter)}.`)
     }

@@ -24,6 +24,7 @@ test("bad input gets an error that names the cause, and stores nothing", async (
     [`{"topic":"/a//b"}`, /^400 .*empty segment/u],
     [`{"topic":"/a","paylod":1}`, /^400 .*"paylod".*"payload"/u],
     [`{"topic":"/a","payload":1e999}`, /^400 .*Infinity/u],
+    [`{"topic":"/a","payload":{"id":9007199254740993}}`, /^400 .*as a string: "9007199254740993"/u],
     [`[{"topic":"/a"},{"topic":"b"}]`, /^400 .*start with/u],
     [nested(65), /^400 .*deeper than 64/u],
     [nested(4_000_000), /^400 .*deeper than 64/u],

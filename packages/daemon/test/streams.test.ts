@@ -1,8 +1,10 @@
+import { createClient } from "@evabus/client"
+import { defineAgent, scriptedModel } from "@evabus/runtime"
 import { createInterface } from "node:readline"
 import { finished } from "node:stream/promises"
 import { setTimeout } from "node:timers/promises"
-import { expect, test } from "vitest"
-import { rawGet, serve } from "./harness.ts"
+import { expect, onTestFinished, test } from "vitest"
+import { rawGet, serve, token } from "./harness.ts"
 
 test("B6: a stream says where it starts before it has any event", async () => {
   const { eva, get } = await serve()
@@ -10,6 +12,20 @@ test("B6: a stream says where it starts before it has any event", async () => {
   const response = await get("/v1/events")
   expect(response.headers.get("eva-after")).toBe("2")
   await response.body?.cancel()
+})
+
+test("a reader from past the log's end is refused, and not left to miss events", async () => {
+  const { eva, url, get } = await serve({ agents: { a: defineAgent({ model: scriptedModel(["Hi"]) }) } })
+  const session = await eva.sessions.create()
+  const { head } = await eva.status()
+  const remote = createClient({ url, token })
+  onTestFinished(() => remote.close())
+  const refused = { kind: "conflict", context: { head: expect.any(Number) } }
+  for (const follow of [true, false])
+    for (const reader of [eva, remote, session])
+      await expect(Array.fromAsync<unknown>(reader.events({ after: head + 50, follow }))).rejects.toMatchObject(refused)
+  expect((await get("/v1/events", { "last-event-id": String(head + 50) })).status).toBe(409)
+  expect((await get(`/v1/events?after=${head}&follow=false`)).status).toBe(200)
 })
 
 test("B6: server-sent events resume from Last-Event-ID", async () => {

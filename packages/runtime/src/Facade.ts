@@ -19,6 +19,7 @@ import { aborted, callsAs, iterate, type Run, Sessions, Tokens } from "@evabus/s
 import { Notes } from "@evabus/toolbox"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
+import * as Fiber from "effect/Fiber"
 import { randomUUID } from "node:crypto"
 import { resolve } from "node:path"
 
@@ -56,9 +57,9 @@ export const promiseFacade = (
     state: (actor, key) => run(bus.state(actor, key)),
     events({ signal, ...query } = {}) {
       // Begun at the call, so that an event published before the first pull is not missed.
-      const begun = Effect.runSyncExit(bus.events(query))
+      const begun = Effect.runFork(bus.events(query))
       return iterate(
-        Effect.map(begun, ({ stream }) => stream),
+        Effect.map(Fiber.join(begun), ({ stream }) => stream),
         signal,
       )
     },

@@ -1,4 +1,12 @@
-import { decodeJson, encodeJson, type Json, type ReplyPart, type SessionFact, type SessionState } from "@evabus/core"
+import {
+  decodeJson,
+  encodeJson,
+  type Json,
+  parseForeignJson,
+  type ReplyPart,
+  type SessionFact,
+  type SessionState,
+} from "@evabus/core"
 import type { ModelReply } from "./Model.ts"
 
 export const textOf = (content: ReadonlyArray<ReplyPart>): string =>
@@ -7,7 +15,7 @@ export const textOf = (content: ReadonlyArray<ReplyPart>): string =>
 /** Undefined for text that is not JSON, or is nested too deeply to keep. */
 export const parseJson = (text: string): Json | undefined => {
   try {
-    return decodeJson(encodeJson("JSON", JSON.parse(text), Infinity))
+    return decodeJson(encodeJson("JSON", parseForeignJson(text), Infinity))
   } catch {
     return undefined
   }

@@ -1,4 +1,4 @@
-import { attempt, Kernel, type KernelService, parseAfter, oneOf } from "@evabus/agent-runtime"
+import { attempt, expectReached, Kernel, type KernelService, oneOf, parseAfter } from "@evabus/agent-runtime"
 import {
   bus,
   type Continuing,
@@ -225,7 +225,7 @@ class SessionService {
         expectKeys("The query", query, ["after", "follow"])
         const after = parseAfter(query.after ?? 0)
         return { after, stream: this.#events(id, after, oneOf("follow", query.follow ?? true, [true, false])) }
-      }),
+      }).pipe(Effect.tap(({ after }) => expectReached(this.#kernel.host.log, after))),
     )
   }
 

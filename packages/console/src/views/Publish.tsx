@@ -1,4 +1,4 @@
-import { EvaError, invalid, type Receipt } from "@evabus/core"
+import { parseSentJson, type Receipt } from "@evabus/core"
 import { type ReactNode, useEffect, useRef, useState } from "react"
 import { useAction } from "../Data.ts"
 import { number } from "../Format.ts"
@@ -6,13 +6,8 @@ import { Problem } from "../Parts.tsx"
 import { usePulse } from "../Pulse.ts"
 import { href } from "../Route.ts"
 
-const parsePayload = (text: string): unknown => {
-  try {
-    return text.trim() === "" ? null : JSON.parse(text.trim())
-  } catch (error) {
-    throw invalid(`The payload is not JSON: ${EvaError.from(error).message}`)
-  }
-}
+const parsePayload = (text: string): unknown =>
+  text.trim() === "" ? null : parseSentJson(text.trim(), (reason) => `The payload is not JSON: ${reason}`)
 
 export const Publish = ({ onClose }: { onClose: () => void }): ReactNode => {
   const { info } = usePulse()

@@ -30,6 +30,13 @@ test("S7: empty arguments mean {}; broken or wrong ones and an unknown tool run 
   expect(runs).toEqual(["look"])
 })
 
+test("a 64-bit ID that a model writes as a number reaches its tool as its digits", async () => {
+  const find = defineTool({ description: "Finds", inputSchema: z.object({ id: z.string() }), execute: ({ id }) => id })
+  const model = calling({ name: "find", arguments: `{"id":9007199254740993}` })
+  const { session } = await chat({ model, tools: { find } })
+  expect((await session.send("go")).text).toBe("9007199254740993")
+})
+
 test("S11: a huge result is cut between characters, and the model is told so", async () => {
   const read = defineTool({ description: "Reads", execute: () => "😀".repeat(2_000_000) })
   const { session } = await chat({ model: calling("read"), tools: { read }, limits: { toolResultBytes: 1001 } })
