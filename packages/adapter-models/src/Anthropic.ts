@@ -2,20 +2,9 @@ import Anthropic from "@anthropic-ai/sdk"
 import type { ContentPart, ReplyPart } from "@evabus/core"
 import type { ModelCall, ModelMessage, ModelReply, ModelRequest } from "@evabus/session"
 import { Fault, unfinished } from "./Errors.ts"
-import {
-  BLANK,
-  callId,
-  callName,
-  IMAGES_AND_PDF,
-  isBlank,
-  memoize,
-  opaqueText,
-  parseObject,
-  PDF,
-  stringify,
-  userParts,
-  withList,
-} from "./History.ts"
+import { IMAGES_AND_PDF, PDF, userParts } from "./Attachments.ts"
+import { BLANK, callId, callName, isBlank, opaqueText } from "./History.ts"
+import { memoize, parseObject, stringify, withList } from "./Json.ts"
 import { PLAIN_CALL_ID, type Quirks, REASONING_BUDGET_TOKENS } from "./Quirks.ts"
 import { outputFormat, systemText, toolSchema } from "./Schemas.ts"
 import { type Connect, fetchFor, readEvents, SDK_OPTIONS, type Target, usageOf } from "./Transport.ts"
@@ -226,7 +215,7 @@ const readReply = async (target: Target, response: Response, { onDelta }: ModelC
   return {
     content: blocks.flatMap(closeBlock),
     ...sourcesOf(blocks),
-    finish: reason === "refusal" ? "refusal" : reason === "max_tokens" ? "length" : "stop",
+    finish: reason === "refusal" ? "refusal" : reason === "max_tokens" || reason === "pause_turn" ? "length" : "stop",
     usage: usageOf({
       input: (input_tokens ?? 0) + (cacheRead ?? 0) + (cacheWrite ?? 0),
       output: usage.output_tokens,

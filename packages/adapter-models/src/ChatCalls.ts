@@ -1,5 +1,6 @@
 import type { Json, ToolCallPart } from "@evabus/core"
-import { isBlank, parseObject } from "./History.ts"
+import { isBlank } from "./History.ts"
+import { parseObject } from "./Json.ts"
 
 /** A piece of a tool call. OpenAI always gives an index and, first, an ID; other servers may leave out either. */
 export interface CallFragment {

@@ -1,4 +1,4 @@
-import { type ErrorInit, type ErrorKind, EvaError, isEvaError } from "@evabus/core"
+import { type ErrorInit, type ErrorKind, EvaError, isEvaError, retryAfterMillis } from "@evabus/core"
 import * as Predicate from "effect/Predicate"
 import type { Target } from "./Transport.ts"
 
@@ -24,20 +24,29 @@ const MIN_SECRET_CHARACTERS = 4
 
 const QUOTA_CODE =
   /^(?:insufficient_quota|billing_\w+|credit_balance_\w+|\w*(?:spend|usage)_limit_(?:reached|exceeded))$/u
+/** Anthropic has no code for spent credit, or for a cap that the user set. Consulted only on a 400. */
+const QUOTA_TEXT = /credit balance is too low|reached your specified (?:workspace )?API usage limits/iu
 const OVERFLOW_CODES = new Set([
   "context_length_exceeded",
   "exceed_context_size_error",
   "model_context_window_exceeded",
 ])
-/** Anthropic, Gemini, vLLM and LM Studio have no code for an overflow. Consulted only on a 400, which is never retried. */
-const OVERFLOW_TEXT =
-  /prompt is too long|input token count.*exceeds|context (?:length|window|size|limit)|maximum (?:model|prompt) length/iu
+/** Most providers have no code for an overflow. Consulted only on a 400, which is never retried. */
+const OVERFLOW_TEXT = [
+  /(?:prompt|input) (?:is )?too long/iu, // Anthropic, Bedrock, Ollama
+  /(?:input|prompt) token count.*exceeds/iu, // Gemini, Copilot
+  /context (?:length|window|size|limit)/iu, // vLLM, LM Studio, OpenRouter, Mistral
+  /maximum (?:model|prompt|allowed input) length/iu, // vLLM, xAI, OpenRouter
+  /reduce the length of the messages/iu, // Groq
+  /exceeded model token limit|range of input length/iu, // Kimi, DashScope
+]
+/** OpenAI answers 429 for a request that is larger than a whole minute's allowance, which no wait would mend. */
+const OVER_ALLOWANCE_TEXT = /^Request too large for /u
+/** The codes with which a response fails for what the request holds. */
+const REFUSED_CODE = /^invalid_(?:request_error|prompt)$|(?:^|_)image(?:_|$)|_policy(?:_violation)?$|^data_residency_/u
 
 /** The status that an error inside a stream would have had, by its code. */
 const statusByCode = new Map([
-  ["invalid_request_error", 400],
-  ["invalid_prompt", 400],
-  ["invalid_image", 400],
   ["authentication_error", 401],
   ["invalid_api_key", 401],
   ["permission_error", 403],
@@ -65,14 +74,20 @@ const unwrap = (body: unknown): unknown => {
   return Predicate.isObjectOrArray(inner) || (inner && !field(body, "message")) ? unwrap(inner) : list(body)[0]
 }
 
-const waitMillis = (headers: unknown, details: Array<unknown>): number | undefined => {
-  const header = (name: string): string => (headers instanceof Headers && headers.get(name)) || "none"
+const headerOf = (thrown: unknown, name: string): string | null => {
+  const headers = field(thrown, "headers")
+  return headers instanceof Headers ? headers.get(name) : null
+}
+
+const waitMillis = (thrown: unknown, details: Array<unknown>, text: string): number | undefined => {
   const delay = details.map((detail) => field(detail, "retryDelay")).find(Predicate.isString)
+  // Inside a stream there are no headers, and OpenAI names the wait only in its message.
+  const [, amount, unit] = /try again in ([\d.]+) ?(ms|s)/iu.exec(text) ?? []
   const millis = [
-    Number(header("retry-after-ms")),
-    Number(header("retry-after")) * 1000,
-    Date.parse(header("retry-after")) - Date.now(),
+    Number.parseFloat(headerOf(thrown, "retry-after-ms") ?? ""),
+    retryAfterMillis(headerOf(thrown, "retry-after"), Date.now()),
     Number.parseFloat(delay ?? "") * 1000,
+    Number(amount) * (unit === "ms" ? 1 : 1000),
   ].find(Number.isFinite)
   return millis === undefined ? undefined : Math.max(0, Math.ceil(millis))
 }
@@ -96,32 +111,58 @@ const redact = ({ apiKey = "", headers, baseUrl }: Target, text: string): string
 const rootCause = (thrown: unknown): unknown =>
   thrown instanceof Error && thrown.cause ? rootCause(thrown.cause) : thrown
 
-const judge = (target: Target, thrown: unknown): ErrorInit => {
-  const { id, keySource, apiKey } = target
-  const given = field(thrown, "status")
-  const body = unwrap(field(thrown, "error"))
-  if (given === undefined && body === undefined) {
-    const cause = rootCause(thrown)
-    const reason = [field(cause, "message"), field(cause, "code")].find(
-      (text) => Predicate.isString(text) && text !== "",
-    )
-    const message = `The connection to ${id} at ${new URL(target.baseUrl).origin} failed: ${redact(target, String(reason))}`
-    // `fetch` has no code for a redirect, which another attempt would only meet again.
-    return { kind: "unavailable", message, retryable: reason !== "unexpected redirect" }
-  }
+const connectionFailure = (target: Target, thrown: unknown): ErrorInit => {
+  const cause = rootCause(thrown)
+  const reason = [field(cause, "message"), field(cause, "code")].find((text) => Predicate.isString(text) && text !== "")
+  const message = `The connection to ${target.id} at ${new URL(target.baseUrl).origin} failed: ${redact(target, String(reason))}`
+  // `fetch` has no code for a redirect, which another attempt would only meet again.
+  return { kind: "unavailable", message, retryable: reason !== "unexpected redirect" }
+}
 
+/** A provider's error, in terms that are the same for all of them. */
+interface Complaint {
+  readonly status: number
+  /** The most particular first. */
+  readonly codes: Array<string>
+  readonly text: string
+  readonly details: Array<unknown>
+}
+
+const readComplaint = (thrown: unknown): Complaint => {
+  const body = unwrap(field(thrown, "error"))
   const details = list(field(body, "details"))
   const codes = [
     ...details.flatMap((detail) => [field(detail, "error_code"), field(detail, "reason")]),
     ...["code", "type", "status"].map((name) => field(body, name)),
   ].filter(Predicate.isString)
-  const status =
-    [given, field(body, "code"), ...codes.map((code) => statusByCode.get(code))]
-      .filter(Predicate.isNumber)
-      .find((code) => code >= 300 && code < 600) ?? 500
-  const text =
-    [field(body, "message"), body, JSON.stringify(body), field(thrown, "message")].find(Predicate.isString) ?? ""
-  const wait = waitMillis(field(thrown, "headers"), details)
+  const implied = codes.map((code) => statusByCode.get(code) ?? (REFUSED_CODE.test(code) && 400))
+  const status = [field(thrown, "status"), field(body, "code"), ...implied]
+    .filter(Predicate.isNumber)
+    .find((code) => code >= 300 && code < 600)
+  const own = [field(body, "message"), body, JSON.stringify(body), field(thrown, "message")].find(Predicate.isString)
+  // OpenRouter's own message is only "Provider returned error".
+  const relayed = field(field(body, "metadata"), "raw")
+  return { status: status ?? 500, codes, details, text: [own, relayed].filter(Predicate.isString).join(": ") }
+}
+
+const isQuota = ({ status, codes, text, details }: Complaint): boolean =>
+  status === 402 ||
+  (status === 400 && QUOTA_TEXT.test(text)) ||
+  codes.some((code) => QUOTA_CODE.test(code)) ||
+  details.some((detail) => list(field(detail, "violations")).some(isSpent))
+
+const isOverflow = ({ status, codes, text }: Complaint): boolean =>
+  status === 413 ||
+  (status === 400 && OVERFLOW_TEXT.some((wording) => wording.test(text))) ||
+  (status === 429 && OVER_ALLOWANCE_TEXT.test(text)) ||
+  codes.some((code) => OVERFLOW_CODES.has(code))
+
+const judge = (target: Target, thrown: unknown): ErrorInit => {
+  const { id, keySource, apiKey } = target
+  const given = field(thrown, "status")
+  if (given === undefined && field(thrown, "error") === undefined) return connectionFailure(target, thrown)
+  const complaint = readComplaint(thrown)
+  const { status, codes, text, details } = complaint
   const known = {
     message: `${id} failed${Predicate.isNumber(given) ? ` with HTTP ${given}` : ""}: ${redact(target, text)}`,
     ...(codes[0] !== undefined && { providerCode: redact(target, codes[0]) }),
@@ -135,22 +176,16 @@ const judge = (target: Target, thrown: unknown): ErrorInit => {
         : `${id} refused the API key. Check ${keySource}.`
     return { ...known, kind: "unauthenticated", message }
   }
-  if (
-    status === 402 ||
-    codes.some((code) => QUOTA_CODE.test(code)) ||
-    details.some((detail) => list(field(detail, "violations")).some(isSpent))
-  ) {
-    return { ...known, kind: "resource_exhausted", retryable: false }
+  if (isQuota(complaint)) return { ...known, kind: "resource_exhausted", retryable: false }
+  if (isOverflow(complaint)) return { ...known, kind: "invalid_argument", context: { overflow: true } }
+  const advice = headerOf(thrown, "x-should-retry")
+  const wait = waitMillis(thrown, details, text)
+  return {
+    ...known,
+    kind: kindByStatus.get(status) ?? (status < 500 ? "invalid_argument" : "unavailable"),
+    ...((advice === "true" || advice === "false") && { retryable: advice === "true" }),
+    ...(wait !== undefined && { context: { retryAfterMs: wait } }),
   }
-  if (
-    status === 413 ||
-    codes.some((code) => OVERFLOW_CODES.has(code)) ||
-    (status === 400 && OVERFLOW_TEXT.test(text))
-  ) {
-    return { ...known, kind: "invalid_argument", context: { overflow: true } }
-  }
-  const kind = kindByStatus.get(status) ?? (status < 500 ? "invalid_argument" : "unavailable")
-  return { ...known, kind, ...(wait !== undefined && { context: { retryAfterMs: wait } }) }
 }
 
 /** Whatever a model call threw, as an EvaError that holds no key. It has no `cause`, which nobody has redacted. */

@@ -2,7 +2,9 @@ import type { ReplyPart } from "@evabus/core"
 import type { ModelCall, ModelMessage, ModelReply, ModelRequest, Source } from "@evabus/session"
 import * as Gemini from "@google/genai"
 import { Fault, unfinished } from "./Errors.ts"
-import { BLANK, callId, callName, memoize, opaqueText, parseObject, stringify, userParts } from "./History.ts"
+import { userParts } from "./Attachments.ts"
+import { BLANK, callId, callName, opaqueText } from "./History.ts"
+import { memoize, parseObject, stringify } from "./Json.ts"
 import { FOREIGN_SIGNATURE, PLAIN_CALL_ID, type Quirks, REASONING_BUDGET_TOKENS } from "./Quirks.ts"
 import { outputFormat, systemText, toolSchema } from "./Schemas.ts"
 import { type Connect, fetchFor, PLACEHOLDER_KEY, usageOf } from "./Transport.ts"
@@ -141,7 +143,7 @@ const readReply = async (
     ...(sources.length > 0 && { sources }),
     finish,
     usage: usageOf({
-      input: usage?.promptTokenCount,
+      input: (usage?.promptTokenCount ?? 0) + (usage?.toolUsePromptTokenCount ?? 0),
       output: (usage?.candidatesTokenCount ?? 0) + (usage?.thoughtsTokenCount ?? 0),
       cacheRead: usage?.cachedContentTokenCount,
       reasoning: usage?.thoughtsTokenCount,

@@ -3,26 +3,11 @@ import type { ModelCall, ModelMessage, ModelReply, ModelRequest, ToolSpec } from
 import type OpenAI from "openai"
 import { addFragment, type CallFragment, closeCall, type OpenCall } from "./ChatCalls.ts"
 import { Fault, unfinished } from "./Errors.ts"
-import {
-  BLANK,
-  callArguments,
-  callId,
-  callName,
-  dataUrl,
-  IMAGES,
-  IMAGES_AND_PDF,
-  type JsonObject,
-  memoize,
-  opaqueOf,
-  opaqueText,
-  PDF,
-  resultText,
-  stringify,
-  userParts,
-  withList,
-} from "./History.ts"
+import { dataUrl, IMAGES, IMAGES_AND_PDF, PDF, userParts } from "./Attachments.ts"
+import { BLANK, callArguments, callId, callName, opaqueOf, opaqueText, resultText } from "./History.ts"
+import { type JsonObject, memoize, stringify, withList } from "./Json.ts"
 import { cacheKeyOf, openAiPost } from "./OpenAiClient.ts"
-import { FOREIGN_SIGNATURE, type Quirks } from "./Quirks.ts"
+import { effortFor, FOREIGN_SIGNATURE, type Quirks } from "./Quirks.ts"
 import { outputFormat, systemText, toolSchema } from "./Schemas.ts"
 import { type Connect, readEvents, type Target, usageOf } from "./Transport.ts"
 
@@ -107,8 +92,7 @@ const settings = (
     stream_options: { include_usage: true },
     ...(tools.length > 0 && { tools: tools.map(wireTool) }),
     ...(format && { response_format: { type: "json_schema", json_schema: { name: "answer", ...format } } }),
-    ...(reasoning &&
-      quirks.reasoning !== "refused" && { reasoning_effort: reasoning === "none" ? quirks.leastEffort : reasoning }),
+    ...(reasoning && quirks.reasoning !== "refused" && { reasoning_effort: effortFor(reasoning, quirks) }),
     ...(quirks.openAiFields
       ? { max_completion_tokens: maxOutputTokens, prompt_cache_key: cacheKeyOf(request) }
       : // oxlint-disable-next-line typescript/no-deprecated -- the only limit that every other server knows
@@ -191,7 +175,8 @@ const readReply = async (target: Target, response: Response, { onDelta }: ModelC
           : "stop",
     usage: usageOf({
       input: usage?.prompt_tokens,
-      output: usage?.completion_tokens,
+      // xAI and Gemini count reasoning only in the total.
+      output: Math.max(usage?.completion_tokens ?? 0, (usage?.total_tokens ?? 0) - (usage?.prompt_tokens ?? 0)),
       cacheRead: usage?.prompt_tokens_details?.cached_tokens,
       cacheWrite: usage?.prompt_tokens_details?.cache_write_tokens,
       reasoning: usage?.completion_tokens_details?.reasoning_tokens,

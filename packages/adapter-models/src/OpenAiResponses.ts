@@ -2,24 +2,11 @@ import type { ContentPart, ReplyPart } from "@evabus/core"
 import type { ModelCall, ModelMessage, ModelReply, ModelRequest } from "@evabus/session"
 import type { Responses } from "openai/resources/responses/responses"
 import { Fault, unfinished } from "./Errors.ts"
-import {
-  BLANK,
-  callArguments,
-  callId,
-  callName,
-  dataUrl,
-  IMAGES_AND_PDF,
-  type JsonObject,
-  memoize,
-  opaqueOf,
-  opaqueText,
-  PDF,
-  resultText,
-  stringify,
-  userParts,
-  withList,
-} from "./History.ts"
+import { dataUrl, IMAGES_AND_PDF, PDF, userParts } from "./Attachments.ts"
+import { BLANK, callArguments, callId, callName, opaqueOf, opaqueText, resultText } from "./History.ts"
+import { type JsonObject, memoize, stringify, withList } from "./Json.ts"
 import { cacheKeyOf, openAiPost } from "./OpenAiClient.ts"
+import { effortFor } from "./Quirks.ts"
 import { outputFormat, systemText, toolSchema } from "./Schemas.ts"
 import { type Connect, readEvents, type Target, usageOf } from "./Transport.ts"
 
@@ -96,8 +83,10 @@ const settings = (request: ModelRequest, { name, quirks }: Target): Responses.Re
     ...(format && { text: { format: { type: "json_schema", name: "answer", ...format } } }),
     ...(quirks.reasoning !== "refused" && {
       include: ["reasoning.encrypted_content"],
-      reasoning:
-        reasoning && (reasoning === "none" ? { effort: quirks.leastEffort } : { effort: reasoning, summary: "auto" }),
+      reasoning: reasoning && {
+        effort: effortFor(reasoning, quirks),
+        ...(reasoning !== "none" && { summary: "auto" }),
+      },
     }),
   }
 }

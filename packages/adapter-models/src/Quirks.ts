@@ -1,3 +1,8 @@
+import type { ReasoningEffort } from "@evabus/session"
+
+const EFFORTS = ["none", "minimal", "low", "medium", "high"] as const
+type Effort = (typeof EFFORTS)[number]
+
 /** How one family of models differs from the next. */
 export interface Quirks {
   /** How many tokens a request may hold. */
@@ -6,10 +11,12 @@ export interface Quirks {
   readonly maxOutputTokens: number
   /** Whether reasoning is asked for in tokens or by level, or is refused. Unknown models get their API's older form. */
   readonly reasoning: "budget" | "effort" | "refused" | "unknown"
-  /** What `reasoning: "none"` becomes, since some models cannot stop reasoning. */
-  readonly leastEffort: "none" | "minimal" | "low"
+  /** What any lower effort becomes, since some models cannot stop reasoning. */
+  readonly leastEffort: Effort
   /** Signed reasoning is refused once the instructions, the tools or an earlier message have changed. */
   readonly boundReasoning: boolean
+  /** The names of a tool's parameters may hold only ASCII letters, digits, "_", "." and "-". */
+  readonly plainProperties: boolean
   /** A step's first tool call must carry a thought signature. */
   readonly signedCalls: boolean
   /** In chat completions, a message with tool calls must have `reasoning_content`. */
@@ -40,6 +47,7 @@ const defaults: Quirks = {
   reasoning: "unknown",
   leastEffort: "none",
   boundReasoning: false,
+  plainProperties: false,
   signedCalls: false,
   reasonedCalls: false,
   alternating: false,
@@ -59,17 +67,18 @@ const table: ReadonlyArray<readonly [name: RegExp, quirks: Partial<Quirks>]> = [
       reasoning: "effort",
       leastEffort: "low",
       boundReasoning: true,
+      plainProperties: true,
       callIds: PLAIN_CALL_ID,
       outputSchema: "always",
       pdf: true,
     },
   ],
   [/^claude-\w+-5(?:-\d{8})?$/u, { boundReasoning: false }],
-  [/^claude-(?:opus|sonnet)-5(?:-\d{8})?$/u, { leastEffort: "none" }],
+  // Sonnet 5.5 can think only between tools, but cannot then be asked to drop reasoning that compaction has unbound.
+  [/^claude-(?:opus-5|sonnet-5|haiku-5[-.]5)(?:-\d{8})?$/u, { leastEffort: "none" }],
   [/^claude-(?:3|\w+-4)/u, { boundReasoning: false, leastEffort: "none" }],
   [/^claude-(?:3|\w+-4(?![-.][6-9]))/u, { contextWindowTokens: 200_000, reasoning: "budget" }],
   [/^claude-(?:3|\w+-4(?![-.][5-9]))/u, { outputSchema: "never" }],
-  [/^claude-haiku/u, { contextWindowTokens: 200_000 }],
 
   [
     /^(?:gpt-\d|o\d)/u,
@@ -82,9 +91,13 @@ const table: ReadonlyArray<readonly [name: RegExp, quirks: Partial<Quirks>]> = [
       pdf: true,
     },
   ],
+  [/^gpt-6-(?:sol|luna)/u, { leastEffort: "none" }],
+  // From 5.4 on, the larger models take more, at twice the price.
   [/^gpt-5/u, { contextWindowTokens: 272_000 }],
   [/^gpt-5\.\d(?!.*(?:codex|pro))/u, { leastEffort: "none" }],
   [/^gpt-5(?:-mini|-nano)?(?:-[\d-]+)?$/u, { leastEffort: "minimal" }],
+  [/^gpt-5\.\d-pro/u, { leastEffort: "medium" }],
+  [/^gpt-5-pro/u, { leastEffort: "high" }],
   [/^o\d/u, { contextWindowTokens: 200_000 }],
   [/^gpt-(?:[34]|.*-chat)/u, { contextWindowTokens: 128_000, reasoning: "refused" }],
   [/^gpt-4\.1/u, { contextWindowTokens: 1_000_000 }],
@@ -104,10 +117,15 @@ const table: ReadonlyArray<readonly [name: RegExp, quirks: Partial<Quirks>]> = [
   [/^gemini-2\.5-flash/u, { leastEffort: "none" }],
   [/^gemini-2\.0/u, { reasoning: "refused" }],
 
+  [/^gpt-oss/u, { leastEffort: "low" }],
   [/^deepseek-(?:chat|reasoner|v\d+-)/u, { reasonedCalls: true, outputSchema: "never" }],
   [/^\w*(?:stral|xtral)/u, { callIds: /^[A-Za-z0-9]{9}$/u, alternating: true }],
   [/^gemma/u, { alternating: true }],
 ]
+
+/** The effort that was asked for, or the least that the model takes. */
+export const effortFor = (asked: ReasoningEffort, { leastEffort }: Quirks): Effort =>
+  EFFORTS.indexOf(asked) < EFFORTS.indexOf(leastEffort) ? leastEffort : asked
 
 /** A gateway's prefix, as in `anthropic/claude-opus-5`, and a fine-tune's `ft:` are ignored. */
 export const quirksOf = (name: string): Quirks => {

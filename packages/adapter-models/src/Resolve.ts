@@ -1,6 +1,8 @@
 import { EvaError, invalid, quote } from "@evabus/core"
 import type { Model, ModelReply } from "@evabus/session"
+import { survivingBadFiles } from "./Attachments.ts"
 import { classify } from "./Errors.ts"
+import { withPlainNames } from "./PropertyNames.ts"
 import { type Api, type Endpoint, endpointOf, type Env, fitsInHeader, type ProviderConfig } from "./Providers.ts"
 import { quirksOf } from "./Quirks.ts"
 import { echoModel } from "./Scripted.ts"
@@ -41,6 +43,30 @@ const unfence = (reply: ModelReply): ModelReply => ({
   ),
 })
 
+const load = async (target: Target): Promise<Model["generate"]> => {
+  const api = apis[target.api]
+  try {
+    return (await api.load()).connect(target)
+  } catch (cause) {
+    throw new EvaError({ kind: "unsupported", message: `${api.sdk} did not load. Run: npm install ${api.sdk}`, cause })
+  }
+}
+
+/** One request to the provider, which fails only with an EvaError. */
+const attempt = (target: Target): Model["generate"] => {
+  let connected: Promise<Model["generate"]> | undefined
+  return async (request, call) => {
+    try {
+      const generate = await (connected ??= load(target))
+      const reply = await generate(request, call)
+      return request.outputSchema ? unfence(reply) : reply
+    } catch (thrown) {
+      if (!call.signal.aborted) throw classify(target, thrown)
+      throw new EvaError({ kind: "cancelled", message: `The call to ${target.id} was cancelled.` })
+    }
+  }
+}
+
 /**
  * The model that `provider/name` stands for. It throws for an unknown provider or a missing SDK. The SDK is imported,
  * and the key is needed, only at the first `generate`.
@@ -55,35 +81,17 @@ export const resolveModel = (id: string, { providers = {}, env }: ResolveOptions
     throw invalid(`The only built-in scripted model is "scripted/echo". Make others with scriptedModel().`)
   }
   const endpoint = endpointOf(provider, providers, env)
-  const api = apis[endpoint.api]
-  expectInstalled(id, api.sdk)
+  expectInstalled(id, apis[endpoint.api].sdk)
   const target: Target = { ...endpoint, id, name, quirks: quirksOf(name) }
   const keyProblem = diagnoseKey(id, endpoint)
-  let connected: Promise<Model["generate"]> | undefined
+  const generate = attempt(target)
   return {
     id,
     problem: keyProblem,
     contextWindowTokens: endpoint.contextWindow ?? target.quirks.contextWindowTokens,
     searchesWeb: endpoint.api !== "openai-chat",
-    async generate(request, call) {
-      if (keyProblem) throw new EvaError({ kind: "unauthenticated", message: keyProblem })
-      connected ??= api
-        .load()
-        .then(({ connect }) => connect(target))
-        .catch((cause: unknown) => {
-          throw new EvaError({
-            kind: "unsupported",
-            message: `${api.sdk} did not load. Run: npm install ${api.sdk}`,
-            cause,
-          })
-        })
-      try {
-        const reply = await (await connected)(request, call)
-        return request.outputSchema ? unfence(reply) : reply
-      } catch (thrown) {
-        if (call.signal.aborted) throw new EvaError({ kind: "cancelled", message: `The call to ${id} was cancelled.` })
-        throw classify(target, thrown)
-      }
-    },
+    generate: keyProblem
+      ? () => Promise.reject(new EvaError({ kind: "unauthenticated", message: keyProblem }))
+      : survivingBadFiles(target.quirks.plainProperties ? withPlainNames(generate) : generate),
   }
 }

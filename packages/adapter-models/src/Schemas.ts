@@ -1,6 +1,6 @@
 import type { Json } from "@evabus/core"
 import type { JsonSchema, ModelRequest } from "@evabus/session"
-import { isJsonObject, memoize } from "./History.ts"
+import { isJsonObject, memoize } from "./Json.ts"
 import type { Quirks } from "./Quirks.ts"
 
 /** OpenAI's limit on an output schema. It also ends the unrolling of one that refers to itself. */

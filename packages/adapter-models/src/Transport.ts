@@ -2,7 +2,7 @@ import { decodeJson, EvaError, type Usage } from "@evabus/core"
 import type { Model } from "@evabus/session"
 import * as Sse from "effect/encoding/Sse"
 import { Fault } from "./Errors.ts"
-import { parseObject } from "./History.ts"
+import { parseObject } from "./Json.ts"
 import type { Endpoint } from "./Providers.ts"
 import type { Quirks } from "./Quirks.ts"
 

@@ -1,6 +1,6 @@
 import { describe, expect, test, vi } from "vitest"
-import { ask, failure, setUp } from "./harness.ts"
-import { APIS, type Reply } from "./servers/index.ts"
+import { ask, failure, setUp, step, user } from "./harness.ts"
+import { type Api, APIS, type Reply } from "./servers/index.ts"
 
 describe.each(APIS)("%s", (api) => {
   test.each<[string, Reply, object]>([
@@ -35,6 +35,16 @@ describe.each(APIS)("%s", (api) => {
       { kind: "not_found", retryable: false, message: expect.stringContaining("no such model") },
     ],
     [
+      "a server's advice against a retry is taken",
+      { http: { status: 500, body: "No", headers: { "x-should-retry": "false" } } },
+      { kind: "unavailable", retryable: false },
+    ],
+    [
+      "a server's advice to retry is taken",
+      { http: { status: 400, body: "Soon", headers: { "x-should-retry": "true" } } },
+      { retryable: true },
+    ],
+    [
       "a redirect is not followed",
       { http: { status: 307, body: "", headers: { location: "/elsewhere" } } },
       { retryable: false, message: expect.stringContaining("redirect") },
@@ -66,6 +76,29 @@ describe.each(APIS)("%s", (api) => {
       controller.abort()
       expect((await failed).kind).toBe("cancelled")
     }
+  })
+
+  const picture = (label: string) =>
+    ({ role: "user", content: [{ type: "file", mediaType: "image/png", data: btoa(label), name: "a.png" }] }) as const
+  const refusal = (message: string): Reply => ({ http: { status: 400, body: { error: { message } } } })
+  const seen = step([{ type: "text", text: "Seen" }])
+
+  test("a file that the provider refuses is left out, and later files still get through", async () => {
+    const { model, sent } = await setUp(api, {
+      script: ({ body }) => (JSON.stringify(body).includes(btoa("broken")) ? refusal("Bad image") : "Fine"),
+    })
+    await ask(model, { messages: [picture("broken")] })
+    expect(JSON.stringify(sent())).toContain("was left out: your provider refused")
+    await ask(model, { messages: [picture("broken"), ...seen, picture("intact")] })
+    expect(JSON.stringify(sent())).toContain(btoa("intact"))
+  })
+
+  test("a refusal that files did not cause is reported as it first came", async () => {
+    const { server, model } = await setUp(api, { script: () => refusal("Later") })
+    server.enqueue(refusal("First"))
+    const messages = [picture("one"), ...seen, picture("two"), ...seen, user("And?")]
+    expect((await failure(ask(model, { messages }))).message).toContain("First")
+    expect(server.requests).toHaveLength(3)
   })
 
   test("a server that is down is named, and retryable", async () => {
@@ -113,6 +146,13 @@ test.each([
     },
   ],
   ["llama.cpp", { error: { code: 400, message: "try increasing it", type: "exceed_context_size_error" } }],
+  ["Groq", { error: { message: "Please reduce the length of the messages or completion." } }],
+  ["Bedrock", { error: { message: "Input is too long for requested model." } }],
+  ["Kimi", { error: { message: "Your request exceeded model token limit: 262144" } }],
+  [
+    "OpenRouter",
+    { error: { message: "Provider returned error", code: 400, metadata: { raw: '{"message":"prompt is too long"}' } } },
+  ],
 ])("S9: %s's overflow is recognised", async (_, body) => {
   const { server, model } = await setUp("openai-chat")
   server.enqueue({ http: { status: 400, body } })
@@ -127,6 +167,43 @@ test("S9: an error inside a Responses stream is judged by its code", async () =>
   )
   expect((await failure(ask(model))).context).toEqual({ overflow: true })
   expect(await failure(ask(model))).toMatchObject({ retryable: false, providerCode: "insufficient_quota" })
+})
+
+const answer = (status: number, error: object): Reply => ({ http: { status, body: { error } } })
+const failed = (code: string, message = "No."): Reply => ({
+  events: [{ type: "response.failed", response: { error: { code, message } } }],
+})
+const spent = { kind: "resource_exhausted", retryable: false }
+const refused = { kind: "invalid_argument", retryable: false }
+
+test.each<[string, Api, Reply, object]>([
+  ["spent credit", "anthropic", answer(400, { message: "Your credit balance is too low to access the API." }), spent],
+  [
+    "the user's own cap",
+    "anthropic",
+    answer(400, { message: "You have reached your specified API usage limits." }),
+    spent,
+  ],
+  [
+    "a request past a minute's allowance",
+    "openai-responses",
+    answer(429, { code: "rate_limit_exceeded", message: "Request too large for gpt-5.5 on tokens per min (TPM)." }),
+    { retryable: false, context: { overflow: true } },
+  ],
+  [
+    "a wait that only the message names",
+    "openai-responses",
+    failed("rate_limit_exceeded", "Rate limit reached. Please try again in 11.054s."),
+    { retryable: true, context: { retryAfterMs: 11_054 } },
+  ],
+  ["an image that cannot be read", "openai-responses", failed("image_parse_error"), refused],
+  ["a breach of policy", "openai-responses", failed("bio_policy"), refused],
+  ["the wrong region", "openai-responses", failed("data_residency_mismatch"), refused],
+  ["a fault of the server", "openai-responses", failed("server_error"), { retryable: true }],
+])("S9: %s is told apart (%s)", async (_, api, reply, expected) => {
+  const { server, model } = await setUp(api)
+  server.enqueue(reply)
+  expect((await failure(ask(model))).toJSON()).toMatchObject(expected)
 })
 
 test("a baseUrl that leads to a web page says so", async () => {

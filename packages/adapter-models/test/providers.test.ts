@@ -75,7 +75,7 @@ test("a model's window comes from its name, unless its provider states one", () 
     [
       "anthropic/claude-haiku-4-5",
       "anthropic/claude-sonnet-4-20250514",
-      "anthropic/claude-opus-5-5",
+      "anthropic/claude-haiku-5-5",
       "openai/gpt-4o",
       "openai/unheard-of",
     ].map((id) => windowOf(id)),

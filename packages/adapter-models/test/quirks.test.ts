@@ -104,6 +104,8 @@ test.each<[Api, string]>([
   ["openai-responses", "gpt-5"],
   ["openai-responses", "o3"],
   ["openai-responses", "gpt-6-astra"],
+  ["openai-responses", "gpt-5-pro"],
+  ["openai-chat", "gpt-oss:20b"],
   ["openai-chat", "gpt-4o"],
   ["openai-chat", "mistral-large"],
   ["openai-chat", "deepseek-reasoner"],
@@ -146,6 +148,51 @@ test.each<[Api, string, object]>([
   const { model, sent } = await setUp(api, { name })
   await ask(model, { reasoning: "medium" })
   expect(sent()).toMatchObject(expected)
+})
+
+test.each<[Api, string, object]>([
+  ["anthropic", "claude-haiku-5-5", { thinking: { type: "disabled" } }],
+  ["anthropic", "claude-sonnet-5-5", { output_config: { effort: "low" } }],
+  ["openai-responses", "gpt-6-luna", { reasoning: { effort: "none" } }],
+  ["openai-responses", "gpt-6.1-sol", { reasoning: { effort: "low" } }],
+  ["openai-responses", "gpt-5.5-pro", { reasoning: { effort: "medium" } }],
+])("%s: %s reasons as little as it can for none", async (api, name, expected) => {
+  const { model, sent } = await setUp(api, { name })
+  await ask(model, { reasoning: "none" })
+  expect(sent()).toMatchObject(expected)
+})
+
+test("Claude can call a tool whose parameters have names that it refuses", async () => {
+  const { server, model, sent } = await setUp("anthropic")
+  const text = { type: "string" }
+  const properties = { $filter: text, _filter: text, 城市: text }
+  const tools = [{ ...weather, inputSchema: { type: "object", properties, required: ["$filter"] } }]
+  server.enqueue({ toolCalls: [{ name: "weather", input: { _filter2: "a", _filter: "b", __: "c" } }] })
+  const { content } = await ask(model, { tools })
+  expect(content).toMatchObject([{ arguments: '{"$filter":"a","_filter":"b","城市":"c"}' }])
+  expect(sent()).toMatchObject({
+    tools: [{ input_schema: { properties: { __: { title: "城市" } }, required: ["_filter2"] } }],
+  })
+})
+
+test("tokens that a provider counts apart are part of the usage", async () => {
+  const grok = await setUp("openai-chat")
+  const usage = { prompt_tokens: 32, completion_tokens: 9, total_tokens: 135 }
+  grok.server.enqueue({ events: [{ ...chatChunk({ content: "Hi" }, "stop"), usage }] })
+  expect((await ask(grok.model)).usage).toEqual({ input: 32, output: 103 })
+
+  const gemini = await setUp("google")
+  const usageMetadata = { promptTokenCount: 10, toolUsePromptTokenCount: 500, candidatesTokenCount: 7 }
+  gemini.server.enqueue({ events: [{ candidates: [{ finishReason: "STOP" }], usageMetadata }] })
+  expect((await ask(gemini.model)).usage).toEqual({ input: 510, output: 7 })
+})
+
+test("a reply that Claude paused is not taken for a whole one", async () => {
+  const { server, model } = await setUp("anthropic")
+  server.enqueue({
+    events: [{ type: "message_delta", delta: { stop_reason: "pause_turn" } }, { type: "message_stop" }],
+  })
+  expect((await ask(model)).finish).toBe("length")
 })
 
 test("S6: Claude's signed thinking outlives a change of instructions, and a changed block is refused", async () => {

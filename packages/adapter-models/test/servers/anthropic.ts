@@ -105,7 +105,10 @@ const checkThinking = (body: Body, turns: Array<Turn>, betas: string): void => {
   const takesBudget = model.includes("-4-5")
   const isBound = /-5-[1-9]/u.test(model) && !takesBudget
   demand(thinking?.type !== (takesBudget ? "adaptive" : "enabled"), "This type of thinking is not supported.")
-  demand(!isBound || thinking?.type !== "disabled", "Thinking cannot be disabled on this model.")
+  demand(
+    !isBound || model.includes("haiku") || thinking?.type !== "disabled",
+    "Thinking cannot be disabled on this model.",
+  )
   demand(!model.includes("haiku-4-5") || !output_config?.effort, "This model does not support effort.")
   const binding = thinking?.type === "adaptive" ? thinking.block_binding : undefined
   demand(!binding || betas.includes("thinking-binding-controls-2026-08-01"), "block_binding needs its beta header.")
@@ -164,7 +167,15 @@ export const anthropic: Dialect = {
     demand(new Set(ids).size === ids.length, "tool_use ids must be unique.")
     demand(JSON.stringify(raw).split('"cache_control":').length <= 5, "At most 4 blocks may have cache_control.")
     checkThinking(body, turns, String(headers["anthropic-beta"]))
-    for (const tool of body.tools ?? []) if ("input_schema" in tool) checkToolSchema(tool.input_schema)
+    for (const tool of body.tools ?? []) {
+      if (!("input_schema" in tool)) continue
+      checkToolSchema(tool.input_schema)
+      const names = Object.keys(object.parse(tool.input_schema["properties"]))
+      demand(
+        names.every((name) => /^[\w.-]{1,64}$/u.test(name)),
+        "Property keys should match the pattern.",
+      )
+    }
     if (body.output_config?.format) checkOutputSchema(body.output_config.format.schema, false)
     const said = turns.flatMap((turn) => (turn.role === "user" ? turn.content : []))
     return {

@@ -90,7 +90,7 @@ export const openAiChat: Dialect = {
   accept(request) {
     const body = ChatBody.parse(request.body)
     const { model, messages, tools, response_format } = body
-    const isOpenAi = /^(?:gpt-|o\d)/u.test(model)
+    const isOpenAi = /^(?:gpt-\d|o\d)/u.test(model)
     const isMistral = model.startsWith("mistral")
     demand(
       isOpenAi ? !body.max_tokens : !body.max_completion_tokens && !body.prompt_cache_key,

@@ -39,7 +39,8 @@ export const shared = {
 
 export const checkEffort = (model: string, asked: string | undefined): void => {
   demand(!model.startsWith("gpt-4") || asked === undefined, "This model does not reason.")
-  demand(!/^(?:o\d|gpt-5$|gpt-6-astra)/u.test(model) || asked !== "none", "This model cannot stop reasoning.")
+  demand(!/^(?:o\d|gpt-5$|gpt-6-astra|gpt-oss)/u.test(model) || asked !== "none", "This model cannot stop reasoning.")
+  demand(model !== "gpt-5-pro" || (asked ?? "high") === "high", "This model takes only high effort.")
 }
 
 export const trailing = <A>(items: Array<A>, textOf: (item: A) => string | undefined): Array<string> =>
