@@ -4,8 +4,8 @@ export interface Contender {
   readonly file: string
   /** Exported functions, run in order, each in a fresh process, in one temporary folder. */
   readonly steps: ReadonlyArray<string>
-  /** What it is made of, where it is not evabus: npm packages, and a server that must be on PATH. */
-  readonly peer?: { readonly packages: ReadonlyArray<string>; readonly program?: string }
+  /** What it is made of, where it is not evabus: npm packages, a program that must be on PATH, and its package in Debian. */
+  readonly peer?: { readonly packages: ReadonlyArray<string>; readonly program?: string; readonly debian?: string }
 }
 
 export interface Column {
@@ -28,6 +28,7 @@ const nats = { packages: ["@nats-io/jetstream"], program: "nats-server" }
 const bullmq = { packages: ["bullmq"], program: "redis-server" }
 const langgraph = { packages: ["@langchain/langgraph", "@langchain/langgraph-checkpoint-sqlite", "better-sqlite3"] }
 const mastra = { packages: ["@mastra/core", "@mastra/memory", "@mastra/libsql"] }
+const eve = { packages: ["eve", "ai"], program: "bwrap", debian: "bubblewrap" }
 
 const startUp: ReadonlyArray<Column> = [
   { metric: "readyMillis", title: "ready, ms", decimals: 0, against: ["empty store"] },
@@ -111,14 +112,30 @@ export const suites: ReadonlyArray<Suite> = [
       { name: "mastra", file: "turns/mastra.ts", steps: ["wholeHistory"], peer: mastra },
       { name: "mastra-last-10", file: "turns/mastra.ts", steps: ["lastMessages"], peer: mastra },
       { name: "evabus-daemon", file: "turns/evabus.ts", steps: ["daemon"] },
+      { name: "eve", file: "turns/eve.ts", steps: ["overHttp"], peer: eve },
       { name: "langgraph-exit", file: "turns/langgraph.ts", steps: ["onExit"], peer: langgraph },
       { name: "openai", file: "turns/openai.ts", steps: ["bare"], peer: { packages: ["openai"] } },
     ],
     columns: [
       { metric: "aloneMillis", title: "p50 alone, ms", decimals: 1 },
-      { metric: "turnsPerSecond", title: "turns/s, 16 at once", decimals: 0, against: ["langgraph", "mastra"] },
+      { metric: "turnsPerSecond", title: "turns/s, 16 at once", decimals: 0, against: ["langgraph", "mastra", "eve"] },
       { metric: "lateTurnMillis", title: "turn 100, ms", decimals: 1, against: ["mastra"] },
       { metric: "kilobytesPerTurn", title: "disk a turn, kB", decimals: 1 },
+    ],
+  },
+  {
+    name: "start",
+    runs: 3,
+    needsModel: true,
+    contenders: [
+      { name: "evabus-daemon", file: "turns/evabus.ts", steps: ["start"] },
+      { name: "eve", file: "turns/eve.ts", steps: ["start"], peer: eve },
+    ],
+    columns: [
+      { metric: "readyMillis", title: "ready, ms", decimals: 0, against: ["eve"] },
+      { metric: "idleRssMegabytes", title: "RSS once ready, MB", decimals: 0, against: ["eve"] },
+      { metric: "firstTurnMillis", title: "first turn, ms", decimals: 0, against: ["eve"] },
+      { metric: "usedRssMegabytes", title: "RSS after it, MB", decimals: 0, against: ["eve"] },
     ],
   },
   {

@@ -1,12 +1,10 @@
 import { randomUUID } from "node:crypto"
 import { cpSync, mkdirSync, symlinkSync } from "node:fs"
-import { get } from "node:http"
 import { basename, join } from "node:path"
 import { createClient } from "evabus/client"
 import manifest from "../../package.json" with { type: "json" }
 import { benchDir, type Job, profileFlags, rootDir } from "./Job.ts"
-import { until } from "./Measure.ts"
-import { startServer } from "./Server.ts"
+import { millisUntilHealthy, startServer } from "./Server.ts"
 
 export interface Daemon extends AsyncDisposable {
   readonly client: ReturnType<typeof createClient>
@@ -24,14 +22,8 @@ export const createProject = (job: Job, project: string, dir: string): void => {
   symlinkSync(job.source ? join(rootDir, "packages/runtime") : rootDir, join(dir, "node_modules/evabus"), "junction")
 }
 
-// Not `fetch`, whose first call loads enough code to slow down the start that is being timed.
-const isHealthy = (url: string): Promise<boolean> =>
-  new Promise((resolve, reject) => {
-    get(`${url}/v1/health`, { agent: false }, (response) => resolve(response.resume().statusCode === 200)).on(
-      "error",
-      reject,
-    )
-  })
+/** The file behind the `eva` command. */
+export const evaBin = (job: Job): string => join(rootDir, job.source ? "packages/cli/src/bin.ts" : manifest.bin.eva)
 
 /** Runs `eva serve` in a project's folder. */
 export const serve = async (
@@ -40,16 +32,14 @@ export const serve = async (
   flags: Array<string> = [],
   env: NodeJS.ProcessEnv = {},
 ): Promise<Daemon> => {
-  const bin = join(rootDir, job.source ? "packages/cli/src/bin.ts" : manifest.bin.eva)
   const token = randomUUID()
   const server = await startServer(
     process.execPath,
-    (port) => [...profileFlags(job, `serve-${basename(dir)}`), bin, "serve", "--port", port, ...flags],
+    (port) => [...profileFlags(job, `serve-${basename(dir)}`), evaBin(job), "serve", "--port", port, ...flags],
     { cwd: dir, env: { ...process.env, ...env, EVA_TOKEN: token, BENCH_MODEL_URL: job.modelUrl } },
   )
   const url = `http://127.0.0.1:${server.port}`
-  await until(() => isHealthy(url))
-  const readyMillis = performance.now() - server.spawnedAt
+  const readyMillis = await millisUntilHealthy(server, `${url}/v1/health`)
   const client = createClient({ url, token })
   return {
     client,

@@ -25,8 +25,11 @@ export interface Row {
 // A developer's own settings must not point a run at their database, nor send its traces anywhere.
 const env = {
   ...Object.fromEntries(
-    Object.entries(process.env).filter(([name]) => !/^(EVA|LANGCHAIN|LANGSMITH|OPENAI)_/u.test(name)),
+    Object.entries(process.env).filter(
+      ([name]) => !/^(EVA|EVE|LANGCHAIN|LANGSMITH|OPENAI|OTEL|VERCEL|WORKFLOW)(_|$)/u.test(name),
+    ),
   ),
+  EVE_TELEMETRY_DISABLED: "1",
   MASTRA_TELEMETRY_DISABLED: "1",
   MASTRA_OFFLINE: "1",
   NODE_ENV: "production",

@@ -1,5 +1,6 @@
 import { spawn, type SpawnOptions } from "node:child_process"
 import { once } from "node:events"
+import { get } from "node:http"
 import { connect, createServer } from "node:net"
 import { until } from "./Measure.ts"
 
@@ -34,7 +35,7 @@ const accepts = (port: number): Promise<boolean> => {
 export const startServer = async (
   program: string,
   args: (port: string) => Array<string>,
-  options: Pick<SpawnOptions, "cwd" | "env"> = {},
+  { killSignal = "SIGKILL", ...options }: Pick<SpawnOptions, "cwd" | "env" | "killSignal"> = {},
 ): Promise<Server> => {
   const port = await freePort()
   const spawnedAt = performance.now()
@@ -46,7 +47,7 @@ export const startServer = async (
   const died = (): never => {
     throw new Error(`${child.spawnargs.join(" ")} ended with ${child.exitCode ?? child.signalCode}:\n${output}`)
   }
-  const abandon = (): void => void child.kill("SIGKILL")
+  const abandon = (): void => void child.kill(killSignal)
   child.on("close", died)
   process.on("exit", abandon)
   await until(() => accepts(port))
@@ -60,4 +61,16 @@ export const startServer = async (
       process.off("exit", abandon)
     },
   }
+}
+
+// Not `fetch`, whose first call loads enough code to slow down the start that is being timed.
+const isHealthy = (url: string): Promise<boolean> =>
+  new Promise((resolve, reject) => {
+    get(url, { agent: false }, (response) => resolve(response.resume().statusCode === 200)).on("error", reject)
+  })
+
+/** The time from spawning `server` to the first 200 from `url`. */
+export const millisUntilHealthy = async (server: Server, url: string): Promise<number> => {
+  await until(() => isHealthy(url))
+  return performance.now() - server.spawnedAt
 }

@@ -32,7 +32,7 @@ export const requirePrograms = (contenders: ReadonlyArray<Contender>): void => {
   for (const { name, peer } of contenders) {
     if (peer?.program && !programVersion(peer.program)) {
       throw new Error(
-        `"${name}" needs ${peer.program} on PATH. Install it (Debian: apt install ${peer.program}; ` +
+        `"${name}" needs ${peer.program} on PATH. Install it (Debian: apt install ${peer.debian ?? peer.program}; ` +
           `its servers may land in /usr/sbin), or choose other contenders with --only.`,
       )
     }

@@ -1,18 +1,9 @@
-import { execFileSync } from "node:child_process"
 import { join } from "node:path"
-import { setTimeout as sleep } from "node:timers/promises"
 import { createProject, serve } from "../harness/Daemon.ts"
 import type { Job } from "../harness/Job.ts"
+import { idleRssMegabytes } from "../harness/Memory.ts"
 
 const STARTS = 5
-
-/** Long enough to count what a daemon loads just after it says that it is ready. */
-const SETTLE_MILLIS = 1000
-
-export const megabytes = (kibibytes: number): number => (kibibytes * 1024) / 1e6
-
-export const rssMegabytes = (pid: number): number =>
-  megabytes(Number(execFileSync("ps", ["-o", "rss=", "-p", String(pid)], { encoding: "utf8" })))
 
 /** Starts `eva serve` by turns on the filled `dir` and on an empty store of the same project. */
 export const compareStartUp = async (
@@ -27,9 +18,8 @@ export const compareStartUp = async (
     for (const { row, dir } of [empty, filled]) {
       await using daemon = await serve(job, dir)
       if (start === 0) continue
-      await sleep(SETTLE_MILLIS)
       job.record("readyMillis", daemon.readyMillis, row)
-      job.record("idleRssMegabytes", rssMegabytes(daemon.pid), row)
+      job.record("idleRssMegabytes", await idleRssMegabytes(daemon.pid), row)
     }
   }
 }

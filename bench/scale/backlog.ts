@@ -7,8 +7,9 @@ import { keyOf, payloadOf, PUBLISHERS, tallyOf } from "../bus/Workload.ts"
 import { createProject, serve } from "../harness/Daemon.ts"
 import type { Job, Step } from "../harness/Job.ts"
 import { inParallel, until } from "../harness/Measure.ts"
+import { megabytes, rssMegabytes } from "../harness/Memory.ts"
 import sink, { seen } from "../projects/keyed/actors/sink.ts"
-import { compareStartUp, megabytes, rssMegabytes } from "./StartUp.ts"
+import { compareStartUp } from "./StartUp.ts"
 
 const FULL_EVENTS = 1_000_000
 const QUICK_EVENTS = 2000

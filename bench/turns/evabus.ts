@@ -3,9 +3,10 @@ import { existsSync } from "node:fs"
 import { join } from "node:path"
 import { createRuntime, defineAgent } from "evabus"
 import { createProject, type Daemon, serve } from "../harness/Daemon.ts"
-import type { Step } from "../harness/Job.ts"
+import type { Job, Step } from "../harness/Job.ts"
 import lookup from "../projects/support/agents/support/tools/lookup.ts"
 import { INSTRUCTIONS } from "./Script.ts"
+import { measureStart, type Served } from "./Start.ts"
 import { measure, type Send } from "./Workload.ts"
 
 const support = defineAgent({
@@ -41,9 +42,12 @@ export const embedded: Step = (job) =>
     return { newSession: () => newSession(eva), [Symbol.asyncDispose]: () => eva.close() }
   })
 
-export const daemon: Step = (job) =>
-  measure(job, async (dir) => {
-    if (!existsSync(join(dir, "eva.yaml"))) createProject(job, "support", dir)
-    const served = await serve(job, dir)
-    return { newSession: () => newSession(served.client), [Symbol.asyncDispose]: () => served[Symbol.asyncDispose]() }
-  })
+const serveIn = async (job: Job, dir: string): Promise<Served> => {
+  if (!existsSync(join(dir, "eva.yaml"))) createProject(job, "support", dir)
+  const served = await serve(job, dir)
+  return { ...served, newSession: () => newSession(served.client) }
+}
+
+export const daemon: Step = (job) => measure(job, (dir) => serveIn(job, dir))
+
+export const start: Step = (job) => measureStart(job, () => serveIn(job, join(job.dir, "project")))
