@@ -1,5 +1,5 @@
 import { type AdapterType, oneOf } from "@evabus/agent-runtime"
-import { invalid, isReserved, parseCount, parseMillis, parseTopic } from "@evabus/core"
+import { EvaError, invalid, isReserved, parseCount, parseMillis, parseTopic } from "@evabus/core"
 import { expectText } from "@evabus/toolbox"
 import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
@@ -79,6 +79,10 @@ export const serialAdapter: AdapterType<SerialOptions, object> = {
       },
       offer() {},
       open: Effect.fnUntraced(function* (kernel) {
+        if (kernel.host.log.peers.self) {
+          const message = `${name} is a serial port, which one machine has, and a cluster would use it on every node. Serve it from a project of its own, without --cluster.`
+          return yield* new EvaError({ kind: "unsupported", message })
+        }
         // A reload that leaves its settings alone keeps the port open, and so loses no line.
         const device = yield* kernel.share(
           `serial ${JSON.stringify(settings)}`,

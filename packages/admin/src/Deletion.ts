@@ -2,11 +2,11 @@ import { workspaceFolder } from "@evabus/adapter-sandbox"
 import { ARMED_TIMERS, forgetStates, forgetStepsOf, type KernelService } from "@evabus/agent-runtime"
 import { type DeadLetter, decodeJson, type Deleted, EvaError, isReserved, operator } from "@evabus/core"
 import { type Draft, type Entry, erase, type Log, mergeJournal, type Write } from "@evabus/eventbus"
-import { forgetDeadLetters } from "@evabus/scheduler"
+import { forgetDeadLetters, rollCall } from "@evabus/scheduler"
 import { eventsOf, familyOf, forgetSessions, isMessage, type Member, originOf, type Sessions } from "@evabus/session"
 import * as Effect from "effect/Effect"
 import { rm } from "node:fs/promises"
-import { conflict, expectAlone, outwait } from "./Guards.ts"
+import { conflict } from "./Conflict.ts"
 
 const REMOVAL_TRIES = 5
 /** Writing a larger file anew would keep the bus waiting for longer than an operator expects of a deletion. */
@@ -93,16 +93,36 @@ export const forgetFamily = Effect.fnUntraced(function* (
   return [...(yield* forgetStates(kernel, names, ids)), ...(yield* forgetSessions(kernel, family))]
 })
 
+/** Has every node let go of some events, and waits for the handlers that are at work on one. */
+type LetGo = (events: { readonly seqs: Array<number>; readonly areErased: boolean }) => Effect.Effect<void, EvaError>
+
+export const offerToLetGo = ({ host, dispatch, isCurrent }: KernelService): LetGo => {
+  const { subscriptions, outgoing, commons } = dispatch().dispatcher
+  const letGo = ({ seqs, areErased }: Parameters<LetGo>[0]): string | undefined => {
+    const [all, doomed] = [[...subscriptions.values(), ...outgoing], new Set(seqs)]
+    for (const { lanes } of all) lanes.discard(doomed)
+    if (areErased) {
+      host.log.reader.forgetRecent()
+      for (const { lanes, subscriber } of all) {
+        lanes.reconsider()
+        subscriber.whenReleased?.()
+      }
+    }
+    return all.find(({ lanes }) => lanes.isRunning(doomed))?.subscriber.name
+  }
+  return rollCall(commons, "let go", (events) => Effect.sync(() => letGo(events)), isCurrent)
+}
+
 /** Ends a session and its subagents' sessions, and erases them. One that is cut off part way can be run again. */
 export const deleteSession = Effect.fnUntraced(function* (
   kernel: KernelService,
   sessions: Sessions["Service"],
+  letGo: LetGo,
   data: string,
   id: string,
 ): Effect.fn.Return<Deleted, EvaError> {
   const { log } = kernel.host
   const { subscriptions } = kernel.dispatch().dispatcher
-  yield* expectAlone(kernel, "Deleting a session")
   const { parent } = yield* sessions.get(operator, id)
   if (parent !== undefined)
     return yield* conflict(`This is a subagent's session, and ${parent} holds its task and answer. Delete that one.`)
@@ -115,34 +135,29 @@ export const deleteSession = Effect.fnUntraced(function* (
     for (const member of family.filter(isLive)) yield* sessions.end(operator, member.id, {})
 
   const seqs = new Set<number>()
-  const busy = (): string | undefined => {
-    for (const { lanes } of subscriptions.values()) lanes.discard(seqs)
-    return subscriptions.values().find(({ lanes }) => lanes.isRunning(seqs))?.name
-  }
   // A handler that is at work on one of the events may still make another of it, so this goes on until none has.
   let doomed: Array<Entry>
   for (;;) {
     yield* log.synced
-    const { head } = log.writer
+    const head = yield* log.writer.level
     const { own, around } = yield* findTraces(log, family)
     // Each goes before the event by which it is found.
     doomed = [...around.toReversed(), ...own.toReversed()]
     if (doomed.every(({ seq }) => seqs.has(seq))) break
     for (const { seq } of doomed) seqs.add(seq)
-    yield* Effect.andThen(outwait(busy), log.synced)
-    if (log.writer.head === head) break
+    yield* letGo({ seqs: [...seqs], areErased: false })
+    if ((yield* log.writer.level) === head) break
   }
 
-  const sweep = Effect.gen(function* () {
-    yield* Effect.andThen(outwait(busy), log.synced)
+  const sweep = Effect.fnUntraced(function* (areErased: boolean) {
+    yield* letGo({ seqs: [...seqs], areErased })
     const rows = [...(yield* forgetDeadLetters(log, seqs)), ...(yield* forgetStepsOf(kernel, doomed))]
     yield* log.commit({ writes: [...rows, ...(yield* cancelTimers(kernel, family, doomed))] })
   })
-  yield* sweep
+  yield* sweep(false)
   yield* erase(log, doomed)
-  // Again, for what a subscription had read from disk in the meantime.
-  yield* sweep
-  for (const { lanes } of subscriptions.values()) lanes.reconsider()
+  // Again, for what a subscription had read from disk in the meantime, and for the copies that nodes keep.
+  yield* sweep(true)
   yield* log.commit({ writes: yield* forgetFamily(kernel, data, family) })
   yield* mergeJournal(log)
   const bytes = yield* log.database.compact?.(MAX_UNASKED_COMPACTION_BYTES) ?? Effect.undefined

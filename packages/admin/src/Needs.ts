@@ -6,9 +6,9 @@ import * as Clock from "effect/Clock"
 import * as Effect from "effect/Effect"
 import * as Stream from "effect/Stream"
 
-// One statement, since an event can pass from either table to the other.
+// One statement, since an event can pass from one of these tables to another.
 const UNFINISHED = `SELECT seq, id, correlation, key, topic FROM events
-  WHERE seq IN (SELECT seq FROM pending UNION SELECT seq FROM dead_letters)`
+  WHERE seq IN (SELECT seq FROM referrals UNION SELECT seq FROM pending UNION SELECT seq FROM dead_letters)`
 const SIGN_IN_MILLIS = 60 * 60_000
 const AT_WORK = "SELECT id FROM sessions WHERE status IN ('running', 'parked')"
 

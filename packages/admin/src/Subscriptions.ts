@@ -12,9 +12,9 @@ import {
   type ReplayRange,
 } from "@evabus/core"
 import { belowFloor, type Entry } from "@evabus/eventbus"
-import { remainsOf, replay as enqueueAgain, setPaused, type Subscription } from "@evabus/scheduler"
+import { remainsOf, replay as enqueueAgain, storedPauses, type Subscription } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
-import { conflict, expectAlone, outwait } from "./Guards.ts"
+import { conflict } from "./Conflict.ts"
 
 type Result<A> = Effect.Effect<A, EvaError>
 
@@ -59,25 +59,30 @@ export const pause = Effect.fnUntraced(function* (
       ? AgentId.parse(actor)
       : known(kernel, actor, " To pause one before it is deployed, add --ahead.")
   })
-  yield* setPaused(kernel.dispatch().dispatcher, [name, turnsOf(name)], true)
+  yield* kernel.dispatch().steering.setPaused([name, turnsOf(name)], true)
 })
 
 export const resume = Effect.fnUntraced(function* (kernel: KernelService, actor: string) {
-  const { dispatcher } = kernel.dispatch()
-  const name = dispatcher.commons.onHold.has(actor) ? actor : yield* attempt(() => known(kernel, actor))
-  yield* setPaused(dispatcher, [name, turnsOf(name)], false)
+  const name = (yield* storedPauses(kernel.host.log)).has(actor) ? actor : yield* attempt(() => known(kernel, actor))
+  yield* kernel.dispatch().steering.setPaused([name, turnsOf(name)], false)
 })
 
+/** An heir, which is paused, and whose state to keep where both have one. */
+interface Bequest {
+  readonly heir: Subscription
+  readonly prefer: RenameRequest["prefer"]
+}
+
+/** Deletes an orphan with the `own` subscriptions that it had, or hands it over, in one commit. */
 const settle = Effect.fnUntraced(function* (
   kernel: KernelService,
   name: AgentId,
-  heir?: Subscription,
-  prefer?: RenameRequest["prefer"],
+  own: ReadonlyArray<AgentId>,
+  { heir, prefer }: Partial<Bequest>,
 ): Effect.fn.Return<Estate, EvaError> {
-  const { dispatcher } = kernel.dispatch()
-  const own = storedNames(kernel).filter((each) => [name, turnsOf(name), `eva:control:${name}`].includes(each))
-  if (heir && own.length > 1)
-    return yield* conflict(`${name} was an agent, and its sessions belong to that name. Put it back, or drop it.`)
+  const { log } = kernel.host
+  if (heir && !(yield* storedPauses(log)).has(heir.name))
+    return yield* conflict(`${heir.name} was resumed meanwhile, and nothing has changed. Try again.`)
   const belongings = yield* belongingsOf(kernel, name, heir?.name)
   const [contested] = belongings.contested
   if (contested !== undefined && prefer === undefined) {
@@ -86,11 +91,12 @@ const settle = Effect.fnUntraced(function* (
       `${heir?.name} has a state of its own for ${which}. Say which to keep: --prefer old, or new.`,
     )
   }
+  const { dispatcher } = kernel.dispatch()
   const parts = yield* Effect.forEach(own, (each) => remainsOf(dispatcher, each, heir))
   // A reload may have brought it back meanwhile.
   yield* attempt(() => orphan(kernel, name))
-  kernel.host.log.writer.record({ writes: [...parts.flatMap((part) => part.settle()), ...belongings.settle(prefer)] })
-  yield* kernel.host.log.synced
+  for (const each of own) dispatcher.forgetOrphan(each)
+  yield* log.commit({ writes: [...parts.flatMap(({ writes }) => writes), ...belongings.settle(prefer)] })
   return {
     events: parts.reduce((sum, { events }) => sum + events, 0),
     deadLetters: parts.reduce((sum, { deadLetters }) => sum + deadLetters, 0),
@@ -99,25 +105,34 @@ const settle = Effect.fnUntraced(function* (
   }
 })
 
-export const dropOrphan = Effect.fnUntraced(function* (kernel: KernelService, actor: string) {
-  yield* expectAlone(kernel, "Dropping an orphan")
-  return yield* settle(kernel, yield* attempt(() => orphan(kernel, actor)))
+const windUp = Effect.fnUntraced(function* (kernel: KernelService, name: AgentId, bequest?: Bequest) {
+  const { steering } = kernel.dispatch()
+  const own = storedNames(kernel).filter((each) => [name, turnsOf(name), `eva:control:${name}`].includes(each))
+  if (bequest && own.length > 1)
+    return yield* conflict(`${name} was an agent, and its sessions belong to that name. Put it back, or drop it.`)
+  yield* steering.standstill({ orphans: own, paused: bequest ? [bequest.heir.name] : [] })
+  return yield* Effect.tap(steering.exclusively(settle(kernel, name, own, bequest ?? {})), steering.spread)
 })
 
+export const dropOrphan = (kernel: KernelService, actor: string): Result<Estate> =>
+  Effect.flatMap(
+    attempt(() => orphan(kernel, actor)),
+    (name) => windUp(kernel, name),
+  )
+
 export const renameOrphan = Effect.fnUntraced(function* (kernel: KernelService, actor: string, request: RenameRequest) {
-  yield* expectAlone(kernel, "Renaming an orphan")
   const [name, heir] = yield* attempt(() => {
     expectKeys("A renaming", request, ["to", "prefer"])
     oneOf("prefer", request.prefer ?? "old", ["old", "new"])
     return [orphan(kernel, actor), declared(kernel, request.to)] as const
   })
-  const { onHold } = kernel.dispatch().dispatcher.commons
-  const wasPaused = onHold.has(heir.name)
-  onHold.add(heir.name)
-  return yield* outwait(() => (heir.running > 0 ? heir.name : undefined)).pipe(
-    Effect.andThen(settle(kernel, name, heir, request.prefer)),
-    Effect.ensuring(Effect.sync(() => (wasPaused || onHold.delete(heir.name), heir.wake()))),
-  )
+  const handOver = windUp(kernel, name, { heir, prefer: request.prefer })
+  if ((yield* storedPauses(kernel.host.log)).has(heir.name)) return yield* handOver
+  // The pause is stored, so that it holds for a node that joins, and if this one dies.
+  const { setPaused } = kernel.dispatch().steering
+  const outcome = yield* Effect.result(Effect.andThen(setPaused([heir.name], true), handOver))
+  yield* setPaused([heir.name], false)
+  return yield* Effect.fromResult(outcome)
 })
 
 /** An invocation has had its one answer, and a timer has had its one firing. */
@@ -127,10 +142,11 @@ const isRepeatable = ({ topic, requestId, note }: Entry): boolean =>
 export const replay = (kernel: KernelService, actor: string, range: ReplayRange): Result<{ events: number }> =>
   Effect.gen(function* () {
     const { log } = kernel.host
-    yield* expectAlone(kernel, "A replay")
+    const { dispatcher, steering } = kernel.dispatch()
+    const head = yield* log.writer.level
     const { subscription, after, through, filter } = yield* attempt(() => {
       expectKeys("A replay", range, ["after", "through", "pattern"])
-      const [after, through] = [parseAfter(range.after), range.through ?? log.writer.head]
+      const [after, through] = [parseAfter(range.after), range.through ?? head]
       if (!Number.isSafeInteger(through) || through < after)
         throw invalid("through must be a seq, and not below after.")
       const subscription = declared(kernel, actor)
@@ -142,10 +158,14 @@ export const replay = (kernel: KernelService, actor: string, range: ReplayRange)
       return {
         subscription,
         after,
-        through: Math.min(through, log.writer.head),
+        through: Math.min(through, head),
         filter: pattern ? filterFor(pattern) : {},
       }
     })
     const where = (entry: Entry): boolean => isRepeatable(entry) && (filter.where?.(entry) ?? true)
-    return { events: yield* enqueueAgain(subscription, { after, through, filter: { ...filter, where } }) }
+    // Only the store can say which events every node has finished.
+    yield* steering.standstill({ orphans: [], paused: [] })
+    const events = yield* enqueueAgain(dispatcher, subscription, { after, through, filter: { ...filter, where } })
+    yield* steering.spread
+    return { events }
   })

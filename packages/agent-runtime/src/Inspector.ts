@@ -39,7 +39,7 @@ export interface Inspector {
   history(query: HistoryQuery): Effect.Effect<HistoryPage, EvaError>
   instances(actor: string, query: InstanceQuery): Effect.Effect<Paged<Instance>, EvaError>
   timers(query: PageQuery): Effect.Effect<Paged<PendingTimer>, EvaError>
-  readonly activity: Effect.Effect<Activity>
+  readonly activity: Effect.Effect<Activity, EvaError>
 }
 
 /** Checks a query's keys, and gives a test of whether its page has room for one more item of that size. */
@@ -81,10 +81,10 @@ const smallest = (ids: Iterable<string>, count: number): Array<string> => {
 }
 
 export const makeInspector = (kernel: KernelService): Inspector => {
-  const { log, now } = kernel.host
+  const { log } = kernel.host
   return {
     history: Effect.fnUntraced(function* (query) {
-      const { head } = log.writer
+      const head = yield* log.writer.level
       const { takes, pattern, after, before } = yield* attempt(() => ({
         ...roomIn(query, ["pattern", "runtime", "before"]),
         pattern: parsePattern(query.pattern ?? "/**"),
@@ -168,13 +168,6 @@ export const makeInspector = (kernel: KernelService): Inspector => {
       return { items, ...(last && count < sizes.length && { next: `${last.due} ${last.id}` }) }
     }),
 
-    activity: Effect.sync(() => ({
-      time: now(),
-      head: log.writer.head,
-      subscriptions: [...kernel.dispatch().dispatcher.subscriptions.values()].map(({ name, attempts }) => ({
-        name,
-        attempts,
-      })),
-    })),
+    activity: Effect.suspend(() => kernel.dispatch().activity),
   }
 }

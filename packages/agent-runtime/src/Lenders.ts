@@ -1,6 +1,6 @@
 import type { AckRequest, EvaError, Lease, NackRequest, Receipt } from "@evabus/core"
-import { type Host, offer } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
+import type { KernelService } from "./Kernel.ts"
 
 /** How long a pull waits on its own node before it asks the others again. */
 const ROUND_MILLIS = 200
@@ -23,14 +23,14 @@ export const leaseOf = (node: string, id: string): string => (node ? `${id}@${no
 
 /** Lends a subscription's events from every node's partitions, and takes each ack to the node that lent the event. */
 export const lendAnywhere = (
-  host: Host,
+  { host, isCurrent }: KernelService,
   name: string,
   local: Lender<Terms>,
 ): { readonly [Method in keyof Lender<Terms>]: OmitThisParameter<Lender<Terms>[Method]> } => {
   const { peers } = host.log
-  const pull = offer(host, `pull/${name}`, (terms: Terms) => local.pull(terms))
-  const ack = offer(host, `ack/${name}`, (request: AckRequest) => local.ack(request))
-  const nack = offer(host, `nack/${name}`, (request: NackRequest) => local.nack(request))
+  const pull = host.calls.offer(`pull/${name}`, (terms: Terms) => local.pull(terms), isCurrent)
+  const ack = host.calls.offer(`ack/${name}`, (request: AckRequest) => local.ack(request), isCurrent)
+  const nack = host.calls.offer(`nack/${name}`, (request: NackRequest) => local.nack(request), isCurrent)
   let turn = 0
 
   // A lease of a node that is gone is refused here, as one that has expired.

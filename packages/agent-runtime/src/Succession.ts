@@ -1,11 +1,12 @@
-import { type EvaError, type Event, GenerationId } from "@evabus/core"
+import type { EvaError, Event, GenerationId } from "@evabus/core"
+import { patiently } from "@evabus/eventbus"
 import type { Dispatch, Plan, Scheduler } from "@evabus/scheduler"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Scope from "effect/Scope"
 import { Invocations } from "./Invocations.ts"
 import type { KernelService } from "./Kernel.ts"
-import { generations } from "./Tables.ts"
+import { Reigns } from "./Reigns.ts"
 
 /** A program whose residents are open. */
 interface Candidate {
@@ -22,24 +23,6 @@ export interface Promotion {
   readonly relieved: Effect.Effect<unknown>
 }
 
-/** A generation's share of the log: the events past `after`, up to the next one's. */
-interface Reign {
-  readonly after: number
-  readonly number: number
-}
-
-const idOf = ({ number }: Reign): GenerationId => GenerationId.make(`g${number}`)
-
-const reignOf = (reigns: ReadonlyArray<Reign>, seq: number): Reign | undefined => {
-  let [low, high] = [0, reigns.length]
-  while (low < high) {
-    const middle = (low + high) >>> 1
-    if (reigns[middle]!.after < seq) low = middle + 1
-    else high = middle
-  }
-  return reigns[low - 1]
-}
-
 /** The programs that run on one scheduler, one after another, and all that must outlive each of them. */
 export class Succession {
   /** Where the runtime provides one, a second program on the same scheduler waits to be promoted. */
@@ -50,7 +33,7 @@ export class Succession {
 
   readonly #scope: Scope.Scope
   readonly #shared = new Map<string, { readonly value: unknown; users: number }>()
-  #reigns: Array<Reign> = []
+  #reigns: Reigns | undefined
   #dispatch: Dispatch | undefined
   #invocations: Invocations | undefined
   #candidate: Candidate | undefined
@@ -80,9 +63,8 @@ export class Succession {
     )
 
   readonly stamp = (event: Event): Event => {
-    // The nodes of a cluster each run their own code, so there a place in the log says nothing of it.
-    const reign = this.current?.host.log.peers.self ? undefined : reignOf(this.#reigns, event.seq)
-    return reign ? Object.assign(event, { generationId: idOf(reign) }) : event
+    const generationId = this.#reigns?.of(event.seq)
+    return generationId ? Object.assign(event, { generationId }) : event
   }
 
   invocations(first: Omit<KernelService, "invocations">): Invocations {
@@ -94,9 +76,9 @@ export class Succession {
   propose(scheduler: Scheduler["Service"], candidate: Candidate): Effect.Effect<void, EvaError> {
     if (this.current) return Effect.sync(() => void (this.#candidate = candidate))
     return Effect.gen({ self: this }, function* () {
-      const sql = "SELECT seq, number FROM generations ORDER BY seq"
-      const rows = yield* scheduler.host.log.database.rows<[number, number]>(sql)
-      this.#reigns = rows.map(([after, number]) => ({ after, number }))
+      this.#reigns = new Reigns(scheduler.host)
+      yield* this.#reigns.load
+      this.#reigns.begin()
       this.#crown(candidate.kernel)
       this.#dispatch = yield* scheduler.open(candidate.plan)
       yield* Scope.provide(this.#dispatch.start, this.#scope)
@@ -104,28 +86,30 @@ export class Succession {
     })
   }
 
-  /** Gives all new work to the program that was proposed last, and calls `atSwitch` in that instant. */
-  promote(atSwitch: () => void): Effect.Effect<Promotion, EvaError> {
+  /**
+   * Gives all new work to the program that was proposed last, and calls `atSwitch` in that instant. It `begins` a
+   * generation, or `joins` the one that another node has begun.
+   */
+  promote(role: "begins" | "joins", atSwitch: () => void): Effect.Effect<Promotion, EvaError> {
     return Effect.gen({ self: this }, function* () {
       const { kernel, plan, announce } = this.#candidate!
       this.#candidate = undefined
+      const reigns = this.#reigns!
+      yield* patiently(reigns.load)
       const relieved = yield* this.dispatch().replan(plan, () => {
+        if (role === "begins") reigns.begin()
         this.#crown(kernel)
         atSwitch()
       })
       yield* announce
       yield* kernel.host.log.synced
-      return { generationId: idOf(this.#reigns.at(-1)!), relieved }
+      return { generationId: reigns.latest, relieved }
     })
   }
 
   #crown(kernel: KernelService): void {
-    const { writer } = kernel.host.log
     this.current = kernel
     kernel.invocations.follow(kernel)
-    const reign = { after: writer.head, number: (this.#reigns.at(-1)?.number ?? 0) + 1 }
-    this.#reigns.push(reign)
-    writer.record({ writes: [generations.put([reign.after], [reign.number])] })
   }
 }
 

@@ -245,7 +245,7 @@ export const workerResident = (name: AgentId, options: WorkerOptions, findings: 
         closed: false,
       }))
       const local = new WorkerPool(kernel, resident, desk)
-      const anywhere = lendAnywhere(kernel.host, name, local)
+      const anywhere = lendAnywhere(kernel, name, local)
       pool = {
         ...anywhere,
         pull: (request) =>

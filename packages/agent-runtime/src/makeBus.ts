@@ -118,6 +118,7 @@ export const makeBus = (kernel: KernelService): Bus["Service"] => {
       }).pipe(Effect.tap(({ after }) => expectReached(log, after))),
 
     trace: Effect.fnUntraced(function* (id, sender = OPERATOR) {
+      yield* log.writer.level
       const entry = yield* findEvent(log, yield* attempt(() => EventId.parse(id)), sender)
       // The root is needed to find the tree, whether or not this sender is then shown it.
       const anywhere = { source: sender.source, peers: sender.peers ?? [] }

@@ -6,6 +6,7 @@ import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Fiber from "effect/Fiber"
 import * as Layer from "effect/Layer"
+import * as Result from "effect/Result"
 import * as Scope from "effect/Scope"
 import * as Semaphore from "effect/Semaphore"
 import { type Foundation, layerGeneration, type Services } from "./Layers.ts"
@@ -26,7 +27,22 @@ interface Generation {
   readonly scope: Scope.Closeable
 }
 
+type Role = Parameters<Succession["promote"]>[0]
+
 const unsupported = (message: string): EvaError => new EvaError({ kind: "unsupported", message })
+
+const partlyReloaded = (
+  { generationId }: Reloaded,
+  refusals: Array<{ readonly node: string; readonly message: string }>,
+): EvaError =>
+  new EvaError({
+    kind: "conflict",
+    message: [
+      `The cluster reloaded as generation ${generationId}, but these nodes may still run their old code. Mend them, and reload again.`,
+      ...refusals.map(({ node, message }) => `${node}: ${message}`),
+    ].join("\n"),
+    context: { generationId, refusals },
+  })
 
 const namesOnlyIn = ({ program }: Setup, other: Setup): Array<string> =>
   [...program.residents.keys()].filter((name) => !other.program.residents.has(name))
@@ -57,7 +73,7 @@ export const openGenerations = Effect.fnUntraced(function* (
   let current: Generation = yield* open(first, yield* Scope.fork(everyGeneration))
   const { host, dispatch } = Context.get(current.context, Kernel)
 
-  const takeOver = Effect.fnUntraced(function* (setup: Setup): Effect.fn.Return<Reloaded, EvaError> {
+  const takeOver = Effect.fnUntraced(function* (setup: Setup, role: Role): Effect.fn.Return<Reloaded, EvaError> {
     const scope = yield* Scope.fork(everyGeneration)
     const candidate = yield* open(setup, scope).pipe(
       Effect.tap(() => host.log.writer.refusal ?? (dispatch().dispatcher.commons.paused ? closedError() : Effect.void)),
@@ -66,27 +82,36 @@ export const openGenerations = Effect.fnUntraced(function* (
       ),
     )
     const old = current
-    const { generationId, relieved } = yield* succession.promote(() => (current = candidate))
+    const { generationId, relieved } = yield* succession.promote(role, () => (current = candidate))
     host.fork(Effect.andThen(relieved, Scope.close(old.scope, Exit.void)))
     return { generationId, added: namesOnlyIn(setup, old.setup), removed: namesOnlyIn(old.setup, setup) }
   }, Effect.uninterruptible)
 
-  const reload = Effect.suspend(() => {
-    if (!load) return unsupported("Only a runtime that was made from a project's folder can reload.")
-    if (host.log.peers.self) return unsupported("A cluster does not reload. Restart its nodes one at a time.")
+  const reloadAs = Effect.fnUntraced(function* (role: Role): Effect.fn.Return<Reloaded, EvaError> {
+    if (!load) return yield* unsupported("Only a runtime that was made from a project's folder can reload.")
     const message = `The project did not load within ${MAX_LOAD_MILLIS / 1000} seconds. Look for a top-level await.`
-    return Effect.tryPromise({ try: load, catch: EvaError.from }).pipe(
-      Effect.timeoutOrElse({
-        duration: MAX_LOAD_MILLIS,
-        orElse: () => new EvaError({ kind: "timeout", message, retryable: false }),
-      }),
-      Effect.flatMap(takeOver),
-    )
+    const setup = yield* Effect.timeoutOrElse(Effect.tryPromise({ try: load, catch: EvaError.from }), {
+      duration: MAX_LOAD_MILLIS,
+      orElse: () => new EvaError({ kind: "timeout", message, retryable: false }),
+    })
+    return yield* takeOver(setup, role)
   })
 
   // In a fiber of its own: a caller that hangs up must not leave a project loaded and never closed.
-  const oneAtATime = Semaphore.withPermit(yield* Semaphore.make(1), reload)
-  return { current: () => current.context, reload: Effect.flatMap(Effect.forkIn(oneAtATime, root), Fiber.join) }
+  const detached = <A>(work: Effect.Effect<A, EvaError>): Effect.Effect<A, EvaError> =>
+    Effect.flatMap(Effect.forkIn(work, root), Fiber.join)
+  const turn = yield* Semaphore.make(1)
+  const join = host.calls.offer("reload", (_: null) => detached(turn.withPermit(reloadAs("joins"))))
+
+  // This node goes first, so that a project with problems changes nothing anywhere.
+  const reload = Effect.gen(function* () {
+    const reloaded = yield* turn.withPermit(reloadAs("begins"))
+    const refusals = Array.from(yield* host.calls.toOthers(join, null)).flatMap(([node, result]) =>
+      Result.isFailure(result) ? [{ node, message: result.failure.message }] : [],
+    )
+    return refusals.length > 0 ? yield* partlyReloaded(reloaded, refusals) : reloaded
+  })
+  return { current: () => current.context, reload: detached(reload) }
 })
 
 /** `key`'s service as the current generation has it, at each use. */

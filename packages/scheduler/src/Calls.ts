@@ -1,53 +1,111 @@
 import { decodeJson, type ErrorJson, EvaError } from "@evabus/core"
+import type { Peers } from "@evabus/eventbus"
+import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
-import type { Host } from "./Host.ts"
+import * as Queue from "effect/Queue"
+import type * as Result from "effect/Result"
 
-const CALL_TIMEOUT_MILLIS = 5000
+/** A call may take any time, for as long as its node keeps saying that it is at work. */
+const MAX_SILENCE_MILLIS = 5000
+const HEARTBEAT_MILLIS = 1000
+const [ASKED, ANSWERED] = ["call", "reply"]
 
-type Reply<Answer> = { readonly id: string } & ({ readonly answer: Answer } | { readonly error: ErrorJson })
+type Reply =
+  | { readonly status: "working" }
+  | { readonly status: "done"; readonly answer: unknown }
+  | { readonly status: "failed"; readonly error: ErrorJson }
+
+interface Offer {
+  procedure(request: unknown): Effect.Effect<unknown, EvaError>
+  isInForce(): boolean
+}
 
 /** Runs a procedure on the node with this address, which may be this one. */
 export type Call<Request, Answer> = (node: string, request: Request) => Effect.Effect<Answer, EvaError>
 
+const unavailable = (message: string): EvaError => new EvaError({ kind: "unavailable", message })
+
 /**
- * Offers `procedure` to the other nodes, for what touches this one's memory, and gives the way to call theirs. Both
- * ends travel as JSON. A call is not stored: one that fails as `unavailable` may or may not have been run.
+ * Procedures that nodes run for each other, for what touches one's memory. Both ends travel as JSON. A call is not
+ * stored: one that fails as `unavailable` may or may not have been run.
  */
-export const offer = <Request, Answer>(
-  { log: { peers }, fork, chance }: Host,
-  name: string,
-  procedure: (request: Request) => Effect.Effect<Answer, EvaError>,
-): Call<Request, Answer> => {
-  const [asked, answered] = [`call/${name}`, `reply/${name}`]
-  const waiting = new Map<string, (outcome: Effect.Effect<Answer, EvaError>) => void>()
+export class Calls {
+  readonly #peers: Peers
+  readonly #chance: () => number
+  readonly #offers = new Map<string, Array<Offer>>()
+  readonly #inboxes = new Map<number, Queue.Queue<Reply>>()
 
-  peers.hear(asked, (text, from) => {
-    const { id, request } = decodeJson<{ id: string; request: Request }>(text)
-    const reply = (outcome: Reply<Answer>): void => peers.tell(answered, JSON.stringify(outcome), from)
-    fork(
-      Effect.match(procedure(request), {
-        onSuccess: (answer) => reply({ id, answer }),
-        onFailure: (error) => reply({ id, error: error.toJSON() }),
-      }),
-    )
-  })
-  peers.hear(answered, (text) => {
-    const reply = decodeJson<Reply<Answer>>(text)
-    waiting.get(reply.id)?.("error" in reply ? Effect.fail(new EvaError(reply.error)) : Effect.succeed(reply.answer))
-  })
+  constructor(peers: Peers, fork: (work: Effect.Effect<void>) => unknown, chance: () => number) {
+    this.#peers = peers
+    this.#chance = chance
+    peers.hear(ASKED, (text, from) => {
+      const { id, name, request } = decodeJson<{ id: number; name: string; request: unknown }>(text)
+      fork(this.#answer(name, request, (reply) => peers.tell(ANSWERED, JSON.stringify({ id, reply }), from)))
+    })
+    peers.hear(ANSWERED, (text) => {
+      const { id, reply } = decodeJson<{ id: number; reply: Reply }>(text)
+      const inbox = this.#inboxes.get(id)
+      if (inbox) Queue.offerUnsafe(inbox, reply)
+    })
+  }
 
-  return (node, request) => {
-    if (node === peers.self) return procedure(request)
-    const id = String(chance())
-    return Effect.callback<Answer, EvaError>((resume) => {
-      waiting.set(id, resume)
-      peers.tell(asked, JSON.stringify({ id, request }), node)
-    }).pipe(
-      Effect.timeoutOrElse({
-        duration: CALL_TIMEOUT_MILLIS,
-        orElse: () => Effect.fail(new EvaError({ kind: "unavailable", message: `The node ${node} did not answer.` })),
-      }),
-      Effect.ensuring(Effect.sync(() => waiting.delete(id))),
+  /**
+   * Offers `procedure` to the other nodes, and gives the way to call theirs. What a reload offers anew says when it
+   * `isInForce`, and so takes the place of its predecessor.
+   */
+  offer<Request, Answer>(
+    name: string,
+    procedure: (request: Request) => Effect.Effect<Answer, EvaError>,
+    isInForce = (): boolean => true,
+  ): Call<Request, Answer> {
+    const standing = this.#offers.get(name)?.filter((each) => each.isInForce()) ?? []
+    this.#offers.set(name, [...standing, { procedure, isInForce }])
+    return (node, request) =>
+      // Every node offers the same procedure under one name.
+      node === this.#peers.self ? procedure(request) : (this.#ask(node, name, request) as ReturnType<typeof procedure>)
+  }
+
+  /** Makes `call` on all the other nodes at once, and gives each one's result by its address. */
+  toOthers<Request, Answer>(
+    call: Call<Request, Answer>,
+    request: Request,
+  ): Effect.Effect<Map<string, Result.Result<Answer, EvaError>>, EvaError> {
+    const ask = (node: string): Effect.Effect<[string, Result.Result<Answer, EvaError>]> =>
+      Effect.map(Effect.result(call(node, request)), (result) => [node, result])
+    return this.#peers.others.pipe(
+      Effect.flatMap((nodes) => Effect.forEach(nodes.toSorted(), ask, { concurrency: "unbounded" })),
+      Effect.map((results) => new Map(results)),
     )
+  }
+
+  #answer(name: string, request: unknown, reply: (reply: Reply) => void): Effect.Effect<void> {
+    const offer = this.#offers.get(name)?.findLast((each) => each.isInForce())
+    const work = offer
+      ? Effect.suspend(() => offer.procedure(request))
+      : Effect.fail(unavailable(`The node ${this.#peers.self} is starting, or runs other code.`))
+    const heartbeat = Effect.forever(Effect.map(Effect.sleep(HEARTBEAT_MILLIS), () => reply({ status: "working" })))
+    return Effect.matchCause(Effect.raceFirst(work, heartbeat), {
+      onSuccess: (answer) => reply({ status: "done", answer }),
+      onFailure: (cause) => {
+        if (!Cause.hasInterrupts(cause)) reply({ status: "failed", error: EvaError.from(Cause.squash(cause)).toJSON() })
+      },
+    })
+  }
+
+  #ask(node: string, name: string, request: unknown): Effect.Effect<unknown, EvaError> {
+    const id = this.#chance()
+    return Effect.gen({ self: this }, function* () {
+      const inbox = yield* Queue.make<Reply>()
+      this.#inboxes.set(id, inbox)
+      this.#peers.tell(ASKED, JSON.stringify({ id, name, request }), node)
+      for (;;) {
+        const reply = yield* Effect.timeoutOrElse(Queue.take(inbox), {
+          duration: MAX_SILENCE_MILLIS,
+          orElse: () => Effect.fail(unavailable(`The node ${node} did not answer.`)),
+        })
+        if (reply.status === "failed") return yield* new EvaError(reply.error)
+        if (reply.status === "done") return reply.answer
+      }
+    }).pipe(Effect.ensuring(Effect.sync(() => this.#inboxes.delete(id))))
   }
 }

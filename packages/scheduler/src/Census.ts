@@ -1,6 +1,6 @@
-import type { EvaError, Status, SubscriptionStatus } from "@evabus/core"
+import type { Activity, EvaError, Status, SubscriptionStatus } from "@evabus/core"
 import * as Effect from "effect/Effect"
-import { offer } from "./Calls.ts"
+import * as Result from "effect/Result"
 import type { Dispatcher } from "./Dispatcher.ts"
 import type { Host } from "./Host.ts"
 
@@ -10,6 +10,19 @@ type Load = Pick<SubscriptionStatus, "backlog" | "running" | "blockedKeys">
 interface Report {
   readonly partitions: Array<number>
   readonly loads: Array<Load & { readonly name: string }>
+}
+
+/** Gives the way to have each node's `answer` by its address: this node's first, and none for one that is silent. */
+const survey = <A>(
+  { calls, log }: Host,
+  name: string,
+  answer: Effect.Effect<A, EvaError>,
+): Effect.Effect<Array<[node: string, answer: A | undefined]>, EvaError> => {
+  const call = calls.offer(name, (_: null) => answer)
+  return Effect.map(Effect.all([answer, calls.toOthers(call, null)], { concurrency: 2 }), ([own, others]) => [
+    [log.peers.self, own],
+    ...Array.from(others, ([node, result]): [string, A | undefined] => [node, Result.getOrUndefined(result)]),
+  ])
 }
 
 const report = Effect.fnUntraced(function* (dispatcher: Dispatcher): Effect.fn.Return<Report, EvaError> {
@@ -31,32 +44,31 @@ const report = Effect.fnUntraced(function* (dispatcher: Dispatcher): Effect.fn.R
 export const census = (dispatcher: Dispatcher): Effect.Effect<Status, EvaError> => {
   const { host, partitions } = dispatcher.commons
   const { database, writer, peers } = host.log
-  const ask = offer(host, "status", (_: null) => report(dispatcher))
+  const askAll = survey(host, "status", report(dispatcher))
   const count = (from: string, ...parameters: Array<string>): Effect.Effect<number, EvaError> =>
     Effect.map(database.rows<[number]>(`SELECT count(*) FROM ${from}`, parameters), ([row]) => row![0])
 
   return Effect.gen(function* () {
     const head = yield* writer.level
-    const addresses = [peers.self, ...(yield* peers.others)].toSorted()
-    const reports = yield* Effect.forEach(
-      addresses,
-      (node) => (node === peers.self ? ask(node, null) : Effect.orElseSucceed(ask(node, null), () => undefined)),
-      { concurrency: addresses.length },
-    )
+    // Before the reports, so that none is missed on its way into a lane.
+    const sql = "SELECT subscription, count(*) FROM referrals GROUP BY subscription"
+    const referred = new Map(yield* database.rows<[string, number]>(sql))
+    const reports = yield* askAll
     const loads = Map.groupBy(
-      reports.flatMap((each) => each?.loads ?? []),
+      reports.flatMap(([, each]) => each?.loads ?? []),
       ({ name }) => name,
     )
 
     const subscriptions: Array<SubscriptionStatus> = []
     for (const { name, interests } of dispatcher.all()) {
       const isActive = dispatcher.subscriptions.has(name)
-      const total = (field: keyof Load): number => loads.get(name)!.reduce((sum, load) => sum + load[field], 0)
+      const total = (field: keyof Load): number => loads.get(name)?.reduce((sum, load) => sum + load[field], 0) ?? 0
+      const stored = isActive ? 0 : yield* count("pending WHERE subscription = ?", name)
       subscriptions.push({
         name,
         state: !isActive ? "orphaned" : dispatcher.commons.onHold.has(name) ? "paused" : "active",
         patterns: interests.map(({ pattern }) => pattern),
-        backlog: total("backlog") + (isActive ? 0 : yield* count("pending WHERE subscription = ?", name)),
+        backlog: total("backlog") + stored + (referred.get(name) ?? 0),
         running: total("running"),
         blockedKeys: total("blockedKeys"),
         deadLetters: yield* count("dead_letters WHERE subscription = ?", name),
@@ -65,22 +77,34 @@ export const census = (dispatcher: Dispatcher): Effect.Effect<Status, EvaError> 
     const status = { head, timers: yield* count("timers"), subscriptions }
     if (!peers.self) return status
 
-    const nodes = reports.map((each, index) => ({
-      address: addresses[index]!,
-      answering: each !== undefined,
-      partitions: each?.partitions ?? [],
-    }))
+    const nodes = reports
+      .map(([address, each]) => ({ address, answering: each !== undefined, partitions: each?.partitions ?? [] }))
+      .toSorted((a, b) => (a.address < b.address ? -1 : 1))
     const placed = new Set(nodes.flatMap((node) => node.partitions))
     const unplaced = Array.from({ length: partitions.count }, (_, number) => number).filter((each) => !placed.has(each))
     return { ...status, nodes, unplaced }
   })
 }
 
-/** Has each other node that answers read the whole log, and store how far it has come. An idle one would not. */
-export const checkpoints = (host: Host): Effect.Effect<void, EvaError> => {
-  const { peers, writer } = host.log
-  const ask = offer(host, "checkpoint", (_: null) => Effect.as(Effect.andThen(writer.level, host.log.commit({})), null))
-  return Effect.flatMap(peers.others, (nodes) =>
-    Effect.forEach(nodes, (node) => Effect.ignore(ask(node, null)), { concurrency: "unbounded", discard: true }),
-  )
+/** The attempts that each subscription has ended, summed over the nodes that answer. */
+export const activity = ({ subscriptions, commons: { host } }: Dispatcher): Effect.Effect<Activity, EvaError> => {
+  const own = Effect.sync(() => Array.from(subscriptions.values(), ({ name, attempts }) => ({ name, attempts })))
+  return Effect.map(survey(host, "activity", own), (answers) => {
+    const byName = Map.groupBy(
+      answers.flatMap(([, each]) => each ?? []),
+      ({ name }) => name,
+    )
+    return {
+      time: host.now(),
+      head: host.log.writer.head,
+      subscriptions: Array.from(byName, ([name, all]) => ({
+        name,
+        attempts: all.reduce((sum, { attempts }) => sum + attempts, 0),
+      })),
+    }
+  })
 }
+
+/** Has each node that answers read the whole log, and store how far it has come. An idle one would not. */
+export const checkpoints = (host: Host): Effect.Effect<void, EvaError> =>
+  Effect.asVoid(survey(host, "checkpoint", Effect.asVoid(Effect.andThen(host.log.writer.level, host.log.commit({})))))

@@ -65,9 +65,10 @@ export class Cursor {
   /** Lets go of partitions, and gives the writes that tell their next owner where to go on. */
   release(partitions: ReadonlyArray<number>): Array<Write> {
     return this.#regroup(() =>
-      partitions.map((partition) => {
+      partitions.flatMap((partition) => {
         const [given] = this.#given.splice(partition, 1, Infinity)
-        return cursors.put([this.#name, partition], [given!])
+        // One that a reload has just added may not have taken the partition on.
+        return given === Infinity ? [] : cursors.put([this.#name, partition], [given!])
       }),
     )
   }

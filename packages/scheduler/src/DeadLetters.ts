@@ -12,7 +12,7 @@ import {
 } from "@evabus/core"
 import { type Log, toEvent, type Write } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
-import { type Call, offer } from "./Calls.ts"
+import type { Call } from "./Calls.ts"
 import { deadLetterId } from "./DeadLetter.ts"
 import type { Dispatcher } from "./Dispatcher.ts"
 import type { Partitions } from "./Partitions.ts"
@@ -43,7 +43,7 @@ export class DeadLetters {
   ) {
     this.#log = host.log
     this.#partitions = partitions
-    this.#resolveAt = offer(host, "dead-letter", ([id, decision]) => this.#resolveHere(id, decision))
+    this.#resolveAt = host.calls.offer("dead-letter", ([id, decision]) => this.#resolveHere(id, decision))
     this.#subscriptions = subscriptions
     this.#leftovers = leftovers
   }

@@ -1,6 +1,7 @@
 import type { AgentId, EvaError } from "@evabus/core"
 import { type Entry, type Participant, patiently, type Write } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
+import * as Semaphore from "effect/Semaphore"
 import { Cursor } from "./Cursor.ts"
 import type { Host } from "./Host.ts"
 import { Pacer } from "./Pacer.ts"
@@ -27,6 +28,8 @@ export class Dispatcher implements Participant {
   readonly commons: Commons
   /** Subscribers that were replaced or removed, and still have attempts under way. */
   readonly outgoing = new Set<Shift>()
+  /** Held by whatever reads work from the store and then adds it to lanes. */
+  readonly regrouping = Semaphore.makeUnsafe(1)
   #orphans: Array<Orphan> = []
   #orphanRouter: Router<Orphan>
 
@@ -101,13 +104,16 @@ export class Dispatcher implements Participant {
       const { host, partitions } = this.commons
       const sql = `SELECT subscription, number, seq FROM cursors WHERE number IN (${numbers.join()})`
       const rows = yield* patiently(host.log.database.rows<[string, number, number]>(sql))
-      const recoveries = yield* Effect.forEach(this.subscriptions.values(), ({ lanes }) => lanes.recover())
+      // One that a reload has just added takes all of its partitions from the store, later.
+      const present = [...this.subscriptions.values()].filter(({ absent }) => !absent)
+      const recoveries = yield* Effect.forEach(present, ({ lanes }) => lanes.recover())
 
       // The rest takes one instant, so that no new event gets ahead of an old one of its key.
       const stored = Map.groupBy(rows, ([name]) => name)
       partitions.own(numbers)
       for (const recover of recoveries) recover((key) => numbers.includes(partitions.of(key)))
-      for (const { name, cursor } of this.all()) cursor.adopt(stored.get(name)?.map(([, ...given]) => given) ?? [])
+      for (const { name, cursor } of this.all())
+        if (!this.subscriptions.get(name)?.absent) cursor.adopt(stored.get(name)?.map(([, ...given]) => given) ?? [])
       for (const { subscriber, suspects, wake } of this.subscriptions.values()) {
         if (!subscriber.remote) for (const number of crashed) suspects.add(number, host.log.writer.head)
         wake()
@@ -120,7 +126,7 @@ export class Dispatcher implements Participant {
   release(numbers: ReadonlyArray<number>): Effect.Effect<void, EvaError> {
     return Effect.suspend(() => {
       const { partitions } = this.commons
-      for (const { lanes, subscriber } of this.subscriptions.values()) {
+      for (const { lanes, subscriber } of [...this.subscriptions.values(), ...this.outgoing]) {
         for (const lane of lanes.where((key) => numbers.includes(partitions.of(key)))) lanes.forget(lane)
         subscriber.whenReleased?.()
       }

@@ -8,6 +8,7 @@ import type * as Fiber from "effect/Fiber"
 import * as FiberSet from "effect/FiberSet"
 import * as Random from "effect/Random"
 import type * as Scope from "effect/Scope"
+import { Calls } from "./Calls.ts"
 import type { Delivery } from "./Subscriber.ts"
 
 /** A machine that sleeps, or whose clock is set, does not move a running timer. This bounds how late that makes us. */
@@ -21,6 +22,7 @@ export const MaxSleepMillis: Context.Reference<number> = Context.Reference("evab
  */
 export interface Host {
   readonly log: Log
+  readonly calls: Calls
   /** Each is told of every attempt that is completed or fails. None may throw. */
   readonly observers: Set<(subscription: string, delivery: Delivery, began: number, error?: EvaError) => void>
   now(this: void): number
@@ -49,11 +51,15 @@ export const makeHost: Effect.Effect<Host, never, EventLog | Scope.Scope> = Effe
       Effect.catchCause(Effect.asVoid(work), (cause) => (Cause.hasDies(cause) ? Effect.logError(cause) : Effect.void)),
     )
 
+  const log = yield* EventLog
+  const chance = (): number => random.nextDoubleUnsafe()
+
   return {
-    log: yield* EventLog,
+    log,
+    calls: new Calls(log.peers, fork, chance),
     observers: new Set(),
     now: () => clock.currentTimeMillisUnsafe(),
-    chance: () => random.nextDoubleUnsafe(),
+    chance,
     fork,
     at(time, task) {
       let wanted = true

@@ -42,6 +42,11 @@ export class Partitions implements Participant {
     return Effect.map(next, ([row]) => new Partitions(log, row![1], row![0]))
   }
 
+  /** The part of all keys that is this process's, from 0 to 1. */
+  get share(): number {
+    return this.owned.size / this.count
+  }
+
   of(key: string): number {
     return hashKey(key) % this.count
   }
@@ -60,8 +65,9 @@ export class Partitions implements Participant {
   /**
    * Fences out whoever had `numbers`, and gives those of them that were not left in good order. Every subscription
    * gets a cursor in each, so `routed` may move on before this process has caught up, and past actors that it lacks.
+   * What was referred to them becomes pending. `writes` go in the same commit.
    */
-  claim(numbers: ReadonlyArray<number>): Effect.Effect<ReadonlyArray<number>, EvaError> {
+  claim(numbers: ReadonlyArray<number>, writes: ReadonlyArray<Write>): Effect.Effect<ReadonlyArray<number>, EvaError> {
     const { database } = this.#log
     const these = `number IN (${numbers.join()})`
     let crashed: ReadonlyArray<[number]> = []
@@ -71,8 +77,13 @@ export class Partitions implements Participant {
       yield* database.rows(
         `INSERT INTO cursors SELECT name, number, routed FROM subscriptions, partitions WHERE ${these} ON CONFLICT DO NOTHING`,
       )
+      const referred = `FROM referrals WHERE ${these}`
+      yield* database.rows(
+        `INSERT INTO pending SELECT subscription, key, seq, trouble ${referred} ON CONFLICT DO NOTHING`,
+      )
+      yield* database.rows(`DELETE ${referred}`)
     })
-    return Effect.map(this.#mark([inCommit(claim)], numbers.length), () => crashed.flat())
+    return Effect.map(this.#mark([inCommit(claim), ...writes], numbers.length), () => crashed.flat())
   }
 
   /** Begins to work on partitions that it has claimed. */

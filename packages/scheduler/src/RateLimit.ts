@@ -16,13 +16,18 @@ export class RateLimit {
     this.#rate = rate
   }
 
-  /** Takes a start and gives 0, or gives the milliseconds until one is free. */
-  take(now: number): number {
-    const wait = Math.min(this.#blocker + this.#rate.perMillis - now, this.#rate.perMillis)
+  /**
+   * Takes a start and gives 0, or gives the milliseconds until one is free. A node has the `share` of the limit that
+   * it has of the partitions. Where that is less than one start, it has one in a longer window.
+   */
+  take(now: number, share: number): number {
+    const allowance = this.#rate.limit * (share || 1)
+    const window = this.#rate.perMillis / Math.min(1, allowance)
+    const wait = Math.min(this.#blocker + window - now, window)
     if (wait > 0) return wait
     MutableList.append(this.#starts, now)
-    const oldest = this.#starts.length >= this.#rate.limit ? MutableList.take(this.#starts) : MutableList.Empty
-    if (oldest !== MutableList.Empty) this.#blocker = oldest
+    const surplus = this.#starts.length + 1 - Math.max(1, Math.floor(allowance))
+    if (surplus > 0) this.#blocker = MutableList.takeN(this.#starts, surplus).at(-1)!
     return 0
   }
 }

@@ -14,6 +14,9 @@ export interface Registration {
 
 const LEAST_GIVEN = `SELECT min(coalesce(seq, routed)) FROM partitions
   LEFT JOIN cursors ON cursors.number = partitions.number AND subscription = ?`
+// A node may have stored one for a dropped orphan of this name, before it heard of that.
+const START_CURSORS = `INSERT INTO cursors SELECT ?, number, ? FROM partitions WHERE 1 = 1
+  ON CONFLICT (subscription, number) DO UPDATE SET seq = excluded.seq`
 const SAVE = "INSERT INTO subscriptions VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET interests = excluded.interests"
 
 const reconcile = Effect.fnUntraced(function* (
@@ -29,7 +32,7 @@ const reconcile = Effect.fnUntraced(function* (
     const isNew = !stored.delete(name)
     if (isNew || JSON.stringify(history.at(-1)?.interests) !== JSON.stringify(interests)) {
       const after = isNew && subscriber.from === "start" ? 0 : head
-      if (isNew) yield* database.rows("INSERT INTO cursors SELECT ?, number, ? FROM partitions", [name, after])
+      if (isNew) yield* database.rows(START_CURSORS, [name, after])
       const [given] = (yield* database.rows<[number]>(LEAST_GIVEN, [name]))[0]!
       const needed = Math.max(
         0,

@@ -18,7 +18,7 @@ export interface Change {
 const lanesOf = ({ lanes }: Subscription): Array<Lane> => lanes.where(() => true)
 const forgetLanes = (from: Subscription): void => lanesOf(from).forEach((lane) => from.lanes.forget(lane))
 
-/** Changes the subscribers of a dispatcher that is running, and that owns every partition. */
+/** Changes the subscribers of a dispatcher that is running. */
 export class Roster {
   readonly #dispatcher: Dispatcher
 
@@ -53,7 +53,13 @@ export class Roster {
         arrival.absent = true
         subscriptions.set(name, arrival)
         const predecessors = this.#attemptsOf(name)
-        const fiber = commons.host.fork(this.#settleIn(arrival, predecessors))
+        const settleIn = dispatcher.regrouping.withPermit(this.#settleIn(arrival))
+        const fiber = commons.host.fork(
+          Effect.andThen(
+            Effect.promise(() => Promise.all(predecessors)),
+            settleIn,
+          ),
+        )
         if (predecessors.length === 0) arrivals.push(fiber)
       } else if (before) orphans.push({ name, interests: before.interests, cursor: before.cursor })
     }
@@ -77,11 +83,11 @@ export class Roster {
   }
 
   /** Takes its work from the store, as a start would. Until then its events wait in the log, behind its stored cursor. */
-  #settleIn(subscription: Subscription, predecessors: Array<Promise<void>>): Effect.Effect<void, EvaError> {
+  #settleIn(subscription: Subscription): Effect.Effect<void, EvaError> {
     return Effect.gen({ self: this }, function* () {
       const dispatcher = this.#dispatcher
       const { name, cursor, lanes, host } = subscription
-      yield* Effect.promise(() => Promise.all(predecessors))
+      const { partitions } = dispatcher.commons
       for (;;) {
         forgetLanes(subscription)
         yield* host.log.commit({})
@@ -92,10 +98,10 @@ export class Roster {
         if (lanesOf(subscription).length > 0) continue
         // A later change may have removed it, or replaced it.
         if (!dispatcher.all().some((each) => each.cursor === cursor)) return
-        cursor.adopt(given)
+        cursor.adopt(given.filter(([number]) => partitions.owned.has(number)))
         host.log.writer.record({ writes: cursor.checkpoint() })
         if (dispatcher.subscriptions.get(name) !== subscription) return
-        recover(() => true)
+        recover((key) => partitions.owned.has(partitions.of(key)))
         subscription.absent = false
         return subscription.wake()
       }

@@ -1,11 +1,11 @@
-import type { EvaError, Status } from "@evabus/core"
+import type { Activity, EvaError, Status } from "@evabus/core"
 import { type EventLog, migrate, type Write } from "@evabus/eventbus"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as FiberHandle from "effect/FiberHandle"
 import * as Layer from "effect/Layer"
 import type * as Scope from "effect/Scope"
-import { census, checkpoints } from "./Census.ts"
+import { activity, census, checkpoints } from "./Census.ts"
 import { DeadLetters } from "./DeadLetters.ts"
 import { Dispatcher } from "./Dispatcher.ts"
 import { type Host, makeHost } from "./Host.ts"
@@ -13,7 +13,7 @@ import { Partitions } from "./Partitions.ts"
 import { register } from "./Registry.ts"
 import { type Change, Roster } from "./Roster.ts"
 import type { Schedule } from "./Schedule.ts"
-import { followPauses } from "./Steering.ts"
+import { makeSteering, type Steering, storedPauses } from "./Steering.ts"
 import type { Subscriber } from "./Subscriber.ts"
 import { migrations } from "./Tables.ts"
 import { Tenancy } from "./Tenancy.ts"
@@ -32,13 +32,15 @@ export interface Plan {
 export interface Dispatch {
   readonly dispatcher: Dispatcher
   readonly deadLetters: DeadLetters
+  readonly steering: Steering
   readonly status: Effect.Effect<Status, EvaError>
-  /** Brings the stored progress of the other nodes up to date. */
+  readonly activity: Effect.Effect<Activity, EvaError>
+  /** Brings the stored progress of the nodes that answer up to date. */
   readonly checkpoint: Effect.Effect<void, EvaError>
   /** Takes partitions, and lets handlers, timers and schedules run. They are drained when the scope closes. */
   readonly start: Effect.Effect<void, EvaError, Scope.Scope>
   /**
-   * Changes the subscribers and schedules of one that has started, outside a cluster. It calls `atSwitch` in the instant
+   * Changes the subscribers and schedules of one that has started, on this node. It calls `atSwitch` in the instant
    * that they change, and gives what waits for the last attempt of the old ones.
    */
   replan(plan: Plan, atSwitch: () => void): Effect.Effect<Effect.Effect<unknown>, EvaError>
@@ -55,7 +57,7 @@ const make = Effect.gen(function* () {
     const dispatcher = new Dispatcher(host, yield* register(log, plan.subscribers), partitions)
     const tenancy = new Tenancy(dispatcher, timers, plan.drainMillis)
     log.writer.participants.add(partitions).add(dispatcher)
-    yield* followPauses(dispatcher)
+    dispatcher.commons.onHold = yield* storedPauses(log)
 
     const roster = new Roster(dispatcher)
     let timetable: FiberHandle.FiberHandle
@@ -68,6 +70,7 @@ const make = Effect.gen(function* () {
     const replan: Dispatch["replan"] = Effect.fnUntraced(function* (next, atSwitch) {
       // The old schedules run until the new ones do. A run's ID keeps both from firing it.
       const loops = yield* resume(next)
+      yield* log.writer.level
       let change: Change | undefined
       yield* register(log, next.subscribers, (registrations) => {
         if (change) return
@@ -94,7 +97,9 @@ const make = Effect.gen(function* () {
     return {
       dispatcher,
       deadLetters: new DeadLetters(dispatcher, plan.leftovers),
+      steering: makeSteering(dispatcher),
       status: census(dispatcher),
+      activity: activity(dispatcher),
       checkpoint: checkpoints(host),
       start,
       replan,

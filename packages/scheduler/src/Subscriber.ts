@@ -13,6 +13,8 @@ export interface LoopLimits {
   readonly maxHops: number
   /** How many events of one causal tree the subscriber takes past the tree's eighth hop. */
   readonly budget: number
+  /** The only topic that is guarded, for a subscriber whose other events must all be handled. */
+  readonly topic?: string
 }
 
 /** One attempt at one event. The first of `complete`, `fail` and `release` ends it; later calls do nothing. */
@@ -68,6 +70,6 @@ export interface Subscriber {
   whenDraining?(): void
   /** The time to finish is up: `release` all that are `draining`. */
   whenStopped?(): void
-  /** Some keys are now another node's: forget what is cached about keys that are not at work. */
+  /** Some keys are now another node's, or their events are erased: forget what is cached about keys that are not at work. */
   whenReleased?(): void
 }

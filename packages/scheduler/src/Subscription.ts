@@ -140,7 +140,7 @@ export class Subscription implements Workplace {
   #isThrottled(rate: RateLimit): boolean {
     if (this.#throttled) return true
     const now = this.host.now()
-    const wait = rate.take(now)
+    const wait = rate.take(now, this.#commons.partitions.share)
     if (wait === 0) return false
     this.host.at(now + wait, () => {
       this.#throttled = false

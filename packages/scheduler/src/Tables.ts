@@ -17,6 +17,10 @@ export const migrations: Migrations = {
     // The exceptions to a cursor: events that it has passed, and that are not finished.
     `CREATE TABLE pending (
        subscription TEXT, key TEXT, seq INTEGER, trouble TEXT, PRIMARY KEY (subscription, key, seq)) WITHOUT ROWID`,
+    // Old events that an operator has added to a subscription's work, until the owner of their partition takes them.
+    `CREATE TABLE referrals (
+       subscription TEXT, seq INTEGER, number INTEGER NOT NULL, key TEXT NOT NULL, trouble TEXT, ahead INTEGER NOT NULL,
+       PRIMARY KEY (subscription, seq)) WITHOUT ROWID`,
     `CREATE TABLE dead_letters (
        seq INTEGER, subscription TEXT, key TEXT NOT NULL, held INTEGER NOT NULL, attempts INTEGER NOT NULL,
        time INTEGER NOT NULL, error TEXT NOT NULL, PRIMARY KEY (seq, subscription))`,
@@ -39,6 +43,11 @@ export const pending: Table<[subscription: string, key: string, seq: number], [t
   ["subscription", "key", "seq"],
   ["trouble"],
 )
+
+export const referrals: Table<
+  [subscription: string, seq: number],
+  [partition: number, key: string, trouble: string | null, ahead: number]
+> = table("referrals", ["subscription", "seq"], ["number", "key", "trouble", "ahead"])
 
 export const deadLetters: Table<
   [seq: number, subscription: string],

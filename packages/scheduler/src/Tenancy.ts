@@ -1,10 +1,14 @@
 import type { EvaError } from "@evabus/core"
+import { inCommit } from "@evabus/eventbus"
 import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
 import * as Fiber from "effect/Fiber"
 import * as Latch from "effect/Latch"
 import type * as Scope from "effect/Scope"
 import type { Dispatcher } from "./Dispatcher.ts"
+import type { Shift } from "./Shift.ts"
+import { storedPauses } from "./Steering.ts"
+import type { Subscription } from "./Subscription.ts"
 import type { Timers } from "./Timers.ts"
 
 /** How long closing still starts handlers, so that what was just published is handled and a long backlog is not. */
@@ -28,9 +32,14 @@ export class Tenancy {
   /** Works on partitions until the scope closes. The others go on undisturbed. */
   readonly hold = (numbers: ReadonlyArray<number>): Effect.Effect<void, EvaError, Scope.Scope> => {
     const dispatcher = this.#dispatcher
-    const take = Effect.flatMap(
-      Effect.suspend(() => dispatcher.commons.partitions.claim(numbers)),
-      (crashed) => dispatcher.adopt(numbers, crashed),
+    const { commons } = dispatcher
+    // Read as it claims, since another node may count on nothing starting in these partitions.
+    const heedPauses = Effect.map(storedPauses(commons.host.log), (names) => {
+      commons.onHold = commons.onHold.union(names)
+    })
+    const take = Effect.suspend(() => commons.partitions.claim(numbers, [inCommit(heedPauses)])).pipe(
+      Effect.flatMap((crashed) => dispatcher.adopt(numbers, crashed)),
+      dispatcher.regrouping.withPermits(1),
     )
     return Effect.acquireRelease(this.#unlessResigned(take), () => this.#unlessResigned(this.#handOver(numbers)))
   }
@@ -44,7 +53,7 @@ export class Tenancy {
     const lastCall = began + Math.min(LAST_CALL_MILLIS, this.#drainMillis / 2)
     yield* this.#waitUntil(() => this.#dispatcher.quiet && isStored(), lastCall)
     commons.paused = true
-    const subscriptions = [...this.#dispatcher.subscriptions.values(), ...this.#dispatcher.outgoing]
+    const subscriptions = this.#atWork()
     this.#timers.stop()
     for (const { subscriber } of subscriptions) subscriber.whenDraining?.()
     const finished = (): boolean =>
@@ -56,19 +65,23 @@ export class Tenancy {
     yield* this.#resigned.open
   })
 
+  /** All that may have attempts under way, on the present code or on what a reload has replaced. */
+  #atWork(): Array<Subscription | Shift> {
+    return [...this.#dispatcher.subscriptions.values(), ...this.#dispatcher.outgoing]
+  }
+
   #handOver(numbers: ReadonlyArray<number>): Effect.Effect<void, EvaError> {
     return Effect.gen({ self: this }, function* () {
       const { host, partitions } = this.#dispatcher.commons
-      const subscriptions = [...this.#dispatcher.subscriptions.values()]
       for (const number of numbers) partitions.leaving.add(number)
-      const attempts = subscriptions
+      const attempts = this.#atWork()
         .flatMap(({ lanes }) => lanes.where((key) => numbers.includes(partitions.of(key))))
         .flatMap(({ attempt }) => (attempt?.ended === false ? attempt : []))
       const finished = (): boolean => attempts.every(({ ended }) => ended)
 
-      for (const { subscriber } of subscriptions) subscriber.whenDraining?.()
+      for (const { subscriber } of this.#atWork()) subscriber.whenDraining?.()
       yield* this.#waitUntil(finished, host.now() + this.#drainMillis)
-      if (!finished()) for (const { subscriber } of subscriptions) subscriber.whenStopped?.()
+      if (!finished()) for (const { subscriber } of this.#atWork()) subscriber.whenStopped?.()
       // No fence guards a partition that was given up, so its last writes must all be in before that.
       yield* this.#waitUntil(finished, Infinity)
       yield* host.log.commit({})

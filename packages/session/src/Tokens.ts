@@ -20,6 +20,7 @@ import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import * as Schema from "effect/Schema"
 import { randomId } from "./Records.ts"
+import { Revocations } from "./Revocations.ts"
 import { hashSecret, makeSecret } from "./Secret.ts"
 import { tokens } from "./Tables.ts"
 
@@ -57,10 +58,7 @@ const make = Effect.gen(function* () {
     )
 
   // A stream that was opened before a reload must close too.
-  const { revoked, watchers } = yield* share("tokens", () => ({
-    revoked: new Set<string>(),
-    watchers: new Set<() => void>(),
-  }))
+  const revocations = yield* share("tokens", () => new Revocations(host))
 
   return {
     create: Effect.fnUntraced(function* (
@@ -82,21 +80,10 @@ const make = Effect.gen(function* () {
       const [row] = yield* database.rows<[string]>("SELECT hash FROM tokens WHERE id = ?", [id])
       if (!row) return yield* new EvaError({ kind: "not_found", message: `There is no token ${quote(id)}.` })
       yield* host.log.commit({ writes: [tokens.remove(row)] })
-      revoked.add(id)
-      for (const watcher of watchers) watcher()
+      revocations.announce(id)
     }, Effect.uninterruptible),
-    /** Waits until this process revokes the token, so that what was opened with it can be closed. */
-    whenRevoked: (id: string): Effect.Effect<void> =>
-      Effect.callback((resume) => {
-        const watcher = (): void => {
-          if (!revoked.has(id)) return
-          watchers.delete(watcher)
-          resume(Effect.void)
-        }
-        watchers.add(watcher)
-        watcher()
-        return Effect.sync(() => watchers.delete(watcher))
-      }),
+    /** Waits until any node revokes the token, so that what was opened with it can be closed. */
+    whenRevoked: (id: string): Effect.Effect<void> => revocations.await(id),
     /** Whose token this is, if it is anyone's. */
     identify: (token: string): Effect.Effect<TokenInfo | undefined, EvaError> =>
       Effect.map(select("WHERE hash = ?", hashSecret(token)), ([info]) => info),
