@@ -106,8 +106,11 @@ type Checked<On> = On extends string
     ? { readonly [Index in keyof On]: Checked<On[Index]> }
     : On
 
-/** What is wrong with a lone pattern, for the compiler to print: `On & Checked<On>` is then only `never`. */
-type Complaint<On> = On extends string ? Exclude<PatternLiteral<On>, On> : never
+/** `On` itself, unless it has a literal that cannot be a pattern: then that has a message in its place. */
+export type TopicsLiteral<On> = [On] extends [Checked<On>] ? On : NoInfer<Checked<On>>
+
+/** `NoInfer`, which leaves no trace in a hover. */
+type Given<A> = [A][A extends unknown ? 0 : never]
 
 /** The events that come by `On`. */
 export type EventOf<On> =
@@ -134,11 +137,11 @@ export interface DeliveryOptions {
   readonly loop?: { readonly maxHops?: number | undefined; readonly budget?: number | undefined } | undefined
 }
 
-export interface ActorOptions<On, State> extends DeliveryOptions {
+export interface ActorOptions<On, State, Emits = Topics> extends DeliveryOptions {
   /** What wakes it, beside routes, targets and invocations. */
-  readonly on?: (On & Checked<On>) | NoInfer<Complaint<On>> | undefined
+  readonly on?: TopicsLiteral<On> | undefined
   /** All that it may publish. Unchecked when absent. */
-  readonly emits?: Topics | undefined
+  readonly emits?: TopicsLiteral<Emits> | undefined
   /** The capabilities that it may invoke, such as `repo.summary` or `repo.*`. None when absent. */
   readonly capabilities?: string | ReadonlyArray<string> | undefined
   /** Each key's initial state, as JSON. */
@@ -147,15 +150,15 @@ export interface ActorOptions<On, State> extends DeliveryOptions {
   readonly version?: number | undefined
   /** Carries state that was stored under an earlier `version` over to this one. */
   // oxlint-disable-next-line typescript/no-explicit-any -- the old shape's type is gone from the program
-  migrate?(state: any, fromVersion: number): NoInfer<State>
+  migrate?(state: any, fromVersion: number): Given<State>
   /** Chooses the instance, in place of the event's own key. */
   key?(event: EventOf<NoInfer<On>>): string | undefined
   /** How long one attempt may take. Unlimited when absent. */
   readonly timeout?: Duration.Input | undefined
   /** What it returns is the output of an invocation. */
-  handle(event: EventOf<NoInfer<On>>, ctx: ActorContext<NoInfer<State>>): unknown
+  handle(event: EventOf<NoInfer<On>>, ctx: ActorContext<Given<State>>): unknown
   /** Gets this instance's timers. Without it, they go to `handle`, on `/eva/timer/<name>`. */
-  onTimer?(timer: Timer, ctx: ActorContext<NoInfer<State>>): unknown
+  onTimer?(timer: Timer, ctx: ActorContext<Given<State>>): unknown
 }
 
 export interface Actor<State = unknown> {
@@ -170,8 +173,8 @@ export interface Actor<State = unknown> {
 export type AnyActor = Actor<unknown>
 
 /** Code that handles events: one at a time for each key, with that key's state, and its outcome recorded once. */
-export const defineActor = <const On extends Topics = string, State = undefined>(
-  options: ActorOptions<On, State>,
+export const defineActor = <const On extends Topics = string, State = undefined, const Emits extends Topics = Topics>(
+  options: ActorOptions<On, State, Emits>,
 ): Actor<State> =>
   // The runtime checks each payload against `on` before it calls a handler, and owns the state that it passes.
   ({ _tag: "Actor", options: options as never })

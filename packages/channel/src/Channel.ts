@@ -109,7 +109,7 @@ export interface Route<State> {
 }
 
 /** TypeScript checks a call that returns a function last, once it knows the channel's `state`, and so can pass that type in. */
-interface CallableRoute<State> extends Route<State> {
+export interface CallableRoute<State> extends Route<State> {
   (...call: Parameters<RouteHandler<State>>): ReturnType<RouteHandler<State>>
 }
 

@@ -1,6 +1,7 @@
 import type * as Duration from "effect/Duration"
 import * as Schema from "effect/Schema"
 import { Seq } from "./Event.ts"
+import type { Named } from "./Named.ts"
 
 export const BackupReport = Schema.Struct({
   /** The folder, on the machine that holds the store. */
@@ -10,7 +11,7 @@ export const BackupReport = Schema.Struct({
   files: Schema.Natural,
   bytes: Schema.Natural,
 })
-export type BackupReport = typeof BackupReport.Type
+export type BackupReport = Named<typeof BackupReport.Type>
 
 /** What an orphan had, and is now dropped or another actor's. */
 export const Estate = Schema.Struct({
@@ -19,7 +20,7 @@ export const Estate = Schema.Struct({
   states: Schema.Natural,
   timers: Schema.Natural,
 })
-export type Estate = typeof Estate.Type
+export type Estate = Named<typeof Estate.Type>
 
 export const Deleted = Schema.Struct({
   events: Schema.Natural,
@@ -27,7 +28,7 @@ export const Deleted = Schema.Struct({
   /** Whether the file was written anew, as a small one is. Until `compact` does that, its unused space may hold a fragment. */
   compacted: Schema.Boolean,
 })
-export type Deleted = typeof Deleted.Type
+export type Deleted = Named<typeof Deleted.Type>
 
 export const Pruned = Schema.Struct({
   events: Schema.Natural,
@@ -35,14 +36,14 @@ export const Pruned = Schema.Struct({
   /** Events that a rule would delete, and unfinished work or a live session still needs. */
   spared: Schema.Natural,
 })
-export type Pruned = typeof Pruned.Type
+export type Pruned = Named<typeof Pruned.Type>
 
 export const Checkup = Schema.Struct({
   name: Schema.String,
   status: Schema.Literals(["ok", "warning", "failed"]),
   detail: Schema.String,
 })
-export type Checkup = typeof Checkup.Type
+export type Checkup = Named<typeof Checkup.Type>
 
 /** Lets go of the events that match `pattern` and are past either limit. */
 export interface RetentionRule {

@@ -1,4 +1,5 @@
 import * as Schema from "effect/Schema"
+import type { Named } from "./Named.ts"
 
 const TextPart = Schema.Struct({ type: Schema.Literal("text"), text: Schema.String })
 
@@ -9,7 +10,7 @@ export const FilePart = Schema.Struct({
   data: Schema.String.check(Schema.isPattern(/^[A-Za-z0-9+/]+={0,2}$/u)),
   name: Schema.optionalKey(Schema.String),
 })
-export type FilePart = typeof FilePart.Type
+export type FilePart = Named<typeof FilePart.Type>
 
 /** A piece of a user's message. */
 export const ContentPart = Schema.Union([TextPart, FilePart]).annotate({ identifier: "ContentPart" })
@@ -26,7 +27,7 @@ export const ToolCallPart = Schema.Struct({
   arguments: Schema.String,
   opaque,
 })
-export type ToolCallPart = typeof ToolCallPart.Type
+export type ToolCallPart = Named<typeof ToolCallPart.Type>
 
 /** A piece of a model's reply. */
 export const ReplyPart = Schema.Union([
@@ -43,4 +44,4 @@ export const Usage = Schema.Struct({
   cacheWrite: Schema.optionalKey(Schema.Natural),
   reasoning: Schema.optionalKey(Schema.Natural),
 }).annotate({ identifier: "Usage" })
-export type Usage = typeof Usage.Type
+export type Usage = Named<typeof Usage.Type>

@@ -1,6 +1,7 @@
 import * as Data from "effect/Data"
 import * as Predicate from "effect/Predicate"
 import * as Schema from "effect/Schema"
+import type { Named } from "./Named.ts"
 
 const kinds = {
   invalid_argument: { retryable: false, status: 400, exitCode: 2 },
@@ -33,7 +34,7 @@ export const ErrorJson = Schema.Struct({
   causationId: Schema.optionalKey(Schema.String),
   requestId: Schema.optionalKey(Schema.String),
 }).annotate({ identifier: "EvaError" })
-export type ErrorJson = typeof ErrorJson.Type
+export type ErrorJson = Named<typeof ErrorJson.Type>
 
 /** What makes an {@link EvaError}. `retryable` defaults by kind. */
 export type ErrorInit = Omit<ErrorJson, "retryable" | "cause"> & {

@@ -1,5 +1,6 @@
 import * as Schema from "effect/Schema"
 import { Event, Seq, Target } from "./Event.ts"
+import type { Named } from "./Named.ts"
 import type { Paged, PageQuery } from "./SessionCalls.ts"
 import { Topic } from "./Topic.ts"
 
@@ -24,7 +25,7 @@ export const HistoryPage = Schema.Struct({
   /** The `before` of the following page. */
   next: Schema.optionalKey(Seq),
 })
-export type HistoryPage = typeof HistoryPage.Type
+export type HistoryPage = Named<typeof HistoryPage.Type>
 
 export interface InstanceQuery extends PageQuery {
   /** Only keys that start with this text. */
@@ -33,7 +34,7 @@ export interface InstanceQuery extends PageQuery {
 
 /** One key of an actor, with its synced state. Events without a key have the empty one. */
 export const Instance = Schema.Struct({ key: Schema.String, state: Schema.Json })
-export type Instance = typeof Instance.Type
+export type Instance = Named<typeof Instance.Type>
 
 /** An event that will be published at `due`: a timer, a delayed event or a deadline. */
 export const PendingTimer = Schema.Struct({
@@ -45,7 +46,7 @@ export const PendingTimer = Schema.Struct({
   key: Schema.optionalKey(Schema.String),
   target: Schema.optionalKey(Target),
 }).annotate({ identifier: "PendingTimer" })
-export type PendingTimer = typeof PendingTimer.Type
+export type PendingTimer = Named<typeof PendingTimer.Type>
 
 /** Counters at one instant. Two of them give rates. */
 export const Activity = Schema.Struct({
@@ -54,7 +55,7 @@ export const Activity = Schema.Struct({
   /** How many attempts each subscription has ended in this process, failed ones included. */
   subscriptions: Schema.Array(Schema.Struct({ name: Schema.String, attempts: Schema.Natural })),
 })
-export type Activity = typeof Activity.Type
+export type Activity = Named<typeof Activity.Type>
 
 /** Bounded looks into the store, for the operator. */
 export interface InspectCalls {

@@ -1,6 +1,7 @@
 import * as Schema from "effect/Schema"
 import { ErrorJson } from "./EvaError.ts"
 import { AgentId, CapabilityName, Key, RequestId } from "./Id.ts"
+import type { Named, NamedUnion } from "./Named.ts"
 import { Topic } from "./Topic.ts"
 
 const fields = {
@@ -14,17 +15,17 @@ const fields = {
 }
 
 export const AgentInvokeRequest = Schema.Struct({ target: Schema.Struct({ agent: AgentId }), ...fields })
-export type AgentInvokeRequest = typeof AgentInvokeRequest.Type
+export type AgentInvokeRequest = Named<typeof AgentInvokeRequest.Type>
 
 export const CapabilityInvokeRequest = Schema.Struct({
   target: Schema.Struct({ capability: CapabilityName }),
   ...fields,
 })
-export type CapabilityInvokeRequest = typeof CapabilityInvokeRequest.Type
+export type CapabilityInvokeRequest = Named<typeof CapabilityInvokeRequest.Type>
 
 /** Published like any event; the subscriber with the most specific pattern answers. */
 export const TopicInvokeRequest = Schema.Struct({ target: Schema.Struct({ topic: Topic }), ...fields })
-export type TopicInvokeRequest = typeof TopicInvokeRequest.Type
+export type TopicInvokeRequest = Named<typeof TopicInvokeRequest.Type>
 
 export const InvokeRequest = Schema.Union([AgentInvokeRequest, CapabilityInvokeRequest, TopicInvokeRequest]).annotate({
   identifier: "InvokeRequest",
@@ -50,7 +51,7 @@ export const InvokeResponse = Schema.Union([
     error: ErrorJson,
   }),
 ]).annotate({ identifier: "InvokeResponse" })
-export type InvokeResponse = typeof InvokeResponse.Type
+export type InvokeResponse = NamedUnion<typeof InvokeResponse.Type>
 
 /** The response of an invocation that ended with `error`. */
 export const failedResponse = (requestId: RequestId, error: ErrorJson): InvokeResponse => ({

@@ -1,4 +1,5 @@
 import * as Schema from "effect/Schema"
+import type { Named } from "./Named.ts"
 import type { Paged, PageQuery } from "./SessionCalls.ts"
 
 /** Something that an agent has saved in its memory. */
@@ -13,7 +14,7 @@ export const Note = Schema.Struct({
   savedAt: Schema.Int,
   expiresAt: Schema.optionalKey(Schema.Int),
 }).annotate({ identifier: "Note" })
-export type Note = typeof Note.Type
+export type Note = Named<typeof Note.Type>
 
 export interface NoteQuery extends PageQuery {
   readonly agent?: string | undefined

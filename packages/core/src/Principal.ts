@@ -1,5 +1,6 @@
 import * as Schema from "effect/Schema"
 import { Key } from "./Id.ts"
+import type { Named } from "./Named.ts"
 
 /** Someone who has proved who they are. */
 export const Principal = Schema.Struct({
@@ -8,7 +9,7 @@ export const Principal = Schema.Struct({
   /** What else their sign-in said of them, such as a tenant. */
   attributes: Schema.optionalKey(Schema.JsonObject),
 }).annotate({ identifier: "Principal" })
-export type Principal = typeof Principal.Type
+export type Principal = Named<typeof Principal.Type>
 
 /** Whoever runs evabus: the embedding program, or the holder of its token. No user can have this ID. */
 export const operator: Principal = { id: "operator" }

@@ -2,6 +2,7 @@ import * as Schema from "effect/Schema"
 import { ErrorJson } from "./EvaError.ts"
 import { Event, Seq } from "./Event.ts"
 import { AgentId } from "./Id.ts"
+import type { Named } from "./Named.ts"
 import { Topic } from "./Topic.ts"
 import { TopicPattern } from "./TopicPattern.ts"
 
@@ -16,14 +17,14 @@ export const DeadLetter = Schema.Struct({
   /** When it was given up, in milliseconds since 1970. */
   time: Schema.Natural,
 }).annotate({ identifier: "DeadLetter" })
-export type DeadLetter = typeof DeadLetter.Type
+export type DeadLetter = Named<typeof DeadLetter.Type>
 
 /** Dead letters, oldest event first. Pass `next` as `after` for the following page. */
 export const DeadLetterPage = Schema.Struct({
   items: Schema.Array(DeadLetter),
   next: Schema.optionalKey(Schema.String),
 })
-export type DeadLetterPage = typeof DeadLetterPage.Type
+export type DeadLetterPage = Named<typeof DeadLetterPage.Type>
 
 export const SubscriptionStatus = Schema.Struct({
   name: AgentId,
@@ -37,7 +38,7 @@ export const SubscriptionStatus = Schema.Struct({
   blockedKeys: Schema.Natural,
   deadLetters: Schema.Natural,
 }).annotate({ identifier: "SubscriptionStatus" })
-export type SubscriptionStatus = typeof SubscriptionStatus.Type
+export type SubscriptionStatus = Named<typeof SubscriptionStatus.Type>
 
 export const NodeStatus = Schema.Struct({
   /** As given to `--cluster`. */
@@ -45,7 +46,7 @@ export const NodeStatus = Schema.Struct({
   answering: Schema.Boolean,
   partitions: Schema.Array(Schema.Natural),
 }).annotate({ identifier: "NodeStatus" })
-export type NodeStatus = typeof NodeStatus.Type
+export type NodeStatus = Named<typeof NodeStatus.Type>
 
 export const Status = Schema.Struct({
   /** The `seq` of the newest event. */
@@ -58,7 +59,7 @@ export const Status = Schema.Struct({
   /** Only in a cluster: partitions that no answering node owns. Their work waits, and is missing from the counts. */
   unplaced: Schema.optionalKey(Schema.Array(Schema.Natural)),
 }).annotate({ identifier: "Status" })
-export type Status = typeof Status.Type
+export type Status = Named<typeof Status.Type>
 
 /** A tool that the MCP server offers. */
 export const McpOffer = Schema.Struct({
@@ -72,7 +73,7 @@ export const McpOffer = Schema.Struct({
   wrapsInput: Schema.optionalKey(Schema.Literal(true)),
   annotations: Schema.optionalKey(Schema.Record(Schema.String, Schema.Boolean)),
 }).annotate({ identifier: "McpOffer" })
-export type McpOffer = typeof McpOffer.Type
+export type McpOffer = Named<typeof McpOffer.Type>
 
 /** What was loaded, and how it is wired. */
 export const Info = Schema.Struct({
@@ -129,7 +130,7 @@ export const Info = Schema.Struct({
   /** Files in the project that were not loaded, and why. */
   ignored: Schema.Array(Schema.Struct({ file: Schema.String, reason: Schema.String })),
 }).annotate({ identifier: "Info" })
-export type Info = typeof Info.Type
+export type Info = Named<typeof Info.Type>
 
 /** An event lent to a worker, which must ack or nack it before `expiresAt`. */
 export const Lease = Schema.Struct({
@@ -138,4 +139,4 @@ export const Lease = Schema.Struct({
   attempt: Schema.Natural,
   expiresAt: Schema.Natural,
 }).annotate({ identifier: "Lease" })
-export type Lease = typeof Lease.Type
+export type Lease = Named<typeof Lease.Type>

@@ -23,7 +23,13 @@ export interface Agent {
 }
 
 /** An actor that a model drives. Each of its conversations is a durable session. */
-export const defineAgent = <const On extends Topics = string>(options: AgentOptions<On> = {}): Agent =>
+export const defineAgent = <
+  const On extends Topics = string,
+  const Emits extends Topics = Topics,
+  const Reply extends string = string,
+>(
+  options: AgentOptions<On, Emits, Reply> = {},
+): Agent =>
   // The runtime checks each payload against `on` before it calls `message`.
   ({ _tag: "Agent", options: options as never })
 

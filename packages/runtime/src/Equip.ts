@@ -3,7 +3,7 @@ import { type McpConnection, mcpProtocol } from "@evabus/adapter-mcp"
 import { type OpenApiConnection, openApiProtocol } from "@evabus/adapter-openapi"
 import { type SandboxDefinition, sandboxEquipment } from "@evabus/adapter-sandbox"
 import type { Instrumentation } from "@evabus/adapter-telemetry"
-import type { Findings, Problem } from "@evabus/agent-runtime"
+import type { Findings, Problem, Topics } from "@evabus/agent-runtime"
 import type { Channel } from "@evabus/channel"
 import type { AgentId } from "@evabus/core"
 import type { Rules } from "@evabus/policy"
@@ -25,7 +25,8 @@ import {
 import type { Agent } from "./Agents.ts"
 
 /** All that an agent can have. */
-export interface AgentOptions<On = string> extends Omit<SessionOptions<On>, "tools" | "approvals">, ToolChoices {
+export interface AgentOptions<On = string, Emits = Topics, Reply extends string = string>
+  extends Omit<SessionOptions<On, Emits, Reply>, "tools" | "approvals">, ToolChoices {
   readonly approvals?:
     | (NonNullable<SessionOptions["approvals"]> & {
         /** Shows those of sessions that an event began: a channel, or its name. */

@@ -35,7 +35,7 @@ export const chooseStore = async ({ data, database, cluster }: Setup): Promise<L
 }
 
 /** How many of a table's rows are copied. The adapter's own type would make every user's compiler need its driver. */
-interface Progress {
+export interface Progress {
   readonly table: string
   readonly rows: number
   readonly of: number

@@ -1,7 +1,19 @@
+import type { TopicsLiteral } from "@evabus/agent-runtime"
 import * as Schema from "effect/Schema"
 import { expect, expectTypeOf, test } from "vitest"
 import { z } from "zod"
-import { defineActor, defineSchedule, defineTopic, type Json } from "../src/index.ts"
+import {
+  defineActor,
+  defineAgent,
+  defineSchedule,
+  defineTool,
+  defineTopic,
+  type Event,
+  type InvokeResponse,
+  type Json,
+  type Receipt,
+  type Tool,
+} from "../src/index.ts"
 import { dead, idle, logged, payloads, start } from "./helpers.ts"
 
 const Placed = defineTopic("/orders/{shop}/placed", z.object({ cents: z.int() }))
@@ -88,4 +100,51 @@ test("bad literals, payloads and options do not compile, and are all reported wh
   await expect(start({ actors: { actor, typo }, schedules: { tick } })).rejects.toThrow(
     /actors\.actor\.on: [^]*Did you mean "retry"[^]*schedules\.tick: /u,
   )
+})
+
+test("a bad pattern in a list is blamed alone, with its reason", () => {
+  expectTypeOf<TopicsLiteral<readonly ["/a", "b"]>[1]>().toEqualTypeOf<'Not a pattern: "b" must start with "/"'>()
+  defineActor({
+    on: [
+      "/a",
+      // @ts-expect-error -- no leading slash
+      "orders/*",
+      Placed,
+    ],
+    emits: [
+      Refunded,
+      // @ts-expect-error -- "*" is a whole segment
+      "/billing*",
+    ],
+    handle() {},
+  })
+  defineAgent({
+    // @ts-expect-error -- no leading slash
+    on: ["support/**"],
+    // @ts-expect-error -- an empty segment
+    emits: "/a//b",
+    // @ts-expect-error -- a topic has no wildcard
+    reply: "/answers/*",
+  })
+})
+
+test("patterns that are known only at run time compile", () => {
+  const names = ["a", "b"].map((name) => `/${name}`)
+  defineActor({ on: names, emits: [...names, Placed], handle: ({ type }) => expectTypeOf(type).toBeString() })
+  defineAgent({ on: names, emits: names[0], reply: names[1] })
+})
+
+test("an output that does not fit outputSchema is blamed on execute", () => {
+  defineTool({
+    description: "Counts",
+    outputSchema: z.object({ n: z.int() }),
+    // @ts-expect-error -- n is a number
+    execute: () => ({ n: "1" }),
+  })
+  const tool = defineTool({ description: "Counts", execute: async () => ({ n: 1 }), toModelOutput: ({ n }) => n })
+  expectTypeOf(tool).toEqualTypeOf<Tool<object, { n: number }>>()
+})
+
+test("what evabus gives out may be kept as JSON", () => {
+  expectTypeOf<Event | Receipt | InvokeResponse>().toExtend<Json>()
 })

@@ -1,5 +1,5 @@
-import type { AnySchema, DeliveryOptions, EventOf, Topics } from "@evabus/agent-runtime"
-import type { MessageInput, TurnPolicy } from "@evabus/core"
+import type { AnySchema, DeliveryOptions, EventOf, Topics, TopicsLiteral } from "@evabus/agent-runtime"
+import type { MessageInput, TopicLiteral, TurnPolicy } from "@evabus/core"
 import type { Rules } from "@evabus/policy"
 import type { RetryOptions } from "@evabus/scheduler"
 import type * as Duration from "effect/Duration"
@@ -25,7 +25,10 @@ export const isInstructions = (value: unknown): value is Instructions => Predica
 export type InstructionsSlot = MaybeDynamic<string | Instructions>
 
 /** What an agent is made of, as far as sessions go. */
-export interface SessionOptions<On = string> extends Pick<DeliveryOptions, "from" | "rate" | "loop"> {
+export interface SessionOptions<On = string, Emits = Topics, Reply extends string = string> extends Pick<
+  DeliveryOptions,
+  "from" | "rate" | "loop"
+> {
   /** What it is for, as told to those who might call it. */
   readonly description?: string | undefined
   /** `provider/name`, or a model of your own. Defaults to the project's. */
@@ -75,13 +78,13 @@ export interface SessionOptions<On = string> extends Pick<DeliveryOptions, "from
     | undefined
 
   /** Events that wake it. Each key has its own session; an event without one gets a new session. */
-  readonly on?: On | undefined
+  readonly on?: TopicsLiteral<On> | undefined
   /** Turns such an event into the message. By default it is quoted as untrusted data. */
   message?(this: void, event: EventOf<NoInfer<On>>): MessageInput
   /** Where the InvokeResponse of a turn that an event began is published. */
-  readonly reply?: string | undefined
+  readonly reply?: TopicLiteral<Reply> | undefined
   /** All that its tools may publish. Nothing, when absent. */
-  readonly emits?: Topics | undefined
+  readonly emits?: TopicsLiteral<Emits> | undefined
   /** The capabilities that its tools may invoke, such as `repo.summary` or `repo.*`. None when absent. */
   readonly capabilities?: string | ReadonlyArray<string> | undefined
 }

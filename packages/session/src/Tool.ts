@@ -108,11 +108,12 @@ export type AnyTool = Tool<unknown, unknown>
 /** Wraps a tool that was spread into the options, and keeps the type of its input. */
 export function defineTool<Input>(options: Tool<Input, unknown>): Tool<Input, unknown>
 /** Something that a model may ask to have done. Every call passes the permission gate, and is recorded. */
-export function defineTool<Out extends AnySchema, In extends AnySchema | undefined = undefined>(
-  options: ToolOptions<ToolInput<In>, InputOf<Out>> & { readonly inputSchema?: In; readonly outputSchema: Out },
-): Tool<ToolInput<In>, InputOf<Out>>
-export function defineTool<In extends AnySchema | undefined = undefined, Output = unknown>(
-  options: ToolOptions<ToolInput<In>, Output> & { readonly inputSchema?: In; readonly outputSchema?: undefined },
+export function defineTool<
+  In extends AnySchema | undefined = undefined,
+  Out extends AnySchema | undefined = undefined,
+  Output extends InputOf<Out> = InputOf<Out>,
+>(
+  options: ToolOptions<ToolInput<In>, Output> & { readonly inputSchema?: In; readonly outputSchema?: Out },
 ): Tool<ToolInput<In>, Output>
 export function defineTool(options: ToolOptions<unknown, unknown>): AnyTool {
   return { ...options, _tag: "Tool" }
