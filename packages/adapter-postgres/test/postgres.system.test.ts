@@ -120,7 +120,7 @@ test("eva migrate moves state, IDs and a parked session, and the old store is no
 
   const moved = await project.run(["migrate", "--to", database])
   expect(moved).toMatchObject({ code: 0, stdout: expect.stringMatching(/^Moved [\d,]+ rows/u) })
-  expect(moved.stderr).toMatch(/^events: [\d,]+ of [\d,]+ rows$/mu)
+  expect(moved.stderr).toMatch(/^event_rows: [\d,]+ of [\d,]+ rows$/mu)
   await expect(project.serve()).rejects.toThrow(/moved to PostgreSQL/u)
 
   const after = await project.serve({ env: { EVA_TOKEN: token, EVA_DATABASE_URL: database } })

@@ -14,7 +14,7 @@ const MAX_ERASED_EVENTS_PER_COMMIT = 1024
 const MAX_TOPIC_FLOORS = 1000
 
 const floors = table<[pattern: string], [seq: number]>("floors", ["pattern"], ["seq"])
-const deleteEvents = bulk(1, (seqs) => `DELETE FROM events WHERE seq IN (${seqs})`)
+const deleteEvents = bulk(1, (seqs) => `DELETE FROM event_rows WHERE seq IN (${seqs})`)
 
 /** The newest `seq` that retention has deleted of the events that `pattern` matches; 0 if it has deleted none. */
 export const floorOf = (log: Log, pattern: TopicPattern): number =>

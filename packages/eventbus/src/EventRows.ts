@@ -4,20 +4,33 @@ import type { Value } from "./Database.ts"
 import { createDictionary } from "./Dictionaries.ts"
 import { type Draft, type Entry, idPrefix, toEntry } from "./Entry.ts"
 import type { Migrations } from "./Migrations.ts"
+import { FULL_TOPIC_SQL, fullPayload, IS_SHORT_SQL, SESSION_TOPICS, shortPayload, shortTopic } from "./SessionRows.ts"
 
 /** The dictionary from an ID that was chosen, and who chose it, to its event's `seq`. */
 export const CHOSEN_IDS = "chosen_ids"
 
-/** A query must repeat this condition, letter for letter, to use the index on sessions. */
-export const IS_SESSION_EVENT = "topic >= '/eva/session/' AND topic < '/eva/session0'"
+/** The index holds only five of a session ID's random characters, which few sessions share. */
+const indexed = (id: string): string => `substr(${id}, 3, 5)`
+
+/** The condition that finds a session's events by index, and its parameters. */
+export const ofSession = (id: string): [sql: string, ...parameters: Array<string>] => [
+  `AND in_session AND ${indexed("key")} = ${indexed("?")} AND key = ?`,
+  id,
+  id,
+]
+
+const UNWRITTEN_SOURCE = "eva"
 
 export const migrations: Migrations = {
   1: [
     // The payload comes last, so that a scan which skips it never reads a large one's pages.
-    `CREATE TABLE events (
-       seq INTEGER PRIMARY KEY, time INTEGER NOT NULL, topic TEXT NOT NULL, key TEXT, source TEXT NOT NULL,
+    `CREATE TABLE event_rows (
+       seq INTEGER PRIMARY KEY, time INTEGER NOT NULL, topic TEXT NOT NULL, key TEXT, source TEXT,
        id TEXT, correlation TEXT, extra TEXT, payload TEXT NOT NULL)`,
-    `CREATE INDEX events_by_session ON events (key) WHERE ${IS_SESSION_EVENT}`,
+    `CREATE INDEX events_by_session ON event_rows (${indexed("key")}) WHERE ${IS_SHORT_SQL}`,
+    // All reading goes through this, so no query has to know how an envelope is shortened.
+    `CREATE VIEW events AS SELECT seq, time, ${FULL_TOPIC_SQL} AS topic, key, coalesce(source, '${UNWRITTEN_SOURCE}') AS source,
+       id, correlation, extra, payload, ${IS_SHORT_SQL} AS in_session FROM event_rows`,
     "CREATE TABLE log_head (seq INTEGER NOT NULL, commits INTEGER NOT NULL)",
     "INSERT INTO log_head VALUES (0, 0)",
     "CREATE TABLE log_writers (id TEXT PRIMARY KEY, commits INTEGER NOT NULL)",
@@ -28,7 +41,7 @@ export const migrations: Migrations = {
   ],
 }
 
-/** The rarer fields, in one column. The cause is left out where it is also the correlation. */
+/** The rarer fields, in one column. A root has none, nor has its child; a cause that is the correlation is left out. */
 type Extra = [
   hops: number,
   cause?: EventId | null | undefined,
@@ -49,7 +62,7 @@ export type EventRow = readonly [
 
 export const ENVELOPE_COLUMNS = "seq, time, topic, key, source, id, correlation, extra"
 
-export const insertEvents: Bulk<never> = bulk(9, (rows) => `INSERT INTO events VALUES ${rows}`)
+export const insertEvents: Bulk<never> = bulk(9, (rows) => `INSERT INTO event_rows VALUES ${rows}`)
 
 export const selectEvents: Bulk<EventRow> = bulk(
   1,
@@ -61,20 +74,31 @@ const encodeExtra = ({ hops, causationId, correlationId, target, requestId, trac
   if (target || requestId || traceparent || note !== undefined) {
     return JSON.stringify([hops, cause, { target, requestId, traceparent, note }] satisfies Extra)
   }
-  return cause ? `[${hops},"${cause}"]` : hops > 0 ? `[${hops}]` : null
+  return cause ? `[${hops},"${cause}"]` : hops === (correlationId ? 1 : 0) ? null : `[${hops}]`
 }
 
 /** Adds one event's columns to the flat list that `insertEvents` takes. */
 export const pushRow = (values: Array<Value>, draft: Draft, seq: number, time: number): void => {
   const { topic, key, source, id, correlationId, json } = draft
-  values.push(seq, time, topic, key ?? null, source, id ?? null, correlationId ?? null, encodeExtra(draft), json)
+  const isShort = topic.startsWith(SESSION_TOPICS)
+  values.push(
+    seq,
+    time,
+    isShort ? shortTopic(topic) : topic,
+    key ?? null,
+    source === UNWRITTEN_SOURCE ? null : source,
+    id ?? null,
+    correlationId ?? null,
+    encodeExtra(draft),
+    isShort ? shortPayload(json) : json,
+  )
 }
 
 export const fromRow = ([seq, time, topic, key, source, id, correlation, extra, json]: EventRow): Entry => {
-  const [hops, cause, rest]: Extra = extra === null ? [0] : decodeJson<Extra>(extra)
+  const [hops, cause, rest]: Extra = extra === null ? [correlation ? 1 : 0] : decodeJson<Extra>(extra)
   const draft: Draft = {
     topic,
-    json,
+    json: topic.startsWith(SESSION_TOPICS) ? fullPayload(json) : json,
     source,
     key: key ?? undefined,
     id: id ?? undefined,

@@ -6,7 +6,7 @@ import { bulk } from "./Bulk.ts"
 import type { Database } from "./Database.ts"
 import type { Dictionaries } from "./Dictionaries.ts"
 import { type Entry, seqInId } from "./Entry.ts"
-import { CHOSEN_IDS, ENVELOPE_COLUMNS, type EventRow, fromRow, IS_SESSION_EVENT, selectEvents } from "./EventRows.ts"
+import { CHOSEN_IDS, ENVELOPE_COLUMNS, type EventRow, fromRow, ofSession, selectEvents } from "./EventRows.ts"
 
 /** Which events a reader wants. */
 export interface Filter {
@@ -115,7 +115,7 @@ export class Reader {
       const upTo = session === undefined ? Math.min(head, after + MAX_SCANNED_EVENTS) : head
       const [condition, ...parameters] =
         session !== undefined
-          ? [`AND key = ? AND ${IS_SESSION_EVENT}`, session]
+          ? ofSession(session)
           : topicPrefix !== undefined
             ? ["AND topic BETWEEN ? AND ?", topicPrefix, `${topicPrefix}\u{10FFFF}\u{10FFFF}`]
             : [""]

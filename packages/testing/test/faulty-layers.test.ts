@@ -44,8 +44,8 @@ const writeBehind = (store: Store): Store => {
   }
 }
 
-const rewriting = (from: string, to: string): ((store: Store) => Store) =>
-  altering(/^INSERT INTO events/u, (store, sql, values) =>
+const rewriting = (from: string | RegExp, to: string): ((store: Store) => Store) =>
+  altering(/^INSERT INTO event_rows/u, (store, sql, values) =>
     store.rows(
       sql,
       values.map((value) => (typeof value === "string" ? value.replace(from, to) : value)),
@@ -79,9 +79,10 @@ test.each<[string, Rule, (store: Store) => Store]>([
   [
     "a permission that is stored wrong",
     "a tool runs only behind a recorded permission",
-    rewriting('"decision":"allow","by":"policy"', '"decision":"deny","by":"policy"'),
+    // As stored, an allowed call's decision is one character, and the topic of a result starts with N.
+    rewriting("\x14", '","decision":"deny","by":"policy"}'),
   ],
-  ["a tool's result that is lost", "session streams are well formed", rewriting("/action.result", "/action.lost")],
+  ["a tool's result that is lost", "session streams are well formed", rewriting(/^N(?=[a-z]+$)/u, "Zlost/")],
 ])("%s breaks: %s", async (_, rule, wrapStore) => {
   const scenario: typeof simulation.scenario = async (eva) => {
     for (const payload of [1, 2]) await eva.publish({ topic: "/work", key: "a", payload })

@@ -3,8 +3,8 @@ import { join } from "node:path"
 import { expect, test } from "vitest"
 import { z } from "zod"
 import { defineTool, EvaError, type Model, scriptedModel } from "../../src/index.ts"
-import { folder, range, until } from "../helpers.ts"
-import { calling, chat, dataOf, forever, noting, resting, seen, watched } from "./kit.ts"
+import { folder, logged, payloads, query, range, until } from "../helpers.ts"
+import { calling, chat, dataOf, forever, history, noting, resting, seen, watched } from "./kit.ts"
 
 const echo = scriptedModel(({ lastText }) => lastText)
 
@@ -260,4 +260,22 @@ test("a stop that cannot wait leaves a tool's outcome unknown, and a model call 
   await seen(eva.sessions.open(inTool!.id), "input.requested")
   await seen(eva.sessions.open(inModel!.id), "turn.completed")
   expect((await eva.approvals.list()).items).toMatchObject([{ sessionId: inTool!.id, outcomeUnknown: true }])
+})
+
+test("a session reads back from disk just as it was shown, whatever its words look like", async () => {
+  const data = folder()
+  const words = `{"text":"\u0002\u001f","tool":"$&\n{"reason":"idle"}`
+  const output = { text: words, callId: "x", tool: "y", usage: { input: 1, output: 2 }, reason: "idle" }
+  const agent = { model: calling("look"), tools: { look: defineTool({ description: "Looks", execute: () => output }) } }
+  const { eva, session } = await chat(agent, { data })
+  await session.send(words)
+  await session.end()
+  const [shown, onBus] = [await history(session), await logged(eva, "/eva/session/a/*")]
+  await eva.close()
+  expect(query(data, "SELECT payload FROM event_rows WHERE topic = 'Ra'")).toEqual([{ payload: "\v" }])
+
+  const { eva: again } = await chat(agent, { data })
+  expect(await history(again.sessions.open(session.id))).toEqual(shown)
+  expect((await logged(again, "/eva/session/a/*")).slice(0, -1)).toEqual(onBus)
+  expect(await payloads(again, "/eva/session/*/action.result")).toMatchObject([{ output }])
 })
