@@ -1,18 +1,16 @@
-import { createClient } from "@evabus/client"
 import type { Eva, Receipt, Status } from "@evabus/core"
 import { hashKey } from "@evabus/scheduler"
 import { checkLog } from "@evabus/testing"
 import { readFileSync } from "node:fs"
 import { join } from "node:path"
 import { setTimeout as sleep } from "node:timers/promises"
-import { expect, onTestFailed, test, vi } from "vitest"
-import { freePort, startPostgres } from "../../adapter-postgres/test/Server.ts"
-import { Project, type Running } from "../../cli/test/Project.ts"
+import { expect, test, vi } from "vitest"
+import { startPostgres } from "../../adapter-postgres/test/Server.ts"
+import { Project } from "../../cli/test/Project.ts"
 import { range } from "../../runtime/test/helpers.ts"
+import { launch, type Node, PATIENTLY } from "./Nodes.ts"
 import { startProxy } from "./Proxy.ts"
 
-const TOKEN = "test-token"
-const PATIENTLY = { timeout: 90_000, interval: 100 }
 const KEYS = 24
 
 const counter = (release: number): string => `import { defineActor } from "evabus"
@@ -54,11 +52,6 @@ const files = {
   "agents/desk/tools/refund.ts": tool("always"),
 }
 
-interface Node extends Running {
-  readonly address: string
-  readonly eva: Eva
-}
-
 test("three nodes keep every promise through joins, kills, a freeze, a cut, a database crash and a deploy", async () => {
   await using postgres = await startPostgres()
   const database = await postgres.database()
@@ -68,16 +61,11 @@ test("three nodes keep every promise through joins, kills, a freeze, a cut, a da
   /** Those that senders use. */
   const nodes = new Set<Node>()
 
-  const launch = async (name: string, url = database): Promise<Node> => {
-    const [address, port] = [`${name}:7101`, await freePort()]
-    const env = { EVA_TOKEN: TOKEN, EVA_DATABASE_URL: url }
-    const running = project.start(["serve", "--port", `${port}`, "--cluster", address], { env })
-    await expect.poll(() => running.output.stdout + running.output.stderr, PATIENTLY).toContain("Listening on")
-    const node = { ...running, address, eva: createClient({ url: `http://127.0.0.1:${port}`, token: TOKEN }) }
+  const enlist = async (name: string, url = database): Promise<Node> => {
+    const node = await launch(project, name, url)
     nodes.add(node)
     return node
   }
-  onTestFailed(() => nodes.forEach(({ address, output }) => console.error(address, output.stderr)))
   let turn = 0
   /** As behind a load balancer: each try goes to the next node. */
   const anywhere = async <A>(call: (eva: Eva) => Promise<A>): Promise<A> => {
@@ -110,8 +98,8 @@ test("three nodes keep every promise through joins, kills, a freeze, a cut, a da
   }
 
   const [first, b] = await Promise.all([
-    launch("a"),
-    launch("b", database.replace(`${postgres.port}`, `${proxy.port}`)),
+    enlist("a"),
+    enlist("b", database.replace(`${postgres.port}`, `${proxy.port}`)),
   ])
   let a = first
   const sent = range(KEYS).map(() => 0)
@@ -135,7 +123,7 @@ test("three nodes keep every promise through joins, kills, a freeze, a cut, a da
   load.catch(() => {})
   try {
     await settled()
-    let c = await launch("c")
+    let c = await enlist("c")
     await settled()
 
     // The node that is about to die gets a parked approval, and a tool that will not end.
@@ -163,7 +151,7 @@ test("three nodes keep every promise through joins, kills, a freeze, a cut, a da
     expect(performance.now() - killedAt).toBeLessThan(10_000)
     for (const { sessionId, requestId } of asked)
       await anywhere((eva) => eva.approvals.answer({ sessionId, requestId, decision: "allow" }))
-    a = await launch("a")
+    a = await enlist("a")
     await settled()
 
     for (const [node, strike, mend] of [
@@ -192,7 +180,7 @@ test("three nodes keep every promise through joins, kills, a freeze, a cut, a da
       nodes.delete(node)
       node.child.kill("SIGTERM")
       expect((await node.ended).code).toBe(0)
-      c = await launch(node.address[0]!)
+      c = await enlist(node.address[0]!)
       await settled()
     }
     isOver = true

@@ -9,7 +9,6 @@ import {
   type Runtime,
   scriptedModel,
 } from "@evabus/runtime"
-import { hashKey } from "@evabus/scheduler"
 import { checkLog } from "@evabus/testing"
 import { afterAll, beforeAll, expect, test } from "vitest"
 import { type Postgres, startPostgres } from "../../adapter-postgres/test/Server.ts"
@@ -25,19 +24,13 @@ import {
   start,
   until,
 } from "../../runtime/test/helpers.ts"
+import { keys } from "./Nodes.ts"
 
 let server: Postgres
 beforeAll(async () => void (server = await startPostgres()), 120_000)
 afterAll(() => server[Symbol.asyncDispose]())
 
 type Options = NonNullable<Parameters<typeof start>[0]>
-
-/** One key of each partition. */
-const keys = range(16).map((partition) =>
-  range(1000)
-    .map(String)
-    .find((key) => hashKey(key) % 16 === partition)!,
-)
 
 /** Waits until `count` nodes have even shares of the partitions. */
 const shared = (eva: Runtime, count: number): Promise<void> =>
