@@ -1,7 +1,7 @@
 import { createHash } from "node:crypto"
 import type { ReplyPart } from "@evabus/core"
 import type { ToolResultMessage } from "@evabus/session"
-import { isJsonObject, type JsonObject, parseObject } from "./Json.ts"
+import { type JsonObject, objectOr, parseObject } from "./Json.ts"
 
 /** Broken arguments in history make vendors refuse the request. The call's error result tells the model the rest. */
 export const callArguments = (text: string): string => (parseObject(text) ? text : "{}")
@@ -21,7 +21,7 @@ export const isBlank = (text: string): boolean => text.trim() === ""
 /** For APIs that have no flag for a failed call. */
 export const resultText = ({ text, isError }: ToolResultMessage): string => (isError ? `Error: ${text}` : text || BLANK)
 
-export const opaqueOf = (part: ReplyPart): JsonObject => (isJsonObject(part.opaque) ? part.opaque : {})
+export const opaqueOf = (part: ReplyPart): JsonObject => objectOr(part.opaque)
 
 export const opaqueText = (part: ReplyPart, name: string): string | undefined => {
   const value = opaqueOf(part)[name]

@@ -5,6 +5,8 @@ export type JsonObject = { readonly [name: string]: Json }
 
 export const isJsonObject = (value: Json | undefined): value is JsonObject => Predicate.isObject(value)
 
+export const objectOr = (value: Json | undefined): JsonObject => (isJsonObject(value) ? value : {})
+
 /** Converts each object once, so that a long history costs little more than a short one. */
 export const memoize = <K extends object, V>(convert: (key: K) => V): ((key: K) => V) => {
   const cache = new WeakMap<K, V>()

@@ -1,6 +1,6 @@
 import type { ReplyPart } from "@evabus/core"
 import type { JsonSchema, Model } from "@evabus/session"
-import { isJsonObject, type JsonObject, memoize, parseObject } from "./Json.ts"
+import { type JsonObject, memoize, objectOr, parseObject } from "./Json.ts"
 import { toolSchema } from "./Schemas.ts"
 
 const PLAIN = /^[\w.-]{1,64}$/u
@@ -15,9 +15,9 @@ const renameKeys = (object: JsonObject, names: Renaming): JsonObject =>
 /** A schema whose properties have plain names, and the own name of each that changed. */
 const plainForm = memoize((given: JsonSchema): { schema: JsonSchema; ownNames: Renaming } => {
   const schema = toolSchema(given)
-  const { properties, required } = schema
+  const { required } = schema
+  const properties = objectOr(schema["properties"])
   const [aliases, ownNames] = [new Map<string, string>(), new Map<string, string>()]
-  if (!isJsonObject(properties)) return { schema: given, ownNames }
   for (const name of Object.keys(properties).filter((each) => !PLAIN.test(each))) {
     const stem = name.replaceAll(/[^\w.-]/gu, "_").slice(0, MAX_STEM_CHARACTERS) || "_"
     let alias = stem
@@ -29,7 +29,7 @@ const plainForm = memoize((given: JsonSchema): { schema: JsonSchema; ownNames: R
   // The title keeps what the alias loses, such as a name in another script.
   const titled = Object.entries(properties).map(([name, property]) => [
     aliases.get(name) ?? name,
-    aliases.has(name) && isJsonObject(property) ? { title: name, ...property } : property,
+    aliases.has(name) ? { title: name, ...objectOr(property) } : property,
   ])
   const renamed = {
     properties: Object.fromEntries(titled),

@@ -1,6 +1,6 @@
 import type { Json } from "@evabus/core"
 import type { JsonSchema, ModelRequest } from "@evabus/session"
-import { isJsonObject, memoize } from "./Json.ts"
+import { isJsonObject, memoize, objectOr } from "./Json.ts"
 import type { Quirks } from "./Quirks.ts"
 
 /** OpenAI's limit on an output schema. It also ends the unrolling of one that refers to itself. */
@@ -11,7 +11,6 @@ const MAX_UNIONS = 16
 /** Subschemas and enum values. */
 const MAX_OUTPUT_NODES = 500
 
-const objectOr = (value: Json | undefined): JsonSchema => (isJsonObject(value) ? value : {})
 const listOr = (value: Json | undefined): ReadonlyArray<Json> => (Array.isArray(value) ? value : [])
 const mapValues = (object: JsonSchema, change: (value: Json, name: string) => Json): JsonSchema =>
   Object.fromEntries(Object.entries(object).map(([name, value]) => [name, change(value, name)]))
