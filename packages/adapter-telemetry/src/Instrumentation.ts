@@ -4,8 +4,10 @@ import { Scheduler } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import * as Predicate from "effect/Predicate"
+import * as Record from "effect/Record"
 import type { Redact } from "./Redaction.ts"
-import { attemptSpan, type Attributes, type Observed, SessionSpans, type Span } from "./Spans.ts"
+import { SessionSpans } from "./SessionSpans.ts"
+import { attemptSpan, type Clean, isSessionEvent, type Observed, type Span } from "./Spans.ts"
 
 export interface OtlpOptions {
   /** The whole URL for traces, such as `http://127.0.0.1:4318/v1/traces`. */
@@ -55,13 +57,16 @@ export interface Provider {
 const MAX_CONTENT_CHARACTERS = 16_384
 
 const shown = ({ owner: _, content, ...span }: Observed, withContent: boolean, redact: Redact): Span => {
-  const attributes: Attributes = { ...span.attributes, "error.type": span.error, ...(withContent && content()) }
-  const kept = Object.entries(attributes).flatMap(([name, value]) =>
-    value === undefined
-      ? []
-      : [[name, typeof value === "string" ? redact(value).slice(0, MAX_CONTENT_CHARACTERS).toWellFormed() : value]],
-  )
-  return { ...span, attributes: Object.fromEntries(kept) }
+  const clean: Clean = (text) => text && redact(text).slice(0, MAX_CONTENT_CHARACTERS).toWellFormed()
+  const attributes = [
+    ...Object.entries(
+      Record.map({ ...span.attributes, "error.type": span.error }, (value) =>
+        typeof value === "string" ? clean(value) : value,
+      ),
+    ),
+    ...Object.entries(withContent ? content(clean) : {}),
+  ]
+  return { ...span, attributes: Object.fromEntries(attributes.filter(([, value]) => value !== undefined)) }
 }
 
 /** Watches the runtime for `providers`. Spans are sent as best it can: they never delay or fail work. */
@@ -84,7 +89,7 @@ export const layerSpans = (providers: ReadonlyArray<Provider>, redact: Redact): 
           }
         }),
       )
-      const emit = (span: Observed | undefined): void => span && sinks.forEach((sink) => sink(span))
+      const emit = (span: Observed): void => sinks.forEach((sink) => sink(span))
 
       host.observers.add((subscription, delivery, began, error) => {
         // A session's own subscriptions show as its turns.
@@ -93,8 +98,12 @@ export const layerSpans = (providers: ReadonlyArray<Provider>, redact: Redact): 
       const sessions = new SessionSpans()
       host.log.writer.participants.add({
         afterCommit(entries) {
-          for (const entry of entries) {
-            if (entry.topic.startsWith("/eva/session/") && owns(entry.key!)) emit(sessions.observe(entry))
+          for (const [index, entry] of entries.entries()) {
+            if (!isSessionEvent(entry) || !owns(entry.key!)) continue
+            const next = entries[index + 1]
+            sessions
+              .observe(entry, next && isSessionEvent(next) && next.key === entry.key ? next : undefined)
+              .forEach(emit)
           }
         },
       })

@@ -5,6 +5,7 @@ import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import * as Metric from "effect/Metric"
+import { isSessionEvent } from "./Spans.ts"
 
 const COMMIT_SECONDS = [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1]
 
@@ -12,11 +13,35 @@ const counter = (name: string, description: string): Metric.Counter<number> =>
   Metric.counter(`eva_${name}_total`, { description, incremental: true })
 const gauge = (name: string, description: string): Metric.Gauge<number> => Metric.gauge(`eva_${name}`, { description })
 
+type Registry = Context.Context<never>
+type Labels = Record<string, string>
+
+/** Not Effect's shared one, so that two runtimes in one process do not count together. */
+const makeRegistry = (): Registry => Context.make(Metric.MetricRegistry, new Map())
+
+const recorder =
+  (registry: Registry) =>
+  <State>(metric: Metric.Metric<number, State>, labels: Labels, value: number): void =>
+    Metric.withAttributes(metric, labels).updateUnsafe(value, registry)
+
+/** Made anew for each scrape, or a subscription that was dropped would keep its last values. */
+const gaugesOf = ({ head, timers, subscriptions }: Status): Registry => {
+  const registry = makeRegistry()
+  const record = recorder(registry)
+  record(gauge("log_head", "The seq of the newest event."), {}, head)
+  record(gauge("timers", "Timers and delayed events that have yet to fire."), {}, timers)
+  for (const { name: subscription, backlog, running, blockedKeys, deadLetters } of subscriptions) {
+    record(gauge("backlog", "Events that a subscription has not finished."), { subscription }, backlog)
+    record(gauge("running", "Attempts under way."), { subscription }, running)
+    record(gauge("blocked_keys", "Keys that wait for a retry or a person."), { subscription }, blockedKeys)
+    record(gauge("dead_letters", "Dead letters that wait."), { subscription }, deadLetters)
+  }
+  return registry
+}
+
 const make = ({ log, observers }: Host): Metrics["Service"] => {
-  // A registry of its own, so that two runtimes in one process do not count together.
-  const context = Context.make(Metric.MetricRegistry, new Map())
-  const record = <State>(metric: Metric.Metric<number, State>, labels: Record<string, string>, value: number): void =>
-    Metric.withAttributes(metric, labels).updateUnsafe(value, context)
+  const context = makeRegistry()
+  const record = recorder(context)
 
   const events = counter("events", "Events stored since this process started.")
   const commits = Metric.histogram("eva_commit_seconds", {
@@ -51,7 +76,7 @@ const make = ({ log, observers }: Host): Metrics["Service"] => {
       if (commitBegan > 0) commits.updateUnsafe((performance.now() - commitBegan) / 1000, context)
       commitBegan = 0
       events.updateUnsafe(entries.length, context)
-      for (const entry of entries) if (entry.topic.startsWith("/eva/session/")) countSessionEvent(entry)
+      for (const entry of entries) if (isSessionEvent(entry)) countSessionEvent(entry)
     },
   })
 
@@ -63,21 +88,13 @@ const make = ({ log, observers }: Host): Metrics["Service"] => {
     counts[error ? "failed" : "done"]++
   })
 
-  const scrape = Effect.fnUntraced(function* ({ head, timers, subscriptions }: Status) {
+  const scrape = Effect.fnUntraced(function* (status: Status) {
     for (const [subscription, counts] of attempts) {
       for (const [outcome, count] of Object.entries(counts)) record(handled, { subscription, outcome }, count)
     }
     attempts.clear()
-    record(gauge("log_head", "The seq of the newest event."), {}, head)
-    record(gauge("timers", "Timers and delayed events that have yet to fire."), {}, timers)
-    for (const { name: subscription, backlog, running, blockedKeys, deadLetters } of subscriptions) {
-      record(gauge("backlog", "Events that a subscription has not finished."), { subscription }, backlog)
-      record(gauge("running", "Attempts under way."), { subscription }, running)
-      record(gauge("blocked_keys", "Keys that wait for a retry or a person."), { subscription }, blockedKeys)
-      record(gauge("dead_letters", "Dead letters that wait."), { subscription }, deadLetters)
-    }
     const { formatUnsafe } = yield* Effect.promise(() => import("effect/observability/PrometheusMetrics"))
-    return formatUnsafe(context)
+    return formatUnsafe(context) + formatUnsafe(gaugesOf(status))
   })
   return { scrape }
 }

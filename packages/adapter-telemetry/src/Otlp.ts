@@ -22,7 +22,7 @@ const toOtlp = ({ start, end, kind, attributes, error, ...identity }: Span): obj
   startTimeUnixNano: nanos(start),
   endTimeUnixNano: nanos(end),
   attributes: OtlpResource.entriesToAttributes(Object.entries(attributes)),
-  status: { code: error === undefined ? STATUS.unset : STATUS.error },
+  status: { code: error === undefined ? STATUS.unset : STATUS.error, message: attributes["exception.message"] },
 })
 
 /** Gives the function that queues a span for the collector. What is queued is sent when the scope closes. */
@@ -43,6 +43,7 @@ export const exportTo = Effect.fnUntraced(function* ({
     exportInterval: "2 seconds",
     maxBatchSize: MAX_BATCH_SPANS,
     maxQueueSize: MAX_QUEUED_SPANS,
+    partialSuccess: serialization.partialSuccess,
     shutdownTimeout: "3 seconds",
     body: (spans) => [
       serialization.traces({ resourceSpans: [{ resource, scopeSpans: [{ scope: { name: "evabus" }, spans }] }] }),

@@ -5,6 +5,8 @@ import {
   defineAgent,
   defineInstrumentation,
   defineTool,
+  EvaError,
+  type Model,
   scriptedModel,
   type Span,
 } from "@evabus/runtime"
@@ -83,10 +85,15 @@ test("spans follow causation from the sender's traceparent through an actor, a t
 
 test("an agent's instrumentation/ sends its spans alone to a collector, with content but no secret", async () => {
   vi.stubEnv("SHOP_API_KEY", "hunter2-hunter2")
+  const lines = logLines()
+  const partialSuccess = { rejectedSpans: "1", errorMessage: "too old" }
   const requests: Array<{ authorization: string | undefined; body: string }> = []
   const collector = createServer((request, response) => {
     void text(request).then(
-      (body) => (requests.push({ authorization: request.headers.authorization, body }), response.end("{}")),
+      (body) => (
+        requests.push({ authorization: request.headers.authorization, body }),
+        response.end(JSON.stringify({ partialSuccess }))
+      ),
     )
   }).listen(0, "127.0.0.1")
   await once(collector, "listening")
@@ -121,9 +128,43 @@ test("an agent's instrumentation/ sends its spans alone to a collector, with con
     traceId: expect.stringMatching(/^[0-9a-f]{32}$/u),
     parentSpanId: spans[1].spanId,
   })
+  expect(lines().join()).toContain("too old")
   expect(requests[0]?.authorization).toBe("Bearer collector")
   expect(JSON.stringify(spans)).toContain("My key is [redacted], thanks")
   expect(JSON.stringify(spans)).not.toContain("hunter2")
+})
+
+const traced = async (generate: Model["generate"]): Promise<Array<Span>> => {
+  const spans: Array<Span> = []
+  const instrumentation = { list: defineInstrumentation({ onSpan: (span) => spans.push(span), content: true }) }
+  const model = { id: "google/gemini", contextWindowTokens: 100_000, generate }
+  const eva = await start({ agents: { a: defineAgent({ model }) }, instrumentation, logLevel: "none" })
+  await (await eva.sessions.create()).send("Hi")
+  await vi.waitFor(() => expect(spans.map(({ name }) => name)).toEqual(["chat gemini", "invoke_agent a"]), 20_000)
+  return spans
+}
+
+test("a model call's span has the conventions' names, and its long reply is still JSON", async () => {
+  const usage = { input: 9, output: 5, cacheRead: 4, cacheWrite: 3, reasoning: 2 }
+  const [chat] = await traced(async () => ({
+    content: [{ type: "text", text: "x".repeat(20_000) }],
+    finish: "length",
+    usage,
+  }))
+  expect(chat?.attributes).toMatchObject({
+    "gen_ai.provider.name": "gcp.gemini",
+    "gen_ai.usage.cache_read.input_tokens": 4,
+    "gen_ai.usage.cache_write.input_tokens": 3,
+    "gen_ai.usage.reasoning.output_tokens": 2,
+  })
+  expect(JSON.parse(String(chat?.attributes["gen_ai.output.messages"]))).toEqual([
+    { role: "assistant", parts: [{ type: "text", content: "x".repeat(16_384) }], finish_reason: "length" },
+  ])
+})
+
+test("a model call that ends its turn by failing has a span", async () => {
+  const [chat] = await traced(() => Promise.reject(new EvaError({ kind: "not_found", message: "No such model." })))
+  expect(chat?.attributes).toMatchObject({ "error.type": "not_found", "exception.message": "No such model." })
 })
 
 test("a provider that throws is logged, and the work is done all the same", async () => {
@@ -188,6 +229,17 @@ test("metrics count events, attempts, dead letters and tokens, and take the oper
     (await eva.sessions.list()).items[0]?.tokens,
   )
   expect(value("eva_commit_seconds_count")).toBeGreaterThan(2)
+})
+
+test("a subscription that is dropped leaves the gauges", async () => {
+  const data = folder()
+  await (await start({ data, actors: { triage } })).close()
+  const eva = await start({ data, token: "t", logLevel: "none" })
+  const scrape = async () =>
+    (await eva.fetch(new Request("http://localhost/v1/metrics", { headers: { authorization: "Bearer t" } }))).text()
+  expect(await scrape()).toContain('eva_backlog{subscription="triage"}')
+  await eva.admin.dropOrphan("triage")
+  expect(await scrape()).not.toContain("triage")
 })
 
 test("eva audit lists each decision with who made it", async () => {
