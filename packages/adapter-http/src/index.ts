@@ -1,6 +1,6 @@
 import { type AdapterType, type Call, notRun, oneOf } from "@evabus/agent-runtime"
-import { type ErrorKind, EvaError, invalid, type Json, parseForeignJson } from "@evabus/core"
-import { expectHttpUrl, expectTextRecord, neverRan } from "@evabus/toolbox"
+import { type ErrorKind, EvaError, invalid, type Json, parseForeignJson, retryAfterMillis } from "@evabus/core"
+import { decodeBody, expectHttpUrl, expectTextRecord, neverRan } from "@evabus/toolbox"
 import * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
 import { once } from "node:events"
@@ -27,13 +27,16 @@ const KINDS: Readonly<Record<number, ErrorKind>> = {
   404: "not_found",
   408: "timeout",
   409: "conflict",
+  410: "not_found",
   429: "resource_exhausted",
+  501: "unsupported",
+  504: "timeout",
 }
 
 const fault = (message: string): EvaError => new EvaError({ kind: "internal", message, retryable: true })
 
 const refusal = ({ status, headers }: Response, body: string): EvaError => {
-  const seconds = Number(headers.get("retry-after") ?? Number.NaN)
+  const retryAfterMs = retryAfterMillis(headers.get("retry-after"), Date.now())
   return new EvaError({
     kind: KINDS[status] ?? (status >= 500 ? "unavailable" : "invalid_argument"),
     message: `The server answered with HTTP ${status}. ${body.slice(0, SHOWN_BODY_CHARACTERS).toWellFormed()}`.trim(),
@@ -41,19 +44,19 @@ const refusal = ({ status, headers }: Response, body: string): EvaError => {
     // A 503 is no such promise: a proxy may send it after it has passed the request on.
     context: {
       ...(status === 429 && { notRun: true }),
-      ...(Number.isFinite(seconds) && { retryAfterMs: seconds * 1000 }),
+      ...(retryAfterMs !== undefined && { retryAfterMs }),
     },
   })
 }
 
-const readBody = async ({ body }: Response, maxBytes: number): Promise<string> => {
+const readBody = async ({ body, headers }: Response, maxBytes: number): Promise<string> => {
   const chunks: Array<Uint8Array> = []
   let bytes = 0
   for await (const chunk of body ?? []) {
     if ((bytes += chunk.length) > maxBytes) throw fault(`Its output is larger than the limit of ${maxBytes} bytes.`)
     chunks.push(chunk)
   }
-  return new TextDecoder().decode(Buffer.concat(chunks))
+  return decodeBody(Buffer.concat(chunks), headers.get("content-type") ?? "")
 }
 
 const addQuery = (url: URL, input: Json): void => {

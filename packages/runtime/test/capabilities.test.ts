@@ -270,6 +270,21 @@ test("HTTP falls back after a refused connection or a 429, but not after a 500 o
   expect(paths).toEqual(["/v1/run", "/v1/run", "/v1/run"])
 })
 
+test("HTTP reads a date in Retry-After, and text in its charset", async () => {
+  const { url } = await serve((request, response) => {
+    if (request.url === "/text")
+      response.setHeader("content-type", "text/plain; charset=latin1").end(Buffer.from("é", "latin1"))
+    else response.writeHead(504, { "retry-after": new Date(Date.now() + 600_000).toUTCString() }).end()
+  })
+  const eva = await start({
+    adapters: { api: { type: "http", url, capabilities: { say: { path: "/text" }, job: null } } },
+  })
+  expect(await call(eva, "say")).toMatchObject({ output: "é" })
+  expect(await call(eva, "job")).toMatchObject({
+    error: { kind: "timeout", context: { retryAfterMs: expect.toSatisfy((wait: number) => wait > 500_000) } },
+  })
+})
+
 test("an MCP server's tool serves a capability, after a server that cannot start", async () => {
   const server = fileURLToPath(import.meta.resolve("@modelcontextprotocol/server-everything/dist/index.js"))
   const eva = await start({

@@ -18,6 +18,7 @@ const BUILT_IN_TOOLS = [
   "ask_question",
   "agent",
   "load_skill",
+  "copy_skill",
   "connection_search",
 ]
 

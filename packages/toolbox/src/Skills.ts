@@ -2,22 +2,20 @@ import { didYouMean, EvaError, expectKeys, invalid, quote } from "@evabus/core"
 import {
   type AgentSpec,
   type AnyTool,
-  defineTool,
   type Equipment,
   type EquipmentContext,
   mapDynamic,
   type MaybeDynamic,
   type SkillHandle,
-  type Tool,
 } from "@evabus/session"
 import * as Predicate from "effect/Predicate"
-import * as Schema from "effect/Schema"
 import { statSync } from "node:fs"
 import { resolve } from "node:path"
 import { fileURLToPath } from "node:url"
 import { members, type Place } from "./Place.ts"
 import { isRemoved } from "./Removal.ts"
 import { decodeText, listSkillFiles, readSkillFile } from "./SkillFiles.ts"
+import { copySkill, loadSkill } from "./SkillTools.ts"
 
 export interface SkillOptions {
   /** When to use it. This is all that the model sees until it loads the skill. */
@@ -64,21 +62,6 @@ export const parseSkillSlot = (
   return mapDynamic(slot, parseSkill)
 }
 
-/** The built-in tool `load_skill`. */
-export const loadSkill: Tool<{ readonly name: string; readonly file?: string }, string> = defineTool({
-  description: "Load a skill's instructions, or one of the files that they list.",
-  inputSchema: Schema.Struct({ name: Schema.String, file: Schema.optionalKey(Schema.String) }),
-  risk: "read",
-  idempotent: true,
-  async execute({ name, file }, ctx) {
-    const skill = await ctx.getSkill(name)
-    if (file) return skill.text(file)
-    const files = await skill.files()
-    if (files.length === 0) return skill.content
-    return `${skill.content}\n\nIts files, which load_skill gives by name and file:\n${files.join("\n")}`
-  },
-})
-
 /** An agent's own skills, and those of its extensions. Without `load_skill`, only its tools reach them. */
 export const skills = (
   own: SkillSlots | undefined,
@@ -116,12 +99,17 @@ export const skills = (
   }
   return [
     {
-      tools: async (ctx): Promise<Record<string, AnyTool>> =>
-        (await chosen(ctx)).size > 0 ? { load_skill: loadSkill } : {},
+      async tools(ctx): Promise<Record<string, AnyTool>> {
+        const available = [...(await chosen(ctx)).values()]
+        if (available.length === 0) return {}
+        const canCopy =
+          available.some(({ dir }) => dir) && !["load_skill", "bash"].some((name) => isRemoved(spec(), name))
+        return { load_skill: loadSkill, ...(canCopy && { copy_skill: copySkill }) }
+      },
       async instructions(ctx) {
         const lines = Array.from(await chosen(ctx), ([name, { description }]) => `- ${name}: ${description}`)
         if (lines.length === 0 || isRemoved(spec(), "load_skill")) return undefined
-        return `When one of these skills fits the task, call load_skill with its name first.\n${lines.join("\n")}`
+        return `When one of these skills fits the task, call load_skill with its name first, and again if a summary has replaced its text.\n${lines.join("\n")}`
       },
       context: (_, equipped) => ({ getSkill: (name) => getSkill(name, equipped) }),
     },

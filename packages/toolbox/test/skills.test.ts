@@ -1,4 +1,4 @@
-import { defineAgent, defineDynamic, defineSkill, defineTool } from "@evabus/runtime"
+import { defineAgent, defineDynamic, defineSandbox, defineSkill, defineTool } from "@evabus/runtime"
 import { mkdirSync, symlinkSync, writeFileSync } from "node:fs"
 import { join } from "node:path"
 import { expect, test } from "vitest"
@@ -40,6 +40,30 @@ test("a skill's files are listed and read, and nothing outside its folder is", a
   expect(await ask(eva, call("size"))).toBe("2")
   for (const path of ["../outside.txt", join(root, "outside.txt"), "out.txt", "up/outside.txt", ".env", "up", "a\0"])
     expect(await read(path)).toContain("This skill has no file")
+})
+
+test("a skill's script runs in the sandbox once it is copied, which asks on the host", async () => {
+  const dir = folder()
+  mkdirSync(join(dir, "scripts"))
+  writeFileSync(join(dir, "scripts/rate.sh"), "cat rate.txt")
+  writeFileSync(join(dir, "rate.txt"), "19%")
+  writeFileSync(join(dir, "signing.pem"), "private")
+  const model = puppet()
+  const agent = { model, skills: { refunds: defineSkill({ ...refunds, dir }) } }
+  const eva = await start({
+    agents: {
+      boxed: defineAgent(agent),
+      bare: defineAgent({ ...agent, sandbox: defineSandbox({ backend: "host" }) }),
+      reader: defineAgent({ ...agent, disallowedTools: ["bash"] }),
+    },
+  })
+  const copy = call("copy_skill", { name: "refunds" })
+  expect(await ask(eva, copy, "boxed")).toMatch(/^Copied 2 files to .skills\/refunds.*\nNot copied: .*signing.pem/u)
+  const run = call("bash", { command: "cd .skills/refunds && bash scripts/rate.sh" })
+  expect(JSON.parse(await ask(eva, `${copy}\n${run}`, "boxed")).stdout).toBe("19%")
+  expect((await (await eva.sessions.create({ agent: "bare" })).send(copy)).stopReason).toBe("parked")
+  await ask(eva, "Hi", "reader")
+  expect(toolNames(model.requests.at(-1))).not.toContain("copy_skill")
 })
 
 test("a dynamic skill is there only where it was chosen, and the choice is recorded", async () => {

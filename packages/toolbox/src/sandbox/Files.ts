@@ -26,7 +26,7 @@ const inBounds = async ({ path = "." }: Partial<AtPath>, ctx: ToolContext): Prom
   }
 }
 
-const askOnHost = async (_: unknown, ctx: ToolContext): Promise<Verdict> =>
+export const askOnHost = async (_: unknown, ctx: ToolContext): Promise<Verdict> =>
   (await ctx.getSandbox()).policy.isolated ? allow : { decision: "ask", reason: "It writes a file on the host." }
 
 /** The session's value that holds the version of a file that the model has seen. */

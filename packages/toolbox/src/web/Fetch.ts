@@ -26,6 +26,10 @@ export const parseUrl = (text: string, base?: URL): URL => {
   return url
 }
 
+/** By the Fetch standard: a 301 or 302 leaves a PUT or a DELETE as it is. */
+const becomesGet = (status: number, method: string): boolean =>
+  status === 303 ? method !== "HEAD" : status < 303 && method === "POST"
+
 /** Some servers echo a request's headers. */
 const redact = (response: WebResponse, rules: NetworkRules): WebResponse => {
   const secrets = Object.values(rules.credentials ?? {})
@@ -48,7 +52,7 @@ const follow = async (
   { signal, approved, wire }: FetchOptions & { readonly wire: Wire },
 ): Promise<WebResponse> => {
   const first = parseUrl(request.url)
-  const given = Object.entries(request.headers ?? {})
+  let given = Object.entries(request.headers ?? {})
     .map(([name, value]) => [name.toLowerCase(), value] as const)
     .filter(([name]) => !RESERVED_HEADERS.test(name))
   let { method = "GET", body } = request
@@ -76,8 +80,13 @@ const follow = async (
     const { location } = response.headers
     if (request.followRedirects === false || location === undefined || !REDIRECTS.has(response.status))
       return redact({ ...response, url: url.href }, rules)
-    url = parseUrl(location, url)
-    if (response.status < 307 && method !== "HEAD") [method, body] = ["GET", undefined]
+    // Node reads a header as Latin-1, and servers write an address in UTF-8.
+    url = parseUrl(Buffer.from(location, "latin1").toString(), url)
+    if (becomesGet(response.status, method)) {
+      method = "GET"
+      body = undefined
+      given = given.filter(([name]) => !name.startsWith("content-"))
+    }
   }
   throw invalid(`It redirects more than ${MAX_REDIRECTS} times.`)
 }

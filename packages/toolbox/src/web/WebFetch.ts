@@ -4,22 +4,14 @@ import { clip, defineTool, type Tool, type ToolContext, untrusted } from "@evabu
 import * as Schema from "effect/Schema"
 import { once } from "node:events"
 import { extname } from "node:path"
+import { decodeBody } from "./Charset.ts"
 import type { WebResponse } from "./Exchange.ts"
 import { guardedFetch, parseUrl } from "./Fetch.ts"
 
 const MAX_SHOWN_BYTES = 24_000
-const SNIFFED_BYTES = 1024
 
-const CHARSET = /charset\s*=\s*["']?([\w-]+)/iu
-
-const decode = (body: Uint8Array, charset = "utf-8"): string => {
-  try {
-    return new TextDecoder(charset).decode(body)
-  } catch {
-    // As browsers do with a label that they do not know.
-    return new TextDecoder().decode(body)
-  }
-}
+/** Word and Excel files have "xml" in the middle of their types, and are not text. */
+const TEXT_TYPE = /^text\/|[/+-](?:json|ndjson|jsonl|xml|yaml|toml|javascript)\s*(?:;|$)/iu
 
 const htmlToText = async (html: string, url: string, signal: AbortSignal): Promise<string> => {
   const { Worker } = await import("node:worker_threads")
@@ -32,10 +24,9 @@ const htmlToText = async (html: string, url: string, signal: AbortSignal): Promi
 
 const textOf = async ({ url, headers, body }: WebResponse, signal: AbortSignal): Promise<string> => {
   const { "content-type": type = "text/plain" } = headers
-  if (!/^text\/|json|xml|yaml|javascript/iu.test(type)) throw invalid(`The response is ${quote(type)}, not text.`)
-  if (!/html/iu.test(type)) return decode(body, CHARSET.exec(type)?.[1])
-  const html = decode(body, CHARSET.exec(`${type} ${decode(body.subarray(0, SNIFFED_BYTES))}`)?.[1])
-  return htmlToText(html, url, signal)
+  if (!TEXT_TYPE.test(type)) throw invalid(`The response is ${quote(type)}, not text.`)
+  const text = decodeBody(body, type)
+  return /html/iu.test(type) ? htmlToText(text, url, signal) : text
 }
 
 const mayReach = async ({ url }: { readonly url: string }, ctx: ToolContext): Promise<Verdict> => {

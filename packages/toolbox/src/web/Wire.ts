@@ -11,6 +11,7 @@ const MAX_BODY_BYTES = 5 * 1024 * 1024
 
 const decoders = new Map([
   ["gzip", promisify(unzip)],
+  ["x-gzip", promisify(unzip)],
   ["deflate", promisify(unzip)],
   ["br", promisify(brotliDecompress)],
 ])
@@ -40,7 +41,8 @@ export const wire: Wire = {
       const found = addresses.map((address) => ({ address, family: isIP(address) }))
       const request = (url.protocol === "https:" ? https : http).request(url, {
         method,
-        headers,
+        // Node leaves the body of a DELETE or a GET without a length.
+        headers: { ...headers, ...(body?.length && { "content-length": Buffer.byteLength(body) }) },
         signal,
         // A pooled socket, a proxy or a second look-up could each lead to an address that nobody checked.
         agent: false,

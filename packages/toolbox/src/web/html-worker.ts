@@ -5,6 +5,8 @@ import { parentPort, workerData } from "node:worker_threads"
 const MAX_HTML_DEPTH = 100
 
 const { html, url }: { html: string; url: string } = workerData
+const [, declared = ""] = /<base\s[^<>]*?href\s*=\s*["']?([^"'\s>]+)/iu.exec(html) ?? []
+const base = URL.parse(declared, url)?.href ?? url
 const oneLine = { leadingLineBreaks: 1, trailingLineBreaks: 1 }
 
 parentPort!.postMessage(
@@ -16,7 +18,7 @@ parentPort!.postMessage(
         selector: "a",
         options: {
           noAnchorUrl: true,
-          pathRewrite: (href: string) => (href.startsWith("#") ? href : (URL.parse(href, url)?.href ?? "")),
+          pathRewrite: (href: string) => (href.startsWith("#") ? href : (URL.parse(href, base)?.href ?? "")),
         },
       },
       ...["img", "svg"].map((selector) => ({ selector, format: "skip" })),
