@@ -90,7 +90,7 @@ export const whatIsMissing = (backend: Settings["backend"]): string | undefined 
   if (!findProgram("bash")) return `The ${backend} sandbox needs bash on the PATH.`
   return backend === "host" || findProgram("bwrap")
     ? undefined
-    : "The bubblewrap sandbox needs Linux, and bwrap on the PATH. On Debian, run: apt install bubblewrap"
+    : "The bubblewrap sandbox needs Linux, and bwrap 0.7 or later on the PATH. On Debian, run: apt install bubblewrap"
 }
 
 const checkBackend = (backend: Settings["backend"]): void => {

@@ -11,7 +11,7 @@ const UNCOUNTED = Number.MAX_SAFE_INTEGER
 
 /** Runs in a worker, since the interpreter holds its thread. Without `send` it has no `curl`. */
 export const interpret = async (
-  { command, root, cwd, env, outputBytes, memoryBytes }: Command,
+  { command, root, cwd, env, timeoutMillis, outputBytes, memoryBytes }: Command,
   send: ((request: WebRequest) => Promise<WebResponse>) | undefined,
 ): Promise<CommandResult> => {
   const fetch: SecureFetch | undefined =
@@ -34,6 +34,9 @@ export const interpret = async (
       maxLoopIterations: UNCOUNTED,
       maxAwkIterations: UNCOUNTED,
       maxSedIterations: UNCOUNTED,
+      maxJqIterations: UNCOUNTED,
+      // Its own hour would come before a longer deadline.
+      maxExecutionTimeMs: timeoutMillis * 2,
       maxArrayElements: UNCOUNTED,
     },
   })

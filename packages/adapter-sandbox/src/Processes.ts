@@ -84,6 +84,15 @@ const SYSTEM = [
 ]
 const NETWORK = ["/etc/resolv.conf", "/etc/hosts", "/etc/nsswitch.conf", "/etc/ssl/certs"]
 
+/** Many programs fail without a name for their user, or for `localhost`. The host's own files would say too much. */
+const MADE_UP = Object.entries({
+  "/etc/passwd": `sandbox:x:${process.getuid?.()}:${process.getgid?.()}::/tmp:/bin/bash`,
+  "/etc/group": `sandbox:x:${process.getgid?.()}:`,
+  "/etc/hosts": "127.0.0.1 localhost sandbox",
+}).map(([path, text], index) => ({ path, text, descriptor: String(4 + index) }))
+/** bwrap takes a file's content only from a descriptor. */
+const FEEDER = `exec "$0" "$@" ${MADE_UP.map(({ text, descriptor }) => `${descriptor}<<<'${text}'`).join(" ")}`
+
 export const bubblewrap = ({ data, hostNetwork }: Settings): Backend => {
   const shown = hostNetwork ? [...SYSTEM, ...NETWORK] : SYSTEM
   const hidden = [data, dirname(data), process.cwd()].filter((path) =>
@@ -95,8 +104,10 @@ export const bubblewrap = ({ data, hostNetwork }: Settings): Backend => {
       const { root, cwd, memoryBytes } = command
       const env = { ...LOCALE, PATH: "/opt/bin:/usr/local/bin:/usr/bin:/bin", HOME: "/tmp", ...command.env }
       const argv = [
+        [findProgram("bash")!, "-c", FEEDER],
         [findProgram("bwrap")!, "--unshare-all", "--die-with-parent", "--cap-drop", "ALL", "--hostname", "sandbox"],
         hostNetwork ? ["--share-net"] : [],
+        MADE_UP.flatMap(({ path, descriptor }) => ["--file", descriptor, path]),
         shown.flatMap((path) => ["--ro-bind-try", path, path]),
         hidden.flatMap((path) => ["--tmpfs", path, "--remount-ro", path]),
         ["--ro-bind", process.execPath, "/opt/bin/node", "--proc", "/proc", "--dev", "/dev"],

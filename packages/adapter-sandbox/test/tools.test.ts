@@ -2,6 +2,7 @@ import { defineSandbox, defineTool, never, type SandboxOptions } from "@evabus/r
 import { bash } from "@evabus/toolbox"
 import { existsSync } from "node:fs"
 import { join } from "node:path"
+import { text } from "node:stream/consumers"
 import { gzipSync } from "node:zlib"
 import { describe, expect, it } from "vitest"
 import { agentWith, folder, runCoder, serve } from "./harness.ts"
@@ -174,6 +175,42 @@ describe("the network", () => {
     expect(told).toContain(JSON.stringify(`Café\n\nNext [http://${host}/docs/next]`))
     expect(await call("web_fetch", { url: `http://${host}/huge` })).toContain("larger than the limit")
     expect(await call("web_fetch", { url: `http://${host}/image` })).toContain("not text")
+  })
+
+  it("web_fetch reads a page as a browser does", async () => {
+    const host = await serve(({ url }, response) => {
+      const send = (type: string, body: Buffer | string, more = {}) =>
+        response.writeHead(200, { "content-type": type, ...more }).end(body)
+      if (url === "/word") send("application/vnd.openxmlformats-officedocument.wordprocessingml.document", "PK")
+      else if (url === "/marked") send("text/plain; charset=iso-8859-1", Buffer.from("\uFEFFCafé", "utf16le"))
+      else if (url === "/based") send("text/html", '<base href="/v2/"><a href="next">Next</a>')
+      else if (url === "/old") send("text/plain", gzipSync("Unpacked"), { "content-encoding": "x-gzip" })
+      else if (url === "/moved") response.writeHead(301, { location: Buffer.from("/café").toString("latin1") }).end()
+      else send("text/plain", `At ${url}`)
+    })
+    const { call } = await seeded({}, { network: { allowPrivate: [host] } })
+    const fetched = (path: string) => call("web_fetch", { url: `http://${host}${path}` })
+    expect(await fetched("/word")).toContain("not text")
+    expect(await fetched("/marked")).toContain('"Café"')
+    expect(await fetched("/based")).toContain(`http://${host}/v2/next`)
+    expect(await fetched("/old")).toContain("Unpacked")
+    expect(await fetched("/moved")).toContain("At /caf%C3%A9")
+  })
+
+  it("curl in just-bash sends a DELETE's body, and only a POST turns into a GET when it is moved", async () => {
+    const host = await serve((request, response) => {
+      if (request.url === "/old") return void response.writeHead(301, { location: "/new" }).end()
+      void text(request).then((body) => response.end(`${request.method} ${request.headers["content-type"]} ${body};`))
+    })
+    const { call } = await seeded({}, { network: { allowPrivate: [host] } })
+    const command = `for m in DELETE POST; do curl -L -X $m -H 'content-type: a/b' -d é http://${host}/old; done`
+    expect(JSON.parse(await call("bash", { command })).stdout).toBe("DELETE a/b é;GET undefined ;")
+  })
+
+  it("jq in just-bash is bounded by time, not by a count", async () => {
+    const { call } = await agentWith({})
+    const command = `jq -n '0 | until(. >= 150000; . + 1)'`
+    expect(JSON.parse(await call("bash", { command })).stdout).toBe("150000\n")
   })
 
   it("curl in just-bash follows the same rules, and never sees a credential", async () => {
