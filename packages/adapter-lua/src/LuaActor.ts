@@ -1,10 +1,11 @@
 import { type ActorOptions, type AnyActor, DELIVERY_OPTIONS } from "@evabus/agent-runtime"
-import { expectKeys, invalid, parseCount, parseMillis } from "@evabus/core"
+import { expectKeys, EvaError, invalid, parseCount, parseMillis } from "@evabus/core"
 import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
+import { BlockingThread } from "./BlockingThread.ts"
 import type { Limits, Script } from "./Protocol.ts"
-import { raised, runHandler, split } from "./Runs.ts"
+import { outputOf, runHandler } from "./Runs.ts"
 import { Thread } from "./Thread.ts"
 
 const DEFAULT_LIMITS: Limits = { instructions: 50_000_000, memoryBytes: 64 * 1024 * 1024, timeMillis: 5000 }
@@ -14,14 +15,14 @@ const MAX_MEMORY_BYTES = 2 ** 30
 const MAX_TIME_MILLIS = 2 ** 31 - 1
 
 const LISTS = ["on", "emits", "capabilities"]
-const OPTIONS = [...LISTS, "state", "timeout", "limits", ...DELIVERY_OPTIONS]
+const OPTIONS = [...LISTS, "state", "version", "migrate", "key", "timeout", "limits", ...DELIVERY_OPTIONS]
 
 type Options = Omit<ActorOptions<string, unknown>, "handle">
 
 /** What a script declares. The runtime checks the options as it does any actor's. */
 interface Description {
   readonly actor?: Options & { readonly limits?: Partial<Limits> & { readonly time?: Duration.Input } }
-  /** The Lua types of the globals that matter. */
+  /** The Lua types of the globals that matter, and of the functions in `actor`. */
   readonly kinds: Readonly<Record<string, string>>
 }
 
@@ -42,10 +43,13 @@ const parseLimits = (limits: NonNullable<Description["actor"]>["limits"] = {}): 
 
 const describe = async (script: Script): Promise<Description> => {
   const thread = new Thread(script)
-  const [, ending] = split(await thread.send({ do: "describe" }).finally(() => thread.close()))
-  if (ending.end === "failed") throw invalid(raised(ending).message)
-  // The prelude makes it.
-  return Reflect.get(ending, "output") as Description
+  const reply = await thread.send({ do: "describe" }).finally(() => thread.close())
+  try {
+    // The prelude makes it.
+    return outputOf(reply) as Description
+  } catch (error) {
+    throw invalid(EvaError.from(error).message)
+  }
 }
 
 /** The actor that a Lua script defines. Errors name `file`. It runs the script's top level once, to read `actor`. */
@@ -63,7 +67,8 @@ export const loadLuaActor = async (text: string, file = "actor.lua"): Promise<An
   if (stray) throw invalid(`The global ${stray} has no effect. Write actor = { ${stray} = ... }.`)
 
   const { limits, ...declared } = actor
-  const thread = new Thread({ file, source, limits: parseLimits(limits) })
+  const script = { file, source, limits: parseLimits(limits) }
+  const [thread, blocking] = [new Thread(script), new BlockingThread(script)]
   let runs = 0
   const options: ActorOptions<string, unknown> = {
     ...(actor.ordered !== false && { state: {} }),
@@ -74,10 +79,18 @@ export const loadLuaActor = async (text: string, file = "actor.lua"): Promise<An
         (name) => Predicate.isObject(Reflect.get(actor, name)) && Object.keys(Reflect.get(actor, name)).length === 0,
       ).map((name) => [name, []]),
     ),
+    ...(kinds["key"] && {
+      // The runtime checks that it is a key.
+      key: (argument) => outputOf(blocking.send({ do: "key", argument })) as string | undefined,
+    }),
+    ...(kinds["migrate"] && {
+      migrate: (argument, version) => outputOf(blocking.send({ do: "migrate", argument, version })),
+    }),
     handle: (argument, ctx) => runHandler(thread, { do: "on_event", id: ++runs, argument }, ctx),
     ...(kinds["on_timer"] === "function" && {
       onTimer: (argument, ctx) => runHandler(thread, { do: "on_timer", id: ++runs, argument }, ctx),
     }),
   }
-  return { _tag: "Actor", options, resources: Effect.addFinalizer(() => Effect.promise(() => thread.close())) }
+  const close = Effect.promise(() => Promise.all([thread.close(), blocking.close()]))
+  return { _tag: "Actor", options, resources: Effect.addFinalizer(() => close) }
 }

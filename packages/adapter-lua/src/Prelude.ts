@@ -87,6 +87,11 @@ end
 local function describe()
   local globals, kinds = instantiate(), {}
   for _, name in ipairs({ "on_event", "on_timer", "on", "emits", "capabilities" }) do kinds[name] = type(globals[name]) end
+  for _, name in ipairs({ "key", "migrate" }) do
+    if type(globals.actor) == "table" and type(globals.actor[name]) == "function" then
+      kinds[name], globals.actor[name] = "function", nil
+    end
+  end
   post("The table actor", { ["end"] = "returned", output = { actor = globals.actor, kinds = kinds } })
 end
 
@@ -96,6 +101,14 @@ local function handle(order)
   local output = instantiate()[order["do"]](argument, ctx)
   post("The outcome", { ["end"] = "returned", output = output, state = ctx.state })
 end
+
+local function consult(order)
+  local verb, argument = order["do"], order.argument
+  if verb == "key" and argument.payload == null then argument.payload = nil end
+  post("What " .. verb .. " gave", { ["end"] = "returned", output = instantiate().actor[verb](argument, order.version) })
+end
+
+local bodies = { describe = describe, on_event = handle, on_timer = handle, key = consult, migrate = consult }
 
 local spent = setmetatable({}, { __mode = "k" })
 -- From here on every instruction raises, so that no pcall can hold it back.
@@ -133,7 +146,7 @@ return function(order)
   waiting[id] = nil
   if verb == "drop" or (verb == "resume" and not thread) then return send({ ["end"] = "lost" }) end
   if verb ~= "resume" then
-    thread, argument = coroutine.create(verb == "describe" and describe or handle), order
+    thread, argument = coroutine.create(bodies[verb]), order
     debug.sethook(thread, exhaust, "", budget)
   end
   fence(true)

@@ -1,4 +1,5 @@
 import type { ErrorJson, Json } from "@evabus/core"
+import type { MessagePort } from "node:worker_threads"
 
 export interface Limits {
   /** For one event. */
@@ -15,10 +16,17 @@ export interface Script {
   readonly limits: Limits
 }
 
+/** Where a worker talks to a thread that blocks for its replies. It sets `rung` to 1 after each. */
+export interface Bell {
+  readonly port: MessagePort
+  readonly rung: Int32Array
+}
+
 /** What the worker is told. It answers each with one `Reply`, in order. */
 export type Order =
   | { readonly do: "describe" }
   | { readonly do: "on_event" | "on_timer"; readonly id: number; readonly argument: object; readonly ctx: object }
+  | { readonly do: "key" | "migrate"; readonly argument: unknown; readonly version?: number }
   | { readonly do: "resume"; readonly id: number; readonly answer: Answer }
   | { readonly do: "drop"; readonly id: number }
 

@@ -7,7 +7,7 @@ import type { Thread } from "./Thread.ts"
 type Context = ActorContext<unknown>
 
 /** What a script raised. Like any other throw, one that names no kind is worth another try. */
-export const raised = ({ error }: Extract<Ending, { end: "failed" }>): EvaError => {
+const raised = ({ error }: Extract<Ending, { end: "failed" }>): EvaError => {
   const { kind, message } = error
   const plain = new EvaError({ kind: "internal", message, retryable: error.retryable !== false })
   if (!Schema.is(ErrorKind)(kind)) return plain
@@ -15,9 +15,16 @@ export const raised = ({ error }: Extract<Ending, { end: "failed" }>): EvaError 
   return Schema.is(ErrorJson)(full.toJSON()) ? full : plain
 }
 
-export const split = (reply: Reply): [calls: Array<Call>, ending: Ending] =>
+const split = (reply: Reply): [calls: Array<Call>, ending: Ending] =>
   // The type of `Reply` says which is last, but `slice` and `at` lose that.
   [reply.slice(0, -1) as Array<Call>, reply.at(-1) as Ending]
+
+/** What an order that cannot wait gave. */
+export const outputOf = (reply: Reply): unknown => {
+  const [, ending] = split(reply)
+  if (ending.end === "failed") throw raised(ending)
+  return ending.end === "returned" ? ending.output : undefined
+}
 
 const apply = (call: Call, ctx: Context): void => {
   try {

@@ -1,10 +1,20 @@
 import { decodeJson, EvaError } from "@evabus/core"
 import { extname } from "node:path"
 import { Worker } from "node:worker_threads"
-import type { Order, Reply, Script } from "./Protocol.ts"
+import type { Bell, Order, Reply, Script } from "./Protocol.ts"
 
 // It lies beside this file in the source, and beside this file's chunk in the build.
 const WORKER_FILE = new URL(`lua-worker${extname(import.meta.url)}`, import.meta.url)
+
+export const startWorker = (script: Script, bell?: Bell): Worker =>
+  new Worker(WORKER_FILE, { workerData: { ...script, bell }, transferList: bell && [bell.port], env: {}, execArgv: [] })
+
+export const overran = ({ file, limits }: Script): EvaError =>
+  new EvaError({
+    kind: "timeout",
+    retryable: false,
+    message: `${file}: It ran longer than its limit of ${limits.timeMillis} ms.`,
+  })
 
 interface Pending {
   readonly order: Order
@@ -53,7 +63,7 @@ export class Thread {
   }
 
   #start(): Worker {
-    const worker = new Worker(WORKER_FILE, { workerData: this.#script, env: {}, execArgv: [] })
+    const worker = startWorker(this.#script)
     worker.on("message", (text: string) => {
       if (worker !== this.#worker) return
       if (!this.#isReady) {
@@ -75,15 +85,13 @@ export class Thread {
   }
 
   #watch(): void {
-    const { file, limits } = this.#script
     this.#watchdog = setTimeout(() => {
       const [running] = this.#pending
       // If it was this thread that stood still, the reply is waiting, and is read before an immediate runs.
       setImmediate(() => {
-        const message = `${file}: It ran longer than its limit of ${limits.timeMillis} ms.`
-        if (running === this.#pending[0]) this.#blame(new EvaError({ kind: "timeout", message, retryable: false }))
+        if (running === this.#pending[0]) this.#blame(overran(this.#script))
       })
-    }, limits.timeMillis)
+    }, this.#script.limits.timeMillis)
   }
 
   #blame(error: EvaError): void {

@@ -1,12 +1,13 @@
 import { parentPort, workerData } from "node:worker_threads"
 import { LuaFactory } from "wasmoon"
 import { PRELUDE } from "./Prelude.ts"
-import type { Order, Script } from "./Protocol.ts"
+import type { Bell, Order, Script } from "./Protocol.ts"
 import { Unfit, Values } from "./Values.ts"
 
 const SHOWN_PATH_STEPS = 6
 
-const { file, source, limits }: Script = workerData
+const { file, source, limits, bell }: Script & { bell?: Bell } = workerData
+const port = bell?.port ?? parentPort!
 const { global } = await new LuaFactory().createEngine({ traceAllocations: true, enableProxy: false })
 const { lua, address: main } = global
 const values = new Values(lua, main)
@@ -47,7 +48,14 @@ for (const value of [file, source, limits.instructions]) values.push(main, value
 call(7, 1)
 values.allowance = limits.memoryBytes
 
-parentPort!.on("message", (orders: string) => {
+const answer = (text: string): void => {
+  port.postMessage(text)
+  if (!bell) return
+  Atomics.store(bell.rung, 0, 1)
+  Atomics.notify(bell.rung, 0)
+}
+
+port.on("message", (orders: string) => {
   const parsed: Array<Order> = JSON.parse(orders)
   for (const order of parsed) {
     reply = []
@@ -55,7 +63,7 @@ parentPort!.on("message", (orders: string) => {
     values.push(main, order)
     call(1, 0)
     // Each is sent by itself, so that the oldest order without a reply is the one that is running.
-    parentPort!.postMessage(JSON.stringify(reply))
+    answer(JSON.stringify(reply))
   }
 })
-parentPort!.postMessage("")
+answer("")

@@ -151,3 +151,36 @@ test("a script at fault is refused at load, with its line", async () => {
     /a\.lua:2: .*near 'end'[^]*b\.lua:2: .*orders[^]*c\.lua.*"emits"[^]*d\.lua.*on_event[^]*e\.lua.*actor = \{ on/u,
   )
 })
+
+test("key chooses the instance, and one that fails or runs away costs only its own event", async () => {
+  const lua = await loadLuaActor(`
+    actor = { on = "/sale", state = { n = 0 }, retry = { attempts = 1 }, limits = { time = "1 second" },
+      key = function(event)
+        if event.payload == "slow" then string.rep("a", 60):find(string.rep("a*", 20) .. "b") end
+        return event.payload.shop
+      end }
+    function on_event(event, ctx) ctx.state.n = ctx.state.n + 1 end`)
+  const eva = await start({ actors: { lua } })
+  for (const payload of [{ shop: "a" }, null, "slow", ...range(200).map(() => ({ shop: "b" })), { shop: "a" }])
+    await eva.publish({ topic: "/sale", payload })
+  await idle(eva)
+  expect([await eva.state("lua", "a"), await eva.state("lua", "b")]).toEqual([{ n: 2 }, { n: 200 }])
+  expect((await eva.deadLetters()).items.map(({ error }) => error.message).toSorted()).toEqual([
+    expect.stringContaining("actor.lua: It ran longer than its limit"),
+    expect.stringContaining("actor.lua:5: attempt to index a nil value"),
+  ])
+})
+
+test("migrate carries a state over a deploy", async () => {
+  const data = folder()
+  const first = await start({
+    data,
+    actors: { lua: await loadLuaActor("function on_event(_, ctx) ctx.state.euros = 3 end") },
+  })
+  await ask(first)
+  await first.close()
+  const lua = await loadLuaActor(`
+    actor = { version = 2, migrate = function(state, from) return { cents = state.euros * 100, from = from } end }
+    function on_event(_, ctx) return ctx.state end`)
+  expect(await ask(await start({ data, actors: { lua } }))).toMatchObject({ output: { cents: 300, from: 1 } })
+})
