@@ -1,3 +1,4 @@
+import { spellOut } from "@evabus/core"
 const graphemes = new Intl.Segmenter()
 
 /** Shows as nothing, and parts an `@` from the name that would be notified. */
@@ -41,9 +42,7 @@ export const fenced = (text: string): string => `\`\`\`\n${text.replaceAll(/`(?=
 
 /** JSON for a person to judge, with the characters that hide or reorder text spelled out. */
 export const visibleJson = (value: unknown): string =>
-  JSON.stringify(value, null, 2).replaceAll(/[\p{Cf}\p{Zl}\p{Zp}\u007f-\u009f]/gu, (hidden) =>
-    hidden.replaceAll(/[^]/g, (unit) => `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`),
-  )
+  JSON.stringify(value, null, 2).replaceAll(/[\p{Cf}\p{Zl}\p{Zp}\u007f-\u009f]/gu, spellOut)
 
 const inertProse = (text: string): string =>
   withoutMentions(text)

@@ -1,5 +1,5 @@
 import { oneOf } from "@evabus/agent-runtime"
-import { expectKeys } from "@evabus/core"
+import { expectKeys, inert } from "@evabus/core"
 import * as Cause from "effect/Cause"
 import * as Formatter from "effect/Formatter"
 import * as Layer from "effect/Layer"
@@ -37,13 +37,6 @@ const namespaceOf = (fields: Readonly<Record<string, unknown>>): string => {
   const kind = ["actor", "agent", "channel"].find((name) => typeof fields[name] === "string")
   return kind ? `${kind}.${String(fields[kind])}` : "runtime"
 }
-
-// JSON leaves alone some of what a terminal obeys.
-const inert = (line: string): string =>
-  line.replaceAll(
-    /[\p{Cc}\p{Bidi_Control}\u2028\u2029]/gu,
-    (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`,
-  )
 
 const textOf = (value: unknown): string => {
   if (Cause.isCause(value)) return Cause.pretty(value)

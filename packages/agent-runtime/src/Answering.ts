@@ -2,7 +2,7 @@ import { decodeJson, EvaError, type InvokeResponse } from "@evabus/core"
 import type { Draft, Write } from "@evabus/eventbus"
 import type { Delivery } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
-import type { Request } from "./Invocations.ts"
+import type { Request } from "./Request.ts"
 import type { KernelService } from "./Kernel.ts"
 
 const final = (error: EvaError): EvaError => new EvaError({ ...error.toJSON(), retryable: false })

@@ -2,7 +2,7 @@ import { childOf, EvaError, expectKeys, type InvokeInput, type InvokeResponse, t
 import type { Delivery } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
 import type { InvokeOptions } from "./Actor.ts"
-import { type Link, type Request, requestFor } from "./Invocations.ts"
+import { type Link, type Request, requestFor } from "./Request.ts"
 import { attempt, type KernelService } from "./Kernel.ts"
 import { type Author, sourceOf } from "./Outbox.ts"
 import { expectDeclared } from "./Resident.ts"

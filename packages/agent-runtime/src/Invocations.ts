@@ -1,9 +1,7 @@
 import {
   type AgentId,
-  childOf,
   decodeJson,
   EvaError,
-  EventId,
   failedResponse,
   type InvokeInput,
   type InvokeResponse,
@@ -14,32 +12,27 @@ import {
   quote,
   RequestId,
   targetField,
-  type Topic,
 } from "@evabus/core"
 import { type Draft, type Entry, patiently, releaseId, RUNTIME, type Unit, type Write } from "@evabus/eventbus"
 import { deadLetterId, type Delivery } from "@evabus/scheduler"
 import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
 import * as Latch from "effect/Latch"
-import { attempt, type KernelService } from "./Kernel.ts"
-import { derivedId } from "./Steps.ts"
+import { Chains, expectNoCircle } from "./Chains.ts"
+import { attempt, type KernelService, randomId } from "./Kernel.ts"
+import {
+  isRequest,
+  type Link,
+  type Request,
+  requestEventId,
+  requestFor,
+  type RequestNote,
+  RESPONSE,
+  responseDraft,
+  responseEventId,
+} from "./Request.ts"
 
 const DEFAULT_TIMEOUT_MILLIS = 5 * 60_000
-
-/** A handler that waits for a response. */
-export type Link = readonly [actor: string, key: string, seq: number]
-
-/** What the log keeps beside a request. */
-type RequestNote = {
-  readonly responder: AgentId
-  readonly deadline?: number
-  readonly replyTo?: Topic
-  readonly replyKey?: string
-  readonly chain?: ReadonlyArray<Link>
-}
-
-/** An event that asks for a response. */
-export type Request = Draft & { readonly id: EventId; readonly requestId: RequestId; readonly note: RequestNote }
 
 export interface Caller {
   readonly source: string
@@ -50,40 +43,14 @@ export interface Caller {
   readonly chain?: ReadonlyArray<Link> | undefined
 }
 
-/** A handler's place among its actor's `concurrency`, for as long as a wait concerns it. */
-interface Place {
-  readonly id: string
-  waits: number
-  delivery?: Delivery
-  /** What the handler waits for has come round to its own actor, and needs the place. */
-  needed?: true
-}
-
-const RESPONSE = "response"
-const REPLY_TOPIC = parseTopic("/eva/reply")
-
-const requestEventId = (source: string, requestId: string): EventId =>
-  EventId.parse(`rq_${derivedId(source, requestId)}`)
-export const responseEventId = (request: Pick<Request, "id">): EventId => EventId.parse(`re_${request.id.slice(3)}`)
-
-export const isRequest = (entry: Entry): entry is Entry & Request =>
-  entry.requestId !== undefined && entry.note !== RESPONSE
-
-/** The request in `entry`, if it is `responder` that must answer it. Any other subscriber just hears it. */
-export const requestFor = (responder: string, entry: Entry): (Entry & Request) | undefined =>
-  isRequest(entry) && entry.note.responder === responder ? entry : undefined
-
 const timedOut = ({ note }: Request): EvaError =>
   new EvaError({ kind: "timeout", message: `${note.responder} did not answer before the invocation's deadline.` })
 
-/**
- * Requests and responses, both as events. A response's ID follows from its request's, so the log keeps only the first
- * of the answer, the time-out and the cancellation, and a caller finds it again after a crash.
- */
+/** Sends requests, waits for their responses, and answers or cancels them. */
 export class Invocations {
   #kernel: Omit<KernelService, "invocations">
   readonly #watchers = new Map<string, Set<(response: InvokeResponse) => void>>()
-  readonly #places = new Map<string, Place>()
+  readonly #chains = new Chains()
   /** Opens when the latest request is handed to the writer. */
   #lastSent = Latch.makeUnsafe(true)
 
@@ -101,7 +68,7 @@ export class Invocations {
     for (const entry of entries) {
       const { note, id, json } = entry
       // Its last link may have been made on another node, which could not free a place here.
-      if (this.#places.size > 0 && isRequest(entry)) this.#vacateFor(entry)
+      if (isRequest(entry)) this.#chains.makeWay(entry)
       if (note === RESPONSE)
         this.#watchers.get(id)?.forEach((watcher) => queueMicrotask(() => watcher(decodeJson(json))))
     }
@@ -110,8 +77,7 @@ export class Invocations {
   /** Checks an invocation, and makes its request. */
   prepare(input: InvokeInput, caller: Caller): Request {
     const { intake, host } = this.#kernel
-    const unique = (): string => Math.floor(host.chance() * 2 ** 52).toString(36)
-    const requestId = RequestId.parse(input.requestId ?? `${host.now().toString(36)}-${unique()}${unique()}`)
+    const requestId = RequestId.parse(input.requestId ?? `${host.now().toString(36)}-${randomId(host)}`)
     const replyTo = input.replyTo === undefined ? undefined : intake.topic(input.replyTo)
     const { timeoutMs = replyTo ? undefined : DEFAULT_TIMEOUT_MILLIS } = input
     const { draft, responder } = this.#address(input, caller, requestId)
@@ -123,7 +89,8 @@ export class Invocations {
       ...(replyKey && { replyKey }),
     }
     const request = { ...draft, id: requestEventId(caller.source, requestId), requestId, note }
-    this.#makeWay(request)
+    expectNoCircle(this.#kernel, request)
+    this.#chains.makeWay(request)
     return request
   }
 
@@ -139,7 +106,7 @@ export class Invocations {
       )
       if (earlier && isRequest(earlier)) return earlier
       const { deadline } = request.note
-      const expiry = this.#response(request, failedResponse(request.requestId, timedOut(request).toJSON()), RUNTIME)
+      const expiry = responseDraft(request, failedResponse(request.requestId, timedOut(request).toJSON()), RUNTIME)
       const writes = deadline === undefined ? [] : [timers.set(request.id, deadline, expiry)]
       const [receipt] = yield* host.log.commit({ events: [request], writes })
       return receipt!.duplicate ? yield* this.send(request) : { ...request, seq: receipt!.seq }
@@ -188,18 +155,7 @@ export class Invocations {
         yield* this.#kernel.host.log.synced
       }
       if (!(yield* this.find(request))) delivery.waiting()
-
-      // After a restart the handlers of a chain come back to their waits in any order, so each end checks.
-      const { responder, chain = [] } = request.note
-      const own = Object.assign(this.#hold(actor, delivery.entry.seq), { delivery })
-      const inTheWay = chain.filter(([name]) => name === responder).map(([name, , seq]) => this.#hold(name, seq))
-      for (const place of inTheWay) place.needed = true
-      const places = [own, ...inTheWay]
-      for (const place of places) if (place.needed) place.delivery?.vacate()
-      return yield* Effect.ensuring(
-        this.wait(request),
-        Effect.sync(() => places.forEach((place) => --place.waits === 0 && this.#places.delete(place.id))),
-      )
+      return yield* this.#chains.during(actor, delivery, request, this.wait(request))
     })
   }
 
@@ -210,7 +166,7 @@ export class Invocations {
     source: string,
   ): Required<Unit> & { readonly events: Array<Draft>; readonly writes: Array<Write> } {
     const writes = request.note.deadline === undefined ? [] : [this.#kernel.timers.cancel(request.id)]
-    return { events: [this.#response(request, response, source)], writes }
+    return { events: [responseDraft(request, response, source)], writes }
   }
 
   /** The error to end with, if the answer would come too late. A person's retry has no deadline. */
@@ -251,20 +207,6 @@ export class Invocations {
     })
   }
 
-  #hold(actor: string, seq: number): Place {
-    const id = deadLetterId(actor, seq)
-    const place = this.#places.get(id) ?? { id, waits: 0 }
-    this.#places.set(id, place)
-    place.waits++
-    return place
-  }
-
-  #response(request: Request, response: InvokeResponse, source: string): Draft {
-    const { requestId, note } = request
-    const address = { id: responseEventId(request), topic: note.replyTo ?? REPLY_TOPIC, key: note.replyKey }
-    return { ...childOf(request), ...address, json: JSON.stringify(response), source, requestId, note: RESPONSE }
-  }
-
   #address(
     { target, input, key }: InvokeInput,
     { source, lineage }: Caller,
@@ -297,24 +239,5 @@ export class Invocations {
     if (others.length === 0) return { draft, responder: first }
     const message = `${[first, ...others].join(" and ")} all hear ${quote(draft.topic)}. Say which should answer, with { agent }.`
     throw new EvaError({ kind: "conflict", message })
-  }
-
-  /** Refuses a request that would wait for its own caller, and frees a place for one that would wait for room. */
-  #makeWay(request: Request): void {
-    const { responder, chain = [] } = request.note
-    const { subscriber } = this.#kernel.dispatch().dispatcher.subscriptions.get(responder)!
-    for (const [, key] of chain.filter(([name]) => name === responder)) {
-      if (subscriber.ordered && key === subscriber.keyOf({ ...request, seq: 0, time: this.#kernel.host.now() })) {
-        const circle = [...chain.map(([name]) => name), responder].join(" -> ")
-        const message = `${circle} would wait for itself on the key ${quote(key)}. Use another key, or replyTo.`
-        throw new EvaError({ kind: "conflict", message })
-      }
-    }
-    this.#vacateFor(request)
-  }
-
-  #vacateFor({ note: { responder, chain = [] } }: Request): void {
-    for (const [actor, , seq] of chain)
-      if (actor === responder) this.#places.get(deadLetterId(actor, seq))?.delivery?.vacate()
   }
 }

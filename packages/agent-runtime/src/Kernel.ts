@@ -66,3 +66,11 @@ export const makeLogger = ({ host }: KernelService, annotations: Record<string, 
     error: at(Effect.logError),
   }
 }
+
+/** About 90 random bits. It draws on the runtime's chance, so a seed replays it: it names things, and guards none. */
+export const randomId = ({ chance }: Host): string =>
+  Array.from({ length: 2 }, () =>
+    Math.floor(chance() * 36 ** 9)
+      .toString(36)
+      .padStart(9, "0"),
+  ).join("")

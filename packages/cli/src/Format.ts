@@ -1,5 +1,4 @@
-import type { Event, Json } from "@evabus/core"
-import { inert } from "./Output.ts"
+import { type Event, inert, type Json } from "@evabus/core"
 
 const MAX_PREVIEW_CHARACTERS = 100
 

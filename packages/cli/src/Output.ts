@@ -1,13 +1,5 @@
 import { once } from "node:events"
-
-// What a terminal would act on, or what would make a line read as something else.
-const active = /[\p{Control}\p{Bidi_Control}\u2028\u2029]/gu
-
-/** `text` with its control characters spelled out as JSON spells them, so a line of JSON keeps its value. */
-export const inert = (text: string): string =>
-  text.replace(active, (character) =>
-    character === "\n" ? "\\n" : `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`,
-  )
+import { inert } from "@evabus/core"
 
 /** `text` as {@link inert} has it, but with its lines and tabs kept. */
 export const inertProse = (text: string): string => text.replace(/[^\n\t]+/gu, (run) => inert(run.replace(/\r$/u, "")))

@@ -1,7 +1,7 @@
 import { styleText } from "node:util"
-import { type InputRequest, resultText, type SessionEvent } from "@evabus/core"
+import { inert, type InputRequest, resultText, type SessionEvent } from "@evabus/core"
 import { preview } from "./Format.ts"
-import { inert, inertProse } from "./Output.ts"
+import { inertProse } from "./Output.ts"
 
 /** What a request asks. An approval shows its whole input, because that is what is being approved. */
 export const describeRequest = (request: InputRequest): Array<string> =>

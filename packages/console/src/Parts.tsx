@@ -1,4 +1,4 @@
-import type { EvaError } from "@evabus/core"
+import { type EvaError, spellOut } from "@evabus/core"
 import { Bot, Box, Cable, ChevronDown, ChevronRight, type LucideIcon, Search } from "lucide-react"
 import { Fragment, type ReactNode, useMemo } from "react"
 import { instant, relative } from "./Format.ts"
@@ -57,12 +57,10 @@ const jsonToken = /("(?:[^"\\]|\\.)*":?|[-\d][\d.e+-]*|true|false|null)/u
 
 const tokenClass = (token: string): string => (token.endsWith(":") ? "name" : token.startsWith('"') ? "text" : "atom")
 
-const spelledOut = (character: string): string => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`
-
 export const JsonView = ({ value }: { value: unknown }): ReactNode => {
   const parts = useMemo(() => {
     // What someone approves must read in the order that it is written.
-    const text = JSON.stringify(value ?? null, null, 2).replace(/\p{Bidi_Control}/gu, spelledOut)
+    const text = JSON.stringify(value ?? null, null, 2).replace(/\p{Bidi_Control}/gu, spellOut)
     return text.length > MAX_COLOURED_CHARACTERS ? [text] : text.split(jsonToken)
   }, [value])
   return (

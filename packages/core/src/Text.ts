@@ -4,15 +4,18 @@ const encoder = new TextEncoder()
 export const exceedsBytes = (text: string, maxBytes: number): boolean =>
   text.length * 3 > maxBytes && (text.length > maxBytes || encoder.encode(text).length > maxBytes)
 
+/** `text` with each of its UTF-16 units as an escape, which JSON reads back as the same text. */
+export const spellOut = (text: string): string =>
+  text.replaceAll(/[^]/g, (unit) => (unit === "\n" ? "\\n" : `\\u${unit.charCodeAt(0).toString(16).padStart(4, "0")}`))
+
+/** `text` with all spelled out that a terminal would obey, or that would make a line read as something else. */
+export const inert = (text: string): string => text.replaceAll(/[\p{Cc}\p{Bidi_Control}\u2028\u2029]/gu, spellOut)
+
 const MAX_QUOTED_CHARACTERS = 80
 
 /** Someone's text, made fit for an error message: quoted, escaped and cut short. */
 export const quote = (text: string): string =>
-  JSON.stringify(text.length > MAX_QUOTED_CHARACTERS ? `${text.slice(0, MAX_QUOTED_CHARACTERS)}…` : text).replaceAll(
-    // JSON leaves these as they are, and a terminal obeys some of them.
-    /[\u007f-\u009f\u2028\u2029]/gu,
-    (control) => `\\u${control.charCodeAt(0).toString(16).padStart(4, "0")}`,
-  )
+  inert(JSON.stringify(text.length > MAX_QUOTED_CHARACTERS ? `${text.slice(0, MAX_QUOTED_CHARACTERS)}…` : text))
 
 const editDistance = (from: string, to: string): number => {
   let row = Array.from({ length: to.length + 1 }, (_, column) => column)

@@ -1,7 +1,7 @@
 import { isUtf8 } from "node:buffer"
 import { readFileSync } from "node:fs"
 import { relative, sep } from "node:path"
-import { EvaError, invalid } from "@evabus/core"
+import { EvaError, inert, invalid } from "@evabus/core"
 
 /** A place in a project. Its file is an absolute path until it is shown. */
 export type Place = { readonly file: string; readonly line?: number }
@@ -31,8 +31,7 @@ export const readText = (file: string): string => {
 export const readProse = (file: string): string => readText(file).replaceAll(/\r\n?/gu, "\n")
 
 // A problem takes one line, and a terminal must not obey what a file's name or content holds.
-const oneLine = (text: string): string =>
-  text.replaceAll(/[\r\n]\s*/gu, " ").replaceAll(/\p{Cc}/gu, (control) => JSON.stringify(control).slice(1, -1))
+const oneLine = (text: string): string => inert(text.replaceAll(/[\r\n]\s*/gu, " "))
 
 const byFile = (a: Place, b: Place): number => Number(a.file > b.file) - Number(a.file < b.file)
 

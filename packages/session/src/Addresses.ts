@@ -1,8 +1,8 @@
-import type { KernelService } from "@evabus/agent-runtime"
+import { type KernelService, randomId } from "@evabus/agent-runtime"
 import type { EvaError, Principal } from "@evabus/core"
 import type { Draft } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
-import { addressId, creation, randomId } from "./Records.ts"
+import { addressId, creation } from "./Records.ts"
 import { ADDRESSES } from "./Tables.ts"
 
 /** The session that a key leads to, if there is one that has not ended. */

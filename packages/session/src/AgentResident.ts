@@ -1,4 +1,4 @@
-import { Answering, type KernelService, listOf, requestFor, type Resident } from "@evabus/agent-runtime"
+import { Answering, type KernelService, listOf, randomId, requestFor, type Resident } from "@evabus/agent-runtime"
 import {
   AgentId,
   bus,
@@ -29,7 +29,6 @@ import {
   factDraft,
   messageTopic,
   parseMessage,
-  randomId,
   wakeDraft,
   wakeTopic,
 } from "./Records.ts"

@@ -1,9 +1,10 @@
+import { randomId } from "@evabus/agent-runtime"
 import { type CallResult, invalid, type Principal, resultText } from "@evabus/core"
 import type { Draft } from "@evabus/eventbus"
 import { untrusted } from "./Agent.ts"
 import { clip } from "./History.ts"
 import type { Live } from "./Live.ts"
-import { creation, factDraft, parseMessage, randomId } from "./Records.ts"
+import { creation, factDraft, parseMessage } from "./Records.ts"
 import type { Suspension } from "./Tool.ts"
 import type { Outcome } from "./Work.ts"
 

@@ -12,7 +12,6 @@ import {
   type Topic,
 } from "@evabus/core"
 import { type Draft, type Entry, RUNTIME, type Write } from "@evabus/eventbus"
-import type { Host } from "@evabus/scheduler"
 import * as Schema from "effect/Schema"
 import type { Control } from "./Inputs.ts"
 import { ADDRESSES, sessionOrigins, sessionProgress } from "./Tables.ts"
@@ -65,14 +64,6 @@ export const toSessionEvent = ({
 }: Pick<Entry, "seq" | "topic" | "time" | "json">): SessionEvent =>
   // Only the runtime publishes under /eva, and it wrote this data for this type.
   ({ seq, type: topic.slice(topic.lastIndexOf("/") + 1), time, data: decodeJson(json) }) as SessionEvent
-
-/** About 90 random bits. It draws on the runtime's chance, so a seed replays it: it names things, and guards none. */
-export const randomId = ({ chance }: Host): string =>
-  Array.from({ length: 2 }, () =>
-    Math.floor(chance() * 36 ** 9)
-      .toString(36)
-      .padStart(9, "0"),
-  ).join("")
 
 export const addressId = (agent: string, key: string): string => `${agent} ${key}`
 

@@ -1,4 +1,4 @@
-import { derivedId, type KernelService, oneOf, toShape } from "@evabus/agent-runtime"
+import { derivedId, type KernelService, oneOf, randomId, toShape } from "@evabus/agent-runtime"
 import {
   type Continuing,
   didYouMean,
@@ -16,7 +16,7 @@ import {
 } from "@evabus/core"
 import type { Draft } from "@evabus/eventbus"
 import type { SessionRow } from "./Directory.ts"
-import { type Address, factDraft, parseMessage, randomId } from "./Records.ts"
+import { type Address, factDraft, parseMessage } from "./Records.ts"
 import { hashSecret } from "./Secret.ts"
 import { type AgentSpec, parseTurnPolicy } from "./Spec.ts"
 

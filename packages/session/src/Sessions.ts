@@ -1,4 +1,4 @@
-import { attempt, expectReached, Kernel, type KernelService, oneOf, parseAfter } from "@evabus/agent-runtime"
+import { attempt, expectReached, Kernel, type KernelService, oneOf, parseAfter, randomId } from "@evabus/agent-runtime"
 import {
   bus,
   type Continuing,
@@ -34,7 +34,7 @@ import * as Option from "effect/Option"
 import * as Stream from "effect/Stream"
 import { Directory, type SessionRow } from "./Directory.ts"
 import type { Control } from "./Inputs.ts"
-import { controlDraft, creation, factDraft, parseMessage, randomId, toSessionEvent } from "./Records.ts"
+import { controlDraft, creation, factDraft, parseMessage, toSessionEvent } from "./Records.ts"
 import {
   addressOf,
   admitEditor,

@@ -1,4 +1,4 @@
-import { attempt, Kernel } from "@evabus/agent-runtime"
+import { attempt, Kernel, randomId } from "@evabus/agent-runtime"
 import {
   AgentId,
   bus,
@@ -19,7 +19,6 @@ import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import * as Schema from "effect/Schema"
-import { randomId } from "./Records.ts"
 import { Revocations } from "./Revocations.ts"
 import { hashSecret, makeSecret } from "./Secret.ts"
 import { tokens } from "./Tables.ts"

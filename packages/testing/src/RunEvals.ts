@@ -1,6 +1,6 @@
 import { type ProviderConfig, resolveModel } from "@evabus/adapter-models"
 import { layerSqliteInMemory } from "@evabus/adapter-sqlite"
-import { EvaError, invalid } from "@evabus/core"
+import { EvaError, invalid, spellOut } from "@evabus/core"
 import { layerQuiet, modules, setUp, startRuntime } from "@evabus/runtime/ports"
 import { type Model, parseModel } from "@evabus/session"
 import * as Layer from "effect/Layer"
@@ -108,10 +108,7 @@ export const loadEvals = async (dir: string): Promise<Map<string, Eval>> => {
 const xml = (text: string): string =>
   text
     .toWellFormed()
-    .replaceAll(
-      /(?![\t\n])[\p{Cc}\ufffe\uffff]/gu,
-      (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`,
-    )
+    .replaceAll(/(?![\t\n])[\p{Cc}\ufffe\uffff]/gu, spellOut)
     .replaceAll(/[<>&"]/gu, (character) => `&#${character.charCodeAt(0)};`)
 
 export const toJUnit = (results: ReadonlyArray<EvalResult>): string => {

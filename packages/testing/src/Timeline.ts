@@ -1,16 +1,10 @@
-import type { Event } from "@evabus/core"
+import { type Event, inert } from "@evabus/core"
 import type { Evidence } from "./Evidence.ts"
 import { brief } from "./Outside.ts"
 
 /** Of a longer run, the lines around its faults and at its end are shown. */
 const MAX_LINES = 120
 const CONTEXT_LINES = 12
-
-const harmless = (line: string): string =>
-  line.replaceAll(
-    /[\p{Cc}\p{Bidi_Control}]/gu,
-    (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`,
-  )
 
 const showEvent = ({ seq, topic, key, payload }: Event): string =>
   `#${seq} ${topic}${key === undefined ? "" : ` [${key}]`} ${payload === null ? "" : brief(payload)}`.trimEnd()
@@ -33,7 +27,7 @@ export const timeline = (
   return lines
     .flatMap(({ time, text }, index) => {
       if (!isShown(index)) return index === 0 || isShown(index - 1) ? ["…".padStart(12)] : []
-      return [`${((time - run.began) / 1000).toFixed(3).padStart(11)}s  ${harmless(text)}`]
+      return [`${((time - run.began) / 1000).toFixed(3).padStart(11)}s  ${inert(text)}`]
     })
     .join("\n")
 }
