@@ -1,5 +1,14 @@
 import { type Bus, derivedId, type KernelService } from "@evabus/agent-runtime"
-import { decodeJson, EvaError, EventId, type InputRequest, invalid, parseKey, type Principal } from "@evabus/core"
+import {
+  decodeJson,
+  EvaError,
+  EventId,
+  type InputRequest,
+  invalid,
+  type Lineage,
+  parseKey,
+  type Principal,
+} from "@evabus/core"
 import type { Draft } from "@evabus/eventbus"
 import { findSession, parseUser, sessionAt, type Sessions, vouchFor } from "@evabus/session"
 import * as Effect from "effect/Effect"
@@ -23,11 +32,12 @@ export interface Binding {
   readonly state?: unknown
 }
 
-/** The `args` of one request, and `committed`, which waits for all that was started through them. */
+/** The `args` of one request or handover, and `committed`, which waits for all that was started through them. */
 export const makeArgs = (
   { kernel, bus, sessions, channels }: Ports,
   spec: ChannelSpec,
   principal: Principal,
+  lineage: Lineage = { hops: 0 },
 ): { readonly args: ChannelArgs<unknown>; readonly committed: () => Promise<void> } => {
   const { options } = spec.definition
   const { run, intake, host } = kernel
@@ -150,7 +160,7 @@ export const makeArgs = (
         const event = handoverTo(other, { message, target, principal: speaker(given) })
         // One delivery may be passed on to several targets under its one ID.
         const id = given.id === undefined ? undefined : EventId.parse(derivedId(other.name, event.key, given.id))
-        const stored = host.log.append([{ ...event, id, source, hops: 0 }])
+        const stored = host.log.append([{ ...event, ...lineage, id, source }])
         return tracked(run(Effect.map(stored, ([receipt]) => receipt!)))
       },
     }),

@@ -65,17 +65,18 @@ export const githubSignature = (options: Named & { readonly secret: string | und
 export const standardWebhooks = (options: Named & { readonly secret: string | undefined }): Authenticator => {
   expectKeys("standardWebhooks", options, ["secret", "principal"])
   const secret = required("The secret of standardWebhooks", options.secret)
+  if (!/^(?:whsec_)?[A-Za-z\d+/]+={0,2}$/u.test(secret.trim()))
+    throw invalid("The secret of standardWebhooks must be base64, which may follow whsec_.")
   const principal = parseUser(options.principal ?? { id: "webhook" })
   return offering("Webhook-Signature", async (request) => {
     const { Webhook, WebhookVerificationError } = await import("standardwebhooks")
     try {
-      new Webhook(secret).verify(Buffer.from(await request.arrayBuffer()), Object.fromEntries(request.headers))
+      new Webhook(secret).verify(await request.bytes(), Object.fromEntries(request.headers), { jsonParse: false })
+      return principal
     } catch (error) {
       if (error instanceof WebhookVerificationError) return false
-      // It parses the body only after the signature has passed, and not every body is JSON.
-      if (!(error instanceof SyntaxError)) throw error
+      throw error
     }
-    return principal
   })
 }
 

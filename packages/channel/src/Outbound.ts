@@ -7,7 +7,8 @@ import {
   Findings,
   type Resident,
 } from "@evabus/agent-runtime"
-import { bus, operator, type SessionFact } from "@evabus/core"
+import { bus, childOf, operator, type SessionFact } from "@evabus/core"
+import * as Effect from "effect/Effect"
 import { type Binding, makeArgs, type Ports } from "./Args.ts"
 import type { OutboundContext, Reply } from "./Channel.ts"
 import type { Handover } from "./Handover.ts"
@@ -16,8 +17,6 @@ import { type ChannelSpec, channelTopic, subscriberOf } from "./Spec.ts"
 /** With the default backoff, this rides out about eight minutes of a platform being down. */
 const DEFAULT_ATTEMPTS = 10
 const APPROVAL_TYPES = ["input.requested", "input.resolved"]
-/** Loops are stopped where events come in. A reply must always go out. */
-const UNGUARDED = { maxHops: Number.MAX_SAFE_INTEGER, budget: Number.MAX_SAFE_INTEGER }
 
 /** By session; null for one that is not this channel's. */
 type Context = ActorContext<Binding | null>
@@ -64,12 +63,13 @@ const post = async (ports: Ports, spec: ChannelSpec, event: ActorEvent, ctx: Con
 const receive = async (
   ports: Ports,
   spec: ChannelSpec,
-  { message, target, principal = bus }: Handover,
-  id: string,
+  event: ActorEvent<string, unknown>,
   ctx: Context,
 ): Promise<void> => {
-  const { args, committed } = makeArgs(ports, spec, principal)
-  await spec.definition.options.receive?.({ message, target, id }, { ...args, step: ctx.step })
+  // Only `handoverTo` writes on this topic.
+  const { message, target, principal = bus } = event.payload as Handover
+  const { args, committed } = makeArgs(ports, spec, principal, childOf(event))
+  await spec.definition.options.receive?.({ message, target, id: event.id }, { ...args, step: ctx.step })
   await committed()
 }
 
@@ -92,13 +92,21 @@ export const outboundResident = (spec: ChannelSpec, ports: Promise<Ports>, maxSt
     emits: [],
     state: null,
     retry: { attempts: DEFAULT_ATTEMPTS, ...retry },
-    loop: UNGUARDED,
-    // The casts: only this package publishes on a channel's own two topics.
     async handle(event, ctx) {
+      // Only `makeArgs` writes on this topic.
       if (event.topic === binds) ctx.state = { ...ctx.state, ...(event.payload as Binding) }
-      else if (event.topic === receives) await receive(await ports, spec, event.payload as never, event.id, ctx)
+      else if (event.topic === receives) await receive(await ports, spec, event, ctx)
       else await post(await ports, spec, event, ctx)
     },
   }
-  return { ...actorResident(subscriberOf(spec), actor, maxStateBytes, new Findings())!, internal: "a channel" }
+  const resident = actorResident(subscriberOf(spec), actor, maxStateBytes, new Findings())!
+  return {
+    ...resident,
+    internal: "a channel",
+    // Handovers can go round for ever. A reply must go out, however long the chain that led to it.
+    open: (kernel, interests) =>
+      Effect.map(resident.open(kernel, interests), (subscribers) =>
+        subscribers.map((each) => ({ ...each, loop: { ...each.loop, topic: receives } })),
+      ),
+  }
 }

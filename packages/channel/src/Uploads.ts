@@ -1,3 +1,4 @@
+import { readAtMost } from "@evabus/agent-runtime"
 import { type ContentPart, EvaError, invalid, type MessageInput, quote, tooLarge } from "@evabus/core"
 import type { ChannelOptions, FileLink, InboundMessage } from "./Channel.ts"
 
@@ -12,13 +13,9 @@ const download = async ({ fetchFile }: Options, { url }: FileLink, maxBytes: num
   if (fetched instanceof Response && !fetched.ok) {
     throw new EvaError({ kind: "unavailable", message: `A file could not be fetched: status ${fetched.status}.` })
   }
-  const chunks: Array<Uint8Array> = []
-  let bytes = 0
-  for await (const chunk of fetched instanceof Response ? (fetched.body ?? []) : [fetched]) {
-    if ((bytes += chunk.length) > maxBytes) throw tooLarge("A file", maxBytes)
-    chunks.push(chunk)
-  }
-  return Buffer.concat(chunks).toString("base64")
+  return (await readAtMost("A file", fetched instanceof Response ? fetched.body : [fetched], maxBytes)).toString(
+    "base64",
+  )
 }
 
 /** The message with its linked files fetched. It throws for a file that the channel's `uploadPolicy` does not allow. */

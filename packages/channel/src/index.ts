@@ -2,6 +2,7 @@ export * from "./Auth.ts"
 export {
   basic,
   bearer,
+  credentials,
   forwarded,
   githubSignature,
   none,

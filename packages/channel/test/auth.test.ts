@@ -74,6 +74,7 @@ test("a secret that is unset stops the start", () => {
     () => jwt({ issuer: "i", audience: "a", secret: undefined }),
   ])
     expect(make).toThrow("missing or empty")
+  expect(() => standardWebhooks({ secret: "my secret!" })).toThrow("must be base64")
 })
 
 test("a wrong GitHub signature gets 401 and stores nothing", async () => {

@@ -152,6 +152,21 @@ test.each(["definition", "name"])(
   },
 )
 
+test("an approval is shown however many hops led to it", async () => {
+  const shown: Array<string> = []
+  const desk = defineChannel({ auth: none(), events: { "input.requested": ({ tool }) => shown.push(tool) } })
+  const refund = defineTool({ description: "Refunds.", approval: always(), execute() {} })
+  const model = scriptedModel([{ toolCalls: [{ name: "refund" }] }])
+  const { eva } = await serve(
+    withChat(desk, { model, on: "/tickets", tools: { refund }, approvals: { channel: "chat" } }),
+  )
+  let { id } = await eva.publish({ topic: "/hop" })
+  for (let hops = 1; hops < 64; hops++) ({ id } = await eva.publish({ topic: "/hop", causationId: id }))
+  await eva.publish({ topic: "/tickets", causationId: id })
+  await until(() => shown.length > 0)
+  expect(shown).toEqual(["refund"])
+})
+
 test("C6, C7: three deliveries across kill -9 make one turn, whose reply survives dying just before the post", async () => {
   const dir = folder()
   const start = async (dying: string): Promise<{ send: () => Promise<unknown>; died: Promise<unknown> }> => {

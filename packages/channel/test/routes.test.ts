@@ -202,6 +202,20 @@ test("to() reaches another channel's receive once for each target, as the princi
   expect(await facts(eva, "session.created")).toMatchObject([{ owner: { id: "pager" } }, { owner: { id: "pager" } }])
 })
 
+test("a loop through to() ends in a dead letter", async () => {
+  let received = 0
+  const pass = ({ to, principal }: Pick<RouteArgs<unknown>, "to" | "principal">) =>
+    to(relay, null).send("again", { principal })
+  const relay: Channel = doing(pass, { receive: (_, args) => (received++, pass(args)) })
+  const { eva, post } = await serve({ channels: { relay } })
+  await post("/do")
+  await until(async () => (await eva.deadLetters()).items.length > 0)
+  expect((await eva.deadLetters()).items).toMatchObject([
+    { error: { message: expect.stringContaining("Stopped a loop") } },
+  ])
+  expect(received).toBe(65)
+})
+
 test("linked files are fetched, and one that uploadPolicy refuses stores nothing", async () => {
   const chat = doing(
     ({ from }, part) =>

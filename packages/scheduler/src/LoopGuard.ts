@@ -21,7 +21,8 @@ export class LoopGuard {
 
   /** The limit that this event breaks, as the end of a sentence. */
   check({ hops, correlationId, topic }: Entry): string | undefined {
-    const { maxHops, budget } = this.#limits
+    const { maxHops, budget, topic: guarded = topic } = this.#limits
+    if (topic !== guarded) return undefined
     if (hops > maxHops) return `more than ${maxHops} hops (loop.maxHops)`
     if (hops > FREE_HOPS && ++this.#tree(correlationId).spent > budget) {
       return `more than ${budget} events past hop ${FREE_HOPS} of one causal tree (loop.budget)`
