@@ -2,7 +2,8 @@ import { type ActorContext, derivedId } from "@evabus/agent-runtime"
 import { type Channel, type ChannelArgs, defineChannel, type OutboundContext, POST } from "@evabus/channel"
 import { EvaError, invalid, isEvaError, type Principal, quote } from "@evabus/core"
 import * as Predicate from "effect/Predicate"
-import type { ChatOptions, ChatUser, Message, Part, Platform } from "./Platform.ts"
+import type { ChatOptions, ChatUser } from "./Options.ts"
+import type { Attempt, Message, Part, Platform } from "./Platform.ts"
 import { BUTTON, press, showRequest, showResolution } from "./Requests.ts"
 import { split } from "./Text.ts"
 
@@ -71,8 +72,8 @@ export const bridge = <Target>(platform: Platform<Target>, options: ChatOptions)
     const parts = split(text, platform.maxCharacters, platform.sizeOf).filter((part) => part.trim() !== "")
     for (const [index, part] of parts.entries()) {
       const shown = { text: part, verbatim, buttons: index === parts.length - 1 ? buttons : [] }
-      const post = (): Promise<void> => platform.post(address, shown, signal)
-      await (step ? step(`post to ${derivedId(address).slice(0, 8)}, part ${index + 1}`, post) : post())
+      const post = (attempt: Attempt): Promise<void> => platform.post(address, shown, attempt)
+      await (step ? step(`post to ${derivedId(address).slice(0, 8)}, part ${index + 1}`, post) : post({ signal }))
     }
   }
 

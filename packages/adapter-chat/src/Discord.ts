@@ -1,16 +1,22 @@
+import { derivedId } from "@evabus/agent-runtime"
 import { offering, required } from "@evabus/channel"
 import { invalid } from "@evabus/core"
 import * as Arr from "effect/Array"
 import * as Schema from "effect/Schema"
 import { createPublicKey, verify } from "node:crypto"
+import manifest from "../../../package.json" with { type: "json" }
 import { bridge, type ChatChannel } from "./Bridge.ts"
-import { baseUrl, caller, expectHost, postJson } from "./Http.ts"
-import { type Allow, type ChatOptions, expectAllow, expectOptions, fileLink, parser } from "./Platform.ts"
+import { caller, expectHost, postJson } from "./Http.ts"
+import { type Allow, baseUrl, type ChatOptions, expectAllow, expectOptions } from "./Options.ts"
+import { fileLink, parser, Text } from "./Platform.ts"
 import { fenced } from "./Text.ts"
 
 const MAX_PART_CHARACTERS = 2000
 const MAX_SKEW_SECONDS = 300
 const BUTTONS_IN_A_ROW = 5
+const MAX_NONCE_CHARACTERS = 25
+/** Discord may block a client that does not name itself in this form. */
+const USER_AGENT = `DiscordBot (evabus, ${manifest.version})`
 
 const INTERACTION = { ping: 1, command: 2, component: 3 }
 const RESPONSE = { pong: 1, message: 4, acknowledge: 6 }
@@ -27,13 +33,24 @@ export interface DiscordOptions extends ChatOptions {
   readonly apiUrl?: string | undefined
 }
 
-const Text = Schema.optional(Schema.String)
 const Snowflake = Schema.String.check(Schema.isPattern(/^\d+$/u))
 const Target = Schema.Struct({ channel: Snowflake })
 const parseTarget = parser("A Discord target, { channel },", Target)
 
 const User = Schema.Struct({ id: Schema.String, username: Text })
 const Attachment = Schema.Struct({ url: Schema.String, content_type: Text, filename: Text })
+/** A subcommand, or a group of them, is an option that holds others. */
+interface Option {
+  readonly type: number
+  readonly value?: unknown
+  readonly options?: ReadonlyArray<Option> | undefined
+}
+const Option: Schema.Codec<Option> = Schema.Struct({
+  type: Schema.Int,
+  value: Schema.optional(Schema.Unknown),
+  options: Schema.optional(Schema.Array(Schema.suspend(() => Option))),
+})
+
 const parseInteraction = parser(
   "The interaction",
   Schema.Struct({
@@ -45,9 +62,7 @@ const parseInteraction = parser(
     data: Schema.optional(
       Schema.Struct({
         custom_id: Text,
-        options: Schema.optional(
-          Schema.Array(Schema.Struct({ type: Schema.Int, value: Schema.optional(Schema.Unknown) })),
-        ),
+        options: Schema.optional(Schema.Array(Option)),
         resolved: Schema.optional(
           Schema.Struct({ attachments: Schema.optional(Schema.Record(Schema.String, Attachment)) }),
         ),
@@ -55,6 +70,9 @@ const parseInteraction = parser(
     ),
   }),
 )
+
+const wordsIn = (options: ReadonlyArray<Option> = []): Array<string> =>
+  options.flatMap((option) => (option.type === STRING_OPTION ? [String(option.value)] : wordsIn(option.options)))
 
 const quiet = { allowed_mentions: { parse: [] }, flags: FLAG.suppressEmbeds }
 
@@ -65,7 +83,10 @@ const aside = (content: string): Response =>
 export const discord = (options: DiscordOptions): ChatChannel<typeof Target.Type> => {
   expectOptions("discord", options, ["botToken", "publicKey", "apiUrl"])
   expectAllow("discord", options)
-  const headers = { authorization: `Bot ${required("The botToken of discord", options.botToken)}` }
+  const headers = {
+    authorization: `Bot ${required("The botToken of discord", options.botToken)}`,
+    "user-agent": USER_AGENT,
+  }
   const hex = required("The publicKey of discord", options.publicKey)
   if (!/^[\da-f]{64}$/iu.test(hex)) throw invalid("The publicKey of discord must be 64 hex digits.")
   const jwk = { kty: "OKP", crv: "Ed25519", x: Buffer.from(hex, "hex").toString("base64url") }
@@ -102,8 +123,7 @@ export const discord = (options: DiscordOptions): ChatChannel<typeof Target.Type
           return { ...spoken, button: data?.custom_id ?? "", respond }
         }
         if (type !== INTERACTION.command) return undefined
-        const words = data?.options?.filter((option) => option.type === STRING_OPTION).map(({ value }) => String(value))
-        const text = words?.join("\n").trim() ?? ""
+        const text = wordsIn(data?.options).join("\n").trim()
         const files = Object.values(data?.resolved?.attachments ?? {}).map(
           ({ url, content_type: mediaType, filename }) => fileLink(url, mediaType?.split(";")[0], filename),
         )
@@ -115,12 +135,17 @@ export const discord = (options: DiscordOptions): ChatChannel<typeof Target.Type
         return { ...spoken, id, text, files, respond }
       },
       addressOf: (target) => parseTarget(target).channel,
-      post(channel, { text, verbatim, buttons }, signal) {
+      post(channel, { text, verbatim, buttons }, { signal, idempotencyKey }) {
         const components = Arr.chunksOf(buttons, BUTTONS_IN_A_ROW).map((row) => ({
           type: COMPONENT.row,
           components: row.map(({ label, value }) => ({ type: COMPONENT.button, style: GREY, label, custom_id: value })),
         }))
-        const body = { ...quiet, content: verbatim ? fenced(text) : text, components }
+        // For a few minutes, Discord then answers a repeat with the message that it already has.
+        const once = idempotencyKey && {
+          nonce: derivedId(idempotencyKey).slice(0, MAX_NONCE_CHARACTERS),
+          enforce_nonce: true,
+        }
+        const body = { ...quiet, ...once, content: verbatim ? fenced(text) : text, components }
         return postJson("Discord", `${api}/channels/${channel}/messages`, { body, headers, signal })
       },
       async fetchFile(url) {

@@ -1,8 +1,9 @@
 import { githubSignature, required } from "@evabus/channel"
 import * as Schema from "effect/Schema"
 import { bridge, type ChatChannel } from "./Bridge.ts"
-import { baseUrl, postJson } from "./Http.ts"
-import { type ChatOptions, expectOptions, parser } from "./Platform.ts"
+import { postJson } from "./Http.ts"
+import { baseUrl, type ChatOptions, expectOptions } from "./Options.ts"
+import { parser } from "./Platform.ts"
 import { BUTTON } from "./Requests.ts"
 import { fenced, inertMarkdown } from "./Text.ts"
 
@@ -75,7 +76,7 @@ export const github = (options: GitHubOptions): ChatChannel<typeof Target.Type> 
         const { repository, issue } = parseTarget(target)
         return `${repository}#${issue}`
       },
-      async post(address, { text, verbatim, buttons }, signal) {
+      async post(address, { text, verbatim, buttons }, { signal }) {
         const [repository = "", number, review] = address.split("#")
         const path = review ? `pulls/${number}/comments/${review}/replies` : `issues/${number}/comments`
         // GitHub has no buttons, so each is a comment to copy.

@@ -3,32 +3,34 @@ import * as Predicate from "effect/Predicate"
 
 const CALL_TIMEOUT_MILLIS = 30_000
 const MAX_SHOWN_BODY_CHARACTERS = 300
+const GITHUB_SECONDARY_WAIT_MILLIS = 60_000
 /** Failures after which a request may have arrived all the same. */
 const CUT_OFF = /^(?:ECONNRESET|EPIPE|UND_ERR_(?:SOCKET|HEADERS_TIMEOUT|BODY_TIMEOUT))$/u
 
-/** The `apiUrl` option, without a last slash. */
-export const baseUrl = (option: string, url: string): string => {
-  if (!/^https?:$/u.test(URL.parse(url)?.protocol ?? "")) throw invalid(`${option} is not an http or https URL.`)
-  return url.replace(/\/$/u, "")
-}
-
+/** The wait that a refusal asks for, in whichever way its platform says so. */
 const askedWaitMillis = ({ headers }: Response, body: string): number | undefined => {
   // Telegram states it only in the body.
   const asked = headers.get("retry-after") ?? /"retry_after": *([\d.]+)/u.exec(body)?.[1]
   if (asked) return (/^[\d.]+$/u.test(asked) ? Number(asked) * 1000 : Date.parse(asked) - Date.now()) || 0
-  // GitHub's main limit states when it ends.
-  if (headers.get("x-ratelimit-remaining") !== "0" || !headers.has("x-github-request-id")) return undefined
-  return Number(headers.get("x-ratelimit-reset")) * 1000 - Date.now()
+  if (!headers.has("x-github-request-id")) return undefined
+  if (headers.get("x-ratelimit-remaining") === "0") return Number(headers.get("x-ratelimit-reset")) * 1000 - Date.now()
+  // Only its words tell GitHub's other limit from a missing permission.
+  return body.includes("secondary rate limit") ? GITHUB_SECONDARY_WAIT_MILLIS : undefined
+}
+
+const kindOf = (status: number, asksToWait: boolean): EvaError["kind"] => {
+  if (status === 429 || (status === 403 && asksToWait)) return "resource_exhausted"
+  // Teams answers 412 when two writes to one conversation collide, and asks for another try.
+  if (status >= 500 || status === 412) return "unavailable"
+  return status === 401 ? "unauthenticated" : status === 403 ? "permission_denied" : "invalid_argument"
 }
 
 const refusal = async (platform: string, response: Response): Promise<EvaError> => {
   const { status } = response
   const body = await response.text().catch(() => "")
   const retryAfterMs = askedWaitMillis(response, body)
-  const isLimit = status === 429 || (status === 403 && retryAfterMs !== undefined)
-  const refused = status === 401 ? "unauthenticated" : status === 403 ? "permission_denied" : "invalid_argument"
   return new EvaError({
-    kind: isLimit ? "resource_exhausted" : status >= 500 ? "unavailable" : refused,
+    kind: kindOf(status, retryAfterMs !== undefined),
     message: `${platform} answered ${status}: ${body.slice(0, MAX_SHOWN_BODY_CHARACTERS)}`,
     ...(retryAfterMs !== undefined && { context: { retryAfterMs } }),
   })

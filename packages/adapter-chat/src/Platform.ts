@@ -1,26 +1,8 @@
-import type { Authenticator, ChannelOptions, FileLink } from "@evabus/channel"
-import { EvaError, expectKeys, invalid, type Principal } from "@evabus/core"
+import type { Authenticator, FileLink } from "@evabus/channel"
+import { invalid } from "@evabus/core"
 import * as Result from "effect/Result"
 import * as Schema from "effect/Schema"
-
-export interface ChatUser {
-  /** The platform's own ID. */
-  readonly id: string
-  readonly name?: string | undefined
-}
-
-/** User IDs, or a function. One that returns a principal also says who the user is, and what roles they have. */
-export type Allow =
-  | "anyone"
-  | ReadonlyArray<string>
-  | ((user: ChatUser) => boolean | Principal | undefined | Promise<boolean | Principal | undefined>)
-
-export interface ChatOptions extends Pick<ChannelOptions<never, never>, "turnPolicy" | "retry" | "uploadPolicy"> {
-  /** Where the webhook is served. Defaults to the platform's name, as in `/slack`. */
-  readonly path?: string | undefined
-  /** Who may talk to the agent and press its buttons. */
-  readonly allow?: Allow | undefined
-}
+import type { ChatUser } from "./Options.ts"
 
 interface Spoken {
   /** The thread or chat, in a form that `post` takes. */
@@ -56,6 +38,13 @@ export interface Part {
   readonly buttons: ReadonlyArray<Button>
 }
 
+/** One try at posting a part. */
+export interface Attempt {
+  readonly signal?: AbortSignal | undefined
+  /** The same on every try. Absent where the part is not a step. */
+  readonly idempotencyKey?: string | undefined
+}
+
 /** All that differs between platforms. None of it stores, deduplicates or retries. */
 export interface Platform<Target> {
   readonly name: string
@@ -67,32 +56,12 @@ export interface Platform<Target> {
   /** Reads a verified request. A response answers a handshake, and nothing means that it is not for us. */
   read(request: Request): Promise<Message | Press | Response | undefined>
   addressOf(target: Target): string
-  post(address: string, part: Part, signal: AbortSignal | undefined): Promise<void>
+  post(address: string, part: Part, attempt: Attempt): Promise<void>
   readonly fetchFile?: (url: string) => Promise<Response>
 }
 
-/** Checks the options that all platforms share, and that there are no others but `own`. */
-export const expectOptions = (name: string, options: ChatOptions, own: ReadonlyArray<string>): void => {
-  expectKeys(name, options, [...own, "path", "allow", "turnPolicy", "retry", "uploadPolicy"])
-  const { allow = "anyone" } = options
-  const isList = Array.isArray(allow) && allow.every((id) => typeof id === "string")
-  if (allow !== "anyone" && !isList && typeof allow !== "function")
-    throw invalid(`allow must be a list of user IDs as strings, a function or "anyone".`)
-}
-
-/** For a platform where any stranger can reach a bot. */
-export const expectAllow = (name: string, { allow }: ChatOptions): void => {
-  if (allow === undefined)
-    throw invalid(`${name} needs allow, since anyone can find a bot there. List user IDs, or write "anyone".`)
-}
-
-export const expectInstalled = (name: string): void => {
-  try {
-    import.meta.resolve(name)
-  } catch {
-    throw new EvaError({ kind: "unsupported", message: `This channel needs ${name}. Run: npm install ${name}` })
-  }
-}
+/** A field of text that may be absent. */
+export const Text = Schema.optional(Schema.String)
 
 /** Parses what comes from outside, and ignores the fields that `schema` does not name. */
 export const parser = <S extends Schema.Decoder<unknown>>(what: string, schema: S): ((input: unknown) => S["Type"]) => {

@@ -2,19 +2,14 @@ import { offering, required } from "@evabus/channel"
 import { EvaError, invalid } from "@evabus/core"
 import * as Schema from "effect/Schema"
 import { bridge, type ChatChannel } from "./Bridge.ts"
-import { baseUrl, caller, expectHost } from "./Http.ts"
-import {
-  type ChatOptions,
-  expectInstalled,
-  expectOptions,
-  fileLink,
-  type Message,
-  parser,
-  type Part,
-} from "./Platform.ts"
+import { caller, expectHost } from "./Http.ts"
+import { baseUrl, type ChatOptions, expectInstalled, expectOptions } from "./Options.ts"
+import { fileLink, type Message, parser, type Part, Text } from "./Platform.ts"
 
 /** The limit of a block's text. */
 const MAX_PART_CHARACTERS = 3000
+/** Slack tells the user that a press has failed unless it is answered in three seconds. */
+const NOTICE_TIMEOUT_MILLIS = 2000
 /** Slack reports these with status 200, and they pass. */
 const PASSING = [
   "ratelimited",
@@ -31,7 +26,6 @@ export interface SlackOptions extends ChatOptions {
   readonly apiUrl?: string | undefined
 }
 
-const Text = Schema.optional(Schema.String)
 const Target = Schema.Struct({ channel: Schema.NonEmptyString, thread: Text })
 const parseTarget = parser("A Slack target, { channel, thread? },", Target)
 
@@ -146,7 +140,8 @@ export const slack = (options: SlackOptions): ChatChannel<typeof Target.Type> =>
           button: actions[0]?.value ?? "",
           async respond(refusal) {
             const notice = { channel, user, thread_ts: thread, text: escape(refusal ?? "") }
-            if (refusal) await call("chat.postEphemeral", notice).catch(() => {})
+            if (refusal)
+              await call("chat.postEphemeral", notice, AbortSignal.timeout(NOTICE_TIMEOUT_MILLIS)).catch(() => {})
             return new Response()
           },
         }
@@ -155,13 +150,17 @@ export const slack = (options: SlackOptions): ChatChannel<typeof Target.Type> =>
         const { channel, thread } = parseTarget(target)
         return addressOf(channel, thread)
       },
-      post(address, part, signal) {
+      post(address, part, { signal }) {
         const [channel, thread] = address.split(":")
         return call("chat.postMessage", { channel, thread_ts: thread, ...contentOf(part) }, signal)
       },
       async fetchFile(url) {
         expectHost(url, /^files\.slack(?:-gov)?\.com$/u, apiUrl)
-        return caller("Slack")(url, { headers: { authorization: `Bearer ${token}` } })
+        const response = await caller("Slack")(url, { headers: { authorization: `Bearer ${token}` } })
+        // A token that may not read files gets the sign-in page, with status 200.
+        if (!response.headers.get("content-type")?.startsWith("text/html")) return response
+        await response.body?.cancel()
+        throw invalid("Slack sent a web page in place of the file. The app needs the scope files:read.")
       },
     },
     options,

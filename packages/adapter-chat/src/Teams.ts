@@ -1,20 +1,31 @@
-import { type FileLink, offering, required } from "@evabus/channel"
+import { credentials, type FileLink, offering, required } from "@evabus/channel"
 import { invalid } from "@evabus/core"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Schema from "effect/Schema"
 import type { JWTVerifyGetKey } from "jose"
 import { bridge, type ChatChannel } from "./Bridge.ts"
-import { baseUrl, caller, expectHost } from "./Http.ts"
-import { type ChatOptions, expectInstalled, expectOptions, fileLink, parser, type Part } from "./Platform.ts"
+import { caller, expectHost } from "./Http.ts"
+import { baseUrl, type ChatOptions, expectInstalled, expectOptions } from "./Options.ts"
+import { fileLink, parser, type Part, Text } from "./Platform.ts"
 
-/** Teams counts the whole activity against 28 kB, in UTF-16. */
+/** Teams counts the whole activity against 100 kB, in UTF-16. */
 const MAX_PART_CHARACTERS = 6000
 const MAX_SKEW_SECONDS = 300
 /** Entra's tokens last an hour or more. */
 const TOKEN_REUSE_MILLIS = 10 * 60_000
 const ISSUER = "https://api.botframework.com"
 const CONNECTOR = "https://smba.trafficmanager.net"
+/** Teams gives only a file's extension. */
+const MEDIA_TYPES = new Map([
+  ["gif", "image/gif"],
+  ["jpeg", "image/jpeg"],
+  ["jpg", "image/jpeg"],
+  ["pdf", "application/pdf"],
+  ["png", "image/png"],
+  ["txt", "text/plain"],
+  ["webp", "image/webp"],
+])
 
 export interface TeamsOptions extends ChatOptions {
   readonly appId: string | undefined
@@ -28,7 +39,6 @@ export interface TeamsOptions extends ChatOptions {
 const Target = Schema.Struct({ serviceUrl: Schema.NonEmptyString, conversation: Schema.NonEmptyString })
 const parseTarget = parser("A Teams target, { serviceUrl, conversation },", Target)
 
-const Text = Schema.optional(Schema.String)
 const parseActivity = parser(
   "The activity",
   Schema.Struct({
@@ -43,6 +53,9 @@ const parseActivity = parser(
 
 const addressOf = ({ serviceUrl, conversation }: typeof Target.Type): string => `${serviceUrl} ${conversation}`
 
+/** A token and its activity may differ in the case of their URL, and in its last slash. */
+const comparable = (url: unknown): string => String(url).replace(/\/$/u, "").toLowerCase()
+
 const filesOf = (file: {
   contentType?: string
   contentUrl?: string
@@ -50,13 +63,8 @@ const filesOf = (file: {
   name?: string
 }): Array<FileLink> => {
   const { downloadUrl, fileType }: { downloadUrl?: unknown; fileType?: unknown } = Object(file.content)
-  const known = new Map([
-    ["pdf", "application/pdf"],
-    ["png", "image/png"],
-    ["jpg", "image/jpeg"],
-    ["txt", "text/plain"],
-  ])
-  if (typeof downloadUrl === "string") return [fileLink(downloadUrl, known.get(String(fileType)), file.name)]
+  if (typeof downloadUrl === "string")
+    return [fileLink(downloadUrl, MEDIA_TYPES.get(String(fileType).toLowerCase()), file.name)]
   // Teams calls a pasted picture `image/*`, and serves it as PNG.
   if (!file.contentUrl || !file.contentType?.startsWith("image/")) return []
   return [fileLink(file.contentUrl, file.contentType.replace("*", "png"), file.name)]
@@ -78,7 +86,7 @@ const activityOf = ({ text, buttons }: Part): object => {
 export const teams = (options: TeamsOptions): ChatChannel<typeof Target.Type> => {
   expectOptions("teams", options, ["appId", "appPassword", "tenantId", "tokenUrl", "jwksUrl"])
   expectInstalled("@chat-adapter/teams")
-  const credentials = {
+  const app = {
     appId: required("The appId of teams", options.appId),
     appPassword: required("The appPassword of teams", options.appPassword),
     tenantId: required("The tenantId of teams", options.tenantId),
@@ -92,7 +100,7 @@ export const teams = (options: TeamsOptions): ChatChannel<typeof Target.Type> =>
 
   const signIn = Effect.promise(async () => {
     const { resolveTeamsAccessToken } = await import("@chat-adapter/teams/api")
-    return resolveTeamsAccessToken({ credentials, tokenUrl, fetch: caller("Microsoft's sign-in") })
+    return resolveTeamsAccessToken({ credentials: app, tokenUrl, fetch: caller("Microsoft's sign-in") })
   })
   const token = Effect.runSync(Effect.cachedWithTTL(signIn, (exit) => (Exit.isSuccess(exit) ? TOKEN_REUSE_MILLIS : 0)))
 
@@ -103,24 +111,26 @@ export const teams = (options: TeamsOptions): ChatChannel<typeof Target.Type> =>
       // The Chat SDK verifies only inside its whole app, and `jwt()` wants a `sub`, which these tokens lack.
       auth: offering("Bearer", async (request) => {
         const { createRemoteJWKSet, jwtVerify } = await import("jose")
-        const [, jwt] = /^Bearer (\S+)$/iu.exec(request.headers.get("authorization") ?? "") ?? []
+        const jwt = credentials(request, "bearer")
         if (jwt === undefined) return false
         const { payload } = await jwtVerify(jwt, (keys ??= createRemoteJWKSet(new URL(jwksUrl))), {
           issuer: ISSUER,
-          audience: credentials.appId,
+          audience: app.appId,
           algorithms: ["RS256"],
           requiredClaims: ["exp", "serviceurl"],
           clockTolerance: MAX_SKEW_SECONDS,
         })
         // Our token goes to this URL, so it must be the one that Microsoft signed.
         const { serviceUrl, channelId }: { serviceUrl?: unknown; channelId?: unknown } = Object(await request.json())
-        return payload["serviceurl"] === serviceUrl && channelId === "msteams" && { id: "teams" }
+        return (
+          comparable(payload["serviceurl"]) === comparable(serviceUrl) && channelId === "msteams" && { id: "teams" }
+        )
       }),
       async read(request) {
         const { parseTeamsWebhookBody } = await import("@chat-adapter/teams/webhook")
-        const event = parseTeamsWebhookBody(await request.text(), { botAppId: credentials.appId })
+        const event = parseTeamsWebhookBody(await request.text(), { botAppId: app.appId })
         if (event.kind !== "message" && event.kind !== "card_action") return undefined
-        if (!event.user || event.continuation?.tenantId !== credentials.tenantId) return undefined
+        if (!event.user || event.continuation?.tenantId !== app.tenantId) return undefined
         const { serviceUrl, conversationId } = event.continuation
         const spoken = {
           address: addressOf({ serviceUrl, conversation: conversationId }),
@@ -135,7 +145,7 @@ export const teams = (options: TeamsOptions): ChatChannel<typeof Target.Type> =>
         return { ...spoken, id, text: text.trim(), files: event.attachments.flatMap(filesOf) }
       },
       addressOf: (target) => addressOf(parseTarget(target)),
-      async post(address, part, signal) {
+      async post(address, part, { signal }) {
         const { callTeamsConnectorApi, TeamsApiError } = await import("@chat-adapter/teams/api")
         const [serviceUrl = "", conversation = ""] = address.split(" ")
         await callTeamsConnectorApi({

@@ -1,8 +1,10 @@
 import { offering, required, same } from "@evabus/channel"
+import { invalid } from "@evabus/core"
 import * as Schema from "effect/Schema"
 import { bridge, type ChatChannel } from "./Bridge.ts"
-import { baseUrl, caller, postJson } from "./Http.ts"
-import { type Allow, type ChatOptions, expectAllow, expectOptions, fileLink, type Message, parser } from "./Platform.ts"
+import { caller, postJson } from "./Http.ts"
+import { type Allow, baseUrl, type ChatOptions, expectAllow, expectOptions } from "./Options.ts"
+import { fileLink, type Message, parser, Text } from "./Platform.ts"
 import { withoutMentions } from "./Text.ts"
 
 const MAX_PART_CHARACTERS = 4096
@@ -18,7 +20,6 @@ export interface TelegramOptions extends ChatOptions {
   readonly apiUrl?: string | undefined
 }
 
-const Text = Schema.optional(Schema.String)
 const Target = Schema.Struct({
   chat: Schema.Union([Schema.Int, Schema.NonEmptyString]),
   topic: Schema.optional(Schema.Int),
@@ -33,6 +34,7 @@ const Sent = Schema.Struct({
   from: Schema.optional(User),
   is_topic_message: Schema.optional(Schema.Boolean),
   message_thread_id: Schema.optional(Schema.Int),
+  direct_messages_topic: Schema.optional(Schema.Struct({ topic_id: Schema.Int })),
   reply_to_message: Schema.optional(Schema.Struct({ from: Schema.optional(User) })),
   text: Text,
   caption: Text,
@@ -53,8 +55,11 @@ const parseFile = parser(
 )
 
 const addressOf = ({ chat, topic }: typeof Target.Type): string => (topic ? `${chat}:${topic}` : `${chat}`)
-const placeOf = (sent: typeof Sent.Type): string =>
-  addressOf({ chat: sent.chat.id, topic: sent.is_topic_message ? sent.message_thread_id : undefined })
+const placeOf = ({ chat, direct_messages_topic: direct, ...sent }: typeof Sent.Type): string =>
+  // All who write to a channel are in one chat, each with a topic of their own.
+  direct
+    ? `${chat.id}::${direct.topic_id}`
+    : addressOf({ chat: chat.id, topic: sent.is_topic_message ? sent.message_thread_id : undefined })
 
 const readMessage = (sent: typeof Sent.Type, username: string): Message | undefined => {
   const { from, chat, photo, text = sent.caption ?? "" } = sent
@@ -79,6 +84,8 @@ export const telegram = (options: TelegramOptions): ChatChannel<typeof Target.Ty
   expectAllow("telegram", options)
   const token = required("The botToken of telegram", options.botToken)
   const secret = required("The secretToken of telegram", options.secretToken)
+  if (!/^[\w-]{1,256}$/u.test(secret))
+    throw invalid("The secretToken of telegram must be at most 256 of A-Z, a-z, 0-9, _ and -, as setWebhook requires.")
   const username = required("The username of telegram", options.username).replace(/^@/u, "")
   const api = baseUrl("The apiUrl of telegram", options.apiUrl ?? "https://api.telegram.org")
 
@@ -107,12 +114,13 @@ export const telegram = (options: TelegramOptions): ChatChannel<typeof Target.Ty
         }
       },
       addressOf: (target) => addressOf(parseTarget(target)),
-      post(address, { text, buttons }, signal) {
-        const [chat = "", topic] = address.split(":")
+      post(address, { text, buttons }, { signal }) {
+        const [chat = "", topic, direct] = address.split(":")
         const keyboard = buttons.map(({ label, value }) => [{ text: label, callback_data: value }])
         const body = {
           chat_id: chat,
-          message_thread_id: topic && Number(topic),
+          message_thread_id: topic ? Number(topic) : undefined,
+          direct_messages_topic_id: direct ? Number(direct) : undefined,
           // Only a private chat has a positive ID, and there a mention reaches nobody else.
           text: /^\d/u.test(chat) ? text : withoutMentions(text),
           link_preview_options: { is_disabled: true },

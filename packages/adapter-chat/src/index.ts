@@ -1,7 +1,7 @@
 export type { ChatChannel } from "./Bridge.ts"
 export { discord, type DiscordOptions } from "./Discord.ts"
 export { github, type GitHubOptions } from "./GitHub.ts"
-export type { Allow, ChatOptions, ChatUser } from "./Platform.ts"
+export type { Allow, ChatOptions, ChatUser } from "./Options.ts"
 export { slack, type SlackOptions } from "./Slack.ts"
 export { teams, type TeamsOptions } from "./Teams.ts"
 export { telegram, type TelegramOptions } from "./Telegram.ts"

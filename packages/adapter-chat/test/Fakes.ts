@@ -24,6 +24,7 @@ type Body = any
 export interface Call {
   readonly path: string
   readonly authorization: string | undefined
+  readonly userAgent: string | undefined
   readonly body: Body
   readonly time: number
 }
@@ -40,18 +41,20 @@ export const until = <A>(check: () => A | Promise<A>): Promise<A> =>
 /** A platform's API on loopback. `faults` answer the next calls, and `calls` holds the rest. */
 export const fakeApi = async (answer: (call: Call) => Answer | undefined = () => undefined) => {
   const [calls, refused] = [[] as Array<Call>, [] as Array<Call>]
-  const faults: Array<Answer | "drop" | undefined> = []
+  const faults: Array<Answer | "drop" | "hang" | undefined> = []
   const server = createServer((request, response) => {
     void text(request).then((raw) => {
       const { url: path = "", headers } = request
       const call = {
         path,
         authorization: headers.authorization,
+        userAgent: headers["user-agent"],
         body: raw.startsWith("{") ? JSON.parse(raw) : raw,
         time: Date.now(),
       }
       const fault = faults.shift()
       if (fault === "drop") return (calls.push(call), request.socket.destroy())
+      if (fault === "hang") return refused.push(call)
       const { status = 200, headers: extra, body = { ok: true } } = fault ?? answer(call) ?? {}
       ;(fault || status !== 200 ? refused : calls).push(call)
       return response.writeHead(status, extra).end(typeof body === "string" ? body : JSON.stringify(body))

@@ -4,15 +4,18 @@ import { generateKeyPairSync, sign } from "node:crypto"
 import { expect, test } from "vitest"
 import { deliver, fakeApi, hmac, HOSTILE, logged, nowSeconds, start, until } from "./Fakes.ts"
 
-test("Discord: from a signed command to a quiet reply in parts, and a button", async () => {
+const retry = { delay: "10 millis" } as const
+
+const onDiscord = async () => {
   const api = await fakeApi(({ body }) => (body.content.length > 2000 ? { status: 400 } : undefined))
-  const [keys, other] = [generateKeyPairSync("ed25519"), generateKeyPairSync("ed25519")]
+  const keys = generateKeyPairSync("ed25519")
   const publicKey = Buffer.from(keys.publicKey.export({ format: "jwk" }).x!, "base64url").toString("hex")
   const channel = discord({
     botToken: "token",
     publicKey,
     allow: () => ({ id: "ada", roles: ["boss"] }),
     apiUrl: api.url,
+    retry,
   })
   const eva = await start(channel, { approvals: { approvers: ["role:boss"] } })
   const send = (fields: object, time = nowSeconds(), key = keys.privateKey) => {
@@ -20,8 +23,14 @@ test("Discord: from a signed command to a quiet reply in parts, and a button", a
     const signature = sign(null, Buffer.from(time + body), key).toString("hex")
     return deliver(eva, "/discord", body, { "x-signature-timestamp": `${time}`, "x-signature-ed25519": signature })
   }
-  const command = (id: string, value: string) => ({ id, type: 2, data: { name: "ask", options: [{ type: 3, value }] } })
+  return { api, eva, send }
+}
 
+const command = (id: string, value: string) => ({ id, type: 2, data: { name: "ask", options: [{ type: 3, value }] } })
+
+test("Discord: from a signed command to a quiet reply in parts, and a button", async () => {
+  const { api, eva, send } = await onDiscord()
+  const other = generateKeyPairSync("ed25519")
   expect((await send(command("1", "hi"), nowSeconds() - 600)).status).toBe(401)
   expect((await send(command("1", "hi"), nowSeconds(), other.privateKey)).status).toBe(401)
   expect(await (await send({ type: 1 })).json()).toEqual({ type: 1 })
@@ -48,13 +57,26 @@ test("Discord: from a signed command to a quiet reply in parts, and a button", a
     expect(call).toMatchObject({ path: "/channels/42/messages", authorization: "Bot token", body: quiet })
 })
 
+test("Discord: a subcommand's text is heard, and a part that is sent again keeps its nonce", async () => {
+  const { api, send } = await onDiscord()
+  api.faults.push({ status: 502 })
+  const text = "word ".repeat(500).trim()
+  await send({ type: 2, data: { options: [{ type: 2, options: [{ type: 1, options: [{ type: 3, value: text }] }] }] } })
+  const [first, second] = [await api.posted(0), await api.posted(1)]
+  expect(first.content + second.content).toBe(text)
+  expect(first).toMatchObject({ enforce_nonce: true, nonce: api.refused[0]!.body.nonce })
+  expect(first.nonce).toMatch(/^.{1,25}$/u)
+  expect(second.nonce).not.toBe(first.nonce)
+  expect(api.calls[0]!.userAgent).toMatch(/^DiscordBot \(.+, [\d.]+\)$/u)
+})
+
 test("Teams: from a signed activity to a plain reply, and a button", async () => {
   const { publicKey, privateKey } = await generateKeyPair("RS256")
   const keys = [await exportJWK(publicKey)]
   const login = await fakeApi(({ path }) => ({ body: path === "/keys" ? { keys } : { access_token: "granted" } }))
   const api = await fakeApi()
   const urls = { tokenUrl: `${login.url}/token`, jwksUrl: `${login.url}/keys` }
-  const eva = await start(teams({ appId: "app", appPassword: "hush", tenantId: "ours", ...urls }), {
+  const eva = await start(teams({ appId: "app", appPassword: "hush", tenantId: "ours", retry, ...urls }), {
     approvals: { approvers: ["owner"] },
   })
   const send = async (fields: object, claims: object = {}) => {
@@ -88,7 +110,8 @@ test("Teams: from a signed activity to a plain reply, and a button", async () =>
   expect(await logged(eva)).toEqual([])
 
   login.faults.push({ status: 503 })
-  expect([await send({}), await send({})]).toEqual([200, 200])
+  api.faults.push({ status: 412 })
+  expect([await send({}), await send({}, { serviceurl: `${api.url}/` })]).toEqual([200, 200])
   expect(await api.posted(0)).toEqual({ type: "message", textFormat: "plain", text: HOSTILE })
   expect(api.calls[0]).toMatchObject({
     path: "/v3/conversations/19%3Ac%3Bmessageid%3D1/activities",
@@ -102,7 +125,6 @@ test("Teams: from a signed activity to a plain reply, and a button", async () =>
 
 const gitHub = async () => {
   const api = await fakeApi()
-  const retry = { delay: "10 millis" } as const
   return {
     api,
     channel: github({
@@ -138,6 +160,20 @@ test("GitHub: from an insider's signed mention to a comment, and an approval by 
   await send(4, /Allow: `(.+)`/u.exec(body)![1]!)
   expect((await api.posted(2)).body).toMatch(/\nResult: refunded$/u)
   expect(await logged(eva, "/eva/channel/*/receive")).toHaveLength(1)
+})
+
+test("GitHub: a secondary rate limit with no Retry-After asks for a minute, and another 403 is final", async () => {
+  const { api, channel } = await gitHub()
+  const headers = { "x-github-request-id": "1", "x-ratelimit-remaining": "4000" }
+  const refusedWith = (message: string) => {
+    api.faults.push({ status: 403, headers, body: { message } })
+    return expect(channel.post({ repository: "o/r", issue: 1 }, "hi")).rejects
+  }
+  await refusedWith("You have exceeded a secondary rate limit.").toMatchObject({
+    retryable: true,
+    context: { retryAfterMs: 60_000 },
+  })
+  await refusedWith("Resource not accessible by integration").toMatchObject({ retryable: false })
 })
 
 test.each([

@@ -218,6 +218,23 @@ test("a file becomes a part, and one that is refused leaves the words and a note
   expect(elsewhere.calls).toEqual([])
 })
 
+test("Slack's sign-in page is not taken for the file", async () => {
+  const { api, channel } = await setUp()
+  api.faults.push({ headers: { "content-type": "text/html; charset=utf-8" }, body: "<html>" })
+  const files = [{ url_private: `${api.url}/files/a`, mimetype: "image/png" }]
+  await signed(await start(channel), event("look", { files }))
+  expect((await api.posted(0)).text).toContain("files:read")
+})
+
+test("a press is answered though the notice of its refusal hangs", async () => {
+  const { api, channel } = await setUp()
+  const eva = await start(channel, { approvals: { approvers: ["slack:UBOSS"] } })
+  await signed(eva, event("refund"))
+  const [allow] = (await api.posted(0)).blocks[1].elements
+  api.faults.push("hang")
+  expect((await press(eva, "U1", allow)).status).toBe(200)
+}, 20_000)
+
 test("a schedule's answer, and the approvals of a session that a topic began, go to their targets", async () => {
   const { api, channel } = await setUp()
   const eva = await start(channel, {

@@ -28,6 +28,7 @@ test("a wrong secret gets 401, a stranger is ignored, and neither stores anythin
   expect((await update(eva, sent(1, "hi", { from: { id: 9 } }))).status).toBe(200)
   expect(await logged(eva)).toEqual([])
   expect(() => telegram(secrets as never)).toThrow("telegram needs allow")
+  expect(() => telegram({ ...secrets, allow: [], secretToken: "a+b=" })).toThrow("as setWebhook requires")
 })
 
 test("C6: an update that comes three times, across a restart, makes one turn", async () => {
@@ -91,4 +92,15 @@ test("a button fits in 64 bytes, and only an approver's press counts", async () 
   expect(await press(7)).toMatchObject({ method: "answerCallbackQuery", text: expect.stringContaining("approvers") })
   expect(await press(8)).toEqual({ method: "answerCallbackQuery", callback_query_id: "q" })
   expect((await api.posted(2)).text).toBe("Result: refunded")
+})
+
+test("each who writes to a channel has a session, and gets the reply in their own topic", async () => {
+  const { api, channel } = await setUp()
+  const eva = await start(channel)
+  for (const [index, id] of [7, 8].entries()) {
+    const fields = { chat: { id: -5, type: "supergroup" }, from: { id }, direct_messages_topic: { topic_id: id } }
+    await update(eva, sent(id, "@eva_bot hi", fields))
+    expect(await api.posted(index)).toMatchObject({ chat_id: "-5", direct_messages_topic_id: id })
+  }
+  expect((await eva.sessions.list()).items).toHaveLength(2)
 })
