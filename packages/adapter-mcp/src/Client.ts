@@ -12,8 +12,9 @@ import { type CallToolResult, Client, ProtocolError, SdkHttpError } from "@model
 import { setTimeout as sleep } from "node:timers/promises"
 import manifest from "../../../package.json" with { type: "json" }
 import { HttpTransport, STREAM_LOST } from "./Http.ts"
+import { resultText, toOutput } from "./Results.ts"
 import { type Command, StdioTransport } from "./Stdio.ts"
-import { listTools, resultText, toOutput } from "./Tools.ts"
+import { listTools } from "./Tools.ts"
 
 /** How long a command has to say which revision it speaks. Some older servers never answer that question. */
 const STDIO_PROBE_MILLIS = 5000
@@ -97,6 +98,8 @@ const shakeHands = async (
 export const connect = async (server: McpServer, options: McpClientOptions): Promise<McpClient> => {
   const { client, transport } = await shakeHands(server, options, "auto")
   let isOpen = true
+  // From the 2026 revision on, a tool's schema may name arguments that HTTP must repeat in headers.
+  const usesHeaders = transport instanceof HttpTransport && client.getProtocolEra() === "modern"
   let known = new Map<string, RemoteTool>()
   client.onclose = () => {
     isOpen = false
@@ -111,9 +114,17 @@ export const connect = async (server: McpServer, options: McpClientOptions): Pro
   )
     client.listen({ toolsListChanged: true }).catch(() => {})
 
+  const list: McpClient["list"] = async (signal) => {
+    const listing = await listTools(client, usesHeaders, signal).catch((error: unknown) => {
+      throw openingFailure(error, transport)
+    })
+    known = new Map(listing.tools.map((tool) => [tool.name, tool]))
+    return listing
+  }
+
   const callTool: McpClient["callTool"] = async (name, input, signal) => {
     if (!isOpen || (transport instanceof StdioTransport && !transport.isOpen)) throw linkLost()
-    // The schema says which arguments the SDK must repeat in headers.
+    if (usesHeaders && !known.has(name)) await list(signal)
     const toolDefinition = { name, inputSchema: { ...known.get(name)?.inputSchema, type: "object" as const } }
     try {
       return await client.callTool({ name, arguments: input }, { signal, timeout: NO_TIMEOUT_MILLIS, toolDefinition })
@@ -129,13 +140,7 @@ export const connect = async (server: McpServer, options: McpClientOptions): Pro
       if (!result.isError) return toOutput(result)
       throw new EvaError({ kind: "invalid_argument", message: resultText(result) || "The server gave no reason." })
     },
-    async list(signal) {
-      const listing = await listTools(client, signal).catch((error: unknown) => {
-        throw openingFailure(error, transport)
-      })
-      known = new Map(listing.tools.map((tool) => [tool.name, tool]))
-      return listing
-    },
+    list,
     async close() {
       if (transport instanceof HttpTransport && isOpen)
         await Promise.race([transport.terminateSession().catch(() => {}), sleep(END_SESSION_MILLIS, 0, { ref: false })])

@@ -1,6 +1,7 @@
-import type { Json } from "@evabus/core"
+import type { Json, JsonObject } from "@evabus/core"
 import type { Dropped, Listing, RemoteTool } from "@evabus/toolbox"
-import type { CallToolResult, Client, ContentBlock } from "@modelcontextprotocol/client"
+import type { Client } from "@modelcontextprotocol/client"
+import * as Predicate from "effect/Predicate"
 import * as Schema from "effect/Schema"
 
 const MAX_PAGES = 1000
@@ -24,18 +25,43 @@ const decodeTool = Schema.decodeUnknownResult(
   }),
 )
 
-const read = (name: string, entry: unknown): RemoteTool | Dropped => {
+const HEADER_KEYWORD = "x-mcp-header"
+
+const isObject = (value: Json): value is JsonObject => Predicate.isObject(value)
+
+const partsOf = (schema: Json | undefined): Array<Json> =>
+  typeof schema === "object" && schema !== null ? Object.values(schema) : []
+
+/** The schemas that ask for a header, among all that `step` leads to. */
+const marked = (schema: Json, step: (schema: Json) => Array<Json>): Array<JsonObject> =>
+  step(schema).flatMap((part) => [...(isObject(part) && HEADER_KEYWORD in part ? [part] : []), ...marked(part, step)])
+
+/** Only a text, a whole number or a flag, reached through `properties` alone, may have a header, with a name of its own. */
+const hasLawfulHeaders = (schema: JsonObject): boolean => {
+  const reached = marked(schema, (each) => partsOf(isObject(each) ? each["properties"] : null))
+  const names = reached.flatMap(({ type, [HEADER_KEYWORD]: name }) =>
+    typeof name === "string" &&
+    /^[\w!#$%&'*+.^`|~-]+$/u.test(name) &&
+    ["string", "integer", "boolean"].some((each) => each === type)
+      ? [name.toLowerCase()]
+      : [],
+  )
+  return new Set(names).size === marked([schema], partsOf).length
+}
+
+const read = (name: string, entry: unknown, usesHeaders: boolean): RemoteTool | Dropped => {
   const decoded = decodeTool(entry)
   if (decoded._tag === "Failure") return { name, reason: decoded.failure.message }
   const { title, description, inputSchema, annotations, execution } = decoded.success
   if (execution?.taskSupport === "required") return { name, reason: "It runs only as an MCP task." }
+  if (usesHeaders && !hasLawfulHeaders(inputSchema ?? {})) return { name, reason: `It misuses ${HEADER_KEYWORD}.` }
   // In MCP, a tool that says nothing of itself may be destructive.
   const risk = annotations?.readOnlyHint ? "read" : annotations?.destructiveHint === false ? "write" : "destructive"
   return { name, description: description ?? title ?? "", inputSchema: inputSchema ?? {}, risk }
 }
 
 /** Every page, and each name once. */
-export const listTools = async (client: Client, signal: AbortSignal): Promise<Listing> => {
+export const listTools = async (client: Client, usesHeaders: boolean, signal: AbortSignal): Promise<Listing> => {
   const found = new Map<string, RemoteTool | Dropped>()
   const seen = new Set<string | undefined>()
   let cursor: string | undefined
@@ -45,42 +71,10 @@ export const listTools = async (client: Client, signal: AbortSignal): Promise<Li
     const page = await client.request({ method: "tools/list", params }, Page, { signal })
     for (const entry of page.tools) {
       if (!isNamed(entry)) found.set("", { name: "", reason: "It has no name." })
-      else if (!found.has(entry.name)) found.set(entry.name, read(entry.name, entry))
+      else if (!found.has(entry.name)) found.set(entry.name, read(entry.name, entry, usesHeaders))
     }
     cursor = page.nextCursor ?? undefined
   }
   const all = [...found.values()]
   return { tools: all.filter((each) => "risk" in each), dropped: all.filter((each) => "reason" in each) }
-}
-
-const leftOut = (what: string, base64: string): string =>
-  `[${what}, ${Buffer.byteLength(base64, "base64")} bytes: not shown]`
-
-const textOf = (block: ContentBlock): string => {
-  switch (block.type) {
-    case "text":
-      return block.text
-    case "resource_link":
-      return `${block.name}: ${block.uri}`
-    case "resource":
-      return "text" in block.resource ? block.resource.text : leftOut(block.resource.uri, block.resource.blob)
-    default:
-      return leftOut(block.mimeType, block.data)
-  }
-}
-
-export const resultText = ({ content }: CallToolResult): string => content.map(textOf).join("\n")
-
-/** A text this much shorter than the structured result is a summary of it, and not a copy. */
-const SUMMARY_RATIO = 2
-const WRAPPING_CHARACTERS = 32
-
-/** The text, which is what servers write for a model, and the structured result where the text leaves it out. */
-export const toOutput = (result: CallToolResult): Json => {
-  const text = resultText(result)
-  // It came as JSON.
-  const data = result.structuredContent as Json | undefined
-  if (data === undefined || result.content.some(({ type }) => type !== "text")) return text
-  if (text === "") return data
-  return JSON.stringify(data).length > text.length * SUMMARY_RATIO + WRAPPING_CHARACTERS ? { text, data } : text
 }

@@ -170,6 +170,17 @@ test("500 tools are reached by search, and what a session found it keeps over a 
   expect(await offered()).toEqual(["connection_search"])
 })
 
+const served = async (handler: ReturnType<typeof createMcpHandler>): Promise<string> => {
+  const { url } = await serve(async ({ method = "", headersDistinct }, body, response) => {
+    const headers = Object.entries(headersDistinct).map(([name, values]): [string, string] => [name, String(values)])
+    const answered = await handler.fetch(new Request("http://127.0.0.1/", { method, headers, body: body || null }))
+    response.writeHead(answered.status, Object.fromEntries(answered.headers))
+    for await (const chunk of answered.body ?? []) response.write(chunk)
+    response.end()
+  })
+  return url
+}
+
 test("a server of the 2026 revision works, and its new tools are noticed", async () => {
   const names = ["double"]
   const handler = createMcpHandler(
@@ -184,13 +195,7 @@ test("a server of the 2026 revision works, and its new tools are noticed", async
     },
     { legacy: "reject" },
   )
-  const { url } = await serve(async ({ method = "", headersDistinct }, body, response) => {
-    const headers = Object.entries(headersDistinct).map(([name, values]): [string, string] => [name, String(values)])
-    const answered = await handler.fetch(new Request("http://127.0.0.1/", { method, headers, body: body || null }))
-    response.writeHead(answered.status, Object.fromEntries(answered.headers))
-    for await (const chunk of answered.body ?? []) response.write(chunk)
-    response.end()
-  })
+  const url = await served(handler)
   const { call, offered } = await startAgent({ connections: { s: mcp({ url }) } })
   expect(await call("s__double", { n: 21 })).toMatchObject({ output: "42" })
   expect((await call("s__double", { n: "x" })).text).toContain("does not fit its schema")
@@ -198,4 +203,28 @@ test("a server of the 2026 revision works, and its new tools are noticed", async
   handler.notify.toolsChanged()
   await until(async () => expect(await offered()).toEqual(["s__double", "s__twice"]))
   await handler.close()
+})
+
+test("an argument goes in the header that its tool names, though nobody listed first; a misuse costs that tool", async () => {
+  const region = z.string().meta({ "x-mcp-header": "Region" })
+  const inputs = {
+    good: { region },
+    twice: { region, other: region },
+    buried: { regions: z.array(region) },
+    fraction: { share: z.number().meta({ "x-mcp-header": "Share" }) },
+  }
+  const handler = createMcpHandler(() => {
+    const server = new McpServer({ name: "modern", version: "1" })
+    for (const [name, shape] of Object.entries(inputs))
+      server.registerTool(name, { inputSchema: z.object(shape) }, () => ({ content: [{ type: "text", text: "Ran." }] }))
+    return server
+  })
+  const { signal } = new AbortController()
+  const client = await connectMcp({ url: await served(handler) })
+  expect(await client.call("good", { region: "north" }, signal)).toBe("Ran.")
+  expect(await client.list(signal)).toMatchObject({
+    tools: [{ name: "good" }],
+    dropped: [{ name: "twice" }, { name: "buried" }, { name: "fraction" }],
+  })
+  await client.close()
 })

@@ -20,6 +20,8 @@ export interface OAuthOptions {
   /** In place of registering: where you publish this client's metadata. */
   readonly clientMetadataUrl?: string | undefined
   readonly scopes?: ReadonlyArray<string> | undefined
+  /** Whom tokens are for (RFC 8707). An MCP server that says where to sign in says this too. */
+  readonly resource?: string | undefined
 }
 
 export interface TokenContext {

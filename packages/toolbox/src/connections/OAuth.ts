@@ -47,6 +47,14 @@ const configuredDiscovery = (options: OAuthOptions, resource: string): Sdk.OAuth
 const timedFetch: Sdk.FetchLike = (url, init) =>
   fetch(url, { ...init, signal: AbortSignal.timeout(OAUTH_REQUEST_MILLIS) })
 
+/** Throws unless a refusal came from the provider that the person was sent to (RFC 9207). */
+export const expectIssuer = async ({ discovery }: Grant, iss: string | undefined): Promise<void> => {
+  const { issuer, authorization_response_iss_parameter_supported: isStated } =
+    discovery?.authorizationServerMetadata ?? {}
+  if (issuer !== undefined && (iss === undefined ? isStated === true : iss !== issuer))
+    throw new EvaError({ kind: "unauthenticated", message: "Signing in failed: the answer is not the provider's." })
+}
+
 export interface Leg {
   readonly now: number
   readonly state?: string
@@ -60,7 +68,7 @@ export interface Leg {
  */
 export const advance = async (options: OAuthOptions, grant: Grant, leg: Leg): Promise<URL | undefined> => {
   const { auth, createPrivateKeyJwtAuth, OAuthError } = await loadSdk()
-  const { clientId, clientSecret, privateKey, clientMetadataUrl } = options
+  const { clientId, clientSecret, privateKey, clientMetadataUrl, resource } = options
   const { serverUrl, scope, resourceMetadataUrl } = grant.challenge
   const isMachine = options.grant === "client_credentials"
   let page: URL | undefined
@@ -96,14 +104,22 @@ export const advance = async (options: OAuthOptions, grant: Grant, leg: Leg): Pr
     saveCodeVerifier: (verifier) => void (grant.verifier = verifier),
     discoveryState: () => grant.discovery ?? configuredDiscovery(options, serverUrl),
     saveDiscoveryState: (discovery) => void (grant.discovery = discovery),
-    redirectToAuthorization: (url) => void (page = url),
+    redirectToAuthorization(url) {
+      // MCP requires this, and the SDK lets it pass. A provider without PKCE would ignore our challenge in silence.
+      const metadata = grant.discovery?.authorizationServerMetadata
+      if (metadata && !metadata.code_challenge_methods_supported && !namesServer(options))
+        throw new Error("The provider does not say that it has PKCE. If you know that it does, set oauth.issuer.")
+      page = url
+    },
     invalidateCredentials(part) {
       if (part === "client" || part === "all") grant.client = undefined
       if (part === "tokens" || part === "all") grant.tokens = undefined
     },
     ...(clientMetadataUrl && { clientMetadataUrl }),
     // A provider that was not found through MCP's metadata may refuse a `resource` that it does not know.
-    ...(namesServer(options) && { validateResourceURL: () => Promise.resolve(undefined) }),
+    ...((resource || namesServer(options)) && {
+      validateResourceURL: async () => (resource ? new URL(resource) : undefined),
+    }),
     ...(isMachine && {
       prepareTokenRequest: (wanted?: string) =>
         new URLSearchParams({ grant_type: "client_credentials", ...(wanted && { scope: wanted }) }),

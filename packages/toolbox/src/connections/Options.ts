@@ -16,7 +16,7 @@ export const COMMON_OPTIONS = [
   "baseDir",
 ]
 
-const OAUTH_URLS = ["issuer", "authorizationUrl", "tokenUrl", "clientMetadataUrl"] as const
+const OAUTH_URLS = ["issuer", "authorizationUrl", "tokenUrl", "clientMetadataUrl", "resource"] as const
 const OAUTH_OPTIONS = [...OAUTH_URLS, "grant", "clientId", "clientSecret", "privateKey", "scopes"]
 
 // None of these messages shows the value, which may be a secret.

@@ -4,7 +4,7 @@ import type { Unit } from "@evabus/eventbus"
 import { authorizedDraft, type ToolContext } from "@evabus/session"
 import { randomBytes } from "node:crypto"
 import type { OAuthOptions } from "./Connection.ts"
-import { advance, type Challenge, type Grant } from "./OAuth.ts"
+import { advance, type Challenge, expectIssuer, type Grant } from "./OAuth.ts"
 import type { Vault } from "./Vault.ts"
 
 const LINK_MILLIS = 7 * 24 * 3_600_000
@@ -137,13 +137,14 @@ export class SignIns {
   async #finish(query: URLSearchParams, waiting: Waiting, grant: Grant, oauth: OAuthOptions): Promise<Response> {
     const { vault } = this
     const code = query.get("code")
+    // With two URLs for a provider, its issuer is not known, so there is nothing to compare `iss` with.
+    const iss = oauth.tokenUrl ? undefined : (query.get("iss") ?? undefined)
     if (!code) {
+      await expectIssuer(grant, iss)
       const why = /^\w{1,64}$/u.exec(query.get("error") ?? "")?.[0] ?? "no code"
       await vault.commit(this.#release([waiting], `The sign-in was refused (${why}).`))
       return page(403, "You did not sign in. The agent has been told.")
     }
-    // With two URLs for a provider, its issuer is not known, so there is nothing to compare `iss` with.
-    const iss = oauth.tokenUrl ? undefined : (query.get("iss") ?? undefined)
     await advance(oauth, grant, { now: this.#kernel.host.now(), code, iss })
     const { events, writes } = this.#release(await vault.list<Waiting>(shelfOf(waiting.account)))
     await vault.commit({ events, writes: [...writes, vault.put(waiting.account, grant)] })

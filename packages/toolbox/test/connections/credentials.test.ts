@@ -166,3 +166,35 @@ test.each<[object, string]>([
   const agents = { helper: defineAgent({ model: "scripted/echo", ...options }) }
   await expect(createRuntime({ data: folder(), agents })).rejects.toThrow(message)
 })
+
+test("a refusal that names another issuer is not believed, and a token is asked for its resource", async () => {
+  const { agent, oauth, provider } = await setUp()
+  const { eva, session } = await startAgent(agent({ oauth: { ...oauth, resource: "https://crm.example/mcp" } }))
+  await eva.listen({ port: 0 })
+  await session.send(asking("crm__me"))
+  const link = await linkIn(session)
+  const callback = new URL(await hop(await hop(link)))
+  callback.searchParams.delete("code")
+  expect((await fetch(`${callback.href}&error=access_denied&iss=other`)).status).toBe(502)
+  expect(await resultsOf(session)).toEqual([])
+
+  const resources = [new URL(await hop(link)).searchParams.get("resource")]
+  provider.service.once("beforeResponse", (_, { body }) => resources.push(Reflect.get(body, "resource")))
+  await fetch(link)
+  expect(await resultIn(session)).toMatchObject({ status: "ok" })
+  expect(resources).toEqual(["https://crm.example/mcp", "https://crm.example/mcp"])
+})
+
+test("nobody is sent to a provider that a server named and that does not declare PKCE", async () => {
+  const { url } = await serve(({ url: path = "" }, _, response): void => {
+    if (path.includes("protected-resource")) return json(response, { resource: url, authorization_servers: [url] })
+    if (!path.includes("authorization-server")) return json(response, {}, 401)
+    const endpoints = { authorization_endpoint: `${url}/authorize`, token_endpoint: `${url}/token` }
+    return json(response, { issuer: url, response_types_supported: ["code"], ...endpoints })
+  })
+  const crm = defineOpenApiConnection({ description: "People", spec, baseUrl: url, oauth: { clientId: "app" } })
+  const { eva, session } = await startAgent({ connections: { crm } })
+  await eva.listen({ port: 0 })
+  await session.send(asking("crm__me"))
+  expect(await (await fetch(await linkIn(session))).text()).toContain("does not say that it has PKCE")
+})
