@@ -1,4 +1,5 @@
-import { EvaError, invalid, type Json, parseForeignJson, quote, tooLarge } from "@evabus/core"
+import { readAtMost } from "@evabus/agent-runtime"
+import { EvaError, invalid, type Json, parseForeignJson, quote } from "@evabus/core"
 import { type Fetch, type Link, type LinkContext, neverRan, outcomeUnknown, unavailable } from "@evabus/toolbox"
 import { readFile } from "node:fs/promises"
 import { parseDocument } from "./Document.ts"
@@ -16,16 +17,6 @@ interface Api {
   readonly source: URL | string | object
   readonly baseUrl: string | undefined
   readonly givenHeaders: ReadonlyArray<string>
-}
-
-const readBytes = async (what: string, response: Response, maxBytes: number): Promise<Buffer> => {
-  const chunks: Array<Uint8Array> = []
-  let size = 0
-  for await (const chunk of response.body ?? []) {
-    if ((size += chunk.length) > maxBytes) throw tooLarge(what, maxBytes)
-    chunks.push(chunk)
-  }
-  return Buffer.concat(chunks)
 }
 
 /** Follows only redirects that stay with the origin, which has the credentials already, and that change nothing. */
@@ -47,7 +38,7 @@ const download = async (url: URL, { baseUrl }: Api, context: LinkContext): Promi
       await response.body?.cancel()
       response = await send(context.fetch, url, init)
     }
-    const bytes = await readBytes("The document", response, MAX_DOCUMENT_BYTES)
+    const bytes = await readAtMost("The document", response.body, MAX_DOCUMENT_BYTES)
     if (response.ok) return bytes.toString()
     throw unavailable(`Its document was answered with HTTP ${response.status}.`)
   } catch (error) {
@@ -102,12 +93,15 @@ export const open = async (api: Api, context: LinkContext): Promise<Link> => {
       })
       const { status, headers } = response
       // The status says how the call went, even where its body cannot be had.
-      const body = await readBytes("it", response, MAX_RESPONSE_BYTES).then(
+      const body = await readAtMost("it", response.body, MAX_RESPONSE_BYTES).then(
         (bytes) => decode(bytes, headers.get("content-type") ?? ""),
         (error: unknown) => `[The body could not be read: ${EvaError.from(error).message}]`,
       )
-      if (status < 400) return { status, body }
-      const message = `The server answered with HTTP ${status}: ${typeof body === "string" ? body : JSON.stringify(body)}`
+      // Many APIs name the next page only in this header.
+      const link = headers.get("link")
+      if (status < 400) return { status, body, ...(link && { link }) }
+      const wait = headers.has("retry-after") ? ` (Retry-After: ${headers.get("retry-after")})` : ""
+      const message = `The server answered with HTTP ${status}${wait}: ${typeof body === "string" ? body : JSON.stringify(body)}`
       throw GATEWAY_STATUSES.includes(status) ? outcomeUnknown(message) : unavailable(message)
     },
   }

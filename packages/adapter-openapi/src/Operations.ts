@@ -2,11 +2,13 @@ import { EvaError, invalid, type Json, type JsonObject } from "@evabus/core"
 import type { Dropped, RemoteTool } from "@evabus/toolbox"
 import { follow, isObject, listAt, objectAt, textAt } from "./Document.ts"
 import { Schemas } from "./Schemas.ts"
+import { type Style, styleOf } from "./Styles.ts"
 
 const RISK_BY_METHOD = {
   get: "read",
   head: "read",
   options: "read",
+  query: "read",
   post: "write",
   put: "write",
   patch: "write",
@@ -23,14 +25,19 @@ const DEFAULT_STYLES: Readonly<Record<string, string>> = {
 /** Headers that are never the model's to set. */
 const OWN_HEADERS = ["accept", "authorization", "content-length", "content-type", "host"]
 
-export interface Parameter {
+export interface Parameter extends Style {
   /** Its name in the tool's input. */
   readonly key: string
   readonly name: string
   readonly place: string
-  /** `json` where the document gives it a media type in place of a style. */
-  readonly style: string
-  readonly explode: boolean
+}
+
+export interface Body {
+  readonly mediaType: string
+  /** The fields of a form that are files. */
+  readonly files: ReadonlyArray<string>
+  /** By field, as the document has it. */
+  readonly encoding: JsonObject
 }
 
 export interface Operation extends RemoteTool {
@@ -39,7 +46,7 @@ export interface Operation extends RemoteTool {
   /** As the document has it, so it may be relative. */
   readonly server: string
   readonly parameters: ReadonlyArray<Parameter>
-  readonly body: { readonly mediaType: string; readonly files: ReadonlyArray<string> } | undefined
+  readonly body: Body | undefined
 }
 
 export const isJson = (mediaType: string): boolean => /[/+]json\s*(?:;|$)/iu.test(mediaType)
@@ -57,9 +64,18 @@ const serverOf = (...levels: Array<JsonObject>): string => {
   })
 }
 
-const isFile = (schema: Json): boolean => {
-  const { format, contentMediaType, items } = objectAt(schema)
-  return format === "binary" || contentMediaType !== undefined || (items !== undefined && isFile(items))
+const isFile = (document: JsonObject, field: Json): boolean => {
+  const schema = follow(document, field)
+  return [schema, follow(document, schema["items"])].some(
+    (each) => each["format"] === "binary" || "contentMediaType" in each,
+  )
+}
+
+/** The type to send, where a document may give a range of them. */
+const within = (range: string): string => {
+  if (!range.includes("*")) return range
+  if (/^(?:\*|application)\//u.test(range)) return "application/json"
+  return range.startsWith("text/") ? "text/plain" : "application/octet-stream"
 }
 
 const readOperation = (
@@ -75,12 +91,13 @@ const readOperation = (
   const request = follow(document, method === "get" || method === "head" ? undefined : operation["requestBody"])
   const offered = Object.keys(objectAt(request["content"]))
   const chosen = offered.find(isJson) ?? offered.find(isForm) ?? offered[0]
-  let body: Operation["body"]
+  let body: Body | undefined
   if (chosen) {
-    const { schema } = objectAt(objectAt(request["content"])[chosen])
-    const mediaType = chosen.includes("*") ? "application/json" : chosen
+    const { schema, encoding } = objectAt(objectAt(request["content"])[chosen])
+    const mediaType = within(chosen)
     const fields = Object.entries(objectAt(follow(document, schema)["properties"]))
-    body = { mediaType, files: fields.filter(([, field]) => isFile(field)).map(([name]) => name) }
+    const files = fields.flatMap(([name, field]) => (isFile(document, field) ? [name] : []))
+    body = { mediaType, files, encoding: objectAt(encoding) }
     const shape = isJson(mediaType) || isForm(mediaType) ? schemas.take(schema) : { type: "string", title: mediaType }
     properties.set("body", described(shape, request))
     if (request["required"] === true) required.push("body")
@@ -95,6 +112,7 @@ const readOperation = (
   )
   const parameters = [...declared.values()].flatMap((each): Array<Parameter> => {
     const [name, place] = [textAt(each["name"]), textAt(each["in"])]
+    if (place === "querystring") throw invalid("It has a querystring parameter, which is not supported.")
     if (!Object.hasOwn(DEFAULT_STYLES, place)) return []
     if (place === "header" && hiddenHeaders.includes(name.toLowerCase())) return []
     // Some models take only these characters in an argument's name.
@@ -103,8 +121,7 @@ const readOperation = (
     const [media] = Object.values(objectAt(each["content"]))
     properties.set(key, described(schemas.take(each["schema"] ?? objectAt(media)["schema"]), each))
     if (each["required"] === true || place === "path") required.push(key)
-    const style = media ? "json" : textAt(each["style"]) || DEFAULT_STYLES[place]!
-    return [{ key, name, place, style, explode: (each["explode"] ?? style === "form") === true }]
+    return [{ key, name, place, ...(media ? styleOf({}, "json") : styleOf(each, DEFAULT_STYLES[place]!)) }]
   })
 
   const $defs = schemas.definitions()

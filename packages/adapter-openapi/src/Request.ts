@@ -1,54 +1,41 @@
 import { invalid, type Json, type JsonObject, quote } from "@evabus/core"
-import { isObject, objectAt } from "./Document.ts"
-import { isForm, isJson, type Operation, type Parameter } from "./Operations.ts"
+import { isObject, objectAt, textAt } from "./Document.ts"
+import { type Body, isForm, isJson, type Operation, type Parameter } from "./Operations.ts"
+import { inPath, pieces, plain, styleOf } from "./Styles.ts"
 
-const SEPARATORS: Readonly<Record<string, string>> = { spaceDelimited: "%20", pipeDelimited: "%7C" }
-
-const plain = (value: Json): string => (typeof value === "string" ? value : JSON.stringify(value))
-const escape = (value: Json): string => encodeURIComponent(plain(value).toWellFormed())
-
-const nested = (name: string, value: Json): Array<string> =>
-  typeof value === "object" && value !== null
-    ? Object.entries(value).flatMap(([key, each]) => nested(`${name}[${key}]`, each))
-    : [`${escape(name)}=${escape(value ?? "")}`]
-
-/** The pieces that a value is written as, by OpenAPI's table of styles. Those that are `named` begin with `name=`. */
-const pieces = (
-  { name, style, explode }: Pick<Parameter, "name" | "style" | "explode">,
-  value: Json,
-  named: boolean,
-  write = escape,
-): Array<string> => {
-  const prefix = named ? `${write(name)}=` : ""
-  if (style === "json") return [prefix + write(JSON.stringify(value))]
-  if (style === "deepObject") return nested(name, value)
-  if (isObject(value) && explode) return Object.entries(value).map(([key, each]) => `${write(key)}=${write(each)}`)
-  const items = (isObject(value) ? Object.entries(value).flat() : [value].flat()).map(write)
-  return explode ? items.map((item) => prefix + item) : [prefix + items.join(SEPARATORS[style] ?? ",")]
-}
-
-const inPath = (parameter: Parameter, value: Json): string => {
-  if (parameter.style === "matrix") return `;${pieces(parameter, value, true).join(";")}`
-  if (parameter.style === "label") return `.${pieces(parameter, value, false).join(".")}`
-  return pieces(parameter, value, false).join(",")
-}
-
-const encodeBody = ({ mediaType, files }: NonNullable<Operation["body"]>, value: Json): string | FormData => {
+const encodeBody = ({ mediaType, files, encoding }: Body, value: Json): string | FormData => {
   if (isJson(mediaType)) return JSON.stringify(value)
   if (!isForm(mediaType)) return plain(value)
-  const fields = Object.entries(objectAt(value))
+  const fields = Object.entries(objectAt(value)).filter(([, field]) => field !== null)
   if (!mediaType.startsWith("multipart/")) {
-    const styleOf = (field: Json): string => ([field].flat().some(isObject) ? "deepObject" : "form")
-    return fields
-      .flatMap(([name, field]) => pieces({ name, style: styleOf(field), explode: true }, field, true))
-      .join("&")
+    const written = fields.flatMap(([name, field]) => {
+      const declared = objectAt(encoding[name])
+      // An object is JSON, unless the document gives it a style.
+      const hasStyle = ["style", "explode", "allowReserved"].some((keyword) => keyword in declared)
+      return pieces({ name, ...styleOf(declared, "form") }, hasStyle ? field : [field].flat(), true)
+    })
+    return written.join("&")
   }
   const form = new FormData()
   for (const [name, field] of fields) {
-    for (const text of [field].flat().map(plain))
-      form.append(name, files.includes(name) ? new File([text], name) : text)
+    // Of a list, the first is sent. A range, such as image/*, names no type.
+    const [declared] = /^[^,*]+(?=,|$)/u.exec(textAt(objectAt(encoding[name])["contentType"])) ?? []
+    for (const item of [field].flat()) {
+      const type = declared ?? (isObject(item) ? "application/json" : "")
+      const isFile = files.includes(name)
+      // A part can have a type only as a file, and one with no name is sent as a field.
+      form.append(name, isFile || type ? new File([plain(item)], isFile ? name : "", { type }) : plain(item))
+    }
   }
   return form
+}
+
+/** OpenAPI 3.2's `cookie` style escapes nothing, so what would end the cookie is refused. */
+const inCookie = ([parameter, value]: [Parameter, Json]): Array<string> => {
+  if (parameter.style !== "cookie") return pieces(parameter, value, true)
+  const written = pieces(parameter, value, true, plain)
+  if (written.every((piece) => /^[!-:<-~]*$/u.test(piece))) return written
+  throw invalid(`${parameter.key} goes in a cookie, so it must be printable ASCII with no space or semicolon.`)
 }
 
 /** The request for one call. No input can take it to another path than the operation's. */
@@ -58,7 +45,7 @@ export const toRequest = (operation: Operation, base: URL, input: JsonObject): {
       const value = Object.hasOwn(input, parameter.key) ? input[parameter.key] : undefined
       return parameter.place === place && value !== undefined && value !== null ? [[parameter, value]] : []
     })
-  const pairs = (place: string): Array<string> => given(place).flatMap(([each, value]) => pieces(each, value, true))
+  const query = given("query").flatMap(([parameter, value]) => pieces(parameter, value, true))
 
   // Some documents tell operations on one path apart with a fragment or a fixed query.
   const [template = "", fixedQuery = ""] = operation.path.replace(/#.*/u, "").split("?")
@@ -70,7 +57,7 @@ export const toRequest = (operation: Operation, base: URL, input: JsonObject): {
   })
   const url = new URL(base)
   url.pathname = base.pathname.replace(/\/$/u, "") + segments.join("/")
-  url.search = [base.search.slice(1), fixedQuery, ...pairs("query")].filter(Boolean).join("&")
+  url.search = [base.search.slice(1), fixedQuery, ...query].filter(Boolean).join("&")
 
   const headers = new Headers({ accept: "application/json, */*;q=0.8" })
   for (const [parameter, value] of given("header")) {
@@ -78,7 +65,7 @@ export const toRequest = (operation: Operation, base: URL, input: JsonObject): {
     if (/[^ -~]/u.test(text)) throw invalid(`${parameter.key} goes in a header, so it must be printable ASCII.`)
     headers.set(parameter.name, text)
   }
-  if (given("cookie").length > 0) headers.set("cookie", pairs("cookie").join("; "))
+  if (given("cookie").length > 0) headers.set("cookie", given("cookie").flatMap(inCookie).join("; "))
 
   const value = input["body"]
   const body = operation.body && value !== undefined ? encodeBody(operation.body, value) : null

@@ -127,3 +127,53 @@ test("a refusal is an error, a write with no answer is unknown, and a large ID k
   expect(await call("api__post_cut")).toMatchObject({ status: "unknown" })
   expect(await call("api__get_id")).toMatchObject({ output: { body: { id: "12345678901234567890" } } })
 })
+
+test("a form follows its encoding, and a range of media types is sent as one of them", async () => {
+  const body = (mediaType: string, media: object) => ({ post: { requestBody: { content: { [mediaType]: media } } } })
+  const encoding = { deep: { style: "deepObject" }, csv: { explode: false }, flat: { style: "form" } }
+  const schema = { properties: { f: { $ref: "#/components/schemas/File" } } }
+  const spec = document(
+    {
+      "/form": body("application/x-www-form-urlencoded", { encoding }),
+      "/parts": body("multipart/form-data", { schema, encoding: { f: { contentType: "text/csv, text/plain" } } }),
+      "/text": body("text/*", {}),
+    },
+    { File: { type: "string", format: "binary" } },
+  )
+  const { call, received } = await start(() => ({ spec }))
+  await call("api__post_form", { body: { deep: { a: 1 }, csv: [1, 2], flat: { b: 2 }, json: { c: 3 }, none: null } })
+  await call("api__post_parts", { body: { f: "a,b", about: { c: 3 } } })
+  await call("api__post_text", { body: "hi" })
+  const [form, parts, text] = received
+  expect(decodeURIComponent(form!.body)).toBe('deep[a]=1&csv=1,2&b=2&json={"c":3}')
+  expect(parts!.body).toContain('name="f"; filename="f"\r\nContent-Type: text/csv\r\n')
+  expect(parts!.body).toContain('name="about"\r\nContent-Type: application/json\r\n\r\n{"c":3}')
+  expect(text).toMatchObject({ body: "hi", headers: { "content-type": "text/plain" } })
+})
+
+test("allowReserved, an empty matrix value, and OpenAPI 3.2's QUERY and cookies", async () => {
+  const parameters = [
+    { name: "m", in: "path", style: "matrix" },
+    { name: "q", in: "query", allowReserved: true },
+    { name: "c", in: "cookie", style: "cookie" },
+  ]
+  const paths = { "/a/{m}": { query: { parameters }, get: { parameters: [{ name: "all", in: "querystring" }] } } }
+  const { call, received, offered } = await start(() => ({ spec: { openapi: "3.2.0", paths } }))
+  expect(await offered()).toEqual(["api__query_a_m"])
+  await call("api__query_a_m", { m: "", q: "a/b:c&d#", c: "x/y=" })
+  expect(await call("api__query_a_m", { m: "", c: "x;admin=1" })).toMatchObject({ status: "error" })
+  expect(received).toMatchObject([{ line: "QUERY /v1/a/;m?q=a/b:c%26d%23", headers: { cookie: "c=x/y=" } }])
+})
+
+test("the model is shown the next page, and how long to wait", async () => {
+  const link = '</v1/list?page=2>; rel="next"'
+  const { call } = await start(
+    () => ({ spec: document({ "/list": { get: {} }, "/busy": { get: {} } }) }),
+    ({ url }, _, response) =>
+      url === "/v1/list"
+        ? json(response.setHeader("link", link), [])
+        : json(response.setHeader("retry-after", "7"), {}, 429),
+  )
+  expect(await call("api__get_list")).toMatchObject({ output: { link } })
+  expect((await call("api__get_busy")).text).toContain("Retry-After: 7")
+})
