@@ -84,6 +84,10 @@ export const editorEquipment = (mcp: Protocol, site: Site): Equipment => {
       removeStaleNotes(site.data)
     }),
     admitEditor(id) {
+      if (opened.kernel.host.log.peers.self) {
+        const message = `In a cluster a session may run on any machine, so it cannot have the editor's folder. Run "eva acp --sandbox".`
+        throw new EvaError({ kind: "unsupported", message })
+      }
       const note = readNote(site.data, id)
       if (note) return { id, folder: note.folder }
       const message = `Only "eva acp", run in the daemon's own folder, can give a session an editor.`

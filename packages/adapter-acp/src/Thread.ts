@@ -9,6 +9,7 @@ import {
   invalid,
   openRequests,
   type Session,
+  type SessionData,
   type SessionEvent,
   type SessionState,
 } from "@evabus/core"
@@ -20,7 +21,12 @@ const CHOICES: Array<PermissionOption> = [
   { optionId: "deny", name: "Deny", kind: "reject_once" },
 ]
 
-const STOP_REASONS = { final: "end_turn", cancelled: "cancelled", limit: "max_tokens" } as const
+const outcomeOf = ({ stopReason, error }: SessionData["turn.completed"]): StopReason | EvaError => {
+  if (stopReason === "error")
+    return new EvaError({ kind: error?.kind ?? "internal", message: error?.message ?? "The turn failed." })
+  if (stopReason === "limit") return error?.context?.["limit"] === "stepsPerTurn" ? "max_turn_requests" : "max_tokens"
+  return stopReason === "final" ? "end_turn" : "cancelled"
+}
 
 /** A prompt that has yet to get its one response. */
 interface Prompt {
@@ -169,14 +175,8 @@ export class Thread {
         if (data.reason === "idle" || prompt?.isCancelled || prompt?.phase === "answering") return
         if ((await this.#showQuestion()) && prompt?.phase !== "unsent") prompt?.end("end_turn")
         return
-      case "turn.completed": {
-        const { stopReason, error } = data
-        const outcome =
-          stopReason === "error"
-            ? new EvaError({ kind: error?.kind ?? "internal", message: error?.message ?? "The turn failed." })
-            : STOP_REASONS[stopReason]
-        return this.#endPrompts(outcome, ({ phase }) => phase === "running" || phase === "answering")
-      }
+      case "turn.completed":
+        return this.#endPrompts(outcomeOf(data), ({ phase }) => phase === "running" || phase === "answering")
       case "session.completed":
         return this.#endPrompts("cancelled")
       default:

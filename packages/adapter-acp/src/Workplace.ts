@@ -2,7 +2,7 @@ import type { McpServer, NewSessionRequest } from "@agentclientprotocol/sdk"
 import { type Editor, EvaError, invalid, quote } from "@evabus/core"
 import { expectHttpUrl, expectText } from "@evabus/toolbox"
 import { randomUUID } from "node:crypto"
-import { realpathSync, statSync } from "node:fs"
+import { existsSync, realpathSync, statSync } from "node:fs"
 import { isAbsolute } from "node:path"
 import { type Note, removeNote, writeNote } from "./Editors.ts"
 
@@ -92,5 +92,8 @@ export const inEditor = (data: string): Workplace => ({
     writeNote(data, editor.id, settings)
   },
   end: (id) => removeNote(data, id),
-  listed: (editor, cwd) => (cwd === undefined ? editor?.folder : editor?.folder === parseFolder(cwd) ? cwd : undefined),
+  listed(editor, cwd) {
+    if (cwd === undefined) return editor?.folder
+    return existsSync(cwd) && editor?.folder === parseFolder(cwd) ? cwd : undefined
+  },
 })

@@ -19,14 +19,14 @@ const start = async () => {
     toolResults.length > 0 ? "Done." : { toolCalls: [{ name: "refund" }] },
   )
   const agents = {
-    other: defineAgent({ model }),
+    other: defineAgent({ model, limits: { stepsPerTurn: 1 } }),
     support: defineAgent({ model, tools: { refund }, approvals: { approvers: ["role:lead"] } }),
   }
   const eva = await createRuntime({ data, agents, logLevel: "none" })
   onTestFinished(() => eva.close())
   const { url, token } = await eva.listen({ port: 0 })
-  const as = (bearer: string): Promise<Editor> =>
-    Editor.over(createHttpStream(`${url}/acp?agent=support`, { headers: { authorization: `Bearer ${bearer}` } }))
+  const as = (bearer: string, agent = "support"): Promise<Editor> =>
+    Editor.over(createHttpStream(`${url}/acp?agent=${agent}`, { headers: { authorization: `Bearer ${bearer}` } }))
   const user = (id: string, ...roles: Array<string>) => eva.tokens.create({ principal: { id, roles } })
   return { eva, data, url, token, refunds, as, user }
 }
@@ -100,4 +100,10 @@ test("/acp checks the token and the Origin, and a connection is its caller's alo
   for (let more = 0; more < 32; more++) await post({ authorization })
   await stream.text()
   expect((await listen(token)).status).toBe(404)
+})
+
+test("a turn that runs out of steps stops with max_turn_requests", async () => {
+  const { as, token } = await start()
+  const editor = await as(token, "other")
+  expect(await editor.say(await editor.open("/"), "Go")).toBe("max_turn_requests")
 })

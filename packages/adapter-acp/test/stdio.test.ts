@@ -75,7 +75,8 @@ test("C9: after kill -9 and session/load, a cancel gets exactly one response, an
   expect((await editor.agent.request("session/list", { cwd })).sessions).toMatchObject([
     { sessionId, cwd, title: "hello" },
   ])
-  expect((await editor.agent.request("session/list", { cwd: project.dir })).sessions).toEqual([])
+  for (const other of [project.dir, join(cwd, "gone")])
+    expect((await editor.agent.request("session/list", { cwd: other })).sessions).toEqual([])
   await expect(editor.agent.request("session/load", { sessionId, cwd: project.dir, mcpServers: [] })).rejects.toThrow(
     cwd,
   )
