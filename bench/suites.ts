@@ -1,3 +1,5 @@
+import { shapes } from "./wide/Shapes.ts"
+
 export interface Contender {
   readonly name: string
   /** The module that holds its steps, from `bench/`. */
@@ -95,11 +97,22 @@ export const suites: ReadonlyArray<Suite> = [
     name: "wide",
     runs: 1,
     needsModel: false,
-    contenders: [{ name: "evabus", file: "scale/wide.ts", steps: ["embedded"] }],
+    contenders: [
+      ...Object.keys(shapes).map((name) => ({
+        name,
+        file: "wide/steps.ts",
+        steps: ["library", "http", "client", "cli"],
+      })),
+      { name: "transfer", file: "wide/steps.ts", steps: ["transfer"] },
+    ],
     columns: [
-      { metric: "smallMillis", title: "a tenth of the size, ms", decimals: 0 },
-      { metric: "largeMillis", title: "full size, ms", decimals: 0 },
+      { metric: "small.millis", title: "a tenth, ms", decimals: 0 },
+      { metric: "large.millis", title: "full, ms", decimals: 0 },
       { metric: "growth", title: "×", decimals: 1 },
+      { metric: "small.serverMegabytes", title: "peak RSS: a tenth, MB", decimals: 0 },
+      { metric: "large.serverMegabytes", title: "full, MB", decimals: 0 },
+      { metric: "small.cliMegabytes", title: "the CLI's: a tenth, MB", decimals: 0 },
+      { metric: "large.cliMegabytes", title: "full, MB", decimals: 0 },
     ],
   },
   {

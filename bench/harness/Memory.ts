@@ -1,4 +1,5 @@
 import { execFileSync } from "node:child_process"
+import { readFile } from "node:fs/promises"
 import { setTimeout as sleep } from "node:timers/promises"
 
 /** Long enough to count what a server loads just after it has answered. */
@@ -18,4 +19,10 @@ export const idleRssMegabytes = async (pid: number): Promise<number> => {
     .map((line) => line.trim().split(/\s+/u).map(Number))
     .filter(([own, parent]) => own === pid || parent === pid)
   return megabytes(family.reduce((sum, [, , kibibytes = 0]) => sum + kibibytes, 0))
+}
+
+/** The most that a process has had resident, as Linux keeps it; 0 once the process has ended. */
+export const peakRssMegabytes = async (pid: number): Promise<number> => {
+  const status = await readFile(`/proc/${pid}/status`, "utf8").catch(() => "")
+  return megabytes(Number(/^VmHWM:\s*(\d+)/mu.exec(status)?.[1] ?? 0))
 }

@@ -33,7 +33,7 @@ const run = (job: Job, model: string, options: { lastMessages?: number }): Promi
       id: "support",
       name: "support",
       instructions: INSTRUCTIONS,
-      model: { id: `local/${model}`, url: job.modelUrl, apiKey: "unused" },
+      model: { providerId: "local", modelId: model, url: job.modelUrl, apiKey: "unused" },
       tools,
       memory: new Memory({ storage, options }),
     })

@@ -1,0 +1,83 @@
+import assert from "node:assert/strict"
+import { type ChildProcessByStdio, spawn } from "node:child_process"
+import { once } from "node:events"
+import type { Readable, Writable } from "node:stream"
+import { text } from "node:stream/consumers"
+import { pipeline } from "node:stream/promises"
+import type { Event } from "evabus"
+import { type Daemon, evaBin } from "../harness/Daemon.ts"
+import { type Job, profileFlags } from "../harness/Job.ts"
+import { peakRssMegabytes } from "../harness/Memory.ts"
+import type { Door } from "./Door.ts"
+import { httpDoor } from "./HttpDoor.ts"
+import { jsonGroups, jsonLines } from "./Lines.ts"
+
+const SAMPLE_MILLIS = 20
+
+export interface CliDoor extends Door {
+  /** Runs `eva` to its end, and gives what it printed. */
+  run(args: Array<string>, input?: Iterable<string>): Promise<string>
+  /** The most memory that a command has had since this was last asked. */
+  takePeakRssMegabytes(): number
+}
+
+/** `eva emit`, `tail`, `invoke` and `chat`. Streams, calls and turns other than the sample go over plain HTTP. */
+export const cliDoor = (job: Job, daemon: Daemon): CliDoor => {
+  const http = httpDoor(daemon)
+  let peak = 0
+
+  const start = (args: Array<string>): ChildProcessByStdio<Writable, Readable, Readable> => {
+    const env = { ...process.env, EVA_URL: daemon.url, EVA_TOKEN: daemon.token }
+    const child = spawn(process.execPath, [...profileFlags(job, `eva-${args[0]}`), evaBin(job), ...args], { env })
+    const note = (megabytes: number): number => (peak = Math.max(peak, megabytes))
+    const sampler = setInterval(() => void peakRssMegabytes(child.pid ?? NaN).then(note), SAMPLE_MILLIS)
+    return child.on("exit", () => clearInterval(sampler))
+  }
+
+  const run: CliDoor["run"] = async (args, input = []) => {
+    const child = start(args)
+    // A command that fails stops reading, and its own message says more than the broken pipe.
+    const written = pipeline(input, child.stdin).catch(() => {})
+    const [output, errors] = await Promise.all([text(child.stdout), text(child.stderr), once(child, "close"), written])
+    assert.equal(child.exitCode, 0, errors)
+    return output.trim()
+  }
+
+  async function* tail(pattern: string): AsyncGenerator<Event> {
+    const child = start(["tail", pattern, "--after", "0", "--json"])
+    child.stderr.pipe(process.stderr)
+    try {
+      yield* jsonLines<Event>(child.stdout)
+    } finally {
+      child.kill()
+    }
+  }
+
+  return {
+    run,
+    takePeakRssMegabytes() {
+      const taken = peak
+      peak = 0
+      return taken
+    },
+    async publish(count, eventOf) {
+      const chunks = jsonGroups(count, eventOf).map((group) => `${group.join("\n")}\n`)
+      assert.equal(JSON.parse(await run(["emit", "--json"], chunks)).stored, count)
+    },
+    follow: (pattern, isSample) => (isSample ? tail(pattern) : http.follow(pattern, false)),
+    async invoke(call, isSample) {
+      if (!isSample) return http.invoke(call, false)
+      return JSON.parse(
+        await run(["invoke", call.target.agent, JSON.stringify(call.input), "--key", call.key, "--json"]),
+      )
+    },
+    async newSession() {
+      const session = await http.newSession()
+      return {
+        id: session.id,
+        send: (message, isSample) =>
+          isSample ? run(["chat", "--resume", session.id, message]) : session.send(message, false),
+      }
+    },
+  }
+}
