@@ -1,4 +1,3 @@
-export type { AcpOptions } from "./Agent.ts"
 export { editorEquipment } from "./Equipment.ts"
 export type { AcpOverHttp } from "./Transports.ts"
 

@@ -4,7 +4,7 @@ import { expect, onTestFailed, onTestFinished, vi } from "vitest"
 import { type Outcome, Project, type Running } from "../../cli/test/Project.ts"
 import { range } from "../../runtime/test/helpers.ts"
 
-export const TOKEN = "test-token"
+const TOKEN = "test-token"
 export const PATIENTLY = { timeout: 90_000, interval: 100 }
 
 /** One key of each partition. */

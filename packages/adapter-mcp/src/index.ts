@@ -1,5 +1,4 @@
 export { mcpAdapter, type McpOffer, type McpOptions } from "./Adapter.ts"
-export type { McpClient, McpClientOptions, McpServer } from "./Client.ts"
 export {
   connectMcp,
   defineMcpConnection,

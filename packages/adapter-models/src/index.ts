@@ -1,10 +1,3 @@
-export { checkProviders, type ProviderConfig, type ProviderProblem } from "./Providers.ts"
-export { resolveModel, type ResolveOptions } from "./Resolve.ts"
-export {
-  type Script,
-  type ScriptedCall,
-  scriptedModel,
-  type ScriptOptions,
-  type ScriptRequest,
-  type Step,
-} from "./Scripted.ts"
+export { checkProviders, type ProviderConfig } from "./Providers.ts"
+export { resolveModel } from "./Resolve.ts"
+export { type Script, type ScriptedCall, scriptedModel } from "./Scripted.ts"

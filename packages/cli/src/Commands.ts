@@ -1,220 +1,50 @@
-import * as Argument from "effect/cli/Argument"
 import * as Command from "effect/cli/Command"
-import * as Flag from "effect/cli/Flag"
-import { admin } from "./AdminCommands.ts"
-import { audit } from "./AuditCommand.ts"
-import { lazily, operand, optional, optionalOperand, root, text, toggle } from "./Grammar.ts"
-import { build, init, reload } from "./ProjectCommands.ts"
-import { acp, mcp } from "./ProtocolCommands.ts"
-import { schedules } from "./ScheduleCommands.ts"
-import { approvals, chat, memory, sessions, token } from "./SessionCommands.ts"
+import * as Admin from "./grammar/Admin.ts"
+import * as Bus from "./grammar/Bus.ts"
+import * as Project from "./grammar/Project.ts"
+import * as Sessions from "./grammar/Sessions.ts"
+import { root } from "./grammar/Words.ts"
 
-const DEFAULT_PORT = 7420
-const MAX_PORT = 65_535
-
-const address = {
-  port: Flag.Int("port").pipe(
-    Flag.withAlias("p"),
-    Flag.withDescription("The port to listen on; 0 picks a free one"),
-    Flag.filter(
-      (port) => port >= 0 && port <= MAX_PORT,
-      () => `a port from 0 to ${MAX_PORT}`,
-    ),
-    Flag.withDefault(DEFAULT_PORT),
-  ),
-  host: text("host", "The address to listen on, if not 127.0.0.1"),
-  allowedHosts: Flag.String("allowed-host").pipe(
-    Flag.withDescription("A host name by which clients reach the daemon; may be repeated"),
-    Flag.atLeast(0),
-  ),
-}
-
-const dev = Command.make("dev", address).pipe(
-  lazily(() => import("./commands/Dev.ts")),
-  Command.withDescription("Serve the project, and reload it whenever a file is saved"),
-  Command.withExamples([{ command: "eva dev" }]),
-)
-
-const serve = Command.make("serve", {
-  ...address,
-  cluster: text("cluster", "Join the cluster on EVA_DATABASE_URL under this name, a HOST:PORT of this node's own"),
-}).pipe(
-  lazily(() => import("./commands/Serve.ts")),
-  Command.withDescription("Run the project's actors and serve the HTTP API"),
-  Command.withExamples([
-    { command: "eva serve", description: "Serve the current folder; Ctrl-C finishes running work and stops" },
-    { command: "eva serve --host 0.0.0.0 --allowed-host bus.internal", description: "Serve other machines" },
-  ]),
-)
-
-const migrate = Command.make("migrate", {
-  to: Flag.String("to").pipe(Flag.withDescription("The URL of a PostgreSQL database that has no store yet")),
-}).pipe(
-  lazily(() => import("./commands/Migrate.ts")),
-  Command.withDescription("Move the stopped project's store from SQLite to PostgreSQL, and verify it"),
-  Command.withExamples([{ command: "eva migrate --to postgres://eva:secret@db.internal/eva" }]),
-)
-
-const info = Command.make("info").pipe(
-  lazily(() => import("./commands/Info.ts")),
-  Command.withDescription("Draw the wiring, and point out cycles, unheard topics and ignored files"),
-  Command.withExamples([{ command: "eva info", description: "Ask the daemon, or read the folder if none is running" }]),
-)
-
-const emit = Command.make("emit", {
-  topic: optionalOperand("topic", "Such as /orders/placed; leave it out to read whole events, one a line"),
-  payload: optionalOperand("payload", "JSON, or - to read payloads from standard input, one a line"),
-  key: text("key", "Events with one key are handled in order, and share state"),
-  id: text("id", "Makes repeating the command safe; with a file, line N gets <id>:N"),
-  target: text("target", "Deliver to this actor alone, whatever the topic"),
-  file: optional(Flag.String("file").pipe(Flag.withAlias("f")), "An NDJSON file, or - for standard input"),
-}).pipe(
-  lazily(() => import("./commands/Emit.ts")),
-  Command.withDescription("Publish an event, or a file of them"),
-  Command.withExamples([
-    { command: `eva emit /orders/placed '{"cents":1200}' --key acme`, description: "One event" },
-    { command: "eva emit --file events.ndjson", description: "Each line is { topic, payload?, key?, id?, target? }" },
-    { command: "jq -c '.[]' orders.json | eva emit /orders/placed -", description: "Each line is a payload" },
-  ]),
-)
-
-const tail = Command.make("tail", {
-  pattern: optionalOperand("pattern", "* is one segment, and a last ** is any number; all events if left out"),
-  after: optional(Flag.Int("after"), "Start past this seq; 0 is the start of the log"),
-  follow: Flag.Boolean("follow").pipe(
-    Flag.withDescription("Wait for new events; --no-follow prints the stored ones and ends"),
-    Flag.withDefault(true),
-  ),
-}).pipe(
-  lazily(() => import("./commands/Tail.ts")),
-  Command.withDescription("Print events as they are stored"),
-  Command.withExamples([
-    { command: "eva tail '/orders/**'", description: "Watch for new events" },
-    { command: "eva tail --no-follow --json > log.ndjson", description: "Save the whole log" },
-  ]),
-)
-
-const invoke = Command.make("invoke", {
-  target: operand("target", "An actor's or a capability's name, or a topic"),
-  input: optionalOperand("input", "JSON"),
-  key: text("key", "The instance that answers"),
-  id: text("id", "The request's ID: the same one runs once, and gets the same response"),
-  timeout: text("timeout", 'How long to wait, such as "30 seconds", or in milliseconds'),
-  replyTo: text("reply-to", "Do not wait: the response is published to this topic"),
-}).pipe(
-  lazily(() => import("./commands/Invoke.ts")),
-  Command.withDescription("Call an actor and print its answer"),
-  Command.withExamples([{ command: `eva invoke billing '{"cents":1200}' --key acme --timeout "5 seconds"` }]),
-)
-
-const trace = Command.make("trace", { id: operand("id", "The ID of any event in the tree") }).pipe(
-  lazily(() => import("./commands/Trace.ts")),
-  Command.withDescription("Print what led to an event and what came of it, with timings"),
-  Command.withExamples([{ command: "eva emit /orders/placed --id order-7 && eva trace order-7" }]),
-)
-
-const deadList = Command.make("list", {
-  agent: text("agent", "Only this actor's"),
-  limit: optional(Flag.Int("limit"), "How many to print: 100 unless given, 1000 at most"),
-  after: text("after", "Go on from where the page before ended"),
-}).pipe(
-  lazily(() => import("./commands/DeadList.ts")),
-  Command.withDescription("List dead letters, oldest first"),
-  Command.withExamples([{ command: "eva dead list --agent billing" }]),
-)
-
-const deadSettle = (verb: "retry" | "drop", description: string) =>
-  Command.make(verb, {
-    ids: operand("id", 'As "eva dead list" prints them').pipe(Argument.variadic()),
-    all: toggle("all", "Every dead letter"),
-    agent: text("agent", "With --all: only this actor's"),
-  }).pipe(
-    lazily(() => import("./commands/DeadSettle.ts").then(({ settle }) => ({ run: settle.bind(null, verb) }))),
-    Command.withDescription(description),
-    Command.withExamples([
-      { command: `eva dead ${verb} billing:42 billing:57` },
-      { command: `eva dead ${verb} --all --agent billing` },
-    ]),
-  )
-
-const dead = Command.make("dead").pipe(
-  Command.withDescription("List, retry or drop the events that an actor gave up on"),
-  Command.withSubcommands([
-    deadList,
-    deadSettle("retry", "Deliver dead letters again, each to the actor that failed it"),
-    deadSettle("drop", "Give up on dead letters for good"),
-  ]),
-  Command.withExamples([{ command: "eva dead list" }, { command: "eva dead retry billing:42" }]),
-)
-
-const status = Command.make("status").pipe(
-  lazily(() => import("./commands/Status.ts")),
-  Command.withDescription("Show each subscription's backlog"),
-  Command.withExamples([{ command: "eva status --json | jq '[.subscriptions[].backlog] | add'" }]),
-)
-
-const state = Command.make("state", {
-  actor: operand("actor", "The actor's name"),
-  key: optionalOperand("key", "The instance; leave it out for the one that gets events without a key"),
-}).pipe(
-  lazily(() => import("./commands/State.ts")),
-  Command.withDescription("Print an actor's state for one key"),
-  Command.withExamples([{ command: "eva state billing acme" }]),
-)
-
-const webConsole = Command.make("console").pipe(
-  lazily(() => import("./commands/Console.ts")),
-  Command.withDescription("Print a one-time link that signs in to the web console"),
-  Command.withExamples([{ command: "eva console" }, { command: 'open "$(eva console)"', description: "On macOS" }]),
-)
-
-const capabilities = Command.make("capabilities", {
-  name: optionalOperand("name", "Only this capability"),
-  probe: toggle("probe", "Look whether each provider could answer, without calling it"),
-}).pipe(
-  lazily(() => import("./commands/Capabilities.ts")),
-  Command.withDescription("List capabilities with their providers and grants, or probe them"),
-  Command.withExamples([{ command: "eva capabilities" }, { command: "eva capabilities repo.summary --probe" }]),
-)
-
-const evaluate = Command.make("eval", {
-  filter: optionalOperand("filter", "Run only the evals whose names hold this text"),
-  junit: text("junit", "A file to write a JUnit report to"),
-}).pipe(
-  lazily(() => import("./commands/Eval.ts")),
-  Command.withDescription("Run the evals in evals/, each on a store of its own"),
-  Command.withExamples([{ command: "eva eval" }, { command: "eva eval refund --junit reports/evals.xml" }]),
-)
-
+/** Every command, in the order that the help lists them. */
 export const eva = root.pipe(
   Command.withSubcommands([
-    init,
-    dev,
-    build,
-    serve,
-    reload,
-    webConsole,
-    info,
-    emit,
-    tail,
-    invoke,
-    trace,
-    dead,
-    status,
-    state,
-    ...admin,
-    migrate,
-    capabilities,
-    chat,
-    acp,
-    mcp,
-    sessions,
-    approvals,
-    audit,
-    memory,
-    schedules,
-    token,
-    evaluate,
+    Project.init,
+    Project.dev,
+    Project.build,
+    Project.serve,
+    Project.reload,
+    Project.webConsole,
+    Project.info,
+    Bus.emit,
+    Bus.tail,
+    Bus.invoke,
+    Bus.trace,
+    Bus.dead,
+    Bus.status,
+    Bus.state,
+    Admin.pause,
+    Admin.resume,
+    Admin.replay,
+    Admin.orphans,
+    Admin.backup,
+    Admin.restore,
+    Admin.exportEvents,
+    Admin.importEvents,
+    Admin.prune,
+    Admin.compact,
+    Admin.doctor,
+    Admin.migrate,
+    Bus.capabilities,
+    Sessions.chat,
+    Sessions.acp,
+    Sessions.mcp,
+    Sessions.sessions,
+    Sessions.approvals,
+    Sessions.audit,
+    Sessions.memory,
+    Bus.schedules,
+    Sessions.token,
+    Project.evaluate,
   ]),
   Command.withExamples([
     { command: "eva serve", description: "Run the actors of the current folder" },

@@ -1,7 +1,7 @@
 import * as Schema from "effect/Schema"
 import { Event, Seq, Target } from "./Event.ts"
 import type { Named } from "./Named.ts"
-import type { Paged, PageQuery } from "./SessionCalls.ts"
+import type { Paged, PageQuery } from "./Paged.ts"
 import { Topic } from "./Topic.ts"
 
 export interface HistoryQuery {

@@ -1,6 +1,6 @@
 import * as Schema from "effect/Schema"
 import type { Named } from "./Named.ts"
-import type { Paged, PageQuery } from "./SessionCalls.ts"
+import type { Paged, PageQuery } from "./Paged.ts"
 
 /** Something that an agent has saved in its memory. */
 export const Note = Schema.Struct({

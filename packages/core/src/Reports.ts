@@ -1,7 +1,7 @@
 import * as Schema from "effect/Schema"
 import { ErrorJson } from "./EvaError.ts"
 import { Event, Seq } from "./Event.ts"
-import { AgentId } from "./Id.ts"
+import { AgentId, GenerationId } from "./Id.ts"
 import type { Named } from "./Named.ts"
 import { Topic } from "./Topic.ts"
 import { TopicPattern } from "./TopicPattern.ts"
@@ -140,3 +140,11 @@ export const Lease = Schema.Struct({
   expiresAt: Schema.Natural,
 }).annotate({ identifier: "Lease" })
 export type Lease = Named<typeof Lease.Type>
+
+/** The generation that a reload began, and the actors, agents and workers that came and went with it. */
+export const Reloaded = Schema.Struct({
+  generationId: GenerationId,
+  added: Schema.Array(Schema.String),
+  removed: Schema.Array(Schema.String),
+})
+export type Reloaded = Named<typeof Reloaded.Type>

@@ -1,5 +1,6 @@
 import type { ContentPart } from "./Content.ts"
 import type { Abortable } from "./Eva.ts"
+import type { Paged, PageQuery } from "./Paged.ts"
 import type { Principal } from "./Principal.ts"
 import type { InputRequest, JsonObject, SessionEvent, TurnPolicy } from "./SessionEvent.ts"
 import type { SessionStatus } from "./SessionState.ts"
@@ -65,22 +66,10 @@ export interface SessionSummary {
   readonly updatedAt: number
 }
 
-export interface PageQuery {
-  /** The `next` of the page before. */
-  readonly after?: string | undefined
-  /** Defaults to 100; at most 1,000. */
-  readonly limit?: number | undefined
-}
-
 export interface SessionQuery extends PageQuery {
   readonly agent?: string | undefined
   readonly status?: SessionStatus | undefined
   readonly key?: string | undefined
-}
-
-export interface Paged<Item> {
-  readonly items: ReadonlyArray<Item>
-  readonly next?: string
 }
 
 /** An approval or a question that waits, and where. */

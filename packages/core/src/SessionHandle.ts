@@ -1,13 +1,12 @@
 import type { Abortable } from "./Eva.ts"
 import type { ErrorJson } from "./EvaError.ts"
 import type { Json } from "./Json.ts"
+import type { Paged, PageQuery } from "./Paged.ts"
 import type {
   CreateSessionRequest,
   InputAnswer,
   MessageInput,
   MessageReceipt,
-  Paged,
-  PageQuery,
   SendOptions,
   SessionCalls,
   SessionQuery,

@@ -55,6 +55,10 @@ export const covers = (outer: TopicPattern, inner: TopicPattern | Topic): boolea
   )
 }
 
+/**
+ * Whether `topic` is one of `pattern`.
+ * @alias
+ */
 export const matches: (pattern: TopicPattern, topic: Topic) => boolean = covers
 
 /** Whether some topic matches both. */

@@ -4,7 +4,7 @@ import * as Arbitrary from "effect/Arbitrary"
 import * as Effect from "effect/Effect"
 import * as Schema from "effect/Schema"
 
-export const SEED = 2
+const SEED = 2
 
 /** A test that `check` throws for no value of `arbitrary`. A failure shows the smallest input that was found. */
 export const law = <A>(name: string, arbitrary: Arbitrary.Arbitrary<A>, check: (value: A) => void, runs = 300): void =>

@@ -27,7 +27,7 @@ const isTooDeep = (bytes: Uint8Array): boolean => {
 const kept = new WeakMap<HttpServerRequest, Buffer<ArrayBuffer>>()
 
 /** The request's body, refused as soon as it is known to be past `maxBytes`. */
-export const readBytes: (request: HttpServerRequest, maxBytes: number) => Effect.Effect<Buffer<ArrayBuffer>, EvaError> =
+const readBytes: (request: HttpServerRequest, maxBytes: number) => Effect.Effect<Buffer<ArrayBuffer>, EvaError> =
   Effect.fnUntraced(function* (request, maxBytes) {
     if (kept.has(request)) return kept.get(request)!
     if (Number(request.headers["content-length"]) > maxBytes) return yield* tooLarge("The request body", maxBytes)

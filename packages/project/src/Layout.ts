@@ -3,8 +3,7 @@ import type { Findings } from "./Findings.ts"
 import { type Entry, listEntries } from "./Listing.ts"
 
 /** An entry as layouts name it: a folder ends in "/", and code of any extension in ".ts". */
-export const labelOf = ({ name, isFolder }: Entry): string =>
-  isFolder ? `${name}/` : name.replace(/\.m?[jt]s$/u, ".ts")
+const labelOf = ({ name, isFolder }: Entry): string => (isFolder ? `${name}/` : name.replace(/\.m?[jt]s$/u, ".ts"))
 
 /** A folder whose entries have fixed names. Each is taken by the step that knows it, and the rest are listed. */
 export class Layout {

@@ -18,7 +18,7 @@ export const isCode = (name: string): boolean => /\.m?[jt]s$/u.test(name)
 export const unlessCode: Unwanted = (name) => (isCode(name) ? undefined : "it is not a .ts, .mts, .js or .mjs file")
 
 /** Why an entry is never a definition, wherever it lies. */
-export const reasonToSkip = ({ name, isFolder }: Entry): string | undefined => {
+const reasonToSkip = ({ name, isFolder }: Entry): string | undefined => {
   if (isFolder ? /^__\w+__$/u.test(name) : /\.(?:test|spec)(?:-d)?\.\w+$/u.test(name)) return "it holds tests"
   if (/^[._]/u.test(name)) return `its name starts with ${quote(name.charAt(0))}`
   if (isFolder) return name === "lib" || name === "node_modules" ? "it holds code for others to import" : undefined

@@ -1,3 +1,2 @@
-export type { ProjectProblem } from "./Findings.ts"
 export { type LoadOptions, loadProject, type Project } from "./Project.ts"
 export { loadCollection } from "./Collection.ts"

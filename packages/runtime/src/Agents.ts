@@ -33,7 +33,7 @@ export const defineAgent = <
   // The runtime checks each payload against `on` before it calls `message`.
   ({ _tag: "Agent", options: options as never })
 
-export const isAgent = (value: unknown): value is Agent => Predicate.isTagged(value, "Agent")
+const isAgent = (value: unknown): value is Agent => Predicate.isTagged(value, "Agent")
 
 /** The part of a runtime's definitions that is about models. */
 export interface AgentDefinitions {

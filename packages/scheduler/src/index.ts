@@ -1,7 +1,7 @@
 export { deadLetter, deadLetterId } from "./DeadLetter.ts"
 export type { Host } from "./Host.ts"
 export { DEFAULT_LOOP_LIMITS } from "./LoopGuard.ts"
-export { afterFailure, parseRetry, type RetryOptions, type RetryPolicy } from "./Retry.ts"
+export { afterFailure, parseRetry, type RetryOptions } from "./Retry.ts"
 export * from "./Schedule.ts"
 export { type Dispatch, type Plan, Scheduler } from "./Scheduler.ts"
 export type * from "./Subscriber.ts"

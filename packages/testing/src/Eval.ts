@@ -14,7 +14,7 @@ import type { Runtime } from "@evabus/runtime"
 import type { Model } from "@evabus/session"
 import type * as Duration from "effect/Duration"
 import * as Predicate from "effect/Predicate"
-import type { Stubs } from "./Subject.ts"
+import type { Stubs } from "./Stubs.ts"
 
 export interface ToolCall {
   readonly tool: string

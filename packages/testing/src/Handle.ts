@@ -1,4 +1,5 @@
 import {
+  allPages,
   type DeadLetter,
   EvaError,
   type Event,
@@ -7,8 +8,8 @@ import {
   parseMillis,
   type PublishInput,
   type Receipt,
-  sessionMethods,
   type SessionCalls,
+  sessionMethods,
   type WaitingInput,
 } from "@evabus/core"
 import type { Runtime } from "@evabus/runtime"
@@ -50,14 +51,6 @@ export interface TestRuntime<A extends Actors = Actors> extends Omit<Runtime<A>,
   verify(): Promise<void>
   /** What has happened, a line for each thing. */
   timeline(): Promise<string>
-}
-
-const allPages = async <Item>(
-  read: (after: string | undefined) => Promise<{ items: ReadonlyArray<Item>; next?: string }>,
-  after?: string,
-): Promise<Array<Item>> => {
-  const { items, next } = await read(after)
-  return next === undefined ? [...items] : [...items, ...(await allPages(read, next))]
 }
 
 export const makeHandle = async <A extends Actors>(world: World): Promise<TestRuntime<A>> => {
@@ -164,7 +157,7 @@ export const makeHandle = async <A extends Actors>(world: World): Promise<TestRu
   ): Promise<void> => {
     await settle()
     const kind = "answer" in response ? "question" : "approval"
-    const chosen = (await allPages((after) => calls.waiting({ after }))).filter((each) =>
+    const chosen = (await Array.fromAsync(allPages((after) => calls.waiting({ after })))).filter((each) =>
       Object.entries({ ...choice, kind }).every(([field, value]) => Reflect.get(each, field) === value),
     )
     if (chosen.length === 0)
@@ -223,7 +216,7 @@ export const makeHandle = async <A extends Actors>(world: World): Promise<TestRu
     crash: () => world.crash(),
     restart: () => world.restart(),
     published: (pattern) => call(({ runtime }) => Array.fromAsync(runtime.events({ pattern, follow: false }))),
-    dead: (agent) => allPages((after) => call(({ runtime }) => runtime.deadLetters({ agent, after }))),
+    dead: (agent) => Array.fromAsync(allPages((after) => call(({ runtime }) => runtime.deadLetters({ agent, after })))),
     approve: (choice) => respond({ decision: "allow" }, choice),
     deny: (choice) => respond({ decision: "deny" }, choice),
     answer: (answer, choice) => respond({ answer }, choice),

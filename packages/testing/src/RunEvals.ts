@@ -9,7 +9,8 @@ import { rmSync } from "node:fs"
 import { converse } from "./Conversation.ts"
 import { defineEval, type Eval, isEval, parseEval } from "./Eval.ts"
 import { awaited } from "./Simulate.ts"
-import { type Definitions, refit, scratchFolder, servicesOf, unexported } from "./Subject.ts"
+import { refit } from "./Stubs.ts"
+import { type Definitions, scratchFolder, servicesOf, unexported } from "./Subject.ts"
 
 export interface EvalResult {
   readonly name: string

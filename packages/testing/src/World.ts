@@ -53,7 +53,7 @@ export interface Running {
 /** Effect's own yields are all that can hide work from view, and they last a turn each. */
 const CALM_TURNS = 3
 /** The most times that the clock moves for one wait, so that a schedule cannot keep a test going for good. */
-export const MAX_TICKS = 2000
+const MAX_TICKS = 2000
 
 /** A store, a clock and fakes, and the lives that a runtime leads among them. */
 export class World<S extends object = object> implements Surroundings {

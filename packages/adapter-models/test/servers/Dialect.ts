@@ -95,7 +95,7 @@ export const TOOL_NAME = /^[\w-]{1,64}$/u
 
 type Node = Record<PropertyKey, unknown>
 
-export const subschemas = (schema: unknown): Array<Node> => {
+const subschemas = (schema: unknown): Array<Node> => {
   if (Array.isArray(schema)) return schema.flatMap(subschemas)
   if (!Predicate.isObject(schema)) return []
   const named = [schema["properties"], schema["$defs"]].filter(Predicate.isObject).flatMap((map) => Object.values(map))

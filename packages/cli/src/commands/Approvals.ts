@@ -29,3 +29,6 @@ export const settle = ({ dir, json, session, continuationToken, ...answer }: Set
       return show(json, { seq }, () => `${outcomes[answer.decision ?? "answer"]} ${answer.requestId}.`)
     }
   })
+
+export const decide = (decision: Settlement["decision"], input: Settlement): Promise<void> =>
+  settle({ ...input, decision })

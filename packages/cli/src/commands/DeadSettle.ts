@@ -1,4 +1,4 @@
-import { type Eva, invalid } from "@evabus/core"
+import { allPages, type Eva, invalid } from "@evabus/core"
 import { withDaemon } from "../Daemon.ts"
 import type { Shared } from "../Input.ts"
 import { remark, show } from "../Output.ts"
@@ -12,16 +12,11 @@ interface Input extends Shared {
 const PAGE_LETTERS = 1000
 
 // Listed in full before any is retried, so that one which fails again is not met a second time.
-const listIds = async (eva: Eva, agent: string | undefined): Promise<Array<string>> => {
-  const ids: Array<string> = []
-  let after: string | undefined
-  do {
-    const page = await eva.deadLetters({ agent, after, limit: PAGE_LETTERS })
-    ids.push(...page.items.map(({ id }) => id))
-    after = page.next
-  } while (after !== undefined)
-  return ids
-}
+const listIds = (eva: Eva, agent: string | undefined): Promise<Array<string>> =>
+  Array.fromAsync(
+    allPages((after) => eva.deadLetters({ agent, after, limit: PAGE_LETTERS })),
+    ({ id }) => id,
+  )
 
 export const settle = (verb: "retry" | "drop", { dir, json, ids, all, agent }: Input): Promise<void> => {
   if (all ? ids.length > 0 : ids.length === 0)

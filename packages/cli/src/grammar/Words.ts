@@ -6,7 +6,7 @@ import * as Command from "effect/cli/Command"
 import * as Flag from "effect/cli/Flag"
 import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
-import type { Shared } from "./Input.ts"
+import type { Shared } from "../Input.ts"
 
 export const optional = <A>(flag: Flag.Flag<A>, description: string): Flag.Flag<A | undefined> =>
   flag.pipe(Flag.withDescription(description), Flag.optional, Flag.map(Option.getOrUndefined))
@@ -41,14 +41,18 @@ export const root = Command.make("eva").pipe(
   }),
 )
 
-/** Gives a command its code, which is loaded only when that command runs. */
-export const lazily: <Input>(
-  load: () => Promise<{ readonly run: (input: NoInfer<Input> & Shared) => Promise<void> }>,
+/** Gives a command its code: the export `name` of a module that is loaded only when that command runs. */
+export const lazily: <Input, Export extends string = "run">(
+  load: () => Promise<Record<NoInfer<Export>, (input: NoInfer<Input> & Shared) => Promise<void>>>,
+  name?: Export,
 ) => <Name extends string>(
   command: Command.Command<Name, Input>,
-) => Command.Command<Name, Input, {}, EvaError, Command.CommandContext<"eva">> = (load) => (command) =>
+) => Command.Command<Name, Input, {}, EvaError, Command.CommandContext<"eva">> = (load, name) => (command) =>
   Command.withHandler(command, (input) =>
     Effect.flatMap(root, (shared) =>
-      Effect.tryPromise({ try: async () => (await load()).run({ ...input, ...shared }), catch: EvaError.from }),
+      Effect.tryPromise({
+        try: async () => Reflect.get(await load(), name ?? "run")({ ...input, ...shared }),
+        catch: EvaError.from,
+      }),
     ),
   )

@@ -1,8 +1,7 @@
 import * as Argument from "effect/cli/Argument"
 import * as Command from "effect/cli/Command"
 import * as Flag from "effect/cli/Flag"
-import { deleteSession } from "./AdminCommands.ts"
-import { lazily, operand, optional, optionalOperand, text } from "./Grammar.ts"
+import { lazily, operand, optional, optionalOperand, text, toggle } from "./Words.ts"
 
 const repeated = (name: string, description: string): Flag.Flag<ReadonlyArray<string>> =>
   Flag.String(name).pipe(Flag.withDescription(`${description}; may be repeated`), Flag.atLeast(0))
@@ -15,13 +14,19 @@ const page = {
 const session = operand("session", "The session's ID")
 const continuationToken = text("continuation-token", "The session's own token, which only the operator can do without")
 
+const deleteSession = Command.make("delete", { session: operand("session", "Its ID") }).pipe(
+  lazily(() => import("../commands/Deletion.ts"), "deleteSession"),
+  Command.withDescription("Erase a session with its inputs, replies, workspace and subagents' sessions"),
+  Command.withExamples([{ command: "eva sessions delete s_4kq8" }]),
+)
+
 export const chat = Command.make("chat", {
   agent: optionalOperand("agent", "May be left out where there is only one"),
   message: optionalOperand("message", "Send this, print the answer and end; so does piped input"),
   resume: text("resume", "Go on with this session"),
   continuationToken,
 }).pipe(
-  lazily(() => import("./commands/Chat.ts")),
+  lazily(() => import("../commands/Chat.ts")),
   Command.withDescription("Talk to an agent"),
   Command.withExamples([
     { command: "eva chat support", description: "Ctrl-C cancels the turn, and a second one leaves" },
@@ -30,7 +35,7 @@ export const chat = Command.make("chat", {
   ]),
 )
 
-const loadSessions = () => import("./commands/Sessions.ts")
+const loadSessions = () => import("../commands/Sessions.ts")
 
 export const sessions = Command.make("sessions").pipe(
   Command.withDescription("List, read, export or delete agents' conversations"),
@@ -41,17 +46,17 @@ export const sessions = Command.make("sessions").pipe(
       key: text("key", "Only those that events with this key lead to"),
       ...page,
     }).pipe(
-      lazily(async () => ({ run: (await loadSessions()).list })),
+      lazily(loadSessions, "list"),
       Command.withDescription("List sessions, newest first"),
       Command.withExamples([{ command: "eva sessions list --agent support --status parked" }]),
     ),
     Command.make("show", { session }).pipe(
-      lazily(async () => ({ run: (await loadSessions()).read })),
+      lazily(loadSessions, "read"),
       Command.withDescription("Print a session's conversation"),
       Command.withExamples([{ command: "eva sessions show s_4kq8" }]),
     ),
     Command.make("export", { session }).pipe(
-      lazily(async () => ({ run: (await loadSessions()).exportEvents })),
+      lazily(loadSessions, "exportEvents"),
       Command.withDescription("Print a session's events as JSONL"),
       Command.withExamples([{ command: "eva sessions export s_4kq8 > session.jsonl" }]),
     ),
@@ -60,29 +65,29 @@ export const sessions = Command.make("sessions").pipe(
   Command.withExamples([{ command: "eva sessions list" }, { command: "eva sessions show s_4kq8" }]),
 )
 
-const loadApprovals = () => import("./commands/Approvals.ts")
+const loadApprovals = () => import("../commands/Approvals.ts")
 const request = { session, requestId: operand("request", 'As "eva approvals list" prints it') }
 
 const decide = (decision: "allow" | "deny", description: string) =>
   Command.make(decision, request).pipe(
-    lazily(() => loadApprovals().then(({ settle }) => ({ run: (input) => settle({ ...input, decision }) }))),
+    lazily(() => loadApprovals().then(({ decide }) => ({ run: decide.bind(null, decision) }))),
     Command.withDescription(description),
     Command.withExamples([{ command: `eva approvals ${decision} s_4kq8 <request>` }]),
   )
 
 export const approvals = Command.make("approvals").pipe(
-  lazily(async () => ({ run: (await loadApprovals()).list })),
+  lazily(loadApprovals, "list"),
   Command.withDescription("List and answer the approvals and questions that wait, across all sessions"),
   Command.withSubcommands([
     Command.make("list", page).pipe(
-      lazily(async () => ({ run: (await loadApprovals()).list })),
+      lazily(loadApprovals, "list"),
       Command.withDescription("List what waits, oldest first"),
       Command.withExamples([{ command: "eva approvals list" }]),
     ),
     decide("allow", "Let a tool call run"),
     decide("deny", "Refuse a tool call; the model is told that it did not run"),
     Command.make("answer", { ...request, answer: operand("answer", "Text"), continuationToken }).pipe(
-      lazily(async () => ({ run: (await loadApprovals()).settle })),
+      lazily(loadApprovals, "settle"),
       Command.withDescription("Answer an agent's question"),
       Command.withExamples([{ command: `eva approvals answer s_4kq8 <request> "The blue one"` }]),
     ),
@@ -90,7 +95,7 @@ export const approvals = Command.make("approvals").pipe(
   Command.withExamples([{ command: "eva approvals list" }, { command: "eva approvals allow s_4kq8 <request>" }]),
 )
 
-const loadTokens = () => import("./commands/Token.ts")
+const loadTokens = () => import("../commands/Token.ts")
 
 export const token = Command.make("token").pipe(
   Command.withDescription("Create, list or revoke users' bearer tokens"),
@@ -102,7 +107,7 @@ export const token = Command.make("token").pipe(
       read: repeated("read", "A pattern that it may read"),
       names: repeated("name", "An actor, agent or worker that it may target, invoke or pull"),
     }).pipe(
-      lazily(async () => ({ run: (await loadTokens()).create })),
+      lazily(loadTokens, "create"),
       Command.withDescription("Print a new token, which is shown only this once"),
       Command.withExamples([
         { command: "eva token create ada --role manager", description: "Sessions and approvals only" },
@@ -110,12 +115,12 @@ export const token = Command.make("token").pipe(
       ]),
     ),
     Command.make("list").pipe(
-      lazily(async () => ({ run: (await loadTokens()).list })),
+      lazily(loadTokens, "list"),
       Command.withDescription("List tokens, oldest first"),
       Command.withExamples([{ command: "eva token list" }]),
     ),
     Command.make("revoke", { id: operand("id", 'As "eva token list" prints it') }).pipe(
-      lazily(async () => ({ run: (await loadTokens()).revoke })),
+      lazily(loadTokens, "revoke"),
       Command.withDescription("Revoke a token, and end the streams that it has open"),
       Command.withExamples([{ command: "eva token revoke t_9xw2" }]),
     ),
@@ -123,7 +128,7 @@ export const token = Command.make("token").pipe(
   Command.withExamples([{ command: "eva token create ada" }, { command: "eva token list" }]),
 )
 
-const loadMemory = () => import("./commands/Memory.ts")
+const loadMemory = () => import("../commands/Memory.ts")
 
 export const memory = Command.make("memory").pipe(
   Command.withDescription("List or delete the notes that agents have saved"),
@@ -134,15 +139,40 @@ export const memory = Command.make("memory").pipe(
       owner: text("owner", "Only this owner's, such as user:ada"),
       ...page,
     }).pipe(
-      lazily(async () => ({ run: (await loadMemory()).list })),
+      lazily(loadMemory, "list"),
       Command.withDescription("List notes, newest first"),
       Command.withExamples([{ command: "eva memory list --owner user:ada" }]),
     ),
     Command.make("delete", { ids: operand("id", 'As "eva memory list" prints them').pipe(Argument.atLeast(1)) }).pipe(
-      lazily(async () => ({ run: (await loadMemory()).remove })),
+      lazily(loadMemory, "remove"),
       Command.withDescription("Delete notes for good"),
       Command.withExamples([{ command: "eva memory delete n_5f0c2a9e41b7d3086c1e" }]),
     ),
   ]),
   Command.withExamples([{ command: "eva memory list" }]),
+)
+
+export const acp = Command.make("acp", {
+  agent: optionalOperand("agent", "May be left out where there is only one"),
+  sandbox: toggle("sandbox", "Work in the agent's sandbox, without the editor's folder and MCP servers"),
+}).pipe(
+  lazily(() => import("../commands/Acp.ts")),
+  Command.withDescription("Serve an agent to an editor: the Agent Client Protocol on standard input and output"),
+  Command.withExamples([{ command: "eva acp coder --dir ~/my-app", description: "The command to give an editor" }]),
+)
+
+export const mcp = Command.make("mcp").pipe(
+  lazily(() => import("../commands/Mcp.ts")),
+  Command.withDescription("Serve what eva.yaml names under mcp as tools, on standard input and output"),
+  Command.withExamples([{ command: "eva mcp --dir ~/my-app", description: "The command to give an MCP client" }]),
+)
+
+export const audit = Command.make("audit", {
+  after: optional(Flag.Int("after"), "Start past this seq"),
+  by: text("by", 'Only the decisions of this principal, or of "policy"'),
+  denied: toggle("denied", "Only refusals"),
+}).pipe(
+  lazily(() => import("../commands/Audit.ts")),
+  Command.withDescription("List each permission decision, on tools and capabilities, with who made it"),
+  Command.withExamples([{ command: "eva audit --by operator" }, { command: "eva audit --denied --json" }]),
 )

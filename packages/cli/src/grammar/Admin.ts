@@ -1,48 +1,51 @@
 import * as Command from "effect/cli/Command"
 import * as Flag from "effect/cli/Flag"
-import { lazily, operand, optional, optionalOperand, text, toggle } from "./Grammar.ts"
+import { lazily, operand, optional, optionalOperand, text, toggle } from "./Words.ts"
 
-const loadBackups = () => import("./commands/Backups.ts")
-const loadSteering = () => import("./commands/Steering.ts")
-const loadDeletion = () => import("./commands/Deletion.ts")
-const loadTransfer = () => import("./commands/Transfer.ts")
+const loadBackups = () => import("../commands/Backups.ts")
+const loadSteering = () => import("../commands/Steering.ts")
+const loadDeletion = () => import("../commands/Deletion.ts")
+const loadTransfer = () => import("../commands/Transfer.ts")
 
 const actor = operand("actor", 'As "eva status" prints it')
 
-const backup = Command.make("backup", { to: operand("folder", "A new folder, on the daemon's machine") }).pipe(
-  lazily(async () => ({ run: (await loadBackups()).backup })),
+export const backup = Command.make("backup", { to: operand("folder", "A new folder, on the daemon's machine") }).pipe(
+  lazily(loadBackups, "backup"),
   Command.withDescription("Copy the store, its workspaces and its key, while the daemon serves"),
   Command.withExamples([{ command: 'eva backup "/var/backups/eva/$(date +%F)"' }]),
 )
 
-const restore = Command.make("restore", {
+export const restore = Command.make("restore", {
   from: operand("folder", 'One that "eva backup" made'),
   replace: toggle("replace", "Set aside the store that is there"),
   check: toggle("check", "Only verify the backup"),
 }).pipe(
-  lazily(async () => ({ run: (await loadBackups()).restore })),
+  lazily(loadBackups, "restore"),
   Command.withDescription("Verify a backup, and make it this project's store"),
   Command.withExamples([{ command: "eva restore /var/backups/eva/monday --replace" }]),
 )
 
-const pause = Command.make("pause", { actor, ahead: toggle("ahead", "Take a name that is not deployed yet") }).pipe(
-  lazily(async () => ({ run: (await loadSteering()).pause })),
+export const pause = Command.make("pause", {
+  actor,
+  ahead: toggle("ahead", "Take a name that is not deployed yet"),
+}).pipe(
+  lazily(loadSteering, "pause"),
   Command.withDescription("Start nothing more for an actor or an agent. Its events wait"),
   Command.withExamples([{ command: "eva pause billing" }]),
 )
 
-const resume = Command.make("resume", { actor }).pipe(
-  lazily(async () => ({ run: (await loadSteering()).resume })),
+export const resume = Command.make("resume", { actor }).pipe(
+  lazily(loadSteering, "resume"),
   Command.withDescription("Let a paused actor or agent go on"),
   Command.withExamples([{ command: "eva resume billing" }]),
 )
 
-const orphans = Command.make("orphans").pipe(
-  lazily(async () => ({ run: (await loadSteering()).listOrphans })),
+export const orphans = Command.make("orphans").pipe(
+  lazily(loadSteering, "listOrphans"),
   Command.withDescription("List, drop or rename what removed actors have left"),
   Command.withSubcommands([
     Command.make("drop", { actor }).pipe(
-      lazily(async () => ({ run: (await loadSteering()).drop })),
+      lazily(loadSteering, "drop"),
       Command.withDescription("Delete an orphan's backlog, dead letters, state and timers"),
       Command.withExamples([{ command: "eva orphans drop billing" }]),
     ),
@@ -51,7 +54,7 @@ const orphans = Command.make("orphans").pipe(
       to: operand("heir", "An actor that is in the project"),
       prefer: optional(Flag.Literals("prefer", ["old", "new"]), "Whose state to keep for a key that both have"),
     }).pipe(
-      lazily(async () => ({ run: (await loadSteering()).rename })),
+      lazily(loadSteering, "rename"),
       Command.withDescription("Hand an orphan's backlog, dead letters, state and timers to another actor"),
       Command.withExamples([{ command: "eva orphans rename billing invoices" }]),
     ),
@@ -59,77 +62,65 @@ const orphans = Command.make("orphans").pipe(
   Command.withExamples([{ command: "eva orphans" }]),
 )
 
-const replay = Command.make("replay", {
+export const replay = Command.make("replay", {
   actor,
   after: Flag.Int("after").pipe(Flag.withDescription("Only events past this seq; 0 is the start")),
   through: optional(Flag.Int("through"), "The last seq to take; the log's end by default"),
   pattern: text("pattern", "Only these topics, of those that it hears"),
 }).pipe(
-  lazily(async () => ({ run: (await loadSteering()).replay })),
+  lazily(loadSteering, "replay"),
   Command.withDescription("Deliver stored events again, to one actor alone. Its steps run again"),
   Command.withExamples([{ command: "eva replay search-index --after 1200 --through 1900" }]),
 )
 
-export const deleteSession = Command.make("delete", { session: operand("session", "Its ID") }).pipe(
-  lazily(async () => ({ run: (await loadDeletion()).deleteSession })),
-  Command.withDescription("Erase a session with its inputs, replies, workspace and subagents' sessions"),
-  Command.withExamples([{ command: "eva sessions delete s_4kq8" }]),
-)
-
-const prune = Command.make("prune", {
+export const prune = Command.make("prune", {
   pattern: text("pattern", "Only these topics"),
   maxAge: text("max-age", 'Delete what is older, such as "30 days"'),
   maxBytes: optional(Flag.Int("max-bytes"), "Keep only this much of the newest"),
   dryRun: toggle("dry-run", "Count, and delete nothing"),
 }).pipe(
-  lazily(async () => ({ run: (await loadDeletion()).prune })),
+  lazily(loadDeletion, "prune"),
   Command.withDescription("Delete old events that nothing needs, by these flags or by retention in eva.yaml"),
   Command.withExamples([{ command: `eva prune --pattern '/metrics/**' --max-age '7 days' --dry-run` }]),
 )
 
-const compact = Command.make("compact").pipe(
-  lazily(async () => ({ run: (await loadDeletion()).compact })),
+export const compact = Command.make("compact").pipe(
+  lazily(loadDeletion, "compact"),
   Command.withDescription("Write the store anew without what was deleted. The bus waits meanwhile"),
   Command.withExamples([{ command: "eva compact" }]),
 )
 
-const exportEvents = Command.make("export", {
+export const exportEvents = Command.make("export", {
   file: optionalOperand("file", "A new file; standard output by default"),
   pattern: text("pattern", "Only these topics"),
   after: optional(Flag.Int("after"), "Only events past this seq"),
 }).pipe(
-  lazily(async () => ({ run: (await loadTransfer()).exportEvents })),
+  lazily(loadTransfer, "exportEvents"),
   Command.withDescription("Write the log as JSONL"),
   Command.withExamples([{ command: "eva export events.jsonl" }, { command: "eva export | jq .topic" }]),
 )
 
-const importEvents = Command.make("import", {
+export const importEvents = Command.make("import", {
   file: operand("file", 'What "eva export" wrote, or - for standard input'),
   derived: toggle("derived", "Also publish what actors and agents emitted, where they will not emit it again"),
 }).pipe(
-  lazily(async () => ({ run: (await loadTransfer()).importEvents })),
+  lazily(loadTransfer, "importEvents"),
   Command.withDescription("Publish exported events under their own IDs. Actors handle them"),
   Command.withExamples([{ command: "eva import events.jsonl" }]),
 )
 
-const doctor = Command.make("doctor", {
+export const doctor = Command.make("doctor", {
   deep: toggle("deep", "Read every page of the store, and try each sandbox"),
 }).pipe(
-  lazily(() => import("./commands/Doctor.ts")),
+  lazily(() => import("../commands/Doctor.ts")),
   Command.withDescription("Check the versions, the store, keys, sandboxes and connections"),
   Command.withExamples([{ command: "eva doctor" }, { command: "eva doctor --deep" }]),
 )
 
-export const admin = [
-  pause,
-  resume,
-  replay,
-  orphans,
-  backup,
-  restore,
-  exportEvents,
-  importEvents,
-  prune,
-  compact,
-  doctor,
-] as const
+export const migrate = Command.make("migrate", {
+  to: Flag.String("to").pipe(Flag.withDescription("The URL of a PostgreSQL database that has no store yet")),
+}).pipe(
+  lazily(() => import("../commands/Migrate.ts")),
+  Command.withDescription("Move the stopped project's store from SQLite to PostgreSQL, and verify it"),
+  Command.withExamples([{ command: "eva migrate --to postgres://eva:secret@db.internal/eva" }]),
+)

@@ -1,0 +1,129 @@
+import * as Argument from "effect/cli/Argument"
+import * as Command from "effect/cli/Command"
+import * as Flag from "effect/cli/Flag"
+import { lazily, operand, optional, optionalOperand, text, toggle } from "./Words.ts"
+
+export const emit = Command.make("emit", {
+  topic: optionalOperand("topic", "Such as /orders/placed; leave it out to read whole events, one a line"),
+  payload: optionalOperand("payload", "JSON, or - to read payloads from standard input, one a line"),
+  key: text("key", "Events with one key are handled in order, and share state"),
+  id: text("id", "Makes repeating the command safe; with a file, line N gets <id>:N"),
+  target: text("target", "Deliver to this actor alone, whatever the topic"),
+  file: optional(Flag.String("file").pipe(Flag.withAlias("f")), "An NDJSON file, or - for standard input"),
+}).pipe(
+  lazily(() => import("../commands/Emit.ts")),
+  Command.withDescription("Publish an event, or a file of them"),
+  Command.withExamples([
+    { command: `eva emit /orders/placed '{"cents":1200}' --key acme`, description: "One event" },
+    { command: "eva emit --file events.ndjson", description: "Each line is { topic, payload?, key?, id?, target? }" },
+    { command: "jq -c '.[]' orders.json | eva emit /orders/placed -", description: "Each line is a payload" },
+  ]),
+)
+
+export const tail = Command.make("tail", {
+  pattern: optionalOperand("pattern", "* is one segment, and a last ** is any number; all events if left out"),
+  after: optional(Flag.Int("after"), "Start past this seq; 0 is the start of the log"),
+  follow: Flag.Boolean("follow").pipe(
+    Flag.withDescription("Wait for new events; --no-follow prints the stored ones and ends"),
+    Flag.withDefault(true),
+  ),
+}).pipe(
+  lazily(() => import("../commands/Tail.ts")),
+  Command.withDescription("Print events as they are stored"),
+  Command.withExamples([
+    { command: "eva tail '/orders/**'", description: "Watch for new events" },
+    { command: "eva tail --no-follow --json > log.ndjson", description: "Save the whole log" },
+  ]),
+)
+
+export const invoke = Command.make("invoke", {
+  target: operand("target", "An actor's or a capability's name, or a topic"),
+  input: optionalOperand("input", "JSON"),
+  key: text("key", "The instance that answers"),
+  id: text("id", "The request's ID: the same one runs once, and gets the same response"),
+  timeout: text("timeout", 'How long to wait, such as "30 seconds", or in milliseconds'),
+  replyTo: text("reply-to", "Do not wait: the response is published to this topic"),
+}).pipe(
+  lazily(() => import("../commands/Invoke.ts")),
+  Command.withDescription("Call an actor and print its answer"),
+  Command.withExamples([{ command: `eva invoke billing '{"cents":1200}' --key acme --timeout "5 seconds"` }]),
+)
+
+export const trace = Command.make("trace", { id: operand("id", "The ID of any event in the tree") }).pipe(
+  lazily(() => import("../commands/Trace.ts")),
+  Command.withDescription("Print what led to an event and what came of it, with timings"),
+  Command.withExamples([{ command: "eva emit /orders/placed --id order-7 && eva trace order-7" }]),
+)
+
+const deadList = Command.make("list", {
+  agent: text("agent", "Only this actor's"),
+  limit: optional(Flag.Int("limit"), "How many to print: 100 unless given, 1000 at most"),
+  after: text("after", "Go on from where the page before ended"),
+}).pipe(
+  lazily(() => import("../commands/DeadList.ts")),
+  Command.withDescription("List dead letters, oldest first"),
+  Command.withExamples([{ command: "eva dead list --agent billing" }]),
+)
+
+const deadSettle = (verb: "retry" | "drop", description: string) =>
+  Command.make(verb, {
+    ids: operand("id", 'As "eva dead list" prints them').pipe(Argument.variadic()),
+    all: toggle("all", "Every dead letter"),
+    agent: text("agent", "With --all: only this actor's"),
+  }).pipe(
+    lazily(() => import("../commands/DeadSettle.ts").then(({ settle }) => ({ run: settle.bind(null, verb) }))),
+    Command.withDescription(description),
+    Command.withExamples([
+      { command: `eva dead ${verb} billing:42 billing:57` },
+      { command: `eva dead ${verb} --all --agent billing` },
+    ]),
+  )
+
+export const dead = Command.make("dead").pipe(
+  Command.withDescription("List, retry or drop the events that an actor gave up on"),
+  Command.withSubcommands([
+    deadList,
+    deadSettle("retry", "Deliver dead letters again, each to the actor that failed it"),
+    deadSettle("drop", "Give up on dead letters for good"),
+  ]),
+  Command.withExamples([{ command: "eva dead list" }, { command: "eva dead retry billing:42" }]),
+)
+
+export const status = Command.make("status").pipe(
+  lazily(() => import("../commands/Status.ts")),
+  Command.withDescription("Show each subscription's backlog"),
+  Command.withExamples([{ command: "eva status --json | jq '[.subscriptions[].backlog] | add'" }]),
+)
+
+export const state = Command.make("state", {
+  actor: operand("actor", "The actor's name"),
+  key: optionalOperand("key", "The instance; leave it out for the one that gets events without a key"),
+}).pipe(
+  lazily(() => import("../commands/State.ts")),
+  Command.withDescription("Print an actor's state for one key"),
+  Command.withExamples([{ command: "eva state billing acme" }]),
+)
+
+export const capabilities = Command.make("capabilities", {
+  name: optionalOperand("name", "Only this capability"),
+  probe: toggle("probe", "Look whether each provider could answer, without calling it"),
+}).pipe(
+  lazily(() => import("../commands/Capabilities.ts")),
+  Command.withDescription("List capabilities with their providers and grants, or probe them"),
+  Command.withExamples([{ command: "eva capabilities" }, { command: "eva capabilities repo.summary --probe" }]),
+)
+
+const loadSchedules = () => import("../commands/Schedules.ts")
+
+export const schedules = Command.make("schedules").pipe(
+  lazily(loadSchedules, "list"),
+  Command.withDescription("List the schedules with their next runs, or fire one now"),
+  Command.withSubcommands([
+    Command.make("run", { name: operand("name", 'As "eva schedules" prints it') }).pipe(
+      lazily(loadSchedules, "fire"),
+      Command.withDescription("Fire a schedule once, now. Its timetable is unchanged"),
+      Command.withExamples([{ command: "eva schedules run support.digest" }]),
+    ),
+  ]),
+  Command.withExamples([{ command: "eva schedules" }]),
+)
