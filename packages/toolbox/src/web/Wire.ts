@@ -1,3 +1,4 @@
+import { readAtMost } from "@evabus/agent-runtime"
 import { invalid, quote, tooLarge } from "@evabus/core"
 import { lookup } from "node:dns/promises"
 import http, { type IncomingMessage } from "node:http"
@@ -17,18 +18,12 @@ const decoders = new Map([
 ])
 
 const readBody = async (response: IncomingMessage): Promise<Buffer> => {
-  const chunks: Array<Buffer> = []
-  let bytes = 0
-  for await (const chunk of response) {
-    bytes += chunk.length
-    if (bytes > MAX_BODY_BYTES) throw tooLarge("The response", MAX_BODY_BYTES)
-    chunks.push(chunk)
-  }
+  const bytes = await readAtMost("The response", response, MAX_BODY_BYTES)
   const encoding = response.headers["content-encoding"]?.toLowerCase() ?? "identity"
-  if (encoding === "identity" || bytes === 0) return Buffer.concat(chunks)
+  if (encoding === "identity" || bytes.length === 0) return bytes
   const decode = decoders.get(encoding)
   if (!decode) throw invalid(`The response has the unknown encoding ${quote(encoding)}.`)
-  return decode(Buffer.concat(chunks), { maxOutputLength: MAX_BODY_BYTES }).catch((error: unknown) => {
+  return decode(bytes, { maxOutputLength: MAX_BODY_BYTES }).catch((error: unknown) => {
     throw error instanceof RangeError ? tooLarge("The response", MAX_BODY_BYTES) : error
   })
 }
