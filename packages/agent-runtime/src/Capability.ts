@@ -60,7 +60,7 @@ export type Call = (input: Json, ctx: CapabilityContext) => Awaitable<unknown>
 export interface Provider {
   readonly name: string
   readonly type: string
-  open(this: void, kernel: KernelService): Effect.Effect<Call, never, Scope.Scope>
+  open(this: void, kernel: KernelService): Effect.Effect<Call, EvaError, Scope.Scope>
   probe(signal: AbortSignal): Promise<string>
 }
 
@@ -70,7 +70,7 @@ export interface Adapter<Offer> {
   readonly builtIn?: Readonly<Record<string, CapabilitySettings>>
   /** Checks its own options of one capability. */
   offer(options: Offer, capability: string): void
-  open(kernel: KernelService): Effect.Effect<(offer: Offer, capability: string) => Call, never, Scope.Scope>
+  open(kernel: KernelService): Effect.Effect<(offer: Offer, capability: string) => Call, EvaError, Scope.Scope>
   /** Says what it found, or rejects, without running the capability. */
   probe(offer: Offer, capability: string, signal: AbortSignal): Promise<string>
 }

@@ -70,7 +70,7 @@ const conclude = (terms: Terms, failures: ReadonlyArray<readonly [provider: stri
 export const openProviders = Effect.fnUntraced(function* (
   kernel: KernelService,
   terms: Terms,
-): Effect.fn.Return<Serve, never, Scope.Scope> {
+): Effect.fn.Return<Serve, EvaError, Scope.Scope> {
   const Breaker = yield* Effect.promise(() => import("effect/persistence/CircuitBreaker"))
   const breaker = yield* Effect.provide(
     Breaker.make({
