@@ -13,6 +13,7 @@ import { type Outcome, supervised, synced, type Work } from "./Work.ts"
 
 /** How often one step halves its idea of the window when the provider says that a request is too long. */
 const MAX_OVERFLOWS = 3
+const MAX_REFUSAL_BYTES = 600
 
 const giveUp = (stopReason: "limit" | "error", error: EvaError, usage?: Usage): Outcome => {
   const { cause: _, ...shown } = error.toJSON()
@@ -21,12 +22,17 @@ const giveUp = (stopReason: "limit" | "error", error: EvaError, usage?: Usage): 
 
 const limitReached = ({ live: { state, spec } }: Work): EvaError | undefined => {
   const { stepsPerTurn, tokensPerSession } = spec.limits
-  const message =
-    state.turn!.steps >= stepsPerTurn
-      ? `The turn reached its limit of ${stepsPerTurn} steps (limits.stepsPerTurn).`
-      : state.usage.input + state.usage.output >= tokensPerSession &&
-        `The session reached its limit of ${tokensPerSession} tokens (limits.tokensPerSession).`
-  return message ? new EvaError({ kind: "resource_exhausted", retryable: false, message }) : undefined
+  const reached = (limit: string, what: string): EvaError =>
+    new EvaError({
+      kind: "resource_exhausted",
+      retryable: false,
+      message: `${what} (limits.${limit}).`,
+      context: { limit },
+    })
+  if (state.turn!.steps >= stepsPerTurn)
+    return reached("stepsPerTurn", `The turn reached its limit of ${stepsPerTurn} steps`)
+  if (state.usage.input + state.usage.output < tokensPerSession) return undefined
+  return reached("tokensPerSession", `The session reached its limit of ${tokensPerSession} tokens`)
 }
 
 /** One step's dealings with its models: fit the request, send it, and retry or fall back until there is a reply. */
@@ -143,6 +149,10 @@ class Step {
         ? reply.usage
         : { input: tokens, output: messageTokens({ role: "assistant", model: model.id, content: reply.content }) }
     this.#usage = usage
+    if (reply.finish === "refusal") {
+      const message = `${model.id} declined to answer. ${clip(textOf(reply.content), MAX_REFUSAL_BYTES)}`.trim()
+      throw new EvaError({ kind: "permission_denied", providerCode: "refusal", message })
+    }
     return { input: { _tag: "Replied", reply: { ...reply, usage }, output: this.#structured(reply) } }
   }
 
@@ -180,7 +190,7 @@ class Step {
       this.#output.parse("The model's answer", output)
       return output
     } catch (error) {
-      throw new EvaError({ ...EvaError.from(error).toJSON(), retryable: finish !== "refusal" })
+      throw new EvaError({ ...EvaError.from(error).toJSON(), retryable: true })
     }
   }
 

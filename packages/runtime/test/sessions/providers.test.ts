@@ -248,3 +248,13 @@ test("a missing key names its variable, and nothing is sent", async () => {
   expect((await session.send("go")).error?.message).toContain("ANTHROPIC_API_KEY")
   expect([await dataOf(session, "model.retried"), server.requests, server.refusals]).toEqual([[], [], []])
 })
+
+test.each(APIS)("%s: a refusal ends the turn with an error, and is neither retried nor kept", async (api) => {
+  const server = await serve(api)
+  server.enqueue({ text: "First, take", finish: "refusal" })
+  const { session } = await chatOn(server)
+  expect(await session.send("One")).toMatchObject({ stopReason: "error", error: { kind: "permission_denied" } })
+  expect(await session.send("Two")).toMatchObject({ stopReason: "final", text: "ok" })
+  expect([server.requests.length, server.refusals]).toEqual([2, []])
+  expect(JSON.stringify(server.requests[1]?.body)).not.toContain("First, take")
+})
