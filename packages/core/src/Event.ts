@@ -1,6 +1,7 @@
 import * as Schema from "effect/Schema"
 import { invalid } from "./EvaError.ts"
 import { AdapterId, AgentId, CapabilityName, EventId, GenerationId, Key, RequestId } from "./Id.ts"
+import type { Named } from "./Named.ts"
 import { textParser } from "./Parser.ts"
 import { Topic } from "./Topic.ts"
 
@@ -22,7 +23,8 @@ export const targetField = (target: unknown, kinds: ReadonlyArray<string>): [kin
   throw invalid(`A target must have exactly one of ${kinds.join(", ")}, such as { "agent": "billing" }.`)
 }
 
-const traceparentShape = /^[0-9a-f]{2}-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$/u
+/** Version `ff` and IDs of all zeros are invalid. */
+const traceparentShape = /^(?!ff)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}$/u
 
 const Traceparent = Schema.String.check(Schema.isPattern(traceparentShape))
 
@@ -52,7 +54,7 @@ export const Event = Schema.Struct({
   generationId: Schema.optionalKey(GenerationId),
   traceparent: Schema.optionalKey(Traceparent),
 }).annotate({ identifier: "Event" })
-export type Event = typeof Event.Type
+export type Event = Named<typeof Event.Type>
 
 /** The fields that place an event in its causal tree. */
 export interface Lineage {
@@ -97,4 +99,4 @@ export interface PublishInput<TopicText = string> {
 export const Receipt = Schema.Struct({ id: EventId, seq: Seq, duplicate: Schema.Boolean }).annotate({
   identifier: "Receipt",
 })
-export type Receipt = typeof Receipt.Type
+export type Receipt = Named<typeof Receipt.Type>

@@ -40,6 +40,12 @@ describe.each(Object.entries(texts))("the JSON Schema of %s", (_, contract) => {
 test.each<[string, Schema.Codec<unknown>, object, object]>([
   ["a topic", Core.PublishRequest, { topic: "/a" }, { topic: "/a/*" }],
   ["an ID", Core.PublishRequest, { topic: "/a" }, { id: "a b" }],
+  [
+    "a trace ID of zeros",
+    Core.PublishRequest,
+    { topic: "/a" },
+    { traceparent: `00-${"0".repeat(32)}-00f067aa0ba902b7-01` },
+  ],
   ["a traceparent", Core.PublishRequest, { topic: "/a" }, { traceparent: "00" }],
   ["a target", Core.InvokeRequest, { target: { capability: "a.b" } }, { target: { capability: "a..b" } }],
   ["a media type", Core.FilePart, { type: "file", mediaType: "a/b", data: "AA==" }, { mediaType: "png" }],
