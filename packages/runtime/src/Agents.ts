@@ -1,5 +1,5 @@
 import { checkProviders, type ProviderConfig, resolveModel } from "@evabus/adapter-models"
-import type { Problem, Resident, Topics } from "@evabus/agent-runtime"
+import type { Problem, Resident } from "@evabus/agent-runtime"
 import { AgentId, type Info, invalid, quote } from "@evabus/core"
 import { checkRules, type Rules } from "@evabus/policy"
 import {
@@ -13,27 +13,10 @@ import {
 } from "@evabus/session"
 import { hookResidents, members, mount, namesWebSearch, parseRemovals, type Place, subagentTool } from "@evabus/toolbox"
 import * as Predicate from "effect/Predicate"
+import { type Agent, type AgentOptions, isAgent, SLOT_OPTIONS } from "./Agent.ts"
 import type { Reachable } from "./Channels.ts"
 import { type Contents, contentsOf } from "./Contents.ts"
-import { type AgentOptions, equip, SLOT_OPTIONS, type Site } from "./Equip.ts"
-
-export interface Agent {
-  readonly _tag: "Agent"
-  readonly options: AgentOptions
-}
-
-/** An actor that a model drives. Each of its conversations is a durable session. */
-export const defineAgent = <
-  const On extends Topics = string,
-  const Emits extends Topics = Topics,
-  const Reply extends string = string,
->(
-  options: AgentOptions<On, Emits, Reply> = {},
-): Agent =>
-  // The runtime checks each payload against `on` before it calls `message`.
-  ({ _tag: "Agent", options: options as never })
-
-const isAgent = (value: unknown): value is Agent => Predicate.isTagged(value, "Agent")
+import { equip, type Site } from "./Equip.ts"
 
 /** The part of a runtime's definitions that is about models. */
 export interface AgentDefinitions {

@@ -11,7 +11,7 @@ import {
 } from "@evabus/channel"
 import { AgentId, encodeJson, invalid } from "@evabus/core"
 import { members } from "@evabus/toolbox"
-import type { AgentOptions } from "./Equip.ts"
+import type { AgentOptions } from "./Agent.ts"
 
 /** The part of a runtime's definitions that lets the outside world in. */
 export interface ChannelDefinitions {

@@ -1,5 +1,5 @@
 import * as Predicate from "effect/Predicate"
-import type { AgentOptions } from "./Equip.ts"
+import type { AgentOptions } from "./Agent.ts"
 
 export type Contents = Readonly<Record<string, ReadonlyArray<string>>>
 

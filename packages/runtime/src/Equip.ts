@@ -1,72 +1,13 @@
 import { editorEquipment } from "@evabus/adapter-acp"
-import { type McpConnection, mcpProtocol } from "@evabus/adapter-mcp"
-import { type OpenApiConnection, openApiProtocol } from "@evabus/adapter-openapi"
-import { type SandboxDefinition, sandboxEquipment } from "@evabus/adapter-sandbox"
-import type { Instrumentation } from "@evabus/adapter-telemetry"
-import type { Findings, Problem, Topics } from "@evabus/agent-runtime"
-import type { Channel } from "@evabus/channel"
+import { mcpProtocol } from "@evabus/adapter-mcp"
+import { openApiProtocol } from "@evabus/adapter-openapi"
+import { sandboxEquipment } from "@evabus/adapter-sandbox"
+import type { Findings, Problem } from "@evabus/agent-runtime"
 import type { AgentId } from "@evabus/core"
 import type { Rules } from "@evabus/policy"
-import type { ScheduleDefinition } from "@evabus/scheduler"
-import { type AgentSpec, askQuestion, type Equipment, type SessionOptions } from "@evabus/session"
-import {
-  agentTool,
-  equipConnections,
-  type Extension,
-  type Hook,
-  memories,
-  type Memory,
-  skills,
-  type SkillSlots,
-  todo,
-  type ToolChoices,
-  webSearching,
-} from "@evabus/toolbox"
-import type { Agent } from "./Agents.ts"
-
-/** All that an agent can have. */
-export interface AgentOptions<On = string, Emits = Topics, Reply extends string = string>
-  extends Omit<SessionOptions<On, Emits, Reply>, "tools" | "approvals">, ToolChoices {
-  readonly approvals?:
-    | (NonNullable<SessionOptions["approvals"]> & {
-        /** Shows those of sessions that an event began: a channel, or its name. */
-        readonly channel?: Channel | string | undefined
-        /** Where on that channel. */
-        readonly target?: unknown
-      })
-    | undefined
-  readonly channels?: Readonly<Record<string, Channel>> | undefined
-  readonly schedules?: Readonly<Record<string, ScheduleDefinition>> | undefined
-  readonly sandbox?: SandboxDefinition | undefined
-  /** Where its spans go, beside the project's. */
-  readonly instrumentation?: Readonly<Record<string, Instrumentation>> | undefined
-  /** By prefix. */
-  readonly connections?: Readonly<Record<string, McpConnection | OpenApiConnection>> | undefined
-  readonly skills?: SkillSlots | undefined
-  /** Each is a tool of this agent, and an agent of its own, named `<this agent>.<name>`. */
-  readonly subagents?: Readonly<Record<string, Agent>> | undefined
-  readonly hooks?: Readonly<Record<string, Hook>> | undefined
-  /** By slot. */
-  readonly memory?: Readonly<Record<string, Memory>> | undefined
-  /** By prefix. */
-  readonly extensions?: Readonly<Record<string, Extension>> | undefined
-}
-
-/** The options above, by name. */
-export const SLOT_OPTIONS: ReadonlyArray<string> = [
-  "channels",
-  "schedules",
-  "connections",
-  "disallowedTools",
-  "defaultTools",
-  "instrumentation",
-  "sandbox",
-  "skills",
-  "subagents",
-  "hooks",
-  "memory",
-  "extensions",
-]
+import { type AgentSpec, askQuestion, type Equipment } from "@evabus/session"
+import { agentTool, equipConnections, memories, skills, type SkillSlots, todo, webSearching } from "@evabus/toolbox"
+import type { AgentOptions } from "./Agent.ts"
 
 /** Where an agent is being set up. Setting up opens nothing: that waits for `Equipment.open`. */
 export interface Site {

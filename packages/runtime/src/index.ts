@@ -135,10 +135,9 @@ export {
   type Memory,
   type Skill,
 } from "@evabus/toolbox"
-export { type Agent, defineAgent } from "./Agents.ts"
+export { type Agent, type AgentOptions, defineAgent } from "./Agent.ts"
 export type { AdapterOptions, Probe } from "./Capabilities.ts"
 export { examineProject } from "./Doctor.ts"
-export type { AgentOptions } from "./Equip.ts"
 export { createRuntime, type ListenOptions, type Runtime } from "./Runtime.ts"
 export { inspectProject, probeProject, type RuntimeOptions } from "./Setup.ts"
 export { type MoveOptions, moveStore, type Progress as MoveProgress } from "./Store.ts"
