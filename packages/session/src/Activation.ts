@@ -62,7 +62,7 @@ export class Activation {
     for (const [id, controller] of this.#running) {
       if (commands.some((command) => command.id === id)) continue
       this.#running.delete(id)
-      if (!id.startsWith("begin")) controller.abort(superseded)
+      controller.abort(superseded)
     }
     if (commands.length === 0) return this.#end(() => this.#delivery.complete({}))
     // A turn ends on the code that it began on, and the next one is for the newest.

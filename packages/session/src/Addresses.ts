@@ -1,9 +1,16 @@
-import { type KernelService, randomId } from "@evabus/agent-runtime"
-import type { EvaError, Principal } from "@evabus/core"
+import type { KernelService } from "@evabus/agent-runtime"
+import type { EvaError, Lineage, Principal } from "@evabus/core"
 import type { Draft } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
-import { addressId, creation } from "./Records.ts"
+import { addressId, type Creation, creation, ROOT } from "./Records.ts"
 import { ADDRESSES } from "./Tables.ts"
+
+interface Origin {
+  readonly agent: string
+  readonly key: string
+  /** Whose it is, if it has to be made. */
+  readonly owner: Principal
+}
 
 /** The session that a key leads to, if there is one that has not ended. */
 export const findSession = (
@@ -13,27 +20,42 @@ export const findSession = (
 ): Effect.Effect<string | undefined, EvaError> =>
   Effect.map(host.log.dictionaries.read(ADDRESSES, [addressId(agent, key)], "synced"), ([id]) => id ?? undefined)
 
-const findOrMake = Effect.fnUntraced(function* (
+/**
+ * Hands `record` the session that a key leads to: one that exists, with nothing to record, or a new one. It must record
+ * that in the same instant, which is what gives all callers in this process the same session.
+ */
+export const findOrMake = <A>(
   { host }: KernelService,
-  origin: { readonly agent: string; readonly key: string; readonly owner: Principal },
-  along: (sessionId: string) => ReadonlyArray<Draft>,
-): Effect.fn.Return<string, EvaError> {
-  const { dictionaries, writer } = host.log
+  origin: Origin,
+  lineage: Lineage,
+  record: (session: Creation) => A,
+): Effect.Effect<A, EvaError> => {
+  const { dictionaries } = host.log
   const address = addressId(origin.agent, origin.key)
-  const [stored] = yield* dictionaries.read(ADDRESSES, [address], "latest")
-  // Another may have made or ended it since the read, and then the answer is in memory.
-  const latest = dictionaries.peek(ADDRESSES, address)
-  const existing = latest === undefined ? stored : latest
-  if (writer.refusal) return yield* writer.refusal
-  const id = existing ?? `s_${randomId(host)}`
-  if (!existing) {
-    const { events, writes } = creation(id, origin, { now: host.now(), lineage: { hops: 0 } })
-    writer.record({ events: [...events, ...along(id)], writes })
-  }
-  if (dictionaries.peek(ADDRESSES, address) !== undefined) yield* host.log.synced
-  return id
-})
+  return Effect.map(dictionaries.read(ADDRESSES, [address], "latest"), ([stored]) => {
+    // Another may have made or ended it since the read, and then the answer is in memory.
+    const latest = dictionaries.peek(ADDRESSES, address)
+    const id = latest === undefined ? stored : latest
+    return record(id ? { id, events: [], writes: [] } : creation(host, origin, lineage))
+  })
+}
 
-/** The session that a key leads to, made if need be, in one commit with `along`. Callers at once all get the same one. */
-export const sessionAt: typeof findOrMake = (kernel, origin, along) =>
-  kernel.host.log.exclusively(addressId(origin.agent, origin.key), findOrMake(kernel, origin, along))
+/** The session that a key leads to, made if need be, in one commit with `along`. Any node may ask. */
+export const sessionAt = (
+  kernel: KernelService,
+  origin: Origin,
+  along: (sessionId: string) => ReadonlyArray<Draft>,
+): Effect.Effect<string, EvaError> => {
+  const { writer, dictionaries, exclusively, synced } = kernel.host.log
+  const address = addressId(origin.agent, origin.key)
+  const work = Effect.gen(function* () {
+    if (writer.refusal) return yield* writer.refusal
+    const sessionId = yield* findOrMake(kernel, origin, ROOT, ({ id, events, writes }) => {
+      if (events.length > 0) writer.record({ events: [...events, ...along(id)], writes })
+      return id
+    })
+    if (dictionaries.peek(ADDRESSES, address) !== undefined) yield* synced
+    return sessionId
+  })
+  return exclusively(address, work)
+}

@@ -4,7 +4,8 @@ import type { Draft } from "@evabus/eventbus"
 import { untrusted } from "./Agent.ts"
 import { clip } from "./History.ts"
 import type { Live } from "./Live.ts"
-import { creation, factDraft, parseMessage } from "./Records.ts"
+import { parseMessage } from "./Messages.ts"
+import { creation, factDraft } from "./Records.ts"
 import type { Suspension } from "./Tool.ts"
 import type { Outcome } from "./Work.ts"
 
@@ -21,7 +22,6 @@ export const delegation = (
   const { name: agent, kind } = kernel.intake.resident(wait.agent)
   if (kind !== "agent") throw invalid(`${agent} is not an agent.`)
 
-  const id = `s_${randomId(kernel.host)}`
   const { principal } = state.turn!.inputs[0]!
   const message = {
     id: randomId(kernel.host),
@@ -35,12 +35,13 @@ export const delegation = (
     ...(wait.sharesWorkspace && { workspace: state.workspace ?? live.id }),
     ...(wait.sharesWorkspace && state.editor && { editor: state.editor }),
   }
+  const { id, events, writes } = creation(kernel.host, origin, lineage)
   return {
     input: { _tag: "Paused", callId, pause: { _tag: "Subagent", agent, sessionId: id, background: wait.background } },
-    extra() {
-      const { events, writes } = creation(id, origin, { now: kernel.host.now(), lineage })
-      return { events: [...events, factDraft({ agent, id }, { type: "user.message", data: message }, lineage)], writes }
-    },
+    extra: () => ({
+      events: [...events, factDraft({ agent, id }, { type: "user.message", data: message }, lineage)],
+      writes,
+    }),
   }
 }
 

@@ -1,18 +1,14 @@
+import { randomId } from "@evabus/agent-runtime"
 import {
-  ContentPart,
   decodeJson,
-  exceedsBytes,
-  invalid,
   type Lineage,
-  type MessageInput,
   type SessionData,
   type SessionEvent,
   type SessionFact,
-  tooLarge,
   type Topic,
 } from "@evabus/core"
 import { type Draft, type Entry, RUNTIME, type Write } from "@evabus/eventbus"
-import * as Schema from "effect/Schema"
+import type { Host } from "@evabus/scheduler"
 import type { Control } from "./Inputs.ts"
 import { ADDRESSES, sessionOrigins, sessionProgress } from "./Tables.ts"
 
@@ -21,6 +17,9 @@ export interface Address {
   readonly agent: string
   readonly id: string
 }
+
+/** The lineage of what a person does, which no event caused. */
+export const ROOT: Lineage = { hops: 0 }
 
 // An agent's name and an event's type are both fit to be segments.
 const topicOf = (kind: "session" | "control" | "wake", agent: string, type?: string): Topic =>
@@ -67,48 +66,29 @@ export const toSessionEvent = ({
 
 export const addressId = (agent: string, key: string): string => `${agent} ${key}`
 
-/** What to record to make a session. */
+/** A new session's ID, and what to record to make it. */
+export interface Creation {
+  readonly id: string
+  readonly events: ReadonlyArray<Draft>
+  readonly writes: ReadonlyArray<Write>
+}
+
 export const creation = (
-  id: string,
+  host: Host,
   origin: SessionData["session.created"],
-  { now, lineage, tokenHash }: { readonly now: number; readonly lineage: Lineage; readonly tokenHash?: string },
-): { readonly events: Array<Draft>; readonly writes: Array<Write> } => {
+  lineage: Lineage,
+  tokenHash: string | null = null,
+): Creation => {
   const { agent, owner, key, parent, fork } = origin
+  const [id, now] = [`s_${randomId(host)}`, host.now()]
   const writes: Array<Write> = [
-    sessionOrigins.put([id], [agent, owner.id, key ?? null, parent?.sessionId ?? null, tokenHash ?? null, now]),
+    sessionOrigins.put([id], [agent, owner.id, key ?? null, parent?.sessionId ?? null, tokenHash, now]),
     sessionProgress.put([id], ["idle", fork?.turn ?? 0, 0, now]),
   ]
   if (key !== undefined) writes.push({ dictionary: ADDRESSES, id: addressId(agent, key), value: id })
-  return { events: [factDraft({ agent, id }, { type: "session.created", data: origin }, lineage)], writes }
-}
-
-const decodeParts = Schema.decodeUnknownResult(Schema.NonEmptyArray(ContentPart), { onExcessProperty: "error" })
-
-/** Checks a message, and gives it as a `user.message` holds it. */
-export const parseMessage = (
-  message: MessageInput,
-  maxBytes: number,
-): Pick<SessionData["user.message"], "text" | "content"> => {
-  if (typeof message !== "string" && !Array.isArray(message))
-    throw invalid("A message must be text, or a list of parts.")
-  const sizable =
-    typeof message === "string"
-      ? message
-      : message.map((part) => `${part?.text ?? ""}${part?.data ?? ""}${part?.name ?? ""}`).join("")
-  if (exceedsBytes(sizable, maxBytes)) throw tooLarge("The message", maxBytes)
-  const parts = typeof message === "string" ? undefined : decodeParts(message)
-  if (parts?._tag === "Failure") {
-    throw invalid(
-      `A part is { type: "text", text } or { type: "image" or "file", mediaType, data in base64, name? }. ${parts.failure.message.slice(0, 300)}`,
-    )
-  }
-  const content = parts?.success.filter((part) => part.type !== "text" || part.text.trim() !== "")
-  const text = content?.flatMap((part) => (part.type === "text" ? [part.text] : [])).join("\n\n") ?? sizable
-  const hasFiles = content?.some((part) => part.type !== "text")
-  if (text.trim() === "" && !hasFiles) throw invalid("The message is empty.")
-  return { text, ...(hasFiles && { content }) }
+  return { id, events: [factDraft({ agent, id }, { type: "session.created", data: origin }, lineage)], writes }
 }
 
 /** The event that lets a call go on which waits for a sign-in, or with `refusal`, fails it. */
 export const authorizedDraft = (session: Address, callId: string, refusal?: string): Draft =>
-  controlDraft(session, { _tag: "Authorized", callId, refusal }, { hops: 0 })
+  controlDraft(session, { _tag: "Authorized", callId, refusal }, ROOT)

@@ -1,12 +1,10 @@
-import { derivedId, type KernelService, oneOf, randomId, toShape } from "@evabus/agent-runtime"
+import { derivedId, type KernelService, randomId, toShape } from "@evabus/agent-runtime"
 import {
   type Continuing,
   didYouMean,
   type Editor,
   EvaError,
   EventId,
-  expectKeys,
-  type InputAnswer,
   invalid,
   isOperator,
   type Principal,
@@ -16,15 +14,15 @@ import {
 } from "@evabus/core"
 import type { Draft } from "@evabus/eventbus"
 import type { SessionRow } from "./Directory.ts"
-import { type Address, factDraft, parseMessage } from "./Records.ts"
+import { parseMessage } from "./Messages.ts"
+import { type Address, factDraft, ROOT } from "./Records.ts"
 import { hashSecret } from "./Secret.ts"
 import { type AgentSpec, parseTurnPolicy } from "./Spec.ts"
 
 // The checks on what a principal asks of a session. Each throws what the caller should be told.
 
-export const ROOT = { hops: 0 }
-
 export const refuse = (message: string): EvaError => new EvaError({ kind: "permission_denied", message })
+export const conflict = (message: string): EvaError => new EvaError({ kind: "conflict", message })
 export const sourceOf = (principal: Principal): string =>
   isOperator(principal) ? principal.id : `user:${principal.id}`
 export const addressOf = ({ summary }: SessionRow): Address => ({ agent: summary.agent, id: summary.sessionId })
@@ -102,16 +100,4 @@ export const messageDraft = (
     data,
     draft: { ...factDraft(addressOf(row), { type: "user.message", data }, ROOT), id, source: sourceOf(principal) },
   }
-}
-
-export const parseAnswer = (kernel: KernelService, request: InputAnswer & Continuing): InputAnswer => {
-  expectKeys("An answer", request, ["continuationToken", "requestId", "decision", "answer"])
-  const { requestId, decision, answer } = request
-  if (typeof requestId !== "string") throw invalid("requestId must be the one in input.requested.")
-  if ((decision === undefined) === (answer === undefined))
-    throw invalid("Give decision for an approval, or answer for a question.")
-  if (decision !== undefined) oneOf("decision", decision, ["allow", "deny"])
-  else if (typeof answer !== "string") throw invalid("answer must be text.")
-  else kernel.intake.json("The answer", answer)
-  return request
 }

@@ -1,21 +1,16 @@
 import { attempt, expectReached, Kernel, type KernelService, oneOf, parseAfter, randomId } from "@evabus/agent-runtime"
 import {
-  bus,
   type Continuing,
   type CreateSessionRequest,
-  emptySession,
-  EvaError,
+  type EvaError,
   expectKeys,
-  foldSession,
   type InputAnswer,
   type InputRequest,
-  type InputResolution,
   invalid,
   type MessageReceipt,
   type Paged,
   type PageQuery,
   type Principal,
-  quote,
   type SendRequest,
   type SessionData,
   type SessionEvent,
@@ -26,32 +21,23 @@ import {
   type SessionSummary,
   type WaitingInput,
 } from "@evabus/core"
+import type { Log } from "@evabus/eventbus"
 import { mayApprove } from "@evabus/policy"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
-import * as Option from "effect/Option"
-import * as Stream from "effect/Stream"
+import type * as Stream from "effect/Stream"
+import { admitAnswer, expectSettledAs, parseAnswer } from "./Answers.ts"
 import { Directory, type SessionRow } from "./Directory.ts"
 import type { Control } from "./Inputs.ts"
-import { controlDraft, creation, factDraft, parseMessage, toSessionEvent } from "./Records.ts"
-import {
-  addressOf,
-  admitEditor,
-  chooseAgent,
-  expectAccess,
-  messageDraft,
-  parseAnswer,
-  refuse,
-  ROOT,
-  sourceOf,
-} from "./Requests.ts"
+import { parseMessage } from "./Messages.ts"
+import { controlDraft, creation, factDraft, ROOT } from "./Records.ts"
+import { addressOf, admitEditor, chooseAgent, conflict, expectAccess, messageDraft, sourceOf } from "./Requests.ts"
 import { makeSecret } from "./Secret.ts"
 import type { AgentSpec } from "./Spec.ts"
+import { awaitEvent, storedEvents, storedState } from "./Stored.ts"
 
 type Result<A> = Effect.Effect<A, EvaError>
-
-const conflict = (message: string): EvaError => new EvaError({ kind: "conflict", message })
 
 /**
  * All that a principal can do with sessions. Each method checks its own arguments, and only appends to the log and
@@ -59,11 +45,13 @@ const conflict = (message: string): EvaError => new EvaError({ kind: "conflict",
  */
 class SessionService {
   readonly #kernel: KernelService
+  readonly #log: Log
   readonly #agents: ReadonlyMap<string, AgentSpec>
   readonly #directory: Directory
 
   constructor(kernel: KernelService, agents: ReadonlyMap<string, AgentSpec>) {
     this.#kernel = kernel
+    this.#log = kernel.host.log
     this.#agents = agents
     this.#directory = new Directory(kernel.host.log.database, agents)
   }
@@ -99,7 +87,7 @@ class SessionService {
       const { data, draft } = yield* attempt(() =>
         messageDraft(this.#kernel, this.#present(row.summary.agent), principal, row, request),
       )
-      const [receipt] = yield* this.#kernel.host.log.append([draft])
+      const [receipt] = yield* this.#log.append([draft])
       return { id: data.id, seq: receipt!.seq, duplicate: receipt!.duplicate }
     })
   }
@@ -109,52 +97,24 @@ class SessionService {
     return Effect.gen({ self: this }, function* () {
       const { requestId, decision, answer } = yield* attempt(() => parseAnswer(this.#kernel, request))
       const row = yield* this.#directory.find(id)
-      const { state, seq } = yield* this.#fold(id)
+      const { state, seq } = yield* storedState(this.#log, id)
       const asked = state.requests.find((each) => each.requestId === requestId)
       // A subagent's request is answered in its own session, by its own approvers.
       const home = asked?.via ? yield* this.#directory.find(asked.via.sessionId) : row
 
-      yield* attempt(() => {
-        const isApprover = mayApprove(
-          principal,
-          this.#agents.get(home.summary.agent)?.approvers ?? [],
-          home.summary.owner,
-        )
-        if (decision === undefined) {
-          // A session that an event began has no owner to ask, so its approvers stand in.
-          if (!isApprover || row.summary.owner !== bus.id) expectAccess(principal, row, request)
-        } else if (!isApprover) {
-          throw refuse("Only the operator and this agent's approvers may answer an approval.")
-        }
-        if (!asked)
-          throw new EvaError({ kind: "not_found", message: `This session has no request ${quote(requestId)}.` })
-        if ((asked.kind === "approval") !== (decision !== undefined)) {
-          throw invalid(
-            asked.kind === "approval"
-              ? `This is an approval. Give decision: "allow" or "deny".`
-              : "This is a question. Give an answer.",
-          )
-        }
-      })
+      const approvers = this.#agents.get(home.summary.agent)?.approvers ?? []
+      const isApprover = mayApprove(principal, approvers, home.summary.owner)
+      yield* attempt(() => admitAnswer({ principal, isApprover }, row, asked, request))
+
       if (!asked?.resolution) {
-        const resolution: InputResolution = {
-          requestId: asked?.via?.requestId ?? requestId,
-          decision,
-          answer,
-          by: principal.id,
-        }
+        const resolution = { requestId: asked?.via?.requestId ?? requestId, decision, answer, by: principal.id }
         yield* this.#control(principal, home, { _tag: "Answer", resolution })
       }
-      const resolved = yield* this.#awaitEvent(
-        id,
-        asked?.resolution ? 0 : seq,
-        (event) => event.type === "input.resolved" && event.data.requestId === requestId,
-      )
-      const outcome = resolved.type === "input.resolved" ? resolved.data : undefined
-      if (outcome?.decision === decision && outcome?.answer === answer) return { seq: resolved.seq }
-      return yield* conflict(
-        `${requestId} was settled otherwise: ${outcome?.decision ?? "answered"}, by ${outcome?.by}.`,
-      )
+      const settles = ({ type, data }: SessionEvent): boolean =>
+        type === "input.resolved" && data.requestId === requestId
+      const settled = yield* awaitEvent(this.#log, id, asked?.resolution ? 0 : seq, settles)
+      yield* attempt(() => expectSettledAs(request, settled))
+      return { seq: settled.seq }
     })
   }
 
@@ -166,11 +126,11 @@ class SessionService {
 
   end(principal: Principal, id: string, request: Continuing): Result<void> {
     return Effect.gen({ self: this }, function* () {
-      const { head } = this.#kernel.host.log.writer
+      const { head } = this.#log.writer
       const row = yield* this.#open(principal, id, request, [])
       if (row.summary.status === "completed") return
       yield* this.#control(principal, row, { _tag: "End", by: principal.id })
-      yield* this.#awaitEvent(id, head, ({ type }) => type === "session.completed")
+      yield* awaitEvent(this.#log, id, head)
     })
   }
 
@@ -182,7 +142,7 @@ class SessionService {
     return Effect.gen({ self: this }, function* () {
       yield* this.#open(principal, id, request, ["turn"])
       let chosen: SessionState | undefined
-      yield* this.#fold(id, (state, { type }) => {
+      yield* storedState(this.#log, id, (state, { type }) => {
         const isBoundary = type === "turn.completed" || type === "session.created"
         if (isBoundary && state.turns === (request.turn ?? state.turns)) chosen = state
       })
@@ -224,37 +184,12 @@ class SessionService {
       attempt(() => {
         expectKeys("The query", query, ["after", "follow"])
         const after = parseAfter(query.after ?? 0)
-        return { after, stream: this.#events(id, after, oneOf("follow", query.follow ?? true, [true, false])) }
-      }).pipe(Effect.tap(({ after }) => expectReached(this.#kernel.host.log, after))),
+        return {
+          after,
+          stream: storedEvents(this.#log, id, after, oneOf("follow", query.follow ?? true, [true, false])),
+        }
+      }).pipe(Effect.tap(({ after }) => expectReached(this.#log, after))),
     )
-  }
-
-  #events(session: string, after: number, follow: boolean): Stream.Stream<SessionEvent, EvaError> {
-    return Stream.map(this.#kernel.host.log.followers.stream(after, { session }, follow), toSessionEvent)
-  }
-
-  #fold(
-    id: string,
-    visit?: (state: SessionState, event: SessionEvent) => void,
-  ): Result<{ state: SessionState; seq: number }> {
-    return Stream.runFold(
-      this.#events(id, 0, false),
-      () => ({ state: emptySession, seq: 0 }),
-      (so, event) => {
-        const state = foldSession(so.state, event)
-        visit?.(state, event)
-        return { state, seq: event.seq }
-      },
-    )
-  }
-
-  /** The first event past `after` that is wanted, or else the one that ends the session. */
-  #awaitEvent(id: string, after: number, isWanted: (event: SessionEvent) => boolean): Result<SessionEvent> {
-    const wanted = Stream.filter(
-      this.#events(id, after, true),
-      (event) => isWanted(event) || event.type === "session.completed",
-    )
-    return Effect.map(Stream.runHead(wanted), Option.getOrThrow)
   }
 
   /** A session that `principal` may continue, given a request with no fields but the token and `fields`. */
@@ -272,14 +207,10 @@ class SessionService {
     return Effect.suspend(() => {
       const { host } = this.#kernel
       if (host.log.writer.refusal) return Effect.fail(host.log.writer.refusal)
-      const id = `s_${randomId(host)}`
       const { secret, hash } = makeSecret("eva_session")
-      const unit = creation(id, origin, { now: host.now(), lineage: ROOT, tokenHash: hash })
-      if (message)
-        unit.events.push({
-          ...factDraft({ agent: origin.agent, id }, { type: "user.message", data: message }, ROOT),
-          source: sourceOf(origin.owner),
-        })
+      const { id, events, writes } = creation(host, origin, ROOT, hash)
+      const first = message && factDraft({ agent: origin.agent, id }, { type: "user.message", data: message }, ROOT)
+      const unit = { events: first ? [...events, { ...first, source: sourceOf(origin.owner) }] : events, writes }
       return Effect.as(host.log.commit(unit), { sessionId: id, continuationToken: secret })
     })
   }
@@ -293,7 +224,7 @@ class SessionService {
   #control(principal: Principal, row: SessionRow, control: Control): Result<void> {
     const draft = attempt(() => (this.#present(row.summary.agent), controlDraft(addressOf(row), control, ROOT)))
     return Effect.flatMap(draft, (event) =>
-      Effect.asVoid(this.#kernel.host.log.append([{ ...event, source: sourceOf(principal) }])),
+      Effect.asVoid(this.#log.append([{ ...event, source: sourceOf(principal) }])),
     )
   }
 }
