@@ -125,7 +125,7 @@ export const actorResident = (
               message: "key failed for this event when it arrived. Retry this dead letter.",
             })
           }
-          if (!options.onTimer || !isTimer(entry)) return options.handle(present(entry), ctx)
+          if (!options.onTimer || !isTimer(entry)) return options.handle(kernel.stamp(present(entry)), ctx)
           return options.onTimer({ name: timerName(entry)!, payload: decodeJson(entry.json) }, ctx)
         },
         explain(entry, thrown) {

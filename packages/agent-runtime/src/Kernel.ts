@@ -36,7 +36,7 @@ export class Kernel extends Context.Service<
     /** The one value under `key` for all generations: made for the first that asks, and released after the last. */
     share<A>(this: void, key: string, make: () => A, release?: (value: A) => void): Effect.Effect<A, never, Scope.Scope>
     /** Adds the generation that was current when the event was stored. */
-    stamp(this: void, event: Event): Event
+    stamp<E extends Pick<Event, "seq">>(this: void, event: E): E
     /** There only once every resident is open. */
     dispatch(this: void): Dispatch
     /** Runs an Effect with the runtime's clock and logger, and rejects with its error. */

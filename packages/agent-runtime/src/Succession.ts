@@ -1,4 +1,4 @@
-import type { EvaError, Event, GenerationId } from "@evabus/core"
+import type { EvaError, GenerationId } from "@evabus/core"
 import { patiently } from "@evabus/eventbus"
 import type { Dispatch, Plan, Scheduler } from "@evabus/scheduler"
 import * as Context from "effect/Context"
@@ -62,9 +62,12 @@ export class Succession {
         }),
     )
 
-  readonly stamp = (event: Event): Event => {
+  readonly stamp: KernelService["stamp"] = (event) => {
     const generationId = this.#reigns?.of(event.seq)
-    return generationId ? Object.assign(event, { generationId }) : event
+    // Set in place: this runs for every event, and each is a copy already.
+    const stamped: { seq: number; generationId?: GenerationId } = event
+    if (generationId) stamped.generationId = generationId
+    return event
   }
 
   invocations(first: Omit<KernelService, "invocations">): Invocations {

@@ -170,7 +170,7 @@ export class WorkerPool {
     this.#loans.set(lease, { delivery, answering, cancelExpiry })
     return Effect.as(answering?.begin(giveUp) ?? Effect.void, {
       lease,
-      event: toEvent(delivery.entry),
+      event: this.#kernel.stamp(toEvent(delivery.entry)),
       attempt: delivery.attempt,
       expiresAt,
     })

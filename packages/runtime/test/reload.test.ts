@@ -85,6 +85,14 @@ test("a bad candidate shows its problems and changes nothing, not even the envir
   await expect((await start()).reload()).rejects.toMatchObject({ kind: "unsupported" })
 })
 
+test("a handler's event has the generation that a stream shows", async () => {
+  const { eva, reload } = await project({ "actors/a.ts": define("Actor", `{ handle: (event) => event.generationId }`) })
+  const ask = () => eva.invoke({ target: { agent: "a" }, input: null })
+  expect(await ask()).toMatchObject({ output: "g1" })
+  await reload()
+  expect(await ask()).toMatchObject({ output: "g2" })
+})
+
 test("events keep their generation over a restart", async () => {
   const { eva, reload, open } = await project({})
   await eva.publish({ topic: "/in" })
