@@ -10,7 +10,7 @@ const idOf = (number: number): GenerationId => GenerationId.make(`g${number}`)
 export class Reigns {
   readonly #log: Log
   /** Each has the events past `after`, up to the next one's. */
-  readonly #all: Array<readonly [after: number, number: number]> = []
+  readonly #all: Array<readonly [after: number, id: GenerationId]> = []
   #latest = 0
 
   constructor({ log, fork }: Host) {
@@ -42,13 +42,13 @@ export class Reigns {
       if (this.#all[middle]![0] < seq) low = middle + 1
       else high = middle
     }
-    return low > 0 ? idOf(this.#all[low - 1]![1]) : undefined
+    return this.#all[low - 1]?.[1]
   }
 
   /** A node that lags may name a place before the last one's start. This gives the place that counts. */
   #add(head: number, number: number): number {
     const after = Math.max(head, this.#all.at(-1)?.[0] ?? 0)
-    this.#all.push([after, (this.#latest = number)])
+    this.#all.push([after, idOf((this.#latest = number))])
     return after
   }
 }
