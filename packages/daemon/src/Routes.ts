@@ -14,7 +14,6 @@ import {
 import type { Tokens } from "@evabus/session"
 import * as Effect from "effect/Effect"
 import * as OpenApi from "effect/http-api/OpenApi"
-import * as Stream from "effect/Stream"
 import { type Caller, cutOff } from "./Access.ts"
 import { implement, type Route } from "./Router.ts"
 import { type ScopedBus, scopedBus } from "./ScopedBus.ts"
@@ -95,7 +94,8 @@ export const makeRoutes = (
             streamResponse(request, {
               after,
               follow: query.follow ?? true,
-              stream: Stream.interruptWhen(stream, cutOff(caller, closing)),
+              stream,
+              cutOff: cutOff(caller, closing),
             }),
         ),
       trace: ({ caller, query }) =>

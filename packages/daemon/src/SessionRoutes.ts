@@ -40,7 +40,8 @@ export const makeSessionRoutes = (
           streamResponse(request, {
             after,
             follow,
-            stream: Stream.interruptWhen(until && follow ? untilResting(stream) : stream, cutOff(caller, closing)),
+            stream: until && follow ? untilResting(stream) : stream,
+            cutOff: cutOff(caller, closing),
           }),
       ),
   }),

@@ -1,6 +1,7 @@
 import { AFTER_HEADER, HEARTBEAT_MILLIS } from "@evabus/api"
-import type { EvaError } from "@evabus/core"
+import { type EvaError, spellOut } from "@evabus/core"
 import * as Effect from "effect/Effect"
+import * as Fiber from "effect/Fiber"
 import type { HttpServerRequest } from "effect/http/HttpServerRequest"
 import * as Response from "effect/http/HttpServerResponse"
 import * as Stream from "effect/Stream"
@@ -14,8 +15,7 @@ const LAST_LINE_MILLIS = 25
 // JSON lets these stand, but line readers split on some and terminals obey others.
 const unsafe = /[\u007f-\u009f\u2028\u2029]/gu
 
-const oneLine = (value: unknown): string =>
-  JSON.stringify(value).replace(unsafe, (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`)
+const oneLine = (value: unknown): string => JSON.stringify(value).replace(unsafe, spellOut)
 
 interface Item {
   readonly seq: number
@@ -57,16 +57,43 @@ function* writes(items: Iterable<Item>, format: Format): Generator<string> {
   if (text !== "") yield text
 }
 
+type Texts = Stream.Stream<string, EvaError>
+
+/**
+ * Adds a heartbeat to each silence, and fails with `cutOff`. `Stream.merge` would pass every text through a queue, which
+ * puts it, and the end of the response, each in a later turn of the event loop and a packet of its own.
+ */
+const watched = (texts: Texts, heartbeat: string, cutOff: Effect.Effect<never, EvaError>): Texts =>
+  Stream.transformPull(texts, (pull, scope) => {
+    const start = Effect.forkIn(scope, { startImmediately: true })
+    const silence = Effect.as(Effect.sleep(HEARTBEAT_MILLIS), [heartbeat] as const)
+    // A read outlasts the heartbeats that come before it, since one that is interrupted could lose what it has read.
+    let reading: Fiber.Fiber<Effect.Success<typeof pull>, Effect.Error<typeof pull>> | undefined
+    return Effect.map(start(cutOff), (cut) =>
+      Effect.gen(function* () {
+        reading ??= yield* start(pull)
+        const read = Effect.tap(Fiber.join(reading), () => Effect.sync(() => (reading = undefined)))
+        return yield* Effect.raceAllFirst([Fiber.join(cut), read, silence])
+      }),
+    )
+  })
+
+interface Feed {
+  readonly stream: Stream.Stream<Item, EvaError>
+  readonly after: number
+  readonly follow: boolean
+  /** Fails when the stream must end. */
+  readonly cutOff: Effect.Effect<never, EvaError>
+}
+
 /** Sends `stream` as fast as it is read, as NDJSON or, where the request accepts it, as server-sent events. */
 export const streamResponse = (
   request: HttpServerRequest,
-  { stream, after, follow }: { stream: Stream.Stream<Item, EvaError>; after: number; follow: boolean },
+  { stream, after, follow, cutOff }: Feed,
 ): Response.HttpServerResponse => {
   const format = request.headers["accept"]?.toLowerCase().includes(sse.contentType) ? sse : ndjson
-  const heartbeats = Stream.fromEffectRepeat(Effect.as(Effect.sleep(HEARTBEAT_MILLIS), format.heartbeat))
-  const body = Stream.chunks(stream).pipe(
-    Stream.flatMap((items) => Stream.fromIteratorSucceed(writes(items, format), 1)),
-    Stream.merge(heartbeats, { haltStrategy: "left" }),
+  const texts = Stream.flatMap(Stream.chunks(stream), (items) => Stream.fromIteratorSucceed(writes(items, format), 1))
+  const body = watched(texts, format.heartbeat, cutOff).pipe(
     // Servers hold headers back until the first write.
     Stream.prepend([follow ? format.opening(after) : ""]),
     // The line says why, and the cut tells even a reader that knows nothing of that line.
