@@ -20,6 +20,7 @@ export {
   type ActorContext,
   type ActorEvent,
   type ActorOptions,
+  type AnyActor,
   type Capability,
   type CapabilityContext,
   defineActor,
