@@ -60,15 +60,7 @@ const make = Effect.fnUntraced(function* (self: string) {
     self,
     others: Effect.suspend(() => storage?.getRunners ?? Effect.succeed([])).pipe(
       Effect.map((runners) =>
-        runners
-          .map(
-            ([
-              {
-                address: { host, port },
-              },
-            ]) => `${host}:${port}`,
-          )
-          .filter((node) => node !== self),
+        runners.map(([{ address }]) => `${address.host}:${address.port}`).filter((node) => node !== self),
       ),
       Effect.mapError(() => unlisted),
     ),

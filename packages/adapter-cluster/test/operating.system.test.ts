@@ -24,6 +24,8 @@ const recorder = (options = ""): string =>
     },
   }`)
 
+const desk = { "agents/desk/instructions.md": "Work.", "eva.yaml": "model: scripted/echo\n" }
+
 const remove = ({ project }: Node, file: string): void => rmSync(join(project.dir, file))
 
 const send = ({ eva }: Node, payload: number): Promise<unknown> =>
@@ -43,6 +45,17 @@ const keepSending = (node: Node): (() => Promise<Array<number>>) => {
     for (; !load.isOver; await sleep(10)) await send(node, load.sent++)
   })()
   return () => ((load.isOver = true), sending.then(() => range(load.sent)))
+}
+
+/** Two nodes and the orphan "old", which has handled 1 for each key and has 2 in its backlog. */
+const withOrphan = async (): Promise<[Node, Node]> => {
+  const [a, b] = await pair({ "actors/old.ts": recorder() })
+  await send(a, 1)
+  await drained(a)
+  for (const node of [a, b]) remove(node, "actors/old.ts")
+  await b.eva.reload()
+  await send(b, 2)
+  return [a, b]
 }
 
 test("a reload through one node has every node run its own copy, under load, and names a node that refuses", async () => {
@@ -143,14 +156,29 @@ test("an actor is renamed under load, with each event once and in order, and onl
   for (const { eva } of nodes) expect((await eva.status()).subscriptions).toMatchObject([{ name: "heir" }])
 })
 
+test("a rename waits for the heir's handlers on every node, and changes nothing if its own node dies", async () => {
+  const [a, b] = await withOrphan()
+  for (const { project } of [a, b]) project.write("actors/heir.ts", recorder())
+  await a.eva.reload()
+  const [key] = await keysOf(b)
+  b.project.write("gate", "")
+  await a.eva.publish({ topic: "/in", key, payload: "overwritten" })
+  const heir = async (): Promise<unknown> => (await b.eva.status()).subscriptions.find(({ name }) => name === "heir")
+  await expect.poll(heir, PATIENTLY).toMatchObject({ running: 1 })
+
+  const cutOff = expect(a.eva.admin.renameOrphan("old", { to: "heir" })).rejects.toMatchObject({ kind: "unavailable" })
+  await expect.poll(heir, PATIENTLY).toMatchObject({ state: "paused" })
+  a.child.kill("SIGKILL")
+  await cutOff
+  remove(b, "gate")
+  const rename = (): Promise<unknown> => b.eva.admin.renameOrphan("old", { to: "heir", prefer: "old" })
+  await expect.poll(rename, PATIENTLY).toMatchObject({ events: 16, states: 16 })
+  await b.eva.admin.resume("heir")
+  await expectStates(b, "heir", [1, 2])
+})
+
 test("a drop waits out a node's death, and leaves nothing for a later actor of the name", async () => {
-  const nodes = await pair({ "actors/old.ts": recorder() })
-  const [a, b] = nodes
-  await send(a, 1)
-  await drained(a)
-  for (const node of nodes) remove(node, "actors/old.ts")
-  await b.eva.reload()
-  await send(b, 2)
+  const [a, b] = await withOrphan()
   b.child.kill("SIGKILL")
   const drop = (): Promise<unknown> => a.eva.admin.dropOrphan("old")
   await expect.poll(drop, PATIENTLY).toEqual({ events: 16, deadLetters: 0, states: 16, timers: 0 })
@@ -192,6 +220,20 @@ test("a session that another node owns is erased from every node, once a handler
   await drained(b)
 })
 
+test("deleting sessions while both nodes are busy stops neither, and costs no other event", async () => {
+  const [a, b] = await pair({ "actors/all.ts": recorder(), ...desk })
+  const stop = keepSending(b)
+  for (const n of range(8)) {
+    const { id } = await b.eva.sessions.create({ message: `secret ${n}` })
+    await [a, b][n % 2]!.eva.admin.deleteSession(id)
+  }
+  await expectStates(a, "all", await stop())
+  for (const node of [a, b]) {
+    expect((await logOf(node)).filter(({ topic }) => topic !== "/in")).toEqual([])
+    expect(node.output.stderr).toBe("")
+  }
+})
+
 test("revoking a token on one node ends its streams on another", async () => {
   const [a, b] = await pair({})
   const { id, token } = await a.eva.tokens.create({ principal: { id: "ann" }, scope: { read: ["/in"] } })
@@ -210,6 +252,12 @@ test("a rate holds for the nodes together, and activity counts them all", async 
   await expect.poll(async () => (await b.eva.status()).subscriptions, PATIENTLY).toMatchObject([{ backlog: 10 }])
   for (const { eva } of [a, b])
     expect((await eva.inspect.activity()).subscriptions).toEqual([{ name: "all", attempts: 6 }])
+})
+
+test("an editor's folder is refused, since another machine would not have it", async () => {
+  const project = new Project(desk)
+  const { eva } = await launch(project, "a", await server.database())
+  await expect(eva.sessions.create({ editor: "e1" })).rejects.toThrow(/eva acp --sandbox/u)
 })
 
 test("a serial port is refused, since every node would use it", async () => {

@@ -17,7 +17,7 @@ const sum = defineActor({
 const backlogOf = async (eva: Runtime): Promise<number> =>
   (await eva.status()).subscriptions.reduce((all, { backlog }) => all + backlog, 0)
 
-test("the operator's tools work on PostgreSQL, and in a cluster they work or say why not", async () => {
+test("the operator's tools work on PostgreSQL, alone and in a cluster", async () => {
   await using server = await startPostgres()
   await using data = await mkdtempDisposable(join(tmpdir(), "evabus-"))
   const shared = { database: await server.database(), data: data.path, logLevel: "none" } as const
@@ -58,5 +58,5 @@ test("the operator's tools work on PostgreSQL, and in a cluster they work or say
   await expect.poll(() => backlogOf(one), patiently).toBe(32)
   await two.admin.resume("sum")
   await expect.poll(() => backlogOf(one), patiently).toBe(0)
-  await expect(one.admin.replay("sum", { after: 0 })).rejects.toThrow("not possible in a cluster")
+  expect(await one.admin.replay("sum", { after: 2 })).toEqual({ events: 32 })
 })
