@@ -185,33 +185,32 @@ export class Writer {
     return this.#sealedRecords.concat(overflow === -1 ? this.#appends : this.#appends.slice(0, overflow))
   }
 
-  #commit(): Effect.Effect<void, EvaError> {
-    return Effect.gen({ self: this }, function* () {
-      const submissions = this.#seal()
-      const seen = this.head
-      let written: Written | undefined
-      const stored = yield* Effect.result(
-        this.#setup.database.transaction(Effect.map(this.#write(submissions, seen), (all) => (written = all))),
-      )
-      if (stored._tag === "Failure") {
-        yield* this.#backOff(stored.failure)
-        if (!(yield* this.#landed())) return
-      } else {
-        this.#appends.splice(0, submissions.length - this.#sealedRecords.length)
-        this.#answering = submissions
-      }
+  // Generators that are made once. `Effect.gen` would make one for each commit, and V8 keeps all that a new
+  // generator function can reach, here the whole batch, until its next full collection.
+  readonly #commit = Effect.fnUntraced({ self: this }, function* (): Effect.fn.Return<void, EvaError> {
+    const submissions = this.#seal()
+    let written: Written | undefined
+    const write = Effect.map(this.#write(submissions, this.head), (all) => (written = all))
+    const stored = yield* Effect.result(this.#setup.database.transaction(write))
+    if (stored._tag === "Failure") {
+      yield* this.#backOff(stored.failure)
+      if (!(yield* this.#landed())) return
+    } else {
+      this.#appends.splice(0, submissions.length - this.#sealedRecords.length)
+      this.#answering = submissions
+    }
 
-      if (this.trouble) yield* Effect.logInfo("The store works again.")
-      const { batch, after, synced } = written!
-      synced()
-      if (batch.entries.length > 0) this.#setup.announce(after + batch.entries.length)
-      if (this.head < after) yield* this.#insist(this.catchUp(after))
-      this.#settle(batch, stored._tag === "Success" ? submissions : this.#sealedRecords)
-    })
-  }
+    if (this.trouble) yield* Effect.logInfo("The store works again.")
+    const { batch, after, synced } = written!
+    synced()
+    if (batch.entries.length > 0) this.#setup.announce(after + batch.entries.length)
+    if (this.head < after) yield* this.#insist(this.catchUp(after))
+    this.#settle(batch, stored._tag === "Success" ? submissions : this.#sealedRecords)
+  })
 
-  #write(submissions: ReadonlyArray<Submission>, seen: number): Effect.Effect<Written, EvaError> {
-    return Effect.gen({ self: this }, function* () {
+  readonly #write = Effect.fnUntraced(
+    { self: this },
+    function* (submissions: ReadonlyArray<Submission>, seen: number): Effect.fn.Return<Written, EvaError> {
       const { database, dictionaries, stored, clock } = this.#setup
       const after = yield* stored.lock(seen)
       for (const participant of this.participants) if (participant.fence) yield* participant.fence(seen)
@@ -223,8 +222,8 @@ export class Writer {
       const { write, synced } = dictionaries.prepare(batch.idsAreVacant ? [] : [[CHOSEN_IDS, batch.chosenIds]])
       yield* write
       return { batch, after, synced }
-    })
-  }
+    },
+  )
 
   #settle({ entries, outcomes }: Batch, submissions: ReadonlyArray<Submission>): void {
     if (this.#stopReason) return
