@@ -50,9 +50,10 @@ export class States {
     return value === stored ? undefined : { dictionary: STATES, id: this.#id(key), value }
   }
 
-  /** The key's synced state. */
+  /** The key's state, once what its handlers have done so far is synced. */
   read(key: string): Effect.Effect<Json, EvaError> {
-    return Effect.flatMap(this.#kernel.host.log.dictionaries.read(STATES, [this.#id(key)], "synced"), ([stored]) =>
+    const { upToDate, dictionaries } = this.#kernel.host.log
+    return Effect.flatMap(Effect.andThen(upToDate, dictionaries.read(STATES, [this.#id(key)], "synced")), ([stored]) =>
       attempt(() => decodeJson(this.#kernel.intake.json("The state", this.decode(stored ?? null)))),
     )
   }

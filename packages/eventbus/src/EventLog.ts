@@ -8,6 +8,7 @@ import * as Latch from "effect/Latch"
 import * as Layer from "effect/Layer"
 import type * as Scope from "effect/Scope"
 import type { Outcome } from "./Batch.ts"
+import { LullMillis } from "./Cadence.ts"
 import { Cluster, type Peers, TICK } from "./Cluster.ts"
 import { Database } from "./Database.ts"
 import { Dictionaries } from "./Dictionaries.ts"
@@ -41,6 +42,8 @@ export interface Log {
   exclusively<A>(this: void, name: string, work: Effect.Effect<A, EvaError>): Effect.Effect<A, EvaError>
   /** Waits until all that the runtime has recorded so far is on disk. It fails once the log has stopped. */
   readonly synced: Effect.Effect<void, EvaError>
+  /** `synced`, for a reader: it gives up as soon as the store fails, since what is on disk can still be shown. */
+  readonly upToDate: Effect.Effect<void>
 }
 
 const submitted = (submit: (done: (outcome: Outcome) => void) => void): Stored =>
@@ -63,6 +66,7 @@ const make: Effect.Effect<Log, EvaError, Database | Scope.Scope> = Effect.gen(fu
     dictionaries,
     clock: yield* Clock.Clock,
     fork,
+    lullMillis: yield* LullMillis,
     head,
     stored,
     read: (after, last) => reader.foreign(after, last),
@@ -91,6 +95,7 @@ const make: Effect.Effect<Log, EvaError, Database | Scope.Scope> = Effect.gen(fu
   yield* Effect.addFinalizer(() => Effect.andThen(writer.close, stopFollowers))
 
   const commit = (unit: Unit): Stored => submitted((done) => writer.record(unit, done))
+  const append = (events: ReadonlyArray<Draft>): Stored => submitted((done) => writer.append(events, done))
   return {
     database,
     writer,
@@ -99,10 +104,11 @@ const make: Effect.Effect<Log, EvaError, Database | Scope.Scope> = Effect.gen(fu
     dictionaries,
     peers,
     floors,
-    append: (events) => submitted((done) => writer.append(events, done)),
+    append,
     commit,
     exclusively: stored.exclusively,
     synced: Effect.suspend(() => (writer.idle && !writer.refusal ? Effect.void : Effect.asVoid(commit({})))),
+    upToDate: Effect.suspend(() => (writer.idle ? Effect.void : Effect.ignore(append([])))),
   }
 })
 

@@ -4,6 +4,7 @@ import type * as Clock from "effect/Clock"
 import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
 import { type Batch, type Outcome, planBatch, type Submission } from "./Batch.ts"
+import { Cadence } from "./Cadence.ts"
 import { type Database, STORAGE_RETRY_MILLIS } from "./Database.ts"
 import type { Dictionaries, EntryWrite } from "./Dictionaries.ts"
 import type { Draft, Entry } from "./Entry.ts"
@@ -36,6 +37,7 @@ interface Setup {
   readonly dictionaries: Dictionaries
   readonly clock: Clock.Clock
   readonly fork: (work: Effect.Effect<void>) => void
+  readonly lullMillis: number
   readonly head: number
   readonly stored: Head
   /** A bounded run of the stored events past `after`, with no gap, up to `last`. */
@@ -68,6 +70,7 @@ export class Writer {
   readonly participants = new Set<Participant>()
 
   readonly #setup: Setup
+  readonly #cadence: Cadence
   #commits = 0
   #appends: Array<Submission> = []
   #records: Array<Submission> = []
@@ -79,13 +82,13 @@ export class Writer {
   #answering: Array<Submission> = []
   #dirty = false
   #unsynced = false
-  #flushing = false
   #closing = false
   #stopReason: EvaError | undefined
 
   constructor(setup: Setup) {
     this.#setup = setup
     this.head = setup.head
+    this.#cadence = new Cadence(setup.lullMillis, (ended) => this.#flush(ended))
   }
 
   /** Whether everything that was submitted is synced. */
@@ -102,7 +105,7 @@ export class Writer {
   append(events: ReadonlyArray<Draft>, done: (outcome: Outcome) => void): void {
     if (this.refusal) return done(this.refusal)
     this.#appends.push({ events, fromSender: true, done })
-    this.#wake()
+    this.#wake(true)
   }
 
   /**
@@ -111,15 +114,17 @@ export class Writer {
    */
   record({ events = [], writes = [] }: Unit, done?: (outcome: Outcome) => void): void {
     if (this.#stopReason) return done?.(this.#stopReason)
-    if (events.length > 0 || done) this.#records.push({ events, fromSender: false, done })
+    const isAwaited = events.length > 0 || done !== undefined
+    if (isAwaited) this.#records.push({ events, fromSender: false, done })
     for (const write of writes) this.#stage(write)
-    this.#wake()
+    this.#wake(isAwaited)
   }
 
   /** Stores what is left, with no second try, and refuses whatever comes after. */
   readonly close: Effect.Effect<void> = Effect.suspend(() => {
     this.#closing = true
-    if (!this.#flushing || this.trouble) this.#stop(closedError())
+    if (this.idle || this.trouble) this.#stop(closedError())
+    else this.#cadence.now()
     return Effect.asVoid(Deferred.await(this.stopped))
   })
 
@@ -142,23 +147,18 @@ export class Writer {
     else this.#setup.dictionaries.stage(write)
   }
 
-  #wake(): void {
+  #wake(isAwaited: boolean): void {
     this.#dirty = this.#unsynced = true
-    if (this.#flushing) return
-    this.#flushing = true
-    setImmediate(this.#flush)
+    if (isAwaited || this.#closing) this.#cadence.now()
+    else this.#cadence.soon()
   }
 
-  readonly #flush = (): void => {
-    if (this.#stopReason) return
+  #flush(ended: () => void): void {
+    if (this.#stopReason || !this.#dirty) return ended()
     this.#setup.fork(
       Effect.matchCause(this.#commit(), {
         onFailure: (cause) => this.#stop(EvaError.from(Cause.squash(cause))),
-        onSuccess: () => {
-          if (this.#dirty) return void setImmediate(this.#flush)
-          this.#flushing = false
-          if (this.#closing) this.#stop(closedError())
-        },
+        onSuccess: () => (this.#closing && !this.#dirty ? this.#stop(closedError()) : ended()),
       }),
     )
   }
@@ -181,7 +181,8 @@ export class Writer {
       for (const { json } of submission.events) characters += json.length
       return false
     })
-    this.#dirty = overflow !== -1
+    this.#dirty = false
+    if (overflow !== -1) this.#wake(true)
     return this.#sealedRecords.concat(overflow === -1 ? this.#appends : this.#appends.slice(0, overflow))
   }
 
@@ -250,7 +251,7 @@ export class Writer {
       if (!error.retryable || this.#closing) yield* error
       if (!this.trouble) yield* Effect.logError(`${error.message} Publishing is refused until it works again.`)
       this.trouble = error
-      this.#dirty = true
+      this.#wake(true)
       for (const { done } of this.#appends.splice(0)) done?.(error)
       yield* Effect.sleep(STORAGE_RETRY_MILLIS)
     })
@@ -269,7 +270,7 @@ export class Writer {
     // Whatever the reason, a sender does well to try again: later, or on another node.
     this.#stopReason =
       reason.kind === "conflict" ? new EvaError({ kind: "unavailable", message: reason.message }) : reason
-    this.#flushing = this.#unsynced = false
+    this.#unsynced = false
     const queues = [this.#answering, this.#sealedRecords, this.#records, this.#appends]
     for (const { done } of new Set(queues.flatMap((queue) => queue.splice(0)))) done?.(this.#stopReason)
     Deferred.doneUnsafe(this.stopped, Effect.succeed(reason))

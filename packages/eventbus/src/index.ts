@@ -1,3 +1,4 @@
+export { LullMillis } from "./Cadence.ts"
 export { type Outcome, releaseId, RUNTIME } from "./Batch.ts"
 export { bulk } from "./Bulk.ts"
 export { Cluster, type Peers, TICK } from "./Cluster.ts"

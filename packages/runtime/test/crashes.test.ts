@@ -29,6 +29,26 @@ test("B5, B8: what was accepted before kill -9 is handled once and in order, and
     expect(await eva.state("counter", `k${key}`)).toEqual(stored.filter((n) => n % 10 === key))
 })
 
+test("a long queue in memory waits behind the stored cursor, not in rows, and kill -9 loses or repeats none of it", async () => {
+  const data = folder()
+  expect(await victim("flooded", data).ended).toBe("SIGKILL")
+  expect(query(data, "SELECT seq FROM pending").length).toBeLessThan(100)
+
+  const counter = defineActor({
+    on: "/in",
+    state: -1,
+    retry: { attempts: 1 },
+    handle({ payload }, ctx) {
+      if (Number(payload) !== ctx.state + 3) throw new Error(`${Number(payload)} came after ${ctx.state}`)
+      ctx.state = Number(payload)
+    },
+  })
+  const eva = await start({ data, actors: { counter } })
+  await idle(eva)
+  expect((await eva.deadLetters()).items).toEqual([])
+  for (const key of range(3)) expect(await eva.state("counter", `k${key}`)).toBe(897 + key)
+})
+
 test("B2: an event that kills the process becomes a dead letter, and its neighbours lose nothing", async () => {
   const data = folder()
   const endings = []

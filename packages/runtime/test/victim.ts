@@ -27,6 +27,20 @@ const scenes: Record<string, () => Promise<unknown>> = {
     }
   },
 
+  async flooded() {
+    const counter = defineActor({
+      on: "/in",
+      state: -1,
+      async handle({ payload }, ctx) {
+        if (payload === 400) die()
+        await sleep(1)
+        ctx.state = Number(payload)
+      },
+    })
+    const eva = await createRuntime({ ...host, actors: { counter } })
+    await eva.publish(Array.from({ length: 900 }, (_, payload) => ({ topic: "/in", key: `k${payload % 3}`, payload })))
+  },
+
   async poison() {
     const counter = defineActor({
       on: "/in",

@@ -3,7 +3,8 @@ import { type Entry, type Outcome, patiently, type Unit, type Write } from "@eva
 import * as Effect from "effect/Effect"
 import { type Announcement, deadLetter } from "./DeadLetter.ts"
 import type { Host } from "./Host.ts"
-import type { Item, Lane, Lanes } from "./Lanes.ts"
+import type { Item, Lane } from "./Lane.ts"
+import type { Lanes } from "./Lanes.ts"
 import { loopError, type LoopGuard } from "./LoopGuard.ts"
 import { afterFailure } from "./Retry.ts"
 import type { Delivery, Subscriber } from "./Subscriber.ts"
@@ -76,10 +77,8 @@ export class Attempt implements Delivery {
 
   complete(outcome: Unit, done?: (outcome: Outcome) => void): void {
     if (!this.#end()) return
-    const { writer } = this.#work.host.log
-    const removal = this.#work.lanes.finish(this.#lane)
-    if (removal) writer.record({ writes: [removal] })
-    writer.record(outcome, done)
+    this.#work.lanes.finish(this.#lane)
+    this.#work.host.log.writer.record(outcome, done)
     this.#report()
   }
 
@@ -90,7 +89,7 @@ export class Attempt implements Delivery {
     if (!this.#end()) return
     const retryAt = host.now() + verdict.delayMillis
     const trouble = { failures: this.attempt, retryAt, revived: this.#item.trouble?.revived }
-    host.log.writer.record({ writes: [lanes.store(this.#item, trouble), ...writes] })
+    host.log.writer.record({ writes: [lanes.ledger.store(this.#item, trouble), ...writes] })
     lanes.block(this.#lane, retryAt)
     this.#error = error
     this.#report()
@@ -120,7 +119,7 @@ export class Attempt implements Delivery {
     const { host, lanes, subscriber } = this.#work
     const { trouble } = this.#item
     this.#marked = true
-    const mark = lanes.store(this.#item, { ...trouble, crashes: (trouble?.crashes ?? 0) + 1 })
+    const mark = lanes.ledger.store(this.#item, { ...trouble, crashes: (trouble?.crashes ?? 0) + 1 })
     host.log.writer.record({ writes: [mark] }, (outcome) =>
       queueMicrotask(() => (isEvaError(outcome) || this.draining ? this.release() : subscriber.run(this))),
     )
@@ -130,7 +129,7 @@ export class Attempt implements Delivery {
     if (!this.#marked) return
     this.#marked = false
     const { trouble } = this.#item
-    const row = this.#work.lanes.store(this.#item, { ...trouble, crashes: trouble!.crashes! - 1 })
+    const row = this.#work.lanes.ledger.store(this.#item, { ...trouble, crashes: trouble!.crashes! - 1 })
     this.#work.host.log.writer.record({ writes: [row] })
   }
 
@@ -153,7 +152,7 @@ export class Attempt implements Delivery {
     this.#error = error
     if (!held) return this.complete({ events, writes: all })
     this.#end()
-    host.log.writer.record({ events, writes: [...all, lanes.store(this.#item, { held })] })
+    host.log.writer.record({ events, writes: [...all, lanes.ledger.store(this.#item, { held })] })
     lanes.block(this.#lane, undefined)
     this.#report()
   }

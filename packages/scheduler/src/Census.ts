@@ -27,7 +27,7 @@ const survey = <A>(
 
 const report = Effect.fnUntraced(function* (dispatcher: Dispatcher): Effect.fn.Return<Report, EvaError> {
   const { host, partitions } = dispatcher.commons
-  const { writer, synced } = host.log
+  const { writer, upToDate } = host.log
   yield* writer.level
   const loads: Report["loads"] = []
   for (const { name, cursor } of dispatcher.all()) {
@@ -36,7 +36,7 @@ const report = Effect.fnUntraced(function* (dispatcher: Dispatcher): Effect.fn.R
     loads.push({ name, backlog: unread + (lanes?.unfinished ?? 0), running, blockedKeys: lanes?.blocked ?? 0 })
   }
   // An event that has left the backlog is then one whose outcome can be read.
-  if (!writer.trouble) yield* Effect.ignore(synced)
+  yield* upToDate
   return { partitions: [...partitions.owned].toSorted((a, b) => a - b), loads }
 })
 

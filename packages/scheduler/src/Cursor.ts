@@ -16,6 +16,9 @@ const keysOf =
  * own. Once it falls behind it has a position, and reads pages from there until it is level again.
  */
 export class Cursor {
+  /** Called as it regroups, after which it is never stored short of where it was. */
+  onRegroup = (): unknown => undefined
+
   readonly #log: Log
   readonly #name: AgentId
   #isOrphan: boolean
@@ -104,9 +107,8 @@ export class Cursor {
     return seq <= this.#furthestGiven && seq <= this.#given[hashKey(key) % this.#given.length]!
   }
 
-  /** The writes that store its position, if that has changed. */
-  checkpoint(): Array<Write> {
-    const position = this.#position
+  /** The writes that store its position, or an earlier one, if that has changed. */
+  checkpoint(position = this.#position): Array<Write> {
     if (position === this.#stored) return []
     this.#stored = position
     return this.#given.flatMap((given, partition) => {
@@ -151,6 +153,7 @@ export class Cursor {
     this.#furthestGiven = Math.max(...this.#given)
     this.#position = start < head || this.#isOrphan ? start : undefined
     this.#stored = "unknown"
+    this.onRegroup()
     this.#left = 0
     this.#inherited = { position: start, end: head, count: 0 }
     return result

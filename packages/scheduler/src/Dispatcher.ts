@@ -77,10 +77,7 @@ export class Dispatcher implements Participant {
   }
 
   beforeCommit(): Array<Write> {
-    const { moved } = this.commons
-    const writes = [...moved].flatMap((subscription) => subscription.checkpoint())
-    moved.clear()
-    return writes
+    return [...this.commons.moved].flatMap((subscription) => subscription.checkpoint())
   }
 
   afterCommit(entries: ReadonlyArray<Entry>): void {

@@ -1,44 +1,10 @@
-import { type AgentId, decodeJson, EvaError } from "@evabus/core"
-import { type Entry, patiently, type Write } from "@evabus/eventbus"
+import { type AgentId, EvaError } from "@evabus/core"
+import type { Entry, Write } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import * as MutableList from "effect/MutableList"
 import type { Host } from "./Host.ts"
-import { pending } from "./Tables.ts"
-
-/** What has gone wrong with an unfinished event so far. */
-export interface Trouble {
-  readonly failures?: number | undefined
-  /** How many starts were stored and never ended. */
-  readonly crashes?: number | undefined
-  readonly retryAt?: number | undefined
-  /** It is a dead letter, and its key waits for it. */
-  readonly held?: true | undefined
-  readonly revived?: true | undefined
-}
-
-export interface Item {
-  readonly entry: Entry
-  readonly key: string
-  trouble: Trouble | undefined
-  /** `fresh` until a commit finds it unfinished and gives it a row. */
-  place: "fresh" | "stored" | "finished"
-}
-
-/** The unfinished events of one key, in order: first those in memory, then those that only have rows. */
-export interface Lane {
-  readonly key: string
-  /** Where order is off, each event has a lane of its own, and this is its `seq`. */
-  readonly only: number | undefined
-  items: Array<Item>
-  next: number
-  onDisk: number
-  /** While it waits for a retry or a person: calls off the wait. */
-  unblock: (() => void) | undefined
-  /** The latest attempt at one of its events. */
-  attempt: { readonly ended: boolean } | undefined
-  /** Its partition was handed over. It may still be in a queue, and is passed over there. */
-  gone: boolean
-}
+import { emptyLane, isWaiting, type Item, type Lane, type Trouble } from "./Lane.ts"
+import { type Front, Ledger } from "./Ledger.ts"
 
 const WINDOW_EVENTS = 1024
 const WINDOW_CHARACTERS = 8_000_000
@@ -48,9 +14,6 @@ const ASSURED_EVENTS_PER_LANE = 16
 /** Past this many keys with unfinished work, a subscription reads no further until some finish. */
 const MAX_LANES = 100_000
 
-/** Whether it has events in memory, and none of them is running. */
-const isWaiting = (lane: Lane): boolean => lane.next < lane.items.length && lane.attempt?.ended !== false
-
 /**
  * A subscription's mailboxes. They hold a bounded window of events in memory. A key that is slow or failing keeps the
  * rest of its events as rows, so it never fills the window, and the keys behind it in the log go on.
@@ -59,23 +22,22 @@ export class Lanes {
   /** Unfinished events, in memory and on disk. */
   unfinished = 0
   blocked = 0
+  readonly ledger: Ledger
 
   readonly #host: Host
-  readonly #name: AgentId
   readonly #ordered: boolean
   readonly #changed: () => void
   readonly #lanes = new Map<string | number, Lane>()
   /** Lanes whose next event is in memory, and those whose next event must be loaded first. */
   readonly #ready = MutableList.make<Lane>()
   readonly #cold = MutableList.make<Lane>()
-  #fresh: Array<Item> = []
   #events = 0
   #characters = 0
   #loading = false
 
   constructor(host: Host, name: AgentId, ordered: boolean, changed: () => void) {
     this.#host = host
-    this.#name = name
+    this.ledger = new Ledger(host, name)
     this.#ordered = ordered
     this.#changed = changed
   }
@@ -95,11 +57,7 @@ export class Lanes {
 
   /** Finds the lanes that were left unfinished, and gives the function that takes on those of some keys. */
   recover(): Effect.Effect<(isWanted: (key: string) => boolean) => void, EvaError> {
-    const sql = this.#ordered
-      ? "SELECT key, 0, count(*) FROM pending WHERE subscription = ? GROUP BY key ORDER BY min(seq)"
-      : "SELECT key, seq, 1 FROM pending WHERE subscription = ? ORDER BY seq"
-    const found = this.#host.log.database.rows<[string, number, number]>(sql, [this.#name])
-    return Effect.map(patiently(found), (rows) => (isWanted) => {
+    return Effect.map(this.ledger.lanes(this.#ordered), (rows) => (isWanted) => {
       for (const [key, seq, count] of rows) {
         if (!isWanted(key)) continue
         // Its events are loaded as its turn comes.
@@ -140,10 +98,7 @@ export class Lanes {
       const wasWaiting = isWaiting(lane)
       const doomed = lane.items.slice(lane.next + Number(!wasWaiting)).filter(({ entry }) => seqs.has(entry.seq))
       for (const item of doomed) {
-        this.#host.log.writer.record({ writes: [pending.remove([this.#name, item.key, item.entry.seq])] })
-        item.place = "finished"
-        this.unfinished--
-        this.#drop(item)
+        this.#finish(item)
         lane.items.splice(lane.items.indexOf(item), 1)
       }
       if (wasWaiting && doomed.length > 0) this.#reopen(lane)
@@ -160,7 +115,7 @@ export class Lanes {
     if (lane && this.#overflows(lane, entry)) return this.enqueueStored(key, entry.seq, undefined)
     const item: Item = { entry, key, trouble: undefined, place: "fresh" }
     this.unfinished++
-    this.#fresh.push(item)
+    this.ledger.admit(item)
     if (lane) return this.#hold(lane, item)
     const opened = this.#open(key, entry.seq)
     this.#hold(opened, item)
@@ -169,7 +124,7 @@ export class Lanes {
 
   /** Adds an event to its lane as a row alone. */
   enqueueStored(key: string, seq: number, trouble: Trouble | undefined): void {
-    this.#host.log.writer.record({ writes: [this.#row(key, seq, trouble)] })
+    this.#host.log.writer.record({ writes: [this.ledger.put(key, seq, trouble)] })
     const existing = this.#find(key, seq)
     const lane = existing ?? this.#open(key, seq)
     this.unfinished++
@@ -184,26 +139,14 @@ export class Lanes {
     return lane === MutableList.Empty ? undefined : lane
   }
 
-  /** The write that stores an item's trouble. */
-  store(item: Item, trouble: Trouble | undefined): Write {
-    item.trouble = trouble
-    item.place = "stored"
-    return this.#row(item.key, item.entry.seq, trouble)
-  }
-
-  /** Takes the lane's first event off it, and gives the write that deletes its row, if it has one. */
-  finish(lane: Lane): Write | undefined {
-    const item = lane.items[lane.next++]!
-    const stored = item.place === "stored"
-    item.place = "finished"
-    this.unfinished--
-    this.#drop(item)
+  /** Takes the lane's first event off it. Its outcome must be recorded in this same instant. */
+  finish(lane: Lane): void {
+    this.#finish(lane.items[lane.next++]!)
     if (lane.next * 2 >= lane.items.length) {
       lane.items = lane.items.slice(lane.next)
       lane.next = 0
     }
     this.requeue(lane)
-    return stored ? pending.remove([this.#name, item.key, item.entry.seq]) : undefined
   }
 
   requeue(lane: Lane): void {
@@ -245,8 +188,7 @@ export class Lanes {
         this.warm(true)
         return Effect.andThen(Effect.yieldNow, this.resolveHeld(key, seq, decision, writes))
       }
-      const write =
-        decision === "retry" ? this.#row(key, seq, { revived: true }) : pending.remove([this.#name, key, seq])
+      const write = decision === "retry" ? this.ledger.put(key, seq, { revived: true }) : this.ledger.remove(key, seq)
       if (decision === "drop") {
         lane.onDisk--
         this.unfinished--
@@ -257,32 +199,53 @@ export class Lanes {
     })
   }
 
-  /** The rows for events that came since the last commit and are not finished, as the cursor is about to pass them. */
-  checkpoint(): Array<Write> {
-    const unfinished = this.#fresh.filter((item) => item.place === "fresh")
-    this.#fresh = []
-    return unfinished.map((item) => this.store(item, item.trouble))
-  }
-
   /** Loads cold lanes in the background, for as long as there is room for them. */
   warm(regardless = false): void {
-    const hasRoom = (): boolean => this.#cold.length > 0 && (regardless || !(this.#isFull(3) && this.hasReady))
-    if (this.#loading || !hasRoom()) return
+    if (this.#loading || !this.#canLoad(regardless)) return
     this.#loading = true
-    this.#host.fork(
-      Effect.gen({ self: this }, function* () {
-        do {
-          // Only lanes that went cold before the sync: the rows of their finished events are gone by its end.
-          let due = Math.min(this.#cold.length, WINDOW_EVENTS)
-          yield* this.#host.log.commit({})
-          // At least one, so that a steady stream of new events cannot crowd them out.
-          do yield* this.#load(MutableList.takeN(this.#cold, 1)[0]!)
-          while (--due > 0 && hasRoom())
-        } while (hasRoom())
-        this.#loading = false
-        this.#changed()
-      }),
-    )
+    this.#host.fork(this.#load(regardless))
+  }
+
+  #canLoad(regardless: boolean): boolean {
+    return this.#cold.length > 0 && (regardless || !(this.#isFull(3) && this.hasReady))
+  }
+
+  readonly #load = Effect.fnUntraced({ self: this }, function* (regardless: boolean) {
+    do {
+      // Only lanes that went cold before the sync: the rows of their finished events are gone by its end.
+      let due = Math.min(this.#cold.length, WINDOW_EVENTS)
+      yield* this.#host.log.commit({})
+      // At least one, so that a steady stream of new events cannot crowd them out.
+      do {
+        const lane = MutableList.takeN(this.#cold, 1)[0]!
+        const limit = lane.only !== undefined || this.#isFull(1) ? 1 : LOADED_EVENTS_PER_LANE
+        this.#refill(lane, yield* this.ledger.front(lane, limit))
+      } while (--due > 0 && this.#canLoad(regardless))
+    } while (this.#canLoad(regardless))
+    this.#loading = false
+    this.#changed()
+  })
+
+  #refill(lane: Lane, front: Front): void {
+    if (lane.gone) return
+    if (front._tag === "Blocked") return this.block(lane, front.until)
+    if (front._tag === "Deleted") {
+      this.#host.log.writer.record({ writes: front.seqs.map((seq) => this.ledger.remove(lane.key, seq)) })
+      lane.onDisk -= front.seqs.length
+      this.unfinished -= front.seqs.length
+    } else {
+      lane.onDisk -= front.items.length
+      for (const item of front.items) this.#hold(lane, item)
+    }
+    this.requeue(lane)
+    this.#changed()
+  }
+
+  #finish(item: Item): void {
+    const removal = this.ledger.finish(item)
+    if (removal) this.#host.log.writer.record({ writes: [removal] })
+    this.unfinished--
+    this.#drop(item)
   }
 
   #reopen(lane: Lane): void {
@@ -290,47 +253,6 @@ export class Lanes {
     const fresh = this.#open(lane.key, lane.only ?? 0)
     this.unfinished += fresh.onDisk = lane.onDisk
     this.requeue(fresh)
-  }
-
-  /** Drops the rows of events that have been deleted. */
-  #passOver(lane: Lane, seqs: ReadonlyArray<number>): void {
-    this.#host.log.writer.record({ writes: seqs.map((seq) => pending.remove([this.#name, lane.key, seq])) })
-    lane.onDisk -= seqs.length
-    this.unfinished -= seqs.length
-    this.requeue(lane)
-  }
-
-  #load(lane: Lane): Effect.Effect<void, EvaError> {
-    return Effect.gen({ self: this }, function* () {
-      const { database, reader } = this.#host.log
-      const limit = lane.only !== undefined || this.#isFull(1) ? 1 : LOADED_EVENTS_PER_LANE
-      const rows = yield* patiently(
-        database.rows<[number, string | null, number]>(
-          `SELECT seq, trouble, EXISTS (SELECT 1 FROM events WHERE events.seq = pending.seq) FROM pending
-           WHERE subscription = ? AND key = ? AND seq >= ? ORDER BY seq LIMIT ?`,
-          [this.#name, lane.key, lane.only ?? 0, limit],
-        ),
-      )
-      const troubles = rows.map(([, text]) => (text === null ? undefined : decodeJson<Trouble>(text)))
-      const waits = (trouble: Trouble | undefined): boolean =>
-        trouble?.held ?? (trouble?.retryAt ?? 0) > this.#host.now()
-      if (lane.gone) return undefined
-      const deleted = rows.filter(([, , isKept]) => !isKept).map(([seq]) => seq)
-      if (deleted.length > 0) return this.#passOver(lane, deleted)
-      if (waits(troubles[0])) return this.block(lane, troubles[0]?.retryAt)
-
-      // An event that failed before may well fail again, so the ones behind it stay on disk for now.
-      const troubled = troubles.findIndex((trouble, index) => index > 0 && trouble !== undefined)
-      const count = troubles[0]?.failures ? 1 : troubled === -1 ? rows.length : troubled
-      const entries = yield* patiently(reader.at(rows.slice(0, count).map(([seq]) => seq)))
-      if (lane.gone) return undefined
-      lane.onDisk -= entries.length
-      entries.forEach((entry, index) =>
-        this.#hold(lane, { entry, key: lane.key, trouble: troubles[index], place: "stored" }),
-      )
-      this.requeue(lane)
-      return this.#changed()
-    })
   }
 
   #overflows(lane: Lane, entry: Entry): boolean {
@@ -341,16 +263,12 @@ export class Lanes {
 
   #evict(lane: Lane): void {
     const items = lane.items.slice(lane.next)
-    const writes = items.filter((item) => item.place === "fresh").map((item) => this.store(item, item.trouble))
+    const writes = this.ledger.secure(items)
     if (writes.length > 0) this.#host.log.writer.record({ writes })
     items.forEach((item) => this.#drop(item))
     lane.onDisk += items.length
     lane.items = []
     lane.next = 0
-  }
-
-  #row(key: string, seq: number, trouble: Trouble | undefined): Write {
-    return pending.put([this.#name, key, seq], [trouble ? JSON.stringify(trouble) : null])
   }
 
   #find(key: string, seq: number): Lane | undefined {
@@ -359,7 +277,7 @@ export class Lanes {
 
   #open(key: string, seq: number): Lane {
     const only = this.#ordered ? undefined : seq
-    const lane: Lane = { key, only, items: [], next: 0, onDisk: 0, unblock: undefined, attempt: undefined, gone: false }
+    const lane = emptyLane(key, only)
     this.#lanes.set(only ?? key, lane)
     return lane
   }

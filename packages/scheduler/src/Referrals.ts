@@ -2,7 +2,7 @@ import { decodeJson, type EvaError } from "@evabus/core"
 import { patiently, type Write } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import type { Dispatcher } from "./Dispatcher.ts"
-import type { Trouble } from "./Lanes.ts"
+import type { Trouble } from "./Lane.ts"
 import type { Partitions } from "./Partitions.ts"
 import { referrals } from "./Tables.ts"
 

@@ -3,7 +3,7 @@ import { patiently } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import * as Fiber from "effect/Fiber"
 import type { Dispatcher, Orphan } from "./Dispatcher.ts"
-import type { Lane } from "./Lanes.ts"
+import type { Lane } from "./Lane.ts"
 import type { Registration } from "./Registry.ts"
 import { Subscription } from "./Subscription.ts"
 

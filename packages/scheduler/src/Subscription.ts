@@ -63,6 +63,7 @@ export class Subscription implements Workplace {
     this.subscriber = subscriber
     this.cursor = new Cursor(this.host.log, registration, commons.partitions.count)
     this.lanes = new Lanes(this.host, this.name, subscriber.ordered, this.wake)
+    this.cursor.onRegroup = () => this.lanes.ledger.passAll()
     this.loops = new LoopGuard(subscriber.loop)
     this.#rate = subscriber.rate && new RateLimit(subscriber.rate)
     this.suspects = new Suspects(commons.partitions)
@@ -110,7 +111,10 @@ export class Subscription implements Workplace {
   }
 
   checkpoint(): Array<Write> {
-    return [...this.lanes.checkpoint(), ...this.cursor.checkpoint()]
+    const { writes, lagsAt } = this.lanes.ledger.checkpoint()
+    // While it lags, any commit may hold an outcome that the stored cursor must pass.
+    if (lagsAt === undefined) this.#commons.moved.delete(this)
+    return writes.concat(this.cursor.checkpoint(lagsAt))
   }
 
   readonly #pump = (): void => {
@@ -149,18 +153,16 @@ export class Subscription implements Workplace {
     return (this.#throttled = true)
   }
 
-  #readPage(): Effect.Effect<void, EvaError> {
+  readonly #readPage = Effect.fnUntraced({ self: this }, function* (): Effect.fn.Return<void, EvaError> {
     this.#reading = true
-    return Effect.gen({ self: this }, function* () {
-      yield* this.cursor.advance((entries) => {
-        this.#commons.moved.add(this)
-        for (const entry of entries) this.lanes.admit(entry, this.subscriber.keyOf(entry))
-      })
-      this.wake()
-      // One page a commit: the reader never runs ahead of what is stored.
-      yield* this.host.log.commit({})
-      this.#reading = false
-      this.wake()
+    yield* this.cursor.advance((entries) => {
+      this.#commons.moved.add(this)
+      for (const entry of entries) this.lanes.admit(entry, this.subscriber.keyOf(entry))
     })
-  }
+    this.wake()
+    // One page a commit: the reader never runs ahead of what is stored.
+    yield* this.host.log.commit({})
+    this.#reading = false
+    this.wake()
+  })
 }

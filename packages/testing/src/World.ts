@@ -1,7 +1,7 @@
 import { layerSqliteInMemory } from "@evabus/adapter-sqlite"
 import { Kernel } from "@evabus/agent-runtime"
 import { EvaError, invalid, parseMillis, type Status } from "@evabus/core"
-import { Database } from "@evabus/eventbus"
+import { Database, LullMillis } from "@evabus/eventbus"
 import type { Runtime } from "@evabus/runtime"
 import { layerQuiet, type Services, startRuntime } from "@evabus/runtime/ports"
 import { MaxSleepMillis } from "@evabus/scheduler"
@@ -242,6 +242,7 @@ export class World<S extends object = object> implements Surroundings {
       Layer.succeed(Database, life.guard(wrapStore(await this.#disk.runPromise(Effect.service(Database))))),
       Layer.succeed(Clock.Clock, this.clock.service()),
       Layer.succeed(MaxSleepMillis, Infinity),
+      Layer.succeed(LullMillis, 0),
       Layer.succeed(Random.Random, this.#random),
       layerQuiet(logLevel),
     )

@@ -1,0 +1,116 @@
+import { type AgentId, decodeJson, type EvaError } from "@evabus/core"
+import { patiently, type Write } from "@evabus/eventbus"
+import * as Effect from "effect/Effect"
+import type { Host } from "./Host.ts"
+import type { Item, Lane, Trouble } from "./Lane.ts"
+import { pending } from "./Tables.ts"
+
+/** Holding the stored cursor back costs a row for each partition, so fewer events than this get rows of their own. */
+const MIN_EVENTS_BEHIND_CURSOR = 32
+
+/** What a lane's first rows say. */
+export type Front =
+  | { readonly _tag: "Deleted"; readonly seqs: ReadonlyArray<number> }
+  | { readonly _tag: "Blocked"; readonly until: number | undefined }
+  | { readonly _tag: "Ready"; readonly items: ReadonlyArray<Item> }
+
+/**
+ * Keeps a subscription's unfinished events safe on disk: each lies past the stored cursor or has a row in `pending`,
+ * and never both. Most finish before either is needed.
+ */
+export class Ledger {
+  readonly #host: Host
+  readonly #name: AgentId
+  /** The events taken from the log since the stored cursor, in its order. */
+  #fresh: Array<Item> = []
+  /** The last event that is finished or has a row. The stored cursor must pass it. */
+  #passed = 0
+
+  constructor(host: Host, name: AgentId) {
+    this.#host = host
+    this.#name = name
+  }
+
+  admit(item: Item): void {
+    this.#fresh.push(item)
+  }
+
+  put(key: string, seq: number, trouble: Trouble | undefined): Write {
+    this.#passed = Math.max(this.#passed, seq)
+    return pending.put([this.#name, key, seq], [trouble ? JSON.stringify(trouble) : null])
+  }
+
+  remove(key: string, seq: number): Write {
+    return pending.remove([this.#name, key, seq])
+  }
+
+  /** The write that stores an item's trouble. */
+  store(item: Item, trouble: Trouble | undefined): Write {
+    item.trouble = trouble
+    item.place = "stored"
+    return this.put(item.key, item.entry.seq, trouble)
+  }
+
+  /** The write that deletes a finished item's row, if it has one. */
+  finish(item: Item): Write | undefined {
+    const hadRow = item.place === "stored"
+    item.place = "finished"
+    this.#passed = Math.max(this.#passed, item.entry.seq)
+    return hadRow ? this.remove(item.key, item.entry.seq) : undefined
+  }
+
+  /** Rows for those of `items` that are unfinished and have none. */
+  secure(items: ReadonlyArray<Item>): Array<Write> {
+    return items.filter(({ place }) => place === "fresh").map((item) => this.store(item, item.trouble))
+  }
+
+  /** Has the next commit give a row to each event that is unfinished now. */
+  passAll(): void {
+    for (const { entry } of this.#fresh) this.#passed = Math.max(this.#passed, entry.seq)
+  }
+
+  /**
+   * What the next commit must store. A long run of events that nothing has overtaken needs no rows: the cursor is
+   * stored as `lagsAt` instead, just before them.
+   */
+  checkpoint(): { readonly writes: Array<Write>; readonly lagsAt: number | undefined } {
+    const run = this.#fresh.findIndex(({ entry }) => entry.seq > this.#passed)
+    const lags = run !== -1 && this.#fresh.length - run >= MIN_EVENTS_BEHIND_CURSOR
+    const writes = this.secure(this.#fresh.splice(0, lags ? run : Infinity))
+    return { writes, lagsAt: lags ? this.#fresh[0]!.entry.seq - 1 : undefined }
+  }
+
+  /** The lanes that have rows, oldest first. Where order is off, each row is a lane. */
+  lanes(ordered: boolean): Effect.Effect<ReadonlyArray<[key: string, seq: number, count: number]>, EvaError> {
+    const sql = ordered
+      ? "SELECT key, 0, count(*) FROM pending WHERE subscription = ? GROUP BY key ORDER BY min(seq)"
+      : "SELECT key, seq, 1 FROM pending WHERE subscription = ? ORDER BY seq"
+    return patiently(this.#host.log.database.rows(sql, [this.#name]))
+  }
+
+  /** Reads up to `limit` of a lane's rows, and the events of those that may run. */
+  readonly front: (lane: Lane, limit: number) => Effect.Effect<Front, EvaError> = Effect.fnUntraced(
+    { self: this },
+    function* ({ key, only }, limit): Effect.fn.Return<Front, EvaError> {
+      const { database, reader } = this.#host.log
+      const rows = yield* database.rows<[seq: number, trouble: string | null, isKept: number]>(
+        `SELECT seq, trouble, EXISTS (SELECT 1 FROM events WHERE events.seq = pending.seq) FROM pending
+         WHERE subscription = ? AND key = ? AND seq >= ? ORDER BY seq LIMIT ?`,
+        [this.#name, key, only ?? 0, limit],
+      )
+      const deleted = rows.filter(([, , isKept]) => !isKept).map(([seq]) => seq)
+      if (deleted.length > 0) return { _tag: "Deleted", seqs: deleted }
+      const troubles = rows.map(([, text]) => (text === null ? undefined : decodeJson<Trouble>(text)))
+      const { held, retryAt, failures } = troubles[0] ?? {}
+      if (held ?? (retryAt ?? 0) > this.#host.now()) return { _tag: "Blocked", until: retryAt }
+
+      // An event that failed before may well fail again, so the ones behind it stay on disk for now.
+      const troubled = troubles.findIndex((trouble, index) => index > 0 && trouble !== undefined)
+      const count = failures ? 1 : troubled === -1 ? rows.length : troubled
+      const entries = yield* reader.at(rows.slice(0, count).map(([seq]) => seq))
+      const items = entries.map((entry, index): Item => ({ entry, key, trouble: troubles[index], place: "stored" }))
+      return { _tag: "Ready", items }
+    },
+    patiently,
+  )
+}
