@@ -52,6 +52,19 @@ const SessionEvent = Struct({ seq: Seq, type: Text, time: Natural, data: Schema.
   identifier: "SessionEvent",
 })
 
+const SessionStream = HttpApiSchema.WithHeaders(
+  HttpApiSchema.StreamNdjson({ schema: Schema.Union([SessionEvent, Failure]) }),
+  { [AFTER_HEADER]: Seq },
+)
+
+const Sending = Struct({
+  ...continuing,
+  message: Message,
+  id: optionalKey(Text),
+  outputSchema: optionalKey(Schema.JsonObject),
+  turnPolicy: optionalKey(Schema.Literals(["queue", "merge", "steer"])),
+})
+
 export const SessionsApi = HttpApiGroup.make("sessions")
   .add(
     post("create", "/v1/session", {
@@ -65,15 +78,13 @@ export const SessionsApi = HttpApiGroup.make("sessions")
     get("get", "/v1/session/:id", { params, success: Summary }).annotate(OpenApi.Summary, "Where a session stands"),
     post("send", "/v1/session/:id", {
       params,
-      payload: Struct({
-        ...continuing,
-        message: Message,
-        id: optionalKey(Text),
-        outputSchema: optionalKey(Schema.JsonObject),
-        turnPolicy: optionalKey(Schema.Literals(["queue", "merge", "steer"])),
-      }),
+      payload: Sending,
       success: accepted(Struct({ id: Text, seq: Seq, duplicate: Schema.Boolean })),
     }).annotate(OpenApi.Summary, "Send a message"),
+    post("turn", "/v1/session/:id/turn", { params, payload: Sending, success: SessionStream }).annotate(
+      OpenApi.Summary,
+      "Send a message, and read the session's events from it until the session waits",
+    ),
     post("answer", "/v1/session/:id/input", {
       params,
       payload: Struct({
@@ -106,10 +117,7 @@ export const SessionsApi = HttpApiGroup.make("sessions")
         until: optionalKey(Schema.Literal("waiting")),
       },
       headers: { "last-event-id": optionalKey(Seq) },
-      success: HttpApiSchema.WithHeaders(
-        HttpApiSchema.StreamNdjson({ schema: Schema.Union([SessionEvent, Failure]) }),
-        { [AFTER_HEADER]: Seq },
-      ),
+      success: SessionStream,
     }).annotate(OpenApi.Summary, "Read a session's events as NDJSON, or as SSE with Accept: text/event-stream"),
     get("waiting", "/v1/approvals", {
       query: page,

@@ -57,6 +57,12 @@ async function* linesOf(reader: Reader, line: AbortController): AsyncGenerator<A
   }
 }
 
+/** The `seq` that a stream starts after. */
+export const startOf = ({ headers, body }: Response, connection: Connection): number => {
+  if (body === null || !headers.has(AFTER_HEADER)) throw foreign(connection, `no ${AFTER_HEADER} header`)
+  return Number(headers.get(AFTER_HEADER))
+}
+
 /** The items of an NDJSON stream, each once and in order, across any number of broken connections. */
 export async function* resume<Item extends { readonly seq: number }>(
   connection: Connection,
@@ -73,11 +79,10 @@ export async function* resume<Item extends { readonly seq: number }>(
     let reader: Reader | undefined
     let last: Item | undefined
     try {
-      const { headers, body } = await unlessSilent(line, open(after, line.signal))
-      if (body === null || !headers.has(AFTER_HEADER)) throw foreign(connection, `no ${AFTER_HEADER} header`)
+      const response = await unlessSilent(line, open(after, line.signal))
+      after = startOf(response, connection)
       opened = performance.now()
-      after = Number(headers.get(AFTER_HEADER))
-      reader = body.getReader()
+      reader = response.body!.getReader()
       for await (const lines of linesOf(reader, line)) {
         for (const text of lines) {
           if (text === "") continue

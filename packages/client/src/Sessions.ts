@@ -1,8 +1,17 @@
 import { isResting } from "@evabus/api/wire"
-import type { MemoryCalls, SessionCalls, SessionEvent, TokenCalls } from "@evabus/core"
+import type {
+  Abortable,
+  MemoryCalls,
+  SendRequest,
+  Sent,
+  SessionCalls,
+  SessionEvent,
+  SessionStreamQuery,
+  TokenCalls,
+} from "@evabus/core"
 import { encode } from "./Encode.ts"
-import { resume } from "./Follow.ts"
-import { type Connection, open, send } from "./Transport.ts"
+import { resume, startOf } from "./Follow.ts"
+import { type Connection, open, persist, send } from "./Transport.ts"
 
 /** What the parts of one client share. */
 export interface Shared {
@@ -19,7 +28,44 @@ export const sessionCalls = ({ connection, nextId, run, orClosing }: Shared): Se
     params: { id },
     body: encode("The request", request),
   })
+
+  /** `opened` may give a response that is under way, in place of a request. */
+  async function* stream(
+    id: string,
+    { signal, ...query }: SessionStreamQuery & Abortable,
+    opened?: () => Promise<Response> | undefined,
+  ): AsyncGenerator<SessionEvent> {
+    try {
+      yield* resume<SessionEvent>(connection, {
+        open: (after = query.after, line) =>
+          opened?.() ??
+          open(connection, "GET /v1/session/:id/stream", {
+            params: { id },
+            query: { ...query, after, until: "waiting" },
+            signal: line,
+          }),
+        follow: query.follow ?? true,
+        endsAfter: isResting,
+        signal: orClosing(signal),
+      })
+    } catch (error) {
+      if (!signal?.aborted) throw error
+    }
+  }
+
+  const turn = (id: string, request: SendRequest): Promise<Sent> => {
+    const messageId = request.id ?? nextId()
+    return persist(connection, "POST /v1/session/:id/turn", about(id, { ...request, id: messageId }), (response) => {
+      const after = startOf(response, connection)
+      // The response is for a caller who is waiting already. It must not hold a connection for one who may never come.
+      const unread = [Promise.resolve(response)]
+      setTimeout(() => unread.pop() && void response.body?.cancel().catch(() => {}))
+      return { id: messageId, seq: after + 1, events: () => stream(id, { after }, () => unread.pop()) }
+    })
+  }
+
   return {
+    turn: (id, request) => run(() => turn(id, request)),
     create: (request) =>
       run(() => send(connection, "POST /v1/session", { body: encode("A new session", request), manner: "once" })),
     send: (id, request) =>
@@ -38,23 +84,7 @@ export const sessionCalls = ({ connection, nextId, run, orClosing }: Shared): Se
     get: (id) => run(() => send(connection, "GET /v1/session/:id", { params: { id } })),
     list: (query) => run(() => send(connection, "GET /v1/session", { query })),
     waiting: (query) => run(() => send(connection, "GET /v1/approvals", { query })),
-    async *stream(id, { signal, ...query }) {
-      try {
-        yield* resume<SessionEvent>(connection, {
-          open: (after = query.after, line) =>
-            open(connection, "GET /v1/session/:id/stream", {
-              params: { id },
-              query: { ...query, after, until: "waiting" },
-              signal: line,
-            }),
-          follow: query.follow ?? true,
-          endsAfter: isResting,
-          signal: orClosing(signal),
-        })
-      } catch (error) {
-        if (!signal?.aborted) throw error
-      }
-    },
+    stream,
   }
 }
 

@@ -93,20 +93,27 @@ export const open = async <Name extends keyof Operations>(
   return response
 }
 
-const exchange = async <Name extends keyof Operations>(
+/** Takes from a successful response what its call resolves with. */
+type Read<A> = (response: Response, connection: Connection) => Promise<A> | A
+
+const readJson = async <A>(response: Response, connection: Connection): Promise<A | undefined> => {
+  const text = await response.text()
+  if (response.status === 204) return undefined
+  if (!response.headers.get("content-type")?.startsWith("application/json")) throw foreign(connection, text)
+  return decodeJson<A>(text)
+}
+
+const exchange = async <Name extends keyof Operations, A>(
   connection: Connection,
   operation: Name,
   call: Call<Name>,
-): Promise<SuccessOf<Operations[Name]>> => {
+  read: Read<A>,
+): Promise<A> => {
   const late = new AbortController()
   const timer = setTimeout(() => late.abort(new Error(`no answer in ${ANSWER_MILLIS} ms`)), ANSWER_MILLIS)
   try {
     const signal = call.signal ? AbortSignal.any([call.signal, late.signal]) : late.signal
-    const response = await open(connection, operation, { ...call, signal })
-    const text = await response.text()
-    if (response.status === 204) return undefined
-    if (!response.headers.get("content-type")?.startsWith("application/json")) throw foreign(connection, text)
-    return decodeJson(text)
+    return await read(await open(connection, operation, { ...call, signal }), connection)
   } catch (thrown) {
     throw broken(connection, thrown)
   } finally {
@@ -115,11 +122,19 @@ const exchange = async <Name extends keyof Operations>(
 }
 
 /** Calls an operation of the contract, and tries again for a bounded time where that is safe. */
-export const send = async <Name extends keyof Operations>(
+export const send = <Name extends keyof Operations>(
   connection: Connection,
   operation: Name,
   call: Call<Name> = {},
-): Promise<SuccessOf<Operations[Name]>> => {
+): Promise<SuccessOf<Operations[Name]>> => persist(connection, operation, call, readJson<SuccessOf<Operations[Name]>>)
+
+/** `send`, for any kind of response. */
+export const persist = async <Name extends keyof Operations, A>(
+  connection: Connection,
+  operation: Name,
+  call: Call<Name>,
+  read: Read<A>,
+): Promise<A> => {
   // The daemon hangs up on a body past its limit, and that can look like an outage to one who is still sending.
   if (call.body !== undefined && exceedsBytes(call.body, DEFAULT_MAX_BODY_BYTES)) {
     const { maxBodyBytes } = await send(connection, "GET /v1/health")
@@ -130,7 +145,7 @@ export const send = async <Name extends keyof Operations>(
     call.signal?.throwIfAborted()
     const started = performance.now()
     try {
-      return await exchange(connection, operation, call)
+      return await exchange(connection, operation, call, read)
     } catch (error) {
       call.signal?.throwIfAborted()
       const isUnknown = isEvaError(error) && error.context?.["outcome"] === "unknown"

@@ -86,10 +86,19 @@ export interface SessionStreamQuery {
   readonly follow?: boolean | undefined
 }
 
+/** A message that is synced, and its session's events from that message on. */
+export interface Sent {
+  readonly id: string
+  readonly seq: number
+  events(this: void): AsyncIterable<SessionEvent>
+}
+
 /** The session routes, one method each. */
 export interface SessionCalls {
   create(request: CreateSessionRequest): Promise<SessionGrant>
   send(sessionId: string, request: SendRequest): Promise<MessageReceipt>
+  /** `send` and `stream` in one, where each would cost a request. */
+  turn?(this: void, sessionId: string, request: SendRequest): Promise<Sent>
   /** Gives the `seq` of the `input.resolved` event. */
   answer(sessionId: string, request: InputAnswer & Continuing): Promise<{ readonly seq: number }>
   cancel(sessionId: string, request: Continuing): Promise<void>

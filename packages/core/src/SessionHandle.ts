@@ -8,6 +8,7 @@ import type {
   MessageInput,
   MessageReceipt,
   SendOptions,
+  Sent,
   SessionCalls,
   SessionQuery,
   SessionStreamQuery,
@@ -70,14 +71,15 @@ export interface SessionMethods {
 /** Where to read from, and the message whose turn it is; with none, the turn is the one under way. */
 interface Start {
   readonly seq: number
-  readonly messageId?: string
+  readonly id?: string
+  readonly events?: Sent["events"]
 }
 
 const turnStream = (session: Session, started: Promise<Start>): TurnStream => {
   async function* events(): AsyncGenerator<SessionEvent> {
-    const { seq, messageId } = await started
+    const { seq, id: messageId, events: onward } = await started
     let isOurs = messageId === undefined
-    for await (const event of session.events({ after: seq - 1 })) {
+    for await (const event of onward?.() ?? session.events({ after: seq - 1 })) {
       const { type, data } = event
       if (type === "turn.started" || type === "turn.steered") isOurs ||= data.messages.includes(messageId!)
       const halts = type === "session.completed" || (type === "session.waiting" && (isOurs || data.reason === "parked"))
@@ -118,10 +120,10 @@ export const sessionMethods = (calls: SessionCalls): SessionMethods => {
       continuationToken,
       post: (message, options) => inOrder(() => calls.send(id, { ...options, message, continuationToken })),
       send(message, options) {
-        const receipt = session.post(message, options)
+        const request = { ...options, message, continuationToken }
         return turnStream(
           session,
-          receipt.then(({ seq, id: messageId }) => ({ seq, messageId })),
+          inOrder<Start>(() => calls.turn?.(id, request) ?? calls.send(id, request)),
         )
       },
       answer: (answer) =>

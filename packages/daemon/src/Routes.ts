@@ -93,7 +93,7 @@ export const makeRoutes = (
           ({ after, stream }) =>
             streamResponse(request, {
               after,
-              follow: query.follow ?? true,
+              mayIdle: query.follow ?? true,
               stream,
               cutOff: cutOff(caller, closing),
             }),

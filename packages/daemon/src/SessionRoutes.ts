@@ -28,6 +28,18 @@ export const makeSessionRoutes = (
     list: ({ caller, query }) => sessions.list(caller.principal, query),
     get: ({ caller, params }) => sessions.get(caller.principal, params.id),
     send: ({ caller, params, payload }) => sessions.send(caller.principal, params.id, payload),
+    turn: ({ caller, params, payload, request }) =>
+      sessions.send(caller.principal, params.id, payload).pipe(
+        Effect.flatMap(({ seq }) => sessions.stream(caller.principal, params.id, { after: seq - 1 })),
+        Effect.map(({ after, stream }) =>
+          streamResponse(request, {
+            after,
+            mayIdle: false,
+            stream: untilResting(stream),
+            cutOff: cutOff(caller, closing),
+          }),
+        ),
+      ),
     answer: ({ caller, params, payload }) => sessions.answer(caller.principal, params.id, payload),
     cancel: ({ caller, params, payload }) => Effect.as(sessions.cancel(caller.principal, params.id, payload), {}),
     end: ({ caller, params, payload }) => Effect.as(sessions.end(caller.principal, params.id, payload), {}),
@@ -39,7 +51,7 @@ export const makeSessionRoutes = (
         ({ after, stream }) =>
           streamResponse(request, {
             after,
-            follow,
+            mayIdle: follow,
             stream: until && follow ? untilResting(stream) : stream,
             cutOff: cutOff(caller, closing),
           }),

@@ -81,7 +81,8 @@ const watched = (texts: Texts, heartbeat: string, cutOff: Effect.Effect<never, E
 interface Feed {
   readonly stream: Stream.Stream<Item, EvaError>
   readonly after: number
-  readonly follow: boolean
+  /** Whether it may have nothing to send for a while. Servers hold headers back until the first write. */
+  readonly mayIdle: boolean
   /** Fails when the stream must end. */
   readonly cutOff: Effect.Effect<never, EvaError>
 }
@@ -89,13 +90,12 @@ interface Feed {
 /** Sends `stream` as fast as it is read, as NDJSON or, where the request accepts it, as server-sent events. */
 export const streamResponse = (
   request: HttpServerRequest,
-  { stream, after, follow, cutOff }: Feed,
+  { stream, after, mayIdle, cutOff }: Feed,
 ): Response.HttpServerResponse => {
   const format = request.headers["accept"]?.toLowerCase().includes(sse.contentType) ? sse : ndjson
   const texts = Stream.flatMap(Stream.chunks(stream), (items) => Stream.fromIteratorSucceed(writes(items, format), 1))
   const body = watched(texts, format.heartbeat, cutOff).pipe(
-    // Servers hold headers back until the first write.
-    Stream.prepend([follow ? format.opening(after) : ""]),
+    Stream.prepend(mayIdle ? [format.opening(after)] : []),
     // The line says why, and the cut tells even a reader that knows nothing of that line.
     Stream.catch((error) =>
       Stream.concat(

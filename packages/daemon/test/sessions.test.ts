@@ -69,10 +69,51 @@ test("the session routes answer 202, store a repeated message once, and stream N
   expect(await (await post(path, '{"message":"again","id":"m1"}')).json()).toMatchObject({ duplicate: true })
   expect([created.status, sent.status, (await post(`${path}/cancel`)).status]).toEqual([202, 202, 202])
   for (const body of ["null", "[]", '{"message":1}', '{"mesage":"x"}']) {
-    for (const route of ["/v1/session", path, `${path}/input`, `${path}/fork`, "/v1/tokens"]) {
+    for (const route of ["/v1/session", path, `${path}/turn`, `${path}/input`, `${path}/fork`, "/v1/tokens"]) {
       expect((await post(route, body)).status, `${route} ${body}`).toBe(400)
     }
   }
+})
+
+test("one request sends a message and streams its turn, and repeating it runs no second turn", async () => {
+  const { eva, post } = await start()
+  const session = await eva.sessions.create()
+  const turn = async (): Promise<string> =>
+    (await post(`/v1/session/${session.id}/turn`, '{"message":"hi","id":"m"}')).text()
+  const first = await turn()
+  const [, ...events] = await all(session.events({ follow: false }))
+  expect(first).toBe(events.map((event) => `${JSON.stringify(event)}\n`).join(""))
+  expect(await turn()).toBe(first)
+  expect(await session.summary()).toMatchObject({ turns: 1 })
+})
+
+test("a client's turn is one request, and survives a lost answer, a broken body and a late reader", async () => {
+  const { url } = await start()
+  const requests: Array<string> = []
+  let spoil: ((response: Response) => Promise<Response>) | undefined
+  const client = createClient({
+    url,
+    token,
+    async fetch(target) {
+      requests.push(target.url.split("/").at(-1)!)
+      const [response, change] = [await fetch(target), spoil]
+      spoil = undefined
+      return change ? change(response) : response
+    },
+  })
+  onTestFinished(() => client.close())
+  const session = await client.sessions.create()
+  expect(await session.send("one")).toMatchObject({ text: "You said one" })
+  expect(requests).toEqual(["session", "turn"])
+
+  spoil = (response) => response.text().then(() => Promise.reject(new Error("lost")))
+  expect(await session.send("two")).toMatchObject({ text: "You said two" })
+  spoil = async (response) => new Response((await response.text()).slice(0, 300), response)
+  expect(await session.send("three")).toMatchObject({ text: "You said three" })
+  const late = session.send("four")
+  await session.send("five")
+  expect([await late, await late]).toMatchObject([{ text: "You said four" }, { text: "You said four" }])
+  expect(await session.summary()).toMatchObject({ turns: 5 })
 })
 
 test("S14: a user cannot read, continue or approve another's session, nor approve their own", async () => {
