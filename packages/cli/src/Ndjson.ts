@@ -30,21 +30,25 @@ const parse = (bytes: Uint8Array): unknown => {
 }
 
 async function* splitLines(source: AsyncIterable<Buffer>): AsyncGenerator<Array<Buffer>> {
-  let rest: Buffer = Buffer.alloc(0)
+  // The pieces of an unfinished line. Joining them at each chunk would copy a long line hundreds of times.
+  const pieces: Array<Buffer> = []
+  let unfinishedBytes = 0
   for await (const chunk of source) {
-    const bytes = Buffer.concat([rest, chunk])
     const lines: Array<Buffer> = []
     let start = 0
-    for (let end = bytes.indexOf(NEWLINE, rest.length); end >= 0; end = bytes.indexOf(NEWLINE, start)) {
-      lines.push(bytes.subarray(start, end))
+    for (let end = chunk.indexOf(NEWLINE); end >= 0; end = chunk.indexOf(NEWLINE, start)) {
+      const last = chunk.subarray(start, end)
+      lines.push(pieces.length === 0 ? last : Buffer.concat([...pieces.splice(0), last]))
       start = end + 1
+      unfinishedBytes = 0
     }
-    rest = bytes.subarray(start)
+    pieces.push(chunk.subarray(start))
+    unfinishedBytes += chunk.length - start
     yield lines
     // Handed on unfinished, to be refused without waiting for its end.
-    if (rest.length > MAX_LINE_BYTES) break
+    if (unfinishedBytes > MAX_LINE_BYTES) break
   }
-  yield [rest]
+  yield [Buffer.concat(pieces)]
 }
 
 /**
