@@ -8,7 +8,7 @@ import type { Event } from "evabus"
 import { type Daemon, evaBin } from "../harness/Daemon.ts"
 import { type Job, profileFlags } from "../harness/Job.ts"
 import { peakRssMegabytes } from "../harness/Memory.ts"
-import type { Door } from "./Door.ts"
+import type { Door, Query } from "./Door.ts"
 import { httpDoor } from "./HttpDoor.ts"
 import { jsonGroups, jsonLines } from "./Lines.ts"
 
@@ -43,8 +43,8 @@ export const cliDoor = (job: Job, daemon: Daemon): CliDoor => {
     return output.trim()
   }
 
-  async function* tail(pattern: string): AsyncGenerator<Event> {
-    const child = start(["tail", pattern, "--after", "0", "--json"])
+  async function* tail({ pattern, after }: Query): AsyncGenerator<Event> {
+    const child = start(["tail", pattern, "--after", String(after), "--json"])
     child.stderr.pipe(process.stderr)
     try {
       yield* jsonLines<Event>(child.stdout)
@@ -64,7 +64,7 @@ export const cliDoor = (job: Job, daemon: Daemon): CliDoor => {
       const chunks = jsonGroups(count, eventOf).map((group) => `${group.join("\n")}\n`)
       assert.equal(JSON.parse(await run(["emit", "--json"], chunks)).stored, count)
     },
-    follow: (pattern, isSample) => (isSample ? tail(pattern) : http.follow(pattern, false)),
+    follow: (query, isSample) => (isSample ? tail(query) : http.follow(query, false)),
     async invoke(call, isSample) {
       if (!isSample) return http.invoke(call, false)
       return JSON.parse(

@@ -2,17 +2,22 @@ import type { Eva, Event, InvokeInput, InvokeResponse, PublishInput } from "evab
 import { PUBLISHERS } from "../bus/Workload.ts"
 import { inParallel } from "../harness/Measure.ts"
 
-/** One way in to evabus. */
+/**
+ * One way in to evabus. `isSample` marks one stream, call or turn of many: a door that needs a process for each takes only
+ * that one itself.
+ */
 export interface Door {
   /** Resolves when all `count` events are stored. */
   publish(count: number, eventOf: (n: number) => PublishInput): Promise<void>
-  /** Follows the log from its start. */
-  follow(pattern: string, isSample: boolean): AsyncIterable<Event>
+  follow(query: Query, isSample: boolean): AsyncIterable<Event>
   invoke(request: Call, isSample: boolean): Promise<InvokeResponse>
   newSession(): Promise<Conversation>
 }
 
-// `isSample` marks one stream, call or turn of many. A door that needs a process for each takes only that one itself.
+export interface Query {
+  readonly pattern: string
+  readonly after: number
+}
 
 export interface Call extends InvokeInput {
   readonly target: { readonly agent: string }
@@ -28,7 +33,7 @@ export interface Conversation {
 /** The library and the client, which have the same methods. */
 export const methodsDoor = (eva: Eva): Door => ({
   publish: (count, eventOf) => inParallel(PUBLISHERS, count, (n) => eva.publish(eventOf(n))),
-  follow: (pattern) => eva.events({ pattern, after: 0 }),
+  follow: (query) => eva.events(query),
   invoke: (request) => eva.invoke(request),
   async newSession() {
     const session = await eva.sessions.create()

@@ -30,8 +30,8 @@ export const httpDoor = ({ url, token }: Daemon): Door => {
       }
       await Promise.all(Array.from({ length: POSTS_AT_ONCE }, postAll))
     },
-    async *follow(pattern) {
-      yield* jsonLines<Event>(await send(`events?after=0&pattern=${encodeURIComponent(pattern)}`))
+    async *follow({ pattern, after }) {
+      yield* jsonLines<Event>(await send(`events?after=${after}&pattern=${encodeURIComponent(pattern)}`))
     },
     invoke: (call) => post("invoke", JSON.stringify(call)),
     async newSession() {

@@ -9,6 +9,8 @@ export interface Round {
   readonly size: number
   /** Keeps this round's keys and topics apart from the warm-up's. */
   readonly name: string
+  /** The log's head as the round begins. */
+  readonly after: number
   /** Waits until the actors have counted this much, and checks that it is no more. */
   counted(this: void, count: number): Promise<void>
 }
@@ -95,10 +97,10 @@ export const shapes: Record<string, Shape> = {
   streams: {
     title: "1,000 open streams that share 20,000 events",
     size: 1000,
-    async prepare({ door, size, name }) {
+    async prepare({ door, size, name, after }) {
       const eventOf = (n: number) => ({ topic: `/${name}/${n % size}/x`, payload: n % size })
       const streams = Array.from({ length: size }, (_, n) =>
-        door.follow(`/${name}/${n}/*`, n === 0)[Symbol.asyncIterator](),
+        door.follow({ pattern: `/${name}/${n}/*`, after }, n === 0)[Symbol.asyncIterator](),
       )
       const deliver = (each: number) =>
         Promise.all([door.publish(each * size, eventOf), ...streams.map((stream, n) => read(stream, each, each * n))])
@@ -111,9 +113,9 @@ export const shapes: Record<string, Shape> = {
   reading: {
     title: "100,000 stored events, read by one stream",
     size: 100_000,
-    async prepare({ door, size, name }) {
+    async prepare({ door, size, name, after }) {
       await door.publish(size, (n) => ({ topic: `/${name}`, payload: n }))
-      const stream = door.follow(`/${name}`, true)[Symbol.asyncIterator]()
+      const stream = door.follow({ pattern: `/${name}`, after }, true)[Symbol.asyncIterator]()
       return () => read(stream, size, (size * (size - 1)) / 2).then(() => stream.return?.())
     },
   },

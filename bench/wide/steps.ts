@@ -74,9 +74,16 @@ const measure = async (job: Job, open: (dir: string) => Promise<Opened>): Promis
     const counted = async (count: number): Promise<void> =>
       assert.partialDeepStrictEqual(await eva.invoke({ target: { agent: "tally" }, input: count }), { output: count })
 
-    const warmUp = await shape.prepare({ door, counted, name: "warm", size: shape.hasListeners ? size : small })
+    const warmUp = await shape.prepare({
+      door,
+      counted,
+      name: "warm",
+      after: 0,
+      size: shape.hasListeners ? size : small,
+    })
     await warmUp()
-    const cost = await costOf(opened, await shape.prepare({ door, counted, name: "real", size }))
+    const { head } = await eva.status()
+    const cost = await costOf(opened, await shape.prepare({ door, counted, name: "real", after: head, size }))
     await until(async () => (await eva.status()).subscriptions.every(({ backlog }) => backlog === 0))
     // Nothing was handled twice, nor late.
     await counted(0)

@@ -4,5 +4,5 @@ import { seen } from "../lib/seen.ts"
 export default defineActor({
   on: "/timed",
   handle: (_, ctx) => ctx.timer.set("t", 20),
-  onTimer: () => void seen.count++,
+  onTimer: () => seen.count++,
 })
