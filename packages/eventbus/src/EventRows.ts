@@ -4,7 +4,15 @@ import type { Value } from "./Database.ts"
 import { createDictionary } from "./Dictionaries.ts"
 import { type Draft, type Entry, idPrefix, toEntry } from "./Entry.ts"
 import type { Migrations } from "./Migrations.ts"
-import { FULL_TOPIC_SQL, fullPayload, IS_SHORT_SQL, SESSION_TOPICS, shortPayload, shortTopic } from "./SessionRows.ts"
+import {
+  FULL_TOPIC_SQL,
+  fullPayload,
+  IS_SHORT_SQL,
+  SESSION_TOPICS,
+  shortPayload,
+  shortTopic,
+  SPELT_OUT_TOPIC_SQL,
+} from "./SessionRows.ts"
 
 /** The dictionary from an ID that was chosen, and who chose it, to its event's `seq`. */
 export const CHOSEN_IDS = "chosen_ids"
@@ -23,14 +31,9 @@ const UNWRITTEN_SOURCE = "eva"
 
 export const migrations: Migrations = {
   1: [
-    // The payload comes last, so that a scan which skips it never reads a large one's pages.
-    `CREATE TABLE event_rows (
-       seq INTEGER PRIMARY KEY, time INTEGER NOT NULL, topic TEXT NOT NULL, key TEXT, source TEXT,
+    `CREATE TABLE events (
+       seq INTEGER PRIMARY KEY, time INTEGER NOT NULL, topic TEXT NOT NULL, key TEXT, source TEXT NOT NULL,
        id TEXT, correlation TEXT, extra TEXT, payload TEXT NOT NULL)`,
-    `CREATE INDEX events_by_session ON event_rows (${indexed("key")}) WHERE ${IS_SHORT_SQL}`,
-    // All reading goes through this, so no query has to know how an envelope is shortened.
-    `CREATE VIEW events AS SELECT seq, time, ${FULL_TOPIC_SQL} AS topic, key, coalesce(source, '${UNWRITTEN_SOURCE}') AS source,
-       id, correlation, extra, payload, ${IS_SHORT_SQL} AS in_session FROM event_rows`,
     "CREATE TABLE log_head (seq INTEGER NOT NULL, commits INTEGER NOT NULL)",
     "INSERT INTO log_head VALUES (0, 0)",
     "CREATE TABLE log_writers (id TEXT PRIMARY KEY, commits INTEGER NOT NULL)",
@@ -38,6 +41,19 @@ export const migrations: Migrations = {
     // By topic or pattern, the newest event that retention has deleted.
     "CREATE TABLE floors (pattern TEXT PRIMARY KEY, seq INTEGER NOT NULL)",
     createDictionary(CHOSEN_IDS),
+  ],
+  2: [
+    // The payload comes last, so that a scan which skips it never reads a large one's pages.
+    `CREATE TABLE event_rows (
+       seq INTEGER PRIMARY KEY, time INTEGER NOT NULL, topic TEXT NOT NULL, key TEXT, source TEXT,
+       id TEXT, correlation TEXT, extra TEXT, payload TEXT NOT NULL)`,
+    `INSERT INTO event_rows SELECT seq, time, ${SPELT_OUT_TOPIC_SQL}, key, source, id, correlation,
+       coalesce(extra, CASE WHEN correlation IS NOT NULL THEN '[0]' END), payload FROM events`,
+    "DROP TABLE events",
+    `CREATE INDEX events_by_session ON event_rows (${indexed("key")}) WHERE ${IS_SHORT_SQL}`,
+    // All reading goes through this, so no query has to know how an envelope is shortened.
+    `CREATE VIEW events AS SELECT seq, time, ${FULL_TOPIC_SQL} AS topic, key, coalesce(source, '${UNWRITTEN_SOURCE}') AS source,
+       id, correlation, extra, payload, ${IS_SHORT_SQL} AS in_session FROM event_rows`,
   ],
 }
 

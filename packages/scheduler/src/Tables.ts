@@ -17,10 +17,6 @@ export const migrations: Migrations = {
     // The exceptions to a cursor: events that it has passed, and that are not finished.
     `CREATE TABLE pending (
        subscription TEXT, key TEXT, seq INTEGER, trouble TEXT, PRIMARY KEY (subscription, key, seq)) WITHOUT ROWID`,
-    // Old events that an operator has added to a subscription's work, until the owner of their partition takes them.
-    `CREATE TABLE referrals (
-       subscription TEXT, seq INTEGER, number INTEGER NOT NULL, key TEXT NOT NULL, trouble TEXT, ahead INTEGER NOT NULL,
-       PRIMARY KEY (subscription, seq)) WITHOUT ROWID`,
     `CREATE TABLE dead_letters (
        seq INTEGER, subscription TEXT, key TEXT NOT NULL, held INTEGER NOT NULL, attempts INTEGER NOT NULL,
        time INTEGER NOT NULL, error TEXT NOT NULL, PRIMARY KEY (seq, subscription))`,
@@ -29,6 +25,12 @@ export const migrations: Migrations = {
     "CREATE INDEX timers_by_due ON timers (due)",
     "CREATE TABLE pauses (name TEXT PRIMARY KEY, since INTEGER NOT NULL)",
     "CREATE TABLE schedules (name TEXT PRIMARY KEY, cron TEXT NOT NULL, fired INTEGER NOT NULL)",
+  ],
+  2: [
+    // Old events that an operator has added to a subscription's work, until the owner of their partition takes them.
+    `CREATE TABLE referrals (
+       subscription TEXT, seq INTEGER, number INTEGER NOT NULL, key TEXT NOT NULL, trouble TEXT, ahead INTEGER NOT NULL,
+       PRIMARY KEY (subscription, seq)) WITHOUT ROWID`,
   ],
 }
 

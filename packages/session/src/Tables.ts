@@ -16,8 +16,9 @@ export const migrations: Migrations = {
        session TEXT, request TEXT, agent TEXT NOT NULL, owner TEXT NOT NULL, kind TEXT NOT NULL, time INTEGER NOT NULL,
        data TEXT NOT NULL, PRIMARY KEY (session, request))`,
     "CREATE INDEX waiting_inputs_by_age ON waiting_inputs (time, session, request)",
-    "CREATE TABLE tokens (hash TEXT PRIMARY KEY, id TEXT NOT NULL UNIQUE, created INTEGER NOT NULL, grant_json TEXT NOT NULL)",
+    "CREATE TABLE tokens (hash TEXT PRIMARY KEY, id TEXT NOT NULL, created INTEGER NOT NULL, grant_json TEXT NOT NULL)",
   ],
+  2: ["CREATE UNIQUE INDEX tokens_by_id ON tokens (id)"],
 }
 
 /** The half of a session's row that never changes. */
