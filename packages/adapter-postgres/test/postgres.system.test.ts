@@ -4,7 +4,21 @@ import { createRuntime, defineActor, defineAgent, defineMemory, moveStore, type 
 import { checkLog, storeContract } from "@evabus/testing"
 import { afterAll, beforeAll, describe, expect, test, vi } from "vitest"
 import { counter, Project } from "../../cli/test/Project.ts"
-import { dead, fatal, folder, idle, logged, range, recorder, start, until } from "../../runtime/test/helpers.ts"
+import {
+  dead,
+  fatal,
+  folder,
+  idle,
+  logged,
+  payloads,
+  query,
+  range,
+  recorder,
+  start,
+  until,
+} from "../../runtime/test/helpers.ts"
+import { project as kept } from "../../runtime/test/stores/project.ts"
+import { unpack } from "../../runtime/test/stores/unpack.ts"
 import { call, puppet } from "../../toolbox/test/agents.ts"
 import { type Postgres, startPostgres } from "./Server.ts"
 
@@ -139,6 +153,22 @@ test("eva migrate moves state, IDs and a parked session, and the old store is no
   after.child.kill("SIGTERM")
   await Promise.all([daemon.ended, after.ended])
   expect((await other.run(["migrate", "--to", database])).stderr).toMatch(/has an evabus store already/u)
+})
+
+test("a store of format 1 is brought up to date on PostgreSQL, with every event as it was", async () => {
+  const [data, database] = [unpack(1), await server.database()]
+  await moveStore({ data, to: database })
+  const [moved, local] = [
+    await start({ ...kept(true), data, database }),
+    await start({ ...kept(true), data: unpack(1) }),
+  ]
+  const [{ seq: last }] = query(unpack(1), "SELECT seq FROM log_head") as [{ seq: number }]
+  expect((await logged(moved)).slice(0, last)).toEqual((await logged(local)).slice(0, last))
+  const { sessionId, requestId } = (await moved.approvals.list()).items[0]!
+  await moved.approvals.answer({ sessionId, requestId, decision: "allow" })
+  await expect
+    .poll(() => payloads(moved, "/answered"), { timeout: 20_000 })
+    .toContainEqual(expect.objectContaining({ output: "Refunded." }))
 })
 
 test("notes that were moved are found by their stems, the rarest word first, and new ones join them", async () => {

@@ -1,18 +1,10 @@
 import { STORE_FORMAT } from "@evabus/eventbus"
-import { readFileSync, writeFileSync } from "node:fs"
-import { join } from "node:path"
-import { gunzipSync } from "node:zlib"
 import { expect, test } from "vitest"
 import { dead, folder, idle, payloads, query, range, startAt } from "../helpers.ts"
 import { project, WRITTEN } from "./project.ts"
+import { unpack } from "./unpack.ts"
 
 const DAY = 86_400_000
-
-const unpack = (format: number): string => {
-  const data = folder()
-  writeFileSync(join(data, "eva.db"), gunzipSync(readFileSync(join(import.meta.dirname, `format-${format}.db.gz`))))
-  return data
-}
 
 test.each(range(STORE_FORMAT).map((index) => index + 1))(
   "a store of format %i opens, and all its work goes on",
