@@ -7,7 +7,7 @@ export const TOPICS = 64
 export const KEYS = 10_000
 const PAYLOAD_BYTES = 200
 
-const FULL_EVENTS = { warmUp: 10_000, together: 60_000, alone: 2000 }
+const FULL_EVENTS = { warmUp: 30_000, together: 200_000, alone: 2000 }
 const QUICK_EVENTS = { warmUp: 100, together: 1000, alone: 50 }
 
 export type Sizes = typeof FULL_EVENTS

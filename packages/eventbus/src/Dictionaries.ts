@@ -30,6 +30,8 @@ class Layers {
   journaled: Entries = new Map()
   /** The last run that was merged, kept because its keys are likely to be wanted again. */
   cached: Entries = new Map()
+  /** Whether anything in the journal has been looked up. If not, as with IDs that are used once, it is not cached. */
+  wasWanted = false
   readonly select
   readonly upsert
   readonly remove
@@ -55,7 +57,9 @@ class Layers {
 
   synced(id: string): string | null | undefined {
     const value = this.journaled.get(id)
-    return value === undefined ? this.cached.get(id) : value
+    if (value === undefined) return this.cached.get(id)
+    this.wasWanted = true
+    return value
   }
 
   latest(id: string): string | null | undefined {
@@ -126,9 +130,8 @@ export class Dictionaries {
     last: string,
   ): Effect.Effect<boolean, EvaError> {
     const layers = this.#layers(dictionary)
-    if (ids.some((id) => layers.latest(id) !== undefined)) return Effect.succeed(false)
     const probe = this.#database.rows(`SELECT 1 FROM ${dictionary} WHERE id BETWEEN ? AND ? LIMIT 1`, [first, last])
-    return Effect.map(probe, (rows) => rows.length === 0)
+    return Effect.map(probe, (rows) => rows.length === 0 && ids.every((id) => layers.latest(id) === undefined))
   }
 
   /** Writes vacant entries straight to the table. They lie side by side there, so the journal would save nothing. */
@@ -203,7 +206,8 @@ export class Dictionaries {
     this.#mustMerge = false
     this.#journalCharacters = 0
     for (const layers of this.#all.values()) {
-      layers.cached = layers.journaled
+      layers.cached = layers.wasWanted ? layers.journaled : new Map()
+      layers.wasWanted = false
       layers.journaled = new Map()
     }
   }
