@@ -2,12 +2,15 @@ import * as NodeHttpServer from "@effect/platform-node/NodeHttpServer"
 import { EvaError, invalid, quote } from "@evabus/core"
 import * as Effect from "effect/Effect"
 import * as Scope from "effect/Scope"
-import { createServer, type Server } from "node:http"
+import type { Server } from "node:http"
 import { type AddressInfo, isIP, isIPv6, Socket } from "node:net"
 import type { Duplex } from "node:stream"
 import { makeApp, type Served } from "./App.ts"
 import type { Reloading } from "./Reloading.ts"
 import { INVOKE_GRACE_MILLIS } from "./Routes.ts"
+
+// An `import` would read all of its exports, and one of them loads the whole of `fetch`.
+const { createServer } = process.getBuiltinModule("node:http")
 
 export interface ListenOptions {
   readonly token: string
