@@ -13,6 +13,7 @@ import { join, resolve } from "node:path"
 import { makeCopier } from "./Copies.ts"
 
 export { findDamage, sealCopy } from "./Copies.ts"
+export { IdSet } from "./IdSet.ts"
 
 /** The store's name inside a data folder. */
 export const STORE_FILE = "eva.db"

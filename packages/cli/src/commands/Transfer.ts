@@ -1,6 +1,7 @@
 import { createReadStream, existsSync } from "node:fs"
 import { open, rename, rm } from "node:fs/promises"
 import { addAbortSignal } from "node:stream"
+import { IdSet } from "@evabus/adapter-sqlite"
 import { EvaError, Event, type EventQuery, invalid, isReserved, type PublishInput } from "@evabus/core"
 import * as Schema from "effect/Schema"
 import { withDaemon } from "../Daemon.ts"
@@ -87,7 +88,7 @@ export const importEvents = ({ dir, json, file, derived }: Importing): Promise<v
   withDaemon(dir, async (eva) => {
     const skipped = { runtime: 0, derived: 0 }
     // A cause must be in the store, and only of those that came in this file is that sure.
-    const imported = new Set<string>()
+    using imported = new IdSet()
     const toInput = ({ id, topic, payload, key, target, causationId, source }: Event): PublishInput | undefined => {
       const reason = isReserved(topic) ? "runtime" : !derived && EMITTED.test(source) ? "derived" : undefined
       if (reason) {
