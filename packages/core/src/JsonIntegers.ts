@@ -4,8 +4,8 @@ import { quote } from "./Text.ts"
 
 // `JSON.parse` rounds a 64-bit ID without a word. These two parsers are for text that evabus did not write.
 
-/** Every integer of up to 15 digits is safe, so most text needs no more than this test. */
-const longDigits = /\d{16}/u
+/** Every integer of up to 15 digits is safe, so most text needs no more than this test. Spelt out, V8 skips through it. */
+const longDigits = new RegExp("\\d".repeat(16), "u")
 /** It also finds some digits inside strings. The parser tells them apart. */
 const longIntegers = /(?<![\w."+])\d{16,}(?![\d.eE])/gu
 

@@ -9,16 +9,24 @@ const ENVELOPE_LEVELS = 3
 
 const [QUOTE, BACKSLASH, OPEN_ARRAY, CLOSE_ARRAY, OPEN_OBJECT, CLOSE_OBJECT] = [0x22, 0x5c, 0x5b, 0x5d, 0x7b, 0x7d]
 
+/** Where the string that opens at `start` ends: at the next quote that follows an even number of backslashes. */
+const endOfString = (text: string, start: number): number => {
+  for (let end = text.indexOf('"', start + 1); end !== -1; end = text.indexOf('"', end + 1)) {
+    let backslashes = 0
+    while (text.charCodeAt(end - backslashes - 1) === BACKSLASH) backslashes++
+    if (backslashes % 2 === 0) return end
+  }
+  return text.length
+}
+
 // `JSON.parse` would spend seconds and hundreds of megabytes on a body of nothing but brackets.
-const isTooDeep = (bytes: Uint8Array): boolean => {
+const isTooDeep = (text: string): boolean => {
   let depth = 0
-  for (let at = 0; at < bytes.length; at++) {
-    const byte = bytes[at]
-    if (byte === QUOTE) {
-      for (at++; at < bytes.length && bytes[at] !== QUOTE; at++) if (bytes[at] === BACKSLASH) at++
-    } else if (byte === OPEN_ARRAY || byte === OPEN_OBJECT) {
-      if (++depth > MAX_JSON_DEPTH + ENVELOPE_LEVELS) return true
-    } else if (byte === CLOSE_ARRAY || byte === CLOSE_OBJECT) depth--
+  for (let at = 0; at < text.length; at++) {
+    const code = text.charCodeAt(at)
+    if (code === QUOTE) at = endOfString(text, at)
+    else if (code === CLOSE_ARRAY || code === CLOSE_OBJECT) depth--
+    else if ((code === OPEN_ARRAY || code === OPEN_OBJECT) && ++depth > MAX_JSON_DEPTH + ENVELOPE_LEVELS) return true
   }
   return false
 }
@@ -74,10 +82,10 @@ export const readJson: (request: HttpServerRequest, maxBytes: number) => Effect.
     if (bytes.length === 0) return undefined
     if (type === undefined) return yield* notJson(type)
     if (!isUtf8(bytes)) return yield* invalid("The request body is not valid UTF-8.")
-    if (isTooDeep(bytes))
-      return yield* invalid(`The request body has JSON nested deeper than ${MAX_JSON_DEPTH} levels.`)
+    const text = decoder.decode(bytes)
+    if (isTooDeep(text)) return yield* invalid(`The request body has JSON nested deeper than ${MAX_JSON_DEPTH} levels.`)
     return yield* Effect.try({
-      try: () => parseSentJson(decoder.decode(bytes), (reason) => `The request body is not valid JSON: ${reason}`),
+      try: () => parseSentJson(text, (reason) => `The request body is not valid JSON: ${reason}`),
       catch: EvaError.from,
     })
   })
