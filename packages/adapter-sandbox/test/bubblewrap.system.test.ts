@@ -17,8 +17,7 @@ it("runs real programs, Node among them, on a system that it cannot change", asy
 
 it("has a user and a localhost, and no other of the host's", async () => {
   const { call } = await agentWith({ sandbox: defineSandbox({ backend: "bubblewrap" }) })
-  const command =
-    "whoami; getent hosts localhost | head -c 10; wc -l < /etc/passwd; test -w /etc/passwd && echo open"
+  const command = "whoami; getent hosts localhost | head -c 10; wc -l < /etc/passwd; test -w /etc/passwd && echo open"
   expect(JSON.parse(await call("bash", { command })).stdout).toBe("sandbox\n127.0.0.1 1\n")
 })
 

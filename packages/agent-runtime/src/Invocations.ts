@@ -43,6 +43,8 @@ export interface Caller {
   readonly chain?: ReadonlyArray<Link> | undefined
 }
 
+type Sent = Request & { readonly seq: number }
+
 const timedOut = ({ note }: Request): EvaError =>
   new EvaError({ kind: "timeout", message: `${note.responder} did not answer before the invocation's deadline.` })
 
@@ -95,8 +97,9 @@ export class Invocations {
   }
 
   /** Stores the request with its deadline, unless it is there already, and gives it as the log has it. */
-  send(request: Request): Effect.Effect<Request & { readonly seq: number }, EvaError> {
-    return Effect.gen({ self: this }, function* () {
+  readonly send: (request: Request) => Effect.Effect<Sent, EvaError> = Effect.fnUntraced(
+    { self: this },
+    function* (request) {
       const { host, timers } = this.#kernel
       // Reads end in any order, and requests must be stored in the order that they were made.
       const [previous, own] = [this.#lastSent, (this.#lastSent = Latch.makeUnsafe())]
@@ -110,8 +113,9 @@ export class Invocations {
       const writes = deadline === undefined ? [] : [timers.set(request.id, deadline, expiry)]
       const [receipt] = yield* host.log.commit({ events: [request], writes })
       return receipt!.duplicate ? yield* this.send(request) : { ...request, seq: receipt!.seq }
-    }).pipe(Effect.uninterruptible)
-  }
+    },
+    Effect.uninterruptible,
+  )
 
   /** The response, if there is one yet. */
   find(request: Pick<Request, "id">): Effect.Effect<InvokeResponse | undefined, EvaError> {
@@ -143,12 +147,8 @@ export class Invocations {
   }
 
   /** Waits on behalf of a handler. A person's retry of its event also retries the dead letter that failed it. */
-  waitFor(
-    delivery: Delivery,
-    actor: string,
-    request: Request & { readonly seq: number },
-  ): Effect.Effect<InvokeResponse, EvaError> {
-    return Effect.gen({ self: this }, function* () {
+  readonly waitFor: (delivery: Delivery, actor: string, request: Sent) => Effect.Effect<InvokeResponse, EvaError> =
+    Effect.fnUntraced({ self: this }, function* (delivery, actor, request) {
       if (delivery.revived && delivery.attempt === 1) {
         const letter = deadLetterId(request.note.responder, request.seq)
         yield* Effect.ignore(this.#kernel.dispatch().deadLetters.resolve(letter, "retry"))
@@ -157,7 +157,6 @@ export class Invocations {
       if (!(yield* this.find(request))) delivery.waiting()
       return yield* this.#chains.during(actor, delivery, request, this.wait(request))
     })
-  }
 
   /** What to record, in this same instant, to answer a request. */
   answer(

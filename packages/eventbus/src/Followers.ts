@@ -5,11 +5,19 @@ import * as Stream from "effect/Stream"
 import type { Entry } from "./Entry.ts"
 import type { Head } from "./Head.ts"
 import { accepts, type Filter, type Page, type Reader } from "./Reader.ts"
+import { SESSION_TOPICS } from "./SessionRows.ts"
 import type { Writer } from "./Writer.ts"
 
 interface Sleeper {
   readonly filter: Filter
   wake(result: Effect.Effect<Page, EvaError>): void
+}
+
+/** Its topic, each topic above that, and its session if it has one. */
+const placesOf = ({ topic, key }: Entry): Array<string> => {
+  const places = key !== undefined && topic.startsWith(SESSION_TOPICS) ? [topic, key] : [topic]
+  for (let end = topic.indexOf("/", 1); end !== -1; end = topic.indexOf("/", end + 1)) places.push(topic.slice(0, end))
+  return places
 }
 
 /**
@@ -20,8 +28,8 @@ export class Followers {
   readonly #reader: Reader
   readonly #writer: Writer
   readonly #stored: Head
-  /** Followers at the head, by the session that they follow, so that a commit wakes only those that it concerns. */
-  readonly #sleepers = new Map<string | undefined, Set<Sleeper>>()
+  /** Followers at the head, by the place that they watch, so that a commit wakes only those that it concerns. */
+  readonly #sleepers = new Map<string, Set<Sleeper>>()
   #stopReason: EvaError | undefined
 
   constructor(reader: Reader, writer: Writer, stored: Head) {
@@ -56,15 +64,16 @@ export class Followers {
       if (after < this.#writer.head)
         return resume(Effect.tap(this.#reader.page(after, filter), () => filter.gap?.(after) ?? Effect.yieldNow))
 
-      const group = this.#sleepers.get(filter.session) ?? new Set()
+      const place = filter.session ?? filter.topicPrefix?.replace(/\/$/u, "") ?? ""
+      const group = this.#sleepers.get(place) ?? new Set()
       const leave = (): void => {
-        if (group.delete(sleeper) && group.size === 0) this.#sleepers.delete(filter.session)
+        if (group.delete(sleeper) && group.size === 0) this.#sleepers.delete(place)
       }
       const sleeper: Sleeper = {
         filter: { ...filter, where: (entry) => entry.seq > after && (filter.where?.(entry) ?? true) },
         wake: (result) => (leave(), queueMicrotask(() => resume(result))),
       }
-      this.#sleepers.set(filter.session, group.add(sleeper))
+      this.#sleepers.set(place, group.add(sleeper))
       return Effect.sync(leave)
     })
   }
@@ -72,15 +81,23 @@ export class Followers {
   afterCommit(committed: ReadonlyArray<Entry>): void {
     if (this.#sleepers.size === 0) return
     const through = this.#writer.head
-    const offer = (session: string | undefined, candidates: ReadonlyArray<Entry>): void => {
-      for (const sleeper of this.#sleepers.get(session) ?? []) {
+    const offer = (place: string, candidates: ReadonlyArray<Entry>): void => {
+      for (const sleeper of this.#sleepers.get(place) ?? []) {
         const entries = candidates.filter((entry) => accepts(sleeper.filter, entry))
         if (entries.length > 0) sleeper.wake(Effect.succeed({ entries, through }))
       }
     }
-    offer(undefined, committed)
-    const watched = committed.filter(({ key }) => key !== undefined && this.#sleepers.has(key))
-    for (const [key, entries] of Map.groupBy(watched, (entry) => entry.key)) offer(key, entries)
+    offer("", committed)
+    if (this.#sleepers.size === 0) return
+    const watched = new Map<string, Array<Entry>>()
+    for (const entry of committed) {
+      for (const place of placesOf(entry)) {
+        const entries = watched.get(place)
+        if (entries) entries.push(entry)
+        else if (this.#sleepers.has(place)) watched.set(place, [entry])
+      }
+    }
+    for (const [place, entries] of watched) offer(place, entries)
   }
 
   stop(reason: EvaError): void {

@@ -14,7 +14,7 @@ export interface Filter {
   readonly where?: ((entry: Entry) => boolean) | undefined
   /** Only the events of this session, found by index. */
   readonly session?: string | undefined
-  /** Only topics that start with this text. It spares `where` the rows that cannot match. */
+  /** Only topics that start with this text, which is whole segments. It spares `where` the rows that cannot match. */
   readonly topicPrefix?: string | undefined
   /** Says that `where` accepts only events on these patterns or with this target, so that SQL can skip most others. */
   readonly within?: { readonly patterns: ReadonlyArray<TopicPattern>; readonly target?: string } | undefined
@@ -147,15 +147,16 @@ export class Reader {
   }
 
   /** The event with this ID: one that the log made, or one that `scope` chose. */
-  find(id: EventId, scope: string = RUNTIME): Effect.Effect<Entry | undefined, EvaError> {
-    return Effect.gen({ self: this }, function* () {
+  readonly find: (id: EventId, scope?: string) => Effect.Effect<Entry | undefined, EvaError> = Effect.fnUntraced(
+    { self: this },
+    function* (id, scope = RUNTIME) {
       const [chosen] = yield* this.#dictionaries.read(CHOSEN_IDS, [scopedId(scope, id)], "latest")
       const seq = chosen ? Number(chosen) : seqInId(id)
       if (seq === undefined) return undefined
       const entry = this.#recent[this.#recent.length - 1 - (this.#head - seq)] ?? (yield* this.at([seq]))[0]
       return entry?.id === id ? entry : undefined
-    })
-  }
+    },
+  )
 
   /** Every event that descends from `root`. There is no index for this: it scans from the root on. */
   descendants(root: Entry): Effect.Effect<Array<Entry>, EvaError> {

@@ -172,6 +172,8 @@ export class Attempt implements Delivery {
   #end(): boolean {
     if (this.ended) return false
     this.ended = true
+    // V8 keeps a Map's outgrown tables, and the lanes in them, until a full collection. This lets the event go sooner.
+    this.#lane.attempt = undefined
     this.#leaveIsolation()
     this.#work.onLeave(this.#hasPlace, true)
     this.#hasPlace = false

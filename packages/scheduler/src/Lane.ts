@@ -29,7 +29,7 @@ export interface Lane {
   onDisk: number
   /** While it waits for a retry or a person: calls off the wait. */
   unblock: (() => void) | undefined
-  /** The latest attempt at one of its events. */
+  /** The attempt that is under way. */
   attempt: { readonly ended: boolean } | undefined
   /** Its partition was handed over. It may still be in a queue, and is passed over there. */
   gone: boolean
@@ -47,4 +47,4 @@ export const emptyLane = (key: string, only: number | undefined): Lane => ({
 })
 
 /** Whether it has events in memory, and none of them is running. */
-export const isWaiting = (lane: Lane): boolean => lane.next < lane.items.length && lane.attempt?.ended !== false
+export const isWaiting = (lane: Lane): boolean => lane.next < lane.items.length && !lane.attempt

@@ -87,9 +87,7 @@ export class Lanes {
   }
 
   isRunning(seqs: ReadonlySet<number>): boolean {
-    return this.#lanes
-      .values()
-      .some((lane) => lane.attempt?.ended === false && seqs.has(lane.items[lane.next]!.entry.seq))
+    return this.#lanes.values().some((lane) => lane.attempt && seqs.has(lane.items[lane.next]!.entry.seq))
   }
 
   /** Lets go of events that are being deleted, unless they are running. Those on disk go as the loader comes to them. */

@@ -76,7 +76,7 @@ export class Tenancy {
       for (const number of numbers) partitions.leaving.add(number)
       const attempts = this.#atWork()
         .flatMap(({ lanes }) => lanes.where((key) => numbers.includes(partitions.of(key))))
-        .flatMap(({ attempt }) => (attempt?.ended === false ? attempt : []))
+        .flatMap(({ attempt }) => attempt ?? [])
       const finished = (): boolean => attempts.every(({ ended }) => ended)
 
       for (const { subscriber } of this.#atWork()) subscriber.whenDraining?.()

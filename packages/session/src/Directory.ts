@@ -100,12 +100,14 @@ export class Directory {
   }
 
   find(id: string): Effect.Effect<SessionRow, EvaError> {
-    return Effect.gen({ self: this }, function* () {
-      const [row] = yield* this.#database.rows<Row>(`${SELECT_SESSIONS} WHERE id = ?`, [
-        yield* attempt(() => SessionId.parse(id)),
-      ])
-      return row ? toRow(row) : yield* new EvaError({ kind: "not_found", message: `There is no session ${quote(id)}.` })
-    })
+    return attempt(() => SessionId.parse(id)).pipe(
+      Effect.flatMap((parsed) => this.#database.rows<Row>(`${SELECT_SESSIONS} WHERE id = ?`, [parsed])),
+      Effect.flatMap(([row]) =>
+        row
+          ? Effect.succeed(toRow(row))
+          : new EvaError({ kind: "not_found", message: `There is no session ${quote(id)}.` }),
+      ),
+    )
   }
 
   list(principal: Principal, query: SessionQuery): Effect.Effect<Paged<SessionSummary>, EvaError> {

@@ -79,8 +79,9 @@ class SessionService {
     return this.#create({ agent, owner }, { id: randomId(this.#kernel.host), text: `Run ${call.tool}.`, call })
   }
 
-  send(principal: Principal, id: string, request: SendRequest): Result<MessageReceipt> {
-    return Effect.gen({ self: this }, function* () {
+  readonly send: (principal: Principal, id: string, request: SendRequest) => Result<MessageReceipt> = Effect.fnUntraced(
+    { self: this },
+    function* (principal, id, request) {
       const row = yield* this.#open(principal, id, request, ["message", "id", "outputSchema", "turnPolicy"])
       if (row.summary.status === "completed")
         return yield* conflict("This session has ended. Start a new one, or fork it.")
@@ -89,8 +90,8 @@ class SessionService {
       )
       const [receipt] = yield* this.#log.append([draft])
       return { id: data.id, seq: receipt!.seq, duplicate: receipt!.duplicate }
-    })
-  }
+    },
+  )
 
   /** Succeeds once the answer is on record, as it also does for the same answer again. */
   answer(principal: Principal, id: string, request: InputAnswer & Continuing): Result<{ readonly seq: number }> {
