@@ -53,6 +53,7 @@ export const suites: ReadonlyArray<Suite> = [
     columns: [
       { metric: "eventsPerSecond", title: "events/s", decimals: 0, against: ["jetstream", "jetstream-ids", "bullmq"] },
       { metric: "aloneEventsPerSecond", title: "one publisher, events/s", decimals: 0, against: ["jetstream"] },
+      { metric: "deliveryMillis", title: "publish to handler, ms", decimals: 2, against: ["bullmq"] },
     ],
   },
   {

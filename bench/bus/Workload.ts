@@ -1,6 +1,7 @@
 import assert from "node:assert/strict"
+import { channel } from "node:diagnostics_channel"
 import type { Job } from "../harness/Job.ts"
-import { inParallel, millisOf } from "../harness/Measure.ts"
+import { inParallel, median, millisOf } from "../harness/Measure.ts"
 
 export const PUBLISHERS = 256
 export const TOPICS = 64
@@ -25,12 +26,18 @@ export type Tally = { count: number; sum: number }
 
 export const tallyOf = (events: number): Tally => ({ count: events, sum: (events * (events - 1)) / 2 })
 
+/** A consumer in this process says here that it has an event. */
+const handled = channel("bench.handled")
+
 export const add = (tally: Tally, payload: Payload): void => {
   tally.count++
   tally.sum += payload.n
+  handled.publish(undefined)
 }
 
 export interface Bus {
+  /** Whether to time events from publish to handler, which takes a consumer in this process. */
+  readonly timesDelivery?: boolean
   /** Publishes event number `n` and waits for its receipt. */
   publish(n: number): Promise<unknown>
   /** Waits until the first `events` are handled and the broker holds their acknowledgements. */
@@ -51,5 +58,18 @@ export const measure = async (job: Job, bus: Bus, full: Sizes = FULL_EVENTS): Pr
   await rate(PUBLISHERS, sizes.warmUp)
   job.record("eventsPerSecond", await rate(PUBLISHERS, sizes.together))
   job.record("aloneEventsPerSecond", await rate(1, sizes.alone))
+  if (!bus.timesDelivery) return published
+
+  let arrival = Promise.withResolvers<number>()
+  handled.subscribe(() => arrival.resolve(performance.now()))
+  const delays: Array<number> = []
+  await inParallel(1, sizes.alone, async () => {
+    arrival = Promise.withResolvers()
+    const start = performance.now()
+    const [end] = await Promise.all([arrival.promise, bus.publish(published++)])
+    delays.push(end - start)
+  })
+  assert.deepEqual(await bus.settle(published), tallyOf(published))
+  job.record("deliveryMillis", median(delays))
   return published
 }

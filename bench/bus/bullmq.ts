@@ -28,6 +28,7 @@ export const synced: Step = async (job) => {
   worker.on("completed", () => completed++)
 
   await measure(job, {
+    timesDelivery: true,
     publish: (n) => queue.add(`t${n % TOPICS}`, payloadOf(n)),
     async settle(events) {
       await until(() => completed >= events)

@@ -16,6 +16,7 @@ export const stateless = (job: Job, eva: Eva, sizes?: Sizes): Promise<number> =>
   measure(
     job,
     {
+      timesDelivery: "listen" in eva,
       publish: (n) => eva.publish({ topic: topicOf(n), payload: payloadOf(n) }),
       async settle() {
         // It queues behind the events, and is answered once its commit, and so theirs, is synced.

@@ -36,6 +36,7 @@ const run = async (job: Job, options: () => { msgID: string } | undefined): Prom
   })
 
   const published = await measure(job, {
+    timesDelivery: true,
     publish: (n) => client.publish(`bench.t${n % TOPICS}`, JSON.stringify(payloadOf(n)), options()),
     async settle(events) {
       await until(() => tally.count >= events)

@@ -11,7 +11,7 @@ const TURNS_PER_SESSION = 5
 /** One turn's time is noise, so the late turn is the median of it and this many on either side. */
 const NEIGHBOUR_TURNS = 4
 
-const FULL = { warmUpSessions: 32, aloneSessions: 10, togetherSessions: 48, diskSessions: 16, lateTurn: 100 }
+const FULL = { warmUpSessions: 128, aloneSessions: 30, togetherSessions: 128, diskSessions: 16, lateTurn: 100 }
 const QUICK = { warmUpSessions: 1, aloneSessions: 1, togetherSessions: 2, diskSessions: 2, lateTurn: 8 }
 
 /** Sends a message, waits for the turn's end, and gives the text that was streamed. */

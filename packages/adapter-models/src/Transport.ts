@@ -40,9 +40,9 @@ export const fetchFor = (target: Target, apiHeaders: Record<string, string | und
     if (value !== undefined) all.set(name, value)
   }
   const headers = [...all]
-  // A redirect would carry the key to another host.
+  // A redirect would carry the key to another host. Without one, or a window, `fetch` does not copy the body.
   return (url, init) =>
-    fetch(url, { method: "POST", body: init?.body, signal: init?.signal, headers, redirect: "error" })
+    fetch(url, { method: "POST", body: init?.body, signal: init?.signal, headers, redirect: "error", window: null })
 }
 
 /** How long a server may take to close a finished stream. Closing it at once would cost the kept-alive connection. */

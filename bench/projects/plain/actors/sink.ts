@@ -1,6 +1,8 @@
+import { channel } from "node:diagnostics_channel"
 import { defineActor } from "evabus"
 
 const seen = { count: 0, sum: 0 }
+const handled = channel("bench.handled")
 
 export default defineActor({
   on: "/bench/*",
@@ -9,6 +11,6 @@ export default defineActor({
     seen.count++
     // Only the benchmark publishes here, and it checks the sum.
     seen.sum += (payload as { n: number }).n
-    return undefined
+    return handled.publish(undefined)
   },
 })
