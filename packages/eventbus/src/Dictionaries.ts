@@ -37,7 +37,10 @@ class Layers {
   readonly remove
 
   constructor(name: string) {
-    this.select = bulk<[string, string]>(1, (ids) => `SELECT id, value FROM ${name} WHERE id IN (${ids})`)
+    this.select = bulk<[string, string]>(
+      1,
+      (ids) => `SELECT id, value FROM (VALUES ${ids}) AS wanted CROSS JOIN ${name} WHERE id = wanted.column1`,
+    )
     this.remove = bulk(1, (ids) => `DELETE FROM ${name} WHERE id IN (${ids})`)
     this.upsert = bulk(
       2,
