@@ -1,5 +1,6 @@
 import * as PgConnection from "@effect/sql-pg/PgConnection"
 import { EvaError } from "@evabus/core"
+import { STORE_FORMAT } from "@evabus/eventbus"
 import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
 import * as Schedule from "effect/Schedule"
@@ -14,20 +15,31 @@ const PATIENCE = { times: 10, schedule: Schedule.spaced(100) }
 
 const refusal = (message: string): EvaError => new EvaError({ kind: "conflict", message })
 
-const take = (
+const OWN_FORMAT = `evabus format ${STORE_FORMAT}`
+
+const TAKE = "SELECT pg_try_advisory_lock(hashtextextended($1, 0))"
+const SHARE = "SELECT pg_try_advisory_lock_shared(hashtextextended($1, 0))"
+/** Whether all who hold the database also hold this lock. */
+const IS_COMMON = `SELECT NOT EXISTS (
+  SELECT FROM pg_locks JOIN pg_database ON pg_database.oid = database,
+    LATERAL (SELECT classid::bigint << 32 | objid::bigint) AS lock (key)
+  WHERE locktype = 'advisory' AND datname = current_database() GROUP BY pid
+  HAVING bool_or(key = hashtextextended('evabus', 0)) AND NOT bool_or(key = hashtextextended($1, 0)))`
+
+const insist = (
   connection: PgConnection.PgConnection,
-  lock: "pg_try_advisory_lock" | "pg_try_advisory_lock_shared",
+  sql: string,
   name: string,
   message: string,
 ): Effect.Effect<void, EvaError | SqlError> =>
-  connection.queryValues(`SELECT ${lock}(hashtextextended($1, 0))`, [name]).pipe(
+  connection.queryValues(sql, [name]).pipe(
     Effect.flatMap(([row]) => (row?.[0] === true ? Effect.void : Effect.fail(refusal(message)))),
     Effect.retry(PATIENCE),
   )
 
 /**
  * Keeps other processes off the database until the scope closes: all of them, or for a cluster's `node`, those that are
- * not in the cluster or have its address. One that slips in while the server restarts is still caught by the fence.
+ * not in the cluster or have its address or another store format. One that slips in while the server restarts is still caught by the fence.
  */
 export const holdDatabase = Effect.fnUntraced(function* (
   config: PgConnection.Config,
@@ -39,12 +51,16 @@ export const holdDatabase = Effect.fnUntraced(function* (
     yield* connection.query(`SET idle_session_timeout = ${SILENCE_MILLIS}`)
     if (node === undefined) {
       const message = "This database is in use by another evabus. Stop it, or start each with --cluster HOST:PORT."
-      yield* take(connection, "pg_try_advisory_lock", "evabus", message)
+      yield* insist(connection, TAKE, "evabus", message)
     } else {
+      // A migration would change the tables under a node that is at work on them.
+      const mixed = "The cluster runs an evabus with another store format. Stop every node, then start the new version."
+      yield* insist(connection, SHARE, OWN_FORMAT, mixed)
       const alone = "This database is in use by an evabus that was started without --cluster. Stop it first."
-      yield* take(connection, "pg_try_advisory_lock_shared", "evabus", alone)
+      yield* insist(connection, SHARE, "evabus", alone)
+      yield* insist(connection, IS_COMMON, OWN_FORMAT, mixed)
       const twin = `The cluster has a node ${node} already. Give each node an address of its own.`
-      yield* take(connection, "pg_try_advisory_lock", `evabus ${node}`, twin)
+      yield* insist(connection, TAKE, `evabus ${node}`, twin)
     }
     yield* Deferred.succeed(held, undefined)
     return yield* Effect.forever(

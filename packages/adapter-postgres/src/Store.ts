@@ -1,6 +1,6 @@
 import * as PgClient from "@effect/sql-pg/PgClient"
 import { EvaError, invalid, isEvaError } from "@evabus/core"
-import { Database, storageError, type Value } from "@evabus/eventbus"
+import { Database, IsLengthy, storageError, type Value } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import * as Redacted from "effect/Redacted"
@@ -70,7 +70,7 @@ const makeDatabase = (client: PgClient.PgClient): Database["Service"] => {
     dialect: "postgres",
     rows: <Row>(text: string, parameters: ReadonlyArray<Value> = []) => {
       const { sql, bind } = prepare(text)
-      return client.queryTextValues(sql, parameters.map(bind)).pipe(
+      const query = client.queryTextValues(sql, parameters.map(bind)).pipe(
         Effect.mapBoth({
           onFailure: storageError,
           onSuccess: ({ fields, values }) => {
@@ -81,7 +81,11 @@ const makeDatabase = (client: PgClient.PgClient): Database["Service"] => {
             )
           },
         }),
-        Effect.timeoutOrElse({ duration: STATEMENT_TIMEOUT_MILLIS, orElse: () => Effect.fail(silent) }),
+      )
+      return Effect.withFiber((fiber) =>
+        fiber.getRef(IsLengthy)
+          ? query
+          : Effect.timeoutOrElse(query, { duration: STATEMENT_TIMEOUT_MILLIS, orElse: () => Effect.fail(silent) }),
       )
     },
     transaction: (work) =>

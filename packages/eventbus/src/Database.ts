@@ -58,6 +58,11 @@ export class Database extends Context.Service<
   )
 }
 
+/** Set for statements whose time grows with the store, so that an adapter does not take their silence for a failure. */
+export const IsLengthy: Context.Reference<boolean> = Context.Reference("evabus/IsLengthy", {
+  defaultValue: () => false,
+})
+
 export const STORAGE_RETRY_MILLIS = 100
 
 /** Repeats a read until the store answers. For background work, which has no sender to refuse. */

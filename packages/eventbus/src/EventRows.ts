@@ -4,15 +4,7 @@ import type { Value } from "./Database.ts"
 import { createDictionary } from "./Dictionaries.ts"
 import { type Draft, type Entry, idPrefix, toEntry } from "./Entry.ts"
 import type { Migrations } from "./Migrations.ts"
-import {
-  FULL_TOPIC_SQL,
-  fullPayload,
-  IS_SHORT_SQL,
-  SESSION_TOPICS,
-  shortPayload,
-  shortTopic,
-  SPELT_OUT_TOPIC_SQL,
-} from "./SessionRows.ts"
+import { FULL_TOPIC_SQL, fullPayload, IN_SESSION_SQL, SESSION_TOPICS, shortPayload, shortTopic } from "./SessionRows.ts"
 
 /** The dictionary from an ID that was chosen, and who chose it, to its event's `seq`. */
 export const CHOSEN_IDS = "chosen_ids"
@@ -31,6 +23,7 @@ const UNWRITTEN_SOURCE = "eva"
 
 export const migrations: Migrations = {
   1: [
+    // The payload comes last, so that a scan which skips it never reads a large one's pages.
     `CREATE TABLE events (
        seq INTEGER PRIMARY KEY, time INTEGER NOT NULL, topic TEXT NOT NULL, key TEXT, source TEXT NOT NULL,
        id TEXT, correlation TEXT, extra TEXT, payload TEXT NOT NULL)`,
@@ -43,17 +36,15 @@ export const migrations: Migrations = {
     createDictionary(CHOSEN_IDS),
   ],
   2: [
-    // The payload comes last, so that a scan which skips it never reads a large one's pages.
-    `CREATE TABLE event_rows (
-       seq INTEGER PRIMARY KEY, time INTEGER NOT NULL, topic TEXT NOT NULL, key TEXT, source TEXT,
-       id TEXT, correlation TEXT, extra TEXT, payload TEXT NOT NULL)`,
-    `INSERT INTO event_rows SELECT seq, time, ${SPELT_OUT_TOPIC_SQL}, key, source, id, correlation,
-       coalesce(extra, CASE WHEN correlation IS NOT NULL THEN '[0]' END), payload FROM events`,
-    "DROP TABLE events",
-    `CREATE INDEX events_by_session ON event_rows (${indexed("key")}) WHERE ${IS_SHORT_SQL}`,
+    // In place, since a copy would take disk and memory in step with the log.
+    "ALTER TABLE events RENAME TO event_rows",
+    "UPDATE event_rows SET extra = '[0]' WHERE extra IS NULL AND correlation IS NOT NULL",
+    "DROP INDEX IF EXISTS events_by_session",
+    `CREATE INDEX events_by_session ON event_rows (${indexed("key")}) WHERE ${IN_SESSION_SQL}`,
     // All reading goes through this, so no query has to know how an envelope is shortened.
-    `CREATE VIEW events AS SELECT seq, time, ${FULL_TOPIC_SQL} AS topic, key, coalesce(source, '${UNWRITTEN_SOURCE}') AS source,
-       id, correlation, extra, payload, ${IS_SHORT_SQL} AS in_session FROM event_rows`,
+    `CREATE VIEW events AS SELECT seq, time, ${FULL_TOPIC_SQL} AS topic, key,
+       coalesce(nullif(source, ''), '${UNWRITTEN_SOURCE}') AS source,
+       id, correlation, extra, payload, ${IN_SESSION_SQL} AS in_session FROM event_rows`,
   ],
 }
 
@@ -102,7 +93,7 @@ export const pushRow = (values: Array<Value>, draft: Draft, seq: number, time: n
     time,
     isShort ? shortTopic(topic) : topic,
     key ?? null,
-    source === UNWRITTEN_SOURCE ? null : source,
+    source === UNWRITTEN_SOURCE ? "" : source,
     id ?? null,
     correlationId ?? null,
     encodeExtra(draft),

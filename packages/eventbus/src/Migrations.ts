@@ -1,6 +1,6 @@
 import { EvaError } from "@evabus/core"
 import * as Effect from "effect/Effect"
-import type { Database } from "./Database.ts"
+import { type Database, IsLengthy } from "./Database.ts"
 
 /** The newest store format that this release knows. Raise it with every migration, in whichever package. */
 export const STORE_FORMAT = 2
@@ -37,5 +37,5 @@ export const migrate = (
         )
       }
       return undefined
-    }),
+    }).pipe(Effect.provideService(IsLengthy, true)),
   )

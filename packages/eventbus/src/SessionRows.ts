@@ -40,12 +40,12 @@ export const shortTopic = (topic: string): string => {
   return letter ? letter + rest.slice(0, slash) : NO_TYPE + rest
 }
 
-/** A full topic in a stored form, with its type left spelt out. */
-export const SPELT_OUT_TOPIC_SQL = `CASE WHEN substr(topic, 1, ${SESSION_TOPICS.length}) = '${SESSION_TOPICS}'
-  THEN '${NO_TYPE}' || substr(topic, ${SESSION_TOPICS.length + 1}) ELSE topic END`
-
 /** Every other topic starts with a slash, which sorts before the letters. */
-export const IS_SHORT_SQL = "topic >= 'A'"
+const IS_SHORT_SQL = "topic >= 'A'"
+
+/** What format 1 stored has stayed as it was, with its topic in full. */
+export const IN_SESSION_SQL = `CASE WHEN ${IS_SHORT_SQL} THEN TRUE
+  ELSE substr(topic, 1, ${SESSION_TOPICS.length}) = '${SESSION_TOPICS}' END`
 
 const typeCases = Array.from(LETTERS, ([type, letter]) => `WHEN '${letter}' THEN '/${type}'`).join(" ")
 
