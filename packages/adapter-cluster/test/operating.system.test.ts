@@ -139,14 +139,16 @@ test("an actor is renamed under load, with each event once and in order, and onl
   const [a, b] = nodes
   const stop = keepSending(b)
   await expect.poll(() => a.eva.state("old", keys[0]), PATIENTLY).toContain(3)
-  await a.eva.admin.pause("old")
   await b.eva.admin.pause("heir", { ahead: true })
-  await sleep(200)
 
   for (const { project } of nodes) project.write("actors/heir.ts", recorder())
   remove(a, "actors/old.ts")
   await a.eva.reload()
   await expect(a.eva.admin.renameOrphan("old", { to: "heir" })).rejects.toThrow(/in the project on the node b:7101/u)
+  // The node that reloads late goes on under the old name, with events that the heir is sent too.
+  const [late] = await keysOf(b)
+  const handled = (): Promise<unknown> => b.eva.state("old", late)
+  await expect.poll(handled, PATIENTLY).not.toEqual(await handled())
   remove(b, "actors/old.ts")
   await a.eva.reload()
   expect(await a.command("orphans", "rename", "old", "heir")).toMatchObject({ code: 0 })
@@ -171,9 +173,9 @@ test("a rename waits for the heir's handlers on every node, and changes nothing 
   a.child.kill("SIGKILL")
   await cutOff
   remove(b, "gate")
+  await expect.poll(heir, PATIENTLY).toMatchObject({ state: "active" })
   const rename = (): Promise<unknown> => b.eva.admin.renameOrphan("old", { to: "heir", prefer: "old" })
   await expect.poll(rename, PATIENTLY).toMatchObject({ events: 16, states: 16 })
-  await b.eva.admin.resume("heir")
   await expectStates(b, "heir", [1, 2])
 })
 
@@ -265,4 +267,20 @@ test("a serial port is refused, since every node would use it", async () => {
   const env = { EVA_DATABASE_URL: await server.database() }
   const { code, stderr } = await project.run(["serve", "--port", "0", "--cluster", "a:7101"], { env })
   expect([code, stderr]).toEqual([4, expect.stringContaining("scale is a serial port")])
+})
+
+test("a node does not migrate the store under one of an earlier format", async () => {
+  const database = await server.database()
+  // This lock alone is how a node of format 1 holds the database.
+  const hold = "SELECT pg_advisory_lock_shared(hashtextextended('evabus', 0)), pg_sleep(600)"
+  const earlier = server.query(database, hold).catch(() => {})
+  const locks =
+    "FROM pg_locks JOIN pg_database ON pg_database.oid = database WHERE locktype = 'advisory' AND datname = current_database()"
+  await expect.poll(() => server.query(database, `SELECT count(*) ${locks}`), PATIENTLY).toBe("1")
+  const env = { EVA_DATABASE_URL: database }
+  const { code, stderr } = await new Project().run(["serve", "--port", "0", "--cluster", "a:7101"], { env })
+  expect([code, stderr]).toEqual([2, expect.stringContaining("Stop every node")])
+  expect(await server.query(database, "SELECT count(*) FROM pg_tables WHERE schemaname = 'eva'")).toBe("0")
+  await server.query(database, `SELECT pg_terminate_backend(pid) ${locks}`)
+  await earlier
 })

@@ -92,7 +92,7 @@ const settle = Effect.fnUntraced(function* (
     )
   }
   const { dispatcher } = kernel.dispatch()
-  const parts = yield* Effect.forEach(own, (each) => remainsOf(dispatcher, each, heir))
+  const parts = yield* Effect.forEach(own, (each) => remainsOf(dispatcher, each, heir, prefer !== "new"))
   // A reload may have brought it back meanwhile.
   yield* attempt(() => orphan(kernel, name))
   for (const each of own) dispatcher.forgetOrphan(each)
@@ -126,13 +126,9 @@ export const renameOrphan = Effect.fnUntraced(function* (kernel: KernelService, 
     oneOf("prefer", request.prefer ?? "old", ["old", "new"])
     return [orphan(kernel, actor), declared(kernel, request.to)] as const
   })
-  const handOver = windUp(kernel, name, { heir, prefer: request.prefer })
-  if ((yield* storedPauses(kernel.host.log)).has(heir.name)) return yield* handOver
-  // The pause is stored, so that it holds for a node that joins, and if this one dies.
-  const { setPaused } = kernel.dispatch().steering
-  const outcome = yield* Effect.result(Effect.andThen(setPaused([heir.name], true), handOver))
-  yield* setPaused([heir.name], false)
-  return yield* Effect.fromResult(outcome)
+  return yield* kernel
+    .dispatch()
+    .steering.whilePaused(heir.name, windUp(kernel, name, { heir, prefer: request.prefer }))
 })
 
 /** An invocation has had its one answer, and a timer has had its one firing. */

@@ -60,7 +60,7 @@ export class Attempt implements Delivery {
   start(suspect: boolean): void {
     const { subscriber, loops, isolation } = this.#work
     const { trouble } = this.#item
-    const broken = trouble ? undefined : loops.check(this.entry)
+    const broken = trouble && !trouble.replayed ? undefined : loops.check(this.entry)
     if (broken) return this.#stopLoop(broken)
 
     const crashes = trouble?.crashes ?? 0

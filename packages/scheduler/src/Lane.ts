@@ -9,6 +9,8 @@ export interface Trouble {
   /** It is a dead letter, and its key waits for it. */
   readonly held?: true | undefined
   readonly revived?: true | undefined
+  /** The operator asked for it again. That is no fault, and only keeps an heir from passing over it. */
+  readonly replayed?: true | undefined
 }
 
 export interface Item {

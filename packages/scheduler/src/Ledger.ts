@@ -1,8 +1,9 @@
 import { type AgentId, decodeJson, type EvaError } from "@evabus/core"
-import { patiently, type Write } from "@evabus/eventbus"
+import { type Entry, patiently, type Write } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import type { Host } from "./Host.ts"
 import type { Item, Lane, Trouble } from "./Lane.ts"
+import { type IsSettled, legaciesOf } from "./Legacies.ts"
 import { pending } from "./Tables.ts"
 
 /** Holding the stored cursor back costs a row for each partition, so fewer events than this get rows of their own. */
@@ -25,10 +26,20 @@ export class Ledger {
   #fresh: Array<Item> = []
   /** The last event that is finished or has a row. The stored cursor must pass it. */
   #passed = 0
+  #legacies: ReadonlyArray<IsSettled> = []
 
   constructor(host: Host, name: AgentId) {
     this.#host = host
     this.#name = name
+  }
+
+  /** Takes in what was finished under earlier names. That changes only while the subscription is paused. */
+  inherit(): Effect.Effect<void, EvaError> {
+    return Effect.map(legaciesOf(this.#host.log, this.#name), (all) => void (this.#legacies = all))
+  }
+
+  isSettled(entry: Entry, key: string): boolean {
+    return this.#legacies.length > 0 && this.#legacies.some((isSettled) => isSettled(entry, key))
   }
 
   admit(item: Item): void {
@@ -80,12 +91,13 @@ export class Ledger {
     return { writes, lagsAt: lags ? this.#fresh[0]!.entry.seq - 1 : undefined }
   }
 
-  /** The lanes that have rows, oldest first. Where order is off, each row is a lane. */
+  /** The lanes that have rows, oldest first. Where order is off, each row is a lane. It also inherits. */
   lanes(ordered: boolean): Effect.Effect<ReadonlyArray<[key: string, seq: number, count: number]>, EvaError> {
     const sql = ordered
       ? "SELECT key, 0, count(*) FROM pending WHERE subscription = ? GROUP BY key ORDER BY min(seq)"
       : "SELECT key, seq, 1 FROM pending WHERE subscription = ? ORDER BY seq"
-    return patiently(this.#host.log.database.rows(sql, [this.#name]))
+    const rows = this.#host.log.database.rows<[string, number, number]>(sql, [this.#name])
+    return Effect.andThen(this.inherit(), patiently(rows))
   }
 
   /** Reads up to `limit` of a lane's rows, and the events of those that may run. */
@@ -105,7 +117,7 @@ export class Ledger {
       if (held ?? (retryAt ?? 0) > this.#host.now()) return { _tag: "Blocked", until: retryAt }
 
       // An event that failed before may well fail again, so the ones behind it stay on disk for now.
-      const troubled = troubles.findIndex((trouble, index) => index > 0 && trouble !== undefined)
+      const troubled = troubles.findIndex((trouble, index) => index > 0 && trouble && !trouble.replayed)
       const count = failures ? 1 : troubled === -1 ? rows.length : troubled
       const entries = yield* reader.at(rows.slice(0, count).map(([seq]) => seq))
       const items = entries.map((entry, index): Item => ({ entry, key, trouble: troubles[index], place: "stored" }))

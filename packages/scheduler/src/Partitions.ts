@@ -16,6 +16,8 @@ const fenced = new EvaError({ kind: "conflict", message: "Another process has ta
 /** Which partitions this process works on. As a participant, it lets no commit through once another has taken one. */
 export class Partitions implements Participant {
   readonly count: number
+  /** Marks the stored partitions that are this process's. No other process ever has the same. */
+  readonly epoch: number
   /** Those whose events it admits and whose timers it fires. */
   readonly owned = new Set<number>()
   /** Called in the instant that those change. */
@@ -24,15 +26,13 @@ export class Partitions implements Participant {
   readonly leaving = new Set<number>()
 
   readonly #log: Log
-  /** Marks the stored partitions that are this process's. No other process ever has the same. */
-  readonly #epoch: number
   #marked = 0
   #running = 1
 
   private constructor(log: Log, count: number, epoch: number) {
     this.#log = log
     this.count = count
-    this.#epoch = epoch
+    this.epoch = epoch
   }
 
   /** Begins with none. */
@@ -57,7 +57,7 @@ export class Partitions implements Participant {
 
   fence(routed: number): Effect.Effect<void, EvaError> {
     const sql = "UPDATE partitions SET routed = ?, running = ? WHERE epoch = ? RETURNING 1"
-    return Effect.flatMap(this.#log.database.rows(sql, [routed, this.#running, this.#epoch]), (marked) =>
+    return Effect.flatMap(this.#log.database.rows(sql, [routed, this.#running, this.epoch]), (marked) =>
       marked.length >= this.#marked ? Effect.void : Effect.fail(fenced),
     )
   }
@@ -65,7 +65,8 @@ export class Partitions implements Participant {
   /**
    * Fences out whoever had `numbers`, and gives those of them that were not left in good order. Every subscription
    * gets a cursor in each, so `routed` may move on before this process has caught up, and past actors that it lacks.
-   * What was referred to them becomes pending. `writes` go in the same commit.
+   * What was referred to them becomes pending, and the pauses that their last owner held end. `writes` go in the same
+   * commit.
    */
   claim(numbers: ReadonlyArray<number>, writes: ReadonlyArray<Write>): Effect.Effect<ReadonlyArray<number>, EvaError> {
     const { database } = this.#log
@@ -73,7 +74,8 @@ export class Partitions implements Participant {
     let crashed: ReadonlyArray<[number]> = []
     const claim = Effect.gen({ self: this }, function* () {
       crashed = yield* database.rows<[number]>(`SELECT number FROM partitions WHERE ${these} AND running = 1`)
-      yield* database.rows(`UPDATE partitions SET epoch = ?, running = 1 WHERE ${these}`, [this.#epoch])
+      yield* database.rows(`DELETE FROM pauses WHERE epoch IN (SELECT epoch FROM partitions WHERE ${these})`)
+      yield* database.rows(`UPDATE partitions SET epoch = ?, running = 1 WHERE ${these}`, [this.epoch])
       yield* database.rows(
         `INSERT INTO cursors SELECT name, number, routed FROM subscriptions, partitions WHERE ${these} ON CONFLICT DO NOTHING`,
       )

@@ -3,6 +3,7 @@ import { type Entry, inCommit, type Log, type Write } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import * as Stream from "effect/Stream"
 import type { Dispatcher } from "./Dispatcher.ts"
+import type { Legacy } from "./Legacies.ts"
 import { positions } from "./Positions.ts"
 import { refer } from "./Referrals.ts"
 import type { Subscription } from "./Subscription.ts"
@@ -20,11 +21,15 @@ export interface Remains {
   readonly writes: ReadonlyArray<Write>
 }
 
-/** Reads what the orphan `name` has left. An `heir` gets all of it but the events that it was sent itself. */
+/**
+ * Reads what the orphan `name` has left. An `heir` gets all of it but the events that it was sent itself. Of those, one
+ * that `succeeds` the orphan, and so goes on with its state, passes over the ones that the orphan has finished.
+ */
 export const remainsOf = Effect.fnUntraced(function* (
   { commons: { host, partitions } }: Dispatcher,
   name: AgentId,
-  heir?: Subscription,
+  heir: Subscription | undefined,
+  succeeds: boolean,
 ): Effect.fn.Return<Remains, EvaError> {
   const { log } = host
   const { database } = log
@@ -36,7 +41,9 @@ export const remainsOf = Effect.fnUntraced(function* (
   const letters: Array<number> = []
 
   type Row = [seq: number, key: string, trouble: string | null, isDead: number]
-  for (const [seq, key, trouble, isDead] of yield* database.rows<Row>(STORED, [name, name, name])) {
+  const stored = yield* database.rows<Row>(STORED, [name, name, name])
+  const legacy: Legacy = { ...position.progress, unfinished: stored.map(([seq]) => seq) }
+  for (const [seq, key, trouble, isDead] of stored) {
     const [entry] = yield* log.reader.at([seq])
     if (!entry || wasSent(entry)) continue
     if (isDead) letters.push(seq)
@@ -53,7 +60,14 @@ export const remainsOf = Effect.fnUntraced(function* (
   const rewrite = Effect.gen(function* () {
     const move = "UPDATE dead_letters SET subscription = ? WHERE seq = ? AND subscription = ?"
     if (heir) for (const seq of letters) yield* database.rows(move, [heir.name, seq, name])
-    for (const table of ["cursors", "pending", "referrals", "dead_letters"])
+    if (heir && succeeds) {
+      yield* database.rows("UPDATE legacies SET subscription = ? WHERE subscription = ?", [heir.name, name])
+      yield* database.rows("INSERT INTO legacies (subscription, legacy) VALUES (?, ?)", [
+        heir.name,
+        JSON.stringify(legacy),
+      ])
+    }
+    for (const table of ["cursors", "pending", "referrals", "dead_letters", "legacies"])
       yield* database.rows(`DELETE FROM ${table} WHERE subscription = ?`, [name])
     yield* database.rows("DELETE FROM subscriptions WHERE name = ?", [name])
   })

@@ -4,6 +4,7 @@ import * as Arr from "effect/Array"
 import * as Effect from "effect/Effect"
 import * as Stream from "effect/Stream"
 import type { Dispatcher } from "./Dispatcher.ts"
+import type { Trouble } from "./Lane.ts"
 import { positions } from "./Positions.ts"
 import { MAX_REFERRALS_PER_COMMIT, refer } from "./Referrals.ts"
 import { reachOf, Router } from "./Routing.ts"
@@ -11,6 +12,8 @@ import type { Subscription } from "./Subscription.ts"
 
 /** Each replayed event is a row, and may be a lane in memory. */
 const MAX_REPLAYED_EVENTS = 100_000
+
+const REPLAYED = JSON.stringify({ replayed: true } satisfies Trouble)
 
 // One statement, since an event can pass from each of these tables to the next.
 const UNFINISHED = ["referrals", "pending", "dead_letters"]
@@ -35,7 +38,7 @@ export const replay = Effect.fnUntraced(function* (
     .pipe(
       Stream.map((entry) => ({ entry, key: subscriber.keyOf(entry) })),
       Stream.filter(({ entry, key }) => !isUnread(entry, key)),
-      Stream.map(({ entry, key }) => ({ seq: entry.seq, key, trouble: null, ahead: false })),
+      Stream.map(({ entry, key }) => ({ seq: entry.seq, key, trouble: REPLAYED, ahead: false })),
       Stream.take(MAX_REPLAYED_EVENTS + 1),
       Stream.runCollect,
     )

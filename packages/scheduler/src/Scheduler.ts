@@ -13,7 +13,7 @@ import { Partitions } from "./Partitions.ts"
 import { register } from "./Registry.ts"
 import { type Change, Roster } from "./Roster.ts"
 import type { Schedule } from "./Schedule.ts"
-import { makeSteering, type Steering, storedPauses } from "./Steering.ts"
+import { makeSteering, operatorsPauses, type Steering } from "./Steering.ts"
 import type { Subscriber } from "./Subscriber.ts"
 import { migrations } from "./Tables.ts"
 import { Tenancy } from "./Tenancy.ts"
@@ -57,7 +57,7 @@ const make = Effect.gen(function* () {
     const dispatcher = new Dispatcher(host, yield* register(log, plan.subscribers), partitions)
     const tenancy = new Tenancy(dispatcher, timers, plan.drainMillis)
     log.writer.participants.add(partitions).add(dispatcher)
-    dispatcher.commons.onHold = yield* storedPauses(log)
+    dispatcher.commons.onHold = yield* operatorsPauses(log)
 
     const roster = new Roster(dispatcher)
     let timetable: FiberHandle.FiberHandle

@@ -1,5 +1,5 @@
 import { EvaError } from "@evabus/core"
-import { inCommit, type Log, TICK } from "@evabus/eventbus"
+import { inCommit, type Log, TICK, type Write } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import type { Dispatcher } from "./Dispatcher.ts"
 import { takeReferrals } from "./Referrals.ts"
@@ -11,6 +11,8 @@ export interface Steering {
   /** Has this node take on what is stored, and each other that answers. The rest do so by themselves. */
   readonly spread: Effect.Effect<void, EvaError>
   setPaused(this: void, names: ReadonlyArray<string>, paused: boolean): Effect.Effect<void, EvaError>
+  /** Runs `work` with `name` paused. Unless the operator had paused it, that ends with the work, or with this process. */
+  whilePaused<A>(this: void, name: string, work: Effect.Effect<A, EvaError>): Effect.Effect<A, EvaError>
   /** Waits until no node runs the `orphans` or the `paused`, and all have stored how far they have come. */
   standstill(this: void, names: Standstill): Effect.Effect<void, EvaError>
   /** Runs `work` while no node pauses or resumes anything, or runs other such work. */
@@ -28,6 +30,9 @@ const namesIn = ({ database }: Log, table: string): Effect.Effect<Set<string>, E
   Effect.map(database.rows<[string]>(`SELECT name FROM ${table}`), (rows) => new Set(rows.flat()))
 
 export const storedPauses = (log: Log): Effect.Effect<Set<string>, EvaError> => namesIn(log, "pauses")
+
+export const operatorsPauses = (log: Log): Effect.Effect<Set<string>, EvaError> =>
+  namesIn(log, "pauses WHERE epoch IS NULL")
 
 /** Forgets orphans that were dropped. A node that started with one as that happened has to start afresh. */
 const forgetDropped = Effect.fnUntraced(function* (dispatcher: Dispatcher): Effect.fn.Return<void, EvaError> {
@@ -52,6 +57,7 @@ export const makeSteering = (dispatcher: Dispatcher): Steering => {
     yield* forgetDropped(dispatcher)
     yield* takeReferrals(dispatcher)
     const resumed = commons.onHold.difference(paused)
+    for (const name of resumed) yield* subscriptions.get(name)?.lanes.ledger.inherit() ?? Effect.void
     commons.onHold = paused
     for (const name of resumed) subscriptions.get(name)?.wake()
   })
@@ -72,13 +78,23 @@ export const makeSteering = (dispatcher: Dispatcher): Steering => {
     return [...orphans, ...paused].find((name) => leaving.has(name) || subscriptions.get(name)?.running)
   })
 
+  const change = (writes: ReadonlyArray<Write>): Effect.Effect<void, EvaError> =>
+    Effect.andThen(exclusively(log.commit({ writes })), spread)
+
   return {
     spread,
     exclusively,
     standstill: rollCall(commons, "standstill", standStill),
-    setPaused(names, paused) {
-      const writes = names.map((name) => (paused ? pauses.put([name], [now()]) : pauses.remove([name])))
-      return Effect.andThen(exclusively(log.commit({ writes })), spread)
-    },
+    setPaused: (names, paused) =>
+      change(names.map((name) => (paused ? pauses.put([name], [now(), null]) : pauses.remove([name])))),
+    whilePaused: Effect.fnUntraced(function* (name, work) {
+      if ((yield* operatorsPauses(log)).has(name)) return yield* work
+      const { epoch } = commons.partitions
+      // Stored, so that it also holds for a node that joins.
+      const outcome = yield* Effect.result(Effect.andThen(change([pauses.put([name], [now(), epoch])]), work))
+      const lift = log.database.rows("DELETE FROM pauses WHERE name = ? AND epoch = ?", [name, epoch])
+      yield* change([inCommit(Effect.asVoid(lift))])
+      return yield* Effect.fromResult(outcome)
+    }),
   }
 }

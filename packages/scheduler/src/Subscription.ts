@@ -130,11 +130,16 @@ export class Subscription implements Workplace {
       if (this.#rate && this.#isThrottled(this.#rate)) break
       const lane = lanes.take()!
       if (lane.gone || partitions.isLeaving(lane.key)) continue
+      const { entry, trouble } = lane.items[lane.next]!
+      if (!trouble && lanes.ledger.isSettled(entry, lane.key)) {
+        lanes.finish(lane)
+        continue
+      }
       const attempt = new Attempt(this.shift, lane)
       this.shift.running++
       this.#placesTaken++
       this.running++
-      attempt.start(this.suspects.includes(attempt.entry.seq, lane.key))
+      attempt.start(this.suspects.includes(entry.seq, lane.key))
     }
     this.#pumping = false
     lanes.warm()
@@ -157,7 +162,10 @@ export class Subscription implements Workplace {
     this.#reading = true
     yield* this.cursor.advance((entries) => {
       this.#commons.moved.add(this)
-      for (const entry of entries) this.lanes.admit(entry, this.subscriber.keyOf(entry))
+      for (const entry of entries) {
+        const key = this.subscriber.keyOf(entry)
+        if (!this.lanes.ledger.isSettled(entry, key)) this.lanes.admit(entry, key)
+      }
     })
     this.wake()
     // One page a commit: the reader never runs ahead of what is stored.

@@ -31,6 +31,9 @@ export const migrations: Migrations = {
     `CREATE TABLE referrals (
        subscription TEXT, seq INTEGER, number INTEGER NOT NULL, key TEXT NOT NULL, trouble TEXT, ahead INTEGER NOT NULL,
        PRIMARY KEY (subscription, seq)) WITHOUT ROWID`,
+    "CREATE TABLE legacies (id INTEGER PRIMARY KEY, subscription TEXT NOT NULL, legacy TEXT NOT NULL)",
+    // For a pause that a process holds for its own work, and that ends with it.
+    "ALTER TABLE pauses ADD COLUMN epoch INTEGER",
   ],
 }
 
@@ -68,4 +71,8 @@ export const schedules: Table<[name: string], [cron: string, fired: number]> = t
   ["cron", "fired"],
 )
 
-export const pauses: Table<[name: string], [since: number]> = table("pauses", ["name"], ["since"])
+export const pauses: Table<[name: string], [since: number, epoch: number | null]> = table(
+  "pauses",
+  ["name"],
+  ["since", "epoch"],
+)

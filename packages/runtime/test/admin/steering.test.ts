@@ -94,6 +94,29 @@ test("a renamed actor goes on with the old one's state, timer, dead letter and b
   expect(await statusOf(eva, "old")).toBeUndefined()
 })
 
+test("an heir that reads from the start passes over what the old name finished, until that is replayed", async () => {
+  const data = folder()
+  const first = await start({ data, actors: { old: recorder({ from: "start" }) } })
+  await send(first, 1, 2)
+  await idle(first)
+  await first.admin.pause("old")
+  await first.admin.pause("next", { ahead: true })
+  await send(first, 3)
+  await first.close()
+
+  const options = { data, actors: { next: recorder({ from: "start" }) } }
+  const second = await start(options)
+  await second.admin.renameOrphan("old", { to: "next" })
+  await second.close()
+  const eva = await start(options)
+  await eva.admin.resume("next")
+  await idle(eva)
+  expect(await eva.state("next")).toEqual([1, 2, 3])
+  await eva.admin.replay("next", { after: 0 })
+  await idle(eva)
+  expect(await eva.state("next")).toEqual([1, 2, 3, 1, 2, 3])
+})
+
 test("a rename overwrites no state unasked", async () => {
   const { eva } = await startAt(0, { data: await orphaned(), actors: { next: billing() } })
   await eva.admin.resume("next")
