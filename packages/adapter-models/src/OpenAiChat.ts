@@ -1,4 +1,4 @@
-import type { ContentPart, ReplyPart } from "@evabus/core"
+import { type ContentPart, type ReplyPart, replyText } from "@evabus/core"
 import type { ModelCall, ModelMessage, ModelReply, ModelRequest, ToolSpec } from "@evabus/session"
 import type OpenAI from "openai"
 import { addFragment, type CallFragment, closeCall, type OpenCall } from "./ChatCalls.ts"
@@ -37,7 +37,7 @@ const userPart = (part: ContentPart): OpenAI.ChatCompletionContentPart => {
 }
 
 const assistantMessage = (content: ReadonlyArray<ReplyPart>, quirks: Quirks): OpenAI.ChatCompletionMessageParam => {
-  const text = content.map((part) => (part.type === "text" ? part.text : "")).join("")
+  const text = replyText(content)
   const calls = content
     .filter((part) => part.type === "tool-call")
     .map((call, index) => ({

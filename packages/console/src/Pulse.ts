@@ -1,4 +1,4 @@
-import type { Activity, Info, Status, SubscriptionStatus } from "@evabus/core"
+import { type Activity, byOwner, type Info, ownerOf, type Status, type SubscriptionStatus } from "@evabus/core"
 import { createContext, use } from "react"
 import { type Polled, usePoll } from "./Data.ts"
 import { href } from "./Route.ts"
@@ -19,24 +19,6 @@ export interface Pulse {
   readonly samples: ReadonlyArray<Activity>
 }
 
-/** An agent's turns and controls are subscriptions of their own. Here they count as the agent's. */
-const ownerOf = (subscription: string): string => subscription.replace(/^eva:(?:turns|control):/u, "")
-
-const byOwner = (all: Status["subscriptions"]): Array<SubscriptionStatus> =>
-  [...Map.groupBy(all, ({ name }) => ownerOf(name))]
-    .toSorted(([one], [other]) => one.localeCompare(other))
-    .map(([owner, parts]) => {
-      const sum = (field: "backlog" | "running" | "blockedKeys" | "deadLetters"): number =>
-        parts.reduce((all, part) => all + part[field], 0)
-      return {
-        ...(parts.find(({ name }) => name === owner) ?? parts[0]!),
-        backlog: sum("backlog"),
-        running: sum("running"),
-        blockedKeys: sum("blockedKeys"),
-        deadLetters: sum("deadLetters"),
-      }
-    })
-
 export const usePulsePoll = (): Polled<Pulse> =>
   usePoll<Pulse>(
     async (eva, previous) => {
@@ -49,9 +31,10 @@ export const usePulsePoll = (): Polled<Pulse> =>
       const earlier = previous?.samples ?? []
       // A refresh after an action comes too soon to measure a rate by.
       const isDue = sample.time - (earlier.at(-1)?.time ?? 0) >= BEAT_MILLIS / 2
+      const subscriptions = byOwner(status.subscriptions).toSorted((a, b) => a.name.localeCompare(b.name))
       return {
         info,
-        status: { ...status, subscriptions: byOwner(status.subscriptions) },
+        status: { ...status, subscriptions },
         troubled: status.subscriptions.flatMap(({ name, deadLetters }) => (deadLetters > 0 ? [name] : [])),
         waiting: items.length,
         samples: isDue ? [...earlier.slice(-SAMPLES), sample] : earlier,

@@ -36,6 +36,10 @@ export const ReplyPart = Schema.Union([
 ]).annotate({ identifier: "ReplyPart" })
 export type ReplyPart = typeof ReplyPart.Type
 
+/** What a reply says, without its reasoning and its calls. */
+export const replyText = (content: ReadonlyArray<ReplyPart>): string =>
+  content.map((part) => (part.type === "text" ? part.text : "")).join("")
+
 /** Tokens. `input` counts the whole request, cached parts included; `output` includes reasoning. */
 export const Usage = Schema.Struct({
   input: Schema.Natural,

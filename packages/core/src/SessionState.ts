@@ -1,4 +1,4 @@
-import type { Usage } from "./Content.ts"
+import { replyText, type Usage } from "./Content.ts"
 import type { Json } from "./Json.ts"
 import { bus, type Principal } from "./Principal.ts"
 import type {
@@ -243,5 +243,5 @@ export const openRequests = ({ requests }: SessionState): Array<InputRequest> =>
 /** The text of the model's latest reply, if that is the last thing in the conversation. */
 export const finalText = ({ messages }: SessionState): string => {
   const last = messages.at(-1)
-  return last?.role === "assistant" ? last.content.map((part) => (part.type === "text" ? part.text : "")).join("") : ""
+  return last?.role === "assistant" ? replyText(last.content) : ""
 }

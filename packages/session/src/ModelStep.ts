@@ -1,5 +1,5 @@
 import { type Shape, toShape } from "@evabus/agent-runtime"
-import { EvaError, invalid, type Json, type SessionFact, type Usage } from "@evabus/core"
+import { EvaError, invalid, type Json, type SessionFact, type Usage, replyText } from "@evabus/core"
 import { afterFailure } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
 import { planCompaction, SUMMARY_INSTRUCTIONS } from "./Compaction.ts"
@@ -8,7 +8,7 @@ import { directReply } from "./DirectCall.ts"
 import { clip, messageTokens, requestTokens, toModelMessages, userText } from "./History.ts"
 import { type Briefing, Loadout } from "./Loadout.ts"
 import type { Model, ModelReply, ModelRequest } from "./Model.ts"
-import { parseJson, textOf } from "./Reply.ts"
+import { parseJson } from "./Reply.ts"
 import { type Outcome, supervised, synced, type Work } from "./Work.ts"
 
 /** How often one step halves its idea of the window when the provider says that a request is too long. */
@@ -110,7 +110,7 @@ class Step {
         cacheKey: live.id,
       }
       const reply = await this.#generate(model, request, undefined)
-      const summary = clip(textOf(reply.content).trim(), plan.maxSummaryBytes)
+      const summary = clip(replyText(reply.content).trim(), plan.maxSummaryBytes)
       if (summary === "")
         throw new EvaError({ kind: "unavailable", message: `${model.id} gave an empty summary of the conversation.` })
       this.#note({ type: "context.compacted", data: { summary, keptFrom: plan.keptFrom, usage: reply.usage } })
@@ -150,7 +150,7 @@ class Step {
         : { input: tokens, output: messageTokens({ role: "assistant", model: model.id, content: reply.content }) }
     this.#usage = usage
     if (reply.finish === "refusal") {
-      const message = `${model.id} declined to answer. ${clip(textOf(reply.content), MAX_REFUSAL_BYTES)}`.trim()
+      const message = `${model.id} declined to answer. ${clip(replyText(reply.content), MAX_REFUSAL_BYTES)}`.trim()
       throw new EvaError({ kind: "permission_denied", providerCode: "refusal", message })
     }
     return { input: { _tag: "Replied", reply: { ...reply, usage }, output: this.#structured(reply) } }
@@ -184,7 +184,7 @@ class Step {
   /** The answer as JSON, where one is owed. One that does not fit is worth another try. */
   #structured({ content, finish }: ModelReply): Json | undefined {
     if (!this.#output || finish === "length" || content.some(({ type }) => type === "tool-call")) return undefined
-    const output = parseJson(textOf(content))
+    const output = parseJson(replyText(content))
     try {
       if (output === undefined) throw invalid("The model's answer is not JSON, which outputSchema asks for.")
       this.#output.parse("The model's answer", output)

@@ -4,13 +4,11 @@ import {
   type Json,
   parseForeignJson,
   type ReplyPart,
+  replyText,
   type SessionFact,
   type SessionState,
 } from "@evabus/core"
 import type { ModelReply } from "./Model.ts"
-
-export const textOf = (content: ReadonlyArray<ReplyPart>): string =>
-  content.map((part) => (part.type === "text" ? part.text : "")).join("")
 
 /** Undefined for text that is not JSON, or is nested too deeply to keep. */
 export const parseJson = (text: string): Json | undefined => {
@@ -42,7 +40,7 @@ export const replyFacts = (state: SessionState, { content: given, finish, usage 
   const isPlain = content.every((part) => part.type === "text" && part.opaque === undefined)
   const completed: SessionFact = {
     type: "message.completed",
-    data: { text: textOf(content), ...(!isPlain && { content }), usage },
+    data: { text: replyText(content), ...(!isPlain && { content }), usage },
   }
   const calls = content.flatMap((part) => {
     if (part.type !== "tool-call") return []

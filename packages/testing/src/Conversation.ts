@@ -4,6 +4,7 @@ import {
   invalid,
   openRequests,
   quote,
+  replyText,
   type Session,
   type TurnResult,
   type TurnStream,
@@ -110,7 +111,7 @@ export const converse = (
       },
       { signal: around.signal, onDelta() {} },
     )
-    const text = content.map((part) => (part.type === "text" ? part.text : "")).join("")
+    const text = replyText(content)
     const verdict = Option.getOrUndefined(Schema.decodeUnknownOption(Schema.fromJsonString(Verdict))(text))
     if (!verdict) throw invalid(`The judge, ${model.id}, gave no verdict. It said ${quote(text)}.`)
     assert.ok(verdict.pass, `The judge disagrees with ${JSON.stringify(criterion)}: ${verdict.reason}`)

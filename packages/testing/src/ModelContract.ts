@@ -1,4 +1,4 @@
-import { type EvaError, isEvaError, type ReplyPart } from "@evabus/core"
+import { type EvaError, isEvaError, type ReplyPart, replyText } from "@evabus/core"
 import type { Model, ModelMessage, ModelReply, ModelRequest } from "@evabus/session"
 import assert from "node:assert/strict"
 import type { ContractCheck } from "./StoreContract.ts"
@@ -58,9 +58,6 @@ const failure = async (reply: Promise<unknown>): Promise<EvaError> => {
   return outcome
 }
 
-const textOf = ({ content }: ModelReply): string =>
-  content.map((part) => (part.type === "text" ? part.text : "")).join("")
-
 const check = (name: string, run: (subject: ModelSubject) => Promise<void>): ContractCheck<ModelSubject> => ({
   name,
   run,
@@ -71,7 +68,7 @@ export const modelContract: ReadonlyArray<ContractCheck<ModelSubject>> = [
   check("text streams, and the reply is the same text", async (subject) => {
     const text = "Sunny 😀 in\u2028Köln, \n\n all day."
     const reply = await ask(subject, { text })
-    assert.deepEqual([textOf(reply), reply.streamed, reply.finish], [text, text, "stop"])
+    assert.deepEqual([replyText(reply.content), reply.streamed, reply.finish], [text, text, "stop"])
     assert.ok([reply.usage.input, reply.usage.output].every((tokens) => Number.isInteger(tokens) && tokens >= 0))
   }),
 
@@ -98,7 +95,7 @@ export const modelContract: ReadonlyArray<ContractCheck<ModelSubject>> = [
         { role: "tool", results },
         question,
       ])
-      assert.equal(textOf(next), "Both sunny.")
+      assert.equal(replyText(next.content), "Both sunny.")
     },
   ),
 

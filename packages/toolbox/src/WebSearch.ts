@@ -1,4 +1,4 @@
-import { EvaError } from "@evabus/core"
+import { EvaError, replyText } from "@evabus/core"
 import type { Rules } from "@evabus/policy"
 import {
   type AgentSpec,
@@ -43,7 +43,7 @@ const search = async (model: Model | undefined, query: string, ctx: ToolContext)
   )
   ctx.countUsage(reply.usage)
   return {
-    summary: reply.content.map((part) => (part.type === "text" ? part.text : "")).join(""),
+    summary: replyText(reply.content),
     sources: [...new Map(reply.sources?.map((source) => [source.url, source])).values()],
   }
 }

@@ -1,24 +1,8 @@
-import type { Status, SubscriptionStatus } from "@evabus/core"
+import { byOwner, type Status } from "@evabus/core"
 import { withDaemon } from "../Daemon.ts"
 import { count, table } from "../Format.ts"
 import type { Shared } from "../Input.ts"
 import { show } from "../Output.ts"
-
-type Counter = "backlog" | "running" | "blockedKeys" | "deadLetters"
-
-/** An agent has three subscriptions: its own, and those that the runtime names after it. */
-const ownerOf = ({ name }: SubscriptionStatus): string => name.replace(/^eva:(?:turns|control):/u, "")
-
-const row = ([name, parts]: [string, Array<SubscriptionStatus>]): Array<string | number> => {
-  const own = parts.find((part) => part.name === name)
-  const total = (counter: Counter): number => parts.reduce((sum, part) => sum + part[counter], 0)
-  return [
-    parts.some((part) => part !== own) ? `${name} (agent)` : name,
-    parts.find(({ state }) => state !== "active")?.state ?? "active",
-    ...(["backlog", "running", "blockedKeys", "deadLetters"] as const).map(total),
-    own?.patterns.join(", ") ?? "",
-  ]
-}
 
 const describeNodes = ({ nodes, unplaced = [] }: Pick<Status, "nodes" | "unplaced">): Array<string> => {
   if (!nodes) return []
@@ -36,7 +20,15 @@ const describe = ({ head, timers, subscriptions, ...cluster }: Status): Array<st
   "",
   ...table([
     ["SUBSCRIPTION", "STATE", "BACKLOG", "RUNNING", "BLOCKED KEYS", "DEAD", "ON"],
-    ...[...Map.groupBy(subscriptions, ownerOf)].map(row),
+    ...byOwner(subscriptions).map(({ name, isAgent, state, backlog, running, blockedKeys, deadLetters, patterns }) => [
+      isAgent ? `${name} (agent)` : name,
+      state,
+      backlog,
+      running,
+      blockedKeys,
+      deadLetters,
+      patterns.join(", "),
+    ]),
   ]),
   ...describeNodes(cluster),
 ]
