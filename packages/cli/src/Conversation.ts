@@ -1,4 +1,3 @@
-import { randomUUID } from "node:crypto"
 import {
   emptySession,
   EvaError,
@@ -46,9 +45,7 @@ export class Conversation {
   }
 
   async send(message: string): Promise<void> {
-    const id = randomUUID()
-    // A turn's first event is its own message, so this returns once that is stored.
-    for await (const _ of this.#session.send(message, { id })) break
+    const { id } = await this.#session.post(message)
     await this.follow(id)
   }
 

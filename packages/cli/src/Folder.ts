@@ -57,3 +57,7 @@ export const storedToken = (dir: string): string | undefined => readIfPresent(to
 /** A variable from the environment, or else from the project's `.env`. An empty one counts as unset. */
 export const setting = (dir: string, name: "EVA_URL" | "EVA_TOKEN" | "EVA_DATABASE_URL"): string | undefined =>
   process.env[name] || parseEnv(readIfPresent(join(dir, ".env")) ?? "")[name] || undefined
+
+/** Whether there is a daemon to ask: one that EVA_URL names, or the folder's own. */
+export const hasDaemon = (dir: string): boolean =>
+  setting(dir, "EVA_URL") !== undefined || announced(dir)?.alive === true

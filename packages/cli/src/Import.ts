@@ -2,10 +2,9 @@ import { type Eva, EvaError, invalid, isEvaError, type PublishInput } from "@eva
 import * as Arr from "effect/Array"
 import { count } from "./Format.ts"
 import { atLine, type Line } from "./Ndjson.ts"
-import { remark } from "./Output.ts"
+import { progress } from "./Output.ts"
 
 const MAX_BATCH_EVENTS = 4000
-const PROGRESS_INTERVAL_MILLIS = 1000
 
 export interface Tally {
   stored: number
@@ -69,13 +68,11 @@ const account = (source: string, error: EvaError, tally: Tally): EvaError => {
 /** Publishes `lines` in order, with progress on standard error, and stops at the first that is refused. */
 export const importLines = async (eva: Eva, source: string, lines: AsyncIterable<Batch>): Promise<Tally> => {
   const tally: Tally = { stored: 0, duplicates: 0, lastLine: 0 }
-  let shownAt = performance.now()
+  const tell = progress()
   try {
     for await (const group of lines) {
       for (const batch of Arr.chunksOf(group, MAX_BATCH_EVENTS)) await store(eva, batch, tally)
-      if (performance.now() - shownAt < PROGRESS_INTERVAL_MILLIS) continue
-      shownAt = performance.now()
-      remark(`${count(tally.stored, "event")} stored so far, up to line ${tally.lastLine}`)
+      tell(`${count(tally.stored, "event")} stored so far, up to line ${tally.lastLine}`)
     }
     return tally
   } catch (thrown) {

@@ -1,6 +1,8 @@
 import { once } from "node:events"
 import { inert } from "@evabus/core"
 
+const PROGRESS_MILLIS = 1000
+
 /** `text` as {@link inert} has it, but with its lines and tabs kept. */
 export const inertProse = (text: string): string => text.replace(/[^\n\t]+/gu, (run) => inert(run.replace(/\r$/u, "")))
 
@@ -28,6 +30,16 @@ export const print = async (lines: string | ReadonlyArray<string>): Promise<void
 
 /** Writes a remark, which is no part of the result, to standard error. */
 export const remark = (...lines: ReadonlyArray<string>): void => void process.stderr.write(block(lines))
+
+/** A `remark` for long work, which passes over what comes within a second of its start or of the last one shown. */
+export const progress = (): ((line: string) => void) => {
+  let shownAt = performance.now()
+  return (line) => {
+    if (performance.now() - shownAt < PROGRESS_MILLIS) return
+    shownAt = performance.now()
+    remark(line)
+  }
+}
 
 /** Prints `value` as one line of JSON, or as `describe` puts it for a person. */
 export const show = <A>(json: boolean, value: A, describe: (value: A) => string | Array<string>): Promise<void> =>

@@ -3,11 +3,13 @@ import module, { type ResolveFnOutput } from "node:module"
 const folderOf = (url: string): string => url.slice(0, url.lastIndexOf("/") + 1)
 
 const OWN_FOLDER = folderOf(import.meta.url)
+const effectPackage = /\/node_modules\/(?:effect|@effect\/[^/]+)\//u
 const relativeScript = /^\.\.?\/[\w./-]+\.js$/u
 
 /**
- * Spares Node most of its search for installed code, which does not change while we run. Effect's 300 modules import
- * each other thousands of times, and for every one Node reads the disk and copies a `package.json`: a quarter of a start.
+ * Spares Node most of its search for Effect's code and ours. Effect's 300 modules import each other thousands of times,
+ * and for every one Node reads the disk and copies a `package.json`: a quarter of a start. Other packages are left to
+ * Node, since they may probe for a file that is missing, hold links, or give `require.resolve` paths that no hook sees.
  */
 export const rememberResolutions = (): void => {
   const known = new Map<string, ResolveFnOutput>()
@@ -16,10 +18,11 @@ export const rememberResolutions = (): void => {
   module.registerHooks({
     resolve(specifier, context, next) {
       const { parentURL = "", conditions, importAttributes } = context
-      const isInstalled = parentURL.includes("/node_modules/") || parentURL.startsWith(OWN_FOLDER)
-      if (!isInstalled || importAttributes?.["type"]) return next(specifier, context)
+      const isFamiliar = effectPackage.test(parentURL) || parentURL.startsWith(OWN_FOLDER)
+      if (!isFamiliar || importAttributes?.["type"]) return next(specifier, context)
 
-      const question = `${specifier} ${folderOf(parentURL)} ${conditions.join()}`
+      // Before Node 24.5, `require` gives a Set.
+      const question = `${specifier} ${folderOf(parentURL)} ${[...conditions].join()}`
       const remembered = known.get(question)
       if (remembered) return remembered
       const url = relativeScript.test(specifier) ? new URL(specifier, parentURL).href : undefined

@@ -40,8 +40,8 @@ test("a chat that nobody can answer parks, and its approval is given from anothe
   const parked = await project.run(["chat", "support", "refund"], { env })
   expect(parked).toMatchObject({ code: 2, stdout: "" })
   const allow = /eva (approvals allow .+)/u.exec(parked.stderr)![1]!.split(" ")
-  expect((await project.run(["approvals"])).stdout).toContain('refund {"order":7}')
-  expect((await project.run(["approvals", "list"])).stdout).toContain('refund {"order":7}')
+  expect((await project.run(["approvals", "--limit", "1"])).stdout).toContain('refund {"order":7}')
+  expect((await project.run(["approvals", "list", "--limit", "1"])).stdout).toContain('refund {"order":7}')
   expect(await project.run(allow, { env })).toMatchObject({ code: 3 })
   expect(await project.run(allow)).toMatchObject({ code: 0 })
   await expect

@@ -83,3 +83,30 @@ test("kill -9 among reloads that remove and restore an actor loses and repeats n
   expect(await eva.state("counter")).toEqual({ total })
   await eva.close()
 })
+
+test("eva dev reloads for instructions in a text file", async () => {
+  const agent = `import { defineAgent, scriptedModel } from "evabus"
+    export default defineAgent({ model: scriptedModel(["Hello."]) })`
+  const project = new Project({ "agent/agent.ts": agent, "agent/instructions/tone.txt": "Be brief." })
+  const { output } = project.start(["dev", "--port", "0"])
+  await expect.poll(() => output.stdout, patiently).toContain("Listening on")
+  project.write("agent/instructions/tone.txt", "Be kind.")
+  await expect.poll(() => output.stdout, patiently).toContain("Reloaded as generation g2.")
+})
+
+test("a project's packages find under eva what they would under node", async () => {
+  const project = new Project({
+    "node_modules/probe/package.json": `{ "type": "module", "exports": "./index.js" }`,
+    "node_modules/probe/neighbour.js": "",
+    "node_modules/probe/index.js": `import "./neighbour.js"
+      import { createRequire } from "node:module"
+      const require = createRequire(import.meta.url)
+      console.error("found", await import("./missing.js").catch(({ code }) => code))
+      for (const path of ["a", "b"]) console.error("found", require(require.resolve("plugin", { paths: [path] })))`,
+    "a/node_modules/plugin/index.js": `module.exports = "a"`,
+    "b/node_modules/plugin/index.js": `module.exports = "b"`,
+    "actors/a.ts": `import "probe"\n${answering("1")}`,
+  })
+  const { stderr } = await project.run(["build"])
+  expect(stderr.match(/(?<=^found ).*/gmu)).toEqual(["ERR_MODULE_NOT_FOUND", "a", "b"])
+})

@@ -19,7 +19,9 @@ const isPassedOver = (path: string): boolean =>
 
 /** Logs, databases and editors' backups must not cause a reload, least of all if a handler writes them. */
 const isSource = (path: string): boolean =>
-  path === ".env" || /\.(?:[cm]?[jt]sx?|json|ya?ml|md|lua)$/u.test(path) || path.split(sep).includes("skills")
+  path === ".env" ||
+  /\.(?:[cm]?[jt]sx?|json|ya?ml|md|lua)$/u.test(path) ||
+  path.split(sep).some((step) => step === "skills" || step === "instructions")
 
 /** Watches a project, and gives the function that waits for a change, or for one made since it last returned. */
 const watchProject = async (dir: string): Promise<(signal: AbortSignal) => Promise<boolean>> => {

@@ -1,13 +1,12 @@
 import { type Checkup, EvaError } from "@evabus/core"
 import { withDaemon } from "../Daemon.ts"
-import { announced, setting } from "../Folder.ts"
+import { hasDaemon } from "../Folder.ts"
 import { count, table } from "../Format.ts"
 import type { Shared } from "../Input.ts"
 import { show } from "../Output.ts"
 
 export const run = async ({ dir, json, deep }: Shared & { readonly deep: boolean }): Promise<void> => {
-  const isServed = setting(dir, "EVA_URL") !== undefined || announced(dir)?.alive === true
-  const checks: ReadonlyArray<Checkup> = isServed
+  const checks: ReadonlyArray<Checkup> = hasDaemon(dir)
     ? await withDaemon(dir, async (eva) => (await eva.admin.doctor({ deep })).checks)
     : await (await import("@evabus/runtime")).examineProject(dir, deep)
   await show(json, { checks }, () =>

@@ -2,19 +2,16 @@ import { join } from "node:path"
 import { moveStore } from "@evabus/runtime"
 import { count } from "../Format.ts"
 import type { Shared } from "../Input.ts"
-import { remark, show } from "../Output.ts"
-
-const PROGRESS_MILLIS = 1000
+import { progress, remark, show } from "../Output.ts"
 
 export const run = async ({ dir, json, to }: Shared & { readonly to: string }): Promise<void> => {
-  let shownAt = performance.now()
+  const tell = progress()
   const tables = await moveStore({
     data: join(dir, ".eva"),
     to,
     onProgress({ table, rows, of }) {
-      if (rows < of && performance.now() - shownAt < PROGRESS_MILLIS) return
-      shownAt = performance.now()
-      remark(`${table}: ${rows.toLocaleString("en")} of ${count(of, "row")}`)
+      const say = rows < of ? tell : remark
+      say(`${table}: ${rows.toLocaleString("en")} of ${count(of, "row")}`)
     },
   })
   const total = tables.reduce((sum, { rows }) => sum + rows, 0)

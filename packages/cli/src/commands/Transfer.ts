@@ -9,10 +9,9 @@ import { count } from "../Format.ts"
 import { importLines } from "../Import.ts"
 import type { Shared } from "../Input.ts"
 import { type Line, readNdjson } from "../Ndjson.ts"
-import { outputClosed, print, remark, show } from "../Output.ts"
+import { outputClosed, print, progress, show } from "../Output.ts"
 import { stopSignal } from "../Signals.ts"
 
-const PROGRESS_MILLIS = 1000
 const CHUNK_BYTES = 512 * 1024
 
 interface Exporting extends Shared, Pick<EventQuery, "pattern" | "after"> {
@@ -28,7 +27,8 @@ const copyLog = (
     const stopped = stopSignal()
     const { head } = await eva.inspect.activity()
     const lines: Array<string> = []
-    let [events, bytes, shownAt] = [0, 0, performance.now()]
+    const tell = progress()
+    let [events, bytes] = [0, 0]
     for await (const event of eva.events({
       pattern,
       after,
@@ -41,9 +41,7 @@ const copyLog = (
       if ((bytes += line.length) < CHUNK_BYTES) continue
       bytes = 0
       await write(lines.splice(0))
-      if (performance.now() - shownAt < PROGRESS_MILLIS) continue
-      shownAt = performance.now()
-      remark(`${count(events, "event")} so far, up to seq ${event.seq} of ${head}`)
+      tell(`${count(events, "event")} so far, up to seq ${event.seq} of ${head}`)
     }
     if (stopped.aborted) throw new EvaError({ kind: "cancelled", message: "Interrupted." })
     if (lines.length > 0) await write(lines)

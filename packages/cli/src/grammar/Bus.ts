@@ -1,7 +1,7 @@
 import * as Argument from "effect/cli/Argument"
 import * as Command from "effect/cli/Command"
 import * as Flag from "effect/cli/Flag"
-import { lazily, operand, optional, optionalOperand, text, toggle } from "./Words.ts"
+import { lazily, operand, optional, optionalOperand, page, text, toggle } from "./Words.ts"
 
 export const emit = Command.make("emit", {
   topic: optionalOperand("topic", "Such as /orders/placed; leave it out to read whole events, one a line"),
@@ -57,8 +57,7 @@ export const trace = Command.make("trace", { id: operand("id", "The ID of any ev
 
 const deadList = Command.make("list", {
   agent: text("agent", "Only this actor's"),
-  limit: optional(Flag.Int("limit"), "How many to print: 100 unless given, 1000 at most"),
-  after: text("after", "Go on from where the page before ended"),
+  ...page,
 }).pipe(
   lazily(() => import("../commands/DeadList.ts")),
   Command.withDescription("List dead letters, oldest first"),

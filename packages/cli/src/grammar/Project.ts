@@ -1,6 +1,6 @@
 import * as Command from "effect/cli/Command"
 import * as Flag from "effect/cli/Flag"
-import { lazily, optionalOperand, text } from "./Words.ts"
+import { lazily, optionalOperand, repeated, text } from "./Words.ts"
 
 export const init = Command.make("init", {
   folder: optionalOperand("dir", "Where to put it, if not in the current folder"),
@@ -42,10 +42,7 @@ const address = {
     Flag.withDefault(DEFAULT_PORT),
   ),
   host: text("host", "The address to listen on, if not 127.0.0.1"),
-  allowedHosts: Flag.String("allowed-host").pipe(
-    Flag.withDescription("A host name by which clients reach the daemon; may be repeated"),
-    Flag.atLeast(0),
-  ),
+  allowedHosts: repeated("allowed-host", "A host name by which clients reach the daemon"),
 }
 
 export const dev = Command.make("dev", address).pipe(

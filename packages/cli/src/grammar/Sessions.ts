@@ -1,15 +1,7 @@
 import * as Argument from "effect/cli/Argument"
 import * as Command from "effect/cli/Command"
 import * as Flag from "effect/cli/Flag"
-import { lazily, operand, optional, optionalOperand, text, toggle } from "./Words.ts"
-
-const repeated = (name: string, description: string): Flag.Flag<ReadonlyArray<string>> =>
-  Flag.String(name).pipe(Flag.withDescription(`${description}; may be repeated`), Flag.atLeast(0))
-
-const page = {
-  limit: optional(Flag.Int("limit"), "How many to print: 100 unless given, 1000 at most"),
-  after: text("after", "Go on from where the page before ended"),
-}
+import { lazily, operand, optional, optionalOperand, page, repeated, text, toggle } from "./Words.ts"
 
 const session = operand("session", "The session's ID")
 const continuationToken = text("continuation-token", "The session's own token, which only the operator can do without")
@@ -75,7 +67,7 @@ const decide = (decision: "allow" | "deny", description: string) =>
     Command.withExamples([{ command: `eva approvals ${decision} s_4kq8 <request>` }]),
   )
 
-export const approvals = Command.make("approvals").pipe(
+export const approvals = Command.make("approvals", page).pipe(
   lazily(loadApprovals, "list"),
   Command.withDescription("List and answer the approvals and questions that wait, across all sessions"),
   Command.withSubcommands([

@@ -17,6 +17,15 @@ export const text = (name: string, description: string): Flag.Flag<string | unde
 export const toggle = (name: string, description: string): Flag.Flag<boolean> =>
   Flag.Boolean(name).pipe(Flag.withDescription(description), Flag.withDefault(false))
 
+export const repeated = (name: string, description: string): Flag.Flag<ReadonlyArray<string>> =>
+  Flag.String(name).pipe(Flag.withDescription(`${description}; may be repeated`), Flag.atLeast(0))
+
+/** The flags of a list that comes in pages. */
+export const page = {
+  limit: optional(Flag.Int("limit"), "How many to print: 100 unless given, 1000 at most"),
+  after: text("after", "Go on from where the page before ended"),
+}
+
 export const operand = (name: string, description: string): Argument.Argument<string> =>
   Argument.String(name).pipe(Argument.withDescription(description))
 
