@@ -88,10 +88,8 @@ const acts = (
   pick: <A>(from: ReadonlyArray<A>) => A,
 ): Array<() => Promise<unknown>> => {
   // Only until the message is stored, so that the next act meets a turn under way.
-  const send = async (): Promise<void> => {
-    for await (const _ of session.send(pick(MESSAGES), { turnPolicy: pick(["queue", "merge", "steer"] as const) }))
-      break
-  }
+  const send = (): Promise<unknown> =>
+    session.post(pick(MESSAGES), { turnPolicy: pick(["queue", "merge", "steer"] as const) })
   const answer = async (): Promise<void> => {
     await eva.settle()
     for (const { sessionId, requestId, kind, outcomeUnknown } of (await eva.approvals.list()).items) {

@@ -93,6 +93,7 @@ export const watchTool = (current: Current, name: string, tool: AnyTool): AnyToo
 export const watchModel = (current: Current, model: Model): Model => ({
   id: model.id,
   contextWindowTokens: model.contextWindowTokens,
+  searchesWeb: model.searchesWeb,
   async generate(request, call) {
     const life = current()
     if (life.dead) return forever()

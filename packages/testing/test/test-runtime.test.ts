@@ -152,3 +152,11 @@ test("a slip in the options is named", async () => {
   )
   await expect(createTestRuntime({ now: "soon" })).rejects.toThrow("now must be a date")
 })
+
+test("an agent whose model searches the web has web_search in a test too", async () => {
+  const model = { ...scriptedModel(({ tools }) => tools.map(({ name }) => name).join()), searchesWeb: true }
+  const scout = defineAgent({ model, policy: { tools: { web_search: "allow" } } })
+  await using eva = await createTestRuntime({ agents: { scout } })
+  const session = await eva.sessions.create()
+  expect((await session.send("What can you do?")).text).toContain("web_search")
+})
