@@ -1,5 +1,13 @@
-import { type AdapterType, type Call, notRun, oneOf } from "@evabus/agent-runtime"
-import { type ErrorKind, EvaError, invalid, type Json, parseForeignJson, retryAfterMillis } from "@evabus/core"
+import { type AdapterType, type Call, notRun, oneOf, readAtMost } from "@evabus/agent-runtime"
+import {
+  type ErrorKind,
+  EvaError,
+  invalid,
+  isEvaError,
+  type Json,
+  parseForeignJson,
+  retryAfterMillis,
+} from "@evabus/core"
 import { decodeBody, expectHttpUrl, expectTextRecord, neverRan } from "@evabus/toolbox"
 import * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
@@ -50,13 +58,11 @@ const refusal = ({ status, headers }: Response, body: string): EvaError => {
 }
 
 const readBody = async ({ body, headers }: Response, maxBytes: number): Promise<string> => {
-  const chunks: Array<Uint8Array> = []
-  let bytes = 0
-  for await (const chunk of body ?? []) {
-    if ((bytes += chunk.length) > maxBytes) throw fault(`Its output is larger than the limit of ${maxBytes} bytes.`)
-    chunks.push(chunk)
-  }
-  return decodeBody(Buffer.concat(chunks), headers.get("content-type") ?? "")
+  const bytes = await readAtMost("Its output", body, maxBytes).catch((error: unknown) => {
+    // Too much output is the provider's fault, not the caller's.
+    throw isEvaError(error) ? fault(error.message) : error
+  })
+  return decodeBody(bytes, headers.get("content-type") ?? "")
 }
 
 const addQuery = (url: URL, input: Json): void => {

@@ -1,7 +1,7 @@
-import { expectKeys, invalid, quote } from "@evabus/core"
+import { expectKeys, quote } from "@evabus/core"
+import { expectDecision, expectList } from "./Checks.ts"
 import { allow, type Decision, DECISIONS, strictest, type Verdict } from "./Decision.ts"
 import { type FileRules, refusedNames } from "./Files.ts"
-import { expectList } from "./Lists.ts"
 import { readShell, type Words } from "./Shell.ts"
 
 /** Each rule is a program and perhaps its first arguments: `ls`, `git status`. The strictest that matches decides. */
@@ -22,8 +22,7 @@ export const checkCommandRules = (rules: CommandRules): void => {
       /^[^\s*;|&"']+(?: [^\s*;|&"']+)*$/u,
       `plain words, such as "git status"`,
     )
-  if (rules.default !== undefined && !DECISIONS.includes(rules.default))
-    throw invalid(`commands.default must be "allow", "ask" or "deny".`)
+  if (rules.default !== undefined) expectDecision("commands.default", rules.default)
 }
 
 /** Programs whose job is to run what their arguments say. */

@@ -1,6 +1,6 @@
 import { expectKeys, quote } from "@evabus/core"
+import { expectList } from "./Checks.ts"
 import { allow, type Verdict } from "./Decision.ts"
-import { expectList } from "./Lists.ts"
 
 /** Names of files or folders, at any depth and in any case. `*` stands for any text. */
 export interface FileRules {

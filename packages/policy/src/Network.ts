@@ -1,6 +1,6 @@
 import { expectKeys, invalid, quote } from "@evabus/core"
+import { expectList } from "./Checks.ts"
 import { allow, type Verdict } from "./Decision.ts"
-import { expectList } from "./Lists.ts"
 
 /** A host is written `example.com` or `*.example.com`, with an optional `:port`. */
 export interface NetworkRules {

@@ -1,5 +1,6 @@
 import { expectKeys, invalid, quote } from "@evabus/core"
-import { allow, type Decision, DECISIONS, type Verdict } from "./Decision.ts"
+import { expectDecision } from "./Checks.ts"
+import { allow, type Decision, type Verdict } from "./Decision.ts"
 
 export const RISKS = ["read", "write", "destructive"] as const
 
@@ -18,10 +19,6 @@ export interface Rules {
 export interface Subject {
   readonly name: string
   readonly risk: Risk
-}
-
-const expectDecision = (what: string, value: unknown): void => {
-  if (!DECISIONS.some((decision) => decision === value)) throw invalid(`${what} must be "allow", "ask" or "deny".`)
 }
 
 /** Throws for rules that are not well formed: a rule that is misspelt would let through what it was meant to stop. */

@@ -1,17 +1,16 @@
 import { readdirSync } from "node:fs"
 import { join, parse } from "node:path"
 import { didYouMean, quote } from "@evabus/core"
-import { type Findings, placeAt, readProse } from "./Findings.ts"
+import type { Findings } from "./Findings.ts"
 import { admit, kindOf, type Loader, loadFile } from "./Folder.ts"
 import { isCode, listEntries } from "./Listing.ts"
+import { type Form, readMarkdown } from "./Markdown.ts"
 import { type Members, type Part, partAt } from "./Part.ts"
 
 const MAX_DESCRIPTION_CHARACTERS = 1024
 
 /** The keys of the Agent Skills specification that are read, or that only inform people. */
 const KEYS = ["name", "description", "license", "compatibility", "metadata"]
-
-export const FRONT_MATTER = /^(?<opening>\s*---[ \t]*\n)(?<header>(?:.*\n)*?)---[ \t]*(?:\n|$)/u
 
 /** A top-level key with unquoted text, which may go on over indented lines. */
 const UNQUOTED = /^(?!name:|metadata:)(?<key>[\w-]+):(?=\s)(?<text>(?:[^\S\n]|\n+[ \t])+[^\s"'|>#].*(?:\n+[ \t].*)*)/gmu
@@ -23,30 +22,18 @@ const quoteProse = (header: string): string =>
     return `${key}: ${JSON.stringify(lines.filter(Boolean).join(" "))}${"\n".repeat(lines.length - 1)}`
   })
 
+const form: Form = { noun: "a skill", example: ["description", "<when to use it>"], mend: quoteProse }
+
 /** The skill in a Markdown file, or nothing once its problems are reported. */
 const readSkill = async (file: string, name: string, findings: Findings): Promise<Part<object> | undefined> => {
-  const text = findings.attempt(file, () => readProse(file))
-  if (text === undefined) return undefined
-  const match = FRONT_MATTER.exec(text)
-  if (!match) {
-    const message = /^\s*---/u.test(text)
-      ? 'the front matter never ends. Close it with a line of "---".'
-      : 'a skill starts with front matter: a line of "---", "description: <when to use it>", and "---" again.'
-    findings.report(placeAt(file, text, Math.max(0, text.search(/\S/u))), message)
-    return undefined
-  }
-  const { opening = "", header = "" } = match.groups ?? {}
-  const { parseYaml } = await import("./Yaml.ts")
-  const source = opening.replaceAll(/[^\n]/gu, "") + quoteProse(header)
-  const yaml = findings.attempt(file, () => parseYaml(file, source, "description", findings))
-  if (!yaml) return undefined
-
-  const locate: Part["locate"] = (path) => ({ line: 1, ...yaml.find(path).place })
-  const { name: declared, description } = yaml.value
+  const markdown = await readMarkdown(file, form, findings)
+  if (!markdown) return undefined
+  const { value, body, locate } = markdown
+  const { name: declared, description } = value
   if (declared !== undefined && JSON.stringify(declared).replaceAll('"', "").normalize() !== name.normalize()) {
     findings.report(locate(["name"]), `name must be ${quote(name)}, as the skill is on disk. Change one of the two.`)
   }
-  for (const key of Object.keys(yaml.value).filter((each) => !KEYS.includes(each))) {
+  for (const key of Object.keys(value).filter((each) => !KEYS.includes(each))) {
     findings.ignore(file, `the skill is loaded, but its key ${quote(key)} has no effect.${didYouMean(key, KEYS)}`)
   }
   const summary = typeof description === "string" ? description.trim() : ""
@@ -55,7 +42,7 @@ const readSkill = async (file: string, name: string, findings: Findings): Promis
     findings.report(locate(["description"]), message)
     return undefined
   }
-  return { value: { _tag: "Skill", description: summary, content: text.slice(match[0].length).trim() }, locate }
+  return { value: { _tag: "Skill", description: summary, content: body }, locate }
 }
 
 const readSkillFolder = async (dir: string, name: string, findings: Findings): Promise<Part | undefined> => {
