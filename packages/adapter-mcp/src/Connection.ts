@@ -63,6 +63,8 @@ export const mcpProtocol: Protocol<McpConnectionOptions> = {
     return {
       urls: "url" in server ? [server.url] : [],
       settings: options.env,
+      // A query may hold a key, which is not for the provider.
+      resource: options.url?.replace(/[?#].*/su, ""),
       open: (context) => connectMcp(server, context),
     }
   },

@@ -20,8 +20,8 @@ export interface OAuthOptions {
   /** In place of registering: where you publish this client's metadata. */
   readonly clientMetadataUrl?: string | undefined
   readonly scopes?: ReadonlyArray<string> | undefined
-  /** Whom tokens are for (RFC 8707). An MCP server that says where to sign in says this too. */
-  readonly resource?: string | undefined
+  /** Whom tokens are for (RFC 8707). For MCP it defaults to the server; `false` is for a provider that refuses any. */
+  readonly resource?: string | false | undefined
 }
 
 export interface TokenContext {
@@ -98,6 +98,8 @@ export interface Endpoint {
   readonly urls: ReadonlyArray<string>
   /** Other settings to hide, by name. */
   readonly settings?: Readonly<Record<string, string>> | undefined
+  /** Whom its tokens are for, where its protocol has every request for one say so. */
+  readonly resource?: string | undefined
   open(context: LinkContext): Promise<Link>
 }
 

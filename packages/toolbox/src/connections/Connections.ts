@@ -7,6 +7,7 @@ import * as Predicate from "effect/Predicate"
 import { Account, type Connection } from "./Account.ts"
 import type { ConnectionOptions, Protocol } from "./Connection.ts"
 import { checkConnectionName, prefixOf } from "./Names.ts"
+import { namesServer } from "./OAuth.ts"
 import { checkCommon, COMMON_OPTIONS, expectHttpUrl, isPerUser } from "./Options.ts"
 import { foundTools, searchTool } from "./Search.ts"
 import { connectionPath, SignIns } from "./SignIns.ts"
@@ -48,7 +49,12 @@ const parse = ({ connections = {}, tools }: Slots, protocols: Protocols, site: S
       const taken = Object.keys(tools ?? {}).find((tool) => tool.startsWith(prefixOf(name)))
       if (taken)
         throw invalid(`Names that start with "${prefixOf(name)}" are its own. Rename the tool ${quote(taken)}.`)
-      return { agent, name, options, endpoint: protocol.endpoint(options) }
+      const endpoint = protocol.endpoint(options)
+      const { oauth } = options
+      // A server that says where to sign in says whom the tokens are for, too.
+      if (!oauth || !namesServer(oauth)) return { agent, name, options, endpoint }
+      const resource = oauth.resource ?? endpoint.resource
+      return { agent, name, options: { ...options, oauth: { ...oauth, resource } }, endpoint }
     })
     return connection ? [connection] : []
   })

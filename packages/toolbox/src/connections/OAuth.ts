@@ -117,7 +117,7 @@ export const advance = async (options: OAuthOptions, grant: Grant, leg: Leg): Pr
     },
     ...(clientMetadataUrl && { clientMetadataUrl }),
     // A provider that was not found through MCP's metadata may refuse a `resource` that it does not know.
-    ...((resource || namesServer(options)) && {
+    ...((resource !== undefined || namesServer(options)) && {
       validateResourceURL: async () => (resource ? new URL(resource) : undefined),
     }),
     ...(isMachine && {

@@ -16,8 +16,8 @@ export const COMMON_OPTIONS = [
   "baseDir",
 ]
 
-const OAUTH_URLS = ["issuer", "authorizationUrl", "tokenUrl", "clientMetadataUrl", "resource"] as const
-const OAUTH_OPTIONS = [...OAUTH_URLS, "grant", "clientId", "clientSecret", "privateKey", "scopes"]
+const OAUTH_URLS = ["issuer", "authorizationUrl", "tokenUrl", "clientMetadataUrl"] as const
+const OAUTH_OPTIONS = [...OAUTH_URLS, "resource", "grant", "clientId", "clientSecret", "privateKey", "scopes"]
 
 // None of these messages shows the value, which may be a secret.
 
@@ -48,6 +48,7 @@ const checkOAuth = (oauth: OAuthOptions): void => {
   const { issuer, authorizationUrl, tokenUrl, clientId, clientSecret, privateKey } = oauth
   const grant = oneOf("oauth.grant", oauth.grant ?? "authorization_code", ["authorization_code", "client_credentials"])
   for (const name of OAUTH_URLS) if (oauth[name] !== undefined) expectHttpUrl(`oauth.${name}`, oauth[name])
+  if (oauth.resource !== undefined && oauth.resource !== false) expectHttpUrl("oauth.resource", oauth.resource)
   for (const name of ["clientId", "clientSecret"] as const) if (name in oauth) expectText(`oauth.${name}`, oauth[name])
   expectTexts("oauth.scopes", oauth.scopes)
   if (privateKey !== undefined) {

@@ -185,6 +185,22 @@ test("a refusal that names another issuer is not believed, and a token is asked 
   expect(resources).toEqual(["https://crm.example/mcp", "https://crm.example/mcp"])
 })
 
+test.each([
+  ["its server", undefined, "/mcp"],
+  ["nothing, with resource: false", false, undefined],
+] as const)("an MCP connection that names its provider asks for a token for %s", async (_, resource, path) => {
+  const { oauth, provider, url } = await setUp()
+  const asked: Array<unknown> = []
+  provider.service.on("beforeResponse", (_response, { body }) => asked.push(Reflect.get(body, "resource")))
+  const crm = defineMcpConnection({
+    description: "People",
+    url: `${url}/mcp?key=secret`,
+    oauth: { ...oauth, grant: "client_credentials", clientSecret: "hush", resource },
+  })
+  await (await startAgent({ connections: { crm } })).offered()
+  expect(asked).toEqual([path && url + path])
+})
+
 test("nobody is sent to a provider that a server named and that does not declare PKCE", async () => {
   const { url } = await serve(({ url: path = "" }, _, response): void => {
     if (path.includes("protected-resource")) return json(response, { resource: url, authorization_servers: [url] })
