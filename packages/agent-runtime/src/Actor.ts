@@ -144,7 +144,7 @@ export interface ActorOptions<On, State, Emits = Topics> extends DeliveryOptions
   readonly emits?: TopicsLiteral<Emits> | undefined
   /** The capabilities that it may invoke, such as `repo.summary` or `repo.*`. None when absent. */
   readonly capabilities?: string | ReadonlyArray<string> | undefined
-  /** Each key's initial state, as JSON. */
+  /** Each key's initial state, as JSON. It gives the type too, so say what an empty list will hold: `[] as string[]`. */
   readonly state?: State
   /** Raise it when the state's shape changes. Defaults to 1. */
   readonly version?: number | undefined

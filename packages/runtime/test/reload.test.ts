@@ -93,6 +93,27 @@ test("a handler's event has the generation that a stream shows", async () => {
   expect(await ask()).toMatchObject({ output: "g2" })
 })
 
+test("so does a worker's lease, and the event that a tool is given", async () => {
+  const { eva, reload } = await project({
+    "eva.yaml": "workers: { jobs: { on: /in } }",
+    "agent/agent.ts": define(
+      "Agent",
+      `{ on: "/in", emits: "/out", model: eva.scriptedModel(({ toolResults }) => toolResults[0] ? "Done." : { toolCalls: [{ name: "tell" }] }) }`,
+    ),
+    "agent/tools/tell.ts": define(
+      "Tool",
+      `{ description: "Tells.", execute: (_, ctx) => ctx.emit("/out", ctx.event.generationId) }`,
+    ),
+  })
+  await eva.publish({ topic: "/in", key: "a" })
+  await expectOut(eva, ["g1"])
+  await reload()
+  await eva.publish({ topic: "/in", key: "b" })
+  await expectOut(eva, ["g1", "g2"])
+  const leases = await eva.pull("jobs", { max: 2, waitMs: 20_000 })
+  expect(leases.map(({ event }) => event.generationId)).toEqual(["g1", "g2"])
+})
+
 test("events keep their generation over a restart", async () => {
   const { eva, reload, open } = await project({})
   await eva.publish({ topic: "/in" })
