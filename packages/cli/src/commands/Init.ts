@@ -34,7 +34,7 @@ const isUrl = (source: string): boolean => /^(?:[a-z][a-z+]+:|git@)/u.test(sourc
 const findTarball = (source: string): string => {
   const path = resolve(source.replace(/^file:/u, ""))
   if (statSync(path, { throwIfNoEntry: false })?.isFile()) return path
-  throw invalid(`--from must be a tarball from "npm pack", or a git URL. There is no file ${quote(path)}.`)
+  throw invalid(`--from must be a tarball from "npm pack", or a git URL with "git+". There is no file ${quote(path)}.`)
 }
 
 const npm = (cwd: string, args: ReadonlyArray<string>, advice: string): void => {
