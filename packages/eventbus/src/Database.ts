@@ -1,4 +1,4 @@
-import { EvaError, isEvaError } from "@evabus/core"
+import { EvaError } from "@evabus/core"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
@@ -16,9 +16,33 @@ export const storageError = (error: SqlError): EvaError => {
   return new EvaError({ kind: "unavailable", message: `The store failed: ${detail}.` })
 }
 
+// An event that is alone waits for a whole commit, which is a few short statements. Building each as a Statement, and
+// the spans and savepoints of `withTransaction`, cost more than running them, so a transaction uses its connection bare.
+const onSqlite = (client: SqlClient.SqlClient): Database["Service"] => {
+  const rows = <Row>(sql: string, parameters: ReadonlyArray<Value> = []): Effect.Effect<Array<Row>, EvaError> =>
+    Effect.withFiber((fiber) => {
+      const connection = Context.getOrUndefined(fiber.context, client.transactionService)?.[0]
+      const found = connection?.executeValues(sql, parameters) ?? client.unsafe(sql, parameters).values
+      // SQL has no static types: the statement and `Row` stand side by side at each call.
+      return Effect.mapError(found, storageError) as Effect.Effect<Array<Row>, EvaError>
+    })
+  // After some errors SQLite has rolled back by itself, and refuses to do it again.
+  const rollBack = Effect.ignore(rows("ROLLBACK"))
+  const transaction = <A>(work: Effect.Effect<A, EvaError>): Effect.Effect<A, EvaError> =>
+    Effect.flatMap(Effect.mapError(client.reserve, storageError), (connection) =>
+      rows("BEGIN IMMEDIATE").pipe(
+        Effect.andThen(work),
+        Effect.tap(rows("COMMIT")),
+        Effect.onError(() => rollBack),
+        Effect.provideService(client.transactionService, [connection, 0]),
+      ),
+    ).pipe(Effect.scoped)
+  return { dialect: "sqlite", rows, transaction }
+}
+
 /**
  * The storage port. A retryable error means "try again"; any other stops the runtime. A transaction that succeeds
- * is on disk, and no other fiber sees it before then.
+ * is on disk, and no other fiber sees it before then. Transactions do not nest.
  */
 export class Database extends Context.Service<
   Database,
@@ -42,19 +66,7 @@ export class Database extends Context.Service<
 >()("evabus/Database") {
   static readonly layer: Layer.Layer<Database, never, SqlClient.SqlClient> = Layer.effect(
     Database,
-    Effect.map(Effect.service(SqlClient.SqlClient), (client) => ({
-      dialect: "sqlite" as const,
-      rows: <Row>(sql: string, parameters: ReadonlyArray<Value> = []) =>
-        Effect.withFiber((fiber) => {
-          // A commit is many short statements, and building each as a Statement costs more than running it.
-          const connection = Context.getOrUndefined(fiber.context, client.transactionService)?.[0]
-          const rows = connection?.executeValues(sql, parameters) ?? client.unsafe(sql, parameters).values
-          // SQL has no static types: the statement and `Row` stand side by side at each call.
-          return Effect.mapError(rows, storageError) as Effect.Effect<Array<Row>, EvaError>
-        }),
-      transaction: (work) =>
-        Effect.mapError(client.withTransaction(work), (error) => (isEvaError(error) ? error : storageError(error))),
-    })),
+    Effect.map(Effect.service(SqlClient.SqlClient), onSqlite),
   )
 }
 
