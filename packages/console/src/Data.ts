@@ -4,7 +4,10 @@ import { type DependencyList, useEffect, useMemo, useState } from "react"
 import { useEva, useSignOut } from "./SignIn.tsx"
 
 const POLL_MILLIS = 1500
-/** A slow answer is asked for less often: the pause is at least this many times as long as the answer took. */
+/**
+ * What stays slow is asked for less often: the pause is at least this many times as long as the quicker of the last two
+ * answers took. One slow answer is what a node's death looks like, and that is no time to look away.
+ */
 const PATIENCE = 4
 
 /** Tells every view that an action has changed something. */
@@ -38,6 +41,7 @@ export const usePoll = <A>(
     document.addEventListener("visibilitychange", hurry, { signal })
 
     const poll = async (): Promise<void> => {
+      let took = 0
       for (let data: A | undefined; !signal.aborted;) {
         const started = performance.now()
         let error: EvaError | undefined
@@ -50,10 +54,12 @@ export const usePoll = <A>(
         if (signal.aborted) return
         if (error?.kind === "unauthenticated") return signOut("Your sign-in has ended.")
         setAnswer({ ask, data, error })
+        const tookBefore = took
+        took = performance.now() - started
         if (isStale) continue
         await new Promise<void>((resolve) => {
           wake = resolve
-          const pause = error ? POLL_MILLIS : Math.max(everyMillis, PATIENCE * (performance.now() - started))
+          const pause = error ? POLL_MILLIS : Math.max(everyMillis, PATIENCE * Math.min(took, tookBefore))
           if (!document.hidden) setTimeout(resolve, pause)
         })
       }

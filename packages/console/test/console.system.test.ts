@@ -6,6 +6,8 @@ import { join } from "node:path"
 import type { Browser, Locator, Page } from "playwright-core"
 import { build } from "tsdown"
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest"
+import { launchPair } from "../../adapter-cluster/test/Nodes.ts"
+import { startPostgres } from "../../adapter-postgres/test/Server.ts"
 import { launch } from "./Browser.ts"
 import { openShop, type World } from "./Shop.ts"
 
@@ -221,4 +223,19 @@ test("with 100,000 events the page holds only a screenful, scrolls back with no 
   await page.getByLabel("Pattern").fill("/needle")
   await page.keyboard.press("Enter")
   await page.getByRole("option", { name: "/needle" }).waitFor()
+})
+
+test("a cluster's nodes show with what each owns, and the survivor of a kill with all of it", async () => {
+  const server = await startPostgres()
+  onTestFinished(() => server[Symbol.asyncDispose]())
+  const [a, b] = await launchPair({}, await server.database())
+  const page = await browser.newPage()
+  onTestFinished(() => page.close())
+  await page.goto((await a.eva.console.link()).url)
+  const row = (address: string): Promise<Array<string>> =>
+    page.getByRole("row").filter({ hasText: address }).getByRole("cell").allTextContents()
+  for (const { address } of [a, b])
+    await expect.poll(() => row(address), patiently).toEqual([address, "answering", "8"])
+  b.child.kill("SIGKILL")
+  await expect.poll(() => row(a.address), patiently).toEqual([a.address, "answering", "16"])
 })
