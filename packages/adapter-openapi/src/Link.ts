@@ -1,6 +1,6 @@
 import { readAtMost } from "@evabus/agent-runtime"
-import { EvaError, invalid, type Json, parseForeignJson, quote } from "@evabus/core"
-import { type Fetch, type Link, type LinkContext, neverRan, outcomeUnknown, unavailable } from "@evabus/toolbox"
+import { EvaError, invalid, type Json, parseForeignJson, quote, unavailable } from "@evabus/core"
+import { type Fetch, type Link, type LinkContext, neverRan, outcomeUnknown } from "@evabus/toolbox"
 import { readFile } from "node:fs/promises"
 import { parseDocument } from "./Document.ts"
 import { isJson, type Operation, readOperations } from "./Operations.ts"

@@ -1,6 +1,6 @@
 import { type AdapterType, type Call, oneOf } from "@evabus/agent-runtime"
-import { parseForeignJson, quote } from "@evabus/core"
-import { expectText, expectTextRecord, expectTexts, unavailable } from "@evabus/toolbox"
+import { parseForeignJson, quote, unavailable } from "@evabus/core"
+import { expectText, expectTextRecord, expectTexts } from "@evabus/toolbox"
 import * as Effect from "effect/Effect"
 import { access, constants } from "node:fs/promises"
 import { delimiter, resolve } from "node:path"

@@ -1,5 +1,5 @@
 import { expectFunction, oneOf } from "@evabus/agent-runtime"
-import { EvaError, expectKeys, invalid } from "@evabus/core"
+import { EvaError, expectKeys, invalid, isSessionTopic } from "@evabus/core"
 import { Scheduler } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
@@ -7,7 +7,7 @@ import * as Predicate from "effect/Predicate"
 import * as Record from "effect/Record"
 import type { Redact } from "./Redaction.ts"
 import { SessionSpans } from "./SessionSpans.ts"
-import { attemptSpan, type Clean, isSessionEvent, type Observed, type Span } from "./Spans.ts"
+import { attemptSpan, type Clean, type Observed, type Span } from "./Spans.ts"
 
 export interface OtlpOptions {
   /** The whole URL for traces, such as `http://127.0.0.1:4318/v1/traces`. */
@@ -99,10 +99,10 @@ export const layerSpans = (providers: ReadonlyArray<Provider>, redact: Redact): 
       host.log.writer.participants.add({
         afterCommit(entries) {
           for (const [index, entry] of entries.entries()) {
-            if (!isSessionEvent(entry) || !owns(entry.key!)) continue
+            if (!isSessionTopic(entry.topic) || !owns(entry.key!)) continue
             const next = entries[index + 1]
             sessions
-              .observe(entry, next && isSessionEvent(next) && next.key === entry.key ? next : undefined)
+              .observe(entry, next && isSessionTopic(next.topic) && next.key === entry.key ? next : undefined)
               .forEach(emit)
           }
         },

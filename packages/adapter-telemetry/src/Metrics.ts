@@ -1,11 +1,10 @@
-import { decodeJson, type Status, type Usage } from "@evabus/core"
+import { decodeJson, isSessionTopic, type Status, type Usage } from "@evabus/core"
 import type { Entry } from "@evabus/eventbus"
 import { type Host, Scheduler } from "@evabus/scheduler"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import * as Metric from "effect/Metric"
-import { isSessionEvent } from "./Spans.ts"
 
 const COMMIT_SECONDS = [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1]
 
@@ -76,7 +75,7 @@ const make = ({ log, observers }: Host): Metrics["Service"] => {
       if (commitBegan > 0) commits.updateUnsafe((performance.now() - commitBegan) / 1000, context)
       commitBegan = 0
       events.updateUnsafe(entries.length, context)
-      for (const entry of entries) if (isSessionEvent(entry)) countSessionEvent(entry)
+      for (const entry of entries) if (isSessionTopic(entry.topic)) countSessionEvent(entry)
     },
   })
 

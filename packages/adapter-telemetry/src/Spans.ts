@@ -1,5 +1,5 @@
 import { derivedId } from "@evabus/agent-runtime"
-import type { EvaError } from "@evabus/core"
+import { type EvaError } from "@evabus/core"
 import type { Entry } from "@evabus/eventbus"
 import type { Delivery } from "@evabus/scheduler"
 
@@ -28,8 +28,6 @@ export interface Observed extends Span {
   readonly owner: string
   readonly content: (clean: Clean) => Attributes
 }
-
-export const isSessionEvent = ({ topic }: Entry): boolean => topic.startsWith("/eva/session/")
 
 // IDs are derived, not drawn, so a child finds its parent's with no lookup: after a restart, or on another node.
 export const spanId = (...parts: Array<string | number>): string => derivedId(...parts).slice(0, 16)

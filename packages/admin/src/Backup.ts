@@ -1,5 +1,5 @@
 import { findDamage, layerSqlite, sealCopy, STORE_FILE, wasMoved } from "@evabus/adapter-sqlite"
-import { type BackupReport, EvaError, expectKeys, invalid, isEvaError, quote } from "@evabus/core"
+import { type BackupReport, conflict, EvaError, expectKeys, invalid, isEvaError, quote } from "@evabus/core"
 import { type Log, STORE_FORMAT } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
@@ -21,8 +21,6 @@ const Manifest = Schema.Struct({
   head: Schema.Natural,
   files: Schema.Array(Schema.Tuple([Schema.String, Schema.String])),
 })
-
-const conflict = (message: string): EvaError => new EvaError({ kind: "conflict", message })
 
 const report = (path: string, head: number, { digests, bytes }: Inventory): BackupReport => ({
   path,

@@ -1,12 +1,11 @@
 import { workspaceFolder } from "@evabus/adapter-sandbox"
 import { ARMED_TIMERS, forgetStates, forgetStepsOf, type KernelService } from "@evabus/agent-runtime"
-import { type DeadLetter, decodeJson, type Deleted, EvaError, isReserved, operator } from "@evabus/core"
+import { conflict, type DeadLetter, decodeJson, type Deleted, EvaError, isReserved, operator } from "@evabus/core"
 import { type Draft, type Entry, erase, type Log, mergeJournal, type Write } from "@evabus/eventbus"
 import { forgetDeadLetters, rollCall } from "@evabus/scheduler"
 import { eventsOf, familyOf, forgetSessions, isMessage, type Member, originOf, type Sessions } from "@evabus/session"
 import * as Effect from "effect/Effect"
 import { rm } from "node:fs/promises"
-import { conflict } from "./Conflict.ts"
 
 const REMOVAL_TRIES = 5
 /** Writing a larger file anew would keep the bus waiting for longer than an operator expects of a deletion. */

@@ -1,4 +1,4 @@
-import type { EvaError } from "@evabus/core"
+import { type EvaError, isSessionTopic, SESSION_TOPICS } from "@evabus/core"
 import { type Entry, type Log, seqInId } from "@evabus/eventbus"
 import { positions } from "@evabus/scheduler"
 import { eventsOf, isMessage, originOf } from "@evabus/session"
@@ -30,12 +30,12 @@ export const findNeeds = Effect.fnUntraced(function* (log: Log): Effect.fn.Retur
     seqs.add(seq)
     const root = correlation ?? id
     if (root !== null) trees.add(root)
-    if (key !== null && topic.startsWith("/eva/session/")) sessions.add(key)
+    if (key !== null && isSessionTopic(topic)) sessions.add(key)
   }
   const turns = cursors.entries().filter(([name]) => name.startsWith("eva:turns:"))
   const unread = turns.reduce((least, [, { given }]) => Math.min(least, given), head)
   const waiting = log.followers.range(unread, yield* log.writer.level, {
-    topicPrefix: "/eva/session/",
+    topicPrefix: SESSION_TOPICS,
     where: isMessage,
   })
   yield* Stream.runForEach(waiting, ({ key }) => Effect.sync(() => sessions.add(key!)))

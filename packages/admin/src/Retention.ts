@@ -4,6 +4,7 @@ import {
   type EvaError,
   expectKeys,
   invalid,
+  isSessionTopic,
   parseCount,
   parseMillis,
   parsePattern,
@@ -94,7 +95,7 @@ export const prune = Effect.fnUntraced(function* (
         const { seq, topic } = entry
         if (!covers(pattern, topic) || ((bytes += size) <= maxBytes && entry.time > cutoff) || taken.has(seq)) continue
         if (expired.add(seq)) tally.spared++
-        const inSession = topic.startsWith("/eva/session/")
+        const inSession = isSessionTopic(topic)
         if (isNeeded(entry) || (inSession && !topic.endsWith("/session.completed"))) continue
         const lot = inSession || entry.requestId ? yield* lotOf(kernel, entry, pattern) : { entries: [entry] }
         if (!lot || lot.entries.some(isNeeded)) continue

@@ -1,6 +1,7 @@
 import { attempt, belongingsOf, filterFor, type KernelService, oneOf, parseAfter } from "@evabus/agent-runtime"
 import {
   AgentId,
+  conflict,
   didYouMean,
   type Estate,
   EvaError,
@@ -14,7 +15,6 @@ import {
 import { belowFloor, type Entry } from "@evabus/eventbus"
 import { remainsOf, replay as enqueueAgain, storedPauses, type Subscription } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
-import { conflict } from "./Conflict.ts"
 
 type Result<A> = Effect.Effect<A, EvaError>
 

@@ -1,10 +1,8 @@
 import { type Client, createClient } from "@evabus/client"
-import { EvaError, invalid, quote } from "@evabus/core"
+import { EvaError, invalid, quote, unavailable } from "@evabus/core"
 import { announced, setting, storedToken } from "./Folder.ts"
 
 const PROBE_TIMEOUT_MILLIS = 10_000
-
-const unavailable = (message: string): EvaError => new EvaError({ kind: "unavailable", message })
 
 const parseUrl = (text: string): string => {
   const url = URL.parse(text)

@@ -8,17 +8,18 @@ import {
   invalid,
   type InvokeResponse,
   isEvaError,
+  isList,
   parseMillis,
   type PublishInput,
+  type Reloaded,
   RequestId,
   sessionMethods,
-  type Reloaded,
 } from "@evabus/core"
 import type * as Duration from "effect/Duration"
 import { adminCalls } from "./Admin.ts"
 import { sleep } from "./Backoff.ts"
 import { type ConsoleCalls, consoleCalls, inspectCalls } from "./Console.ts"
-import { encode, encodeAck, encodeEvent, encodeEvents, encodeInvoke, expectObject, isList } from "./Encode.ts"
+import { encode, encodeAck, encodeEvent, encodeEvents, encodeInvoke, expectObject } from "./Encode.ts"
 import { resume } from "./Follow.ts"
 import { makeIds } from "./Ids.ts"
 import { Publisher, type Receipts } from "./Publisher.ts"

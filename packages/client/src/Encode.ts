@@ -1,4 +1,4 @@
-import { type AckRequest, encodeJson, invalid, type InvokeInput, type PublishInput } from "@evabus/core"
+import { type AckRequest, encodeJson, invalid, type InvokeInput, isList, type PublishInput } from "@evabus/core"
 import * as Predicate from "effect/Predicate"
 
 /** `value` as JSON. The daemon knows the size limits and the fields; here is checked only what JSON would hide. */
@@ -11,8 +11,6 @@ export const expectObject = (what: string, value: unknown): void => {
 // Users' values are encoded apart from what surrounds them, so that each has the whole depth limit to itself.
 const withField = (object: string, name: string, json: string): string =>
   `${object.slice(0, -1)}${object === "{}" ? "" : ","}"${name}":${json}}`
-
-export const isList: <A>(value: A | ReadonlyArray<A>) => value is ReadonlyArray<A> = Array.isArray
 
 /** An event as JSON. One with no ID of its own gets one from `nextId`, where that is given. */
 export const encodeEvent = (event: PublishInput, nextId?: () => string): string => {

@@ -105,6 +105,10 @@ export const isEvaError = (value: unknown): value is EvaError =>
 /** The error for bad input. */
 export const invalid = (message: string): EvaError => new EvaError({ kind: "invalid_argument", message })
 
+export const conflict = (message: string): EvaError => new EvaError({ kind: "conflict", message })
+
+export const unavailable = (message: string): EvaError => new EvaError({ kind: "unavailable", message })
+
 /** The error for input past a size limit: 413 over HTTP. */
 export const tooLarge = (what: string, maxBytes: number): EvaError =>
   new EvaError({

@@ -5,6 +5,9 @@ import { exceedsBytes } from "./Text.ts"
 
 export type Json = Schema.Json
 
+/** `Array.isArray`, which by itself does not narrow a readonly array. */
+export const isList: <A>(value: A | ReadonlyArray<A>) => value is ReadonlyArray<A> = Array.isArray
+
 interface Fault {
   readonly path: Array<string | number>
   readonly found: string

@@ -54,6 +54,11 @@ export const parseTopic: (input: unknown) => Topic = textParser("A topic", diagn
 /** Whether a topic or pattern lies under `/eva`, where only the runtime publishes. */
 export const isReserved = (path: string): boolean => path.startsWith("/eva/") || path === "/eva"
 
+/** What every session event's topic starts with. Stores depend on it, so it never changes. */
+export const SESSION_TOPICS = "/eva/session/"
+
+export const isSessionTopic = (path: string): boolean => path.startsWith(SESSION_TOPICS)
+
 /** Spellings that neither a topic nor a pattern can have. */
 export type Malformed = "" | `${string}/` | `${string}//${string}` | `${string}${" " | "\t" | "\n" | "\r"}${string}`
 

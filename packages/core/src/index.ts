@@ -22,5 +22,15 @@ export * from "./SessionEvent.ts"
 export * from "./SessionHandle.ts"
 export * from "./SessionState.ts"
 export * from "./Text.ts"
-export { diagnoseSegment, isReserved, parseTopic, segmentsOf, Topic, topic, type TopicLiteral } from "./Topic.ts"
+export {
+  diagnoseSegment,
+  isReserved,
+  isSessionTopic,
+  parseTopic,
+  segmentsOf,
+  SESSION_TOPICS,
+  Topic,
+  topic,
+  type TopicLiteral,
+} from "./Topic.ts"
 export * from "./TopicPattern.ts"

@@ -6,6 +6,7 @@ import {
   expectKeys,
   invalid,
   isEvaError,
+  isList,
   MAX_EVENTS_PER_PUBLISH,
   operator,
   type PublishInput,
@@ -24,8 +25,6 @@ export const INVOKE_GRACE_MILLIS = 2000
 
 type Publication = PublishInput | ReadonlyArray<PublishInput>
 type Receipts = Receipt | ReadonlyArray<Receipt>
-
-const isList: <A>(value: A | ReadonlyArray<A>) => value is ReadonlyArray<A> = Array.isArray
 
 const eventsOf = (publication: Publication): ReadonlyArray<PublishInput> =>
   isList(publication) ? publication : [publication]

@@ -1,10 +1,10 @@
-import { decodeJson, type EventId, type Topic } from "@evabus/core"
+import { decodeJson, type EventId, isSessionTopic, type Topic } from "@evabus/core"
 import { type Bulk, bulk } from "./Bulk.ts"
 import type { Value } from "./Database.ts"
 import { createDictionary } from "./Dictionaries.ts"
 import { type Draft, type Entry, idPrefix, toEntry } from "./Entry.ts"
 import type { Migrations } from "./Migrations.ts"
-import { FULL_TOPIC_SQL, fullPayload, IN_SESSION_SQL, SESSION_TOPICS, shortPayload, shortTopic } from "./SessionRows.ts"
+import { FULL_TOPIC_SQL, fullPayload, IN_SESSION_SQL, shortPayload, shortTopic } from "./SessionRows.ts"
 
 /** The dictionary from an ID that was chosen, and who chose it, to its event's `seq`. */
 export const CHOSEN_IDS = "chosen_ids"
@@ -87,7 +87,7 @@ const encodeExtra = ({ hops, causationId, correlationId, target, requestId, trac
 /** Adds one event's columns to the flat list that `insertEvents` takes. */
 export const pushRow = (values: Array<Value>, draft: Draft, seq: number, time: number): void => {
   const { topic, key, source, id, correlationId, json } = draft
-  const isShort = topic.startsWith(SESSION_TOPICS)
+  const isShort = isSessionTopic(topic)
   values.push(
     seq,
     time,
@@ -105,7 +105,7 @@ export const fromRow = ([seq, time, topic, key, source, id, correlation, extra, 
   const [hops, cause, rest]: Extra = extra === null ? [correlation ? 1 : 0] : decodeJson<Extra>(extra)
   const draft: Draft = {
     topic,
-    json: topic.startsWith(SESSION_TOPICS) ? fullPayload(json) : json,
+    json: isSessionTopic(topic) ? fullPayload(json) : json,
     source,
     key: key ?? undefined,
     id: id ?? undefined,

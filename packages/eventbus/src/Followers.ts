@@ -1,11 +1,10 @@
-import type { EvaError } from "@evabus/core"
+import { type EvaError, isSessionTopic } from "@evabus/core"
 import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
 import * as Stream from "effect/Stream"
 import type { Entry } from "./Entry.ts"
 import type { Head } from "./Head.ts"
 import { accepts, type Filter, type Page, type Reader } from "./Reader.ts"
-import { SESSION_TOPICS } from "./SessionRows.ts"
 import type { Writer } from "./Writer.ts"
 
 interface Sleeper {
@@ -15,7 +14,7 @@ interface Sleeper {
 
 /** Its topic, each topic above that, and its session if it has one. */
 const placesOf = ({ topic, key }: Entry): Array<string> => {
-  const places = key !== undefined && topic.startsWith(SESSION_TOPICS) ? [topic, key] : [topic]
+  const places = key !== undefined && isSessionTopic(topic) ? [topic, key] : [topic]
   for (let end = topic.indexOf("/", 1); end !== -1; end = topic.indexOf("/", end + 1)) places.push(topic.slice(0, end))
   return places
 }

@@ -1,4 +1,4 @@
-import { EvaError, type EventId, type Topic, type TopicPattern } from "@evabus/core"
+import { EvaError, type EventId, isSessionTopic, type TopicPattern } from "@evabus/core"
 import * as Arr from "effect/Array"
 import * as Effect from "effect/Effect"
 import { RUNTIME, scopedId } from "./Batch.ts"
@@ -37,8 +37,6 @@ const MAX_SCANNED_EVENTS = 16_384
 const leftBehind = new EvaError({ kind: "conflict", message: "Events were deleted before this process had seen them." })
 
 const justDeleted = new EvaError({ kind: "unavailable", message: "An event was deleted as it was read. Try again." })
-
-const isSessionTopic = (topic: Topic): boolean => topic.startsWith("/eva/session/")
 
 export const accepts = ({ where, session, topicPrefix }: Filter, entry: Entry): boolean =>
   (session === undefined || (entry.key === session && isSessionTopic(entry.topic))) &&

@@ -1,10 +1,8 @@
-import type { SessionEventType } from "@evabus/core"
+import { SESSION_TOPICS, type SessionEventType } from "@evabus/core"
 
 // A turn is some fifteen events, and a slow reply is hundreds, each mostly the same words as the last. So a session's
 // event is stored in a shorthand. Each row stands alone, and reads back byte for byte. Both tables below are part of the
 // store's format.
-
-export const SESSION_TOPICS = "/eva/session/"
 
 /** The letter for each type. */
 const LETTERS = new Map<string, string>(

@@ -7,12 +7,13 @@ import {
   expectKeys,
   type InspectCalls,
   isEvaError,
+  isList,
   type MemoryCalls,
   operator,
   type PublishInput,
   type Receipt,
-  type SessionMethods,
   sessionMethods,
+  type SessionMethods,
   type TokenCalls,
 } from "@evabus/core"
 import { aborted, callsAs, iterate, type Run, Sessions, Tokens } from "@evabus/session"
@@ -22,9 +23,6 @@ import * as Effect from "effect/Effect"
 import * as Fiber from "effect/Fiber"
 import { randomUUID } from "node:crypto"
 import { resolve } from "node:path"
-
-const isList = (events: PublishInput | ReadonlyArray<PublishInput>): events is ReadonlyArray<PublishInput> =>
-  Array.isArray(events)
 
 /** The bus, for those who write Promises. */
 export const promiseFacade = (

@@ -1,4 +1,4 @@
-import { decodeJson, type ErrorJson, EvaError } from "@evabus/core"
+import { decodeJson, type ErrorJson, EvaError, unavailable } from "@evabus/core"
 import type { Peers } from "@evabus/eventbus"
 import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
@@ -22,8 +22,6 @@ interface Offer {
 
 /** Runs a procedure on the node with this address, which may be this one. */
 export type Call<Request, Answer> = (node: string, request: Request) => Effect.Effect<Answer, EvaError>
-
-const unavailable = (message: string): EvaError => new EvaError({ kind: "unavailable", message })
 
 /**
  * Procedures that nodes run for each other, for what touches one's memory. Both ends travel as JSON. A call is not

@@ -1,4 +1,4 @@
-import { EvaError } from "@evabus/core"
+import { conflict, type EvaError } from "@evabus/core"
 import { inCommit, type Log, TICK, type Write } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import type { Dispatcher } from "./Dispatcher.ts"
@@ -23,8 +23,6 @@ interface Standstill {
   readonly orphans: ReadonlyArray<string>
   readonly paused: ReadonlyArray<string>
 }
-
-const conflict = (message: string): EvaError => new EvaError({ kind: "conflict", message })
 
 const namesIn = ({ database }: Log, table: string): Effect.Effect<Set<string>, EvaError> =>
   Effect.map(database.rows<[string]>(`SELECT name FROM ${table}`), (rows) => new Set(rows.flat()))

@@ -1,6 +1,7 @@
 import { type KernelService, oneOf } from "@evabus/agent-runtime"
 import {
   bus,
+  conflict,
   type Continuing,
   EvaError,
   expectKeys,
@@ -12,7 +13,7 @@ import {
   type SessionEvent,
 } from "@evabus/core"
 import type { SessionRow } from "./Directory.ts"
-import { conflict, expectAccess, refuse } from "./Requests.ts"
+import { expectAccess, refuse } from "./Requests.ts"
 
 // The checks on an answer to an approval or a question, in the order that they are made.
 

@@ -1,5 +1,5 @@
 import type { KernelService } from "@evabus/agent-runtime"
-import { decodeJson, type EvaError, type SessionData, type SessionStatus } from "@evabus/core"
+import { decodeJson, type EvaError, isSessionTopic, type SessionData, type SessionStatus } from "@evabus/core"
 import type { Entry, Log, Write } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import * as Stream from "effect/Stream"
@@ -26,8 +26,7 @@ export const familyOf = Effect.fnUntraced(function* (
   return rows.map(([id, agent, key, status]) => ({ id, agent, key, status }))
 })
 
-export const isMessage = ({ topic }: Entry): boolean =>
-  topic.startsWith("/eva/session/") && topic.endsWith("/user.message")
+export const isMessage = ({ topic }: Entry): boolean => isSessionTopic(topic) && topic.endsWith("/user.message")
 
 /** The `seq` of the event on the bus that a message was made from. */
 export const originOf = (message: Entry): number | undefined =>

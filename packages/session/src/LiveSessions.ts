@@ -1,5 +1,5 @@
 import type { KernelService } from "@evabus/agent-runtime"
-import type { EvaError } from "@evabus/core"
+import { type EvaError, isSessionTopic } from "@evabus/core"
 import { type Entry, patiently } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
@@ -41,7 +41,7 @@ export class LiveSessions {
 
   afterErase(entries: ReadonlyArray<Entry>): void {
     for (const { key, topic } of entries) {
-      if (!topic.startsWith("/eva/session/")) continue
+      if (!isSessionTopic(topic)) continue
       this.#wake(key!)
       this.#loaded.delete(key!)
     }

@@ -22,7 +22,6 @@ import { type AgentSpec, parseTurnPolicy } from "./Spec.ts"
 // The checks on what a principal asks of a session. Each throws what the caller should be told.
 
 export const refuse = (message: string): EvaError => new EvaError({ kind: "permission_denied", message })
-export const conflict = (message: string): EvaError => new EvaError({ kind: "conflict", message })
 export const sourceOf = (principal: Principal): string =>
   isOperator(principal) ? principal.id : `user:${principal.id}`
 export const addressOf = ({ summary }: SessionRow): Address => ({ agent: summary.agent, id: summary.sessionId })

@@ -1,5 +1,6 @@
 import { attempt, expectReached, Kernel, type KernelService, oneOf, parseAfter, randomId } from "@evabus/agent-runtime"
 import {
+  conflict,
   type Continuing,
   type CreateSessionRequest,
   type EvaError,
@@ -32,7 +33,7 @@ import { Directory, type SessionRow } from "./Directory.ts"
 import type { Control } from "./Inputs.ts"
 import { parseMessage } from "./Messages.ts"
 import { controlDraft, creation, factDraft, ROOT } from "./Records.ts"
-import { addressOf, admitEditor, chooseAgent, conflict, expectAccess, messageDraft, sourceOf } from "./Requests.ts"
+import { addressOf, admitEditor, chooseAgent, expectAccess, messageDraft, sourceOf } from "./Requests.ts"
 import { makeSecret } from "./Secret.ts"
 import type { AgentSpec } from "./Spec.ts"
 import { awaitEvent, storedEvents, storedState } from "./Stored.ts"

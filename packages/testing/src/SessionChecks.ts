@@ -1,4 +1,12 @@
-import { emptySession, type Event, foldSession, openRequests, type SessionEvent, type SessionState } from "@evabus/core"
+import {
+  emptySession,
+  type Event,
+  foldSession,
+  isSessionTopic,
+  openRequests,
+  type SessionEvent,
+  type SessionState,
+} from "@evabus/core"
 import { type ModelMessage, toModelMessages } from "@evabus/session"
 import type { Rule, Violation } from "./Evidence.ts"
 
@@ -28,7 +36,7 @@ export const diagnoseHistory = (messages: ReadonlyArray<ModelMessage>): string |
 /** The events of each session in a log, by its ID. */
 export const sessionsIn = (events: ReadonlyArray<Event>): Map<string, Array<SessionEvent>> => {
   const grouped = Map.groupBy(
-    events.filter(({ topic }) => topic.startsWith("/eva/session/")),
+    events.filter(({ topic }) => isSessionTopic(topic)),
     ({ key = "" }) => key,
   )
   const convert = ({ seq, time, topic, payload }: Event): SessionEvent =>

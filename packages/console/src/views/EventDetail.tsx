@@ -1,4 +1,4 @@
-import type { Event } from "@evabus/core"
+import { type Event, isSessionTopic } from "@evabus/core"
 import { X } from "lucide-react"
 import type { ReactNode } from "react"
 import { instant, number } from "../Format.ts"
@@ -7,7 +7,7 @@ import { href } from "../Route.ts"
 
 export const EventDetail = (props: { event: Event; onClose?: () => void; children?: ReactNode }): ReactNode => {
   const { id, seq, topic, time, source, key, target, causationId, hops, generationId, payload } = props.event
-  const isOfSession = topic.startsWith("/eva/session/")
+  const isOfSession = isSessionTopic(topic)
   return (
     <aside className="card detail" aria-label="Event">
       <div className="row">

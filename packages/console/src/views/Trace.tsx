@@ -1,4 +1,4 @@
-import type { Event } from "@evabus/core"
+import { type Event, isSessionTopic } from "@evabus/core"
 import { GitBranch } from "lucide-react"
 import { type ReactNode, useMemo, useState } from "react"
 import { usePoll } from "../Data.ts"
@@ -41,7 +41,7 @@ const flatten = ([root, ...rest]: ReadonlyArray<Event>): Array<Span> => {
 const toneOf = ({ topic }: Event): string =>
   topic.startsWith("/eva/dead/")
     ? "bad"
-    : topic.startsWith("/eva/session/")
+    : isSessionTopic(topic)
       ? "agent"
       : topic.startsWith("/eva/")
         ? "warn"

@@ -1,5 +1,5 @@
 import type { ApprovalAnswer, Awaitable, JsonSchema, Services } from "@evabus/agent-runtime"
-import { EvaError, isEvaError, type Json, type JsonObject, type Principal } from "@evabus/core"
+import { EvaError, isEvaError, type Json, type JsonObject, type Principal, unavailable } from "@evabus/core"
 import type { ApprovalRule, Risk } from "@evabus/policy"
 import type { ToolContext } from "@evabus/session"
 import type * as Duration from "effect/Duration"
@@ -110,8 +110,6 @@ export interface Protocol<Options extends ConnectionOptions = ConnectionOptions>
   /** Throws for options that are not well formed, and opens nothing. */
   endpoint(options: Options): Endpoint
 }
-
-export const unavailable = (message: string): EvaError => new EvaError({ kind: "unavailable", message })
 
 export const outcomeUnknown = (message: string): EvaError =>
   new EvaError({ kind: "unavailable", message, context: { outcome: "unknown" } })

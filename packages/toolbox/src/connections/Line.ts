@@ -1,7 +1,7 @@
 import type { KernelService } from "@evabus/agent-runtime"
-import { EvaError, type Json, type JsonObject } from "@evabus/core"
+import { EvaError, type Json, type JsonObject, unavailable } from "@evabus/core"
 import type { Catalog } from "./Catalog.ts"
-import { type Endpoint, type Fetch, type Link, type Listing, unavailable } from "./Connection.ts"
+import { type Endpoint, type Fetch, type Link, type Listing } from "./Connection.ts"
 
 /** For starting a server, its handshake, and listing its tools. */
 const OPEN_MILLIS = 60_000
