@@ -1,11 +1,10 @@
 import { expectFunction, oneOf } from "@evabus/agent-runtime"
-import { EvaError, expectKeys, invalid, isSessionTopic } from "@evabus/core"
+import { EvaError, expectKeys, invalid, isSessionTopic, type Redact } from "@evabus/core"
 import { Scheduler } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import * as Predicate from "effect/Predicate"
 import * as Record from "effect/Record"
-import type { Redact } from "./Redaction.ts"
 import { SessionSpans } from "./SessionSpans.ts"
 import { attemptSpan, type Clean, type Observed, type Span } from "./Spans.ts"
 

@@ -1,12 +1,11 @@
 import { oneOf } from "@evabus/agent-runtime"
-import { expectKeys, inert } from "@evabus/core"
+import { expectKeys, inert, type Redact } from "@evabus/core"
 import * as Cause from "effect/Cause"
 import * as Formatter from "effect/Formatter"
 import * as Layer from "effect/Layer"
 import * as Logger from "effect/Logger"
 import * as EffectLevel from "effect/LogLevel"
 import * as References from "effect/References"
-import type { Redact } from "./Redaction.ts"
 
 const levels = { debug: "Debug", info: "Info", warn: "Warn", error: "Error", none: "None" } as const
 

@@ -1,5 +1,4 @@
 export * from "./Instrumentation.ts"
 export * from "./Logs.ts"
 export { Metrics } from "./Metrics.ts"
-export * from "./Redaction.ts"
 export type { Span } from "./Spans.ts"

@@ -42,7 +42,8 @@ export type ErrorInit = Omit<ErrorJson, "retryable" | "cause"> & {
   readonly cause?: unknown
 }
 
-const MAX_ERROR_TEXT_CHARACTERS = 8192
+/** Bounds the work of redacting. What is stored is cut shorter. */
+const MAX_THROWN_TEXT_CHARACTERS = 65_536
 
 const describe = (thrown: unknown, part: "message" | "stack"): string => {
   try {
@@ -50,7 +51,7 @@ const describe = (thrown: unknown, part: "message" | "stack"): string => {
     const text = Predicate.isString(detail) && detail !== "" ? detail : undefined
     const fallback = (): string =>
       Predicate.isObject(thrown) && !(thrown instanceof Error) ? JSON.stringify(thrown) : String(thrown)
-    return (text ?? fallback()).slice(0, MAX_ERROR_TEXT_CHARACTERS)
+    return (text ?? fallback()).slice(0, MAX_THROWN_TEXT_CHARACTERS)
   } catch {
     return "A value that cannot be printed was thrown."
   }
@@ -59,8 +60,11 @@ const describe = (thrown: unknown, part: "message" | "stack"): string => {
 /** The one error of evabus. Throw one that is not retryable to send an event straight to the dead letters. */
 export class EvaError extends Data.TaggedError("EvaError")<ErrorJson> {
   constructor({ cause, retryable, ...fields }: ErrorInit) {
+    if (!Object.hasOwn(kinds, fields.kind))
+      throw new TypeError(`An EvaError's kind must be one of ${Object.keys(kinds).join(", ")}.`)
     super({
       ...fields,
+      message: describe(fields.message, "message"),
       retryable: retryable ?? kinds[fields.kind].retryable,
       ...(cause !== undefined && { cause: describe(cause, "stack") }),
     })
@@ -68,8 +72,13 @@ export class EvaError extends Data.TaggedError("EvaError")<ErrorJson> {
 
   /** Whatever was thrown, as an EvaError. Anything foreign is `internal`, and worth another try. */
   static from(this: void, thrown: unknown): EvaError {
-    if (isEvaError(thrown)) return thrown
-    const cause = thrown instanceof Error ? thrown : undefined
+    let cause: Error | undefined
+    try {
+      if (isEvaError(thrown)) return thrown
+      if (thrown instanceof Error) cause = thrown
+    } catch {
+      // A revoked Proxy throws even when it is asked for its prototype.
+    }
     return new EvaError({ kind: "internal", message: describe(thrown, "message"), retryable: true, cause })
   }
 
@@ -100,7 +109,7 @@ export class EvaError extends Data.TaggedError("EvaError")<ErrorJson> {
 }
 
 export const isEvaError = (value: unknown): value is EvaError =>
-  value instanceof Error && Predicate.isTagged(value, "EvaError")
+  value instanceof Error && Predicate.isTagged(value, "EvaError") && Predicate.hasProperty(value, "exitCode")
 
 /** The error for bad input. */
 export const invalid = (message: string): EvaError => new EvaError({ kind: "invalid_argument", message })

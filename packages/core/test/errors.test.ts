@@ -1,4 +1,4 @@
-import { ErrorJson, ErrorKind, EvaError, failedResponse, invalid, RequestId, tooLarge } from "@evabus/core"
+import { ErrorJson, ErrorKind, EvaError, failedResponse, invalid, RequestId, storedError, tooLarge } from "@evabus/core"
 import * as Arbitrary from "effect/Arbitrary"
 import * as Schema from "effect/Schema"
 import { expect, test } from "vitest"
@@ -50,7 +50,7 @@ test("whatever is thrown becomes a bounded error that survives JSON", () => {
   loop["self"] = loop
   const lookalike = { _tag: "EvaError" }
   for (const thrown of [undefined, null, 1n, Symbol("a"), Object.create(null), loop, lookalike, "a".repeat(1e6)]) {
-    const { kind, message } = throughJson(EvaError.from(thrown))
+    const { kind, message } = throughJson(new EvaError(storedError(thrown, (text) => text)))
     expect([kind, message.length > 0, message.length <= 8192]).toEqual(["internal", true, true])
   }
 })

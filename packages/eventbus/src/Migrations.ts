@@ -3,7 +3,7 @@ import * as Effect from "effect/Effect"
 import { type Database, IsLengthy } from "./Database.ts"
 
 /** The newest store format that this release knows. Raise it with every migration, in whichever package. */
-export const STORE_FORMAT = 2
+export const STORE_FORMAT = 3
 
 /** The statements that bring one package's tables to each format, by format. */
 export type Migrations = { readonly [format: number]: ReadonlyArray<string> }

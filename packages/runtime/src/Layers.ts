@@ -1,10 +1,10 @@
-import { layerLogs, layerSpans, makeRedact, Metrics } from "@evabus/adapter-telemetry"
+import { layerLogs, layerSpans, Metrics } from "@evabus/adapter-telemetry"
 import { Admin } from "@evabus/admin"
 import type { Bus, Kernel } from "@evabus/agent-runtime"
 import { layerChannels, UserAuth } from "@evabus/channel"
-import type { EvaError } from "@evabus/core"
+import { type EvaError, makeRedact } from "@evabus/core"
 import { type Database, EventLog } from "@evabus/eventbus"
-import { Scheduler } from "@evabus/scheduler"
+import { Redaction, Scheduler } from "@evabus/scheduler"
 import { layerSessions, type Sessions, type Tokens } from "@evabus/session"
 import * as Layer from "effect/Layer"
 import type { LogLevel, Setup } from "./Setup.ts"
@@ -20,6 +20,7 @@ export const layerFoundation = ({ telemetry }: Setup): Layer.Layer<Foundation, E
   Layer.merge(Metrics.layer, layerSpans(telemetry.providers, telemetry.redact)).pipe(
     Layer.provideMerge(Scheduler.layer),
     Layer.provide(EventLog.layer),
+    Layer.provideMerge(Layer.succeed(Redaction, telemetry.redact)),
   )
 
 /** What a reload replaces. */

@@ -3,11 +3,10 @@ import {
   checkLogs,
   type Instrumentation,
   type LogOptions,
-  makeRedact,
   type Provider,
-  type Redact,
 } from "@evabus/adapter-telemetry"
 import type { Findings, Problem } from "@evabus/agent-runtime"
+import { makeRedact, type Redact } from "@evabus/core"
 import * as Predicate from "effect/Predicate"
 import type { AgentDefinitions } from "./Agents.ts"
 

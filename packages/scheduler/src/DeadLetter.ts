@@ -1,4 +1,4 @@
-import { type AgentId, childOf, type DeadLetter, type EvaError, parseTopic } from "@evabus/core"
+import { type AgentId, childOf, type DeadLetter, type EvaError, parseTopic, storedError } from "@evabus/core"
 import { type Draft, type Entry, RUNTIME, toEvent, type Write } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import type { Host } from "./Host.ts"
@@ -24,7 +24,11 @@ export interface Burial {
 export const deadLetter = (host: Host, burial: Burial): { events: Array<Draft>; writes: Array<Write> } => {
   const { subscription, entry, key, attempts, held = false, announcement = "announce" } = burial
   const lineage = childOf(entry)
-  const error = { ...burial.error.toJSON(), correlationId: lineage.correlationId!, causationId: entry.id }
+  const error = {
+    ...storedError(burial.error, host.redact),
+    correlationId: lineage.correlationId!,
+    causationId: entry.id,
+  }
   const id = deadLetterId(subscription, entry.seq)
   const time = host.now()
   const row = deadLetters.put([entry.seq, subscription], [key, Number(held), attempts, time, JSON.stringify(error)])

@@ -1,4 +1,4 @@
-import type { EvaError } from "@evabus/core"
+import { type EvaError, makeRedact, type Redact } from "@evabus/core"
 import { EventLog, type Log } from "@evabus/eventbus"
 import * as Cause from "effect/Cause"
 import * as Clock from "effect/Clock"
@@ -16,6 +16,11 @@ export const MaxSleepMillis: Context.Reference<number> = Context.Reference("evab
   defaultValue: () => 60_000,
 })
 
+/** Hides secrets in text that is about to be stored or sent. By default, those of the process's environment. */
+export const Redaction: Context.Reference<Redact> = Context.Reference("evabus/Redaction", {
+  defaultValue: () => makeRedact(process.env),
+})
+
 /**
  * The log, the clock, chance and fibers, for code that runs once for every event and so is plain TypeScript. They all
  * come from Effect's context, so a test can replace any of them.
@@ -25,6 +30,7 @@ export interface Host {
   readonly calls: Calls
   /** Each is told of every attempt that is completed or fails. None may throw. */
   readonly observers: Set<(subscription: string, delivery: Delivery, began: number, error?: EvaError) => void>
+  readonly redact: Redact
   now(this: void): number
   /** From 0 to 1. */
   chance(this: void): number
@@ -58,6 +64,7 @@ export const makeHost: Effect.Effect<Host, never, EventLog | Scope.Scope> = Effe
     log,
     calls: new Calls(log.peers, fork, chance),
     observers: new Set(),
+    redact: yield* Redaction,
     now: () => clock.currentTimeMillisUnsafe(),
     chance,
     fork,
