@@ -43,6 +43,8 @@ export interface InvokeOptions {
   readonly input?: unknown
   /** Defaults to this instance's key. */
   readonly key?: string | undefined
+  /** Identifies the call across attempts, so that its first request stands even if the input differs on a retry. */
+  readonly name?: string | undefined
   /** Defaults to 5 minutes, or with `replyTo`, to none. */
   readonly timeoutMs?: number | undefined
 }
@@ -51,8 +53,8 @@ export interface InvokeOptions {
 export interface Invoke {
   /** Does not wait: the InvokeResponse is published to `replyTo`, with this instance's key. */
   (request: InvokeOptions & { readonly replyTo: string }): Promise<InvokeResponse>
-  /** Gives the output, or throws the error. */
-  <Output = Json>(request: InvokeOptions): Promise<Output>
+  /** Gives the output, or throws the error. Aborting `signal` cancels the invocation. */
+  <Output = Json>(request: InvokeOptions, options?: { readonly signal?: AbortSignal }): Promise<Output>
 }
 
 export interface StepContext {
@@ -83,6 +85,10 @@ export interface ActorContext<State = undefined> {
   readonly log: Logger
   readonly emit: Emit
   readonly invoke: Invoke
+  /** Cancels an invocation that this actor made with `replyTo`, unless it has ended, and gives its response. */
+  readonly cancel: (requestId: string) => Promise<InvokeResponse>
+  /** Milliseconds since 1970, the same on every attempt: the event's time, or that of the latest step or invocation to end. */
+  readonly now: () => number
   /** Runs an effect on the outside world, and records its result, which must be JSON, so that it never runs again. */
   readonly step: <A>(name: string, run: (step: StepContext) => Awaitable<A>, options?: StepOptions) => Promise<A>
   readonly timer: {

@@ -1,6 +1,6 @@
 import { covers, EvaError, type Event, parsePattern, type TopicPattern } from "@evabus/core"
 import { type Entry, toEvent } from "@evabus/eventbus"
-import { timerName } from "./Outbox.ts"
+import { timerName } from "./run/NamedTimers.ts"
 import { type ActorEvent, type AnyTopic, isTypedTopic } from "./TypedTopic.ts"
 
 const NO_PARAMS = Object.freeze({})
@@ -37,7 +37,7 @@ export class ActorEvents {
   /** Throws `invalid_argument` for a payload that does not fit. */
   present(entry: Entry): ActorEvent<string, unknown> {
     const event = toEvent(entry)
-    const timer = entry.target && timerName(entry)
+    const timer = timerName(entry)
     if (timer !== undefined) return { ...event, type: entry.topic, params: NO_PARAMS, timer }
 
     const way = this.#wayOf(entry)

@@ -15,8 +15,9 @@ import * as Effect from "effect/Effect"
 import type { ActorOptions, AnyActor, Topics } from "./Actor.ts"
 import { ActorEvents } from "./ActorEvents.ts"
 import { parseGrants } from "./Grants.ts"
-import { Handling, type Stage } from "./Handling.ts"
-import { sourceOf, timerName } from "./Outbox.ts"
+import { Run, type Stage } from "./run/Run.ts"
+import { sourceOf } from "./run/Outbox.ts"
+import { timerName } from "./run/NamedTimers.ts"
 import type { Findings } from "./Program.ts"
 import {
   type Check,
@@ -27,8 +28,8 @@ import {
   patternsOf,
   type Resident,
 } from "./Resident.ts"
-import { States, type StateSpec } from "./States.ts"
-import type { RunningSteps } from "./Steps.ts"
+import { States, type StateSpec } from "./run/States.ts"
+import { immediate } from "./run/UserCode.ts"
 import { type ActorEvent, isTypedTopic } from "./TypedTopic.ts"
 
 const DEFAULT_CONCURRENCY = 128
@@ -92,11 +93,11 @@ export const actorResident = (
   const events = new ActorEvents(on ? listOf<Topics>(heard).flat() : [])
   // `present` has checked the payload against the schema that gave the handler its type.
   const present = (entry: Entry): ActorEvent => events.present(entry) as ActorEvent
-  const isTimer = (entry: Entry): boolean => entry.target !== undefined && timerName(entry) !== undefined
+  const isTimer = (entry: Entry): boolean => timerName(entry) !== undefined
 
   const chooseKey = (entry: Entry): string => {
     const explicit = !options.key || isTimer(entry) || (entry.requestId && entry.target && entry.key)
-    return explicit ? (entry.key ?? "") : parseKey(options.key?.(present(entry)) ?? "")
+    return explicit ? (entry.key ?? "") : parseKey(immediate("key", options.key?.(present(entry))) ?? "")
   }
 
   const resident: Resident = {
@@ -114,8 +115,6 @@ export const actorResident = (
         resident,
         states: stateSpec && new States(kernel, stateSpec),
         timeoutMillis,
-        // A retry on newer code must find a step that the older code still has running.
-        runningSteps: yield* kernel.share(`steps ${name}`, (): RunningSteps => new Map()),
         underWay: new Set(),
         call(entry, ctx) {
           if (options.key && ctx.key === UNKEYED) {
@@ -131,7 +130,8 @@ export const actorResident = (
         explain(entry, thrown) {
           const error = EvaError.from(thrown)
           // The types of `on` promise a payload that a timer does not have, so another attempt would end the same way.
-          if (options.onTimer || !isTimer(entry) || !events.allTyped || !(thrown instanceof TypeError)) return error
+          if (options.onTimer || !isTimer(entry) || !events.allTyped || !error.cause?.startsWith("TypeError"))
+            return error
           const message = `This is the timer ${quote(timerName(entry)!)}, not an event of the topics in on, and handle failed on it (${error.message}). Add onTimer(timer, ctx) to ${name}.`
           return new EvaError({ kind: "invalid_argument", message, cause: thrown })
         },
@@ -148,9 +148,9 @@ export const actorResident = (
             return UNKEYED
           }
         },
-        run: (delivery) => new Handling(stage, delivery).start(),
+        run: (delivery) => new Run(stage, delivery).start(),
         // A step can outlive an attempt that failed beside it, and its result is worth the wait.
-        isBusy: () => stage.runningSteps.values().some(({ signal }) => !signal.aborted),
+        isBusy: () => kernel.journals.isBusy(name),
         whenDraining: () => stage.underWay.forEach((handling) => handling.pause()),
         whenStopped: () => stage.underWay.forEach((handling) => handling.stop()),
       }

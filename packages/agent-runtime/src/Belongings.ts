@@ -2,7 +2,7 @@ import { type AgentId, decodeJson, type EvaError } from "@evabus/core"
 import { type Draft, type Entry, inCommit, mergeJournal, type Write } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import type { KernelService } from "./Kernel.ts"
-import { ARMED_TIMERS, forgetSteps, STATES } from "./Tables.ts"
+import { ARMED_TIMERS, STATES } from "./Tables.ts"
 
 /** The IDs of an actor's states and named timers all start with its name and a space, and "!" sorts just after that. */
 const OF_ACTOR = "id >= ? AND id < ?"
@@ -35,9 +35,10 @@ export const belongingsOf = Effect.fnUntraced(function* (
   const waiting = yield* log.database.rows<[string, number, string]>(sql, [`${actor} `, `${actor}!`])
 
   const moveSteps = Effect.gen(function* () {
-    const copy = "INSERT INTO steps SELECT ?, seq, name, result FROM steps WHERE actor = ? ON CONFLICT DO NOTHING"
+    const copy =
+      "INSERT INTO journal_entries SELECT ?, seq, scope, name, entry, result FROM journal_entries WHERE actor = ? ON CONFLICT DO NOTHING"
     if (heir) yield* log.database.rows(copy, [heir, actor])
-    yield* log.database.rows("DELETE FROM steps WHERE actor = ?", [actor])
+    yield* log.database.rows("DELETE FROM journal_entries WHERE actor = ?", [actor])
   })
   return {
     states: states.size,
@@ -80,11 +81,11 @@ export const forgetStates = Effect.fnUntraced(function* (
 
 /** The writes that delete every actor's steps for these events. */
 export const forgetStepsOf = (
-  { host: { log } }: KernelService,
+  { host: { log }, journals }: KernelService,
   entries: ReadonlyArray<Entry>,
 ): Effect.Effect<Array<Write>, EvaError> => {
   const seqs = new Set(entries.map(({ seq }) => seq))
-  return Effect.map(log.database.rows<[string, number]>("SELECT DISTINCT actor, seq FROM steps"), (rows) =>
-    rows.filter(([, seq]) => seqs.has(seq)).map(([actor, seq]) => forgetSteps(actor, seq)),
+  return Effect.map(log.database.rows<[string, number]>("SELECT DISTINCT actor, seq FROM journal_entries"), (rows) =>
+    rows.filter(([, seq]) => seqs.has(seq)).map(([actor, seq]) => journals.forget(actor, seq)),
   )
 }

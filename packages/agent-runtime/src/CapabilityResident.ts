@@ -14,14 +14,14 @@ import { type Draft, RUNTIME } from "@evabus/eventbus"
 import { RISKS, type Subject, type Verdict } from "@evabus/policy"
 import * as Effect from "effect/Effect"
 import type { ActorOptions } from "./Actor.ts"
-import { Context } from "./ActorContext.ts"
+import { Context } from "./run/ActorContext.ts"
 import { actorResident } from "./ActorResident.ts"
 import { userSource } from "./Bus.ts"
 import type { CapabilitySettings, Provider } from "./Capability.ts"
 import type { Gate } from "./Gate.ts"
 import { CAPABILITY_PREFIX, isGranted } from "./Grants.ts"
 import type { KernelService } from "./Kernel.ts"
-import { sourceOf } from "./Outbox.ts"
+import { sourceOf } from "./run/Outbox.ts"
 import { Findings } from "./Program.ts"
 import { openProviders, type Terms } from "./Providers.ts"
 import { OPERATOR } from "./Publishing.ts"
@@ -122,7 +122,7 @@ export const capabilityResident = (
       const serve = yield* openProviders(kernel, terms)
       const handle: ActorOptions<string, unknown>["handle"] = async (event, own) => {
         const { step, services, log } = own
-        Context.herald(own, await admit(kernel, gate, subject, event))
+        Context.publishWithNextStep(own, await admit(kernel, gate, subject, event))
         // Only a schema's own `execute` can be given something other than JSON, and it is typed by that schema.
         const given = parseInput(event.payload) as Json
         const ctx = { caller: event.source, maxOutputBytes, services, log }

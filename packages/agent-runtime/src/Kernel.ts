@@ -3,9 +3,10 @@ import type { Dispatch, Host, Timers } from "@evabus/scheduler"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
-import type { Awaitable, Logger } from "./Actor.ts"
 import type { Intake } from "./Intake.ts"
-import type { Invocations } from "./Invocations.ts"
+import type { Invocations } from "./invoke/Invocations.ts"
+import type { Journals } from "./journal/Journals.ts"
+import type { NamedTimers } from "./run/NamedTimers.ts"
 import type { Program } from "./Program.ts"
 
 /** An HTTP route outside the API, such as a webhook or a sign-in's callback. It checks its own callers. */
@@ -25,6 +26,8 @@ export class Kernel extends Context.Service<
     readonly timers: Timers
     readonly intake: Intake
     readonly invocations: Invocations
+    readonly journals: Journals
+    readonly namedTimers: NamedTimers
     /** Residents add to these as they open, and the daemon serves them. */
     readonly routes: Array<OpenRoute>
     /** Where those routes are served, once the runtime listens. */
@@ -48,24 +51,6 @@ export type KernelService = Kernel["Service"]
 
 /** Runs code that throws `EvaError`s. */
 export const attempt = <A>(work: () => A): Effect.Effect<A, EvaError> => Effect.try({ try: work, catch: EvaError.from })
-
-/** What user code answered, whether at once, with a Promise or with an Effect. */
-export const settled = <A>(kernel: KernelService, answer: Awaitable<A>, signal: () => AbortSignal): Promise<A> =>
-  // `isEffect` does not narrow a type parameter where it answers no.
-  Effect.isEffect(answer) ? kernel.run(answer, { signal: signal() }) : Promise.resolve(answer as A)
-
-export const makeLogger = ({ host }: KernelService, annotations: Record<string, unknown>): Logger => {
-  const at =
-    (write: (message: string) => Effect.Effect<void>) =>
-    (message: string, fields?: Record<string, unknown>): void =>
-      void host.fork(Effect.annotateLogs(write(message), { ...annotations, ...fields }))
-  return {
-    debug: at(Effect.logDebug),
-    info: at(Effect.logInfo),
-    warn: at(Effect.logWarning),
-    error: at(Effect.logError),
-  }
-}
 
 /** About 90 random bits. It draws on the runtime's chance, so a seed replays it: it names things, and guards none. */
 export const randomId = ({ chance }: Host): string =>

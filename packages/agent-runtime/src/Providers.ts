@@ -5,7 +5,8 @@ import * as Layer from "effect/Layer"
 import * as Option from "effect/Option"
 import type * as Scope from "effect/Scope"
 import { type Call, type CapabilityContext, notRun, type Provider } from "./Capability.ts"
-import { attempt, type KernelService, settled } from "./Kernel.ts"
+import { attempt, type KernelService } from "./Kernel.ts"
+import { settled } from "./run/UserCode.ts"
 import type { Shape } from "./Shape.ts"
 
 /** What every provider of one capability is held to. */

@@ -4,7 +4,7 @@ import type { Dispatch, Plan, Scheduler } from "@evabus/scheduler"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Scope from "effect/Scope"
-import { Invocations } from "./Invocations.ts"
+import { Invocations } from "./invoke/Invocations.ts"
 import type { KernelService } from "./Kernel.ts"
 import { Reigns } from "./Reigns.ts"
 
@@ -71,8 +71,7 @@ export class Succession {
   }
 
   invocations(first: Omit<KernelService, "invocations">): Invocations {
-    if (!this.#invocations) first.host.log.writer.participants.add((this.#invocations = new Invocations(first)))
-    return this.#invocations
+    return (this.#invocations ??= new Invocations(first))
   }
 
   /** Starts the first program at once. A later one waits for `promote`. */

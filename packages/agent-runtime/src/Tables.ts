@@ -1,11 +1,14 @@
-import { createDictionary, type Migrations, type Table, table, type Write } from "@evabus/eventbus"
+import { type EvaError } from "@evabus/core"
+import { createDictionary, type Database, migrate, type Migrations, type Table, table } from "@evabus/eventbus"
+import type * as Effect from "effect/Effect"
+import { adoptActorsRequests, adoptSteps } from "./journal/Migration.ts"
 
 /** From an instance to `<version> <state as JSON>`. */
 export const STATES = "states"
 /** From a named timer to the `seq` of the event whose handler last set it. */
 export const ARMED_TIMERS = "armed_timers"
 
-export const migrations: Migrations = {
+const migrations: Migrations = {
   1: [
     createDictionary(STATES),
     createDictionary(ARMED_TIMERS),
@@ -14,16 +17,20 @@ export const migrations: Migrations = {
     // The events past `seq`, up to the next row's, were stored while this generation was the current one.
     "CREATE TABLE generations (seq INTEGER PRIMARY KEY, number INTEGER NOT NULL)",
   ],
+  3: [
+    // A run's rows go when its event is finished. `result` is a step's, and is apart so that it is not escaped again.
+    `CREATE TABLE journal_entries (
+       actor TEXT, seq INTEGER, scope TEXT, name TEXT, entry TEXT NOT NULL, result TEXT,
+       PRIMARY KEY (actor, seq, scope, name)) WITHOUT ROWID`,
+    adoptSteps,
+    "DROP TABLE steps",
+    adoptActorsRequests,
+    // A caller that waits now keeps its own deadline.
+    `DELETE FROM timers WHERE substr(id, 1, 3) = 'rq_' AND event LIKE '%"topic":"/eva/reply","%'`,
+  ],
 }
 
-export const steps: Table<[actor: string, seq: number, name: string], [result: string | null]> = table(
-  "steps",
-  ["actor", "seq", "name"],
-  ["result"],
-)
+export const migrateActors = (database: Database["Service"]): Effect.Effect<void, EvaError> =>
+  migrate(database, "agent-runtime", migrations)
 
 export const generations: Table<[seq: number], [number: number]> = table("generations", ["seq"], ["number"])
-
-const stepsByEvent = table<[actor: string, seq: number], []>("steps", ["actor", "seq"], [])
-
-export const forgetSteps = (actor: string, seq: number): Write => stepsByEvent.remove([actor, seq])

@@ -1,5 +1,4 @@
 import type { EvaError } from "@evabus/core"
-import { migrate } from "@evabus/eventbus"
 import { type Plan, Scheduler } from "@evabus/scheduler"
 import * as Context from "effect/Context"
 import * as Deferred from "effect/Deferred"
@@ -13,7 +12,9 @@ import { attempt, Kernel, type KernelService } from "./Kernel.ts"
 import { makeBus } from "./makeBus.ts"
 import { compile, Findings, type Program } from "./Program.ts"
 import { Succession } from "./Succession.ts"
-import { forgetSteps, migrations } from "./Tables.ts"
+import { Journals } from "./journal/Journals.ts"
+import { NamedTimers } from "./run/NamedTimers.ts"
+import { migrateActors } from "./Tables.ts"
 
 /** Runs a program that has been checked. */
 export const layerProgram = (program: Program): Layer.Layer<Bus | Kernel, EvaError, Scheduler> =>
@@ -21,7 +22,7 @@ export const layerProgram = (program: Program): Layer.Layer<Bus | Kernel, EvaErr
     Effect.gen(function* () {
       const scheduler = yield* Scheduler
       const { host, timers } = scheduler
-      yield* migrate(host.log.database, "agent-runtime", migrations)
+      yield* migrateActors(host.log.database)
 
       const scope = yield* Effect.scope
       const succession = Option.getOrElse(yield* Effect.serviceOption(Succession.Key), () => new Succession(scope))
@@ -31,6 +32,8 @@ export const layerProgram = (program: Program): Layer.Layer<Bus | Kernel, EvaErr
         program,
         host,
         timers,
+        journals: yield* succession.share("journals", () => new Journals(host.log)),
+        namedTimers: yield* succession.share("named timers", () => new NamedTimers(host.log, timers)),
         intake: new Intake(program),
         run,
         routes: [],
@@ -51,7 +54,7 @@ export const layerProgram = (program: Program): Layer.Layer<Bus | Kernel, EvaErr
         subscribers: opened.flat(),
         schedules: program.schedules,
         drainMillis: program.drainMillis,
-        leftovers: (subscription, seq) => [forgetSteps(subscription, seq)],
+        leftovers: (subscription, seq) => [parts.journals.forget(subscription, seq)],
       }
       yield* succession.propose(scheduler, { kernel, plan, announce: Deferred.succeed(started, undefined) })
       return Context.make(Bus, makeBus(kernel)).pipe(Context.add(Kernel, kernel))

@@ -16,10 +16,11 @@ import * as Effect from "effect/Effect"
 import * as Stream from "effect/Stream"
 import { isDeepStrictEqual } from "node:util"
 import type { Bus } from "./Bus.ts"
-import type { Request } from "./Request.ts"
+import type { Request } from "./invoke/Request.ts"
 import { attempt, type KernelService } from "./Kernel.ts"
 import { findEvent, OPERATOR, Publishing } from "./Publishing.ts"
 import { oneOf } from "./Resident.ts"
+import { sourceOf } from "./run/Outbox.ts"
 import { describe } from "./Wiring.ts"
 import { isWorker, type WorkerResident } from "./Workers.ts"
 
@@ -87,15 +88,22 @@ export const makeBus = (kernel: KernelService): Bus["Service"] => {
       })
       if (log.writer.refusal) return yield* log.writer.refusal
       const { requestId } = request
-      if (!asksTheSame(request, yield* invocations.send(request))) {
+      const sent = yield* Effect.tryPromise({ try: () => invocations.send(request), catch: EvaError.from })
+      if (!sent.isNew && !asksTheSame(request, sent.request)) {
         return yield* new EvaError({
           kind: "conflict",
           message: `The request ID "${requestId}" was already used for another invocation.`,
         })
       }
-      return request.note.replyTo ? { status: "accepted", requestId } : yield* invocations.wait(request)
+      if (request.note.replyTo) return { status: "accepted", requestId }
+      return yield* Effect.tryPromise({ try: (signal) => invocations.wait(sent, { signal }), catch: EvaError.from })
     }),
-    cancel: (requestId, { source } = OPERATOR) => invocations.cancel(source, requestId),
+    // The operator may also cancel what an actor or an agent has asked for.
+    cancel: (requestId, { source } = OPERATOR) =>
+      invocations.cancel(
+        source === OPERATOR.source ? [source, ...program.residents.values().map(sourceOf)] : [source],
+        requestId,
+      ),
 
     state: Effect.fnUntraced(function* (actor, key = "") {
       const resident = yield* attempt(() => (parseKey(key), intake.resident(actor)))

@@ -36,7 +36,7 @@ const serve = async (
   request: Request,
   params: Readonly<Record<string, string>>,
 ): Promise<Response> => {
-  const log = makeLogger(ports.kernel, { channel: spec.name })
+  const log = makeLogger(ports.kernel.host, { channel: spec.name })
   const principal = await authenticate(spec.auth, request, log.warn)
   if (!principal) {
     const error = new EvaError({

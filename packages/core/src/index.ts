@@ -22,6 +22,7 @@ export type * from "./SessionCalls.ts"
 export * from "./SessionEvent.ts"
 export * from "./SessionHandle.ts"
 export * from "./SessionState.ts"
+export * from "./SetMap.ts"
 export * from "./Text.ts"
 export {
   diagnoseSegment,

@@ -14,7 +14,7 @@ export const admitUsers = (
   maxBodyBytes: number,
 ): Admit => {
   if (auth.length === 0) return admit
-  const log = makeLogger(kernel, {})
+  const log = makeLogger(kernel.host, {})
   const challenge = challengesOf([...auth, { challenge: "Bearer" }])
 
   const identify = Effect.fnUntraced(function* (request: HttpServerRequest): Effect.fn.Return<Caller, EvaError> {

@@ -1,6 +1,7 @@
-import { decodeJson, type EventId, isSessionTopic, type Topic } from "@evabus/core"
+import { decodeJson, type EvaError, type EventId, isSessionTopic, type Topic } from "@evabus/core"
+import * as Effect from "effect/Effect"
 import { type Bulk, bulk } from "./Bulk.ts"
-import type { Value } from "./Database.ts"
+import { type Database, type Value } from "./Database.ts"
 import { createDictionary } from "./Dictionaries.ts"
 import { type Draft, type Entry, idPrefix, toEntry } from "./Entry.ts"
 import type { Migrations } from "./Migrations.ts"
@@ -116,3 +117,21 @@ export const fromRow = ([seq, time, topic, key, source, id, correlation, extra, 
   }
   return toEntry(draft, seq, time, id === null ? idPrefix(time) : "")
 }
+
+const SCANNED_EVENTS_PER_READ = 16
+
+/** Visits the events past `after` that meet a condition, which starts with AND, in order. For migrations, which have no reader yet. */
+export const scanEvents = Effect.fnUntraced(function* (
+  database: Database["Service"],
+  after: number,
+  [condition, ...parameters]: readonly [sql: string, ...parameters: Array<string>],
+  visit: (entry: Entry) => Effect.Effect<void, EvaError>,
+): Effect.fn.Return<void, EvaError> {
+  const sql = `SELECT ${ENVELOPE_COLUMNS}, payload FROM events WHERE seq > ? ${condition}
+    ORDER BY seq LIMIT ${SCANNED_EVENTS_PER_READ}`
+  for (let last: number | undefined = after; last !== undefined;) {
+    const rows: ReadonlyArray<EventRow> = yield* database.rows<EventRow>(sql, [last, ...parameters])
+    for (const row of rows) yield* visit(fromRow(row))
+    last = rows.at(-1)?.[0]
+  }
+})

@@ -23,6 +23,8 @@ export interface TableWriter {
 export interface Table<Key extends Values, Row extends Values> extends TableWriter {
   put(key: Key, values: Row): RowWrite
   remove(key: Key): RowWrite
+  /** Removes the rows whose keys start with `prefix`, including any that the same commit puts. */
+  removeAll(prefix: Values): RowWrite
 }
 
 /** How a package writes to a table that it owns. It reads with plain SQL. */
@@ -39,29 +41,34 @@ export const table = <Key extends Values, Row extends Values>(
       `INSERT INTO ${name} (${keys}, ${valueColumns.join(", ")}) VALUES ${tuples}
        ON CONFLICT (${keys}) DO UPDATE SET ${updates}`,
   )
-  // Without the inner SELECT, SQLite scans the table instead of using its key.
-  const remove = bulk(
-    keyColumns.length,
-    (tuples) => `DELETE FROM ${name} WHERE (${keys}) IN (SELECT * FROM (VALUES ${tuples}) AS doomed)`,
-  )
-  const write = (key: Key, values: Row | undefined): RowWrite => ({
+  // By the length of the key. Without the inner SELECT, SQLite scans the table instead of using its key.
+  const removals = keyColumns.map((_, index) => {
+    const columns = keyColumns.slice(0, index + 1).join(", ")
+    return bulk(
+      index + 1,
+      (tuples) => `DELETE FROM ${name} WHERE (${columns}) IN (SELECT * FROM (VALUES ${tuples}) AS doomed)`,
+    )
+  })
+  const write = (key: Values, values: Row | undefined): RowWrite => ({
     table: self,
-    id: key.length === 1 ? String(key[0]) : JSON.stringify(key),
+    id: keyColumns.length === 1 ? String(key[0]) : JSON.stringify(key),
     key,
     values,
   })
   const self: Table<Key, Row> = {
     put: write,
     remove: (key) => write(key, undefined),
-    apply(database, writes) {
+    removeAll: (prefix) => write(prefix, undefined),
+    apply: Effect.fnUntraced(function* (database, writes) {
       const kept: Array<Value> = []
-      const removed: Array<Value> = []
+      const removed = keyColumns.map((): Array<Value> => [])
       for (const { key, values } of writes) {
         if (values) kept.push(...key, ...values)
-        else removed.push(...key)
+        else removed[key.length - 1]!.push(...key)
       }
-      return Effect.asVoid(Effect.andThen(remove(database, removed), upsert(database, kept)))
-    },
+      yield* upsert(database, kept)
+      for (const [index, values] of removed.entries()) if (values.length > 0) yield* removals[index]!(database, values)
+    }),
   }
   return self
 }

@@ -172,7 +172,7 @@ describe("providers", () => {
     await first.invoke({ target: { capability: "job" }, replyTo: "/done" })
     await until(() => runs === 1)
     await first.close()
-    expect(query(data, "SELECT result FROM steps")).toEqual([{ result: null }])
+    expect(query(data, "SELECT result FROM journal_entries")).toEqual([{ result: null }])
     const eva = await start(options)
     const [letter] = await dead(eva)
     expect([letter!.error.message, runs]).toEqual([expect.stringContaining("Outcome unknown"), 1])

@@ -112,5 +112,5 @@ test("steps, invocations and timers that kill -9 cuts off each go on as promised
   expect(ran.toSorted()).toEqual(child.said.filter((line) => line !== "asked").toSorted())
   expect([await eva.state("payer", "safe"), await eva.state("payer", "risky")]).toEqual(["reserved", "reserved"])
   await eva.close()
-  expect(query(data, "SELECT * FROM steps")).toEqual([])
+  expect(query(data, "SELECT * FROM journal_entries")).toEqual([])
 })

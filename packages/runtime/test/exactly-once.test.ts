@@ -79,6 +79,6 @@ test.each([
   expect(await eva.state("tally", "all")).toBe(sent.length)
   await eva.close()
   expect(
-    query(options.data, "SELECT seq FROM pending UNION SELECT seq FROM cursors UNION SELECT seq FROM steps"),
+    query(options.data, "SELECT seq FROM pending UNION SELECT seq FROM cursors UNION SELECT seq FROM journal_entries"),
   ).toEqual([])
 })

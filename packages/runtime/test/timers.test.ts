@@ -149,3 +149,52 @@ test("a timer that trips a typed handler is a dead letter at once, which says to
     { attempts: 1, error: { message: expect.stringMatching(/timer "remind".*Add onTimer/u) } },
   ])
 })
+
+test("without order, a timer that is set again while its last firing is being handled fires again", async () => {
+  const gate = Promise.withResolvers<void>()
+  const rung: Array<unknown> = []
+  const alarm = defineActor({
+    on: "/set",
+    ordered: false,
+    handle: ({ payload }, ctx) => ctx.timer.set("ring", "1 hour", payload),
+    onTimer: ({ payload }) => (rung.push(payload), gate.promise),
+  })
+  const { eva, advance } = await startAt(0, { actors: { alarm } })
+  await eva.publish({ topic: "/set", payload: 1 })
+  await advance(HOUR)
+  await eva.publish({ topic: "/set", payload: 2 })
+  await advance(0)
+  gate.resolve()
+  await advance(HOUR)
+  expect(rung).toEqual([1, 2])
+})
+
+test.each(["one", "all"] as const)(
+  "after a start with the clock ahead, a schedule with catchUp %s goes on from the right time",
+  async (catchUp) => {
+    const options = {
+      data: folder(),
+      schedules: { tick: defineSchedule({ cron: "@hourly", topic: "/tick", catchUp }) },
+    }
+    for (const time of [HOUR / 2, 3.5 * HOUR]) await (await startAt(time, options)).eva.close()
+    const { eva, advance } = await startAt(HOUR / 2, options)
+    const before = (await logged(eva, "/tick")).length
+    for (const _ of range(4)) await advance(HOUR)
+    expect((await logged(eva, "/tick")).slice(before).map(({ time }) => time / HOUR)).toEqual([1, 2, 3, 4])
+  },
+)
+
+test("a retry that was put off while the clock was ahead waits no longer than its delay", async () => {
+  const flaky = defineActor({
+    on: "/go",
+    handle: (_, ctx) => (ctx.attempt === 1 ? Promise.reject(new Error("down")) : ctx.emit("/done")),
+  })
+  const options = { data: folder(), actors: { flaky } }
+  const ahead = await startAt(1000 * HOUR, options)
+  await ahead.eva.publish({ topic: "/go" })
+  await ahead.advance(0)
+  await ahead.eva.close()
+  const { eva, advance } = await startAt(0, options)
+  await advance(2000)
+  expect(await logged(eva, "/done")).toHaveLength(1)
+})

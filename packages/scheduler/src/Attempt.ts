@@ -1,4 +1,4 @@
-import { EvaError, isEvaError } from "@evabus/core"
+import { EvaError, isEvaError, storedError } from "@evabus/core"
 import { type Entry, type Outcome, patiently, type Unit, type Write } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import { type Announcement, deadLetter } from "./DeadLetter.ts"
@@ -6,9 +6,12 @@ import type { Host } from "./Host.ts"
 import type { Item, Lane } from "./Lane.ts"
 import type { Lanes } from "./Lanes.ts"
 import { loopError, type LoopGuard } from "./LoopGuard.ts"
+import type { Places } from "./Places.ts"
 import { afterFailure } from "./Retry.ts"
+import { type Blocker, isUntried, type RetryState, type Wake } from "./RetryState.ts"
 import type { Delivery, Subscriber } from "./Subscriber.ts"
-import { type Isolation, isCulprit } from "./Suspects.ts"
+import { type Isolation, trialOf, type Turn } from "./Suspects.ts"
+import type { Instance } from "./Waits.ts"
 
 /** What the attempts of one subscription share. */
 export interface Workplace {
@@ -17,87 +20,102 @@ export interface Workplace {
   readonly lanes: Lanes
   readonly loops: LoopGuard
   readonly isolation: Isolation
+  readonly places: Places
   /** Whether the runtime has begun to stop, or to hand over this key. */
   isDraining(key: string): boolean
-  /** An attempt gave up its place among the `concurrency`, and perhaps ended too. */
-  onLeave(place: boolean, ended: boolean): void
+  /** Looks for work that can start. */
+  wake(): void
+  onEnd(): void
 }
 
-/** One try at a lane's first event, from the guards before it to the commit that ends it. */
+/** One try at a mailbox's first event, from the guards before it to the commit that ends it. */
 export class Attempt implements Delivery {
   readonly entry: Entry
   readonly key: string
   readonly attempt: number
   readonly revived: boolean
+  readonly mayHaveRun: boolean
   ended = false
 
   readonly #work: Workplace
   readonly #lane: Lane
   readonly #item: Item
   readonly #began: number
+  #place: "held" | "lent" | "none" = "none"
+  #isActive = false
+  /** How many invocations its handler awaits. */
+  #awaiting = 0
+  /** Its start is stored, and counts as a crash until that is taken back. */
+  #isMarked = false
+  #turn: Turn | undefined
   #error: EvaError | undefined
-  #hasPlace = true
-  #isolated = false
-  #marked = false
 
-  constructor(work: Workplace, lane: Lane) {
+  /** `isInherited`: the event was stored before this process took on its partition. */
+  constructor(work: Workplace, lane: Lane, isInherited: boolean) {
     this.#work = work
     this.#lane = lane
     lane.attempt = this
     this.#began = work.host.now()
-    this.#item = lane.items[lane.next]!
-    this.entry = this.#item.entry
-    this.key = this.#item.key
-    this.attempt = (this.#item.trouble?.failures ?? 0) + 1
-    this.revived = this.#item.trouble?.revived ?? false
+    const { entry, key, retry } = (this.#item = lane.items[lane.next]!)
+    this.entry = entry
+    this.key = key
+    this.attempt = (retry?.failures ?? 0) + 1
+    this.revived = retry?.origin === "revived"
+    this.mayHaveRun = isInherited || retry !== undefined
   }
 
   get draining(): boolean {
     return this.#work.isDraining(this.key)
   }
 
-  /** `suspect`: it may have been running when the process last died. */
-  start(suspect: boolean): void {
-    const { subscriber, loops, isolation } = this.#work
-    const { trouble } = this.#item
-    const broken = trouble && !trouble.replayed ? undefined : loops.check(this.entry)
-    if (broken) return this.#stopLoop(broken)
+  get instance(): Instance {
+    return [this.#work.subscriber.name, this.#lane.id]
+  }
 
-    const crashes = trouble?.crashes ?? 0
-    if (crashes === 0) return suspect ? this.#runMarked() : subscriber.run(this)
-    if (isCulprit(crashes, subscriber.retry.attempts - this.attempt + 1)) {
-      const message = `The process died ${crashes + 1} times while ${subscriber.name} was handling this event.`
-      return this.#bury(new EvaError({ kind: "internal", message }), this.attempt - 1 + crashes, [])
-    }
-    isolation.enter(() => {
-      this.#isolated = true
-      this.#runMarked()
-    })
+  /** `isSuspect`: it may have been running when the process last died. */
+  start(isSuspect: boolean): void {
+    const { subscriber, loops, places } = this.#work
+    const { retry } = this.#item
+    if (retry?.crashes) return this.#isolate(retry)
+    places.take()
+    this.#place = "held"
+    const broken = isUntried(retry) && loops.check(this.entry)
+    if (broken) return this.#stopLoop(broken)
+    this.#setActive(true)
+    if (isSuspect) this.#runMarked(undefined)
+    else subscriber.run(this)
   }
 
   complete(outcome: Unit, done?: (outcome: Outcome) => void): void {
-    if (!this.#end()) return
+    if (this.ended) return
+    this.#end()
     this.#work.lanes.finish(this.#lane)
     this.#work.host.log.writer.record(outcome, done)
-    this.#report()
+    this.#report(this.#error)
   }
 
-  fail(error: EvaError, writes: ReadonlyArray<Write> = []): void {
-    const { host, subscriber, lanes } = this.#work
+  fail(thrown: EvaError, writes: ReadonlyArray<Write> = []): void {
+    if (this.ended) return
+    const { host, subscriber } = this.#work
+    const error = new EvaError(storedError(thrown, host.redact))
     const verdict = afterFailure(subscriber.retry, this.attempt, error, host.chance())
-    if (verdict._tag === "GiveUp") return this.#bury(error, this.attempt, writes)
-    if (!this.#end()) return
-    const retryAt = host.now() + verdict.delayMillis
-    const trouble = { failures: this.attempt, retryAt, revived: this.#item.trouble?.revived }
-    host.log.writer.record({ writes: [lanes.ledger.store(this.#item, trouble), ...writes] })
-    lanes.block(this.#lane, retryAt)
-    this.#error = error
-    this.#report()
+    if (verdict._tag === "GiveUp") return this.#deadLetter(error, this.attempt, writes)
+    const blocker = { _tag: "Backoff", until: host.now() + verdict.delayMillis, millis: verdict.delayMillis } as const
+    this.#block({ failures: this.attempt, origin: this.#item.retry?.origin, blocker }, { writes })
+    this.#report(error)
+  }
+
+  suspend(wake: Wake, outcome: Unit = {}): void {
+    if (this.ended) return
+    const { failures, origin } = this.#item.retry ?? {}
+    this.#block({ failures, origin, blocker: { _tag: "Suspended", ...wake } }, outcome)
   }
 
   release(): void {
     if (this.ended) return
     this.#unmark()
+    // Tells the next attempt in this process that it is not the first.
+    this.#item.retry ??= {}
     this.#end()
     this.#work.lanes.requeue(this.#lane)
   }
@@ -105,31 +123,82 @@ export class Attempt implements Delivery {
   waiting(): void {
     if (this.ended) return
     this.#unmark()
-    this.#leaveIsolation()
+    this.#setActive(false)
+    this.#leaveTurn()
   }
 
-  vacate(): void {
-    if (!this.#hasPlace) return
-    this.#hasPlace = false
-    this.#work.onLeave(true, false)
+  lendPlace(): (resume: () => void) => void {
+    const { places } = this.#work
+    this.waiting()
+    if (this.#awaiting++ === 0 && this.#place === "held") {
+      this.#place = "lent"
+      places.lend()
+      this.#work.wake()
+    }
+    return (resume) => (--this.#awaiting > 0 || this.ended ? resume() : this.#reclaimPlace(resume))
   }
 
-  // Stored before the handler runs, so a handler that kills the process is still found out.
-  #runMarked(): void {
+  #reclaimPlace(resume: () => void): void {
+    const { places } = this.#work
+    places.request(() => {
+      if (this.#place === "lent" && this.#awaiting === 0) {
+        this.#place = "held"
+        places.reclaim()
+        this.#setActive(true)
+      }
+      resume()
+    })
+    this.#work.wake()
+  }
+
+  /** Waits for its turn among the suspects, without a place, so that other keys go on meanwhile. */
+  #isolate(retry: RetryState): void {
+    const { host, subscriber, isolation, places, lanes } = this.#work
+    const { crashes = 0 } = retry
+    const trial = trialOf(retry, subscriber.retry.attempts - this.attempt + 1)
+    if (trial._tag === "Guilty") {
+      const message = `The process died ${crashes + 1} times while ${subscriber.name} was handling this event.`
+      return this.#deadLetter(new EvaError({ kind: "internal", message }), this.attempt - 1 + crashes, [])
+    }
+    const turn: Turn = (this.#turn = {
+      ...trial,
+      isSlow: retry.isolation === "slow",
+      releaseIfDraining: () => this.draining && this.release(),
+      start: (isAlone) => {
+        places.take()
+        places.lend()
+        this.#place = "lent"
+        this.#reclaimPlace(() => this.#runMarked(isAlone && this.#turn ? "alone" : undefined))
+      },
+      expire: () => {
+        this.#turn = undefined
+        const row = lanes.ledger.store(this.#item, { ...this.#item.retry, isolation: "slow" })
+        host.log.writer.record({ writes: [row] }, () => isolation.leave(turn))
+      },
+    })
+    isolation.enter(turn)
+  }
+
+  // Stored before the handler runs, so that a handler which kills the process is still found.
+  #runMarked(isolation: RetryState["isolation"]): void {
     const { host, lanes, subscriber } = this.#work
-    const { trouble } = this.#item
-    this.#marked = true
-    const mark = lanes.ledger.store(this.#item, { ...trouble, crashes: (trouble?.crashes ?? 0) + 1 })
+    const { retry } = this.#item
+    this.#isMarked = true
+    const mark = lanes.ledger.store(this.#item, { ...retry, isolation, crashes: (retry?.crashes ?? 0) + 1 })
     host.log.writer.record({ writes: [mark] }, (outcome) =>
       queueMicrotask(() => (isEvaError(outcome) || this.draining ? this.release() : subscriber.run(this))),
     )
   }
 
   #unmark(): void {
-    if (!this.#marked) return
-    this.#marked = false
-    const { trouble } = this.#item
-    const row = this.#work.lanes.ledger.store(this.#item, { ...trouble, crashes: trouble!.crashes! - 1 })
+    if (!this.#isMarked) return
+    this.#isMarked = false
+    const { retry } = this.#item
+    const row = this.#work.lanes.ledger.store(this.#item, {
+      ...retry,
+      isolation: undefined,
+      crashes: retry!.crashes! - 1,
+    })
     this.#work.host.log.writer.record({ writes: [row] })
   }
 
@@ -137,46 +206,56 @@ export class Attempt implements Delivery {
     const { host, loops } = this.#work
     const announcement = loops.shouldAnnounce(this.entry) ? "afresh" : "quiet"
     const explain = patiently(loopError(host.log, this.entry, limit))
-    host.fork(Effect.map(explain, (error) => this.#bury(error, 0, [], announcement)))
+    host.fork(Effect.map(explain, (error) => this.#deadLetter(error, 0, [], announcement)))
   }
 
-  #bury(error: EvaError, attempts: number, writes: ReadonlyArray<Write>, announcement?: Announcement): void {
-    if (this.ended) return
-    const { host, subscriber, lanes } = this.#work
+  #deadLetter(error: EvaError, attempts: number, writes: ReadonlyArray<Write>, announcement?: Announcement): void {
+    const { host, subscriber } = this.#work
     const { entry, key } = this
     const held = subscriber.onDead === "hold"
     const letter = deadLetter(host, { subscription: subscriber.name, entry, key, error, attempts, held, announcement })
     const extra = subscriber.whenDead?.(entry, error)
-    const events = [...(extra?.events ?? []), ...letter.events]
-    const all = [...letter.writes, ...writes, ...(extra?.writes ?? [])]
+    const unit = {
+      events: [...(extra?.events ?? []), ...letter.events],
+      writes: [...letter.writes, ...writes, ...(extra?.writes ?? [])],
+    }
     this.#error = error
-    if (!held) return this.complete({ events, writes: all })
+    if (!held) return this.complete(unit)
+    this.#block({ blocker: { _tag: "Held" } }, unit)
+    this.#report(error)
+  }
+
+  #block(retry: RetryState & { readonly blocker: Blocker }, { events, writes = [] }: Unit): void {
+    const { host, lanes } = this.#work
     this.#end()
-    host.log.writer.record({ events, writes: [...all, lanes.ledger.store(this.#item, { held })] })
-    lanes.block(this.#lane, undefined)
-    this.#report()
+    host.log.writer.record({ events, writes: [lanes.ledger.store(this.#item, retry), ...writes] })
+    lanes.block(this.#lane, retry.blocker)
   }
 
-  #report(): void {
+  #report(error: EvaError | undefined): void {
     const { host, subscriber } = this.#work
-    for (const observer of host.observers) observer(subscriber.name, this, this.#began, this.#error)
+    for (const observer of host.observers) observer(subscriber.name, this, this.#began, error)
   }
 
-  #leaveIsolation(): void {
-    if (!this.#isolated) return
-    this.#isolated = false
-    this.#work.isolation.leave()
+  #setActive(isActive: boolean): void {
+    if (this.#isActive === isActive) return
+    this.#isActive = isActive
+    this.#work.isolation.countActive(isActive ? 1 : -1)
   }
 
-  /** True the first time. */
-  #end(): boolean {
-    if (this.ended) return false
+  #leaveTurn(): void {
+    if (this.#turn) this.#work.isolation.leave(this.#turn)
+    this.#turn = undefined
+  }
+
+  #end(): void {
     this.ended = true
-    // V8 keeps a Map's outgrown tables, and the lanes in them, until a full collection. This lets the event go sooner.
+    // V8 keeps a Map's outgrown tables, and the mailboxes in them, until a full collection. This lets the event go sooner.
     this.#lane.attempt = undefined
-    this.#leaveIsolation()
-    this.#work.onLeave(this.#hasPlace, true)
-    this.#hasPlace = false
-    return true
+    this.#setActive(false)
+    this.#leaveTurn()
+    if (this.#place !== "none") this.#work.places.free(this.#place === "lent")
+    this.#place = "none"
+    this.#work.onEnd()
   }
 }

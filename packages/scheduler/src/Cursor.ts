@@ -50,6 +50,11 @@ export class Cursor {
     return this.#position !== undefined
   }
 
+  /** Whether the event `seq` is still in the unread part of the log. */
+  isBefore(seq: number): boolean {
+    return seq > (this.#position ?? Infinity)
+  }
+
   /** Takes on partitions, each with the `seq` up to which it was given its events, and goes back for the rest. */
   adopt(partitions: ReadonlyArray<readonly [partition: number, given: number]>): void {
     this.#regroup(() => partitions.forEach(([partition, given]) => (this.#given[partition] = given)))

@@ -130,7 +130,7 @@ export class DeadLetters {
       if (held && subscription) yield* subscription.lanes.resolveHeld(key, seq, decision, writes)
       else {
         writer.record({ writes: [...writes, pending.remove([name, key, seq])] })
-        if (decision === "retry") subscription?.lanes.enqueueStored(lane, seq, { revived: true })
+        if (decision === "retry") subscription?.lanes.enqueueStored(lane, seq, { origin: "revived" })
       }
       return yield* Effect.as(synced, true)
     })

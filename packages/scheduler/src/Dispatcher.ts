@@ -38,7 +38,7 @@ export class Dispatcher implements Participant {
     this.commons = {
       host,
       pacer: new Pacer(host.now),
-      isolation: new Isolation(),
+      isolation: new Isolation(host, () => this.subscriptions.forEach(({ wake }) => wake())),
       moved: new Set(),
       partitions,
       paused: true,

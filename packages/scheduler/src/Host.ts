@@ -1,5 +1,5 @@
-import { type EvaError, makeRedact, type Redact } from "@evabus/core"
-import { EventLog, type Log } from "@evabus/eventbus"
+import { type EvaError, isEvaError, makeRedact, type Receipt, type Redact } from "@evabus/core"
+import { EventLog, type Log, type Unit } from "@evabus/eventbus"
 import * as Cause from "effect/Cause"
 import * as Clock from "effect/Clock"
 import * as Context from "effect/Context"
@@ -10,6 +10,8 @@ import * as Random from "effect/Random"
 import type * as Scope from "effect/Scope"
 import { Calls } from "./Calls.ts"
 import type { Delivery } from "./Subscriber.ts"
+import { Waits } from "./Waits.ts"
+import { Wakeups } from "./Wakeups.ts"
 
 /** A machine that sleeps, or whose clock is set, does not move a running timer. This bounds how late that makes us. */
 export const MaxSleepMillis: Context.Reference<number> = Context.Reference("evabus/MaxSleepMillis", {
@@ -28,6 +30,8 @@ export const Redaction: Context.Reference<Redact> = Context.Reference("evabus/Re
 export interface Host {
   readonly log: Log
   readonly calls: Calls
+  readonly waits: Waits
+  readonly wakeups: Wakeups
   /** Each is told of every attempt that is completed or fails. None may throw. */
   readonly observers: Set<(subscription: string, delivery: Delivery, began: number, error?: EvaError) => void>
   readonly redact: Redact
@@ -36,6 +40,10 @@ export interface Host {
   chance(this: void): number
   /** Runs `work` until it ends or the runtime closes. An `EvaError` can only mean that the log has stopped. */
   fork(this: void, work: Effect.Effect<unknown, EvaError>): Fiber.Fiber<void>
+  /** Runs an Effect with the runtime's clock and logger, and rejects with its error. */
+  run<A>(this: void, work: Effect.Effect<A, unknown>, options?: { readonly signal?: AbortSignal }): Promise<A>
+  /** `log.commit`, as a Promise. */
+  commit(this: void, unit: Unit): Promise<ReadonlyArray<Receipt>>
   /** Calls `task` once the clock reads `time`, and gives the function that calls it off. */
   at(this: void, time: number, task: () => void): () => void
 }
@@ -60,21 +68,47 @@ export const makeHost: Effect.Effect<Host, never, EventLog | Scope.Scope> = Effe
   const log = yield* EventLog
   const chance = (): number => random.nextDoubleUnsafe()
 
+  const wakeups = new Wakeups(log, fork)
+  log.writer.participants.add(wakeups)
+
+  // Tasks that are due in the same millisecond share a fiber, so an alarm for each event costs little.
+  const alarms = new Map<number, { readonly tasks: Set<{ run(): void }>; readonly fiber: Fiber.Fiber<void> }>()
+  const alarmAt = (time: number): NonNullable<ReturnType<typeof alarms.get>> => {
+    const tasks = new Set<{ run(): void }>()
+    // The microtask keeps a task from running inside `at` when its time has passed already.
+    const ring = (): void =>
+      queueMicrotask(() => {
+        if (alarms.get(time) === alarm) alarms.delete(time)
+        for (const task of tasks) task.run()
+      })
+    const alarm = { tasks, fiber: fork(Effect.map(sleepUntil(time), ring)) }
+    alarms.set(time, alarm)
+    return alarm
+  }
+
   return {
     log,
     calls: new Calls(log.peers, fork, chance),
+    waits: new Waits(log),
+    wakeups,
     observers: new Set(),
     redact: yield* Redaction,
     now: () => clock.currentTimeMillisUnsafe(),
     chance,
     fork,
-    at(time, task) {
-      let wanted = true
-      // The microtask keeps `task` from running inside this call when its time has passed already.
-      const fiber = fork(Effect.map(sleepUntil(time), () => queueMicrotask(() => wanted && task())))
+    run: Effect.runPromiseWith(yield* Effect.context()),
+    commit: (unit) =>
+      new Promise((resolve, reject) =>
+        log.writer.record(unit, (outcome) => (isEvaError(outcome) ? reject(outcome) : resolve(outcome))),
+      ),
+    at(time, run) {
+      const alarm = alarms.get(time) ?? alarmAt(time)
+      const task = { run }
+      alarm.tasks.add(task)
       return () => {
-        wanted = false
-        fiber.interruptUnsafe()
+        if (!alarm.tasks.delete(task) || alarm.tasks.size > 0) return
+        if (alarms.get(time) === alarm) alarms.delete(time)
+        alarm.fiber.interruptUnsafe()
       }
     },
   }

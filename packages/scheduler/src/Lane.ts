@@ -1,52 +1,75 @@
 import type { Entry } from "@evabus/eventbus"
+import type { RetryState } from "./RetryState.ts"
 
-/** What has gone wrong with an unfinished event so far. */
-export interface Trouble {
-  readonly failures?: number | undefined
-  /** How many starts were stored and never ended. */
-  readonly crashes?: number | undefined
-  readonly retryAt?: number | undefined
-  /** It is a dead letter, and its key waits for it. */
-  readonly held?: true | undefined
-  readonly revived?: true | undefined
-  /** The operator asked for it again. That is no fault, and only keeps an heir from passing over it. */
-  readonly replayed?: true | undefined
-}
-
+/** An unfinished event in memory. */
 export interface Item {
   readonly entry: Entry
   readonly key: string
-  trouble: Trouble | undefined
-  /** `fresh` until the stored cursor passes it unfinished, and it gets a row. */
+  /** Absent for an event that has never been started. */
+  retry: RetryState | undefined
+  /** `fresh` until the stored cursor passes it unfinished, when it gets a row in `pending`. */
   place: "fresh" | "stored" | "finished"
 }
 
+/** The key of an ordered subscription's mailbox. Where order is off, each event has a mailbox, named by its `seq`. */
+export type LaneId = string | number
+
 /** The unfinished events of one key, in order: first those in memory, then those that only have rows. */
-export interface Lane {
+export class Lane {
+  readonly id: LaneId
   readonly key: string
-  /** Where order is off, each event has a lane of its own, and this is its `seq`. */
-  readonly only: number | undefined
-  items: Array<Item>
-  next: number
-  onDisk: number
-  /** While it waits for a retry or a person: calls off the wait. */
+  items: Array<Item> = []
+  /** The index in `items` of the first unfinished event. */
+  next = 0
+  onDisk = 0
+  /** Set while the mailbox waits for a retry, a person or a wake-up. Calling it ends that wait. */
   unblock: (() => void) | undefined
+  /** Whether what its first event was blocked for has come, whatever that event's row says. */
+  isDue = false
   /** The attempt that is under way. */
   attempt: { readonly ended: boolean } | undefined
-  /** Its partition was handed over. It may still be in a queue, and is passed over there. */
-  gone: boolean
+  /** Set once its events have been left to their rows, as when its partition is handed over. */
+  gone = false
+  /** How many syncs the loader had begun when the mailbox ran out of events in memory. */
+  emptiedInRound = 0
+  queue: LaneQueue | undefined
+  before: Lane | undefined
+  after: Lane | undefined
+
+  constructor(id: LaneId, key: string) {
+    this.id = id
+    this.key = key
+  }
+
+  /** Whether it has events in memory, and none of them is running. */
+  get isWaiting(): boolean {
+    return this.next < this.items.length && !this.attempt
+  }
 }
 
-export const emptyLane = (key: string, only: number | undefined): Lane => ({
-  key,
-  only,
-  items: [],
-  next: 0,
-  onDisk: 0,
-  unblock: undefined,
-  attempt: undefined,
-  gone: false,
-})
+/** A first-in, first-out list from which a mailbox can also be removed in constant time. A mailbox is in at most one. */
+export class LaneQueue {
+  length = 0
+  first: Lane | undefined
+  #last: Lane | undefined
 
-/** Whether it has events in memory, and none of them is running. */
-export const isWaiting = (lane: Lane): boolean => lane.next < lane.items.length && !lane.attempt
+  push(lane: Lane): void {
+    lane.queue?.remove(lane)
+    lane.queue = this
+    lane.before = this.#last
+    if (this.#last) this.#last.after = lane
+    else this.first = lane
+    this.#last = lane
+    this.length++
+  }
+
+  remove(lane: Lane): Lane {
+    if (lane.before) lane.before.after = lane.after
+    else this.first = lane.after
+    if (lane.after) lane.after.before = lane.before
+    else this.#last = lane.before
+    lane.queue = lane.before = lane.after = undefined
+    this.length--
+    return lane
+  }
+}

@@ -1,10 +1,10 @@
 import { type AgentId, EvaError } from "@evabus/core"
 import type { Entry, Write } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
-import * as MutableList from "effect/MutableList"
 import type { Host } from "./Host.ts"
-import { emptyLane, isWaiting, type Item, type Lane, type Trouble } from "./Lane.ts"
+import { type Item, Lane, type LaneId, LaneQueue } from "./Lane.ts"
 import { type Front, Ledger } from "./Ledger.ts"
+import type { Blocker, RetryState } from "./RetryState.ts"
 
 const WINDOW_EVENTS = 1024
 const WINDOW_CHARACTERS = 8_000_000
@@ -13,6 +13,18 @@ const LOADED_EVENTS_PER_LANE = 256
 const ASSURED_EVENTS_PER_LANE = 16
 /** Past this many keys with unfinished work, a subscription reads no further until some finish. */
 const MAX_LANES = 100_000
+/** The pause before reading again what could not be decoded. */
+export const REREAD_MILLIS = 1000
+
+/** Mailboxes that are in the same state. Those that a caller awaits are kept apart, so that they can go first. */
+class Queues {
+  readonly awaited = new LaneQueue()
+  readonly others = new LaneQueue()
+
+  get length(): number {
+    return this.awaited.length + this.others.length
+  }
+}
 
 /**
  * A subscription's mailboxes. They hold a bounded window of events in memory. A key that is slow or failing keeps the
@@ -27,16 +39,23 @@ export class Lanes {
   readonly #host: Host
   readonly #ordered: boolean
   readonly #changed: () => void
-  readonly #lanes = new Map<string | number, Lane>()
+  readonly #name: AgentId
+  readonly #awaited: ReadonlyMap<LaneId, unknown>
+  readonly #lanes = new Map<LaneId, Lane>()
   /** Lanes whose next event is in memory, and those whose next event must be loaded first. */
-  readonly #ready = MutableList.make<Lane>()
-  readonly #cold = MutableList.make<Lane>()
+  readonly #ready = new Queues()
+  readonly #cold = new Queues()
   #events = 0
   #characters = 0
   #loading = false
+  #round = 0
+  /** Awaited work and other work take turns, so that neither can starve the other. */
+  #lastWasAwaited = false
 
   constructor(host: Host, name: AgentId, ordered: boolean, changed: () => void) {
     this.#host = host
+    this.#name = name
+    this.#awaited = host.waits.on(name)
     this.ledger = new Ledger(host, name)
     this.#ordered = ordered
     this.#changed = changed
@@ -52,7 +71,11 @@ export class Lanes {
 
   /** Whether it has enough to do, so that further events should stay in the log. */
   get saturated(): boolean {
-    return (this.#isFull(1) && this.hasReady) || this.#cold.length >= WINDOW_EVENTS || this.#lanes.size >= MAX_LANES
+    return (this.#isFull(1) && this.hasReady) || this.#cold.length >= WINDOW_EVENTS || this.isAtLimit
+  }
+
+  get isAtLimit(): boolean {
+    return this.#lanes.size >= MAX_LANES
   }
 
   /** Finds the lanes that were left unfinished, and gives the function that takes on those of some keys. */
@@ -63,7 +86,7 @@ export class Lanes {
         // Its events are loaded as its turn comes.
         const lane = this.#open(key, seq)
         this.unfinished += lane.onDisk = count
-        MutableList.append(this.#cold, lane)
+        this.#enqueue(this.#cold, lane)
       }
     })
   }
@@ -75,15 +98,20 @@ export class Lanes {
   /** Leaves a lane in which nothing runs to its rows, and so to whoever recovers it next. */
   forget(lane: Lane): void {
     lane.gone = true
+    lane.queue?.remove(lane)
     lane.unblock?.()
     this.#evict(lane)
     this.unfinished -= lane.onDisk
-    this.#lanes.delete(lane.only ?? lane.key)
+    this.#lanes.delete(lane.id)
   }
 
   /** Sends every waiting lane back to its rows, so that older events which are added now come first. */
   rewind(): void {
-    for (const lane of this.#lanes.values().filter(isWaiting).toArray()) this.#reopen(lane)
+    for (const lane of this.#lanes
+      .values()
+      .filter(({ isWaiting }) => isWaiting)
+      .toArray())
+      this.#reopen(lane)
   }
 
   isRunning(seqs: ReadonlySet<number>): boolean {
@@ -93,7 +121,7 @@ export class Lanes {
   /** Lets go of events that are being deleted, unless they are running. Those on disk go as the loader comes to them. */
   discard(seqs: ReadonlySet<number>): void {
     for (const lane of this.#lanes.values()) {
-      const wasWaiting = isWaiting(lane)
+      const wasWaiting = lane.isWaiting
       const doomed = lane.items.slice(lane.next + Number(!wasWaiting)).filter(({ entry }) => seqs.has(entry.seq))
       for (const item of doomed) {
         this.#finish(item)
@@ -111,18 +139,18 @@ export class Lanes {
   admit(entry: Entry, key: string): void {
     const lane = this.#find(key, entry.seq)
     if (lane && this.#overflows(lane, entry)) return this.enqueueStored(key, entry.seq, undefined)
-    const item: Item = { entry, key, trouble: undefined, place: "fresh" }
+    const item: Item = { entry, key, retry: undefined, place: "fresh" }
     this.unfinished++
     this.ledger.admit(item)
     if (lane) return this.#hold(lane, item)
     const opened = this.#open(key, entry.seq)
     this.#hold(opened, item)
-    MutableList.append(this.#ready, opened)
+    this.#enqueue(this.#ready, opened)
   }
 
   /** Adds an event to its lane as a row alone. */
-  enqueueStored(key: string, seq: number, trouble: Trouble | undefined): void {
-    this.#host.log.writer.record({ writes: [this.ledger.put(key, seq, trouble)] })
+  enqueueStored(key: string, seq: number, retry: RetryState | undefined): void {
+    this.#host.log.writer.record({ writes: [this.ledger.put(key, seq, retry)] })
     const existing = this.#find(key, seq)
     const lane = existing ?? this.#open(key, seq)
     this.unfinished++
@@ -130,16 +158,31 @@ export class Lanes {
     if (!existing) this.requeue(lane)
   }
 
-  /** The next lane to run, which belongs to the caller until it is requeued or blocked. */
-  take(): Lane | undefined {
-    const lane = MutableList.take(this.#ready)
-    if (this.#cold.length > 0) this.warm()
-    return lane === MutableList.Empty ? undefined : lane
+  /** The mailbox that should run next, if the free places are open to it. */
+  peek(openTo: "any" | "awaited" | "none"): Lane | undefined {
+    const { awaited, others } = this.#ready
+    if (openTo !== "any") return openTo === "awaited" ? awaited.first : undefined
+    return this.#lastWasAwaited ? (others.first ?? awaited.first) : (awaited.first ?? others.first)
   }
 
-  /** Takes the lane's first event off it. Its outcome must be recorded in this same instant. */
+  /** Takes what `peek` gave. It belongs to the caller until it is finished, requeued or blocked. */
+  take(lane: Lane): void {
+    this.#lastWasAwaited = lane.queue === this.#ready.awaited
+    lane.queue!.remove(lane)
+    if (this.#cold.length > 0) this.warm()
+  }
+
+  /** Moves a mailbox to the right queue, after a wait on it has begun or ended. */
+  reprioritize(id: LaneId): void {
+    const lane = this.#lanes.get(id)
+    if (lane?.queue) this.#enqueue(lane.isWaiting ? this.#ready : this.#cold, lane)
+  }
+
+  /** Takes the mailbox's first event off it. Its outcome must be recorded in this same instant. */
   finish(lane: Lane): void {
-    this.#finish(lane.items[lane.next++]!)
+    const item = lane.items[lane.next++]!
+    this.#finish(item)
+    if (this.#awaited.size > 0) this.#host.waits.finished(this.#name, lane.id, item.entry.seq)
     if (lane.next * 2 >= lane.items.length) {
       lane.items = lane.items.slice(lane.next)
       lane.next = 0
@@ -149,23 +192,32 @@ export class Lanes {
 
   requeue(lane: Lane): void {
     if (lane.gone) return
-    if (lane.next < lane.items.length) MutableList.append(this.#ready, lane)
-    else if (lane.onDisk === 0) this.#lanes.delete(lane.only ?? lane.key)
+    if (lane.next < lane.items.length) this.#enqueue(this.#ready, lane)
+    else if (lane.onDisk === 0) this.#lanes.delete(lane.id)
     else {
-      MutableList.append(this.#cold, lane)
+      lane.emptiedInRound = this.#round
+      this.#enqueue(this.#cold, lane)
       this.warm()
     }
   }
 
-  /** Moves a lane's events out of memory until `until`, or with none, until `resolveHeld`. */
-  block(lane: Lane, until: number | undefined): void {
+  /** Moves a mailbox's events out of memory for as long as `blocker` says. */
+  block(lane: Lane, blocker: Blocker): void {
+    const { at, now, wakeups } = this.#host
     this.#evict(lane)
-    this.blocked++
-    const cancel = until === undefined ? undefined : this.#host.at(until, () => lane.unblock?.())
+    const isTrouble = blocker._tag !== "Suspended"
+    if (isTrouble) this.blocked++
+    const due = (): void => {
+      lane.isDue = true
+      lane.unblock?.()
+    }
+    const until = blocker._tag === "Backoff" ? Math.min(blocker.until, now() + blocker.millis) : undefined
+    const wake = blocker._tag === "Suspended" ? blocker : { until, event: undefined }
+    const stops = [wake.until !== undefined && at(wake.until, due), wake.event && wakeups.watch(wake.event, due)]
     lane.unblock = () => {
-      cancel?.()
+      for (const stop of stops) if (stop) stop()
       lane.unblock = undefined
-      this.blocked--
+      if (isTrouble) this.blocked--
       this.requeue(lane)
     }
   }
@@ -186,7 +238,8 @@ export class Lanes {
         this.warm(true)
         return Effect.andThen(Effect.yieldNow, this.resolveHeld(key, seq, decision, writes))
       }
-      const write = decision === "retry" ? this.ledger.put(key, seq, { revived: true }) : this.ledger.remove(key, seq)
+      const write =
+        decision === "retry" ? this.ledger.put(key, seq, { origin: "revived" }) : this.ledger.remove(key, seq)
       if (decision === "drop") {
         lane.onDisk--
         this.unfinished--
@@ -205,28 +258,47 @@ export class Lanes {
   }
 
   #canLoad(regardless: boolean): boolean {
-    return this.#cold.length > 0 && (regardless || !(this.#isFull(3) && this.hasReady))
+    const { awaited, others } = this.#cold
+    return awaited.length > 0 || (others.length > 0 && (regardless || !(this.#isFull(3) && this.hasReady)))
   }
 
   readonly #load = Effect.fnUntraced({ self: this }, function* (regardless: boolean) {
     do {
-      // Only lanes that went cold before the sync: the rows of their finished events are gone by its end.
-      let due = Math.min(this.#cold.length, WINDOW_EVENTS)
+      const round = ++this.#round
       yield* this.#host.log.commit({})
       // At least one, so that a steady stream of new events cannot crowd them out.
-      do {
-        const lane = MutableList.takeN(this.#cold, 1)[0]!
-        const limit = lane.only !== undefined || this.#isFull(1) ? 1 : LOADED_EVENTS_PER_LANE
-        this.#refill(lane, yield* this.ledger.front(lane, limit))
-      } while (--due > 0 && this.#canLoad(regardless))
+      for (let count = 0; count === 0 || (count < WINDOW_EVENTS && this.#canLoad(regardless)); count++) {
+        // Only a mailbox that was emptied before the sync: the rows of its finished events are gone by now.
+        const lane = [this.#cold.awaited.first, this.#cold.others.first].find(
+          (each) => each && each.emptiedInRound < round,
+        )
+        if (!lane) break
+        lane.queue!.remove(lane)
+        const limit = this.#ordered && !this.#isFull(1) ? LOADED_EVENTS_PER_LANE : 1
+        this.#refill(lane, yield* Effect.catchDefect(this.ledger.front(lane, limit), this.#postpone))
+        if (this.#cold.awaited.first?.emptiedInRound === round) break
+      }
     } while (this.#canLoad(regardless))
     this.#loading = false
     this.#changed()
   })
 
+  /** A row that cannot be decoded delays its own key, and no other. */
+  readonly #postpone = (defect: unknown): Effect.Effect<Front> =>
+    Effect.as(Effect.logError(defect), {
+      _tag: "Blocked",
+      blocker: { _tag: "Backoff", until: Infinity, millis: REREAD_MILLIS },
+    })
+
+  #enqueue(queues: Queues, lane: Lane): void {
+    const queue = this.#awaited.size > 0 && this.#awaited.has(lane.id) ? queues.awaited : queues.others
+    if (lane.queue !== queue) queue.push(lane)
+  }
+
   #refill(lane: Lane, front: Front): void {
     if (lane.gone) return
-    if (front._tag === "Blocked") return this.block(lane, front.until)
+    lane.isDue = false
+    if (front._tag === "Blocked") return this.block(lane, front.blocker)
     if (front._tag === "Deleted") {
       this.#host.log.writer.record({ writes: front.seqs.map((seq) => this.ledger.remove(lane.key, seq)) })
       lane.onDisk -= front.seqs.length
@@ -248,7 +320,7 @@ export class Lanes {
 
   #reopen(lane: Lane): void {
     this.forget(lane)
-    const fresh = this.#open(lane.key, lane.only ?? 0)
+    const fresh = this.#open(lane.key, Number(lane.id))
     this.unfinished += fresh.onDisk = lane.onDisk
     this.requeue(fresh)
   }
@@ -274,9 +346,8 @@ export class Lanes {
   }
 
   #open(key: string, seq: number): Lane {
-    const only = this.#ordered ? undefined : seq
-    const lane = emptyLane(key, only)
-    this.#lanes.set(only ?? key, lane)
+    const lane = new Lane(this.#ordered ? key : seq, key)
+    this.#lanes.set(lane.id, lane)
     return lane
   }
 

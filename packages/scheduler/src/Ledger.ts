@@ -1,9 +1,10 @@
-import { type AgentId, decodeJson, type EvaError } from "@evabus/core"
+import { type AgentId, type EvaError } from "@evabus/core"
 import { type Entry, patiently, type Write } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import type { Host } from "./Host.ts"
-import type { Item, Lane, Trouble } from "./Lane.ts"
+import type { Item, Lane } from "./Lane.ts"
 import { type IsSettled, legaciesOf } from "./Legacies.ts"
+import { type Blocker, decodeRetryState, isUntried, type RetryState } from "./RetryState.ts"
 import { pending } from "./Tables.ts"
 
 /** Holding the stored cursor back costs a row for each partition, so fewer events than this get rows of their own. */
@@ -12,7 +13,7 @@ const MIN_EVENTS_BEHIND_CURSOR = 32
 /** What a lane's first rows say. */
 export type Front =
   | { readonly _tag: "Deleted"; readonly seqs: ReadonlyArray<number> }
-  | { readonly _tag: "Blocked"; readonly until: number | undefined }
+  | { readonly _tag: "Blocked"; readonly blocker: Blocker }
   | { readonly _tag: "Ready"; readonly items: ReadonlyArray<Item> }
 
 /**
@@ -46,20 +47,20 @@ export class Ledger {
     this.#fresh.push(item)
   }
 
-  put(key: string, seq: number, trouble: Trouble | undefined): Write {
+  put(key: string, seq: number, retry: RetryState | undefined): Write {
     this.#passed = Math.max(this.#passed, seq)
-    return pending.put([this.#name, key, seq], [trouble ? JSON.stringify(trouble) : null])
+    return pending.put([this.#name, key, seq], [retry ? JSON.stringify(retry) : null])
   }
 
   remove(key: string, seq: number): Write {
     return pending.remove([this.#name, key, seq])
   }
 
-  /** The write that stores an item's trouble. */
-  store(item: Item, trouble: Trouble | undefined): Write {
-    item.trouble = trouble
+  /** The write that stores an item's retry state. */
+  store(item: Item, retry: RetryState | undefined): Write {
+    item.retry = retry
     item.place = "stored"
-    return this.put(item.key, item.entry.seq, trouble)
+    return this.put(item.key, item.entry.seq, retry)
   }
 
   /** The write that deletes a finished item's row, if it has one. */
@@ -72,7 +73,7 @@ export class Ledger {
 
   /** Rows for those of `items` that are unfinished and have none. */
   secure(items: ReadonlyArray<Item>): Array<Write> {
-    return items.filter(({ place }) => place === "fresh").map((item) => this.store(item, item.trouble))
+    return items.filter(({ place }) => place === "fresh").map((item) => this.store(item, item.retry))
   }
 
   /** Has the next commit give a row to each event that is unfinished now. */
@@ -103,24 +104,25 @@ export class Ledger {
   /** Reads up to `limit` of a lane's rows, and the events of those that may run. */
   readonly front: (lane: Lane, limit: number) => Effect.Effect<Front, EvaError> = Effect.fnUntraced(
     { self: this },
-    function* ({ key, only }, limit): Effect.fn.Return<Front, EvaError> {
+    function* ({ id, key, isDue }, limit): Effect.fn.Return<Front, EvaError> {
       const { database, reader } = this.#host.log
       const rows = yield* database.rows<[seq: number, trouble: string | null, isKept: number]>(
         `SELECT seq, trouble, EXISTS (SELECT 1 FROM events WHERE events.seq = pending.seq) FROM pending
          WHERE subscription = ? AND key = ? AND seq >= ? ORDER BY seq LIMIT ?`,
-        [this.#name, key, only ?? 0, limit],
+        [this.#name, key, typeof id === "number" ? id : 0, limit],
       )
       const deleted = rows.filter(([, , isKept]) => !isKept).map(([seq]) => seq)
       if (deleted.length > 0) return { _tag: "Deleted", seqs: deleted }
-      const troubles = rows.map(([, text]) => (text === null ? undefined : decodeJson<Trouble>(text)))
-      const { held, retryAt, failures } = troubles[0] ?? {}
-      if (held ?? (retryAt ?? 0) > this.#host.now()) return { _tag: "Blocked", until: retryAt }
+      const states = rows.map(([, text]) => decodeRetryState(text))
+      const { blocker, failures } = states[0] ?? {}
+      const isOver = blocker?._tag === "Backoff" && blocker.until <= this.#host.now()
+      if (blocker && !isOver && (blocker._tag === "Held" || !isDue)) return { _tag: "Blocked", blocker }
 
-      // An event that failed before may well fail again, so the ones behind it stay on disk for now.
-      const troubled = troubles.findIndex((trouble, index) => index > 0 && trouble && !trouble.replayed)
-      const count = failures ? 1 : troubled === -1 ? rows.length : troubled
+      // An event that failed or was suspended may well do so again, so the events behind it stay on disk for now.
+      const tried = states.findIndex((retry, index) => index > 0 && !isUntried(retry))
+      const count = failures || blocker ? 1 : tried === -1 ? rows.length : tried
       const entries = yield* reader.at(rows.slice(0, count).map(([seq]) => seq))
-      const items = entries.map((entry, index): Item => ({ entry, key, trouble: troubles[index], place: "stored" }))
+      const items = entries.map((entry, index): Item => ({ entry, key, retry: states[index], place: "stored" }))
       return { _tag: "Ready", items }
     },
     patiently,

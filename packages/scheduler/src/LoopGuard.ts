@@ -6,7 +6,7 @@ import type { LoopLimits } from "./Subscriber.ts"
 export const DEFAULT_LOOP_LIMITS: LoopLimits = { maxHops: 64, budget: 10_000 }
 
 /** Fan-out is wide and shallow, and a cycle is deep, so only events past this hop draw on a budget. */
-const FREE_HOPS = 8
+export const FREE_HOPS = 8
 const MAX_REMEMBERED_TREES = 10_000
 const MAX_NAMED_HOPS = 12
 

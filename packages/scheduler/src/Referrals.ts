@@ -1,8 +1,8 @@
-import { decodeJson, type EvaError } from "@evabus/core"
+import type { EvaError } from "@evabus/core"
 import { patiently, type Write } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import type { Dispatcher } from "./Dispatcher.ts"
-import type { Trouble } from "./Lane.ts"
+import { decodeRetryState } from "./RetryState.ts"
 import type { Partitions } from "./Partitions.ts"
 import { referrals } from "./Tables.ts"
 
@@ -48,7 +48,7 @@ export const takeReferrals = Effect.fnUntraced(function* ({
       if (rows.some(([, , , ahead]) => ahead)) lanes.rewind()
       const taken = rows.filter(([, key]) => isMine(partitions.of(key)))
       for (const [seq, key, trouble, , isPending] of taken) {
-        if (!isPending) lanes.enqueueStored(key, seq, trouble === null ? undefined : decodeJson<Trouble>(trouble))
+        if (!isPending) lanes.enqueueStored(key, seq, decodeRetryState(trouble))
         host.log.writer.record({ writes: [referrals.remove([name, seq])] })
       }
       yield* host.log.commit({})

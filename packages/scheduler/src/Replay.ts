@@ -4,7 +4,7 @@ import * as Arr from "effect/Array"
 import * as Effect from "effect/Effect"
 import * as Stream from "effect/Stream"
 import type { Dispatcher } from "./Dispatcher.ts"
-import type { Trouble } from "./Lane.ts"
+import type { RetryState } from "./RetryState.ts"
 import { positions } from "./Positions.ts"
 import { MAX_REFERRALS_PER_COMMIT, refer } from "./Referrals.ts"
 import { reachOf, Router } from "./Routing.ts"
@@ -13,7 +13,7 @@ import type { Subscription } from "./Subscription.ts"
 /** Each replayed event is a row, and may be a lane in memory. */
 const MAX_REPLAYED_EVENTS = 100_000
 
-const REPLAYED = JSON.stringify({ replayed: true } satisfies Trouble)
+const REPLAYED = JSON.stringify({ origin: "replayed" } satisfies RetryState)
 
 // One statement, since an event can pass from each of these tables to the next.
 const UNFINISHED = ["referrals", "pending", "dead_letters"]

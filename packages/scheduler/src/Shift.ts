@@ -7,6 +7,7 @@ export class Shift implements Workplace {
   readonly lanes: Workplace["lanes"]
   readonly loops: Workplace["loops"]
   readonly isolation: Workplace["isolation"]
+  readonly places: Workplace["places"]
   readonly subscriber: Subscriber
   running = 0
 
@@ -19,6 +20,7 @@ export class Shift implements Workplace {
     this.lanes = place.lanes
     this.loops = place.loops
     this.isolation = place.isolation
+    this.places = place.places
     this.subscriber = place.subscriber
   }
 
@@ -26,9 +28,13 @@ export class Shift implements Workplace {
     return this.#place.isDraining(key)
   }
 
-  onLeave(place: boolean, ended: boolean): void {
-    this.#place.onLeave(place, ended)
-    if (ended && --this.running === 0) this.#over?.resolve()
+  wake(): void {
+    this.#place.wake()
+  }
+
+  onEnd(): void {
+    this.#place.onEnd()
+    if (--this.running === 0) this.#over?.resolve()
   }
 
   /** For a shift that starts nothing more. A promise, so that nobody hears of it before the last outcome is recorded. */

@@ -2,6 +2,8 @@ import type { AgentId, EvaError, TopicPattern } from "@evabus/core"
 import type { Entry, Outcome, Unit, Write } from "@evabus/eventbus"
 import type { Rate } from "./RateLimit.ts"
 import type { RetryPolicy } from "./Retry.ts"
+import type { Wake } from "./RetryState.ts"
+import type { Instance } from "./Waits.ts"
 
 /** Topics that a subscription hears. With `share`, only that part of them: competing workers split by key. */
 export interface Interest {
@@ -26,6 +28,10 @@ export interface Delivery {
   readonly attempt: number
   /** Whether a person brought it back from the dead letters. */
   readonly revived: boolean
+  /** False only if no attempt at this event has begun before, in any process. */
+  readonly mayHaveRun: boolean
+  /** The mailbox that it keeps busy. */
+  readonly instance: Instance
   readonly ended: boolean
   /** Whether the runtime is stopping, or handing its key to another node. */
   readonly draining: boolean
@@ -37,8 +43,10 @@ export interface Delivery {
   release(): void
   /** Says that it waits on another handler, and so is not to blame if the process dies meanwhile. */
   waiting(): void
-  /** Stops counting toward `concurrency`, because what it waits for needs the place. */
-  vacate(): void
+  /** Lends its place to awaited work. When the wait is over, the function that this gives calls `resume` once it has a place. */
+  lendPlace(): (resume: () => void) => void
+  /** Gives up its place and its memory, and keeps its key. The event is delivered again at `wake`, or sooner. */
+  suspend(wake: Wake, outcome?: Unit): void
 }
 
 /** Whoever takes a subscription's events: an actor, an agent, or workers in other processes. */

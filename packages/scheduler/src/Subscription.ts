@@ -5,15 +5,17 @@ import { isDeepStrictEqual } from "node:util"
 import { Attempt, type Workplace } from "./Attempt.ts"
 import { Cursor } from "./Cursor.ts"
 import type { Host } from "./Host.ts"
-import { Lanes } from "./Lanes.ts"
+import { Lanes, REREAD_MILLIS } from "./Lanes.ts"
 import { LoopGuard } from "./LoopGuard.ts"
 import type { Pacer } from "./Pacer.ts"
 import type { Partitions } from "./Partitions.ts"
+import { Places } from "./Places.ts"
 import { RateLimit } from "./RateLimit.ts"
 import type { Registration } from "./Registry.ts"
 import { Shift } from "./Shift.ts"
 import type { Interest, Subscriber } from "./Subscriber.ts"
 import { type Isolation, Suspects } from "./Suspects.ts"
+import type { Wait } from "./Waits.ts"
 
 /** What all subscriptions share. */
 export interface Commons {
@@ -38,6 +40,7 @@ export class Subscription implements Workplace {
   readonly isolation: Isolation
   readonly cursor: Cursor
   readonly lanes: Lanes
+  readonly places = new Places()
   loops: LoopGuard
   readonly suspects: Suspects
   shift: Shift
@@ -49,7 +52,10 @@ export class Subscription implements Workplace {
 
   readonly #commons: Commons
   #rate: RateLimit | undefined
-  #placesTaken = 0
+  /** The newest event that was stored before it last took on partitions. */
+  #inheritedUpTo = 0
+  /** The newest events that a handler, and that a caller outside, has waited for. */
+  readonly #awaitedUpTo = { byHandler: 0, fromOutside: 0 }
   #pumping = false
   #reading = false
   #throttled = false
@@ -63,7 +69,13 @@ export class Subscription implements Workplace {
     this.subscriber = subscriber
     this.cursor = new Cursor(this.host.log, registration, commons.partitions.count)
     this.lanes = new Lanes(this.host, this.name, subscriber.ordered, this.wake)
-    this.cursor.onRegroup = () => this.lanes.ledger.passAll()
+    this.cursor.onRegroup = () => {
+      this.#inheritedUpTo = this.host.log.writer.head
+      this.lanes.ledger.passAll()
+    }
+    const { waits } = this.host
+    waits.listeners.set(this.name, this.#onWait)
+    for (const each of waits.on(this.name).values()) each.forEach(this.#onWait)
     this.loops = new LoopGuard(subscriber.loop)
     this.#rate = subscriber.rate && new RateLimit(subscriber.rate)
     this.suspects = new Suspects(commons.partitions)
@@ -103,10 +115,9 @@ export class Subscription implements Workplace {
     if (!this.#pumping) this.#commons.pacer.request(this.#pump)
   }
 
-  onLeave(place: boolean, ended: boolean): void {
-    if (place) this.#placesTaken--
-    if (ended) this.running--
-    if (ended) this.attempts++
+  onEnd(): void {
+    this.running--
+    this.attempts++
     this.wake()
   }
 
@@ -117,33 +128,52 @@ export class Subscription implements Workplace {
     return writes.concat(this.cursor.checkpoint(lagsAt))
   }
 
+  readonly #onWait = ({ on: [, mailbox], seq, holds }: Wait): void => {
+    const caller = holds ? "byHandler" : "fromOutside"
+    this.#awaitedUpTo[caller] = Math.max(this.#awaitedUpTo[caller], seq)
+    this.lanes.reprioritize(mailbox)
+    this.wake()
+  }
+
   readonly #pump = (): void => {
-    const { lanes, subscriber } = this
-    const { pacer, partitions, paused } = this.#commons
-    if (this.absent || paused || this.#commons.onHold.has(this.name)) return
+    const { lanes, subscriber, places } = this
+    const { pacer, partitions, isolation } = this.#commons
+    places.giveBack(subscriber.concurrency)
+    if (this.absent || this.#commons.paused || this.#commons.onHold.has(this.name)) return
     this.#pumping = true
-    while (lanes.hasReady && this.#placesTaken < subscriber.concurrency && (subscriber.hasRoom?.() ?? true)) {
+    while (!isolation.blocksStarts && (subscriber.hasRoom?.() ?? true)) {
+      const lane = lanes.peek(places.openTo(subscriber.concurrency))
+      if (!lane) break
       if (!pacer.hasTime()) {
         pacer.request(this.#pump)
         break
       }
       if (this.#rate && this.#isThrottled(this.#rate)) break
-      const lane = lanes.take()!
-      if (lane.gone || partitions.isLeaving(lane.key)) continue
-      const { entry, trouble } = lane.items[lane.next]!
-      if (!trouble && lanes.ledger.isSettled(entry, lane.key)) {
+      lanes.take(lane)
+      if (partitions.isLeaving(lane.key)) continue
+      const { entry, retry } = lane.items[lane.next]!
+      if (!retry && lanes.ledger.isSettled(entry, lane.key)) {
         lanes.finish(lane)
         continue
       }
-      const attempt = new Attempt(this.shift, lane)
+      const attempt = new Attempt(this.shift, lane, entry.seq <= this.#inheritedUpTo)
       this.shift.running++
-      this.#placesTaken++
       this.running++
       attempt.start(this.suspects.includes(entry.seq, lane.key))
     }
     this.#pumping = false
     lanes.warm()
-    if (this.cursor.isBehind && !this.#reading && !lanes.saturated) this.host.fork(this.#readPage())
+    if (this.cursor.isBehind && !this.#reading && this.#shouldRead()) this.host.fork(this.#readPage())
+  }
+
+  /**
+   * With enough to do it reads no further, unless awaited work lies ahead. Only a handler's wait, which could otherwise
+   * deadlock, takes it past the limit on mailboxes.
+   */
+  #shouldRead(): boolean {
+    const { byHandler, fromOutside } = this.#awaitedUpTo
+    const { lanes, cursor } = this
+    return !lanes.saturated || cursor.isBefore(byHandler) || (cursor.isBefore(fromOutside) && !lanes.isAtLimit)
   }
 
   #isThrottled(rate: RateLimit): boolean {
@@ -160,13 +190,17 @@ export class Subscription implements Workplace {
 
   readonly #readPage = Effect.fnUntraced({ self: this }, function* (): Effect.fn.Return<void, EvaError> {
     this.#reading = true
-    yield* this.cursor.advance((entries) => {
+    const read = this.cursor.advance((entries) => {
       this.#commons.moved.add(this)
+      const mustSpill = this.lanes.saturated
       for (const entry of entries) {
         const key = this.subscriber.keyOf(entry)
-        if (!this.lanes.ledger.isSettled(entry, key)) this.lanes.admit(entry, key)
+        if (this.lanes.ledger.isSettled(entry, key)) continue
+        if (mustSpill) this.lanes.enqueueStored(key, entry.seq, undefined)
+        else this.lanes.admit(entry, key)
       }
     })
+    yield* Effect.catchDefect(read, (defect) => Effect.andThen(Effect.logError(defect), Effect.sleep(REREAD_MILLIS)))
     this.wake()
     // One page a commit: the reader never runs ahead of what is stored.
     yield* this.host.log.commit({})

@@ -1,7 +1,17 @@
-import { type Migrations, type Table, table } from "@evabus/eventbus"
+import { decodeJson } from "@evabus/core"
+import { type Migrations, rewriteColumn, type Table, table } from "@evabus/eventbus"
 
 /** How many partitions a new store gets. A store keeps its count for good. */
 const PARTITIONS = 16
+
+/** Format 2 kept an event's retry state as loose flags. */
+const tagRetryState = (text: string): string => {
+  type Flags = { failures?: number; crashes?: number; retryAt?: number; held?: true; revived?: true; replayed?: true }
+  const { failures, crashes, retryAt, held, revived, replayed } = decodeJson<Flags>(text)
+  const backoff = retryAt === undefined ? undefined : { _tag: "Backoff", until: retryAt, millis: retryAt }
+  const origin = revived ? "revived" : replayed && "replayed"
+  return JSON.stringify({ failures, crashes, origin, blocker: held ? { _tag: "Held" } : backoff })
+}
 
 export const migrations: Migrations = {
   1: [
@@ -34,6 +44,10 @@ export const migrations: Migrations = {
     "CREATE TABLE legacies (id INTEGER PRIMARY KEY, subscription TEXT NOT NULL, legacy TEXT NOT NULL)",
     // For a pause that a process holds for its own work, and that ends with it.
     "ALTER TABLE pauses ADD COLUMN epoch INTEGER",
+  ],
+  3: [
+    rewriteColumn("pending", ["subscription", "key", "seq"], "trouble", "trouble IS NOT NULL", tagRetryState),
+    rewriteColumn("referrals", ["subscription", "seq"], "trouble", "trouble IS NOT NULL", tagRetryState),
   ],
 }
 

@@ -55,6 +55,7 @@ export class Tenancy {
     commons.paused = true
     const subscriptions = this.#atWork()
     this.#timers.stop()
+    commons.isolation.drain()
     for (const { subscriber } of subscriptions) subscriber.whenDraining?.()
     const finished = (): boolean =>
       subscriptions.every(({ running, subscriber }) => running === 0 && !subscriber.isBusy?.())
@@ -79,6 +80,7 @@ export class Tenancy {
         .flatMap(({ attempt }) => attempt ?? [])
       const finished = (): boolean => attempts.every(({ ended }) => ended)
 
+      this.#dispatcher.commons.isolation.drain()
       for (const { subscriber } of this.#atWork()) subscriber.whenDraining?.()
       yield* this.#waitUntil(finished, host.now() + this.#drainMillis)
       if (!finished()) for (const { subscriber } of this.#atWork()) subscriber.whenStopped?.()

@@ -1,8 +1,8 @@
 import { type EvaError, EventId, type Receipt } from "@evabus/core"
-import type { Draft } from "@evabus/eventbus"
+import { type Draft, type Log, patiently, releaseId, type Write } from "@evabus/eventbus"
 import * as Cron from "effect/Cron"
 import * as Effect from "effect/Effect"
-import { type Host, sleepUntil } from "./Host.ts"
+import { type Host, MaxSleepMillis } from "./Host.ts"
 import { nextRun, payloadOf, type Schedule } from "./Schedule.ts"
 import { schedules } from "./Tables.ts"
 
@@ -41,6 +41,19 @@ const dueRuns = (schedule: Schedule, first: number, now: number): Array<number> 
   return runs
 }
 
+/**
+ * The writes for a schedule whose last run lies in the future, because the clock was ahead. They free the IDs of the
+ * runs that came early, so that those instants fire when they really come.
+ */
+const rewind = Effect.fnUntraced(function* (log: Log, name: string, now: number) {
+  yield* Effect.logWarning(
+    `The schedule ${name} has fired at a later time than the clock now shows. It goes on from now.`,
+  )
+  const sql = "SELECT id FROM events WHERE source = ? AND time > ? AND id IS NOT NULL"
+  const early = yield* patiently(log.database.rows<[string]>(sql, [`schedule:${name}`, now + MAX_LATENESS_MILLIS]))
+  return early.flatMap(([id]) => (Number(id.slice(name.length + 1)) > now ? releaseId(id) : []))
+})
+
 /** Finds where the schedule left off, and gives the loop that fires it. One that is new or changed starts from now. */
 export const resumeSchedule = Effect.fnUntraced(function* (
   { log, now }: Host,
@@ -48,25 +61,30 @@ export const resumeSchedule = Effect.fnUntraced(function* (
 ): Effect.fn.Return<Effect.Effect<never, EvaError>, EvaError> {
   const { name } = schedule
   const timetable = `${schedule.expression} ${schedule.timeZone}`
-  const started = now()
-  const [stored] = yield* log.database.rows<[number]>("SELECT fired FROM schedules WHERE name = ? AND cron = ?", [
-    name,
-    timetable,
-  ])
+  let started = now()
+  const sql = "SELECT fired FROM schedules WHERE name = ? AND cron = ?"
+  const [stored] = yield* log.database.rows<[number]>(sql, [name, timetable])
   let fired = stored?.[0] ?? started
-  if (!stored) log.writer.record({ writes: [schedules.put([name], [timetable, fired])] })
+  const progress = (): Write => schedules.put([name], [timetable, fired])
+  if (!stored) log.writer.record({ writes: [progress()] })
+  const maxSleepMillis = yield* MaxSleepMillis
 
   return Effect.forever(
     Effect.gen(function* () {
+      // A clock that is set back by a little only delays the next run, and repeats none.
+      if (fired > now() + MAX_LATENESS_MILLIS) {
+        fired = started = now()
+        yield* log.commit({ writes: [...(yield* rewind(log, name, fired)), progress()] })
+      }
       const first = nextRun(schedule, fired)
-      yield* sleepUntil(first)
-      const runs = dueRuns(schedule, first, Math.max(first, now()))
+      if (now() < first) return yield* Effect.sleep(Math.min(first - now(), maxSleepMillis))
+      const runs = dueRuns(schedule, first, now())
       const missed = (run: number): boolean => run < started || now() - run > MAX_LATENESS_MILLIS
       const events = runs
         .filter((run) => schedule.catchUp !== "none" || !missed(run))
         .map((run) => runOf(schedule, run))
       fired = runs.at(-1)!
-      yield* log.commit({ events, writes: [schedules.put([name], [timetable, fired])] })
+      return yield* log.commit({ events, writes: [progress()] })
     }),
   )
 })

@@ -1,5 +1,5 @@
-import { requestFor } from "@evabus/agent-runtime"
-import { EvaError, type UserMessage } from "@evabus/core"
+import { requestFor, responseEventId } from "@evabus/agent-runtime"
+import { EvaError, isEvaError, type UserMessage } from "@evabus/core"
 import type { Unit } from "@evabus/eventbus"
 import type { Delivery } from "@evabus/scheduler"
 import { type Command, commandsOf, takeable } from "./Commands.ts"
@@ -117,8 +117,12 @@ export class Activation {
       if (response?.status === "cancelled" && !this.#delivery.ended && live.state.turn?.inputs[0] === first)
         live.apply({ _tag: "Cancel" })
     }
-    this.#watched.set(first, invocations.watch(request, onResponse))
-    await run(invocations.find(request)).then(onResponse, () => {})
+    const id = responseEventId(request)
+    this.#watched.set(
+      first,
+      invocations.responses.listen(id, (news) => isEvaError(news) || queueMicrotask(() => onResponse(news))),
+    )
+    await run(invocations.responses.find(id)).then(onResponse, () => {})
   }
 
   #end(settle: () => void): void {

@@ -28,6 +28,7 @@ interface Subject extends Address {
   readonly state: SessionState
   readonly lineage: Lineage
   readonly reportsUnderWay: ReadonlySet<string>
+  entryOf(message: UserMessage): Entry
   originOf(message: UserMessage): Entry | undefined
 }
 
@@ -50,7 +51,7 @@ const answer = ({ kernel, spec, state, lineage }: Subject, origin: Entry, ending
       : failedResponse(requestId, ending.error ?? CANCELLED)
 
   const source = `agent:${spec.name}`
-  const units: Array<Unit> = request ? [kernel.invocations.answer(request, response, source)] : []
+  const units: Array<Unit> = request ? [kernel.invocations.answerWhenever(request, response, source)] : []
   if (spec.reply) {
     units.push({
       events: [
@@ -112,6 +113,11 @@ const turnEnded = (subject: Subject, before: SessionState, ending: Ending): Unit
     {
       events: isDone
         ? toParent(subject, { _tag: "ChildEnded", sessionId: id, result, usage: state.usage, principal })
+        : [],
+    },
+    {
+      writes: before.turn?.steps
+        ? [subject.kernel.journals.forget(subject.agent, subject.entryOf(before.turn.inputs[0]!).seq)]
         : [],
     },
     // Once a subagent has failed, nobody would hear what its own subagents find.

@@ -2,6 +2,7 @@ import { Answering, type KernelService, requestFor } from "@evabus/agent-runtime
 import { bus, childOf, decodeJson, type MessageInput, parseTopic, type Topic } from "@evabus/core"
 import { type Entry, patiently } from "@evabus/eventbus"
 import type { Delivery } from "@evabus/scheduler"
+import * as Effect from "effect/Effect"
 import { findOrMake } from "./Addresses.ts"
 import { untrusted } from "./Agent.ts"
 import { parseMessage } from "./Messages.ts"
@@ -33,7 +34,7 @@ export const receive = async (kernel: KernelService, spec: AgentSpec, delivery: 
     const begun = answering.begin((error) =>
       error.kind === "cancelled" ? delivery.complete({}) : delivery.fail(error),
     )
-    await kernel.run(begun).finally(() => answering.end())
+    await kernel.run(begun ?? Effect.void).finally(() => answering.end())
   }
 
   const { seq, id, topic, key } = entry

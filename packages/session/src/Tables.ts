@@ -1,4 +1,5 @@
 import { createDictionary, type Migrations, type Table, table } from "@evabus/eventbus"
+import { adoptToolsRequests } from "./Migration.ts"
 
 /** From an agent and a key to its session. */
 export const ADDRESSES = "session_addresses"
@@ -19,6 +20,7 @@ export const migrations: Migrations = {
     "CREATE TABLE tokens (hash TEXT PRIMARY KEY, id TEXT NOT NULL, created INTEGER NOT NULL, grant_json TEXT NOT NULL)",
   ],
   2: ["CREATE UNIQUE INDEX tokens_by_id ON tokens (id)"],
+  3: [adoptToolsRequests],
 }
 
 /** The half of a session's row that never changes. */

@@ -1,16 +1,16 @@
 import {
   type AnyTopic,
-  Asking,
-  type AskOptions,
   type Author,
+  type CallOptions,
+  Calls,
   derivedId,
   type EmitOptions,
-  type Link,
+  Journal,
   makeLogger,
   Outbox,
-  requestFor,
 } from "@evabus/agent-runtime"
 import { addUsage, type Call, decodeJson, EvaError, invalid, type Json, type JsonObject, Usage } from "@evabus/core"
+import type { Entry } from "@evabus/eventbus"
 import * as Schema from "effect/Schema"
 import type { EquipmentContext } from "./Equipment.ts"
 import type { ToolContext } from "./Tool.ts"
@@ -23,6 +23,7 @@ export class CallEffects {
   readonly #work: Work
   readonly #callId: string
   readonly #author: Author
+  readonly #message: Entry
   readonly #operation: string
   readonly #updates: Array<[name: string, change: (current: Json | undefined) => unknown]> = []
 
@@ -33,9 +34,10 @@ export class CallEffects {
     this.#work = work
     this.#callId = callId
     this.#operation = derivedId(id, callId, ...part)
+    this.#message = live.entryOf(state.turn!.inputs[0]!)
     this.#author = {
       resident: { name: spec.name, kind: "agent", emits: spec.emits },
-      cause: live.entryOf(state.turn!.inputs[0]!),
+      cause: this.#message,
       key: state.key ?? "",
       token: this.#operation,
     }
@@ -43,23 +45,21 @@ export class CallEffects {
   }
 
   context(equipped: EquipmentContext, abortSignal: AbortSignal, tool: string): ToolContext {
-    const { live, delivery } = this.#work
+    const { live } = this.#work
     const { kernel, spec } = live
     const { state: _, pick: __, decide: ___, ...turn } = equipped
-    let asking: Asking | undefined
+    let calls: Calls | undefined
     const ctx: ToolContext = {
       ...turn,
       abortSignal,
       callId: this.#callId,
       idempotencyKey: this.#operation,
-      log: makeLogger(kernel, { agent: spec.name, session: live.id, tool }),
+      log: makeLogger(kernel.host, { agent: spec.name, session: live.id, tool }),
       emit: (topic: string | AnyTopic, payload?: unknown, options?: EmitOptions) =>
         this.outbox.emit(topic, payload, options),
-      invoke: (options: AskOptions) => {
-        asking ??= new Asking(kernel, this.#author, this.#operation, this.#chain())
+      invoke: (options: CallOptions, extra?: object) =>
         // The caller states the type of the output.
-        return kernel.run(asking.invoke(options, delivery), { signal: abortSignal }) as Promise<never>
-      },
+        (calls ??= this.#calls(abortSignal)).invoke(options, extra) as Promise<never>,
       countUsage: (usage) => {
         this.usage = addUsage(this.usage ?? { input: 0, output: 0 }, Schema.decodeUnknownSync(Usage)(usage))
       },
@@ -87,11 +87,30 @@ export class CallEffects {
     return value
   }
 
-  #chain(): Array<Link> {
+  /** Each call has a journal of its own, under the turn's first message. */
+  #calls(signal: AbortSignal): Calls {
     const { live, delivery } = this.#work
-    const origin = live.originOf(live.state.turn!.inputs[0]!)
-    const callers = (origin && requestFor(live.agent, origin)?.note.chain) ?? []
-    return [...callers, [live.agent, live.state.key ?? live.id, delivery.entry.seq]]
+    const { kernel, agent, state } = live
+    const [author, operation] = [this.#author, this.#operation]
+    const { seq, time } = this.#message
+    const attempt = {
+      signal,
+      get ended() {
+        return signal.aborted || live.state.turn?.number !== state.turn?.number
+      },
+      // The error reaches the tool, and through it the model.
+      abandon: () => {},
+    }
+    const run = { actor: agent, seq, time, scope: operation, mayHaveRun: true }
+    const holds = state.key === undefined ? undefined : ([agent, state.key] as const)
+    const calls = new Calls(kernel, new Journal(kernel.host, kernel.journals, run, attempt), {
+      author,
+      operation,
+      delivery,
+      holds,
+    })
+    signal.addEventListener("abort", () => calls.end())
+    return calls
   }
 }
 

@@ -1,17 +1,21 @@
 import {
   type ActorContext,
   type AnyActor,
+  type CallOptions,
+  handOut,
+  type Invoke,
   isActor,
   type KernelService,
   type Resident,
   type StepContext,
 } from "@evabus/agent-runtime"
-import { EvaError } from "@evabus/core"
+import { decodeJson, EvaError, isEvaError } from "@evabus/core"
 import type { Draft, Write } from "@evabus/eventbus"
 import type { Delivery, Subscriber } from "@evabus/scheduler"
 import type { AnyTool, Model } from "@evabus/session"
 import * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
+import * as Result from "effect/Result"
 import { type Mark, type Outcome, outcomes } from "./Evidence.ts"
 import { forever, type Life } from "./Life.ts"
 import { diagnoseHistory } from "./SessionChecks.ts"
@@ -23,7 +27,7 @@ export type Current = () => Life
 
 const watchSteps = (life: Life, actor: string, step: ActorContext["step"]): ActorContext["step"] => {
   const { steps, violations } = life.around.evidence
-  return async (name, code, options) => {
+  const watchedStep: ActorContext["step"] = async (name, code, options) => {
     let key: string | undefined
     const watched = (context: StepContext): ReturnType<typeof code> => {
       if (life.dead) return forever()
@@ -47,16 +51,27 @@ const watchSteps = (life: Life, actor: string, step: ActorContext["step"]): Acto
       }
     }
     const result = await step(name, typeof code === "function" ? watched : code, options)
-    if (key !== undefined) steps.set(key, { actor, state: "recorded" })
+    // The handler gets the result before it is synced. A crash in between leaves the step's outcome unknown.
+    const recorded = (outcome: unknown): unknown => isEvaError(outcome) || steps.set(key!, { actor, state: "recorded" })
+    if (key !== undefined) life.kernel?.host.log.writer.record({}, recorded)
     return result
   }
+  return (...given) => handOut(watchedStep(...given))
 }
 
-/** An invoke waits for other work on the bus, and so keeps nothing from settling. */
-const excusing =
-  <Request, Answer>(life: Life, invoke: (request: Request) => Promise<Answer>) =>
-  (request: Request): Promise<Answer> =>
-    life.excuse(invoke(request))
+const watchInvoke =
+  (life: Life, caller: string, invoke: Invoke) =>
+  (request: CallOptions, options?: { readonly signal?: AbortSignal }): Promise<unknown> => {
+    // It waits for other work on the bus, and so keeps nothing from settling.
+    const answer = life.excuse(invoke(request, options))
+    if (request?.name !== undefined || request?.replyTo !== undefined) return handOut(answer)
+    // Copies, since the handler may change either.
+    const input = Result.try(() => decodeJson(JSON.stringify(request.input ?? null)))
+    const note = (output: unknown): unknown =>
+      life.around.evidence.answers.push({ caller, input: Result.getOrNull(input), output: structuredClone(output) })
+    answer.then(note, () => {})
+    return answer
+  }
 
 export const watchActor = (current: Current, name: string, actor: AnyActor): AnyActor => {
   // What is malformed is passed on as it is, for the runtime to report.
@@ -70,7 +85,7 @@ export const watchActor = (current: Current, name: string, actor: AnyActor): Any
       if (life.dead) return forever()
       Object.defineProperties(ctx, {
         step: { value: watchSteps(life, name, ctx.step) },
-        invoke: { value: excusing(life, ctx.invoke) },
+        invoke: { value: watchInvoke(life, `actor:${name}`, ctx.invoke) },
       })
       return life.track(code.call(actor.options, input, ctx), ctx.signal)
     }
@@ -85,7 +100,7 @@ export const watchTool = (current: Current, name: string, tool: AnyTool): AnyToo
     if (life.dead) return forever()
     const run = { sessionId: ctx.session.id, callId: ctx.callId, tool: name, idempotent: tool.idempotent === true }
     life.around.evidence.toolRuns.push({ ...run, head: life.head })
-    Object.defineProperty(ctx, "invoke", { value: excusing(life, ctx.invoke) })
+    Object.defineProperty(ctx, "invoke", { value: watchInvoke(life, `agent:${ctx.session.agent}`, ctx.invoke) })
     return life.track(tool.execute(input, ctx), ctx.abortSignal)
   },
 })

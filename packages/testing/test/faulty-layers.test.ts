@@ -67,7 +67,7 @@ test.each<[string, Rule, (store: Store) => Store]>([
   [
     "a step's record that is not stored",
     "a step or tool never runs twice by accident",
-    ignoring(/^INSERT INTO steps/u),
+    ignoring(/^INSERT INTO journal_entries/u),
   ],
   [
     "a mailbox that is read backwards",

@@ -41,7 +41,7 @@ export class Account {
     const { agent, name, options, endpoint } = connection
     const { issuer, tokenUrl, clientId, clientSecret = "" } = options.oauth ?? {}
     const redactor = new Redactor(endpoint.urls, { ...endpoint.settings, ...options.headers, clientSecret })
-    const log = makeLogger(kernel, { agent, connection: name })
+    const log = makeLogger(kernel.host, { agent, connection: name })
     const warn = (message: string, fields?: Record<string, unknown>): void =>
       log.warn(`The connection ${name}: ${redactor.text(message, "error")}`, fields)
 

@@ -1,40 +1,40 @@
 import type { Draft } from "@evabus/eventbus"
-import type { ActorContext, Emit, EmitOptions, Invoke, Logger, Services } from "./Actor.ts"
-import type { AskOptions } from "./Asking.ts"
-import type { Handling } from "./Handling.ts"
-import { makeLogger } from "./Kernel.ts"
+import type { ActorContext, Emit, EmitOptions, Invoke, Logger, Services } from "../Actor.ts"
+import type { CallOptions } from "../invoke/Calls.ts"
+import type { Run } from "./Run.ts"
+import { handOut, makeLogger } from "./UserCode.ts"
 import type { Outbox } from "./Outbox.ts"
-import type { AnyTopic } from "./TypedTopic.ts"
+import type { AnyTopic } from "../TypedTopic.ts"
 
 /** A handler's `ctx`. Its members are getters, so that each works when destructured and costs nothing when unused. */
 export class Context implements ActorContext<unknown> {
   state: unknown
-  readonly #handling: Handling
+  readonly #run: Run
 
-  constructor(handling: Handling, state: unknown) {
-    this.#handling = handling
+  constructor(run: Run, state: unknown) {
+    this.#run = run
     this.state = state
   }
 
   get key(): string | undefined {
-    return this.#handling.delivery.key || undefined
+    return this.#run.delivery.key || undefined
   }
 
   get attempt(): number {
-    return this.#handling.delivery.attempt
+    return this.#run.delivery.attempt
   }
 
   get services(): Services {
-    return this.#handling.stage.kernel.program.services
+    return this.#run.stage.kernel.program.services
   }
 
   get signal(): AbortSignal {
-    return this.#handling.signal
+    return this.#run.signal
   }
 
   get log(): Logger {
-    const { stage, actor, entry } = this.#handling
-    return makeLogger(stage.kernel, { actor, event: entry.id, ...(this.key !== undefined && { key: this.key }) })
+    const { stage, actor, entry } = this.#run
+    return makeLogger(stage.kernel.host, { actor, event: entry.id, ...(this.key !== undefined && { key: this.key }) })
   }
 
   get emit(): Emit {
@@ -51,23 +51,31 @@ export class Context implements ActorContext<unknown> {
 
   get step(): ActorContext["step"] {
     // The result is checked to be plain JSON, so what is read back is what the step returned.
-    return (name, run, options) => this.#handling.steps.run(name, run, options) as Promise<never>
+    return (name, code, options) => handOut(this.#run.steps.run(name, code, options)) as Promise<never>
   }
 
   get invoke(): Invoke {
     // The caller states the type of the output.
-    return (options: AskOptions) => this.#handling.invoke(options) as Promise<never>
+    return (options: CallOptions, extra?: object) => handOut(this.#run.invoke(options, extra)) as Promise<never>
+  }
+
+  get cancel(): ActorContext["cancel"] {
+    return (requestId) => handOut(this.#run.cancel(requestId))
+  }
+
+  get now(): ActorContext["now"] {
+    return () => this.#run.time
   }
 
   /** For the runtime's own handlers: commits `event` with the start of their next step. */
-  static herald(ctx: ActorContext<unknown>, event: Draft): void {
-    if (!(#handling in ctx)) throw new TypeError("This is not a handler's context.")
-    ctx.#handling.steps.heralds.push(event)
+  static publishWithNextStep(ctx: ActorContext<unknown>, event: Draft): void {
+    if (!(#run in ctx)) throw new TypeError("This is not a handler's context.")
+    ctx.#run.steps.withNextStart.push(event)
   }
 
   /** Nothing once the attempt has ended. Throwing instead, from a stray callback, would take the process down. */
   #outbox(): Outbox | undefined {
-    if (!this.#handling.ended) return this.#handling.outbox
+    if (!this.#run.ended) return this.#run.outbox
     if (!this.signal.aborted)
       this.log.error("An event or a timer came after its handler had ended, and was not recorded. Await it.")
     return undefined

@@ -1,26 +1,21 @@
 import { childOf, diagnoseSegment, expectKeys, invalid, parseMillis, parseTopic, quote } from "@evabus/core"
 import type { Draft, Entry, Unit, Write } from "@evabus/eventbus"
-import type { EmitOptions } from "./Actor.ts"
-import type { KernelService } from "./Kernel.ts"
-import { expectDeclared, type Resident } from "./Resident.ts"
-import { ARMED_TIMERS } from "./Tables.ts"
-import { type AnyTopic, isTypedTopic } from "./TypedTopic.ts"
+import type { EmitOptions } from "../Actor.ts"
+import type { KernelService } from "../Kernel.ts"
+import { expectDeclared, type Resident } from "../Resident.ts"
+import { TIMER_TOPIC, timerId } from "./NamedTimers.ts"
+import { type AnyTopic, isTypedTopic } from "../TypedTopic.ts"
 
 /** A delay this long breaks a chain of hops, since what waits for it is no runaway loop. */
 const FRESH_START_MILLIS = 1000
 
-const TIMER_TOPIC = "/eva/timer/"
-
-/** The timer's name, if this event is a timer coming back. */
-export const timerName = ({ topic }: Entry): string | undefined =>
-  topic.startsWith(TIMER_TOPIC) ? topic.slice(TIMER_TOPIC.length) : undefined
-
-export const timerId = (actor: string, name: string, key: string): string => `${actor} ${name} ${key}`
+const MAX_OUTBOX_EVENTS = 100_000
+const MAX_OUTBOX_CHARACTERS = 128 * 1024 * 1024
 
 /** Whoever publishes, and what about. */
 export interface Author {
   readonly resident: Pick<Resident, "name" | "kind" | "emits">
-  readonly cause: Pick<Entry, "id" | "hops" | "correlationId" | "traceparent">
+  readonly cause: Pick<Entry, "id" | "hops" | "correlationId" | "traceparent" | "note">
   readonly key: string
   /** Tells this outbox from every other of the resident's. */
   readonly token: string | number
@@ -35,7 +30,11 @@ export class Outbox {
   readonly #events: Array<Draft> = []
   readonly #delayed: Array<{ readonly due: number; readonly event: Draft }> = []
   /** By name; undefined for one that is cancelled. */
-  #timers: Map<string, { readonly due: number; readonly event: Draft } | undefined> | undefined
+  #timers:
+    | Map<string, { readonly due: number; readonly event: Draft & { readonly note: string } } | undefined>
+    | undefined
+  #size = 0
+  #characters = 0
 
   constructor(kernel: KernelService, author: Author) {
     this.#kernel = kernel
@@ -55,13 +54,14 @@ export class Outbox {
     if (isTypedTopic(to) && !this.#kernel.program.topics.includes(to))
       to.shape.parse(`The payload of ${to.template}`, payload)
     expectDeclared(resident, event.topic)
+    this.#count(event)
     if (delay === undefined) this.#events.push(event)
     else this.#delayed.push(this.#after(parseMillis("delay", delay), event))
   }
 
   setTimer(name: string, delay: unknown, payload: unknown): void {
     const { resident, cause, key, token } = this.#author
-    const event: Draft = {
+    const event = {
       ...childOf(cause),
       topic: parseTopic(TIMER_TOPIC + this.#checkName(name)),
       json: this.#kernel.intake.json("The timer's payload", payload),
@@ -70,6 +70,7 @@ export class Outbox {
       target: { agent: resident.name },
       note: String(token),
     }
+    this.#count(event)
     ;(this.#timers ??= new Map()).set(name, this.#after(parseMillis("A timer's delay", delay), event))
   }
 
@@ -79,21 +80,25 @@ export class Outbox {
 
   /** What to record, in this same instant. */
   seal(): Required<Unit> & { readonly events: Array<Draft>; readonly writes: Array<Write> } {
-    const { timers } = this.#kernel
+    const { timers, namedTimers } = this.#kernel
     const { resident, key, token } = this.#author
     const writes = this.#delayed.map(({ due, event }, index) =>
       timers.set(`${resident.name}/${token}/${index}`, due, event),
     )
-    for (const [name, timer] of this.#timers ?? []) {
-      const id = timerId(resident.name, name, key)
-      writes.push(timer ? timers.set(id, timer.due, timer.event) : timers.cancel(id))
-      // A timer that has fired may still be waiting in the mailbox. This is what tells it that it is stale.
-      writes.push({ dictionary: ARMED_TIMERS, id, value: timer ? String(token) : null })
-    }
+    for (const [name, timer] of this.#timers ?? [])
+      writes.push(...namedTimers.change(timerId(resident.name, name, key), timer))
     return { events: this.#events, writes }
   }
 
-  #after(millis: number, event: Draft): { due: number; event: Draft } {
+  #count({ json }: Draft): void {
+    this.#characters += json.length
+    if (++this.#size <= MAX_OUTBOX_EVENTS && this.#characters <= MAX_OUTBOX_CHARACTERS) return
+    throw invalid(
+      `One outcome holds at most ${MAX_OUTBOX_EVENTS} events and timers, and 128 MiB of payloads. Publish the rest from a later event.`,
+    )
+  }
+
+  #after<E extends Draft>(millis: number, event: E): { due: number; event: E } {
     return {
       due: this.#kernel.host.now() + millis,
       event: millis >= FRESH_START_MILLIS ? { ...event, hops: 0 } : event,

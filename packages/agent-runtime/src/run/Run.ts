@@ -1,17 +1,20 @@
-import { EvaError } from "@evabus/core"
-import { type Entry, patiently, type Write } from "@evabus/eventbus"
+import { EvaError, type InvokeResponse } from "@evabus/core"
+import type { Entry, Write } from "@evabus/eventbus"
 import type { Delivery } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
+import { Answering } from "../invoke/Answering.ts"
+import { type CallOptions, Calls } from "../invoke/Calls.ts"
+import { requestFor } from "../invoke/Request.ts"
+import { operationId } from "../journal/Entry.ts"
+import { endedError, Journal } from "../journal/Journal.ts"
+import { Steps } from "../journal/Steps.ts"
+import type { KernelService } from "../Kernel.ts"
 import { Context } from "./ActorContext.ts"
-import { Answering } from "./Answering.ts"
-import { type AskOptions, Asking, chainThrough } from "./Asking.ts"
-import { requestFor } from "./Request.ts"
-import { type KernelService, settled } from "./Kernel.ts"
-import { type Author, Outbox, sourceOf, timerId, timerName } from "./Outbox.ts"
+import { type Firing, timerId, timerName } from "./NamedTimers.ts"
+import { type Author, Outbox, sourceOf } from "./Outbox.ts"
 import type { States } from "./States.ts"
-import { endedError, operationId, type RunningSteps, Steps } from "./Steps.ts"
-import { ARMED_TIMERS, forgetSteps } from "./Tables.ts"
+import { settled } from "./UserCode.ts"
 
 /** An actor at work: what all of its attempts share. */
 export interface Stage {
@@ -19,9 +22,8 @@ export interface Stage {
   readonly resident: Author["resident"]
   readonly states: States | undefined
   readonly timeoutMillis: number | undefined
-  readonly runningSteps: RunningSteps
   /** The attempts that did not finish in the instant that they began. */
-  readonly underWay: Set<Handling>
+  readonly underWay: Set<Run>
   call(entry: Entry, ctx: Context): unknown
   /** The error to record for what a handler threw. */
   explain(entry: Entry, thrown: unknown): EvaError
@@ -30,18 +32,17 @@ export interface Stage {
 const stopping = new EvaError({ kind: "unavailable", message: "The runtime is stopping." })
 
 /** One run of an actor's handler: load its state, call it, and record the outcome, or the failure, once. */
-export class Handling {
+export class Run {
   readonly stage: Stage
   readonly delivery: Delivery
   #answering: Answering | undefined
   #outbox: Outbox | undefined
   #steps: Steps | undefined
-  #asking: Asking | undefined
-  #invoking = 0
+  #calls: Calls | undefined
+  #journal: Journal | undefined
   #controller: AbortController | undefined
   #cancelTimeout: (() => void) | undefined
-  /** The write that marks the timer being handled as spent. */
-  #disarm: Write | undefined
+  #firing: Firing | undefined
 
   constructor(stage: Stage, delivery: Delivery) {
     this.stage = stage
@@ -69,7 +70,14 @@ export class Handling {
   }
 
   get steps(): Steps {
-    return (this.#steps ??= new Steps(this.stage.kernel, this, this.stage.runningSteps))
+    return (this.#steps ??= new Steps(this.stage.kernel, this.#opened(), (name) =>
+      operationId(this.actor, this.entry, name),
+    ))
+  }
+
+  /** When the event was stored, or when the latest step or invocation that the handler was told of ended. */
+  get time(): number {
+    return this.#journal?.time ?? this.entry.time
   }
 
   start(): void {
@@ -80,20 +88,14 @@ export class Handling {
     if (!this.ended) stage.underWay.add(this)
   }
 
-  async invoke(options: AskOptions): Promise<unknown> {
-    if (this.ended) throw endedError()
-    const { kernel } = this.stage
-    const operation = operationId(this.actor, this.entry, "invoke")
-    this.#asking ??= new Asking(kernel, this.#author(), operation, chainThrough(this.actor, this.delivery))
-    const waits = options?.replyTo === undefined ? 1 : 0
-    this.#invoking += waits
+  invoke(options: CallOptions, extra?: { readonly signal?: AbortSignal }): Promise<unknown> {
+    const answer = this.#calling().invoke(options, extra)
     this.pause()
-    try {
-      if (this.ended) throw stopping
-      return await kernel.run(this.#asking.invoke(options, this.delivery), { signal: this.signal })
-    } finally {
-      this.#invoking -= waits
-    }
+    return answer
+  }
+
+  cancel(requestId: string): Promise<InvokeResponse> {
+    return this.#calling().cancel(requestId)
   }
 
   /** Ends the attempt with `error`, though its handler may still be running. Whatever that does later is refused. */
@@ -103,7 +105,7 @@ export class Handling {
 
   /** Gives the event back if all it does is wait for another, which a draining runtime will not start. */
   pause(): void {
-    if (this.#invoking > 0 && !this.#steps?.underWay) this.stop()
+    if (this.#calls?.awaiting && !this.#steps?.underWay) this.stop()
   }
 
   /** Gives the event back, if it is draining. */
@@ -114,7 +116,7 @@ export class Handling {
   /** What must be looked up first for a request or a timer, either of which may have become void in the mailbox. */
   #checks(): Effect.Effect<void, EvaError> | undefined {
     const { delivery, entry, actor, stage } = this
-    const skip = (): void => delivery.complete({ writes: [forgetSteps(actor, entry.seq)] })
+    const skip = (): void => delivery.complete({ writes: [this.#forgetJournal()] })
     const request = requestFor(actor, entry)
     if (request) {
       this.#answering = new Answering(stage.kernel, request, delivery)
@@ -123,12 +125,11 @@ export class Handling {
       )
     }
 
-    const name = entry.target && timerName(entry)
+    const name = timerName(entry)
     if (name === undefined) return undefined
-    const id = timerId(actor, name, entry.key ?? "")
-    this.#disarm = { dictionary: ARMED_TIMERS, id, value: null }
-    return Effect.map(patiently(stage.kernel.host.log.dictionaries.read(ARMED_TIMERS, [id], "latest")), ([token]) => {
-      if (token !== entry.note) this.#interrupt(endedError(), skip)
+    this.#firing = stage.kernel.namedTimers.firing(timerId(actor, name, entry.key ?? ""), entry)
+    return Effect.map(this.#firing.isCurrent, (isCurrent) => {
+      if (!isCurrent) this.#interrupt(endedError(), skip)
     })
   }
 
@@ -146,7 +147,7 @@ export class Handling {
       const answer = this.stage.call(this.entry, ctx)
       if (!Predicate.isPromiseLike(answer) && !Effect.isEffect(answer)) return this.#succeed(ctx, stored, answer)
 
-      settled(kernel, answer, () => this.signal).then(
+      settled(kernel.host, answer, () => this.signal).then(
         (output) => this.#succeed(ctx, stored, output),
         (thrown: unknown) => this.#fail(thrown),
       )
@@ -175,9 +176,9 @@ export class Handling {
 
       // Nothing below can throw, so the outcome is recorded whole.
       const { events, writes } = this.#outbox?.seal() ?? { events: [], writes: [] }
-      if (this.#disarm) writes.unshift(this.#disarm)
+      if (this.#firing) writes.push(...this.#firing.spend())
       if (state) writes.push(state)
-      if (this.#steps) writes.push(forgetSteps(this.actor, this.entry.seq))
+      if (this.#journal || delivery.mayHaveRun) writes.push(this.#forgetJournal())
       const response = answer?.()
       this.#tidy()
       delivery.complete(
@@ -206,7 +207,30 @@ export class Handling {
   #tidy(): void {
     this.#cancelTimeout?.()
     this.#answering?.end()
+    this.#firing?.end()
+    this.#calls?.end()
     this.stage.underWay.delete(this)
+  }
+
+  #opened(): Journal {
+    const { actor, entry, delivery, stage } = this
+    const run = { actor, seq: entry.seq, scope: "", time: entry.time, mayHaveRun: delivery.mayHaveRun }
+    return (this.#journal ??= new Journal(stage.kernel.host, stage.kernel.journals, run, this))
+  }
+
+  #calling(): Calls {
+    const { actor, entry, delivery } = this
+    return (this.#calls ??= new Calls(this.stage.kernel, this.#opened(), {
+      author: this.#author(),
+      operation: operationId(actor, entry, "invoke"),
+      delivery,
+      holds: delivery.instance,
+    }))
+  }
+
+  #forgetJournal(): Write {
+    if (this.#journal) this.#journal.rows.isClosed = true
+    return this.stage.kernel.journals.forget(this.actor, this.entry.seq)
   }
 
   #author(): Author {

@@ -1,8 +1,9 @@
-import { decodeJson, EvaError, type Json } from "@evabus/core"
+import { decodeJson, EvaError, invalid, type Json } from "@evabus/core"
 import { patiently, type Write } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
-import { attempt, type KernelService } from "./Kernel.ts"
-import { STATES } from "./Tables.ts"
+import { attempt, type KernelService } from "../Kernel.ts"
+import { STATES } from "../Tables.ts"
+import { immediate } from "./UserCode.ts"
 
 export interface StateSpec {
   readonly actor: string
@@ -37,7 +38,11 @@ export class States {
     if (stored === null) return decodeJson(initial)
     if (stored.startsWith(this.#prefix)) return decodeJson(stored.slice(this.#prefix.length))
     const from = Number.parseInt(stored)
-    if (from < version && migrate) return migrate(decodeJson(stored.slice(stored.indexOf(" "))), from)
+    if (from < version && migrate) {
+      const migrated = immediate("migrate", migrate(decodeJson(stored.slice(stored.indexOf(" "))), from))
+      if (migrated === undefined) throw invalid(`migrate of ${actor} must return the new state, and returned nothing.`)
+      return decodeJson(this.#kernel.intake.json("What migrate returned", migrated))
+    }
     const message = `This state of ${actor} has version ${from}, and the code has ${version}. Deploy the newer code.`
     throw new EvaError({ kind: "conflict", message })
   }

@@ -1,0 +1,263 @@
+import { EvaError, expectKeys, invalid, type InvokeResponse, type Json, parseKey, quote, RequestId } from "@evabus/core"
+import type { Delivery, Host, Instance } from "@evabus/scheduler"
+import { setMaxListeners } from "node:events"
+import type { InvokeOptions } from "../Actor.ts"
+import { derivedId, type EntryOfKind } from "../journal/Entry.ts"
+import { endedError, type Journal } from "../journal/Journal.ts"
+import { expectDeclared } from "../Resident.ts"
+import { type Author, sourceOf } from "../run/Outbox.ts"
+import { addressOf, fingerprintOf } from "./Fingerprint.ts"
+import type { Invocations, Sent } from "./Invocations.ts"
+import { isWithdrawn, type Request, requestEventId, requestLineage, responseEventId } from "./Request.ts"
+
+export type CallOptions = InvokeOptions & { readonly replyTo?: string | undefined }
+
+/** How long a call that matches nothing on record waits for the recorded calls to the same address to be claimed. */
+const CLAIM_MILLIS = 2000
+
+type Recorded = readonly [name: string, entry: EntryOfKind<"Invocation">]
+
+/** The recorded calls of one series that no call of this attempt has claimed. */
+class Unclaimed {
+  size: number
+  /** Called when the last is claimed. */
+  readonly waiters = new Set<() => void>()
+  /** The fingerprints of those that were claimed by a call with another input. */
+  readonly mismatched = new Set<string>()
+  readonly #byInput: Map<string, Array<Recorded>>
+
+  constructor(recorded: ReadonlyArray<Recorded>) {
+    const byNumber = recorded.toSorted(([a], [b]) => a.length - b.length || (a < b ? -1 : 1))
+    this.#byInput = Map.groupBy(byNumber, ([, { input }]) => input)
+    this.size = recorded.length
+  }
+
+  /** Claims the first with this fingerprint, or without one, any. */
+  claim(input = this.#byInput.keys().next().value ?? ""): Recorded | undefined {
+    const same = this.#byInput.get(input)
+    const first = same?.shift()
+    if (same?.length === 0) this.#byInput.delete(input)
+    if (first && --this.size === 0) for (const waiter of this.waiters) waiter()
+    return first
+  }
+}
+
+/** Who makes the calls. */
+export interface CallSite {
+  readonly author: Author
+  /** The same on every attempt, and for no other run. */
+  readonly operation: string
+  readonly delivery: Delivery
+  /** The mailbox that stays busy while it waits, if any does. */
+  readonly holds: Instance | undefined
+}
+
+/** The calling end of `ctx.invoke`, for one attempt of a handler or a tool. A retry's call finds its own first request. */
+export class Calls {
+  /** How many wait for a response. */
+  awaiting = 0
+  readonly #host: Host
+  readonly #invocations: Invocations
+  readonly #journal: Journal
+  readonly #site: CallSite
+  readonly #counts = new Map<string, number>()
+  readonly #stop = new AbortController()
+  #unclaimed: Map<string, Unclaimed> | undefined
+
+  constructor(
+    { host, invocations }: { readonly host: Host; readonly invocations: Invocations },
+    journal: Journal,
+    site: CallSite,
+  ) {
+    this.#host = host
+    this.#invocations = invocations
+    this.#journal = journal
+    this.#site = site
+    setMaxListeners(0, this.#stop.signal)
+  }
+
+  /** The output, or with `replyTo`, the acceptance. Aborting `signal` cancels the invocation. */
+  async invoke(options: CallOptions, extra: { readonly signal?: AbortSignal } = {}): Promise<Json | InvokeResponse> {
+    expectKeys("An invocation", options, ["target", "input", "key", "name", "timeoutMs", "replyTo"])
+    expectKeys("The options of invoke", extra, ["signal"])
+    const journal = this.#journal
+    if (journal.attempt.ended) throw endedError()
+    const draft = this.#prepare(options)
+    const label = options.name === undefined ? undefined : parseKey(options.name)
+    if (label === "") throw invalid("An invocation's name cannot be empty.")
+
+    const waits = draft.note.replyTo ? 0 : 1
+    this.awaiting += waits
+    try {
+      if (journal.loading) await journal.loading
+      const input = fingerprintOf(draft)
+      const match = this.#match(draft, input, label)
+      const recorded = match instanceof Promise ? await match : match
+      const response = await (recorded
+        ? this.#replay(recorded, draft, extra.signal)
+        : this.#send(
+            this.#newName(label ?? addressOf(draft)),
+            { series: label ?? addressOf(draft), input },
+            draft,
+            extra.signal,
+          ))
+      if (response.status === "completed") return response.output
+      if (response.status === "accepted") return response
+      // The response is on record, so another attempt would only find it again.
+      throw new EvaError({ ...response.error, retryable: false })
+    } finally {
+      this.awaiting -= waits
+    }
+  }
+
+  /** Cancels an invocation that this actor or agent has made, in this run or an earlier one. */
+  cancel(requestId: string): Promise<InvokeResponse> {
+    if (this.#journal.attempt.ended) return Promise.reject(endedError())
+    return this.#host.run(this.#invocations.cancel([sourceOf(this.#site.author.resident)], requestId))
+  }
+
+  /** Stops waiting, because the attempt has ended. The requests stand. */
+  end(): void {
+    if (this.awaiting > 0) this.#stop.abort(endedError())
+  }
+
+  /** Checks the call. Its request gets its real IDs once its place in the journal is known. */
+  #prepare({ name: _, ...options }: CallOptions): Request {
+    const { resident, cause, key: replyKey } = this.#site.author
+    const caller = { source: sourceOf(resident), lineage: requestLineage(cause), replyKey }
+    const input = { ...options, key: options.key ?? replyKey, requestId: this.#site.operation }
+    const request = this.#invocations.prepare(input, caller)
+    if (!request.target) expectDeclared(resident, request.topic)
+    if (request.note.replyTo) expectDeclared(resident, request.note.replyTo)
+    return request
+  }
+
+  /** The recorded call that this one repeats, or undefined for a new call. */
+  #match(draft: Request, input: string, label: string | undefined): Recorded | undefined | Promise<undefined> {
+    const journal = this.#journal
+    if (label !== undefined) {
+      journal.nextName(label, "Invocation")
+      journal.recorded(label, "Invocation")
+    }
+    const series = this.#seriesOf(label ?? addressOf(draft))
+    // A call that has been given a name since it was recorded is still the same call.
+    const same =
+      series?.claim(input) ?? (label === undefined ? undefined : this.#seriesOf(addressOf(draft))?.claim(input))
+    if (same || !series) return same
+
+    if (label !== undefined) {
+      if (series.mismatched.has(input)) {
+        const message = `Several invocations are named ${quote(label)}, and came in another order on this attempt. Name each for its item.`
+        journal.refuse(new EvaError({ kind: "conflict", message }))
+      }
+      const first = series.claim()
+      if (first) series.mismatched.add(first[1].input)
+      return first
+    }
+    return series.size === 0 ? undefined : this.#awaitClaims(series, draft)
+  }
+
+  async #awaitClaims(series: Unclaimed, { note, key = "" }: Request): Promise<undefined> {
+    const { promise, resolve } = Promise.withResolvers<void>()
+    const cancel = this.#host.at(this.#host.now() + CLAIM_MILLIS, resolve)
+    series.waiters.add(resolve)
+    await promise
+    cancel()
+    if (this.#journal.attempt.ended) throw endedError()
+    if (series.size === 0) return undefined
+    const message =
+      `An earlier attempt invoked ${note.responder} with the key ${quote(key)} and another input, so this call may be that one or a new one. ` +
+      "Add a name to ctx.invoke: a named call keeps its first request. Retrying this dead letter with the name in place sends the call as a new one."
+    return this.#journal.refuse(new EvaError({ kind: "conflict", message }))
+  }
+
+  #seriesOf(series: string): Unclaimed | undefined {
+    if (!this.#unclaimed) {
+      const recorded = Array.from(this.#journal.rows.byName).flatMap(([name, { entry }]): Array<Recorded> =>
+        entry._tag === "Invocation" ? [[name, entry]] : [],
+      )
+      const groups = Map.groupBy(recorded, ([, entry]) => entry.series)
+      this.#unclaimed = new Map(Array.from(groups, ([each, entries]) => [each, new Unclaimed(entries)]))
+    }
+    return this.#unclaimed.get(series)
+  }
+
+  #newName(series: string): string {
+    for (let count = this.#counts.get(series) ?? 1; ; count++) {
+      const name = count === 1 ? series : `${series}#${count}`
+      if (this.#journal.rows.byName.has(name)) continue
+      this.#counts.set(series, count)
+      return name
+    }
+  }
+
+  /** Sends a new request in one commit with its entry. `replaces` is the withdrawn request that it stands in for. */
+  async #send(
+    name: string,
+    { series, input }: { readonly series: string; readonly input: string },
+    draft: Request,
+    signal: AbortSignal | undefined,
+    replaces = "",
+  ): Promise<InvokeResponse> {
+    const { operation, holds } = this.#site
+    const requestId = RequestId.parse(derivedId(operation, name, replaces))
+    const request = { ...draft, id: requestEventId(draft.source, requestId), requestId }
+    if (holds && !request.note.replyTo) this.#invocations.expectNoDeadlock(request, holds)
+    const entry = { _tag: "Invocation", request: request.id, requestId, series, input } as const
+    const sent = await this.#invocations.send(request, this.#journal.rows.put(name, entry))
+    return this.#finish([name, entry], sent, signal)
+  }
+
+  async #replay([name, entry]: Recorded, draft: Request, signal: AbortSignal | undefined): Promise<InvokeResponse> {
+    const [host, invocations, { delivery }] = [this.#host, this.#invocations, this.#site]
+    const isRetriedByPerson = delivery.revived && delivery.attempt === 1
+    const lookUp = async (): Promise<{ sent: Sent | undefined; response: InvokeResponse | undefined }> => {
+      const request = await host.run(invocations.findRequest(entry.request))
+      const sent = request && { request, isNew: false }
+      if (request?.note.replyTo) return { sent, response: { status: "accepted", requestId: entry.requestId } }
+      return { sent, response: await host.run(invocations.responses.find(responseEventId({ id: entry.request }))) }
+    }
+    const reading = lookUp()
+    if (entry.ended) await this.#journal.turn(entry.ended, reading)
+    const { sent, response } = await reading
+    const hasFailed = response !== undefined && "error" in response
+    // A person's retry may turn a failure into an answer.
+    if (response && entry.ended && !(hasFailed && delivery.revived && response.status !== "cancelled")) return response
+
+    if (!sent) {
+      const message = `The request ${entry.requestId} was deleted from the log, so its answer is lost. Drop this dead letter.`
+      return this.#journal.refuse(new EvaError({ kind: "not_found", message }))
+    }
+    if (hasFailed && isRetriedByPerson) {
+      if (response.status !== "cancelled" && isWithdrawn(response))
+        return this.#send(name, entry, draft, signal, entry.request)
+      await host.run(invocations.retryResponder(sent.request))
+    }
+    return this.#finish([name, entry], sent, signal)
+  }
+
+  /** Waits for the response, and then for its turn in the journal. */
+  async #finish([name, entry]: Recorded, sent: Sent, signal: AbortSignal | undefined): Promise<InvokeResponse> {
+    const journal = this.#journal
+    const { requestId, note } = sent.request
+    const response = note.replyTo ? ({ status: "accepted", requestId } as const) : await this.#wait(sent, signal)
+    const ended = journal.nextEnding()
+    if (!journal.attempt.ended) this.#host.log.writer.record({ writes: journal.rows.put(name, { ...entry, ended }) })
+    await journal.turn(ended)
+    return response
+  }
+
+  async #wait(sent: Sent, signal: AbortSignal | undefined): Promise<InvokeResponse> {
+    const { delivery, holds } = this.#site
+    const cancel = (): void => void this.#host.fork(this.#invocations.cancelRequest(sent.request))
+    if (signal?.aborted) cancel()
+    signal?.addEventListener("abort", cancel)
+    const reclaim = delivery.lendPlace()
+    try {
+      return await this.#invocations.wait(sent, { holds, signal: this.#stop.signal, isRevived: delivery.revived })
+    } finally {
+      signal?.removeEventListener("abort", cancel)
+      await new Promise<void>(reclaim)
+    }
+  }
+}

@@ -1,0 +1,87 @@
+import {
+  type AgentId,
+  childOf,
+  EvaError,
+  type EventId,
+  type InvokeResponse,
+  type Lineage,
+  parseTopic,
+  type RequestId,
+  type Topic,
+} from "@evabus/core"
+import type { Draft, Entry } from "@evabus/eventbus"
+import { FREE_HOPS } from "@evabus/scheduler"
+import { derivedId } from "../journal/Entry.ts"
+
+// An invocation is two events. A response's ID follows from its request's, so the log keeps only the first of the
+// answer, the time-out and the cancellation, and a caller finds it again after a crash.
+
+/** What the log keeps beside a request. */
+export type RequestNote = {
+  readonly responder: AgentId
+  readonly deadline?: number
+  readonly replyTo?: Topic
+  readonly replyKey?: string
+}
+
+/** An event that asks for a response. */
+export type Request = Draft & { readonly id: EventId; readonly requestId: RequestId; readonly note: RequestNote }
+
+/** A request in the log. */
+export type StoredRequest = Entry & Request
+
+export const RESPONSE = "response"
+const REPLY_TOPIC = parseTopic("/eva/reply")
+
+// A prefix and the rest of an ID always have an ID's shape.
+const eventId = (prefix: string, rest: string): EventId => (prefix + rest) as EventId
+
+export const requestEventId = (source: string, requestId: string): EventId =>
+  eventId("rq_", derivedId(source, requestId))
+
+export const responseEventId = ({ id }: Pick<Request, "id">): EventId => eventId("re_", id.slice(3))
+
+/** The ID of an answer that came after the time-out had taken the response's ID. */
+export const lateEventId = ({ id }: Pick<Request, "id">): EventId => eventId("rl_", id.slice(3))
+
+export const isRequest = (entry: Entry): entry is StoredRequest =>
+  entry.requestId !== undefined && entry.note !== RESPONSE
+
+/** The request in `entry`, if it is `responder` that must answer it. Any other subscriber just hears it. */
+export const requestFor = (responder: string, entry: Entry): StoredRequest | undefined =>
+  isRequest(entry) && entry.note.responder === responder ? entry : undefined
+
+export const responseDraft = (request: Request, response: InvokeResponse, source: string): Draft => ({
+  id: responseEventId(request),
+  topic: request.note.replyTo ?? REPLY_TOPIC,
+  key: request.note.replyKey,
+  json: JSON.stringify(response),
+  source,
+  correlationId: request.correlationId ?? request.id,
+  causationId: request.id,
+  hops: request.hops,
+  traceparent: request.traceparent,
+  requestId: request.requestId,
+  note: RESPONSE,
+})
+
+export const lateDraft = (request: Request, response: InvokeResponse, source: string): Draft => ({
+  ...responseDraft(request, response, source),
+  id: lateEventId(request),
+  topic: REPLY_TOPIC,
+})
+
+/**
+ * The lineage of a request. A handler that sends the next request on each response works through a list of any length,
+ * so its hops stop rising once they draw on the loop guard's budget, which is what stops it if the list has no end.
+ */
+export const requestLineage = (cause: Lineage & Pick<Entry, "id" | "note">): Lineage =>
+  cause.note === RESPONSE && cause.hops > FREE_HOPS ? { ...childOf(cause), hops: cause.hops } : childOf(cause)
+
+export const timedOut = ({ note }: Request): EvaError =>
+  new EvaError({ kind: "timeout", message: `${note.responder} did not answer before the invocation's deadline.` })
+
+/** Whether the caller gave the request up, so that its responder should drop it and leave no dead letter. */
+export const isWithdrawn = (response: InvokeResponse): boolean =>
+  "error" in response &&
+  (response.status === "cancelled" || response.error.context?.["deadlock"] === response.requestId)

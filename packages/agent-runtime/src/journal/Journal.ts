@@ -1,0 +1,138 @@
+import { EvaError, invalid, quote } from "@evabus/core"
+import type { Write } from "@evabus/eventbus"
+import type { Host } from "@evabus/scheduler"
+import { setImmediate } from "node:timers/promises"
+import type { Ending, EntryOfKind, JournalEntry } from "./Entry.ts"
+import { JournalRows, type Journals, type RunId } from "./Journals.ts"
+
+/** The attempt that a journal serves. */
+export interface Attempt {
+  readonly ended: boolean
+  readonly signal: AbortSignal
+  /** Ends the attempt with `error`, whatever its code would do with that error. */
+  abandon(error: EvaError, writes?: ReadonlyArray<Write>): void
+}
+
+export const endedError = (): EvaError =>
+  new EvaError({
+    kind: "cancelled",
+    message: "This attempt has ended. Await every step and invocation in its handler.",
+  })
+
+/** An entry that has ended, and whose caller waits to be told. */
+interface Due extends Ending {
+  /** What must be read before the caller can be told. */
+  reading: Promise<unknown> | undefined
+  readonly resume: () => void
+}
+
+/** Resolves once no microtask is left, and so once each caller that was resumed has got as far as it can. */
+export const afterMicrotasks = (): Promise<void> =>
+  new Promise((resolve) => queueMicrotask(() => process.nextTick(resolve)))
+
+/**
+ * One attempt's use of a run's journal. It names the entries, and tells the handler of their ends one at a time, in
+ * the order that is on record. A replay therefore makes its calls in the same order, and a race has the same winner.
+ */
+export class Journal {
+  readonly attempt: Attempt
+  readonly rows: JournalRows
+  /** Await it before using `rows`. A first attempt has none, and reads nothing. */
+  readonly loading: Promise<void> | undefined
+  /** When the latest entry that the handler was told of ended. */
+  time: number
+  /** True while the handler's code runs because an entry has ended, which a replay repeats. */
+  isResuming = false
+
+  readonly #host: Pick<Host, "now">
+  readonly #kinds = new Map<string, JournalEntry["_tag"]>()
+  readonly #uses = new Map<string, number>()
+  /** Newest first, once sorted. */
+  readonly #due: Array<Due> = []
+  #isSorted = true
+  #isDraining = false
+  #lastTold = 0
+
+  constructor(
+    host: Pick<Host, "now" | "run">,
+    journals: Journals,
+    run: RunId & { readonly mayHaveRun: boolean; readonly time: number },
+    attempt: Attempt,
+  ) {
+    const shared = run.mayHaveRun ? journals.inMemory(run) : undefined
+    this.#host = host
+    this.attempt = attempt
+    this.time = run.time
+    this.rows = shared ?? new JournalRows(run)
+    this.loading = run.mayHaveRun && !shared ? host.run(journals.read(this.rows)) : undefined
+  }
+
+  /** The name of the next entry with this label. A label that is used again, as in a loop, gets a number. */
+  nextName(label: string, kind: JournalEntry["_tag"]): string {
+    let name = label
+    if ((this.#kinds.get(name) ?? kind) !== kind)
+      throw invalid(`The name ${quote(label)} is used for both a step and an invocation. Rename one.`)
+    let uses = this.#uses.get(label) ?? 1
+    while (this.#kinds.has(name)) name = `${label}#${++uses}`
+    if (uses > 1) this.#uses.set(label, uses)
+    this.#kinds.set(name, kind)
+    return name
+  }
+
+  /** What is on record under `name`. If that is of another kind, the code has changed, and the attempt ends. */
+  recorded<Kind extends JournalEntry["_tag"]>(name: string, kind: Kind): EntryOfKind<Kind> | undefined {
+    const entry = this.rows.byName.get(name)?.entry
+    // The tag was just compared, which does not narrow a type parameter.
+    if (!entry || entry._tag === kind) return entry as EntryOfKind<Kind> | undefined
+    const message = `${quote(name)} is on record as ${entry._tag === "Step" ? "a step" : "an invocation"}, and the code now uses that name for something else. Rename the new one.`
+    return this.refuse(new EvaError({ kind: "conflict", message }))
+  }
+
+  /** Ends the attempt as a dead letter, because its calls cannot be matched to the journal. */
+  refuse(error: EvaError, writes?: ReadonlyArray<Write>): never {
+    this.attempt.abandon(error, writes)
+    throw error
+  }
+
+  /** The place of an entry that ends now. */
+  nextEnding(): Ending {
+    return { order: ++this.rows.lastOrder, time: this.#host.now() }
+  }
+
+  /** Resolves when it is the turn of the entry that has this ending, and `reading` has settled. */
+  turn({ order, time }: Ending, reading?: Promise<unknown>): Promise<void> {
+    return new Promise((resume) => {
+      this.#isSorted &&= this.#due.length === 0 || order < this.#due.at(-1)!.order
+      this.#due.push({ order, time, reading, resume })
+      if (!this.#isDraining) void this.#drain()
+    })
+  }
+
+  async #drain(): Promise<void> {
+    this.#isDraining = true
+    for (let hasPaused = false; ;) {
+      await afterMicrotasks()
+      this.isResuming = false
+      if (!this.#isSorted) this.#due.sort((a, b) => b.order - a.order)
+      this.#isSorted = true
+      const next = this.#due.at(-1)
+      if (!next) break
+      if (next.reading) {
+        await Promise.allSettled([next.reading])
+        next.reading = undefined
+      } else if (next.order > this.#lastTold + 1 && !hasPaused) {
+        // An earlier entry has not been asked for. The code may be about to, or may no longer have that call.
+        await setImmediate()
+        hasPaused = true
+      } else {
+        hasPaused = false
+        this.#due.pop()
+        this.#lastTold = Math.max(this.#lastTold, next.order)
+        this.time = Math.max(this.time, next.time)
+        this.isResuming = true
+        next.resume()
+      }
+    }
+    this.#isDraining = false
+  }
+}

@@ -1,0 +1,198 @@
+import { decodeJson, type ErrorJson, EvaError, expectKeys, invalid, parseKey, publicError, quote } from "@evabus/core"
+import type { Draft, Write } from "@evabus/eventbus"
+import type { Host } from "@evabus/scheduler"
+import type { Awaitable, StepContext, StepOptions } from "../Actor.ts"
+import type { Intake } from "../Intake.ts"
+import { settled } from "../run/UserCode.ts"
+import type { Ending } from "./Entry.ts"
+import { afterMicrotasks, endedError, type Journal } from "./Journal.ts"
+import type { Journals } from "./Journals.ts"
+
+/** The steps that have one label. */
+interface Series {
+  underWay: number
+  /** Whether one of them was called in the present run of microtasks. */
+  wasJustCalled: boolean
+  /**
+   * Those that threw, and are not on record. The next of the series records them with its start. Otherwise a retry
+   * could take another path through the series, and run again what has run already.
+   */
+  readonly failures: Array<Failure>
+}
+
+type Failure = readonly [name: string, error: unknown, ended: Ending]
+
+/** One call of `ctx.step`. */
+interface Call {
+  readonly name: string
+  readonly code: (step: StepContext) => Awaitable<unknown>
+  readonly idempotent: boolean
+  readonly unordered: true | undefined
+  /** The failures of its series that the handler has gone on from. */
+  readonly passed: ReadonlyArray<Failure>
+}
+
+/** The steps of one attempt. */
+export class Steps {
+  /** How many have not yet settled. */
+  underWay = 0
+  /** Events to commit with the start of the next step that runs, and so before its code does. */
+  readonly withNextStart: Array<Draft> = []
+  readonly #host: Host
+  readonly #intake: Intake
+  readonly #journals: Journals
+  readonly #journal: Journal
+  readonly #idempotencyKey: (name: string) => string
+  readonly #series = new Map<string, Series>()
+  #hasCheckedOrder = false
+
+  constructor(
+    { host, intake, journals }: { readonly host: Host; readonly intake: Intake; readonly journals: Journals },
+    journal: Journal,
+    idempotencyKey: (name: string) => string,
+  ) {
+    this.#host = host
+    this.#intake = intake
+    this.#journals = journals
+    this.#journal = journal
+    this.#idempotencyKey = idempotencyKey
+  }
+
+  async run(label: string, code: Call["code"], options: StepOptions = {}): Promise<unknown> {
+    if (typeof label !== "string" || typeof code !== "function") throw invalid("A step takes a name and a function.")
+    expectKeys("A step", options, ["idempotent"])
+    const journal = this.#journal
+    const name = journal.nextName(parseKey(label), "Step")
+    const series = this.#series.get(label) ?? { underWay: 0, wasJustCalled: false, failures: [] }
+    this.#series.set(label, series)
+    const passed = series.failures.splice(0)
+    const call = { name, code, idempotent: options.idempotent === true, unordered: this.#isUnordered(series), passed }
+
+    this.underWay++
+    series.underWay++
+    try {
+      await this.#resolve(call)
+    } catch (error) {
+      series.failures.push(...passed, [name, error, journal.nextEnding()])
+      await journal.turn(series.failures.at(-1)![2])
+      throw error
+    } finally {
+      this.underWay--
+      series.underWay--
+    }
+    const { state, ended } = journal.recorded(name, "Step")!
+    const { result } = journal.rows.byName.get(name)!
+    await journal.turn(ended!)
+    if (state === "failed") throw new EvaError(decodeJson<ErrorJson>(result!))
+    return result === null ? undefined : decodeJson(result)
+  }
+
+  /** Whether this call came beside another of its series, after an await that the journal knows nothing of. */
+  #isUnordered(series: Series): true | undefined {
+    if (this.#journal.isResuming || series.wasJustCalled) return undefined
+    series.wasJustCalled = true
+    void afterMicrotasks().then(() => (series.wasJustCalled = false))
+    return series.underWay > 0 || undefined
+  }
+
+  /** Returns once the step's end is in the journal. */
+  async #resolve(call: Call): Promise<void> {
+    const journal = this.#journal
+    const { rows, attempt } = journal
+    const { name, idempotent } = call
+    if (journal.loading) await journal.loading
+    if (!this.#hasCheckedOrder) this.#checkOrder()
+    const earlier = rows.running.get(name)
+    // However that run ends, its row then says what to do.
+    if (earlier && !(idempotent && earlier.signal.aborted)) await Promise.allSettled([earlier.ended])
+
+    const recorded = journal.recorded(name, "Step")
+    if (recorded?.ended) return
+    if (attempt.ended) throw endedError()
+    if (recorded && !idempotent) return this.#giveUp()
+
+    const running = { ended: this.#execute(call, recorded !== undefined), signal: attempt.signal }
+    rows.running.set(name, running)
+    this.#journals.track(rows)
+    try {
+      await running.ended
+    } finally {
+      if (rows.running.get(name) === running) rows.running.delete(name)
+      this.#journals.track(rows)
+    }
+  }
+
+  async #execute({ name, code, passed, unordered }: Call, startedBefore: boolean): Promise<void> {
+    const host = this.#host
+    const { rows, attempt } = this.#journal
+    const { signal } = attempt
+    const isSuperseded = (): boolean => rows.running.get(name)?.signal !== signal
+    const strikeOut = (): void =>
+      host.log.writer.record({ writes: [name, ...passed.map(([each]) => each)].map((each) => rows.remove(each)) })
+
+    const writes = rows.put(name, { _tag: "Step", state: "started", unordered })
+    for (const [each, error, ended] of passed)
+      writes.push(
+        ...rows.put(each, { _tag: "Step", state: "failed", ended }, JSON.stringify(publicError(error, host.redact))),
+      )
+    await host.commit({ events: this.withNextStart.splice(0), writes })
+    if (attempt.ended) {
+      if (!startedBefore && !isSuperseded()) strikeOut()
+      throw endedError()
+    }
+
+    let value: unknown
+    try {
+      value = await settled(host, code({ idempotencyKey: this.#idempotencyKey(name), signal }), () => signal)
+    } catch (error) {
+      // A step that was aborted may have had its effect all the same, so it stays on record as started.
+      if (!signal.aborted) strikeOut()
+      throw error
+    }
+    // A later attempt has run it again, and that run's result is the one that counts.
+    if (isSuperseded()) throw endedError()
+    let result: string | null
+    try {
+      result = value === undefined ? null : this.#intake.json(`Step ${quote(name)} ran, but its result`, value)
+    } catch (error) {
+      return this.#journal.refuse(EvaError.from(error))
+    }
+    // Not awaited: it shares a commit with the next step's start or with the outcome.
+    const ended = this.#journal.nextEnding()
+    host.log.writer.record({ writes: rows.put(name, { _tag: "Step", state: "done", unordered, ended }, result) })
+  }
+
+  /** Refuses to replay steps whose results could reach the wrong calls. A person's retry then accepts the order. */
+  #checkOrder(): void {
+    this.#hasCheckedOrder = true
+    const { rows } = this.#journal
+    const names: Array<string> = []
+    const writes: Array<Write> = []
+    for (const [name, { entry, result }] of rows.byName) {
+      if (entry._tag !== "Step" || !entry.unordered) continue
+      names.push(name.replace(/#\d+$/u, ""))
+      writes.push(...rows.put(name, { ...entry, unordered: undefined }, result))
+    }
+    if (names.length === 0) return
+    const message =
+      `Steps named ${quote(names[0]!)} ran side by side, in an order that depended on timing, so a retry could give one the result of another. ` +
+      "Name each for its item. If their order is the same on every attempt, retry this dead letter."
+    this.#journal.refuse(new EvaError({ kind: "conflict", message }), writes)
+  }
+
+  /** Makes the event a dead letter. The steps that were cut off are struck out, so that a retry runs them. */
+  #giveUp(): never {
+    const { rows } = this.#journal
+    const names = Array.from(rows.byName)
+      .filter(([name, { entry }]) => entry._tag === "Step" && !entry.ended && !rows.running.has(name))
+      .map(([name]) => name)
+    const message =
+      `Outcome unknown: step ${names.map(quote).join(", ")} was cut off, and may or may not have had its effect. ` +
+      "Find out, then retry this dead letter to run it again, or drop it."
+    const error = new EvaError({ kind: "internal", message, context: { outcomeUnknown: names } })
+    return this.#journal.refuse(
+      error,
+      names.map((name) => rows.remove(name)),
+    )
+  }
+}
