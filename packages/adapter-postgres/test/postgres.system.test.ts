@@ -1,3 +1,4 @@
+import * as evabus from "@evabus/runtime"
 import { layerPostgres } from "@evabus/adapter-postgres"
 import { createClient } from "@evabus/client"
 import { createRuntime, defineActor, defineAgent, defineMemory, moveStore, type Runtime } from "@evabus/runtime"
@@ -18,6 +19,7 @@ import {
   until,
 } from "../../runtime/test/helpers.ts"
 import { project as kept } from "../../runtime/test/stores/project.ts"
+import { inFlight } from "../../runtime/test/stores/in-flight.ts"
 import { unpack } from "../../runtime/test/stores/unpack.ts"
 import { call, puppet } from "../../toolbox/test/agents.ts"
 import { type Postgres, startPostgres } from "./Server.ts"
@@ -169,6 +171,15 @@ test("a store of format 1 is brought up to date on PostgreSQL, with every event 
   await expect
     .poll(() => payloads(moved, "/answered"), { timeout: 20_000 })
     .toContainEqual(expect.objectContaining({ output: "Refunded." }))
+})
+
+test("invocations that were in flight under format 2 are not sent again on PostgreSQL", async () => {
+  const [data, database, effects] = [unpack("2-in-flight"), await server.database(), new Array<string>()]
+  await moveStore({ data, to: database })
+  const eva = await start({ ...inFlight(evabus, true, effects), data, database })
+  await eva.retryDeadLetter((await eva.deadLetters()).items.find(({ agent }) => agent === "refund")!.id)
+  await expect.poll(() => payloads(eva, "/refunded"), { timeout: 20_000 }).toHaveLength(1)
+  expect([effects, (await logged(eva, "/eva/invoke/*")).length]).toEqual([[], 5])
 })
 
 test("notes that were moved are found by their stems, the rarest word first, and new ones join them", async () => {

@@ -1,4 +1,4 @@
-import type { Receipt } from "@evabus/core"
+import { type Json, type Receipt } from "@evabus/core"
 import { type Table, table } from "@evabus/eventbus"
 
 /** A promise of evabus, or a rule of its streams, that did not hold. */
@@ -11,6 +11,7 @@ export type Rule =
   | "acknowledged means synced"
   | "an outcome is recorded once"
   | "a step or tool never runs twice by accident"
+  | "a retry gets its own answers"
   | "order within a key"
   | "nothing disappears"
   | "a tool runs only behind a recorded permission"
@@ -46,6 +47,13 @@ export interface ToolRun {
   readonly head: number
 }
 
+/** What a call of `ctx.invoke` without a name asked, and the output that it was given. */
+export interface Answer {
+  readonly caller: string
+  readonly input: Json
+  readonly output: unknown
+}
+
 /** Something that is not in the log, and where it falls among the events. */
 export interface Note {
   readonly time: number
@@ -60,6 +68,7 @@ export class Evidence {
   /** By subscription, the keys that it has been given. */
   readonly keys = new Map<string, Set<string>>()
   readonly toolRuns: Array<ToolRun> = []
+  readonly answers: Array<Answer> = []
   /** By idempotency key. `began` may have had its effect, and `recorded` has given its result to a handler. */
   readonly steps = new Map<string, { readonly actor: string; readonly state: "began" | "recorded" }>()
   /** Those that show in the act. The others are found afterwards. */

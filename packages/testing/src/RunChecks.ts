@@ -1,9 +1,20 @@
 import { Kernel } from "@evabus/agent-runtime"
 import { decodeJson, type Event } from "@evabus/core"
 import * as Context from "effect/Context"
+import * as Predicate from "effect/Predicate"
+import { isDeepStrictEqual } from "node:util"
 import { AssertionError } from "node:assert"
-import { type Evidence, type Mark, type Outcome, SELECT_OUTCOMES, type ToolRun, type Violation } from "./Evidence.ts"
+import {
+  type Answer,
+  type Evidence,
+  type Mark,
+  type Outcome,
+  SELECT_OUTCOMES,
+  type ToolRun,
+  type Violation,
+} from "./Evidence.ts"
 import { checkLog } from "./LogChecks.ts"
+import { brief } from "./Outside.ts"
 import { sessionsIn } from "./SessionChecks.ts"
 import type { Running } from "./World.ts"
 
@@ -84,6 +95,24 @@ function* checkToolRuns(runs: ReadonlyArray<ToolRun>, events: ReadonlyArray<Even
   }
 }
 
+/** Each output that a call was given must answer a request that its caller made with the same input. */
+function* checkAnswers(answers: ReadonlyArray<Answer>, events: ReadonlyArray<Event>): Generator<Violation> {
+  const byRequest = Map.groupBy(events, ({ requestId }) => requestId)
+  byRequest.delete(undefined)
+  const invocations = Map.groupBy(byRequest.values(), ([request]) => request!.source)
+  for (const { caller, input, output } of answers) {
+    const isAnswer = ({ payload }: Event): boolean =>
+      Predicate.hasProperty(payload, "output") && isDeepStrictEqual(payload.output, output)
+    const isOwn = ([request, ...responses]: ReadonlyArray<Event>): boolean =>
+      isDeepStrictEqual(request!.payload, input) && responses.some(isAnswer)
+    if (!invocations.get(caller)?.some(isOwn))
+      yield {
+        rule: "a retry gets its own answers",
+        message: `${caller} invoked with ${brief(input)}, and got ${brief(output)}, which answers no such request.`,
+      }
+  }
+}
+
 /** Holds the store against what was seen from outside. With `finished`, no work may be left either. */
 export const checkRun = async (
   { evidence, clock }: { readonly evidence: Evidence; readonly clock: { readonly now: number } },
@@ -101,6 +130,7 @@ export const checkRun = async (
     ...checkLog(events, { receipts: evidence.receipts, finished }),
     ...checkOutcomes(outcomes),
     ...checkEmitted(outcomes, events, clock.now, status.timers),
+    ...checkAnswers(evidence.answers, events),
     ...checkToolRuns(evidence.toolRuns, events),
   ]
 

@@ -1,6 +1,8 @@
 import { STORE_FORMAT } from "@evabus/eventbus"
 import { expect, test } from "vitest"
+import * as evabus from "../../src/index.ts"
 import { dead, folder, idle, payloads, query, range, startAt } from "../helpers.ts"
+import { inFlight } from "./in-flight.ts"
 import { project, WRITTEN } from "./project.ts"
 import { unpack } from "./unpack.ts"
 
@@ -32,6 +34,31 @@ test.each(range(STORE_FORMAT).map((index) => index + 1))(
     expect(await eva.sessions.open(finished!.sessionId).state()).toMatchObject({ turns: 1 })
   },
 )
+
+test("work that was in flight under format 2 finishes, with nothing sent or run twice", async () => {
+  const [data, effects] = [unpack("2-in-flight"), new Array<string>()]
+  const { eva, advance } = await startAt(WRITTEN, { ...inFlight(evabus, true, effects), data })
+  await eva.admin.resume("slow")
+  await eva.retryDeadLetter((await dead(eva))[0]!.id)
+  const { sessionId, requestId } = (await eva.approvals.list()).items[0]!
+  await eva.approvals.answer({ sessionId, requestId, decision: "allow" })
+  await advance(120_000)
+  await idle(eva)
+
+  expect(effects.toSorted()).toEqual(["credit", "slow box", "slow hat", "slow shoes"])
+  const topics = ["/ordered", "/refunded", "/noticed", "/recovered", "/packed", "/answered"]
+  expect(await Promise.all(topics.map((topic) => payloads(eva, topic)))).toMatchObject([
+    [["reserve", "label done", "shoes done", "hat done"]],
+    [null],
+    [{ output: "notice done" }],
+    [2],
+    [{ output: "box done" }],
+    [{ output: "Credited." }],
+  ])
+  expect([(await eva.deadLetters()).items, (await eva.status()).timers]).toEqual([[], 0])
+  await eva.close()
+  expect(query(data, "SELECT * FROM journal_entries")).toEqual([])
+})
 
 test("a table changes only with a new format", async () => {
   const schemaOf = async (data: string): Promise<unknown> => {
