@@ -6,6 +6,7 @@ import {
   isEvaError,
   type Json,
   parseForeignJson,
+  type Redact,
   retryAfterMillis,
 } from "@evabus/core"
 import { decodeBody, expectHttpUrl, expectTextRecord, neverRan } from "@evabus/toolbox"
@@ -90,6 +91,7 @@ export const httpAdapter: AdapterType<HttpOptions, HttpOffer> = {
     }
 
     const serve =
+      (redact: Redact) =>
       ({ path, method = "POST" }: HttpOffer): Call =>
       async (input, { signal, idempotencyKey, maxOutputBytes }) => {
         const url = new URL(base)
@@ -105,7 +107,8 @@ export const httpAdapter: AdapterType<HttpOptions, HttpOffer> = {
             throw reason ? notRun(reason.message) : fault("The connection was lost before an answer came.")
           },
         )
-        if (!response.ok) throw refusal(response, await readBody(response, maxOutputBytes).catch(() => ""))
+        // Redacted before it is cut, or half of a secret could be left.
+        if (!response.ok) throw refusal(response, await readBody(response, maxOutputBytes).then(redact, () => ""))
         const text = await readBody(response, maxOutputBytes)
         if (text === "") return null
         return /[/+]json\b/iu.test(response.headers.get("content-type") ?? "") ? parseForeignJson(text) : text
@@ -117,7 +120,7 @@ export const httpAdapter: AdapterType<HttpOptions, HttpOffer> = {
           throw invalid(`path must start with "/", and hold no query.`)
         oneOf("method", method, METHODS)
       },
-      open: () => Effect.succeed(serve),
+      open: ({ host }) => Effect.succeed(serve(host.redact)),
       async probe(_offer, _capability, signal) {
         const { hostname, host, port, protocol } = new URL(base)
         const socket = connect(Number(port) || (protocol === "https:" ? 443 : 80), hostname.replaceAll(/[[\]]/gu, ""))

@@ -1,5 +1,5 @@
 import { type AdapterType, type Call, oneOf } from "@evabus/agent-runtime"
-import { parseForeignJson, quote, unavailable } from "@evabus/core"
+import { parseForeignJson, quote, type Redact, unavailable } from "@evabus/core"
 import { expectText, expectTextRecord, expectTexts } from "@evabus/toolbox"
 import * as Effect from "effect/Effect"
 import { access, constants } from "node:fs/promises"
@@ -26,11 +26,11 @@ export interface ProcessOffer {
   readonly output?: "json" | "text" | undefined
 }
 
-const parseOutput = (text: string): unknown => {
+const parseOutput = (text: string, redact: Redact): unknown => {
   try {
     return text.trim() === "" ? null : parseForeignJson(text)
   } catch {
-    const start = quote(text.slice(0, SHOWN_OUTPUT_CHARACTERS))
+    const start = quote(redact(text).slice(0, SHOWN_OUTPUT_CHARACTERS))
     throw providerFault(`Its output is not JSON: ${start}. For plain text, set output: text.`)
   }
 }
@@ -48,6 +48,7 @@ export const processAdapter: AdapterType<ProcessOptions, ProcessOffer> = {
     const env = { PATH: process.env["PATH"], HOME: process.env["HOME"], ...given }
 
     const serve =
+      (redact: Redact) =>
       ({ args = [], output }: ProcessOffer): Call =>
       async (input, { signal, idempotencyKey, maxOutputBytes }) => {
         const text = await run({
@@ -58,8 +59,9 @@ export const processAdapter: AdapterType<ProcessOptions, ProcessOffer> = {
           stdin: `${JSON.stringify(input)}\n`,
           maxOutputBytes,
           signal,
+          redact,
         })
-        return output === "text" ? text : parseOutput(text)
+        return output === "text" ? text : parseOutput(text, redact)
       }
 
     return {
@@ -67,7 +69,7 @@ export const processAdapter: AdapterType<ProcessOptions, ProcessOffer> = {
         expectTexts("args", args)
         oneOf("output", output, ["json", "text"])
       },
-      open: () => Effect.succeed(serve),
+      open: ({ host }) => Effect.succeed(serve(host.redact)),
       async probe() {
         await access(cwd)
         const folders = command.includes("/") ? ["."] : (env.PATH ?? "").split(delimiter)

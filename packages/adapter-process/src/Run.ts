@@ -1,9 +1,11 @@
 import { notRun } from "@evabus/agent-runtime"
-import { EvaError } from "@evabus/core"
+import { EvaError, type Redact } from "@evabus/core"
 import { spawn } from "node:child_process"
 import { once } from "node:events"
 
-const KEPT_STDERR_CHARACTERS = 2000
+const SHOWN_STDERR_CHARACTERS = 2000
+/** More is kept than shown, so that a secret is redacted before a cut can halve it. */
+const KEPT_STDERR_CHARACTERS = 16_384
 
 export interface Run {
   readonly command: string
@@ -13,12 +15,13 @@ export interface Run {
   readonly stdin: string
   readonly maxOutputBytes: number
   readonly signal: AbortSignal
+  readonly redact: Redact
 }
 
 export const providerFault = (message: string): EvaError => new EvaError({ kind: "internal", message, retryable: true })
 
 /** Runs a program in a process group of its own, which ends with it, and gives its standard output. */
-export const run = async ({ command, args, cwd, env, stdin, maxOutputBytes, signal }: Run): Promise<string> => {
+export const run = async ({ command, args, cwd, env, stdin, maxOutputBytes, signal, redact }: Run): Promise<string> => {
   signal.throwIfAborted()
   const child = spawn(command, args, { cwd, env, detached: true })
   const { pid } = child
@@ -55,6 +58,7 @@ export const run = async ({ command, args, cwd, env, stdin, maxOutputBytes, sign
   if (bytes > maxOutputBytes) throw providerFault(`Its output is larger than the limit of ${maxOutputBytes} bytes.`)
   if (child.exitCode === 0) return new TextDecoder().decode(Buffer.concat(chunks))
   const ending = child.signalCode ?? `code ${child.exitCode}`
-  const message = `${command} exited with ${ending}. ${stderr.toWellFormed()}`.trim()
+  const message =
+    `${command} exited with ${ending}. ${redact(stderr).slice(-SHOWN_STDERR_CHARACTERS).toWellFormed()}`.trim()
   throw new EvaError({ ...providerFault(message).toJSON(), providerCode: String(child.signalCode ?? child.exitCode) })
 }

@@ -1,5 +1,5 @@
 import { oneOf } from "@evabus/agent-runtime"
-import { expectKeys, inert, type Redact } from "@evabus/core"
+import { expectKeys, inert, type Json, type Redact } from "@evabus/core"
 import * as Cause from "effect/Cause"
 import * as Formatter from "effect/Formatter"
 import * as Layer from "effect/Layer"
@@ -37,16 +37,21 @@ const namespaceOf = (fields: Readonly<Record<string, unknown>>): string => {
   return kind ? `${kind}.${String(fields[kind])}` : "runtime"
 }
 
-const textOf = (value: unknown): string => {
-  if (Cause.isCause(value)) return Cause.pretty(value)
-  return typeof value === "string"
-    ? value
-    : value instanceof Error
-      ? (value.stack ?? value.message)
-      : Formatter.formatJson(value)
+/** A logged value as JSON that is safe to print. Redacting each text by itself finds a secret before it is escaped twice. */
+const plain = (value: unknown, redact: Redact): Json => {
+  try {
+    if (Cause.isCause(value)) return redact(Cause.pretty(value))
+    if (value instanceof Error) return redact(value.stack ?? value.message)
+    if (typeof value === "string") return redact(value)
+    return JSON.parse(Formatter.formatJson(value), (_, each) => (typeof each === "string" ? redact(each) : each))
+  } catch {
+    return "[cannot be printed]"
+  }
 }
 
-const logfmt = (record: Readonly<Record<string, unknown>>): string =>
+const textOf = (value: Json): string => (typeof value === "string" ? value : JSON.stringify(value))
+
+const logfmt = (record: Readonly<Record<string, Json>>): string =>
   Object.entries(record)
     .map(([name, value]) =>
       [name, textOf(value)].map((text) => (/^[^\s"=]+$/u.test(text) ? text : JSON.stringify(text))).join("="),
@@ -70,16 +75,16 @@ export const layerLogs = (
       time: date.toISOString(),
       level: logLevel.toLowerCase(),
       namespace,
-      message: parts.map(textOf).join(" "),
+      message: parts.map((part) => textOf(plain(part, redact))).join(" "),
     }
     // The head comes first, and no field can pass for a part of it.
     const given = Object.entries(fields).filter(([, value]) => value !== undefined)
     const record = {
       ...head,
-      ...Object.fromEntries(given.map(([name, value]) => [name, value instanceof Error ? textOf(value) : value])),
+      ...Object.fromEntries(given.map(([name, value]) => [name, plain(value, redact)])),
       ...head,
     }
-    console.error(inert(redact(format === "json" ? Formatter.formatJson(record) : logfmt(record))))
+    console.error(inert(redact(format === "json" ? JSON.stringify(record) : logfmt(record))))
   })
   const [lowest = "Info"] = [level, ...Object.values(namespaces)]
     .map((each) => parseLevel("logLevel", each))

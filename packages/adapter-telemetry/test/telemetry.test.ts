@@ -266,3 +266,15 @@ test("eva audit lists each decision with who made it", async () => {
   expect(await audit()).toMatchObject([refusal, { decision: "allow", by: "policy", askedBy: "agent:free" }])
   expect(await audit("--denied")).toMatchObject([refusal])
 })
+
+test("a line is logged whatever its fields hold, and a secret inside an object is hidden", async () => {
+  const lines = logLines()
+  const { proxy, revoke } = Proxy.revocable({}, {})
+  revoke()
+  const cycle: Record<string, unknown> = { said: 'a"quoted"secret' }
+  cycle["self"] = cycle
+  const talker = defineActor({ handle: (_, { log }) => log.info("odd", { cycle, big: 1n, proxy, run: () => 1 }) })
+  const eva = await start({ actors: { talker }, services: { password: cycle["said"] } })
+  await eva.invoke({ target: { agent: "talker" } })
+  expect(lines()).toEqual([expect.stringMatching(/message=odd .*redacted.*proxy="\[cannot be printed\]"/u)])
+})

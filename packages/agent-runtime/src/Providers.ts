@@ -1,4 +1,4 @@
-import { decodeJson, encodeJson, EvaError, isEvaError, type Json } from "@evabus/core"
+import { decodeJson, encodeJson, EvaError, isEvaError, type Json, storedError } from "@evabus/core"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Layer from "effect/Layer"
@@ -38,7 +38,7 @@ const bounded =
   (input, ctx) =>
     Effect.tryPromise({
       try: async (signal) => settled(kernel, call(input, { ...ctx, signal }), () => signal),
-      catch: EvaError.from,
+      catch: (thrown) => new EvaError(storedError(thrown, kernel.host.redact)),
     }).pipe(
       Effect.timeoutOrElse({
         duration: terms.timeoutMillis,

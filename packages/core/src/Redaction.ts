@@ -1,39 +1,75 @@
 import { type ErrorJson, EvaError } from "./EvaError.ts"
 import { encodeJson } from "./Json.ts"
+import { MIN_SECRET_CHARACTERS, secretsIn, spellingsOf } from "./Secrets.ts"
+
+export { MIN_SECRET_CHARACTERS, secretsIn, spellingsOf }
 
 /** Text with every known secret taken out. */
 export type Redact = (text: string) => string
 
 const MASK = "[redacted]"
-/** A shorter value is as likely to be an ordinary word. */
-const MIN_SECRET_CHARACTERS = 8
+const MAX_REMEMBERED_SECRETS = 1024
 
-const secretName = /key|token|secret|passw|credential|authorization|cookie/iu
+/** The start of a word, also after an escape in JSON or in a URL. */
+const START = String.raw`(?:(?<![\w-])|(?<=\\[nrt]|%[\dA-F]{2}))`
+/** The end of a name that only a credential has. A bare `key` or `token` has too many other meanings. */
+const CREDENTIAL = "(?:(?:api|secret|private|access)[_-]?key|(?:access|refresh|auth|bot|api)[_-]?token|secret|password)"
+const VALUE = String.raw`[^\s&"'\\#<>(),;]`
 
-const shapes: ReadonlyArray<[RegExp, string]> = [
-  [/\b(Bearer|Basic) [\w.~+/=-]{8,}/gu, `$1 ${MASK}`],
-  [/\beva_(?:user_|session_)?[\w-]{43}/gu, MASK],
-  [/(:\/\/[^\s:/@]{1,200}:)[^\s/@]{1,200}@/gu, `$1${MASK}@`],
+const KEY_SHAPES = [
+  String.raw`eva_(?:user_|session_)?[\w-]{43}`,
+  String.raw`(?:sk|xai|glpat|xox[abeprs]|xapp)-(?=[a-z-]{0,40}[A-Z\d])[\w-]{20,}`,
+  String.raw`(?:[sr]k_(?:live|test)|whsec|gh[oprsu]|gsk|hf|npm)_[A-Za-z\d]{20,}`,
+  String.raw`github_pat_\w{20,}|AIza[\w-]{35}|A[KS]IA[A-Z\d]{16}\b`,
+  String.raw`eyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]*`,
 ]
 
-const secretsIn = (settings: unknown, isSecret = false): Array<string> => {
-  if (typeof settings === "string") return isSecret && settings.length >= MIN_SECRET_CHARACTERS ? [settings] : []
-  if (typeof settings !== "object" || settings === null) return []
-  return Object.entries(settings).flatMap(([name, value]) => secretsIn(value, secretName.test(name)))
+/**
+ * The first group of each stays, and the rest is hidden. To keep the time linear, a repetition is bounded, or ends the
+ * shape, or begins at the start of a word. No shape takes a quote or half of an escape, so JSON stays JSON.
+ */
+const SHAPES: ReadonlyArray<RegExp> = [
+  /()-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----(?:[\w\s+/=]|\\[nr]){0,16384}(?:-----END [A-Z ]{0,20}KEY-----)?/gu,
+  new RegExp(`()${START}(?:${KEY_SHAPES.join("|")})`, "gu"),
+  /(authorization\\?["']?[:=] ?\\?["']?(?:Bearer|Basic|Bot|Token) )[\w.~+/=-]+/giu,
+  // A plain word after one of these is prose, as in "Basic authentication".
+  /\b((?:Bearer|Basic) )(?![A-Z]?[a-z]{1,15}\.?(?![\w.~+/=-]))[\w.~+/=-]{8,}/gu,
+  /(:\/\/[^\s:/@"]{0,200}:)[^\s/"]{1,200}(?=@)/gu,
+  new RegExp(`(${CREDENTIAL}=|[?&][\\w-]{0,30}(?:token|signature)=|[?&](?:sig|auth|pwd)=)${VALUE}+`, "giu"),
+  new RegExp(`([?&]key=)(?![\\da-f]{8}-)${VALUE}{20,}`, "gu"),
+  new RegExp(String.raw`(${CREDENTIAL}\\?["']?: ?\\?["'])(?![a-z]{1,12}\\?["'])[^\s"'\\]{8,}`, "giu"),
+  /(\/bot)\d{6,12}:[\w-]{30,}/gu,
+  /(hooks\.slack\.com\/services\/|discord\.com\/api\/webhooks\/)[\w/-]{20,}/gu,
+]
+
+let remembered: ReadonlyArray<string> = []
+
+/** Has every redactor in this process hide a secret that no setting shows, such as one in an authenticator's closure. */
+export const rememberSecret = (secret: string): void => {
+  if (secret.length >= MIN_SECRET_CHARACTERS && !remembered.includes(secret))
+    remembered = [...remembered, secret].slice(-MAX_REMEMBERED_SECRETS)
 }
 
 /** Hides whatever has a secret's name in `settings`, such as the environment, and whatever has a credential's shape. */
 export const makeRedact = (...settings: ReadonlyArray<unknown>): Redact => {
-  // In JSON too, where a quote or a backslash in it is escaped. The longest go first, as one may hold another.
-  const spellings = secretsIn(settings).flatMap((secret) => [secret, JSON.stringify(secret).slice(1, -1)])
-  const secrets = [...new Set(spellings)].toSorted((a, b) => b.length - a.length)
-  return (text) =>
-    shapes.reduce(
-      (so, [shape, mask]) => so.replace(shape, mask),
-      secrets.reduce((so, secret) => so.replaceAll(secret, MASK), text),
+  const own = settings.flatMap(secretsIn)
+  let known: { readonly remembered: ReadonlyArray<string>; readonly spellings: ReadonlyArray<string> } | undefined
+  return (text) => {
+    if (known?.remembered !== remembered) {
+      // The longest go first, as one may hold another.
+      const spellings = [...new Set([...own, ...remembered])]
+        .flatMap(spellingsOf)
+        .toSorted((a, b) => b.length - a.length)
+      known = { remembered, spellings }
+    }
+    return SHAPES.reduce(
+      (so, shape) => so.replace(shape, `$1${MASK}`),
+      known.spellings.reduce((so, secret) => so.replaceAll(secret, MASK), text),
     )
+  }
 }
 
+const CREDENTIAL_NAME = new RegExp(`(?:${CREDENTIAL}|authorization|cookie)$`, "iu")
 const MAX_ERROR_TEXT_CHARACTERS = 8192
 const MAX_ERROR_CONTEXT_BYTES = 16_384
 
@@ -42,7 +78,9 @@ const storableContext = (context: unknown, redact: Redact): ErrorJson["context"]
   try {
     const text = encodeJson("The context", context, MAX_ERROR_CONTEXT_BYTES)
     if (!text.startsWith("{")) return undefined
-    return JSON.parse(text, (_, value) => (typeof value === "string" ? redact(value) : value))
+    return JSON.parse(text, (name, value) =>
+      typeof value !== "string" ? value : CREDENTIAL_NAME.test(name) ? MASK : redact(value),
+    )
   } catch {
     return undefined
   }
@@ -55,13 +93,17 @@ const storableContext = (context: unknown, redact: Redact): ErrorJson["context"]
 export const storedError = (thrown: unknown, redact: Redact): ErrorJson => {
   const { kind, retryable, context, message, ...optional } = EvaError.from(thrown).toJSON()
   // Cut after redacting, or half of a secret could be left at the end.
-  const clean = (text: unknown): string => redact(String(text)).slice(0, MAX_ERROR_TEXT_CHARACTERS)
+  const clean = (text: unknown): string => redact(String(text)).slice(0, MAX_ERROR_TEXT_CHARACTERS).toWellFormed()
   const kept = storableContext(context, redact)
   return {
     kind,
     message: clean(message),
     retryable: retryable === true,
-    ...Object.fromEntries(Object.entries(optional).map(([name, text]) => [name, clean(text)])),
+    ...Object.fromEntries(
+      Object.entries(optional)
+        .filter(([, text]) => typeof text !== "object")
+        .map(([name, text]) => [name, clean(text)]),
+    ),
     ...(kept && { context: kept }),
   }
 }

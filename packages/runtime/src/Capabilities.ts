@@ -11,7 +11,7 @@ import {
   type Program,
   type Resident,
 } from "@evabus/agent-runtime"
-import { DEFAULT_MAX_PAYLOAD_BYTES, EvaError } from "@evabus/core"
+import { DEFAULT_MAX_PAYLOAD_BYTES, publicError, type Redact } from "@evabus/core"
 import type { Rules } from "@evabus/policy"
 
 const PROBE_TIMEOUT_MILLIS = 10_000
@@ -47,7 +47,7 @@ export interface Probe {
 }
 
 /** Looks whether each provider could serve a call, side by side and without making one. */
-export const probeProviders = (program: Program, only: string | undefined): Promise<Array<Probe>> =>
+export const probeProviders = (program: Program, only: string | undefined, redact: Redact): Promise<Array<Probe>> =>
   Promise.all(
     [...program.residents.values()].flatMap(({ capability }) => {
       if (!capability || (only ?? capability.name) !== capability.name) return []
@@ -56,7 +56,7 @@ export const probeProviders = (program: Program, only: string | undefined): Prom
         provider: provider.name,
         ...(await provider.probe(AbortSignal.timeout(PROBE_TIMEOUT_MILLIS)).then(
           (detail) => ({ ok: true, detail }),
-          (error: unknown) => ({ ok: false, detail: EvaError.from(error).message }),
+          (error: unknown) => ({ ok: false, detail: publicError(error, redact).message }),
         )),
       }))
     }),

@@ -112,6 +112,7 @@ const compileAll = (
     ChannelDefinitions,
   env: NodeJS.ProcessEnv,
   data: string,
+  { token, database }: HostOptions = {},
 ): Pick<Setup, "telemetry" | "program" | "agents" | "channels" | "auth" | "retention"> & { findings: Findings } => {
   const findings = new Findings()
   const { agents, reachable, hooks, contents, withheld } = compileAgents(definitions, { data, env, findings })
@@ -131,7 +132,7 @@ const compileAll = (
   return {
     program: { ...program, offers, schedules: [...program.schedules, ...withMessage] },
     agents,
-    telemetry: compileTelemetry(definitions, env, findings),
+    telemetry: compileTelemetry(definitions, [env, { token, database }], findings),
     channels,
     auth,
     retention: compileRetention(definitions.retention, findings),
@@ -170,7 +171,7 @@ export const setUp = async (
   }
   const data = resolve(options.data ?? join(options.dir ?? ".", ".eva"))
   const { definitions, env, project } = await load(options, data)
-  const { findings, ...compiled } = compileAll(adapt(definitions), env, data)
+  const { findings, ...compiled } = compileAll(adapt(definitions), env, data, options)
   findings.settle()
   const { cluster, database = env["EVA_DATABASE_URL"] || undefined } = options
   if (cluster !== undefined && database === undefined)
@@ -189,5 +190,7 @@ export const setUp = async (
 export const inspectProject = async (dir: string): Promise<Info> => describe((await setUp({ dir })).program, Date.now())
 
 /** Loads the project in `dir`, and probes the providers of its capabilities, or of `only` one. It opens no store. */
-export const probeProject = async (dir: string, only?: string): Promise<Array<Probe>> =>
-  probeProviders((await setUp({ dir })).program, only)
+export const probeProject = async (dir: string, only?: string): Promise<Array<Probe>> => {
+  const { program, telemetry } = await setUp({ dir })
+  return probeProviders(program, only, telemetry.redact)
+}

@@ -5,10 +5,12 @@ import {
   type LogOptions,
   type Provider,
 } from "@evabus/adapter-telemetry"
-import type { Findings, Problem } from "@evabus/agent-runtime"
+import type { Definitions, Findings, Problem } from "@evabus/agent-runtime"
 import { makeRedact, type Redact } from "@evabus/core"
 import * as Predicate from "effect/Predicate"
+import type { AgentOptions } from "./Agent.ts"
 import type { AgentDefinitions } from "./Agents.ts"
+import type { CapabilityDefinitions } from "./Capabilities.ts"
 
 /** The part of a runtime's definitions that is about watching it. */
 export interface TelemetryDefinitions {
@@ -23,35 +25,47 @@ export interface Telemetry {
   readonly redact: Redact
 }
 
+/** An API's document is left out: what it calls a key or a token is an example. */
+const settingsOf = ({ model, fallback, sandbox, connections }: AgentOptions): Array<unknown> => [
+  model,
+  fallback,
+  sandbox,
+  ...Object.values(connections ?? {}).map((connection) => ({ ...connection, spec: undefined })),
+]
+
+/** `settings` are searched for secrets, as are all the definitions that can hold one. */
 export const compileTelemetry = (
-  { logs = {}, instrumentation, agents, providers: models }: TelemetryDefinitions & AgentDefinitions,
-  env: NodeJS.ProcessEnv,
+  {
+    logs = {},
+    instrumentation,
+    agents,
+    model,
+    providers: models,
+    adapters,
+    services,
+  }: TelemetryDefinitions & AgentDefinitions & CapabilityDefinitions & Definitions,
+  settings: ReadonlyArray<unknown>,
   findings: Findings,
 ): Telemetry => {
   findings.at()("logs", () => checkLogs(logs))
   const providers: Array<Provider> = []
+  const withSecrets = [...settings, model, models, adapters, services]
   const collect = (given: TelemetryDefinitions["instrumentation"], path: Problem["path"], agent?: string): void => {
     if (given === undefined || !findings.isObject([...path, "instrumentation"], given)) return
     for (const [name, options] of Object.entries(given)) {
       findings.at(...path, "instrumentation")(name, () => checkInstrumentation(options))
       providers.push({ options, agent })
+      withSecrets.push(options?.otlp)
     }
   }
   const visit = (members: AgentDefinitions["agents"], path: Problem["path"], prefix: string): void => {
     for (const [name, agent] of Predicate.isObject(members) ? Object.entries(members) : []) {
+      withSecrets.push(...settingsOf(agent?.options ?? {}))
       collect(agent?.options?.instrumentation, [...path, name], prefix + name)
       visit(agent?.options?.subagents, [...path, name, "subagents"], `${prefix}${name}.`)
     }
   }
   collect(instrumentation, [])
   visit(agents, ["agents"], "")
-  return {
-    logs,
-    providers,
-    redact: makeRedact(
-      env,
-      models,
-      providers.map(({ options }) => options?.otlp),
-    ),
-  }
+  return { logs, providers, redact: makeRedact(...withSecrets) }
 }

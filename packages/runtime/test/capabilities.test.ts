@@ -337,3 +337,23 @@ describe("a project", () => {
     await expect(start({ actors: { asker: asker("repo.summary") } })).rejects.toThrow("There is no capability")
   })
 })
+
+test("a secret that a program or a server repeats is hidden, even where the error's text is cut", async () => {
+  const secret = "left-half-right-half"
+  const { url } = await serve((request, response) =>
+    response.writeHead(400).end("x".repeat(490) + String(request.headers["x-api-key"])),
+  )
+  const adapters: Array<AdapterOptions> = [
+    { type: "http", url, headers: { "x-api-key": secret }, capabilities: { job: {} } },
+    ...[
+      `process.stderr.write(process.env.API_KEY + "x".repeat(1990)); process.exitCode = 1`,
+      `console.log("x".repeat(190) + process.env.API_KEY)`,
+    ].map((code) => ({ ...script(code), env: { API_KEY: secret } })),
+  ]
+  for (const adapter of adapters) {
+    const eva = await start({ adapters: { adapter } })
+    const response = await call(eva, "job")
+    expect(response).toMatchObject(failure("xxx"))
+    expect(JSON.stringify([response, await dead(eva)])).not.toContain("-half")
+  }
+})
