@@ -2,6 +2,7 @@ import Anthropic from "@anthropic-ai/sdk"
 import type { ContentPart, ReplyPart } from "@evabus/core"
 import type { ModelCall, ModelMessage, ModelReply, ModelRequest } from "@evabus/session"
 import { Fault, unfinished } from "./Errors.ts"
+import { finishOf, type FinishReasons } from "./Finish.ts"
 import { IMAGES_AND_PDF, PDF, userParts } from "./Attachments.ts"
 import { BLANK, callId, callName, isBlank, opaqueText } from "./History.ts"
 import { memoize, parseObject, stringify, withList } from "./Json.ts"
@@ -15,6 +16,13 @@ const MIN_BUDGET_TOKENS = 1024
 /** Few enough that the API does not pause the reply, and that one query has a known price. */
 const MAX_SEARCHES = 5
 const CACHED = { cache_control: { type: "ephemeral" } } as const
+
+const FINISH_REASONS: FinishReasons = {
+  stop: ["end_turn", "stop_sequence"],
+  calls: ["tool_use"],
+  length: ["max_tokens"],
+  refusal: ["refusal"],
+}
 
 type Block = Anthropic.ContentBlockParam
 type StreamEvent = Anthropic.RawMessageStreamEvent | Anthropic.ErrorResponse | { readonly type: "ping" }
@@ -208,14 +216,12 @@ const readReply = async (target: Target, response: Response, { onDelta }: ModelC
   })
   const { reason, stopped } = seen
   if (!stopped || !reason) throw unfinished()
-  if (reason === "model_context_window_exceeded" || reason === "schema_enforcement_failed") {
-    throw new Fault({ code: reason, message: `The reply stopped early: ${reason}.` })
-  }
+  const content = blocks.flatMap(closeBlock)
   const { input_tokens, cache_read_input_tokens: cacheRead, cache_creation_input_tokens: cacheWrite } = usage
   return {
-    content: blocks.flatMap(closeBlock),
+    content,
     ...sourcesOf(blocks),
-    finish: reason === "refusal" ? "refusal" : reason === "max_tokens" || reason === "pause_turn" ? "length" : "stop",
+    finish: finishOf(FINISH_REASONS, reason, content),
     usage: usageOf({
       input: (input_tokens ?? 0) + (cacheRead ?? 0) + (cacheWrite ?? 0),
       output: usage.output_tokens,

@@ -30,6 +30,7 @@ const OVERFLOW_CODES = new Set([
   "context_length_exceeded",
   "exceed_context_size_error",
   "model_context_window_exceeded",
+  "model_length",
 ])
 /** Most providers have no code for an overflow. Consulted only on a 400, which is never retried. */
 const OVERFLOW_TEXT = [

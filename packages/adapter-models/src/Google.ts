@@ -2,6 +2,7 @@ import type { ReplyPart } from "@evabus/core"
 import type { ModelCall, ModelMessage, ModelReply, ModelRequest, Source } from "@evabus/session"
 import * as Gemini from "@google/genai"
 import { Fault, unfinished } from "./Errors.ts"
+import { finishOf, type FinishReasons } from "./Finish.ts"
 import { userParts } from "./Attachments.ts"
 import { BLANK, callId, callName, opaqueText } from "./History.ts"
 import { memoize, parseObject, stringify } from "./Json.ts"
@@ -13,19 +14,24 @@ const API_VERSION = "v1beta"
 const MEDIA = /^(?:image\/(?:png|jpeg|webp|heic|heif)|application\/pdf|audio\/.*|video\/.*)$/u
 const LEVELS = { low: Gemini.ThinkingLevel.LOW, medium: Gemini.ThinkingLevel.MEDIUM, high: Gemini.ThinkingLevel.HIGH }
 
-/** Any other reason is one of Gemini's many kinds of filter. */
-const endings = new Map<string, ModelReply["finish"] | "failed">([
-  ["STOP", "stop"],
-  ["MAX_TOKENS", "length"],
-  ["CONTINUATION", "length"],
-  ["MALFORMED_FUNCTION_CALL", "failed"],
-  ["MALFORMED_RESPONSE", "failed"],
-  ["UNEXPECTED_TOOL_CALL", "failed"],
-  ["TOO_MANY_TOOL_CALLS", "failed"],
-  ["MISSING_THOUGHT_SIGNATURE", "failed"],
-  ["FINISH_REASON_UNSPECIFIED", "failed"],
-  ["OTHER", "failed"],
-])
+const FINISH_REASONS: FinishReasons = {
+  stop: ["STOP"],
+  length: ["MAX_TOKENS", "CONTINUATION"],
+  refusal: [
+    "SAFETY",
+    "RECITATION",
+    "LANGUAGE",
+    "BLOCKLIST",
+    "PROHIBITED_CONTENT",
+    "SPII",
+    "IMAGE_SAFETY",
+    "IMAGE_PROHIBITED_CONTENT",
+    "IMAGE_RECITATION",
+    "ESCALATION",
+    "PUP_LIMITED_DISABLED",
+    "MODEL_ARMOR",
+  ],
+}
 
 // A function's name must start with a letter or "_". No user's tool may start with this prefix, so none collides.
 const wireName = (name: string): string => callName(name).replace(/^(?=[\d-])/u, "eva__")
@@ -136,12 +142,10 @@ const readReply = async (
     usage = usageMetadata ?? usage
   }
   if (reason === undefined) throw unfinished()
-  const finish = endings.get(reason) ?? "refusal"
-  if (finish === "failed") throw new Fault({ code: reason, message: `The reply stopped early: ${reason}.` })
   return {
     content,
     ...(sources.length > 0 && { sources }),
-    finish,
+    finish: finishOf(FINISH_REASONS, reason, content),
     usage: usageOf({
       input: (usage?.promptTokenCount ?? 0) + (usage?.toolUsePromptTokenCount ?? 0),
       output: (usage?.candidatesTokenCount ?? 0) + (usage?.thoughtsTokenCount ?? 0),

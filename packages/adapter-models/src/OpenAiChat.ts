@@ -3,6 +3,7 @@ import type { ModelCall, ModelMessage, ModelReply, ModelRequest, ToolSpec } from
 import type OpenAI from "openai"
 import { addFragment, type CallFragment, closeCall, type OpenCall } from "./ChatCalls.ts"
 import { Fault, unfinished } from "./Errors.ts"
+import { finishOf, type FinishReasons } from "./Finish.ts"
 import { dataUrl, IMAGES, IMAGES_AND_PDF, PDF, userParts } from "./Attachments.ts"
 import { BLANK, callArguments, callId, callName, opaqueOf, opaqueText, resultText } from "./History.ts"
 import { type JsonObject, memoize, stringify, withList } from "./Json.ts"
@@ -27,6 +28,15 @@ interface Chunk {
     } | null
   }> | null
 }
+
+/** OpenAI's, and those that Together, TGI, Z.ai and gateways to Claude send in their place. */
+const FINISH_REASONS = {
+  stop: ["stop", "eos", "eos_token", "end_turn", "stop_sequence"],
+  calls: ["tool_calls", "function_call", "tool_use"],
+  length: ["length", "max_tokens"],
+  refusal: ["content_filter", "sensitive", "refusal"],
+} satisfies FinishReasons
+const NORMAL_REASONS = new Set([undefined, ...FINISH_REASONS.stop, ...FINISH_REASONS.calls])
 
 const NO_REPLY = stringify({ role: "assistant", content: BLANK })
 
@@ -132,7 +142,8 @@ const readReply = async (target: Target, response: Response, { onDelta }: ModelC
     if (chunk.error) throw new Fault(chunk.error)
     if (chunk.usage) seen.usage = chunk.usage
     const choice = chunk.choices?.[0]
-    if (choice?.finish_reason) seen.finish = choice.finish_reason
+    // A gateway may close every stream with a "stop" of its own, which must not hide how the reply ended.
+    if (choice?.finish_reason && NORMAL_REASONS.has(seen.finish)) seen.finish = choice.finish_reason.toLowerCase()
     const delta = choice?.delta
     if (!delta) return onDelta("text", "")
     const thought = delta.reasoning_content || delta.reasoning
@@ -152,9 +163,6 @@ const readReply = async (target: Target, response: Response, { onDelta }: ModelC
 
   const { text, reasoning, field, refused, finish, usage } = seen
   if (finish === undefined) throw unfinished()
-  if (finish === "error" || finish === "abort" || finish === "insufficient_system_resource") {
-    throw new Fault({ code: finish, message: "The server gave up on the reply." })
-  }
   const content: Array<ReplyPart> = []
   if (field || details.length > 0) {
     content.push({
@@ -167,12 +175,7 @@ const readReply = async (target: Target, response: Response, { onDelta }: ModelC
   content.push(...calls.filter((call) => call.name || call.arguments).map(closeCall))
   return {
     content,
-    finish:
-      refused || finish === "content_filter"
-        ? "refusal"
-        : finish === "length" || finish === "model_length"
-          ? "length"
-          : "stop",
+    finish: refused ? "refusal" : finishOf(FINISH_REASONS, finish, content),
     usage: usageOf({
       input: usage?.prompt_tokens,
       // xAI and Gemini count reasoning only in the total.

@@ -2,6 +2,7 @@ import type { ContentPart, ReplyPart } from "@evabus/core"
 import type { ModelCall, ModelMessage, ModelReply, ModelRequest } from "@evabus/session"
 import type { Responses } from "openai/resources/responses/responses"
 import { Fault, unfinished } from "./Errors.ts"
+import { finishOf, type FinishReasons } from "./Finish.ts"
 import { dataUrl, IMAGES_AND_PDF, PDF, userParts } from "./Attachments.ts"
 import { BLANK, callArguments, callId, callName, opaqueOf, opaqueText, resultText } from "./History.ts"
 import { type JsonObject, memoize, stringify, withList } from "./Json.ts"
@@ -12,6 +13,13 @@ import { type Connect, readEvents, type Target, usageOf } from "./Transport.ts"
 
 const CALL_ID = /^[\w-]{1,64}$/u
 const MIN_OUTPUT_TOKENS = 16
+
+/** A response's status, or the reason why it is incomplete. */
+const FINISH_REASONS: FinishReasons = {
+  stop: ["completed"],
+  length: ["max_output_tokens"],
+  refusal: ["content_filter"],
+}
 
 const userPart = (part: ContentPart): Responses.ResponseInputContent => {
   if (part.type === "text") return { type: "input_text", text: part.text }
@@ -136,7 +144,7 @@ const readReply = async (target: Target, response: Response, { onDelta }: ModelC
         return onDelta("text", "")
       case "response.completed":
       case "response.incomplete":
-        seen.final = event.response
+        seen.final = { status: event.type === "response.completed" ? "completed" : "incomplete", ...event.response }
         return true
       case "response.failed":
         throw new Fault(event.response.error ?? { message: "The response failed." })
@@ -154,15 +162,13 @@ const readReply = async (target: Target, response: Response, { onDelta }: ModelC
     .flatMap((item) => (item.type === "message" ? item.content : []))
     .flatMap((part) => (part.type === "output_text" ? (part.annotations ?? []) : []))
     .flatMap((note) => (note.type === "url_citation" ? [{ url: note.url, title: note.title }] : []))
+  const content = items.flatMap(replyParts)
   return {
-    content: items.flatMap(replyParts),
+    content,
     ...(sources.length > 0 && { sources }),
-    finish:
-      refused || incomplete_details?.reason === "content_filter"
-        ? "refusal"
-        : status === "incomplete"
-          ? "length"
-          : "stop",
+    finish: refused
+      ? "refusal"
+      : finishOf(FINISH_REASONS, incomplete_details?.reason ?? status ?? "completed", content),
     usage: usageOf({
       input: usage?.input_tokens,
       output: usage?.output_tokens,

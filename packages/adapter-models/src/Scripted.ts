@@ -85,10 +85,12 @@ export const scriptedModel = (script: Script, options: ScriptOptions = {}): Mode
       const given = await unlessAborted(signal, () => nextStep(id, script, request))
       const step = typeof given === "string" ? { text: given } : given
       expectKeys(`A step of ${id} that is not a string`, step, ["text", "reasoning", "toolCalls", "usage"])
+      if (!Array.isArray(step.toolCalls ?? [])) throw invalid(`The toolCalls of a step of ${id} must be a list.`)
       const content: Array<ReplyPart> = []
       for (const type of ["reasoning", "text"] as const) {
         const text = step[type]
         if (!text) continue
+        if (typeof text !== "string") throw invalid(`The ${type} of a step of ${id} must be a string.`)
         for (const word of text.split(/(?<=\s)(?=\S)/u)) onDelta(type, word)
         content.push({ type, text })
       }

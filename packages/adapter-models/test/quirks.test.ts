@@ -187,14 +187,6 @@ test("tokens that a provider counts apart are part of the usage", async () => {
   expect((await ask(gemini.model)).usage).toEqual({ input: 510, output: 7 })
 })
 
-test("a reply that Claude paused is not taken for a whole one", async () => {
-  const { server, model } = await setUp("anthropic")
-  server.enqueue({
-    events: [{ type: "message_delta", delta: { stop_reason: "pause_turn" } }, { type: "message_stop" }],
-  })
-  expect((await ask(model)).finish).toBe("length")
-})
-
 test("S6: Claude's signed thinking outlives a change of instructions, and a changed block is refused", async () => {
   const { server, model } = await setUp("anthropic", { config: { headers: { "Anthropic-Beta": "mine" } } })
   server.enqueue({ reasoning: "Hmm", text: "Yes" })

@@ -16,7 +16,8 @@ export class Deltas {
   }
 
   add(kind: "text" | "reasoning", text: string): void {
-    if (text === "") return
+    // A user's model may pass on a chunk that has no text.
+    if (typeof text !== "string" || text === "") return
     if (kind !== this.#kind) this.flush()
     this.#kind = kind
     this.#text += text

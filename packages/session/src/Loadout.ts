@@ -1,5 +1,5 @@
 import { type KernelService, settled } from "@evabus/agent-runtime"
-import { invalid, quote } from "@evabus/core"
+import { EvaError, invalid, quote } from "@evabus/core"
 import { isDynamic, type MaybeDynamic } from "./Dynamic.ts"
 import type { EquipmentContext } from "./Equipment.ts"
 import { textTokens, userText } from "./History.ts"
@@ -111,9 +111,19 @@ export class Loadout {
       (per === "session" || (per === "turn" && last.turn === state.turns))
     if (stands || !this.#choosing) return offered(last?.name)
 
-    const name = (await settled(this.#kernel, value.choose(this.context), () => abortSignal)) ?? null
+    let name: unknown
+    try {
+      name = (await settled(this.#kernel, value.choose(this.context), () => abortSignal)) ?? null
+    } catch (thrown) {
+      const error = EvaError.from(thrown).toJSON()
+      throw new EvaError({ ...error, message: `The choose of ${slot} failed. ${error.message}` })
+    }
+    if (name !== null && typeof name !== "string")
+      throw invalid(
+        `The choose of ${slot} must give the name of an option, or nothing. It gave a value of type ${typeof name}.`,
+      )
     if (name !== null && offered(name) === undefined)
-      throw invalid(`The choice ${quote(String(name))} for ${slot} is not among its options.`)
+      throw invalid(`The choice ${quote(name)} for ${slot} is not among its options.`)
     this.choices.set(slot, name)
     return offered(name)
   }

@@ -56,7 +56,10 @@ export interface ModelReply {
    * `id` is the provider's, or empty where it gave none: the session makes IDs unique.
    */
   readonly content: ReadonlyArray<ReplyPart>
-  /** `stop` also ends a reply that calls tools. */
+  /**
+   * `stop` is only for a finish that the provider calls normal, which includes a reply that calls tools. For a reason
+   * that is none of these three, `generate` rejects with a retryable error.
+   */
   readonly finish: "stop" | "length" | "refusal"
   readonly usage: Usage
   readonly sources?: ReadonlyArray<Source> | undefined

@@ -1,24 +1,37 @@
-import { type Shape, toShape } from "@evabus/agent-runtime"
-import { EvaError, invalid, type Json, type SessionFact, type Usage, replyText } from "@evabus/core"
+import { makeLogger, type Shape, toShape } from "@evabus/agent-runtime"
+import { EvaError, invalid, type Json, publicError, type SessionFact, type Usage, replyText } from "@evabus/core"
 import { afterFailure } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
-import { planCompaction, SUMMARY_INSTRUCTIONS } from "./Compaction.ts"
+import { type CompactionPlan, fitSummary, planCompaction, summaryInstructions } from "./Compaction.ts"
 import { Deltas } from "./Deltas.ts"
 import { directReply } from "./DirectCall.ts"
 import { clip, messageTokens, requestTokens, toModelMessages, userText } from "./History.ts"
 import { type Briefing, Loadout } from "./Loadout.ts"
 import type { Model, ModelReply, ModelRequest } from "./Model.ts"
 import { parseJson } from "./Reply.ts"
+import { hasCalls, hasText, parseReply, repeatsCall } from "./ReplyChecks.ts"
 import { type Outcome, supervised, synced, type Work } from "./Work.ts"
 
 /** How often one step halves its idea of the window when the provider says that a request is too long. */
 const MAX_OVERFLOWS = 3
 const MAX_REFUSAL_BYTES = 600
+/** A reply that is cut off with this much of the window in use was stopped by the window, not by its output limit. */
+const FULL_WINDOW_SHARE = 0.98
 
-const giveUp = (stopReason: "limit" | "error", error: EvaError, usage?: Usage): Outcome => {
-  const { cause: _, ...shown } = error.toJSON()
-  return { input: { _tag: "GaveUp", stopReason, error: shown, usage } }
+/** Some models take tool results for the end of their turn, and stay silent until the request changes. It is not stored. */
+const REMINDER = userText(
+  "Your last reply was empty. The tool calls above have already run, so do not repeat them. Go on, or say what came of them.",
+)
+
+const giveUp = ({ live }: Work, stopReason: "limit" | "error", error: EvaError, usage?: Usage): Outcome => {
+  // The session's users can read its events, so the stack goes only to the operator's log.
+  if (error.cause !== undefined)
+    makeLogger(live.kernel, { agent: live.agent, session: live.id }).warn("A turn failed.", { cause: error.cause })
+  return { input: { _tag: "GaveUp", stopReason, error: publicError(error, live.kernel.host.redact), usage } }
 }
+
+const tryAgain = (providerCode: string, message: string): EvaError =>
+  new EvaError({ kind: "unavailable", providerCode, message })
 
 const limitReached = ({ live: { state, spec } }: Work): EvaError | undefined => {
   const { stepsPerTurn, tokensPerSession } = spec.limits
@@ -43,6 +56,8 @@ class Step {
   readonly #output: Shape | undefined
   /** What this attempt's reply cost. It counts even if the reply is refused. */
   #usage: Usage | undefined
+  #emptyReplies = 0
+  #cutOffSummaries = 0
 
   constructor(work: Work, loadout: Loadout, briefing: Briefing) {
     const { state, spec } = work.live
@@ -77,16 +92,11 @@ class Step {
           [overflows, mustShrink] = [overflows + 1, true]
         else if (verdict._tag === "Retry" && verdict.delayMillis <= retry.maxDelayMillis) delayMs = verdict.delayMillis
         else if (models.shift() && models.length > 0) [attempt, overflows, mustShrink] = [1, 0, false]
-        else return giveUp("error", error, this.#usage)
+        else return giveUp(this.#work, "error", error, this.#usage)
 
-        const { cause: _, ...shown } = error.toJSON()
-        const usage = this.#usage
-        this.#note({
-          type: "model.retried",
-          data: { model: model.id, error: shown, delayMs, ...(usage ? { usage } : {}) },
-        })
+        this.#noteRetry(model, error, delayMs)
         const limit = limitReached(this.#work)
-        if (limit) return giveUp("limit", limit)
+        if (limit) return giveUp(this.#work, "limit", limit)
         if (delayMs > 0)
           await live.kernel.run(Effect.sleep(delayMs), { signal: AbortSignal.any([signal, draining]) }).catch(() => {})
         if (signal.aborted || draining.aborted) return undefined
@@ -102,24 +112,39 @@ class Step {
     if (!compactAt || (!overflowed && requestTokens(live.state, fixed) <= window * compactAt)) return
 
     const plan = planCompaction(live.state, window * compactAt - fixed)
-    if (plan) {
-      const request = {
-        system: SUMMARY_INSTRUCTIONS,
-        messages: [userText(plan.transcript)],
-        tools: [],
-        cacheKey: live.id,
-      }
-      const reply = await this.#generate(model, request, undefined)
-      const summary = clip(replyText(reply.content).trim(), plan.maxSummaryBytes)
-      if (summary === "")
-        throw new EvaError({ kind: "unavailable", message: `${model.id} gave an empty summary of the conversation.` })
-      this.#note({ type: "context.compacted", data: { summary, keptFrom: plan.keptFrom, usage: reply.usage } })
-    }
-    if ((overflowed && !plan) || requestTokens(live.state, fixed) > model.contextWindowTokens) {
+    const fits = (): boolean => requestTokens(live.state, fixed) <= model.contextWindowTokens
+    if (plan) await this.#compact(model, plan, !overflowed && fits())
+    if ((overflowed && !plan) || !fits()) {
       throw invalid(
         `The instructions, the tools and the latest message do not fit in the window of ${model.id}. Send less.`,
       )
     }
+  }
+
+  /** Only a whole summary takes the place of history. Where the request `fits` without one, a refusal fails no turn. */
+  async #compact(model: Model, plan: CompactionPlan, fits: boolean): Promise<void> {
+    const request = {
+      system: summaryInstructions(plan, this.#cutOffSummaries),
+      messages: [userText(plan.transcript)],
+      tools: [],
+      cacheKey: this.#work.live.id,
+    }
+    const reply = await this.#generate(model, request, undefined)
+    this.#usage = reply.usage
+    if (reply.finish === "length") {
+      this.#cutOffSummaries++
+      throw tryAgain("cut_off_summary", `The summary of the conversation that ${model.id} gave was cut off.`)
+    }
+    if (reply.finish === "refusal") {
+      const refusal = this.#refusal(`${model.id} declined to summarise the conversation.`, reply)
+      if (!fits) throw refusal
+      this.#noteRetry(model, refusal, 0)
+    } else {
+      if (!hasText(reply)) throw tryAgain("empty_reply", `${model.id} gave an empty summary of the conversation.`)
+      const summary = fitSummary(plan, replyText(reply.content).trim())
+      this.#note({ type: "context.compacted", data: { summary, keptFrom: plan.keptFrom, usage: reply.usage } })
+    }
+    this.#usage = undefined
   }
 
   async #ask(model: Model): Promise<Outcome> {
@@ -133,9 +158,11 @@ class Step {
       data: { model: model.id, messages: state.messages.length, tokens, ...choices },
     })
 
+    // One empty reply is usually chance, so the same request is tried once more first.
+    const reminds = this.#emptyReplies > 1 && state.messages.at(-1)?.role === "tool"
     const request: ModelRequest = {
       system,
-      messages: [...preamble, ...toModelMessages(state, model.id)],
+      messages: [...preamble, ...toModelMessages(state, model.id), ...(reminds ? [REMINDER] : [])],
       tools,
       outputSchema: this.#output?.jsonSchema(),
       reasoning: spec.reasoning,
@@ -149,11 +176,35 @@ class Step {
         ? reply.usage
         : { input: tokens, output: messageTokens({ role: "assistant", model: model.id, content: reply.content }) }
     this.#usage = usage
-    if (reply.finish === "refusal") {
-      const message = `${model.id} declined to answer. ${clip(replyText(reply.content), MAX_REFUSAL_BYTES)}`.trim()
-      throw new EvaError({ kind: "permission_denied", providerCode: "refusal", message })
+    if (reply.finish === "refusal") throw this.#refusal(`${model.id} declined to answer.`, reply)
+    if (reply.finish === "length" && this.#filledWindow(model, usage)) {
+      const message = `The window of ${model.id} ran out during its reply.`
+      throw new EvaError({ kind: "invalid_argument", message, context: { overflow: true } })
     }
+    if (reply.finish === "stop" && !hasText(reply) && !hasCalls(reply)) {
+      this.#emptyReplies++
+      throw tryAgain("empty_reply", `${model.id} gave an empty reply.`)
+    }
+    // A model may take the reminder for a new request.
+    if (reminds && repeatsCall(state, reply))
+      throw tryAgain("repeated_call", `${model.id} was asked for its answer, and repeated a call that has run.`)
     return { input: { _tag: "Replied", reply: { ...reply, usage }, output: this.#structured(reply) } }
+  }
+
+  /** Whether a compaction would give a reply that was cut off more room. Most APIs report a full window as `length`. */
+  #filledWindow({ contextWindowTokens }: Model, { input, output }: Usage): boolean {
+    const { state, spec } = this.#work.live
+    return (
+      spec.compactAt !== undefined &&
+      state.messages.length > 1 &&
+      output < (spec.maxOutputTokens ?? Infinity) &&
+      input + output >= contextWindowTokens * FULL_WINDOW_SHARE
+    )
+  }
+
+  #refusal(what: string, { content }: ModelReply): EvaError {
+    const words = clip(this.#work.live.kernel.host.redact(replyText(content)), MAX_REFUSAL_BYTES)
+    return new EvaError({ kind: "permission_denied", providerCode: "refusal", message: `${what} ${words}`.trim() })
   }
 
   async #generate(model: Model, request: ModelRequest, deltas: Deltas | undefined): Promise<ModelReply> {
@@ -174,7 +225,10 @@ class Step {
       error: () => new EvaError({ kind: "timeout", message: `${model.id} was silent for ${stallMillis} ms.` }),
     }
     try {
-      return await supervised(host, signal, stall, (inner) => model.generate(request, { signal: inner, onDelta }))
+      const reply = await supervised(host, signal, stall, (inner) =>
+        model.generate(request, { signal: inner, onDelta }),
+      )
+      return parseReply(model.id, reply)
     } finally {
       listening = false
       deltas?.flush()
@@ -182,9 +236,9 @@ class Step {
   }
 
   /** The answer as JSON, where one is owed. One that does not fit is worth another try. */
-  #structured({ content, finish }: ModelReply): Json | undefined {
-    if (!this.#output || finish === "length" || content.some(({ type }) => type === "tool-call")) return undefined
-    const output = parseJson(replyText(content))
+  #structured(reply: ModelReply): Json | undefined {
+    if (!this.#output || reply.finish === "length" || hasCalls(reply)) return undefined
+    const output = parseJson(replyText(reply.content))
     try {
       if (output === undefined) throw invalid("The model's answer is not JSON, which outputSchema asks for.")
       this.#output.parse("The model's answer", output)
@@ -192,6 +246,12 @@ class Step {
     } catch (error) {
       throw new EvaError({ ...EvaError.from(error).toJSON(), retryable: true })
     }
+  }
+
+  #noteRetry({ id }: Model, thrown: EvaError, delayMs: number): void {
+    const error = publicError(thrown, this.#work.live.kernel.host.redact)
+    const usage = this.#usage
+    this.#note({ type: "model.retried", data: { model: id, error, delayMs, ...(usage && { usage }) } })
   }
 
   #note(fact: Extract<SessionFact, { type: "context.built" | "model.retried" | "context.compacted" }>): void {
@@ -221,13 +281,13 @@ export const callModel = async (work: Work): Promise<Outcome | undefined> => {
   if (direct) return { input: { _tag: "Replied", reply: direct } }
 
   const limit = limitReached(work)
-  if (limit) return giveUp("limit", limit)
+  if (limit) return giveUp(work, "limit", limit)
   try {
     const loadout = new Loadout(live, signal, true)
     const briefing = await loadout.briefing()
     signal.throwIfAborted()
     return await new Step(work, loadout, briefing).run()
   } catch (error) {
-    return giveUp("error", EvaError.from(error))
+    return giveUp(work, "error", EvaError.from(error))
   }
 }

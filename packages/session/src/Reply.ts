@@ -7,6 +7,7 @@ import {
   replyText,
   type SessionFact,
   type SessionState,
+  type ToolCallPart,
 } from "@evabus/core"
 import type { ModelReply } from "./Model.ts"
 
@@ -18,6 +19,10 @@ export const parseJson = (text: string): Json | undefined => {
     return undefined
   }
 }
+
+/** Undefined for arguments that are not JSON. */
+export const inputOf = (call: ToolCallPart): Json | undefined =>
+  call.arguments.trim() === "" ? {} : parseJson(call.arguments)
 
 /** The events for a model's reply. Each call gets an ID that no other in the session has. */
 export const replyFacts = (state: SessionState, { content: given, finish, usage }: ModelReply): Array<SessionFact> => {
@@ -44,7 +49,7 @@ export const replyFacts = (state: SessionState, { content: given, finish, usage 
   }
   const calls = content.flatMap((part) => {
     if (part.type !== "tool-call") return []
-    const input = part.arguments.trim() === "" ? {} : parseJson(part.arguments)
+    const input = inputOf(part)
     return [{ callId: part.id, tool: part.name, ...(input !== undefined && { input }) }]
   })
   return calls.length > 0 ? [completed, { type: "actions.requested", data: { calls } }] : [completed]
