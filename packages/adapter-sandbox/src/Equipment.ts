@@ -1,6 +1,6 @@
 import type { Findings, Problem } from "@evabus/agent-runtime"
-import type { AnyTool, Equipment } from "@evabus/session"
-import { bash, editFile, glob, grep, readFile, webFetch, writeFile } from "@evabus/toolbox"
+import type { AnyTool, Equipment, Sandbox } from "@evabus/session"
+import { bash, editFile, glob, grep, handled, readFile, webFetch, writeFile } from "@evabus/toolbox"
 import * as Effect from "effect/Effect"
 import { mkdtempDisposable } from "node:fs/promises"
 import { tmpdir } from "node:os"
@@ -66,8 +66,8 @@ export const sandboxEquipment = (definition: SandboxDefinition | undefined, site
       },
     },
     tools: ({ state }) => (state.editor && findProgram("bash") ? { bash, ...tools } : tools),
-    context: ({ session, abortSignal }, { state: { editor } }) => ({
-      async getSandbox() {
+    context: ({ session, abortSignal }, { state: { editor } }) => {
+      const open = async (): Promise<Sandbox> => {
         await expectShared?.()
         const kind = editor ? "editors" : "own"
         const workspaces =
@@ -75,7 +75,8 @@ export const sandboxEquipment = (definition: SandboxDefinition | undefined, site
           import("./Workspace.ts").then(({ Workspaces }) => new Workspaces(editor ? inEditor(settings) : settings))
         opened.set(kind, workspaces)
         return (await workspaces).open(session.workspace, abortSignal, editor?.folder)
-      },
-    }),
+      }
+      return { getSandbox: () => handled(open()) }
+    },
   }
 }

@@ -10,7 +10,8 @@ import {
   tooLarge,
 } from "@evabus/core"
 import { refusedNames } from "@evabus/policy"
-import type { FileVersion, Sandbox, SearchOptions } from "@evabus/session"
+import type { CommandResult, FileVersion, Sandbox, SearchOptions } from "@evabus/session"
+import * as Predicate from "effect/Predicate"
 import { existsSync } from "node:fs"
 import { mkdir, rename, rm } from "node:fs/promises"
 import type { Backend } from "./Backend.ts"
@@ -28,6 +29,18 @@ const DEFAULT_SEARCH_RESULTS = 1000
 const SEED_TIMEOUT_MILLIS = 10 * 60 * 1000
 
 const versionOf = ({ path, version }: FileVersion): FileVersion => ({ path, version })
+
+/** These functions run while the workspace is held, so one that awaited another of its operations would wait for ever. */
+const expectSync = <A>(what: string, answer: A): A => {
+  if (!Predicate.isPromiseLike(answer)) return answer
+  Promise.resolve(answer).catch(() => {})
+  throw invalid(`${what} must not be async.`)
+}
+
+const expectResult = (result: CommandResult): CommandResult => {
+  if (Number.isInteger(result?.exitCode) && [result.stdout, result.stderr].every(Predicate.isString)) return result
+  throw new EvaError({ kind: "internal", message: "The sandbox's back end must give { exitCode, stdout, stderr }." })
+}
 
 /** The workspaces of one agent's sessions. */
 export class Workspaces {
@@ -78,7 +91,7 @@ export class Workspaces {
     return {
       policy,
       run: (command, options = {}) =>
-        at(options.cwd ?? ".", (entry) => {
+        at(options.cwd ?? ".", async (entry) => {
           expectKeys("The options of run", options, ["cwd", "env", "timeout", "outputBytes"])
           const { env = {}, timeout = limits.timeoutMillis, outputBytes = limits.outputBytes } = options
           checkEnv(env)
@@ -91,7 +104,7 @@ export class Workspaces {
           }
           const place = { root, cwd: entry.path, env: { ...this.#settings.env, ...env } }
           signal.throwIfAborted()
-          return this.#backend.run({ command, ...place, ...limits, ...bounds }, signal)
+          return expectResult(await this.#backend.run({ command, ...place, ...limits, ...bounds }, signal))
         }),
       locate: (path) => at(path, versionOf),
       readFile: (path) => at(path, readText),
@@ -103,11 +116,13 @@ export class Workspaces {
         })),
       writeFile: (path, content, check) =>
         at(path, (entry) => {
-          if (!entry.stats?.isDirectory()) check?.(versionOf(entry))
+          if (!entry.stats?.isDirectory()) expectSync("The check of writeFile", check?.(versionOf(entry)))
           return write(entry, content)
         }),
       updateFile: (path, change) =>
-        at(path, async (entry) => write(entry, change(await readText(entry), versionOf(entry)))),
+        at(path, async (entry) =>
+          write(entry, expectSync("The change of updateFile", change(await readText(entry), versionOf(entry)))),
+        ),
       glob: (pattern, options = {}) =>
         at(options.path ?? ".", (entry) =>
           this.#workers.run("glob", search(entry, pattern, options), limits.timeoutMillis, signal),

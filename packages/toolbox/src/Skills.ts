@@ -12,6 +12,7 @@ import * as Predicate from "effect/Predicate"
 import { statSync } from "node:fs"
 import { resolve } from "node:path"
 import { fileURLToPath } from "node:url"
+import { handled } from "./Handled.ts"
 import { members, type Place } from "./Place.ts"
 import { isRemoved } from "./Removal.ts"
 import { decodeText, listSkillFiles, readSkillFile } from "./SkillFiles.ts"
@@ -92,9 +93,9 @@ export const skills = (
       name,
       description,
       content,
-      files: () => listSkillFiles(dir),
-      bytes: (path) => readSkillFile(dir, path),
-      text: async (path) => decodeText(path, await readSkillFile(dir, path)),
+      files: () => handled(listSkillFiles(dir)),
+      bytes: (path) => handled(readSkillFile(dir, path)),
+      text: (path) => handled(readSkillFile(dir, path).then((bytes) => decodeText(path, bytes))),
     }
   }
   return [
@@ -111,7 +112,7 @@ export const skills = (
         if (lines.length === 0 || isRemoved(spec(), "load_skill")) return undefined
         return `When one of these skills fits the task, call load_skill with its name first, and again if a summary has replaced its text.\n${lines.join("\n")}`
       },
-      context: (_, equipped) => ({ getSkill: (name) => getSkill(name, equipped) }),
+      context: (_, equipped) => ({ getSkill: (name) => handled(getSkill(name, equipped)) }),
     },
   ]
 }

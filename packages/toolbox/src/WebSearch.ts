@@ -1,4 +1,4 @@
-import { EvaError, replyText } from "@evabus/core"
+import { EvaError, replyText, unavailable } from "@evabus/core"
 import type { Rules } from "@evabus/policy"
 import {
   type AgentSpec,
@@ -11,6 +11,7 @@ import {
   type ToolContext,
 } from "@evabus/session"
 import * as Schema from "effect/Schema"
+import { handled } from "./Handled.ts"
 import { isRemoved } from "./Removal.ts"
 
 const INSTRUCTIONS = "Search the web for what the user asks. Report what you find briefly, with its facts and dates."
@@ -42,8 +43,17 @@ const search = async (model: Model | undefined, query: string, ctx: ToolContext)
     { signal: ctx.abortSignal, onDelta() {} },
   )
   ctx.countUsage(reply.usage)
+  const summary = replyText(reply.content)
+  if (reply.finish === "refusal")
+    throw new EvaError({
+      kind: "permission_denied",
+      providerCode: "refusal",
+      message: `${model.id} declined to search.`,
+    })
+  if (reply.finish !== "stop") throw unavailable("The search's reply was cut off. Try a narrower query.")
+  if (summary.trim() === "") throw unavailable("The search's reply was empty. Try again.")
   return {
-    summary: replyText(reply.content),
+    summary,
     sources: [...new Map(reply.sources?.map((source) => [source.url, source])).values()],
   }
 }
@@ -61,7 +71,7 @@ export const webSearching = (policies: ReadonlyArray<Rules | undefined>, spec: (
       context: (ctx, { pick }) =>
         isRemoved(spec(), "web_search")
           ? {}
-          : { searchWeb: async (query) => search(await pick("model", spec().model), query, ctx) },
+          : { searchWeb: (query) => handled(pick("model", spec().model).then((model) => search(model, query, ctx))) },
     },
   ]
 }

@@ -1,7 +1,8 @@
 import { type KernelService, listOf, makeLogger } from "@evabus/agent-runtime"
-import { bus, EvaError, invalid, isOperator, type JsonObject, type Principal, quote } from "@evabus/core"
+import { bus, EvaError, invalid, isOperator, type JsonObject, type Principal, quote, secretsIn } from "@evabus/core"
 import { always } from "@evabus/policy"
 import { type AnyTool, clip, defineTool, Suspension, type ToolContext } from "@evabus/session"
+import { isAnonymous } from "../Anonymous.ts"
 import { Catalog } from "./Catalog.ts"
 import type { ConnectionOptions, Endpoint, RemoteTool } from "./Connection.ts"
 import { Credentials, needsSignIn } from "./Credentials.ts"
@@ -40,7 +41,13 @@ export class Account {
   constructor(kernel: KernelService, connection: Connection, principal: Principal | undefined, signIns?: SignIns) {
     const { agent, name, options, endpoint } = connection
     const { issuer, tokenUrl, clientId, clientSecret = "" } = options.oauth ?? {}
-    const redactor = new Redactor(endpoint.urls, { ...endpoint.settings, ...options.headers, clientSecret })
+    const settings = { ...endpoint.settings, ...options.headers, clientSecret }
+    const redactor = new Redactor(
+      endpoint.urls,
+      settings,
+      secretsIn({ ...options, spec: undefined }),
+      kernel.host.redact,
+    )
     const log = makeLogger(kernel, { agent, connection: name })
     const warn = (message: string, fields?: Record<string, unknown>): void =>
       log.warn(`The connection ${name}: ${redactor.text(message, "error")}`, fields)
@@ -87,7 +94,8 @@ export class Account {
       const isUser = !isOperator(ctx.principal) && ctx.principal.id !== bus.id
       // Whoever has the link chooses the account that everyone's requests then go to.
       if (!this.principal && isUser) throw refused(`The operator has not signed in to ${name}.`)
-      if (this.principal?.id === bus.id) throw refused(`${name} signs in for each user, and this turn has none.`)
+      if (this.principal && (this.principal.id === bus.id || isAnonymous(this.principal)))
+        throw refused(`${name} signs in for each user, and this turn has none.`)
       const url = await this.#signIns.link(connectionPath(agent, name), this.#id, challenge, ctx)
       return new Suspension({ _tag: "Authorization", connection: name, url })
     } finally {

@@ -1,5 +1,7 @@
 import { type KernelService, settled } from "@evabus/agent-runtime"
 import { EvaError, isEvaError, type Principal } from "@evabus/core"
+import { addAbortListener } from "node:events"
+import { handled } from "../Handled.ts"
 import type { ConnectionOptions, Fetch, OAuthOptions } from "./Connection.ts"
 import { advance, type Challenge, type Grant, loadSdk, namesServer } from "./OAuth.ts"
 import type { Redactor } from "./Redactor.ts"
@@ -50,13 +52,19 @@ export class Credentials {
   async #givenToken(signal: AbortSignal): Promise<string | undefined> {
     const { kernel, options } = this.#holder
     if (!options.getToken) return undefined
+    // `getToken` may never answer, and closing a connection waits for its requests.
+    const aborted = Promise.withResolvers<never>()
+    const listening = addAbortListener(signal, () => aborted.reject(signal.reason))
+    void handled(aborted.promise)
     try {
       const ctx = { principal: this.#holder.principal(), services: kernel.program.services }
-      const token: unknown = await settled(kernel, options.getToken(ctx), () => signal)
+      const token: unknown = await Promise.race([settled(kernel, options.getToken(ctx), () => signal), aborted.promise])
       if (typeof token === "string" && /^[!-~]+$/u.test(token.trim())) return token.trim()
       throw new Error("It must give a token: printable ASCII with no spaces.")
     } catch (error) {
       throw new EvaError({ kind: "unauthenticated", message: `getToken failed. ${EvaError.from(error).message}` })
+    } finally {
+      listening[Symbol.dispose]()
     }
   }
 

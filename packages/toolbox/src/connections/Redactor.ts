@@ -1,15 +1,13 @@
-import { EvaError, type Json } from "@evabus/core"
+import { EvaError, type Json, MIN_SECRET_CHARACTERS, type Redact, spellingsOf, storedError } from "@evabus/core"
 import { literally } from "./Names.ts"
 
-/** Shorter values turn up in ordinary text, which hiding them would spoil. */
-const MIN_SECRET_CHARACTERS = 8
 const MAX_REMEMBERED_TOKENS = 64
 
 const SECRET_NAME = /auth|cookie|credential|dsn|key|pass|secret|sig|token|ur[il]/iu
 
 const patternOf = (values: Iterable<string>): RegExp => {
   const long = [...values].filter(({ length }) => length >= MIN_SECRET_CHARACTERS)
-  const longestFirst = long.toSorted((a, b) => b.length - a.length)
+  const longestFirst = long.flatMap(spellingsOf).toSorted((a, b) => b.length - a.length)
   return new RegExp(longestFirst.map(literally).join("|") || "(?!)", "gu")
 }
 
@@ -17,13 +15,22 @@ const withoutScheme = (value: string): string => value.replace(/^(?:Basic|Bearer
 
 /** Keeps a connection's address and credentials out of what its server says, which may well repeat them. */
 export class Redactor {
-  readonly #secrets: Array<string> = []
+  readonly #secrets: Array<string>
+  readonly #redact: Redact
   /** Hidden only in errors: in a result, a folder or a version is what the model asked for. */
   readonly #details: Array<string> = []
   readonly #tokens = new Set<string>()
   #patterns: { readonly result: RegExp; readonly error: RegExp } | undefined
 
-  constructor(urls: ReadonlyArray<string>, settings: Readonly<Record<string, string>>) {
+  /** `redact` hides the runtime's other secrets in errors. */
+  constructor(
+    urls: ReadonlyArray<string>,
+    settings: Readonly<Record<string, string>>,
+    secrets: ReadonlyArray<string>,
+    redact: Redact,
+  ) {
+    this.#secrets = [...secrets]
+    this.#redact = redact
     const named = Object.entries(settings)
     for (const url of urls.map((text) => new URL(text))) {
       this.#secrets.push((url.origin + url.pathname).replace(/\/$/u, ""))
@@ -57,8 +64,7 @@ export class Redactor {
   }
 
   error(thrown: unknown): EvaError {
-    const { kind, message, context, cause } = EvaError.from(thrown)
-    const hidden = { message: this.text(message, "error"), cause: cause && this.text(cause, "error") }
-    return new EvaError({ kind, ...hidden, ...(context && { context }) })
+    const { kind, message, context, cause } = storedError(thrown, (text) => this.#redact(this.text(text, "error")))
+    return new EvaError({ kind, message, cause, ...(context && { context }) })
   }
 }

@@ -1,5 +1,16 @@
-import { type KernelService, oneOf } from "@evabus/agent-runtime"
-import { bus, expectKeys, invalid, type Note, parseCount, parseKey, parseMillis, type UserMessage } from "@evabus/core"
+import { type Awaitable, type KernelService, oneOf, settled } from "@evabus/agent-runtime"
+import {
+  bus,
+  EvaError,
+  expectKeys,
+  invalid,
+  type Note,
+  parseCount,
+  parseKey,
+  parseMillis,
+  quote,
+  type UserMessage,
+} from "@evabus/core"
 import { patiently } from "@evabus/eventbus"
 import {
   type AnyTool,
@@ -14,6 +25,7 @@ import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
 import * as Schema from "effect/Schema"
+import { isAnonymous } from "../Anonymous.ts"
 import { checkPrefix } from "../Extensions.ts"
 import { members, type Place } from "../Place.ts"
 import { Notes, type Shelf } from "./Notes.ts"
@@ -25,7 +37,7 @@ export interface MemoryOptions {
    * Who sees a note: the `user` that it was saved for, which is the default; everyone who talks to this `agent`; or, when
    * `shared`, every agent with a shared slot of this name. A function names the owner, or nobody to turn the slot off.
    */
-  readonly scope?: "user" | "agent" | "shared" | ((ctx: TurnContext) => string | undefined) | undefined
+  readonly scope?: "user" | "agent" | "shared" | ((ctx: TurnContext) => Awaitable<string | undefined>) | undefined
   /** How much text is put before the model at each turn. Defaults to 4,000; false leaves only search. */
   readonly recallBytes?: number | false | undefined
   /** How long a note lasts from when it was last saved. Without it, for good. */
@@ -48,8 +60,20 @@ const MAX_LIFE_DAYS = 36_500
 const SWEEP_EVERY_MILLIS = 3_600_000
 
 /** Every event has the same principal, so there the key stands for the user. Without a key there is no one to remember. */
-const userOf = ({ principal, session }: TurnContext): string | undefined =>
-  principal.id !== bus.id ? `user:${principal.id}` : session.key && `key:${session.key}`
+const userOf = ({ principal, session }: TurnContext): string | undefined => {
+  if (isAnonymous(principal)) return undefined
+  return principal.id !== bus.id ? `user:${principal.id}` : session.key && `key:${session.key}`
+}
+
+/** What a missing value or an object becomes in a template string. Everyone who lacks the value would share that owner. */
+const ACCIDENTAL_OWNER = /\bundefined\b|\[object |^null$/u
+
+const parseOwner = (owner: unknown): string => {
+  if (typeof owner !== "string")
+    throw invalid(`It must give a string, or nothing. It gave a value of type ${typeof owner}.`)
+  if (ACCIDENTAL_OWNER.test(owner)) throw invalid(`It gave ${quote(owner)}. Give nothing where the owner is not known.`)
+  return parseKey(owner)
+}
 
 const shown = ({ id, text, savedAt }: Note): object => ({
   id,
@@ -79,23 +103,29 @@ const memorySlot = (agent: string, slot: string, memory: Memory): Equipment => {
   const budget = recallBytes === false ? 0 : parseCount("recallBytes", recallBytes)
   const ttlMillis = memory.ttl === undefined ? Infinity : parseMillis("ttl", memory.ttl)
 
-  const shelfOf = (ctx: TurnContext): Shelf | undefined => {
+  let kernel: KernelService
+  let notes: Notes
+  const run: KernelService["run"] = (effect) => kernel.run(effect)
+
+  const shelfOf = async (ctx: TurnContext): Promise<Shelf | undefined> => {
     if (typeof scope === "function") {
-      const owner = scope(ctx)
-      return owner ? [agent, slot, `scope:${parseKey(owner)}`] : undefined
+      try {
+        const owner = await settled(kernel, scope(ctx), () => ctx.abortSignal)
+        return owner ? [agent, slot, `scope:${parseOwner(owner)}`] : undefined
+      } catch (thrown) {
+        const error = EvaError.from(thrown).toJSON()
+        throw new EvaError({ ...error, message: `The scope of the memory ${quote(slot)} failed. ${error.message}` })
+      }
     }
     const owner = scope === "user" ? userOf(ctx) : scope
     return owner ? [scope === "shared" ? "" : agent, slot, owner] : undefined
   }
 
-  const ownShelf = (ctx: TurnContext): Shelf => {
-    const shelf = shelfOf(ctx)
+  const ownShelf = async (ctx: TurnContext): Promise<Shelf> => {
+    const shelf = await shelfOf(ctx)
     if (shelf) return shelf
     throw invalid("There is nobody whose notes these would be.")
   }
-
-  let run: KernelService["run"]
-  let notes: Notes
 
   const tools: Record<string, AnyTool> = {
     [`${slot}__save`]: defineTool({
@@ -111,7 +141,7 @@ const memorySlot = (agent: string, slot: string, memory: Memory): Equipment => {
       idempotent: true,
       async execute({ text, days = Infinity }, ctx) {
         const life = Math.min(ttlMillis, days * DAY_MILLIS)
-        return { id: await run(notes.save(ownShelf(ctx), text.trim(), life === Infinity ? undefined : life)) }
+        return { id: await run(notes.save(await ownShelf(ctx), text.trim(), life === Infinity ? undefined : life)) }
       },
     }),
     [`${slot}__search`]: defineTool({
@@ -120,13 +150,13 @@ const memorySlot = (agent: string, slot: string, memory: Memory): Equipment => {
       risk: "read",
       idempotent: true,
       execute: async ({ query }, ctx) =>
-        (await run(notes.search(ownShelf(ctx), query, SEARCH_RESULT_NOTES))).map(shown),
+        (await run(notes.search(await ownShelf(ctx), query, SEARCH_RESULT_NOTES))).map(shown),
     }),
     [`${slot}__forget`]: defineTool({
       description: "Delete a saved note that is wrong, or that you are asked to forget.",
       inputSchema: Schema.Struct({ id: Schema.String }),
       idempotent: true,
-      execute: ({ id }, ctx) => Effect.as(notes.delete(id, ownShelf(ctx)), "Forgotten."),
+      execute: async ({ id }, ctx) => run(Effect.as(notes.delete(id, await ownShelf(ctx)), "Forgotten.")),
     }),
   }
 
@@ -153,15 +183,15 @@ const memorySlot = (agent: string, slot: string, memory: Memory): Equipment => {
   const recalled = new WeakMap<UserMessage, string | undefined>()
 
   return {
-    open: Effect.fnUntraced(function* (kernel) {
-      run = kernel.run
+    open: Effect.fnUntraced(function* (opened) {
+      kernel = opened
       notes = yield* Notes.open(kernel.host)
       const sweep = Effect.flatMap(patiently(notes.sweep()), (more) => Effect.sleep(more ? 0 : SWEEP_EVERY_MILLIS))
       kernel.host.fork(Effect.forever(sweep))
     }),
-    tools: (ctx) => (shelfOf(ctx) ? tools : {}),
+    tools: async (ctx) => ((await shelfOf(ctx)) ? tools : {}),
     async instructions(ctx) {
-      const shelf = budget > 0 && shelfOf(ctx)
+      const shelf = budget > 0 && (await shelfOf(ctx))
       if (!shelf) return undefined
       const message = ctx.state.turn!.inputs[0]!
       if (!recalled.has(message)) recalled.set(message, await recall(shelf, message, ctx))

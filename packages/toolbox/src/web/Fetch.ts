@@ -1,11 +1,10 @@
-import { EvaError, invalid, quote } from "@evabus/core"
+import { EvaError, invalid, MIN_SECRET_CHARACTERS, quote, spellingsOf } from "@evabus/core"
 import { credentialsFor, judgeAddress, judgeUrl, type NetworkRules, strictest } from "@evabus/policy"
 import type { WebRequest, WebResponse, Wire } from "./Exchange.ts"
 
 const MAX_REDIRECTS = 5
 const MAX_URL_CHARACTERS = 8192
 const FETCH_TIMEOUT_MILLIS = 30_000
-const MIN_SECRET_CHARACTERS = 8
 
 const REDIRECTS = new Set([301, 302, 303, 307, 308])
 
@@ -35,6 +34,7 @@ const redact = (response: WebResponse, rules: NetworkRules): WebResponse => {
   const secrets = Object.values(rules.credentials ?? {})
     .flatMap((headers) => Object.values(headers).map((value) => value.replace(/^\w+ /u, "")))
     .filter((secret) => secret.length >= MIN_SECRET_CHARACTERS)
+    .flatMap(spellingsOf)
   if (secrets.length === 0) return response
   const clean = (text: string): string => secrets.reduce((so, secret) => so.replaceAll(secret, "[redacted]"), text)
   return {
