@@ -1,6 +1,7 @@
 import type { ActorContext, InvokeOptions } from "@evabus/agent-runtime"
-import { ErrorJson, ErrorKind, EvaError, type Json } from "@evabus/core"
+import { ErrorJson, ErrorKind, EvaError, type Json, unavailable } from "@evabus/core"
 import * as Schema from "effect/Schema"
+import { isDeepStrictEqual } from "node:util"
 import type { Answer, Call, Ending, Reply } from "./Protocol.ts"
 import type { Thread } from "./Thread.ts"
 
@@ -45,6 +46,23 @@ const invoke = (request: Record<string, Json>, ctx: Context): Promise<Answer> =>
     (error: unknown) => ({ error: EvaError.from(error).toJSON() }),
   )
 
+type Request = Record<string, Json>
+
+/**
+ * Takes from `earlier` the answer that this very request had before the run started over. The order of `pairs` and
+ * the values of `math.random` may have changed since, so the position of a request says nothing.
+ */
+const claim = (earlier: Array<readonly [Request, Answer]>, request: Request): Answer | undefined => {
+  const find = (...fields: Array<string>): number =>
+    earlier.findIndex(([each]) => fields.every((field) => isDeepStrictEqual(each[field], request[field])))
+  const isNamed = request["name"] !== undefined
+  const index = isNamed ? find("name") : find("name", "target", "key", "input")
+  if (index >= 0) return earlier.splice(index, 1)[0]![1]
+  if (isNamed || find("name", "target", "key") < 0) return undefined
+  // This may be a new call or a changed one. The next attempt checks it against the stored invocations.
+  throw unavailable("The script started over, and its invocations differed. Give each a name.")
+}
+
 /** Runs one of a script's handlers to its end, making the invocations that it waits for. */
 export const runHandler = async (
   thread: Thread,
@@ -53,7 +71,7 @@ export const runHandler = async (
 ): Promise<unknown> => {
   const { id } = start
   const order = { ...start, ctx: { state: ctx.state, key: ctx.key, attempt: ctx.attempt } }
-  const answered: Array<readonly [address: string, answer: Answer]> = []
+  const answered: Array<readonly [Request, Answer]> = []
 
   // If another event ends the worker, this one starts over, and is given the answers that it had.
   for (;;) {
@@ -74,10 +92,9 @@ export const runHandler = async (
       }
 
       const { request } = ending
-      const address = JSON.stringify([request["target"], request["key"]])
-      const known = earlier.findIndex(([each]) => each === address)
-      const answer = known >= 0 ? earlier.splice(known, 1)[0]![1] : await invoke(request, ctx)
-      if (known < 0) answered.push([address, answer])
+      const known = claim(earlier, request)
+      const answer = known ?? (await invoke(request, ctx))
+      if (!known) answered.push([request, answer])
       if (ctx.signal.aborted) return thread.drop(id)
       reply = await thread.send({ do: "resume", id, answer })
     }

@@ -184,3 +184,27 @@ test("migrate carries a state over a deploy", async () => {
     function on_event(_, ctx) return ctx.state end`)
   expect(await ask(await start({ data, actors: { lua } }))).toMatchObject({ output: { cents: 300, from: 1 } })
 })
+
+test("an event that starts over and invokes in another order gets each call's own answer", async () => {
+  // The flag is lost with the thread, so the order changes as that of `pairs` may.
+  const calls: Array<unknown> = []
+  const gate = Promise.withResolvers<void>()
+  const lua = await loadLuaActor(`actor = { capabilities = "ship", limits = { time = 500 } }
+    function on_event(event, ctx)
+      if event.payload == "flip" then string.flipped = true return end
+      if event.payload == "stall" then return (("a"):rep(99)):find(("a*"):rep(20) .. "b") end
+      local labels = {}
+      for _, item in ipairs(string.flipped and { "b", "a" } or { "a", "b" }) do
+        labels[item] = ctx.invoke({ target = { capability = "ship" }, input = item })
+      end
+      return labels
+    end`)
+  const ship = defineCapability({ execute: async (item) => (calls.push(item) === 2 && (await gate.promise), item) })
+  const eva = await start({ actors: { lua }, capabilities: { ship } })
+  await ask(eva, "flip", "a")
+  const shipping = ask(eva, "go", "a")
+  await until(() => calls.length === 2)
+  await ask(eva, "stall", "b")
+  gate.resolve()
+  expect([await shipping, calls]).toMatchObject([{ output: { a: "a", b: "b" } }, ["b", "a"]])
+})
