@@ -2,14 +2,17 @@ import { type KernelService, notRun } from "@evabus/agent-runtime"
 import { EvaError, parseForeignJson } from "@evabus/core"
 import { type Draft, patiently } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
-import type * as Fiber from "effect/Fiber"
+import * as Fiber from "effect/Fiber"
+import * as Option from "effect/Option"
 import type * as Scope from "effect/Scope"
 import { isatty } from "node:tty"
 import type { SerialPort } from "serialport"
-import { Lines } from "./Lines.ts"
+import { type Line, Lines } from "./Lines.ts"
 
 /** How often an open port is asked whether it is still there. A terminal that is hung up only reads as empty. */
 const HEARTBEAT_MILLIS = 250
+/** A device that is silent for this long after the port opens is between two lines. USB adapters hold bytes for 16 ms. */
+const QUIET_MILLIS = 50
 const CHUNK_BYTES = 65_536
 
 export interface Settings {
@@ -91,27 +94,34 @@ export class Device {
       )
       this.#port = port
       this.#isKnownAway = false
-      yield* this.#publish([this.#draft("connected", { path: this.#settings.port.path })])
       const heartbeat = setInterval(() => {
         if (port.fd !== null && !isatty(port.fd)) port.close().catch(() => {})
       }, HEARTBEAT_MILLIS)
       yield* Effect.addFinalizer(() => Effect.sync(() => clearInterval(heartbeat)))
 
-      // Nothing more is read until a chunk's lines are synced, so a slow disk cannot fill the memory.
       const buffer = Buffer.alloc(CHUNK_BYTES)
-      for (;;) {
-        const { bytesRead } = yield* Effect.mapError(
-          ask(() => port.read(buffer, 0, CHUNK_BYTES)),
-          ({ message }) => new EvaError({ kind: "unavailable", message: `The device went away (${message}).` }),
-        )
-        yield* this.#publish(lines.add(buffer.subarray(0, bytesRead)).map((line) => this.#draftLine(line)))
-      }
+      const read = Effect.mapError(
+        ask(async () => buffer.subarray(0, (await port.read(buffer, 0, CHUNK_BYTES)).bytesRead)),
+        ({ message }) => new EvaError({ kind: "unavailable", message: `The device went away (${message}).` }),
+      )
+      const first = yield* Effect.forkScoped(read)
+      if (Option.isSome(yield* Effect.timeoutOption(Fiber.await(first), QUIET_MILLIS))) lines.distrustFirst()
+      yield* this.#publish([this.#draft("connected", { path: this.#settings.port.path })])
+
+      // Nothing more is read until a chunk's lines are synced, so a slow disk cannot fill the memory.
+      for (let chunk = yield* Fiber.join(first); ; chunk = yield* read)
+        yield* this.#publish(lines.add(chunk).map((line) => this.#draftLine(line)))
     })
   }
 
-  #draftLine(line: string | undefined): Draft {
+  #draftLine(line: Line): Draft {
     const { format, maxLineBytes } = this.#settings
     if (line === undefined) return this.#draft("rejected", { reason: `A line is longer than ${maxLineBytes} bytes.` })
+    if (typeof line !== "string")
+      return this.#draft("rejected", {
+        reason: "The device was sending as the port opened, so this line may lack its start.",
+        line: line.partial,
+      })
     try {
       return this.#draft("line", format === "json" ? parseForeignJson(line) : line)
     } catch (error) {

@@ -87,3 +87,17 @@ test("a reload keeps the port open", async () => {
   })
   expect(await logged(eva, "/devices/**")).toHaveLength(2)
 })
+
+test("a line that was under way as the port opened is rejected, and not taken for a whole one", async () => {
+  const path = join(folder(), "tty")
+  const device = plug(path)
+  const sending = setInterval(() => device.say("3"), 2)
+  onTestFinished(() => clearInterval(sending))
+  await until(() => existsSync(path))
+  const eva = await start({ adapters: { scale: { type: "serial", path } } })
+  await seen(eva, "connected", 1)
+  clearInterval(sending)
+  device.say(" g\n1233 g\n")
+  expect(await seen(eva, "line", 1)).toEqual(["1233 g"])
+  expect(await seen(eva, "rejected", 1)).toMatchObject([{ line: expect.stringMatching(/^3+ g$/u) }])
+})
