@@ -3,7 +3,7 @@ import { expect, test } from "vitest"
 import { json, serve, startAgent } from "./harness.ts"
 
 test("a getToken that never answers does not keep the runtime from closing", async () => {
-  const { url } = await serve((_, __, response) => json(response, {}))
+  const { url } = await serve((_, __, response) => json(response, {}, 401))
   const asked = Promise.withResolvers<void>()
   const getToken = (): Promise<string> => (asked.resolve(), new Promise(() => {}))
   const crm = defineOpenApiConnection({ description: "People", spec: `${url}/spec.json`, baseUrl: url, getToken })
