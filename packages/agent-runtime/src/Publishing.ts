@@ -1,5 +1,4 @@
 import {
-  childOf,
   EvaError,
   EventId,
   expectKeys,
@@ -9,7 +8,7 @@ import {
   type PublishInput,
   quote,
 } from "@evabus/core"
-import { type Draft, type Entry, type Log, type Outcome, RUNTIME } from "@evabus/eventbus"
+import { causedBy, type Draft, type Entry, type Log, type Outcome, RUNTIME } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import type { Sender } from "./Bus.ts"
 import type { KernelService } from "./Kernel.ts"
@@ -20,17 +19,24 @@ export const OPERATOR: Sender = { source: "operator" }
 const FIELDS = ["topic", "payload", "key", "id", "target", "causationId", "traceparent"]
 const ROOT = { hops: 0 }
 
-/** The event that `sender` means by `id`: its own, or else one that the operator, the runtime or a peer named. */
+export const noSuchEvent = (id: string): EvaError =>
+  new EvaError({ kind: "not_found", message: `There is no event ${quote(id)}.` })
+
+/** Whether `sender` may name an event: its own, or one on a topic that it reads. */
+export const mayName = (sender: Sender, { source, topic }: Entry): boolean =>
+  source === sender.source || (sender.sees?.(topic) ?? true)
+
+/** The event that `sender` means by `id`: its own, or else one that the operator or the runtime named. */
 export const findEvent = Effect.fnUntraced(function* (
   { reader }: Log,
   id: EventId,
   sender: Sender,
-): Effect.fn.Return<Entry, EvaError> {
-  for (const source of new Set([sender.source, OPERATOR.source, RUNTIME, ...(sender.peers ?? [])])) {
+): Effect.fn.Return<Entry | undefined, EvaError> {
+  for (const source of new Set([sender.source, OPERATOR.source, RUNTIME])) {
     const entry = yield* reader.find(id, source)
-    if (entry && (entry.source === sender.source || (sender.sees?.(entry.topic) ?? true))) return entry
+    if (entry && mayName(sender, entry)) return entry
   }
-  return yield* new EvaError({ kind: "not_found", message: `There is no event ${quote(id)}.` })
+  return undefined
 })
 
 /** Checks senders' events and appends them, in the order that they came. */
@@ -95,19 +101,19 @@ export class Publishing {
   /** Gives each event its place under the cause that it names, which may be an earlier one of the same list. */
   #link(drafts: ReadonlyArray<Draft>, sender: Sender): Effect.Effect<Array<Draft>, EvaError> {
     const { log } = this.#kernel.host
-    const siblings = new Map<EventId, Draft & { readonly id: EventId }>()
-    // A cause that is not found may be in the commit under way.
-    const lookUp = (id: EventId): Effect.Effect<Entry, EvaError> =>
-      Effect.catch(findEvent(log, id, sender), () => Effect.andThen(log.append([]), findEvent(log, id, sender)))
-    return Effect.forEach(drafts, (draft) =>
-      Effect.gen(function* () {
-        const cause = draft.causationId && (siblings.get(draft.causationId) ?? (yield* lookUp(draft.causationId)))
-        const linked = cause
-          ? { ...draft, ...childOf(cause), traceparent: draft.traceparent ?? cause.traceparent }
-          : draft
-        if (linked.id) siblings.set(linked.id, { ...linked, id: linked.id })
-        return linked
-      }),
-    )
+    const siblings = new Map<EventId, number>()
+    const lookUp = Effect.fnUntraced(function* (id: EventId) {
+      // A cause that is not found may be in the commit under way.
+      const cause =
+        (yield* findEvent(log, id, sender)) ?? (yield* Effect.andThen(log.append([]), findEvent(log, id, sender)))
+      return cause ?? (yield* noSuchEvent(id))
+    })
+    return Effect.forEach(drafts, (draft, index) => {
+      const { id, causationId } = draft
+      const causeIndex = causationId && siblings.get(causationId)
+      if (id) siblings.set(id, index)
+      if (causeIndex !== undefined) return Effect.succeed({ ...draft, causeIndex })
+      return causationId ? Effect.map(lookUp(causationId), (cause) => causedBy(draft, cause)) : Effect.succeed(draft)
+    })
   }
 }

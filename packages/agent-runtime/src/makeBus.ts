@@ -3,7 +3,6 @@ import {
   decodeJson,
   EvaError,
   type Event,
-  EventId,
   expectKeys,
   invalid,
   isEvaError,
@@ -18,8 +17,9 @@ import { isDeepStrictEqual } from "node:util"
 import type { Bus } from "./Bus.ts"
 import type { Request } from "./Request.ts"
 import { attempt, type KernelService } from "./Kernel.ts"
-import { findEvent, OPERATOR, Publishing } from "./Publishing.ts"
+import { OPERATOR, Publishing } from "./Publishing.ts"
 import { oneOf } from "./Resident.ts"
+import { trace } from "./Trace.ts"
 import { describe } from "./Wiring.ts"
 import { isWorker, type WorkerResident } from "./Workers.ts"
 
@@ -52,7 +52,7 @@ const asksTheSame = (a: Request, b: Request): boolean =>
 export const makeBus = (kernel: KernelService): Bus["Service"] => {
   const { program, host, intake, invocations } = kernel
   const { log } = host
-  const { dispatcher, deadLetters, status } = kernel.dispatch()
+  const { dispatcher, deadLetters, status, held } = kernel.dispatch()
   const present = (entry: Entry): Event => kernel.stamp(toEvent(entry))
   const publishing = new Publishing(kernel)
 
@@ -85,7 +85,9 @@ export const makeBus = (kernel: KernelService): Bus["Service"] => {
         sender.expectResponder?.(program.residents.get(responder)?.capability?.name ?? responder)
         return prepared
       })
-      if (log.writer.refusal) return yield* log.writer.refusal
+      // On a held store neither the answer nor the time-out would come.
+      const refusal = log.writer.refusal ?? (request.note.replyTo ? undefined : held())
+      if (refusal) return yield* refusal
       const { requestId } = request
       if (!asksTheSame(request, yield* invocations.send(request))) {
         return yield* new EvaError({
@@ -117,23 +119,7 @@ export const makeBus = (kernel: KernelService): Bus["Service"] => {
         return { after, stream: Stream.map(log.followers.stream(after, filter, follow), present) }
       }).pipe(Effect.tap(({ after }) => expectReached(log, after))),
 
-    trace: Effect.fnUntraced(function* (id, sender = OPERATOR) {
-      yield* log.writer.level
-      const entry = yield* findEvent(log, yield* attempt(() => EventId.parse(id)), sender)
-      // The root is needed to find the tree, whether or not this sender is then shown it.
-      const anywhere = { source: sender.source, peers: sender.peers ?? [] }
-      const { correlationId } = entry
-      const root = correlationId
-        ? yield* Effect.catchIf(
-            findEvent(log, correlationId, anywhere),
-            ({ kind }) => kind === "not_found",
-            () => Effect.undefined,
-          )
-        : entry
-      // Where the root has been deleted, the rest may lie anywhere.
-      const rest = yield* log.reader.descendants(root ?? { ...entry, id: correlationId!, seq: 0 })
-      return [...(root ? [root] : []), ...rest].map(present)
-    }),
+    trace: (id, sender = OPERATOR) => Effect.map(trace(log, id, sender), (entries) => entries.map(present)),
 
     deadLetters: (query) =>
       Effect.andThen(
@@ -157,6 +143,6 @@ export const makeBus = (kernel: KernelService): Bus["Service"] => {
 
     status,
     info: Effect.sync(() => describe(program, host.now())),
-    ready: Effect.sync(() => !log.writer.refusal && !dispatcher.commons.paused),
+    ready: Effect.sync(() => !log.writer.refusal && !dispatcher.closing),
   }
 }

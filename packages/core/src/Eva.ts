@@ -79,7 +79,7 @@ export interface Eva extends SessionMethods {
   state(actor: string, key?: string): Promise<Json>
   /** Aborting `signal` ends the iteration. */
   events(query?: EventQuery & Abortable): AsyncIterable<Event>
-  /** Every event in the causal tree that holds the event `id`, the root first. */
+  /** Every event in the causal tree that holds the event `id`, the root first. `"#42"` names an event by its `seq`. */
   trace(id: string): Promise<ReadonlyArray<Event>>
   deadLetters(query?: DeadLetterQuery): Promise<DeadLetterPage>
   retryDeadLetter(id: string): Promise<void>

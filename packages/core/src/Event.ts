@@ -3,7 +3,7 @@ import { invalid } from "./EvaError.ts"
 import { AdapterId, AgentId, CapabilityName, EventId, GenerationId, Key, RequestId } from "./Id.ts"
 import type { Named } from "./Named.ts"
 import { textParser } from "./Parser.ts"
-import { Topic } from "./Topic.ts"
+import { isReserved, Topic } from "./Topic.ts"
 
 /** A position in the log. The first event has 1, so `after: 0` is the start. */
 export const Seq = Schema.Natural
@@ -48,6 +48,10 @@ export const Event = Schema.Struct({
   correlationId: Schema.optionalKey(EventId),
   /** The ID of the event whose handling led to this one. */
   causationId: Schema.optionalKey(EventId),
+  /** The `seq` of the event that began the chain, where a user or a channel chose its ID, which others may have too. */
+  correlationSeq: Schema.optionalKey(Seq),
+  /** The same for the cause. */
+  causationSeq: Schema.optionalKey(Seq),
   /** How many hand-overs lie between this event and the start of its chain. */
   hops: Schema.Natural,
   requestId: Schema.optionalKey(RequestId),
@@ -60,17 +64,50 @@ export type Event = Named<typeof Event.Type>
 export interface Lineage {
   readonly correlationId?: EventId | undefined
   readonly causationId?: EventId | undefined
+  readonly correlationSeq?: number | undefined
+  readonly causationSeq?: number | undefined
   readonly hops: number
   readonly traceparent?: string | undefined
 }
 
+/** Whether `source` chooses event IDs that are its own, beside those of the operator and the runtime. */
+export const hasOwnIds = (source: string): boolean => source.startsWith("user:") || source.startsWith("channel:")
+
+type Parent = Lineage & Pick<Event, "id"> & { readonly [Field in keyof Ambiguity]?: Ambiguity[Field] | undefined }
+type Ambiguity = Required<Pick<Event, "seq" | "source" | "topic" | "requestId">>
+
+/** The event's `seq`, if its ID alone may not identify it. The runtime makes the IDs of invocations and under /eva. */
+const seqIfAmbiguous = ({ id, seq, source, topic, requestId }: Parent): number | undefined => {
+  if (source === undefined || !hasOwnIds(source) || requestId !== undefined || (topic && isReserved(topic)))
+    return undefined
+  return id.startsWith("ev_") && id.endsWith(`_${seq}`) ? undefined : seq
+}
+
 /** The lineage of an event that `parent` causes. */
-export const childOf = (parent: Lineage & { readonly id: EventId }): Lineage => ({
-  correlationId: parent.correlationId ?? parent.id,
-  causationId: parent.id,
-  hops: parent.hops + 1,
-  traceparent: parent.traceparent,
-})
+export const childOf = (parent: Parent): Lineage => {
+  const causationSeq = seqIfAmbiguous(parent)
+  return {
+    correlationId: parent.correlationId ?? parent.id,
+    causationId: parent.id,
+    correlationSeq: parent.correlationId ? parent.correlationSeq : causationSeq,
+    causationSeq,
+    hops: parent.hops + 1,
+    traceparent: parent.traceparent,
+  }
+}
+
+const qualified = (id: string, seq: number | undefined): string => (seq === undefined ? id : `${id}#${seq}`)
+
+/** Identifies an event in its store, whoever else chose the same ID. */
+export const eventKey = (event: Parent): string => qualified(event.id, seqIfAmbiguous(event))
+
+/** The `eventKey` of an event's cause. */
+export const causeKey = ({ causationId, causationSeq }: Lineage): string | undefined =>
+  causationId && qualified(causationId, causationSeq)
+
+/** The `eventKey` of the root of an event's causal tree. */
+export const treeKey = (event: Parent): string =>
+  event.correlationId ? qualified(event.correlationId, event.correlationSeq) : eventKey(event)
 
 /** What a sender may say about an event. */
 export const PublishRequest = Schema.Struct({

@@ -3,7 +3,7 @@ import * as Effect from "effect/Effect"
 import { isDeepStrictEqual } from "node:util"
 import type { Database, Value } from "./Database.ts"
 import type { Dictionaries, EntryWrite } from "./Dictionaries.ts"
-import { type Draft, type Entry, idPrefix, toEntry } from "./Entry.ts"
+import { causedBy, type Draft, type Entry, idPrefix, toEntry } from "./Entry.ts"
 import { CHOSEN_IDS, fromRow, pushRow, selectEvents } from "./EventRows.ts"
 
 export type Outcome = ReadonlyArray<Receipt> | EvaError
@@ -75,15 +75,19 @@ export const planBatch = Effect.fnUntraced(function* (
   for (const { events, fromSender } of submissions) {
     const before = { entries: batch.entries.length, rows: batch.rows.length, ids: batch.chosenIds.length }
     let conflict: EvaError | undefined
-    const receipts = events.map((draft): Receipt => {
+    const placed: Array<Entry> = []
+    const receipts = events.map((given): Receipt => {
+      const draft = given.causeIndex === undefined ? given : causedBy(given, placed[given.causeIndex]!)
       const id = draft.id && ids[nextId++]!
       const holder = id && holders.get(id)
       if (holder) {
         if (fromSender && !sameContent(holder, draft)) conflict ??= reused(holder.id)
+        placed.push(holder)
         return { id: holder.id, seq: holder.seq, duplicate: true }
       }
       const entry = toEntry(draft, head + batch.entries.length + 1, time, prefix)
       batch.entries.push(entry)
+      placed.push(entry)
       pushRow(batch.rows, draft, entry.seq, time)
       if (id) {
         holders.set(id, entry)

@@ -1,4 +1,5 @@
 import {
+  childOf,
   decodeJson,
   type Event,
   type EventId,
@@ -22,6 +23,8 @@ export interface Draft extends Lineage {
   readonly requestId?: RequestId | undefined
   /** What the runtime needs to know about this event, and users do not: a deadline, a timer's token. */
   readonly note?: Json | undefined
+  /** The index of its cause among the events that are submitted with it. It takes its lineage from that one. */
+  readonly causeIndex?: number | undefined
 }
 
 /** An event in the log. */
@@ -58,10 +61,19 @@ export const toEntry = (draft: Draft, seq: number, time: number, prefix: string)
   target: draft.target,
   correlationId: draft.correlationId,
   causationId: draft.causationId,
+  correlationSeq: draft.correlationSeq,
+  causationSeq: draft.causationSeq,
   hops: draft.hops,
   requestId: draft.requestId,
   traceparent: draft.traceparent,
   note: draft.note,
+})
+
+/** `draft` in the causal tree of `cause`. */
+export const causedBy = (draft: Draft, cause: Entry): Draft => ({
+  ...draft,
+  ...childOf(cause),
+  traceparent: draft.traceparent ?? cause.traceparent,
 })
 
 /** A fresh copy of the event, as users see it. */
@@ -80,6 +92,8 @@ export const toEvent = (entry: Entry): Event => {
   if (entry.target) event.target = { ...entry.target }
   if (entry.correlationId) event.correlationId = entry.correlationId
   if (entry.causationId) event.causationId = entry.causationId
+  if (entry.correlationSeq) event.correlationSeq = entry.correlationSeq
+  if (entry.causationSeq) event.causationSeq = entry.causationSeq
   if (entry.requestId) event.requestId = entry.requestId
   if (entry.traceparent) event.traceparent = entry.traceparent
   return event

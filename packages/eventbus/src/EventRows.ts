@@ -21,6 +21,12 @@ export const ofSession = (id: string): [sql: string, ...parameters: Array<string
 
 const UNWRITTEN_SOURCE = "eva"
 
+const HAS_OWN_IDS = "source LIKE 'user:%' OR source LIKE 'channel:%'"
+
+const nearestRoot = (column: string): string =>
+  `(SELECT ${column} FROM named_roots WHERE id = event_rows.correlation AND seq < event_rows.seq
+      ORDER BY seq DESC LIMIT 1)`
+
 export const migrations: Migrations = {
   1: [
     // The payload comes last, so that a scan which skips it never reads a large one's pages.
@@ -46,13 +52,30 @@ export const migrations: Migrations = {
        coalesce(nullif(source, ''), '${UNWRITTEN_SOURCE}') AS source,
        id, correlation, extra, payload, ${IN_SESSION_SQL} AS in_session FROM event_rows`,
   ],
+  // Events in a tree that a user or a channel began get the root's `seq`: that of the nearest root with that ID.
+  3: [
+    `CREATE TABLE named_roots AS SELECT id, seq, source FROM events
+       WHERE id IN (SELECT id FROM events WHERE ${HAS_OWN_IDS}) AND correlation IS NULL AND topic NOT LIKE '/eva/%'
+         AND coalesce(extra, '') NOT LIKE '%"requestId":%'`,
+    "CREATE INDEX named_roots_by_id ON named_roots (id, seq)",
+    `UPDATE event_rows SET extra = CASE
+         WHEN extra IS NULL THEN '[1,null,null'
+         WHEN extra LIKE '%}]' THEN rtrim(extra, ']')
+         WHEN extra LIKE '%"]' THEN rtrim(extra, ']') || ',null'
+         ELSE rtrim(extra, ']') || ',null,null' END || ',' || ${nearestRoot("seq")} || ']'
+       WHERE correlation IS NOT NULL
+         AND ${nearestRoot(HAS_OWN_IDS)}`,
+    "DROP TABLE named_roots",
+  ],
 }
 
 /** The rarer fields, in one column. A root has none, nor has its child; a cause that is the correlation is left out. */
 type Extra = [
   hops: number,
   cause?: EventId | null | undefined,
-  rest?: Pick<Draft, "target" | "requestId" | "traceparent" | "note">,
+  rest?: Pick<Draft, "target" | "requestId" | "traceparent" | "note"> | null,
+  correlationSeq?: number | null | undefined,
+  causationSeq?: number,
 ]
 
 export type EventRow = readonly [
@@ -76,11 +99,14 @@ export const selectEvents: Bulk<EventRow> = bulk(
   (seqs) => `SELECT ${ENVELOPE_COLUMNS}, payload FROM events WHERE seq IN (${seqs}) ORDER BY seq`,
 )
 
-const encodeExtra = ({ hops, causationId, correlationId, target, requestId, traceparent, note }: Draft): Value => {
-  const cause = causationId === correlationId ? undefined : causationId
-  if (target || requestId || traceparent || note !== undefined) {
-    return JSON.stringify([hops, cause, { target, requestId, traceparent, note }] satisfies Extra)
-  }
+const encodeExtra = (draft: Draft): Value => {
+  const { hops, causationId, correlationId, causationSeq, correlationSeq, target, requestId, traceparent, note } = draft
+  const cause = causationId === correlationId && causationSeq === correlationSeq ? undefined : causationId
+  const rest =
+    target || requestId || traceparent || note !== undefined ? { target, requestId, traceparent, note } : null
+  if (cause && causationSeq) return JSON.stringify([hops, cause, rest, correlationSeq, causationSeq] satisfies Extra)
+  if (correlationSeq) return JSON.stringify([hops, cause, rest, correlationSeq] satisfies Extra)
+  if (rest) return JSON.stringify([hops, cause, rest] satisfies Extra)
   return cause ? `[${hops},"${cause}"]` : hops === (correlationId ? 1 : 0) ? null : `[${hops}]`
 }
 
@@ -102,7 +128,8 @@ export const pushRow = (values: Array<Value>, draft: Draft, seq: number, time: n
 }
 
 export const fromRow = ([seq, time, topic, key, source, id, correlation, extra, json]: EventRow): Entry => {
-  const [hops, cause, rest]: Extra = extra === null ? [correlation ? 1 : 0] : decodeJson<Extra>(extra)
+  const [hops, cause, rest, correlationSeq, causationSeq]: Extra =
+    extra === null ? [correlation ? 1 : 0] : decodeJson<Extra>(extra)
   const draft: Draft = {
     topic,
     json: isSessionTopic(topic) ? fullPayload(json) : json,
@@ -111,6 +138,8 @@ export const fromRow = ([seq, time, topic, key, source, id, correlation, extra, 
     id: id ?? undefined,
     correlationId: correlation ?? undefined,
     causationId: cause ?? correlation ?? undefined,
+    correlationSeq: correlationSeq ?? undefined,
+    causationSeq: causationSeq ?? (cause ? undefined : (correlationSeq ?? undefined)),
     hops,
     ...rest,
   }

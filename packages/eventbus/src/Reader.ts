@@ -1,4 +1,4 @@
-import { EvaError, type EventId, isSessionTopic, type TopicPattern } from "@evabus/core"
+import { EvaError, type EventId, isSessionTopic, type TopicPattern, treeKey } from "@evabus/core"
 import * as Arr from "effect/Array"
 import * as Effect from "effect/Effect"
 import { RUNTIME, scopedId } from "./Batch.ts"
@@ -156,18 +156,17 @@ export class Reader {
     },
   )
 
-  /** Every event that descends from `root`. There is no index for this: it scans from the root on. */
-  descendants(root: Entry): Effect.Effect<Array<Entry>, EvaError> {
-    return Effect.gen({ self: this }, function* () {
-      const sql = `SELECT ${ENVELOPE_COLUMNS}, payload FROM events WHERE seq > ? AND seq <= ? AND correlation = ?`
-      const found: Array<Entry> = []
-      for (let after = root.seq, head = this.#head; after < head; after += MAX_SCANNED_EVENTS) {
-        const rows = yield* this.#database.rows<EventRow>(sql, [after, after + MAX_SCANNED_EVENTS, root.id])
-        for (const row of rows) found.push(fromRow(row))
-        yield* Effect.yieldNow
-      }
-      return found
-    })
+  /** The oldest event with this ID, whoever chose it. There is no index for this: it scans the log. */
+  findAnyones(id: EventId): Effect.Effect<Entry | undefined, EvaError> {
+    return Effect.map(this.#scan("id", id, 0, 1), ([entry]) => entry)
+  }
+
+  /** The events of `member`'s causal tree that are past `after`, without the root. It scans the log from there on. */
+  descendants(member: Entry, after: number): Effect.Effect<Array<Entry>, EvaError> {
+    const tree = treeKey(member)
+    return Effect.map(this.#scan("correlation", member.correlationId ?? member.id, after), (found) =>
+      found.filter((entry) => treeKey(entry) === tree),
+    )
   }
 
   /** The events past `after` whose key or correlation is one of `names`, in order. It scans, as `descendants` does. */
@@ -207,6 +206,25 @@ export class Reader {
       })),
       next: rows.length === MAX_PAGE_EVENTS ? rows.at(-1)![0] : from,
     }))
+  }
+
+  /** The events past `from` that have `id` in `column`. It may stop once it has `enough`. */
+  #scan(
+    column: "id" | "correlation",
+    id: EventId,
+    from: number,
+    enough = Infinity,
+  ): Effect.Effect<Array<Entry>, EvaError> {
+    return Effect.gen({ self: this }, function* () {
+      const sql = `SELECT ${ENVELOPE_COLUMNS}, payload FROM events WHERE seq > ? AND seq <= ? AND ${column} = ? ORDER BY seq`
+      const found: Array<Entry> = []
+      for (let after = from, head = this.#head; after < head && found.length < enough; after += MAX_SCANNED_EVENTS) {
+        const rows = yield* this.#database.rows<EventRow>(sql, [after, after + MAX_SCANNED_EVENTS, id])
+        for (const row of rows) found.push(fromRow(row))
+        yield* Effect.yieldNow
+      }
+      return found
+    })
   }
 
   #withPayloads(entries: ReadonlyArray<Entry>): Effect.Effect<ReadonlyArray<Entry>, EvaError> {

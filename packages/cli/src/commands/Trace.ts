@@ -1,4 +1,4 @@
-import type { Event } from "@evabus/core"
+import { causeKey, type Event, eventKey } from "@evabus/core"
 import { withDaemon } from "../Daemon.ts"
 import { address, count, instant, preview } from "../Format.ts"
 import type { Shared } from "../Input.ts"
@@ -16,10 +16,14 @@ const span = (millis: number): string => {
 /** The tree of `events`, whose first is the root. Each line has the time since the root. */
 const draw = (events: ReadonlyArray<Event>): Array<string> => {
   const start = events[0]?.time ?? 0
-  const ids = new Set(events.map(({ id }) => id))
-  const children = Map.groupBy(events, ({ causationId }, index) =>
-    index > 0 && causationId !== undefined && ids.has(causationId) ? causationId : undefined,
-  )
+  // A cause is always earlier. The key tells apart two senders' events that have one ID.
+  const earlier = new Map<string | undefined, Event>()
+  const children = Map.groupBy(events, (event) => {
+    const cause = earlier.get(causeKey(event))
+    if (!earlier.has(event.id)) earlier.set(event.id, event)
+    earlier.set(eventKey(event), event)
+    return cause
+  })
   const lines: Array<string> = []
   const stack = (children.get(undefined) ?? []).map((event) => ({ event, branch: "", indent: "" })).reverse()
   for (let node = stack.pop(); node; node = stack.pop()) {
@@ -27,12 +31,10 @@ const draw = (events: ReadonlyArray<Event>): Array<string> => {
     const details = [address(event), `from ${event.source}`, event.id, preview(JSON.stringify(event.payload))]
     lines.push(`${`+${span(event.time - start)}`.padStart(10)}  ${branch}${details.join("  ")}`)
     const shown = indent.slice(-MAX_INDENT_CHARACTERS)
-    for (const [index, child] of (children.get(event.id) ?? []).toReversed().entries()) {
+    for (const [index, child] of (children.get(event) ?? []).toReversed().entries()) {
       const [twig, trunk] = index === 0 ? ["└─ ", "   "] : ["├─ ", "│  "]
       stack.push({ event: child, branch: shown + twig, indent: shown + trunk })
     }
-    // Two senders may choose one ID, and their children are still drawn once.
-    children.delete(event.id)
   }
   const end = events.reduce((latest, { time }) => Math.max(latest, time), start)
   return [`${count(events.length, "event")} over ${span(end - start)}, from ${instant(start)}`, ...lines]

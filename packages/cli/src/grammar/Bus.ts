@@ -49,7 +49,9 @@ export const invoke = Command.make("invoke", {
   Command.withExamples([{ command: `eva invoke billing '{"cents":1200}' --key acme --timeout "5 seconds"` }]),
 )
 
-export const trace = Command.make("trace", { id: operand("id", "The ID of any event in the tree") }).pipe(
+export const trace = Command.make("trace", {
+  id: operand("id", "The ID of any event in the tree, or '#42' for the one with that seq"),
+}).pipe(
   lazily(() => import("../commands/Trace.ts")),
   Command.withDescription("Print what led to an event and what came of it, with timings"),
   Command.withExamples([{ command: "eva emit /orders/placed --id order-7 && eva trace order-7" }]),
