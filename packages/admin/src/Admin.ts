@@ -1,6 +1,6 @@
 import { attempt, Kernel, oneOf } from "@evabus/agent-runtime"
 import { type AdminCalls, type BackupReport, EvaError, expectKeys, invalid } from "@evabus/core"
-import { type AgentSpec, Sessions } from "@evabus/session"
+import { type AgentSpec, Sessions, Tokens } from "@evabus/session"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Fiber from "effect/Fiber"
@@ -9,6 +9,8 @@ import * as Semaphore from "effect/Semaphore"
 import { backup } from "./Backup.ts"
 import { compact, deleteSession, offerToLetGo } from "./Deletion.ts"
 import { examine } from "./Doctor.ts"
+import { HELD_CHECK, reportHold } from "./Hold.ts"
+import { importEvents } from "./Import.ts"
 import { parseRule, prune, type Rule } from "./Retention.ts"
 import { dropOrphan, pause, renameOrphan, replay, resume } from "./Subscriptions.ts"
 
@@ -34,6 +36,8 @@ const make = Effect.fnUntraced(function* (site: Site) {
   const { data, retention } = site
   const kernel = yield* Kernel
   const sessions = yield* Sessions
+  const tokens = yield* Tokens
+  const { held } = kernel.dispatch()
   const scope = yield* Effect.scope
   const { log, now } = kernel.host
 
@@ -65,12 +69,15 @@ const make = Effect.fnUntraced(function* (site: Site) {
         backups.set(to, made)
         return made.finally(() => backups.delete(to))
       }),
+    held: () => reportHold(kernel, tokens),
+    release: () => steering(kernel.dispatch().steering.release),
     pause: (actor, options) => steering(pause(kernel, actor, options)),
     resume: (actor) => steering(resume(kernel, actor)),
     dropOrphan: (actor) => changing(steering(dropOrphan(kernel, actor))),
     renameOrphan: (actor, request) => changing(steering(renameOrphan(kernel, actor, request))),
     replay: (actor, range) => changing(replay(kernel, actor, range)),
-    deleteSession: (id) => changing(deleteSession(kernel, sessions, letGo, data, id)),
+    import: (events) => importEvents(kernel, events),
+    deleteSession: (id) => held() ?? changing(deleteSession(kernel, sessions, letGo, data, id)),
     compact: () => changing(compact(log)),
     prune: (request) =>
       attempt(() => {
@@ -79,12 +86,14 @@ const make = Effect.fnUntraced(function* (site: Site) {
         const rules = request.rules?.map(parseRule) ?? retention
         if (rules.length === 0)
           throw invalid("There are no rules. Add retention to eva.yaml, or give --max-age or --max-bytes.")
-        return changing(prune(kernel, data, rules, oneOf("dryRun", request.dryRun ?? false, [true, false])))
+        const dryRun = oneOf("dryRun", request.dryRun ?? false, [true, false])
+        return (dryRun ? undefined : held()) ?? changing(prune(kernel, data, rules, dryRun))
       }).pipe(Effect.flatten),
     doctor: (options) =>
       promised(async () => {
         expectKeys("The options of doctor", options, ["deep"])
-        return { checks: await examine(kernel, site, oneOf("deep", options.deep ?? false, [true, false])) }
+        const checks = await examine(kernel, site, oneOf("deep", options.deep ?? false, [true, false]))
+        return { checks: held() ? [...checks, HELD_CHECK] : checks }
       }),
   }
 
@@ -94,7 +103,8 @@ const make = Effect.fnUntraced(function* (site: Site) {
       onFailure: ({ message }) => Effect.logWarning(`Retention did not finish. ${message}`),
     })
     // In a cluster it is the job of whoever has the first partition.
-    const isDue = (): boolean => kernel.isCurrent() && kernel.dispatch().dispatcher.commons.partitions.owned.has(0)
+    const isDue = (): boolean =>
+      !held() && kernel.isCurrent() && kernel.dispatch().dispatcher.commons.partitions.owned.has(0)
     const ifCurrent = Effect.suspend(() => (isDue() ? once : Effect.void))
     const loop = Effect.forever(Effect.andThen(ifCurrent, Effect.sleep(PRUNING_INTERVAL_MILLIS)))
     yield* Effect.forkIn(Effect.delay(loop, FIRST_PRUNING_MILLIS), scope)
@@ -111,7 +121,7 @@ const cutOff = Effect.fail(
 
 /** What only the operator may do to a store. Each operation checks its own arguments. */
 export class Admin extends Context.Service<Admin, Operations>()("evabus/Admin") {
-  static layer(site: Site): Layer.Layer<Admin, EvaError, Kernel | Sessions> {
+  static layer(site: Site): Layer.Layer<Admin, EvaError, Kernel | Sessions | Tokens> {
     return Layer.effect(Admin, make(site))
   }
 }

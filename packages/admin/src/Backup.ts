@@ -1,6 +1,7 @@
 import { findDamage, layerSqlite, sealCopy, STORE_FILE, wasMoved } from "@evabus/adapter-sqlite"
 import { type BackupReport, conflict, EvaError, expectKeys, invalid, isEvaError, quote } from "@evabus/core"
-import { type Log, STORE_FORMAT } from "@evabus/eventbus"
+import { Database, type Log, STORE_FORMAT } from "@evabus/eventbus"
+import { markHeld } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import * as Option from "effect/Option"
@@ -29,6 +30,17 @@ const report = (path: string, head: number, { digests, bytes }: Inventory): Back
   bytes,
 })
 
+/** Makes the store in `folder` start held, and leaves it as one file. Gives its head. */
+const holdCopy = async (folder: string, time: number): Promise<number> => {
+  await Effect.runPromise(
+    Effect.provide(
+      Database.use((copy) => markHeld(copy, time)),
+      layerSqlite(folder),
+    ),
+  )
+  return sealCopy(join(folder, STORE_FILE))
+}
+
 /** Writes a backup beside `to`, and gives it that name only once all of it is on disk. */
 export const backup = async (log: Log, data: string, to: string, time: number): Promise<BackupReport> => {
   const { copyTo } = log.database
@@ -49,7 +61,8 @@ export const backup = async (log: Log, data: string, to: string, time: number): 
     await Fs.writeFile(join(draft, ".gitignore"), "*\n")
     await Fs.writeFile(store, "", { mode: 0o600 })
     await Effect.runPromise(copyTo(store))
-    const head = sealCopy(store)
+    // Held already, for someone who copies it into place by hand.
+    const head = await holdCopy(draft, time)
     // After the store, so that no result on record speaks of a file that the backup lacks.
     for (const name of BESIDE_THE_STORE) await copyTree(join(data, name), join(draft, name))
     const inventory = await takeInventory(draft, [STORE_FILE, ...BESIDE_THE_STORE], { sync: true })
@@ -104,7 +117,7 @@ const expectUnused = (data: string): Promise<void> =>
     (error: unknown) => (isEvaError(error) && error.kind === "conflict" ? Promise.reject(error) : undefined),
   )
 
-/** Verifies a backup, and makes it the store in `data`. `replaced` is where the store that was there is now. */
+/** Verifies a backup, and makes it the store in `data`, which starts held. `replaced` is where the store that was there is now. */
 export const restoreBackup = async (options: RestoreOptions): Promise<BackupReport & { replaced?: string }> => {
   expectKeys("The argument of restoreBackup", options, ["from", "data", "replace"])
   const data = resolve(options.data)
@@ -122,6 +135,7 @@ export const restoreBackup = async (options: RestoreOptions): Promise<BackupRepo
     const names = [...BESIDE_THE_STORE, STORE_FILE].filter((name) => existsSync(join(verified.path, name)))
     for (const name of names) await copyTree(join(verified.path, name), join(draft, name))
     await Fs.chmod(join(draft, STORE_FILE), 0o600)
+    await holdCopy(draft, Date.now())
     await takeInventory(draft, names, { sync: true })
     if (existsSync(join(data, STORE_FILE))) await expectUnused(data)
     const old = present()

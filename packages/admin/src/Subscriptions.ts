@@ -13,7 +13,7 @@ import {
   type ReplayRange,
 } from "@evabus/core"
 import { belowFloor, type Entry } from "@evabus/eventbus"
-import { remainsOf, replay as enqueueAgain, storedPauses, type Subscription } from "@evabus/scheduler"
+import { remainsOf, replay as enqueueAgain, resumeRenamed, storedPauses, type Subscription } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
 
 type Result<A> = Effect.Effect<A, EvaError>
@@ -63,7 +63,8 @@ export const pause = Effect.fnUntraced(function* (
 })
 
 export const resume = Effect.fnUntraced(function* (kernel: KernelService, actor: string) {
-  const name = (yield* storedPauses(kernel.host.log)).has(actor) ? actor : yield* attempt(() => known(kernel, actor))
+  const paused = yield* storedPauses(kernel.host.log)
+  const name = yield* attempt(() => (paused.has(actor) ? AgentId.parse(actor) : known(kernel, actor)))
   yield* kernel.dispatch().steering.setPaused([name, turnsOf(name)], false)
 })
 
@@ -96,7 +97,8 @@ const settle = Effect.fnUntraced(function* (
   // A reload may have brought it back meanwhile.
   yield* attempt(() => orphan(kernel, name))
   for (const each of own) dispatcher.forgetOrphan(each)
-  yield* log.commit({ writes: [...parts.flatMap(({ writes }) => writes), ...belongings.settle(prefer)] })
+  const resumed = heir ? [resumeRenamed(log, heir.name)] : []
+  yield* log.commit({ writes: [...parts.flatMap(({ writes }) => writes), ...belongings.settle(prefer), ...resumed] })
   return {
     events: parts.reduce((sum, { events }) => sum + events, 0),
     deadLetters: parts.reduce((sum, { deadLetters }) => sum + deadLetters, 0),

@@ -12,6 +12,7 @@ import { Intake } from "./Intake.ts"
 import { attempt, Kernel, type KernelService } from "./Kernel.ts"
 import { makeBus } from "./makeBus.ts"
 import { compile, Findings, type Program } from "./Program.ts"
+import { hasStoredState, statefulActors } from "./StateOwners.ts"
 import { Succession } from "./Succession.ts"
 import { forgetSteps, migrations } from "./Tables.ts"
 
@@ -47,7 +48,15 @@ export const layerProgram = (program: Program): Layer.Layer<Bus | Kernel, EvaErr
       const opened = yield* Effect.forEach(residents, (resident) =>
         resident.open(kernel, program.interests.get(resident.name)!),
       )
+      const before = succession.current && statefulActors(succession.current.program)
+      // The first state of an actor that a reload removes may be in a handler, or on its way to disk.
+      const mayBeSaving = (name: string): boolean => {
+        const subscription = before?.has(name) && succession.dispatch().dispatcher.subscriptions.get(name)
+        return subscription ? subscription.running + subscription.attempts > 0 : false
+      }
       const plan: Plan = {
+        stateful: statefulActors(program),
+        hasState: (name) => (mayBeSaving(name) ? Effect.succeed(true) : hasStoredState(host.log, name)),
         subscribers: opened.flat(),
         schedules: program.schedules,
         drainMillis: program.drainMillis,

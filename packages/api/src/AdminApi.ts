@@ -1,4 +1,4 @@
-import { BackupReport, Checkup, Deleted, Estate, Pruned, Seq } from "@evabus/core"
+import { BackupReport, Checkup, Deleted, Estate, HoldReport, Pruned, Receipt, Seq, Target } from "@evabus/core"
 import * as HttpApiEndpoint from "effect/http-api/HttpApiEndpoint"
 import * as HttpApiGroup from "effect/http-api/HttpApiGroup"
 import * as OpenApi from "effect/http-api/OpenApi"
@@ -22,12 +22,28 @@ const Rule = Schema.Struct({
   maxBytes: optionalKey(Schema.Natural),
 })
 
+const ImportedEvent = Schema.Struct({
+  id: Schema.String,
+  topic: Schema.String,
+  payload: optionalKey(Schema.Json),
+  key: optionalKey(Schema.String),
+  target: optionalKey(Target),
+  source: optionalKey(Schema.String),
+  causationId: optionalKey(Schema.String),
+  causationSource: optionalKey(Schema.String),
+})
+
 export const AdminApi = HttpApiGroup.make("admin")
   .add(
     post("backup", "/v1/backups", { payload: Schema.Struct({ to: Schema.String }), success: BackupReport }).annotate(
       OpenApi.Summary,
       "Write a backup to a new folder on the daemon's machine",
     ),
+    get("held", "/v1/hold", { success: Schema.Struct({ held: Schema.NullOr(HoldReport) }) }).annotate(
+      OpenApi.Summary,
+      "See what releasing a restored store would bring back",
+    ),
+    post("release", "/v1/hold/release").annotate(OpenApi.Summary, "Let a restored store run"),
     post("pause", "/v1/subscriptions/:name/pause", { params, payload: Schema.Struct({ ahead: flag }) }).annotate(
       OpenApi.Summary,
       "Start nothing more for an actor",
@@ -47,6 +63,10 @@ export const AdminApi = HttpApiGroup.make("admin")
       payload: Schema.Struct({ after: Seq, through: optionalKey(Seq), pattern: optionalKey(Schema.String) }),
       success: Schema.Struct({ events: Schema.Natural }),
     }).annotate(OpenApi.Summary, "Deliver a range of the log again, to one actor"),
+    post("import", "/v1/import", { payload: Schema.Array(ImportedEvent), success: Schema.Array(Receipt) }).annotate(
+      OpenApi.Summary,
+      "Publish another store's events under their senders' names",
+    ),
     HttpApiEndpoint.delete("deleteSession", "/v1/session/:id", {
       params: { id: Schema.String },
       success: Deleted,

@@ -28,6 +28,8 @@ export const eva = root.pipe(
     Admin.orphans,
     Admin.backup,
     Admin.restore,
+    Admin.hold,
+    Admin.release,
     Admin.exportEvents,
     Admin.importEvents,
     Admin.prune,

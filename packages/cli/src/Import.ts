@@ -1,4 +1,4 @@
-import { type Eva, EvaError, invalid, isEvaError, type PublishInput } from "@evabus/core"
+import { type Eva, EvaError, invalid, isEvaError, type PublishInput, type Receipt } from "@evabus/core"
 import * as Arr from "effect/Array"
 import { count } from "./Format.ts"
 import { atLine, type Line } from "./Ndjson.ts"
@@ -14,7 +14,10 @@ export interface Tally {
   lastLine: number
 }
 
-type Batch = ReadonlyArray<Line<PublishInput>>
+type Batch<A> = ReadonlyArray<Line<A>>
+
+/** Stores all of `events` or none. */
+type Send<A> = (events: ReadonlyArray<A>) => Promise<ReadonlyArray<Receipt>>
 
 /** The daemon looked at the events and stored none, as opposed to an answer that never came. */
 const isRefusal = ({ kind }: EvaError): boolean =>
@@ -25,11 +28,10 @@ const isRefusal = ({ kind }: EvaError): boolean =>
   kind === "unsupported"
 
 // A batch is stored whole or not at all, so halving a refused one stores just what precedes its first bad line.
-const store = async (eva: Eva, batch: Batch, tally: Tally): Promise<void> => {
+const store = async <A>(send: Send<A>, batch: Batch<A>, tally: Tally): Promise<void> => {
   const [first, last] = [batch[0]!, batch.at(-1)!]
   try {
-    const receipts =
-      batch.length === 1 ? [await eva.publish(first.value)] : await eva.publish(batch.map(({ value }) => value))
+    const receipts = await send(batch.map(({ value }) => value))
     for (const { duplicate } of receipts) tally[duplicate ? "duplicates" : "stored"]++
     tally.lastLine = last.number
   } catch (thrown) {
@@ -37,7 +39,7 @@ const store = async (eva: Eva, batch: Batch, tally: Tally): Promise<void> => {
     if (!isRefusal(error))
       throw new EvaError({ ...error.toJSON(), context: { ...error.context, unsureUpToLine: last.number } })
     if (batch.length === 1) throw atLine(first.number, error)
-    for (const half of Arr.split(batch, 2)) await store(eva, half, tally)
+    for (const half of Arr.split(batch, 2)) await store(send, half, tally)
   }
 }
 
@@ -65,13 +67,13 @@ const account = (source: string, error: EvaError, tally: Tally): EvaError => {
   })
 }
 
-/** Publishes `lines` in order, with progress on standard error, and stops at the first that is refused. */
-export const importLines = async (eva: Eva, source: string, lines: AsyncIterable<Batch>): Promise<Tally> => {
+/** Sends `lines` in order, with progress on standard error, and stops at the first that is refused. */
+export const sendLines = async <A>(send: Send<A>, source: string, lines: AsyncIterable<Batch<A>>): Promise<Tally> => {
   const tally: Tally = { stored: 0, duplicates: 0, lastLine: 0 }
   const tell = progress()
   try {
     for await (const group of lines) {
-      for (const batch of Arr.chunksOf(group, MAX_BATCH_EVENTS)) await store(eva, batch, tally)
+      for (const batch of Arr.chunksOf(group, MAX_BATCH_EVENTS)) await store(send, batch, tally)
       tell(`${count(tally.stored, "event")} stored so far, up to line ${tally.lastLine}`)
     }
     return tally
@@ -79,3 +81,11 @@ export const importLines = async (eva: Eva, source: string, lines: AsyncIterable
     throw account(source, isEvaError(thrown) ? thrown : readFailure(thrown), tally)
   }
 }
+
+/** Publishes `lines` as the caller. */
+export const importLines = (eva: Eva, source: string, lines: AsyncIterable<Batch<PublishInput>>): Promise<Tally> =>
+  sendLines(
+    async (events) => (events.length === 1 ? [await eva.publish(events[0]!)] : eva.publish(events)),
+    source,
+    lines,
+  )

@@ -1,4 +1,6 @@
-import { readFileSync } from "node:fs"
+import { createClient } from "@evabus/client"
+import type { Event } from "@evabus/core"
+import { readFileSync, renameSync } from "node:fs"
 import { join } from "node:path"
 import { expect, test } from "vitest"
 import { counter, patiently, Project } from "./Project.ts"
@@ -22,7 +24,17 @@ test("a backup and an export each bring a project's work to another folder", asy
     code: 2,
     stderr: expect.stringContaining("--replace"),
   })
+  const held = /is held.*"eva release"/u
+  expect((await restored.run(["doctor"])).stdout).toMatch(held)
   await restored.serve()
+  for (const command of ["status", "doctor"]) expect((await restored.run([command])).stdout).toMatch(held)
+  await restored.json("emit", "/count/a", "5", "--id", "waits")
+  expect((await restored.run(["release"])).stdout).toMatch(
+    /^ {2}counter: 1 unfinished event\n.* waits +\/count\/a$[^]*still held/mu,
+  )
+  expect(await restored.json("state", "counter")).toEqual([{ total: 2 }])
+  expect(await restored.json("release", "--yes")).toMatchObject([{ released: true }])
+  await expect.poll(() => restored.json("state", "counter"), patiently).toEqual([{ total: 7 }])
   expect(await restored.json("state", "counter", "other")).toEqual([{ total: 3 }])
 
   expect(await imported.json("import", lines)).toMatchObject([{ stored: 1, skipped: { derived: 2, runtime: 2 } }])
@@ -58,4 +70,42 @@ test("eva doctor names a missing key, with or without a daemon", async () => {
   const deep = await project.run(["doctor", "--deep"])
   expect(deep).toMatchObject(failure)
   expect(deep.stdout).toMatch(/^ok +integrity[^]*^ok +agent: sandbox +just-bash ran/mu)
+})
+
+test("an import keeps senders' equal IDs apart, each with its own causes", async () => {
+  const [old, imported] = [new Project({ "actors/counter.ts": counter }), new Project()]
+  const [{ url }] = await Promise.all([old.serve(), imported.serve()])
+  for (const [index, user] of ["one", "two"].entries()) {
+    const [{ token }] = (await old.json("token", "create", user, "--publish", "/**")) as [{ token: string }]
+    const shop = createClient({ url, token })
+    await shop.publish({ topic: "/count/a", id: "order", key: user, payload: index + 1 })
+    await shop.publish({ topic: "/paid", id: "paid", key: user, causationId: "order" })
+    await shop.close()
+    await expect.poll(() => old.json("state", "counter", user), patiently).toEqual([{ total: index + 1 }])
+    await old.json("export", `${user}.jsonl`)
+    expect(await imported.json("import", join(old.dir, `${user}.jsonl`), "--derived")).toMatchObject([
+      { stored: 3, duplicates: 3 * index },
+    ])
+  }
+  const orders = (await imported.json("tail", "/count/a", "--no-follow")) as Array<Event>
+  expect(orders).toMatchObject([
+    { id: "order", source: "user:one" },
+    { id: "order", source: "user:two" },
+  ])
+  for (const { seq, key } of orders) {
+    const [tree] = (await imported.json("trace", `#${seq}`)) as [Array<Event>]
+    expect(tree.map((event) => event.key)).toEqual([key, key, key])
+  }
+})
+
+test("eva names the commands that rename or resume an actor whose file was renamed", async () => {
+  const project = new Project({ "actors/counter.ts": counter })
+  await project.serve()
+  await project.json("invoke", "counter", "3")
+  renameSync(join(project.dir, "actors/counter.ts"), join(project.dir, "actors/tally.ts"))
+  for (const command of ["reload", "status"])
+    expect((await project.run([command])).stdout).toMatch(/"eva orphans rename counter tally".*"eva resume tally"/u)
+  await project.json("orphans", "rename", "counter", "tally")
+  await project.json("invoke", "tally", "4")
+  expect(await project.json("state", "tally")).toEqual([{ total: 7 }])
 })

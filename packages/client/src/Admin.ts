@@ -1,5 +1,5 @@
 import { type AdminCalls, parseMillis, type PruneRequest } from "@evabus/core"
-import { encode } from "./Encode.ts"
+import { encode, encodeEvents } from "./Encode.ts"
 import type { Shared } from "./Sessions.ts"
 import { send } from "./Transport.ts"
 
@@ -17,6 +17,8 @@ export const adminCalls = ({ connection, run }: Shared): AdminCalls => {
   return {
     backup: (request) =>
       run(() => send(connection, "POST /v1/backups", { body: encode("A backup", request), manner: "patient" })),
+    held: () => run(async () => (await send(connection, "GET /v1/hold", { manner: "patient" })).held),
+    release: () => run(() => send(connection, "POST /v1/hold/release")),
     pause: (name, options = {}) =>
       run(() => send(connection, "POST /v1/subscriptions/:name/pause", about(name, options))),
     resume: (name) => run(() => send(connection, "POST /v1/subscriptions/:name/resume", { params: { name } })),
@@ -25,6 +27,7 @@ export const adminCalls = ({ connection, run }: Shared): AdminCalls => {
       run(() => send(connection, "POST /v1/subscriptions/:name/rename", { ...about(name, request), manner })),
     replay: (name, range) =>
       run(() => send(connection, "POST /v1/subscriptions/:name/replay", { ...about(name, range), manner })),
+    import: (events) => run(() => send(connection, "POST /v1/import", { body: encodeEvents(events) })),
     deleteSession: (id) => run(() => send(connection, "DELETE /v1/session/:id", { params: { id }, manner })),
     compact: () => run(() => send(connection, "POST /v1/compact", { manner })),
     prune: (request = {}) =>

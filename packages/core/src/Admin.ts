@@ -1,6 +1,6 @@
 import type * as Duration from "effect/Duration"
 import * as Schema from "effect/Schema"
-import { Seq } from "./Event.ts"
+import { type PublishInput, type Receipt, Seq } from "./Event.ts"
 import type { Named } from "./Named.ts"
 
 export const BackupReport = Schema.Struct({
@@ -12,6 +12,34 @@ export const BackupReport = Schema.Struct({
   bytes: Schema.Natural,
 })
 export type BackupReport = Named<typeof BackupReport.Type>
+
+/** What comes back when a held store is released. Any of the work may have been done since the backup. */
+export const HoldReport = Schema.Struct({
+  /** When the hold began, in milliseconds since 1970. */
+  since: Schema.Natural,
+  /** Those with unfinished events or dead letters. */
+  subscriptions: Schema.Array(
+    Schema.Struct({
+      name: Schema.String,
+      backlog: Schema.Natural,
+      deadLetters: Schema.Natural,
+      /** The oldest 20 of its backlog. */
+      events: Schema.Array(
+        Schema.Struct({ seq: Seq, id: Schema.String, topic: Schema.String, key: Schema.optionalKey(Schema.String) }),
+      ),
+    }),
+  ),
+  timers: Schema.Natural,
+  /** Those that will make up for runs that they seem to have missed. */
+  schedules: Schema.Array(Schema.String),
+  /** Approvals and questions that can be answered again. */
+  approvals: Schema.Natural,
+  /** Sessions whose continuation tokens will work. */
+  sessions: Schema.Natural,
+  /** Users' tokens that will work, some of which may have been revoked since. */
+  tokens: Schema.Array(Schema.Struct({ id: Schema.String, user: Schema.String, createdAt: Schema.Natural })),
+}).annotate({ identifier: "HoldReport" })
+export type HoldReport = Named<typeof HoldReport.Type>
 
 /** What an orphan had, and is now dropped or another actor's. */
 export const Estate = Schema.Struct({
@@ -76,19 +104,34 @@ export interface PruneRequest {
   readonly dryRun?: boolean | undefined
 }
 
+/** An event from another store. */
+export interface ImportedEvent extends Omit<PublishInput, "traceparent"> {
+  readonly id: string
+  /** The user or channel that published it, such as `user:ada`. Defaults to the operator. */
+  readonly source?: string | undefined
+  /** The `source` under which its cause was imported. */
+  readonly causationSource?: string | undefined
+}
+
 /** What only the operator may do to a store. */
 export interface AdminCalls {
   /** Copies the store, its workspaces and its key into a new folder, while work goes on. */
   backup(request: { readonly to: string }): Promise<BackupReport>
+  /** What a release would let run and which tokens it would bring back, or null if the store is not held. */
+  held(): Promise<HoldReport | null>
+  /** Lets a restored store run. It does nothing to one that is not held. */
+  release(): Promise<void>
   /** Starts nothing more for an actor, across restarts. `ahead` takes a name that is not deployed yet. */
   pause(actor: string, options?: { readonly ahead?: boolean | undefined }): Promise<void>
   resume(actor: string): Promise<void>
   /** Deletes the backlog, dead letters, state and timers of an actor that has left the project. */
   dropOrphan(actor: string): Promise<Estate>
-  /** Hands all of that to an actor that is in the project. */
+  /** Hands all of that to an actor that is in the project, and resumes it if it was paused as a possible rename. */
   renameOrphan(actor: string, request: RenameRequest): Promise<Estate>
   /** Delivers stored events again, to one actor alone. */
   replay(actor: string, range: ReplayRange): Promise<{ readonly events: number }>
+  /** Publishes events under their senders' names, all or none. Each sender's IDs stay its own. */
+  import(events: ReadonlyArray<ImportedEvent>): Promise<ReadonlyArray<Receipt>>
   /** Ends a session and erases it, with its inputs, replies, workspace and subagents' sessions. */
   deleteSession(id: string): Promise<Deleted>
   /** Writes the file anew without what was deleted, and gives its size. The bus waits meanwhile. */

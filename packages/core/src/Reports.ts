@@ -37,8 +37,23 @@ export const SubscriptionStatus = Schema.Struct({
   /** Keys that wait for a retry, or are held by a dead letter. */
   blockedKeys: Schema.Natural,
   deadLetters: Schema.Natural,
+  /** There if it started paused because it may have been renamed: the removed actors whose state it may be meant to have. */
+  renamedFrom: Schema.optionalKey(Schema.Array(Schema.String)),
 }).annotate({ identifier: "SubscriptionStatus" })
 export type SubscriptionStatus = Named<typeof SubscriptionStatus.Type>
+
+/** Says why an actor with `renamedFrom` is paused, and which commands end that. */
+export const renameNotice = (name: string, renamedFrom: ReadonlyArray<string>): string => {
+  const resume = `To start it on an empty state: "eva resume ${name}".`
+  if (renamedFrom.length === 0) return `${name} is paused, because it came as an actor with state left. ${resume}`
+  const commands = renamedFrom.map((old) => `"eva orphans rename ${old} ${name}"`).join(" or ")
+  return `${name} is paused, because it may be ${renamedFrom.join(" or ")} renamed. To give it that state and resume it: ${commands}. ${resume}`
+}
+
+/** Says what a held store does not do, and which command ends that. */
+export const HELD_NOTICE =
+  `The store was restored, and is held: no work runs and no user's token works. ` +
+  `Run "eva release" to see what may run twice and which tokens come back, then "eva release --yes".`
 
 export const NodeStatus = Schema.Struct({
   /** As given to `--cluster`. */
@@ -54,6 +69,8 @@ export const Status = Schema.Struct({
   /** Timers and delayed events that have yet to fire. */
   timers: Schema.Natural,
   subscriptions: Schema.Array(SubscriptionStatus),
+  /** True from a restore until the release. Nothing runs meanwhile, whatever a subscription's `state` says. */
+  held: Schema.optionalKey(Schema.Boolean),
   /** Only in a cluster. */
   nodes: Schema.optionalKey(Schema.Array(NodeStatus)),
   /** Only in a cluster: partitions that no answering node owns. Their work waits, and is missing from the counts. */
@@ -146,5 +163,9 @@ export const Reloaded = Schema.Struct({
   generationId: GenerationId,
   added: Schema.Array(Schema.String),
   removed: Schema.Array(Schema.String),
+  /** The actors that are paused because they may have been renamed. Absent where there are none. */
+  paused: Schema.optionalKey(
+    Schema.Array(Schema.Struct({ name: Schema.String, renamedFrom: Schema.Array(Schema.String) })),
+  ),
 })
 export type Reloaded = Named<typeof Reloaded.Type>

@@ -122,11 +122,14 @@ export const adminFacade = (context: Context.Context<Admin>, run: Run): AdminCal
   const admin = Context.get(context, Admin)
   return {
     backup: (request) => run(admin.backup({ ...request, to: request?.to && resolve(request.to) })),
+    held: () => run(admin.held()),
+    release: () => run(admin.release()),
     pause: (actor, options = {}) => run(admin.pause(actor, options)),
     resume: (actor) => run(admin.resume(actor)),
     dropOrphan: (actor) => run(admin.dropOrphan(actor)),
     renameOrphan: (actor, request) => run(admin.renameOrphan(actor, request)),
     replay: (actor, range) => run(admin.replay(actor, range)),
+    import: (events) => run(admin.import(events)),
     deleteSession: (id) => run(admin.deleteSession(id)),
     compact: () => run(admin.compact()),
     prune: (request = {}) => run(admin.prune(request)),

@@ -1,6 +1,7 @@
 import { Kernel, lateBound, Succession } from "@evabus/agent-runtime"
 import { EvaError, type Reloaded } from "@evabus/core"
-import { closedError } from "@evabus/eventbus"
+import { closedError, patiently } from "@evabus/eventbus"
+import { possibleRenames } from "@evabus/scheduler"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
@@ -76,7 +77,7 @@ export const openGenerations = Effect.fnUntraced(function* (
   const takeOver = Effect.fnUntraced(function* (setup: Setup, role: Role): Effect.fn.Return<Reloaded, EvaError> {
     const scope = yield* Scope.fork(everyGeneration)
     const candidate = yield* open(setup, scope).pipe(
-      Effect.tap(() => host.log.writer.refusal ?? (dispatch().dispatcher.commons.paused ? closedError() : Effect.void)),
+      Effect.tap(() => host.log.writer.refusal ?? (dispatch().dispatcher.closing ? closedError() : Effect.void)),
       Effect.onError((cause) =>
         Effect.suspend(() => (setup.project?.withdraw(), Scope.close(scope, Exit.failCause(cause)))),
       ),
@@ -84,7 +85,12 @@ export const openGenerations = Effect.fnUntraced(function* (
     const old = current
     const { generationId, relieved } = yield* succession.promote(role, () => (current = candidate))
     host.fork(Effect.andThen(relieved, Scope.close(old.scope, Exit.void)))
-    return { generationId, added: namesOnlyIn(setup, old.setup), removed: namesOnlyIn(old.setup, setup) }
+    const paused = Array.from(yield* patiently(possibleRenames(host.log)), ([name, renamedFrom]) => ({
+      name,
+      renamedFrom,
+    })).filter(({ name }) => setup.program.residents.has(name))
+    const [added, removed] = [namesOnlyIn(setup, old.setup), namesOnlyIn(old.setup, setup)]
+    return { generationId, added, removed, ...(paused.length > 0 && { paused }) }
   }, Effect.uninterruptible)
 
   const reloadAs = Effect.fnUntraced(function* (role: Role): Effect.fn.Return<Reloaded, EvaError> {

@@ -77,6 +77,8 @@ export {
   type Event,
   foldSession,
   type HistoryPage,
+  type HoldReport,
+  type ImportedEvent,
   type Info,
   type InputRequest,
   type Instance,
@@ -143,4 +145,5 @@ export type { AdapterOptions, Probe } from "./Capabilities.ts"
 export { examineProject } from "./Doctor.ts"
 export { createRuntime, type ListenOptions, type Runtime } from "./Runtime.ts"
 export { inspectProject, probeProject, type RuntimeOptions } from "./Setup.ts"
+export { type HoldOptions, holdStore } from "./Hold.ts"
 export { type MoveOptions, moveStore, type Progress as MoveProgress } from "./Store.ts"

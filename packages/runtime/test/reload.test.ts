@@ -2,7 +2,7 @@ import { createClient } from "@evabus/client"
 import { mkdirSync, rmSync, writeFileSync } from "node:fs"
 import { dirname, join } from "node:path"
 import { expect, onTestFinished, test } from "vitest"
-import { createRuntime, type Event, type Runtime } from "../src/index.ts"
+import { createRuntime, type Event, holdStore, type Runtime } from "../src/index.ts"
 import { folder, start } from "./helpers.ts"
 
 const patiently = { timeout: 20_000, interval: 10 }
@@ -39,6 +39,7 @@ const project = async (files: Files) => {
   write({ ...version(1), ...files })
   const eva = await open()
   return {
+    dir,
     eva,
     open,
     reached,
@@ -293,4 +294,36 @@ test("under load, 100 reloads lose and repeat nothing", async () => {
   expect(sent).toBeGreaterThan(1000)
   expect(seenBy("fickle").toSorted((a, b) => a - b)).toEqual(all)
   expect(Object.groupBy(seenBy("steady"), (each) => each % 16)).toEqual(Object.groupBy(all, (each) => each % 16))
+})
+
+test("a reload that renames an actor in the middle of its first event pauses the new name until the rename", async () => {
+  const sum = define(
+    "Actor",
+    `{ on: "/in", state: 0, from: "start", async handle({ payload }, ctx) {
+      await ctx.services.gate("first")
+      ctx.state += payload
+    } }`,
+  )
+  const { eva, reload, release, at } = await project({ "actors/billing.ts": sum })
+  await eva.publish({ topic: "/in", payload: 1 })
+  await at("first")
+  expect(await reload({ "actors/billing.ts": null, "actors/invoices.ts": sum })).toMatchObject({
+    paused: [{ name: "invoices", renamedFrom: ["billing"] }],
+  })
+  await eva.publish({ topic: "/in", payload: 10 })
+  release("first")
+  await eva.admin.renameOrphan("billing", { to: "invoices" })
+  await expect.poll(() => eva.state("invoices"), patiently).toBe(11)
+})
+
+test("a held store reloads, and runs the new code only once it is released", async () => {
+  const { eva: before, open, dir } = await project({ "actors/echo.ts": echo() })
+  await before.close()
+  await holdStore({ data: join(dir, ".eva") })
+  const eva = await open()
+  await eva.publish({ topic: "/in", payload: "a" })
+  await eva.reload()
+  expect(await eva.status()).toMatchObject({ held: true, subscriptions: [{ backlog: 1, running: 0 }] })
+  await eva.admin.release()
+  await expect.poll(() => stored(eva, "/out"), patiently).toHaveLength(1)
 })

@@ -3,6 +3,7 @@ import * as Effect from "effect/Effect"
 import * as Result from "effect/Result"
 import type { Dispatcher } from "./Dispatcher.ts"
 import type { Host } from "./Host.ts"
+import { possibleRenames } from "./Renames.ts"
 
 type Load = Pick<SubscriptionStatus, "backlog" | "running" | "blockedKeys">
 
@@ -59,10 +60,12 @@ export const census = (dispatcher: Dispatcher): Effect.Effect<Status, EvaError> 
       ({ name }) => name,
     )
 
+    const renames = yield* possibleRenames(host.log)
     const subscriptions: Array<SubscriptionStatus> = []
     for (const { name, interests } of dispatcher.all()) {
       const isActive = dispatcher.subscriptions.has(name)
       const total = (field: keyof Load): number => loads.get(name)?.reduce((sum, load) => sum + load[field], 0) ?? 0
+      const renamedFrom = isActive ? renames.get(name) : undefined
       const stored = isActive ? 0 : yield* count("pending WHERE subscription = ?", name)
       subscriptions.push({
         name,
@@ -72,9 +75,15 @@ export const census = (dispatcher: Dispatcher): Effect.Effect<Status, EvaError> 
         running: total("running"),
         blockedKeys: total("blockedKeys"),
         deadLetters: yield* count("dead_letters WHERE subscription = ?", name),
+        ...(renamedFrom && { renamedFrom }),
       })
     }
-    const status = { head, timers: yield* count("timers"), subscriptions }
+    const status = {
+      head,
+      timers: yield* count("timers"),
+      subscriptions,
+      ...(!dispatcher.released.isOpen() && { held: true }),
+    }
     if (!peers.self) return status
 
     const nodes = reports

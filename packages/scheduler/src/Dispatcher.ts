@@ -1,6 +1,7 @@
 import type { AgentId, EvaError } from "@evabus/core"
 import { type Entry, type Participant, patiently, type Write } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
+import * as Latch from "effect/Latch"
 import * as Semaphore from "effect/Semaphore"
 import { Cursor } from "./Cursor.ts"
 import type { Host } from "./Host.ts"
@@ -30,6 +31,9 @@ export class Dispatcher implements Participant {
   readonly outgoing = new Set<Shift>()
   /** Held by whatever reads work from the store and then adds it to lanes. */
   readonly regrouping = Semaphore.makeUnsafe(1)
+  /** Closed while the store is held. It never closes after the start. */
+  readonly released = Latch.makeUnsafe(true)
+  closing = false
   #orphans: Array<Orphan> = []
   #orphanRouter: Router<Orphan>
 

@@ -17,7 +17,8 @@ const LEAST_GIVEN = `SELECT min(coalesce(seq, routed)) FROM partitions
 // A node may have stored one for a dropped orphan of this name, before it heard of that.
 const START_CURSORS = `INSERT INTO cursors SELECT ?, number, ? FROM partitions WHERE 1 = 1
   ON CONFLICT (subscription, number) DO UPDATE SET seq = excluded.seq`
-const SAVE = "INSERT INTO subscriptions VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET interests = excluded.interests"
+const SAVE =
+  "INSERT INTO subscriptions (name, interests) VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET interests = excluded.interests"
 
 const reconcile = Effect.fnUntraced(function* (
   { database }: Log,
@@ -48,18 +49,20 @@ const reconcile = Effect.fnUntraced(function* (
 })
 
 /**
- * Lays the declared subscribers over the stored subscriptions, and records the differences. `atHead` is called before
+ * Lays the declared subscribers over the stored subscriptions, and records the differences, in one commit with
+ * `first`. `atHead` is called before
  * any event that follows them is seen, and again if the commit has to be.
  */
 export const register = (
   log: Log,
   subscribers: ReadonlyArray<Subscriber>,
+  first: Effect.Effect<void, EvaError>,
   atHead?: (registrations: ReadonlyArray<Registration>) => void,
 ): Effect.Effect<ReadonlyArray<Registration>, EvaError> =>
   Effect.suspend(() => {
     let found: ReadonlyArray<Registration> = []
     // Inside a commit, so that of two nodes that bring the same new actor, one finds it there.
-    const work = Effect.map(reconcile(log, subscribers, log.writer.head), (all) => {
+    const work = Effect.map(Effect.andThen(first, reconcile(log, subscribers, log.writer.head)), (all) => {
       found = all
       atHead?.(all)
     })

@@ -5,6 +5,7 @@ import * as Fiber from "effect/Fiber"
 import type { Dispatcher, Orphan } from "./Dispatcher.ts"
 import type { Lane } from "./Lane.ts"
 import type { Registration } from "./Registry.ts"
+import { storedPauses } from "./Steering.ts"
 import { Subscription } from "./Subscription.ts"
 
 /** What a change of subscribers leaves to wait for. */
@@ -93,6 +94,8 @@ export class Roster {
         yield* host.log.commit({})
         const sql = "SELECT number, seq FROM cursors WHERE subscription = ?"
         const given = yield* patiently(host.log.database.rows<[number, number]>(sql, [name]))
+        // The commit that registered it may also have paused it.
+        if ((yield* patiently(storedPauses(host.log))).has(name)) dispatcher.commons.onHold.add(name)
         const recover = yield* lanes.recover()
         // A dead letter was retried meanwhile, and its row may have been missed.
         if (lanesOf(subscription).length > 0) continue

@@ -1,5 +1,5 @@
-import type { Activity, EvaError, Status } from "@evabus/core"
-import { type EventLog, migrate, type Write } from "@evabus/eventbus"
+import { type Activity, EvaError, HELD_NOTICE, renameNotice, type Status } from "@evabus/core"
+import { type EventLog, migrate, patiently, type Write } from "@evabus/eventbus"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as FiberHandle from "effect/FiberHandle"
@@ -8,9 +8,11 @@ import type * as Scope from "effect/Scope"
 import { activity, census, checkpoints } from "./Census.ts"
 import { DeadLetters } from "./DeadLetters.ts"
 import { Dispatcher } from "./Dispatcher.ts"
+import { HOLD, holdIfRestored } from "./Hold.ts"
 import { type Host, makeHost } from "./Host.ts"
 import { Partitions } from "./Partitions.ts"
 import { register } from "./Registry.ts"
+import { type Load, pauseIfRenamed, possibleRenames } from "./Renames.ts"
 import { type Change, Roster } from "./Roster.ts"
 import type { Schedule } from "./Schedule.ts"
 import { makeSteering, operatorsPauses, type Steering } from "./Steering.ts"
@@ -20,7 +22,7 @@ import { Tenancy } from "./Tenancy.ts"
 import { Timers } from "./Timers.ts"
 import { resumeSchedule } from "./Timetable.ts"
 
-export interface Plan {
+export interface Plan extends Omit<Load, "names"> {
   readonly subscribers: ReadonlyArray<Subscriber>
   readonly schedules: ReadonlyArray<Schedule>
   /** How long closing waits for running handlers. */
@@ -33,6 +35,8 @@ export interface Dispatch {
   readonly dispatcher: Dispatcher
   readonly deadLetters: DeadLetters
   readonly steering: Steering
+  /** The error for whatever must wait for the release, while the store is held. */
+  held(this: void): EvaError | undefined
   readonly status: Effect.Effect<Status, EvaError>
   readonly activity: Effect.Effect<Activity, EvaError>
   /** Brings the stored progress of the nodes that answer up to date. */
@@ -50,36 +54,57 @@ const make = Effect.gen(function* () {
   const host = yield* makeHost
   const { log } = host
   yield* migrate(log.database, "scheduler", migrations)
+  if (log.database.dialect === "postgres") yield* log.database.transaction(holdIfRestored(log.database, host.now()))
   const partitions = yield* Partitions.open(log)
   const timers = new Timers(host, partitions)
 
+  const guardRenames = (plan: Plan): Effect.Effect<void, EvaError> =>
+    pauseIfRenamed(log, { ...plan, names: new Set(plan.subscribers.map(({ name }) => name)) }, host.now())
+  const warnOfRenames = Effect.fnUntraced(function* ({ stateful }: Plan) {
+    for (const [name, olds] of yield* patiently(possibleRenames(log)))
+      if (stateful.has(name)) yield* Effect.logWarning(renameNotice(name, olds))
+  })
+
   const open = Effect.fnUntraced(function* (plan: Plan): Effect.fn.Return<Dispatch, EvaError> {
-    const dispatcher = new Dispatcher(host, yield* register(log, plan.subscribers), partitions)
+    const dispatcher = new Dispatcher(host, yield* register(log, plan.subscribers, guardRenames(plan)), partitions)
     const tenancy = new Tenancy(dispatcher, timers, plan.drainMillis)
     log.writer.participants.add(partitions).add(dispatcher)
     dispatcher.commons.onHold = yield* operatorsPauses(log)
+    const { released } = dispatcher
+    if (dispatcher.commons.onHold.has(HOLD)) yield* released.close
 
     const roster = new Roster(dispatcher)
     let timetable: FiberHandle.FiberHandle
-    const resume = ({ schedules }: Plan): Effect.Effect<Effect.Effect<unknown>, EvaError> =>
+    const resumeNow = ({ schedules }: Plan): Effect.Effect<Effect.Effect<unknown>, EvaError> =>
       Effect.map(
         Effect.forEach(schedules, (schedule) => resumeSchedule(host, schedule)),
         (loops) => Effect.all(loops.map(Effect.exit), { concurrency: "unbounded" }),
       )
+    const resume: typeof resumeNow = (next) =>
+      released.isOpen()
+        ? resumeNow(next)
+        : Effect.succeed(Effect.andThen(released.await, Effect.ignore(Effect.flatten(patiently(resumeNow(next))))))
 
     const replan: Dispatch["replan"] = Effect.fnUntraced(function* (next, atSwitch) {
       // The old schedules run until the new ones do. A run's ID keeps both from firing it.
       const loops = yield* resume(next)
       yield* log.writer.level
       let change: Change | undefined
-      yield* register(log, next.subscribers, (registrations) => {
+      yield* register(log, next.subscribers, guardRenames(next), (registrations) => {
         if (change) return
         change = roster.change(registrations)
         atSwitch()
       })
       yield* FiberHandle.run(timetable, Effect.interruptible(loops))
       yield* change!.settled
+      yield* warnOfRenames(next)
       return change!.relieved
+    })
+
+    const begin = Effect.sync(() => {
+      dispatcher.commons.paused = false
+      for (const { wake } of dispatcher.subscriptions.values()) wake()
+      timers.start()
     })
 
     const start = Effect.gen(function* () {
@@ -87,9 +112,10 @@ const make = Effect.gen(function* () {
       yield* log.peers.place(partitions.count, tenancy.hold)
       yield* Effect.addFinalizer(() => tenancy.resign)
       yield* log.commit({})
-      dispatcher.commons.paused = false
-      for (const { wake } of dispatcher.subscriptions.values()) wake()
-      timers.start()
+      yield* warnOfRenames(plan)
+      if (released.isOpen()) yield* begin
+      else
+        yield* Effect.andThen(Effect.logWarning(HELD_NOTICE), Effect.forkScoped(Effect.andThen(released.await, begin)))
       timetable = yield* FiberHandle.make()
       yield* FiberHandle.run(timetable, loops)
     })
@@ -98,6 +124,9 @@ const make = Effect.gen(function* () {
       dispatcher,
       deadLetters: new DeadLetters(dispatcher, plan.leftovers),
       steering: makeSteering(dispatcher),
+      // Not retryable: only a person ends a hold.
+      held: () =>
+        released.isOpen() ? undefined : new EvaError({ kind: "unavailable", message: HELD_NOTICE, retryable: false }),
       status: census(dispatcher),
       activity: activity(dispatcher),
       checkpoint: checkpoints(host),

@@ -2,6 +2,7 @@ import { conflict, type EvaError } from "@evabus/core"
 import { inCommit, type Log, TICK, type Write } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import type { Dispatcher } from "./Dispatcher.ts"
+import { HOLD } from "./Hold.ts"
 import { takeReferrals } from "./Referrals.ts"
 import { rollCall } from "./RollCall.ts"
 import { pauses } from "./Tables.ts"
@@ -11,6 +12,8 @@ export interface Steering {
   /** Has this node take on what is stored, and each other that answers. The rest do so by themselves. */
   readonly spread: Effect.Effect<void, EvaError>
   setPaused(this: void, names: ReadonlyArray<string>, paused: boolean): Effect.Effect<void, EvaError>
+  /** Ends the hold on a restored store. */
+  readonly release: Effect.Effect<void, EvaError>
   /** Runs `work` with `name` paused. Unless the operator had paused it, that ends with the work, or with this process. */
   whilePaused<A>(this: void, name: string, work: Effect.Effect<A, EvaError>): Effect.Effect<A, EvaError>
   /** Waits until no node runs the `orphans` or the `paused`, and all have stored how far they have come. */
@@ -58,6 +61,7 @@ export const makeSteering = (dispatcher: Dispatcher): Steering => {
     for (const name of resumed) yield* subscriptions.get(name)?.lanes.ledger.inherit() ?? Effect.void
     commons.onHold = paused
     for (const name of resumed) subscriptions.get(name)?.wake()
+    if (!paused.has(HOLD)) yield* dispatcher.released.open
   })
   log.peers.hear(TICK, () => fork(regrouping.withPermitsIfAvailable(1)(follow)))
   const followInTurn = regrouping.withPermit(follow)
@@ -84,12 +88,13 @@ export const makeSteering = (dispatcher: Dispatcher): Steering => {
     exclusively,
     standstill: rollCall(commons, "standstill", standStill),
     setPaused: (names, paused) =>
-      change(names.map((name) => (paused ? pauses.put([name], [now(), null]) : pauses.remove([name])))),
+      change(names.map((name) => (paused ? pauses.put([name], [now(), null, null]) : pauses.remove([name])))),
+    release: change([pauses.remove([HOLD])]),
     whilePaused: Effect.fnUntraced(function* (name, work) {
       if ((yield* operatorsPauses(log)).has(name)) return yield* work
       const { epoch } = commons.partitions
       // Stored, so that it also holds for a node that joins.
-      const outcome = yield* Effect.result(Effect.andThen(change([pauses.put([name], [now(), epoch])]), work))
+      const outcome = yield* Effect.result(Effect.andThen(change([pauses.put([name], [now(), epoch, null])]), work))
       const lift = log.database.rows("DELETE FROM pauses WHERE name = ? AND epoch = ?", [name, epoch])
       yield* change([inCommit(Effect.asVoid(lift))])
       return yield* Effect.fromResult(outcome)

@@ -35,6 +35,14 @@ export const migrations: Migrations = {
     // For a pause that a process holds for its own work, and that ends with it.
     "ALTER TABLE pauses ADD COLUMN epoch INTEGER",
   ],
+  3: [
+    // Whether the latest start or reload had it.
+    "ALTER TABLE subscriptions ADD COLUMN declared INTEGER NOT NULL DEFAULT 1",
+    // For the pause of an actor that may have been renamed: its possible old names, as a JSON array.
+    "ALTER TABLE pauses ADD COLUMN renamed_from TEXT",
+    // On PostgreSQL, what the server called this store's tables at the latest start.
+    "CREATE TABLE store_identity (oids TEXT NOT NULL)",
+  ],
 }
 
 export const cursors: Table<[subscription: string, partition: number], [seq: number]> = table(
@@ -71,8 +79,8 @@ export const schedules: Table<[name: string], [cron: string, fired: number]> = t
   ["cron", "fired"],
 )
 
-export const pauses: Table<[name: string], [since: number, epoch: number | null]> = table(
+export const pauses: Table<[name: string], [since: number, epoch: number | null, renamedFrom: string | null]> = table(
   "pauses",
   ["name"],
-  ["since", "epoch"],
+  ["since", "epoch", "renamed_from"],
 )

@@ -52,7 +52,7 @@ export class Tenancy {
     const began = now()
     const lastCall = began + Math.min(LAST_CALL_MILLIS, this.#drainMillis / 2)
     yield* this.#waitUntil(() => this.#dispatcher.quiet && isStored(), lastCall)
-    commons.paused = true
+    commons.paused = this.#dispatcher.closing = true
     const subscriptions = this.#atWork()
     this.#timers.stop()
     for (const { subscriber } of subscriptions) subscriber.whenDraining?.()

@@ -48,7 +48,7 @@ const checkScope = (scope: TokenScope): void => {
 type Request = Parameters<TokenCalls["create"]>[0]
 
 const make = Effect.gen(function* () {
-  const { host, share } = yield* Kernel
+  const { host, share, dispatch } = yield* Kernel
   const { database, writer } = host.log
   const select = (condition: string, ...parameters: Array<string>): Effect.Effect<Array<TokenInfo>, EvaError> =>
     Effect.map(
@@ -83,9 +83,12 @@ const make = Effect.gen(function* () {
     }, Effect.uninterruptible),
     /** Waits until any node revokes the token, so that what was opened with it can be closed. */
     whenRevoked: (id: string): Effect.Effect<void> => revocations.await(id),
-    /** Whose token this is, if it is anyone's. */
+    /** Whose token this is, if it is anyone's. A held store may have tokens that were revoked, so it accepts none. */
     identify: (token: string): Effect.Effect<TokenInfo | undefined, EvaError> =>
-      Effect.map(select("WHERE hash = ?", hashSecret(token)), ([info]) => info),
+      Effect.flatMap(
+        select("WHERE hash = ?", hashSecret(token)),
+        ([info]) => (info && dispatch().held()) ?? Effect.succeed(info),
+      ),
   }
 })
 

@@ -31,5 +31,6 @@ export const restore = async ({ dir, json, from, replace, check }: Restoring): P
   await show(json, await restoreBackup({ from, data: join(dir, ".eva"), replace }), (restored) => [
     `Verified and restored: ${describe(restored)}.`,
     ...(restored.replaced ? [`The store that was there is in ${restored.replaced}.`] : []),
+    `It is held: no work runs and no user's token works. Start the daemon, then run "eva release".`,
   ])
 }

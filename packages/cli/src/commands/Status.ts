@@ -1,4 +1,4 @@
-import { byOwner, type Status } from "@evabus/core"
+import { byOwner, HELD_NOTICE, renameNotice, type Status } from "@evabus/core"
 import { withDaemon } from "../Daemon.ts"
 import { count, table } from "../Format.ts"
 import type { Shared } from "../Input.ts"
@@ -15,14 +15,15 @@ const describeNodes = ({ nodes, unplaced = [] }: Pick<Status, "nodes" | "unplace
   return ["", ...table([["NODE", "STATE", "PARTITIONS"], ...rows]), ...(unplaced.length > 0 ? ["", waiting] : [])]
 }
 
-const describe = ({ head, timers, subscriptions, ...cluster }: Status): Array<string> => [
+const describe = ({ head, timers, subscriptions, held, ...cluster }: Status): Array<string> => [
+  ...(held ? [HELD_NOTICE, ""] : []),
   `The log is at seq ${head}, with ${count(timers, "timer")} waiting.`,
   "",
   ...table([
     ["SUBSCRIPTION", "STATE", "BACKLOG", "RUNNING", "BLOCKED KEYS", "DEAD", "ON"],
     ...byOwner(subscriptions).map(({ name, isAgent, state, backlog, running, blockedKeys, deadLetters, patterns }) => [
       isAgent ? `${name} (agent)` : name,
-      state,
+      held && state === "active" ? "held" : state,
       backlog,
       running,
       blockedKeys,
@@ -30,6 +31,7 @@ const describe = ({ head, timers, subscriptions, ...cluster }: Status): Array<st
       patterns.join(", "),
     ]),
   ]),
+  ...subscriptions.flatMap(({ name, renamedFrom }) => (renamedFrom ? ["", renameNotice(name, renamedFrom)] : [])),
   ...describeNodes(cluster),
 ]
 

@@ -2,11 +2,20 @@ import { createReadStream, existsSync } from "node:fs"
 import { open, rename, rm } from "node:fs/promises"
 import { addAbortSignal } from "node:stream"
 import { IdSet } from "@evabus/adapter-sqlite"
-import { EvaError, Event, type EventQuery, invalid, isReserved, type PublishInput } from "@evabus/core"
+import {
+  EvaError,
+  Event,
+  type EventQuery,
+  hasOwnIds,
+  type ImportedEvent,
+  invalid,
+  isReserved,
+  operator,
+} from "@evabus/core"
 import * as Schema from "effect/Schema"
 import { withDaemon } from "../Daemon.ts"
 import { count } from "../Format.ts"
-import { importLines } from "../Import.ts"
+import { sendLines } from "../Import.ts"
 import type { Shared } from "../Input.ts"
 import { type Line, readNdjson } from "../Ndjson.ts"
 import { outputClosed, print, progress, show } from "../Output.ts"
@@ -77,6 +86,19 @@ const parseEvent = (value: unknown): Event => {
   throw invalid('It is not an event as "eva export" writes them. To publish other JSONL: eva emit --file')
 }
 
+/** The name under which an event is imported. What the runtime or an actor published becomes the operator's. */
+const senderOf = ({ source }: Event): string => (hasOwnIds(source) ? source : operator.id)
+
+/** The sender of an event's cause, if the cause was imported and no other event can be meant. */
+const senderOfCause = (imported: IdSet, event: Event): string | undefined => {
+  const { causationId, causationSeq } = event
+  if (causationId === undefined) return undefined
+  const senders = imported.sendersOf(causationId)
+  if (causationSeq !== undefined)
+    return imported.sendersOf(`#${causationSeq}`).findLast((each) => senders.includes(each))
+  return senders.length === 1 ? senders[0] : [senderOf(event), operator.id].find((each) => senders.includes(each))
+}
+
 interface Importing extends Shared {
   readonly file: string
   readonly derived: boolean
@@ -87,17 +109,20 @@ export const importEvents = ({ dir, json, file, derived }: Importing): Promise<v
     const skipped = { runtime: 0, derived: 0 }
     // A cause must be in the store, and only of those that came in this file is that sure.
     using imported = new IdSet()
-    const toInput = ({ id, topic, payload, key, target, causationId, source }: Event): PublishInput | undefined => {
+    const toInput = (event: Event): ImportedEvent | undefined => {
+      const { id, topic, payload, key, target, causationId, source } = event
       const reason = isReserved(topic) ? "runtime" : !derived && EMITTED.test(source) ? "derived" : undefined
       if (reason) {
         skipped[reason]++
         return undefined
       }
-      const cause = causationId !== undefined && imported.has(causationId) ? causationId : undefined
-      imported.add(id)
-      return { id, topic, payload, key, target, causationId: cause }
+      const causationSource = senderOfCause(imported, event)
+      imported.add(id, senderOf(event))
+      if (hasOwnIds(source)) imported.add(`#${event.seq}`, source)
+      const cause = causationSource !== undefined && { causationId, causationSource }
+      return { id, topic, payload, key, target, source: senderOf(event), ...cause }
     }
-    async function* read(): AsyncGenerator<Array<Line<PublishInput>>> {
+    async function* read(): AsyncGenerator<Array<Line<ImportedEvent>>> {
       const source = file === "-" ? process.stdin : createReadStream(file, { highWaterMark: CHUNK_BYTES })
       for await (const lines of readNdjson(addAbortSignal(stopSignal(), source), parseEvent)) {
         yield lines.flatMap(({ number, value: event }) => {
@@ -106,7 +131,7 @@ export const importEvents = ({ dir, json, file, derived }: Importing): Promise<v
         })
       }
     }
-    const tally = await importLines(eva, file === "-" ? "standard input" : file, read())
+    const tally = await sendLines((events) => eva.admin.import(events), file === "-" ? "standard input" : file, read())
     await show(json, { ...tally, skipped }, ({ stored, duplicates }) => [
       `Stored ${count(stored, "event")}${duplicates > 0 ? `; ${count(duplicates, "event")} were there already` : ""}.`,
       ...(skipped.derived > 0

@@ -3,6 +3,7 @@ import * as Flag from "effect/cli/Flag"
 import { lazily, operand, optional, optionalOperand, text, toggle } from "./Words.ts"
 
 const loadBackups = () => import("../commands/Backups.ts")
+const loadHold = () => import("../commands/Hold.ts")
 const loadSteering = () => import("../commands/Steering.ts")
 const loadDeletion = () => import("../commands/Deletion.ts")
 const loadTransfer = () => import("../commands/Transfer.ts")
@@ -21,8 +22,20 @@ export const restore = Command.make("restore", {
   check: toggle("check", "Only verify the backup"),
 }).pipe(
   lazily(loadBackups, "restore"),
-  Command.withDescription("Verify a backup, and make it this project's store"),
+  Command.withDescription("Verify a backup, and make it this project's store, which starts held"),
   Command.withExamples([{ command: "eva restore /var/backups/eva/monday --replace" }]),
+)
+
+export const hold = Command.make("hold").pipe(
+  lazily(loadHold, "hold"),
+  Command.withDescription("Make the stopped project's store start held, after restoring it by other means"),
+  Command.withExamples([{ command: "eva hold" }]),
+)
+
+export const release = Command.make("release", { yes: toggle("yes", "Release it, and not only list") }).pipe(
+  lazily(loadHold, "release"),
+  Command.withDescription("List what a restored store may run twice and which tokens come back, and let it run"),
+  Command.withExamples([{ command: "eva release" }, { command: "eva release --yes" }]),
 )
 
 export const pause = Command.make("pause", {
@@ -105,7 +118,7 @@ export const importEvents = Command.make("import", {
   derived: toggle("derived", "Also publish what actors and agents emitted, where they will not emit it again"),
 }).pipe(
   lazily(loadTransfer, "importEvents"),
-  Command.withDescription("Publish exported events under their own IDs. Actors handle them"),
+  Command.withDescription("Publish exported events under their own IDs and senders. Actors handle them"),
   Command.withExamples([{ command: "eva import events.jsonl" }]),
 )
 

@@ -35,6 +35,7 @@ test("a backup taken under load restores every receipt given before it, and each
   const restored = await start({ actors: { tally }, data })
   const ids = new Set((await logged(restored)).map(({ id }) => id))
   expect(before.filter((id) => !ids.has(id))).toEqual([])
+  await restored.admin.release()
   await idle(restored)
   expect(await restored.state("tally")).toBe(head)
 })

@@ -1,0 +1,63 @@
+import { attempt, type KernelService } from "@evabus/agent-runtime"
+import {
+  EvaError,
+  EventId,
+  expectKeys,
+  hasOwnIds,
+  type ImportedEvent,
+  invalid,
+  isList,
+  MAX_EVENTS_PER_PUBLISH,
+  operator,
+  quote,
+  type Receipt,
+} from "@evabus/core"
+import { causedBy, type Draft } from "@evabus/eventbus"
+import * as Effect from "effect/Effect"
+
+const FIELDS = ["id", "topic", "payload", "key", "target", "source", "causationId", "causationSource"]
+
+const parseSender = (field: string, source: unknown = operator.id): string => {
+  if (typeof source === "string" && source.isWellFormed() && (source === operator.id || hasOwnIds(source)))
+    return source
+  throw invalid(`${field} must be "operator", "user:<id>" or "channel:<name>".`)
+}
+
+/** Appends events as their senders would have, so that a sender's repeat of one is a duplicate. */
+export const importEvents = Effect.fnUntraced(function* (
+  { host: { log }, intake }: Pick<KernelService, "host" | "intake">,
+  events: ReadonlyArray<ImportedEvent>,
+): Effect.fn.Return<ReadonlyArray<Receipt>, EvaError> {
+  const checked = yield* attempt(() => {
+    if (!isList(events) || events.length > MAX_EVENTS_PER_PUBLISH)
+      throw invalid(`An import takes a list of at most ${MAX_EVENTS_PER_PUBLISH} events.`)
+    return events.map((event) => {
+      expectKeys("An imported event", event, FIELDS)
+      const draft = intake.draft(event, parseSender("source", event.source), { hops: 0 })
+      draft.id = EventId.parse(event.id)
+      if (event.causationId !== undefined) draft.causationId = EventId.parse(event.causationId)
+      return { draft, causeSource: parseSender("causationSource", event.causationSource) }
+    })
+  })
+  yield* log.writer.level
+
+  const drafts: Array<Draft> = []
+  const indexes = new Map<string, number>()
+  for (const { draft, causeSource } of checked) {
+    const { id, source, causationId } = draft
+    const causeIndex = causationId && indexes.get(`${causationId} ${causeSource}`)
+    indexes.set(`${id} ${source}`, drafts.length)
+    if (!causationId || causeIndex !== undefined) {
+      drafts.push({ ...draft, causeIndex })
+      continue
+    }
+    const cause = yield* log.reader.find(causationId, causeSource)
+    if (!cause)
+      return yield* new EvaError({
+        kind: "not_found",
+        message: `There is no event ${quote(causationId)} from ${causeSource}.`,
+      })
+    drafts.push(causedBy(draft, cause))
+  }
+  return yield* log.append(drafts)
+})
