@@ -7,17 +7,19 @@ export class IdSet implements Disposable {
   readonly #select
 
   constructor() {
-    this.#scratch.exec("PRAGMA journal_mode = OFF; CREATE TABLE ids (id TEXT PRIMARY KEY) WITHOUT ROWID; BEGIN")
-    this.#insert = this.#scratch.prepare("INSERT OR IGNORE INTO ids VALUES (?)")
-    this.#select = this.#scratch.prepare("SELECT 1 FROM ids WHERE id = ?")
+    this.#scratch.exec(
+      "PRAGMA journal_mode = OFF; CREATE TABLE ids (id TEXT, sender TEXT, PRIMARY KEY (id, sender)) WITHOUT ROWID; BEGIN",
+    )
+    this.#insert = this.#scratch.prepare("INSERT OR IGNORE INTO ids VALUES (?, ?)")
+    this.#select = this.#scratch.prepare("SELECT sender FROM ids WHERE id = ?")
   }
 
-  add(id: string): void {
-    this.#insert.run(id)
+  add(id: string, sender: string): void {
+    this.#insert.run(id, sender)
   }
 
-  has(id: string): boolean {
-    return this.#select.get(id) !== undefined
+  sendersOf(id: string): Array<string> {
+    return this.#select.all(id).map(({ sender }) => String(sender))
   }
 
   [Symbol.dispose](): void {

@@ -1,5 +1,5 @@
 import { derivedId } from "@evabus/agent-runtime"
-import { type EvaError } from "@evabus/core"
+import { causeKey, type EvaError, eventKey, treeKey } from "@evabus/core"
 import type { Entry } from "@evabus/eventbus"
 import type { Delivery } from "@evabus/scheduler"
 
@@ -31,13 +31,14 @@ export interface Observed extends Span {
 
 // IDs are derived, not drawn, so a child finds its parent's with no lookup: after a restart, or on another node.
 export const spanId = (...parts: Array<string | number>): string => derivedId(...parts).slice(0, 16)
-export const traceOf = ({ traceparent, correlationId, id }: Entry): string =>
-  traceparent?.slice(3, 35) ?? derivedId(correlationId ?? id)
+export const traceOf = (entry: Entry): string => entry.traceparent?.slice(3, 35) ?? derivedId(treeKey(entry))
 
 /** The span in which `entry` was published: that of its cause's handler, or else the sender's. */
-export const publisherOf = ({ causationId, source, traceparent }: Entry, fallback?: string): string | undefined => {
+export const publisherOf = (entry: Entry, fallback?: string): string | undefined => {
+  const { source, traceparent } = entry
+  const cause = causeKey(entry)
   const handler = /^(?:actor|agent|worker):(.+)$/u.exec(source)?.[1] ?? fallback
-  return causationId && handler ? spanId(causationId, handler) : traceparent?.slice(36, 52)
+  return cause && handler ? spanId(cause, handler) : traceparent?.slice(36, 52)
 }
 
 export const attemptSpan = (
@@ -49,7 +50,7 @@ export const attemptSpan = (
 ): Observed => ({
   owner,
   traceId: traceOf(entry),
-  spanId: error ? spanId(entry.id, owner, attempt, start) : spanId(entry.id, owner),
+  spanId: error ? spanId(eventKey(entry), owner, attempt, start) : spanId(eventKey(entry), owner),
   parentSpanId: publisherOf(entry),
   name: `process ${owner}`,
   kind: "consumer",

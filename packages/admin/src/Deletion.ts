@@ -1,6 +1,15 @@
 import { workspaceFolder } from "@evabus/adapter-sandbox"
 import { ARMED_TIMERS, forgetStates, forgetStepsOf, type KernelService } from "@evabus/agent-runtime"
-import { conflict, type DeadLetter, decodeJson, type Deleted, EvaError, isReserved, operator } from "@evabus/core"
+import {
+  conflict,
+  type DeadLetter,
+  decodeJson,
+  type Deleted,
+  EvaError,
+  isReserved,
+  operator,
+  treeKey,
+} from "@evabus/core"
 import { type Draft, type Entry, erase, type Log, mergeJournal, type Write } from "@evabus/eventbus"
 import { forgetDeadLetters, rollCall } from "@evabus/scheduler"
 import { eventsOf, familyOf, forgetSessions, isMessage, type Member, originOf, type Sessions } from "@evabus/session"
@@ -35,11 +44,14 @@ const findTraces = Effect.fnUntraced(function* (
     if (isReserved(topic) && key !== undefined && ids.has(key)) return true
     if (topic.startsWith("/eva/dead/")) return found.has(decodeJson<DeadLetter>(entry.json).event.seq)
     // Two senders may have chosen the same ID, so a cause's ID alone proves nothing.
-    return (causationId ? (byId.get(causationId) ?? []) : []).some((cause) =>
-      entry.requestId !== undefined
-        ? entry.requestId === cause.requestId || (agents.has(source) && !seqs.has(cause.seq))
-        : agents.has(source) && seqs.has(cause.seq) && key === cause.key,
-    )
+    const causes = causationId ? (byId.get(causationId) ?? []) : []
+    return causes
+      .filter((cause) => treeKey(cause) === treeKey(entry))
+      .some((cause) =>
+        entry.requestId !== undefined
+          ? entry.requestId === cause.requestId || (agents.has(source) && !seqs.has(cause.seq))
+          : agents.has(source) && seqs.has(cause.seq) && key === cause.key,
+      )
   }
   const first = found.keys().reduce((least, seq) => Math.min(least, seq), log.writer.head)
   const roots = new Set(found.values().map(({ id, correlationId }) => correlationId ?? id))

@@ -1,7 +1,8 @@
 import { findDamage, layerSqlite, STORE_FILE } from "@evabus/adapter-sqlite"
 import type { KernelService } from "@evabus/agent-runtime"
-import { type Checkup, EvaError } from "@evabus/core"
+import { type Checkup, EvaError, HELD_NOTICE } from "@evabus/core"
 import { Database, STORE_FORMAT } from "@evabus/eventbus"
+import { HOLD } from "@evabus/scheduler"
 import { type AgentSpec, modelsOf } from "@evabus/session"
 import * as Effect from "effect/Effect"
 import { existsSync } from "node:fs"
@@ -72,16 +73,18 @@ export const checkStopped = async (
     Effect.all([
       store.rows<[string]>("PRAGMA integrity_check(5)"),
       store.rows<[number]>("SELECT max(format) FROM formats"),
+      store.rows<[number]>("SELECT since FROM pauses WHERE name = ?", [HOLD]),
     ]),
   )
   const store = await check("store", async () => {
     if (database !== undefined) return ["warning", "It is in PostgreSQL, and is checked only while a daemon serves it."]
     if (!existsSync(join(data, STORE_FILE))) return ["ok", "There is none yet."]
-    const [findings, formats] = await Effect.runPromise(Effect.provide(read, layerSqlite(data)))
+    const [findings, formats, holds] = await Effect.runPromise(Effect.provide(read, layerSqlite(data)))
     const [format = 0] = formats.flat()
     if (format > STORE_FORMAT)
       return ["failed", `It has format ${format}, which is newer than this evabus. Upgrade evabus.`]
-    return verdictOn(findings.flat().filter((line) => line !== "ok"))
+    const damage = findings.flat().filter((line) => line !== "ok")
+    return damage.length === 0 && holds.length > 0 ? ["warning", HELD_NOTICE] : verdictOn(damage)
   })
   const versions: Checkup = {
     name: "versions",

@@ -107,6 +107,7 @@ export const actorResident = (
     grants: check("capabilities", () => parseGrants(options.capabilities)),
     topics: [...listOf<Topics>(heard), ...listOf<Topics>(options.emits)].filter(isTypedTopic),
     checkInput: (input) => events.fit(input),
+    stateful: stateSpec !== undefined,
     state: (kernel, key) => (stateSpec ? new States(kernel, stateSpec).read(key) : Effect.succeed(null)),
     open: Effect.fnUntraced(function* (kernel, interests) {
       const stage: Stage = {

@@ -55,6 +55,8 @@ export class Intake {
       target: target === undefined ? undefined : this.#target(target),
       correlationId: lineage.correlationId,
       causationId: lineage.causationId,
+      correlationSeq: lineage.correlationSeq,
+      causationSeq: lineage.causationSeq,
       hops: lineage.hops,
       traceparent: lineage.traceparent,
     }

@@ -20,7 +20,7 @@ export const timerId = (actor: string, name: string, key: string): string => `${
 /** Whoever publishes, and what about. */
 export interface Author {
   readonly resident: Pick<Resident, "name" | "kind" | "emits">
-  readonly cause: Pick<Entry, "id" | "hops" | "correlationId" | "traceparent">
+  readonly cause: Entry
   readonly key: string
   /** Tells this outbox from every other of the resident's. */
   readonly token: string | number

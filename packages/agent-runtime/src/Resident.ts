@@ -51,6 +51,8 @@ export interface Resident {
   checkInput?(input: unknown): void
   /** What to commit with the cancellation of a request to it, for work that is not running and so would not notice. */
   whenCancelled?(kernel: Pick<KernelService, "host">, request: Entry): Effect.Effect<ReadonlyArray<Draft>, EvaError>
+  /** Whether it declares a state. */
+  readonly stateful?: boolean
   state?(kernel: KernelService, key: string): Effect.Effect<Json, EvaError>
   /** Its subscribers, of which one has its name and `interests`. */
   open(

@@ -20,7 +20,7 @@ export const admitUsers = (
   const identify = Effect.fnUntraced(function* (request: HttpServerRequest): Effect.fn.Return<Caller, EvaError> {
     const web = yield* toWebRequest(request, maxBodyBytes)
     const principal = yield* Effect.promise((signal) => authenticate(auth, web(signal), log.warn))
-    if (principal) return { kind: "user", principal }
+    if (principal) return yield* kernel.dispatch().held() ?? Effect.succeed<Caller>({ kind: "user", principal })
     const message = "The request's credentials are missing, wrong or expired."
     return yield* new EvaError({ kind: "unauthenticated", message, context: { challenge } })
   })

@@ -21,7 +21,11 @@ const loadPostgres = async (): Promise<typeof import("@evabus/adapter-postgres")
 }
 
 /** The store that `setup` names: the file in its data folder, or PostgreSQL, alone or as a node of a cluster. */
-export const chooseStore = async ({ data, database, cluster }: Setup): Promise<Layer.Layer<Database, EvaError>> => {
+export const chooseStore = async ({
+  data,
+  database,
+  cluster,
+}: Pick<Setup, "data" | "database" | "cluster">): Promise<Layer.Layer<Database, EvaError>> => {
   if (database === undefined) return layerSqlite(data)
   const { layerClient, layerPostgres } = await loadPostgres()
   const warning = Effect.logWarning(`${join(data, STORE_FILE)} is not used. To bring it along, see: eva migrate --help`)

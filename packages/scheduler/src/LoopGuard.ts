@@ -1,4 +1,4 @@
-import { EvaError, type EventId } from "@evabus/core"
+import { EvaError, treeKey } from "@evabus/core"
 import type { Entry, Log } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import type { LoopLimits } from "./Subscriber.ts"
@@ -13,37 +13,38 @@ const MAX_NAMED_HOPS = 12
 /** Stops chains of events that would never end. One guards each subscription. */
 export class LoopGuard {
   readonly #limits: LoopLimits
-  readonly #trees = new Map<EventId | undefined, { spent: number; announced: boolean }>()
+  readonly #trees = new Map<string, { spent: number; announced: boolean }>()
 
   constructor(limits: LoopLimits) {
     this.#limits = limits
   }
 
   /** The limit that this event breaks, as the end of a sentence. */
-  check({ hops, correlationId, topic }: Entry): string | undefined {
+  check(entry: Entry): string | undefined {
+    const { hops, correlationId, topic } = entry
     const { maxHops, budget, topic: guarded = topic } = this.#limits
     if (topic !== guarded) return undefined
     if (hops > maxHops) return `more than ${maxHops} hops (loop.maxHops)`
-    if (hops > FREE_HOPS && ++this.#tree(correlationId).spent > budget) {
+    if (hops > FREE_HOPS && ++this.#tree(treeKey(entry)).spent > budget) {
       return `more than ${budget} events past hop ${FREE_HOPS} of one causal tree (loop.budget)`
     }
     // A tree that goes on after a delay starts afresh. A dead letter's announcement does not count as that.
-    if (hops === 0 && correlationId && !topic.startsWith("/eva/dead/")) this.#trees.delete(correlationId)
+    if (hops === 0 && correlationId && !topic.startsWith("/eva/dead/")) this.#trees.delete(treeKey(entry))
     return undefined
   }
 
   /** True once for each tree: every announcement could start the loop again. */
-  shouldAnnounce({ correlationId }: Entry): boolean {
-    const tree = this.#tree(correlationId)
+  shouldAnnounce(entry: Entry): boolean {
+    const tree = this.#tree(treeKey(entry))
     return !tree.announced && (tree.announced = true)
   }
 
-  #tree(root: EventId | undefined): { spent: number; announced: boolean } {
+  #tree(root: string): { spent: number; announced: boolean } {
     const tree = this.#trees.get(root) ?? { spent: 0, announced: false }
     // Set again, so that the tree forgotten first is the one that has been quiet longest.
     this.#trees.delete(root)
     this.#trees.set(root, tree)
-    if (this.#trees.size > MAX_REMEMBERED_TREES) this.#trees.delete(this.#trees.keys().next().value)
+    if (this.#trees.size > MAX_REMEMBERED_TREES) this.#trees.delete(this.#trees.keys().next().value!)
     return tree
   }
 }

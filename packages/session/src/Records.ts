@@ -33,7 +33,7 @@ const draft = (
   topic: Topic,
   key: string,
   json: string,
-  { correlationId, causationId, hops, traceparent }: Lineage,
+  { correlationId, causationId, correlationSeq, causationSeq, hops, traceparent }: Lineage,
 ): Draft => ({
   topic,
   key,
@@ -41,6 +41,8 @@ const draft = (
   source: RUNTIME,
   correlationId,
   causationId,
+  correlationSeq,
+  causationSeq,
   hops,
   traceparent,
 })

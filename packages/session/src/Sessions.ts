@@ -107,6 +107,7 @@ class SessionService {
       const approvers = this.#agents.get(home.summary.agent)?.approvers ?? []
       const isApprover = mayApprove(principal, approvers, home.summary.owner)
       yield* attempt(() => admitAnswer({ principal, isApprover }, row, asked, request))
+      yield* attempt(() => this.#expectReleased())
 
       if (!asked?.resolution) {
         const resolution = { requestId: asked?.via?.requestId ?? requestId, decision, answer, by: principal.id }
@@ -131,6 +132,7 @@ class SessionService {
       const { head } = this.#log.writer
       const row = yield* this.#open(principal, id, request, [])
       if (row.summary.status === "completed") return
+      yield* attempt(() => this.#expectReleased())
       yield* this.#control(principal, row, { _tag: "End", by: principal.id })
       yield* awaitEvent(this.#log, id, head)
     })
@@ -200,6 +202,7 @@ class SessionService {
       attempt(() => {
         expectKeys("The request", request, ["continuationToken", ...fields])
         expectAccess(principal, row, request)
+        if (request.continuationToken !== undefined) this.#expectReleased()
         return row
       }),
     )
@@ -215,6 +218,12 @@ class SessionService {
       const unit = { events: first ? [...events, { ...first, source: sourceOf(origin.owner) }] : events, writes }
       return Effect.as(host.log.commit(unit), { sessionId: id, continuationToken: secret })
     })
+  }
+
+  /** A held store may have sessions that were ended since its backup, and it applies no answer and no ending. */
+  #expectReleased(): void {
+    const held = this.#kernel.dispatch().held()
+    if (held) throw held
   }
 
   #present(agent: string): AgentSpec {
