@@ -48,6 +48,12 @@ export const migrations: Migrations = {
   3: [
     rewriteColumn("pending", ["subscription", "key", "seq"], "trouble", "trouble IS NOT NULL", tagRetryState),
     rewriteColumn("referrals", ["subscription", "seq"], "trouble", "trouble IS NOT NULL", tagRetryState),
+    // Whether the latest start or reload had it.
+    "ALTER TABLE subscriptions ADD COLUMN declared INTEGER NOT NULL DEFAULT 1",
+    // For the pause of an actor that may have been renamed: its possible old names, as a JSON array.
+    "ALTER TABLE pauses ADD COLUMN renamed_from TEXT",
+    // On PostgreSQL, what the server called this store's tables at the latest start.
+    "CREATE TABLE store_identity (oids TEXT NOT NULL)",
   ],
 }
 
@@ -85,8 +91,8 @@ export const schedules: Table<[name: string], [cron: string, fired: number]> = t
   ["cron", "fired"],
 )
 
-export const pauses: Table<[name: string], [since: number, epoch: number | null]> = table(
+export const pauses: Table<[name: string], [since: number, epoch: number | null, renamedFrom: string | null]> = table(
   "pauses",
   ["name"],
-  ["since", "epoch"],
+  ["since", "epoch", "renamed_from"],
 )

@@ -26,7 +26,7 @@ const REMINDER = userText(
 const giveUp = ({ live }: Work, stopReason: "limit" | "error", error: EvaError, usage?: Usage): Outcome => {
   // The session's users can read its events, so the stack goes only to the operator's log.
   if (error.cause !== undefined)
-    makeLogger(live.kernel, { agent: live.agent, session: live.id }).warn("A turn failed.", { cause: error.cause })
+    makeLogger(live.kernel.host, { agent: live.agent, session: live.id }).warn("A turn failed.", { cause: error.cause })
   return { input: { _tag: "GaveUp", stopReason, error: publicError(error, live.kernel.host.redact), usage } }
 }
 

@@ -52,15 +52,13 @@ export const requestFor = (responder: string, entry: Entry): StoredRequest | und
   isRequest(entry) && entry.note.responder === responder ? entry : undefined
 
 export const responseDraft = (request: Request, response: InvokeResponse, source: string): Draft => ({
+  ...childOf(request),
   id: responseEventId(request),
   topic: request.note.replyTo ?? REPLY_TOPIC,
   key: request.note.replyKey,
   json: JSON.stringify(response),
   source,
-  correlationId: request.correlationId ?? request.id,
-  causationId: request.id,
   hops: request.hops,
-  traceparent: request.traceparent,
   requestId: request.requestId,
   note: RESPONSE,
 })
@@ -75,7 +73,7 @@ export const lateDraft = (request: Request, response: InvokeResponse, source: st
  * The lineage of a request. A handler that sends the next request on each response works through a list of any length,
  * so its hops stop rising once they draw on the loop guard's budget, which is what stops it if the list has no end.
  */
-export const requestLineage = (cause: Lineage & Pick<Entry, "id" | "note">): Lineage =>
+export const requestLineage = (cause: Entry): Lineage =>
   cause.note === RESPONSE && cause.hops > FREE_HOPS ? { ...childOf(cause), hops: cause.hops } : childOf(cause)
 
 export const timedOut = ({ note }: Request): EvaError =>

@@ -15,7 +15,7 @@ const MAX_OUTBOX_CHARACTERS = 128 * 1024 * 1024
 /** Whoever publishes, and what about. */
 export interface Author {
   readonly resident: Pick<Resident, "name" | "kind" | "emits">
-  readonly cause: Pick<Entry, "id" | "hops" | "correlationId" | "traceparent" | "note">
+  readonly cause: Entry
   readonly key: string
   /** Tells this outbox from every other of the resident's. */
   readonly token: string | number
