@@ -1,7 +1,14 @@
 import type { ChannelArgs } from "@evabus/channel"
-import { EvaError, type InputRequest, type InputResolution, isEvaError, type Principal } from "@evabus/core"
+import {
+  EvaError,
+  type InputRequest,
+  type InputResolution,
+  isEvaError,
+  type Principal,
+  visible,
+  visibleJson,
+} from "@evabus/core"
 import type { Button, Part, Press } from "./Platform.ts"
-import { visibleJson } from "./Text.ts"
 
 /** Discord's limit, which is the lowest. */
 const MAX_BUTTONS = 25
@@ -30,7 +37,7 @@ export const showRequest = (
     value: `${choice}:${nameOf(sessionId, request)}`,
   })
   if (request.kind === "approval") {
-    const text = `${agent} asks to run ${request.tool}. ${request.prompt}\n${visibleJson(request.input)}`
+    const text = `${agent} asks to run ${request.tool}. ${visible(request.prompt)}\n${visibleJson(request.input)}`
     return { text, verbatim: true, buttons: [button("Allow", "allow"), button("Deny", "deny")] }
   }
   const { prompt, options = [], requestId } = request

@@ -1,4 +1,3 @@
-import { spellOut } from "@evabus/core"
 const graphemes = new Intl.Segmenter()
 
 /** Shows as nothing, and parts an `@` from the name that would be notified. */
@@ -39,10 +38,6 @@ export const withoutMentions = (text: string): string => text.replaceAll(/(?<![A
 
 /** A Markdown code block that its text cannot close. */
 export const fenced = (text: string): string => `\`\`\`\n${text.replaceAll(/`(?=`)/gu, `\`${BREAK}`)}\n\`\`\``
-
-/** JSON for a person to judge, with the characters that hide or reorder text spelled out. */
-export const visibleJson = (value: unknown): string =>
-  JSON.stringify(value, null, 2).replaceAll(/[\p{Cf}\p{Zl}\p{Zp}\u007f-\u009f]/gu, spellOut)
 
 const inertProse = (text: string): string =>
   withoutMentions(text)

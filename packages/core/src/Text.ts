@@ -11,6 +11,19 @@ export const spellOut = (text: string): string =>
 /** `text` with all spelled out that a terminal would obey, or that would make a line read as something else. */
 export const inert = (text: string): string => text.replaceAll(/[\p{Cc}\p{Bidi_Control}\u2028\u2029]/gu, spellOut)
 
+/** Characters that show as nothing, as a space that is not one, or as whatever a font likes, or that reorder text. */
+const UNSEEN = /(?! )[\p{C}\p{Z}\p{Default_Ignorable_Code_Point}\u2800\uFFFC]/gu
+
+/** `text` on one line, for a person to decide by: every character that they could not see is spelled out. */
+export const visible = (text: string): string => text.replaceAll(UNSEEN, spellOut)
+
+/** All of `value` as JSON with {@link visible} lines, which reads back as the same value. */
+export const visibleJson = (value: unknown, indent = 2): string =>
+  JSON.stringify(value ?? null, null, indent)
+    .split("\n")
+    .map(visible)
+    .join("\n")
+
 const MAX_QUOTED_CHARACTERS = 80
 
 /** Someone's text, made fit for an error message: quoted, escaped and cut short. */
