@@ -1,18 +1,16 @@
-import { EvaError } from "@evabus/core"
 import {
   allow,
   applyApproval,
   applyRules,
   type ApprovalRule,
   type Decision,
-  DECISIONS,
   needsApproval,
   type Rules,
   strictest,
   type Subject,
+  toVerdict,
   type Verdict,
 } from "@evabus/policy"
-import * as Predicate from "effect/Predicate"
 
 /** What an approval function may answer. `true` asks a person, and `false` does not. */
 export type ApprovalAnswer = boolean | Decision | Verdict
@@ -28,18 +26,6 @@ export interface Petition extends Subject {
 }
 
 const askAgain: Verdict = { decision: "ask", reason: "The same call was cut off before, and may have had its effect." }
-
-// Whatever goes wrong in an approval function, a person is asked: the gate fails closed.
-const consult = async (approval: () => Promise<ApprovalAnswer>): Promise<Verdict> => {
-  try {
-    const answer = await approval()
-    if (answer === false) return allow
-    const verdict = typeof answer === "string" ? { decision: answer } : answer
-    return Predicate.hasProperty(verdict, "decision") && DECISIONS.includes(verdict.decision) ? verdict : needsApproval
-  } catch (error) {
-    return { decision: "ask", reason: `Its approval function failed: ${EvaError.from(error).message}` }
-  }
-}
 
 /** The one permission gate. Its verdict is recorded before anything runs. */
 export class Gate {
@@ -58,9 +44,12 @@ export class Gate {
     const ruled = this.rule(petition)
     if (ruled.decision === "deny") return ruled
     const verdicts = [petition.uncertain ? askAgain : allow, ruled]
+    // The gate fails closed: a function that rejects asks a person.
     for (const approval of petition.approvals) {
       verdicts.push(
-        typeof approval === "function" ? await consult(approval) : applyApproval(approval, petition.approvedBefore),
+        typeof approval === "function"
+          ? await approval().then(toVerdict, () => needsApproval)
+          : applyApproval(approval, petition.approvedBefore),
       )
     }
     return strictest(verdicts)

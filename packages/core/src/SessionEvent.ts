@@ -24,7 +24,10 @@ export type Message =
   | { readonly role: "assistant"; readonly model: string; readonly content: ReadonlyArray<ReplyPart> }
   | {
       readonly role: "tool"
-      readonly results: ReadonlyArray<CallResult & { readonly callId: string; readonly tool: string }>
+      /** `parsed` is what the tool was given, where that is not the model's arguments as they stand. */
+      readonly results: ReadonlyArray<
+        CallResult & { readonly callId: string; readonly tool: string; readonly parsed?: Json }
+      >
     }
 
 /** A summary that stands, for the model, in place of the messages before index `keptFrom`. */
@@ -56,6 +59,7 @@ export interface InputRequest {
   readonly kind: "approval" | "question"
   readonly callId: string
   readonly tool: string
+  /** What `execute` will get, with the schema's defaults and transformations applied. */
   readonly input: Json
   /** Why an approval is needed, or the question itself. */
   readonly prompt: string
@@ -76,6 +80,15 @@ export interface InputResolution {
   readonly answer?: string
   /** A principal's ID, or `eva` for a time-out or a cancellation. */
   readonly by: string
+}
+
+/** A failed turn of a session that has ended, as another session needs it to go on. */
+export interface CarriedTurn {
+  /** The `seq` of each event that the turn had taken, and whose dead letter has not been retried. */
+  readonly events: ReadonlyArray<number>
+  readonly messages: ReadonlyArray<Message>
+  readonly uncertain: ReadonlyArray<{ readonly tool: string; readonly input?: Json }>
+  readonly answer?: Json | undefined
 }
 
 /** The `data` of each type of session event. */
@@ -112,6 +125,11 @@ export interface SessionData {
     /** Code asks for this one call, and no model takes part. */
     readonly call?: { readonly tool: string; readonly input: Json }
     readonly turnPolicy?: TurnPolicy
+    /**
+     * The dead letter of `event` was retried, so its failed turn goes on. `text` is then no request, but a note that the
+     * model is shown if it has replied in other turns since.
+     */
+    readonly retry?: { readonly carried?: CarriedTurn }
   }
   /** `messages` are the IDs of those that it takes from the front of the queue. */
   "turn.started": { readonly turn: number; readonly messages: ReadonlyArray<string> }
@@ -144,7 +162,8 @@ export interface SessionData {
   "actions.requested": {
     readonly calls: ReadonlyArray<{ readonly callId: string; readonly tool: string; readonly input?: Json }>
   }
-  "permission.requested": { readonly callId: string; readonly tool: string }
+  /** `input` is what `execute` will get. It is absent where that is the model's arguments as they stand. */
+  "permission.requested": { readonly callId: string; readonly tool: string; readonly input?: Json }
   /** `by` is `policy`, a principal's ID, or `eva` for a time-out. */
   "permission.resolved": {
     readonly callId: string

@@ -113,7 +113,7 @@ export const sessionMethods = (calls: SessionCalls): SessionMethods => {
     const inOrder = <A>(call: () => Promise<A>): Promise<A> => {
       const next = previous.then(call)
       previous = next.catch(() => {})
-      return next.then((value) => value)
+      return next
     }
     const session: Session = {
       id,

@@ -20,7 +20,10 @@ export type UserMessage = SessionData["user.message"]
 export interface Call {
   readonly callId: string
   readonly tool: string
+  /** The model's arguments. */
   readonly input?: Json
+  /** What `execute` will get, where the tool's schema makes that differ from `input`. */
+  readonly parsed?: Json | undefined
   /** `waiting` is for a person, a sign-in or a subagent. */
   readonly phase: "requested" | "allowed" | "started" | "waiting" | "done"
   /** How often it was started since it was last allowed. */
@@ -29,9 +32,24 @@ export interface Call {
   readonly result?: CallResult
 }
 
+/** A turn that failed, and that the retry of a dead letter can take up again. */
+export interface FailedTurn {
+  /** The `seq` of each event that the turn had taken, and whose dead letter has not been retried. */
+  readonly events: ReadonlyArray<number>
+  /** Its part of `messages`, from this index up to `to`. */
+  readonly from: number
+  readonly to: number
+  /** Set once the retry of one event has finished the turn. The retries of the other events get the same answer. */
+  readonly answer?: Json | undefined
+}
+
 export interface Turn {
   readonly number: number
   readonly inputs: ReadonlyArray<UserMessage>
+  /** The index in `messages` at which it begins. */
+  readonly from: number
+  /** For a retry: what is left of the failed turn that it goes on with. */
+  readonly resumed?: Pick<FailedTurn, "events" | "answer">
   /** How many replies the model has given. */
   readonly steps: number
   /** The reply that is streaming in. */
@@ -57,6 +75,7 @@ export interface SessionState {
   /** How many turns have started. */
   readonly turns: number
   readonly turn: Turn | undefined
+  readonly failed: ReadonlyArray<FailedTurn>
   readonly requests: ReadonlyArray<InputRequest & { readonly resolution?: InputResolution }>
   /** Subagents at work. */
   readonly children: ReadonlyArray<SessionData["subagent.called"]>
@@ -80,6 +99,7 @@ export const emptySession: SessionState = {
   queue: [],
   turns: 0,
   turn: undefined,
+  failed: [],
   requests: [],
   children: [],
   usage: { input: 0, output: 0 },
@@ -107,15 +127,80 @@ const inCall = (state: SessionState, callId: string, change: (call: Call) => Par
     calls: calls.map((call) => (call.callId === callId ? { ...call, ...change(call) } : call)),
   }))
 
+const toMessage = ({ text, content }: UserMessage): Message => ({
+  role: "user",
+  content: content ?? [{ type: "text", text }],
+})
+
+/** The failed turn that a retry of the event at `seq` goes on with. */
+export const failedTurnOf = ({ failed }: SessionState, seq: number | undefined): FailedTurn | undefined =>
+  failed.find(({ events }) => events.some((each) => each === seq))
+
+/** Takes a failed turn's messages out of the conversation, and corrects every index into it. */
+const without = (state: SessionState, turn: FailedTurn): SessionState => {
+  const { messages, failed, compaction } = state
+  const moved = (index: number): number =>
+    index <= turn.from ? index : Math.max(turn.from, index - turn.to + turn.from)
+  return {
+    ...state,
+    messages: messages.toSpliced(turn.from, turn.to - turn.from),
+    failed: failed.flatMap((each) => (each === turn ? [] : [{ ...each, from: moved(each.from), to: moved(each.to) }])),
+    // The last turn is put back where it was, so a summary of its first steps still stands.
+    compaction:
+      compaction && turn.to < messages.length ? { ...compaction, keptFrom: moved(compaction.keptFrom) } : compaction,
+    measured: undefined,
+  }
+}
+
+/**
+ * Makes the turn under way go on with a failed one. The failed turn's messages move to the end of the conversation, so
+ * the model sees the request once, followed by every result that it already had.
+ */
+const resume = (state: SessionState, message: UserMessage): SessionState => {
+  const seq = message.event?.seq
+  const own = failedTurnOf(state, seq)
+  const carried = own ? undefined : message.retry?.carried
+  const { events = [], answer } = own ?? carried ?? {}
+  const rest = own ? without(state, own) : { ...state, uncertain: [...state.uncertain, ...(carried?.uncertain ?? [])] }
+  const work = own ? state.messages.slice(own.from, own.to) : (carried?.messages ?? [])
+  const hasMovedOn = work.length > 0 && state.messages.slice(own?.to).some(({ role }) => role === "assistant")
+  const before = hasMovedOn ? [...rest.messages, toMessage(message)] : rest.messages
+  // A failed turn ends with a reply only if the output limit cut that reply off.
+  const kept = work.at(-1)?.role === "assistant" ? work.slice(0, -1) : work
+  return inTurn({ ...rest, messages: [...before, ...kept] }, () => ({
+    from: before.length,
+    resumed: { events: events.filter((each) => each !== seq), answer },
+  }))
+}
+
 /** Moves messages from the queue into the turn and the conversation. */
 const take = (state: SessionState, count: number): SessionState => {
   const taken = state.queue.slice(0, count)
-  const said = taken.map(({ text, content }): Message => ({
-    role: "user",
-    content: content ?? [{ type: "text", text }],
-  }))
-  const next = { ...state, queue: state.queue.slice(count), messages: [...state.messages, ...said] }
+  const [first] = taken
+  const start = first?.retry ? resume(state, first) : state
+  const said = taken.filter(({ retry }) => !retry).map(toMessage)
+  const next = { ...start, queue: state.queue.slice(count), messages: [...start.messages, ...said] }
   return inTurn(next, ({ inputs }) => ({ inputs: [...inputs, ...taken] }))
+}
+
+/** The failed turns, once the turn under way has ended in this way. */
+const failedAfter = (
+  state: SessionState,
+  { stopReason, error, output }: SessionData["turn.completed"],
+): SessionState["failed"] => {
+  const { turn, failed, messages } = state
+  if (!turn) return failed
+  const own = error ? turn.inputs.flatMap(({ event }) => event?.seq ?? []) : []
+  const events = [...own, ...(turn.resumed?.events ?? [])]
+  if (events.length === 0) return failed
+  // An event that was sent to the agent twice belongs to the later turn.
+  const others = failed
+    .map((each) => ({ ...each, events: each.events.filter((seq) => !events.includes(seq)) }))
+    .filter((each) => each.events.length > 0)
+  const answer = stopReason !== "final" ? turn.resumed?.answer : output === undefined ? finalText(state) : output
+  const to = messages.length
+  // With an answer there is nothing to go on from, so no message need move again.
+  return [...others, answer === undefined ? { events, from: turn.from, to } : { events, from: to, to, answer }]
 }
 
 /** Once every call has its result, they join the conversation together, in the order of the calls. */
@@ -131,8 +216,10 @@ const withResult = (
     ...(cutOff.length > 0 && { uncertain: [...state.uncertain, ...cutOff.map(({ input }) => ({ tool, input }))] }),
   }
   const calls = next.turn?.calls ?? []
-  const results = calls.flatMap((call) =>
-    call.result ? [{ ...call.result, callId: call.callId, tool: call.tool }] : [],
+  const results = calls.flatMap(({ parsed, ...call }) =>
+    call.result
+      ? [{ ...call.result, callId: call.callId, tool: call.tool, ...(parsed !== undefined && { parsed }) }]
+      : [],
   )
   if (calls.length === 0 || results.length < calls.length) return next
   return inTurn({ ...next, messages: [...next.messages, { role: "tool", results }] }, () => ({ calls: [] }))
@@ -161,7 +248,7 @@ export const foldSession = (state: SessionState, { type, data }: SessionFact): S
     case "user.message":
       return { ...state, queue: [...state.queue, data] }
     case "turn.started": {
-      const turn = { number: data.turn, inputs: [], steps: 0, draft: undefined, calls: [] }
+      const turn = { number: data.turn, inputs: [], from: state.messages.length, steps: 0, draft: undefined, calls: [] }
       return take(awake({ ...state, turns: data.turn, turn }), data.messages.length)
     }
     case "turn.steered":
@@ -192,6 +279,8 @@ export const foldSession = (state: SessionState, { type, data }: SessionFact): S
     }
     case "actions.requested":
       return inTurn(state, () => ({ calls: data.calls.map((call) => ({ ...call, phase: "requested", starts: 0 })) }))
+    case "permission.requested":
+      return inCall(state, data.callId, () => ({ parsed: data.input }))
     case "permission.resolved":
       return data.decision === "allow" ? inCall(state, data.callId, () => ({ phase: "allowed", starts: 0 })) : state
     case "tool.started":
@@ -226,7 +315,7 @@ export const foldSession = (state: SessionState, { type, data }: SessionFact): S
       return { ...state, compaction, measured: undefined, usage: addUsage(state.usage, usage) }
     }
     case "turn.completed":
-      return { ...awake(spend(state, data.usage)), turn: undefined }
+      return { ...awake(spend(state, data.usage)), turn: undefined, failed: failedAfter(state, data) }
     case "session.waiting":
       return { ...state, status: data.reason }
     case "session.completed":
@@ -235,6 +324,9 @@ export const foldSession = (state: SessionState, { type, data }: SessionFact): S
       return state
   }
 }
+
+/** What a call's `execute` gets, as JSON. Before the call has reached the gate, this is the model's arguments. */
+export const inputOf = ({ input = null, parsed = input }: Pick<Call, "input" | "parsed">): Json => parsed
 
 /** The approvals and questions that wait for an answer. */
 export const openRequests = ({ requests }: SessionState): Array<InputRequest> =>

@@ -1,5 +1,5 @@
-import { isOperator, type Principal } from "@evabus/core"
-import { allow, type Verdict } from "./Decision.ts"
+import { isOperator, type Principal, quote } from "@evabus/core"
+import { allow, DECISIONS, type Verdict } from "./Decision.ts"
 
 /** A tool's own rule for when a person is asked. */
 export interface ApprovalRule {
@@ -17,6 +17,21 @@ export const once = (): ApprovalRule => ({ _tag: "Approval", when: "once" })
 export const never = (): ApprovalRule => ({ _tag: "Approval", when: "never" })
 
 export const needsApproval: Verdict = { decision: "ask", reason: "This tool needs approval." }
+
+/** What an approval function's answer means. Anything that is not an answer asks a person, and says so. */
+export const toVerdict = (answer: unknown): Verdict => {
+  if (typeof answer === "boolean") return answer ? needsApproval : allow
+  const given: { decision?: unknown; reason?: unknown } =
+    typeof answer === "object" && answer !== null ? answer : { decision: answer }
+  const [named, reason] = [given.decision, given.reason]
+  const decision = DECISIONS.find((each) => each === named)
+  if (decision) return typeof reason === "string" ? { decision, reason } : { decision }
+  const found = typeof answer === "string" ? quote(answer) : answer === null ? "null" : typeof answer
+  return {
+    decision: "ask",
+    reason: `Its approval function must return true, false, "allow", "ask", "deny" or { decision, reason }, and returned ${found}.`,
+  }
+}
 
 export const applyApproval = ({ when }: ApprovalRule, approvedBefore: boolean): Verdict =>
   when === "never" || (when === "once" && approvedBefore) ? allow : needsApproval

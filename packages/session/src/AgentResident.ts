@@ -1,6 +1,5 @@
 import { type KernelService, listOf, type Resident } from "@evabus/agent-runtime"
 import { AgentId, childOf, EvaError, parsePattern, type Topic } from "@evabus/core"
-import type { Entry } from "@evabus/eventbus"
 import { type Delivery, type Interest, parseRetry, type Subscriber } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
 import { Activation } from "./Activation.ts"
@@ -12,6 +11,7 @@ import { LiveSessions } from "./LiveSessions.ts"
 import { parseMessage } from "./Messages.ts"
 import type { Model } from "./Model.ts"
 import { controlTopic, messageTopic, wakeDraft, wakeTopic } from "./Records.ts"
+import { messageFrom } from "./Retry.ts"
 import type { AgentSpec } from "./Spec.ts"
 
 /** For the subscriptions that only pass things on, each in an instant. */
@@ -115,15 +115,10 @@ export const agentResident = (spec: AgentSpec): Resident => ({
   checkInput: (input) =>
     typeof input === "string" && !spec.message ? parseMessage(input, spec.limits.messageBytes) : spec.events.fit(input),
   // Waking a parked turn is enough: the first thing that it does is look for its caller.
-  whenCancelled: Effect.fnUntraced(function* ({ host: { log } }, request) {
-    const filter = { topicPrefix: messageTopic(spec.name), where: (entry: Entry) => entry.causationId === request.id }
-    for (let position = request.seq; position < log.writer.head;) {
-      const { entries, through } = yield* log.reader.page(position, filter)
-      if (entries[0]) return [wakeDraft({ agent: spec.name, id: entries[0].key! }, childOf(request))]
-      position = through
-    }
-    return []
-  }),
+  whenCancelled: ({ host: { log } }, request) =>
+    Effect.map(messageFrom(log, spec.name, request, request.seq), (message) =>
+      message ? [wakeDraft({ agent: spec.name, id: message.key! }, childOf(request))] : [],
+    ),
   open: Effect.fnUntraced(function* (kernel, interests) {
     for (const equipment of spec.equipment) if (equipment.open) yield* equipment.open(kernel)
     return subscribers(kernel, spec, yield* LiveSessions.of(kernel, spec.name), interests)

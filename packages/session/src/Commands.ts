@@ -24,6 +24,8 @@ export const takeable = ({ status, turn, queue }: SessionState, fallback: TurnPo
     (message) =>
       message !== lead &&
       (message.principal?.id !== lead?.principal?.id ||
+        message.retry !== undefined ||
+        (!turn && lead?.retry !== undefined) ||
         message.outputSchema !== undefined ||
         !(turn ? ["steer"] : ["steer", "merge"]).includes(message.turnPolicy ?? fallback)),
   )

@@ -1,12 +1,14 @@
 import { Answering, type KernelService, requestFor } from "@evabus/agent-runtime"
-import { bus, childOf, decodeJson, type MessageInput, parseTopic, type Topic } from "@evabus/core"
+import { bus, childOf, decodeJson, invalid, type MessageInput, parseTopic, type Topic } from "@evabus/core"
 import { type Entry, patiently } from "@evabus/eventbus"
 import type { Delivery } from "@evabus/scheduler"
 import { findOrMake } from "./Addresses.ts"
 import { untrusted } from "./Agent.ts"
 import { parseMessage } from "./Messages.ts"
 import { type Creation, creation, factDraft } from "./Records.ts"
+import { findRetry } from "./Retry.ts"
 import type { AgentSpec } from "./Spec.ts"
+import { expectSync } from "./UserCode.ts"
 
 /** Where an agent's schedules speak to it. Only the runtime publishes there, so the text is its author's own. */
 export const scheduleTopic = (agent: string): Topic => parseTopic(`/eva/schedule/${agent}`)
@@ -14,8 +16,13 @@ export const scheduleTopic = (agent: string): Topic => parseTopic(`/eva/schedule
 const toMessage = (kernel: KernelService, spec: AgentSpec, entry: Entry): MessageInput => {
   if (entry.topic.startsWith("/eva/schedule/")) return decodeJson<string>(entry.json)
   const event = kernel.stamp(spec.events.present(entry))
-  // `present` has checked the payload against the schema that gave `message` its type.
-  if (spec.message) return spec.message(event as never)
+  if (spec.message) {
+    const what = `The message function of ${spec.name}`
+    // `present` has checked the payload against the schema that gave `message` its type.
+    const message = expectSync(what, spec.message(event as never))
+    if (typeof message === "string" || Array.isArray(message)) return message
+    throw invalid(`${what} must return text, or a list of parts.`)
+  }
   const { topic, key } = entry
   const payload = decodeJson(entry.json)
   // Invoking an agent with text is talking to it.
@@ -23,7 +30,10 @@ const toMessage = (kernel: KernelService, spec: AgentSpec, entry: Entry): Messag
   return untrusted("An event has arrived.", { topic, key, payload })
 }
 
-/** Makes an event on the bus into a message to its key's session. An event without a key gets a new session. */
+/**
+ * Makes an event on the bus into a message to its key's session. An event without a key gets a new session. A dead
+ * letter that is retried goes back to the turn that failed.
+ */
 export const receive = async (kernel: KernelService, spec: AgentSpec, delivery: Delivery): Promise<void> => {
   const { entry } = delivery
   const { name: agent } = spec
@@ -37,9 +47,10 @@ export const receive = async (kernel: KernelService, spec: AgentSpec, delivery: 
   }
 
   const { seq, id, topic, key } = entry
+  const retry = delivery.revived ? await kernel.run(patiently(findRetry(kernel, agent, entry))) : undefined
   const data = {
     id,
-    ...parseMessage(toMessage(kernel, spec, entry), spec.limits.messageBytes),
+    ...(retry?.message ?? parseMessage(toMessage(kernel, spec, entry), spec.limits.messageBytes)),
     event: { seq, id, topic },
   }
   const lineage = childOf(entry)
@@ -47,6 +58,7 @@ export const receive = async (kernel: KernelService, spec: AgentSpec, delivery: 
     const message = factDraft({ agent, id: session.id }, { type: "user.message", data }, lineage)
     delivery.complete({ events: [...session.events, message], writes: session.writes })
   }
-  if (key) await kernel.run(patiently(findOrMake(kernel, { agent, owner: bus, key }, lineage, deliver)))
+  if (retry?.sessionId) deliver({ id: retry.sessionId, events: [], writes: [] })
+  else if (key) await kernel.run(patiently(findOrMake(kernel, { agent, owner: bus, key }, lineage, deliver)))
   else deliver(creation(kernel.host, { agent, owner: bus }, lineage))
 }

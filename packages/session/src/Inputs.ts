@@ -19,6 +19,9 @@ export type Pause =
   | { readonly _tag: "Authorization"; readonly connection: string; readonly url: string }
   | { readonly _tag: "Subagent"; readonly agent: string; readonly sessionId: string; readonly background: boolean }
 
+/** The gate's verdict on a call. `parsed` is what `execute` will get, where that is not the model's arguments. */
+export type Ruling = Verdict & { readonly parsed?: Json | undefined; readonly outcomeUnknown?: boolean }
+
 /** All that can happen to a session. */
 export type Input =
   // From the commands.
@@ -31,10 +34,13 @@ export type Input =
   | {
       readonly _tag: "GaveUp"
       readonly stopReason: "limit" | "error"
+      /** The session records it redacted and without its `cause`, which only the operator is shown. */
       readonly error: ErrorJson
       readonly usage?: Usage | undefined
     }
-  | { readonly _tag: "Judged"; readonly rulings: ReadonlyMap<string, Verdict | CallResult> }
+  | { readonly _tag: "Judged"; readonly rulings: ReadonlyMap<string, Ruling | CallResult> }
+  /** A call had its permission, but for another input than the tool would now get. */
+  | { readonly _tag: "Rejudged"; readonly callId: string; readonly ruling: Ruling }
   | { readonly _tag: "Start"; readonly callId: string; readonly idempotent: boolean }
   | { readonly _tag: "Paused"; readonly callId: string; readonly pause: Pause }
   | {

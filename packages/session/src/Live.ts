@@ -2,9 +2,13 @@ import type { KernelService } from "@evabus/agent-runtime"
 import {
   childOf,
   emptySession,
+  type ErrorJson,
+  EvaError,
   type Event,
   foldSession,
   type Lineage,
+  publicError,
+  type Redact,
   type SessionFact,
   type SessionState,
   type UserMessage,
@@ -15,11 +19,23 @@ import type { Input } from "./Inputs.ts"
 import { transition } from "./Machine.ts"
 import { type Address, factDraft, ROOT, toSessionEvent } from "./Records.ts"
 import type { AgentSpec } from "./Spec.ts"
+import type { ToolInput } from "./ToolInput.ts"
+import { logFailure } from "./UserCode.ts"
 
 /** Where a message came from: its own event and, once loaded, the event on the bus that it was made from. */
 interface Provenance {
   readonly entry: Entry
   origin?: Entry | undefined
+}
+
+/** `input` as the session may record it. Its owner reads every event, so an error is redacted and has no stack. */
+const redacted = (input: Input, redact: Redact): Input => {
+  const shown = (error: ErrorJson): ErrorJson => publicError(new EvaError(error), redact)
+  if (input._tag === "GaveUp") return { ...input, error: shown(input.error) }
+  if (input._tag === "Authorized" && input.refusal) return { ...input, refusal: redact(input.refusal) }
+  if (input._tag !== "Progress" || input.fact.type !== "model.retried") return input
+  const { type, data } = input.fact
+  return { ...input, fact: { type, data: { ...data, error: shown(data.error) } } }
 }
 
 /** A session in memory. Its state runs ahead of the disk, by the events that it has recorded and are not yet synced. */
@@ -33,6 +49,8 @@ export class Live implements Address {
   onChange: (() => void) | undefined
   /** Subagents whose reports are recorded and not yet synced, and so not yet in its queue. */
   readonly reportsUnderWay = new Set<string>()
+  /** By call, the input that the gate saw and the generation that parsed it. Kept until the step's last result. */
+  readonly judged = new Map<string, { readonly kernel: KernelService; readonly input: ToolInput }>()
 
   readonly id: string
   readonly agent: string
@@ -66,18 +84,21 @@ export class Live implements Address {
     const { host } = this.kernel
     const { turnPolicy, approvalMillis } = this.spec
     const expiresAt = approvalMillis === undefined ? undefined : host.now() + approvalMillis
-    const facts = transition(this.state, input, { turnPolicy, expiresAt }).events
+    const facts = transition(this.state, redacted(input, host.redact), { turnPolicy, expiresAt }).events
     if (facts.length === 0) return false
 
     const { state, lineage } = this
+    const failure = input._tag === "GaveUp" ? new EvaError(input.error) : undefined
     try {
-      const units = facts.flatMap((fact) => this.#advance(fact))
+      const units = facts.flatMap((fact) => this.#advance(fact, failure))
       host.log.writer.record(joinUnits(extra ? [...units, extra()] : units))
     } catch (error) {
       // What is in memory must stay the fold of what is recorded.
       Object.assign(this, { state, lineage })
       throw error
     }
+    if (failure) logFailure(this, "The turn failed", failure)
+    if (!this.state.turn?.calls.length) this.judged.clear()
     this.onChange?.()
     return true
   }
@@ -111,13 +132,13 @@ export class Live implements Address {
   }
 
   /** Folds a fact of its own, and gives what to record for it. */
-  #advance(fact: SessionFact): Array<Unit> {
+  #advance(fact: SessionFact, failure: EvaError | undefined): Array<Unit> {
     const before = this.state
     this.state = foldSession(before, fact)
     if (fact.type === "turn.started") this.#follow(this.state)
     const draft = factDraft(this, fact, this.lineage)
     this.characters += draft.json.length
-    return [{ events: [draft] }, consequences(this, before, fact)]
+    return [{ events: [draft] }, consequences(this, before, fact, failure)]
   }
 
   #follow({ turn }: SessionState): void {

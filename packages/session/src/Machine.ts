@@ -15,9 +15,12 @@ const respond = (moves: Moves, input: Input, settings: Settings): void => {
   const awaitsModel = state.turn?.calls.length === 0
   const call = "callId" in input ? moves.callIn(input.callId, "allowed", "started") : undefined
   switch (input._tag) {
-    case "Take":
+    case "Take": {
       if (!state.turn || awaitsModel) moves.take()
+      const output = moves.state.turn?.resumed?.answer
+      if (output !== undefined) moves.complete({ stopReason: "final", output })
       break
+    }
     case "Progress":
       if (awaitsModel) moves.record(input.fact)
       break
@@ -39,6 +42,9 @@ const respond = (moves: Moves, input: Input, settings: Settings): void => {
         const requested = moves.callIn(callId, "requested")
         if (requested) moves.judge(requested, ruling)
       }
+      break
+    case "Rejudged":
+      if (call) moves.judge(call, input.ruling)
       break
     case "Start":
       if (call) moves.start(call, input.idempotent)

@@ -2,6 +2,7 @@ import {
   type Call,
   type CallResult,
   foldSession,
+  inputOf,
   type InputRequest,
   type InputResolution,
   type JsonObject,
@@ -12,9 +13,8 @@ import {
   type TurnPolicy,
   type Usage,
 } from "@evabus/core"
-import type { Verdict } from "@evabus/policy"
 import { takeable } from "./Commands.ts"
-import type { Pause } from "./Inputs.ts"
+import type { Pause, Ruling } from "./Inputs.ts"
 
 export interface Settings {
   readonly turnPolicy: TurnPolicy
@@ -99,11 +99,15 @@ export class Moves {
     this.record({ type: "session.completed", data: { by } })
   }
 
-  judge(call: Call, ruling: Verdict | CallResult): void {
-    if ("status" in ruling) return this.finish(call, ruling)
-    this.record({ type: "permission.requested", data: { callId: call.callId, tool: call.tool } })
-    const { decision, reason } = ruling
-    if (decision === "ask") return this.#ask(call, { kind: "approval", prompt: reason ?? "This tool needs approval." })
+  judge(judged: Call, ruling: Ruling | CallResult): void {
+    if ("status" in ruling) return this.finish(judged, ruling)
+    const { decision, reason, parsed, outcomeUnknown } = ruling
+    const call = { ...judged, parsed }
+    this.#requestPermission(call)
+    if (decision === "ask") {
+      const prompt = [reason || "This tool needs approval.", ...(outcomeUnknown ? [RUN_AGAIN] : [])].join(" ")
+      return this.#ask(call, { kind: "approval", prompt, ...(outcomeUnknown && { outcomeUnknown }) })
+    }
     this.#permit(call, { decision, by: "policy", ...(reason && { reason }) })
     if (decision === "deny") this.deny(call, reason ?? "Policy forbids it.")
   }
@@ -113,7 +117,7 @@ export class Moves {
     const { callId, tool } = call
     if (call.phase === "allowed" || (idempotent && call.starts < MAX_STARTS))
       return this.record({ type: "tool.started", data: { callId, tool } })
-    this.record({ type: "permission.requested", data: { callId, tool } })
+    this.#requestPermission(call)
     this.#ask(call, { kind: "approval", prompt: RUN_AGAIN, outcomeUnknown: true })
   }
 
@@ -151,14 +155,20 @@ export class Moves {
     })
   }
 
+  #requestPermission({ callId, tool, parsed }: Call): void {
+    this.record({
+      type: "permission.requested",
+      data: { callId, tool, ...(parsed !== undefined && { input: parsed }) },
+    })
+  }
+
   #permit({ callId, tool }: Call, ruling: Omit<SessionData["permission.resolved"], "callId" | "tool">): void {
     this.record({ type: "permission.resolved", data: { callId, tool, ...ruling } })
   }
 
-  #ask(
-    { callId, tool, input = null }: Call,
-    request: Pick<InputRequest, "kind" | "prompt" | "options" | "outcomeUnknown">,
-  ): void {
+  #ask(call: Call, request: Pick<InputRequest, "kind" | "prompt" | "options" | "outcomeUnknown">): void {
+    const { callId, tool } = call
+    const input = inputOf(call)
     const { expiresAt } = this.#settings
     const requestId = `req_${this.state.requests.length + 1}`
     const expiry = request.kind === "approval" && expiresAt !== undefined && { expiresAt }

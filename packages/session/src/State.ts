@@ -1,4 +1,4 @@
-import { decodeJson, encodeJson, parseKey } from "@evabus/core"
+import { decodeJson, encodeJson, invalid, parseKey } from "@evabus/core"
 import type { ToolContext, TurnContext } from "./Tool.ts"
 
 export interface SessionValue<A> {
@@ -15,6 +15,12 @@ export const defineState = <A>(name: string, initial: A): SessionValue<A> => {
   const typed = (stored: unknown): A => decodeJson<A>(stored === undefined ? start : JSON.stringify(stored))
   return {
     get: (ctx) => typed(ctx.values.get(name)),
-    update: (ctx, change) => ctx.values.update(name, (stored) => change(typed(stored))),
+    update: (ctx, change) =>
+      ctx.values.update(name, (stored) => {
+        const next = change(typed(stored))
+        // It would be stored as null, in place of a value that the function most likely meant to change in place.
+        if (next === undefined && start !== "null") throw invalid("Its function must return the new value.")
+        return next
+      }),
   }
 }

@@ -84,7 +84,7 @@ export interface ToolOptions<Input, Output> {
   /** An object's schema. Without one, the tool takes no input. */
   readonly inputSchema?: AnySchema | undefined
   readonly outputSchema?: AnySchema | undefined
-  /** Returns JSON. What it throws, the model is told. */
+  /** Returns JSON. What it throws, the model is told, with secrets redacted. */
   execute(this: void, input: Input, ctx: ToolContext): Awaitable<Output>
   /** When a person is asked. Of several, the strictest decides. Without one, only policy can ask or deny. */
   readonly approval?: Approval<Input> | ReadonlyArray<Approval<Input>> | undefined
@@ -94,7 +94,7 @@ export interface ToolOptions<Input, Output> {
   readonly idempotent?: boolean | undefined
   /** Defaults to 10 minutes. */
   readonly timeout?: Duration.Input | undefined
-  /** What the model is told, in place of the whole output. */
+  /** What the model is told, in place of the whole output. It must not be async. */
   toModelOutput?(this: void, output: Output): unknown
 }
 

@@ -14,6 +14,7 @@ import { addUsage, type Call, decodeJson, EvaError, invalid, type Json, type Jso
 import * as Schema from "effect/Schema"
 import type { EquipmentContext } from "./Equipment.ts"
 import type { ToolContext } from "./Tool.ts"
+import { expectSync, handled } from "./UserCode.ts"
 import type { Work } from "./Work.ts"
 
 /** What one run of a tool does beside returning: it commits with the result, or not at all. */
@@ -69,7 +70,12 @@ export class CallEffects {
         Promise.reject(new EvaError({ kind: "permission_denied", message: "No policy allows web_search by name." })),
       values: { get: (name) => this.#value(name), update: (name, change) => void this.#updates.push([name, change]) },
     }
-    return Object.assign(ctx, ...spec.equipment.map((each) => each.context?.(ctx, equipped)))
+    Object.assign(ctx, ...spec.equipment.map((each) => each.context?.(ctx, equipped)))
+    for (const name of ["invoke", "getSandbox", "getSkill", "searchWeb"] as const) {
+      const method: (...parameters: Array<never>) => Promise<unknown> = ctx[name]
+      Object.assign(ctx, { [name]: (...parameters: Array<never>) => handled(method(...parameters)) })
+    }
+    return ctx
   }
 
   /** The values that this call changes, worked out from the session's as they are in this instant. */
@@ -82,7 +88,13 @@ export class CallEffects {
     const { state, kernel } = this.#work.live
     let value = Object.hasOwn(state.values, name) ? structuredClone(state.values[name]) : undefined
     for (const [updated, change] of this.#updates) {
-      if (updated === name) value = decodeJson(kernel.intake.json(`The state ${name}`, change(value)))
+      if (updated !== name) continue
+      try {
+        value = decodeJson(kernel.intake.json("The new value", expectSync("Its function", change(value))))
+      } catch (thrown) {
+        const { message, cause } = EvaError.from(thrown)
+        throw new EvaError({ kind: "invalid_argument", message: `The update of ${name} failed. ${message}`, cause })
+      }
     }
     return value
   }
@@ -100,7 +112,13 @@ const refuseEffect = (): never => {
 }
 
 /** The `ctx` of a tool's approval function. */
-export const approvalContext = (work: Work, { callId, tool }: Call, equipped: EquipmentContext): ToolContext => {
-  const ctx = new CallEffects(work, callId, "approval").context(equipped, work.signal, tool)
+export const approvalContext = (
+  work: Work,
+  { callId, tool }: Call,
+  equipped: EquipmentContext,
+  signal: AbortSignal,
+  ...part: Array<string>
+): ToolContext => {
+  const ctx = new CallEffects(work, callId, "approval", ...part).context(equipped, signal, tool)
   return { ...ctx, emit: refuseEffect, values: { get: ctx.values.get, update: refuseEffect } }
 }

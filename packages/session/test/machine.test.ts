@@ -60,6 +60,7 @@ const anyInput = (pick: Pick, state: SessionState): Input => {
       },
     },
     { _tag: "Judged", rulings: new Map([...callIds, callId].map((id) => [id, ruling()])) },
+    { _tag: "Rejudged", callId, ruling: { decision: pick("allow", "ask", "deny"), parsed: pick(undefined, null, {}) } },
     start,
     start,
     {

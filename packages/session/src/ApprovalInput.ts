@@ -1,0 +1,85 @@
+import * as Predicate from "effect/Predicate"
+import type { JsonSchema } from "./Model.ts"
+import { fieldOf, isPlainObject } from "./ToolInput.ts"
+
+// A function that tests `input.amount > 50` on an input without `amount` answers "no need to ask". So it is given a
+// copy that notes each read of a field that is neither there nor declared.
+
+/** What the language and libraries read from any object, to see what it is. */
+const PROBE = /^(?:then|toJSON|~.*)$/u
+const INDEX = /^-?\d+$/u
+
+const listAt = (schema: unknown, keyword: string): Array<unknown> => [fieldOf(schema, keyword) ?? []].flat()
+
+/** `schemas`, and all that they refer to or combine. */
+const expand = (root: JsonSchema, schemas: ReadonlyArray<unknown>): Array<unknown> => {
+  const found = new Set(schemas)
+  for (const schema of found) {
+    const reference = fieldOf(schema, "$ref")
+    if (typeof reference === "string") {
+      const names = reference.split("/").slice(1)
+      found.add(
+        names.reduce<unknown>((so, name) => fieldOf(so, name.replaceAll("~1", "/").replaceAll("~0", "~")), root),
+      )
+    }
+    for (const keyword of ["anyOf", "oneOf", "allOf", "then", "else"])
+      for (const each of listAt(schema, keyword)) found.add(each)
+  }
+  return [...found]
+}
+
+/** The schemas that `schema` declares for a field. Merely allowing other fields declares none. */
+const declaredFor = (schema: unknown, name: string, isRoot: boolean): Array<unknown> => {
+  const named = fieldOf(fieldOf(schema, "properties"), name)
+  if (named !== undefined) return [named]
+  const patterns = Object.entries(fieldOf(schema, "patternProperties") ?? {})
+  const matching = patterns.flatMap(([pattern, each]) => (new RegExp(pattern, "u").test(name) ? [each] : []))
+  const other = fieldOf(schema, "additionalProperties")
+  const isRecord =
+    (Predicate.isObject(other) && Object.keys(other).length > 0) ||
+    (!isRoot && other !== undefined && other !== false && fieldOf(schema, "properties") === undefined)
+  return [...matching, ...(isRecord ? [other] : []), ...listAt(schema, "prefixItems"), ...listAt(schema, "items")]
+}
+
+/**
+ * An approval function's own copy of the input. `given` is the model's arguments. `missing` gets the path of each field
+ * that the function reads in vain, unless the schema declares it and the model left it out.
+ */
+export const watchedInput = (input: unknown, given: unknown, root: JsonSchema, missing: Set<string>): unknown => {
+  const copies = new Map<object, unknown>()
+  const watch = (value: unknown, raw: unknown, schemas: () => Array<unknown>, path: Array<string>): unknown => {
+    if (typeof value !== "object" || value === null) return value
+    if (copies.has(value)) return copies.get(value)
+    if (value instanceof Date) return new Date(value)
+    if (value instanceof Set) return new Set(value)
+    if (value instanceof Map) return new Map(value)
+    const isList = Array.isArray(value)
+    if (!isList && Object.prototype.toString.call(value) !== "[object Object]") return value
+
+    const declared = (name: string): Array<unknown> =>
+      expand(root, schemas()).flatMap((schema) => declaredFor(schema, name, path.length === 0))
+    const isInstance = !isList && !isPlainObject(value)
+    const copy: object = isList ? [] : Object.create(Object.getPrototypeOf(value))
+    const proxy = new Proxy(copy, {
+      get(target, name) {
+        if (isInstance && name in target && !Object.hasOwn(target, name) && name !== "constructor") {
+          // A class's methods and getters may need its private fields, which no copy has.
+          const member: unknown = Reflect.get(value, name)
+          return typeof member === "function" ? member.bind(value) : member
+        }
+        if (typeof name === "string" && !(name in target) && !PROBE.test(name)) {
+          const isFair = isList ? INDEX.test(name) : fieldOf(raw, name) === undefined && declared(name).length > 0
+          if (!isFair) missing.add([...path, name].join("."))
+        }
+        return Reflect.get(target, name)
+      },
+    })
+    copies.set(value, proxy)
+    for (const [name, field] of Object.entries(value)) {
+      const own = watch(field, fieldOf(raw, name), () => declared(name), [...path, name])
+      Object.defineProperty(copy, name, { value: own, enumerable: true, writable: true, configurable: true })
+    }
+    return proxy
+  }
+  return watch(input, given, () => [root], [])
+}
