@@ -14,7 +14,7 @@ import {
   type SessionState,
 } from "@evabus/core"
 import { randomUUID } from "node:crypto"
-import { aside, describeCall, said, shown, updatesFor } from "./Updates.ts"
+import { aside, describeApproval, said, updatesFor } from "./Updates.ts"
 
 const CHOICES: Array<PermissionOption> = [
   { optionId: "allow", name: "Allow", kind: "allow_once" },
@@ -193,18 +193,16 @@ export class Thread {
   }
 
   async #ask(request: InputRequest): Promise<void> {
-    const { kind, requestId, via, prompt } = request
+    const { kind, requestId } = request
     if (kind !== "approval") return
     const asking = new AbortController()
     this.#asking.set(requestId, asking)
-    // A subagent's call is in another session, of which the editor knows nothing.
-    const call = describeCall(this.state, via ? { ...request, callId: requestId } : request)
     try {
       const { outcome } = await this.#client.request(
         "session/request_permission",
         {
           sessionId: this.#session.id,
-          toolCall: { ...call, content: [...call.content, shown(prompt)] },
+          toolCall: describeApproval(this.state, request),
           options: CHOICES,
         },
         { cancellationSignal: asking.signal, stopWaitingOnCancel: true },

@@ -2,12 +2,16 @@ import type { ContentBlock, SessionUpdate, ToolCall, ToolCallContent, ToolKind }
 import {
   type ContentPart,
   EvaError,
+  inputOf,
+  type InputRequest,
   type Json,
   type Message,
   resultText,
   type SessionData,
   type SessionEvent,
   type SessionState,
+  visible,
+  visibleJson,
 } from "@evabus/core"
 import * as Predicate from "effect/Predicate"
 import * as Schema from "effect/Schema"
@@ -44,7 +48,7 @@ export const titleOf = (text: string): string => {
   return line.length > MAX_TITLE_CHARACTERS ? `${line.slice(0, MAX_TITLE_CHARACTERS).toWellFormed()}…` : line
 }
 
-export const shown = (text: string): ToolCallContent => ({ type: "content", content: { type: "text", text } })
+const shown = (text: string): ToolCallContent => ({ type: "content", content: { type: "text", text } })
 
 const chunk = (sessionUpdate: "agent_message_chunk" | "agent_thought_chunk", text: string): Array<SessionUpdate> =>
   text ? [{ sessionUpdate, content: { type: "text", text } }] : []
@@ -54,7 +58,7 @@ export const said = (text: string): Array<SessionUpdate> => chunk("agent_message
 /** Something that evabus says, set apart from what the model does. */
 export const aside = (text: string): Array<SessionUpdate> => said(`\n\n${text}\n\n`)
 
-export const describeCall = (
+const describeCall = (
   { editor }: SessionState,
   { callId, tool, input }: SessionData["actions.requested"]["calls"][number],
 ): ToolCall & { content: Array<ToolCallContent> } => {
@@ -65,7 +69,7 @@ export const describeCall = (
   return {
     toolCallId: callId,
     name: tool,
-    title: titleOf(`${tool} ${subject ?? ""}`),
+    title: titleOf(visible(`${tool} ${subject ?? ""}`)),
     kind,
     rawInput: input,
     ...(path && { locations: [{ path }] }),
@@ -73,10 +77,22 @@ export const describeCall = (
   }
 }
 
+/**
+ * The call that an approval is about. A title is cut short, a diff shows no hidden character, and an editor need not show
+ * `rawInput`, so the whole input is in the content too. No line of JSON can close a code block.
+ */
+export const describeApproval = (state: SessionState, request: InputRequest): ToolCall => {
+  const { requestId, via, input, prompt } = request
+  // A subagent's call is in another session, of which the editor knows nothing.
+  const call = describeCall(state, via ? { ...request, callId: requestId } : request)
+  const whole = shown(`\`\`\`json\n${visibleJson(input)}\n\`\`\``)
+  return { ...call, content: [...call.content, whole, shown(visible(prompt))] }
+}
+
 const finished = (state: SessionState, result: SessionData["action.result"]): Array<SessionUpdate> => {
   const { callId, tool, status, output } = result
   const call = state.turn?.calls.find((each) => each.callId === callId)
-  const diff = call && status === "ok" ? describeCall(state, call).content : []
+  const diff = call && status === "ok" ? describeCall(state, { ...call, input: inputOf(call) }).content : []
   const update: SessionUpdate = {
     sessionUpdate: "tool_call_update",
     toolCallId: callId,
@@ -116,7 +132,7 @@ export const updatesFor = (
     case "session.created":
       return data.fork?.messages.flatMap(inherited) ?? []
     case "user.message":
-      return heard(data.content ?? [{ type: "text", text: data.text }])
+      return data.retry ? aside("[A failed turn goes on.]") : heard(data.content ?? [{ type: "text", text: data.text }])
     case "model.delta":
       return isLive ? said(data.text) : []
     case "reasoning.delta":
@@ -129,6 +145,9 @@ export const updatesFor = (
       return said(data.text.slice(streamed.length))
     case "actions.requested":
       return data.calls.map((call) => ({ sessionUpdate: "tool_call", status: "pending", ...describeCall(state, call) }))
+    // Where the tool's schema has changed the model's arguments, the editor is shown what will run.
+    case "permission.requested":
+      return data.input === undefined ? [] : [{ sessionUpdate: "tool_call_update", ...describeCall(state, data) }]
     case "tool.started":
       return [{ sessionUpdate: "tool_call_update", toolCallId: data.callId, status: "in_progress" }]
     case "action.result":

@@ -3,20 +3,24 @@ import { createClient } from "@evabus/client"
 import { always, createRuntime, defineAgent, defineTool, scriptedModel } from "@evabus/runtime"
 import { randomUUID } from "node:crypto"
 import { expect, onTestFinished, test } from "vitest"
+import { z } from "zod"
 import { patiently } from "../../cli/test/Project.ts"
 import { writeNote } from "../src/Editors.ts"
 import { Editor, tempFolder } from "./kit.ts"
+
+const NOTE = `${"long ".repeat(100)}\u200b\n\`\`\``
 
 const start = async () => {
   const data = tempFolder()
   const refunds: Array<string> = []
   const refund = defineTool({
     description: "Refund",
+    inputSchema: z.object({ note: z.string().optional(), cents: z.int().default(500) }),
     approval: always(),
     execute: (_, ctx) => refunds.push(ctx.principal.id),
   })
   const model = scriptedModel(({ toolResults }) =>
-    toolResults.length > 0 ? "Done." : { toolCalls: [{ name: "refund" }] },
+    toolResults.length > 0 ? "Done." : { toolCalls: [{ name: "refund", input: { note: NOTE, dryRun: true } }] },
   )
   const agents = {
     other: defineAgent({ model, limits: { stepsPerTurn: 1 } }),
@@ -56,6 +60,17 @@ test("a user reaches only their own sessions, and approves only as an approver",
   await expect.poll(() => again.text, patiently).toBe("Done.")
   await eva.tokens.revoke(annToken.id)
   await again.closed
+})
+
+test("a permission request shows all that the tool will get, with hidden characters spelled out", async () => {
+  const { token, as } = await start()
+  const editor = await as(token)
+  editor.decide = () => "allow"
+  await editor.say(await editor.open("/"), "Refund me")
+  const rawInput = { note: NOTE, cents: 500 }
+  const text = `\`\`\`json\n${JSON.stringify(rawInput, null, 2).replace("\u200b", "\\u200b")}\n\`\`\``
+  expect(editor.asked).toMatchObject([{ toolCall: { rawInput, content: [{ content: { text } }, {}] } }])
+  expect(editor.updates.findLast((update) => "rawInput" in update)).toMatchObject({ rawInput })
 })
 
 test("no request can give a session a folder or a server", async () => {

@@ -1,5 +1,5 @@
 import { styleText } from "node:util"
-import { inert, type InputRequest, resultText, type SessionEvent } from "@evabus/core"
+import { inert, type InputRequest, type Json, resultText, type SessionEvent, visible, visibleJson } from "@evabus/core"
 import { preview } from "./Format.ts"
 import { inertProse } from "./Output.ts"
 
@@ -8,8 +8,8 @@ export const describeRequest = (request: InputRequest): Array<string> =>
   request.kind === "question"
     ? [...request.prompt.split(/\r?\n/u), ...(request.options ?? []).map((option, at) => `  ${at + 1}. ${option}`)]
     : [
-        `${request.tool} ${JSON.stringify(request.input)}`,
-        `  ${request.prompt}`,
+        `${request.tool} ${visibleJson(request.input, 0)}`,
+        `  ${visible(request.prompt)}`,
         ...(request.outcomeUnknown ? ["  It was cut off before, and may have had its effect already."] : []),
       ]
 
@@ -22,6 +22,7 @@ const noteOf = ({ type, data }: SessionEvent): string | undefined => {
   if (type === "model.retried") return `${data.model} failed, and is asked again: ${data.error.message}`
   if (type === "authorization.required") return `Sign in to ${data.connection}: ${data.url}`
   if (type === "subagent.called") return `${data.agent} works on it in session ${data.sessionId}`
+  if (type === "user.message" && data.retry) return "A dead letter was retried, and its turn goes on."
   if (type === "context.compacted") return "The earlier conversation was summarized."
   if (type === "session.completed") return `The session was ended by ${data.by}.`
   if (type !== "turn.completed" || data.stopReason === "final") return undefined
@@ -34,6 +35,8 @@ export class Transcript {
   /** How much of the reply under way is on the screen. */
   #streamed = ""
   #isMidLine = false
+  /** The model's arguments of the calls not yet shown. A call is shown once it is known what its tool will get. */
+  readonly #unshown = new Map<string, Json>()
 
   /** The model's text goes to standard output, and all else to `notes`. */
   constructor(notes: NodeJS.WriteStream) {
@@ -59,7 +62,7 @@ export class Transcript {
 
   /** An event of the past. */
   replay(event: SessionEvent): void {
-    if (event.type === "user.message") {
+    if (event.type === "user.message" && !event.data.retry) {
       for (const line of event.data.text.split(/\r?\n/u)) this.note(`> ${line}`, "bold")
     } else this.#write(event)
   }
@@ -77,8 +80,12 @@ export class Transcript {
       this.#say(data.text.slice(isContinued ? this.#streamed.length : 0))
       this.endLine()
     }
-    if (type === "actions.requested") {
-      for (const { tool, input } of data.calls) this.note(`→ ${tool} ${preview(JSON.stringify(input ?? null))}`)
+    if (type === "actions.requested")
+      for (const { callId, input } of data.calls) this.#unshown.set(callId, input ?? null)
+    if ((type === "permission.requested" || type === "action.result") && this.#unshown.has(data.callId)) {
+      const { input = this.#unshown.get(data.callId) } = type === "permission.requested" ? data : {}
+      this.#unshown.delete(data.callId)
+      this.note(`→ ${data.tool} ${preview(visibleJson(input, 0))}`)
     }
     const note = noteOf(event)
     if (note !== undefined) this.note(note)

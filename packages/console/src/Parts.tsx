@@ -1,4 +1,4 @@
-import { type EvaError, spellOut } from "@evabus/core"
+import { type EvaError, visibleJson } from "@evabus/core"
 import { Bot, Box, Cable, ChevronDown, ChevronRight, type LucideIcon, Search } from "lucide-react"
 import { Fragment, type ReactNode, useMemo } from "react"
 import { instant, relative } from "./Format.ts"
@@ -59,8 +59,7 @@ const tokenClass = (token: string): string => (token.endsWith(":") ? "name" : to
 
 export const JsonView = ({ value }: { value: unknown }): ReactNode => {
   const parts = useMemo(() => {
-    // What someone approves must read in the order that it is written.
-    const text = JSON.stringify(value ?? null, null, 2).replace(/\p{Bidi_Control}/gu, spellOut)
+    const text = visibleJson(value)
     return text.length > MAX_COLOURED_CHARACTERS ? [text] : text.split(jsonToken)
   }, [value])
   return (

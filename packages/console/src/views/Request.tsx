@@ -1,4 +1,4 @@
-import type { InputAnswer, InputRequest } from "@evabus/core"
+import { type InputAnswer, type InputRequest, visible } from "@evabus/core"
 import { Check, MessageCircleQuestion, ShieldAlert, X } from "lucide-react"
 import { type ReactNode, useState } from "react"
 import { useAction } from "../Data.ts"
@@ -33,7 +33,7 @@ export const Request = (props: { sessionId: string; request: InputRequest; child
         )}
         {props.children}
       </div>
-      <p className="prose">{prompt}</p>
+      <p className="prose">{kind === "approval" ? visible(prompt) : prompt}</p>
       {kind === "approval" ? (
         <>
           <JsonView value={input} />

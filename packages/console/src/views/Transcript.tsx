@@ -5,6 +5,8 @@ import {
   type ReplyPart,
   resultText,
   type ToolCallPart,
+  visible,
+  visibleJson,
 } from "@evabus/core"
 import type { LiveSession } from "@evabus/react"
 import { Bot, Paperclip, Wrench } from "lucide-react"
@@ -30,8 +32,9 @@ const tones: Record<CallResult["status"] | Call["phase"], Tone> = {
 }
 
 const ToolCall = (props: { part: ToolCallPart; call: Partial<Call>; session: LiveSession }): ReactNode => {
-  const { id, name, arguments: input } = props.part
-  const { phase = "requested", result, authorization } = props.call
+  const { id, name } = props.part
+  const { phase = "requested", result, authorization, parsed } = props.call
+  const input = parsed === undefined ? props.part.arguments.split("\n").map(visible).join("\n") : visibleJson(parsed, 0)
   const child = props.session.subagents.findLast(({ callId }) => callId === id)
   const status = result?.status ?? phase
   return (
@@ -93,8 +96,9 @@ export const Transcript = ({ session }: { session: LiveSession }): ReactNode => 
   // A step's results join the conversation together, as the next message. Until then its calls are the turn's.
   const callOf = (index: number, id: string): Partial<Call> => {
     const next = messages[index + 1]
-    if (next?.role === "tool") return { result: next.results.find(({ callId }) => callId === id) }
-    return turn?.calls.find(({ callId }) => callId === id) ?? {}
+    if (next?.role !== "tool") return turn?.calls.find(({ callId }) => callId === id) ?? {}
+    const result = next.results.find(({ callId }) => callId === id)
+    return { result, parsed: result?.parsed }
   }
   const replied = (part: ReplyPart, index: number, key: string): ReactNode => {
     if (part.type === "tool-call")
@@ -128,8 +132,8 @@ export const Transcript = ({ session }: { session: LiveSession }): ReactNode => 
       })}
       <Reasoning text={turn?.draft?.reasoning ?? ""} />
       {status === "running" && turn?.calls.length === 0 && <p className="prose reply streaming">{turn.draft?.text}</p>}
-      {queue.map(({ id, text, content }) => (
-        <Said key={id} content={content ?? [{ type: "text", text }]} queued />
+      {queue.map(({ id, text, content, retry }) => (
+        <Said key={id} content={content ?? [{ type: "text", text: retry ? "Retry of a failed turn" : text }]} queued />
       ))}
     </>
   )
