@@ -14,6 +14,7 @@ import {
 const usage = { input: 1284, output: 62 }
 
 const script = scriptedModel(({ lastText, toolResults: [result] }) => {
+  if (lastText.startsWith("{")) return { toolCalls: [{ name: "refund", input: JSON.parse(lastText) }], usage }
   if (result?.name === "orders")
     return { toolCalls: [{ name: "refund", input: { order: "A-1042", cents: 4900 } }], usage }
   if (result?.isError) return { text: "The refund was not approved.", usage }

@@ -174,6 +174,16 @@ test("the inbox settles approvals and questions from any session", async () => {
   expect(world.refunds).toBe(1)
 })
 
+test("an approval card keeps none of its input out of sight, and spells out hidden characters", async () => {
+  const { page, eva } = await visit()
+  await (await eva.sessions.create()).send(JSON.stringify({ note: "long ".repeat(2000), to: "ann\u200b" }))
+  await open(page, "Inbox")
+  const input = page.locator(".request .json")
+  expect(await input.textContent()).toContain(`"to": "ann\\u200b"`)
+  const [last, allow] = [await input.locator(".text").last().boundingBox(), await button(page, "Allow").boundingBox()]
+  expect(last!.y).toBeLessThan(allow!.y)
+})
+
 test("a dead letter is found from the overview, and retried", async () => {
   const { page, eva, world } = await visit()
   world.mailIsDown = true

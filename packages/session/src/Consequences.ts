@@ -41,7 +41,7 @@ export const joinUnits = (units: ReadonlyArray<Unit>): Unit => ({
 })
 
 /** Answers the event that a message was made from: to its caller, on `reply`, and for a failure, as a dead letter. */
-const answer = ({ kernel, spec, state, lineage }: Subject, origin: Entry, ending: Ending, failure?: EvaError): Unit => {
+const answer = ({ kernel, spec, state, lineage }: Subject, origin: Entry, ending: Ending): Unit => {
   const request = requestFor(spec.name, origin)
   const requestId = request?.requestId ?? RequestId.parse(origin.id)
   const response: InvokeResponse =
@@ -70,7 +70,7 @@ const answer = ({ kernel, spec, state, lineage }: Subject, origin: Entry, ending
       subscription: spec.name,
       entry: origin,
       key: origin.key ?? "",
-      error: failure ?? new EvaError(ending.error),
+      error: new EvaError(ending.error),
       attempts: 1,
     }
     units.push(deadLetter(kernel.host, letter))
@@ -93,7 +93,7 @@ export const abandoned = (subject: Subject): Array<Draft> =>
     usage: subject.state.usage,
   })
 
-const turnEnded = (subject: Subject, before: SessionState, ending: Ending, failure?: EvaError): Unit => {
+const turnEnded = (subject: Subject, before: SessionState, ending: Ending): Unit => {
   const { id, state } = subject
   const result: CallResult =
     ending.stopReason === "final"
@@ -108,7 +108,7 @@ const turnEnded = (subject: Subject, before: SessionState, ending: Ending, failu
   const isDone =
     ending.stopReason !== "final" || state.children.length + state.queue.length + subject.reportsUnderWay.size === 0
   return joinUnits([
-    ...origins.map((origin) => answer(subject, origin, ending, failure)),
+    ...origins.map((origin) => answer(subject, origin, ending)),
     {
       events: isDone
         ? toParent(subject, { _tag: "ChildEnded", sessionId: id, result, usage: state.usage, principal })
@@ -122,16 +122,8 @@ const turnEnded = (subject: Subject, before: SessionState, ending: Ending, failu
 const progress = ({ id, state: { status, turns, usage }, kernel }: Subject): Write =>
   sessionProgress.put([id], [status, turns, usage.input + usage.output, kernel.host.now()])
 
-/**
- * All that commits with a session's event, outside the session: indexes, timers, replies, and word to its relatives.
- * `failure` is the error that ends a turn, with the stack that only its dead letter may have.
- */
-export const consequences = (
-  subject: Subject,
-  before: SessionState,
-  { type, data }: SessionFact,
-  failure?: EvaError,
-): Unit => {
+/** All that commits with a session's event, outside the session: indexes, timers, replies, and word to its relatives. */
+export const consequences = (subject: Subject, before: SessionState, { type, data }: SessionFact): Unit => {
   const { id, agent, state, kernel, lineage } = subject
   const timerId = (requestId: string): string => `approval/${id}/${requestId}`
   switch (type) {
@@ -140,7 +132,7 @@ export const consequences = (
       return { writes: [progress(subject)] }
 
     case "turn.completed":
-      return turnEnded(subject, before, data, failure)
+      return turnEnded(subject, before, data)
 
     case "session.completed": {
       const address =

@@ -34,7 +34,6 @@ export type Input =
   | {
       readonly _tag: "GaveUp"
       readonly stopReason: "limit" | "error"
-      /** The session records it redacted and without its `cause`, which only the operator is shown. */
       readonly error: ErrorJson
       readonly usage?: Usage | undefined
     }

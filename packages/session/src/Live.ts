@@ -20,7 +20,6 @@ import { transition } from "./Machine.ts"
 import { type Address, factDraft, ROOT, toSessionEvent } from "./Records.ts"
 import type { AgentSpec } from "./Spec.ts"
 import type { ToolInput } from "./ToolInput.ts"
-import { logFailure } from "./UserCode.ts"
 
 /** Where a message came from: its own event and, once loaded, the event on the bus that it was made from. */
 interface Provenance {
@@ -88,16 +87,14 @@ export class Live implements Address {
     if (facts.length === 0) return false
 
     const { state, lineage } = this
-    const failure = input._tag === "GaveUp" ? new EvaError(input.error) : undefined
     try {
-      const units = facts.flatMap((fact) => this.#advance(fact, failure))
+      const units = facts.flatMap((fact) => this.#advance(fact))
       host.log.writer.record(joinUnits(extra ? [...units, extra()] : units))
     } catch (error) {
       // What is in memory must stay the fold of what is recorded.
       Object.assign(this, { state, lineage })
       throw error
     }
-    if (failure) logFailure(this, "The turn failed", failure)
     if (!this.state.turn?.calls.length) this.judged.clear()
     this.onChange?.()
     return true
@@ -132,13 +129,13 @@ export class Live implements Address {
   }
 
   /** Folds a fact of its own, and gives what to record for it. */
-  #advance(fact: SessionFact, failure: EvaError | undefined): Array<Unit> {
+  #advance(fact: SessionFact): Array<Unit> {
     const before = this.state
     this.state = foldSession(before, fact)
     if (fact.type === "turn.started") this.#follow(this.state)
     const draft = factDraft(this, fact, this.lineage)
     this.characters += draft.json.length
-    return [{ events: [draft] }, consequences(this, before, fact, failure)]
+    return [{ events: [draft] }, consequences(this, before, fact)]
   }
 
   #follow({ turn }: SessionState): void {

@@ -208,7 +208,12 @@ test.each<[string, Options["inputSchema"], Json, (input: Loose) => unknown]>([
   ["a record's key", order, { items: [] }, ({ tags }) => tags.urgent === "yes"],
   ["a field of a union's other member", union, { to: { iban: "x" } }, ({ to }) => to.card === "x"],
   ["a class's optional field", payment, { payment: { euros: 1 } }, (input) => input.payment.note === "x"],
-  ["the whole input", order, { items: [{ cents: 1 }] }, async (input) => JSON.stringify(await input) === ""],
+  [
+    "the whole input",
+    order,
+    { items: [{ cents: 1 }] },
+    (input) => Promise.resolve(input).then((all) => !JSON.stringify(all)),
+  ],
 ])("an approval function may read %s", async (_, ...rest) => {
   expect(await askedAbout(...rest)).toEqual([])
 })
