@@ -7,6 +7,8 @@ import { fieldOf, isPlainObject } from "./ToolInput.ts"
 
 /** What the language and libraries read from any object, to see what it is. */
 const PROBE = /^(?:then|toJSON|~.*)$/u
+/** What an approval function ported from eve reads. These are a mistake even where the input is a record. */
+const EVE_FIELDS = ["toolInput", "toolName", "approvedTools"]
 const INDEX = /^-?\d+$/u
 
 const listAt = (schema: unknown, keyword: string): Array<unknown> => [fieldOf(schema, keyword) ?? []].flat()
@@ -32,6 +34,7 @@ const expand = (root: JsonSchema, schemas: ReadonlyArray<unknown>): Array<unknow
 const declaredFor = (schema: unknown, name: string, isRoot: boolean): Array<unknown> => {
   const named = fieldOf(fieldOf(schema, "properties"), name)
   if (named !== undefined) return [named]
+  if (isRoot && EVE_FIELDS.includes(name)) return []
   const patterns = Object.entries(fieldOf(schema, "patternProperties") ?? {})
   const matching = patterns.flatMap(([pattern, each]) => (new RegExp(pattern, "u").test(name) ? [each] : []))
   const other = fieldOf(schema, "additionalProperties")

@@ -189,6 +189,7 @@ test.each<[string, Options["inputSchema"], Json, (input: Loose) => unknown]>([
   ["toolInput", euros, { euros: 9000 }, ({ toolInput }) => toolInput?.euros > 50],
   ["toolInput", euros, { euros: 9000 }, ({ toolInput }) => toolInput.euros > 50],
   ["toolInput", z.looseObject({}), {}, async (input) => (await Promise.resolve(input)).toolInput?.euros > 50],
+  ["toolInput", z.record(z.string(), z.number()), { euros: 9000 }, ({ toolInput }) => toolInput?.euros > 50],
   ["toolName", undefined, {}, ({ toolName }) => toolName === "wipe"],
   ["items.0.price", order, { items: [{ cents: 1 }] }, ({ items }) => items.some((item: Loose) => item.price > 50)],
   ["payment.cents", payment, { payment: { euros: 1 } }, (input) => input.payment.cents > 50],
