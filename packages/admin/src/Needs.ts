@@ -51,6 +51,8 @@ export const findNeeds = Effect.fnUntraced(function* (log: Log): Effect.fn.Retur
   return (entry) =>
     entry.seq > head ||
     seqs.has(entry.seq) ||
+    // The retry of a dead letter goes on from what its turn had done, even if the session has ended.
+    (entry.json !== "" && isMessage(entry) && seqs.has(originOf(entry) ?? 0)) ||
     // This event is all that stops a sign-in link from being used again before it expires.
     (entry.topic === "/eva/console/signed-in" && entry.time > now - SIGN_IN_MILLIS) ||
     behind.some(({ given, isMeant }) => entry.seq > given && isMeant(entry)) ||

@@ -21,6 +21,6 @@ export const expectSync = <A>(what: string, returned: A): A => {
 /** Logs an error with its stack for the operator, and gives its redacted message, which anyone may be shown. */
 export const logFailure = ({ kernel, agent, id }: Live, what: string, thrown: unknown): string => {
   const { message, cause } = storedError(thrown, kernel.host.redact)
-  makeLogger(kernel, { agent, session: id }).warn(`${what}: ${message}`, cause === undefined ? {} : { stack: cause })
+  makeLogger(kernel.host, { agent, session: id }).warn(`${what}: ${message}`, cause === undefined ? {} : { stack: cause })
   return message
 }

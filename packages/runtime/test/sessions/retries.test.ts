@@ -194,3 +194,15 @@ test("an event whose message function failed has had no turn, so its retry start
   isBroken = false
   expect(await retryAll(eva)).toMatchObject([{ output: "Heard hello." }])
 })
+
+test("retention keeps an ended session for as long as its dead letter waits", async () => {
+  const { world, open } = desk()
+  const eva = await open({ retention: [{ pattern: "/eva/session/**", maxAge: 0 }] })
+  await eva.publish({ topic: "/in", payload: "refund 7" })
+  await dead(eva)
+  await endSessions(eva)
+  await idle(eva)
+  await eva.admin.prune()
+  world.down = false
+  expect([await retryAll(eva), world.refunds]).toMatchObject([[{ output: "Refunded." }], 1])
+})
