@@ -21,6 +21,9 @@ export interface Call {
   progress(this: void, message: string): void
 }
 
+/** No session ID and no continuation token holds it. */
+const TOKEN_SEPARATOR = "~"
+
 type Ending = SessionData["turn.completed"]
 
 const waitsFor = ({ kind, tool, prompt, options = [] }: InputRequest): string =>
@@ -78,7 +81,7 @@ class Reader {
 
 /** One turn with an agent, as far as it gets without a person. The caller is a model, so it is never asked to approve. */
 export const converse = async (
-  eva: Pick<Eva, "sessions" | "approvals">,
+  { eva, isAnonymous }: { readonly eva: Pick<Eva, "sessions" | "approvals">; readonly isAnonymous?: boolean },
   agent: string,
   input: JsonObject,
   call: Call,
@@ -95,7 +98,10 @@ export const converse = async (
   const goesOn = typeof sessionId === "string" && sessionId !== ""
   if (!goesOn && !said) throw invalid("A new conversation needs a message.")
 
-  const session = goesOn ? eva.sessions.open(sessionId) : await eva.sessions.create({ agent, message: said })
+  const [given = "", token] = goesOn ? sessionId.split(TOKEN_SEPARATOR) : []
+  const session = goesOn ? eva.sessions.open(given, token) : await eva.sessions.create({ agent, message: said })
+  const { continuationToken } = session
+  const handle = isAnonymous ? `${session.id}${TOKEN_SEPARATOR}${continuationToken}` : session.id
   const reader = new Reader(session, call)
   let [after, queued] = [0, ""]
   if (goesOn) {
@@ -104,9 +110,11 @@ export const converse = async (
     if (state.agent !== agent || state.editor) throw invalid(`That sessionId is not of a conversation with this tool.`)
     const question = openRequests(state).find(({ kind }) => kind === "question")
     const rests = state.turn ? state.status === "parked" : state.queue.length === 0
-    if (!said && rests) return report(session.id, state, reader.ending)
-    if (said && question) await eva.approvals.answer({ sessionId, requestId: question.requestId, answer: said })
-    else if (said) ({ seq: after, id: queued } = await session.post(said))
+    if (!said && rests) return report(handle, state, reader.ending)
+    if (said && question) {
+      const answer = { sessionId: session.id, continuationToken, requestId: question.requestId, answer: said }
+      await eva.approvals.answer(answer)
+    } else if (said) ({ seq: after, id: queued } = await session.post(said))
   }
 
   const isTaken = (): boolean => reader.state.queue.every(({ id }) => id !== queued)
@@ -121,5 +129,5 @@ export const converse = async (
       if (call.signal.aborted && said) await session.cancel()
       throw error
     })
-  return report(session.id, reader.state, reader.ending)
+  return report(handle, reader.state, reader.ending)
 }

@@ -37,6 +37,8 @@ export interface ServerOptions {
     publish(events: ReadonlyArray<PublishInput>): Promise<ReadonlyArray<Receipt>>
   }
   readonly offers: ReadonlyArray<McpOffer>
+  /** An anonymous caller's `sessionId` also holds the continuation token, since nothing else shows whose session it is. */
+  readonly isAnonymous?: boolean
 }
 
 /** An output of nothing but MCP content blocks is passed on as it is, so code can answer with an image. */
@@ -77,7 +79,7 @@ interface Arguments {
 
 const run = async (options: ServerOptions, offer: McpOffer, given: JsonObject, call: Call): Promise<CallToolResult> => {
   const { kind, target, wrapsInput } = offer
-  if (kind === "agent") return converse(options.eva, target, given, call)
+  if (kind === "agent") return converse(options, target, given, call)
   if (kind === "capability" && !wrapsInput)
     return invoke(options, { target: { capability: target }, input: given }, call)
 

@@ -142,7 +142,7 @@ test("actors, capabilities and topics are tools, and their schemas hold", async 
 test("a user has their own sessions, and only what their token's scope opens", async () => {
   const { eva, url, token, connect } = await start()
   const ann = await connect((await eva.tokens.create({ principal: { id: "ann" } })).token)
-  const scope = { names: ["repo.summary"], publish: ["/orders/acme/**"] }
+  const scope = { names: ["support", "repo.summary"], publish: ["/orders/acme/**"] }
   const bob = await connect((await eva.tokens.create({ principal: { id: "bob" }, scope })).token)
   expect(await ann.names()).toEqual(["support"])
   expect(await bob.names()).toEqual(["support", "repo_summary", "publish_orders_placed"])

@@ -5,7 +5,7 @@ import * as HttpApiSchema from "effect/http-api/HttpApiSchema"
 import * as OpenApi from "effect/http-api/OpenApi"
 import * as Schema from "effect/Schema"
 import { Bearer, Failure } from "./Bearer.ts"
-import { AFTER_HEADER } from "./Wire.ts"
+import { AFTER_HEADER, CONTINUATION_HEADER } from "./Wire.ts"
 
 const { get, post } = HttpApiEndpoint
 const { optionalKey, Natural, String: Text, Struct } = Schema
@@ -13,6 +13,7 @@ const { optionalKey, Natural, String: Text, Struct } = Schema
 const accepted = HttpApiSchema.status(202)
 const params = { id: Text }
 const continuing = { continuationToken: optionalKey(Text) }
+const proof = { [CONTINUATION_HEADER]: optionalKey(Text) }
 const page = { after: optionalKey(Text), limit: optionalKey(Natural) }
 
 const Message = Schema.Union([Text, Schema.Array(ContentPart)])
@@ -75,7 +76,10 @@ export const SessionsApi = HttpApiGroup.make("sessions")
       query: { agent: optionalKey(Text), status: optionalKey(Status), key: optionalKey(Text), ...page },
       success: Struct({ items: Schema.Array(Summary), next: optionalKey(Text) }),
     }).annotate(OpenApi.Summary, "A page of the caller's sessions, newest first"),
-    get("get", "/v1/session/:id", { params, success: Summary }).annotate(OpenApi.Summary, "Where a session stands"),
+    get("get", "/v1/session/:id", { params, headers: proof, success: Summary }).annotate(
+      OpenApi.Summary,
+      "Where a session stands",
+    ),
     post("send", "/v1/session/:id", {
       params,
       payload: Sending,
@@ -115,8 +119,10 @@ export const SessionsApi = HttpApiGroup.make("sessions")
         after: optionalKey(Seq),
         follow: optionalKey(Schema.Boolean),
         until: optionalKey(Schema.Literal("waiting")),
+        // An EventSource can set no header.
+        ...continuing,
       },
-      headers: { "last-event-id": optionalKey(Seq) },
+      headers: { "last-event-id": optionalKey(Seq), ...proof },
       success: SessionStream,
     }).annotate(OpenApi.Summary, "Read a session's events as NDJSON, or as SSE with Accept: text/event-stream"),
     get("waiting", "/v1/approvals", {

@@ -7,6 +7,9 @@ export const HEARTBEAT_MILLIS = 15_000
 /** The response header with the `seq` that a stream starts after, so that it can be resumed before its first event. */
 export const AFTER_HEADER = "eva-after"
 
+/** The request header with which an anonymous caller shows that the session to be read is theirs. */
+export const CONTINUATION_HEADER = "eva-continuation-token"
+
 /** Whether `token` can travel in an `Authorization` header unchanged. */
 export const isToken = (token: unknown): token is string => typeof token === "string" && /^[!-~]+$/u.test(token)
 

@@ -1,5 +1,6 @@
-import { type Bus, derivedId, type KernelService } from "@evabus/agent-runtime"
+import { type Bus, derivedId, type KernelService, makeLogger } from "@evabus/agent-runtime"
 import {
+  type Continuing,
   decodeJson,
   EvaError,
   EventId,
@@ -10,10 +11,11 @@ import {
   type Principal,
 } from "@evabus/core"
 import type { Draft } from "@evabus/eventbus"
-import { findSession, parseUser, sessionAt, type Sessions, vouchFor } from "@evabus/session"
+import { entering, findSession, parseUser, sessionAt, type Sessions } from "@evabus/session"
 import * as Effect from "effect/Effect"
 import * as Stream from "effect/Stream"
 import type { ChannelArgs, ChannelSession, SpeakerOptions, ToolOutcome } from "./Channel.ts"
+import type { Identity } from "./Expiry.ts"
 import { handoverTo } from "./Handover.ts"
 import { type ChannelSpec, channelTopic, findChannel, subscriberOf } from "./Spec.ts"
 import { withFiles } from "./Uploads.ts"
@@ -32,24 +34,46 @@ export interface Binding {
   readonly state?: unknown
 }
 
-/** The `args` of one request or handover, and `committed`, which waits for all that was started through them. */
+interface Call {
+  readonly args: ChannelArgs<unknown>
+  /** Runs the user's code, then waits for all that it started through `args`. It rejects if any of that failed unheard. */
+  readonly commit: <A>(code: () => A | Promise<A>) => Promise<A>
+  /** Whether anything was started through `args`. */
+  readonly wasUsed: () => boolean
+}
+
+const viaChannel = (principal: Principal): Principal => entering(principal, { isChannel: true })
+const vouchFor = (principal: Principal): Principal => entering(principal, { isChannel: true, isVouchedFor: true })
+
+/** The `args` of one request or handover. */
 export const makeArgs = (
   { kernel, bus, sessions, channels }: Ports,
   spec: ChannelSpec,
-  principal: Principal,
+  { principal, expired }: Identity,
   lineage: Lineage = { hops: 0 },
-): { readonly args: ChannelArgs<unknown>; readonly committed: () => Promise<void> } => {
+): Call => {
   const { options } = spec.definition
   const { run, intake, host } = kernel
   const source = subscriberOf(spec)
   const unsettled = new Set<Promise<unknown>>()
   const failures: Array<{ readonly error: unknown; readonly wasHeard: () => boolean }> = []
+  let [wasUsed, isOver] = [false, false]
+
+  const noteFailure = (error: unknown, wasHeard: () => boolean): void => {
+    if (!isOver) return void failures.push({ error, wasHeard })
+    if (wasHeard()) return
+    const { message } = EvaError.from(error)
+    makeLogger(kernel, { channel: spec.name }).error(
+      `A call failed after the code that made it had returned: ${message}`,
+    )
+  }
 
   // A failure that the route never looked at must still fail the request, or the caller would take it as stored.
   const tracked = <A>(work: Promise<A>): Promise<A> => {
+    wasUsed = true
     let wasHeard = false
     const watched = work
-      .catch((error: unknown) => failures.push({ error, wasHeard: () => wasHeard }))
+      .catch((error: unknown) => noteFailure(error, () => wasHeard))
       .finally(() => unsettled.delete(watched))
     unsettled.add(watched)
     const heard = (): Promise<A> => ((wasHeard = true), work)
@@ -109,10 +133,11 @@ export const makeArgs = (
       cancel: () => tracked(at(principal, (who, id) => sessions.cancel(who, id, {}))),
       end: () => tracked(at(principal, (who, id) => sessions.end(who, id, {}))),
       id: (given) => tracked(run(locate(speaker(given)))),
-      waiting: () => at(principal, (who, id) => sessions.waitingIn(who, id)),
+      waiting: () => tracked(at(principal, (who, id) => sessions.waitingIn(who, id))),
       events(query = {}) {
         const opened = Effect.flatMap(locate(principal), (id) => sessions.stream(vouchFor(principal), id, query))
-        return Stream.toAsyncIterable(Stream.unwrap(Effect.map(opened, ({ stream }) => stream)))
+        const events = Stream.unwrap(Effect.map(opened, ({ stream }) => stream))
+        return Stream.toAsyncIterable(expired ? Stream.interruptWhen(events, expired) : events)
       },
     }
   }
@@ -130,12 +155,17 @@ export const makeArgs = (
     return { sessionId, status: "parked", requests }
   }
 
-  const attachSession = async (id: string): Promise<ChannelSession<unknown>> => {
-    const summary = await run(sessions.get(principal, id))
+  const attachSession = async (id: string, proof?: Continuing): Promise<ChannelSession<unknown>> => {
+    const summary = await run(sessions.get(viaChannel(principal), id, proof))
     if (summary.agent !== agent())
       throw new EvaError({ kind: "not_found", message: `That session is not one of ${agent()}.` })
     await run(host.log.append([bind(id, {})]))
     return session(() => Effect.succeed(id))
+  }
+
+  const resolveSession = async (address: string): Promise<ChannelSession<unknown> | undefined> => {
+    const id = await run(findSession(kernel, agent(), keyOf(address)))
+    return id === undefined ? undefined : session(() => Effect.succeed(id))
   }
 
   const args: ChannelArgs<unknown> = {
@@ -146,13 +176,10 @@ export const makeArgs = (
       const origin = { agent: agent(), key: keyOf(address) }
       return session((owner) => sessionAt(kernel, { ...origin, owner }, (id) => [bind(id, { address })]))
     },
-    async resolveSession(address) {
-      const id = await run(findSession(kernel, agent(), keyOf(address)))
-      return id === undefined ? undefined : session(() => Effect.succeed(id))
-    },
-    attachSession: (id) => tracked(attachSession(id)),
+    resolveSession: (address) => tracked(resolveSession(address)),
+    attachSession: (id, proof) => tracked(attachSession(id, proof)),
     answer: ({ sessionId, ...answer }, given) =>
-      tracked(run(Effect.asVoid(sessions.answer(speaker(given), sessionId, answer)))),
+      tracked(run(Effect.asVoid(sessions.answer(viaChannel(speaker(given)), sessionId, answer)))),
     to: (channel, target) => ({
       send(message, given) {
         if (!given?.principal) throw invalid("Say who speaks: to(channel, target).send(message, { principal }).")
@@ -168,10 +195,17 @@ export const makeArgs = (
     describe: () => ({ channel: spec.name, agent: spec.agent?.name, description: spec.agent?.description }),
   }
 
-  const committed = async (): Promise<void> => {
-    while (unsettled.size > 0) await Promise.all(unsettled)
+  const commit: Call["commit"] = async (code) => {
+    let result: Awaited<ReturnType<typeof code>>
+    try {
+      result = await code()
+    } finally {
+      while (unsettled.size > 0) await Promise.all(unsettled)
+      isOver = true
+    }
     const unheard = failures.find(({ wasHeard }) => !wasHeard())
     if (unheard) throw unheard.error
+    return result
   }
-  return { args, committed }
+  return { args, commit, wasUsed: () => wasUsed }
 }

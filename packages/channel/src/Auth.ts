@@ -25,6 +25,11 @@ export const parseAuth = (auth: Auth | undefined): Array<Authenticator> => {
   )
 }
 
+export const credentials = (request: Request, scheme: "bearer" | "basic"): string | undefined => {
+  const [, given, value] = /^(\w+) +(\S+)$/u.exec(request.headers.get("authorization") ?? "") ?? []
+  return given?.toLowerCase() === scheme ? value : undefined
+}
+
 /** The first principal that `auth` finds. One that throws has found nobody, and `warn` hears why. */
 export const authenticate = async (
   auth: ReadonlyArray<Authenticator>,

@@ -1,7 +1,7 @@
-import { expectKeys, invalid, type Principal } from "@evabus/core"
+import { anonymous, expectKeys, invalid, isAnonymous, type Principal } from "@evabus/core"
 import { parseUser } from "@evabus/session"
 import { createHmac, hash, timingSafeEqual } from "node:crypto"
-import { type Auth, authenticate, type Authenticator, challengesOf, parseAuth } from "./Auth.ts"
+import { type Auth, authenticate, type Authenticator, challengesOf, credentials, parseAuth } from "./Auth.ts"
 
 // Digests have one length, so comparing them gives away neither a secret's bytes nor its length.
 export const same = (given: string, expected: string): boolean =>
@@ -13,11 +13,6 @@ export const required = (what: string, secret: string | undefined): string => {
   throw invalid(`${what} is missing or empty. Is its environment variable set?`)
 }
 
-export const credentials = (request: Request, scheme: "bearer" | "basic"): string | undefined => {
-  const [, given, value] = /^(\w+) +(\S+)$/u.exec(request.headers.get("authorization") ?? "") ?? []
-  return given?.toLowerCase() === scheme ? value : undefined
-}
-
 export const offering = (challenge: string, check: Authenticator): Authenticator => Object.assign(check, { challenge })
 
 interface Named {
@@ -25,8 +20,8 @@ interface Named {
   readonly principal?: Principal | undefined
 }
 
-/** Lets anyone in, as `anonymous`. */
-export const none = (): Authenticator => () => ({ id: "anonymous" })
+/** Lets anyone in, as `anonymous`. Such a caller reaches a session only with its continuation token. */
+export const none = (): Authenticator => () => anonymous
 
 export const bearer = (options: Named & { readonly token: string | undefined }): Authenticator => {
   expectKeys("bearer", options, ["token", "principal"])
@@ -86,8 +81,11 @@ export const forwarded = (options: { readonly by: Auth; readonly header?: string
   const by = parseAuth(options.by)
   return offering(challengesOf(by), async (request) => {
     const stated = request.headers.get(options.header ?? "eva-principal")
-    const forwarder = stated && (await authenticate(by, request, () => {}))
-    if (!forwarder || forwarder.id === "anonymous") return false
+    if (!stated) return false
+    const faults: Array<string> = []
+    const forwarder = await authenticate(by, request, (fault) => faults.push(fault))
+    if (!forwarder && faults.length > 0) throw invalid(faults.join(" "))
+    if (!forwarder || isAnonymous(forwarder)) return false
     return parseUser(stated.startsWith("{") ? JSON.parse(stated) : { id: stated })
   })
 }

@@ -2,6 +2,7 @@ import type { ActorContext, Services } from "@evabus/agent-runtime"
 import type {
   CallResult,
   ContentPart,
+  Continuing,
   ErrorJson,
   InputAnswer,
   InputRequest,
@@ -68,10 +69,14 @@ export interface ChannelArgs<State> {
   from(this: void, address: string): ChannelSession<State>
   /** The session of an address, if it has one. */
   resolveSession(this: void, address: string): Promise<ChannelSession<State> | undefined>
-  /** A session of the caller's own, by ID, whose events then come to this channel too. */
-  attachSession(this: void, sessionId: string): Promise<ChannelSession<State>>
+  /** A session of the caller's own, by ID, whose events then come to this channel too. An anonymous caller needs its token. */
+  attachSession(this: void, sessionId: string, proof?: Continuing): Promise<ChannelSession<State>>
   /** Answers an approval or a question in any session, as far as that principal may. */
-  answer(this: void, answer: InputAnswer & { readonly sessionId: string }, options?: SpeakerOptions): Promise<void>
+  answer(
+    this: void,
+    answer: InputAnswer & Continuing & { readonly sessionId: string },
+    options?: SpeakerOptions,
+  ): Promise<void>
   /** Starts a conversation on another channel, through its `receive`. */
   to<Target>(
     this: void,

@@ -1,16 +1,13 @@
 import { makeLogger, type OpenRoute } from "@evabus/agent-runtime"
-import { EvaError, isEvaError, parseForeignJson, quote } from "@evabus/core"
+import { EvaError, invalid, parseForeignJson, publicError, quote } from "@evabus/core"
+import * as Stream from "effect/Stream"
 import { makeArgs, type Ports } from "./Args.ts"
-import { authenticate, challengesOf } from "./Auth.ts"
+import { challengesOf } from "./Auth.ts"
 import type { Route } from "./Channel.ts"
+import { identify, type Identity } from "./Expiry.ts"
 import type { ChannelSpec } from "./Spec.ts"
 
 const PREFLIGHT_SECONDS = 600
-
-const refusal = (error: EvaError, headers: Record<string, string> = {}): Response => {
-  const { cause: _, ...shown } = error.toJSON()
-  return Response.json({ error: shown }, { status: error.status, headers })
-}
 
 /** The headers that let a page read the response. It throws for a page that may not call this channel. */
 const corsHeaders = ({ definition }: ChannelSpec, request: Request): Record<string, string> => {
@@ -28,6 +25,35 @@ const corsHeaders = ({ definition }: ChannelSpec, request: Request): Record<stri
 const withExactJson = (request: Request): Request =>
   Object.defineProperty(request, "json", { value: async () => parseForeignJson(await request.text()) })
 
+/** The handler's response. What else it returns, such as a receipt, answers 202 only if it has started something. */
+const responseOf = (result: unknown, hasStarted: boolean): Response => {
+  if (!(result instanceof Response)) {
+    if (result === undefined || hasStarted) return new Response(null, { status: 202 })
+    const type = result === null ? "null" : `a value of type ${typeof result}`
+    throw new TypeError(`It returned ${type}. Return a Response, or nothing for 202.`)
+  }
+  if (result.type === "error") throw new TypeError("It returned Response.error(), which has no status to send.")
+  if (result.bodyUsed || result.body?.locked) throw new TypeError("It returned a Response whose body was read already.")
+  return result
+}
+
+/** The same response, cut off when `expired` fails. */
+const until = (response: Response, expired: Identity["expired"]): Response => {
+  const { body } = response
+  if (!body || !expired) return response
+  const bytes = Stream.fromReadableStream({ evaluate: () => body, onError: EvaError.from })
+  return new Response(Stream.toReadableStream(Stream.interruptWhen(bytes, expired)), response)
+}
+
+/** The error that the handler meant its caller to read, if `thrown` is one. */
+const meantForCaller = (thrown: unknown): EvaError | undefined => {
+  const error = EvaError.from(thrown)
+  if (error === thrown) return error
+  // `cause` is there only for a real `Error`, so a value that throws when it is touched is never asked for its class.
+  const isBadJson = error.cause !== undefined && thrown instanceof SyntaxError && error.message.includes("JSON")
+  return isBadJson ? invalid("The body is not valid JSON.") : undefined
+}
+
 /** Verify, commit, then answer. */
 const serve = async (
   ports: Ports,
@@ -37,24 +63,25 @@ const serve = async (
   params: Readonly<Record<string, string>>,
 ): Promise<Response> => {
   const log = makeLogger(ports.kernel, { channel: spec.name })
-  const principal = await authenticate(spec.auth, request, log.warn)
-  if (!principal) {
+  const refusal = (error: EvaError, headers: Record<string, string> = {}): Response =>
+    Response.json({ error: publicError(error, ports.kernel.host.redact) }, { status: error.status, headers })
+
+  const identity = await identify(spec.auth, request, log.warn)
+  if (!identity) {
     const error = new EvaError({
       kind: "unauthenticated",
       message: "The request's credentials or signature are missing, wrong or stale.",
     })
     return refusal(error, { "www-authenticate": challengesOf(spec.auth) })
   }
-  const { args, committed } = makeArgs(ports, spec, principal)
+  const { args, commit, wasUsed } = makeArgs(ports, spec, identity)
   try {
-    const response = await route.handle(withExactJson(request), { ...args, params })
-    await committed()
-    return response instanceof Response ? response : new Response(null, { status: 202 })
-  } catch (error) {
-    if (isEvaError(error)) return refusal(error)
-    if (error instanceof SyntaxError && error.message.includes("JSON"))
-      return refusal(new EvaError({ kind: "invalid_argument", message: "The body is not valid JSON." }))
-    const { message, cause } = EvaError.from(error)
+    const result = await commit(() => route.handle(withExactJson(request), { ...args, params }))
+    return until(responseOf(result, wasUsed()), identity.expired)
+  } catch (thrown) {
+    const meant = meantForCaller(thrown)
+    if (meant) return refusal(meant)
+    const { message, cause } = EvaError.from(thrown)
     log.error(`${route.method} ${route.path} failed: ${message}`, { cause })
     return refusal(new EvaError({ kind: "internal", message: "The route failed. The daemon's log says why." }))
   }

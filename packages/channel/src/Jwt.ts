@@ -1,7 +1,8 @@
 import { expectKeys, invalid, type JsonObject, type Principal } from "@evabus/core"
 import type { JWTVerifyGetKey } from "jose"
-import type { Authenticator } from "./Auth.ts"
-import { credentials, offering, required } from "./Authenticators.ts"
+import { type Authenticator, credentials } from "./Auth.ts"
+import { offering, required } from "./Authenticators.ts"
+import { noteJwt } from "./Expiry.ts"
 
 const DISCOVERY_TIMEOUT_MILLIS = 5000
 /** The keys could not be had, which the operator must hear of. Any other fault is the token's. */
@@ -27,6 +28,7 @@ const verifying = (name: string, options: Claims, getKey: () => Promise<JWTVerif
     key ??= getKey().catch((error: unknown) => ((key = undefined), Promise.reject(error)))
     try {
       const { payload } = await jwtVerify(token, await key, { issuer, audience, requiredClaims: ["exp", "sub"] })
+      noteJwt(token)
       // Claims are parsed JSON.
       return options.principal ? options.principal(payload as JsonObject) : { id: payload.sub! }
     } catch (error) {

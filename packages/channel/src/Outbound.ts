@@ -6,8 +6,10 @@ import {
   derivedId,
   Findings,
   type Resident,
+  settled,
 } from "@evabus/agent-runtime"
-import { bus, childOf, operator, type SessionFact } from "@evabus/core"
+import { bus, childOf, EvaError, operator, type SessionFact } from "@evabus/core"
+import { factFor } from "@evabus/session"
 import * as Effect from "effect/Effect"
 import { type Binding, makeArgs, type Ports } from "./Args.ts"
 import type { OutboundContext, Reply } from "./Channel.ts"
@@ -26,6 +28,13 @@ const replyIn = ({ type, data }: SessionFact): Reply | undefined => {
   const isAnswer =
     type === "message.completed" && data.text.trim() !== "" && !data.content?.some((part) => part.type === "tool-call")
   return isAnswer ? { text: data.text } : undefined
+}
+
+/** Waits for what outbound code returned. `fetch` resolves when a platform refuses a post, and that is a failure too. */
+const finished = async ({ kernel }: Ports, what: string, result: unknown, ctx: Context): Promise<void> => {
+  const value = await settled(kernel, result, () => ctx.signal)
+  if (value instanceof Response && !value.ok)
+    throw new EvaError({ kind: "unavailable", message: `${what} returned a response with the status ${value.status}.` })
 }
 
 const post = async (ports: Ports, spec: ChannelSpec, event: ActorEvent, ctx: Context): Promise<void> => {
@@ -49,14 +58,16 @@ const post = async (ports: Ports, spec: ChannelSpec, event: ActorEvent, ctx: Con
     sessionId,
     address: binding?.address,
     target: binding ? undefined : spec.approvalTargets.get(agent),
-    state: binding?.state ?? structuredClone(initial),
+    state: binding?.state === undefined ? structuredClone(initial) : binding.state,
     idempotencyKey: derivedId(spec.name, event.seq, event.time),
   }
   // Only the runtime publishes under /eva, and it wrote this data for this type.
-  const fact = { type, data: event.payload } as SessionFact
-  await events[fact.type]?.(fact.data as never, outbound)
+  const stored = { type, data: event.payload } as SessionFact
+  // A channel posts to users, so it gets no more than a user would.
+  const fact = factFor(bus, stored, ports.kernel.host.redact)
+  await finished(ports, `events["${type}"]`, events[fact.type]?.(fact.data as never, outbound), ctx)
   const reply = replyIn(fact)
-  if (reply) await deliver?.(reply, outbound)
+  if (reply) await finished(ports, "deliver", deliver?.(reply, outbound), ctx)
   if (binding) ctx.state = { ...binding, state: outbound.state }
 }
 
@@ -68,9 +79,11 @@ const receive = async (
 ): Promise<void> => {
   // Only `handoverTo` writes on this topic.
   const { message, target, principal = bus } = event.payload as Handover
-  const { args, committed } = makeArgs(ports, spec, principal, childOf(event))
-  await spec.definition.options.receive?.({ message, target, id: event.id }, { ...args, step: ctx.step })
-  await committed()
+  const { args, commit } = makeArgs(ports, spec, { principal }, childOf(event))
+  await commit(() => {
+    const result = spec.definition.options.receive?.({ message, target, id: event.id }, { ...args, step: ctx.step })
+    return finished(ports, "receive", result, ctx)
+  })
 }
 
 /** The way out: an ordinary actor with an instance for each session, so replies are ordered, retried and never lost. */

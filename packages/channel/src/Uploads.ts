@@ -1,5 +1,6 @@
 import { readAtMost } from "@evabus/agent-runtime"
 import { type ContentPart, EvaError, invalid, type MessageInput, quote, tooLarge } from "@evabus/core"
+import { isUint8Array } from "node:util/types"
 import type { ChannelOptions, FileLink, InboundMessage } from "./Channel.ts"
 
 /** Its base64 then fits in a message of the default size. */
@@ -10,6 +11,8 @@ type Options = Pick<ChannelOptions<unknown, unknown>, "uploadPolicy" | "fetchFil
 const download = async ({ fetchFile }: Options, { url }: FileLink, maxBytes: number): Promise<string> => {
   if (!fetchFile) throw invalid("A message links to a file, but this channel has no fetchFile to get it with.")
   const fetched = await fetchFile(url)
+  if (!(fetched instanceof Response) && !isUint8Array(fetched))
+    throw new EvaError({ kind: "internal", message: "fetchFile must return a Response or a Uint8Array." })
   if (fetched instanceof Response && !fetched.ok) {
     throw new EvaError({ kind: "unavailable", message: `A file could not be fetched: status ${fetched.status}.` })
   }

@@ -2,7 +2,6 @@ export * from "./Auth.ts"
 export {
   basic,
   bearer,
-  credentials,
   forwarded,
   githubSignature,
   none,
@@ -13,6 +12,7 @@ export {
 } from "./Authenticators.ts"
 export * from "./Channel.ts"
 export * from "./Channels.ts"
+export { identify } from "./Expiry.ts"
 export * from "./Handover.ts"
 export * from "./Jwt.ts"
 export * from "./Spec.ts"

@@ -180,8 +180,8 @@ test("auth gives the session API users, who own their sessions and reach nothing
   expect(await Promise.all([asBasic("ada:p"), asBearer(token), asBearer("b"), {}].map(watch))).toEqual([
     200, 200, 403, 401,
   ])
-  expect((await post("/v1/events", { topic: "/in" }, asBasic("ada:p"))).status).toBe(401)
-  expect((await post("/v1/tokens", { principal: { id: "x" } }, asBearer("b"))).status).toBe(401)
+  expect((await post("/v1/events", { topic: "/in" }, asBasic("ada:p"))).status).toBe(403)
+  expect((await post("/v1/tokens", { principal: { id: "x" } }, asBearer("b"))).status).toBe(403)
   expect(await payloads(eva, "/in")).toEqual([])
 
   const body = '{"message":"signed"}'

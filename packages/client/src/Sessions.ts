@@ -1,6 +1,7 @@
 import { isResting } from "@evabus/api/wire"
 import type {
   Abortable,
+  Continuing,
   MemoryCalls,
   SendRequest,
   Sent,
@@ -32,7 +33,7 @@ export const sessionCalls = ({ connection, nextId, run, orClosing }: Shared): Se
   /** `opened` may give a response that is under way, in place of a request. */
   async function* stream(
     id: string,
-    { signal, ...query }: SessionStreamQuery & Abortable,
+    { signal, continuationToken, ...query }: SessionStreamQuery & Continuing & Abortable,
     opened?: () => Promise<Response> | undefined,
   ): AsyncGenerator<SessionEvent> {
     try {
@@ -42,6 +43,7 @@ export const sessionCalls = ({ connection, nextId, run, orClosing }: Shared): Se
           open(connection, "GET /v1/session/:id/stream", {
             params: { id },
             query: { ...query, after, until: "waiting" },
+            continuationToken,
             signal: line,
           }),
         follow: query.follow ?? true,
@@ -60,7 +62,11 @@ export const sessionCalls = ({ connection, nextId, run, orClosing }: Shared): Se
       // The response is for a caller who is waiting already. It must not hold a connection for one who may never come.
       const unread = [Promise.resolve(response)]
       setTimeout(() => unread.pop() && void response.body?.cancel().catch(() => {}))
-      return { id: messageId, seq: after + 1, events: () => stream(id, { after }, () => unread.pop()) }
+      return {
+        id: messageId,
+        seq: after + 1,
+        events: () => stream(id, { after, continuationToken: request.continuationToken }, () => unread.pop()),
+      }
     })
   }
 
@@ -81,7 +87,8 @@ export const sessionCalls = ({ connection, nextId, run, orClosing }: Shared): Se
       }),
     fork: (id, request) =>
       run(() => send(connection, "POST /v1/session/:id/fork", { ...about(id, request), manner: "once" })),
-    get: (id) => run(() => send(connection, "GET /v1/session/:id", { params: { id } })),
+    get: (id, { continuationToken } = {}) =>
+      run(() => send(connection, "GET /v1/session/:id", { params: { id }, continuationToken })),
     list: (query) => run(() => send(connection, "GET /v1/session", { query })),
     waiting: (query) => run(() => send(connection, "GET /v1/approvals", { query })),
     stream,

@@ -1,5 +1,5 @@
 import type { Operations, ParamsOf, SuccessOf } from "@evabus/api"
-import { DEFAULT_MAX_BODY_BYTES, toSegment } from "@evabus/api/wire"
+import { CONTINUATION_HEADER, DEFAULT_MAX_BODY_BYTES, isToken, toSegment } from "@evabus/api/wire"
 import { decodeJson, ErrorJson, EvaError, exceedsBytes, invalid, isEvaError, quote, tooLarge } from "@evabus/core"
 import * as Predicate from "effect/Predicate"
 import * as Schema from "effect/Schema"
@@ -19,6 +19,8 @@ export interface Connection {
 export interface Call<Name extends keyof Operations> {
   readonly params?: ParamsOf<Operations[Name]>
   readonly query?: object
+  /** For a request that has no body to carry it. */
+  readonly continuationToken?: string | undefined
   /** JSON text. */
   readonly body?: string
   /** Its reason is what the call rejects with. */
@@ -72,7 +74,7 @@ const searchOf = (query: object): string => {
 export const open = async <Name extends keyof Operations>(
   connection: Connection,
   operation: Name,
-  { params, query = {}, body, signal }: Call<Name>,
+  { params, query = {}, continuationToken, body, signal }: Call<Name>,
 ): Promise<Response> => {
   const [method, template = ""] = operation.split(" ")
   const path = template.replace(/:(\w+)/gu, (_, name: string) => {
@@ -82,7 +84,11 @@ export const open = async <Name extends keyof Operations>(
   })
   const response = await connection.fetch(connection.url + path + searchOf(query), {
     method,
-    headers: { authorization: `Bearer ${connection.token}`, "content-type": "application/json" },
+    headers: {
+      authorization: `Bearer ${connection.token}`,
+      "content-type": "application/json",
+      ...(isToken(continuationToken) && { [CONTINUATION_HEADER]: continuationToken }),
+    },
     body,
     signal,
     // The daemon never redirects, and ruling it out spares `fetch` a copy of every body.

@@ -18,3 +18,8 @@ export const operator: Principal = { id: "operator" }
 export const bus: Principal = { id: "eva" }
 
 export const isOperator = ({ id }: Principal): boolean => id === operator.id
+
+/** Whoever `none()` lets in. Many people share this ID, so it is never proof that something is theirs. */
+export const anonymous: Principal = { id: "anonymous" }
+
+export const isAnonymous = ({ id }: Principal): boolean => id === anonymous.id

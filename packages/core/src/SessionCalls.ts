@@ -104,19 +104,20 @@ export interface SessionCalls {
   cancel(sessionId: string, request: Continuing): Promise<void>
   end(sessionId: string, request: Continuing): Promise<void>
   fork(sessionId: string, request: Continuing & { readonly turn?: number | undefined }): Promise<SessionGrant>
-  get(sessionId: string): Promise<SessionSummary>
+  /** Only an anonymous caller needs the continuation token to read. */
+  get(sessionId: string, request?: Continuing): Promise<SessionSummary>
   list(query: SessionQuery): Promise<Paged<SessionSummary>>
-  stream(sessionId: string, query: SessionStreamQuery & Abortable): AsyncIterable<SessionEvent>
+  stream(sessionId: string, query: SessionStreamQuery & Continuing & Abortable): AsyncIterable<SessionEvent>
   waiting(query: PageQuery): Promise<Paged<WaitingInput>>
 }
 
-/** What a bearer token may do on the bus, beside having sessions. */
+/** What a bearer token may do. Its holder has sessions only with the agents in `names`. */
 export interface TokenScope {
   /** Patterns that it may publish to. */
   readonly publish?: ReadonlyArray<string> | undefined
   /** Patterns that it may read. Never anything under `/eva`. */
   readonly read?: ReadonlyArray<string> | undefined
-  /** Actors and agents that it may target or invoke, by name or by topic, and workers that it may pull. */
+  /** Actors and agents that it may target, invoke or talk to, and workers that it may pull. An agent's `access` applies too. */
   readonly names?: ReadonlyArray<string> | undefined
 }
 

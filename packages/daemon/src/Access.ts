@@ -1,5 +1,5 @@
 import { bus, EvaError, operator, type Principal, quote, type TokenScope } from "@evabus/core"
-import type { Tokens } from "@evabus/session"
+import { entering, type Tokens } from "@evabus/session"
 import * as Effect from "effect/Effect"
 import type { HttpServerRequest } from "effect/http/HttpServerRequest"
 import { hash, timingSafeEqual } from "node:crypto"
@@ -7,12 +7,12 @@ import { readPass } from "./Passes.ts"
 
 /** Who is asking. */
 export interface Caller {
-  /** `anonymous` has no token that anyone holds. `scoped` is a user whose token also opens part of the bus. */
-  readonly kind: "anonymous" | "operator" | "user" | "scoped"
+  /** `unknown` has shown no credentials that hold. `scoped` is a user whose token opens only what its scope names. */
+  readonly kind: "unknown" | "operator" | "user" | "scoped"
   readonly principal: Principal
   readonly scope?: TokenScope | undefined
   /** Fails when the token is revoked, or expires. */
-  readonly revoked?: Effect.Effect<never, EvaError>
+  readonly revoked?: Effect.Effect<never, EvaError> | undefined
 }
 
 /** The kinds of caller that a route answers. */
@@ -21,7 +21,7 @@ export type Audience = "anyone" | ReadonlyArray<Caller["kind"]>
 /** Gives the request's caller, or refuses it. */
 export type Admit = (request: HttpServerRequest, audience: Audience) => Effect.Effect<Caller, EvaError>
 
-const ANONYMOUS: Caller = { kind: "anonymous", principal: bus }
+const UNKNOWN: Caller = { kind: "unknown", principal: bus }
 const OPERATOR: Caller = { kind: "operator", principal: operator }
 
 /** Fails when a wait or a stream must end: with `closing`, or because the caller's token is revoked. */
@@ -33,6 +33,10 @@ const digest = (token: string): Buffer => hash("sha256", token, "buffer")
 
 export const denied = (message: string): EvaError => new EvaError({ kind: "permission_denied", message })
 
+/** For a caller who is known, but not of the route's audience. */
+export const notForUsers = (audience: Audience): EvaError =>
+  denied(`This route takes the operator's token${audience.includes("scoped") ? ", or one with a scope" : ""}.`)
+
 const unauthenticated = (message: string): EvaError => new EvaError({ kind: "unauthenticated", message })
 
 export const makeAdmit = (operatorToken: string, tokens: Tokens["Service"], now: () => number): Admit => {
@@ -41,10 +45,11 @@ export const makeAdmit = (operatorToken: string, tokens: Tokens["Service"], now:
     timingSafeEqual(digest(token), expected)
       ? Effect.succeed(OPERATOR)
       : Effect.map(tokens.identify(token), (info) => {
-          if (!info) return ANONYMOUS
+          if (!info) return UNKNOWN
           const { id, principal, scope } = info
           const revoked = Effect.andThen(tokens.whenRevoked(id), () => unauthenticated("The token was revoked."))
-          return { kind: scope ? "scoped" : "user", principal, scope, revoked }
+          if (!scope) return { kind: "user", principal, revoked }
+          return { kind: "scoped", principal: entering(principal, { names: scope.names ?? [] }), scope, revoked }
         })
 
   const asConsole = (token: string): Caller | undefined => {
@@ -55,15 +60,11 @@ export const makeAdmit = (operatorToken: string, tokens: Tokens["Service"], now:
   }
 
   return Effect.fnUntraced(function* (request, audience) {
-    if (audience === "anyone") return ANONYMOUS
+    if (audience === "anyone") return UNKNOWN
     const token = /^Bearer +(\S+)$/iu.exec(request.headers["authorization"] ?? "")?.[1]
-    const caller = token === undefined ? ANONYMOUS : (asConsole(token) ?? (yield* identify(token)))
+    const caller = token === undefined ? UNKNOWN : (asConsole(token) ?? (yield* identify(token)))
     if (audience.includes(caller.kind)) return caller
-    if (caller.kind !== "anonymous") {
-      return yield* denied(
-        `This route takes the operator's token${audience.includes("scoped") ? ", or one with a scope" : ""}.`,
-      )
-    }
+    if (caller.kind !== "unknown") return yield* notForUsers(audience)
     const problem =
       token === undefined ? `Add the header "Authorization: Bearer <token>".` : "The token is wrong, or was revoked."
     return yield* unauthenticated(

@@ -2,8 +2,8 @@ import { Metrics } from "@evabus/adapter-telemetry"
 import { Admin } from "@evabus/admin"
 import { Bus, Kernel, lateBound } from "@evabus/agent-runtime"
 import { DEFAULT_MAX_BODY_BYTES } from "@evabus/api"
-import { UserAuth } from "@evabus/channel"
-import { EvaError } from "@evabus/core"
+import { AgentChannels, UserAuth } from "@evabus/channel"
+import { EvaError, operator, publicError } from "@evabus/core"
 import { Sessions, Tokens } from "@evabus/session"
 import * as Context from "effect/Context"
 import * as Deferred from "effect/Deferred"
@@ -13,19 +13,20 @@ import { HttpServerRequest } from "effect/http/HttpServerRequest"
 import { type HttpServerResponse, setHeaders } from "effect/http/HttpServerResponse"
 import * as Option from "effect/Option"
 import type * as Scope from "effect/Scope"
-import { makeAdmit, refuseForeignHost, refuseForeignOrigin } from "./Access.ts"
+import { type Caller, makeAdmit, refuseForeignHost, refuseForeignOrigin } from "./Access.ts"
 import { makeAdminRoutes } from "./AdminRoutes.ts"
-import { consolePage, makeConsoleRoutes } from "./ConsoleRoutes.ts"
+import { consolePages, makeConsoleRoutes } from "./ConsoleRoutes.ts"
 import { makeMemoryRoutes } from "./MemoryRoutes.ts"
 import { makeMetricsRoutes } from "./MetricsRoutes.ts"
 import { makeOpenRouter } from "./OpenRoutes.ts"
 import { type Editors, makeProtocolRouter } from "./ProtocolRoutes.ts"
 import { makeReloadRoutes, perGeneration, type Reloading } from "./Reloading.ts"
-import { failure, makeRouter } from "./Router.ts"
+import { type Answer, failure, makeRouter, type Router } from "./Router.ts"
 import { makeRoutes } from "./Routes.ts"
-
 import { makeScheduleRoutes } from "./ScheduleRoutes.ts"
+import { type ScopedBus, scopedBus } from "./ScopedBus.ts"
 import { makeSessionRoutes } from "./SessionRoutes.ts"
+import { showingErrorsTo } from "./ShownErrors.ts"
 import { admitUsers } from "./Users.ts"
 
 /** What the daemon serves. */
@@ -50,44 +51,69 @@ interface Options {
 
 type Handler = Effect.Effect<HttpServerResponse, never, HttpServerRequest>
 
+/** All that one generation serves, in the order that it is tried. Only the `open` routers answer pages of other sites. */
+export const makeRouters = Effect.fnUntraced(function* (
+  { token, reloading }: Omit<Options, "servesHost">,
+  closing: Effect.Effect<never, EvaError>,
+  editors: Editors,
+): Effect.fn.Return<{ readonly open: Array<Router>; readonly sameOrigin: Array<Router> }, never, Served> {
+  const [bus, kernel, sessions, tokens] = [yield* Bus, yield* Kernel, yield* Sessions, yield* Tokens]
+  const { host } = kernel
+  const maxBodyBytes = Math.max(DEFAULT_MAX_BODY_BYTES, bus.maxPayloadBytes + ENVELOPE_BYTES)
+  const channels = yield* AgentChannels
+  const operatorsBus = showingErrorsTo(operator, bus, host.redact)
+  const busOf = ({ kind, principal, scope = {} }: Caller): ScopedBus =>
+    kind === "operator"
+      ? operatorsBus
+      : showingErrorsTo(principal, scopedBus({ bus, sessions, channels }, principal, scope), host.redact)
+  const routes = [
+    ...makeRoutes(bus, tokens, { busOf, closing, maxBodyBytes }),
+    ...makeSessionRoutes(sessions, tokens, closing),
+    ...makeConsoleRoutes(kernel, token),
+    ...makeReloadRoutes(reloading),
+    ...makeScheduleRoutes(kernel),
+    ...Option.toArray(yield* Effect.serviceOption(Metrics)).flatMap((metrics) => makeMetricsRoutes(bus, metrics)),
+    ...Option.toArray(yield* Effect.serviceOption(Admin)).flatMap(makeAdminRoutes),
+    ...makeMemoryRoutes(host),
+  ]
+  const admit = admitUsers(makeAdmit(token, tokens, host.now), yield* UserAuth, kernel, maxBodyBytes)
+  return {
+    open: [makeOpenRouter(kernel.routes, maxBodyBytes), consolePages],
+    sameOrigin: [
+      yield* makeProtocolRouter({ admit, busOf, closing, maxBodyBytes, editors }),
+      makeRouter(routes, admit, maxBodyBytes, host.redact),
+    ],
+  }
+})
+
+const firstAnswer = (routers: ReadonlyArray<Router>, request: HttpServerRequest): Answer | undefined =>
+  routers.reduce<Answer | undefined>((answer, router) => answer ?? router.answer(request), undefined)
+
 /** The API of one generation. It has no scope, so that it is gone with its last request. */
 const makeHandler = Effect.fnUntraced(function* (
-  { token, servesHost, reloading }: Options,
+  options: Options,
   closed: Deferred.Deferred<never, EvaError>,
   editors: Editors,
 ): Effect.fn.Return<Handler, never, Served> {
-  const bus = yield* Bus
   const closing = Deferred.await(closed)
-  const maxBodyBytes = Math.max(DEFAULT_MAX_BODY_BYTES, bus.maxPayloadBytes + ENVELOPE_BYTES)
-  const tokens = yield* Tokens
-  const routes = [
-    ...makeRoutes(bus, tokens, { closing, maxBodyBytes }),
-    ...makeSessionRoutes(yield* Sessions, tokens, closing),
-    ...makeConsoleRoutes(yield* Kernel, token),
-    ...makeReloadRoutes(reloading),
-    ...makeScheduleRoutes(yield* Kernel),
-    ...Option.toArray(yield* Effect.serviceOption(Metrics)).flatMap((metrics) => makeMetricsRoutes(bus, metrics)),
-    ...Option.toArray(yield* Effect.serviceOption(Admin)).flatMap(makeAdminRoutes),
-    ...makeMemoryRoutes((yield* Kernel).host),
-  ]
-  const byToken = makeAdmit(token, tokens, (yield* Kernel).host.now)
-  const admit = admitUsers(byToken, yield* UserAuth, yield* Kernel, maxBodyBytes)
-  const route = makeRouter(routes, admit, maxBodyBytes)
-  const protocolRoute = yield* makeProtocolRouter({ admit, closing, maxBodyBytes, editors })
-  const openRoute = makeOpenRouter((yield* Kernel).routes, maxBodyBytes)
+  const { open, sameOrigin } = yield* makeRouters(options, closing, editors)
+  const { redact } = (yield* Kernel).host
 
   return Effect.gen(function* () {
     const request = yield* HttpServerRequest
-    yield* refuseForeignHost(request, servesHost)
+    yield* refuseForeignHost(request, options.servesHost)
     if (Deferred.isDoneUnsafe(closed)) return yield* closing
+    // The last router answers every request.
     return yield* (
-      openRoute(request) ??
-      consolePage(request) ??
-      Effect.andThen(refuseForeignOrigin(request), protocolRoute(request) ?? route(request))
+      firstAnswer(open, request) ?? Effect.andThen(refuseForeignOrigin(request), firstAnswer(sameOrigin, request)!)
     )
   }).pipe(
     Effect.catchDefect(ownFault),
-    Effect.match({ onFailure: failure, onSuccess: (response) => response }),
+    // Who is asking may not be known here, so nobody gets a stack.
+    Effect.match({
+      onFailure: (error) => failure(error, publicError(error, redact)),
+      onSuccess: (response) => response,
+    }),
     Effect.map(setHeaders(everyResponse)),
     // A caller that hangs up must stop waiting, or a pull would lease events to nobody.
     Effect.interruptible,

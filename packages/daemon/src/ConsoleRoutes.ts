@@ -2,11 +2,11 @@ import { attempt, type KernelService, makeInspector } from "@evabus/agent-runtim
 import { ConsoleLinkApi, ConsoleSignInApi, InspectApi } from "@evabus/api"
 import { EvaError, EventId, expectKeys, invalid, topic } from "@evabus/core"
 import * as Effect from "effect/Effect"
-import type { HttpServerRequest } from "effect/http/HttpServerRequest"
-import { type HttpServerResponse, redirect } from "effect/http/HttpServerResponse"
+import { redirect } from "effect/http/HttpServerResponse"
 import { denied } from "./Access.ts"
 import { issuePass, readPass } from "./Passes.ts"
-import { implement, pathOf, type Route } from "./Router.ts"
+import { implement, pathOf, type Route, type Router } from "./Router.ts"
+import { eventFor } from "./ShownErrors.ts"
 
 const FOLDER = "/console/"
 const SIGNED_IN = topic("/eva/console/signed-in")
@@ -15,11 +15,15 @@ const spent = (what: string): EvaError =>
   new EvaError({ kind: "unauthenticated", message: `This link ${what}. Run "eva console" for a new one.` })
 
 export const makeConsoleRoutes = (kernel: KernelService, operatorToken: string): ReadonlyArray<Route> => {
-  const { log, now } = kernel.host
+  const { log, now, redact } = kernel.host
   const inspector = makeInspector(kernel)
   return [
     ...implement(InspectApi, ["operator"], {
-      history: ({ query }) => inspector.history(query),
+      history: ({ caller, query }) =>
+        Effect.map(inspector.history(query), (page) => ({
+          ...page,
+          items: page.items.map((event) => eventFor(caller.principal, event, redact)),
+        })),
       instances: ({ params, query }) => inspector.instances(params.actor, query),
       timers: ({ query }) => inspector.timers(query),
       activity: () => inspector.activity,
@@ -48,16 +52,29 @@ export const makeConsoleRoutes = (kernel: KernelService, operatorToken: string):
   ]
 }
 
-/** Answers a request for one of the console's files, which hold no data. Any other gets `undefined`. */
-export const consolePage = (request: HttpServerRequest): Effect.Effect<HttpServerResponse, EvaError> | undefined => {
-  if (request.method !== "GET" && request.method !== "HEAD") return undefined
-  const path = pathOf(request)
-  const isVisit = path === "/" && request.headers["accept"]?.includes("text/html")
-  // Relative, so that it holds behind a proxy that adds a path.
-  if (isVisit || path === "/console") return Effect.succeed(redirect("console/"))
-  if (!path.startsWith(FOLDER)) return undefined
-  return Effect.flatMap(
-    Effect.promise(() => import("./ConsoleFiles.ts")),
-    ({ serveFile }) => serveFile(path.slice(FOLDER.length) || "index.html"),
-  )
+// Relative, so that it holds behind a proxy that adds a path.
+const toFolder = Effect.succeed(redirect("console/"))
+
+/** By path, where `*` stands for the rest of it. */
+const pages = new Map<string, Router["answer"]>([
+  ["/", ({ headers }) => (headers["accept"]?.includes("text/html") ? toFolder : undefined)],
+  ["/console", () => toFolder],
+  [
+    `${FOLDER}*`,
+    (request) =>
+      Effect.flatMap(
+        Effect.promise(() => import("./ConsoleFiles.ts")),
+        ({ serveFile }) => serveFile(pathOf(request).slice(FOLDER.length) || "index.html"),
+      ),
+  ],
+])
+
+/** Serves the console's files, which hold no data. */
+export const consolePages: Router = {
+  routes: [...pages.keys()].map((path) => `GET ${path}`),
+  answer(request) {
+    if (request.method !== "GET" && request.method !== "HEAD") return undefined
+    const path = pathOf(request)
+    return pages.get(path.startsWith(FOLDER) ? `${FOLDER}*` : path)?.(request)
+  },
 }

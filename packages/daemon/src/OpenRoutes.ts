@@ -1,14 +1,12 @@
 import type { OpenRoute } from "@evabus/agent-runtime"
-import { type EvaError, isEvaError } from "@evabus/core"
+import { isEvaError } from "@evabus/core"
 import * as Effect from "effect/Effect"
 import * as FindMyWay from "effect/http/FindMyWay"
 import type { HttpServerRequest } from "effect/http/HttpServerRequest"
-import { fromWeb, type HttpServerResponse } from "effect/http/HttpServerResponse"
+import { fromWeb } from "effect/http/HttpServerResponse"
 import * as Record from "effect/Record"
 import { toWebRequest } from "./Body.ts"
-import { pathOf, routerOptions } from "./Router.ts"
-
-type Answer = Effect.Effect<HttpServerResponse, EvaError>
+import { pathOf, type Router, routerOptions } from "./Router.ts"
 
 const answer = Effect.fnUntraced(function* (
   { handle }: OpenRoute,
@@ -24,18 +22,18 @@ const answer = Effect.fnUntraced(function* (
   )
 })
 
-/** Answers a request that names one of `routes`, which check their own callers. Any other gets `undefined`. */
-export const makeOpenRouter = (
-  routes: ReadonlyArray<OpenRoute>,
-  maxBodyBytes: number,
-): ((request: HttpServerRequest) => Answer | undefined) => {
+/** Serves `routes`, which check their own callers. */
+export const makeOpenRouter = (routes: ReadonlyArray<OpenRoute>, maxBodyBytes: number): Router => {
   const router = FindMyWay.make<OpenRoute>(routerOptions)
   // Whoever adds a route has checked that its path starts with a slash.
   for (const route of routes) router.on(route.method, route.path as `/${string}`, route)
-  return (request) => {
-    const found = router.find(request.method, pathOf(request))
-    if (!found) return undefined
-    const params = Record.map(found.params, (segment = "") => segment)
-    return answer(found.handler, request, params, maxBodyBytes)
+  return {
+    routes: routes.map(({ method, path }) => `${method} ${path}`),
+    answer(request) {
+      const found = router.find(request.method, pathOf(request))
+      if (!found) return undefined
+      const params = Record.map(found.params, (segment = "") => segment)
+      return answer(found.handler, request, params, maxBodyBytes)
+    },
   }
 }

@@ -1,18 +1,16 @@
 import { type AcpOverHttp, loadAcp } from "@evabus/adapter-acp"
 import { loadMcpServer } from "@evabus/adapter-mcp"
-import { Bus, Kernel } from "@evabus/agent-runtime"
-import { EvaError, type McpOffer, overlaps, parsePattern, sessionMethods, type TokenScope } from "@evabus/core"
-import { callsAs, Sessions } from "@evabus/session"
+import { Kernel } from "@evabus/agent-runtime"
+import { EvaError, type McpOffer, overlaps, parsePattern, sessionMethods, isAnonymous } from "@evabus/core"
+import { callsAs, errorFor, type Run, Sessions } from "@evabus/session"
 import * as Effect from "effect/Effect"
 import type { HttpServerRequest } from "effect/http/HttpServerRequest"
 import * as ServerResponse from "effect/http/HttpServerResponse"
 import * as Stream from "effect/Stream"
 import { type Admit, type Caller, cutOff } from "./Access.ts"
 import { readJson } from "./Body.ts"
-import { pathOf } from "./Router.ts"
-import { scopedBus } from "./ScopedBus.ts"
-
-type Answer = Effect.Effect<ServerResponse.HttpServerResponse, EvaError>
+import { pathOf, type Router } from "./Router.ts"
+import type { ScopedBus } from "./ScopedBus.ts"
 
 type Protocol = (request: Request, body: unknown, caller: Caller) => Promise<Response>
 
@@ -25,15 +23,18 @@ export interface Editors {
 interface Settings {
   readonly editors: Editors
   readonly admit: Admit
+  readonly busOf: (caller: Caller) => ScopedBus
   readonly closing: Effect.Effect<never, EvaError>
   readonly maxBodyBytes: number
 }
 
-/** Only which tools are worth showing. `scopedBus` decides each call. */
-const isUsable = ({ kind, target }: McpOffer, { names = [], publish = [] }: TokenScope): boolean =>
-  kind === "topic"
-    ? publish.some((pattern) => overlaps(parsePattern(pattern), parsePattern(target.replaceAll(/\{\w+\}/gu, "*"))))
-    : kind === "agent" || names.includes(target)
+/** Only which tools a user is shown. `Sessions` and `scopedBus` decide each call. */
+const isUsable = ({ kind, target }: McpOffer, { principal, scope }: Caller, sessions: Sessions["Service"]): boolean => {
+  const { names = [], publish = [] } = scope ?? {}
+  if (kind === "agent") return !sessions.refusal(principal, target)
+  if (kind !== "topic") return names.includes(target)
+  return publish.some((pattern) => overlaps(parsePattern(pattern), parsePattern(target.replaceAll(/\{\w+\}/gu, "*"))))
+}
 
 /** Sends a response as it comes, until `end` fails. */
 const relay = (
@@ -50,35 +51,41 @@ const relay = (
   )
 }
 
-/** Answers `/acp` and `/mcp`, acting for the caller. Any other request gets `undefined`. */
-export const makeProtocolRouter: (
-  settings: Settings,
-) => Effect.Effect<(request: HttpServerRequest) => Answer | undefined, never, Bus | Kernel | Sessions> =
-  Effect.fnUntraced(function* ({ admit, closing, maxBodyBytes, editors }) {
-    const [bus, sessions, { run, program }] = [yield* Bus, yield* Sessions, yield* Kernel]
+/** Serves `/acp` and `/mcp`, acting for the caller. */
+export const makeProtocolRouter: (settings: Settings) => Effect.Effect<Router, never, Kernel | Sessions> =
+  Effect.fnUntraced(function* ({ admit, busOf, closing, maxBodyBytes, editors }) {
+    const [sessions, { run, program, host }] = [yield* Sessions, yield* Kernel]
+    // Both protocols pass an error's message on to the caller.
+    const runFor =
+      ({ principal }: Caller): Run =>
+      (work) =>
+        run(work).catch((thrown: unknown) => Promise.reject(new EvaError(errorFor(principal, thrown, host.redact))))
 
-    const acp: Protocol = async (request, body, { principal }) => {
+    const acp: Protocol = async (request, body, caller) => {
+      const { principal, scope } = caller
       const { AcpOverHttp } = await loadAcp()
       const agent = new URL(request.url).searchParams.get("agent") ?? undefined
       const whole = body === undefined ? request : new Request(request, { method: "POST", body: JSON.stringify(body) })
       // A connection keeps the rights that it was opened with, so only a caller with those same rights may use it.
-      const caller = JSON.stringify([principal.id, principal.roles])
-      return (editors.server ??= new AcpOverHttp()).fetch(whole, caller, {
-        eva: sessionMethods(callsAs(editors.sessions, principal, run)),
+      const rights = JSON.stringify([principal.id, principal.roles, principal.attributes, scope && (scope.names ?? [])])
+      return (editors.server ??= new AcpOverHttp()).fetch(whole, rights, {
+        eva: sessionMethods(callsAs(editors.sessions, principal, runFor(caller))),
         agent,
       })
     }
 
-    const mcp: Protocol = async (request, body, { kind, principal, scope = {} }) => {
-      const isOperator = kind === "operator"
-      const own = isOperator ? bus : scopedBus(bus, principal, scope)
+    const mcp: Protocol = async (request, body, caller) => {
+      const [own, call] = [busOf(caller), runFor(caller)]
       return (await loadMcpServer()).serveRequest(request, body, {
-        offers: (program.offers ?? []).filter((offer) => isOperator || isUsable(offer, scope)),
+        offers: (program.offers ?? []).filter(
+          (offer) => caller.kind === "operator" || isUsable(offer, caller, sessions),
+        ),
+        isAnonymous: isAnonymous(caller.principal),
         eva: {
-          ...sessionMethods(callsAs(sessions, principal, run)),
-          publish: (events) => run(own.publish(events)),
-          invoke: (invocation) => run(own.invoke(invocation)),
-          cancel: (requestId) => run(own.cancel(requestId)),
+          ...sessionMethods(callsAs(sessions, caller.principal, call)),
+          publish: (events) => call(own.publish(events)),
+          invoke: (invocation) => call(own.invoke(invocation)),
+          cancel: (requestId) => call(own.cancel(requestId)),
         },
       })
     }
@@ -99,8 +106,11 @@ export const makeProtocolRouter: (
       ["/acp", acp],
       ["/mcp", mcp],
     ])
-    return (request) => {
-      const protocol = protocols.get(pathOf(request))
-      return protocol && answer(protocol, request)
+    return {
+      routes: [...protocols.keys()].map((path) => `* ${path}`),
+      answer(request) {
+        const protocol = protocols.get(pathOf(request))
+        return protocol && answer(protocol, request)
+      },
     }
   })

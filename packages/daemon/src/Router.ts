@@ -1,5 +1,6 @@
 import { fromSegment, type ParamsOf, type PayloadOf, type QueryOf, type SuccessOf } from "@evabus/api"
-import { EvaError, invalid, quote } from "@evabus/core"
+import { type ErrorJson, EvaError, invalid, quote, type Redact } from "@evabus/core"
+import { errorFor } from "@evabus/session"
 import * as Effect from "effect/Effect"
 import type * as HttpApiEndpoint from "effect/http-api/HttpApiEndpoint"
 import * as FindMyWay from "effect/http/FindMyWay"
@@ -20,6 +21,18 @@ export interface Call<E> {
   readonly payload: PayloadOf<E>
   readonly caller: Caller
   readonly request: HttpServerRequest
+  /** An error as this caller may see it, for one that goes out in a body that is otherwise a success. */
+  readonly shown: (error: EvaError) => ErrorJson
+}
+
+export type Answer = Effect.Effect<Response.HttpServerResponse, EvaError>
+
+/** One part of what the daemon serves. */
+export interface Router {
+  /** All that it answers, each as `<method> <path>`, where the method `*` stands for any. */
+  readonly routes: ReadonlyArray<string>
+  /** Gives `undefined` for a request that is not its own. */
+  answer(request: HttpServerRequest): Answer | undefined
 }
 
 export type Handler<E> = (call: Call<E>) => Effect.Effect<SuccessOf<E> | Response.HttpServerResponse, EvaError>
@@ -46,10 +59,10 @@ export const implement = <Endpoints extends object>(
 const challengeOf = ({ context: { challenge } = {} }: EvaError): string =>
   typeof challenge === "string" ? challenge : "Bearer"
 
-/** An error as its response. */
-export const failure = (error: EvaError): Response.HttpServerResponse =>
+/** An error as its response, whose body holds only what may be `shown` of it. */
+export const failure = (error: EvaError, shown: ErrorJson): Response.HttpServerResponse =>
   Response.jsonUnsafe(
-    { error },
+    { error: shown },
     {
       status: error.status,
       headers: error.kind === "unauthenticated" ? { "www-authenticate": challengeOf(error) } : {},
@@ -78,40 +91,49 @@ export const routerOptions = { caseSensitive: true, maxParamLength: MAX_SEGMENT_
 
 export const pathOf = ({ url }: HttpServerRequest): string => url.split("?", 1)[0]!
 
-/** Answers a request with the one of `routes` that it names. */
+/** Answers every request: with the one of `routes` that it names, or else with 404. */
 export const makeRouter = (
   routes: ReadonlyArray<Route>,
   admit: Admit,
   maxBodyBytes: number,
-): ((request: HttpServerRequest) => Effect.Effect<Response.HttpServerResponse, EvaError>) => {
+  redact: Redact,
+): Router => {
   const router = FindMyWay.make<Route>(routerOptions)
   // Every path of the contract starts with a slash, which `Top` does not record.
   for (const route of routes) router.on(route.endpoint.method, route.endpoint.path as `/${string}`, route)
   const methods = [...new Set(routes.map(({ endpoint }) => endpoint.method))]
 
-  const noRoute = (method: string, path: string): Response.HttpServerResponse => {
+  const noRoute = (method: string, path: string, shown: Call<never>["shown"]): Response.HttpServerResponse => {
     const allow = methods.filter((other) => router.find(other, path)).join(", ")
     const hint = allow === "" ? "GET /v1/openapi.json lists the routes." : `That path takes ${allow}.`
-    const response = failure(new EvaError({ kind: "not_found", message: `No route ${method} ${quote(path)}. ${hint}` }))
+    const error = new EvaError({ kind: "not_found", message: `No route ${method} ${quote(path)}. ${hint}` })
+    const response = failure(error, shown(error))
     return allow === "" ? response : Response.setHeader(response, "allow", allow)
   }
 
-  return Effect.fnUntraced(function* (request) {
+  const answer = Effect.fnUntraced(function* (request: HttpServerRequest) {
     const path = pathOf(request)
     const found = router.find(request.method === "HEAD" ? "GET" : request.method, path)
     const caller = yield* admit(request, found?.handler.audience ?? ["operator", "user", "scoped"])
-    if (!found) return noRoute(request.method, path)
+    const shown = (error: EvaError): ErrorJson => errorFor(caller.principal, error, redact)
+    if (!found) return noRoute(request.method, path, shown)
 
     const { endpoint, handle } = found.handler
     const names = Record.map(found.params, (segment = "") => fromSegment(segment))
-    const value = yield* handle({
+    return yield* handle({
       params: yield* decodeFields("path", endpoint.params, names),
       query: yield* readQuery(endpoint.query, request.url.slice(path.length)),
       headers: yield* decodeFields("header", endpoint.headers, request.headers),
       payload: yield* readPayload(found.handler, request, maxBodyBytes),
       caller,
       request,
-    })
-    return success(endpoint, value)
+      shown,
+    }).pipe(
+      Effect.match({
+        onFailure: (error) => failure(error, shown(error)),
+        onSuccess: (value) => success(endpoint, value),
+      }),
+    )
   })
+  return { routes: routes.map(({ endpoint: { method, path } }) => `${method} ${path}`), answer }
 }

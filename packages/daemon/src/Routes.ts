@@ -16,8 +16,8 @@ import type { Tokens } from "@evabus/session"
 import * as Effect from "effect/Effect"
 import * as OpenApi from "effect/http-api/OpenApi"
 import { type Caller, cutOff } from "./Access.ts"
-import { implement, type Route } from "./Router.ts"
-import { type ScopedBus, scopedBus } from "./ScopedBus.ts"
+import { type Call, implement, type Route } from "./Router.ts"
+import type { ScopedBus } from "./ScopedBus.ts"
 import { streamResponse } from "./Streams.ts"
 
 /** How long an invocation may still take once the server is closing. Its work goes on; only the wait ends. */
@@ -36,6 +36,7 @@ const shapedLike = (publication: Publication, receipts: ReadonlyArray<Receipt>):
 const publishEach = (
   bus: ScopedBus,
   batch: ReadonlyArray<Publication>,
+  shown: Call<never>["shown"],
 ): Effect.Effect<ReadonlyArray<Receipts | Failure>, EvaError> => {
   if (!isList(batch) || batch.length > MAX_EVENTS_PER_PUBLISH) {
     return invalid(`A batch must be an array of at most ${MAX_EVENTS_PER_PUBLISH} events, or arrays of events.`)
@@ -46,7 +47,7 @@ const publishEach = (
     if (waiting === 0) resume(Effect.succeed(results))
     batch.forEach((publication, index) => {
       bus.publishUnsafe(eventsOf(publication), (result) => {
-        results[index] = isEvaError(result) ? { error: result.toJSON() } : shapedLike(publication, result)
+        results[index] = isEvaError(result) ? { error: shown(result) } : shapedLike(publication, result)
         if (--waiting === 0) resume(Effect.succeed(results))
       })
     })
@@ -56,20 +57,26 @@ const publishEach = (
 const notReady = (): EvaError =>
   new EvaError({ kind: "unavailable", message: "The daemon is not ready: it is closing, or cannot write to storage." })
 
-/** The routes of the bus. `closing` fails when the server begins to close, and so ends whatever waits. */
+interface Settings {
+  /** The bus as one caller has it. */
+  readonly busOf: (caller: Caller) => ScopedBus
+  /** Fails when the server begins to close, and so ends whatever waits. */
+  readonly closing: Effect.Effect<never, EvaError>
+  readonly maxBodyBytes: number
+}
+
+/** The routes of the bus. */
 export const makeRoutes = (
   bus: Bus["Service"],
   tokens: Tokens["Service"],
-  { closing, maxBodyBytes }: { closing: Effect.Effect<never, EvaError>; maxBodyBytes: number },
+  { busOf, closing, maxBodyBytes }: Settings,
 ): ReadonlyArray<Route> => {
   const graceOver = Effect.tapError(closing, () => Effect.sleep(INVOKE_GRACE_MILLIS))
-  const busOf = ({ kind, principal, scope = {} }: Caller): ScopedBus =>
-    kind === "operator" ? bus : scopedBus(bus, principal, scope)
   // An ID is its sender's own, so finding a user's event takes knowing who might have sent it.
-  const traceAnyones = (id: string): Effect.Effect<ReadonlyArray<Event>, EvaError> =>
+  const traceAnyones = (caller: Caller, id: string): Effect.Effect<ReadonlyArray<Event>, EvaError> =>
     Effect.flatMap(tokens.list, (all) => {
       const peers = all.flatMap(({ principal, scope }) => (scope?.publish ? [userSource(principal.id)] : []))
-      return bus.trace(id, { source: operator.id, peers })
+      return busOf(caller).trace(id, { source: operator.id, peers })
     })
   return [
     ...implement(HealthApi, "anyone", {
@@ -84,13 +91,13 @@ export const makeRoutes = (
     ...implement(EventsApi, ["operator", "scoped"], {
       publish: ({ caller, payload }) =>
         Effect.map(busOf(caller).publish(eventsOf(payload)), (receipts) => shapedLike(payload, receipts)),
-      batch: ({ caller, payload }) => publishEach(busOf(caller), payload),
-      read: ({ caller, query, headers, request }) =>
+      batch: ({ caller, payload, shown }) => publishEach(busOf(caller), payload, shown),
+      read: ({ caller, query, headers, ...call }) =>
         // An EventSource reconnects to the same URL, so its header outranks the query.
         Effect.map(
           busOf(caller).events({ ...query, after: headers["last-event-id"] ?? query.after }),
           ({ after, stream }) =>
-            streamResponse(request, {
+            streamResponse(call, {
               after,
               mayIdle: query.follow ?? true,
               stream,
@@ -98,7 +105,9 @@ export const makeRoutes = (
             }),
         ),
       trace: ({ caller, query }) =>
-        Effect.map(caller.scope ? busOf(caller).trace(query.id) : traceAnyones(query.id), (events) => ({ events })),
+        Effect.map(caller.scope ? busOf(caller).trace(query.id) : traceAnyones(caller, query.id), (events) => ({
+          events,
+        })),
     }),
     ...implement(ActorsApi, ["operator", "scoped"], {
       invoke: ({ caller, payload }) => Effect.raceFirst(busOf(caller).invoke(payload), cutOff(caller, graceOver)),

@@ -1,9 +1,13 @@
 import { attempt, type Bus, type Sender, userSource } from "@evabus/agent-runtime"
 import {
+  conflict,
   covers,
   type DeadLetterPage,
   type DeadLetterQuery,
   EvaError,
+  type InvokeInput,
+  type InvokeResponse,
+  isEvaError,
   isReserved,
   overlaps,
   parsePattern,
@@ -14,6 +18,7 @@ import {
   type TokenScope,
   type Topic,
 } from "@evabus/core"
+import { notGranted, type Sessions } from "@evabus/session"
 import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
 import * as Predicate from "effect/Predicate"
@@ -31,31 +36,66 @@ const within = (patterns: ReadonlyArray<string> = []): ((topic: Topic) => boolea
   return (topic) => !isReserved(topic) && parsed.some((pattern) => covers(pattern, topic))
 }
 
+/** The bus suggests a name from all that there are, and a scoped token must learn none but its own. */
+const withoutHint = (error: EvaError): EvaError =>
+  error.kind === "not_found"
+    ? new EvaError({ ...error.toJSON(), message: error.message.replace(/ Did you mean ".*"\?$/u, "") })
+    : error
+
+interface Served {
+  readonly bus: Bus["Service"]
+  readonly sessions: Sessions["Service"]
+  /** The channels' names. */
+  readonly channels: ReadonlyArray<string>
+}
+
 /** `bus` as the holder of a scoped token has it. Every method is written out, so that a new one is closed until it is. */
-export const scopedBus = (bus: Bus["Service"], { id }: Principal, scope: TokenScope): ScopedBus => {
+export const scopedBus = ({ bus, sessions, channels }: Served, principal: Principal, scope: TokenScope): ScopedBus => {
   const sees = within(scope.read)
   const writes = within(scope.publish)
 
+  const isGranted = (name: unknown): name is string => scope.names?.some((granted) => granted === name) ?? false
+  /** The scope must grant the name, and if it is an agent's, that agent's `access` must let the holder in. */
   const expectName = (name: unknown): void => {
-    if (!scope.names?.some((granted) => granted === name)) {
-      throw denied(`This token was not granted the name ${quote(String(name))}.`)
-    }
+    const refusal = isGranted(name) ? sessions.refusal(principal, name) : notGranted(name)
+    if (refusal) throw refusal
   }
   const expectTopic = (text: unknown): void => {
     const topic = parseTopic(text)
     if (!writes(topic)) throw denied(`This token may not publish to ${quote(topic)}.`)
   }
+  /** The key `<channel>:<address>` leads to the conversation of whoever is at that address. */
+  const expectKey = (key: unknown): void => {
+    if (typeof key === "string" && channels.some((channel) => key.startsWith(`${channel}:`)))
+      throw denied(`The key ${quote(key)} is an address on a channel, which no token may use. Choose another.`)
+  }
   const expectEvents = (events: unknown): void => {
     for (const event of Array.isArray(events) ? events : []) {
       expectTopic(field(event, "topic"))
+      expectKey(field(event, "key"))
       const target = field(event, "target")
       if (target !== undefined) expectName(targetField(target, ["agent", "capability", "adapter"])[1])
     }
   }
-  const sender: Sender = { source: userSource(id), sees, expectResponder: expectName }
+  const sender: Sender = { source: userSource(principal.id), sees }
 
   const guarded = <A>(check: () => void, work: () => Effect.Effect<A, EvaError>): Effect.Effect<A, EvaError> =>
-    Effect.andThen(attempt(check), work)
+    Effect.mapError(Effect.andThen(attempt(check), work), withoutHint)
+
+  /** Whoever answers on `topic` must be granted too, and a refusal must not say who that is. */
+  const invokeByTopic = (request: InvokeInput, topic: string): Effect.Effect<InvokeResponse, EvaError> => {
+    let hasResponder = false
+    const expectResponder = (name: string): void => {
+      if (!isGranted(name)) throw denied(`This token was not granted the name of whoever answers on ${quote(topic)}.`)
+      expectName(name)
+      hasResponder = true
+    }
+    return Effect.mapError(bus.invoke(request, { ...sender, expectResponder }), (error) =>
+      error.kind === "conflict" && !hasResponder
+        ? conflict(`Several hear ${quote(topic)}. Say which should answer, with { agent }.`)
+        : error,
+    )
+  }
 
   /** A granted name whose state and mail hold nothing of the runtime's, as an agent's do and a listener's to /eva. */
   const expectPlain = Effect.fnUntraced(function* (name: string) {
@@ -89,7 +129,13 @@ export const scopedBus = (bus: Bus["Service"], { id }: Principal, scope: TokenSc
       return items.length === 0 && page.next !== undefined
         ? deadLetters({ ...query, after: page.next })
         : Effect.succeed({ ...page, items })
-    })
+    }).pipe(
+      // A name that nobody has must look like one that has no letters.
+      Effect.catchIf(
+        ({ kind }) => kind === "not_found",
+        () => Effect.succeed({ items: [] }),
+      ),
+    )
 
   return {
     publish: (events) =>
@@ -103,7 +149,7 @@ export const scopedBus = (bus: Bus["Service"], { id }: Principal, scope: TokenSc
       } catch (thrown) {
         return done(EvaError.from(thrown))
       }
-      bus.publishUnsafe(events, done, sender)
+      bus.publishUnsafe(events, (result) => done(isEvaError(result) ? withoutHint(result) : result), sender)
     },
     invoke: (request) =>
       guarded(
@@ -111,12 +157,13 @@ export const scopedBus = (bus: Bus["Service"], { id }: Principal, scope: TokenSc
           const [kind, name] = targetField(field(request, "target"), ["agent", "topic", "capability"])
           if (kind === "topic") expectTopic(name)
           else expectName(name)
+          expectKey(request.key)
           if (request.replyTo !== undefined) expectTopic(request.replyTo)
         },
-        () => bus.invoke(request, sender),
+        () => ("topic" in request.target ? invokeByTopic(request, request.target.topic) : bus.invoke(request, sender)),
       ),
     cancel: (requestId) => bus.cancel(requestId, sender),
-    state: (actor, key) => Effect.andThen(expectPlain(actor), bus.state(actor, key)),
+    state: (actor, key) => Effect.andThen(expectPlain(actor), Effect.mapError(bus.state(actor, key), withoutHint)),
     events: (query) =>
       guarded(
         () => {
@@ -135,7 +182,7 @@ export const scopedBus = (bus: Bus["Service"], { id }: Principal, scope: TokenSc
     deadLetters,
     retryDeadLetter: (letter) => Effect.andThen(expectLetter(letter), () => bus.retryDeadLetter(letter)),
     dropDeadLetter: (letter) => Effect.andThen(expectLetter(letter), () => bus.dropDeadLetter(letter)),
-    pull: (name, request) => Effect.andThen(expectPlain(name), bus.pull(name, request)),
+    pull: (name, request) => Effect.andThen(expectPlain(name), Effect.mapError(bus.pull(name, request), withoutHint)),
     ack: (name, request) =>
       guarded(
         () => {

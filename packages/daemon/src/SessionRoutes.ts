@@ -1,4 +1,4 @@
-import { isResting, SessionsApi, TokensApi } from "@evabus/api"
+import { CONTINUATION_HEADER, isResting, SessionsApi, TokensApi } from "@evabus/api"
 import type { EvaError, SessionEvent } from "@evabus/core"
 import type { Sessions, Tokens } from "@evabus/session"
 import * as Arr from "effect/Array"
@@ -26,13 +26,19 @@ export const makeSessionRoutes = (
   ...implement(SessionsApi, ["operator", "user", "scoped"], {
     create: ({ caller, payload }) => sessions.create(caller.principal, payload),
     list: ({ caller, query }) => sessions.list(caller.principal, query),
-    get: ({ caller, params }) => sessions.get(caller.principal, params.id),
+    get: ({ caller, params, headers }) =>
+      sessions.get(caller.principal, params.id, { continuationToken: headers[CONTINUATION_HEADER] }),
     send: ({ caller, params, payload }) => sessions.send(caller.principal, params.id, payload),
-    turn: ({ caller, params, payload, request }) =>
+    turn: ({ caller, params, payload, ...call }) =>
       sessions.send(caller.principal, params.id, payload).pipe(
-        Effect.flatMap(({ seq }) => sessions.stream(caller.principal, params.id, { after: seq - 1 })),
+        Effect.flatMap(({ seq }) =>
+          sessions.stream(caller.principal, params.id, {
+            after: seq - 1,
+            continuationToken: payload.continuationToken,
+          }),
+        ),
         Effect.map(({ after, stream }) =>
-          streamResponse(request, {
+          streamResponse(call, {
             after,
             mayIdle: false,
             stream: untilResting(stream),
@@ -45,11 +51,15 @@ export const makeSessionRoutes = (
     end: ({ caller, params, payload }) => Effect.as(sessions.end(caller.principal, params.id, payload), {}),
     fork: ({ caller, params, payload }) => sessions.fork(caller.principal, params.id, payload),
     waiting: ({ caller, query }) => sessions.waiting(caller.principal, query),
-    stream: ({ caller, params, query: { follow = true, until, ...query }, headers, request }) =>
+    stream: ({ caller, params, query: { follow = true, until, ...query }, headers, ...call }) =>
       Effect.map(
-        sessions.stream(caller.principal, params.id, { follow, after: headers["last-event-id"] ?? query.after }),
+        sessions.stream(caller.principal, params.id, {
+          follow,
+          after: headers["last-event-id"] ?? query.after,
+          continuationToken: headers[CONTINUATION_HEADER] ?? query.continuationToken,
+        }),
         ({ after, stream }) =>
-          streamResponse(request, {
+          streamResponse(call, {
             after,
             mayIdle: follow,
             stream: until && follow ? untilResting(stream) : stream,

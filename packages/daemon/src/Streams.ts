@@ -1,10 +1,10 @@
 import { AFTER_HEADER, HEARTBEAT_MILLIS } from "@evabus/api"
-import { type EvaError, spellOut } from "@evabus/core"
+import { type ErrorJson, type EvaError, spellOut } from "@evabus/core"
 import * as Effect from "effect/Effect"
 import * as Fiber from "effect/Fiber"
-import type { HttpServerRequest } from "effect/http/HttpServerRequest"
 import * as Response from "effect/http/HttpServerResponse"
 import * as Stream from "effect/Stream"
+import type { Call } from "./Router.ts"
 
 /** About how much text goes into one write, which bounds what a reader that has stopped can hold in memory. */
 const WRITE_CHARACTERS = 64 * 1024
@@ -26,7 +26,7 @@ interface Format {
   readonly heartbeat: string
   opening(after: number): string
   item(item: Item): string
-  failure(error: EvaError): string
+  failure(error: ErrorJson): string
 }
 
 const ndjson: Format = {
@@ -89,7 +89,7 @@ interface Feed {
 
 /** Sends `stream` as fast as it is read, as NDJSON or, where the request accepts it, as server-sent events. */
 export const streamResponse = (
-  request: HttpServerRequest,
+  { request, shown }: Pick<Call<never>, "request" | "shown">,
   { stream, after, mayIdle, cutOff }: Feed,
 ): Response.HttpServerResponse => {
   const format = request.headers["accept"]?.toLowerCase().includes(sse.contentType) ? sse : ndjson
@@ -99,7 +99,7 @@ export const streamResponse = (
     // The line says why, and the cut tells even a reader that knows nothing of that line.
     Stream.catch((error) =>
       Stream.concat(
-        Stream.succeed(format.failure(error)),
+        Stream.succeed(format.failure(shown(error))),
         Stream.fromEffect(Effect.delay(Effect.fail(error), LAST_LINE_MILLIS)),
       ),
     ),

@@ -1,9 +1,8 @@
 import { type KernelService, makeLogger } from "@evabus/agent-runtime"
-import { authenticate, type Authenticator, challengesOf } from "@evabus/channel"
-import { EvaError } from "@evabus/core"
+import { type Authenticator, challengesOf, identify } from "@evabus/channel"
+import { EvaError, isAnonymous } from "@evabus/core"
 import * as Effect from "effect/Effect"
-import type { HttpServerRequest } from "effect/http/HttpServerRequest"
-import type { Admit, Caller } from "./Access.ts"
+import { type Admit, type Caller, notForUsers } from "./Access.ts"
 import { toWebRequest } from "./Body.ts"
 
 /** Asks the project's `auth` about callers whom `admit` does not know. It opens only the routes that users may call. */
@@ -17,16 +16,19 @@ export const admitUsers = (
   const log = makeLogger(kernel, {})
   const challenge = challengesOf([...auth, { challenge: "Bearer" }])
 
-  const identify = Effect.fnUntraced(function* (request: HttpServerRequest): Effect.fn.Return<Caller, EvaError> {
-    const web = yield* toWebRequest(request, maxBodyBytes)
-    const principal = yield* Effect.promise((signal) => authenticate(auth, web(signal), log.warn))
-    if (principal) return { kind: "user", principal }
-    const message = "The request's credentials are missing, wrong or expired."
-    return yield* new EvaError({ kind: "unauthenticated", message, context: { challenge } })
-  })
-
   return (request, audience) =>
-    Effect.catch(admit(request, audience), (error) =>
-      error.kind === "unauthenticated" && audience.includes("user") ? identify(request) : Effect.fail(error),
+    Effect.catchIf(
+      admit(request, audience),
+      ({ kind }) => kind === "unauthenticated",
+      Effect.fnUntraced(function* (refusal): Effect.fn.Return<Caller, EvaError> {
+        const web = yield* toWebRequest(request, maxBodyBytes)
+        const user = yield* Effect.promise((signal) => identify(auth, web(signal), log.warn))
+        // An anonymous caller has shown no credentials, and other ones might open the route.
+        if (!audience.includes("user"))
+          return yield* user && !isAnonymous(user.principal) ? notForUsers(audience) : refusal
+        if (user) return { kind: "user", principal: user.principal, revoked: user.expired }
+        const message = "The request's credentials are missing, wrong or expired."
+        return yield* new EvaError({ kind: "unauthenticated", message, context: { challenge } })
+      }),
     )
 }

@@ -1,35 +1,11 @@
-import { Api } from "@evabus/api"
 import { operatorToken } from "@evabus/daemon"
 import * as Effect from "effect/Effect"
 import { readFileSync, statSync, writeFileSync } from "node:fs"
 import { join } from "node:path"
 import { expect, test } from "vitest"
-import { folder, json, rawGet, serve, token } from "./harness.ts"
+import { folder, json, rawGet, serve } from "./harness.ts"
 
-test("every route but health refuses a missing or wrong token", async () => {
-  const { url } = await serve()
-  const endpoints = Object.values(Api.groups).flatMap((group): Array<{ method: string; path: string }> =>
-    Object.values(group.endpoints),
-  )
-  for (const { method, path } of [...endpoints, { method: "GET", path: "/nowhere" }]) {
-    for (const authorization of ["", `Bearer ${token}x`, `Basic ${token}`]) {
-      const response = await fetch(url + path, { method, headers: { authorization } })
-      if (path === "/v1/health") {
-        expect(await response.json()).toMatchObject({ ready: true })
-        continue
-      }
-      // Its credential is the one-time link in its body, and this request has none.
-      if (path === "/v1/console/sign-in") {
-        expect(response.status).toBe(400)
-        continue
-      }
-      expect([path, response.status, response.headers.get("www-authenticate")]).toEqual([path, 401, "Bearer"])
-      expect(await response.json()).toMatchObject({ error: { kind: "unauthenticated" } })
-    }
-  }
-})
-
-test("B12: a foreign Origin or text/plain is refused, served or mounted", async () => {
+test("a foreign Origin or text/plain is refused, served or mounted", async () => {
   const { eva, url } = await serve()
   for (const send of [(request: Request) => fetch(request), (request: Request) => eva.fetch(request)]) {
     const status = async (headers: Record<string, string>): Promise<number> => {
@@ -45,7 +21,7 @@ test("B12: a foreign Origin or text/plain is refused, served or mounted", async 
   expect((await eva.status()).head).toBe(2)
 })
 
-test("B12: a foreign Host is refused, unless it is allowed or the API is mounted in another server", async () => {
+test("a foreign Host is refused, unless it is allowed or the API is mounted in another server", async () => {
   const { eva, url } = await serve()
   expect((await rawGet(`${url}/v1/status`, { host: "other.example" })).statusCode).toBe(403)
   expect((await rawGet(`${url}/v1/health`, { host: "localhost.other.example:80" })).statusCode).toBe(403)

@@ -116,7 +116,7 @@ test("a client's turn is one request, and survives a lost answer, a broken body 
   expect(await session.summary()).toMatchObject({ turns: 5 })
 })
 
-test("S14: a user cannot read, continue or approve another's session, nor approve their own", async () => {
+test("a user cannot read, continue or approve another's session, nor approve their own", async () => {
   const daemon = await start()
   const ada = await signIn(daemon, { id: "ada" })
   const bob = await signIn(daemon, { id: "bob" })
@@ -135,14 +135,14 @@ test("S14: a user cannot read, continue or approve another's session, nor approv
   await expect.poll(() => own.summary()).toMatchObject({ status: "idle", owner: "ada" })
 })
 
-test("S14: a token with no scope opens no general route", async () => {
+test("a token with no scope opens no general route", async () => {
   const bob = await signIn(await start(), { id: "bob" })
   await refused(bob.publish({ topic: "/a" }), all(bob.events({ follow: false })), bob.trace("x"), bob.deadLetters())
   await refused(bob.invoke({ target: { agent: "echo" } }), bob.state("echo"), bob.pull("packer"))
   await refused(bob.info(), bob.status(), bob.tokens.list(), bob.tokens.create({ principal: { id: "bob" } }))
 })
 
-test("S14: the widest scope shows nothing under /eva, by stream, trace, state, dead letter or pull", async () => {
+test("the widest scope shows nothing under /eva, by stream, trace, state, dead letter or pull", async () => {
   const daemon = await start()
   const { eva } = daemon
   const names = ["support", "broken", "spy"]
@@ -207,7 +207,7 @@ test("event IDs and request IDs are each sender's own", async () => {
 
 test("revoking a token ends its open streams and pulls, and refuses its next request", async () => {
   const daemon = await start()
-  const scope = { publish: ["/shop/**"], read: ["/shop/**"], names: ["packer"] }
+  const scope = { publish: ["/shop/**"], read: ["/shop/**"], names: ["packer", "support"] }
   const bob = await signIn(daemon, { id: "bob" }, scope)
   const pull = bob.pull("packer", { waitMs: 60_000 })
   await bob.publish({ topic: "/shop/a" })

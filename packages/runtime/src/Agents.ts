@@ -148,7 +148,7 @@ export const compileAgents = (
     const surroundings = {
       ...around,
       equipment,
-      isSubagent: !!parent,
+      parent: parent?.spec.name,
       layers: { ...parent?.policies, toolset: removed },
     }
     const parsed = parseAgent(name, { ...options, tools }, surroundings, findings, path)

@@ -1,5 +1,5 @@
 import type { AnySchema, DeliveryOptions, EventOf, Topics, TopicsLiteral } from "@evabus/agent-runtime"
-import type { MessageInput, TopicLiteral, TurnPolicy } from "@evabus/core"
+import type { MessageInput, Principal, TopicLiteral, TurnPolicy } from "@evabus/core"
 import type { Rules } from "@evabus/policy"
 import type { RetryOptions } from "@evabus/scheduler"
 import type * as Duration from "effect/Duration"
@@ -23,6 +23,9 @@ export const defineInstructions = (options: InstructionsOptions): Instructions =
 export const isInstructions = (value: unknown): value is Instructions => Predicate.isTagged(value, "Instructions")
 
 export type InstructionsSlot = MaybeDynamic<string | Instructions>
+
+/** Who may talk to an agent beside the operator. A function lets in those for whom it returns `true`, and cannot be async. */
+export type AgentAccess = "users" | "operator" | ((principal: Principal) => boolean | undefined)
 
 /** What an agent is made of, as far as sessions go. */
 export interface SessionOptions<On = string, Emits = Topics, Reply extends string = string> extends Pick<
@@ -66,6 +69,8 @@ export interface SessionOptions<On = string, Emits = Topics, Reply extends strin
   /** The most sessions at work at once. One that is parked does not count. Defaults to 32. */
   readonly concurrency?: number | undefined
 
+  /** For every way in but a channel. Defaults to `operator` for a subagent or an agent with `on`, and otherwise to `users`. */
+  readonly access?: AgentAccess | undefined
   /** Can only tighten the project's. */
   readonly policy?: Rules | undefined
   readonly approvals?:

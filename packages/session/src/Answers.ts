@@ -12,8 +12,9 @@ import {
   quote,
   type SessionEvent,
 } from "@evabus/core"
+import { type Access, refuse } from "./Access.ts"
 import type { SessionRow } from "./Directory.ts"
-import { expectAccess, refuse } from "./Requests.ts"
+import { expectMayContinue } from "./Requests.ts"
 
 // The checks on an answer to an approval or a question, in the order that they are made.
 
@@ -31,6 +32,7 @@ export const parseAnswer = (kernel: KernelService, request: InputAnswer & Contin
 
 /** Whether the request exists is told only to one who could answer it. */
 export const admitAnswer = (
+  access: Access,
   { principal, isApprover }: { readonly principal: Principal; readonly isApprover: boolean },
   row: SessionRow,
   asked: InputRequest | undefined,
@@ -39,7 +41,7 @@ export const admitAnswer = (
   const isDecision = request.decision !== undefined
   if (isDecision && !isApprover) throw refuse("Only the operator and this agent's approvers may answer an approval.")
   // A session that an event began has no owner to ask, so its approvers stand in.
-  if (!isDecision && !(isApprover && row.summary.owner === bus.id)) expectAccess(principal, row, request)
+  if (!isDecision && !(isApprover && row.summary.owner === bus.id)) expectMayContinue(access, principal, row, request)
   if (!asked)
     throw new EvaError({ kind: "not_found", message: `This session has no request ${quote(request.requestId)}.` })
   if (asked.kind === "approval" && !isDecision) throw invalid(`This is an approval. Give decision: "allow" or "deny".`)

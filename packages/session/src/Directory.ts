@@ -5,6 +5,7 @@ import {
   expectKeys,
   type InputRequest,
   invalid,
+  isAnonymous,
   isOperator,
   type Paged,
   type PageQuery,
@@ -18,8 +19,8 @@ import {
   type WaitingInput,
 } from "@evabus/core"
 import type { Database, Value } from "@evabus/eventbus"
-import { mayApprove } from "@evabus/policy"
 import * as Effect from "effect/Effect"
+import { type Access, entryOf } from "./Access.ts"
 import type { AgentSpec } from "./Spec.ts"
 
 const DEFAULT_PAGE_ITEMS = 100
@@ -77,6 +78,8 @@ const toRow = ([
 
 type Condition = readonly [sql: string, ...parameters: Array<Value>]
 
+const agentAmong = (names: ReadonlyArray<string>): string => `agent IN (''${",?".repeat(names.length)})`
+
 /** A page's cursor is the time and the IDs of its last item, joined by "~", which no ID holds. */
 const parsePage = (
   { after, limit = DEFAULT_PAGE_ITEMS }: PageQuery,
@@ -93,8 +96,10 @@ const parsePage = (
 export class Directory {
   readonly #database: Database["Service"]
   readonly #agents: ReadonlyMap<string, AgentSpec>
+  readonly #access: Access
 
-  constructor(database: Database["Service"], agents: ReadonlyMap<string, AgentSpec>) {
+  constructor(database: Database["Service"], agents: ReadonlyMap<string, AgentSpec>, access: Access) {
+    this.#access = access
     this.#database = database
     this.#agents = agents
   }
@@ -117,15 +122,11 @@ export class Directory {
         oneOf("status", query.status ?? "idle", ["idle", "running", "parked", "completed"])
         return parsePage(query, 1)
       })
-      const filters = {
-        agent: query.agent,
-        status: query.status,
-        key: query.key,
-        owner: isOperator(principal) ? undefined : principal.id,
-      }
+      const filters = { agent: query.agent, status: query.status, key: query.key }
       const conditions = Object.entries(filters).flatMap(([column, value]): Array<Condition> =>
         value === undefined ? [] : [[`${column} = ?`, value]],
       )
+      if (!isOperator(principal)) conditions.push(this.#readableBy(principal))
       if (cursor) conditions.push(["(created, id) < (?, ?)", ...cursor])
       const rows = yield* this.#select<Row>(SELECT_SESSIONS, conditions, "created DESC, id DESC", limit)
       return paged(
@@ -144,16 +145,14 @@ export class Directory {
       )
       const conditions: Array<Condition> = cursor ? [["(time, session, request) > (?, ?, ?)", ...cursor]] : []
       if (!isOperator(principal)) {
-        const approving = (owner: string): Array<string> =>
-          [...this.#agents.values()]
-            .filter(({ approvers }) => mayApprove(principal, approvers, owner))
-            .map(({ name }) => name)
-        const [anyones, own] = [approving(""), approving(principal.id)]
-        const among = (names: Array<string>): string => `agent IN (''${",?".repeat(names.length)})`
+        const approving = (isOwner: boolean): Array<string> =>
+          [...this.#agents.keys()].filter((name) => this.#access.mayApprove(principal, name, isOwner))
+        const [anyones, own] = [approving(false), approving(true)]
+        const [isOwn, ...ownValues] = this.#readableBy(principal)
         conditions.push([
-          `(kind = 'approval' AND ${among(anyones)} OR owner = ? AND (kind = 'question' OR ${among(own)}))`,
+          `(kind = 'approval' AND ${agentAmong(anyones)} OR ${isOwn} AND (kind = 'question' OR ${agentAmong(own)}))`,
           ...anyones,
-          principal.id,
+          ...ownValues,
           ...own,
         ])
       }
@@ -181,6 +180,18 @@ export class Directory {
       [id],
     )
     return Effect.map(rows, (all) => all.map(([data]) => decodeJson<InputRequest>(data)))
+  }
+
+  /** The rows of the sessions that `principal` owns and may read. No list can tell one anonymous caller from another. */
+  #readableBy(principal: Principal): Condition {
+    if (isAnonymous(principal)) return ["1 = 0"]
+    const { names } = entryOf(principal)
+    const known = [...new Set([...this.#agents.keys(), ...(names ?? [])])]
+    const closed = known.filter((name) => this.#access.readRefusal(principal, name))
+    // An agent that has left the project is in neither list. Its sessions are readable, unless a scope leaves it out.
+    if (!names) return [`owner = ? AND NOT ${agentAmong(closed)}`, principal.id, ...closed]
+    const open = known.filter((name) => !closed.includes(name))
+    return [`owner = ? AND ${agentAmong(open)}`, principal.id, ...open]
   }
 
   #select<R extends ReadonlyArray<Value>>(

@@ -1,7 +1,7 @@
-import { type EvaError, isOperator, type Principal, type SessionCalls } from "@evabus/core"
+import { type EvaError, isAnonymous, type Principal, type SessionCalls, type SessionGrant } from "@evabus/core"
 import * as Effect from "effect/Effect"
 import * as Stream from "effect/Stream"
-import { vouchFor } from "./Requests.ts"
+import { entering } from "./Access.ts"
 import type { Sessions } from "./Sessions.ts"
 
 /** Runs an Effect of the runtime as a Promise. */
@@ -26,28 +26,30 @@ export const iterate = <A>(
 
 /**
  * Sessions as `principal` has them, for those who write Promises. An owner needs no continuation token here, as the
- * protocols that are served through it have no place for one.
+ * protocols that are served through it have no place for one. An anonymous caller owns the sessions that were made
+ * through these same calls, and those whose token they give.
  */
 export const callsAs = (sessions: Sessions["Service"], principal: Principal, run: Run): SessionCalls => {
-  const asOwner = <A>(id: string, work: (owner: Principal) => Effect.Effect<A, EvaError>): Promise<A> =>
-    run(
-      isOperator(principal)
-        ? work(principal)
-        : Effect.andThen(sessions.get(principal, id), () => work(vouchFor(principal))),
-    )
+  const owner = entering(principal, { needsNoToken: true })
+  const made = new Set<string>()
+  const at = (id: string): Principal => (!isAnonymous(principal) || made.has(id) ? owner : principal)
+  const remember = (grant: SessionGrant): SessionGrant => {
+    if (isAnonymous(principal)) made.add(grant.sessionId)
+    return grant
+  }
   return {
-    create: (request) => run(sessions.create(principal, request)),
-    send: (id, request) => asOwner(id, (owner) => sessions.send(owner, id, request)),
-    answer: (id, request) => asOwner(id, (owner) => sessions.answer(owner, id, request)),
-    cancel: (id, request) => asOwner(id, (owner) => sessions.cancel(owner, id, request)),
-    end: (id, request) => asOwner(id, (owner) => sessions.end(owner, id, request)),
-    fork: (id, request) => asOwner(id, (owner) => sessions.fork(owner, id, request)),
-    get: (id) => run(sessions.get(principal, id)),
+    create: (request) => run(Effect.map(sessions.create(principal, request), remember)),
+    send: (id, request) => run(sessions.send(at(id), id, request)),
+    answer: (id, request) => run(sessions.answer(at(id), id, request)),
+    cancel: (id, request) => run(sessions.cancel(at(id), id, request)),
+    end: (id, request) => run(sessions.end(at(id), id, request)),
+    fork: (id, request) => run(Effect.map(sessions.fork(at(id), id, request), remember)),
+    get: (id, request) => run(sessions.get(at(id), id, request)),
     list: (query) => run(sessions.list(principal, query)),
     waiting: (query) => run(sessions.waiting(principal, query)),
     stream: (id, { signal, ...query }) =>
       iterate(
-        Effect.map(sessions.stream(principal, id, query), ({ stream }) => stream),
+        Effect.map(sessions.stream(at(id), id, query), ({ stream }) => stream),
         signal,
       ),
   }

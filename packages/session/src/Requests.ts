@@ -13,6 +13,7 @@ import {
   type SessionData,
 } from "@evabus/core"
 import type { Draft } from "@evabus/eventbus"
+import { type Access, entryOf, isUnproven, refuse, takesSessions } from "./Access.ts"
 import type { SessionRow } from "./Directory.ts"
 import { parseMessage } from "./Messages.ts"
 import { type Address, factDraft, ROOT } from "./Records.ts"
@@ -21,46 +22,63 @@ import { type AgentSpec, parseTurnPolicy } from "./Spec.ts"
 
 // The checks on what a principal asks of a session. Each throws what the caller should be told.
 
-export const refuse = (message: string): EvaError => new EvaError({ kind: "permission_denied", message })
 export const sourceOf = (principal: Principal): string =>
   isOperator(principal) ? principal.id : `user:${principal.id}`
 export const addressOf = ({ summary }: SessionRow): Address => ({ agent: summary.agent, id: summary.sessionId })
 
-const vouched = new WeakSet<Principal>()
+const holdsToken = ({ tokenHash }: SessionRow, { continuationToken }: Continuing): boolean =>
+  typeof continuationToken === "string" && hashSecret(continuationToken) === tokenHash
 
-/** The same principal, let into whichever session it is used on: a channel knows who is in a thread. It gives no say in approvals. */
-export const vouchFor = (principal: Principal): Principal => {
-  const copy = { ...principal }
-  vouched.add(copy)
-  return copy
-}
+/** Whether the session is this principal's. An anonymous caller shows that with its continuation token. */
+export const isOwner = (principal: Principal, row: SessionRow, request: Continuing): boolean =>
+  row.summary.owner === principal.id && (!isUnproven(principal) || holdsToken(row, request))
 
-/** The operator may do anything. An owner may watch, and with the continuation token, go on. */
-export const expectAccess = (
-  principal: Principal,
-  { summary, tokenHash }: SessionRow,
-  continuing?: Continuing,
-): void => {
-  const token = continuing?.continuationToken
-  const isTrusted = isOperator(principal) || vouched.has(principal)
-  // A server that passes on its visitors' tokens under the operator's own relies on their being checked.
-  if (isTrusted && token === undefined) return
-  if (!isTrusted && summary.owner !== principal.id) throw refuse("This session belongs to someone else.")
-  if (continuing && (typeof token !== "string" || hashSecret(token) !== tokenHash)) {
-    throw refuse("continuationToken must be the one that was given when this session was made.")
+const isTrusted = (principal: Principal): boolean => isOperator(principal) || entryOf(principal).isVouchedFor === true
+
+/** The operator may read any session, and an owner their own, for as long as its agent is open to them. */
+export const expectMayRead = (access: Access, principal: Principal, row: SessionRow, request: Continuing): void => {
+  if (isTrusted(principal)) return
+  if (!isOwner(principal, row, request)) {
+    const hint = isUnproven(principal)
+      ? " An anonymous caller shows that one is theirs with its continuationToken."
+      : ""
+    throw refuse(`This session belongs to someone else.${hint}`)
   }
+  const refusal = access.readRefusal(principal, row.summary.agent)
+  if (refusal) throw refusal
 }
 
-export const chooseAgent = (agents: ReadonlyMap<string, AgentSpec>, name: string | undefined): AgentSpec => {
-  // A subagent is reached only through its parent.
-  const names = [...agents.values()].filter(({ isSubagent }) => !isSubagent).map((spec) => spec.name)
-  if (name === undefined && names.length > 1) throw invalid(`Say which agent: ${names.join(", ")}.`)
-  const chosen = names.find((each) => name === undefined || each === name)
-  if (chosen) return agents.get(chosen)!
-  const message =
-    name === undefined
-      ? "There is no agent. Add agents/<name>/instructions.md."
-      : `There is no agent ${quote(String(name))}.${didYouMean(String(name), names)}`
+/** To go on with a session, its owner also needs the continuation token. */
+export const expectMayContinue = (access: Access, principal: Principal, row: SessionRow, request: Continuing): void => {
+  expectMayRead(access, principal, row, request)
+  const refusal = access.refusal(principal, row.summary.agent)
+  if (refusal) throw refusal
+  // A server that passes on its visitors' tokens under the operator's own relies on their being checked.
+  const mayOmit = isTrusted(principal) || entryOf(principal).needsNoToken
+  if (!(mayOmit && request.continuationToken === undefined) && !holdsToken(row, request))
+    throw refuse("continuationToken must be the one that was given when this session was made.")
+}
+
+/** The agent that `name` stands for. No error names an agent that is closed to `principal`, unless they named it. */
+export const chooseAgent = (
+  access: Access,
+  agents: ReadonlyMap<string, AgentSpec>,
+  principal: Principal,
+  name: string | undefined,
+): AgentSpec => {
+  if (name === undefined) {
+    const open = access.openTo(principal)
+    if (open.length > 1) throw invalid(`Say which agent: ${open.map((spec) => spec.name).join(", ")}.`)
+    if (open[0]) return open[0]
+    if (!isOperator(principal) && agents.size > 0) throw refuse("No agent is open to you.")
+    throw new EvaError({ kind: "not_found", message: "There is no agent. Add agents/<name>/instructions.md." })
+  }
+  const refusal = access.refusal(principal, name)
+  if (refusal) throw refusal
+  const spec = agents.get(name)
+  if (spec && takesSessions(spec)) return spec
+  const names = access.openTo(principal).map((each) => each.name)
+  const message = `There is no agent ${quote(String(name))}.${didYouMean(String(name), names)}`
   throw new EvaError({ kind: "not_found", message })
 }
 

@@ -1,4 +1,13 @@
-import { attempt, expectReached, Kernel, type KernelService, oneOf, parseAfter, randomId } from "@evabus/agent-runtime"
+import {
+  attempt,
+  expectReached,
+  Kernel,
+  type KernelService,
+  makeLogger,
+  oneOf,
+  parseAfter,
+  randomId,
+} from "@evabus/agent-runtime"
 import {
   conflict,
   type Continuing,
@@ -23,18 +32,29 @@ import {
   type WaitingInput,
 } from "@evabus/core"
 import type { Log } from "@evabus/eventbus"
-import { mayApprove } from "@evabus/policy"
+import * as Arr from "effect/Array"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
-import type * as Stream from "effect/Stream"
+import * as Stream from "effect/Stream"
+import { Access } from "./Access.ts"
 import { admitAnswer, expectSettledAs, parseAnswer } from "./Answers.ts"
 import { Directory, type SessionRow } from "./Directory.ts"
 import type { Control } from "./Inputs.ts"
 import { parseMessage } from "./Messages.ts"
 import { controlDraft, creation, factDraft, ROOT } from "./Records.ts"
-import { addressOf, admitEditor, chooseAgent, expectAccess, messageDraft, sourceOf } from "./Requests.ts"
+import {
+  addressOf,
+  admitEditor,
+  chooseAgent,
+  expectMayContinue,
+  expectMayRead,
+  isOwner,
+  messageDraft,
+  sourceOf,
+} from "./Requests.ts"
 import { makeSecret } from "./Secret.ts"
+import { factFor } from "./ShownErrors.ts"
 import type { AgentSpec } from "./Spec.ts"
 import { awaitEvent, storedEvents, storedState } from "./Stored.ts"
 
@@ -49,19 +69,29 @@ class SessionService {
   readonly #log: Log
   readonly #agents: ReadonlyMap<string, AgentSpec>
   readonly #directory: Directory
+  readonly #access: Access
+  readonly #generations: Set<SessionService>
 
-  constructor(kernel: KernelService, agents: ReadonlyMap<string, AgentSpec>) {
+  /** `generations` holds the service of every generation that is still open. */
+  constructor(kernel: KernelService, agents: ReadonlyMap<string, AgentSpec>, generations: Set<SessionService>) {
+    this.#generations = generations
+    this.#access = new Access(agents, makeLogger(kernel, {}).error)
     this.#kernel = kernel
     this.#log = kernel.host.log
     this.#agents = agents
-    this.#directory = new Directory(kernel.host.log.database, agents)
+    this.#directory = new Directory(kernel.host.log.database, agents, this.#access)
+  }
+
+  /** Why `principal` may not talk to `agent`, or undefined if they may. */
+  refusal(principal: Principal, agent: string): EvaError | undefined {
+    return this.#access.refusal(principal, agent)
   }
 
   create(owner: Principal, request: CreateSessionRequest): Result<SessionGrant> {
     return Effect.flatMap(
       attempt(() => {
         expectKeys("A new session", request, ["agent", "message", "editor"])
-        const spec = chooseAgent(this.#agents, request.agent)
+        const spec = chooseAgent(this.#access, this.#agents, owner, request.agent)
         const message =
           request.message === undefined ? undefined : parseMessage(request.message, spec.limits.messageBytes)
         const editor = request.editor === undefined ? undefined : admitEditor(owner, spec, request.editor)
@@ -104,9 +134,8 @@ class SessionService {
       // A subagent's request is answered in its own session, by its own approvers.
       const home = asked?.via ? yield* this.#directory.find(asked.via.sessionId) : row
 
-      const approvers = this.#agents.get(home.summary.agent)?.approvers ?? []
-      const isApprover = mayApprove(principal, approvers, home.summary.owner)
-      yield* attempt(() => admitAnswer({ principal, isApprover }, row, asked, request))
+      const isApprover = this.#access.mayApprove(principal, home.summary.agent, isOwner(principal, row, request))
+      yield* attempt(() => admitAnswer(this.#access, { principal, isApprover }, row, asked, request))
 
       if (!asked?.resolution) {
         const resolution = { requestId: asked?.via?.requestId ?? requestId, decision, answer, by: principal.id }
@@ -159,8 +188,10 @@ class SessionService {
     })
   }
 
-  get(principal: Principal, id: string): Result<SessionSummary> {
-    return Effect.flatMap(this.#directory.find(id), (row) => attempt(() => (expectAccess(principal, row), row.summary)))
+  get(principal: Principal, id: string, request: Continuing = {}): Result<SessionSummary> {
+    return Effect.flatMap(this.#directory.find(id), (row) =>
+      attempt(() => (expectMayRead(this.#access, principal, row, request), row.summary)),
+    )
   }
 
   list(principal: Principal, query: SessionQuery): Result<Paged<SessionSummary>> {
@@ -179,19 +210,26 @@ class SessionService {
   stream(
     principal: Principal,
     id: string,
-    query: SessionStreamQuery,
+    { continuationToken, ...query }: SessionStreamQuery & Continuing,
   ): Result<{ readonly after: number; readonly stream: Stream.Stream<SessionEvent, EvaError> }> {
-    return Effect.andThen(
-      this.get(principal, id),
+    return Effect.flatMap(this.get(principal, id, { continuationToken }), ({ agent }) =>
       attempt(() => {
         expectKeys("The query", query, ["after", "follow"])
         const after = parseAfter(query.after ?? 0)
-        return {
-          after,
-          stream: storedEvents(this.#log, id, after, oneOf("follow", query.follow ?? true, [true, false])),
-        }
+        const stored = storedEvents(this.#log, id, after, oneOf("follow", query.follow ?? true, [true, false]))
+        const shown = (events: Arr.NonEmptyReadonlyArray<SessionEvent>): Result<typeof events> =>
+          this.#refusalSinceReload(principal, agent) ??
+          Effect.succeed(Arr.map(events, (event) => factFor(principal, event, this.#kernel.host.redact)))
+        return { after, stream: Stream.mapArrayEffect(stored, shown) }
       }).pipe(Effect.tap(({ after }) => expectReached(this.#log, after))),
     )
+  }
+
+  /** A stream outlives a reload, and must not outlive the `access` that a reload takes away. */
+  #refusalSinceReload(principal: Principal, agent: string): EvaError | undefined {
+    if (this.#kernel.isCurrent()) return undefined
+    const current = this.#generations.values().find((service) => service.#kernel.isCurrent())
+    return current && current.#access.readRefusal(principal, agent)
   }
 
   /** A session that `principal` may continue, given a request with no fields but the token and `fields`. */
@@ -199,7 +237,7 @@ class SessionService {
     return Effect.flatMap(this.#directory.find(id), (row) =>
       attempt(() => {
         expectKeys("The request", request, ["continuationToken", ...fields])
-        expectAccess(principal, row, request)
+        expectMayContinue(this.#access, principal, row, request)
         return row
       }),
     )
@@ -236,7 +274,14 @@ export class Sessions extends Context.Service<Sessions, SessionService>()("evabu
     const byName = new Map(agents.map((spec) => [spec.name, spec]))
     return Layer.effect(
       Sessions,
-      Effect.map(Effect.service(Kernel), (kernel) => new SessionService(kernel, byName)),
+      Effect.gen(function* () {
+        const kernel = yield* Kernel
+        const generations = yield* kernel.share("session services", () => new Set<SessionService>())
+        const service = new SessionService(kernel, byName, generations)
+        generations.add(service)
+        yield* Effect.addFinalizer(() => Effect.sync(() => generations.delete(service)))
+        return service
+      }),
     )
   }
 }

@@ -32,7 +32,13 @@ import {
 } from "@evabus/core"
 import { checkRules, type Rules } from "@evabus/policy"
 import * as Predicate from "effect/Predicate"
-import { type InstructionsOptions, type InstructionsSlot, isInstructions, type SessionOptions } from "./Agent.ts"
+import {
+  type AgentAccess,
+  type InstructionsOptions,
+  type InstructionsSlot,
+  isInstructions,
+  type SessionOptions,
+} from "./Agent.ts"
 import { mapDynamic, type MaybeDynamic } from "./Dynamic.ts"
 import type { Equipment } from "./Equipment.ts"
 import type { Model } from "./Model.ts"
@@ -47,7 +53,8 @@ export interface Surroundings {
   /** More layers of rules, by who sets them. */
   readonly layers: Readonly<Record<string, Rules | undefined>>
   readonly equipment: ReadonlyArray<Equipment>
-  readonly isSubagent: boolean
+  /** The agent whose subagent it is. */
+  readonly parent: string | undefined
 }
 
 export const SESSION_OPTIONS = [
@@ -65,6 +72,7 @@ export const SESSION_OPTIONS = [
   "limits",
   "turnPolicy",
   "concurrency",
+  "access",
   "policy",
   "approvals",
   "on",
@@ -94,6 +102,9 @@ const defaultLimits = {
 export interface AgentSpec extends Pick<SessionOptions, "description" | "reasoning" | "maxOutputTokens" | "message"> {
   readonly name: AgentId
   readonly isSubagent: boolean
+  /** The agent whose subagent it is. */
+  readonly parent: string | undefined
+  readonly access: AgentAccess
   readonly model: MaybeDynamic<Model>
   readonly fallback: ReadonlyArray<Model>
   readonly stallMillis: number
@@ -164,6 +175,11 @@ const parseApprovals = (
   return { approvers, approvalMillis: timeout === undefined ? undefined : parseMillis("approvals.timeout", timeout) }
 }
 
+const parseAccess = (access: AgentAccess): AgentAccess => {
+  if (access === "users" || access === "operator" || typeof access === "function") return access
+  throw invalid(`access must be "users", "operator" or a function such as (principal) => principal.id === "ada".`)
+}
+
 const parseReply = (reply: string): Topic => {
   if (isReserved(parseTopic(reply))) throw invalid("reply names /eva, which belongs to the runtime.")
   return parseTopic(reply)
@@ -208,9 +224,12 @@ export const parseAgent = (
   check("emits", () => {
     if (emits.some(isReserved)) throw invalid("emits names /eva, which belongs to the runtime.")
   })
+  const isSubagent = around.parent !== undefined
   return {
     name,
-    isSubagent: around.isSubagent,
+    isSubagent,
+    parent: around.parent,
+    access: optional("access", parseAccess) ?? (isSubagent || heard !== undefined ? "operator" : "users"),
     description: options.description,
     model: check("model", () => mapDynamic(options.model ?? around.model, toModel))!,
     fallback: optional("fallback", (models) => listOf(models).map(toModel)) ?? [],
