@@ -105,7 +105,8 @@ export class Importer {
   /** Reports what users' code threw at the innermost of their own lines, or else against `file`. */
   reportThrown(file: string, thrown: unknown): void {
     const { message, cause = "" } = EvaError.from(thrown)
-    const stack = thrown instanceof Error ? (thrown.stack ?? "") : cause
+    // Unlike `instanceof`, this asks nothing of a Proxy.
+    const stack = Error.isError(thrown) ? String(thrown.stack) : cause
     const frames = stack.matchAll(/(?:^|at (?:async )?|\()(file:\/\/\S+?|(?:\/|[A-Z]:\\).+?):(\d+)(?::\d+\)?)?$/gmu)
     const places = frames.map(([, where = "", line]): Place => {
       return { file: where.startsWith("file:") ? fileURLToPath(where) : where, line: Number(line) }

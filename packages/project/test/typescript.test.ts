@@ -128,3 +128,10 @@ test("what is thrown while loading is reported at the user's line", () => {
     expect.stringMatching(/^services\.ts:6: No database\./u),
   ])
 })
+
+test("a value that cannot be printed, thrown while loading, is reported against its file", async () => {
+  const source = "export default () => { const { proxy, revoke } = Proxy.revocable({}, {}); revoke(); throw proxy }"
+  expect(await problems({ "services.ts": source })).toEqual([
+    expect.stringMatching(/^services\.ts: .*cannot be printed/u),
+  ])
+})
