@@ -1,6 +1,7 @@
+import { handled } from "@evabus/core"
 import type { Findings, Problem } from "@evabus/agent-runtime"
 import type { AnyTool, Equipment, Sandbox } from "@evabus/session"
-import { bash, editFile, glob, grep, handled, readFile, webFetch, writeFile } from "@evabus/toolbox"
+import { bash, editFile, glob, grep, readFile, webFetch, writeFile } from "@evabus/toolbox"
 import * as Effect from "effect/Effect"
 import { mkdtempDisposable } from "node:fs/promises"
 import { tmpdir } from "node:os"

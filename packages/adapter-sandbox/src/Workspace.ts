@@ -2,6 +2,7 @@ import {
   EvaError,
   exceedsBytes,
   expectKeys,
+  expectSync,
   invalid,
   isEvaError,
   parseCount,
@@ -29,13 +30,6 @@ const DEFAULT_SEARCH_RESULTS = 1000
 const SEED_TIMEOUT_MILLIS = 10 * 60 * 1000
 
 const versionOf = ({ path, version }: FileVersion): FileVersion => ({ path, version })
-
-/** These functions run while the workspace is held, so one that awaited another of its operations would wait for ever. */
-const expectSync = <A>(what: string, answer: A): A => {
-  if (!Predicate.isPromiseLike(answer)) return answer
-  Promise.resolve(answer).catch(() => {})
-  throw invalid(`${what} must not be async.`)
-}
 
 const expectResult = (result: CommandResult): CommandResult => {
   if (Number.isInteger(result?.exitCode) && [result.stdout, result.stderr].every(Predicate.isString)) return result

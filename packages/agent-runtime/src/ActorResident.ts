@@ -3,6 +3,7 @@ import {
   decodeJson,
   encodeJson,
   EvaError,
+  expectSync,
   invalid,
   parseCount,
   parseKey,
@@ -29,7 +30,6 @@ import {
   type Resident,
 } from "./Resident.ts"
 import { States, type StateSpec } from "./run/States.ts"
-import { immediate } from "./run/UserCode.ts"
 import { type ActorEvent, isTypedTopic } from "./TypedTopic.ts"
 
 const DEFAULT_CONCURRENCY = 128
@@ -97,7 +97,7 @@ export const actorResident = (
 
   const chooseKey = (entry: Entry): string => {
     const explicit = !options.key || isTimer(entry) || (entry.requestId && entry.target && entry.key)
-    return explicit ? (entry.key ?? "") : parseKey(immediate("key", options.key?.(present(entry))) ?? "")
+    return explicit ? (entry.key ?? "") : parseKey(expectSync("key", options.key?.(present(entry))) ?? "")
   }
 
   const resident: Resident = {

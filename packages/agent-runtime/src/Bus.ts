@@ -24,8 +24,6 @@ import type * as Stream from "effect/Stream"
 /** Who publishes or invokes. Event IDs and request IDs are each sender's own. Where none is given, it is the operator. */
 export interface Sender {
   readonly source: string
-  /** Other senders whose event IDs it may name. */
-  readonly peers?: ReadonlyArray<string>
   /** Whether it may name others' events on this topic. Defaults to all. */
   sees?(topic: Topic): boolean
   /** Throws unless it may invoke this resident. */

@@ -63,7 +63,7 @@ export const makeArgs = (
     if (!isOver) return void failures.push({ error, wasHeard })
     if (wasHeard()) return
     const { message } = EvaError.from(error)
-    makeLogger(kernel, { channel: spec.name }).error(
+    makeLogger(kernel.host, { channel: spec.name }).error(
       `A call failed after the code that made it had returned: ${message}`,
     )
   }

@@ -1,4 +1,4 @@
-import { anonymous, expectKeys, invalid, isAnonymous, type Principal } from "@evabus/core"
+import { anonymous, expectKeys, invalid, isAnonymous, type Principal, rememberSecret } from "@evabus/core"
 import { parseUser } from "@evabus/session"
 import { createHmac, hash, timingSafeEqual } from "node:crypto"
 import { type Auth, authenticate, type Authenticator, challengesOf, credentials, parseAuth } from "./Auth.ts"
@@ -9,8 +9,11 @@ export const same = (given: string, expected: string): boolean =>
 
 /** A secret usually comes from a variable, and one that is unset must not become a door that anyone can open. */
 export const required = (what: string, secret: string | undefined): string => {
-  if (typeof secret === "string" && secret !== "") return secret
-  throw invalid(`${what} is missing or empty. Is its environment variable set?`)
+  if (typeof secret !== "string" || secret === "")
+    throw invalid(`${what} is missing or empty. Is its environment variable set?`)
+  // A secret stays in a closure, where the redactor cannot find it. Names and IDs come through here too.
+  if (/token|secret|password/iu.test(what)) rememberSecret(secret)
+  return secret
 }
 
 export const offering = (challenge: string, check: Authenticator): Authenticator => Object.assign(check, { challenge })

@@ -137,13 +137,13 @@ export const sessionMethods = (calls: SessionCalls): SessionMethods => {
         const grant = await calls.fork(id, { ...options, continuationToken })
         return open(grant.sessionId, grant.continuationToken)
       },
-      events: (query = {}) => calls.stream(id, query),
+      events: (query = {}) => calls.stream(id, { ...query, continuationToken }),
       async state() {
         let state = emptySession
-        for await (const event of calls.stream(id, { follow: false })) state = foldSession(state, event)
+        for await (const event of session.events({ follow: false })) state = foldSession(state, event)
         return state
       },
-      summary: () => calls.get(id),
+      summary: () => calls.get(id, { continuationToken }),
     }
     return session
   }

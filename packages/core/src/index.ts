@@ -36,3 +36,4 @@ export {
   type TopicLiteral,
 } from "./Topic.ts"
 export * from "./TopicPattern.ts"
+export * from "./UserCode.ts"

@@ -67,7 +67,7 @@ export const makeRouters = Effect.fnUntraced(function* (
       ? operatorsBus
       : showingErrorsTo(principal, scopedBus({ bus, sessions, channels }, principal, scope), host.redact)
   const routes = [
-    ...makeRoutes(bus, tokens, { busOf, closing, maxBodyBytes }),
+    ...makeRoutes(bus, { busOf, closing, maxBodyBytes }),
     ...makeSessionRoutes(sessions, tokens, closing),
     ...makeConsoleRoutes(kernel, token),
     ...makeReloadRoutes(reloading),

@@ -1,7 +1,7 @@
 import { type AcpOverHttp, loadAcp } from "@evabus/adapter-acp"
 import { loadMcpServer } from "@evabus/adapter-mcp"
 import { Kernel } from "@evabus/agent-runtime"
-import { EvaError, type McpOffer, overlaps, parsePattern, sessionMethods, isAnonymous } from "@evabus/core"
+import { EvaError, isAnonymous, type McpOffer, overlaps, parsePattern, sessionMethods } from "@evabus/core"
 import { callsAs, errorFor, type Run, Sessions } from "@evabus/session"
 import * as Effect from "effect/Effect"
 import type { HttpServerRequest } from "effect/http/HttpServerRequest"

@@ -1,18 +1,15 @@
-import { type Bus, userSource } from "@evabus/agent-runtime"
+import { type Bus } from "@evabus/agent-runtime"
 import { ActorsApi, Api, DeadLettersApi, EventsApi, type Failure, HealthApi, RuntimeApi, WorkersApi } from "@evabus/api"
 import {
   EvaError,
-  type Event,
   expectKeys,
   invalid,
   isEvaError,
   isList,
   MAX_EVENTS_PER_PUBLISH,
-  operator,
   type PublishInput,
   type Receipt,
 } from "@evabus/core"
-import type { Tokens } from "@evabus/session"
 import * as Effect from "effect/Effect"
 import * as OpenApi from "effect/http-api/OpenApi"
 import { type Caller, cutOff } from "./Access.ts"
@@ -66,18 +63,8 @@ interface Settings {
 }
 
 /** The routes of the bus. */
-export const makeRoutes = (
-  bus: Bus["Service"],
-  tokens: Tokens["Service"],
-  { busOf, closing, maxBodyBytes }: Settings,
-): ReadonlyArray<Route> => {
+export const makeRoutes = (bus: Bus["Service"], { busOf, closing, maxBodyBytes }: Settings): ReadonlyArray<Route> => {
   const graceOver = Effect.tapError(closing, () => Effect.sleep(INVOKE_GRACE_MILLIS))
-  // An ID is its sender's own, so finding a user's event takes knowing who might have sent it.
-  const traceAnyones = (caller: Caller, id: string): Effect.Effect<ReadonlyArray<Event>, EvaError> =>
-    Effect.flatMap(tokens.list, (all) => {
-      const peers = all.flatMap(({ principal, scope }) => (scope?.publish ? [userSource(principal.id)] : []))
-      return busOf(caller).trace(id, { source: operator.id, peers })
-    })
   return [
     ...implement(HealthApi, "anyone", {
       health: () =>
@@ -105,7 +92,7 @@ export const makeRoutes = (
             }),
         ),
       trace: ({ caller, query }) =>
-        Effect.map(caller.scope ? busOf(caller).trace(query.id) : traceAnyones(caller, query.id), (events) => ({
+        Effect.map(busOf(caller).trace(query.id), (events) => ({
           events,
         })),
     }),

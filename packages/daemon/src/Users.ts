@@ -26,7 +26,10 @@ export const admitUsers = (
         // An anonymous caller has shown no credentials, and other ones might open the route.
         if (!audience.includes("user"))
           return yield* user && !isAnonymous(user.principal) ? notForUsers(audience) : refusal
-        if (user) return { kind: "user", principal: user.principal, revoked: user.expired }
+        if (user) {
+          const caller: Caller = { kind: "user", principal: user.principal, revoked: user.expired }
+          return yield* kernel.dispatch().held() ?? Effect.succeed(caller)
+        }
         const message = "The request's credentials are missing, wrong or expired."
         return yield* new EvaError({ kind: "unauthenticated", message, context: { challenge } })
       }),

@@ -184,6 +184,24 @@ test.each(["one", "all"] as const)(
   },
 )
 
+test("after a start with the clock behind, a schedule repeats no run and catches up with none from before", async () => {
+  const tick = defineSchedule({ cron: "@hourly", topic: "/tick", catchUp: "all" })
+  const options = { data: folder(), schedules: { tick } }
+  for (const [time, hours] of [
+    [100.5, 2],
+    [0.5, 0],
+    [100.5, 2],
+    [103.5, 0],
+  ] as const) {
+    const { eva, advance } = await startAt(time * HOUR, options)
+    for (const _ of range(hours)) await advance(HOUR)
+    await eva.close()
+  }
+  const { eva } = await startAt(103.5 * HOUR, options)
+  const instants = (await logged(eva, "/tick")).map(({ id }) => Number(id.split(":")[1]) / HOUR)
+  expect(instants.filter((hour) => hour > 100)).toEqual([101, 102, 103])
+})
+
 test("a retry that was put off while the clock was ahead waits no longer than its delay", async () => {
   const flaky = defineActor({
     on: "/go",

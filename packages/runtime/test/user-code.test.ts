@@ -63,8 +63,8 @@ test.each(throwables)("throwing %s makes a dead letter, from any of an actor's f
 })
 
 test.each([
-  ["key", { key: () => Promise.reject(new Error("late")) }, /key must give its answer at once/u],
-  ["migrate", { migrate: () => Promise.reject(new Error("late")) }, /migrate must give its answer at once/u],
+  ["key", { key: () => Promise.reject(new Error("late")) }, /key must not be async/u],
+  ["migrate", { migrate: () => Promise.reject(new Error("late")) }, /migrate must not be async/u],
   ["migrate", { migrate: () => undefined }, /must return the new state/u],
   ["migrate", { migrate: () => new Map() }, /What migrate returned must be plain JSON/u],
 ])(

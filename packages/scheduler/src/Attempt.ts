@@ -68,6 +68,10 @@ export class Attempt implements Delivery {
     return this.#work.isDraining(this.key)
   }
 
+  get firstName(): string {
+    return this.#work.lanes.ledger.firstNameFor(this.entry)
+  }
+
   get instance(): Instance {
     return [this.#work.subscriber.name, this.#lane.id]
   }

@@ -3,7 +3,7 @@ import { type Entry, patiently, type Write } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import type { Host } from "./Host.ts"
 import type { Item, Lane } from "./Lane.ts"
-import { type IsSettled, legaciesOf } from "./Legacies.ts"
+import { type FormerName, legaciesOf } from "./Legacies.ts"
 import { type Blocker, decodeRetryState, isUntried, type RetryState } from "./RetryState.ts"
 import { pending } from "./Tables.ts"
 
@@ -27,7 +27,7 @@ export class Ledger {
   #fresh: Array<Item> = []
   /** The last event that is finished or has a row. The stored cursor must pass it. */
   #passed = 0
-  #legacies: ReadonlyArray<IsSettled> = []
+  #legacies: ReadonlyArray<FormerName> = []
 
   constructor(host: Host, name: AgentId) {
     this.#host = host
@@ -40,7 +40,12 @@ export class Ledger {
   }
 
   isSettled(entry: Entry, key: string): boolean {
-    return this.#legacies.length > 0 && this.#legacies.some((isSettled) => isSettled(entry, key))
+    return this.#legacies.length > 0 && this.#legacies.some((former) => former.hasFinished(entry, key))
+  }
+
+  /** The name that the subscription had when it was first given this event. */
+  firstNameFor({ seq }: Entry): AgentId {
+    return this.#legacies.find(({ unfinished }) => unfinished.has(seq))?.name ?? this.#name
   }
 
   admit(item: Item): void {

@@ -9,16 +9,26 @@ export interface Legacy extends Progress {
   readonly unfinished: ReadonlyArray<number>
 }
 
-/** Whether an event with this key was finished under an earlier name. */
-export type IsSettled = (entry: Entry, key: string) => boolean
-
-const settledBy = (legacy: Legacy): IsSettled => {
-  const { isMeant, isUnread } = positionOf(legacy)
-  const [last, unfinished] = [Math.max(...legacy.given), new Set(legacy.unfinished)]
-  return (entry, key) => entry.seq <= last && isMeant(entry) && !isUnread(entry, key) && !unfinished.has(entry.seq)
+/** What an actor did under an earlier name. */
+export interface FormerName {
+  readonly name: AgentId
+  readonly unfinished: ReadonlySet<number>
+  hasFinished(entry: Entry, key: string): boolean
 }
 
-export const legaciesOf = ({ database }: Log, heir: AgentId): Effect.Effect<Array<IsSettled>, EvaError> =>
-  Effect.map(patiently(database.rows<[string]>("SELECT legacy FROM legacies WHERE subscription = ?", [heir])), (rows) =>
-    rows.map(([text]) => settledBy(decodeJson<Legacy>(text))),
+const formerName = (legacy: Legacy): FormerName => {
+  const { isMeant, isUnread } = positionOf(legacy)
+  const [last, unfinished] = [Math.max(...legacy.given), new Set(legacy.unfinished)]
+  return {
+    name: legacy.name,
+    unfinished,
+    hasFinished: (entry, key) =>
+      entry.seq <= last && isMeant(entry) && !isUnread(entry, key) && !unfinished.has(entry.seq),
+  }
+}
+
+export const legaciesOf = ({ database }: Log, heir: AgentId): Effect.Effect<Array<FormerName>, EvaError> =>
+  Effect.map(
+    patiently(database.rows<[string]>("SELECT legacy FROM legacies WHERE subscription = ? ORDER BY id", [heir])),
+    (rows) => rows.map(([text]) => formerName(decodeJson<Legacy>(text))),
   )

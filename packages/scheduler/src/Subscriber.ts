@@ -30,6 +30,8 @@ export interface Delivery {
   readonly revived: boolean
   /** False only if no attempt at this event has begun before, in any process. */
   readonly mayHaveRun: boolean
+  /** The subscription's name, or if that was renamed while this event was unfinished, its name before. */
+  readonly firstName: string
   /** The mailbox that it keeps busy. */
   readonly instance: Instance
   readonly ended: boolean

@@ -48,6 +48,8 @@ export const migrations: Migrations = {
   3: [
     rewriteColumn("pending", ["subscription", "key", "seq"], "trouble", "trouble IS NOT NULL", tagRetryState),
     rewriteColumn("referrals", ["subscription", "seq"], "trouble", "trouble IS NOT NULL", tagRetryState),
+    // Where `fired` had come to before the clock was set back.
+    "ALTER TABLE schedules ADD COLUMN reached INTEGER NOT NULL DEFAULT 0",
     // Whether the latest start or reload had it.
     "ALTER TABLE subscriptions ADD COLUMN declared INTEGER NOT NULL DEFAULT 1",
     // For the pause of an actor that may have been renamed: its possible old names, as a JSON array.
@@ -85,10 +87,10 @@ export const timers: Table<[id: string], [due: number, partition: number, event:
   ["due", "number", "event"],
 )
 
-export const schedules: Table<[name: string], [cron: string, fired: number]> = table(
+export const schedules: Table<[name: string], [cron: string, fired: number, reached: number]> = table(
   "schedules",
   ["name"],
-  ["cron", "fired"],
+  ["cron", "fired", "reached"],
 )
 
 export const pauses: Table<[name: string], [since: number, epoch: number | null, renamedFrom: string | null]> = table(

@@ -42,16 +42,18 @@ const dueRuns = (schedule: Schedule, first: number, now: number): Array<number> 
 }
 
 /**
- * The writes for a schedule whose last run lies in the future, because the clock was ahead. They free the IDs of the
- * runs that came early, so that those instants fire when they really come.
+ * The writes for a schedule whose last run lies in the future. If the clock had jumped ahead, the instants that it
+ * skipped were caught up with early. Their IDs are freed, so that they fire when they really come. An instant that
+ * fired on time keeps its ID, so a clock that is wrongly behind repeats no run.
  */
 const rewind = Effect.fnUntraced(function* (log: Log, name: string, now: number) {
-  yield* Effect.logWarning(
-    `The schedule ${name} has fired at a later time than the clock now shows. It goes on from now.`,
-  )
-  const sql = "SELECT id FROM events WHERE source = ? AND time > ? AND id IS NOT NULL"
-  const early = yield* patiently(log.database.rows<[string]>(sql, [`schedule:${name}`, now + MAX_LATENESS_MILLIS]))
-  return early.flatMap(([id]) => (Number(id.slice(name.length + 1)) > now ? releaseId(id) : []))
+  yield* Effect.logWarning(`The schedule ${name} last fired at a later time than the clock shows. It goes on from now.`)
+  const sql = "SELECT id, time FROM events WHERE source = ? AND time > ? AND id IS NOT NULL"
+  const runs = yield* patiently(log.database.rows<[string, number]>(sql, [`schedule:${name}`, now]))
+  return runs.flatMap(([id, time]) => {
+    const instant = Number(id.slice(name.length + 1))
+    return instant > now && time - instant > MAX_LATENESS_MILLIS ? releaseId(id) : []
+  })
 })
 
 /** Finds where the schedule left off, and gives the loop that fires it. One that is new or changed starts from now. */
@@ -62,10 +64,11 @@ export const resumeSchedule = Effect.fnUntraced(function* (
   const { name } = schedule
   const timetable = `${schedule.expression} ${schedule.timeZone}`
   let started = now()
-  const sql = "SELECT fired FROM schedules WHERE name = ? AND cron = ?"
-  const [stored] = yield* log.database.rows<[number]>(sql, [name, timetable])
+  const sql = "SELECT fired, reached FROM schedules WHERE name = ? AND cron = ?"
+  const [stored] = yield* log.database.rows<[number, number]>(sql, [name, timetable])
   let fired = stored?.[0] ?? started
-  const progress = (): Write => schedules.put([name], [timetable, fired])
+  let reached = stored?.[1] ?? 0
+  const progress = (): Write => schedules.put([name], [timetable, fired, reached])
   if (!stored) log.writer.record({ writes: [progress()] })
   const maxSleepMillis = yield* MaxSleepMillis
 
@@ -73,9 +76,12 @@ export const resumeSchedule = Effect.fnUntraced(function* (
     Effect.gen(function* () {
       // A clock that is set back by a little only delays the next run, and repeats none.
       if (fired > now() + MAX_LATENESS_MILLIS) {
+        reached = Math.max(reached, fired)
         fired = started = now()
         yield* log.commit({ writes: [...(yield* rewind(log, name, fired)), progress()] })
       }
+      // A clock that was behind has been put right, and what had fired before needs no catching up with.
+      if (fired < reached && now() >= reached && now() - nextRun(schedule, fired) > MAX_LATENESS_MILLIS) fired = reached
       const first = nextRun(schedule, fired)
       if (now() < first) return yield* Effect.sleep(Math.min(first - now(), maxSleepMillis))
       const runs = dueRuns(schedule, first, now())

@@ -1,5 +1,5 @@
 import { Answering, type KernelService, requestFor } from "@evabus/agent-runtime"
-import { bus, childOf, decodeJson, invalid, type MessageInput, parseTopic, type Topic } from "@evabus/core"
+import { bus, childOf, decodeJson, expectSync, invalid, type MessageInput, parseTopic, type Topic } from "@evabus/core"
 import { type Entry, patiently } from "@evabus/eventbus"
 import type { Delivery } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
@@ -9,7 +9,6 @@ import { parseMessage } from "./Messages.ts"
 import { type Creation, creation, factDraft } from "./Records.ts"
 import { findRetry } from "./Retry.ts"
 import type { AgentSpec } from "./Spec.ts"
-import { expectSync } from "./UserCode.ts"
 
 /** Where an agent's schedules speak to it. Only the runtime publishes there, so the text is its author's own. */
 export const scheduleTopic = (agent: string): Topic => parseTopic(`/eva/schedule/${agent}`)

@@ -75,7 +75,7 @@ class SessionService {
   /** `generations` holds the service of every generation that is still open. */
   constructor(kernel: KernelService, agents: ReadonlyMap<string, AgentSpec>, generations: Set<SessionService>) {
     this.#generations = generations
-    this.#access = new Access(agents, makeLogger(kernel, {}).error)
+    this.#access = new Access(agents, makeLogger(kernel.host, {}).error)
     this.#kernel = kernel
     this.#log = kernel.host.log
     this.#agents = agents

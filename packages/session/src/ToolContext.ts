@@ -9,12 +9,22 @@ import {
   makeLogger,
   Outbox,
 } from "@evabus/agent-runtime"
-import { addUsage, type Call, decodeJson, EvaError, invalid, type Json, type JsonObject, Usage } from "@evabus/core"
+import {
+  addUsage,
+  type Call,
+  decodeJson,
+  EvaError,
+  expectSync,
+  handled,
+  invalid,
+  type Json,
+  type JsonObject,
+  Usage,
+} from "@evabus/core"
 import type { Entry } from "@evabus/eventbus"
 import * as Schema from "effect/Schema"
 import type { EquipmentContext } from "./Equipment.ts"
 import type { ToolContext } from "./Tool.ts"
-import { expectSync, handled } from "./UserCode.ts"
 import type { Work } from "./Work.ts"
 
 /** What one run of a tool does beside returning: it commits with the result, or not at all. */

@@ -1,9 +1,9 @@
-import { type CallResult, decodeJson, encodeJson, type Json, publicError, resultText } from "@evabus/core"
+import { type CallResult, decodeJson, encodeJson, expectSync, type Json, publicError, resultText } from "@evabus/core"
 import { clip } from "./History.ts"
 import type { Live } from "./Live.ts"
 import type { AnyTool } from "./Tool.ts"
 import { factsOf } from "./ToolSpec.ts"
-import { expectSync, logFailure } from "./UserCode.ts"
+import { logFailure } from "./UserCode.ts"
 
 const shown = ({ spec }: Pick<Live, "spec">, text: string): string => {
   const kept = clip(text, spec.limits.toolResultBytes)

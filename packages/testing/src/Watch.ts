@@ -2,14 +2,13 @@ import {
   type ActorContext,
   type AnyActor,
   type CallOptions,
-  handOut,
   type Invoke,
   isActor,
   type KernelService,
   type Resident,
   type StepContext,
 } from "@evabus/agent-runtime"
-import { decodeJson, EvaError, isEvaError } from "@evabus/core"
+import { decodeJson, EvaError, handled, isEvaError } from "@evabus/core"
 import type { Draft, Write } from "@evabus/eventbus"
 import type { Delivery, Subscriber } from "@evabus/scheduler"
 import type { AnyTool, Model } from "@evabus/session"
@@ -56,7 +55,7 @@ const watchSteps = (life: Life, actor: string, step: ActorContext["step"]): Acto
     if (key !== undefined) life.kernel?.host.log.writer.record({}, recorded)
     return result
   }
-  return (...given) => handOut(watchedStep(...given))
+  return (...given) => handled(watchedStep(...given))
 }
 
 const watchInvoke =
@@ -64,7 +63,7 @@ const watchInvoke =
   (request: CallOptions, options?: { readonly signal?: AbortSignal }): Promise<unknown> => {
     // It waits for other work on the bus, and so keeps nothing from settling.
     const answer = life.excuse(invoke(request, options))
-    if (request?.name !== undefined || request?.replyTo !== undefined) return handOut(answer)
+    if (request?.name !== undefined || request?.replyTo !== undefined) return handled(answer)
     // Copies, since the handler may change either.
     const input = Result.try(() => decodeJson(JSON.stringify(request.input ?? null)))
     const note = (output: unknown): unknown =>

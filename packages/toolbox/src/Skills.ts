@@ -1,4 +1,4 @@
-import { didYouMean, EvaError, expectKeys, invalid, quote } from "@evabus/core"
+import { didYouMean, EvaError, expectKeys, handled, invalid, quote } from "@evabus/core"
 import {
   type AgentSpec,
   type AnyTool,
@@ -12,7 +12,6 @@ import * as Predicate from "effect/Predicate"
 import { statSync } from "node:fs"
 import { resolve } from "node:path"
 import { fileURLToPath } from "node:url"
-import { handled } from "./Handled.ts"
 import { members, type Place } from "./Place.ts"
 import { isRemoved } from "./Removal.ts"
 import { decodeText, listSkillFiles, readSkillFile } from "./SkillFiles.ts"

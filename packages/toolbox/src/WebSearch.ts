@@ -1,4 +1,4 @@
-import { EvaError, replyText, unavailable } from "@evabus/core"
+import { EvaError, handled, replyText, unavailable } from "@evabus/core"
 import type { Rules } from "@evabus/policy"
 import {
   type AgentSpec,
@@ -11,7 +11,6 @@ import {
   type ToolContext,
 } from "@evabus/session"
 import * as Schema from "effect/Schema"
-import { handled } from "./Handled.ts"
 import { isRemoved } from "./Removal.ts"
 
 const INSTRUCTIONS = "Search the web for what the user asks. Report what you find briefly, with its facts and dates."

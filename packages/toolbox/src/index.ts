@@ -1,6 +1,5 @@
 export { askQuestion } from "@evabus/session"
 export * from "./Extensions.ts"
-export { handled } from "./Handled.ts"
 export * from "./Hooks.ts"
 export * from "./memory/Memory.ts"
 export { Notes } from "./memory/Notes.ts"

@@ -1,8 +1,9 @@
+import { handled } from "@evabus/core"
 import type { Draft } from "@evabus/eventbus"
 import type { ActorContext, Emit, EmitOptions, Invoke, Logger, Services } from "../Actor.ts"
 import type { CallOptions } from "../invoke/Calls.ts"
 import type { Run } from "./Run.ts"
-import { handOut, makeLogger } from "./UserCode.ts"
+import { makeLogger } from "./UserCode.ts"
 import type { Outbox } from "./Outbox.ts"
 import type { AnyTopic } from "../TypedTopic.ts"
 
@@ -51,16 +52,16 @@ export class Context implements ActorContext<unknown> {
 
   get step(): ActorContext["step"] {
     // The result is checked to be plain JSON, so what is read back is what the step returned.
-    return (name, code, options) => handOut(this.#run.steps.run(name, code, options)) as Promise<never>
+    return (name, code, options) => handled(this.#run.steps.run(name, code, options)) as Promise<never>
   }
 
   get invoke(): Invoke {
     // The caller states the type of the output.
-    return (options: CallOptions, extra?: object) => handOut(this.#run.invoke(options, extra)) as Promise<never>
+    return (options: CallOptions, extra?: object) => handled(this.#run.invoke(options, extra)) as Promise<never>
   }
 
   get cancel(): ActorContext["cancel"] {
-    return (requestId) => handOut(this.#run.cancel(requestId))
+    return (requestId) => handled(this.#run.cancel(requestId))
   }
 
   get now(): ActorContext["now"] {

@@ -71,7 +71,7 @@ export class Run {
 
   get steps(): Steps {
     return (this.#steps ??= new Steps(this.stage.kernel, this.#opened(), (name) =>
-      operationId(this.actor, this.entry, name),
+      operationId(this.delivery.firstName, this.entry, name),
     ))
   }
 
@@ -219,10 +219,10 @@ export class Run {
   }
 
   #calling(): Calls {
-    const { actor, entry, delivery } = this
+    const { entry, delivery } = this
     return (this.#calls ??= new Calls(this.stage.kernel, this.#opened(), {
       author: this.#author(),
-      operation: operationId(actor, entry, "invoke"),
+      operation: operationId(delivery.firstName, entry, "invoke"),
       delivery,
       holds: delivery.instance,
     }))

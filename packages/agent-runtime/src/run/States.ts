@@ -1,9 +1,8 @@
-import { decodeJson, EvaError, invalid, type Json } from "@evabus/core"
+import { decodeJson, EvaError, expectSync, invalid, type Json } from "@evabus/core"
 import { patiently, type Write } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import { attempt, type KernelService } from "../Kernel.ts"
 import { STATES } from "../Tables.ts"
-import { immediate } from "./UserCode.ts"
 
 export interface StateSpec {
   readonly actor: string
@@ -39,7 +38,7 @@ export class States {
     if (stored.startsWith(this.#prefix)) return decodeJson(stored.slice(this.#prefix.length))
     const from = Number.parseInt(stored)
     if (from < version && migrate) {
-      const migrated = immediate("migrate", migrate(decodeJson(stored.slice(stored.indexOf(" "))), from))
+      const migrated = expectSync("migrate", migrate(decodeJson(stored.slice(stored.indexOf(" "))), from))
       if (migrated === undefined) throw invalid(`migrate of ${actor} must return the new state, and returned nothing.`)
       return decodeJson(this.#kernel.intake.json("What migrate returned", migrated))
     }

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest"
 import { defineActor, defineAgent, type Json, type Runtime } from "../../src/index.ts"
-import { dead, fatal, folder, idle, range, recorder, start, startAt, until } from "../helpers.ts"
+import { dead, fatal, folder, idle, payloads, range, recorder, start, startAt, until } from "../helpers.ts"
 
 const send = (eva: Runtime, ...payloads: Array<Json>): Promise<unknown> =>
   eva.publish(payloads.map((payload) => ({ topic: "/in/x", payload })))
@@ -139,4 +139,26 @@ test("a dropped orphan leaves nothing for a later actor of its name", async () =
     subscriptions: [{ state: "active", backlog: 0, deadLetters: 0 }],
   })
   expect(await eva.state("old")).toEqual([])
+})
+
+test("an event that is half handled at a rename keeps its invocations and its idempotency keys", async () => {
+  const [data, keys] = [folder(), new Array<string>()]
+  const callee = defineActor({ state: 0, handle: (_, ctx) => ++ctx.state })
+  const payer = defineActor({
+    on: "/pay",
+    async handle(_, ctx) {
+      const count = await ctx.invoke({ target: { agent: "callee" } })
+      await ctx.step("pay", ({ idempotencyKey }) => (keys.push(idempotencyKey) === 1 ? Promise.reject(fatal()) : null))
+      ctx.emit("/paid", count)
+    },
+  })
+  const before = await start({ data, actors: { callee, old: payer } })
+  await before.publish({ topic: "/pay" })
+  await dead(before)
+  await before.close()
+  const eva = await start({ data, actors: { callee, renamed: payer } })
+  await eva.admin.renameOrphan("old", { to: "renamed" })
+  await eva.retryDeadLetter((await dead(eva))[0]!.id)
+  await idle(eva)
+  expect([await payloads(eva, "/paid"), keys]).toEqual([[1], [keys[0], keys[0]]])
 })

@@ -1,8 +1,17 @@
 import { type KernelService, listOf, makeLogger } from "@evabus/agent-runtime"
-import { bus, EvaError, invalid, isOperator, type JsonObject, type Principal, quote, secretsIn } from "@evabus/core"
+import {
+  bus,
+  EvaError,
+  invalid,
+  isAnonymous,
+  isOperator,
+  type JsonObject,
+  type Principal,
+  quote,
+  secretsIn,
+} from "@evabus/core"
 import { always } from "@evabus/policy"
 import { type AnyTool, clip, defineTool, Suspension, type ToolContext } from "@evabus/session"
-import { isAnonymous } from "../Anonymous.ts"
 import { Catalog } from "./Catalog.ts"
 import type { ConnectionOptions, Endpoint, RemoteTool } from "./Connection.ts"
 import { Credentials, needsSignIn } from "./Credentials.ts"

@@ -1,7 +1,6 @@
 import { type KernelService, settled } from "@evabus/agent-runtime"
-import { EvaError, isEvaError, type Principal } from "@evabus/core"
+import { EvaError, handled, isEvaError, type Principal } from "@evabus/core"
 import { addAbortListener } from "node:events"
-import { handled } from "../Handled.ts"
 import type { ConnectionOptions, Fetch, OAuthOptions } from "./Connection.ts"
 import { advance, type Challenge, type Grant, loadSdk, namesServer } from "./OAuth.ts"
 import type { Redactor } from "./Redactor.ts"

@@ -1,5 +1,5 @@
 import type { KernelService, OpenRoute } from "@evabus/agent-runtime"
-import { EvaError } from "@evabus/core"
+import { publicError } from "@evabus/core"
 import type { Unit } from "@evabus/eventbus"
 import { authorizedDraft, type ToolContext } from "@evabus/session"
 import { randomBytes } from "node:crypto"
@@ -100,7 +100,7 @@ export class SignIns {
       return page(410, "This sign-in link has run out. Ask the agent again.")
     } catch (error) {
       // The call stays parked, since the provider may only be down.
-      return page(502, `${EvaError.from(error).message}\nOpen the sign-in link to try again.`)
+      return page(502, `${publicError(error, this.#kernel.host.redact).message}\nOpen the sign-in link to try again.`)
     } finally {
       this.#busy.delete(ticket)
     }

@@ -4,6 +4,7 @@ import {
   EvaError,
   expectKeys,
   invalid,
+  isAnonymous,
   type Note,
   parseCount,
   parseKey,
@@ -25,7 +26,6 @@ import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
 import * as Schema from "effect/Schema"
-import { isAnonymous } from "../Anonymous.ts"
 import { checkPrefix } from "../Extensions.ts"
 import { members, type Place } from "../Place.ts"
 import { Notes, type Shelf } from "./Notes.ts"
