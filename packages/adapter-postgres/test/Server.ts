@@ -1,6 +1,6 @@
 import { execFile } from "node:child_process"
 import { once } from "node:events"
-import { chmodSync, globSync, mkdtempSync, rmSync } from "node:fs"
+import { chmodSync, globSync, mkdtempSync, rmSync, writeFileSync } from "node:fs"
 import { type AddressInfo, createServer } from "node:net"
 import { tmpdir } from "node:os"
 import { join } from "node:path"
@@ -14,6 +14,8 @@ export interface Postgres extends AsyncDisposable {
   query(url: string, sql: string): Promise<string>
   /** Kills the server, and starts it again through its crash recovery. */
   restart(): Promise<unknown>
+  /** Makes a replica that receives nothing more. Gives the function that kills the server and promotes the replica in its place. */
+  replicate(): Promise<() => Promise<void>>
 }
 
 export const freePort = async (): Promise<number> => {
@@ -34,7 +36,7 @@ const run = async (program: string, ...args: Array<string>): Promise<string> => 
 export const startPostgres = async (parent = tmpdir()): Promise<Postgres> => {
   const folder = mkdtempSync(join(parent, "eva-postgres-"))
   chmodSync(folder, 0o777)
-  const data = join(folder, "data")
+  let data = join(folder, "data")
   const port = await freePort()
   const options = `-p ${port} -c listen_addresses=127.0.0.1 -c unix_socket_directories= -c max_connections=200`
   const control = (...args: Array<string>): Promise<string> =>
@@ -53,6 +55,17 @@ export const startPostgres = async (parent = tmpdir()): Promise<Postgres> => {
       return urlOf(name)
     },
     restart: () => control("restart"),
+    async replicate() {
+      const replica = `${data}-replica`
+      await run("pg_basebackup", "-d", urlOf("postgres"), "-D", replica, "--checkpoint=fast", "--no-sync")
+      writeFileSync(join(replica, "standby.signal"), "")
+      return async () => {
+        await control("stop")
+        data = replica
+        await control("start")
+        await control("promote")
+      }
+    },
     async [Symbol.asyncDispose]() {
       await control("stop")
       rmSync(folder, { recursive: true })

@@ -1,6 +1,6 @@
 import type { SqliteClient } from "@effect/sql-sqlite-node/SqliteClient"
-import type { EvaError } from "@evabus/core"
-import { storageError } from "@evabus/eventbus"
+import { EvaError } from "@evabus/core"
+import { damageError, storageError } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import * as Fiber from "effect/Fiber"
 import type * as Scope from "effect/Scope"
@@ -47,6 +47,9 @@ export const makeCopier = Effect.fnUntraced(function* (
       Semaphore.withPermit(turn),
       Effect.uninterruptible,
       Effect.raceFirst(keepFlushed(path)),
+      // Pages are copied unread, so a copy of a damaged store would pass for a good one.
+      Effect.andThen(Effect.tryPromise({ try: () => findDamage(path), catch: EvaError.from })),
+      Effect.flatMap(([damage]) => (damage ? Effect.fail(damageError(damage.replaceAll("\n", " "))) : Effect.void)),
     )
 })
 
@@ -66,6 +69,8 @@ const CHECK = `
     copy.close()
     parentPort.postMessage(found.filter((line) => line !== "ok"))
   } catch (error) {
+    // Any error but CORRUPT and NOTADB says nothing of the file's pages.
+    if (![11, 26].includes(error.errcode & 0xff)) throw error
     parentPort.postMessage([error.message])
   }`
 

@@ -11,12 +11,12 @@ import { existsSync } from "node:fs"
 import { mkdir, open, writeFile } from "node:fs/promises"
 import { join, resolve } from "node:path"
 import { makeCopier } from "./Copies.ts"
+import { expectWhole, markCreated, STORE_FILE } from "./Folder.ts"
+import { makeScrub } from "./Scrub.ts"
 
 export { findDamage, sealCopy } from "./Copies.ts"
+export { expectWhole, STORE_FILE } from "./Folder.ts"
 export { IdSet } from "./IdSet.ts"
-
-/** The store's name inside a data folder. */
-export const STORE_FILE = "eva.db"
 
 const PREPARED_STATEMENTS = 1000
 
@@ -48,6 +48,7 @@ export const wasMoved = (folder: string): boolean => existsSync(join(folder, MOV
 const prepareFolder = async (folder: string): Promise<void> => {
   if (wasMoved(folder))
     throw new Error(`${MOVED} To go back to the store as it was, delete the file "${MOVED_FILE}" there.`)
+  expectWhole(folder)
   const created = await mkdir(folder, { recursive: true, mode: 0o700 })
   if (created !== undefined) await writeFile(join(folder, ".gitignore"), "*\n")
   // Made here to be private. Only a new file is opened: closing any handle on it would drop this process's lock.
@@ -68,25 +69,14 @@ const refusal = (folder: string, error: SqlError): EvaError =>
       })
     : cannotOpen(folder, storageError(error).message)
 
-// `secure_delete` clears a row where it is. A page that was rebalanced may keep an older copy in its unused space.
-const compactor = (database: Database["Service"]): NonNullable<Database["Service"]["compact"]> => {
-  const measure = database.rows<[number]>("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
-  const size = Effect.map(measure, ([row]) => row![0])
-  const vacuum = database
-    .rows("PRAGMA temp_store = FILE")
-    .pipe(
-      Effect.andThen(database.rows("VACUUM")),
-      Effect.ensuring(Effect.ignore(database.rows("PRAGMA temp_store = MEMORY"))),
-      Effect.andThen(size),
-    )
-  return (maxBytes) =>
-    size.pipe(
-      Effect.flatMap((bytes): Effect.Effect<number | undefined, EvaError> =>
-        bytes > maxBytes ? Effect.undefined : vacuum,
-      ),
-      Effect.tap(database.rows("PRAGMA wal_checkpoint(TRUNCATE)")),
-    )
-}
+const compact = (database: Database["Service"]): Effect.Effect<number, EvaError> =>
+  database.rows("PRAGMA temp_store = FILE").pipe(
+    Effect.andThen(database.rows("VACUUM")),
+    Effect.ensuring(Effect.ignore(database.rows("PRAGMA temp_store = MEMORY"))),
+    Effect.andThen(database.rows("PRAGMA wal_checkpoint(TRUNCATE)")),
+    Effect.andThen(database.rows<[number]>("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")),
+    Effect.map(([row]) => row![0]),
+  )
 
 /** The store in `data`, made if need be. Every commit is fsynced, and one runtime at a time may hold it. */
 export const layerSqlite = (data: string): Layer.Layer<Database, EvaError> => {
@@ -107,10 +97,13 @@ export const layerSqlite = (data: string): Layer.Layer<Database, EvaError> => {
   }).pipe(Effect.andThen(Effect.mapError(connect, (error) => refusal(folder, error))))
 
   const store = Effect.gen(function* () {
+    // Before the connection, so that its handle on the file is closed after the connection has let go of the lock.
+    const scrub = yield* makeScrub(join(folder, STORE_FILE))
     const driver = yield* client
     const plain = Layer.provide(Layer.fresh(Database.layer), Layer.succeed(SqlClient.SqlClient, driver))
     const database = Context.get(yield* Layer.build(plain), Database)
-    return { ...database, copyTo: yield* makeCopier(driver), compact: compactor(database) }
+    yield* Effect.mapError(markCreated(database, folder), (error) => cannotOpen(folder, error.message))
+    return { ...database, copyTo: yield* makeCopier(driver), compact: compact(database), scrub: scrub(driver) }
   })
   return Layer.provide(Layer.effect(Database, store), Reactivity.layer)
 }

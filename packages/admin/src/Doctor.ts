@@ -1,4 +1,4 @@
-import { findDamage, layerSqlite, STORE_FILE } from "@evabus/adapter-sqlite"
+import { expectWhole, layerSqlite, STORE_FILE } from "@evabus/adapter-sqlite"
 import type { KernelService } from "@evabus/agent-runtime"
 import { type Checkup, EvaError } from "@evabus/core"
 import { Database, STORE_FORMAT } from "@evabus/eventbus"
@@ -71,11 +71,15 @@ export const checkStopped = async (
   const read = Database.use((store) =>
     Effect.all([
       store.rows<[string]>("PRAGMA integrity_check(5)"),
-      store.rows<[number]>("SELECT max(format) FROM formats"),
+      // A first start may have been cut off before it made this table.
+      Effect.flatMap(store.rows("SELECT 1 FROM sqlite_schema WHERE name = 'formats'"), (tables) =>
+        tables.length > 0 ? store.rows<[number]>("SELECT max(format) FROM formats") : Effect.succeed([]),
+      ),
     ]),
   )
   const store = await check("store", async () => {
     if (database !== undefined) return ["warning", "It is in PostgreSQL, and is checked only while a daemon serves it."]
+    expectWhole(data)
     if (!existsSync(join(data, STORE_FILE))) return ["ok", "There is none yet."]
     const [findings, formats] = await Effect.runPromise(Effect.provide(read, layerSqlite(data)))
     const [format = 0] = formats.flat()
@@ -127,8 +131,9 @@ export const examine = async (
     await using folder = await Fs.mkdtempDisposable(join(data, "doctor-"))
     const copy = join(folder.path, STORE_FILE)
     await Fs.writeFile(copy, "")
+    // It fails if a page of the copy is damaged.
     await run(database.copyTo(copy))
-    return verdictOn(await findDamage(copy))
+    return verdictOn([])
   }
   const own = await Promise.all([versions, store, ...(deep ? [check("integrity", integrity)] : []), work])
   return [...own, ...(await checkFolder(data)), ...checkKeys(agents), ...(await checkEquipment(agents, deep))]

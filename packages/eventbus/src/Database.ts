@@ -9,10 +9,31 @@ import type { SqlError } from "effect/sql/SqlError"
 
 export type Value = string | number | null
 
-/** Every driver error is worth another try: a full disk gets room, and a server comes back. */
+/** The error for stored bytes that are not what was written. No later try can succeed. */
+export const damageError = (detail: string): EvaError =>
+  new EvaError({
+    kind: "unavailable",
+    message: `The store is damaged: ${detail}. Nothing more is written to it. Keep a copy, and restore a backup.`,
+    retryable: false,
+    context: { damaged: true },
+  })
+
+export const isDamage = (error: EvaError): boolean => error.context?.["damaged"] === true
+
+/** SQLite's CORRUPT and NOTADB, and PostgreSQL's data_corrupted and index_corrupted. */
+const DAMAGE_CODES: ReadonlyArray<unknown> = [11, 26, "XX001", "XX002"]
+
+const codeOf = (driver: unknown): unknown => {
+  // The low byte of one of SQLite's extended codes is its primary code.
+  if (Predicate.hasProperty(driver, "errcode")) return Number(driver.errcode) & 0xff
+  return Predicate.hasProperty(driver, "code") ? driver.code : undefined
+}
+
+/** Every driver error but damage is worth another try: a full disk gets room, and a server comes back. */
 export const storageError = (error: SqlError): EvaError => {
   const driver = error.reason.cause
   const detail = Predicate.hasProperty(driver, "message") ? String(driver.message) : error.message
+  if (DAMAGE_CODES.includes(codeOf(driver))) return damageError(detail)
   return new EvaError({ kind: "unavailable", message: `The store failed: ${detail}.` })
 }
 
@@ -55,13 +76,12 @@ export class Database extends Context.Service<
       parameters?: ReadonlyArray<Value>,
     ): Effect.Effect<ReadonlyArray<Row>, EvaError>
     transaction<A>(work: Effect.Effect<A, EvaError>): Effect.Effect<A, EvaError>
-    /** Where the store is a file: copies it into the empty file at `path`, while commits go on. */
+    /** Where the store is a file: copies it into the empty file at `path`, while commits go on, and checks every page. */
     readonly copyTo?: (path: string) => Effect.Effect<void, EvaError>
-    /**
-     * Where the store is a file: empties its WAL and, if it has at most `maxBytes`, writes it anew while commits wait. Only
-     * that is sure to leave no byte of what was deleted. Gives its new size, if it was written.
-     */
-    readonly compact?: (maxBytes: number) => Effect.Effect<number | undefined, EvaError>
+    /** Where the store is a file: writes it anew while commits wait, and gives its new size. */
+    readonly compact?: Effect.Effect<number, EvaError>
+    /** Where the store is a file: overwrites every copy of the rows that were deleted so far, while commits go on. Gives its size. */
+    readonly scrub?: Effect.Effect<number, EvaError>
   }
 >()("evabus/Database") {
   static readonly layer: Layer.Layer<Database, never, SqlClient.SqlClient> = Layer.effect(
@@ -74,6 +94,25 @@ export class Database extends Context.Service<
 export const IsLengthy: Context.Reference<boolean> = Context.Reference("evabus/IsLengthy", {
   defaultValue: () => false,
 })
+
+/** `database`, which also calls `report` when a read or a copy finds damage. */
+export const reportingDamage = (
+  database: Database["Service"],
+  report: (error: EvaError) => void,
+): Database["Service"] => {
+  const { copyTo, compact, scrub } = database
+  const notice = (error: EvaError): EvaError => {
+    if (isDamage(error)) report(error)
+    return error
+  }
+  return {
+    ...database,
+    rows: (sql, parameters) => Effect.mapError(database.rows(sql, parameters), notice),
+    ...(copyTo && { copyTo: (path) => Effect.mapError(copyTo(path), notice) }),
+    ...(compact && { compact: Effect.mapError(compact, notice) }),
+    ...(scrub && { scrub: Effect.mapError(scrub, notice) }),
+  }
+}
 
 export const STORAGE_RETRY_MILLIS = 100
 

@@ -85,16 +85,10 @@ export class Dictionaries {
   #journalCharacters = 0
   #mustMerge = false
 
-  private constructor(database: Database["Service"]) {
+  /** `journal` is what `readJournal` gives. */
+  constructor(database: Database["Service"], journal: ReadonlyArray<[changes: string]>) {
     this.#database = database
-  }
-
-  static load(database: Database["Service"]): Effect.Effect<Dictionaries, EvaError> {
-    return Effect.map(database.rows<[string]>("SELECT changes FROM journal ORDER BY position"), (rows) => {
-      const self = new Dictionaries(database)
-      for (const [text] of rows) self.#remember(decodeJson<Changes>(text), text.length)
-      return self
-    })
+    for (const [text] of journal) this.#remember(decodeJson<Changes>(text), text.length)
   }
 
   /** The latest value, synced or not: null if there is none, and undefined if only `load` can tell. */
@@ -230,6 +224,9 @@ export class Dictionaries {
   }
 }
 
+export const readJournal = (database: Database["Service"]): Effect.Effect<ReadonlyArray<[string]>, EvaError> =>
+  database.rows<[string]>("SELECT changes FROM journal ORDER BY position")
+
 /** Moves all that is in the journal of a store that nobody is writing to into its tables. */
 export const emptyJournal = (database: Database["Service"]): Effect.Effect<void, EvaError> =>
-  Effect.flatMap(Dictionaries.load(database), (all) => database.transaction(all.merge()))
+  Effect.flatMap(readJournal(database), (journal) => database.transaction(new Dictionaries(database, journal).merge()))

@@ -59,6 +59,7 @@ export const erase = Effect.fnUntraced(function* (
     yield* log.commit({
       writes: [
         inCommit(Effect.asVoid(Effect.suspend(() => deleteEvents(log.database, seqs)))),
+        ...log.scrubber.request,
         ...freed.map(({ id }) => ({ dictionary: CHOSEN_IDS, id, value: null })),
         ...(retention ? raiseFloors(log, entries, retention.rule) : []),
         ...(retention && entries.at(-1) === doomed.at(-1) ? retention.writes : []),
@@ -69,7 +70,7 @@ export const erase = Effect.fnUntraced(function* (
 }, Effect.uninterruptible)
 
 /** Has every dictionary's table hold all that was recorded so far, and the journal none of it. */
-export const mergeJournal = (log: Log): Effect.Effect<void, EvaError> =>
+export const mergeJournal = (log: Pick<Log, "dictionaries" | "commit">): Effect.Effect<void, EvaError> =>
   Effect.gen(function* () {
     yield* log.commit({})
     log.dictionaries.mergeNext()

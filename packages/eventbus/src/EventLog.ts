@@ -10,19 +10,22 @@ import type * as Scope from "effect/Scope"
 import type { Outcome } from "./Batch.ts"
 import { LullMillis } from "./Cadence.ts"
 import { Cluster, type Peers, TICK } from "./Cluster.ts"
-import { Database } from "./Database.ts"
-import { Dictionaries } from "./Dictionaries.ts"
+import { Database, reportingDamage } from "./Database.ts"
+import { Dictionaries, readJournal } from "./Dictionaries.ts"
 import type { Draft } from "./Entry.ts"
 import { migrations } from "./EventRows.ts"
 import { Followers } from "./Followers.ts"
-import { privateHead, sharedHead } from "./Head.ts"
+import { ADD_HEAD_WRITER, privateHead, sharedHead } from "./Head.ts"
 import { migrate } from "./Migrations.ts"
 import { Reader } from "./Reader.ts"
+import { CREATE_SCRUBS, makeScrubber, type Scrubber } from "./Scrubber.ts"
 import { type Unit, Writer } from "./Writer.ts"
 
 type Stored = Effect.Effect<ReadonlyArray<Receipt>, EvaError>
 
 const APPENDED = "appended"
+/** How often an idle process checks that a shared store still has all that it has seen. */
+const HEAD_CHECK_MILLIS = 1000
 
 export interface Log {
   /** For reading a package's own tables. All writing goes through the writer. */
@@ -32,6 +35,7 @@ export interface Log {
   readonly followers: Followers
   readonly dictionaries: Dictionaries
   readonly peers: Peers
+  readonly scrubber: Scrubber
   /** By topic or pattern, the newest `seq` that retention has deleted. */
   readonly floors: Map<TopicPattern, number>
   /** `writer.append`, as an Effect. */
@@ -52,17 +56,19 @@ const submitted = (submit: (done: (outcome: Outcome) => void) => void): Stored =
   )
 
 const make: Effect.Effect<Log, EvaError, Database | Scope.Scope> = Effect.gen(function* () {
-  const database = yield* Database
-  yield* migrate(database, "eventbus", migrations)
-  const [head] = (yield* database.rows<[number]>("SELECT seq FROM log_head"))[0]!
-  const stored = yield* database.dialect === "sqlite" ? privateHead(database) : sharedHead(database)
-  const dictionaries = yield* Dictionaries.load(database)
+  // The writer sees its own errors, so its statements are spared the extra step.
+  const bare = yield* Database
+  const database = reportingDamage(bare, (error) => writer.fail(error))
+  yield* migrate(bare, "eventbus", { ...migrations, 3: [...(migrations[3] ?? []), ADD_HEAD_WRITER, ...CREATE_SCRUBS] })
+  const stored = bare.dialect === "sqlite" ? yield* privateHead(bare) : sharedHead(bare)
+  const head = yield* stored.read((yield* bare.rows<[number]>("SELECT seq FROM log_head"))[0]![0])
+  const dictionaries = new Dictionaries(database, yield* readJournal(bare))
   const peers = yield* Cluster
   const fork = yield* FiberSet.makeRuntime()
 
   const reader = new Reader(database, dictionaries, head)
-  const writer = new Writer({
-    database,
+  const writer: Writer = new Writer({
+    database: bare,
     dictionaries,
     clock: yield* Clock.Clock,
     fork,
@@ -79,6 +85,7 @@ const make: Effect.Effect<Log, EvaError, Database | Scope.Scope> = Effect.gen(fu
   for (const subject of [APPENDED, TICK])
     peers.hear(subject, (seq) => Number(seq || Infinity) > writer.head && news.openUnsafe())
   fork(Effect.forever(news.await.pipe(Effect.andThen(news.close), Effect.andThen(Effect.ignore(writer.level)))))
+  if (bare.dialect === "postgres") fork(Effect.forever(Effect.delay(news.open, HEAD_CHECK_MILLIS)))
 
   // Another node's retention raises them too.
   const floors = new Map<TopicPattern, number>()
@@ -90,9 +97,10 @@ const make: Effect.Effect<Log, EvaError, Database | Scope.Scope> = Effect.gen(fu
   yield* loadFloors
   peers.hear(TICK, () => fork(Effect.ignore(loadFloors)))
 
-  const stopFollowers = Effect.map(Deferred.await(writer.stopped), (reason) => followers.stop(reason))
-  fork(stopFollowers)
-  yield* Effect.addFinalizer(() => Effect.andThen(writer.close, stopFollowers))
+  fork(Effect.map(Deferred.await(writer.stopped), (reason) => followers.stop(reason)))
+  yield* Effect.addFinalizer(() =>
+    Effect.andThen(writer.close, () => Effect.sync(() => followers.stop(writer.refusal!))),
+  )
 
   const commit = (unit: Unit): Stored => submitted((done) => writer.record(unit, done))
   const append = (events: ReadonlyArray<Draft>): Stored => submitted((done) => writer.append(events, done))
@@ -103,6 +111,7 @@ const make: Effect.Effect<Log, EvaError, Database | Scope.Scope> = Effect.gen(fu
     followers,
     dictionaries,
     peers,
+    scrubber: yield* makeScrubber({ database, writer, dictionaries, commit }),
     floors,
     append,
     commit,

@@ -2,6 +2,7 @@ import { type EvaError, isSessionTopic } from "@evabus/core"
 import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
 import * as Stream from "effect/Stream"
+import { isDamage } from "./Database.ts"
 import type { Entry } from "./Entry.ts"
 import type { Head } from "./Head.ts"
 import { accepts, type Filter, type Page, type Reader } from "./Reader.ts"
@@ -58,7 +59,9 @@ export class Followers {
   /** The next page past `after`. At the head, it waits for an event that `filter` accepts. */
   next(after: number, filter: Filter): Effect.Effect<Page, EvaError> {
     return Effect.callback((resume) => {
-      if (this.#stopReason) return resume(Effect.fail(this.#stopReason))
+      // What a damaged store still holds can be read, so that it can be exported.
+      if (this.#stopReason && !(isDamage(this.#stopReason) && after < this.#writer.head))
+        return resume(Effect.fail(this.#stopReason))
       // The yield keeps a long read from starving the writer.
       if (after < this.#writer.head)
         return resume(Effect.tap(this.#reader.page(after, filter), () => filter.gap?.(after) ?? Effect.yieldNow))

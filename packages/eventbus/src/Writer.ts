@@ -5,7 +5,7 @@ import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
 import { type Batch, type Outcome, planBatch, type Submission } from "./Batch.ts"
 import { Cadence } from "./Cadence.ts"
-import { type Database, STORAGE_RETRY_MILLIS } from "./Database.ts"
+import { type Database, isDamage, STORAGE_RETRY_MILLIS } from "./Database.ts"
 import type { Dictionaries, EntryWrite } from "./Dictionaries.ts"
 import type { Draft, Entry } from "./Entry.ts"
 import { CHOSEN_IDS, insertEvents } from "./EventRows.ts"
@@ -68,6 +68,8 @@ export class Writer {
   /** Completed, with the reason, once nothing more can be stored. */
   readonly stopped = Deferred.makeUnsafe<EvaError>()
   readonly participants = new Set<Participant>()
+  /** Set once the runtime has started. Until then, damage fails all that waits for a commit, and so fails the start. */
+  staysOpenOnDamage = false
 
   readonly #setup: Setup
   readonly #cadence: Cadence
@@ -83,6 +85,7 @@ export class Writer {
   #dirty = false
   #unsynced = false
   #closing = false
+  #damaged = false
   #stopReason: EvaError | undefined
 
   constructor(setup: Setup) {
@@ -131,14 +134,26 @@ export class Writer {
   /** Takes in what other processes have stored so far, and gives the head. */
   readonly level: Effect.Effect<number, EvaError> = Effect.suspend(() =>
     Effect.flatMap(this.#setup.stored.read(this.head), (last) => Effect.as(this.catchUp(last), last)),
-  )
+  ).pipe(Effect.tapError((error) => Effect.sync(() => error.retryable || this.fail(error))))
+
+  /**
+   * Stores nothing more, because of `error`. After damage the process lives on, to fail its health check and serve what
+   * can be read: senders are refused, and the runtime's own work waits as it does for a full disk.
+   */
+  fail(error: EvaError): void {
+    if (!isDamage(error) || !this.staysOpenOnDamage || this.#closing) return this.#stop(error)
+    this.#damaged = true
+    this.trouble = error
+    for (const { done } of this.#appends.splice(0)) done?.(error)
+    Deferred.doneUnsafe(this.stopped, Effect.succeed(error))
+  }
 
   /** Shows the participants the stored events up to `last`. Several may be at it at once, and a commit too. */
   catchUp(last: number): Effect.Effect<void, EvaError> {
     if (this.head >= last) return Effect.void
     return this.#setup.read(this.head, last).pipe(
       Effect.flatMap((entries) => (this.#show(entries), this.catchUp(last))),
-      Effect.tapError((error) => Effect.sync(() => error.retryable || this.#stop(error))),
+      Effect.tapError((error) => Effect.sync(() => error.retryable || this.fail(error))),
     )
   }
 
@@ -154,10 +169,10 @@ export class Writer {
   }
 
   #flush(ended: () => void): void {
-    if (this.#stopReason || !this.#dirty) return ended()
+    if (this.#stopReason || this.#damaged || !this.#dirty) return ended()
     this.#setup.fork(
       Effect.matchCause(this.#commit(), {
-        onFailure: (cause) => this.#stop(EvaError.from(Cause.squash(cause))),
+        onFailure: (cause) => this.fail(EvaError.from(Cause.squash(cause))),
         onSuccess: () => (this.#closing && !this.#dirty ? this.#stop(closedError()) : ended()),
       }),
     )
@@ -201,7 +216,8 @@ export class Writer {
       this.#answering = submissions
     }
 
-    if (this.trouble) yield* Effect.logInfo("The store works again.")
+    this.#setup.stored.moved()
+    if (this.trouble && !this.#damaged) yield* Effect.logInfo("The store works again.")
     const { batch, after, synced } = written!
     synced()
     if (batch.entries.length > 0) this.#setup.announce(after + batch.entries.length)
@@ -228,7 +244,7 @@ export class Writer {
 
   #settle({ entries, outcomes }: Batch, submissions: ReadonlyArray<Submission>): void {
     if (this.#stopReason) return
-    this.trouble = undefined
+    if (!this.#damaged) this.trouble = undefined
     this.#commits++
     this.#unsynced = this.#dirty
     this.#answering = []
@@ -248,7 +264,7 @@ export class Writer {
   /** Refuses every sender, and pauses before the runtime's own work is tried again. */
   #backOff(error: EvaError): Effect.Effect<void, EvaError> {
     return Effect.gen({ self: this }, function* () {
-      if (!error.retryable || this.#closing) yield* error
+      if (!error.retryable || this.#closing || this.#damaged) yield* this.#damaged ? this.trouble! : error
       if (!this.trouble) yield* Effect.logError(`${error.message} Publishing is refused until it works again.`)
       this.trouble = error
       this.#wake(true)

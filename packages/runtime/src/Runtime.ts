@@ -1,19 +1,19 @@
 import { Admin } from "@evabus/admin"
-import { type Actor, Bus, Kernel } from "@evabus/agent-runtime"
-import { type Eva, type EvaError, expectKeys, type Json, type Reloaded } from "@evabus/core"
-import { closedError, type Database } from "@evabus/eventbus"
+import { type Actor, Bus, Kernel, lateBound } from "@evabus/agent-runtime"
+import { type Eva, type EvaError, expectKeys, type Json, type Redact, type Reloaded } from "@evabus/core"
+import type { Database } from "@evabus/eventbus"
 import { Sessions, Tokens } from "@evabus/session"
 import * as Context from "effect/Context"
-import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
-import * as Exit from "effect/Exit"
 import * as Layer from "effect/Layer"
-import * as Scope from "effect/Scope"
 import { adminFacade, inspectFacade, memoryFacade, promiseFacade, scheduleFacade, sessionFacade } from "./Facade.ts"
-import { following, openGenerations } from "./Generations.ts"
-import { layerFoundation, layerQuiet, type Services } from "./Layers.ts"
+import { following } from "./Generations.ts"
+import { layerQuiet, type Services } from "./Layers.ts"
 import { type Actors, type RuntimeOptions, type Setup, setUp } from "./Setup.ts"
 import { chooseStore } from "./Store.ts"
+import { supervise } from "./Supervisor.ts"
+
+const HTTP_PORT = 80
 
 export interface ListenOptions {
   /** 0 takes any free port. */
@@ -49,12 +49,7 @@ export const startRuntime = async <A extends Actors>(
   ports: Layer.Layer<Database, EvaError>,
   load?: () => Promise<Setup>,
 ): Promise<{ runtime: Runtime<A>; context: Context.Context<Services> }> => {
-  const scope = Scope.makeUnsafe()
-  const build = Effect.flatMap(
-    Layer.buildWithScope(Layer.provideMerge(layerFoundation(setup), ports), scope),
-    (foundation) => Effect.provideContext(Scope.provide(openGenerations(setup, load), scope), foundation),
-  )
-  const reloading = await Effect.runPromise(Effect.onError(build, (cause) => Scope.close(scope, Exit.failCause(cause))))
+  const { reloading, run, afterRestart, close, closed } = await supervise(setup, ports, load)
   const context = reloading.current()
   // A handle that the user keeps, such as a session's, must reach whichever generation is current.
   const latest = context.pipe(
@@ -64,35 +59,21 @@ export const startRuntime = async <A extends Actors>(
     Context.add(Admin, following(reloading, Admin)),
     Context.add(Tokens, following(reloading, Tokens)),
   )
-  const runPromise = Effect.runPromiseWith(context)
-  const { writer } = Context.get(context, Kernel).host.log
-
-  const run = <B>(work: Effect.Effect<B, EvaError, Services | Scope.Scope>): Promise<B> =>
-    Deferred.isDoneUnsafe(writer.stopped) ? Promise.reject(closedError()) : runPromise(Scope.provide(work, scope))
-
-  let closing: Promise<void> | undefined
-  const close = (): Promise<void> => (closing ??= runPromise(Scope.close(scope, Exit.void)))
-  const closed = runPromise(Deferred.await(writer.stopped)).then(async (reason) => {
-    if (closing) return closing
-    await Promise.all([runPromise(Effect.logError(`The runtime has stopped. ${reason.message}`)), close()])
-    throw reason
-  })
-  // Logged above, so nobody has to listen.
-  closed.catch(() => {})
 
   const daemon = async (): Promise<typeof import("@evabus/daemon") & { token: string }> => {
     const module = await import("@evabus/daemon")
     return { ...module, token: await run(module.operatorToken(setup.data, setup.token)) }
   }
   let handler: Promise<(request: Request) => Promise<Response>> | undefined
+  afterRestart.add(Effect.sync(() => (handler = undefined)))
 
   const eva = promiseFacade(Context.get(latest, Bus), run)
   const runtime: Runtime<A> = {
     ...eva,
     ...sessionFacade(latest, run),
-    memory: memoryFacade(latest, run),
+    memory: lateBound(() => memoryFacade(latest, run)),
     schedules: scheduleFacade(latest, run),
-    inspect: inspectFacade(latest, run),
+    inspect: lateBound(() => inspectFacade(latest, run)),
     admin: adminFacade(latest, run),
     // The actor's own handler is what wrote it.
     state: (actor: string, key?: string) => eva.state(actor, key) as Promise<never>,
@@ -103,8 +84,12 @@ export const startRuntime = async <A extends Actors>(
     async listen(options) {
       expectKeys("The options of listen", options, ["port", "host", "allowedHosts"])
       const { listen, token } = await daemon()
-      const { url } = await run(listen({ ...options, reloading, token }))
-      Context.get(context, Kernel).served.url = url
+      const listenOn = (port: number): ReturnType<typeof listen> =>
+        Effect.tap(listen({ ...options, port, reloading, token }), ({ url }) =>
+          Effect.sync(() => (Context.get(latest, Kernel).served.url = url)),
+        )
+      const { url } = await run(listenOn(options.port))
+      afterRestart.add(listenOn(Number(new URL(url).port || HTTP_PORT)))
       return { url, token }
     },
     reload: () => run(reloading.reload),
@@ -115,8 +100,15 @@ export const startRuntime = async <A extends Actors>(
   return { runtime, context }
 }
 
-/** Starts evabus in this process, on one SQLite file or on PostgreSQL, from definitions in code or from a project's folder. */
-export const createRuntime = async <A extends Actors = Actors>(options: RuntimeOptions<A>): Promise<Runtime<A>> => {
+/** A runtime, and what the command that hosts it needs in order to report the faults of its process. */
+export interface Hosted<A extends Actors = Actors> {
+  readonly runtime: Runtime<A>
+  readonly drainMillis: number
+  readonly redact: Redact
+  logError(this: void, message: string): void
+}
+
+export const hostRuntime = async <A extends Actors = Actors>(options: RuntimeOptions<A>): Promise<Hosted<A>> => {
   const first = await setUp(options)
   // The logger outlives a reload, and must hide the secrets that one brings too.
   let newest = first.telemetry.redact
@@ -129,5 +121,11 @@ export const createRuntime = async <A extends Actors = Actors>(options: RuntimeO
   }
   const setup = { ...first, telemetry: { ...first.telemetry, redact } }
   const ports = Layer.provideMerge(await chooseStore(setup), layerQuiet(options.logLevel, setup.telemetry))
-  return (await startRuntime<A>(setup, ports, first.project && load)).runtime
+  const { runtime, context } = await startRuntime<A>(setup, ports, first.project && load)
+  const logError = (message: string): void => Effect.runSyncWith(context)(Effect.logError(message))
+  return { runtime, drainMillis: setup.program.drainMillis, redact, logError }
 }
+
+/** Starts evabus in this process, on one SQLite file or on PostgreSQL, from definitions in code or from a project's folder. */
+export const createRuntime = async <A extends Actors = Actors>(options: RuntimeOptions<A>): Promise<Runtime<A>> =>
+  (await hostRuntime(options)).runtime

@@ -1,0 +1,142 @@
+// `secure_delete` zeroes a row where it lies. But when SQLite rebalances a page, it leaves copies of the rows that it
+// moved in the page's unallocated region, and only VACUUM, which stops all commits, clears those. This zeroes that
+// region in the file itself. SQLite never reads it, so a write that is torn or lost does no harm.
+// The layout of a page is in https://sqlite.org/fileformat.html#b_tree_pages
+import { EvaError, unavailable } from "@evabus/core"
+import { storageError } from "@evabus/eventbus"
+import * as Effect from "effect/Effect"
+import type * as Scope from "effect/Scope"
+import type { SqlClient } from "effect/sql/SqlClient"
+import * as Fs from "node:fs"
+import { setImmediate as nextTurn } from "node:timers/promises"
+import { promisify } from "node:util"
+import { FRAME_HEADER_BYTES, WAL_HEADER_BYTES } from "./Wal.ts"
+
+/** How much is scrubbed while commits wait: about a millisecond's worth. */
+const SLICE_BYTES = 1024 * 1024
+/** SQLite's default. */
+const CHECKPOINT_PAGES = 1000
+/** By a b-tree page's first byte, the length of its header. */
+const HEADER_BYTES: Readonly<Record<number, number>> = { 2: 12, 5: 12, 10: 8, 13: 8 }
+const ZEROS = Buffer.alloc(65_536)
+
+/** The unallocated region of a b-tree page, between its cell pointers and its cells. Undefined for any other page. */
+const unallocated = (page: Buffer, storePages: number): [start: number, end: number] | undefined => {
+  const header = HEADER_BYTES[page[0]!]
+  // Overflow and freelist pages begin with a page number, which can look like a header in a store over 128 GiB.
+  if (header === undefined || page.readUInt32BE(0) <= storePages) return undefined
+  const [start, end] = [header + 2 * page.readUInt16BE(3), page.readUInt16BE(5) || ZEROS.length]
+  if (start >= end || end > page.length) return undefined
+  // A damaged header must not cost a cell.
+  for (let pointer = header; pointer < start; pointer += 2) if (page.readUInt16BE(pointer) < end) return undefined
+  return [start, end]
+}
+
+/** The store's file, for use only while its connection is reserved. */
+class Pages {
+  readonly #file: number
+  readonly #wal: string
+  readonly #pageBytes: number
+  readonly #buffer = Buffer.allocUnsafe(SLICE_BYTES)
+
+  constructor(file: number, path: string, pageBytes: number) {
+    this.#file = file
+    this.#wal = `${path}-wal`
+    this.#pageBytes = pageBytes
+  }
+
+  get walPages(): number {
+    const bytes = Fs.statSync(this.#wal, { throwIfNoEntry: false })?.size ?? 0
+    return Math.max(0, Math.floor((bytes - WAL_HEADER_BYTES) / (FRAME_HEADER_BYTES + this.#pageBytes)))
+  }
+
+  /** The offsets in the file that the next checkpoint will write to. */
+  offsetsInWal(): Set<number> {
+    const frames = this.walPages
+    const offsets = new Set<number>()
+    if (frames === 0) return offsets
+    const wal = Fs.openSync(this.#wal, "r")
+    try {
+      for (let frame = 0; frame < frames; frame++) {
+        Fs.readSync(wal, this.#buffer, 0, 4, WAL_HEADER_BYTES + frame * (FRAME_HEADER_BYTES + this.#pageBytes))
+        offsets.add(Math.max(0, this.#buffer.readUInt32BE(0) - 1) * this.#pageBytes)
+      }
+    } finally {
+      Fs.closeSync(wal)
+    }
+    return offsets
+  }
+
+  /** Scrubs the pages in `bytes` from `offset`, and says whether the file may go on after them. */
+  scrub(offset: number, bytes = this.#pageBytes): boolean {
+    const storePages = Fs.fstatSync(this.#file).size / this.#pageBytes + this.walPages
+    const read = Fs.readSync(this.#file, this.#buffer, 0, bytes, offset)
+    // The first page begins with the file's header, and holds only the schema.
+    for (let at = offset === 0 ? this.#pageBytes : 0; at + this.#pageBytes <= read; at += this.#pageBytes) {
+      const page = this.#buffer.subarray(at, at + this.#pageBytes)
+      const [start, end] = unallocated(page, storePages) ?? [0, 0]
+      if (ZEROS.compare(page, start, end, 0, end - start) !== 0)
+        Fs.writeSync(this.#file, ZEROS, 0, end - start, offset + at + start)
+    }
+    return read === bytes
+  }
+}
+
+const failed = (error: unknown): EvaError => unavailable(`The store failed: ${EvaError.from(error).message}.`)
+
+const io = <A>(work: () => A): Effect.Effect<A, EvaError> => Effect.try({ try: work, catch: failed })
+
+type Pragma = (text: string) => Effect.Effect<number, EvaError>
+
+/** Gives `Database.scrub` for the file at `path`. The scope must outlast the connection to it. */
+export const makeScrub = Effect.fnUntraced(function* (
+  path: string,
+): Effect.fn.Return<(client: SqlClient) => Effect.Effect<number, EvaError>, never, Scope.Scope> {
+  // Kept open, since closing any handle on the file drops this process's lock.
+  let handle: number | undefined
+  yield* Effect.addFinalizer(() => Effect.sync(() => handle !== undefined && Fs.closeSync(handle)))
+
+  return Effect.fnUntraced(function* (client) {
+    const reserved = <A>(work: (pragma: Pragma) => Effect.Effect<A, EvaError>): Effect.Effect<A, EvaError> =>
+      Effect.flatMap(Effect.mapError(client.reserve, storageError), (connection) =>
+        work((text) =>
+          Effect.mapBoth(connection.executeValuesUnprepared(`PRAGMA ${text}`, []), {
+            onFailure: storageError,
+            onSuccess: ([row]) => Number(row?.[0] ?? 0),
+          }),
+        ),
+      ).pipe(Effect.scoped)
+    const file = yield* io(() => (handle ??= Fs.openSync(path, "r+")))
+    const pageBytes = yield* reserved((pragma) => pragma("page_size"))
+    const pages = new Pages(file, path, pageBytes)
+
+    // A commit meanwhile can carry a copy to a page that was scrubbed already, so each page is scrubbed as it leaves the WAL.
+    const checkpoint = Effect.fnUntraced(function* (pragma: Pragma) {
+      const offsets = yield* io(() => pages.offsetsInWal())
+      if ((yield* pragma("wal_checkpoint(TRUNCATE)")) !== 0) yield* failed("its WAL is busy")
+      yield* io(() => offsets.forEach((offset) => pages.scrub(offset)))
+    })
+    const slice = (offset: number): Effect.Effect<boolean, EvaError> =>
+      reserved(
+        Effect.fnUntraced(function* (pragma) {
+          if ((yield* io(() => pages.walPages)) >= CHECKPOINT_PAGES) yield* checkpoint(pragma)
+          return yield* io(() => pages.scrub(offset, SLICE_BYTES))
+        }),
+      )
+    const sync = Effect.tryPromise({ try: () => promisify(Fs.fdatasync)(file), catch: failed }).pipe(
+      Effect.uninterruptible,
+    )
+    const walk = Effect.gen(function* () {
+      for (let offset = 0; yield* slice(offset); offset += SLICE_BYTES) yield* Effect.promise(() => nextTurn())
+      // Synced here, off this thread, so that the checkpoint has little to wait for.
+      yield* sync
+      // Pages in SQLite's cache still hold their copies, and would write them back.
+      yield* reserved((pragma) => Effect.andThen(checkpoint(pragma), pragma("shrink_memory")))
+      yield* sync
+    })
+    const checkpointEvery = (count: number): Effect.Effect<unknown, EvaError> =>
+      reserved((pragma) => pragma(`wal_autocheckpoint = ${count}`))
+    yield* Effect.ensuring(Effect.andThen(checkpointEvery(0), walk), Effect.ignore(checkpointEvery(CHECKPOINT_PAGES)))
+    return yield* io(() => Fs.fstatSync(file).size)
+  })
+})
