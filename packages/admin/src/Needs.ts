@@ -7,16 +7,37 @@ import * as Effect from "effect/Effect"
 import * as Stream from "effect/Stream"
 
 // One statement, since an event can pass from one of these tables to another.
-const UNFINISHED = `SELECT seq, id, correlation, key, topic FROM events
-  WHERE seq IN (SELECT seq FROM referrals UNION SELECT seq FROM pending UNION SELECT seq FROM dead_letters)`
+const UNFINISHED = `SELECT subscription, events.seq, id, correlation, key, topic FROM (
+    SELECT subscription, seq FROM referrals UNION ALL SELECT subscription, seq FROM pending
+    UNION ALL SELECT subscription, seq FROM dead_letters) AS unfinished
+  CROSS JOIN events WHERE events.seq = unfinished.seq`
 const SIGN_IN_MILLIS = 60 * 60_000
 const AT_WORK = "SELECT id FROM sessions WHERE status IN ('running', 'parked')"
+
+/** Which unfinished work counts. */
+export interface Counted {
+  work(this: void, subscription: string, event: { readonly seq: number; readonly key?: string | undefined }): boolean
+  session(this: void, id: string): boolean
+}
+
+const everything: Counted = { work: () => true, session: () => true }
+
+/** What unfinished work needs of the log. */
+export interface Needs {
+  /** Whether an event is still to be handled, or is behind a session's unanswered message. */
+  isWaiting(this: void, entry: Entry): boolean
+  /** That, or it is a request or a response that its caller may look up again. */
+  isNeeded(this: void, entry: Entry): boolean
+}
 
 /**
  * Tells whether unfinished work needs an event. Work passes from a cursor to a row, and from there to a session; they
  * are read in that order, so none is missed on its way.
  */
-export const findNeeds = Effect.fnUntraced(function* (log: Log): Effect.fn.Return<(entry: Entry) => boolean, EvaError> {
+export const findNeeds = Effect.fnUntraced(function* (
+  log: Log,
+  counted: Counted = everything,
+): Effect.fn.Return<Needs, EvaError> {
   const { head } = log.writer
   const now = yield* Clock.currentTimeMillis
   const cursors = yield* positions(log)
@@ -25,8 +46,9 @@ export const findNeeds = Effect.fnUntraced(function* (log: Log): Effect.fn.Retur
   const trees = new Set<string>()
   const sessions = new Set<string>()
 
-  type Row = [number, string | null, string | null, string | null, string]
-  for (const [seq, id, correlation, key, topic] of yield* log.database.rows<Row>(UNFINISHED)) {
+  type Row = [string, number, string | null, string | null, string | null, string]
+  for (const [subscription, seq, id, correlation, key, topic] of yield* log.database.rows<Row>(UNFINISHED)) {
+    if (!counted.work(subscription, { seq, key: key ?? undefined })) continue
     seqs.add(seq)
     const root = correlation ?? id
     if (root !== null) trees.add(root)
@@ -40,21 +62,24 @@ export const findNeeds = Effect.fnUntraced(function* (log: Log): Effect.fn.Retur
   })
   yield* Stream.runForEach(waiting, ({ key }) => Effect.sync(() => sessions.add(key!)))
   for (const [id] of yield* log.database.rows<[string]>(AT_WORK)) sessions.add(id)
-  for (const session of sessions) {
+  for (const session of sessions.values().filter(counted.session)) {
     for (const message of yield* eventsOf(log, session, isMessage)) {
       seqs.add(originOf(message) ?? message.seq)
       trees.add(message.correlationId ?? message.id)
     }
   }
 
-  const behind = Array.from(cursors.values()).filter(({ given }) => given < head)
-  return (entry) =>
+  const behind = Array.from(cursors).filter(([, { given }]) => given < head)
+  const isWaiting = (entry: Entry): boolean =>
     entry.seq > head ||
     seqs.has(entry.seq) ||
+    behind.some(([name, { given, isMeant }]) => entry.seq > given && isMeant(entry) && counted.work(name, entry))
+  const isNeeded = (entry: Entry): boolean =>
+    isWaiting(entry) ||
     // This event is all that stops a sign-in link from being used again before it expires.
     (entry.topic === "/eva/console/signed-in" && entry.time > now - SIGN_IN_MILLIS) ||
-    behind.some(({ given, isMeant }) => entry.seq > given && isMeant(entry)) ||
     (entry.requestId !== undefined &&
       entry.correlationId !== undefined &&
       (trees.has(entry.correlationId) || seqs.has(seqInId(entry.correlationId) ?? 0)))
+  return { isWaiting, isNeeded }
 })

@@ -78,7 +78,7 @@ export const prune = Effect.fnUntraced(function* (
   const { log, now } = kernel.host
   const [head, time] = [yield* log.writer.level, now()]
   yield* kernel.dispatch().checkpoint
-  const isNeeded = yield* findNeeds(log)
+  const { isNeeded } = yield* findNeeds(log)
   const tally = { events: 0, sessions: 0, spared: 0 }
   // One bit an event, so that one which several rules or lots reach is counted once.
   const [expired, taken] = [new Bits(head), new Bits(head)]
@@ -120,6 +120,7 @@ export const prune = Effect.fnUntraced(function* (
       )
     }
   }
+  if (!dryRun) yield* log.scrubber.flush
   return tally
 })
 

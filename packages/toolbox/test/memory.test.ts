@@ -1,7 +1,8 @@
 import { always, defineAgent, defineMemory, defineTool, type Runtime } from "@evabus/runtime"
 import { createClient } from "@evabus/client"
 import { expect, test } from "vitest"
-import { folder, query, start, startAt } from "../../runtime/test/helpers.ts"
+import { holders } from "../../runtime/test/files.ts"
+import { folder, query, range, start, startAt, until } from "../../runtime/test/helpers.ts"
 import { ask, call, puppet, toolNames } from "./agents.ts"
 
 type Options = Parameters<typeof defineMemory>[0]
@@ -150,4 +151,38 @@ test("an agent without memory has no table of notes", async () => {
   await ask(eva, "hi")
   await eva.close()
   expect(query(data, "SELECT name FROM sqlite_master WHERE name LIKE 'note%'")).toEqual([])
+})
+
+test.each(["the operator", "the model"])("a note that %s deletes leaves no word in the store's files", async (who) => {
+  const data = folder()
+  const { agents } = remembering()
+  const eva = await start({ data, agents })
+  for (const text of ["Ada likes tea", "Ada has card 4111111111111111"]) await asKey(eva, "ada", save(text))
+  await eva.admin.deleteSession((await eva.sessions.list()).items[0]!.sessionId)
+  expect(holders(data, "4111111111111111")).toEqual(["eva.db"])
+
+  const { id } = (await eva.memory.list()).items[0]!
+  if (who === "the operator") await eva.memory.delete(id)
+  else {
+    await asKey(eva, "ada", call("notes__forget", { id }))
+    await until(() => holders(data, "4111111111111111").length === 0)
+  }
+  expect(holders(data, "4111111111111111")).toEqual([])
+  expect(await asKey(eva, "ada", search("ada"))).toMatchObject({ output: expect.stringContaining("likes tea") })
+})
+
+test("a deleted word does not stay as the key of a page of the index", async () => {
+  const data = folder()
+  const { agents } = remembering({ recallBytes: false })
+  const eva = await start({ data, agents })
+  for (const note of range(20)) {
+    const words = range(150).map((word) => `w${word}${note % 8 === 0 ? "public" : "secret"}${note}`)
+    await asKey(eva, "ada", save(words.join(" ")))
+  }
+  await eva.admin.deleteSession((await eva.sessions.list()).items[0]!.sessionId)
+  for (const { id, text } of (await eva.memory.list()).items) if (text.includes("secret")) await eva.memory.delete(id)
+  expect(holders(data, "secret")).toEqual([])
+  expect(await asKey(eva, "ada", search("w7public8"))).toMatchObject({ output: expect.stringContaining("w0public8") })
+  await eva.close()
+  expect(query(data, "PRAGMA integrity_check")).toEqual([{ integrity_check: "ok" }])
 })

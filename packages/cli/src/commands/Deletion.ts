@@ -7,11 +7,11 @@ import { show } from "../Output.ts"
 export const deleteSession = ({ dir, json, session }: Shared & { readonly session: string }): Promise<void> =>
   withDaemon(dir, async (eva) => {
     const deleted = await eva.admin.deleteSession(session)
-    await show(json, deleted, ({ sessions, events, compacted }) => [
+    await show(json, deleted, ({ sessions, events, waiting }) => [
       `Erased ${count(sessions, "session")} and ${count(events, "event")}.`,
-      ...(compacted
-        ? []
-        : ["The store's unused space may still hold a fragment. To be sure of every byte: eva compact"]),
+      ...(waiting > 0
+        ? [`${count(waiting, "event")} will be erased once other subscribers have handled them. See: eva status`]
+        : []),
     ])
   })
 

@@ -1,20 +1,11 @@
 import { readdirSync, readFileSync } from "node:fs"
-import { execFileSync } from "node:child_process"
 import { join } from "node:path"
 import { defineHook } from "@evabus/toolbox"
-import { expect, test } from "vitest"
-import { always, defineAgent, defineTool, scriptedModel } from "../../src/index.ts"
-import { dead, fatal, folder, idle, logged, range, seeded, start } from "../helpers.ts"
+import { expect, test, vi } from "vitest"
+import { always, defineActor, defineAgent, defineTool, type Runtime, scriptedModel } from "../../src/index.ts"
+import { holders } from "../files.ts"
+import { dead, fatal, folder, idle, logged, range, recorder, seeded, start, until } from "../helpers.ts"
 import { calling, resting } from "../sessions/kit.ts"
-
-/** The files under `data` that hold `text`. Another process reads them, since closing one here would drop the store's lock. */
-const holders = (data: string, text: string): Array<string> => {
-  const script = `const fs = require("node:fs"), [root, text] = process.argv.slice(1)
-    const files = fs.readdirSync(root, { recursive: true, withFileTypes: true }).filter((entry) => entry.isFile())
-    const found = files.filter(({ parentPath, name }) => fs.readFileSync(parentPath + "/" + name).includes(text))
-    console.log(JSON.stringify(found.map(({ name }) => name)))`
-  return JSON.parse(execFileSync(process.execPath, ["-e", script, data, text], { encoding: "utf8" }))
-}
 
 const SECRET = "zebra-4711"
 
@@ -102,13 +93,127 @@ test("no deletion leaves a copy of a row that a later deletion misses", async ()
   const sessions = await Promise.all(range(40).map(() => eva.sessions.create()))
   for (const _ of range(4))
     await Promise.all(sessions.map((session, index) => session.send(mark(index).repeat(1 + chance() * 60))))
-  const order = range(40)
+  const doomed = range(40)
     .toSorted(() => chance() - 0.5)
     .slice(0, 30)
-  for (const index of order) await eva.admin.deleteSession(sessions[index]!.id)
+  for (const index of doomed) await eva.admin.deleteSession(sessions[index]!.id)
   await eva.close()
   const bytes = Buffer.concat(readdirSync(data).map((name) => readFileSync(join(data, name))))
   expect(range(40).filter((index) => bytes.includes(mark(index)))).toEqual(
-    range(40).filter((index) => !order.includes(index)),
+    range(40).filter((index) => !doomed.includes(index)),
   )
+})
+
+const echo = (options: { reply?: string } = {}) => defineAgent({ model: "scripted/echo", on: "/in", ...options })
+
+const order = { topic: "/in", key: "ada", payload: SECRET }
+
+/** Waits until the agent "a" has answered for the key "ada", and gives that session's ID. */
+const answered = async (eva: Runtime): Promise<string> => {
+  const find = async () => (await eva.sessions.list({ agent: "a", status: "idle" })).items[0]
+  await until(async () => (await find())?.turns === 1)
+  return (await find())!.sessionId
+}
+
+test("an input that another actor has not handled is erased once it has, after a restart too", async () => {
+  const data = folder()
+  const seen: Array<unknown> = []
+  const billing = defineActor({ on: "/in", handle: ({ payload }) => void seen.push(payload) })
+  const options = { data, agents: { a: echo() }, actors: { billing } }
+  const before = await start(options)
+  await before.admin.pause("billing")
+  await before.publish(order)
+  const id = await answered(before)
+  expect(await before.admin.deleteSession(id)).toMatchObject({ sessions: 1, waiting: 1 })
+  expect(await before.sessions.list()).toEqual({ items: [] })
+  await expect(before.sessions.open(id).state()).rejects.toMatchObject({ kind: "not_found" })
+  expect(await logged(before)).toMatchObject([order])
+  await before.close()
+
+  const eva = await start(options)
+  await eva.admin.resume("billing")
+  await until(async () => (await logged(eva)).length === 0 && holders(data, SECRET).length === 0)
+  expect(seen).toEqual([SECRET])
+})
+
+test("an input that is another actor's dead letter can still be retried, and is erased after that", async () => {
+  let isBroken = true
+  const billing = recorder({}, () => isBroken && Promise.reject(fatal()))
+  const eva = await start({ agents: { a: echo() }, actors: { billing } })
+  await eva.publish(order)
+  const [letter] = await dead(eva)
+  await eva.admin.deleteSession(await answered(eva))
+  isBroken = false
+  await eva.retryDeadLetter(letter!.id)
+  await until(async () => (await logged(eva)).length === 0)
+  expect(await eva.state("billing", "ada")).toEqual([SECRET])
+})
+
+test("an input that another agent has not answered is kept for its turn", async () => {
+  const eva = await start({ agents: { a: echo(), b: echo({ reply: "/out" }) } })
+  await eva.admin.pause("b")
+  await eva.publish(order)
+  await eva.admin.deleteSession(await answered(eva))
+  await eva.admin.resume("b")
+  await until(async () => (await logged(eva, "/in")).length === 0)
+  expect(JSON.stringify(await logged(eva, "/out"))).toContain(SECRET)
+})
+
+test.each([false, true])(
+  "a hook that is behind gets all its events with its state, and the session stays gone (agent paused: %s)",
+  async (isPaused) => {
+    const data = folder()
+    const gate = Promise.withResolvers<void>()
+    const seen: Array<string> = []
+    const audit = defineHook({
+      on: ["user.message", "session.completed"],
+      state: "",
+      async handle(event, ctx) {
+        if (ctx.state !== "") await gate.promise
+        seen.push((ctx.state += event.type === "user.message" ? event.data.text : "."))
+      },
+    })
+    const answer = vi.fn<() => string>(() => "Fine.")
+    const model = scriptedModel(answer)
+    const eva = await start({ data, agents: { a: defineAgent({ model, hooks: { audit } }) } })
+    const session = await eva.sessions.create()
+    await session.send(SECRET)
+    if (isPaused) await eva.admin.pause("a")
+    await (isPaused ? session.post("!") : session.send("!"))
+    const calls = answer.mock.calls.length
+    expect((await eva.admin.deleteSession(session.id)).waiting).toBeGreaterThan(0)
+    await eva.admin.resume("a")
+    await until(async () =>
+      (await eva.status()).subscriptions.every(({ name, backlog }) => name.includes("hook") || backlog === 0),
+    )
+    expect(await eva.sessions.list()).toEqual({ items: [] })
+    await expect(session.post("Again")).rejects.toMatchObject({ kind: "not_found" })
+
+    gate.resolve()
+    await until(async () => (await logged(eva)).length === 0 && holders(data, SECRET).length === 0)
+    expect(seen).toEqual([SECRET, `${SECRET}!`, `${SECRET}!.`])
+    expect(answer).toHaveBeenCalledTimes(calls)
+    expect(await eva.deadLetters()).toEqual({ items: [] })
+  },
+)
+
+test("an actor that is retried after the deletion gets the agent's answer, and does not ask again", async () => {
+  let isBroken = true
+  const answer = vi.fn<() => string>(() => "Fine.")
+  const model = scriptedModel(answer)
+  const caller = defineActor({
+    on: "/go",
+    async handle(_, ctx) {
+      await ctx.invoke({ target: { agent: "a" }, key: "ada", input: SECRET })
+      if (isBroken) throw fatal()
+    },
+  })
+  const eva = await start({ agents: { a: defineAgent({ model }) }, actors: { caller } })
+  await eva.publish({ topic: "/go" })
+  const [letter] = await dead(eva)
+  await eva.admin.deleteSession(await answered(eva))
+  isBroken = false
+  await eva.retryDeadLetter(letter!.id)
+  await until(async () => !JSON.stringify(await logged(eva)).includes(SECRET))
+  expect(answer).toHaveBeenCalledTimes(1)
 })

@@ -5,6 +5,7 @@ import type { Host } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
 import { hash } from "node:crypto"
 import { fullText } from "./FullText.ts"
+import { dropStaleKeys } from "./PageKeys.ts"
 import { termsOf } from "./Terms.ts"
 
 /** The notes that one turn can see. `agent` is empty for a slot that agents share. */
@@ -74,7 +75,7 @@ export class Notes {
   static open(host: Host): Result<Notes> {
     const { database } = host.log
     // The index has an owner for each kind of database, so a store that has moved builds it again.
-    const index = migrate(database, `memory-${database.dialect}`, { 1: fullText[database.dialect].createIndex })
+    const index = migrate(database, `memory-${database.dialect}`, fullText[database.dialect].migrations)
     return Effect.as(Effect.andThen(migrate(database, "memory", migrations), index), new Notes(host))
   }
 
@@ -98,8 +99,11 @@ export class Notes {
         "SELECT id, expires FROM notes WHERE expires <= ? LIMIT ?",
         [now(), MAX_SWEPT_NOTES],
       )
-      if (expired.length > 0) yield* log.commit({ writes: expired.map((key) => byExpiry.remove(key)) })
-      return expired.length === MAX_SWEPT_NOTES
+      const writes = expired.map((key) => byExpiry.remove(key))
+      if (writes.length > 0) yield* log.commit({ writes: [...writes, ...log.scrubber.request] })
+      if (expired.length === MAX_SWEPT_NOTES) return true
+      // Also when none has expired, since a restart may have cut off the end of a deletion.
+      return yield* Effect.as(dropStaleKeys(log), false)
     })
   }
 
@@ -159,14 +163,17 @@ export class Notes {
     })
   }
 
-  /** With a `shelf`, only a note that is on it. */
+  /** With a `shelf`, only a note that is on it. That is a turn's deletion, which does not wait for the file to be scrubbed. */
   delete(id: string, shelf?: Shelf): Result<void> {
     return Effect.gen({ self: this }, function* () {
       if (typeof id !== "string") return yield* invalid("A note's ID must be text.")
       const found = yield* shelf ? this.get(shelf, [id]) : this.#select("notes WHERE id = ?", id)
       if (found.length === 0)
         return yield* new EvaError({ kind: "not_found", message: `There is no note ${quote(id)}.` })
-      return yield* Effect.asVoid(this.#host.log.commit({ writes: [notes.remove([id])] }))
+      const { log } = this.#host
+      yield* log.commit({ writes: [notes.remove([id]), ...log.scrubber.request] })
+      if (shelf) return void this.#host.fork(dropStaleKeys(log))
+      return yield* Effect.asVoid(Effect.andThen(dropStaleKeys(log), log.scrubber.flush))
     })
   }
 
