@@ -1,5 +1,5 @@
 import * as NodeServices from "@effect/platform-node/NodeServices"
-import { EvaError, invalid } from "@evabus/core"
+import { EvaError, invalid, type ErrorJson } from "@evabus/core"
 import * as CliConfig from "effect/cli/CliConfig"
 import * as CliError from "effect/cli/CliError"
 import * as CliOutput from "effect/cli/CliOutput"
@@ -10,6 +10,7 @@ import * as Layer from "effect/Layer"
 import * as Predicate from "effect/Predicate"
 import manifest from "../../../package.json" with { type: "json" }
 import { eva } from "./Commands.ts"
+import { guardProcess, redact } from "./Faults.ts"
 import { flush, outputClosed, remark } from "./Output.ts"
 
 const environment = Layer.mergeAll(
@@ -24,7 +25,11 @@ const environment = Layer.mergeAll(
 const usageError = ({ errors, commandPath }: CliError.ShowHelp): EvaError =>
   invalid([...errors.map((error) => error.message), `See "${commandPath.join(" ")} --help".`].join("\n"))
 
-const report = (error: EvaError, json: boolean): void => {
+const report = (thrown: EvaError, json: boolean): void => {
+  // Not `storedError`, which would cut a project's list of problems short.
+  const error: ErrorJson = JSON.parse(JSON.stringify(thrown), (_, value) =>
+    typeof value === "string" ? redact(value) : value,
+  )
   if (json) return remark(JSON.stringify({ error }))
   const detail = error.kind === "internal" && error.cause !== undefined ? `\n${error.cause}` : ""
   remark(...`eva: ${error.message}${detail}`.split("\n"))
@@ -34,6 +39,7 @@ const isBrokenPipe = (error: unknown): boolean => Predicate.hasProperty(error, "
 
 /** Runs `eva` with `args`, and gives its exit code. */
 export const main = async (args: ReadonlyArray<string>): Promise<number> => {
+  const hasCrashed = guardProcess()
   try {
     await Command.runWith(eva, { version: manifest.version })(args).pipe(
       Effect.catchTag("ShowHelp", (help) => (help.errors.length === 0 ? Effect.void : Effect.fail(usageError(help)))),
@@ -45,7 +51,7 @@ export const main = async (args: ReadonlyArray<string>): Promise<number> => {
       const reason = EvaError.from(outputClosed.reason).message
       throw new EvaError({ kind: "internal", message: `The output could not be written: ${reason}.` })
     }
-    return 0
+    return hasCrashed() ? 1 : 0
   } catch (thrown) {
     const error = CliError.isCliError(thrown) ? invalid(thrown.message) : EvaError.from(thrown)
     report(error, args.includes("--json"))

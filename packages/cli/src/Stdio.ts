@@ -3,6 +3,7 @@ import { type Readable, Writable } from "node:stream"
 import { finished } from "node:stream/promises"
 import { setTimeout as sleep } from "node:timers/promises"
 import { withDaemon } from "./Daemon.ts"
+import { hostProject } from "./Faults.ts"
 import { announce, hasDaemon } from "./Folder.ts"
 import { outputClosed } from "./Output.ts"
 import { stopSignal } from "./Signals.ts"
@@ -27,8 +28,7 @@ const claimOutput = (): Writable => {
 /** Runs the project here. It also listens on loopback, or no other command could reach the store that it holds. */
 const embed = async (dir: string, use: (eva: Eva) => Promise<void>, deadline: number): Promise<void> => {
   if (hasDaemon(dir)) return withDaemon(dir, use)
-  const { createRuntime } = await import("@evabus/runtime")
-  const eva = await createRuntime({ dir }).catch((error: unknown) => {
+  const eva = await hostProject({ dir }).catch((error: unknown) => {
     if (EvaError.from(error).kind !== "conflict" || performance.now() > deadline) throw error
   })
   if (!eva) return sleep(RETRY_MILLIS).then(() => embed(dir, use, deadline))

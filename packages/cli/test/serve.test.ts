@@ -3,7 +3,8 @@ import { existsSync, readFileSync } from "node:fs"
 import { createServer } from "node:http"
 import { join } from "node:path"
 import { expect, onTestFinished, test } from "vitest"
-import { actor, counter, patiently, Project } from "./Project.ts"
+import { query } from "../../runtime/test/helpers.ts"
+import { actor, counter, patiently, Project, type Running } from "./Project.ts"
 
 const waiter = actor(`{
   on: "/wait",
@@ -95,4 +96,67 @@ test("EVA_URL and EVA_TOKEN come from .env, and the environment wins", async () 
   const project = new Project({ ".env": `\uFEFFEVA_URL=${url}\r\n\r\nEVA_TOKEN="${token}"\r\n` })
   expect((await project.run(["status"])).code).toBe(0)
   expect((await project.run(["status"], { env: { EVA_TOKEN: "not-the-token-of-this-daemon" } })).code).toBe(3)
+})
+
+const LEAKED = "hunter2-hunter2"
+
+const careless = actor(`{
+  on: "/careless",
+  handle({ payload }) {
+    const secret = new Error("Denied for " + process.env.SHOP_API_KEY)
+    if (payload === "throw") return void setTimeout(() => { throw secret })
+    const { proxy, revoke } = Proxy.revocable({}, {})
+    revoke()
+    const cycle = {}
+    cycle.self = cycle
+    for (const reason of [undefined, 1n, cycle, proxy, secret]) void Promise.reject(reason)
+  },
+}`)
+
+const hosts = [["serve", "--port", "0"], ["dev", "--port", "0"], ["mcp"], ["acp"]]
+
+/** A command that hosts a project with a careless actor, once it takes requests. */
+const hosting = async (args: Array<string>): Promise<{ project: Project; host: Running }> => {
+  const project = new Project({
+    ".env": `SHOP_API_KEY=${LEAKED}`,
+    "actors/careless.ts": careless,
+    "actors/waiter.ts": waiter,
+    "agents/a/instructions.md": "Help.",
+    "agents/a/agent.ts": `import { defineAgent } from "evabus"\nexport default defineAgent({ model: "scripted/echo" })`,
+  })
+  const host = project.start(args)
+  await expect.poll(() => existsSync(join(project.dir, ".eva/daemon.json")), patiently).toBe(true)
+  return { project, host }
+}
+
+test.each(hosts)(
+  "eva %s logs a stray rejection and goes on, and drains after an uncaught exception",
+  async (...args) => {
+    const { project, host } = await hosting(args)
+    await project.json("emit", "/careless")
+    await expect.poll(() => host.output.stderr, patiently).toContain("Denied for [redacted]")
+    expect(host.output.stderr.match(/nothing handled that/gu)).toHaveLength(5)
+
+    await project.json("emit", "/wait")
+    await project.json("emit", "/careless", '"throw"')
+    await expect.poll(() => host.output.stderr, patiently).toContain("An exception was not caught")
+    project.write("go", "")
+    const { code, stdout, stderr } = await host.ended
+    expect(code).toBe(1)
+    expect(stdout + stderr).toContain("finished")
+    expect(stderr).not.toContain(LEAKED)
+  },
+)
+
+test("a handler that an uncaught exception leaves waiting counts as a crash, so that its event can be found", async () => {
+  const project = new Project({
+    "eva.yaml": "limits: { drain: 200 }",
+    "actors/stuck.ts": actor(
+      `{ on: "/stuck", handle: () => new Promise(() => setTimeout(() => { throw new Error("no") }, 300)) }`,
+    ),
+  })
+  const daemon = await project.serve()
+  await project.json("emit", "/stuck")
+  expect((await daemon.ended).code).toBe(1)
+  expect(query(join(project.dir, ".eva"), "SELECT DISTINCT running FROM partitions")).toEqual([{ running: 1 }])
 })

@@ -1,10 +1,11 @@
 import { once } from "node:events"
 import { relative, sep } from "node:path"
 import { EvaError } from "@evabus/core"
-import { createRuntime, type Runtime } from "@evabus/runtime"
+import type { Runtime } from "@evabus/runtime"
 import { watch } from "chokidar"
 import * as Effect from "effect/Effect"
 import * as Latch from "effect/Latch"
+import { hostProject, redact } from "../Faults.ts"
 import { tuneHeap } from "../Heap.ts"
 import { remark, show } from "../Output.ts"
 import { stopSignal } from "../Signals.ts"
@@ -44,7 +45,7 @@ const watchProject = async (dir: string): Promise<(signal: AbortSignal) => Promi
 
 const complain = (thrown: unknown, json: boolean, outcome: string): void => {
   const error = EvaError.from(thrown)
-  remark(...(json ? [JSON.stringify({ error })] : [...error.message.split("\n"), outcome]))
+  remark(...(json ? [JSON.stringify({ error })] : [...error.message.split("\n"), outcome]).map(redact))
 }
 
 export const run = async (input: Omit<Input, "cluster">): Promise<void> => {
@@ -64,7 +65,7 @@ export const run = async (input: Omit<Input, "cluster">): Promise<void> => {
   }
 
   do {
-    const eva = await createRuntime({ dir }).catch((error: unknown) => {
+    const eva = await hostProject({ dir }).catch((error: unknown) => {
       if (EvaError.from(error).context?.["problems"] === undefined) throw error
       complain(error, json, "It will start once that is mended.")
     })

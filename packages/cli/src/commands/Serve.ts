@@ -3,7 +3,8 @@ import { flushCompileCache } from "node:module"
 import { relative } from "node:path"
 import { setTimeout as sleep } from "node:timers/promises"
 import { isEvaError } from "@evabus/core"
-import { createRuntime, type Runtime } from "@evabus/runtime"
+import type { Runtime } from "@evabus/runtime"
+import { hostProject, redact } from "../Faults.ts"
 import { announce, setting, tokenFile } from "../Folder.ts"
 import { count } from "../Format.ts"
 import { tuneHeap } from "../Heap.ts"
@@ -64,13 +65,13 @@ export const run = async (input: Input): Promise<void> => {
   let port: number | undefined
   while (!signal.aborted) {
     try {
-      const eva = await createRuntime({ dir: input.dir, cluster: input.cluster })
+      const eva = await hostProject({ dir: input.dir, cluster: input.cluster })
       return await serve(eva, { ...input, port: port ?? input.port }, stopped, (taken) => (port = taken))
     } catch (error) {
       // A node that was fenced out can trust nothing in its memory, so it starts afresh.
       const rejoins = input.cluster !== undefined && port !== undefined
       if (!rejoins || !isEvaError(error) || !(error.retryable || error.kind === "conflict")) throw error
-      remark(`${error.message} Joining the cluster again.`)
+      remark(`${redact(error.message)} Joining the cluster again.`)
       await Promise.race([stopped, sleep(REJOIN_MILLIS)])
     }
   }
