@@ -191,7 +191,7 @@ test("a drop waits out a node's death, and leaves nothing for a later actor of t
   await expectStates(a, "old", [3])
 })
 
-test("a session that another node owns is erased from every node, once a handler there is done with its input", async () => {
+test("a session that another node owns is erased from every node, and its inputs once an actor there has handled them", async () => {
   const nodes = await pair({
     "actors/all.ts": recorder(),
     "agents/desk/instructions.md": "Work.",
@@ -207,17 +207,12 @@ test("a session that another node owns is erased from every node, once a handler
   const { sessionId: id } = (await a.eva.sessions.list()).items[0]!
   const stranger = (await keysOf(a)).includes(keys[hashKey(id) % 16]!) ? b : a
 
-  const deletion = stranger.eva.admin.deleteSession(id)
-  await expect.poll(async () => (await a.eva.sessions.list()).items, PATIENTLY).toMatchObject([{ status: "completed" }])
-  expect(await Promise.race([deletion, sleep(1000, "waits")])).toBe("waits")
+  expect(await stranger.eva.admin.deleteSession(id)).toMatchObject({ sessions: 1, waiting: 2 })
+  for (const node of nodes) expect((await node.eva.sessions.list()).items).toEqual([])
   remove(b, "gate")
-  expect(await deletion).toMatchObject({ sessions: 1 })
-  for (const node of nodes) {
-    expect(await logOf(node)).toEqual([])
-    expect((await node.eva.sessions.list()).items).toEqual([])
-  }
+  for (const node of nodes) await expect.poll(() => logOf(node), PATIENTLY).toEqual([])
   await drained(a)
-  expect(await a.eva.state("all", key)).toEqual(["secret 1"])
+  expect(await a.eva.state("all", key)).toEqual(["secret 1", "secret 2"])
   await send(a, 3)
   await drained(b)
 })
