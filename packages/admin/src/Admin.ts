@@ -7,7 +7,7 @@ import * as Fiber from "effect/Fiber"
 import * as Layer from "effect/Layer"
 import * as Semaphore from "effect/Semaphore"
 import { backup } from "./Backup.ts"
-import { compact, deleteSession, offerToLetGo } from "./Deletion.ts"
+import { compact, openDeletions } from "./Deletion.ts"
 import { examine } from "./Doctor.ts"
 import { parseRule, prune, type Rule } from "./Retention.ts"
 import { dropOrphan, pause, renameOrphan, replay, resume } from "./Subscriptions.ts"
@@ -51,7 +51,7 @@ const make = Effect.fnUntraced(function* (site: Site) {
   })
   const [changing, steering] = [yield* inTurn("store"), yield* inTurn("pauses")]
 
-  const letGo = offerToLetGo(kernel)
+  const deleteSession = yield* openDeletions(kernel, sessions, data, changing)
 
   // By folder, those under way: a client that is tired of waiting asks again, and gets the same one.
   const backups = new Map<string, Promise<BackupReport>>()
@@ -70,7 +70,7 @@ const make = Effect.fnUntraced(function* (site: Site) {
     dropOrphan: (actor) => changing(steering(dropOrphan(kernel, actor))),
     renameOrphan: (actor, request) => changing(steering(renameOrphan(kernel, actor, request))),
     replay: (actor, range) => changing(replay(kernel, actor, range)),
-    deleteSession: (id) => changing(deleteSession(kernel, sessions, letGo, data, id)),
+    deleteSession,
     compact: () => changing(compact(log)),
     prune: (request) =>
       attempt(() => {

@@ -96,7 +96,9 @@ const settle = Effect.fnUntraced(function* (
   // A reload may have brought it back meanwhile.
   yield* attempt(() => orphan(kernel, name))
   for (const each of own) dispatcher.forgetOrphan(each)
-  yield* log.commit({ writes: [...parts.flatMap(({ writes }) => writes), ...belongings.settle(prefer)] })
+  yield* log.commit({
+    writes: [...parts.flatMap(({ writes }) => writes), ...belongings.settle(prefer), ...log.scrubber.request],
+  })
   return {
     events: parts.reduce((sum, { events }) => sum + events, 0),
     deadLetters: parts.reduce((sum, { deadLetters }) => sum + deadLetters, 0),
@@ -117,7 +119,7 @@ const windUp = Effect.fnUntraced(function* (kernel: KernelService, name: AgentId
 export const dropOrphan = (kernel: KernelService, actor: string): Result<Estate> =>
   Effect.flatMap(
     attempt(() => orphan(kernel, actor)),
-    (name) => windUp(kernel, name),
+    (name) => Effect.tap(windUp(kernel, name), kernel.host.log.scrubber.flush),
   )
 
 export const renameOrphan = Effect.fnUntraced(function* (kernel: KernelService, actor: string, request: RenameRequest) {

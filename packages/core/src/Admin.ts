@@ -25,7 +25,9 @@ export type Estate = Named<typeof Estate.Type>
 export const Deleted = Schema.Struct({
   events: Schema.Natural,
   sessions: Schema.Natural,
-  /** Whether the file was written anew, as a small one is. Until `compact` does that, its unused space may hold a fragment. */
+  /** Events that another subscriber has not handled yet. They are erased once it has. */
+  waiting: Schema.Natural,
+  /** Whether the SQLite file holds no copy of what was erased. If it is large, that may take some seconds more. */
   compacted: Schema.Boolean,
 })
 export type Deleted = Named<typeof Deleted.Type>

@@ -105,7 +105,7 @@ export class DeadLetters {
     missing: EvaError,
   ): Effect.Effect<boolean, EvaError> {
     return Effect.gen({ self: this }, function* () {
-      const { database, reader, writer, synced } = this.#log
+      const { database, reader, writer, synced, scrubber } = this.#log
       if (writer.trouble) return yield* writer.trouble
       const sql = "SELECT key, held FROM dead_letters WHERE seq = ? AND subscription = ?"
       const [row] = yield* database.rows<[string, number]>(sql, [seq, name])
@@ -126,13 +126,15 @@ export class DeadLetters {
 
       const extra =
         decision === "drop" ? this.#leftovers(name, seq) : (subscription?.subscriber.whenRevived?.(entry) ?? [])
-      const writes = [deadLetters.remove([seq, name]), ...extra]
+      const writes = [deadLetters.remove([seq, name]), ...extra, ...(decision === "drop" ? scrubber.request : [])]
       if (held && subscription) yield* subscription.lanes.resolveHeld(key, seq, decision, writes)
       else {
         writer.record({ writes: [...writes, pending.remove([name, key, seq])] })
         if (decision === "retry") subscription?.lanes.enqueueStored(lane, seq, { revived: true })
       }
-      return yield* Effect.as(synced, true)
+      yield* synced
+      if (decision === "drop") yield* scrubber.flush
+      return true
     })
   }
 }
