@@ -7,7 +7,7 @@ import * as Fiber from "effect/Fiber"
 import * as Layer from "effect/Layer"
 import * as Semaphore from "effect/Semaphore"
 import { backup } from "./Backup.ts"
-import { compact, deleteSession, offerToLetGo } from "./Deletion.ts"
+import { compact, openDeletions } from "./Deletion.ts"
 import { examine } from "./Doctor.ts"
 import { HELD_CHECK, reportHold } from "./Hold.ts"
 import { importEvents } from "./Import.ts"
@@ -55,7 +55,7 @@ const make = Effect.fnUntraced(function* (site: Site) {
   })
   const [changing, steering] = [yield* inTurn("store"), yield* inTurn("pauses")]
 
-  const letGo = offerToLetGo(kernel)
+  const deleteSession = yield* openDeletions(kernel, sessions, data, changing)
 
   // By folder, those under way: a client that is tired of waiting asks again, and gets the same one.
   const backups = new Map<string, Promise<BackupReport>>()
@@ -77,7 +77,7 @@ const make = Effect.fnUntraced(function* (site: Site) {
     renameOrphan: (actor, request) => changing(steering(renameOrphan(kernel, actor, request))),
     replay: (actor, range) => changing(replay(kernel, actor, range)),
     import: (events) => importEvents(kernel, events),
-    deleteSession: (id) => held() ?? changing(deleteSession(kernel, sessions, letGo, data, id)),
+    deleteSession: (id) => held() ?? deleteSession(id),
     compact: () => changing(compact(log)),
     prune: (request) =>
       attempt(() => {

@@ -1,4 +1,4 @@
-import { findDamage, layerSqlite, STORE_FILE } from "@evabus/adapter-sqlite"
+import { expectWhole, layerSqlite, STORE_FILE } from "@evabus/adapter-sqlite"
 import type { KernelService } from "@evabus/agent-runtime"
 import { type Checkup, EvaError, HELD_NOTICE } from "@evabus/core"
 import { Database, STORE_FORMAT } from "@evabus/eventbus"
@@ -60,6 +60,16 @@ const checkEquipment = (agents: ReadonlyArray<AgentSpec>, deep: boolean): Promis
     ),
   )
 
+/** A first start may have been cut off before it made a table. */
+const ifCreated = (
+  store: Database["Service"],
+  table: string,
+  sql: string,
+): Effect.Effect<ReadonlyArray<[number]>, EvaError> =>
+  Effect.flatMap(store.rows("SELECT 1 FROM sqlite_schema WHERE name = ?", [table]), (tables) =>
+    tables.length > 0 ? store.rows<[number]>(sql) : Effect.succeed([]),
+  )
+
 /** Checks a project that nothing serves. It holds the store meanwhile, and reads every page. */
 export const checkStopped = async (
   {
@@ -72,12 +82,13 @@ export const checkStopped = async (
   const read = Database.use((store) =>
     Effect.all([
       store.rows<[string]>("PRAGMA integrity_check(5)"),
-      store.rows<[number]>("SELECT max(format) FROM formats"),
-      store.rows<[number]>("SELECT since FROM pauses WHERE name = ?", [HOLD]),
+      ifCreated(store, "formats", "SELECT max(format) FROM formats"),
+      ifCreated(store, "pauses", `SELECT since FROM pauses WHERE name = '${HOLD}'`),
     ]),
   )
   const store = await check("store", async () => {
     if (database !== undefined) return ["warning", "It is in PostgreSQL, and is checked only while a daemon serves it."]
+    expectWhole(data)
     if (!existsSync(join(data, STORE_FILE))) return ["ok", "There is none yet."]
     const [findings, formats, holds] = await Effect.runPromise(Effect.provide(read, layerSqlite(data)))
     const [format = 0] = formats.flat()
@@ -130,8 +141,9 @@ export const examine = async (
     await using folder = await Fs.mkdtempDisposable(join(data, "doctor-"))
     const copy = join(folder.path, STORE_FILE)
     await Fs.writeFile(copy, "")
+    // It fails if a page of the copy is damaged.
     await run(database.copyTo(copy))
-    return verdictOn(await findDamage(copy))
+    return verdictOn([])
   }
   const own = await Promise.all([versions, store, ...(deep ? [check("integrity", integrity)] : []), work])
   return [...own, ...(await checkFolder(data)), ...checkKeys(agents), ...(await checkEquipment(agents, deep))]

@@ -98,7 +98,14 @@ const settle = Effect.fnUntraced(function* (
   yield* attempt(() => orphan(kernel, name))
   for (const each of own) dispatcher.forgetOrphan(each)
   const resumed = heir ? [resumeRenamed(log, heir.name)] : []
-  yield* log.commit({ writes: [...parts.flatMap(({ writes }) => writes), ...belongings.settle(prefer), ...resumed] })
+  yield* log.commit({
+    writes: [
+      ...parts.flatMap(({ writes }) => writes),
+      ...belongings.settle(prefer),
+      ...resumed,
+      ...log.scrubber.request,
+    ],
+  })
   return {
     events: parts.reduce((sum, { events }) => sum + events, 0),
     deadLetters: parts.reduce((sum, { deadLetters }) => sum + deadLetters, 0),
@@ -119,7 +126,7 @@ const windUp = Effect.fnUntraced(function* (kernel: KernelService, name: AgentId
 export const dropOrphan = (kernel: KernelService, actor: string): Result<Estate> =>
   Effect.flatMap(
     attempt(() => orphan(kernel, actor)),
-    (name) => windUp(kernel, name),
+    (name) => Effect.tap(windUp(kernel, name), kernel.host.log.scrubber.flush),
   )
 
 export const renameOrphan = Effect.fnUntraced(function* (kernel: KernelService, actor: string, request: RenameRequest) {
