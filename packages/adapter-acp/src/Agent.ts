@@ -10,10 +10,11 @@ import {
   type SessionInfo,
 } from "@agentclientprotocol/sdk"
 import { type Editor, type Eva, EvaError, invalid, type SessionState, type SessionSummary } from "@evabus/core"
-import manifest from "../../../package.json" with { type: "json" }
 import { Thread } from "./Thread.ts"
 import { titleOf, toPart } from "./Updates.ts"
 import type { Workplace } from "./Workplace.ts"
+
+import manifest from "../../../package.json" with { type: "json" }
 
 const LIST_PAGE_SESSIONS = 50
 

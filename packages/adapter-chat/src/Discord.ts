@@ -4,12 +4,13 @@ import { invalid } from "@evabus/core"
 import * as Arr from "effect/Array"
 import * as Schema from "effect/Schema"
 import { createPublicKey, verify } from "node:crypto"
-import manifest from "../../../package.json" with { type: "json" }
 import { bridge, type ChatChannel } from "./Bridge.ts"
 import { caller, expectHost, postJson } from "./Http.ts"
 import { type Allow, baseUrl, type ChatOptions, expectAllow, expectOptions } from "./Options.ts"
 import { fileLink, parser, Text } from "./Platform.ts"
 import { fenced } from "./Text.ts"
+
+import manifest from "../../../package.json" with { type: "json" }
 
 const MAX_PART_CHARACTERS = 2000
 const MAX_SKEW_SECONDS = 300

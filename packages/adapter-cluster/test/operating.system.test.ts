@@ -131,7 +131,7 @@ test("a replay reaches every node's keys once, though a node dies before it has 
   await expect.poll(async () => (await a.eva.status()).subscriptions, PATIENTLY).toMatchObject([{ backlog: 8 }])
   b.child.kill("SIGKILL")
   await expectStates(a, "all", [1, 1, 1])
-  expect(await server.query(database, "SELECT count(*) FROM eva.referrals")).toBe("0")
+  expect(await server.query(database, "SELECT count(*) FROM eva.redeliveries")).toBe("0")
 })
 
 test("an actor is renamed under load, with each event once and in order, and only when no node has it", async () => {

@@ -2,11 +2,12 @@ import { EvaError, type JsonObject, unavailable } from "@evabus/core"
 import { type Link, type LinkContext, linkLost, neverRan, outcomeUnknown, type RemoteTool } from "@evabus/toolbox"
 import { type CallToolResult, Client, ProtocolError, SdkHttpError } from "@modelcontextprotocol/client"
 import { setTimeout as sleep } from "node:timers/promises"
-import manifest from "../../../package.json" with { type: "json" }
 import { HttpTransport, STREAM_LOST } from "./Http.ts"
 import { resultText, toOutput } from "./Results.ts"
 import { type Command, StdioTransport } from "./Stdio.ts"
 import { listTools } from "./Tools.ts"
+
+import manifest from "../../../package.json" with { type: "json" }
 
 /** How long a command has to say which revision it speaks. Some older servers never answer that question. */
 const STDIO_PROBE_MILLIS = 5000

@@ -37,7 +37,7 @@ const unknown = (noun: string, name: string, known: ReadonlyArray<string>): Erro
 type Descriptions = ReadonlyMap<string, string | undefined>
 
 const agentOffer = (target: string, program: Program, descriptions: Descriptions): McpOffer => {
-  const residents = [...program.residents.values()].filter(({ internal }) => !internal)
+  const residents = [...program.actors.values()].filter(({ internal }) => !internal)
   const resident = residents.find(({ name }) => name === target)
   if (!resident)
     throw unknown(
@@ -65,7 +65,7 @@ const agentOffer = (target: string, program: Program, descriptions: Descriptions
 }
 
 const capabilityOffer = (target: string, program: Program): McpOffer => {
-  const capabilities = [...program.residents.values()].flatMap(({ capability }) => capability ?? [])
+  const capabilities = [...program.actors.values()].flatMap(({ capability }) => capability ?? [])
   const found = capabilities.find(({ name }) => name === target)
   if (!found)
     throw unknown(

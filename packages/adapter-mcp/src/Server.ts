@@ -25,8 +25,9 @@ import * as Predicate from "effect/Predicate"
 import { randomUUID } from "node:crypto"
 import { once } from "node:events"
 import type { Readable, Writable } from "node:stream"
-import manifest from "../../../package.json" with { type: "json" }
 import { type Call, converse } from "./Conversation.ts"
+
+import manifest from "../../../package.json" with { type: "json" }
 
 /** Clients give up on a call that has been silent for a while. */
 const HEARTBEAT_MILLIS = 2000

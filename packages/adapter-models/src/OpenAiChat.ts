@@ -1,16 +1,17 @@
 import { type ContentPart, type ReplyPart, replyText } from "@evabus/core"
 import type { ModelCall, ModelMessage, ModelReply, ModelRequest, ToolSpec } from "@evabus/session"
-import type OpenAI from "openai"
+import { dataUrl, IMAGES, IMAGES_AND_PDF, PDF, userParts } from "./Attachments.ts"
 import { addFragment, type CallFragment, closeCall, type OpenCall } from "./ChatCalls.ts"
 import { Fault, unfinished } from "./Errors.ts"
 import { finishOf, type FinishReasons } from "./Finish.ts"
-import { dataUrl, IMAGES, IMAGES_AND_PDF, PDF, userParts } from "./Attachments.ts"
 import { BLANK, callArguments, callId, callName, opaqueOf, opaqueText, resultText } from "./History.ts"
 import { type JsonObject, memoize, stringify, withList } from "./Json.ts"
 import { cacheKeyOf, openAiPost } from "./OpenAiClient.ts"
 import { effortFor, FOREIGN_SIGNATURE, type Quirks } from "./Quirks.ts"
 import { outputFormat, systemText, toolSchema } from "./Schemas.ts"
 import { type Connect, readEvents, type Target, usageOf } from "./Transport.ts"
+
+import type OpenAI from "openai"
 
 /** A chunk, with what compatible servers add to OpenAI's and leave out of it. */
 interface Chunk {

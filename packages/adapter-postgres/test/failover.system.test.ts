@@ -6,7 +6,7 @@ import * as Effect from "effect/Effect"
 import { afterAll, beforeAll, expect, test } from "vitest"
 import { keys, launchPair, PATIENTLY } from "../../adapter-cluster/test/Nodes.ts"
 import { counter, Project } from "../../cli/test/Project.ts"
-import { sharedHead } from "../../eventbus/src/Head.ts"
+import { sharedHead } from "../../eventbus/src/write/Head.ts"
 import { idle, range, recorder, start, until } from "../../runtime/test/helpers.ts"
 import { type Postgres, startPostgres } from "./Server.ts"
 

@@ -5,7 +5,7 @@ import { join } from "node:path"
 import { expect, test } from "vitest"
 import { freePort, startPostgres } from "./Server.ts"
 
-const patiently = { timeout: 30_000 }
+const retryStorage = { timeout: 30_000 }
 const sum = defineActor({
   on: "/in/*",
   state: 0,
@@ -25,7 +25,7 @@ test("the operator's tools work on PostgreSQL, alone and in a cluster", async ()
   {
     await using eva = await createRuntime({ ...shared, agents, actors: { old: sum, gone: sum } })
     await eva.publish({ topic: "/in/a", payload: 1, id: "one" })
-    await expect.poll(() => backlogOf(eva), patiently).toBe(0)
+    await expect.poll(() => backlogOf(eva), retryStorage).toBe(0)
     await eva.admin.pause("old")
     await eva.publish({ topic: "/in/a", payload: 10 })
   }
@@ -34,7 +34,7 @@ test("the operator's tools work on PostgreSQL, alone and in a cluster", async ()
     expect(await eva.admin.renameOrphan("old", { to: "sum" })).toMatchObject({ events: 1, states: 1, timers: 1 })
     expect(await eva.admin.dropOrphan("gone")).toMatchObject({ states: 1 })
     expect(await eva.admin.replay("sum", { after: 0, through: 1 })).toEqual({ events: 1 })
-    await expect.poll(() => eva.state("sum"), patiently).toBe(12)
+    await expect.poll(() => eva.state("sum"), retryStorage).toBe(12)
     await eva.invoke({ target: { agent: "a" }, input: "Hello" })
     await eva.admin.deleteSession((await eva.sessions.list()).items[0]!.sessionId)
     expect(await eva.admin.prune({ rules: [{ maxAge: 0, maxBytes: 1 }] })).toMatchObject({ events: 2 })
@@ -53,10 +53,10 @@ test("the operator's tools work on PostgreSQL, alone and in a cluster", async ()
   await using two = await node()
   const stateOn = async (eva: Runtime) => (await eva.status()).subscriptions.find(({ name }) => name === "sum")?.state
   await one.admin.pause("sum")
-  await expect.poll(() => stateOn(two), patiently).toBe("paused")
+  await expect.poll(() => stateOn(two), retryStorage).toBe("paused")
   await two.publish(Array.from({ length: 32 }, (_, key) => ({ topic: "/in/a", payload: 1, key: String(key) })))
-  await expect.poll(() => backlogOf(one), patiently).toBe(32)
+  await expect.poll(() => backlogOf(one), retryStorage).toBe(32)
   await two.admin.resume("sum")
-  await expect.poll(() => backlogOf(one), patiently).toBe(0)
+  await expect.poll(() => backlogOf(one), retryStorage).toBe(0)
   expect(await one.admin.replay("sum", { after: 2 })).toEqual({ events: 32 })
 })

@@ -1,6 +1,5 @@
 import { Findings } from "@evabus/agent-runtime"
 import type { Sandbox } from "@evabus/session"
-import assert from "node:assert/strict"
 import { once } from "node:events"
 import { existsSync } from "node:fs"
 import { mkdir, mkdtemp, readFile, rm, symlink, writeFile } from "node:fs/promises"
@@ -10,6 +9,8 @@ import { tmpdir } from "node:os"
 import { join } from "node:path"
 import { defineSandbox, parseSandbox, type SandboxOptions } from "./Definition.ts"
 import { Workspaces } from "./Workspace.ts"
+
+import assert from "node:assert/strict"
 
 /** One promise that every back end keeps. `run` rejects if this one does not. */
 export interface SandboxCheck {

@@ -1,6 +1,6 @@
 import { type KernelService, notRun } from "@evabus/agent-runtime"
 import { EvaError, parseForeignJson } from "@evabus/core"
-import { type Draft, patiently } from "@evabus/eventbus"
+import { type Draft, retryStorage } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import * as Fiber from "effect/Fiber"
 import * as Option from "effect/Option"
@@ -135,6 +135,6 @@ export class Device {
   }
 
   #publish(events: Array<Draft>): Effect.Effect<unknown, EvaError> {
-    return events.length === 0 ? Effect.void : patiently(this.#kernel.host.log.append(events))
+    return events.length === 0 ? Effect.void : retryStorage(this.#kernel.host.log.append(events))
   }
 }

@@ -8,11 +8,11 @@ import {
   type Log,
   mergeJournal,
   migrate,
-  patiently,
+  retryStorage,
   table,
   type Write,
 } from "@evabus/eventbus"
-import { forgetDeadLetters, rollCall } from "@evabus/scheduler"
+import { forgetDeadLetters, barrier } from "@evabus/scheduler"
 import { familyOf, forgetSessions, type Member, type Sessions } from "@evabus/session"
 import * as Effect from "effect/Effect"
 import * as Latch from "effect/Latch"
@@ -50,7 +50,7 @@ const cancelTimers = Effect.fnUntraced(function* (
   }
   return [
     ...[...deadlines, ...named].map((id) => timers.cancel(id)),
-    ...named.map((id) => ({ dictionary: ARMED_TIMERS, id, value: null })),
+    ...named.map((id) => ({ namespace: ARMED_TIMERS, id, value: null })),
   ]
 })
 
@@ -93,17 +93,17 @@ const offerToLetGo = ({ host, dispatch, isCurrent }: KernelService, onAsked: () 
   const letGo = ({ seqs, areErased }: Parameters<LetGo>[0]): string | undefined => {
     onAsked()
     const [all, doomed] = [[...subscriptions.values(), ...outgoing], new Set(seqs)]
-    for (const { lanes } of all) lanes.discard(doomed)
+    for (const { mailboxes } of all) mailboxes.discard(doomed)
     if (areErased) {
       host.log.reader.forgetRecent()
-      for (const { lanes, subscriber } of all) {
-        lanes.reconsider()
+      for (const { mailboxes, subscriber } of all) {
+        mailboxes.reconsider()
         subscriber.whenReleased?.()
       }
     }
-    return all.find(({ lanes }) => lanes.isRunning(doomed))?.subscriber.name
+    return all.find(({ mailboxes }) => mailboxes.isRunning(doomed))?.subscriber.name
   }
-  return rollCall(commons, "let go", (events) => Effect.sync(() => letGo(events)), isCurrent)
+  return barrier(commons, "let go", (events) => Effect.sync(() => letGo(events)), isCurrent)
 }
 
 /** Erases all of a deleted family that nothing else needs. Gives how many events that was, and what is left. */
@@ -205,7 +205,7 @@ export const openDeletions = Effect.fnUntraced(function* (
     yield* unfinished.await
     yield* Effect.sleep(restMillis)
     yield* unfinished.close
-    if ((yield* patiently(stored)).length === 0) return
+    if ((yield* retryStorage(stored)).length === 0) return
     yield* unfinished.open
     // In a cluster it is the job of whoever has the first partition.
     if (log.writer.refusal || !kernel.isCurrent() || !kernel.dispatch().dispatcher.commons.partitions.owned.has(0))

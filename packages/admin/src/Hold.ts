@@ -9,7 +9,7 @@ import * as Stream from "effect/Stream"
 const MAX_LISTED_EVENTS = 20
 
 const STORED_BACKLOG = `SELECT seq FROM pending WHERE subscription = ?
-  UNION SELECT seq FROM referrals WHERE subscription = ? ORDER BY seq LIMIT ${MAX_LISTED_EVENTS}`
+  UNION SELECT seq FROM redeliveries WHERE subscription = ? ORDER BY seq LIMIT ${MAX_LISTED_EVENTS}`
 
 export const HELD_CHECK: Checkup = { name: "hold", status: "warning", detail: HELD_NOTICE }
 

@@ -8,7 +8,7 @@ import * as Stream from "effect/Stream"
 
 // One statement, since an event can pass from one of these tables to another.
 const UNFINISHED = `SELECT subscription, events.seq, id, correlation, key, topic FROM (
-    SELECT subscription, seq FROM referrals UNION ALL SELECT subscription, seq FROM pending
+    SELECT subscription, seq FROM redeliveries UNION ALL SELECT subscription, seq FROM pending
     UNION ALL SELECT subscription, seq FROM dead_letters) AS unfinished
   CROSS JOIN events WHERE events.seq = unfinished.seq`
 const SIGN_IN_MILLIS = 60 * 60_000

@@ -3,11 +3,11 @@ import type { Dispatch, Host, Timers } from "@evabus/scheduler"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
-import type { Intake } from "./Intake.ts"
+import type { Intake } from "./bus/Intake.ts"
 import type { Invocations } from "./invoke/Invocations.ts"
 import type { Journals } from "./journal/Journals.ts"
 import type { NamedTimers } from "./run/NamedTimers.ts"
-import type { Program } from "./Program.ts"
+import type { Program } from "./define/Program.ts"
 
 /** An HTTP route outside the API, such as a webhook or a sign-in's callback. It checks its own callers. */
 export interface OpenRoute {
@@ -17,7 +17,7 @@ export interface OpenRoute {
   handle(this: void, request: Request, params: Readonly<Record<string, string>>): Promise<Response>
 }
 
-/** What residents are built from. Each generation has its own. */
+/** What actors are built from. Each generation has its own. */
 export class Kernel extends Context.Service<
   Kernel,
   {
@@ -28,7 +28,7 @@ export class Kernel extends Context.Service<
     readonly invocations: Invocations
     readonly journals: Journals
     readonly namedTimers: NamedTimers
-    /** Residents add to these as they open, and the daemon serves them. */
+    /** ActorDefinitions add to these as they open, and the daemon serves them. */
     readonly routes: Array<OpenRoute>
     /** Where those routes are served, once the runtime listens. */
     readonly served: { url?: string }
@@ -40,7 +40,7 @@ export class Kernel extends Context.Service<
     share<A>(this: void, key: string, make: () => A, release?: (value: A) => void): Effect.Effect<A, never, Scope.Scope>
     /** Adds the generation that was current when the event was stored. */
     stamp<E extends Pick<Event, "seq">>(this: void, event: E): E
-    /** There only once every resident is open. */
+    /** There only once every definition is open. */
     dispatch(this: void): Dispatch
     /** Runs an Effect with the runtime's clock and logger, and rejects with its error. */
     run<A>(this: void, work: Effect.Effect<A, unknown>, options?: { readonly signal?: AbortSignal }): Promise<A>

@@ -1,5 +1,5 @@
 import { type EvaError } from "@evabus/core"
-import { createDictionary, type Database, migrate, type Migrations, type Table, table } from "@evabus/eventbus"
+import { createKeyValueTable, type Database, migrate, type Migrations, type Table, table } from "@evabus/eventbus"
 import type * as Effect from "effect/Effect"
 import { adoptActorsRequests, adoptSteps } from "./journal/Migration.ts"
 
@@ -10,8 +10,8 @@ export const ARMED_TIMERS = "armed_timers"
 
 const migrations: Migrations = {
   1: [
-    createDictionary(STATES),
-    createDictionary(ARMED_TIMERS),
+    createKeyValueTable(STATES),
+    createKeyValueTable(ARMED_TIMERS),
     // A step without a result has started. Its row goes when its event is finished.
     "CREATE TABLE steps (actor TEXT, seq INTEGER, name TEXT, result TEXT, PRIMARY KEY (actor, seq, name))",
     // The events past `seq`, up to the next row's, were stored while this generation was the current one.

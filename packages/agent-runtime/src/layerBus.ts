@@ -5,14 +5,14 @@ import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import * as Option from "effect/Option"
-import { Bus } from "./Bus.ts"
-import type { Definitions } from "./Definitions.ts"
-import { Intake } from "./Intake.ts"
+import { Bus } from "./bus/Bus.ts"
+import type { Definitions } from "./define/Definitions.ts"
+import { Intake } from "./bus/Intake.ts"
 import { attempt, Kernel, type KernelService } from "./Kernel.ts"
-import { makeBus } from "./makeBus.ts"
-import { compile, Findings, type Program } from "./Program.ts"
-import { hasStoredState, statefulActors } from "./StateOwners.ts"
-import { Succession } from "./Succession.ts"
+import { makeBus } from "./bus/makeBus.ts"
+import { compile, Findings, type Program } from "./define/Program.ts"
+import { hasStoredState, statefulActors } from "./run/StoredData.ts"
+import { Generations } from "./reload/Generations.ts"
 import { Journals } from "./journal/Journals.ts"
 import { NamedTimers } from "./run/NamedTimers.ts"
 import { migrateActors } from "./Tables.ts"
@@ -26,35 +26,35 @@ export const layerProgram = (program: Program): Layer.Layer<Bus | Kernel, EvaErr
       yield* migrateActors(host.log.database)
 
       const scope = yield* Effect.scope
-      const succession = Option.getOrElse(yield* Effect.serviceOption(Succession.Key), () => new Succession(scope))
+      const generations = Option.getOrElse(yield* Effect.serviceOption(Generations.Key), () => new Generations(scope))
       const run = Effect.runPromiseWith(yield* Effect.context())
       const started = yield* Deferred.make<void>()
       const parts = {
         program,
         host,
         timers,
-        journals: yield* succession.share("journals", () => new Journals(host.log)),
-        namedTimers: yield* succession.share("named timers", () => new NamedTimers(host.log, timers)),
+        journals: yield* generations.share("journals", () => new Journals(host.log)),
+        namedTimers: yield* generations.share("named timers", () => new NamedTimers(host.log, timers)),
         intake: new Intake(program),
         run,
         routes: [],
-        served: succession.served,
+        served: generations.served,
         started: Deferred.await(started),
-        dispatch: succession.dispatch,
-        share: succession.share,
-        stamp: succession.stamp,
-        isCurrent: (): boolean => succession.current === kernel,
+        dispatch: generations.dispatch,
+        share: generations.share,
+        stamp: generations.stamp,
+        isCurrent: (): boolean => generations.current === kernel,
       }
-      const kernel: KernelService = { ...parts, invocations: succession.invocations(parts) }
+      const kernel: KernelService = { ...parts, invocations: generations.invocations(parts) }
 
-      const residents = [...program.residents.values()]
-      const opened = yield* Effect.forEach(residents, (resident) =>
-        resident.open(kernel, program.interests.get(resident.name)!),
+      const actors = [...program.actors.values()]
+      const opened = yield* Effect.forEach(actors, (definition) =>
+        definition.open(kernel, program.interests.get(definition.name)!),
       )
-      const before = succession.current && statefulActors(succession.current.program)
+      const before = generations.current && statefulActors(generations.current.program)
       // The first state of an actor that a reload removes may be in a handler, or on its way to disk.
       const mayBeSaving = (name: string): boolean => {
-        const subscription = before?.has(name) && succession.dispatch().dispatcher.subscriptions.get(name)
+        const subscription = before?.has(name) && generations.dispatch().dispatcher.subscriptions.get(name)
         return subscription ? subscription.running + subscription.attempts > 0 : false
       }
       const plan: Plan = {
@@ -65,7 +65,7 @@ export const layerProgram = (program: Program): Layer.Layer<Bus | Kernel, EvaErr
         drainMillis: program.drainMillis,
         leftovers: (subscription, seq) => [parts.journals.forget(subscription, seq)],
       }
-      yield* succession.propose(scheduler, { kernel, plan, announce: Deferred.succeed(started, undefined) })
+      yield* generations.propose(scheduler, { kernel, plan, announce: Deferred.succeed(started, undefined) })
       return Context.make(Bus, makeBus(kernel)).pipe(Context.add(Kernel, kernel))
     }),
   )

@@ -1,11 +1,11 @@
-import { Bus, Kernel, type KernelService, type Resident } from "@evabus/agent-runtime"
+import { Bus, Kernel, type KernelService, type ActorDefinition } from "@evabus/agent-runtime"
 import { Sessions } from "@evabus/session"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import type { Ports } from "./Args.ts"
 import { inboundRoutes } from "./Inbound.ts"
-import { outboundResident } from "./Outbound.ts"
+import { outboundDefinition } from "./Outbound.ts"
 import type { ChannelSpec } from "./Spec.ts"
 
 /** The names of the channels that hold conversations. The key of each conversation starts with one. */
@@ -22,10 +22,10 @@ const connectionOf = (kernel: KernelService): PromiseWithResolvers<Ports> => {
 }
 
 /** A channel's subscriber, to run with the program. Its handlers wait for {@link layerChannels}. */
-export const channelResident = (spec: ChannelSpec): Resident => ({
-  ...outboundResident(spec, Promise.withResolvers<Ports>().promise, Infinity),
+export const channelDefinition = (spec: ChannelSpec): ActorDefinition => ({
+  ...outboundDefinition(spec, Promise.withResolvers<Ports>().promise, Infinity),
   open: (kernel, interests) =>
-    outboundResident(spec, connectionOf(kernel).promise, kernel.program.maxPayloadBytes).open(kernel, interests),
+    outboundDefinition(spec, connectionOf(kernel).promise, kernel.program.maxPayloadBytes).open(kernel, interests),
 })
 
 /** Connects channels to the running program, and adds their routes. */

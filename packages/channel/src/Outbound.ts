@@ -2,10 +2,10 @@ import {
   type ActorContext,
   type ActorEvent,
   type ActorOptions,
-  actorResident,
+  actorDefinition,
   derivedId,
   Findings,
-  type Resident,
+  type ActorDefinition,
   settled,
 } from "@evabus/agent-runtime"
 import { bus, childOf, EvaError, operator, type SessionFact } from "@evabus/core"
@@ -87,7 +87,11 @@ const receive = async (
 }
 
 /** The way out: an ordinary actor with an instance for each session, so replies are ordered, retried and never lost. */
-export const outboundResident = (spec: ChannelSpec, ports: Promise<Ports>, maxStateBytes: number): Resident => {
+export const outboundDefinition = (
+  spec: ChannelSpec,
+  ports: Promise<Ports>,
+  maxStateBytes: number,
+): ActorDefinition => {
   const { events = {}, deliver, retry } = spec.definition.options
   const types = new Set([...Object.keys(events), ...(deliver ? ["message.completed", "turn.completed"] : [])])
   const [binds, receives] = [channelTopic(spec, "bind"), channelTopic(spec, "receive")]
@@ -112,13 +116,13 @@ export const outboundResident = (spec: ChannelSpec, ports: Promise<Ports>, maxSt
       else await post(await ports, spec, event, ctx)
     },
   }
-  const resident = actorResident(subscriberOf(spec), actor, maxStateBytes, new Findings())!
+  const definition = actorDefinition(subscriberOf(spec), actor, maxStateBytes, new Findings())!
   return {
-    ...resident,
+    ...definition,
     internal: "a channel",
     // Handovers can go round for ever. A reply must go out, however long the chain that led to it.
     open: (kernel, interests) =>
-      Effect.map(resident.open(kernel, interests), (subscribers) =>
+      Effect.map(definition.open(kernel, interests), (subscribers) =>
         subscribers.map((each) => ({ ...each, loop: { ...each.loop, topic: receives } })),
       ),
   }

@@ -1,5 +1,5 @@
 import * as NodeServices from "@effect/platform-node/NodeServices"
-import { EvaError, invalid, type ErrorJson } from "@evabus/core"
+import { type ErrorJson, EvaError, invalid } from "@evabus/core"
 import * as CliConfig from "effect/cli/CliConfig"
 import * as CliError from "effect/cli/CliError"
 import * as CliOutput from "effect/cli/CliOutput"
@@ -8,10 +8,11 @@ import * as GlobalFlag from "effect/cli/GlobalFlag"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import * as Predicate from "effect/Predicate"
-import manifest from "../../../package.json" with { type: "json" }
 import { eva } from "./Commands.ts"
 import { guardProcess, redact } from "./Faults.ts"
 import { flush, outputClosed, remark } from "./Output.ts"
+
+import manifest from "../../../package.json" with { type: "json" }
 
 const environment = Layer.mergeAll(
   NodeServices.layer,

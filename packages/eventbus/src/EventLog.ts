@@ -7,19 +7,19 @@ import * as FiberSet from "effect/FiberSet"
 import * as Latch from "effect/Latch"
 import * as Layer from "effect/Layer"
 import type * as Scope from "effect/Scope"
-import type { Outcome } from "./Batch.ts"
-import { LullMillis } from "./Cadence.ts"
+import type { Outcome } from "./write/Batch.ts"
+import { LullMillis } from "./write/Cadence.ts"
 import { Cluster, type Peers, TICK } from "./Cluster.ts"
-import { Database, reportingDamage } from "./Database.ts"
-import { Dictionaries, readJournal } from "./Dictionaries.ts"
+import { Database, reportingDamage } from "./store/Database.ts"
+import { KeyValueStore, readJournal } from "./kv/KeyValue.ts"
 import type { Draft } from "./Entry.ts"
-import { migrations } from "./EventRows.ts"
-import { Followers } from "./Followers.ts"
-import { ADD_HEAD_WRITER, privateHead, sharedHead } from "./Head.ts"
-import { migrate } from "./Migrations.ts"
-import { Reader } from "./Reader.ts"
-import { CREATE_SCRUBS, makeScrubber, type Scrubber } from "./Scrubber.ts"
-import { type Unit, Writer } from "./Writer.ts"
+import { migrations } from "./store/EventRows.ts"
+import { Followers } from "./read/Followers.ts"
+import { ADD_HEAD_WRITER, privateHead, sharedHead } from "./write/Head.ts"
+import { migrate } from "./store/Migrations.ts"
+import { Reader } from "./read/Reader.ts"
+import { CREATE_SCRUBS, makeScrubber, type Scrubber } from "./retention/Scrubber.ts"
+import { type Unit, Writer } from "./write/Writer.ts"
 
 type Stored = Effect.Effect<ReadonlyArray<Receipt>, EvaError>
 
@@ -33,7 +33,7 @@ export interface Log {
   readonly writer: Writer
   readonly reader: Reader
   readonly followers: Followers
-  readonly dictionaries: Dictionaries
+  readonly keyValue: KeyValueStore
   readonly peers: Peers
   readonly scrubber: Scrubber
   /** By topic or pattern, the newest `seq` that retention has deleted. */
@@ -62,14 +62,14 @@ const make: Effect.Effect<Log, EvaError, Database | Scope.Scope> = Effect.gen(fu
   yield* migrate(bare, "eventbus", { ...migrations, 3: [...(migrations[3] ?? []), ADD_HEAD_WRITER, ...CREATE_SCRUBS] })
   const stored = bare.dialect === "sqlite" ? yield* privateHead(bare) : sharedHead(bare)
   const head = yield* stored.read((yield* bare.rows<[number]>("SELECT seq FROM log_head"))[0]![0])
-  const dictionaries = new Dictionaries(database, yield* readJournal(bare))
+  const keyValue = new KeyValueStore(database, yield* readJournal(bare))
   const peers = yield* Cluster
   const fork = yield* FiberSet.makeRuntime()
 
-  const reader = new Reader(database, dictionaries, head)
+  const reader = new Reader(database, keyValue, head)
   const writer: Writer = new Writer({
     database: bare,
-    dictionaries,
+    keyValue,
     clock: yield* Clock.Clock,
     fork,
     lullMillis: yield* LullMillis,
@@ -109,9 +109,9 @@ const make: Effect.Effect<Log, EvaError, Database | Scope.Scope> = Effect.gen(fu
     writer,
     reader,
     followers,
-    dictionaries,
+    keyValue,
     peers,
-    scrubber: yield* makeScrubber({ database, writer, dictionaries, commit }),
+    scrubber: yield* makeScrubber({ database, writer, keyValue, commit }),
     floors,
     append,
     commit,

@@ -1,5 +1,5 @@
 import { checkProviders, type ProviderConfig, resolveModel } from "@evabus/adapter-models"
-import type { Problem, Resident } from "@evabus/agent-runtime"
+import type { Problem, ActorDefinition } from "@evabus/agent-runtime"
 import { AgentId, type Info, invalid, quote } from "@evabus/core"
 import { checkRules, type Rules } from "@evabus/policy"
 import {
@@ -11,7 +11,15 @@ import {
   parseModel,
   SESSION_OPTIONS,
 } from "@evabus/session"
-import { hookResidents, members, mount, namesWebSearch, parseRemovals, type Place, subagentTool } from "@evabus/toolbox"
+import {
+  hookDefinitions,
+  members,
+  mount,
+  namesWebSearch,
+  parseRemovals,
+  type Place,
+  subagentTool,
+} from "@evabus/toolbox"
 import * as Predicate from "effect/Predicate"
 import { type Agent, type AgentOptions, isAgent, SLOT_OPTIONS } from "./Agent.ts"
 import type { Reachable } from "./Channels.ts"
@@ -32,7 +40,7 @@ interface Compiled {
   /** With their subagents, each an agent of its own. */
   readonly agents: Array<AgentSpec>
   readonly reachable: Array<Reachable>
-  readonly hooks: Array<Resident>
+  readonly hooks: Array<ActorDefinition>
   readonly contents: Map<string, Contents>
   readonly withheld: Array<Info["ignored"][number]>
 }
@@ -165,7 +173,7 @@ export const compileAgents = (
       withhold("web_search", `the provider of ${model.id} has no web search`)
     compiled.agents.push(spec)
     compiled.contents.set(name, contentsOf(options))
-    for (const hook of [...hookResidents(name, options.hooks, place), ...mounted.hooks]) {
+    for (const hook of [...hookDefinitions(name, options.hooks, place), ...mounted.hooks]) {
       const message = `Two hooks are named ${quote(hook.name)}. Rename one.`
       if (compiled.hooks.some((other) => other.name === hook.name))
         findings.problems.push({ path: [...path, "hooks"], message })

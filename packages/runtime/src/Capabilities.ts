@@ -9,7 +9,7 @@ import {
   type Definitions,
   type Findings,
   type Program,
-  type Resident,
+  type ActorDefinition,
 } from "@evabus/agent-runtime"
 import { DEFAULT_MAX_PAYLOAD_BYTES, publicError, type Redact } from "@evabus/core"
 import type { Rules } from "@evabus/policy"
@@ -31,10 +31,10 @@ export interface CapabilityDefinitions {
   readonly adapters?: Readonly<Record<string, AdapterOptions>> | undefined
 }
 
-export const capabilityResidents = (
+export const capabilityDefinitions = (
   definitions: Definitions & CapabilityDefinitions & { readonly policy?: Rules | undefined },
   findings: Findings,
-): Array<Resident> => {
+): Array<ActorDefinition> => {
   const maxBytes = definitions.limits?.payloadBytes ?? DEFAULT_MAX_PAYLOAD_BYTES
   return compileCapabilities(definitions, { types, dir: definitions.baseDir ?? ".", maxBytes, findings })
 }
@@ -49,7 +49,7 @@ export interface Probe {
 /** Looks whether each provider could serve a call, side by side and without making one. */
 export const probeProviders = (program: Program, only: string | undefined, redact: Redact): Promise<Array<Probe>> =>
   Promise.all(
-    [...program.residents.values()].flatMap(({ capability }) => {
+    [...program.actors.values()].flatMap(({ capability }) => {
       if (!capability || (only ?? capability.name) !== capability.name) return []
       return capability.providers.map(async (provider) => ({
         capability: capability.name,

@@ -2,14 +2,14 @@ import { compileOffers, type McpServerOptions } from "@evabus/adapter-mcp"
 import type { LogLevel } from "@evabus/adapter-telemetry"
 import { compileRetention, type Rule } from "@evabus/admin"
 import { type AnyActor, compile, type Definitions, describe, Findings, type Program } from "@evabus/agent-runtime"
-import { type Authenticator, channelResident, type ChannelSpec } from "@evabus/channel"
+import { type Authenticator, channelDefinition, type ChannelSpec } from "@evabus/channel"
 import { expectKeys, type Info, invalid, type RetentionRule } from "@evabus/core"
 import type { LoadOptions, Project } from "@evabus/project"
-import { agentResident, type AgentSpec } from "@evabus/session"
+import { agentDefinition, type AgentSpec } from "@evabus/session"
 import * as Effect from "effect/Effect"
 import { join, resolve } from "node:path"
 import { type AgentDefinitions, compileAgents } from "./Agents.ts"
-import { type CapabilityDefinitions, capabilityResidents, type Probe, probeProviders } from "./Capabilities.ts"
+import { type CapabilityDefinitions, capabilityDefinitions, type Probe, probeProviders } from "./Capabilities.ts"
 import { type ChannelDefinitions, compileChannels } from "./Channels.ts"
 import { compileSchedules } from "./Schedules.ts"
 import { compileTelemetry, type Telemetry, type TelemetryDefinitions } from "./Telemetry.ts"
@@ -116,15 +116,15 @@ const compileAll = (
 ): Pick<Setup, "telemetry" | "program" | "agents" | "channels" | "auth" | "retention"> & { findings: Findings } => {
   const findings = new Findings()
   const { agents, reachable, hooks, contents, withheld } = compileAgents(definitions, { data, env, findings })
-  const residents = agents.map((spec) => ({ ...agentResident(spec), has: contents.get(spec.name) }))
+  const agentActors = agents.map((spec) => ({ ...agentDefinition(spec), has: contents.get(spec.name) }))
   const ignored = [...(definitions.ignored ?? []), ...withheld]
   const { channels, auth } = compileChannels(definitions, reachable, findings)
   const { withMessage, withTopic } = compileSchedules(definitions, reachable, channels, findings)
   const guests = [
-    ...residents,
+    ...agentActors,
     ...hooks,
-    ...capabilityResidents(definitions, findings),
-    ...channels.map(channelResident),
+    ...capabilityDefinitions(definitions, findings),
+    ...channels.map(channelDefinition),
   ]
   const program = compile({ ...definitions, schedules: withTopic, ignored }, findings, guests)
   const descriptions = new Map(agents.map(({ name, description }) => [name, description]))

@@ -9,7 +9,7 @@ import * as Layer from "effect/Layer"
 import * as Scope from "effect/Scope"
 import { once } from "node:events"
 import { setTimeout as sleep } from "node:timers/promises"
-import { type Generations, openGenerations } from "./Generations.ts"
+import { type Reloader, openReloader } from "./Reloader.ts"
 import { layerFoundation, type Services } from "./Layers.ts"
 import type { Setup } from "./Setup.ts"
 
@@ -23,7 +23,7 @@ type Work<A> = Effect.Effect<A, EvaError, Services | Scope.Scope>
 
 /** All that a runtime holds in memory, from one start on its store. */
 interface Instance {
-  readonly generations: Generations
+  readonly reloader: Reloader
   readonly stopped: Deferred.Deferred<EvaError>
   run<A>(work: Work<A>): Promise<A>
   close(): Promise<void>
@@ -39,17 +39,15 @@ const start = async (
   const build = Effect.gen(function* () {
     const foundation = yield* Layer.buildWithScope(Layer.provideMerge(layerFoundation(setup), ports), scope)
     const first = yield* Effect.tryPromise({ try: () => loadFirst(), catch: EvaError.from })
-    return yield* Effect.provideContext(Scope.provide(openGenerations(first, load), scope), foundation)
+    return yield* Effect.provideContext(Scope.provide(openReloader(first, load), scope), foundation)
   })
-  const generations = await Effect.runPromise(
-    Effect.onError(build, (cause) => Scope.close(scope, Exit.failCause(cause))),
-  )
-  const runPromise = Effect.runPromiseWith(generations.current())
-  const { writer } = Context.get(generations.current(), Kernel).host.log
+  const reloader = await Effect.runPromise(Effect.onError(build, (cause) => Scope.close(scope, Exit.failCause(cause))))
+  const runPromise = Effect.runPromiseWith(reloader.current())
+  const { writer } = Context.get(reloader.current(), Kernel).host.log
   writer.staysOpenOnDamage = true
   let closing: Promise<void> | undefined
   return {
-    generations,
+    reloader,
     stopped: writer.stopped,
     run: (work) => runPromise(Scope.provide(work, scope)),
     close: () => (closing ??= runPromise(Scope.close(scope, Exit.void))),
@@ -58,7 +56,7 @@ const start = async (
 
 /** A runtime's services, whichever start they come from. */
 export interface Supervised {
-  readonly reloading: Generations
+  readonly reloading: Reloader
   run<A>(this: void, work: Work<A>): Promise<A>
   /** Each of these is run after a restart, as a part of it. */
   readonly afterRestart: Set<Work<unknown>>
@@ -125,8 +123,8 @@ export const supervise = async (
 
   return {
     reloading: {
-      current: () => instance.generations.current(),
-      reload: Effect.suspend(() => instance.generations.reload),
+      current: () => instance.reloader.current(),
+      reload: Effect.suspend(() => instance.reloader.reload),
     },
     run: (work) =>
       !Deferred.isDoneUnsafe(instance.stopped) || (isDamaged && !signal.aborted)

@@ -83,10 +83,10 @@ export const startAt = async <A extends Actors>(
   const { host, dispatch } = Context.get(context, Kernel)
   const rest = async (): Promise<void> => {
     for (let calm = 0; calm < 8; await turn()) {
-      const stirring = dispatch()
+      const isLoading = dispatch()
         .dispatcher.subscriptions.values()
-        .some((each) => each.stirring)
-      calm = host.log.writer.idle && !stirring ? calm + 1 : 0
+        .some((each) => each.isLoading)
+      calm = host.log.writer.idle && !isLoading ? calm + 1 : 0
     }
   }
   await rest()

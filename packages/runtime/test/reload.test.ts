@@ -5,7 +5,7 @@ import { expect, onTestFinished, test } from "vitest"
 import { createRuntime, type Event, holdStore, type Runtime } from "../src/index.ts"
 import { folder, start } from "./helpers.ts"
 
-const patiently = { timeout: 20_000, interval: 10 }
+const retryStorage = { timeout: 20_000, interval: 10 }
 
 type Files = Record<string, string | null>
 
@@ -45,14 +45,14 @@ const project = async (files: Files) => {
     reached,
     reload: (changes: Files = {}) => (write(changes), eva.reload()),
     release: (name: string) => gateOf(name).resolve(),
-    at: (name: string) => expect.poll(() => reached, patiently).toContain(name),
+    at: (name: string) => expect.poll(() => reached, retryStorage).toContain(name),
   }
 }
 
 const stored = (eva: Runtime, pattern: string): Promise<Array<Event>> =>
   Array.fromAsync(eva.events({ pattern, follow: false }))
 const expectOut = (eva: Runtime, payloads: Array<unknown>) =>
-  expect.poll(async () => (await stored(eva, "/out")).map(({ payload }) => payload), patiently).toEqual(payloads)
+  expect.poll(async () => (await stored(eva, "/out")).map(({ payload }) => payload), retryStorage).toEqual(payloads)
 
 const echo = (options = `on: "/in"`): string =>
   define(
@@ -168,9 +168,9 @@ test("services close when the last handler of their generation ends, and not bef
   await at("slow")
   await reload(version(2))
   await reload(version(3))
-  await expect.poll(() => process.env["RELOAD_CLOSED"], patiently).toBe("2")
+  await expect.poll(() => process.env["RELOAD_CLOSED"], retryStorage).toBe("2")
   release("slow")
-  await expect.poll(() => process.env["RELOAD_CLOSED"], patiently).toBe("21")
+  await expect.poll(() => process.env["RELOAD_CLOSED"], retryStorage).toBe("21")
   await eva.close()
   expect(process.env["RELOAD_CLOSED"]).toBe("213")
 })
@@ -212,16 +212,16 @@ test("streams, waiting invocations, pulls, leases and timers outlive a reload, a
   while (!text.includes("/after")) text += Buffer.from((await stream.read()).value).toString()
   await stream.cancel()
   expect(await (await fetch(`${url}/version`)).text()).toBe("2")
-  await expect.poll(() => stored(eva, "/out"), patiently).toHaveLength(1)
+  await expect.poll(() => stored(eva, "/out"), retryStorage).toHaveLength(1)
 })
 
 test("schedules come and go with a reload", async () => {
   const { eva, reload } = await project({})
   await reload({ "schedules/tick.ts": define("Schedule", `{ cron: "* * * * * *", topic: "/tick" }`) })
-  await expect.poll(() => stored(eva, "/tick"), patiently).not.toEqual([])
+  await expect.poll(() => stored(eva, "/tick"), retryStorage).not.toEqual([])
   await reload({ "schedules/tick.ts": define("Schedule", `{ cron: "* * * * * *", topic: "/tock" }`) })
   const ticks = await stored(eva, "/tick")
-  await expect.poll(async () => (await stored(eva, "/tock")).length, patiently).toBeGreaterThan(1)
+  await expect.poll(async () => (await stored(eva, "/tock")).length, retryStorage).toBeGreaterThan(1)
   expect(await stored(eva, "/tick")).toEqual(ticks)
 })
 
@@ -245,7 +245,7 @@ test("a turn finishes on its own code, and the message queued behind it gets the
   await at("one")
   await reload(version(2))
   const second = session.send("two", { turnPolicy: "queue" })
-  await expect.poll(() => stored(eva, "/eva/session/agent/user.message"), patiently).toHaveLength(2)
+  await expect.poll(() => stored(eva, "/eva/session/agent/user.message"), retryStorage).toHaveLength(2)
   release("one")
   release("two")
   expect([(await first).text, (await second).text]).toEqual(["one v1", "two v2"])
@@ -285,7 +285,7 @@ test("under load, 100 reloads lose and repeat nothing", async () => {
   isDone = true
   await load
   await expect
-    .poll(async () => (await eva.status()).subscriptions.map(({ backlog }) => backlog), patiently)
+    .poll(async () => (await eva.status()).subscriptions.map(({ backlog }) => backlog), retryStorage)
     .toEqual([0, 0])
 
   const all = Array.from({ length: sent }, (_, index) => index)
@@ -313,7 +313,7 @@ test("a reload that renames an actor in the middle of its first event pauses the
   await eva.publish({ topic: "/in", payload: 10 })
   release("first")
   await eva.admin.renameOrphan("billing", { to: "invoices" })
-  await expect.poll(() => eva.state("invoices"), patiently).toBe(11)
+  await expect.poll(() => eva.state("invoices"), retryStorage).toBe(11)
 })
 
 test("a held store reloads, and runs the new code only once it is released", async () => {
@@ -325,5 +325,5 @@ test("a held store reloads, and runs the new code only once it is released", asy
   await eva.reload()
   expect(await eva.status()).toMatchObject({ held: true, subscriptions: [{ backlog: 1, running: 0 }] })
   await eva.admin.release()
-  await expect.poll(() => stored(eva, "/out"), patiently).toHaveLength(1)
+  await expect.poll(() => stored(eva, "/out"), retryStorage).toHaveLength(1)
 })

@@ -1,26 +1,26 @@
 import { type Activity, EvaError, HELD_NOTICE, renameNotice, type Status } from "@evabus/core"
-import { type EventLog, migrate, patiently, type Write } from "@evabus/eventbus"
+import { type EventLog, migrate, retryStorage, type Write } from "@evabus/eventbus"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as FiberHandle from "effect/FiberHandle"
 import * as Layer from "effect/Layer"
 import type * as Scope from "effect/Scope"
-import { activity, census, checkpoints } from "./Census.ts"
-import { DeadLetters } from "./DeadLetters.ts"
-import { Dispatcher } from "./Dispatcher.ts"
-import { HOLD, holdIfRestored } from "./Hold.ts"
-import { type Host, makeHost } from "./Host.ts"
-import { Partitions } from "./Partitions.ts"
-import { register } from "./Registry.ts"
-import { type Load, pauseIfRenamed, possibleRenames } from "./Renames.ts"
-import { type Change, Roster } from "./Roster.ts"
-import type { Schedule } from "./Schedule.ts"
-import { makeSteering, operatorsPauses, type Steering } from "./Steering.ts"
+import { activity, statusOf, checkpoints } from "./operator/Status.ts"
+import { DeadLetters } from "./operator/DeadLetters.ts"
+import { Dispatcher } from "./delivery/Dispatcher.ts"
+import { HOLD, holdIfRestored } from "./operator/Hold.ts"
+import { type Host, makeHost } from "./time/Executor.ts"
+import { Partitions } from "./cluster/Partitions.ts"
+import { register } from "./delivery/Registry.ts"
+import { type Load, pauseIfRenamed, possibleRenames } from "./operator/RenameActor.ts"
+import { type Change, Reconfiguration } from "./delivery/Reconfigure.ts"
+import type { Schedule } from "./time/Schedule.ts"
+import { makeSteering, operatorsPauses, type Steering } from "./operator/Steering.ts"
 import type { Subscriber } from "./Subscriber.ts"
 import { migrations } from "./Tables.ts"
-import { Tenancy } from "./Tenancy.ts"
-import { Timers } from "./Timers.ts"
-import { resumeSchedule } from "./Timetable.ts"
+import { PartitionOwner } from "./cluster/PartitionOwner.ts"
+import { Timers } from "./time/Timers.ts"
+import { resumeSchedule } from "./time/Timetable.ts"
 
 export interface Plan extends Omit<Load, "names"> {
   readonly subscribers: ReadonlyArray<Subscriber>
@@ -44,7 +44,7 @@ export interface Dispatch {
   /** Takes partitions, and lets handlers, timers and schedules run. They are drained when the scope closes. */
   readonly start: Effect.Effect<void, EvaError, Scope.Scope>
   /**
-   * Changes the subscribers and schedules of one that has started, on this node. It calls `atSwitch` in the instant
+   * Changes the subscribers and schedules of one that has started, on this node. It rpc `atSwitch` in the instant
    * that they change, and gives what waits for the last attempt of the old ones.
    */
   replan(plan: Plan, atSwitch: () => void): Effect.Effect<Effect.Effect<unknown>, EvaError>
@@ -61,19 +61,19 @@ const make = Effect.gen(function* () {
   const guardRenames = (plan: Plan): Effect.Effect<void, EvaError> =>
     pauseIfRenamed(log, { ...plan, names: new Set(plan.subscribers.map(({ name }) => name)) }, host.now())
   const warnOfRenames = Effect.fnUntraced(function* ({ stateful }: Plan) {
-    for (const [name, olds] of yield* patiently(possibleRenames(log)))
+    for (const [name, olds] of yield* retryStorage(possibleRenames(log)))
       if (stateful.has(name)) yield* Effect.logWarning(renameNotice(name, olds))
   })
 
   const open = Effect.fnUntraced(function* (plan: Plan): Effect.fn.Return<Dispatch, EvaError> {
     const dispatcher = new Dispatcher(host, yield* register(log, plan.subscribers, guardRenames(plan)), partitions)
-    const tenancy = new Tenancy(dispatcher, timers, plan.drainMillis)
+    const owner = new PartitionOwner(dispatcher, timers, plan.drainMillis)
     log.writer.participants.add(partitions).add(dispatcher)
-    dispatcher.commons.onHold = yield* operatorsPauses(log)
+    dispatcher.commons.pausedNames = yield* operatorsPauses(log)
     const { released } = dispatcher
-    if (dispatcher.commons.onHold.has(HOLD)) yield* released.close
+    if (dispatcher.commons.pausedNames.has(HOLD)) yield* released.close
 
-    const roster = new Roster(dispatcher)
+    const reconfiguration = new Reconfiguration(dispatcher)
     let timetable: FiberHandle.FiberHandle
     const resumeNow = ({ schedules }: Plan): Effect.Effect<Effect.Effect<unknown>, EvaError> =>
       Effect.map(
@@ -83,7 +83,7 @@ const make = Effect.gen(function* () {
     const resume: typeof resumeNow = (next) =>
       released.isOpen()
         ? resumeNow(next)
-        : Effect.succeed(Effect.andThen(released.await, Effect.ignore(Effect.flatten(patiently(resumeNow(next))))))
+        : Effect.succeed(Effect.andThen(released.await, Effect.ignore(Effect.flatten(retryStorage(resumeNow(next))))))
 
     const replan: Dispatch["replan"] = Effect.fnUntraced(function* (next, atSwitch) {
       // The old schedules run until the new ones do. A run's ID keeps both from firing it.
@@ -92,7 +92,7 @@ const make = Effect.gen(function* () {
       let change: Change | undefined
       yield* register(log, next.subscribers, guardRenames(next), (registrations) => {
         if (change) return
-        change = roster.change(registrations)
+        change = reconfiguration.change(registrations)
         atSwitch()
       })
       yield* FiberHandle.run(timetable, Effect.interruptible(loops))
@@ -109,8 +109,8 @@ const make = Effect.gen(function* () {
 
     const start = Effect.gen(function* () {
       const loops = yield* resume(plan)
-      yield* log.peers.place(partitions.count, tenancy.hold)
-      yield* Effect.addFinalizer(() => tenancy.resign)
+      yield* log.peers.place(partitions.count, owner.hold)
+      yield* Effect.addFinalizer(() => owner.resign)
       yield* log.commit({})
       yield* warnOfRenames(plan)
       if (released.isOpen()) yield* begin
@@ -127,7 +127,7 @@ const make = Effect.gen(function* () {
       // Not retryable: only a person ends a hold.
       held: () =>
         released.isOpen() ? undefined : new EvaError({ kind: "unavailable", message: HELD_NOTICE, retryable: false }),
-      status: census(dispatcher),
+      status: statusOf(dispatcher),
       activity: activity(dispatcher),
       checkpoint: checkpoints(host),
       start,

@@ -1,10 +1,10 @@
-import type { Workplace } from "./Attempt.ts"
+import type { Workplace } from "./delivery/Attempt.ts"
 import type { Subscriber } from "./Subscriber.ts"
 
 /** One subscriber's time at a subscription. An attempt stays with the shift that it began in, and so with its code. */
 export class Shift implements Workplace {
   readonly host: Workplace["host"]
-  readonly lanes: Workplace["lanes"]
+  readonly mailboxes: Workplace["mailboxes"]
   readonly loops: Workplace["loops"]
   readonly isolation: Workplace["isolation"]
   readonly places: Workplace["places"]
@@ -17,7 +17,7 @@ export class Shift implements Workplace {
   constructor(place: Workplace) {
     this.#place = place
     this.host = place.host
-    this.lanes = place.lanes
+    this.mailboxes = place.mailboxes
     this.loops = place.loops
     this.isolation = place.isolation
     this.places = place.places

@@ -1,9 +1,8 @@
 import type { AgentId, EvaError, TopicPattern } from "@evabus/core"
 import type { Entry, Outcome, Unit, Write } from "@evabus/eventbus"
-import type { Rate } from "./RateLimit.ts"
-import type { RetryPolicy } from "./Retry.ts"
-import type { Wake } from "./RetryState.ts"
-import type { Instance } from "./Waits.ts"
+import type { RetryPolicy, Wake } from "./delivery/Retry.ts"
+import type { Rate } from "./flow/Limits.ts"
+import type { Instance } from "./flow/Waits.ts"
 
 /** Topics that a subscription hears. With `share`, only that part of them: competing workers split by key. */
 export interface Interest {
@@ -19,7 +18,7 @@ export interface LoopLimits {
   readonly topic?: string
 }
 
-/** One attempt at one event. The first of `complete`, `fail` and `release` ends it; later calls do nothing. */
+/** One attempt at one event. The first of `complete`, `fail` and `release` ends it; later rpc do nothing. */
 export interface Delivery {
   readonly entry: Entry
   /** The instance that the event belongs to; empty for the one that takes events without a key. */
@@ -45,7 +44,7 @@ export interface Delivery {
   release(): void
   /** Says that it waits on another handler, and so is not to blame if the process dies meanwhile. */
   waiting(): void
-  /** Lends its place to awaited work. When the wait is over, the function that this gives calls `resume` once it has a place. */
+  /** Lends its place to awaited work. When the wait is over, the function that this gives rpc `resume` once it has a place. */
   lendPlace(): (resume: () => void) => void
   /** Gives up its place and its memory, and keeps its key. The event is delivered again at `wake`, or sooner. */
   suspend(wake: Wake, outcome?: Unit): void

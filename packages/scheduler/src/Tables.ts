@@ -48,6 +48,11 @@ export const migrations: Migrations = {
   3: [
     rewriteColumn("pending", ["subscription", "key", "seq"], "trouble", "trouble IS NOT NULL", tagRetryState),
     rewriteColumn("referrals", ["subscription", "seq"], "trouble", "trouble IS NOT NULL", tagRetryState),
+    "ALTER TABLE pending RENAME COLUMN trouble TO retry",
+    "ALTER TABLE referrals RENAME COLUMN trouble TO retry",
+    "ALTER TABLE referrals RENAME TO redeliveries",
+    "ALTER TABLE legacies RENAME COLUMN legacy TO progress",
+    "ALTER TABLE legacies RENAME TO former_names",
     // Where `fired` had come to before the clock was set back.
     "ALTER TABLE schedules ADD COLUMN reached INTEGER NOT NULL DEFAULT 0",
     // Whether the latest start or reload had it.
@@ -65,16 +70,16 @@ export const cursors: Table<[subscription: string, partition: number], [seq: num
   ["seq"],
 )
 
-export const pending: Table<[subscription: string, key: string, seq: number], [trouble: string | null]> = table(
+export const pending: Table<[subscription: string, key: string, seq: number], [retry: string | null]> = table(
   "pending",
   ["subscription", "key", "seq"],
-  ["trouble"],
+  ["retry"],
 )
 
-export const referrals: Table<
+export const redeliveries: Table<
   [subscription: string, seq: number],
-  [partition: number, key: string, trouble: string | null, ahead: number]
-> = table("referrals", ["subscription", "seq"], ["number", "key", "trouble", "ahead"])
+  [partition: number, key: string, retry: string | null, ahead: number]
+> = table("redeliveries", ["subscription", "seq"], ["number", "key", "retry", "ahead"])
 
 export const deadLetters: Table<
   [seq: number, subscription: string],

@@ -18,7 +18,7 @@ export const findSession = (
   agent: string,
   key: string,
 ): Effect.Effect<string | undefined, EvaError> =>
-  Effect.map(host.log.dictionaries.read(ADDRESSES, [addressId(agent, key)], "synced"), ([id]) => id ?? undefined)
+  Effect.map(host.log.keyValue.read(ADDRESSES, [addressId(agent, key)], "synced"), ([id]) => id ?? undefined)
 
 /**
  * Hands `record` the session that a key leads to: one that exists, with nothing to record, or a new one. It must record
@@ -30,11 +30,11 @@ export const findOrMake = <A>(
   lineage: Lineage,
   record: (session: Creation) => A,
 ): Effect.Effect<A, EvaError> => {
-  const { dictionaries } = host.log
+  const { keyValue } = host.log
   const address = addressId(origin.agent, origin.key)
-  return Effect.map(dictionaries.read(ADDRESSES, [address], "latest"), ([stored]) => {
+  return Effect.map(keyValue.read(ADDRESSES, [address], "latest"), ([stored]) => {
     // Another may have made or ended it since the read, and then the answer is in memory.
-    const latest = dictionaries.peek(ADDRESSES, address)
+    const latest = keyValue.peek(ADDRESSES, address)
     const id = latest === undefined ? stored : latest
     return record(id ? { id, events: [], writes: [] } : creation(host, origin, lineage))
   })
@@ -46,7 +46,7 @@ export const sessionAt = (
   origin: Origin,
   along: (sessionId: string) => ReadonlyArray<Draft>,
 ): Effect.Effect<string, EvaError> => {
-  const { writer, dictionaries, exclusively, synced } = kernel.host.log
+  const { writer, keyValue, exclusively, synced } = kernel.host.log
   const address = addressId(origin.agent, origin.key)
   const work = Effect.gen(function* () {
     if (writer.refusal) return yield* writer.refusal
@@ -54,7 +54,7 @@ export const sessionAt = (
       if (events.length > 0) writer.record({ events: [...events, ...along(id)], writes })
       return id
     })
-    if (dictionaries.peek(ADDRESSES, address) !== undefined) yield* synced
+    if (keyValue.peek(ADDRESSES, address) !== undefined) yield* synced
     return sessionId
   })
   return exclusively(address, work)

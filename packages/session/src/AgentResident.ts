@@ -1,4 +1,4 @@
-import { type KernelService, listOf, type Resident } from "@evabus/agent-runtime"
+import { type KernelService, listOf, type ActorDefinition } from "@evabus/agent-runtime"
 import { AgentId, childOf, EvaError, parsePattern, type Topic } from "@evabus/core"
 import { type Delivery, type Interest, parseRetry, type Subscriber } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
@@ -98,7 +98,7 @@ export const modelsOf = ({ model }: AgentSpec): ReadonlyArray<Model> =>
   isDynamic(model) ? Object.values(model.options) : listOf(model)
 
 /** An agent on the bus: one subscription for events that come to it, one for its turns, and one for their control. */
-export const agentResident = (spec: AgentSpec): Resident => ({
+export const agentDefinition = (spec: AgentSpec): ActorDefinition => ({
   name: spec.name,
   kind: "agent",
   internal: spec.isSubagent ? "a subagent, which only its parent calls" : undefined,

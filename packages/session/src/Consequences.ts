@@ -144,7 +144,7 @@ export const consequences = (subject: Subject, before: SessionState, { type, dat
       const address =
         state.key === undefined || before.status === "completed"
           ? []
-          : [{ dictionary: ADDRESSES, id: addressId(agent, state.key), value: null }]
+          : [{ namespace: ADDRESSES, id: addressId(agent, state.key), value: null }]
       return { events: [...cancelChildren(subject), ...abandoned(subject)], writes: [progress(subject), ...address] }
     }
 

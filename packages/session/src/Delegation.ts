@@ -19,7 +19,7 @@ export const delegation = (
   const depth = (state.parent?.depth ?? 0) + 1
   if (depth > spec.limits.subagentDepth)
     throw invalid(`Subagents may nest only ${spec.limits.subagentDepth} deep. Do the work yourself.`)
-  const { name: agent, kind } = kernel.intake.resident(wait.agent)
+  const { name: agent, kind } = kernel.intake.actor(wait.agent)
   if (kind !== "agent") throw invalid(`${agent} is not an agent.`)
 
   const { principal } = state.turn!.inputs[0]!

@@ -51,8 +51,8 @@ export const forgetSessions = Effect.fnUntraced(function* (
     for (const [request] of requests) writes.push(waitingInputs.remove([id, request]))
     if (key === null) continue
     const address = addressId(agent, key)
-    const [holder] = yield* log.dictionaries.read(ADDRESSES, [address], "latest")
-    if (holder === id) writes.push({ dictionary: ADDRESSES, id: address, value: null })
+    const [holder] = yield* log.keyValue.read(ADDRESSES, [address], "latest")
+    if (holder === id) writes.push({ namespace: ADDRESSES, id: address, value: null })
   }
   return writes
 })

@@ -1,6 +1,6 @@
 import { Answering, type KernelService, requestFor } from "@evabus/agent-runtime"
 import { bus, childOf, decodeJson, expectSync, invalid, type MessageInput, parseTopic, type Topic } from "@evabus/core"
-import { type Entry, patiently } from "@evabus/eventbus"
+import { type Entry, retryStorage } from "@evabus/eventbus"
 import type { Delivery } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
 import { findOrMake } from "./Addresses.ts"
@@ -47,7 +47,7 @@ export const receive = async (kernel: KernelService, spec: AgentSpec, delivery: 
   }
 
   const { seq, id, topic, key } = entry
-  const retry = delivery.revived ? await kernel.run(patiently(findRetry(kernel, agent, entry))) : undefined
+  const retry = delivery.revived ? await kernel.run(retryStorage(findRetry(kernel, agent, entry))) : undefined
   const data = {
     id,
     ...(retry?.message ?? parseMessage(toMessage(kernel, spec, entry), spec.limits.messageBytes)),
@@ -59,6 +59,6 @@ export const receive = async (kernel: KernelService, spec: AgentSpec, delivery: 
     delivery.complete({ events: [...session.events, message], writes: session.writes })
   }
   if (retry?.sessionId) deliver({ id: retry.sessionId, events: [], writes: [] })
-  else if (key) await kernel.run(patiently(findOrMake(kernel, { agent, owner: bus, key }, lineage, deliver)))
+  else if (key) await kernel.run(retryStorage(findOrMake(kernel, { agent, owner: bus, key }, lineage, deliver)))
   else deliver(creation(kernel.host, { agent, owner: bus }, lineage))
 }

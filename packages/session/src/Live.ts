@@ -13,7 +13,7 @@ import {
   type SessionState,
   type UserMessage,
 } from "@evabus/core"
-import { type Entry, patiently, toEvent, type Unit } from "@evabus/eventbus"
+import { type Entry, retryStorage, toEvent, type Unit } from "@evabus/eventbus"
 import { consequences, joinUnits } from "./Consequences.ts"
 import type { Input } from "./Inputs.ts"
 import { transition } from "./Machine.ts"
@@ -122,7 +122,7 @@ export class Live implements Address {
         (message) => message.event && !("origin" in this.#provenance.get(message)!),
       )
     for (let message = missing(); message; message = missing()) {
-      const [origin] = await this.kernel.run(patiently(this.kernel.host.log.reader.at([message.event!.seq])))
+      const [origin] = await this.kernel.run(retryStorage(this.kernel.host.log.reader.at([message.event!.seq])))
       this.#provenance.get(message)!.origin = origin
     }
     act?.()

@@ -1,6 +1,6 @@
 import type { KernelService } from "@evabus/agent-runtime"
 import { type EvaError, isSessionTopic } from "@evabus/core"
-import { type Entry, patiently } from "@evabus/eventbus"
+import { type Entry, retryStorage } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
 import { Live } from "./Live.ts"
@@ -77,7 +77,7 @@ export class LiveSessions {
       const { id } = live
       yield* synced
       for (let position = 0; position < writer.head;) {
-        const page = yield* patiently(reader.page(position, { session: id }))
+        const page = yield* retryStorage(reader.page(position, { session: id }))
         for (const entry of page.entries) live.observe(entry)
         position = page.through
       }

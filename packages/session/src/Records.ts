@@ -87,7 +87,7 @@ export const creation = (
     sessionOrigins.put([id], [agent, owner.id, key ?? null, parent?.sessionId ?? null, tokenHash, now]),
     sessionProgress.put([id], ["idle", fork?.turn ?? 0, 0, now]),
   ]
-  if (key !== undefined) writes.push({ dictionary: ADDRESSES, id: addressId(agent, key), value: id })
+  if (key !== undefined) writes.push({ namespace: ADDRESSES, id: addressId(agent, key), value: id })
   return { id, events: [factDraft({ agent, id }, { type: "session.created", data: origin }, lineage)], writes }
 }
 

@@ -1,4 +1,4 @@
-import { createDictionary, type Migrations, type Table, table } from "@evabus/eventbus"
+import { createKeyValueTable, type Migrations, type Table, table } from "@evabus/eventbus"
 import { adoptToolsRequests } from "./Migration.ts"
 
 /** From an agent and a key to its session. */
@@ -7,7 +7,7 @@ export const ADDRESSES = "session_addresses"
 // Sessions live in the log. These tables only index them, and hold what must stay out of it: the tokens' hashes.
 export const migrations: Migrations = {
   1: [
-    createDictionary(ADDRESSES),
+    createKeyValueTable(ADDRESSES),
     `CREATE TABLE sessions (
        id TEXT PRIMARY KEY, agent TEXT, owner TEXT, key TEXT, parent TEXT, token TEXT, created INTEGER,
        status TEXT, turns INTEGER, tokens INTEGER, updated INTEGER) WITHOUT ROWID`,

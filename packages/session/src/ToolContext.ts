@@ -47,7 +47,7 @@ export class CallEffects {
     this.#operation = derivedId(id, callId, ...part)
     this.#message = live.entryOf(state.turn!.inputs[0]!)
     this.#author = {
-      resident: { name: spec.name, kind: "agent", emits: spec.emits },
+      definition: { name: spec.name, kind: "agent", emits: spec.emits },
       cause: this.#message,
       key: state.key ?? "",
       token: this.#operation,

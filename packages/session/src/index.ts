@@ -1,7 +1,7 @@
 export { entering, notGranted } from "./Access.ts"
 export { findSession, sessionAt } from "./Addresses.ts"
 export * from "./Agent.ts"
-export { agentResident, modelsOf } from "./AgentResident.ts"
+export { agentDefinition, modelsOf } from "./AgentResident.ts"
 export { askQuestion } from "./AskQuestion.ts"
 export * from "./Dynamic.ts"
 export type * from "./Equipment.ts"

@@ -16,7 +16,7 @@ const layerTables = Layer.effectDiscard(
   ),
 )
 
-/** Runs a program whose residents include `agents`, with the services that reach their sessions. */
+/** Runs a program whose actors include `agents`, with the services that reach their sessions. */
 export const layerSessions = (
   program: Program,
   agents: ReadonlyArray<AgentSpec>,

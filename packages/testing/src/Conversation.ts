@@ -14,9 +14,10 @@ import { type Model, toModelMessages, untrusted } from "@evabus/session"
 import * as Option from "effect/Option"
 import * as Predicate from "effect/Predicate"
 import * as Schema from "effect/Schema"
-import assert from "node:assert/strict"
 import { isDeepStrictEqual } from "node:util"
 import type { EvalContext, ToolCall } from "./Eval.ts"
+
+import assert from "node:assert/strict"
 
 /** How long `published` waits for what actors do after the turn. */
 const EVENT_WAIT_MILLIS = 2000

@@ -29,7 +29,7 @@ const MAX_DELAY_MILLIS = 20
 /** One run of the process, from a start to a crash or a stop. Once it is dead, nothing that it does has any effect. */
 export class Life {
   dead = false
-  /** There once its residents are open. */
+  /** There once its actors are open. */
   kernel: KernelService | undefined
   started = false
   /** Rises with all that it does. */

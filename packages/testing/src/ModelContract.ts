@@ -1,7 +1,8 @@
 import { type EvaError, isEvaError, type ReplyPart, replyText } from "@evabus/core"
 import type { Model, ModelMessage, ModelReply, ModelRequest } from "@evabus/session"
-import assert from "node:assert/strict"
 import type { ContractCheck } from "./StoreContract.ts"
+
+import assert from "node:assert/strict"
 
 /** What the provider should do with its next request. */
 export interface ProviderReply {

@@ -140,7 +140,7 @@ export const checkRun = async (
     router.receivers(event).flatMap(({ name }) => (done.has(`${name} ${event.seq}`) ? [] : [{ name, seq: event.seq }])),
   )
   for (const { name, backlog, blockedKeys, deadLetters } of status.subscriptions) {
-    if (program.residents.get(name)?.kind === "worker") continue
+    if (program.actors.get(name)?.kind === "worker") continue
     const { onDead } = dispatch().dispatcher.subscriptions.get(name)?.subscriber ?? {}
     const missing = owed.filter((each) => each.name === name).map(({ seq }) => `#${seq}`)
     const isHeld = blockedKeys > 0 && deadLetters > 0 && onDead === "hold"

@@ -6,10 +6,11 @@ import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
 import * as Fiber from "effect/Fiber"
 import * as Layer from "effect/Layer"
-import assert from "node:assert/strict"
 import type { Store } from "./Life.ts"
 import { checkLog } from "./LogChecks.ts"
 import { scratchFolder } from "./Subject.ts"
+
+import assert from "node:assert/strict"
 
 /** One thing that an adapter must do. Give each to your runner: `test(name, () => run(subject))`. */
 export interface ContractCheck<Subject> {

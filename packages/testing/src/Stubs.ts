@@ -35,7 +35,7 @@ const expectKnown = (what: string, names: ReadonlyArray<string>, known: Readonly
   if (name !== undefined) throw invalid(`There is no ${what} ${quote(name)} to stand in for.${didYouMean(name, known)}`)
 }
 
-/** Puts stubs, and then wrappers, in the agents' slots. It changes the specs, since their residents hold them already. */
+/** Puts stubs, and then wrappers, in the agents' slots. It changes the specs, since their actors hold them already. */
 export const refit = (agents: ReadonlyArray<AgentSpec>, { models = {}, tools = {} }: Stubs, wrap?: Wrappers): void => {
   if (!isModel(models))
     expectKnown(

@@ -5,7 +5,7 @@ import {
   type Invoke,
   isActor,
   type KernelService,
-  type Resident,
+  type ActorDefinition,
   type StepContext,
 } from "@evabus/agent-runtime"
 import { decodeJson, EvaError, handled, isEvaError } from "@evabus/core"
@@ -178,14 +178,14 @@ const watchSubscriber = (life: Life, subscriber: Subscriber, isWrapped: boolean)
 }
 
 /** `isWrapped`: its handlers, tools and models tell of their own waits. A hook's, for one, do not. */
-export const watchResident = (life: Life, resident: Resident, isWrapped: boolean): Resident =>
-  resident.kind === "worker"
-    ? resident
+export const watchDefinition = (life: Life, definition: ActorDefinition, isWrapped: boolean): ActorDefinition =>
+  definition.kind === "worker"
+    ? definition
     : {
-        ...resident,
+        ...definition,
         open(kernel, interests) {
           if (!life.kernel) watchTimers((life.kernel = kernel))
-          return Effect.tap(resident.open(kernel, interests), (subscribers) =>
+          return Effect.tap(definition.open(kernel, interests), (subscribers) =>
             Effect.sync(() => subscribers.forEach((subscriber) => watchSubscriber(life, subscriber, isWrapped))),
           )
         },

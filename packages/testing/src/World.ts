@@ -20,7 +20,7 @@ import { Life, type Store, type Surroundings } from "./Life.ts"
 import { reach } from "./Outside.ts"
 import { servicesOf, type Subject } from "./Subject.ts"
 import { VirtualClock } from "./VirtualClock.ts"
-import { watchResident } from "./Watch.ts"
+import { watchDefinition } from "./Watch.ts"
 
 /** Virtual time and seeded chance, for fakes. */
 export interface Tools {
@@ -142,18 +142,18 @@ export class World<S extends object = object> implements Surroundings {
       await setImmediate()
       if (life.dead && !this.supervised) return
       const { host, timers, dispatch } = Context.get(context, Kernel)
-      const { idle, trouble } = host.log.writer
-      const stirring =
+      const { idle, storageError } = host.log.writer
+      const isLoading =
         !idle ||
         timers.firing ||
         dispatch()
           .dispatcher.subscriptions.values()
-          .some((each) => each.stirring)
-      if (life.dead || life.activity !== before[0] || this.clock.now !== before[1] || (stirring && !trouble)) {
+          .some((each) => each.isLoading)
+      if (life.dead || life.activity !== before[0] || this.clock.now !== before[1] || (isLoading && !storageError)) {
         calm = 0
         heardAt = performance.now()
       } else if (++calm < CALM_TURNS) continue
-      else if ((trouble || life.delays > 0) && this.clock.next < Infinity) {
+      else if ((storageError || life.delays > 0) && this.clock.next < Infinity) {
         calm = 0
         this.clock.tick()
       } else if (life.waitsOutside) {
@@ -204,9 +204,9 @@ export class World<S extends object = object> implements Surroundings {
   /** Lets time pass until every mailbox is empty, and the timers that are due within `horizonMillis` have fired. */
   async finish(horizonMillis: number): Promise<void> {
     const horizon = this.clock.now + horizonMillis
-    const { residents } = this.#subject.setup.program
+    const { actors } = this.#subject.setup.program
     const hasBacklog = ({ subscriptions }: Status): boolean =>
-      subscriptions.some(({ name, backlog }) => backlog > 0 && residents.get(name)?.kind !== "worker")
+      subscriptions.some(({ name, backlog }) => backlog > 0 && actors.get(name)?.kind !== "worker")
     for (let ticks = 0; ticks < MAX_TICKS; ticks++) {
       await this.settle()
       if (this.clock.next === Infinity) return
@@ -232,8 +232,8 @@ export class World<S extends object = object> implements Surroundings {
     const life = (this.#subject.life = new Life(this, isFirst ? 0 : this.head))
     const program = {
       ...setup.program,
-      residents: new Map(
-        setup.program.residents.entries().map(([name, each]) => [name, watchResident(life, each, wrapped.has(name))]),
+      actors: new Map(
+        setup.program.actors.entries().map(([name, each]) => [name, watchDefinition(life, each, wrapped.has(name))]),
       ),
       services: reach(life, servicesOf(setup, this.fakes)),
       drainMillis: 0,

@@ -72,7 +72,7 @@ test.each<[string, Rule, (store: Store) => Store]>([
   [
     "a mailbox that is read backwards",
     "order within a key",
-    altering(/^SELECT seq, trouble\b/u, (store, sql, values) =>
+    altering(/^SELECT seq, retry\b/u, (store, sql, values) =>
       store.rows(sql.replace("ORDER BY seq", "ORDER BY seq DESC"), values),
     ),
   ],

@@ -1,8 +1,8 @@
-import type { Resident } from "@evabus/agent-runtime"
+import type { ActorDefinition } from "@evabus/agent-runtime"
 import { expectKeys, invalid, quote } from "@evabus/core"
 import { type AnyTool, checkTool, checkToolName, mapDynamic, type MaybeDynamic } from "@evabus/session"
 import * as Predicate from "effect/Predicate"
-import { type Hook, hookResidents } from "./Hooks.ts"
+import { type Hook, hookDefinitions } from "./Hooks.ts"
 import { members, type Place } from "./Place.ts"
 import { parseSkillSlot, type SkillSlots } from "./Skills.ts"
 
@@ -30,7 +30,7 @@ export const mount = (
   agent: string,
   extensions: Readonly<Record<string, Extension>> | undefined,
   site: Place,
-): { tools: Record<string, MaybeDynamic<AnyTool>>; skills: SkillSlots; hooks: Array<Resident> } => {
+): { tools: Record<string, MaybeDynamic<AnyTool>>; skills: SkillSlots; hooks: Array<ActorDefinition> } => {
   const mounted = members(site, "extensions", extensions, (extension, name, place) => {
     checkPrefix(name)
     if (!Predicate.isTagged(extension, "Extension"))
@@ -53,7 +53,7 @@ export const mount = (
       skills: members(place, "skills", extension.skills, (slot, skill) => parseSkillSlot(slot, prefix + skill)).map(
         prefixed,
       ),
-      hooks: hookResidents(agent, extension.hooks, place, prefix),
+      hooks: hookDefinitions(agent, extension.hooks, place, prefix),
     }
   }).map(([, parts]) => parts)
   return {

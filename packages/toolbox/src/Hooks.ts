@@ -1,11 +1,11 @@
 import {
   type ActorContext,
   type ActorOptions,
-  actorResident,
+  actorDefinition,
   expectFunction,
   Findings,
   listOf,
-  type Resident,
+  type ActorDefinition,
 } from "@evabus/agent-runtime"
 import {
   AgentId,
@@ -69,7 +69,12 @@ const parseTypes = (on: Hook["on"]): Array<string> => {
 /** A hook that emits and so wakes its agent again is stopped where that event comes in. */
 const UNGUARDED = { maxHops: Number.MAX_SAFE_INTEGER, budget: Number.MAX_SAFE_INTEGER }
 
-const hookResident = (agent: string, name: string, hook: Hook, { findings, path }: Place): Resident | undefined => {
+const hookResident = (
+  agent: string,
+  name: string,
+  hook: Hook,
+  { findings, path }: Place,
+): ActorDefinition | undefined => {
   if (!Predicate.isTagged(hook, "Hook")) throw invalid("This is not a hook. Make one with defineHook({ on, handle }).")
   expectKeys("A hook", hook, ["_tag", "on", "handle", ...ACTOR_OPTIONS])
   const { _tag, on, handle, emits = [], ...options } = hook
@@ -89,19 +94,19 @@ const hookResident = (agent: string, name: string, hook: Hook, { findings, path 
   }
   const own = new Findings()
   const id = AgentId.parse(`${agent}:hook:${name.replaceAll("/", ".")}`)
-  const resident = actorResident(id, actor, DEFAULT_MAX_PAYLOAD_BYTES, own)
+  const definition = actorDefinition(id, actor, DEFAULT_MAX_PAYLOAD_BYTES, own)
   for (const problem of own.problems) findings.problems.push({ ...problem, path: [...path, ...problem.path.slice(2)] })
-  if (resident?.emits?.some(isReserved)) throw invalid("emits names /eva, which belongs to the runtime.")
-  return resident && { ...resident, internal: `a hook of ${agent}` }
+  if (definition?.emits?.some(isReserved)) throw invalid("emits names /eva, which belongs to the runtime.")
+  return definition && { ...definition, internal: `a hook of ${agent}` }
 }
 
 /** The actors that run an agent's hooks, each named `<agent>:hook:<prefix><name>`. */
-export const hookResidents = (
+export const hookDefinitions = (
   agent: string,
   hooks: Readonly<Record<string, Hook>> | undefined,
   place: Place,
   prefix = "",
-): Array<Resident> =>
+): Array<ActorDefinition> =>
   members(place, "hooks", hooks, (hook, name, at) => hookResident(agent, prefix + name, hook, at)).map(
-    ([, resident]) => resident,
+    ([, definition]) => definition,
   )

@@ -2,7 +2,7 @@ import { decodeJson, EvaError, type InvokeResponse, isEvaError } from "@evabus/c
 import type { Draft, Write } from "@evabus/eventbus"
 import type { Delivery, Host } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
-import type { Intake } from "../Intake.ts"
+import type { Intake } from "../bus/Intake.ts"
 import type { Invocations } from "./Invocations.ts"
 import { isWithdrawn, responseEventId, type StoredRequest, timedOut } from "./Request.ts"
 

@@ -1,10 +1,10 @@
 import { EvaError, expectKeys, invalid, type InvokeResponse, type Json, parseKey, quote, RequestId } from "@evabus/core"
 import type { Delivery, Host, Instance } from "@evabus/scheduler"
 import { setMaxListeners } from "node:events"
-import type { InvokeOptions } from "../Actor.ts"
+import type { InvokeOptions } from "../define/Actor.ts"
 import { derivedId, type EntryOfKind } from "../journal/Entry.ts"
 import { endedError, type Journal } from "../journal/Journal.ts"
-import { expectDeclared } from "../Resident.ts"
+import { expectDeclared } from "../define/ActorDefinition.ts"
 import { type Author, sourceOf } from "../run/Outbox.ts"
 import { addressOf, fingerprintOf } from "./Fingerprint.ts"
 import type { Invocations, Sent } from "./Invocations.ts"
@@ -113,7 +113,7 @@ export class Calls {
   /** Cancels an invocation that this actor or agent has made, in this run or an earlier one. */
   cancel(requestId: string): Promise<InvokeResponse> {
     if (this.#journal.attempt.ended) return Promise.reject(endedError())
-    return this.#host.run(this.#invocations.cancel([sourceOf(this.#site.author.resident)], requestId))
+    return this.#host.run(this.#invocations.cancel([sourceOf(this.#site.author.definition)], requestId))
   }
 
   /** Stops waiting, because the attempt has ended. The requests stand. */
@@ -123,12 +123,12 @@ export class Calls {
 
   /** Checks the call. Its request gets its real IDs once its place in the journal is known. */
   #prepare({ name: _, ...options }: CallOptions): Request {
-    const { resident, cause, key: replyKey } = this.#site.author
-    const caller = { source: sourceOf(resident), lineage: requestLineage(cause), replyKey }
+    const { definition, cause, key: replyKey } = this.#site.author
+    const caller = { source: sourceOf(definition), lineage: requestLineage(cause), replyKey }
     const input = { ...options, key: options.key ?? replyKey, requestId: this.#site.operation }
     const request = this.#invocations.prepare(input, caller)
-    if (!request.target) expectDeclared(resident, request.topic)
-    if (request.note.replyTo) expectDeclared(resident, request.note.replyTo)
+    if (!request.target) expectDeclared(definition, request.topic)
+    if (request.note.replyTo) expectDeclared(definition, request.note.replyTo)
     return request
   }
 

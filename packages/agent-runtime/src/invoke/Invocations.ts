@@ -16,7 +16,7 @@ import {
   RequestId,
   targetField,
 } from "@evabus/core"
-import { type Draft, type Entry, patiently, releaseId, RUNTIME, type Unit, type Write } from "@evabus/eventbus"
+import { type Draft, type Entry, retryStorage, releaseId, RUNTIME, type Unit, type Write } from "@evabus/eventbus"
 import { deadLetterId, type Instance, type Wait } from "@evabus/scheduler"
 import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
@@ -127,7 +127,7 @@ export class Invocations {
   }
 
   findRequest(id: EventId): Effect.Effect<StoredRequest | undefined, EvaError> {
-    return Effect.map(patiently(this.#kernel.host.log.reader.find(id)), (entry) =>
+    return Effect.map(retryStorage(this.#kernel.host.log.reader.find(id)), (entry) =>
       entry && isRequest(entry) ? entry : undefined,
     )
   }
@@ -148,7 +148,7 @@ export class Invocations {
 
     // An agent finishes its turn though its caller has stopped waiting, and the answer is still wanted.
     const patience = Math.max(DEFAULT_TIMEOUT_MILLIS, (request.note.deadline ?? 0) - request.time)
-    const responder = this.#kernel.program.residents.get(request.note.responder)
+    const responder = this.#kernel.program.actors.get(request.note.responder)
     if (responder?.kind !== "agent") return response
     return this.#await(request, lateEventId(request), { ...waiter, mayBeThere: true, deadline: host.now() + patience })
   }
@@ -216,7 +216,7 @@ export class Invocations {
     { self: this },
     function* (request) {
       const error = new EvaError({ kind: "cancelled", message: "The caller cancelled the invocation." })
-      const responder = this.#kernel.program.residents.get(request.note.responder)
+      const responder = this.#kernel.program.actors.get(request.note.responder)
       const wakes = yield* responder?.whenCancelled?.(this.#kernel, request) ?? Effect.succeed([])
       const cancelled = failedResponse(request.requestId, error.toJSON())
       const { events, writes } = this.answer(request, cancelled, request.source)
@@ -284,19 +284,19 @@ export class Invocations {
     const { intake, dispatch } = this.#kernel
     const [kind, name] = targetField(target, ["agent", "topic", "capability"])
     if (kind !== "topic") {
-      const resident = kind === "agent" ? intake.addressee(name) : intake.capability(name)
+      const definition = kind === "agent" ? intake.addressee(name) : intake.capability(name)
       const json = intake.json("The input", input)
-      resident.checkInput?.(decodeJson(json))
-      const topic = parseTopic(`/eva/invoke/${resident.name}`)
+      definition.checkInput?.(decodeJson(json))
+      const topic = parseTopic(`/eva/invoke/${definition.name}`)
       const draft = {
         ...lineage,
         topic,
         json,
         source,
         key: parseKey(key ?? "") || undefined,
-        target: { agent: resident.name },
+        target: { agent: definition.name },
       }
-      return { draft, responder: resident.name }
+      return { draft, responder: definition.name }
     }
 
     const draft = intake.draft({ topic: name, payload: input, key }, source, lineage)

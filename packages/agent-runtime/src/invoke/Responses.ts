@@ -1,5 +1,5 @@
 import { decodeJson, type EvaError, type EventId, type InvokeResponse, SetMap } from "@evabus/core"
-import { type Entry, type Log, type Participant, patiently } from "@evabus/eventbus"
+import { type Entry, type Log, type Participant, retryStorage } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import { RESPONSE } from "./Request.ts"
 
@@ -27,7 +27,10 @@ export class Responses implements Participant {
   }
 
   find(id: EventId): Effect.Effect<InvokeResponse | undefined, EvaError> {
-    return Effect.map(patiently(this.#log.reader.find(id)), (entry) => entry && decodeJson<InvokeResponse>(entry.json))
+    return Effect.map(
+      retryStorage(this.#log.reader.find(id)),
+      (entry) => entry && decodeJson<InvokeResponse>(entry.json),
+    )
   }
 
   /** Gives the function that stops listening. */

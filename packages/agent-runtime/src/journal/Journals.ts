@@ -1,5 +1,5 @@
 import type { EvaError } from "@evabus/core"
-import { type Log, patiently, type Table, table, type Write } from "@evabus/eventbus"
+import { type Log, retryStorage, type Table, table, type Write } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import * as Schema from "effect/Schema"
 import { JournalEntry } from "./Entry.ts"
@@ -75,7 +75,7 @@ export class Journals {
   read(rows: JournalRows): Effect.Effect<void, EvaError> {
     const { actor, seq, scope } = rows.run
     const sql = "SELECT name, entry, result FROM journal_entries WHERE actor = ? AND seq = ? AND scope = ?"
-    const select = patiently(this.#log.database.rows<[string, string, string | null]>(sql, [actor, seq, scope]))
+    const select = retryStorage(this.#log.database.rows<[string, string, string | null]>(sql, [actor, seq, scope]))
     return Effect.map(Effect.andThen(this.#log.synced, select), (found) => {
       for (const [name, text, result] of found) {
         const entry = decodeEntry(text)

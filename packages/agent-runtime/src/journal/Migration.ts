@@ -42,7 +42,7 @@ export const adoptRequests = Effect.fnUntraced(function* (
   yield* scanEvents(database, after, ["AND source LIKE ? AND extra LIKE ?", `${kind}:%`, '%"responder":%'], adopt)
 })
 
-const UNFINISHED = ["pending", "dead_letters", "referrals"]
+const UNFINISHED = ["pending", "dead_letters", "redeliveries"]
   .map((table) => `SELECT subscription, seq FROM ${table}`)
   .join(" UNION ")
 

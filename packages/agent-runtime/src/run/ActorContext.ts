@@ -1,11 +1,11 @@
 import { handled } from "@evabus/core"
 import type { Draft } from "@evabus/eventbus"
-import type { ActorContext, Emit, EmitOptions, Invoke, Logger, Services } from "../Actor.ts"
+import type { ActorContext, Emit, EmitOptions, Invoke, Logger, Services } from "../define/Actor.ts"
 import type { CallOptions } from "../invoke/Calls.ts"
 import type { Run } from "./Run.ts"
 import { makeLogger } from "./UserCode.ts"
 import type { Outbox } from "./Outbox.ts"
-import type { AnyTopic } from "../TypedTopic.ts"
+import type { AnyTopic } from "../define/TypedTopic.ts"
 
 /** A handler's `ctx`. Its members are getters, so that each works when destructured and costs nothing when unused. */
 export class Context implements ActorContext<unknown> {

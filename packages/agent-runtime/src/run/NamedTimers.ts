@@ -1,5 +1,5 @@
 import { type EvaError, SetMap } from "@evabus/core"
-import { type Draft, type Entry, type Log, patiently, type Write } from "@evabus/eventbus"
+import { type Draft, type Entry, type Log, retryStorage, type Write } from "@evabus/eventbus"
 import type { Timers } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
 import { ARMED_TIMERS } from "../Tables.ts"
@@ -44,7 +44,7 @@ export class NamedTimers {
     this.#firing.delete(id)
     return [
       next ? this.#timers.set(id, next.due, next.event) : this.#timers.cancel(id),
-      { dictionary: ARMED_TIMERS, id, value: next?.event.note ?? null },
+      { namespace: ARMED_TIMERS, id, value: next?.event.note ?? null },
     ]
   }
 
@@ -52,10 +52,10 @@ export class NamedTimers {
     const isUnchanged = (): boolean => this.#firing.get(id)?.has(entry) === true
     return {
       isCurrent: Effect.map(
-        patiently(this.#log.dictionaries.read(ARMED_TIMERS, [id], "latest")),
+        retryStorage(this.#log.keyValue.read(ARMED_TIMERS, [id], "latest")),
         ([token]) => token === entry.note && isUnchanged(),
       ),
-      spend: () => (isUnchanged() ? [{ dictionary: ARMED_TIMERS, id, value: null }] : []),
+      spend: () => (isUnchanged() ? [{ namespace: ARMED_TIMERS, id, value: null }] : []),
       end: this.#firing.add(id, entry),
     }
   }

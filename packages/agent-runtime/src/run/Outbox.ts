@@ -1,10 +1,10 @@
 import { childOf, diagnoseSegment, expectKeys, invalid, parseMillis, parseTopic, quote } from "@evabus/core"
 import type { Draft, Entry, Unit, Write } from "@evabus/eventbus"
-import type { EmitOptions } from "../Actor.ts"
+import type { EmitOptions } from "../define/Actor.ts"
 import type { KernelService } from "../Kernel.ts"
-import { expectDeclared, type Resident } from "../Resident.ts"
+import { expectDeclared, type ActorDefinition } from "../define/ActorDefinition.ts"
 import { TIMER_TOPIC, timerId } from "./NamedTimers.ts"
-import { type AnyTopic, isTypedTopic } from "../TypedTopic.ts"
+import { type AnyTopic, isTypedTopic } from "../define/TypedTopic.ts"
 
 /** A delay this long breaks a chain of hops, since what waits for it is no runaway loop. */
 const FRESH_START_MILLIS = 1000
@@ -14,14 +14,14 @@ const MAX_OUTBOX_CHARACTERS = 128 * 1024 * 1024
 
 /** Whoever publishes, and what about. */
 export interface Author {
-  readonly resident: Pick<Resident, "name" | "kind" | "emits">
+  readonly definition: Pick<ActorDefinition, "name" | "kind" | "emits">
   readonly cause: Entry
   readonly key: string
-  /** Tells this outbox from every other of the resident's. */
+  /** Tells this outbox from every other of the definition's. */
   readonly token: string | number
 }
 
-export const sourceOf = ({ kind, name }: Author["resident"]): string => `${kind}:${name}`
+export const sourceOf = ({ kind, name }: Author["definition"]): string => `${kind}:${name}`
 
 /** The events and timers of one piece of work, held back until its outcome is recorded. */
 export class Outbox {
@@ -42,7 +42,7 @@ export class Outbox {
   }
 
   emit(to: string | AnyTopic, payload: unknown, options: EmitOptions & { readonly params?: object } = {}): void {
-    const { resident, cause } = this.#author
+    const { definition, cause } = this.#author
     expectKeys(
       "The options of emit",
       options,
@@ -50,24 +50,24 @@ export class Outbox {
     )
     const { key = this.#author.key, delay, target, params = {} } = options
     const topic = isTypedTopic(to) ? to.topic(params) : to
-    const event = this.#kernel.intake.draft({ topic, payload, key, target }, sourceOf(resident), childOf(cause))
+    const event = this.#kernel.intake.draft({ topic, payload, key, target }, sourceOf(definition), childOf(cause))
     if (isTypedTopic(to) && !this.#kernel.program.topics.includes(to))
       to.shape.parse(`The payload of ${to.template}`, payload)
-    expectDeclared(resident, event.topic)
+    expectDeclared(definition, event.topic)
     this.#count(event)
     if (delay === undefined) this.#events.push(event)
     else this.#delayed.push(this.#after(parseMillis("delay", delay), event))
   }
 
   setTimer(name: string, delay: unknown, payload: unknown): void {
-    const { resident, cause, key, token } = this.#author
+    const { definition, cause, key, token } = this.#author
     const event = {
       ...childOf(cause),
       topic: parseTopic(TIMER_TOPIC + this.#checkName(name)),
       json: this.#kernel.intake.json("The timer's payload", payload),
-      source: sourceOf(resident),
+      source: sourceOf(definition),
       key: key || undefined,
-      target: { agent: resident.name },
+      target: { agent: definition.name },
       note: String(token),
     }
     this.#count(event)
@@ -81,12 +81,12 @@ export class Outbox {
   /** What to record, in this same instant. */
   seal(): Required<Unit> & { readonly events: Array<Draft>; readonly writes: Array<Write> } {
     const { timers, namedTimers } = this.#kernel
-    const { resident, key, token } = this.#author
+    const { definition, key, token } = this.#author
     const writes = this.#delayed.map(({ due, event }, index) =>
-      timers.set(`${resident.name}/${token}/${index}`, due, event),
+      timers.set(`${definition.name}/${token}/${index}`, due, event),
     )
     for (const [name, timer] of this.#timers ?? [])
-      writes.push(...namedTimers.change(timerId(resident.name, name, key), timer))
+      writes.push(...namedTimers.change(timerId(definition.name, name, key), timer))
     return { events: this.#events, writes }
   }
 

@@ -19,7 +19,7 @@ import { settled } from "./UserCode.ts"
 /** An actor at work: what all of its attempts share. */
 export interface Stage {
   readonly kernel: KernelService
-  readonly resident: Author["resident"]
+  readonly definition: Author["definition"]
   readonly states: States | undefined
   readonly timeoutMillis: number | undefined
   /** The attempts that did not finish in the instant that they began. */
@@ -50,7 +50,7 @@ export class Run {
   }
 
   get actor(): string {
-    return this.stage.resident.name
+    return this.stage.definition.name
   }
 
   get entry(): Entry {
@@ -172,7 +172,7 @@ export class Run {
         })
       }
       const state = stage.states?.save(delivery.key, stored, ctx.state)
-      const answer = this.#answering?.prepare(output, sourceOf(stage.resident))
+      const answer = this.#answering?.prepare(output, sourceOf(stage.definition))
 
       // Nothing below can throw, so the outcome is recorded whole.
       const { events, writes } = this.#outbox?.seal() ?? { events: [], writes: [] }
@@ -234,6 +234,6 @@ export class Run {
   }
 
   #author(): Author {
-    return { resident: this.stage.resident, cause: this.entry, key: this.delivery.key, token: this.entry.seq }
+    return { definition: this.stage.definition, cause: this.entry, key: this.delivery.key, token: this.entry.seq }
   }
 }

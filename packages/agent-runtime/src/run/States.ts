@@ -1,5 +1,5 @@
 import { decodeJson, EvaError, expectSync, invalid, type Json } from "@evabus/core"
-import { patiently, type Write } from "@evabus/eventbus"
+import { retryStorage, type Write } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import { attempt, type KernelService } from "../Kernel.ts"
 import { STATES } from "../Tables.ts"
@@ -27,7 +27,7 @@ export class States {
   /** Calls `use` with the key's latest stored text: at once if it is in memory, or else after one shared read. */
   load(key: string, use: (stored: string | null) => void): void {
     const id = this.#id(key)
-    const stored = this.#kernel.host.log.dictionaries.peek(STATES, id)
+    const stored = this.#kernel.host.log.keyValue.peek(STATES, id)
     if (stored !== undefined) return use(stored)
     if (this.#wanted.push({ id, use }) === 1) queueMicrotask(() => this.#fetch())
   }
@@ -51,13 +51,13 @@ export class States {
     if (state === undefined)
       throw new EvaError({ kind: "invalid_argument", message: "The state cannot be undefined. Use null." })
     const value = this.#prefix + this.#kernel.intake.json("The state", state)
-    return value === stored ? undefined : { dictionary: STATES, id: this.#id(key), value }
+    return value === stored ? undefined : { namespace: STATES, id: this.#id(key), value }
   }
 
   /** The key's state, once what its handlers have done so far is synced. */
   read(key: string): Effect.Effect<Json, EvaError> {
-    const { upToDate, dictionaries } = this.#kernel.host.log
-    return Effect.flatMap(Effect.andThen(upToDate, dictionaries.read(STATES, [this.#id(key)], "synced")), ([stored]) =>
+    const { upToDate, keyValue } = this.#kernel.host.log
+    return Effect.flatMap(Effect.andThen(upToDate, keyValue.read(STATES, [this.#id(key)], "synced")), ([stored]) =>
       attempt(() => decodeJson(this.#kernel.intake.json("The state", this.decode(stored ?? null)))),
     )
   }
@@ -70,8 +70,8 @@ export class States {
     const { log, fork } = this.#kernel.host
     const wanted = this.#wanted
     this.#wanted = []
-    const read = patiently(
-      log.dictionaries.read(
+    const read = retryStorage(
+      log.keyValue.read(
         STATES,
         wanted.map(({ id }) => id),
         "latest",

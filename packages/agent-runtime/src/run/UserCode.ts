@@ -1,6 +1,6 @@
 import type { Host } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
-import type { Awaitable, Logger } from "../Actor.ts"
+import type { Awaitable, Logger } from "../define/Actor.ts"
 
 /** What user code answered, whether at once, with a Promise or with an Effect. */
 export const settled = <A>({ run }: Pick<Host, "run">, answer: Awaitable<A>, signal: () => AbortSignal): Promise<A> =>

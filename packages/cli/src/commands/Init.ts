@@ -1,13 +1,14 @@
+import { EvaError, invalid, quote } from "@evabus/core"
 import { spawnSync } from "node:child_process"
 import { cpSync, existsSync, mkdirSync, mkdtempSync, statSync, writeFileSync } from "node:fs"
 import { rm } from "node:fs/promises"
 import { tmpdir } from "node:os"
 import { basename, dirname, join, relative, resolve } from "node:path"
-import { EvaError, invalid, quote } from "@evabus/core"
-import manifest from "../../../../package.json" with { type: "json" }
 import type { Shared } from "../Input.ts"
 import { remark, show } from "../Output.ts"
 import { packageRoot, STARTER_AGENT, starterFiles } from "../Starter.ts"
+
+import manifest from "../../../../package.json" with { type: "json" }
 
 interface Input extends Shared {
   readonly folder: string | undefined

@@ -1,8 +1,9 @@
 import { EvaError, invalid, quote } from "@evabus/core"
 import { type AnyTool, checkTool } from "@evabus/session"
-import type MiniSearch from "minisearch"
 import type { ConnectionOptions, Dropped, Listing, RemoteTool } from "./Connection.ts"
 import { toolName, wildcard } from "./Names.ts"
+
+import type MiniSearch from "minisearch"
 
 /** A connection with more tools than this is reached through `connection_search`. */
 const MAX_OFFERED_TOOLS = 30

@@ -12,7 +12,7 @@ import {
   quote,
   type UserMessage,
 } from "@evabus/core"
-import { patiently } from "@evabus/eventbus"
+import { retryStorage } from "@evabus/eventbus"
 import {
   type AnyTool,
   checkToolName,
@@ -167,16 +167,16 @@ const memorySlot = (agent: string, slot: string, memory: Memory): Equipment => {
   ): Promise<string | undefined> => {
     // The log gets the notes' IDs and not their text, so a note that is deleted leaves no copy for each turn.
     const ids = await decide(`memory.${slot}`, async () => {
-      const newest = await run(patiently(notes.newest(shelf, MAX_RECALLED_NOTES + 1)))
+      const newest = await run(retryStorage(notes.newest(shelf, MAX_RECALLED_NOTES + 1)))
       const allFit = withinBudget(newest, budget).length === newest.length
-      const matches = allFit ? [] : await run(patiently(notes.search(shelf, text, MAX_RECALLED_NOTES)))
+      const matches = allFit ? [] : await run(retryStorage(notes.search(shelf, text, MAX_RECALLED_NOTES)))
       return withinBudget([...matches, ...newest], budget)
         .map(({ id }) => id)
         .join(" ")
     })
     if (ids === "") return undefined
     // In an order that does not depend on the message, the same notes make the same prompt, which caches can keep.
-    const found = await run(patiently(notes.get(shelf, ids.split(" "))))
+    const found = await run(retryStorage(notes.get(shelf, ids.split(" "))))
     const inOrder = found.toSorted((a, b) => a.savedAt - b.savedAt || (a.id < b.id ? -1 : 1))
     return untrusted(`Notes that you saved in "${slot}" follow.`, inOrder.map(shown))
   }
@@ -186,7 +186,7 @@ const memorySlot = (agent: string, slot: string, memory: Memory): Equipment => {
     open: Effect.fnUntraced(function* (opened) {
       kernel = opened
       notes = yield* Notes.open(kernel.host)
-      const sweep = Effect.flatMap(patiently(notes.sweep()), (more) => Effect.sleep(more ? 0 : SWEEP_EVERY_MILLIS))
+      const sweep = Effect.flatMap(retryStorage(notes.sweep()), (more) => Effect.sleep(more ? 0 : SWEEP_EVERY_MILLIS))
       kernel.host.fork(Effect.forever(sweep))
     }),
     tools: async (ctx) => ((await shelfOf(ctx)) ? tools : {}),

@@ -1,12 +1,13 @@
 import { readAtMost } from "@evabus/agent-runtime"
 import { invalid, quote, tooLarge } from "@evabus/core"
 import { lookup } from "node:dns/promises"
-import http, { type IncomingMessage } from "node:http"
-import https from "node:https"
 import { isIP } from "node:net"
 import { promisify } from "node:util"
 import { brotliDecompress, unzip } from "node:zlib"
 import type { Wire } from "./Exchange.ts"
+
+import http, { type IncomingMessage } from "node:http"
+import https from "node:https"
 
 const MAX_BODY_BYTES = 5 * 1024 * 1024
 

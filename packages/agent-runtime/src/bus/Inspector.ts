@@ -1,0 +1,173 @@
+import {
+  type Activity,
+  covers,
+  decodeJson,
+  type EvaError,
+  expectKeys,
+  type HistoryPage,
+  type HistoryQuery,
+  type Instance,
+  type InstanceQuery,
+  invalid,
+  isReserved,
+  type Paged,
+  type PageQuery,
+  parseCount,
+  parseKey,
+  parsePattern,
+  type PendingTimer,
+  type Topic,
+} from "@evabus/core"
+import { type Draft, toEvent } from "@evabus/eventbus"
+import * as Effect from "effect/Effect"
+import { attempt, type KernelService } from "../Kernel.ts"
+import { STATES } from "../Tables.ts"
+
+const DEFAULT_PAGE_ITEMS = 100
+const MAX_PAGE_ITEMS = 1000
+/** A page ends early rather than pass this, but always has one item. */
+const MAX_PAGE_BYTES = 2 * 1024 * 1024
+/** One statement looks at this many events and returns at most that many rows: a few milliseconds' worth. */
+const SCAN_EVENTS = 16_384
+const SCAN_ROWS = 1024
+const MAX_SCANS_PER_PAGE = 32
+/** Sorts after any text that can follow a prefix. */
+const LAST = "\u{10FFFF}\u{10FFFF}"
+
+/** Bounded looks into the store. Each checks its own arguments. */
+export interface Inspector {
+  history(query: HistoryQuery): Effect.Effect<HistoryPage, EvaError>
+  instances(actor: string, query: InstanceQuery): Effect.Effect<Paged<Instance>, EvaError>
+  timers(query: PageQuery): Effect.Effect<Paged<PendingTimer>, EvaError>
+  readonly activity: Effect.Effect<Activity, EvaError>
+}
+
+/** Checks a query's keys, and gives a test of whether its page has room for one more item of that size. */
+const roomIn = (query: { readonly limit?: number | undefined }, keys: Array<string>) => {
+  expectKeys("The query", query, [...keys, "after", "limit"])
+  const limit = parseCount("limit", query.limit ?? DEFAULT_PAGE_ITEMS)
+  if (limit > MAX_PAGE_ITEMS) throw invalid(`limit must be at most ${MAX_PAGE_ITEMS}.`)
+  let [items, bytes] = [0, 0]
+  const takes = (size: number): boolean => ((bytes += size) <= MAX_PAGE_BYTES || items === 0) && ++items <= limit
+  return { limit, takes }
+}
+
+const parseSeq = (name: string, seq: unknown): number => {
+  if (typeof seq === "number" && Number.isSafeInteger(seq) && seq >= 0) return seq
+  throw invalid(`${name} must be a seq: a whole number, where 0 is the start of the log.`)
+}
+
+/** Text that JavaScript sorts as the store sorts `text`: by code point, not by UTF-16 unit. */
+const rank = (text: string): string =>
+  text.replace(/[\ud800-\uffff]/g, (unit) =>
+    String.fromCharCode(unit.charCodeAt(0) + (unit < "\ue000" ? 0x2000 : -0x800)),
+  )
+
+/** The first `count` distinct `ids`, without sorting all of them. */
+const smallest = (ids: Iterable<string>, count: number): Array<string> => {
+  let kept = new Map<string, string>()
+  let cutoff: string | undefined
+  const trim = (): void => {
+    const ranks = [...kept.keys()].toSorted().slice(0, count)
+    kept = new Map(ranks.map((each) => [each, kept.get(each)!]))
+    cutoff = ranks[count - 1]
+  }
+  for (const id of ids) {
+    const ranked = rank(id)
+    if ((cutoff === undefined || ranked < cutoff) && kept.set(ranked, id).size > 2 * count) trim()
+  }
+  trim()
+  return [...kept.values()]
+}
+
+export const makeInspector = (kernel: KernelService): Inspector => {
+  const { log } = kernel.host
+  return {
+    history: Effect.fnUntraced(function* (query) {
+      const head = yield* log.writer.level
+      const { takes, pattern, after, before } = yield* attempt(() => ({
+        ...roomIn(query, ["pattern", "runtime", "before"]),
+        pattern: parsePattern(query.pattern ?? "/**"),
+        after: parseSeq("after", query.after ?? 0),
+        before: Math.min(parseSeq("before", query.before ?? head + 1), head + 1),
+      }))
+      const prefix = pattern.split("/*")[0]!
+      // Wider than the pattern: SQL only spares `covers` the rows that cannot match.
+      const like = pattern.replace(/\/\*\*$|[*\\]/gu, "%")
+      const hidden = query.runtime === false
+      const sql = `SELECT seq, topic, octet_length(payload) FROM events
+        WHERE seq < ? AND seq >= ? AND topic BETWEEN ? AND ? AND topic LIKE ?
+        ${hidden ? "AND topic NOT BETWEEN '/eva/' AND '/eva/~'" : ""}
+        ORDER BY seq DESC LIMIT ${SCAN_ROWS}`
+
+      const seqs: Array<number> = []
+      let next = before
+      scanning: for (let scans = 0; next > after + 1 && scans < MAX_SCANS_PER_PAGE; scans++) {
+        const from = Math.max(after + 1, next - SCAN_EVENTS)
+        const rows = yield* log.database.rows<[number, Topic, number]>(sql, [next, from, prefix, prefix + LAST, like])
+        for (const [seq, topic, size] of rows) {
+          if (covers(pattern, topic) && !(hidden && isReserved(topic))) {
+            if (!takes(size)) break scanning
+            seqs.push(seq)
+          }
+          next = seq
+        }
+        if (rows.length < SCAN_ROWS) next = from
+        yield* Effect.yieldNow
+      }
+      const items = (yield* log.reader.at(seqs.toReversed())).map(toEvent).map(kernel.stamp).toReversed()
+      return { items, head, ...(next > after + 1 && { next }) }
+    }),
+
+    instances: Effect.fnUntraced(function* (actor, query) {
+      const { limit, takes, definition, start } = yield* attempt(() => ({
+        ...roomIn(query, ["prefix"]),
+        definition: kernel.intake.actor(actor),
+        start: `${actor} ${parseKey(query.prefix ?? "")}`,
+      }))
+      if (!definition.state) return { items: [] }
+      // A cursor is an ID, not a key, so that the one after the empty key is not empty.
+      const after = query.after ?? ""
+      if (typeof after !== "string") return yield* invalid(`after must be the "next" of the page before.`)
+      const past = rank(after)
+      // The journal first: a merge between the two reads then shows a key twice, and never hides it.
+      const unmerged = log.keyValue.unmerged(STATES).filter((id) => id.startsWith(start) && rank(id) > past)
+      const journaled = smallest(unmerged, limit + 1)
+      const merged = yield* log.database.rows<[string]>(
+        `SELECT id FROM ${STATES} WHERE id ${past >= rank(start) ? ">" : ">="} ? AND id <= ? ORDER BY id LIMIT ?`,
+        [past >= rank(start) ? after : start, start + LAST, limit + 1],
+      )
+
+      const items: Array<Instance> = []
+      for (const id of smallest([...journaled, ...merged.flat()], limit + 1)) {
+        const key = id.slice(actor.length + 1)
+        const state = yield* definition.state(kernel, key)
+        if (!takes(JSON.stringify(state).length)) return { items, next: `${actor} ${items.at(-1)!.key}` }
+        items.push({ key, state })
+      }
+      return { items }
+    }),
+
+    timers: Effect.fnUntraced(function* (query) {
+      const { limit, takes } = yield* attempt(() => roomIn(query, []))
+      const [, due, id = ""] = /^(\d{1,15}) (.*)$/su.exec(query.after ?? "0 ") ?? []
+      if (due === undefined) return yield* invalid(`after must be the "next" of the page before.`)
+      const from = "FROM timers WHERE (due, id) > (?, ?) ORDER BY due, id LIMIT ?"
+      const sizes = yield* log.database.rows<[number]>(`SELECT octet_length(event) ${from}`, [+due, id, limit + 1])
+      const count = sizes.filter(([size]) => takes(size)).length
+      const rows = yield* log.database.rows<[string, number, string]>(`SELECT id, due, event ${from}`, [
+        +due,
+        id,
+        count,
+      ])
+      const items = rows.map(([id, due, text]): PendingTimer => {
+        const { topic, json, source, key, target } = decodeJson<Draft>(text)
+        return { id, due, topic, payload: decodeJson(json), source, ...(key && { key }), ...(target && { target }) }
+      })
+      const last = items.at(-1)
+      return { items, ...(last && count < sizes.length && { next: `${last.due} ${last.id}` }) }
+    }),
+
+    activity: Effect.suspend(() => kernel.dispatch().activity),
+  }
+}

@@ -1,0 +1,113 @@
+import {
+  AgentId,
+  decodeJson,
+  didYouMean,
+  encodeJson,
+  EvaError,
+  isReserved,
+  type Lineage,
+  parseKey,
+  parseTopic,
+  PatternIndex,
+  quote,
+  type Target,
+  targetField,
+  type Topic,
+} from "@evabus/core"
+import type { Draft } from "@evabus/eventbus"
+import { CAPABILITY_PREFIX, noSuchCapability } from "../capability/Grants.ts"
+import type { Program } from "../define/Program.ts"
+import type { ActorDefinition } from "../define/ActorDefinition.ts"
+import type { AnyTopic } from "../define/TypedTopic.ts"
+
+/** What anyone outside the runtime may say about an event, before it is checked. */
+export interface Proposal {
+  readonly topic: unknown
+  readonly payload?: unknown
+  readonly key?: unknown
+  readonly target?: unknown
+}
+
+/** The one door to the log for senders, handlers and tools alike. Whatever is wrong is thrown as an `EvaError`. */
+export class Intake {
+  readonly #program: Program
+  readonly #typed: PatternIndex<AnyTopic>
+
+  constructor(program: Program) {
+    this.#program = program
+    this.#typed = new PatternIndex(program.topics.map((typed) => [typed.pattern, typed]))
+  }
+
+  draft(
+    { topic: text, payload, key, target }: Proposal,
+    source: string,
+    lineage: Lineage,
+  ): { -readonly [Field in keyof Draft]: Draft[Field] } {
+    const topic = this.topic(text)
+    const json = this.json("The payload", payload)
+    if (this.#program.topics.length > 0) this.#checkTyped(topic, json)
+    return {
+      topic,
+      json,
+      source,
+      key: key === undefined ? undefined : parseKey(key) || undefined,
+      id: undefined,
+      target: target === undefined ? undefined : this.#target(target),
+      correlationId: lineage.correlationId,
+      causationId: lineage.causationId,
+      correlationSeq: lineage.correlationSeq,
+      causationSeq: lineage.causationSeq,
+      hops: lineage.hops,
+      traceparent: lineage.traceparent,
+    }
+  }
+
+  /** A topic that is open to those outside the runtime. */
+  topic(text: unknown): Topic {
+    const topic = parseTopic(text)
+    if (!isReserved(topic)) return topic
+    const message = `Topic ${quote(topic)} belongs to the runtime. Choose one outside /eva.`
+    throw new EvaError({ kind: "permission_denied", message })
+  }
+
+  json(what: string, value: unknown): string {
+    return encodeJson(what, value, this.#program.maxPayloadBytes)
+  }
+
+  actor(text: unknown): ActorDefinition {
+    const { actors } = this.#program
+    const name = AgentId.parse(text)
+    const definition = actors.get(name)
+    if (definition) return definition
+    const message = `There is no actor or agent ${quote(name)}.${didYouMean(name, actors.keys())}`
+    throw new EvaError({ kind: "not_found", message })
+  }
+
+  /** A definition that a sender may name. */
+  addressee(text: unknown): ActorDefinition {
+    const definition = this.actor(text)
+    if (!definition.internal) return definition
+    throw new EvaError({ kind: "permission_denied", message: `${definition.name} is ${definition.internal}.` })
+  }
+
+  /** The definition that serves a capability. It asks the gate itself, whoever sends to it. */
+  capability(name: unknown): ActorDefinition {
+    const { actors } = this.#program
+    const definition = typeof name === "string" && actors.get(CAPABILITY_PREFIX + name)
+    if (definition) return definition
+    throw new EvaError({ kind: "not_found", message: noSuchCapability(String(name), actors) })
+  }
+
+  #target(target: unknown): Target {
+    const [kind, name] = targetField(target, ["agent", "capability", "adapter"])
+    if (kind === "agent") return { agent: this.addressee(name).name }
+    if (kind === "capability") return { agent: this.capability(name).name }
+    throw new EvaError({ kind: "not_found", message: `There is no ${kind} ${quote(String(name))}.` })
+  }
+
+  // It checks a copy, which is what a handler will get, and which a schema is free to change.
+  #checkTyped(topic: Topic, json: string): void {
+    for (const { shape, template } of this.#typed.find(topic))
+      shape.parse(`The payload of ${template}`, decodeJson(json))
+  }
+}

@@ -1,0 +1,46 @@
+import { type EvaError, EventId, eventKey, treeKey } from "@evabus/core"
+import type { Entry, Log } from "@evabus/eventbus"
+import * as Effect from "effect/Effect"
+import type { Sender } from "./Bus.ts"
+import { attempt } from "../Kernel.ts"
+import { findEvent, mayName, noSuchEvent, OPERATOR } from "./Publishing.ts"
+
+type Found = Effect.Effect<Entry | undefined, EvaError>
+
+const atSeq = (log: Log, seq: number): Found => Effect.map(log.reader.at([seq]), ([entry]) => entry)
+
+/** The event that `sender` means by an ID or by `#<seq>`. The operator also finds an ID that someone else chose. */
+const findNamed = Effect.fnUntraced(function* (log: Log, name: string, sender: Sender) {
+  if (typeof name === "string" && /^#\d{1,15}$/u.test(name)) {
+    const entry = yield* atSeq(log, Number(name.slice(1)))
+    return entry && mayName(sender, entry) ? entry : undefined
+  }
+  const id = yield* attempt(() => EventId.parse(name))
+  const entry = yield* findEvent(log, id, sender)
+  return entry ?? (sender.source === OPERATOR.source ? yield* log.reader.findAnyones(id) : undefined)
+})
+
+const findRoot = (log: Log, entry: Entry): Found => {
+  const { correlationId, correlationSeq } = entry
+  if (!correlationId) return Effect.succeed(entry)
+  const found = correlationSeq ? atSeq(log, correlationSeq) : findEvent(log, correlationId, OPERATOR)
+  // Once a root is deleted, a later event may have its ID.
+  return Effect.map(found, (root) =>
+    root && root.seq < entry.seq && eventKey(root) === treeKey(entry) ? root : undefined,
+  )
+}
+
+/** The causal tree that holds the event `name`, the root first. It includes events that `sender` may not read. */
+export const trace = Effect.fnUntraced(function* (
+  log: Log,
+  name: string,
+  sender: Sender,
+): Effect.fn.Return<Array<Entry>, EvaError> {
+  yield* log.writer.level
+  const entry = yield* findNamed(log, name, sender)
+  if (!entry) return yield* noSuchEvent(name)
+  const root = yield* findRoot(log, entry)
+  // Where the root has been deleted, the rest may lie anywhere.
+  const rest = yield* log.reader.descendants(entry, root?.seq ?? 0)
+  return root ? [root, ...rest] : rest
+})

@@ -1,0 +1,91 @@
+import { EvaError, type Json } from "@evabus/core"
+import type { Risk } from "@evabus/policy"
+import type * as Duration from "effect/Duration"
+import type * as Effect from "effect/Effect"
+import * as Predicate from "effect/Predicate"
+import type * as Scope from "effect/Scope"
+import type { Awaitable, DeliveryOptions, Logger, Services, StepContext } from "../define/Actor.ts"
+import type { KernelService } from "../Kernel.ts"
+import type { AnySchema, OutputOf } from "../define/Shape.ts"
+
+/** What holds for a capability, whichever provider answers. */
+export interface CapabilitySettings<Input = AnySchema> extends Pick<DeliveryOptions, "concurrency" | "rate" | "retry"> {
+  readonly description?: string | undefined
+  readonly inputSchema?: Input | undefined
+  readonly outputSchema?: AnySchema | undefined
+  /** For the project's policy. Defaults to `write`. */
+  readonly risk?: Risk | undefined
+  /** It is safe to run again, so any passing failure may be retried or go to the next provider. */
+  readonly idempotent?: boolean | undefined
+  /** How long one provider may take. Defaults to 30 seconds. */
+  readonly timeout?: Duration.Input | undefined
+  /** Defaults to the largest payload. */
+  readonly maxOutputBytes?: number | undefined
+  /** After `failures` in a row (5), a provider is passed over for `cooldown` (30 seconds). */
+  readonly breaker?: { readonly failures?: number; readonly cooldown?: Duration.Input } | undefined
+}
+
+export interface CapabilityContext extends StepContext {
+  /** Who asked, as an event's `source` has it: `operator`, `actor:billing`, `agent:support` or `user:<id>`. */
+  readonly caller: string
+  readonly maxOutputBytes: number
+  readonly services: Services
+  readonly log: Logger
+}
+
+export interface CapabilityOptions<Input = AnySchema> extends CapabilitySettings<Input> {
+  /** Its first provider. Those of `adapters` come after it. */
+  execute?(this: void, input: OutputOf<Input>, ctx: CapabilityContext): Awaitable<unknown>
+}
+
+export interface Capability {
+  readonly _tag: "Capability"
+  readonly options: CapabilityOptions
+}
+
+/** A named way to reach the outside world, open only to those who are granted it. */
+export const defineCapability = <const Input extends AnySchema = AnySchema>(
+  options: CapabilityOptions<Input>,
+): Capability => ({ _tag: "Capability", options })
+
+export const isCapability = (value: unknown): value is Capability => Predicate.isTagged(value, "Capability")
+
+/** What a provider throws when it surely did nothing. The call may then be retried, or go to the next provider. */
+export const notRun = (message: string): EvaError =>
+  new EvaError({ kind: "unavailable", message, context: { notRun: true } })
+
+export type Call = (input: Json, ctx: CapabilityContext) => Awaitable<unknown>
+
+/** One way to serve a capability. */
+export interface Provider {
+  readonly name: string
+  readonly type: string
+  open(this: void, kernel: KernelService): Effect.Effect<Call, EvaError, Scope.Scope>
+  probe(signal: AbortSignal): Promise<string>
+}
+
+/** One entry of `adapters`, checked. Nothing is open until `open`. `Offer` is what it needs to serve one capability. */
+export interface Adapter<Offer> {
+  /** The capabilities that it serves without being told to, and their default settings. */
+  readonly builtIn?: Readonly<Record<string, CapabilitySettings>>
+  /** Checks its own options of one capability. */
+  offer(options: Offer, capability: string): void
+  open(kernel: KernelService): Effect.Effect<(offer: Offer, capability: string) => Call, EvaError, Scope.Scope>
+  /** Says what it found, or rejects, without running the capability. */
+  probe(offer: Offer, capability: string, signal: AbortSignal): Promise<string>
+}
+
+/** A `type` of adapter. */
+export interface AdapterType<Options, Offer> {
+  /** The names of its `Options`, and of its `Offer`. */
+  readonly options: ReadonlyArray<string>
+  readonly offerOptions: ReadonlyArray<string>
+  /** Throws for options that are at fault. Relative paths start at `dir`. */
+  make(options: Options, site: { readonly name: string; readonly dir: string }): Adapter<Offer>
+}
+
+/** How an entry of `adapters` is written. */
+export type AdapterConfig<Type extends string, Options, Offer> = Options & {
+  readonly type: Type
+  readonly capabilities?: Readonly<Record<string, (Offer & CapabilitySettings) | null>> | undefined
+}

@@ -1,0 +1,39 @@
+import { didYouMean, invalid, quote } from "@evabus/core"
+import type { Problem } from "../define/Definitions.ts"
+import type { ActorDefinition } from "../define/ActorDefinition.ts"
+
+/** Opens the name of the definition that serves a capability. */
+export const CAPABILITY_PREFIX = "eva:capability:"
+
+type ActorDefinitions = ReadonlyMap<string, ActorDefinition>
+
+const namesIn = (actors: ActorDefinitions): Array<string> =>
+  [...actors.values()].flatMap(({ capability }) => capability?.name ?? [])
+
+/** The `capabilities` option: names, or the start of a name and `*`. */
+export const parseGrants = (grants: unknown = []): Array<string> =>
+  [grants].flat().map((grant: unknown) => {
+    if (typeof grant === "string" && /^(?:[\w-]+\.)*(?:[\w-]+|\*)$/u.test(grant)) return grant
+    throw invalid(`capabilities must list names such as "repo.summary" or "repo.*".`)
+  })
+
+export const isGranted = (grants: ReadonlyArray<string> | undefined, capability: string): boolean =>
+  grants?.some((grant) => (grant.endsWith("*") ? capability.startsWith(grant.slice(0, -1)) : grant === capability)) ??
+  false
+
+export const noSuchCapability = (name: string, actors: ActorDefinitions): string =>
+  `There is no capability ${quote(name)}.${didYouMean(name, namesIn(actors))}`
+
+/** Grants that open nothing, and names that a token's scope could not tell apart. */
+export const checkGrants = (actors: ActorDefinitions): Array<Problem> => {
+  const names = namesIn(actors)
+  return [...actors.values()].flatMap(({ name, kind, grants = [] }) => {
+    const path = [`${kind}s`, name]
+    const clash = { path, message: `The name ${quote(name)} is taken by a capability. Rename one of them.` }
+    const empty = grants.filter((grant) => !names.some((each) => isGranted([grant], each)))
+    return [
+      ...(names.includes(name) ? [clash] : []),
+      ...empty.map((grant) => ({ path: [...path, "capabilities"], message: noSuchCapability(grant, actors) })),
+    ]
+  })
+}

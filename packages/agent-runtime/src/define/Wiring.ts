@@ -1,0 +1,98 @@
+import {
+  didYouMean,
+  EvaError,
+  type Info,
+  isReserved,
+  overlaps,
+  parsePattern,
+  quote,
+  type Receipt,
+  type TopicPattern,
+} from "@evabus/core"
+import { nextRun, runNow } from "@evabus/scheduler"
+import type * as Effect from "effect/Effect"
+import * as Graph from "effect/Graph"
+import { isGranted } from "../capability/Grants.ts"
+import type { KernelService } from "../Kernel.ts"
+import type { ActorDefinition } from "./ActorDefinition.ts"
+import type { Program } from "./Program.ts"
+
+const cyclesOf = (edges: Info["edges"]): Array<Array<string>> => {
+  const names = [...new Set(edges.flatMap(({ from, to }) => [from, to]))]
+  const graph = Graph.directed<string, null>((mutable) => {
+    const nodes = new Map(names.map((name) => [name, Graph.addNode(mutable, name)]))
+    for (const { from, to } of edges) Graph.addEdge(mutable, nodes.get(from)!, nodes.get(to)!, null)
+  })
+  return Graph.stronglyConnectedComponents(graph)
+    .map((group) => group.map((node) => names[node]!).toSorted())
+    .filter((group) => group.length > 1 || edges.some(({ from, to }) => from === group[0] && to === from))
+}
+
+const describeCapabilities = (definitions: ReadonlyArray<ActorDefinition>): NonNullable<Info["capabilities"]> =>
+  definitions
+    .flatMap(({ capability }) => capability ?? [])
+    .map(({ name, description, risk, idempotent, providers }) => ({
+      name,
+      ...(description && { description }),
+      risk,
+      idempotent,
+      providers: providers.map((provider) => ({ name: provider.name, type: provider.type })),
+      grantedTo: definitions.filter(({ grants }) => isGranted(grants, name)).map((definition) => definition.name),
+    }))
+
+/** What was loaded and how it is wired, from what each definition hears and declares that it emits. */
+export const describe = (program: Program, now: number): Info => {
+  const definitions = [...program.actors.values()]
+  const capabilities = describeCapabilities(definitions)
+  const actors = definitions
+    .filter(({ capability }) => !capability)
+    .map(({ name, kind, emits, has, details }) => ({
+      name,
+      kind,
+      on: [...new Set(program.interests.get(name)!.map(({ pattern }) => pattern))],
+      ...(emits && { emits }),
+      ...details,
+      ...(has && { has }),
+    }))
+  const outputs: Array<{ from: string; pattern: TopicPattern }> = [
+    ...actors.flatMap(({ name, emits = [] }) => emits.map((pattern) => ({ from: name, pattern }))),
+    ...program.schedules.map(({ name, topic }) => ({ from: `schedule:${name}`, pattern: parsePattern(topic) })),
+  ].filter(({ from, pattern }) => !from.startsWith("schedule:") || !isReserved(pattern))
+  const hearers = (via: TopicPattern): typeof actors =>
+    actors.filter(({ on }) => on.some((pattern) => !isReserved(pattern) && overlaps(pattern, via)))
+  const edges = outputs.flatMap(({ from, pattern: via }) => hearers(via).map(({ name: to }) => ({ from, to, via })))
+
+  return {
+    actors,
+    ...(capabilities.length > 0 && { capabilities }),
+    schedules: listSchedules(program, now),
+    topics: [...new Set(program.topics.map(({ template }) => template))],
+    edges,
+    cycles: cyclesOf(edges),
+    unheard: outputs.filter(({ pattern }) => hearers(pattern).length === 0),
+    ...(program.offers?.length && { mcp: program.offers }),
+    ignored: program.ignored,
+  }
+}
+
+/** Each schedule with its first run after `now`. */
+export const listSchedules = ({ schedules }: Program, now: number): Info["schedules"] =>
+  schedules.map((schedule) => {
+    const { name, expression: cron, timeZone, topic } = schedule
+    return { name, cron, timeZone, topic, next: nextRun(schedule, now) }
+  })
+
+/** The same, soonest first. */
+export const upcomingRuns = ({ program, host }: KernelService): Info["schedules"] =>
+  listSchedules(program, host.now()).toSorted((a, b) => a.next - b.next)
+
+/** Fires a schedule once, beside its timetable. */
+export const fireSchedule = ({ program, host }: KernelService, name: string): Effect.Effect<Receipt, EvaError> => {
+  const schedule = program.schedules.find((each) => each.name === name)
+  if (schedule) return runNow(host, schedule)
+  const hint = didYouMean(
+    String(name),
+    program.schedules.map((each) => each.name),
+  )
+  return new EvaError({ kind: "not_found", message: `There is no schedule ${quote(String(name))}.${hint}` })
+}

@@ -1,0 +1,109 @@
+import { decodeJson, type ErrorJson, EvaError, unavailable } from "@evabus/core"
+import type { Peers } from "@evabus/eventbus"
+import * as Cause from "effect/Cause"
+import * as Effect from "effect/Effect"
+import * as Queue from "effect/Queue"
+import type * as Result from "effect/Result"
+
+/** A call may take any time, for as long as its node keeps saying that it is at work. */
+const MAX_SILENCE_MILLIS = 5000
+const HEARTBEAT_MILLIS = 1000
+const [ASKED, ANSWERED] = ["call", "reply"]
+
+type Reply =
+  | { readonly status: "working" }
+  | { readonly status: "done"; readonly answer: unknown }
+  | { readonly status: "failed"; readonly error: ErrorJson }
+
+interface Offer {
+  procedure(request: unknown): Effect.Effect<unknown, EvaError>
+  isInForce(): boolean
+}
+
+/** Runs a procedure on the node with this address, which may be this one. */
+export type Call<Request, Answer> = (node: string, request: Request) => Effect.Effect<Answer, EvaError>
+
+/**
+ * Procedures that nodes run for each other, for what touches one's memory. Both ends travel as JSON. A call is not
+ * stored: one that fails as `unavailable` may or may not have been run.
+ */
+export class Rpc {
+  readonly #peers: Peers
+  readonly #chance: () => number
+  readonly #offers = new Map<string, Array<Offer>>()
+  readonly #inboxes = new Map<number, Queue.Queue<Reply>>()
+
+  constructor(peers: Peers, fork: (work: Effect.Effect<void>) => unknown, chance: () => number) {
+    this.#peers = peers
+    this.#chance = chance
+    peers.hear(ASKED, (text, from) => {
+      const { id, name, request } = decodeJson<{ id: number; name: string; request: unknown }>(text)
+      fork(this.#answer(name, request, (reply) => peers.tell(ANSWERED, JSON.stringify({ id, reply }), from)))
+    })
+    peers.hear(ANSWERED, (text) => {
+      const { id, reply } = decodeJson<{ id: number; reply: Reply }>(text)
+      const inbox = this.#inboxes.get(id)
+      if (inbox) Queue.offerUnsafe(inbox, reply)
+    })
+  }
+
+  /**
+   * Offers `procedure` to the other nodes, and gives the way to call theirs. What a reload offers anew says when it
+   * `isInForce`, and so takes the place of its predecessor.
+   */
+  offer<Request, Answer>(
+    name: string,
+    procedure: (request: Request) => Effect.Effect<Answer, EvaError>,
+    isInForce = (): boolean => true,
+  ): Call<Request, Answer> {
+    const standing = this.#offers.get(name)?.filter((each) => each.isInForce()) ?? []
+    this.#offers.set(name, [...standing, { procedure, isInForce }])
+    return (node, request) =>
+      // Every node offers the same procedure under one name.
+      node === this.#peers.self ? procedure(request) : (this.#ask(node, name, request) as ReturnType<typeof procedure>)
+  }
+
+  /** Makes `call` on all the other nodes at once, and gives each one's result by its address. */
+  toOthers<Request, Answer>(
+    call: Call<Request, Answer>,
+    request: Request,
+  ): Effect.Effect<Map<string, Result.Result<Answer, EvaError>>, EvaError> {
+    const ask = (node: string): Effect.Effect<[string, Result.Result<Answer, EvaError>]> =>
+      Effect.map(Effect.result(call(node, request)), (result) => [node, result])
+    return this.#peers.others.pipe(
+      Effect.flatMap((nodes) => Effect.forEach(nodes.toSorted(), ask, { concurrency: "unbounded" })),
+      Effect.map((results) => new Map(results)),
+    )
+  }
+
+  #answer(name: string, request: unknown, reply: (reply: Reply) => void): Effect.Effect<void> {
+    const offer = this.#offers.get(name)?.findLast((each) => each.isInForce())
+    const work = offer
+      ? Effect.suspend(() => offer.procedure(request))
+      : Effect.fail(unavailable(`The node ${this.#peers.self} is starting, or runs other code.`))
+    const heartbeat = Effect.forever(Effect.map(Effect.sleep(HEARTBEAT_MILLIS), () => reply({ status: "working" })))
+    return Effect.matchCause(Effect.raceFirst(work, heartbeat), {
+      onSuccess: (answer) => reply({ status: "done", answer }),
+      onFailure: (cause) => {
+        if (!Cause.hasInterrupts(cause)) reply({ status: "failed", error: EvaError.from(Cause.squash(cause)).toJSON() })
+      },
+    })
+  }
+
+  #ask(node: string, name: string, request: unknown): Effect.Effect<unknown, EvaError> {
+    const id = this.#chance()
+    return Effect.gen({ self: this }, function* () {
+      const inbox = yield* Queue.make<Reply>()
+      this.#inboxes.set(id, inbox)
+      this.#peers.tell(ASKED, JSON.stringify({ id, name, request }), node)
+      for (;;) {
+        const reply = yield* Effect.timeoutOrElse(Queue.take(inbox), {
+          duration: MAX_SILENCE_MILLIS,
+          orElse: () => Effect.fail(unavailable(`The node ${node} did not answer.`)),
+        })
+        if (reply.status === "failed") return yield* new EvaError(reply.error)
+        if (reply.status === "done") return reply.answer
+      }
+    }).pipe(Effect.ensuring(Effect.sync(() => this.#inboxes.delete(id))))
+  }
+}

@@ -1,0 +1,166 @@
+import type { AgentId, EvaError } from "@evabus/core"
+import { type Entry, type Filter, type Log, retryStorage, type Write } from "@evabus/eventbus"
+import * as Effect from "effect/Effect"
+import { hashKey } from "../cluster/Partitions.ts"
+import type { Registration } from "./Registry.ts"
+import { reachOf, wasMeantFor } from "./Routing.ts"
+import { cursors } from "../Tables.ts"
+
+const keysOf =
+  (subscriber: Registration["subscriber"]) =>
+  (entry: Entry): string =>
+    subscriber?.keyOf(entry) ?? entry.key ?? ""
+
+/**
+ * How far a subscription has read the log. While it keeps up it is fed from each commit and stores nothing of its
+ * own. Once it falls behind it has a position, and reads pages from there until it is level again.
+ */
+export class Cursor {
+  /** Called as it regroups, after which it is never stored short of where it was. */
+  onRegroup = (): unknown => undefined
+
+  readonly #log: Log
+  readonly #name: AgentId
+  #isOrphan: boolean
+  #keyOf: (entry: Entry) => string
+  #isMine: (entry: Entry) => boolean
+  #within: Filter["within"]
+  /** By partition, the `seq` up to which it needs nothing from the log: all of it, where the partition is another's. */
+  readonly #given: Array<number>
+  #furthestGiven = Infinity
+  /** Absent while it keeps up. */
+  #position: number | undefined
+  #stored: number | undefined | "unknown" = "unknown"
+  /** Events left in the log since its partitions last changed, less those read from it. */
+  #left = 0
+  /** The part of the log that was unread at that change, whose events are counted only when someone asks. */
+  #inherited = { position: 0, end: 0, count: 0 }
+
+  constructor(log: Log, { name, history, subscriber }: Registration, partitions: number) {
+    this.#log = log
+    this.#name = name
+    this.#isOrphan = !subscriber
+    this.#keyOf = keysOf(subscriber)
+    this.#isMine = wasMeantFor(name, history)
+    this.#within = reachOf(name, history)
+    this.#given = Array.from({ length: partitions }, () => Infinity)
+  }
+
+  get isBehind(): boolean {
+    return this.#position !== undefined
+  }
+
+  /** Whether the event `seq` is still in the unread part of the log. */
+  isBefore(seq: number): boolean {
+    return seq > (this.#position ?? Infinity)
+  }
+
+  /** Takes on partitions, each with the `seq` up to which it was given its events, and goes back for the rest. */
+  adopt(partitions: ReadonlyArray<readonly [partition: number, given: number]>): void {
+    this.#regroup(() => partitions.forEach(([partition, given]) => (this.#given[partition] = given)))
+  }
+
+  /** Goes on from where it is, for another subscriber or for none. */
+  redefine({ history, subscriber }: Registration): void {
+    this.#regroup(() => {
+      this.#isOrphan = !subscriber
+      this.#keyOf = keysOf(subscriber)
+      this.#isMine = wasMeantFor(this.#name, history)
+      this.#within = reachOf(this.#name, history)
+    })
+  }
+
+  /** Lets go of partitions, and gives the writes that tell their next owner where to go on. */
+  release(partitions: ReadonlyArray<number>): Array<Write> {
+    return this.#regroup(() =>
+      partitions.flatMap((partition) => {
+        const [given] = this.#given.splice(partition, 1, Infinity)
+        // One that a reload has just added may not have taken the partition on.
+        return given === Infinity ? [] : cursors.put([this.#name, partition], [given!])
+      }),
+    )
+  }
+
+  /** Leaves a routed event in the log, to be read later. */
+  leave(entry: Entry): void {
+    if (!this.#isDue(entry)) return
+    this.#position ??= entry.seq - 1
+    this.#left++
+  }
+
+  /** Reads one page, and hands its events to `admit` in the same instant as the position passes them. */
+  advance(admit: (entries: ReadonlyArray<Entry>) => void): Effect.Effect<void, EvaError> {
+    const inherited = this.#inherited
+    const page = this.#log.reader.page(this.#position!, { where: this.#isMine })
+    return Effect.map(retryStorage(page), ({ entries, through }) => {
+      // Its partitions have changed, and with them its position.
+      if (inherited !== this.#inherited) return
+      const due = entries.filter((entry) => this.#isDue(entry))
+      this.#position = through >= this.#log.writer.head ? undefined : through
+      this.#left -= due.length
+      // Level again: the next count starts from nothing.
+      if (!this.isBehind) {
+        this.#left = inherited.count = 0
+        inherited.position = inherited.end
+      }
+      admit(due)
+    })
+  }
+
+  /** Whether this event is not for this process: its key's partition is another's, or was given it already. */
+  wasGiven(seq: number, key: string): boolean {
+    return seq <= this.#furthestGiven && seq <= this.#given[hashKey(key) % this.#given.length]!
+  }
+
+  /** The writes that store its position, or an earlier one, if that has changed. */
+  checkpoint(position = this.#position): Array<Write> {
+    if (position === this.#stored) return []
+    this.#stored = position
+    return this.#given.flatMap((given, partition) => {
+      if (given === Infinity) return []
+      return position === undefined
+        ? cursors.remove([this.#name, partition])
+        : cursors.put([this.#name, partition], [Math.max(given, position)])
+    })
+  }
+
+  /** How many of its events are still in the log. */
+  readonly unread: Effect.Effect<number, EvaError> = Effect.gen({ self: this }, function* () {
+    while (this.isBehind && this.#inherited.position < this.#inherited.end) {
+      const inherited = this.#inherited
+      const from = inherited.position
+      let count = 0
+      // Accepting none keeps the payloads on disk.
+      const where = (entry: Entry): boolean => {
+        if (entry.seq <= inherited.end && this.#isMine(entry) && this.#isDue(entry)) count++
+        return false
+      }
+      const { through } = yield* this.#log.reader.page(from, { where, within: this.#within })
+      // Another count may have overtaken this one.
+      if (inherited.position === from) Object.assign(inherited, { position: through, count: inherited.count + count })
+      yield* Effect.yieldNow
+    }
+    // A key that lies in a large payload was not seen, so its event may have been counted for another partition.
+    return this.isBehind ? Math.max(0, this.#inherited.count + this.#left) : 0
+  })
+
+  #isDue(entry: Entry): boolean {
+    return entry.seq > this.#furthestGiven || !this.wasGiven(entry.seq, this.#keyOf(entry))
+  }
+
+  /** Notes how far each partition has come, lets `change` add or take some, and starts from the one furthest behind. */
+  #regroup<A>(change: () => A): A {
+    const { head } = this.#log.writer
+    const reached = this.#position ?? head
+    this.#given.forEach((given, partition) => (this.#given[partition] = Math.max(given, reached)))
+    const result = change()
+    const start = Math.min(head, ...this.#given)
+    this.#furthestGiven = Math.max(...this.#given)
+    this.#position = start < head || this.#isOrphan ? start : undefined
+    this.#stored = "unknown"
+    this.onRegroup()
+    this.#left = 0
+    this.#inherited = { position: start, end: head, count: 0 }
+    return result
+  }
+}

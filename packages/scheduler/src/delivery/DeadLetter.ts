@@ -1,0 +1,45 @@
+import { type AgentId, childOf, type DeadLetter, type EvaError, parseTopic, storedError } from "@evabus/core"
+import { type Draft, type Entry, RUNTIME, toEvent, type Write } from "@evabus/eventbus"
+import * as Effect from "effect/Effect"
+import type { Host } from "../time/Executor.ts"
+import { deadLetters } from "../Tables.ts"
+
+export const deadLetterId = (subscription: string, seq: number): string => `${subscription}:${seq}`
+
+/** `afresh` starts a new count of hops, so that the news of a stopped loop can be acted on. */
+export type Announcement = "announce" | "afresh" | "quiet"
+
+export interface DeadLetterFacts {
+  readonly subscription: AgentId
+  readonly entry: Entry
+  readonly key: string
+  readonly error: EvaError
+  readonly attempts: number
+  /** Whether its key waits for it. */
+  readonly held?: boolean
+  readonly announcement?: Announcement
+}
+
+/** What to record to make an event a dead letter of one subscription. */
+export const deadLetter = (host: Host, facts: DeadLetterFacts): { events: Array<Draft>; writes: Array<Write> } => {
+  const { subscription, entry, key, attempts, held = false, announcement = "announce" } = facts
+  const lineage = childOf(entry)
+  const error = {
+    ...storedError(facts.error, host.redact),
+    correlationId: lineage.correlationId!,
+    causationId: entry.id,
+  }
+  const id = deadLetterId(subscription, entry.seq)
+  const time = host.now()
+  const row = deadLetters.put([entry.seq, subscription], [key, Number(held), attempts, time, JSON.stringify(error)])
+  if (announcement === "quiet") return { events: [], writes: [row] }
+
+  host.fork(Effect.logWarning(`Dead letter ${id}: ${error.message}`))
+  // Announcing a failure to handle an announcement would feed a listener its own failures without end.
+  if (entry.topic.startsWith("/eva/dead/")) return { events: [], writes: [row] }
+  const letter: DeadLetter = { id, agent: subscription, event: toEvent(entry), error, attempts, time }
+  const topic = parseTopic(`/eva/dead/${subscription}`)
+  const hops = announcement === "afresh" ? 0 : lineage.hops
+  const event = { ...lineage, hops, topic, key: key || undefined, source: RUNTIME, json: JSON.stringify(letter) }
+  return { events: [event], writes: [row] }
+}

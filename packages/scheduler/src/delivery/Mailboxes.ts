@@ -1,0 +1,370 @@
+import { type AgentId, EvaError } from "@evabus/core"
+import type { Entry, Write } from "@evabus/eventbus"
+import * as Effect from "effect/Effect"
+import type { Host } from "../time/Executor.ts"
+import { type Item, Mailbox, type MailboxId, MailboxQueue } from "./Mailbox.ts"
+import { type Front, PendingRows } from "./PendingRows.ts"
+import type { Blocker, RetryState } from "./Retry.ts"
+
+const WINDOW_EVENTS = 1024
+const WINDOW_CHARACTERS = 8_000_000
+const LOADED_EVENTS_PER_MAILBOX = 256
+/** What a mailbox may keep in memory even when slow keys have filled the window. */
+const ASSURED_EVENTS_PER_MAILBOX = 16
+/** Past this many keys with unfinished work, a subscription reads no further until some finish. */
+const MAX_MAILBOXES = 100_000
+/** The pause before reading again what could not be decoded. */
+export const REREAD_MILLIS = 1000
+
+/** Mailboxes that are in the same state. Those that a caller awaits are kept apart, so that they can go first. */
+class Queues {
+  readonly awaited = new MailboxQueue()
+  readonly others = new MailboxQueue()
+
+  get length(): number {
+    return this.awaited.length + this.others.length
+  }
+}
+
+/**
+ * A subscription's mailboxes. They hold a bounded window of events in memory. A key that is slow or failing keeps the
+ * rest of its events as rows, so it never fills the window, and the keys behind it in the log go on.
+ */
+export class Mailboxes {
+  /** Unfinished events, in memory and on disk. */
+  unfinished = 0
+  blocked = 0
+  readonly pending: PendingRows
+
+  readonly #host: Host
+  readonly #ordered: boolean
+  readonly #changed: () => void
+  readonly #name: AgentId
+  readonly #awaited: ReadonlyMap<MailboxId, unknown>
+  readonly #mailboxes = new Map<MailboxId, Mailbox>()
+  /** Mailboxes whose next event is in memory, and those whose next event must be loaded first. */
+  readonly #ready = new Queues()
+  readonly #cold = new Queues()
+  #events = 0
+  #characters = 0
+  #loading = false
+  #round = 0
+  /** Awaited work and other work take turns, so that neither can starve the other. */
+  #lastWasAwaited = false
+
+  constructor(host: Host, name: AgentId, ordered: boolean, changed: () => void) {
+    this.#host = host
+    this.#name = name
+    this.#awaited = host.waits.on(name)
+    this.pending = new PendingRows(host, name)
+    this.#ordered = ordered
+    this.#changed = changed
+  }
+
+  get hasReady(): boolean {
+    return this.#ready.length > 0
+  }
+
+  get loading(): boolean {
+    return this.#loading
+  }
+
+  /** Whether it has enough to do, so that further events should stay in the log. */
+  get saturated(): boolean {
+    return (this.#isFull(1) && this.hasReady) || this.#cold.length >= WINDOW_EVENTS || this.isAtLimit
+  }
+
+  get isAtLimit(): boolean {
+    return this.#mailboxes.size >= MAX_MAILBOXES
+  }
+
+  /** Finds the mailboxes that were left unfinished, and gives the function that takes on those of some keys. */
+  recover(): Effect.Effect<(isWanted: (key: string) => boolean) => void, EvaError> {
+    return Effect.map(this.pending.mailboxes(this.#ordered), (rows) => (isWanted) => {
+      for (const [key, seq, count] of rows) {
+        if (!isWanted(key)) continue
+        // Its events are loaded as its turn comes.
+        const mailbox = this.#open(key, seq)
+        this.unfinished += mailbox.onDisk = count
+        this.#enqueue(this.#cold, mailbox)
+      }
+    })
+  }
+
+  where(isWanted: (key: string) => boolean): Array<Mailbox> {
+    return [...this.#mailboxes.values()].filter(({ key }) => isWanted(key))
+  }
+
+  /** Leaves a mailbox in which nothing runs to its rows, and so to whoever recovers it next. */
+  forget(mailbox: Mailbox): void {
+    mailbox.gone = true
+    mailbox.queue?.remove(mailbox)
+    mailbox.unblock?.()
+    this.#evict(mailbox)
+    this.unfinished -= mailbox.onDisk
+    this.#mailboxes.delete(mailbox.id)
+  }
+
+  /** Sends every waiting mailbox back to its rows, so that older events which are added now come first. */
+  rewind(): void {
+    for (const mailbox of this.#mailboxes
+      .values()
+      .filter(({ isWaiting }) => isWaiting)
+      .toArray())
+      this.#reopen(mailbox)
+  }
+
+  isRunning(seqs: ReadonlySet<number>): boolean {
+    return this.#mailboxes
+      .values()
+      .some((mailbox) => mailbox.attempt && seqs.has(mailbox.items[mailbox.next]!.entry.seq))
+  }
+
+  /** Lets go of events that are being deleted, unless they are running. Those on disk go as the loader comes to them. */
+  discard(seqs: ReadonlySet<number>): void {
+    for (const mailbox of this.#mailboxes.values()) {
+      const wasWaiting = mailbox.isWaiting
+      const doomed = mailbox.items.slice(mailbox.next + Number(!wasWaiting)).filter(({ entry }) => seqs.has(entry.seq))
+      for (const item of doomed) {
+        this.#finish(item)
+        mailbox.items.splice(mailbox.items.indexOf(item), 1)
+      }
+      if (wasWaiting && doomed.length > 0) this.#reopen(mailbox)
+    }
+  }
+
+  /** Has the loader look at every blocked mailbox again, since the event that blocked it may be gone. */
+  reconsider(): void {
+    for (const mailbox of this.#mailboxes.values()) mailbox.unblock?.()
+  }
+
+  admit(entry: Entry, key: string): void {
+    const mailbox = this.#find(key, entry.seq)
+    if (mailbox && this.#overflows(mailbox, entry)) return this.enqueueStored(key, entry.seq, undefined)
+    const item: Item = { entry, key, retry: undefined, place: "fresh" }
+    this.unfinished++
+    this.pending.admit(item)
+    if (mailbox) return this.#hold(mailbox, item)
+    const opened = this.#open(key, entry.seq)
+    this.#hold(opened, item)
+    this.#enqueue(this.#ready, opened)
+  }
+
+  /** Adds an event to its mailbox as a row alone. */
+  enqueueStored(key: string, seq: number, retry: RetryState | undefined): void {
+    this.#host.log.writer.record({ writes: [this.pending.put(key, seq, retry)] })
+    const existing = this.#find(key, seq)
+    const mailbox = existing ?? this.#open(key, seq)
+    this.unfinished++
+    mailbox.onDisk++
+    if (!existing) this.requeue(mailbox)
+  }
+
+  /** The mailbox that should run next, if the free places are open to it. */
+  peek(openTo: "any" | "awaited" | "none"): Mailbox | undefined {
+    const { awaited, others } = this.#ready
+    if (openTo !== "any") return openTo === "awaited" ? awaited.first : undefined
+    return this.#lastWasAwaited ? (others.first ?? awaited.first) : (awaited.first ?? others.first)
+  }
+
+  /** Takes what `peek` gave. It belongs to the caller until it is finished, requeued or blocked. */
+  take(mailbox: Mailbox): void {
+    this.#lastWasAwaited = mailbox.queue === this.#ready.awaited
+    mailbox.queue!.remove(mailbox)
+    if (this.#cold.length > 0) this.warm()
+  }
+
+  /** Moves a mailbox to the right queue, after a wait on it has begun or ended. */
+  reprioritize(id: MailboxId): void {
+    const mailbox = this.#mailboxes.get(id)
+    if (mailbox?.queue) this.#enqueue(mailbox.isWaiting ? this.#ready : this.#cold, mailbox)
+  }
+
+  /** Takes the mailbox's first event off it. Its outcome must be recorded in this same instant. */
+  finish(mailbox: Mailbox): void {
+    const item = mailbox.items[mailbox.next++]!
+    this.#finish(item)
+    if (this.#awaited.size > 0) this.#host.waits.finished(this.#name, mailbox.id, item.entry.seq)
+    if (mailbox.next * 2 >= mailbox.items.length) {
+      mailbox.items = mailbox.items.slice(mailbox.next)
+      mailbox.next = 0
+    }
+    this.requeue(mailbox)
+  }
+
+  requeue(mailbox: Mailbox): void {
+    if (mailbox.gone) return
+    if (mailbox.next < mailbox.items.length) this.#enqueue(this.#ready, mailbox)
+    else if (mailbox.onDisk === 0) this.#mailboxes.delete(mailbox.id)
+    else {
+      mailbox.emptiedInRound = this.#round
+      this.#enqueue(this.#cold, mailbox)
+      this.warm()
+    }
+  }
+
+  /** Moves a mailbox's events out of memory for as long as `blocker` says. */
+  block(mailbox: Mailbox, blocker: Blocker): void {
+    const { at, now, wakeups } = this.#host
+    this.#evict(mailbox)
+    const countsAsBlocked = blocker._tag !== "Suspended"
+    if (countsAsBlocked) this.blocked++
+    const due = (): void => {
+      mailbox.isDue = true
+      mailbox.unblock?.()
+    }
+    const until = blocker._tag === "Backoff" ? Math.min(blocker.until, now() + blocker.millis) : undefined
+    const wake = blocker._tag === "Suspended" ? blocker : { until, event: undefined }
+    const stops = [wake.until !== undefined && at(wake.until, due), wake.event && wakeups.watch(wake.event, due)]
+    mailbox.unblock = () => {
+      for (const stop of stops) if (stop) stop()
+      mailbox.unblock = undefined
+      if (countsAsBlocked) this.blocked--
+      this.requeue(mailbox)
+    }
+  }
+
+  /** Lets a key go on that a dead letter holds, with that event again or without it, in one commit with `writes`. */
+  resolveHeld(
+    key: string,
+    seq: number,
+    decision: "retry" | "drop",
+    writes: ReadonlyArray<Write>,
+  ): Effect.Effect<void, EvaError> {
+    return Effect.suspend(() => {
+      const mailbox = this.#find(key, seq)
+      if (!mailbox)
+        return Effect.fail(new EvaError({ kind: "unavailable", message: "Its key has just moved. Try again." }))
+      // After a restart, a held mailbox is blocked only once the loader has come to it.
+      if (!mailbox.unblock) {
+        this.warm(true)
+        return Effect.andThen(Effect.yieldNow, this.resolveHeld(key, seq, decision, writes))
+      }
+      const write =
+        decision === "retry" ? this.pending.put(key, seq, { origin: "revived" }) : this.pending.remove(key, seq)
+      if (decision === "drop") {
+        mailbox.onDisk--
+        this.unfinished--
+      }
+      this.#host.log.writer.record({ writes: [write, ...writes] })
+      mailbox.unblock()
+      return Effect.void
+    })
+  }
+
+  /** Loads cold mailboxes in the background, for as long as there is room for them. */
+  warm(regardless = false): void {
+    if (this.#loading || !this.#canLoad(regardless)) return
+    this.#loading = true
+    this.#host.fork(this.#load(regardless))
+  }
+
+  #canLoad(regardless: boolean): boolean {
+    const { awaited, others } = this.#cold
+    return awaited.length > 0 || (others.length > 0 && (regardless || !(this.#isFull(3) && this.hasReady)))
+  }
+
+  readonly #load = Effect.fnUntraced({ self: this }, function* (regardless: boolean) {
+    do {
+      const round = ++this.#round
+      yield* this.#host.log.commit({})
+      // At least one, so that a steady stream of new events cannot crowd them out.
+      for (let count = 0; count === 0 || (count < WINDOW_EVENTS && this.#canLoad(regardless)); count++) {
+        // Only a mailbox that was emptied before the sync: the rows of its finished events are gone by now.
+        const mailbox = [this.#cold.awaited.first, this.#cold.others.first].find(
+          (each) => each && each.emptiedInRound < round,
+        )
+        if (!mailbox) break
+        mailbox.queue!.remove(mailbox)
+        const limit = this.#ordered && !this.#isFull(1) ? LOADED_EVENTS_PER_MAILBOX : 1
+        this.#refill(mailbox, yield* Effect.catchDefect(this.pending.front(mailbox, limit), this.#postpone))
+        if (this.#cold.awaited.first?.emptiedInRound === round) break
+      }
+    } while (this.#canLoad(regardless))
+    this.#loading = false
+    this.#changed()
+  })
+
+  /** A row that cannot be decoded delays its own key, and no other. */
+  readonly #postpone = (defect: unknown): Effect.Effect<Front> =>
+    Effect.as(Effect.logError(defect), {
+      _tag: "Blocked",
+      blocker: { _tag: "Backoff", until: Infinity, millis: REREAD_MILLIS },
+    })
+
+  #enqueue(queues: Queues, mailbox: Mailbox): void {
+    const queue = this.#awaited.size > 0 && this.#awaited.has(mailbox.id) ? queues.awaited : queues.others
+    if (mailbox.queue !== queue) queue.push(mailbox)
+  }
+
+  #refill(mailbox: Mailbox, front: Front): void {
+    if (mailbox.gone) return
+    mailbox.isDue = false
+    if (front._tag === "Blocked") return this.block(mailbox, front.blocker)
+    if (front._tag === "Deleted") {
+      this.#host.log.writer.record({ writes: front.seqs.map((seq) => this.pending.remove(mailbox.key, seq)) })
+      mailbox.onDisk -= front.seqs.length
+      this.unfinished -= front.seqs.length
+    } else {
+      mailbox.onDisk -= front.items.length
+      for (const item of front.items) this.#hold(mailbox, item)
+    }
+    this.requeue(mailbox)
+    this.#changed()
+  }
+
+  #finish(item: Item): void {
+    const removal = this.pending.finish(item)
+    if (removal) this.#host.log.writer.record({ writes: [removal] })
+    this.unfinished--
+    this.#drop(item)
+  }
+
+  #reopen(mailbox: Mailbox): void {
+    this.forget(mailbox)
+    const fresh = this.#open(mailbox.key, Number(mailbox.id))
+    this.unfinished += fresh.onDisk = mailbox.onDisk
+    this.requeue(fresh)
+  }
+
+  #overflows(mailbox: Mailbox, entry: Entry): boolean {
+    const length = mailbox.items.length - mailbox.next
+    const modest = length < ASSURED_EVENTS_PER_MAILBOX && entry.json.length < WINDOW_CHARACTERS / WINDOW_EVENTS
+    return mailbox.onDisk > 0 || length >= WINDOW_EVENTS || (this.#isFull(2) && !modest)
+  }
+
+  #evict(mailbox: Mailbox): void {
+    const items = mailbox.items.slice(mailbox.next)
+    const writes = this.pending.secure(items)
+    if (writes.length > 0) this.#host.log.writer.record({ writes })
+    items.forEach((item) => this.#drop(item))
+    mailbox.onDisk += items.length
+    mailbox.items = []
+    mailbox.next = 0
+  }
+
+  #find(key: string, seq: number): Mailbox | undefined {
+    return this.#mailboxes.get(this.#ordered ? key : seq)
+  }
+
+  #open(key: string, seq: number): Mailbox {
+    const mailbox = new Mailbox(this.#ordered ? key : seq, key)
+    this.#mailboxes.set(mailbox.id, mailbox)
+    return mailbox
+  }
+
+  #hold(mailbox: Mailbox, item: Item): void {
+    mailbox.items.push(item)
+    this.#events++
+    this.#characters += item.entry.json.length
+  }
+
+  #drop(item: Item): void {
+    this.#events--
+    this.#characters -= item.entry.json.length
+  }
+
+  #isFull(windows: number): boolean {
+    return this.#events >= windows * WINDOW_EVENTS || this.#characters >= windows * WINDOW_CHARACTERS
+  }
+}

@@ -1,0 +1,110 @@
+import { type AgentId, decodeJson, type EvaError } from "@evabus/core"
+import { type Entry, inCommit, type Log } from "@evabus/eventbus"
+import * as Effect from "effect/Effect"
+import { hashKey } from "../cluster/Partitions.ts"
+import type { Subscriber } from "../Subscriber.ts"
+import { type InterestHistory, wasMeantFor } from "./Routing.ts"
+
+/** A subscription as this start finds it. */
+export interface Registration {
+  readonly name: AgentId
+  /** Absent for an orphan: one that is stored, and no longer declared. */
+  readonly subscriber: Subscriber | undefined
+  readonly history: InterestHistory
+}
+
+const LEAST_GIVEN = `SELECT min(coalesce(seq, routed)) FROM partitions
+  LEFT JOIN cursors ON cursors.number = partitions.number AND subscription = ?`
+// A node may have stored one for a dropped orphan of this name, before it heard of that.
+const START_CURSORS = `INSERT INTO cursors SELECT ?, number, ? FROM partitions WHERE 1 = 1
+  ON CONFLICT (subscription, number) DO UPDATE SET seq = excluded.seq`
+const SAVE =
+  "INSERT INTO subscriptions (name, interests) VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET interests = excluded.interests"
+
+const reconcile = Effect.fnUntraced(function* (
+  { database }: Log,
+  subscribers: ReadonlyArray<Subscriber>,
+  head: number,
+): Effect.fn.Return<Array<Registration>, EvaError> {
+  const stored = new Map(yield* database.rows<[AgentId, string]>("SELECT name, interests FROM subscriptions"))
+  const registrations: Array<Registration> = []
+  for (const subscriber of subscribers) {
+    const { name, interests } = subscriber
+    let history = decodeJson<InterestHistory>(stored.get(name) ?? "[]")
+    const isNew = !stored.delete(name)
+    if (isNew || JSON.stringify(history.at(-1)?.interests) !== JSON.stringify(interests)) {
+      const after = isNew && subscriber.from === "start" ? 0 : head
+      if (isNew) yield* database.rows(START_CURSORS, [name, after])
+      const [given] = (yield* database.rows<[number]>(LEAST_GIVEN, [name]))[0]!
+      const needed = Math.max(
+        0,
+        history.findLastIndex((era) => era.after <= given),
+      )
+      history = [...history.slice(needed), { after, interests }]
+      yield* database.rows(SAVE, [name, JSON.stringify(history)])
+    }
+    registrations.push({ name, subscriber, history })
+  }
+  for (const [name, text] of stored) registrations.push({ name, subscriber: undefined, history: decodeJson(text) })
+  return registrations
+})
+
+/**
+ * Lays the declared subscribers over the stored subscriptions, and records the differences, in one commit with
+ * `first`. `atHead` is called before
+ * any event that follows them is seen, and again if the commit has to be.
+ */
+export const register = (
+  log: Log,
+  subscribers: ReadonlyArray<Subscriber>,
+  first: Effect.Effect<void, EvaError>,
+  atHead?: (registrations: ReadonlyArray<Registration>) => void,
+): Effect.Effect<ReadonlyArray<Registration>, EvaError> =>
+  Effect.suspend(() => {
+    let found: ReadonlyArray<Registration> = []
+    // Inside a commit, so that of two nodes that bring the same new actor, one finds it there.
+    const work = Effect.map(Effect.andThen(first, reconcile(log, subscribers, log.writer.head)), (all) => {
+      found = all
+      atHead?.(all)
+    })
+    return Effect.map(log.commit({ writes: [inCommit(work)] }), () => found)
+  })
+
+const POSITIONS = `SELECT name, interests, coalesce(seq, routed) FROM subscriptions CROSS JOIN partitions
+  LEFT JOIN cursors ON cursors.number = partitions.number AND subscription = name ORDER BY partitions.number`
+
+/** What is stored about a subscription: its interests, and by partition, the `seq` up to which it was given its events. */
+export interface Progress {
+  readonly name: AgentId
+  readonly history: InterestHistory
+  readonly given: ReadonlyArray<number>
+}
+
+/** How far a stored subscription has read, and what it was meant to get. */
+export interface Position {
+  readonly progress: Progress
+  /** Every partition was given its events up to this `seq`. */
+  readonly given: number
+  isMeant(this: void, entry: Entry): boolean
+  /** Whether an event with this key still waits for it in the log. */
+  isUnread(this: void, entry: Entry, key: string): boolean
+}
+
+export const positionOf = (progress: Progress): Position => {
+  const { name, history, given } = progress
+  const isMeant = wasMeantFor(name, history)
+  return {
+    progress,
+    given: Math.min(...given),
+    isMeant,
+    isUnread: (entry, key) => entry.seq > given[hashKey(key) % given.length]! && isMeant(entry),
+  }
+}
+
+export const positions = Effect.fnUntraced(function* (log: Log): Effect.fn.Return<Map<string, Position>, EvaError> {
+  yield* log.commit({})
+  const found = new Map<string, Position>()
+  for (const [name, rows] of Map.groupBy(yield* log.database.rows<[AgentId, string, number]>(POSITIONS), ([n]) => n))
+    found.set(name, positionOf({ name, history: decodeJson(rows[0]![1]), given: rows.map(([, , seq]) => seq) }))
+  return found
+})

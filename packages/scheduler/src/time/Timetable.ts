@@ -1,0 +1,96 @@
+import { type EvaError, EventId, type Receipt } from "@evabus/core"
+import { type Draft, type Log, retryStorage, releaseId, type Write } from "@evabus/eventbus"
+import * as Cron from "effect/Cron"
+import * as Effect from "effect/Effect"
+import { type Host, MaxSleepMillis } from "./Executor.ts"
+import { nextRun, payloadOf, type Schedule } from "./Schedule.ts"
+import { schedules } from "../Tables.ts"
+
+/** A run that is later than this, though the process was up, was missed in a sleep of the machine. */
+const MAX_LATENESS_MILLIS = 60_000
+const MAX_RUNS_PER_COMMIT = 512
+
+const runOf = (schedule: Schedule, instant: number): Draft => ({
+  id: EventId.parse(`${schedule.name}:${instant}`),
+  topic: schedule.topic,
+  key: schedule.key,
+  target: schedule.target,
+  json: payloadOf(schedule, instant),
+  source: `schedule:${schedule.name}`,
+  hops: 0,
+})
+
+/** A run beside the timetable. It has no instant's ID, so it never stands in for the run that is due. */
+export const runNow = ({ log, now }: Host, schedule: Schedule): Effect.Effect<Receipt, EvaError> =>
+  Effect.map(log.append([{ ...runOf(schedule, now()), id: undefined }]), ([receipt]) => receipt!)
+
+/** The instants from `first` to `now` that the catch-up policy would look at. */
+const dueRuns = (schedule: Schedule, first: number, now: number): Array<number> => {
+  const runs = [first]
+  if (schedule.catchUp !== "all") {
+    const missedSeveral = nextRun(schedule, first) <= now
+    return missedSeveral ? [Cron.prev(schedule.cron, now - (now % 1000) + 1000).getTime()] : runs
+  }
+  for (
+    let run = nextRun(schedule, first);
+    run <= now && runs.length < MAX_RUNS_PER_COMMIT;
+    run = nextRun(schedule, run)
+  ) {
+    runs.push(run)
+  }
+  return runs
+}
+
+/**
+ * The writes for a schedule whose last run lies in the future. If the clock had jumped ahead, the instants that it
+ * skipped were caught up with early. Their IDs are freed, so that they fire when they really come. An instant that
+ * fired on time keeps its ID, so a clock that is wrongly behind repeats no run.
+ */
+const rewind = Effect.fnUntraced(function* (log: Log, name: string, now: number) {
+  yield* Effect.logWarning(`The schedule ${name} last fired at a later time than the clock shows. It goes on from now.`)
+  const sql = "SELECT id, time FROM events WHERE source = ? AND time > ? AND id IS NOT NULL"
+  const runs = yield* retryStorage(log.database.rows<[string, number]>(sql, [`schedule:${name}`, now]))
+  return runs.flatMap(([id, time]) => {
+    const instant = Number(id.slice(name.length + 1))
+    return instant > now && time - instant > MAX_LATENESS_MILLIS ? releaseId(id) : []
+  })
+})
+
+/** Finds where the schedule left off, and gives the loop that fires it. One that is new or changed starts from now. */
+export const resumeSchedule = Effect.fnUntraced(function* (
+  { log, now }: Host,
+  schedule: Schedule,
+): Effect.fn.Return<Effect.Effect<never, EvaError>, EvaError> {
+  const { name } = schedule
+  const timetable = `${schedule.expression} ${schedule.timeZone}`
+  let started = now()
+  const sql = "SELECT fired, reached FROM schedules WHERE name = ? AND cron = ?"
+  const [stored] = yield* log.database.rows<[number, number]>(sql, [name, timetable])
+  let fired = stored?.[0] ?? started
+  let reached = stored?.[1] ?? 0
+  const progress = (): Write => schedules.put([name], [timetable, fired, reached])
+  if (!stored) log.writer.record({ writes: [progress()] })
+  const maxSleepMillis = yield* MaxSleepMillis
+
+  return Effect.forever(
+    Effect.gen(function* () {
+      // A clock that is set back by a little only delays the next run, and repeats none.
+      if (fired > now() + MAX_LATENESS_MILLIS) {
+        reached = Math.max(reached, fired)
+        fired = started = now()
+        yield* log.commit({ writes: [...(yield* rewind(log, name, fired)), progress()] })
+      }
+      // A clock that was behind has been put right, and what had fired before needs no catching up with.
+      if (fired < reached && now() >= reached && now() - nextRun(schedule, fired) > MAX_LATENESS_MILLIS) fired = reached
+      const first = nextRun(schedule, fired)
+      if (now() < first) return yield* Effect.sleep(Math.min(first - now(), maxSleepMillis))
+      const runs = dueRuns(schedule, first, now())
+      const missed = (run: number): boolean => run < started || now() - run > MAX_LATENESS_MILLIS
+      const events = runs
+        .filter((run) => schedule.catchUp !== "none" || !missed(run))
+        .map((run) => runOf(schedule, run))
+      fired = runs.at(-1)!
+      return yield* log.commit({ events, writes: [progress()] })
+    }),
+  )
+})
