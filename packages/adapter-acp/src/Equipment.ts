@@ -1,7 +1,8 @@
-import { Findings, type KernelService } from "@evabus/agent-runtime"
+import { type ActorServices, Findings, Kernel, type KernelService } from "@evabus/agent-runtime"
 import { EvaError } from "@evabus/core"
 import type { Equipment, EquipmentContext } from "@evabus/session"
 import { equipConnections, type Protocol } from "@evabus/toolbox"
+import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Scope from "effect/Scope"
@@ -36,7 +37,11 @@ const connectionsOf = ({ servers, folder }: Note): Record<string, { _tag: "Mcp";
 /** Admits a local editor to an agent's new session, and gives that session the tools of the editor's MCP servers. */
 export const editorEquipment = (mcp: Protocol, site: Site): Equipment => {
   const lent = new Map<string, Lent>()
-  let opened: { readonly kernel: KernelService; readonly scope: Scope.Scope }
+  let opened: {
+    readonly kernel: KernelService
+    readonly scope: Scope.Scope
+    readonly context: Context.Context<ActorServices>
+  }
 
   const lend = (id: string, note: Note): Lent => {
     const findings = new Findings()
@@ -47,7 +52,7 @@ export const editorEquipment = (mcp: Protocol, site: Site): Equipment => {
     )
     findings.settle()
     const scope = Scope.forkUnsafe(opened.scope)
-    const opening = Scope.provide(connections?.open?.(opened.kernel) ?? Effect.void, scope)
+    const opening = Scope.provide(Effect.provideContext(connections?.open ?? Effect.void, opened.context), scope)
     const loan = {
       source: JSON.stringify(note),
       names: Object.keys(note.servers).join(", "),
@@ -79,8 +84,13 @@ export const editorEquipment = (mcp: Protocol, site: Site): Equipment => {
   }
 
   return {
-    open: Effect.fnUntraced(function* (kernel) {
-      opened = { kernel, scope: yield* Effect.scope }
+    open: Effect.gen(function* () {
+      const kernel = yield* Kernel
+      opened = {
+        kernel,
+        scope: yield* Effect.scope,
+        context: Context.omit(Scope.Scope)(yield* Effect.context<ActorServices>()),
+      }
       removeStaleNotes(site.data)
     }),
     admitEditor(id) {

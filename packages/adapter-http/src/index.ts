@@ -9,8 +9,8 @@ import {
   type Redact,
   retryAfterMillis,
 } from "@evabus/core"
+import { Executor } from "@evabus/scheduler"
 import { decodeBody, expectHttpUrl, expectTextRecord, neverRan } from "@evabus/toolbox"
-import * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
 import { once } from "node:events"
 import { connect } from "node:net"
@@ -120,7 +120,7 @@ export const httpAdapter: AdapterType<HttpOptions, HttpOffer> = {
           throw invalid(`path must start with "/", and hold no query.`)
         oneOf("method", method, METHODS)
       },
-      open: ({ host }) => Effect.succeed(serve(host.redact)),
+      open: Executor.useSync(({ redact }) => serve(redact)),
       async probe(_offer, _capability, signal) {
         const { hostname, host, port, protocol } = new URL(base)
         const socket = connect(Number(port) || (protocol === "https:" ? 443 : 80), hostname.replaceAll(/[[\]]/gu, ""))

@@ -74,7 +74,7 @@ export const mcpAdapter: AdapterType<McpOptions, McpOffer> = {
     }
     return {
       offer: (offer, capability) => expectText("tool", toolOf(offer, capability)),
-      open: Effect.fnUntraced(function* () {
+      open: Effect.gen(function* () {
         const session = new Session(server)
         yield* Effect.addFinalizer(() => Effect.promise(() => session.close()))
         return (offer, capability): Call =>

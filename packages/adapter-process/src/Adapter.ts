@@ -1,7 +1,7 @@
 import { type AdapterType, type Call, oneOf } from "@evabus/agent-runtime"
 import { parseForeignJson, quote, type Redact, unavailable } from "@evabus/core"
+import { Executor } from "@evabus/scheduler"
 import { expectText, expectTextRecord, expectTexts } from "@evabus/toolbox"
-import * as Effect from "effect/Effect"
 import { access, constants } from "node:fs/promises"
 import { delimiter, resolve } from "node:path"
 import { fillArguments } from "./Arguments.ts"
@@ -69,7 +69,7 @@ export const processAdapter: AdapterType<ProcessOptions, ProcessOffer> = {
         expectTexts("args", args)
         oneOf("output", output, ["json", "text"])
       },
-      open: ({ host }) => Effect.succeed(serve(host.redact)),
+      open: Executor.useSync(({ redact }) => serve(redact)),
       async probe() {
         await access(cwd)
         const folders = command.includes("/") ? ["."] : (env.PATH ?? "").split(delimiter)

@@ -1,5 +1,5 @@
 import { handled } from "@evabus/core"
-import type { Findings, Problem } from "@evabus/agent-runtime"
+import { type Findings, Kernel, type Problem } from "@evabus/agent-runtime"
 import type { AnyTool, Equipment, Sandbox } from "@evabus/session"
 import { bash, editFile, glob, grep, readFile, webFetch, writeFile } from "@evabus/toolbox"
 import * as Effect from "effect/Effect"
@@ -45,7 +45,8 @@ export const sandboxEquipment = (definition: SandboxDefinition | undefined, site
   const opened = new Map<"own" | "editors", Promise<Workspaces>>()
   let expectShared: (() => Promise<void>) | undefined
   return {
-    open: Effect.fnUntraced(function* (kernel) {
+    open: Effect.gen(function* () {
+      const kernel = yield* Kernel
       const check = expectSharedFolder(kernel, site.data)
       // Every agent has the default sandbox and many never use it, so that one is refused only when it is used.
       if (definition) yield* check

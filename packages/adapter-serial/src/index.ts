@@ -1,4 +1,4 @@
-import { type AdapterType, oneOf } from "@evabus/agent-runtime"
+import { type AdapterType, Kernel, oneOf } from "@evabus/agent-runtime"
 import { EvaError, invalid, isReserved, parseCount, parseMillis, parseTopic } from "@evabus/core"
 import { expectText } from "@evabus/toolbox"
 import type * as Duration from "effect/Duration"
@@ -78,7 +78,8 @@ export const serialAdapter: AdapterType<SerialOptions, object> = {
         [`${name}.write`]: { description: `Writes a line to ${name}.`, inputSchema: Schema.String, concurrency: 1 },
       },
       offer() {},
-      open: Effect.fnUntraced(function* (kernel) {
+      open: Effect.gen(function* () {
+        const kernel = yield* Kernel
         if (kernel.host.log.peers.self) {
           const message = `${name} is a serial port, which one machine has, and a cluster would use it on every node. Serve it from a project of its own, without --cluster.`
           return yield* new EvaError({ kind: "unsupported", message })

@@ -1,6 +1,6 @@
 import { expectFunction, oneOf } from "@evabus/agent-runtime"
 import { EvaError, expectKeys, invalid, isSessionTopic, type Redact } from "@evabus/core"
-import { Scheduler } from "@evabus/scheduler"
+import { Scheduler, Subscriptions } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import * as Predicate from "effect/Predicate"
@@ -69,11 +69,14 @@ const shown = ({ owner: _, content, ...span }: Observed, withContent: boolean, r
 }
 
 /** Watches the runtime for `providers`. Spans are sent as best it can: they never delay or fail work. */
-export const layerSpans = (providers: ReadonlyArray<Provider>, redact: Redact): Layer.Layer<never, never, Scheduler> =>
+export const layerSpans = (
+  providers: ReadonlyArray<Provider>,
+  redact: Redact,
+): Layer.Layer<never, never, Scheduler | Subscriptions> =>
   Layer.effectDiscard(
     Effect.gen(function* () {
       if (providers.length === 0) return
-      const { host, owns } = yield* Scheduler
+      const [{ host }, { owns }] = [yield* Scheduler, yield* Subscriptions]
       const complain = (error: unknown): void =>
         void host.fork(Effect.logWarning(`onSpan failed: ${EvaError.from(error).message}`))
       const sinks = yield* Effect.forEach(

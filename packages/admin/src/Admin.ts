@@ -1,5 +1,5 @@
-import { attempt, Kernel, oneOf } from "@evabus/agent-runtime"
-import { type AdminCalls, type BackupReport, EvaError, expectKeys, invalid } from "@evabus/core"
+import { Kernel, oneOf } from "@evabus/agent-runtime"
+import { type AdminCalls, attempt, type BackupReport, EvaError, expectKeys, invalid } from "@evabus/core"
 import { type AgentSpec, Sessions, Tokens } from "@evabus/session"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"

@@ -2,6 +2,7 @@ import { workspaceFolder } from "@evabus/adapter-sandbox"
 import { ARMED_TIMERS, forgetStates, forgetStepsOf, type KernelService } from "@evabus/agent-runtime"
 import { conflict, decodeJson, type Deleted, EvaError, operator } from "@evabus/core"
 import {
+  type Change,
   type Draft,
   type Entry,
   erase,
@@ -11,6 +12,7 @@ import {
   retryStorage,
   table,
   type Write,
+  writing,
 } from "@evabus/eventbus"
 import { forgetDeadLetters, barrier } from "@evabus/scheduler"
 import { familyOf, forgetSessions, type Member, type Sessions } from "@evabus/session"
@@ -40,7 +42,7 @@ const cancelTimers = Effect.fnUntraced(function* (
   { host: { log }, timers }: KernelService,
   family: ReadonlyArray<Member>,
   doomed: ReadonlyArray<Entry>,
-): Effect.fn.Return<Array<Write>, EvaError> {
+): Effect.fn.Return<Change, EvaError> {
   const deadlines = doomed.filter(({ requestId }) => requestId !== undefined).map(({ id }) => id)
   const named: Array<string> = []
   for (const { id: session } of family) {
@@ -48,10 +50,10 @@ const cancelTimers = Effect.fnUntraced(function* (
     for (const [id, event] of yield* log.database.rows<[string, string]>(sql, [`%${session}%`]))
       if (decodeJson<Draft>(event).key === session) named.push(id)
   }
-  return [
-    ...[...deadlines, ...named].map((id) => timers.cancel(id)),
-    ...named.map((id) => ({ namespace: ARMED_TIMERS, id, value: null })),
-  ]
+  return (commit) => {
+    for (const id of [...deadlines, ...named]) timers.cancel(commit, id)
+    commit.write(named.map((id) => ({ namespace: ARMED_TIMERS, id, value: null })))
+  }
 })
 
 /**
@@ -138,7 +140,11 @@ const eraseUnneeded = Effect.fnUntraced(function* (
   const sweep = Effect.fnUntraced(function* (areErased: boolean) {
     yield* letGo({ seqs: [...seqs], areErased })
     const rows = [...(yield* forgetDeadLetters(log, seqs)), ...(yield* forgetStepsOf(kernel, doomed))]
-    yield* log.commit({ writes: [store(deletion), ...rows, ...(yield* cancelTimers(kernel, family, doomed))] })
+    const cancel = yield* cancelTimers(kernel, family, doomed)
+    yield* log.commit((commit) => {
+      commit.write([store(deletion), ...rows])
+      cancel(commit)
+    })
   })
   yield* sweep(false)
   yield* erase(log, doomed)
@@ -147,7 +153,7 @@ const eraseUnneeded = Effect.fnUntraced(function* (
   const left = { ...deletion, events: Array.from(awaited, ({ seq }) => seq) }
   const rows = yield* forgetFamily(kernel, data, family, new Set(awaited.values().map(({ key }) => key)))
   const progress = awaited.size > 0 ? store(left) : deletions.remove([family[0]!.id])
-  yield* log.commit({ writes: [...rows, progress, ...log.scrubber.request] })
+  yield* log.commit(writing([...rows, progress, ...log.scrubber.request]))
   return { erased: doomed.length, left }
 })
 
@@ -223,7 +229,7 @@ export const openDeletions = Effect.fnUntraced(function* (
       restMillis = RECHECK_MILLIS
       const family = yield* endFamily(kernel, sessions, id)
       const begun: Deletion = { family, inputs: [], events: [] }
-      yield* log.commit({ writes: [store(begun), ...(yield* forgetSessions(kernel, family))] })
+      yield* log.commit(writing([store(begun), ...(yield* forgetSessions(kernel, family))]))
       yield* unfinished.open
       let { erased: events, left } = yield* eraseUnneeded(kernel, letGo, data, begun)
       for (const millis of GRACE_MILLIS) {

@@ -1,5 +1,6 @@
-import { attempt, type KernelService } from "@evabus/agent-runtime"
+import { type KernelService } from "@evabus/agent-runtime"
 import {
+  attempt,
   EvaError,
   EventId,
   expectKeys,

@@ -1,6 +1,7 @@
-import { attempt, belongingsOf, filterFor, type KernelService, oneOf, parseAfter } from "@evabus/agent-runtime"
+import { belongingsOf, filterFor, type KernelService, oneOf, parseAfter } from "@evabus/agent-runtime"
 import {
   AgentId,
+  attempt,
   conflict,
   didYouMean,
   type Estate,
@@ -98,13 +99,9 @@ const settle = Effect.fnUntraced(function* (
   yield* attempt(() => orphan(kernel, name))
   for (const each of own) dispatcher.forgetOrphan(each)
   const resumed = heir ? [resumeRenamed(log, heir.name)] : []
-  yield* log.commit({
-    writes: [
-      ...parts.flatMap(({ writes }) => writes),
-      ...belongings.settle(prefer),
-      ...resumed,
-      ...log.scrubber.request,
-    ],
+  yield* log.commit((commit) => {
+    commit.write([...parts.flatMap(({ writes }) => writes), ...resumed, ...log.scrubber.request])
+    belongings.settle(commit, prefer)
   })
   return {
     events: parts.reduce((sum, { events }) => sum + events, 0),

@@ -1,4 +1,4 @@
-import { type EvaError } from "@evabus/core"
+import type { EvaError } from "@evabus/core"
 import { createKeyValueTable, type Database, migrate, type Migrations, type Table, table } from "@evabus/eventbus"
 import type * as Effect from "effect/Effect"
 import { adoptActorsRequests, adoptSteps } from "./journal/Migration.ts"

@@ -1,82 +1,97 @@
-import type { EvaError } from "@evabus/core"
-import { type Plan, Scheduler } from "@evabus/scheduler"
+import { attempt, type EvaError } from "@evabus/core"
+import { EventLog } from "@evabus/eventbus"
+import { Executor, type Plan, type SchedulerServices, Subscriptions } from "@evabus/scheduler"
 import * as Context from "effect/Context"
 import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
-import * as Option from "effect/Option"
 import { Bus } from "./bus/Bus.ts"
-import type { Definitions } from "./define/Definitions.ts"
 import { Intake } from "./bus/Intake.ts"
-import { attempt, Kernel, type KernelService } from "./Kernel.ts"
 import { makeBus } from "./bus/makeBus.ts"
-import { compile, Findings, type Program } from "./define/Program.ts"
-import { hasStoredState, statefulActors } from "./run/StoredData.ts"
-import { Generations } from "./reload/Generations.ts"
+import { Generation, OpenRoutes, type Program } from "./define/ActorDefinition.ts"
+import { Findings } from "./define/Checks.ts"
+import type { Definitions } from "./define/Definitions.ts"
+import { compile } from "./define/Program.ts"
+import { Invocations, makeInvocations } from "./invoke/Invocations.ts"
 import { Journals } from "./journal/Journals.ts"
-import { NamedTimers } from "./run/NamedTimers.ts"
+import { Kernel, makeKernel } from "./Kernel.ts"
+import { Generations, makeGenerations } from "./reload/Generations.ts"
+import { ActorTimers } from "./run/NamedTimers.ts"
+import { hasStoredState, statefulActors } from "./run/StoredData.ts"
 import { migrateActors } from "./Tables.ts"
 
-/** Runs a program that has been checked. */
-export const layerProgram = (program: Program): Layer.Layer<Bus | Kernel, EvaError, Scheduler> =>
+/** What runs use, and what outlives a reload. */
+export type RunServices = Generations | Invocations | Journals | ActorTimers
+
+/** What each generation has of its own. Its `Executor` runs users' Effects in the context that the program was given. */
+export type ProgramServices = Bus | Generation | OpenRoutes | Executor | Kernel
+
+export const layerRuns: Layer.Layer<RunServices, EvaError, SchedulerServices> = Layer.mergeAll(
+  Journals.layer,
+  ActorTimers.layer,
   Layer.effectContext(
     Effect.gen(function* () {
-      const scheduler = yield* Scheduler
-      const { host, timers } = scheduler
-      yield* migrateActors(host.log.database)
+      yield* migrateActors((yield* EventLog).database)
+      const generations = yield* makeGenerations
+      const invocations = yield* makeInvocations(() => generations.current()!.intake)
+      return Context.make(Generations, generations).pipe(Context.add(Invocations, invocations))
+    }),
+  ),
+)
 
-      const scope = yield* Effect.scope
-      const generations = Option.getOrElse(yield* Effect.serviceOption(Generations.Key), () => new Generations(scope))
-      const run = Effect.runPromiseWith(yield* Effect.context())
+/** Runs a program that has been checked. */
+export const layerProgram = (
+  program: Program,
+): Layer.Layer<ProgramServices, EvaError, SchedulerServices | RunServices> =>
+  Layer.effectContext(
+    Effect.gen(function* () {
+      const [generations, journals, subscriptions, log] = yield* Effect.all([
+        Generations,
+        Journals,
+        Subscriptions,
+        EventLog,
+      ])
       const started = yield* Deferred.make<void>()
-      const parts = {
+      const generation: Generation["Service"] = {
         program,
-        host,
-        timers,
-        journals: yield* generations.share("journals", () => new Journals(host.log)),
-        namedTimers: yield* generations.share("named timers", () => new NamedTimers(host.log, timers)),
         intake: new Intake(program),
-        run,
-        routes: [],
-        served: generations.served,
         started: Deferred.await(started),
-        dispatch: generations.dispatch,
+        isCurrent: () => generations.current() === generation,
         share: generations.share,
         stamp: generations.stamp,
-        isCurrent: (): boolean => generations.current === kernel,
       }
-      const kernel: KernelService = { ...parts, invocations: generations.invocations(parts) }
-
-      const actors = [...program.actors.values()]
-      const opened = yield* Effect.forEach(actors, (definition) =>
-        definition.open(kernel, program.interests.get(definition.name)!),
+      const some = Context.make(Generation, generation).pipe(
+        Context.add(OpenRoutes, { all: [], served: generations.served }),
+        Context.add(Executor, { ...(yield* Executor), run: Effect.runPromiseWith(yield* Effect.context()) }),
       )
-      const before = generations.current && statefulActors(generations.current.program)
-      // The first state of an actor that a reload removes may be in a handler, or on its way to disk.
-      const mayBeSaving = (name: string): boolean => {
-        const subscription = before?.has(name) && generations.dispatch().dispatcher.subscriptions.get(name)
-        return subscription ? subscription.running + subscription.attempts > 0 : false
-      }
+      const own = Context.add(some, Kernel, yield* Effect.provideContext(makeKernel, some))
+
+      const open = Effect.forEach(program.actors.values(), (actor) => actor.open(program.interests.get(actor.name)!))
+      const subscribers = (yield* Effect.provideContext(open, own)).flat()
+      const previous = generations.current()?.program
+      const wereStateful = previous && statefulActors(previous)
       const plan: Plan = {
         stateful: statefulActors(program),
-        hasState: (name) => (mayBeSaving(name) ? Effect.succeed(true) : hasStoredState(host.log, name)),
-        subscribers: opened.flat(),
+        // The first state of an actor that a reload removes may still be in a handler, or on its way to disk.
+        hasState: (name) =>
+          wereStateful?.has(name) && subscriptions.hasRun(name) ? Effect.succeed(true) : hasStoredState(log, name),
+        subscribers,
         schedules: program.schedules,
         drainMillis: program.drainMillis,
-        leftovers: (subscription, seq) => [parts.journals.forget(subscription, seq)],
+        leftovers: (subscription, seq) => [journals.forget(subscription, seq)],
       }
-      yield* generations.propose(scheduler, { kernel, plan, announce: Deferred.succeed(started, undefined) })
-      return Context.make(Bus, makeBus(kernel)).pipe(Context.add(Kernel, kernel))
+      yield* generations.propose({ generation, plan, announce: Deferred.succeed(started, undefined) })
+      return Context.add(own, Bus, yield* Effect.provideContext(makeBus, own))
     }),
   )
 
 /** Runs actors, workers and schedules on a scheduler. It fails with every problem in `definitions` at once. */
-export const layerBus = (definitions: Definitions): Layer.Layer<Bus | Kernel, EvaError, Scheduler> =>
+export const layerBus = (definitions: Definitions): Layer.Layer<ProgramServices, EvaError, SchedulerServices> =>
   Layer.unwrap(
     attempt(() => {
       const findings = new Findings()
       const program = compile(definitions, findings)
       findings.settle()
-      return layerProgram(program)
+      return Layer.provide(layerProgram(program), layerRuns)
     }),
   )

@@ -24,8 +24,10 @@ const connectionOf = (kernel: KernelService): PromiseWithResolvers<Ports> => {
 /** A channel's subscriber, to run with the program. Its handlers wait for {@link layerChannels}. */
 export const channelDefinition = (spec: ChannelSpec): ActorDefinition => ({
   ...outboundDefinition(spec, Promise.withResolvers<Ports>().promise, Infinity),
-  open: (kernel, interests) =>
-    outboundDefinition(spec, connectionOf(kernel).promise, kernel.program.maxPayloadBytes).open(kernel, interests),
+  open: (interests) =>
+    Kernel.use((kernel) =>
+      outboundDefinition(spec, connectionOf(kernel).promise, kernel.program.maxPayloadBytes).open(interests),
+    ),
 })
 
 /** Connects channels to the running program, and adds their routes. */

@@ -121,8 +121,8 @@ export const outboundDefinition = (
     ...definition,
     internal: "a channel",
     // Handovers can go round for ever. A reply must go out, however long the chain that led to it.
-    open: (kernel, interests) =>
-      Effect.map(definition.open(kernel, interests), (subscribers) =>
+    open: (interests) =>
+      Effect.map(definition.open(interests), (subscribers) =>
         subscribers.map((each) => ({ ...each, loop: { ...each.loop, topic: receives } })),
       ),
   }

@@ -1,4 +1,5 @@
 import * as Data from "effect/Data"
+import * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
 import * as Schema from "effect/Schema"
 import type { Named } from "./Named.ts"
@@ -110,6 +111,9 @@ export class EvaError extends Data.TaggedError("EvaError")<ErrorJson> {
 
 export const isEvaError = (value: unknown): value is EvaError =>
   value instanceof Error && Predicate.isTagged(value, "EvaError") && Predicate.hasProperty(value, "exitCode")
+
+/** Runs code that throws `EvaError`s. */
+export const attempt = <A>(work: () => A): Effect.Effect<A, EvaError> => Effect.try({ try: work, catch: EvaError.from })
 
 /** The error for bad input. */
 export const invalid = (message: string): EvaError => new EvaError({ kind: "invalid_argument", message })

@@ -18,6 +18,34 @@ export const expectKeys = (what: string, value: unknown, known: ReadonlyArray<st
   }
 }
 
+/** A parser for each field of `Fields`. Its keys are the known fields, so the compiler keeps them in step with the type. */
+export type Parsers<Fields> = { readonly [Name in keyof Fields]-?: (value: Fields[Name]) => unknown }
+
+/** What each of `parsers` gave. */
+export type Parsed<All> = { [Name in keyof All]: All[Name] extends (value: never) => infer Result ? Result : never }
+
+/** Gives each field to its parser, also where it is absent, and throws for any other field. `what` opens the message. */
+export const parseFields = <Fields extends object, All extends Parsers<Fields>>(
+  what: string,
+  fields: Fields,
+  parsers: All,
+): Parsed<All> => {
+  expectKeys(what, fields, Object.keys(parsers))
+  // `Parsers` has matched each parser to its field's type.
+  const entries = Object.entries(parsers as Record<string, (value: unknown) => unknown>)
+  // The result has a member for each parser.
+  return Object.fromEntries(entries.map(([name, parse]) => [name, parse(Reflect.get(fields, name))])) as Parsed<All>
+}
+
+/** The parser of a field that needs no check of its own. */
+export const asGiven = <A>(value: A): A => value
+
+/** The parser of a field that may be absent, and has no default. */
+export const ifGiven =
+  <A, B>(parse: (value: A) => B) =>
+  (value: A | undefined): B | undefined =>
+    value === undefined ? undefined : parse(value)
+
 const durationUnit = /^(?:weeks|days|hours|minutes|(?:milli|micro|nano)?seconds)$/u
 
 /** What Effect would read as no time at all, though it is a slip: NaN, a Date, `{ second: 5 }`. */

@@ -1,3 +1,6 @@
+import { type EvaError, invalid } from "./EvaError.ts"
+import { parseWithin } from "./Options.ts"
+
 export interface PageQuery {
   /** The `next` of the page before. */
   readonly after?: string | undefined
@@ -20,3 +23,20 @@ export async function* allPages<Item>(read: (after: string | undefined) => Promi
     after = page.next
   } while (after !== undefined)
 }
+
+const DEFAULT_PAGE_ITEMS = 100
+const MAX_PAGE_ITEMS = 1000
+
+/** A query's `limit`. */
+export const parseLimit = (limit: number = DEFAULT_PAGE_ITEMS): number => parseWithin("limit", limit, 1, MAX_PAGE_ITEMS)
+
+/** The error for an `after` that no page gave. */
+export const badCursor = (): EvaError => invalid(`after must be the "next" of an earlier page.`)
+
+/** The page of the first `limit` of `found`, which holds one more if there is another page. */
+export const toPage = <Item>(
+  found: ReadonlyArray<Item>,
+  limit: number,
+  cursorOf: (last: Item) => string,
+): Paged<Item> =>
+  found.length > limit ? { items: found.slice(0, limit), next: cursorOf(found[limit - 1]!) } : { items: found }

@@ -1,6 +1,6 @@
 import { Metrics } from "@evabus/adapter-telemetry"
 import { Admin } from "@evabus/admin"
-import { Bus, Kernel, lateBound } from "@evabus/agent-runtime"
+import { type ActorServices, Bus, Kernel, lateBound, makeInspector, makeScheduleCalls } from "@evabus/agent-runtime"
 import { DEFAULT_MAX_BODY_BYTES } from "@evabus/api"
 import { AgentChannels, UserAuth } from "@evabus/channel"
 import { EvaError, operator, publicError } from "@evabus/core"
@@ -30,7 +30,7 @@ import { showingErrorsTo } from "./ShownErrors.ts"
 import { admitUsers } from "./Users.ts"
 
 /** What the daemon serves. */
-export type Served = Bus | Kernel | Sessions | Tokens
+export type Served = Bus | ActorServices | Sessions | Tokens
 
 /** Room in a body for what surrounds the largest payload. */
 const ENVELOPE_BYTES = 64 * 1024
@@ -69,9 +69,9 @@ export const makeRouters = Effect.fnUntraced(function* (
   const routes = [
     ...makeRoutes(bus, { busOf, closing, maxBodyBytes }),
     ...makeSessionRoutes(sessions, tokens, closing),
-    ...makeConsoleRoutes(kernel, token),
+    ...makeConsoleRoutes(kernel, yield* makeInspector, token),
     ...makeReloadRoutes(reloading),
-    ...makeScheduleRoutes(kernel),
+    ...makeScheduleRoutes(yield* makeScheduleCalls),
     ...Option.toArray(yield* Effect.serviceOption(Metrics)).flatMap((metrics) => makeMetricsRoutes(bus, metrics)),
     ...Option.toArray(yield* Effect.serviceOption(Admin)).flatMap(makeAdminRoutes),
     ...makeMemoryRoutes(host),

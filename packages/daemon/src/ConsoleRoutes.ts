@@ -1,6 +1,6 @@
-import { attempt, type KernelService, makeInspector } from "@evabus/agent-runtime"
+import { type KernelService, type Inspector } from "@evabus/agent-runtime"
 import { ConsoleLinkApi, ConsoleSignInApi, InspectApi } from "@evabus/api"
-import { EvaError, EventId, expectKeys, invalid, topic } from "@evabus/core"
+import { attempt, EvaError, EventId, expectKeys, invalid, topic } from "@evabus/core"
 import * as Effect from "effect/Effect"
 import { redirect } from "effect/http/HttpServerResponse"
 import { denied } from "./Access.ts"
@@ -14,9 +14,12 @@ const SIGNED_IN = topic("/eva/console/signed-in")
 const spent = (what: string): EvaError =>
   new EvaError({ kind: "unauthenticated", message: `This link ${what}. Run "eva console" for a new one.` })
 
-export const makeConsoleRoutes = (kernel: KernelService, operatorToken: string): ReadonlyArray<Route> => {
+export const makeConsoleRoutes = (
+  kernel: KernelService,
+  inspector: Inspector,
+  operatorToken: string,
+): ReadonlyArray<Route> => {
   const { log, now, redact } = kernel.host
-  const inspector = makeInspector(kernel)
   return [
     ...implement(InspectApi, ["operator"], {
       history: ({ caller, query }) =>

@@ -1,10 +1,10 @@
-import { fireSchedule, type KernelService, upcomingRuns } from "@evabus/agent-runtime"
+import type { ScheduleCalls } from "@evabus/agent-runtime"
 import { SchedulesApi } from "@evabus/api"
 import * as Effect from "effect/Effect"
 import { implement, type Route } from "./Router.ts"
 
-export const makeScheduleRoutes = (kernel: KernelService): ReadonlyArray<Route> =>
+export const makeScheduleRoutes = (schedules: ScheduleCalls): ReadonlyArray<Route> =>
   implement(SchedulesApi, ["operator"], {
-    list: () => Effect.sync(() => ({ items: upcomingRuns(kernel) })),
-    run: ({ params }) => fireSchedule(kernel, params.name),
+    list: () => Effect.map(schedules.list, (items) => ({ items })),
+    run: ({ params }) => schedules.run(params.name),
   })

@@ -1,5 +1,6 @@
-import { attempt, type Bus, type Sender, userSource } from "@evabus/agent-runtime"
+import { type Bus, type Sender, userSource } from "@evabus/agent-runtime"
 import {
+  attempt,
   conflict,
   covers,
   type DeadLetterPage,

@@ -1,4 +1,4 @@
-import { type EvaError, isEvaError, type Receipt, type TopicPattern } from "@evabus/core"
+import { EvaError, isEvaError, type Receipt, type TopicPattern } from "@evabus/core"
 import * as Clock from "effect/Clock"
 import * as Context from "effect/Context"
 import * as Deferred from "effect/Deferred"
@@ -7,19 +7,20 @@ import * as FiberSet from "effect/FiberSet"
 import * as Latch from "effect/Latch"
 import * as Layer from "effect/Layer"
 import type * as Scope from "effect/Scope"
-import type { Outcome } from "./write/Batch.ts"
-import { LullMillis } from "./write/Cadence.ts"
 import { Cluster, type Peers, TICK } from "./Cluster.ts"
-import { Database, reportingDamage } from "./store/Database.ts"
-import { KeyValueStore, readJournal } from "./kv/KeyValue.ts"
 import type { Draft } from "./Entry.ts"
-import { migrations } from "./store/EventRows.ts"
+import { KeyValue, KeyValueStore, readJournal } from "./kv/KeyValue.ts"
 import { Followers } from "./read/Followers.ts"
-import { ADD_HEAD_WRITER, privateHead, sharedHead } from "./write/Head.ts"
-import { migrate } from "./store/Migrations.ts"
 import { Reader } from "./read/Reader.ts"
 import { CREATE_SCRUBS, makeScrubber, type Scrubber } from "./retention/Scrubber.ts"
-import { type Unit, Writer } from "./write/Writer.ts"
+import { Database, reportingDamage } from "./store/Database.ts"
+import { migrations } from "./store/EventRows.ts"
+import { migrate } from "./store/Migrations.ts"
+import type { Outcome } from "./write/Batch.ts"
+import { LullMillis } from "./write/Cadence.ts"
+import type { Change } from "./write/Commit.ts"
+import { ADD_HEAD_WRITER, privateHead, sharedHead } from "./write/Head.ts"
+import { Writer } from "./write/Writer.ts"
 
 type Stored = Effect.Effect<ReadonlyArray<Receipt>, EvaError>
 
@@ -41,7 +42,11 @@ export interface Log {
   /** `writer.append`, as an Effect. */
   append(events: ReadonlyArray<Draft>): Stored
   /** `writer.record`, as an Effect. */
-  commit(unit: Unit): Stored
+  commit(this: void, change: Change): Stored
+  /** `writer.record`, as a Promise. */
+  submit(this: void, change: Change): Promise<ReadonlyArray<Receipt>>
+  /** Makes a commit of whatever has been recorded, even if that is nothing, and waits for it. */
+  readonly flush: Effect.Effect<void, EvaError>
   /** Runs `work`, which reads and then commits, while no other process runs work of that name. */
   exclusively<A>(this: void, name: string, work: Effect.Effect<A, EvaError>): Effect.Effect<A, EvaError>
   /** Waits until all that the runtime has recorded so far is on disk. It fails once the log has stopped. */
@@ -50,10 +55,15 @@ export interface Log {
   readonly upToDate: Effect.Effect<void>
 }
 
-const submitted = (submit: (done: (outcome: Outcome) => void) => void): Stored =>
-  Effect.callback((resume) =>
-    submit((outcome) => resume(isEvaError(outcome) ? Effect.fail(outcome) : Effect.succeed(outcome))),
-  )
+/** A submission with a callback, as an Effect. What `submit` throws is its failure. */
+export const submitted = (submit: (done: (outcome: Outcome) => void) => void): Stored =>
+  Effect.callback((resume) => {
+    try {
+      submit((outcome) => resume(isEvaError(outcome) ? Effect.fail(outcome) : Effect.succeed(outcome)))
+    } catch (thrown) {
+      resume(Effect.fail(EvaError.from(thrown)))
+    }
+  })
 
 const make: Effect.Effect<Log, EvaError, Database | Scope.Scope> = Effect.gen(function* () {
   // The writer sees its own errors, so its statements are spared the extra step.
@@ -102,7 +112,8 @@ const make: Effect.Effect<Log, EvaError, Database | Scope.Scope> = Effect.gen(fu
     Effect.andThen(writer.close, () => Effect.sync(() => followers.stop(writer.refusal!))),
   )
 
-  const commit = (unit: Unit): Stored => submitted((done) => writer.record(unit, done))
+  const commit = (change: Change): Stored => submitted((done) => writer.record(change, done))
+  const flush = Effect.asVoid(commit(() => {}))
   const append = (events: ReadonlyArray<Draft>): Stored => submitted((done) => writer.append(events, done))
   return {
     database,
@@ -111,17 +122,24 @@ const make: Effect.Effect<Log, EvaError, Database | Scope.Scope> = Effect.gen(fu
     followers,
     keyValue,
     peers,
-    scrubber: yield* makeScrubber({ database, writer, keyValue, commit }),
+    scrubber: yield* makeScrubber({ database, writer, keyValue, commit, flush }),
     floors,
     append,
     commit,
+    submit: (change) =>
+      new Promise((resolve, reject) =>
+        writer.record(change, (outcome) => (isEvaError(outcome) ? reject(outcome) : resolve(outcome))),
+      ),
+    flush,
     exclusively: stored.exclusively,
-    synced: Effect.suspend(() => (writer.idle && !writer.refusal ? Effect.void : Effect.asVoid(commit({})))),
+    synced: Effect.suspend(() => (writer.idle && !writer.refusal ? Effect.void : flush)),
     upToDate: Effect.suspend(() => (writer.idle ? Effect.void : Effect.ignore(append([])))),
   }
 })
 
 /** The log, and the only transaction. */
 export class EventLog extends Context.Service<EventLog, Log>()("evabus/EventLog") {
-  static readonly layer: Layer.Layer<EventLog, EvaError, Database> = Layer.effect(EventLog, make)
+  static readonly layer: Layer.Layer<EventLog | KeyValue, EvaError, Database> = Layer.effectContext(
+    Effect.map(make, (log) => Context.make(EventLog, log).pipe(Context.add(KeyValue, log.keyValue))),
+  )
 }

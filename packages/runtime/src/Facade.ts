@@ -1,5 +1,5 @@
 import { Admin } from "@evabus/admin"
-import { type Bus, fireSchedule, Kernel, upcomingRuns, makeInspector } from "@evabus/agent-runtime"
+import { type ActorServices, type Bus, Kernel, makeInspector, makeScheduleCalls } from "@evabus/agent-runtime"
 import {
   type AdminCalls,
   type Eva,
@@ -100,8 +100,8 @@ export const memoryFacade = (context: Context.Context<Kernel>, run: Run): Memory
   }
 }
 
-export const inspectFacade = (context: Context.Context<Kernel>, run: Run): InspectCalls => {
-  const inspector = makeInspector(Context.get(context, Kernel))
+export const inspectFacade = (context: Context.Context<ActorServices>, run: Run): InspectCalls => {
+  const inspector = Effect.runSyncWith(context)(makeInspector)
   return {
     history: (query = {}) => run(inspector.history(query)),
     instances: (actor, query = {}) => run(inspector.instances(actor, query)),
@@ -110,12 +110,9 @@ export const inspectFacade = (context: Context.Context<Kernel>, run: Run): Inspe
   }
 }
 
-export const scheduleFacade = (context: Context.Context<Kernel>, run: Run): Eva["schedules"] => {
-  const kernel = Context.get(context, Kernel)
-  return {
-    list: () => run(Effect.sync(() => upcomingRuns(kernel))),
-    run: (name) => run(fireSchedule(kernel, name)),
-  }
+export const scheduleFacade = (context: Context.Context<ActorServices>, run: Run): Eva["schedules"] => {
+  const schedules = Effect.runSyncWith(context)(makeScheduleCalls)
+  return { list: () => run(schedules.list), run: (name) => run(schedules.run(name)) }
 }
 
 export const adminFacade = (context: Context.Context<Admin>, run: Run): AdminCalls => {

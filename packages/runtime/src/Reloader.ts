@@ -28,7 +28,7 @@ interface Generation {
   readonly scope: Scope.Closeable
 }
 
-type Role = Parameters<Generations["promote"]>[0]
+type Role = Parameters<Generations["Service"]["promote"]>[0]
 
 const unsupported = (message: string): EvaError => new EvaError({ kind: "unsupported", message })
 
@@ -60,8 +60,9 @@ export const openReloader = Effect.fnUntraced(function* (
 ): Effect.fn.Return<Reloader, EvaError, Foundation | Scope.Scope> {
   const root = yield* Effect.scope
   const everyGeneration = yield* Scope.fork(root, "parallel")
-  const generations = new Generations(yield* Scope.fork(root))
-  const foundation = Context.add(yield* Effect.context<Foundation>(), Generations.Key, generations)
+  const generations = yield* Generations
+  generations.drainWith(yield* Scope.fork(root))
+  const foundation = yield* Effect.context<Foundation>()
 
   const open = Effect.fnUntraced(function* (setup: Setup, scope: Scope.Closeable) {
     // Without `load`, the setup is the caller's, who may start it again.

@@ -72,8 +72,8 @@ export const startRuntime = async <A extends Actors>(
     ...eva,
     ...sessionFacade(latest, run),
     memory: lateBound(() => memoryFacade(latest, run)),
-    schedules: scheduleFacade(latest, run),
-    inspect: lateBound(() => inspectFacade(latest, run)),
+    schedules: lateBound(() => scheduleFacade(reloading.current(), run)),
+    inspect: lateBound(() => inspectFacade(reloading.current(), run)),
     admin: adminFacade(latest, run),
     // The actor's own handler is what wrote it.
     state: (actor: string, key?: string) => eva.state(actor, key) as Promise<never>,

@@ -1,5 +1,5 @@
 import type { AgentId, EvaError, TopicPattern } from "@evabus/core"
-import type { Entry, Outcome, Unit, Write } from "@evabus/eventbus"
+import type { Change, Commit, Entry, Outcome, Write } from "@evabus/eventbus"
 import type { RetryPolicy, Wake } from "./delivery/Retry.ts"
 import type { Rate } from "./flow/Limits.ts"
 import type { Instance } from "./flow/Waits.ts"
@@ -18,7 +18,21 @@ export interface LoopLimits {
   readonly topic?: string
 }
 
-/** One attempt at one event. The first of `complete`, `fail` and `release` ends it; later rpc do nothing. */
+/** How a run ends. Each `change` is stored in the same commit as that ending. */
+export type RunResult =
+  /** Acknowledges the event. The key's next event may start at once. `done` is told when the commit is synced. */
+  | { readonly _tag: "Complete"; readonly change?: Change | undefined; readonly done?: (outcome: Outcome) => void }
+  /** Gives up its place and its memory, and keeps its key. The event is delivered again at `wake`, or sooner. */
+  | { readonly _tag: "Suspend"; readonly wake: Wake; readonly change?: Change | undefined }
+  /** The event is tried again, or becomes a dead letter. */
+  | { readonly _tag: "Fail"; readonly error: EvaError; readonly change?: Change | undefined }
+  /** Gives the event back at no cost, because the runtime is stopping or its key is moving. */
+  | { readonly _tag: "Release" }
+
+/** Is told of every attempt that completes or fails. It must not throw. */
+export type Observer = (subscription: string, delivery: Delivery, began: number, error?: EvaError) => void
+
+/** One attempt at one event. */
 export interface Delivery {
   readonly entry: Entry
   /** The instance that the event belongs to; empty for the one that takes events without a key. */
@@ -36,18 +50,12 @@ export interface Delivery {
   readonly ended: boolean
   /** Whether the runtime is stopping, or handing its key to another node. */
   readonly draining: boolean
-  /** Acknowledges the event, in one commit with `outcome`. The key's next event may start at once. */
-  complete(outcome: Unit, done?: (outcome: Outcome) => void): void
-  /** Retries the event or makes it a dead letter, in one commit with `writes`. */
-  fail(error: EvaError, writes?: ReadonlyArray<Write>): void
-  /** Gives the event back at no cost, because the runtime is stopping. */
-  release(): void
+  /** Only the first call counts. If the `change` of a `Complete` throws, so does this, and the attempt goes on. */
+  end(result: RunResult): void
   /** Says that it waits on another handler, and so is not to blame if the process dies meanwhile. */
   waiting(): void
   /** Lends its place to awaited work. When the wait is over, the function that this gives rpc `resume` once it has a place. */
   lendPlace(): (resume: () => void) => void
-  /** Gives up its place and its memory, and keeps its key. The event is delivered again at `wake`, or sooner. */
-  suspend(wake: Wake, outcome?: Unit): void
 }
 
 /** Whoever takes a subscription's events: an actor, an agent, or workers in other processes. */
@@ -72,7 +80,7 @@ export interface Subscriber {
   /** Whether it has work under way outside its deliveries, which closing should wait for. */
   isBusy?(): boolean
   /** What to commit along with a dead letter. */
-  whenDead?(entry: Entry, error: EvaError): Unit
+  whenDead?(commit: Commit, entry: Entry, error: EvaError): void
   /** What to commit along with the retry of a dead letter. */
   whenRevived?(entry: Entry): ReadonlyArray<Write>
   /** Some deliveries are now `draining`: `release` those of them that cannot finish by itself. */

@@ -1,6 +1,6 @@
 import { requestFor, responseEventId } from "@evabus/agent-runtime"
 import { EvaError, isEvaError, type UserMessage } from "@evabus/core"
-import type { Unit } from "@evabus/eventbus"
+import type { Change } from "@evabus/eventbus"
 import type { Delivery } from "@evabus/scheduler"
 import { type Command, commandsOf, takeable } from "./Commands.ts"
 import type { Input } from "./Inputs.ts"
@@ -52,7 +52,7 @@ export class Activation {
   }
 
   stop(): void {
-    if (this.#delivery.draining) this.#end(() => this.#delivery.release())
+    if (this.#delivery.draining) this.#end(() => this.#delivery.end({ _tag: "Release" }))
   }
 
   /** Makes what is running match what the state wants. */
@@ -64,9 +64,10 @@ export class Activation {
       this.#running.delete(id)
       controller.abort(superseded)
     }
-    if (commands.length === 0) return this.#end(() => this.#delivery.complete({}))
+    if (commands.length === 0) return this.#end(() => this.#delivery.end({ _tag: "Complete" }))
     // A turn ends on the code that it began on, and the next one is for the newest.
-    if (!this.#live.state.turn && !this.#live.kernel.isCurrent()) return this.#end(() => this.#delivery.release())
+    if (!this.#live.state.turn && !this.#live.kernel.isCurrent())
+      return this.#end(() => this.#delivery.end({ _tag: "Release" }))
     void this.#watchCallers()
     if (this.#draining.signal.aborted) return this.#running.size === 0 ? this.stop() : undefined
     for (const command of commands) if (!this.#running.has(command.id)) this.#start(command)
@@ -78,7 +79,7 @@ export class Activation {
     this.#running.set(command.id, controller)
     // A result counts only from the run that is still wanted, so a stale one is refused.
     const isCurrent = (): boolean => this.#running.get(command.id) === controller
-    const report = (input: Input, extra?: () => Unit): boolean => isCurrent() && live.apply(input, extra)
+    const report = (input: Input, extra?: Change): boolean => isCurrent() && live.apply(input, extra)
     const work: Work = {
       live,
       delivery: this.#delivery,
@@ -101,7 +102,8 @@ export class Activation {
       })
       .catch((error: unknown) => {
         // The model's and the tools' failures are results. What gets here is retried like any handler's.
-        if (!controller.signal.aborted) this.#end(() => this.#delivery.fail(EvaError.from(error)))
+        if (!controller.signal.aborted)
+          this.#end(() => this.#delivery.end({ _tag: "Fail", error: EvaError.from(error) }))
       })
   }
 

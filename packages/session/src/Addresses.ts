@@ -51,7 +51,11 @@ export const sessionAt = (
   const work = Effect.gen(function* () {
     if (writer.refusal) return yield* writer.refusal
     const sessionId = yield* findOrMake(kernel, origin, ROOT, ({ id, events, writes }) => {
-      if (events.length > 0) writer.record({ events: [...events, ...along(id)], writes })
+      if (events.length > 0)
+        writer.record((commit) => {
+          commit.publish([...events, ...along(id)])
+          commit.write(writes)
+        })
       return id
     })
     if (keyValue.peek(ADDRESSES, address) !== undefined) yield* synced

@@ -1,4 +1,4 @@
-import { type KernelService, listOf, type ActorDefinition } from "@evabus/agent-runtime"
+import { type ActorDefinition, Kernel, type KernelService, listOf } from "@evabus/agent-runtime"
 import { AgentId, childOf, EvaError, parsePattern, type Topic } from "@evabus/core"
 import { type Delivery, type Interest, parseRetry, type Subscriber } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
@@ -43,12 +43,13 @@ const subscribers = (
     // Loops are stopped where events come in. A session's own events must all be handled.
     loop: { maxHops: Infinity, budget: Infinity },
     keyOf: (entry) => entry.key ?? "",
-    run: (delivery) => void work(delivery).catch((error: unknown) => delivery.fail(EvaError.from(error))),
+    run: (delivery) =>
+      void work(delivery).catch((error: unknown) => delivery.end({ _tag: "Fail", error: EvaError.from(error) })),
   })
 
   const activate = async (live: Live, delivery: Delivery): Promise<void> => {
     await live.withOrigins()
-    if (delivery.draining) return delivery.release()
+    if (delivery.draining) return delivery.end({ _tag: "Release" })
     const activation = new Activation(live, delivery)
     activations.add(activation)
     await activation.run(delivery.entry.topic === messages)
@@ -115,12 +116,13 @@ export const agentDefinition = (spec: AgentSpec): ActorDefinition => ({
   checkInput: (input) =>
     typeof input === "string" && !spec.message ? parseMessage(input, spec.limits.messageBytes) : spec.events.fit(input),
   // Waking a parked turn is enough: the first thing that it does is look for its caller.
-  whenCancelled: ({ host: { log } }, request) =>
+  whenCancelled: (log, request) =>
     Effect.map(messageFrom(log, spec.name, request, request.seq), (message) =>
       message ? [wakeDraft({ agent: spec.name, id: message.key! }, childOf(request))] : [],
     ),
-  open: Effect.fnUntraced(function* (kernel, interests) {
-    for (const equipment of spec.equipment) if (equipment.open) yield* equipment.open(kernel)
+  open: Effect.fnUntraced(function* (interests) {
+    const kernel = yield* Kernel
+    for (const equipment of spec.equipment) if (equipment.open) yield* equipment.open
     return subscribers(kernel, spec, yield* LiveSessions.of(kernel, spec.name), interests)
   }),
 })

@@ -14,7 +14,7 @@ import {
   type SessionState,
   type UserMessage,
 } from "@evabus/core"
-import type { Draft, Entry, Unit, Write } from "@evabus/eventbus"
+import type { Commit, Draft, Entry, Write } from "@evabus/eventbus"
 import { deadLetter } from "@evabus/scheduler"
 import type { Control } from "./Inputs.ts"
 import { type Address, addressId, controlDraft } from "./Records.ts"
@@ -36,13 +36,8 @@ type Ending = SessionData["turn.completed"]
 
 const CANCELLED: ErrorJson = { kind: "cancelled", retryable: false, message: "The turn was cancelled." }
 
-export const joinUnits = (units: ReadonlyArray<Unit>): Unit => ({
-  events: units.flatMap(({ events = [] }) => events),
-  writes: units.flatMap(({ writes = [] }) => writes),
-})
-
 /** Answers the event that a message was made from: to its caller, on `reply`, and for a failure, as a dead letter. */
-const answer = ({ kernel, spec, state, lineage }: Subject, origin: Entry, ending: Ending): Unit => {
+const answer = (commit: Commit, { kernel, spec, state, lineage }: Subject, origin: Entry, ending: Ending): void => {
   const request = requestFor(spec.name, origin)
   const requestId = request?.requestId ?? RequestId.parse(origin.id)
   const response: InvokeResponse =
@@ -51,19 +46,15 @@ const answer = ({ kernel, spec, state, lineage }: Subject, origin: Entry, ending
       : failedResponse(requestId, ending.error ?? CANCELLED)
 
   const source = `agent:${spec.name}`
-  const units: Array<Unit> = request ? [kernel.invocations.answerWhenever(request, response, source)] : []
+  if (request) kernel.invocations.answerWhenever(commit, request, response, source)
   if (spec.reply) {
-    units.push({
-      events: [
-        {
-          ...childOf(origin),
-          hops: lineage.hops,
-          topic: spec.reply,
-          key: origin.key,
-          source,
-          json: JSON.stringify(response),
-        },
-      ],
+    commit.publish({
+      ...childOf(origin),
+      hops: lineage.hops,
+      topic: spec.reply,
+      key: origin.key,
+      source,
+      json: JSON.stringify(response),
     })
   }
   if (ending.error) {
@@ -74,9 +65,8 @@ const answer = ({ kernel, spec, state, lineage }: Subject, origin: Entry, ending
       error: new EvaError(ending.error),
       attempts: 1,
     }
-    units.push(deadLetter(kernel.host, letter))
+    deadLetter(commit, kernel.host, letter)
   }
-  return joinUnits(units)
 }
 
 const toParent = ({ state: { parent }, lineage }: Subject, control: Control): Array<Draft> =>
@@ -94,7 +84,7 @@ export const abandoned = (subject: Subject): Array<Draft> =>
     usage: subject.state.usage,
   })
 
-const turnEnded = (subject: Subject, before: SessionState, ending: Ending): Unit => {
+const turnEnded = (commit: Commit, subject: Subject, before: SessionState, ending: Ending): void => {
   const { id, state } = subject
   const result: CallResult =
     ending.stopReason === "final"
@@ -108,72 +98,63 @@ const turnEnded = (subject: Subject, before: SessionState, ending: Ending): Unit
   // A subagent has answered once nothing of its own is still at work.
   const isDone =
     ending.stopReason !== "final" || state.children.length + state.queue.length + subject.reportsUnderWay.size === 0
-  return joinUnits([
-    ...origins.map((origin) => answer(subject, origin, ending)),
-    {
-      events: isDone
-        ? toParent(subject, { _tag: "ChildEnded", sessionId: id, result, usage: state.usage, principal })
-        : [],
-    },
-    {
-      writes: before.turn?.steps
-        ? [subject.kernel.journals.forget(subject.agent, subject.entryOf(before.turn.inputs[0]!).seq)]
-        : [],
-    },
-    // Once a subagent has failed, nobody would hear what its own subagents find.
-    { events: ending.stopReason === "cancelled" || (state.parent && ending.error) ? cancelChildren(subject) : [] },
-  ])
+  for (const origin of origins) answer(commit, subject, origin, ending)
+  if (isDone)
+    commit.publish(toParent(subject, { _tag: "ChildEnded", sessionId: id, result, usage: state.usage, principal }))
+  // Once a subagent has failed, nobody would hear what its own subagents find.
+  if (ending.stopReason === "cancelled" || (state.parent && ending.error)) commit.publish(cancelChildren(subject))
+  const [first] = before.turn?.steps ? before.turn.inputs : []
+  if (first) commit.write(subject.kernel.journals.forget(subject.agent, subject.entryOf(first).seq))
 }
 
 const progress = ({ id, state: { status, turns, usage }, kernel }: Subject): Write =>
   sessionProgress.put([id], [status, turns, usage.input + usage.output, kernel.host.now()])
 
 /** All that commits with a session's event, outside the session: indexes, timers, replies, and word to its relatives. */
-export const consequences = (subject: Subject, before: SessionState, { type, data }: SessionFact): Unit => {
+export const consequences = (
+  commit: Commit,
+  subject: Subject,
+  before: SessionState,
+  { type, data }: SessionFact,
+): void => {
   const { id, agent, state, kernel, lineage } = subject
   const timerId = (requestId: string): string => `approval/${id}/${requestId}`
   switch (type) {
     case "turn.started":
     case "session.waiting":
-      return { writes: [progress(subject)] }
+      return commit.write(progress(subject))
 
     case "turn.completed":
-      return turnEnded(subject, before, data)
+      return turnEnded(commit, subject, before, data)
 
-    case "session.completed": {
-      const address =
-        state.key === undefined || before.status === "completed"
-          ? []
-          : [{ namespace: ADDRESSES, id: addressId(agent, state.key), value: null }]
-      return { events: [...cancelChildren(subject), ...abandoned(subject)], writes: [progress(subject), ...address] }
-    }
+    case "session.completed":
+      if (state.key !== undefined && before.status !== "completed")
+        commit.write({ namespace: ADDRESSES, id: addressId(agent, state.key), value: null })
+      commit.publish([...cancelChildren(subject), ...abandoned(subject)])
+      return commit.write(progress(subject))
 
     case "input.requested": {
       const { requestId, kind, expiresAt, via } = data
       const relayed = { ...data, requestId: `${id}.${requestId}`, via: via ?? { sessionId: id, requestId } }
-      const events = toParent(subject, { _tag: "Relayed", fact: { type, data: relayed } })
-      if (via) return { events }
-      const writes: Array<Write> = [
+      commit.publish(toParent(subject, { _tag: "Relayed", fact: { type, data: relayed } }))
+      if (via) return
+      commit.write(
         waitingInputs.put([id, requestId], [agent, state.owner.id, kind, kernel.host.now(), JSON.stringify(data)]),
-      ]
+      )
       const expiry: Control = { _tag: "Answer", resolution: { requestId, decision: "deny", by: "eva" } }
       if (expiresAt !== undefined)
-        writes.push(kernel.timers.set(timerId(requestId), expiresAt, controlDraft(subject, expiry, lineage)))
-      return { events, writes }
+        kernel.timers.set(commit, timerId(requestId), expiresAt, controlDraft(subject, expiry, lineage))
+      return
     }
 
     case "input.resolved": {
       const { requestId } = data
-      return {
-        events: toParent(subject, {
-          _tag: "Relayed",
-          fact: { type, data: { ...data, requestId: `${id}.${requestId}` } },
-        }),
-        writes: [waitingInputs.remove([id, requestId]), kernel.timers.cancel(timerId(requestId)), progress(subject)],
-      }
+      const relayed = { ...data, requestId: `${id}.${requestId}` }
+      commit.publish(toParent(subject, { _tag: "Relayed", fact: { type, data: relayed } }))
+      kernel.timers.cancel(commit, timerId(requestId))
+      return commit.write([waitingInputs.remove([id, requestId]), progress(subject)])
     }
 
     default:
-      return {}
   }
 }

@@ -16,16 +16,16 @@ const childEnded = (live: Live, input: Extract<Control, { _tag: "ChildEnded" }>)
   // A subagent that was only waiting for this one will have no other turn in which to tell its own parent.
   const isLast = !turn && queue.length === 0 && children.length === 1 && live.reportsUnderWay.size === 0
   if (reports) live.reportsUnderWay.add(sessionId)
-  live.apply({ ...input, result }, () => {
-    if (reports) return { events: [backgroundReport(live, sessionId, result, principal)] }
-    return { events: isLast ? abandoned(live) : [] }
+  live.apply({ ...input, result }, (commit) => {
+    if (reports) commit.publish(backgroundReport(live, sessionId, result, principal))
+    else if (isLast) commit.publish(abandoned(live))
   })
 }
 
 const cancel = (live: Live, seq: number): void => {
   const first = live.state.turn?.inputs[0] ?? live.state.queue[0]
   // Between turns, what is at work is its subagents in the background.
-  if (!first) live.kernel.host.log.writer.record({ events: cancelChildren(live) })
+  if (!first) live.kernel.host.log.writer.record((commit) => commit.publish(cancelChildren(live)))
   // A cancellation is not for a message that was sent after it.
   else if (live.entryOf(first).seq < seq) live.apply({ _tag: "Cancel" })
 }
@@ -47,7 +47,10 @@ export const control = (live: Live, delivery: Delivery): Promise<void> => {
       else if (input._tag === "Cancel") cancel(live, entry.seq)
       else live.apply(input)
       const needsWaking = !live.onChange && commandsOf(live.state).length > 0
-      delivery.complete({ events: needsWaking ? [wakeDraft(live, childOf(entry))] : [] })
+      delivery.end({
+        _tag: "Complete",
+        change: (commit) => commit.publish(needsWaking ? wakeDraft(live, childOf(entry)) : []),
+      })
     },
   )
 }

@@ -1,4 +1,4 @@
-import { randomId } from "@evabus/agent-runtime"
+import { randomId } from "@evabus/scheduler"
 import { type CallResult, invalid, type Principal, resultText } from "@evabus/core"
 import type { Draft } from "@evabus/eventbus"
 import { untrusted } from "./Agent.ts"
@@ -38,10 +38,10 @@ export const delegation = (
   const { id, events, writes } = creation(kernel.host, origin, lineage)
   return {
     input: { _tag: "Paused", callId, pause: { _tag: "Subagent", agent, sessionId: id, background: wait.background } },
-    extra: () => ({
-      events: [...events, factDraft({ agent, id }, { type: "user.message", data: message }, lineage)],
-      writes,
-    }),
+    extra(commit) {
+      commit.publish([...events, factDraft({ agent, id }, { type: "user.message", data: message }, lineage)])
+      commit.write(writes)
+    },
   }
 }
 

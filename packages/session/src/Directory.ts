@@ -1,5 +1,6 @@
-import { attempt, oneOf } from "@evabus/agent-runtime"
+import { oneOf } from "@evabus/agent-runtime"
 import {
+  attempt,
   decodeJson,
   EvaError,
   expectKeys,

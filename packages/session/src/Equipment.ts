@@ -1,4 +1,4 @@
-import type { KernelService } from "@evabus/agent-runtime"
+import type { ActorServices } from "@evabus/agent-runtime"
 import type { Checkup, Editor, EvaError, SessionState } from "@evabus/core"
 import type * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
@@ -19,7 +19,7 @@ export interface EquipmentContext extends TurnContext {
  */
 export interface Equipment {
   /** Runs once, as the runtime starts. What it acquires is released after the runtime has drained. */
-  open?(kernel: KernelService): Effect.Effect<void, EvaError, Scope.Scope>
+  readonly open?: Effect.Effect<void, EvaError, ActorServices | Scope.Scope>
   /** What `eva doctor` checks, by name. One that rejects has failed. `deep` allows it to take its time. */
   readonly probes?: Readonly<Record<string, (deep: boolean) => Promise<readonly [Checkup["status"], detail: string]>>>
   /** The editor that the operator names for a new session. Throws unless it has shown that it is on this machine. */

@@ -39,9 +39,9 @@ export const receive = async (kernel: KernelService, spec: AgentSpec, delivery: 
   const { name: agent } = spec
   const request = requestFor(agent, entry)
   if (request) {
-    const answering = new Answering(kernel, request, delivery)
+    const answering = new Answering(kernel.host, kernel.invocations, request, delivery)
     const begun = answering.begin((error) =>
-      error.kind === "cancelled" ? delivery.complete({}) : delivery.fail(error),
+      error.kind === "cancelled" ? delivery.end({ _tag: "Complete" }) : delivery.end({ _tag: "Fail", error }),
     )
     await kernel.run(begun ?? Effect.void).finally(() => answering.end())
   }
@@ -56,7 +56,13 @@ export const receive = async (kernel: KernelService, spec: AgentSpec, delivery: 
   const lineage = childOf(entry)
   const deliver = (session: Creation): void => {
     const message = factDraft({ agent, id: session.id }, { type: "user.message", data }, lineage)
-    delivery.complete({ events: [...session.events, message], writes: session.writes })
+    delivery.end({
+      _tag: "Complete",
+      change(commit) {
+        commit.publish([...session.events, message])
+        commit.write(session.writes)
+      },
+    })
   }
   if (retry?.sessionId) deliver({ id: retry.sessionId, events: [], writes: [] })
   else if (key) await kernel.run(retryStorage(findOrMake(kernel, { agent, owner: bus, key }, lineage, deliver)))

@@ -13,8 +13,8 @@ import {
   type SessionState,
   type UserMessage,
 } from "@evabus/core"
-import { type Entry, retryStorage, toEvent, type Unit } from "@evabus/eventbus"
-import { consequences, joinUnits } from "./Consequences.ts"
+import { type Change, type Commit, type Entry, retryStorage, toEvent } from "@evabus/eventbus"
+import { consequences } from "./Consequences.ts"
 import type { Input } from "./Inputs.ts"
 import { transition } from "./Machine.ts"
 import { type Address, factDraft, ROOT, toSessionEvent } from "./Records.ts"
@@ -79,7 +79,7 @@ export class Live implements Address {
   }
 
   /** Runs the machine and records what it says, in one commit with `extra`. False if the input did not apply. */
-  apply(input: Input, extra?: () => Unit): boolean {
+  apply(input: Input, extra?: Change): boolean {
     const { host } = this.kernel
     const { turnPolicy, approvalMillis } = this.spec
     const expiresAt = approvalMillis === undefined ? undefined : host.now() + approvalMillis
@@ -88,8 +88,10 @@ export class Live implements Address {
 
     const { state, lineage } = this
     try {
-      const units = facts.flatMap((fact) => this.#advance(fact))
-      host.log.writer.record(joinUnits(extra ? [...units, extra()] : units))
+      host.log.writer.record((commit) => {
+        for (const fact of facts) this.#advance(commit, fact)
+        extra?.(commit)
+      })
     } catch (error) {
       // What is in memory must stay the fold of what is recorded.
       Object.assign(this, { state, lineage })
@@ -128,14 +130,15 @@ export class Live implements Address {
     act?.()
   }
 
-  /** Folds a fact of its own, and gives what to record for it. */
-  #advance(fact: SessionFact): Array<Unit> {
+  /** Folds a fact of its own, and adds it to the commit with all that follows from it. */
+  #advance(commit: Commit, fact: SessionFact): void {
     const before = this.state
     this.state = foldSession(before, fact)
     if (fact.type === "turn.started") this.#follow(this.state)
     const draft = factDraft(this, fact, this.lineage)
     this.characters += draft.json.length
-    return [{ events: [draft] }, consequences(this, before, fact)]
+    commit.publish(draft)
+    consequences(commit, this, before, fact)
   }
 
   #follow({ turn }: SessionState): void {

@@ -1,4 +1,3 @@
-import { randomId } from "@evabus/agent-runtime"
 import {
   decodeJson,
   type Lineage,
@@ -8,7 +7,7 @@ import {
   type Topic,
 } from "@evabus/core"
 import { type Draft, type Entry, RUNTIME, type Write } from "@evabus/eventbus"
-import type { Host } from "@evabus/scheduler"
+import { type Host, randomId } from "@evabus/scheduler"
 import type { Control } from "./Inputs.ts"
 import { ADDRESSES, sessionOrigins, sessionProgress } from "./Tables.ts"
 

@@ -1,4 +1,5 @@
-import { derivedId, type KernelService, randomId, toShape } from "@evabus/agent-runtime"
+import { randomId } from "@evabus/scheduler"
+import { derivedId, type KernelService, toShape } from "@evabus/agent-runtime"
 import {
   type Continuing,
   didYouMean,

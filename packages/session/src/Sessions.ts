@@ -1,14 +1,7 @@
+import { randomId } from "@evabus/scheduler"
+import { expectReached, Kernel, type KernelService, makeLogger, oneOf, parseAfter } from "@evabus/agent-runtime"
 import {
   attempt,
-  expectReached,
-  Kernel,
-  type KernelService,
-  makeLogger,
-  oneOf,
-  parseAfter,
-  randomId,
-} from "@evabus/agent-runtime"
-import {
   conflict,
   type Continuing,
   type CreateSessionRequest,
@@ -31,7 +24,7 @@ import {
   type SessionSummary,
   type WaitingInput,
 } from "@evabus/core"
-import type { Log } from "@evabus/eventbus"
+import { type Change, type Log } from "@evabus/eventbus"
 import * as Arr from "effect/Array"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
@@ -253,8 +246,11 @@ class SessionService {
       const { secret, hash } = makeSecret("eva_session")
       const { id, events, writes } = creation(host, origin, ROOT, hash)
       const first = message && factDraft({ agent: origin.agent, id }, { type: "user.message", data: message }, ROOT)
-      const unit = { events: first ? [...events, { ...first, source: sourceOf(origin.owner) }] : events, writes }
-      return Effect.as(host.log.commit(unit), { sessionId: id, continuationToken: secret })
+      const change: Change = (commit) => {
+        commit.publish(first ? [...events, { ...first, source: sourceOf(origin.owner) }] : events)
+        commit.write(writes)
+      }
+      return Effect.as(host.log.commit(change), { sessionId: id, continuationToken: secret })
     })
   }
 

@@ -1,6 +1,9 @@
-import { attempt, Kernel, randomId } from "@evabus/agent-runtime"
+import { randomId } from "@evabus/scheduler"
+import { writing } from "@evabus/eventbus"
+import { Kernel } from "@evabus/agent-runtime"
 import {
   AgentId,
+  attempt,
   bus,
   decodeJson,
   EvaError,
@@ -71,14 +74,14 @@ const make = Effect.gen(function* () {
       if (writer.refusal) return yield* writer.refusal
       const { secret, hash } = makeSecret("eva_user")
       const info = { id: `t_${randomId(host)}`, ...grant, createdAt: host.now() }
-      yield* host.log.commit({ writes: [tokens.put([hash], [info.id, info.createdAt, JSON.stringify(grant)])] })
+      yield* host.log.commit(writing(tokens.put([hash], [info.id, info.createdAt, JSON.stringify(grant)])))
       return { ...info, token: secret }
     }),
     list: select("ORDER BY created, id"),
     revoke: Effect.fnUntraced(function* (id: string): Effect.fn.Return<void, EvaError> {
       const [row] = yield* database.rows<[string]>("SELECT hash FROM tokens WHERE id = ?", [id])
       if (!row) return yield* new EvaError({ kind: "not_found", message: `There is no token ${quote(id)}.` })
-      yield* host.log.commit({ writes: [tokens.remove(row)] })
+      yield* host.log.commit(writing(tokens.remove(row)))
       revocations.announce(id)
     }, Effect.uninterruptible),
     /** Waits until any node revokes the token, so that what was opened with it can be closed. */

@@ -119,8 +119,8 @@ export const runTool = async (work: Work, callId: string): Promise<Outcome | und
     }
     // Reported in the same instant as the values are worked out, so that no other call's update can come between.
     const result = success(live, call.tool, tool, output)
-    report({ _tag: "Finished", callId, result, values: effects.values(), usage: effects.usage }, () =>
-      effects.outbox.seal(),
+    report({ _tag: "Finished", callId, result, values: effects.values(), usage: effects.usage }, (commit) =>
+      effects.outbox.flush(commit),
     )
     return undefined
   } catch (error) {

@@ -52,7 +52,7 @@ export class CallEffects {
       key: state.key ?? "",
       token: this.#operation,
     }
-    this.outbox = new Outbox(kernel, this.#author)
+    this.outbox = new Outbox(kernel.intake, kernel.actorTimers, this.#author)
   }
 
   context(equipped: EquipmentContext, abortSignal: AbortSignal, tool: string): ToolContext {
@@ -117,6 +117,9 @@ export class CallEffects {
     const { seq, time } = this.#message
     const attempt = {
       signal,
+      get isAborted() {
+        return signal.aborted
+      },
       get ended() {
         return signal.aborted || live.state.turn?.number !== state.turn?.number
       },
@@ -125,7 +128,7 @@ export class CallEffects {
     }
     const run = { actor: agent, seq, time, scope: operation, mayHaveRun: true }
     const holds = state.key === undefined ? undefined : ([agent, state.key] as const)
-    const calls = new Calls(kernel, new Journal(kernel.host, kernel.journals, run, attempt), {
+    const calls = new Calls(kernel.invocations, new Journal(kernel.host, kernel.journals, run, attempt), {
       author,
       operation,
       delivery,

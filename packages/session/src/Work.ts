@@ -1,4 +1,4 @@
-import type { Unit } from "@evabus/eventbus"
+import type { Change } from "@evabus/eventbus"
 import type { Delivery, Host } from "@evabus/scheduler"
 import type { Input } from "./Inputs.ts"
 import type { Live } from "./Live.ts"
@@ -12,7 +12,7 @@ export interface Work {
   /** Aborted once the runtime starts to stop. */
   readonly draining: AbortSignal
   /** Gives the machine an input. False if it did not apply, or the command is no longer wanted. */
-  report(this: void, input: Input, extra?: () => Unit): boolean
+  report(this: void, input: Input, extra?: Change): boolean
   /** Moves into the turn whichever queued messages belong there. */
   takeMessages(this: void): Promise<void>
 }
@@ -20,7 +20,7 @@ export interface Work {
 /** The input that ends a command, and what else commits with it. */
 export interface Outcome {
   readonly input: Input
-  readonly extra?: () => Unit
+  readonly extra?: Change
 }
 
 /** Waits until all that the session has recorded is on disk. Nothing may touch the outside world before that. */

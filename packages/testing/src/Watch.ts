@@ -1,16 +1,17 @@
 import {
   type ActorContext,
+  type ActorDefinition,
   type AnyActor,
   type CallOptions,
   type Invoke,
   isActor,
-  type KernelService,
-  type ActorDefinition,
+  Kernel,
+  listOf,
   type StepContext,
 } from "@evabus/agent-runtime"
 import { decodeJson, EvaError, handled, isEvaError } from "@evabus/core"
-import type { Draft, Write } from "@evabus/eventbus"
-import type { Delivery, Subscriber } from "@evabus/scheduler"
+import type { Change, Commit, Draft } from "@evabus/eventbus"
+import type { Delivery, Subscriber, Timers } from "@evabus/scheduler"
 import type { AnyTool, Model } from "@evabus/session"
 import * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
@@ -52,7 +53,7 @@ const watchSteps = (life: Life, actor: string, step: ActorContext["step"]): Acto
     const result = await step(name, typeof code === "function" ? watched : code, options)
     // The handler gets the result before it is synced. A crash in between leaves the step's outcome unknown.
     const recorded = (outcome: unknown): unknown => isEvaError(outcome) || steps.set(key!, { actor, state: "recorded" })
-    if (key !== undefined) life.kernel?.host.log.writer.record({}, recorded)
+    if (key !== undefined) life.kernel?.host.log.writer.record(undefined, recorded)
     return result
   }
   return (...given) => handled(watchedStep(...given))
@@ -126,13 +127,18 @@ export const watchModel = (current: Current, model: Model): Model => ({
 
 const markOf = ({ topic, causationId }: Draft): Mark => [topic, causationId ?? null]
 
-const timerWrites = new WeakMap<Write, Outcome["timers"][number]>()
+const timersOf = new WeakMap<Commit, Array<Outcome["timers"][number]>>()
 
-const watchTimers = ({ timers }: KernelService): void => {
+const watchTimers = (timers: Timers["Service"]): void => {
   const [set, cancel] = [timers.set.bind(timers), timers.cancel.bind(timers)]
-  const known = (write: Write, timer: Outcome["timers"][number]): Write => (timerWrites.set(write, timer), write)
-  timers.set = (id, due, event) => known(set(id, due, event), { id, due, event: markOf(event) })
-  timers.cancel = (id) => known(cancel(id), { id })
+  timers.set = (commit, id, due, event) => {
+    timersOf.get(commit)?.push({ id, due, event: markOf(event) })
+    set(commit, id, due, event)
+  }
+  timers.cancel = (commit, id) => {
+    timersOf.get(commit)?.push({ id })
+    cancel(commit, id)
+  }
 }
 
 const watchDelivery = (life: Life, { name, ordered }: Subscriber, delivery: Delivery): void => {
@@ -144,17 +150,31 @@ const watchDelivery = (life: Life, { name, ordered }: Subscriber, delivery: Deli
     for (const [id, { actor, state }] of evidence.steps)
       if (actor === name && state === "began") evidence.steps.delete(id)
   }
-  const complete = delivery.complete.bind(delivery)
-  delivery.complete = ({ events = [], writes = [] }, done) => {
-    const outcome: Outcome = {
-      subscription: name,
-      seq: entry.seq,
-      key: ordered ? key : undefined,
-      revived,
-      events: events.filter(({ id }) => id === undefined).map(markOf),
-      timers: writes.flatMap((write) => timerWrites.get(write) ?? []),
+  const end = delivery.end.bind(delivery)
+  delivery.end = (result) => {
+    if (result._tag !== "Complete") return end(result)
+    const change: Change = (commit) => {
+      const [events, timers] = [new Array<Mark>(), new Array<Outcome["timers"][number]>()]
+      const watched: Commit = {
+        write: (writes) => commit.write(writes),
+        publish(drafts) {
+          for (const draft of listOf(drafts)) if (draft.id === undefined) events.push(markOf(draft))
+          commit.publish(drafts)
+        },
+      }
+      timersOf.set(watched, timers)
+      result.change?.(watched)
+      const outcome: Outcome = {
+        subscription: name,
+        seq: entry.seq,
+        key: ordered ? key : undefined,
+        revived,
+        events,
+        timers,
+      }
+      commit.write(outcomes.put([++evidence.outcomes], [JSON.stringify(outcome)]))
     }
-    complete({ events, writes: [...writes, outcomes.put([++evidence.outcomes], [JSON.stringify(outcome)])] }, done)
+    end({ ...result, change })
   }
 }
 
@@ -183,10 +203,10 @@ export const watchDefinition = (life: Life, definition: ActorDefinition, isWrapp
     ? definition
     : {
         ...definition,
-        open(kernel, interests) {
-          if (!life.kernel) watchTimers((life.kernel = kernel))
-          return Effect.tap(definition.open(kernel, interests), (subscribers) =>
-            Effect.sync(() => subscribers.forEach((subscriber) => watchSubscriber(life, subscriber, isWrapped))),
-          )
-        },
+        open: Effect.fnUntraced(function* (interests) {
+          if (!life.kernel) watchTimers((life.kernel = yield* Kernel).timers)
+          const subscribers = yield* definition.open(interests)
+          for (const subscriber of subscribers) watchSubscriber(life, subscriber, isWrapped)
+          return subscribers
+        }),
       }

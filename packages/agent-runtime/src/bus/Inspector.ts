@@ -1,5 +1,6 @@
 import {
   type Activity,
+  attempt,
   covers,
   decodeJson,
   type EvaError,
@@ -18,9 +19,10 @@ import {
   type PendingTimer,
   type Topic,
 } from "@evabus/core"
-import { type Draft, toEvent } from "@evabus/eventbus"
+import { type Draft, EventLog, toEvent } from "@evabus/eventbus"
+import { Subscriptions } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
-import { attempt, type KernelService } from "../Kernel.ts"
+import { type ActorServices, Generation } from "../define/ActorDefinition.ts"
 import { STATES } from "../Tables.ts"
 
 const DEFAULT_PAGE_ITEMS = 100
@@ -80,8 +82,9 @@ const smallest = (ids: Iterable<string>, count: number): Array<string> => {
   return [...kept.values()]
 }
 
-export const makeInspector = (kernel: KernelService): Inspector => {
-  const { log } = kernel.host
+export const makeInspector: Effect.Effect<Inspector, never, ActorServices> = Effect.gen(function* () {
+  const [log, { intake, stamp }, { activity }] = yield* Effect.all([EventLog, Generation, Subscriptions])
+  const context = yield* Effect.context<ActorServices>()
   return {
     history: Effect.fnUntraced(function* (query) {
       const head = yield* log.writer.level
@@ -115,14 +118,14 @@ export const makeInspector = (kernel: KernelService): Inspector => {
         if (rows.length < SCAN_ROWS) next = from
         yield* Effect.yieldNow
       }
-      const items = (yield* log.reader.at(seqs.toReversed())).map(toEvent).map(kernel.stamp).toReversed()
+      const items = (yield* log.reader.at(seqs.toReversed())).map(toEvent).map(stamp).toReversed()
       return { items, head, ...(next > after + 1 && { next }) }
     }),
 
     instances: Effect.fnUntraced(function* (actor, query) {
       const { limit, takes, definition, start } = yield* attempt(() => ({
         ...roomIn(query, ["prefix"]),
-        definition: kernel.intake.actor(actor),
+        definition: intake.actor(actor),
         start: `${actor} ${parseKey(query.prefix ?? "")}`,
       }))
       if (!definition.state) return { items: [] }
@@ -141,7 +144,7 @@ export const makeInspector = (kernel: KernelService): Inspector => {
       const items: Array<Instance> = []
       for (const id of smallest([...journaled, ...merged.flat()], limit + 1)) {
         const key = id.slice(actor.length + 1)
-        const state = yield* definition.state(kernel, key)
+        const state = yield* Effect.provideContext(definition.state(key), context)
         if (!takes(JSON.stringify(state).length)) return { items, next: `${actor} ${items.at(-1)!.key}` }
         items.push({ key, state })
       }
@@ -168,6 +171,6 @@ export const makeInspector = (kernel: KernelService): Inspector => {
       return { items, ...(last && count < sizes.length && { next: `${last.due} ${last.id}` }) }
     }),
 
-    activity: Effect.suspend(() => kernel.dispatch().activity),
+    activity,
   }
-}
+})

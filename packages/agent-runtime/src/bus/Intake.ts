@@ -14,10 +14,9 @@ import {
   targetField,
   type Topic,
 } from "@evabus/core"
-import type { Draft } from "@evabus/eventbus"
+import type { Draft, Entry, Log } from "@evabus/eventbus"
+import type * as Effect from "effect/Effect"
 import { CAPABILITY_PREFIX, noSuchCapability } from "../capability/Grants.ts"
-import type { Program } from "../define/Program.ts"
-import type { ActorDefinition } from "../define/ActorDefinition.ts"
 import type { AnyTopic } from "../define/TypedTopic.ts"
 
 /** What anyone outside the runtime may say about an event, before it is checked. */
@@ -28,13 +27,30 @@ export interface Proposal {
   readonly target?: unknown
 }
 
-/** The one door to the log for senders, handlers and tools alike. Whatever is wrong is thrown as an `EvaError`. */
-export class Intake {
-  readonly #program: Program
+/** What those who send to an actor need to know of it. */
+export interface Addressee {
+  readonly name: AgentId
+  readonly kind: "actor" | "agent" | "worker"
+  /** What it is, where that means that no target, route or invocation may name it. */
+  readonly internal?: string | undefined
+  /** Throws for an invocation's input that it could not handle. */
+  checkInput?(input: unknown): void
+  /** What to commit with the cancellation of a request to it, for work that is not running and so would not notice. */
+  whenCancelled?(log: Log, request: Entry): Effect.Effect<ReadonlyArray<Draft>, EvaError>
+}
+
+/** Checks what senders, handlers and tools want to put in the log. Whatever is wrong is thrown as an `EvaError`. */
+export class Intake<Actor extends Addressee = Addressee> {
+  readonly actors: ReadonlyMap<string, Actor>
+  /** The typed topics that every event is checked against. */
+  readonly topics: ReadonlyArray<AnyTopic>
+  readonly #maxPayloadBytes: number
   readonly #typed: PatternIndex<AnyTopic>
 
-  constructor(program: Program) {
-    this.#program = program
+  constructor(program: Pick<Intake<Actor>, "actors" | "topics"> & { readonly maxPayloadBytes: number }) {
+    this.actors = program.actors
+    this.topics = program.topics
+    this.#maxPayloadBytes = program.maxPayloadBytes
     this.#typed = new PatternIndex(program.topics.map((typed) => [typed.pattern, typed]))
   }
 
@@ -45,7 +61,7 @@ export class Intake {
   ): { -readonly [Field in keyof Draft]: Draft[Field] } {
     const topic = this.topic(text)
     const json = this.json("The payload", payload)
-    if (this.#program.topics.length > 0) this.#checkTyped(topic, json)
+    if (this.topics.length > 0) this.#checkTyped(topic, json)
     return {
       topic,
       json,
@@ -71,11 +87,11 @@ export class Intake {
   }
 
   json(what: string, value: unknown): string {
-    return encodeJson(what, value, this.#program.maxPayloadBytes)
+    return encodeJson(what, value, this.#maxPayloadBytes)
   }
 
-  actor(text: unknown): ActorDefinition {
-    const { actors } = this.#program
+  actor(text: unknown): Actor {
+    const { actors } = this
     const name = AgentId.parse(text)
     const definition = actors.get(name)
     if (definition) return definition
@@ -84,15 +100,15 @@ export class Intake {
   }
 
   /** A definition that a sender may name. */
-  addressee(text: unknown): ActorDefinition {
+  addressee(text: unknown): Actor {
     const definition = this.actor(text)
     if (!definition.internal) return definition
     throw new EvaError({ kind: "permission_denied", message: `${definition.name} is ${definition.internal}.` })
   }
 
   /** The definition that serves a capability. It asks the gate itself, whoever sends to it. */
-  capability(name: unknown): ActorDefinition {
-    const { actors } = this.#program
+  capability(name: unknown): Actor {
+    const { actors } = this
     const definition = typeof name === "string" && actors.get(CAPABILITY_PREFIX + name)
     if (definition) return definition
     throw new EvaError({ kind: "not_found", message: noSuchCapability(String(name), actors) })

@@ -9,9 +9,10 @@ import {
   quote,
 } from "@evabus/core"
 import { causedBy, type Draft, type Entry, type Log, type Outcome, RUNTIME } from "@evabus/eventbus"
+import type { Executor } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
 import type { Sender } from "./Bus.ts"
-import type { KernelService } from "../Kernel.ts"
+import type { Intake } from "./Intake.ts"
 
 /** The sender of what comes through the library, or with the operator's token. */
 export const OPERATOR: Sender = { source: "operator" }
@@ -41,7 +42,9 @@ export const findEvent = Effect.fnUntraced(function* (
 
 /** Checks senders' events and appends them, in the order that they came. */
 export class Publishing {
-  readonly #kernel: KernelService
+  readonly #log: Log
+  readonly #intake: Intake
+  readonly #executor: Executor["Service"]
   /** Publishes that wait behind one whose cause is being looked up. */
   readonly #queue: Array<{
     readonly drafts: Array<Draft>
@@ -49,12 +52,14 @@ export class Publishing {
     readonly done: (outcome: Outcome) => void
   }> = []
 
-  constructor(kernel: KernelService) {
-    this.#kernel = kernel
+  constructor(log: Log, intake: Intake, executor: Executor["Service"]) {
+    this.#log = log
+    this.#intake = intake
+    this.#executor = executor
   }
 
   publish(events: ReadonlyArray<PublishInput>, done: (outcome: Outcome) => void, sender = OPERATOR): void {
-    const { log, fork } = this.#kernel.host
+    const log = this.#log
     const drafts: Array<Draft> = []
     try {
       if (events.length > MAX_EVENTS_PER_PUBLISH)
@@ -75,12 +80,13 @@ export class Publishing {
     if (log.writer.refusal || (this.#queue.length === 0 && drafts.every(({ causationId }) => !causationId))) {
       return log.writer.append(drafts, done)
     }
-    if (this.#queue.push({ drafts, sender, done }) === 1) fork(Effect.uninterruptible(this.#drainQueue()))
+    if (this.#queue.push({ drafts, sender, done }) === 1)
+      this.#executor.fork(Effect.uninterruptible(this.#drainQueue()))
   }
 
   #draft(event: PublishInput, { source }: Sender): Draft {
     expectKeys("An event", event, FIELDS)
-    const draft = this.#kernel.intake.draft(event, source, ROOT)
+    const draft = this.#intake.draft(event, source, ROOT)
     if (event.id !== undefined) draft.id = EventId.parse(event.id)
     if (event.causationId !== undefined) draft.causationId = EventId.parse(event.causationId)
     if (event.traceparent !== undefined) draft.traceparent = parseTraceparent(event.traceparent)
@@ -88,7 +94,7 @@ export class Publishing {
   }
 
   #drainQueue(): Effect.Effect<void> {
-    const { log } = this.#kernel.host
+    const log = this.#log
     return Effect.gen({ self: this }, function* () {
       for (let next = this.#queue[0]; next; next = (this.#queue.shift(), this.#queue[0])) {
         const linked = yield* Effect.result(this.#link(next.drafts, next.sender))
@@ -100,7 +106,7 @@ export class Publishing {
 
   /** Gives each event its place under the cause that it names, which may be an earlier one of the same list. */
   #link(drafts: ReadonlyArray<Draft>, sender: Sender): Effect.Effect<Array<Draft>, EvaError> {
-    const { log } = this.#kernel.host
+    const log = this.#log
     const siblings = new Map<EventId, number>()
     const lookUp = Effect.fnUntraced(function* (id: EventId) {
       // A cause that is not found may be in the commit under way.

@@ -1,8 +1,7 @@
-import { type EvaError, EventId, eventKey, treeKey } from "@evabus/core"
+import { attempt, type EvaError, EventId, eventKey, treeKey } from "@evabus/core"
 import type { Entry, Log } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import type { Sender } from "./Bus.ts"
-import { attempt } from "../Kernel.ts"
 import { findEvent, mayName, noSuchEvent, OPERATOR } from "./Publishing.ts"
 
 type Found = Effect.Effect<Entry | undefined, EvaError>

@@ -1,28 +1,43 @@
 import {
+  attempt,
+  conflict,
   covers,
   decodeJson,
   EvaError,
   type Event,
   expectKeys,
   invalid,
-  isEvaError,
+  type InvokeInput,
+  type InvokeResponse,
   parseKey,
   parsePattern,
   type TopicPattern,
 } from "@evabus/core"
-import { belowFloor, type Entry, type Filter, floorOf, type Log, toEvent } from "@evabus/eventbus"
+import {
+  belowFloor,
+  type Entry,
+  EventLog,
+  type Filter,
+  floorOf,
+  type KeyValue,
+  type Log,
+  submitted,
+  toEvent,
+} from "@evabus/eventbus"
+import { Executor, Subscriptions } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
 import * as Stream from "effect/Stream"
 import { isDeepStrictEqual } from "node:util"
-import type { Bus } from "./Bus.ts"
-import type { Request } from "../invoke/Request.ts"
-import { attempt, type KernelService } from "../Kernel.ts"
-import { OPERATOR, Publishing } from "./Publishing.ts"
-import { oneOf } from "../define/ActorDefinition.ts"
-import { sourceOf } from "../run/Outbox.ts"
-import { trace } from "./Trace.ts"
+import { type ActorServices, Generation } from "../define/ActorDefinition.ts"
+import { oneOf } from "../define/Checks.ts"
 import { describe } from "../define/Wiring.ts"
+import { Invocations } from "../invoke/Invocations.ts"
+import type { Request } from "../invoke/Request.ts"
 import { isWorker, type WorkerDefinition } from "../pull/Workers.ts"
+import { sourceOf } from "../run/Outbox.ts"
+import type { Bus, Sender } from "./Bus.ts"
+import { OPERATOR, Publishing } from "./Publishing.ts"
+import { trace } from "./Trace.ts"
 
 export const filterFor = (pattern: TopicPattern): Filter => ({
   where: (entry) => covers(pattern, entry.topic),
@@ -50,12 +65,35 @@ const asksTheSame = (a: Request, b: Request): boolean =>
   a.note.replyTo === b.note.replyTo &&
   (a.json === b.json || isDeepStrictEqual(decodeJson(a.json), decodeJson(b.json)))
 
-export const makeBus = (kernel: KernelService): Bus["Service"] => {
-  const { program, host, intake, invocations } = kernel
-  const { log } = host
-  const { dispatcher, deadLetters, status, held } = kernel.dispatch()
-  const present = (entry: Entry): Event => kernel.stamp(toEvent(entry))
-  const publishing = new Publishing(kernel)
+export const makeBus: Effect.Effect<Bus["Service"], never, ActorServices> = Effect.gen(function* () {
+  const [log, executor, invocations, subscriptions] = yield* Effect.all([
+    EventLog,
+    Executor,
+    Invocations,
+    Subscriptions,
+  ])
+  const { program, intake, stamp } = yield* Generation
+  const { deadLetters, status, held } = subscriptions
+  const context = yield* Effect.context<EventLog | KeyValue | Executor>()
+  const present = (entry: Entry): Event => stamp(toEvent(entry))
+  const publishing = new Publishing(log, intake, executor)
+
+  const invoke = async (input: InvokeInput, sender: Sender): Promise<InvokeResponse> => {
+    expectKeys("An invocation", input, ["target", "input", "key", "requestId", "timeoutMs", "replyTo"])
+    const request = invocations.prepare(input, { source: sender.source, lineage: { hops: 0 } })
+    const {
+      requestId,
+      note: { responder, replyTo },
+    } = request
+    sender.expectResponder?.(program.actors.get(responder)?.capability?.name ?? responder)
+    // On a held store neither the answer nor the time-out would come.
+    const refusal = log.writer.refusal ?? (replyTo ? undefined : held())
+    if (refusal) throw refusal
+    const sent = await invocations.send(request)
+    if (!sent.isNew && !asksTheSame(request, sent.request))
+      throw conflict(`The request ID "${requestId}" was already used for another invocation.`)
+    return replyTo ? { status: "accepted", requestId } : invocations.wait(sent)
+  }
 
   const pool = (name: string): Effect.Effect<WorkerDefinition["pool"], EvaError> =>
     attempt(() => {
@@ -69,37 +107,8 @@ export const makeBus = (kernel: KernelService): Bus["Service"] => {
   return {
     maxPayloadBytes: program.maxPayloadBytes,
     publishUnsafe: (events, done, sender) => publishing.publish(events, done, sender),
-    publish: (events, sender) =>
-      Effect.callback((resume) =>
-        publishing.publish(
-          events,
-          (outcome) => resume(isEvaError(outcome) ? Effect.fail(outcome) : Effect.succeed(outcome)),
-          sender,
-        ),
-      ),
-
-    invoke: Effect.fnUntraced(function* (input, sender = OPERATOR) {
-      const request = yield* attempt(() => {
-        expectKeys("An invocation", input, ["target", "input", "key", "requestId", "timeoutMs", "replyTo"])
-        const prepared = invocations.prepare(input, { source: sender.source, lineage: { hops: 0 } })
-        const { responder } = prepared.note
-        sender.expectResponder?.(program.actors.get(responder)?.capability?.name ?? responder)
-        return prepared
-      })
-      // On a held store neither the answer nor the time-out would come.
-      const refusal = log.writer.refusal ?? (request.note.replyTo ? undefined : held())
-      if (refusal) return yield* refusal
-      const { requestId } = request
-      const sent = yield* Effect.tryPromise({ try: () => invocations.send(request), catch: EvaError.from })
-      if (!sent.isNew && !asksTheSame(request, sent.request)) {
-        return yield* new EvaError({
-          kind: "conflict",
-          message: `The request ID "${requestId}" was already used for another invocation.`,
-        })
-      }
-      if (request.note.replyTo) return { status: "accepted", requestId }
-      return yield* Effect.tryPromise({ try: (signal) => invocations.wait(sent, { signal }), catch: EvaError.from })
-    }),
+    publish: (events, sender) => submitted((done) => publishing.publish(events, done, sender)),
+    invoke: (input, sender = OPERATOR) => Effect.tryPromise({ try: () => invoke(input, sender), catch: EvaError.from }),
     // The operator may also cancel what an actor or an agent has asked for.
     cancel: (requestId, { source } = OPERATOR) =>
       invocations.cancel(
@@ -109,7 +118,7 @@ export const makeBus = (kernel: KernelService): Bus["Service"] => {
 
     state: Effect.fnUntraced(function* (actor, key = "") {
       const definition = yield* attempt(() => (parseKey(key), intake.actor(actor)))
-      return definition.state ? yield* definition.state(kernel, key) : null
+      return definition.state ? yield* Effect.provideContext(definition.state(key), context) : null
     }),
 
     events: (query) =>
@@ -138,7 +147,7 @@ export const makeBus = (kernel: KernelService): Bus["Service"] => {
           ({ items }) =>
             attempt(() => {
               const { agent, after } = query
-              if (agent && !after && items.length === 0 && !dispatcher.subscriptions.has(agent)) intake.actor(agent)
+              if (agent && !after && items.length === 0 && !subscriptions.subscriber(agent)) intake.actor(agent)
             }),
         ),
       ),
@@ -150,7 +159,7 @@ export const makeBus = (kernel: KernelService): Bus["Service"] => {
     nack: (name, request) => Effect.flatMap(pool(name), (workers) => workers.nack(request)),
 
     status,
-    info: Effect.sync(() => describe(program, host.now())),
-    ready: Effect.sync(() => !log.writer.refusal && !dispatcher.closing),
+    info: Effect.sync(() => describe(program, executor.now())),
+    ready: Effect.sync(() => !log.writer.refusal && !subscriptions.isClosing()),
   }
-}
+})

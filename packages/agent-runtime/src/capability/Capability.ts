@@ -5,7 +5,7 @@ import type * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
 import type * as Scope from "effect/Scope"
 import type { Awaitable, DeliveryOptions, Logger, Services, StepContext } from "../define/Actor.ts"
-import type { KernelService } from "../Kernel.ts"
+import type { ActorServices } from "../define/ActorDefinition.ts"
 import type { AnySchema, OutputOf } from "../define/Shape.ts"
 
 /** What holds for a capability, whichever provider answers. */
@@ -60,7 +60,7 @@ export type Call = (input: Json, ctx: CapabilityContext) => Awaitable<unknown>
 export interface Provider {
   readonly name: string
   readonly type: string
-  open(this: void, kernel: KernelService): Effect.Effect<Call, EvaError, Scope.Scope>
+  readonly open: Effect.Effect<Call, EvaError, ActorServices | Scope.Scope>
   probe(signal: AbortSignal): Promise<string>
 }
 
@@ -70,7 +70,7 @@ export interface Adapter<Offer> {
   readonly builtIn?: Readonly<Record<string, CapabilitySettings>>
   /** Checks its own options of one capability. */
   offer(options: Offer, capability: string): void
-  open(kernel: KernelService): Effect.Effect<(offer: Offer, capability: string) => Call, EvaError, Scope.Scope>
+  readonly open: Effect.Effect<(offer: Offer, capability: string) => Call, EvaError, ActorServices | Scope.Scope>
   /** Says what it found, or rejects, without running the capability. */
   probe(offer: Offer, capability: string, signal: AbortSignal): Promise<string>
 }

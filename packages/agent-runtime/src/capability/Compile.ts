@@ -2,6 +2,9 @@ import { CapabilityName, invalid, quote } from "@evabus/core"
 import type { Rules } from "@evabus/policy"
 import * as Effect from "effect/Effect"
 import * as Schema from "effect/Schema"
+import { type ActorDefinition, Generation } from "../define/ActorDefinition.ts"
+import { type Check, expectFunction, type Findings, oneOf } from "../define/Checks.ts"
+import type { Problem } from "../define/Definitions.ts"
 import {
   type Adapter,
   type AdapterType,
@@ -11,12 +14,8 @@ import {
   isCapability,
   type Provider,
 } from "./Capability.ts"
-import { capabilityDefinition } from "./Serve.ts"
-import type { Problem } from "../define/Definitions.ts"
 import { Gate } from "./Gate.ts"
-import type { KernelService } from "../Kernel.ts"
-import type { Findings } from "../define/Program.ts"
-import { type Check, expectFunction, oneOf, type ActorDefinition } from "../define/ActorDefinition.ts"
+import { capabilityDefinition } from "./Serve.ts"
 
 const SETTINGS = [
   "description",
@@ -60,19 +59,20 @@ interface Draft {
 const functionProvider = (call: Call): Provider => ({
   name: "execute",
   type: "function",
-  open: () => Effect.succeed(call),
+  open: Effect.succeed(call),
   probe: async () => "It is loaded.",
 })
 
-/** `adapter`, opened once for a runtime however many capabilities it serves. */
+/** `adapter`, opened once for a generation however many capabilities it serves. */
 const shared = (adapter: Adapter<object>): Adapter<object>["open"] => {
-  const opened = new WeakMap<KernelService, (offer: object, capability: string) => Call>()
-  return Effect.fnUntraced(function* (kernel) {
-    if (!opened.has(kernel)) {
-      opened.set(kernel, yield* adapter.open(kernel))
-      yield* Effect.addFinalizer(() => Effect.sync(() => opened.delete(kernel)))
+  const opened = new WeakMap<object, (offer: object, capability: string) => Call>()
+  return Effect.gen(function* () {
+    const generation = yield* Generation
+    if (!opened.has(generation)) {
+      opened.set(generation, yield* adapter.open)
+      yield* Effect.addFinalizer(() => Effect.sync(() => opened.delete(generation)))
     }
-    return opened.get(kernel)!
+    return opened.get(generation)!
   })
 }
 
@@ -132,7 +132,10 @@ export const compileCapabilities = (
       gather(capability, at, offer, builtIn.get(capability)).providers.push({
         name,
         type: config.type,
-        open: (kernel) => Effect.map(open!(kernel), (serve) => serve(offer, capability)),
+        open: Effect.map(
+          Effect.suspend(() => open!),
+          (serve) => serve(offer, capability),
+        ),
         probe: (signal) => adapter!.probe(offer, capability, signal),
       })
     }

@@ -1,14 +1,16 @@
 import { didYouMean, invalid, quote } from "@evabus/core"
 import type { Problem } from "../define/Definitions.ts"
-import type { ActorDefinition } from "../define/ActorDefinition.ts"
 
 /** Opens the name of the definition that serves a capability. */
 export const CAPABILITY_PREFIX = "eva:capability:"
 
-type ActorDefinitions = ReadonlyMap<string, ActorDefinition>
+type Actors = ReadonlyMap<
+  string,
+  { readonly name: string; readonly kind: string; readonly grants?: ReadonlyArray<string> | undefined }
+>
 
-const namesIn = (actors: ActorDefinitions): Array<string> =>
-  [...actors.values()].flatMap(({ capability }) => capability?.name ?? [])
+const namesIn = (actors: Actors): Array<string> =>
+  [...actors.keys()].flatMap((name) => (name.startsWith(CAPABILITY_PREFIX) ? name.slice(CAPABILITY_PREFIX.length) : []))
 
 /** The `capabilities` option: names, or the start of a name and `*`. */
 export const parseGrants = (grants: unknown = []): Array<string> =>
@@ -21,11 +23,11 @@ export const isGranted = (grants: ReadonlyArray<string> | undefined, capability:
   grants?.some((grant) => (grant.endsWith("*") ? capability.startsWith(grant.slice(0, -1)) : grant === capability)) ??
   false
 
-export const noSuchCapability = (name: string, actors: ActorDefinitions): string =>
+export const noSuchCapability = (name: string, actors: Actors): string =>
   `There is no capability ${quote(name)}.${didYouMean(name, namesIn(actors))}`
 
 /** Grants that open nothing, and names that a token's scope could not tell apart. */
-export const checkGrants = (actors: ActorDefinitions): Array<Problem> => {
+export const checkGrants = (actors: Actors): Array<Problem> => {
   const names = namesIn(actors)
   return [...actors.values()].flatMap(({ name, kind, grants = [] }) => {
     const path = [`${kind}s`, name]

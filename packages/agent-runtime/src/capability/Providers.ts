@@ -1,13 +1,14 @@
-import { decodeJson, encodeJson, EvaError, isEvaError, type Json, storedError } from "@evabus/core"
+import { attempt, decodeJson, encodeJson, EvaError, isEvaError, type Json, storedError } from "@evabus/core"
+import { Executor } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Layer from "effect/Layer"
 import * as Option from "effect/Option"
 import type * as Scope from "effect/Scope"
-import { type Call, type CapabilityContext, notRun, type Provider } from "./Capability.ts"
-import { attempt, type KernelService } from "../Kernel.ts"
-import { settled } from "../run/UserCode.ts"
+import type { ActorServices } from "../define/ActorDefinition.ts"
 import type { Shape } from "../define/Shape.ts"
+import { settled } from "../run/UserCode.ts"
+import { type Call, type CapabilityContext, notRun, type Provider } from "./Capability.ts"
 
 /** What every provider of one capability is held to. */
 export interface Terms {
@@ -35,11 +36,11 @@ const checkOutput = ({ output: shape, maxOutputBytes }: Terms, output: unknown):
 }
 
 const bounded =
-  (kernel: KernelService, terms: Terms, call: Call): Serve =>
+  (executor: Executor["Service"], terms: Terms, call: Call): Serve =>
   (input, ctx) =>
     Effect.tryPromise({
-      try: async (signal) => settled(kernel, call(input, { ...ctx, signal }), () => signal),
-      catch: (thrown) => new EvaError(storedError(thrown, kernel.host.redact)),
+      try: async (signal) => settled(executor, call(input, { ...ctx, signal }), () => signal),
+      catch: (thrown) => new EvaError(storedError(thrown, executor.redact)),
     }).pipe(
       Effect.timeoutOrElse({
         duration: terms.timeoutMillis,
@@ -69,9 +70,9 @@ const conclude = (terms: Terms, failures: ReadonlyArray<readonly [provider: stri
 
 /** Opens a capability's providers, and gives the function that tries them in order, each behind a circuit breaker. */
 export const openProviders = Effect.fnUntraced(function* (
-  kernel: KernelService,
   terms: Terms,
-): Effect.fn.Return<Serve, EvaError, Scope.Scope> {
+): Effect.fn.Return<Serve, EvaError, ActorServices | Scope.Scope> {
+  const executor = yield* Executor
   const Breaker = yield* Effect.promise(() => import("effect/persistence/CircuitBreaker"))
   const breaker = yield* Effect.provide(
     Breaker.make({
@@ -85,7 +86,7 @@ export const openProviders = Effect.fnUntraced(function* (
     Option.exists(Exit.findErrorOption(exit), (error) => error.retryable) ? Breaker.failure() : Breaker.success
   const resting = notRun(`It failed ${terms.breaker.failures} times in a row, and its circuit is open.`)
   const opened = yield* Effect.forEach(terms.providers, ({ name, open }) =>
-    Effect.map(open(kernel), (call) => ({ name, serve: bounded(kernel, terms, call) })),
+    Effect.map(open, (call) => ({ name, serve: bounded(executor, terms, call) })),
   )
 
   return Effect.fnUntraced(function* (input, ctx) {

@@ -5,28 +5,27 @@ import {
   type Event,
   expectKeys,
   invalid,
+  type Json,
   parseCount,
   parseMillis,
   parseTopic,
-  type Json,
 } from "@evabus/core"
-import { type Draft, RUNTIME } from "@evabus/eventbus"
+import { type Draft, EventLog, type Log, RUNTIME } from "@evabus/eventbus"
 import { RISKS, type Subject, type Verdict } from "@evabus/policy"
 import * as Effect from "effect/Effect"
+import { userSource } from "../bus/Bus.ts"
+import { OPERATOR } from "../bus/Publishing.ts"
 import type { ActorOptions } from "../define/Actor.ts"
+import { type ActorDefinition, Generation, type Program } from "../define/ActorDefinition.ts"
+import { type Check, Findings, oneOf, parseDelivery } from "../define/Checks.ts"
+import { toShape } from "../define/Shape.ts"
 import { Context } from "../run/ActorContext.ts"
 import { actorDefinition } from "../run/OpenActor.ts"
-import { userSource } from "../bus/Bus.ts"
+import { sourceOf } from "../run/Outbox.ts"
 import type { CapabilitySettings, Provider } from "./Capability.ts"
 import type { Gate } from "./Gate.ts"
 import { CAPABILITY_PREFIX, isGranted } from "./Grants.ts"
-import type { KernelService } from "../Kernel.ts"
-import { sourceOf } from "../run/Outbox.ts"
-import { Findings } from "../define/Program.ts"
 import { openProviders, type Terms } from "./Providers.ts"
-import { OPERATOR } from "../bus/Publishing.ts"
-import { type Check, oneOf, parseDelivery, type ActorDefinition } from "../define/ActorDefinition.ts"
-import { toShape } from "../define/Shape.ts"
 
 const DEFAULT_CONCURRENCY = 16
 const DEFAULT_ATTEMPTS = 3
@@ -36,7 +35,7 @@ const DEFAULT_BREAKER = { failures: 5, cooldownMillis: 30_000 }
 /** A verdict and whose it is. `grant` and `token` stand for whoever gave those. */
 type Ruling = Verdict & { readonly by: "policy" | "operator" | "token" | "grant" }
 
-const judge = async ({ program }: KernelService, gate: Gate, subject: Subject, caller: string): Promise<Ruling> => {
+const judge = async (program: Program, gate: Gate, subject: Subject, caller: string): Promise<Ruling> => {
   const ruled = await gate.judge({ ...subject, approvals: [], approvedBefore: false, uncertain: false })
   if (ruled.decision === "deny") return { ...ruled, by: "policy" }
   if (ruled.decision === "ask") {
@@ -53,9 +52,9 @@ const judge = async ({ program }: KernelService, gate: Gate, subject: Subject, c
 }
 
 /** Gives the event that records the permission for `request`, or else syncs the refusal and throws. */
-const admit = async (kernel: KernelService, gate: Gate, subject: Subject, request: Event): Promise<Draft> => {
+const admit = async (log: Log, program: Program, gate: Gate, subject: Subject, request: Event): Promise<Draft> => {
   const { name: capability, risk } = subject
-  const ruling = await judge(kernel, gate, subject, request.source)
+  const ruling = await judge(program, gate, subject, request.source)
   const event = {
     ...childOf(request),
     topic: parseTopic(`/eva/permission/${capability}`),
@@ -64,7 +63,7 @@ const admit = async (kernel: KernelService, gate: Gate, subject: Subject, reques
     key: request.key,
   }
   if (ruling.decision === "allow") return event
-  await kernel.run(kernel.host.log.commit({ events: [event] }))
+  await log.submit((commit) => commit.publish(event))
   throw new EvaError({ kind: "permission_denied", message: `${capability} did not run. ${ruling.reason}` })
 }
 
@@ -118,17 +117,18 @@ export const capabilityDefinition = (
     topics: [],
     capability: { ...subject, description, idempotent, input, providers },
     checkInput: parseInput,
-    open: Effect.fnUntraced(function* (kernel, interests) {
-      const serve = yield* openProviders(kernel, terms)
+    open: Effect.fnUntraced(function* (interests) {
+      const [eventLog, { program }] = [yield* EventLog, yield* Generation]
+      const serve = yield* openProviders(terms)
       const handle: ActorOptions<string, unknown>["handle"] = async (event, own) => {
         const { step, services, log } = own
-        Context.publishWithNextStep(own, await admit(kernel, gate, subject, event))
+        Context.publishWithNextStep(own, await admit(eventLog, program, gate, subject, event))
         // Only a schema's own `execute` can be given something other than JSON, and it is typed by that schema.
         const given = parseInput(event.payload) as Json
         const ctx = { caller: event.source, maxOutputBytes, services, log }
         return step(name, (running) => serve(given, { ...ctx, ...running }), { idempotent })
       }
-      return yield* actorDefinition(id, { ...delivery, handle }, maxBytes, new Findings())!.open(kernel, interests)
+      return yield* actorDefinition(id, { ...delivery, handle }, maxBytes, new Findings())!.open(interests)
     }),
   }
 }

@@ -1,34 +1,23 @@
-import {
-  type AgentId,
-  covers,
-  EvaError,
-  expectKeys,
-  invalid,
-  type Json,
-  parseCount,
-  parseMillis,
-  parsePattern,
-  quote,
-  type Topic,
-  type TopicPattern,
-} from "@evabus/core"
-import type { Draft, Entry } from "@evabus/eventbus"
+import { EvaError, type Event, type Info, type Json, type TopicPattern } from "@evabus/core"
+import type { EventLog, KeyValue } from "@evabus/eventbus"
 import type { Subject } from "@evabus/policy"
-import { DEFAULT_LOOP_LIMITS, type Interest, parseRetry, type Subscriber } from "@evabus/scheduler"
+import type { Executor, Interest, Schedule, SchedulerServices, Subscriber } from "@evabus/scheduler"
+import * as Context from "effect/Context"
 import type * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
-import type { DeliveryOptions, Topics } from "./Actor.ts"
-import type { KernelService } from "../Kernel.ts"
-import type { Provider } from "../capability/Capability.ts"
+import type { Addressee, Intake } from "../bus/Intake.ts"
+import type { Invocations } from "../invoke/Invocations.ts"
+import type { Journals } from "../journal/Journals.ts"
+import type { Kernel } from "../Kernel.ts"
+import type { ActorTimers } from "../run/NamedTimers.ts"
 import type { Shape } from "./Shape.ts"
-import { type AnyTopic, isTypedTopic } from "./TypedTopic.ts"
+import type { AnyTopic } from "./TypedTopic.ts"
 
-/** Whatever lives on the bus under a name: an actor, an agent, or a subscription for outside workers. */
-export interface ActorDefinition {
-  readonly name: AgentId
-  readonly kind: "actor" | "agent" | "worker"
-  /** What it is, where that means that no target, route or invocation may name it. */
-  readonly internal?: string | undefined
+/** The services that an actor, an agent or an adapter may use as it opens. */
+export type ActorServices = SchedulerServices | Generation | OpenRoutes | Invocations | Journals | ActorTimers | Kernel
+
+/** Whatever runs on the bus under a name: an actor, an agent, or a subscription for outside workers. */
+export interface ActorDefinition extends Addressee {
   readonly on: ReadonlyArray<TopicPattern>
   /** Absent where it may publish anything. */
   readonly emits: ReadonlyArray<TopicPattern> | undefined
@@ -39,7 +28,11 @@ export interface ActorDefinition {
     readonly description: string | undefined
     readonly idempotent: boolean
     readonly input: Shape | undefined
-    readonly providers: ReadonlyArray<Provider>
+    readonly providers: ReadonlyArray<{
+      readonly name: string
+      readonly type: string
+      probe(signal: AbortSignal): Promise<string>
+    }>
   }
   /** The names of its parts, by sort, for `eva info`. */
   readonly has?: Readonly<Record<string, ReadonlyArray<string>>> | undefined
@@ -47,72 +40,57 @@ export interface ActorDefinition {
   readonly details?: { readonly model: string; readonly tools: ReadonlyArray<string> }
   /** The typed topics that it names. */
   readonly topics: ReadonlyArray<AnyTopic>
-  /** Throws for an invocation's input that it could not handle. */
-  checkInput?(input: unknown): void
-  /** What to commit with the cancellation of a request to it, for work that is not running and so would not notice. */
-  whenCancelled?(kernel: Pick<KernelService, "host">, request: Entry): Effect.Effect<ReadonlyArray<Draft>, EvaError>
   /** Whether it declares a state. */
   readonly stateful?: boolean
-  state?(kernel: KernelService, key: string): Effect.Effect<Json, EvaError>
+  state?(key: string): Effect.Effect<Json, EvaError, EventLog | KeyValue | Executor>
   /** Its subscribers, of which one has its name and `interests`. */
   open(
-    kernel: KernelService,
     interests: ReadonlyArray<Interest>,
-  ): Effect.Effect<ReadonlyArray<Subscriber>, EvaError, Scope.Scope>
+  ): Effect.Effect<ReadonlyArray<Subscriber>, EvaError, ActorServices | Scope.Scope>
 }
 
-/** Runs one check of a definition. If it throws, the problem is noted under `option`, and the others still run. */
-export type Check = <A>(option: string | undefined, parse: () => A) => A | undefined
-
-export const listOf = <A>(value: A | ReadonlyArray<A> | undefined): Array<A> =>
-  // `flat` cannot see through a type parameter.
-  [value ?? []].flat() as Array<A>
-
-export const patternsOf = (topics: Topics | undefined): Array<TopicPattern> =>
-  listOf(topics).map((each) => (isTypedTopic(each) ? each.pattern : parsePattern(each)))
-
-export const oneOf = <const A>(what: string, value: A, allowed: ReadonlyArray<A>): A => {
-  if (allowed.includes(value)) return value
-  throw invalid(`${what} must be ${allowed.map((each) => JSON.stringify(each)).join(" or ")}.`)
+/** Definitions that have been checked. */
+export interface Program {
+  readonly actors: ReadonlyMap<string, ActorDefinition>
+  /** What each actor hears, routes included. */
+  readonly interests: ReadonlyMap<string, ReadonlyArray<Interest>>
+  readonly schedules: ReadonlyArray<Schedule>
+  readonly topics: ReadonlyArray<AnyTopic>
+  readonly services: object
+  readonly maxPayloadBytes: number
+  readonly drainMillis: number
+  readonly ignored: Info["ignored"]
+  /** What is offered over MCP. */
+  readonly offers?: Info["mcp"]
 }
 
-export const expectFunction = (what: string, value: unknown, required = false): void => {
-  if (typeof value !== "function" && (required || value !== undefined)) throw invalid(`${what} must be a function.`)
-}
-
-export const DELIVERY_OPTIONS = ["from", "ordered", "concurrency", "rate", "retry", "onDead", "loop"] as const
-
-export type DeliveryPolicy = Pick<Subscriber, (typeof DELIVERY_OPTIONS)[number]>
-
-export const parseDelivery = (options: DeliveryOptions, defaultConcurrency: number, check: Check): DeliveryPolicy => {
-  const { from = "end", ordered = true, concurrency = defaultConcurrency, rate, onDead = "skip", loop = {} } = options
-  return {
-    from: check("from", () => oneOf("from", from, ["start", "end"])) ?? "end",
-    ordered: check("ordered", () => oneOf("ordered", ordered, [true, false])) ?? true,
-    concurrency: check("concurrency", () => parseCount("concurrency", concurrency)) ?? 1,
-    retry: check("retry", () => parseRetry(options.retry)) ?? parseRetry(),
-    onDead:
-      check("onDead", () => {
-        if (onDead === "hold" && !ordered) throw invalid(`onDead: "hold" keeps a key waiting, which needs order.`)
-        return oneOf("onDead", onDead, ["skip", "hold"])
-      }) ?? "skip",
-    rate: check("rate", () => {
-      if (rate === undefined) return undefined
-      expectKeys("rate", rate, ["limit", "per"])
-      return { limit: parseCount("rate.limit", rate.limit), perMillis: parseMillis("rate.per", rate.per) }
-    }),
-    loop:
-      check("loop", () => {
-        expectKeys("loop", loop, ["maxHops", "budget"])
-        const { maxHops = DEFAULT_LOOP_LIMITS.maxHops, budget = DEFAULT_LOOP_LIMITS.budget } = loop
-        return { maxHops: parseCount("loop.maxHops", maxHops), budget: parseCount("loop.budget", budget) }
-      }) ?? DEFAULT_LOOP_LIMITS,
+/** One loaded version of the program. A reload opens the next, and the two run side by side for a while. */
+export class Generation extends Context.Service<
+  Generation,
+  {
+    readonly program: Program
+    readonly intake: Intake<ActorDefinition>
+    /** Waits until every subscription is there to hear what is published. */
+    readonly started: Effect.Effect<void>
+    /** False once a reload has put another generation in its place. */
+    isCurrent(this: void): boolean
+    /** The one value under `key` for all generations: made for the first that asks, and released after the last. */
+    share<A>(this: void, key: string, make: () => A, release?: (value: A) => void): Effect.Effect<A, never, Scope.Scope>
+    /** Adds the ID of the generation that was current when the event was stored. */
+    stamp<E extends Pick<Event, "seq">>(this: void, event: E): E
   }
+>()("evabus/Generation") {}
+
+/** An HTTP route outside the API, such as a webhook or a sign-in's callback. It checks its own callers. */
+export interface OpenRoute {
+  readonly method: string
+  /** `:name` stands for one segment. */
+  readonly path: string
+  handle(this: void, request: Request, params: Readonly<Record<string, string>>): Promise<Response>
 }
 
-/** Throws unless `definition` may publish to `topic`. */
-export const expectDeclared = ({ name, emits }: Pick<ActorDefinition, "name" | "emits">, topic: Topic): void => {
-  if (!emits || emits.some((pattern) => covers(pattern, topic))) return
-  const message = `${name} may not publish to ${quote(topic)}. Add it to its emits.`
-  throw new EvaError({ kind: "permission_denied", message })
-}
+/** One generation's open routes. Actors add to `all` as they open, and the daemon sets `served.url` once it listens. */
+export class OpenRoutes extends Context.Service<
+  OpenRoutes,
+  { readonly all: Array<OpenRoute>; readonly served: { url?: string } }
+>()("evabus/OpenRoutes") {}

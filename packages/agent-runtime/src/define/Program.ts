@@ -3,8 +3,6 @@ import {
   decodeJson,
   DEFAULT_MAX_PAYLOAD_BYTES,
   didYouMean,
-  EvaError,
-  type Info,
   invalid,
   isReserved,
   matches,
@@ -13,82 +11,16 @@ import {
   parseMillis,
   parsePattern,
   quote,
-  unknownKeys,
 } from "@evabus/core"
-import { type Interest, isSchedule, parseSchedule, payloadOf, type Schedule } from "@evabus/scheduler"
-import * as Predicate from "effect/Predicate"
-import { isActor } from "./Actor.ts"
-import { actorDefinition } from "../run/OpenActor.ts"
-import type { Definitions, Problem, Route } from "./Definitions.ts"
+import { type Interest, isSchedule, parseSchedule, payloadOf } from "@evabus/scheduler"
 import { checkGrants } from "../capability/Grants.ts"
-import { type Check, listOf, oneOf, type ActorDefinition } from "./ActorDefinition.ts"
-import { type AnyTopic, isTypedTopic } from "./TypedTopic.ts"
 import { workerDefinition } from "../pull/Workers.ts"
-
-/** Definitions that have been checked. */
-export interface Program {
-  readonly actors: ReadonlyMap<string, ActorDefinition>
-  /** What each definition hears, routes included. */
-  readonly interests: ReadonlyMap<string, ReadonlyArray<Interest>>
-  readonly schedules: ReadonlyArray<Schedule>
-  readonly topics: ReadonlyArray<AnyTopic>
-  readonly services: object
-  readonly maxPayloadBytes: number
-  readonly drainMillis: number
-  readonly ignored: Info["ignored"]
-  /** What is offered over MCP. */
-  readonly offers?: Info["mcp"]
-}
-
-/** Collects every problem in some definitions, so that they can be reported in one go. */
-export class Findings {
-  readonly problems: Array<Problem> = []
-
-  at(...path: Problem["path"]): Check {
-    return (option, parse) => {
-      try {
-        return parse()
-      } catch (error) {
-        this.problems.push({
-          path: option === undefined ? path : [...path, option],
-          message: EvaError.from(error).message,
-        })
-        return undefined
-      }
-    }
-  }
-
-  /** Whether `value` is an object at all. Each key of it that is not `known` is a problem. */
-  isObject<A>(path: Problem["path"], value: A, known?: ReadonlyArray<string>): value is A & object {
-    if (!Predicate.isObject(value)) {
-      this.problems.push({ path, message: `${path.at(-1)} must be an object.` })
-      return false
-    }
-    for (const name of Object.keys(value)) {
-      const [message] = known ? unknownKeys("option", { [name]: 0 }, known) : []
-      if (message) this.problems.push({ path: [...path, name], message })
-    }
-    return true
-  }
-
-  /** The members of a record of named things, less those whose names cannot be used. */
-  named<A>(section: string, record: Readonly<Record<string, A>> | undefined): Array<[AgentId, A]> {
-    if (record === undefined || !this.isObject([section], record)) return []
-    return Object.entries(record).flatMap(([text, value]): Array<[AgentId, A]> => {
-      const name = this.at(section, text)(undefined, () => {
-        if (text.startsWith("eva:")) throw invalid(`Names that start with "eva:" belong to the runtime.`)
-        return AgentId.parse(text)
-      })
-      return name ? [[name, value]] : []
-    })
-  }
-
-  /** Throws all of the problems as one error. */
-  settle(): void {
-    if (this.problems.length === 0) return
-    throw invalid(this.problems.map(({ path, message }) => `${path.join(".")}: ${message}`).join("\n"))
-  }
-}
+import { actorDefinition } from "../run/OpenActor.ts"
+import { isActor } from "./Actor.ts"
+import type { ActorDefinition, Program } from "./ActorDefinition.ts"
+import { type Check, Findings, listOf, oneOf } from "./Checks.ts"
+import type { Definitions, Problem, Route } from "./Definitions.ts"
+import { isTypedTopic } from "./TypedTopic.ts"
 
 const addRoute = (
   route: Route,

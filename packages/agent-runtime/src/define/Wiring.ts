@@ -9,13 +9,12 @@ import {
   type Receipt,
   type TopicPattern,
 } from "@evabus/core"
-import { nextRun, runNow } from "@evabus/scheduler"
-import type * as Effect from "effect/Effect"
+import { EventLog } from "@evabus/eventbus"
+import { Executor, nextRun, runNow } from "@evabus/scheduler"
+import * as Effect from "effect/Effect"
 import * as Graph from "effect/Graph"
 import { isGranted } from "../capability/Grants.ts"
-import type { KernelService } from "../Kernel.ts"
-import type { ActorDefinition } from "./ActorDefinition.ts"
-import type { Program } from "./Program.ts"
+import { type ActorDefinition, Generation, type Program } from "./ActorDefinition.ts"
 
 const cyclesOf = (edges: Info["edges"]): Array<Array<string>> => {
   const names = [...new Set(edges.flatMap(({ from, to }) => [from, to]))]
@@ -82,17 +81,26 @@ export const listSchedules = ({ schedules }: Program, now: number): Info["schedu
     return { name, cron, timeZone, topic, next: nextRun(schedule, now) }
   })
 
-/** The same, soonest first. */
-export const upcomingRuns = ({ program, host }: KernelService): Info["schedules"] =>
-  listSchedules(program, host.now()).toSorted((a, b) => a.next - b.next)
-
-/** Fires a schedule once, beside its timetable. */
-export const fireSchedule = ({ program, host }: KernelService, name: string): Effect.Effect<Receipt, EvaError> => {
-  const schedule = program.schedules.find((each) => each.name === name)
-  if (schedule) return runNow(host, schedule)
-  const hint = didYouMean(
-    String(name),
-    program.schedules.map((each) => each.name),
-  )
-  return new EvaError({ kind: "not_found", message: `There is no schedule ${quote(String(name))}.${hint}` })
+/** A program's schedules, for an operator. */
+export interface ScheduleCalls {
+  /** Soonest first. */
+  readonly list: Effect.Effect<Info["schedules"]>
+  /** Fires a schedule once, beside its timetable. */
+  run(name: string): Effect.Effect<Receipt, EvaError>
 }
+
+export const makeScheduleCalls: Effect.Effect<ScheduleCalls, never, Generation | EventLog | Executor> = Effect.map(
+  Effect.all([Generation, EventLog, Executor]),
+  ([{ program }, log, { now }]) => ({
+    list: Effect.sync(() => listSchedules(program, now()).toSorted((a, b) => a.next - b.next)),
+    run(name) {
+      const schedule = program.schedules.find((each) => each.name === name)
+      if (schedule) return runNow(log, schedule, now())
+      const hint = didYouMean(
+        String(name),
+        program.schedules.map((each) => each.name),
+      )
+      return new EvaError({ kind: "not_found", message: `There is no schedule ${quote(String(name))}.${hint}` })
+    },
+  }),
+)

@@ -1,8 +1,7 @@
 import { decodeJson, EvaError, type InvokeResponse, isEvaError } from "@evabus/core"
-import type { Draft, Write } from "@evabus/eventbus"
-import type { Delivery, Host } from "@evabus/scheduler"
+import type { Commit } from "@evabus/eventbus"
+import type { Delivery, Executor } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
-import type { Intake } from "../bus/Intake.ts"
 import type { Invocations } from "./Invocations.ts"
 import { isWithdrawn, responseEventId, type StoredRequest, timedOut } from "./Request.ts"
 
@@ -10,21 +9,20 @@ const final = (error: EvaError): EvaError => new EvaError({ ...error.toJSON(), r
 
 /** The answering end of an invocation, for one delivery of its request. */
 export class Answering {
-  readonly #host: Host
-  readonly #intake: Intake
-  readonly #invocations: Invocations
+  readonly #executor: Executor["Service"]
+  readonly #invocations: Invocations["Service"]
   readonly #request: StoredRequest
   readonly #delivery: Delivery
   #stopListening: (() => void) | undefined
   #cancelAlarm: (() => void) | undefined
 
   constructor(
-    { host, intake, invocations }: { readonly host: Host; readonly intake: Intake; readonly invocations: Invocations },
+    executor: Executor["Service"],
+    invocations: Invocations["Service"],
     request: StoredRequest,
     delivery: Delivery,
   ) {
-    this.#host = host
-    this.#intake = intake
+    this.#executor = executor
     this.#invocations = invocations
     this.#request = request
     this.#delivery = delivery
@@ -48,20 +46,18 @@ export class Answering {
     this.#stopListening = responses.listen(id, (news) => isEvaError(news) || queueMicrotask(() => onResponse(news)))
     const { deadline } = request.note
     if (deadline !== undefined && !revived)
-      this.#cancelAlarm = this.#host.at(deadline, () => giveUp(final(timedOut(request))))
+      this.#cancelAlarm = this.#executor.at(deadline, () => giveUp(final(timedOut(request))))
     if (request.seq <= responses.lastFailure) return Effect.map(responses.find(id), onResponse)
     onResponse(undefined)
     return undefined
   }
 
-  /** Checks that `output` can be sent, in time, and gives the function that makes what to record. */
-  prepare(output: unknown, source: string): () => { readonly events: Array<Draft>; readonly writes: Array<Write> } {
-    const { requestId } = this.#request
+  /** Throws if the deadline has passed, and gives the function that answers with `json`. */
+  prepare(json: string): (commit: Commit, source: string) => void {
     const late = this.#invocations.overdue(this.#request, this.#delivery.revived)
     if (late) throw final(late)
-    const json = this.#intake.json("The output", output)
-    return () =>
-      this.#invocations.answer(this.#request, { status: "completed", requestId, output: decodeJson(json) }, source)
+    const response = { status: "completed", requestId: this.#request.requestId, output: decodeJson(json) } as const
+    return (commit, source) => this.#invocations.answer(commit, this.#request, response, source)
   }
 
   end(): void {

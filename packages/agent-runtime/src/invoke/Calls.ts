@@ -1,11 +1,9 @@
 import { EvaError, expectKeys, invalid, type InvokeResponse, type Json, parseKey, quote, RequestId } from "@evabus/core"
-import type { Delivery, Host, Instance } from "@evabus/scheduler"
-import { setMaxListeners } from "node:events"
+import type { Delivery, Instance } from "@evabus/scheduler"
 import type { InvokeOptions } from "../define/Actor.ts"
 import { derivedId, type EntryOfKind } from "../journal/Entry.ts"
 import { endedError, type Journal } from "../journal/Journal.ts"
-import { expectDeclared } from "../define/ActorDefinition.ts"
-import { type Author, sourceOf } from "../run/Outbox.ts"
+import { type Author, expectDeclared, sourceOf } from "../run/Outbox.ts"
 import { addressOf, fingerprintOf } from "./Fingerprint.ts"
 import type { Invocations, Sent } from "./Invocations.ts"
 import { isWithdrawn, type Request, requestEventId, requestLineage, responseEventId } from "./Request.ts"
@@ -56,24 +54,17 @@ export interface CallSite {
 export class Calls {
   /** How many wait for a response. */
   awaiting = 0
-  readonly #host: Host
-  readonly #invocations: Invocations
+  readonly #invocations: Invocations["Service"]
   readonly #journal: Journal
   readonly #site: CallSite
   readonly #counts = new Map<string, number>()
-  readonly #stop = new AbortController()
+  readonly #stops = new Set<(reason: EvaError) => void>()
   #unclaimed: Map<string, Unclaimed> | undefined
 
-  constructor(
-    { host, invocations }: { readonly host: Host; readonly invocations: Invocations },
-    journal: Journal,
-    site: CallSite,
-  ) {
-    this.#host = host
+  constructor(invocations: Invocations["Service"], journal: Journal, site: CallSite) {
     this.#invocations = invocations
     this.#journal = journal
     this.#site = site
-    setMaxListeners(0, this.#stop.signal)
   }
 
   /** The output, or with `replyTo`, the acceptance. Aborting `signal` cancels the invocation. */
@@ -113,12 +104,12 @@ export class Calls {
   /** Cancels an invocation that this actor or agent has made, in this run or an earlier one. */
   cancel(requestId: string): Promise<InvokeResponse> {
     if (this.#journal.attempt.ended) return Promise.reject(endedError())
-    return this.#host.run(this.#invocations.cancel([sourceOf(this.#site.author.definition)], requestId))
+    return this.#journal.executor.run(this.#invocations.cancel([sourceOf(this.#site.author.definition)], requestId))
   }
 
   /** Stops waiting, because the attempt has ended. The requests stand. */
   end(): void {
-    if (this.awaiting > 0) this.#stop.abort(endedError())
+    for (const stop of this.#stops) stop(endedError())
   }
 
   /** Checks the call. Its request gets its real IDs once its place in the journal is known. */
@@ -159,7 +150,7 @@ export class Calls {
 
   async #awaitClaims(series: Unclaimed, { note, key = "" }: Request): Promise<undefined> {
     const { promise, resolve } = Promise.withResolvers<void>()
-    const cancel = this.#host.at(this.#host.now() + CLAIM_MILLIS, resolve)
+    const cancel = this.#journal.executor.at(this.#journal.executor.now() + CLAIM_MILLIS, resolve)
     series.waiters.add(resolve)
     await promise
     cancel()
@@ -209,13 +200,13 @@ export class Calls {
   }
 
   async #replay([name, entry]: Recorded, draft: Request, signal: AbortSignal | undefined): Promise<InvokeResponse> {
-    const [host, invocations, { delivery }] = [this.#host, this.#invocations, this.#site]
+    const [{ executor }, invocations, { delivery }] = [this.#journal, this.#invocations, this.#site]
     const isRetriedByPerson = delivery.revived && delivery.attempt === 1
     const lookUp = async (): Promise<{ sent: Sent | undefined; response: InvokeResponse | undefined }> => {
-      const request = await host.run(invocations.findRequest(entry.request))
+      const request = await executor.run(invocations.findRequest(entry.request))
       const sent = request && { request, isNew: false }
       if (request?.note.replyTo) return { sent, response: { status: "accepted", requestId: entry.requestId } }
-      return { sent, response: await host.run(invocations.responses.find(responseEventId({ id: entry.request }))) }
+      return { sent, response: await executor.run(invocations.responses.find(responseEventId({ id: entry.request }))) }
     }
     const reading = lookUp()
     if (entry.ended) await this.#journal.turn(entry.ended, reading)
@@ -231,7 +222,7 @@ export class Calls {
     if (hasFailed && isRetriedByPerson) {
       if (response.status !== "cancelled" && isWithdrawn(response))
         return this.#send(name, entry, draft, signal, entry.request)
-      await host.run(invocations.retryResponder(sent.request))
+      await executor.run(invocations.retryResponder(sent.request))
     }
     return this.#finish([name, entry], sent, signal)
   }
@@ -242,19 +233,20 @@ export class Calls {
     const { requestId, note } = sent.request
     const response = note.replyTo ? ({ status: "accepted", requestId } as const) : await this.#wait(sent, signal)
     const ended = journal.nextEnding()
-    if (!journal.attempt.ended) this.#host.log.writer.record({ writes: journal.rows.put(name, { ...entry, ended }) })
+    if (!journal.attempt.ended) journal.write(journal.rows.put(name, { ...entry, ended }))
     await journal.turn(ended)
     return response
   }
 
   async #wait(sent: Sent, signal: AbortSignal | undefined): Promise<InvokeResponse> {
+    if (this.#journal.attempt.ended) throw endedError()
     const { delivery, holds } = this.#site
-    const cancel = (): void => void this.#host.fork(this.#invocations.cancelRequest(sent.request))
+    const cancel = (): void => void this.#journal.executor.fork(this.#invocations.cancelRequest(sent.request))
     if (signal?.aborted) cancel()
     signal?.addEventListener("abort", cancel)
     const reclaim = delivery.lendPlace()
     try {
-      return await this.#invocations.wait(sent, { holds, signal: this.#stop.signal, isRevived: delivery.revived })
+      return await this.#invocations.wait(sent, { holds, stops: this.#stops, isRevived: delivery.revived })
     } finally {
       signal?.removeEventListener("abort", cancel)
       await new Promise<void>(reclaim)

@@ -1,5 +1,6 @@
 import {
   type AgentId,
+  attempt,
   decodeJson,
   EvaError,
   type EventId,
@@ -16,11 +17,30 @@ import {
   RequestId,
   targetField,
 } from "@evabus/core"
-import { type Draft, type Entry, retryStorage, releaseId, RUNTIME, type Unit, type Write } from "@evabus/eventbus"
-import { deadLetterId, type Instance, type Wait } from "@evabus/scheduler"
+import {
+  type Commit,
+  type Draft,
+  EventLog,
+  type Log,
+  releaseId,
+  retryStorage,
+  RUNTIME,
+  type Write,
+} from "@evabus/eventbus"
+import {
+  deadLetterId,
+  Executor,
+  type Instance,
+  randomId,
+  type Subscriber,
+  Subscriptions,
+  Timers,
+  type Wait,
+} from "@evabus/scheduler"
+import * as Context from "effect/Context"
 import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
-import { attempt, type KernelService, randomId } from "../Kernel.ts"
+import type { Intake } from "../bus/Intake.ts"
 import {
   isRequest,
   lateDraft,
@@ -48,8 +68,8 @@ export interface Caller {
 export interface Waiter {
   /** The mailbox that the caller keeps busy while it waits. */
   readonly holds?: Instance | undefined
-  /** Ends the wait, and leaves the request as it is. */
-  readonly signal?: AbortSignal | undefined
+  /** Holds, for as long as the wait lasts, the function that ends it with an error. The request stands. */
+  readonly stops?: Set<(reason: EvaError) => void> | undefined
   /** A person has retried the caller, so the deadline no longer counts. */
   readonly isRevived?: boolean
 }
@@ -60,6 +80,9 @@ export interface Sent {
   readonly isNew: boolean
 }
 
+/** Only a request that nobody waits for needs a timer in the store. */
+const hasStoredDeadline = ({ note }: Request): boolean => note.deadline !== undefined && note.replyTo !== undefined
+
 const deadlock = (cycle: ReadonlyArray<string>, { requestId }: Request, [, key]: Instance): EvaError =>
   new EvaError({
     kind: "conflict",
@@ -68,34 +91,58 @@ const deadlock = (cycle: ReadonlyArray<string>, { requestId }: Request, [, key]:
   })
 
 /** Sends requests, waits for their responses, and answers or cancels them. */
-export class Invocations {
-  readonly responses: Responses
-  #kernel: Omit<KernelService, "invocations">
+export class Invocations extends Context.Service<
+  Invocations,
+  { [Member in keyof LoggedInvocations]: LoggedInvocations[Member] }
+>()("evabus/Invocations") {}
 
-  constructor(kernel: Omit<KernelService, "invocations">) {
-    const { log, fork } = kernel.host
-    this.#kernel = kernel
-    this.responses = new Responses(log)
-    log.writer.participants.add(this.responses)
-    fork(Effect.map(Deferred.await(log.writer.stopped), (reason) => this.responses.stop(reason)))
-  }
+/** `intake` is that of the current generation, which will answer a request whichever generation asks. */
+export const makeInvocations = (
+  intake: () => Intake,
+): Effect.Effect<Invocations["Service"], never, EventLog | Executor | Timers | Subscriptions> =>
+  Effect.map(
+    Effect.all([EventLog, Executor, Timers, Subscriptions]),
+    (services) => new LoggedInvocations(...services, intake),
+  )
 
-  /** Requests are checked against the generation that will answer them, whichever one asks. */
-  follow(kernel: KernelService): void {
-    this.#kernel = kernel
+class LoggedInvocations {
+  readonly responses: Pick<Responses, "find" | "listen" | "lastFailure">
+  readonly #log: Log
+  readonly #executor: Executor["Service"]
+  readonly #timers: Timers["Service"]
+  readonly #subscriptions: Subscriptions["Service"]
+  readonly #intake: () => Intake
+
+  constructor(
+    log: Log,
+    executor: Executor["Service"],
+    timers: Timers["Service"],
+    subscriptions: Subscriptions["Service"],
+    intake: () => Intake,
+  ) {
+    const responses = (this.responses = new Responses(log))
+    this.#log = log
+    this.#executor = executor
+    this.#timers = timers
+    this.#subscriptions = subscriptions
+    this.#intake = intake
+    log.writer.participants.add(responses)
+    executor.fork(Effect.map(Deferred.await(log.writer.stopped), (reason) => responses.stop(reason)))
   }
 
   /** Checks an invocation, and makes its request. */
   prepare(input: InvokeInput, caller: Caller): Request {
-    const { intake, host } = this.#kernel
-    const requestId = RequestId.parse(input.requestId ?? `${host.now().toString(36)}-${randomId(host)}`)
+    const intake = this.#intake()
+    const requestId = RequestId.parse(
+      input.requestId ?? `${this.#executor.now().toString(36)}-${randomId(this.#executor)}`,
+    )
     const replyTo = input.replyTo === undefined ? undefined : intake.topic(input.replyTo)
     const { timeoutMs = replyTo ? undefined : DEFAULT_TIMEOUT_MILLIS } = input
     const { draft, responder } = this.#address(input, caller, requestId)
     const replyKey = caller.replyKey ?? draft.key
     const note: RequestNote = {
       responder,
-      ...(timeoutMs !== undefined && { deadline: host.now() + parseCount("timeoutMs", timeoutMs) }),
+      ...(timeoutMs !== undefined && { deadline: this.#executor.now() + parseCount("timeoutMs", timeoutMs) }),
       ...(replyTo && { replyTo }),
       ...(replyKey && { replyKey }),
     }
@@ -104,30 +151,37 @@ export class Invocations {
 
   /** Throws for a request that would queue behind its own caller, or behind a handler that waits for that caller. */
   expectNoDeadlock(request: Request, holds: Instance): void {
-    const on = this.#mailboxOf({ ...request, seq: 0, time: this.#kernel.host.now() })
-    const cycle = this.#kernel.host.waits.cycleThrough({ on, seq: 0, holds })
+    const on = this.#mailboxOf({ ...request, seq: 0, time: this.#executor.now() })
+    const cycle = this.#subscriptions.waits.cycleThrough({ on, seq: 0, holds })
     if (cycle) throw deadlock(cycle, request, on)
   }
 
   /** Stores the request in one commit with `writes`, unless it is there already, and gives it as the log has it. */
   async send(request: Request, writes: ReadonlyArray<Write> = []): Promise<Sent> {
-    const { host, timers } = this.#kernel
-    const expiry = this.#expiry(request)
-    const [receipt] = await host.commit({ events: [request], writes: expiry ? [...writes, expiry] : writes })
+    const { now, run } = this.#executor
+    const [receipt] = await this.#log.submit((commit) => {
+      commit.publish(request)
+      commit.write(writes)
+      this.#setExpiry(commit, request)
+    })
     const { seq, duplicate } = receipt!
-    if (!duplicate) return { request: { ...request, seq, time: host.now() }, isNew: true }
+    if (!duplicate) return { request: { ...request, seq, time: now() }, isNew: true }
 
-    const first = await host.run(this.findRequest(request.id))
+    const first = await run(this.findRequest(request.id))
     if (!first) return this.send(request)
-    if (expiry) {
-      const isAnswered = await host.run(this.responses.find(responseEventId(first)))
-      await host.commit({ writes: [(!isAnswered && this.#expiry(first)) || timers.cancel(first.id)] })
+    // The repeat has replaced the first request's timer.
+    if (hasStoredDeadline(request)) {
+      const isAnswered = await run(this.responses.find(responseEventId(first)))
+      await this.#log.submit((commit) => {
+        this.#timers.cancel(commit, first.id)
+        if (!isAnswered) this.#setExpiry(commit, first)
+      })
     }
     return { request: first, isNew: false }
   }
 
   findRequest(id: EventId): Effect.Effect<StoredRequest | undefined, EvaError> {
-    return Effect.map(retryStorage(this.#kernel.host.log.reader.find(id)), (entry) =>
+    return Effect.map(retryStorage(this.#log.reader.find(id)), (entry) =>
       entry && isRequest(entry) ? entry : undefined,
     )
   }
@@ -137,62 +191,57 @@ export class Invocations {
    * answered in time costs no stored timer.
    */
   async wait({ request, isNew }: Sent, waiter: Waiter = {}): Promise<InvokeResponse> {
-    const { host } = this.#kernel
     const expire = (error: EvaError): void =>
-      host.log.writer.record(this.answer(request, failedResponse(request.requestId, error.toJSON()), RUNTIME))
+      this.#log.writer.record((commit) =>
+        this.answer(commit, request, failedResponse(request.requestId, error.toJSON()), RUNTIME),
+      )
     // Only another node can have answered a request that was stored this instant.
-    const mayBeThere = !isNew || host.log.peers.self !== ""
+    const mayBeThere = !isNew || this.#log.peers.self !== ""
     const deadline = waiter.isRevived ? undefined : request.note.deadline
     const response = await this.#await(request, responseEventId(request), { ...waiter, mayBeThere, deadline }, expire)
     if (!waiter.isRevived || response.status !== "timeout") return response
 
     // An agent finishes its turn though its caller has stopped waiting, and the answer is still wanted.
     const patience = Math.max(DEFAULT_TIMEOUT_MILLIS, (request.note.deadline ?? 0) - request.time)
-    const responder = this.#kernel.program.actors.get(request.note.responder)
+    const responder = this.#intake().actors.get(request.note.responder)
     if (responder?.kind !== "agent") return response
-    return this.#await(request, lateEventId(request), { ...waiter, mayBeThere: true, deadline: host.now() + patience })
+    return this.#await(request, lateEventId(request), {
+      ...waiter,
+      mayBeThere: true,
+      deadline: this.#executor.now() + patience,
+    })
   }
 
   /** A person's retry of a caller also retries the dead letter that failed its request, if there is one. */
   retryResponder({ note, seq }: StoredRequest): Effect.Effect<void, EvaError> {
-    const { dispatch, host } = this.#kernel
-    const retry = dispatch().deadLetters.resolve(deadLetterId(note.responder, seq), "retry")
-    return Effect.andThen(Effect.ignore(retry), host.log.synced)
+    const retry = this.#subscriptions.deadLetters.resolve(deadLetterId(note.responder, seq), "retry")
+    return Effect.andThen(Effect.ignore(retry), this.#log.synced)
   }
 
-  /** What to record, in this same instant, to answer a request. */
-  answer(
-    request: Request,
-    response: InvokeResponse,
-    source: string,
-  ): { readonly events: Array<Draft>; readonly writes: Array<Write> } {
-    const { deadline, replyTo } = request.note
-    const writes = deadline !== undefined && replyTo ? [this.#kernel.timers.cancel(request.id)] : []
-    return { events: [responseDraft(request, response, source)], writes }
+  /** Publishes the response, unless the request has one already. */
+  answer(commit: Commit, request: Request, response: InvokeResponse, source: string): void {
+    commit.publish(responseDraft(request, response, source))
+    if (hasStoredDeadline(request)) this.#timers.cancel(commit, request.id)
   }
 
   /** `answer`, for a responder that goes on past the deadline. A caller that a person retries then finds the answer. */
-  answerWhenever(request: Request, response: InvokeResponse, source: string): Unit {
-    const { events, writes } = this.answer(request, response, source)
-    const isLate = !request.note.replyTo && this.overdue(request, false)
-    return { events: isLate ? [...events, lateDraft(request, response, source)] : events, writes }
+  answerWhenever(commit: Commit, request: Request, response: InvokeResponse, source: string): void {
+    this.answer(commit, request, response, source)
+    if (!request.note.replyTo && this.overdue(request, false)) commit.publish(lateDraft(request, response, source))
   }
 
   /** The error to end with, if the answer would come too late. A person's retry has no deadline. */
   overdue(request: Request, revived: boolean): EvaError | undefined {
-    return !revived && this.#kernel.host.now() >= (request.note.deadline ?? Infinity) ? timedOut(request) : undefined
+    return !revived && this.#executor.now() >= (request.note.deadline ?? Infinity) ? timedOut(request) : undefined
   }
 
   /** What a subscriber commits with a dead letter, and with its retry, so that callers hear of both. */
-  hooks(
-    name: AgentId,
-    source: string,
-  ): { whenDead(entry: Entry, error: EvaError): Unit; whenRevived(entry: Entry): Array<Write> } {
+  hooks(name: AgentId, source: string): Pick<Subscriber, "whenDead" | "whenRevived"> {
     return {
-      whenDead: (entry, error) => {
+      whenDead: (commit, entry, error) => {
         const request = requestFor(name, entry)
-        const shown = publicError(error, this.#kernel.host.redact)
-        return request ? this.answer(request, failedResponse(request.requestId, shown), source) : {}
+        const shown = publicError(error, this.#executor.redact)
+        if (request) this.answer(commit, request, failedResponse(request.requestId, shown), source)
       },
       whenRevived: (entry) =>
         requestFor(name, entry) ? [releaseId(responseEventId(entry)), releaseId(lateEventId(entry))] : [],
@@ -202,9 +251,8 @@ export class Invocations {
   /** Ends the invocation that one of `sources` made under this ID, unless it has ended, and gives its response. */
   readonly cancel: (sources: Iterable<string>, requestId: string) => Effect.Effect<InvokeResponse, EvaError> =
     Effect.fnUntraced({ self: this }, function* (sources, text) {
-      const { log } = this.#kernel.host
       const requestId = yield* attempt(() => RequestId.parse(text))
-      yield* log.synced
+      yield* this.#log.synced
       for (const source of sources) {
         const request = yield* this.findRequest(requestEventId(source, requestId))
         if (request) return yield* this.cancelRequest(request)
@@ -216,11 +264,13 @@ export class Invocations {
     { self: this },
     function* (request) {
       const error = new EvaError({ kind: "cancelled", message: "The caller cancelled the invocation." })
-      const responder = this.#kernel.program.actors.get(request.note.responder)
-      const wakes = yield* responder?.whenCancelled?.(this.#kernel, request) ?? Effect.succeed([])
+      const responder = this.#intake().actors.get(request.note.responder)
+      const wakes = yield* responder?.whenCancelled?.(this.#log, request) ?? Effect.succeed([])
       const cancelled = failedResponse(request.requestId, error.toJSON())
-      const { events, writes } = this.answer(request, cancelled, request.source)
-      yield* this.#kernel.host.log.commit({ events: [...events, ...wakes], writes })
+      yield* this.#log.commit((commit) => {
+        this.answer(commit, request, cancelled, request.source)
+        commit.publish(wakes)
+      })
       return (yield* this.responses.find(responseEventId(request))) ?? cancelled
     },
   )
@@ -229,51 +279,47 @@ export class Invocations {
   #await(
     request: StoredRequest,
     id: EventId,
-    { holds, signal, mayBeThere, deadline }: Waiter & { mayBeThere: boolean; deadline: number | undefined },
+    { holds, stops, mayBeThere, deadline }: Waiter & { mayBeThere: boolean; deadline: number | undefined },
     expire?: (error: EvaError) => void,
   ): Promise<InvokeResponse> {
-    const { host } = this.#kernel
     return new Promise((resolve, reject) => {
-      signal?.throwIfAborted()
       let [isOver, cancelAlarm]: [boolean, (() => void) | undefined] = [false, undefined]
       const end = (outcome: InvokeResponse | EvaError): void => {
         isOver = true
         stopListening()
         cancelAlarm?.()
-        host.waits.end(wait)
-        signal?.removeEventListener("abort", abort)
+        this.#subscriptions.waits.end(wait)
+        stops?.delete(end)
         if (isEvaError(outcome)) reject(outcome)
         else resolve(outcome)
       }
-      const abort = (): void => end(EvaError.from(signal?.reason))
       const fail = expire ?? ((error) => end(failedResponse(request.requestId, error.toJSON())))
       const on = this.#mailboxOf(request)
       const wait: Wait = { on, seq: request.seq, holds, onDeadlock: (cycle) => fail(deadlock(cycle, request, on)) }
       const begin = (found?: InvokeResponse): void => {
         if (isOver) return
         if (found) return end(found)
-        if (deadline !== undefined) cancelAlarm = host.at(deadline, () => fail(timedOut(request)))
-        host.waits.begin(wait)
+        if (deadline !== undefined) cancelAlarm = this.#executor.at(deadline, () => fail(timedOut(request)))
+        this.#subscriptions.waits.begin(wait)
       }
       const stopListening = this.responses.listen(id, end)
-      signal?.addEventListener("abort", abort)
-      if (mayBeThere) host.run(this.responses.find(id)).then(begin, (error: unknown) => end(EvaError.from(error)))
+      stops?.add(end)
+      if (mayBeThere)
+        this.#executor.run(this.responses.find(id)).then(begin, (error: unknown) => end(EvaError.from(error)))
       else begin()
     })
   }
 
   #mailboxOf(request: StoredRequest): Instance {
     const { responder } = request.note
-    const subscriber = this.#kernel.dispatch().dispatcher.subscriptions.get(responder)?.subscriber
+    const subscriber = this.#subscriptions.subscriber(responder)
     return [responder, subscriber?.ordered ? subscriber.keyOf(request) : request.seq]
   }
 
-  /** The write that stores the time-out of a request that nobody waits for. */
-  #expiry(request: Request): Write | undefined {
-    const { deadline, replyTo } = request.note
-    if (deadline === undefined || !replyTo) return undefined
+  #setExpiry(commit: Commit, request: Request): void {
+    if (!hasStoredDeadline(request)) return
     const response = failedResponse(request.requestId, timedOut(request).toJSON())
-    return this.#kernel.timers.set(request.id, deadline, responseDraft(request, response, RUNTIME))
+    this.#timers.set(commit, request.id, request.note.deadline!, responseDraft(request, response, RUNTIME))
   }
 
   #address(
@@ -281,7 +327,7 @@ export class Invocations {
     { source, lineage }: Caller,
     requestId: RequestId,
   ): { draft: Draft; responder: AgentId } {
-    const { intake, dispatch } = this.#kernel
+    const intake = this.#intake()
     const [kind, name] = targetField(target, ["agent", "topic", "capability"])
     if (kind !== "topic") {
       const definition = kind === "agent" ? intake.addressee(name) : intake.capability(name)
@@ -300,9 +346,7 @@ export class Invocations {
     }
 
     const draft = intake.draft({ topic: name, payload: input, key }, source, lineage)
-    const [first, ...others] = dispatch()
-      .dispatcher.router.closest({ ...draft, requestId })
-      .map((each) => each.name)
+    const [first, ...others] = this.#subscriptions.closest({ ...draft, requestId })
     if (!first)
       throw new EvaError({ kind: "not_found", message: `Nobody hears ${quote(draft.topic)}, so nobody could answer.` })
     if (others.length === 0) return { draft, responder: first }

@@ -1,6 +1,6 @@
 import { EvaError, invalid, quote } from "@evabus/core"
-import type { Write } from "@evabus/eventbus"
-import type { Host } from "@evabus/scheduler"
+import { type Write, writing } from "@evabus/eventbus"
+import type { Executor } from "@evabus/scheduler"
 import { setImmediate } from "node:timers/promises"
 import type { Ending, EntryOfKind, JournalEntry } from "./Entry.ts"
 import { JournalRows, type Journals, type RunId } from "./Journals.ts"
@@ -9,6 +9,8 @@ import { JournalRows, type Journals, type RunId } from "./Journals.ts"
 export interface Attempt {
   readonly ended: boolean
   readonly signal: AbortSignal
+  /** Whether `signal` has aborted. Asking this does not create one, which is costly. */
+  readonly isAborted: boolean
   /** Ends the attempt with `error`, whatever its code would do with that error. */
   abandon(error: EvaError, writes?: ReadonlyArray<Write>): void
 }
@@ -36,6 +38,8 @@ export const afterMicrotasks = (): Promise<void> =>
  */
 export class Journal {
   readonly attempt: Attempt
+  readonly executor: Executor["Service"]
+  readonly store: Journals["Service"]
   readonly rows: JournalRows
   /** Await it before using `rows`. A first attempt has none, and reads nothing. */
   readonly loading: Promise<void> | undefined
@@ -44,7 +48,6 @@ export class Journal {
   /** True while the handler's code runs because an entry has ended, which a replay repeats. */
   isResuming = false
 
-  readonly #host: Pick<Host, "now">
   readonly #kinds = new Map<string, JournalEntry["_tag"]>()
   readonly #uses = new Map<string, number>()
   /** Newest first, once sorted. */
@@ -54,17 +57,18 @@ export class Journal {
   #lastTold = 0
 
   constructor(
-    host: Pick<Host, "now" | "run">,
-    journals: Journals,
+    executor: Executor["Service"],
+    journals: Journals["Service"],
     run: RunId & { readonly mayHaveRun: boolean; readonly time: number },
     attempt: Attempt,
   ) {
     const shared = run.mayHaveRun ? journals.inMemory(run) : undefined
-    this.#host = host
+    this.executor = executor
+    this.store = journals
     this.attempt = attempt
     this.time = run.time
     this.rows = shared ?? new JournalRows(run)
-    this.loading = run.mayHaveRun && !shared ? host.run(journals.read(this.rows)) : undefined
+    this.loading = run.mayHaveRun && !shared ? executor.run(journals.read(this.rows)) : undefined
   }
 
   /** The name of the next entry with this label. A label that is used again, as in a loop, gets a number. */
@@ -94,9 +98,14 @@ export class Journal {
     throw error
   }
 
+  /** Stores `writes` with the next commit, without waiting for it. */
+  write(writes: ReadonlyArray<Write>): void {
+    this.store.log.writer.record(writing(writes))
+  }
+
   /** The place of an entry that ends now. */
   nextEnding(): Ending {
-    return { order: ++this.rows.lastOrder, time: this.#host.now() }
+    return { order: ++this.rows.lastOrder, time: this.executor.now() }
   }
 
   /** Resolves when it is the turn of the entry that has this ending, and `reading` has settled. */

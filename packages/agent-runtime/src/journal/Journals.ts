@@ -1,6 +1,8 @@
 import type { EvaError } from "@evabus/core"
-import { type Log, retryStorage, type Table, table, type Write } from "@evabus/eventbus"
+import { EventLog, type Log, retryStorage, table, type Table, type Write } from "@evabus/eventbus"
+import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
+import * as Layer from "effect/Layer"
 import * as Schema from "effect/Schema"
 import { JournalEntry } from "./Entry.ts"
 
@@ -33,7 +35,10 @@ export class JournalRows {
   readonly run: RunId
   readonly byName = new Map<string, Row>()
   /** The steps whose code is running in this process, by name. */
-  readonly running = new Map<string, { readonly ended: Promise<unknown>; readonly signal: AbortSignal }>()
+  readonly running = new Map<
+    string,
+    { readonly ended: Promise<unknown>; readonly attempt: { readonly isAborted: boolean } }
+  >()
   /** The highest `order` of an entry that has ended. */
   lastOrder = 0
   /** Set once the run is over and its rows are deleted, so that a step which ends later leaves none behind. */
@@ -57,13 +62,22 @@ export class JournalRows {
 }
 
 /** Owns the table `journal_entries`. */
-export class Journals {
-  readonly #log: Log
+export class Journals extends Context.Service<Journals, { [Member in keyof JournalStore]: JournalStore[Member] }>()(
+  "evabus/Journals",
+) {
+  static readonly layer: Layer.Layer<Journals, never, EventLog> = Layer.effect(
+    Journals,
+    EventLog.useSync((log) => new JournalStore(log)),
+  )
+}
+
+class JournalStore {
+  readonly log: Log
   /** The journals that have a step running, by actor and event. */
   readonly #busy = new Map<string, JournalRows>()
 
   constructor(log: Log) {
-    this.#log = log
+    this.log = log
   }
 
   /** The rows of an earlier attempt in this process, if one of its steps is still running. */
@@ -75,8 +89,8 @@ export class Journals {
   read(rows: JournalRows): Effect.Effect<void, EvaError> {
     const { actor, seq, scope } = rows.run
     const sql = "SELECT name, entry, result FROM journal_entries WHERE actor = ? AND seq = ? AND scope = ?"
-    const select = retryStorage(this.#log.database.rows<[string, string, string | null]>(sql, [actor, seq, scope]))
-    return Effect.map(Effect.andThen(this.#log.synced, select), (found) => {
+    const select = retryStorage(this.log.database.rows<[string, string, string | null]>(sql, [actor, seq, scope]))
+    return Effect.map(Effect.andThen(this.log.synced, select), (found) => {
       for (const [name, text, result] of found) {
         const entry = decodeEntry(text)
         rows.byName.set(name, { entry, result })
@@ -96,7 +110,7 @@ export class Journals {
   isBusy(actor: string): boolean {
     return this.#busy
       .values()
-      .some(({ run, running }) => run.actor === actor && running.values().some(({ signal }) => !signal.aborted))
+      .some(({ run, running }) => run.actor === actor && running.values().some(({ attempt }) => !attempt.isAborted))
   }
 
   /** The write that deletes the journals of an actor's event, in every scope. */

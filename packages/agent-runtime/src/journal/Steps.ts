@@ -1,12 +1,19 @@
-import { decodeJson, type ErrorJson, EvaError, expectKeys, invalid, parseKey, publicError, quote } from "@evabus/core"
+import {
+  decodeJson,
+  encodeJson,
+  type ErrorJson,
+  EvaError,
+  expectKeys,
+  invalid,
+  parseKey,
+  publicError,
+  quote,
+} from "@evabus/core"
 import type { Draft, Write } from "@evabus/eventbus"
-import type { Host } from "@evabus/scheduler"
 import type { Awaitable, StepContext, StepOptions } from "../define/Actor.ts"
-import type { Intake } from "../bus/Intake.ts"
 import { settled } from "../run/UserCode.ts"
 import type { Ending } from "./Entry.ts"
 import { afterMicrotasks, endedError, type Journal } from "./Journal.ts"
-import type { Journals } from "./Journals.ts"
 
 /** The steps that have one label. */
 interface Series {
@@ -38,23 +45,15 @@ export class Steps {
   underWay = 0
   /** Events to commit with the start of the next step that runs, and so before its code does. */
   readonly withNextStart: Array<Draft> = []
-  readonly #host: Host
-  readonly #intake: Intake
-  readonly #journals: Journals
   readonly #journal: Journal
+  readonly #maxResultBytes: number
   readonly #idempotencyKey: (name: string) => string
   readonly #series = new Map<string, Series>()
   #hasCheckedOrder = false
 
-  constructor(
-    { host, intake, journals }: { readonly host: Host; readonly intake: Intake; readonly journals: Journals },
-    journal: Journal,
-    idempotencyKey: (name: string) => string,
-  ) {
-    this.#host = host
-    this.#intake = intake
-    this.#journals = journals
+  constructor(journal: Journal, maxResultBytes: number, idempotencyKey: (name: string) => string) {
     this.#journal = journal
+    this.#maxResultBytes = maxResultBytes
     this.#idempotencyKey = idempotencyKey
   }
 
@@ -104,62 +103,73 @@ export class Steps {
     if (!this.#hasCheckedOrder) this.#checkOrder()
     const earlier = rows.running.get(name)
     // However that run ends, its row then says what to do.
-    if (earlier && !(idempotent && earlier.signal.aborted)) await Promise.allSettled([earlier.ended])
+    if (earlier && !(idempotent && earlier.attempt.isAborted)) await Promise.allSettled([earlier.ended])
 
     const recorded = journal.recorded(name, "Step")
     if (recorded?.ended) return
     if (attempt.ended) throw endedError()
     if (recorded && !idempotent) return this.#giveUp()
 
-    const running = { ended: this.#execute(call, recorded !== undefined), signal: attempt.signal }
+    const running = { ended: this.#execute(call, recorded !== undefined), attempt }
     rows.running.set(name, running)
-    this.#journals.track(rows)
+    journal.store.track(rows)
     try {
       await running.ended
     } finally {
       if (rows.running.get(name) === running) rows.running.delete(name)
-      this.#journals.track(rows)
+      journal.store.track(rows)
     }
   }
 
   async #execute({ name, code, passed, unordered }: Call, startedBefore: boolean): Promise<void> {
-    const host = this.#host
-    const { rows, attempt } = this.#journal
-    const { signal } = attempt
-    const isSuperseded = (): boolean => rows.running.get(name)?.signal !== signal
+    const journal = this.#journal
+    const { rows, attempt, executor } = journal
+    const isSuperseded = (): boolean => rows.running.get(name)?.attempt !== attempt
     const strikeOut = (): void =>
-      host.log.writer.record({ writes: [name, ...passed.map(([each]) => each)].map((each) => rows.remove(each)) })
+      journal.write([name, ...passed.map(([each]) => each)].map((each) => rows.remove(each)))
 
-    const writes = rows.put(name, { _tag: "Step", state: "started", unordered })
-    for (const [each, error, ended] of passed)
-      writes.push(
-        ...rows.put(each, { _tag: "Step", state: "failed", ended }, JSON.stringify(publicError(error, host.redact))),
-      )
-    await host.commit({ events: this.withNextStart.splice(0), writes })
+    await journal.store.log.submit((commit) => {
+      commit.publish(this.withNextStart.splice(0))
+      commit.write(rows.put(name, { _tag: "Step", state: "started", unordered }))
+      for (const [each, error, ended] of passed) {
+        const shown = JSON.stringify(publicError(error, executor.redact))
+        commit.write(rows.put(each, { _tag: "Step", state: "failed", ended }, shown))
+      }
+    })
     if (attempt.ended) {
       if (!startedBefore && !isSuperseded()) strikeOut()
       throw endedError()
     }
 
+    // Getters, since most steps use neither, and each costs more than the rest of a step.
+    const keyOf = this.#idempotencyKey
+    const context: StepContext = {
+      get idempotencyKey() {
+        return keyOf(name)
+      },
+      get signal() {
+        return attempt.signal
+      },
+    }
     let value: unknown
     try {
-      value = await settled(host, code({ idempotencyKey: this.#idempotencyKey(name), signal }), () => signal)
+      value = await settled(executor, code(context), () => attempt.signal)
     } catch (error) {
       // A step that was aborted may have had its effect all the same, so it stays on record as started.
-      if (!signal.aborted) strikeOut()
+      if (!attempt.isAborted) strikeOut()
       throw error
     }
     // A later attempt has run it again, and that run's result is the one that counts.
     if (isSuperseded()) throw endedError()
     let result: string | null
     try {
-      result = value === undefined ? null : this.#intake.json(`Step ${quote(name)} ran, but its result`, value)
+      result =
+        value === undefined ? null : encodeJson(`Step ${quote(name)} ran, but its result`, value, this.#maxResultBytes)
     } catch (error) {
-      return this.#journal.refuse(EvaError.from(error))
+      return journal.refuse(EvaError.from(error))
     }
     // Not awaited: it shares a commit with the next step's start or with the outcome.
-    const ended = this.#journal.nextEnding()
-    host.log.writer.record({ writes: rows.put(name, { _tag: "Step", state: "done", unordered, ended }, result) })
+    journal.write(rows.put(name, { _tag: "Step", state: "done", unordered, ended: journal.nextEnding() }, result))
   }
 
   /** Refuses to replay steps whose results could reach the wrong calls. A person's retry then accepts the order. */

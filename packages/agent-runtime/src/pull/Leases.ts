@@ -1,5 +1,7 @@
 import {
   type AckRequest,
+  attempt,
+  conflict,
   EvaError,
   expectKeys,
   invalid,
@@ -10,16 +12,18 @@ import {
   quote,
   type Receipt,
 } from "@evabus/core"
-import { closedError, toEvent } from "@evabus/eventbus"
-import type { Delivery, Subscriber } from "@evabus/scheduler"
+import { closedError, EventLog, type Outcome, submitted, toEvent } from "@evabus/eventbus"
+import { type Delivery, Executor, randomId, type RunResult, type Subscriber, Subscriptions } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
 import * as Latch from "effect/Latch"
+import type * as Scope from "effect/Scope"
+import { type ActorServices, Generation } from "../define/ActorDefinition.ts"
+import { oneOf } from "../define/Checks.ts"
 import { Answering } from "../invoke/Answering.ts"
-import { attempt, type KernelService, randomId } from "../Kernel.ts"
-import { leaseOf, type Terms } from "./Workers.ts"
-import { Outbox, sourceOf } from "../run/Outbox.ts"
+import { Invocations } from "../invoke/Invocations.ts"
 import { requestFor } from "../invoke/Request.ts"
-import { oneOf, type ActorDefinition } from "../define/ActorDefinition.ts"
+import { ActorTimers } from "../run/NamedTimers.ts"
+import { type Author, Outbox, sourceOf } from "../run/Outbox.ts"
 
 const MAX_PULLED_CHARACTERS = 8_000_000
 
@@ -36,160 +40,160 @@ interface HeldLease {
   readonly cancelExpiry: () => void
 }
 
-/** What outlives a reload: a pull that waits gets the new generation's events, and a lease is acked through it. */
-export interface LeaseTable {
-  readonly pulls: Set<Pull>
-  readonly held: Map<string, HeldLease>
-  closed: boolean
+/** A pull that has been checked. */
+export interface Terms {
+  readonly max: number
+  readonly waitMs: number
+  readonly leaseMs: number
 }
 
-/** Lends one subscription's events to workers in other processes. A restart ends every lease, at no cost. */
-export class Leases {
-  readonly #kernel: KernelService
-  readonly #definition: ActorDefinition
-  readonly #table: LeaseTable
-  readonly #pulls: LeaseTable["pulls"]
-  readonly #held: LeaseTable["held"]
+export interface LeaseSource<Request> {
+  pull(this: void, request: Request): Effect.Effect<ReadonlyArray<Lease>, EvaError>
+  ack(this: void, request: AckRequest): Effect.Effect<ReadonlyArray<Receipt>, EvaError>
+  nack(this: void, request: NackRequest): Effect.Effect<void, EvaError>
+}
 
-  constructor(kernel: KernelService, definition: ActorDefinition, table: LeaseTable) {
-    this.#table = table
-    this.#pulls = table.pulls
-    this.#held = table.held
-    this.#kernel = kernel
-    this.#definition = definition
+type Leases = LeaseSource<Terms> & {
+  readonly subscriber: Pick<Subscriber, "remote" | "keyOf" | "run" | "hasRoom" | "whenDraining">
+}
+
+const RELEASE = { _tag: "Release" } as const
+
+/** Leases this node's events of one subscription to workers in other processes. A restart ends every lease, at no cost. */
+export const makeLeases = Effect.fnUntraced(function* (
+  definition: Author["definition"],
+): Effect.fn.Return<Leases, never, ActorServices | Scope.Scope> {
+  const [log, executor, invocations, subscriptions, timers] = yield* Effect.all([
+    EventLog,
+    Executor,
+    Invocations,
+    Subscriptions,
+    ActorTimers,
+  ])
+  const { intake, share, stamp } = yield* Generation
+  const { name } = definition
+  // These outlive a reload: a pull that waits gets the new generation's events, and a lease is acked through it.
+  const table = yield* share(`leases ${name}`, () => ({
+    pulls: new Set<Pull>(),
+    held: new Map<string, HeldLease>(),
+    closed: false,
+  }))
+  const { pulls, held } = table
+
+  const find = (lease: unknown): HeldLease => {
+    if (typeof lease !== "string") throw invalid("lease must be the string that the pull gave.")
+    if (log.writer.storageError) throw log.writer.storageError
+    const found = held.get(lease)
+    if (found) return found
+    throw conflict(`The lease ${quote(lease)} has expired, or was used already.`)
   }
 
-  readonly subscriber: Pick<Subscriber, "remote" | "keyOf" | "run" | "hasRoom" | "whenDraining"> = {
-    remote: true,
-    keyOf: (entry) => entry.key ?? "",
-    hasRoom: () => this.#pulls.size > 0,
-    run: (delivery) => {
-      const [pull] = this.#pulls
-      if (!pull) return delivery.release()
-      pull.characters += delivery.entry.json.length
-      if (pull.taken.push(delivery) === pull.max || pull.characters >= MAX_PULLED_CHARACTERS) this.#pulls.delete(pull)
-      queueMicrotask(() => pull.served.openUnsafe())
-    },
-    whenDraining: () => {
-      this.#table.closed = this.#kernel.dispatch().dispatcher.commons.paused
-      if (this.#table.closed) for (const { served } of this.#pulls) served.openUnsafe()
-      for (const [lease, { delivery }] of this.#held) if (delivery.draining) this.#settle(lease).delivery.release()
-    },
+  const end = (lease: string, result: RunResult): void => {
+    const { delivery, answering, cancelExpiry } = held.get(lease)!
+    held.delete(lease)
+    cancelExpiry()
+    answering?.end()
+    delivery.end(result)
   }
 
-  pull({ max, waitMs, leaseMs }: Terms): Effect.Effect<Array<Lease>, EvaError> {
-    return Effect.gen({ self: this }, function* () {
-      const { host, dispatch } = this.#kernel
-      const subscription = dispatch().dispatcher.subscriptions.get(this.#definition.name)!
-      const pull: Pull = { max, taken: [], characters: 0, served: Latch.makeUnsafe() }
-      yield* Effect.addFinalizer(() =>
-        Effect.sync(() => {
-          this.#pulls.delete(pull)
-          for (const delivery of pull.taken) delivery.release()
-        }),
-      )
-      this.#pulls.add(pull)
-      subscription.wake()
-      // Events that are on their way from disk count as there, even for a pull that does not wait.
-      do yield* Effect.yieldNow
-      while (pull.taken.length === 0 && !this.#table.closed && !host.log.writer.storageError && subscription.isLoading)
-      if (pull.taken.length === 0 && waitMs > 0 && !this.#table.closed)
-        yield* Effect.timeoutOption(pull.served.await, waitMs)
-      this.#pulls.delete(pull)
-
-      // A worker acts on the world, so it gets a key's next event only once the last one's ack is on disk.
-      if (pull.taken.length > 0) yield* host.log.synced
-      if (this.#table.closed) return yield* closedError()
-      const lend = (delivery: Delivery): Effect.Effect<Lease | void, EvaError> =>
-        delivery.draining ? Effect.sync(() => delivery.release()) : this.#lend(delivery, leaseMs)
-      const leases = yield* Effect.uninterruptible(Effect.forEach(pull.taken.splice(0), lend))
-      return leases.flatMap((each) => (each && this.#held.has(each.lease) ? each : []))
-    }).pipe(Effect.scoped)
-  }
-
-  ack(request: AckRequest): Effect.Effect<ReadonlyArray<Receipt>, EvaError> {
-    return Effect.callback((resume) => {
-      try {
-        expectKeys("An ack", request, ["lease", "publish", "output"])
-        const { delivery, answering } = this.#find(request.lease)
-        const { publish = [] } = request
-        if (!Array.isArray(request.publish ?? []) || publish.length > MAX_EVENTS_PER_PUBLISH) {
-          throw invalid(`publish must be a list of at most ${MAX_EVENTS_PER_PUBLISH} events.`)
-        }
-        const { entry, key } = delivery
-        const outbox = new Outbox(this.#kernel, { definition: this.#definition, cause: entry, key, token: entry.seq })
-        for (const event of publish) {
-          expectKeys("An event in an ack", event, ["topic", "payload", "key"])
-          outbox.emit(event.topic, event.payload, { key: event.key })
-        }
-        const response = answering?.prepare(request.output, sourceOf(this.#definition))()
-        this.#settle(request.lease)
-        delivery.complete(
-          { events: [...outbox.seal().events, ...(response?.events ?? [])], writes: response?.writes },
-          (outcome) =>
-            resume(isEvaError(outcome) ? Effect.fail(outcome) : Effect.succeed(outcome.slice(0, publish.length))),
-        )
-      } catch (error) {
-        resume(Effect.fail(EvaError.from(error)))
-      }
-    })
-  }
-
-  nack(request: NackRequest): Effect.Effect<void, EvaError> {
-    const fail = attempt(() => {
-      expectKeys("A nack", request, ["lease", "error", "retryable"])
-      const { lease, error = "A worker refused the event.", retryable = true } = request
-      if (typeof error !== "string") throw invalid("error must be a string.")
-      const { message } = EvaError.from(error)
-      const failure = new EvaError({
-        kind: "internal",
-        message,
-        retryable: oneOf("retryable", retryable, [true, false]),
-      })
-      this.#find(lease)
-      this.#settle(lease).delivery.fail(failure)
-    })
-    return Effect.andThen(fail, this.#kernel.host.log.synced)
-  }
-
-  #lend(delivery: Delivery, leaseMillis: number): Effect.Effect<Lease, EvaError> {
-    const { host } = this.#kernel
-    const lease = leaseOf(host.log.peers.self, `${delivery.entry.seq}-${randomId(host)}`)
-    const expiresAt = host.now() + leaseMillis
+  const grant = (delivery: Delivery, leaseMillis: number): Effect.Effect<Lease, EvaError> => {
+    // A lease names the node that holds it in memory.
+    const lease = `${delivery.entry.seq}-${randomId(executor)}${log.peers.self && `@${log.peers.self}`}`
+    const expiresAt = executor.now() + leaseMillis
     const giveUp = (error: EvaError): void => {
-      if (!this.#held.has(lease)) return
-      this.#settle(lease)
-      if (error.kind === "cancelled") delivery.complete({})
-      else delivery.fail(error)
+      if (held.has(lease)) end(lease, error.kind === "cancelled" ? { _tag: "Complete" } : { _tag: "Fail", error })
     }
-    const cancelExpiry = host.at(expiresAt, () =>
+    const cancelExpiry = executor.at(expiresAt, () =>
       giveUp(new EvaError({ kind: "timeout", message: `No worker acked it within its lease of ${leaseMillis} ms.` })),
     )
-    const request = requestFor(this.#definition.name, delivery.entry)
-    const answering = request && new Answering(this.#kernel, request, delivery)
-    this.#held.set(lease, { delivery, answering, cancelExpiry })
-    return Effect.as(answering?.begin(giveUp) ?? Effect.void, {
-      lease,
-      event: this.#kernel.stamp(toEvent(delivery.entry)),
-      attempt: delivery.attempt,
-      expiresAt,
+    const request = requestFor(name, delivery.entry)
+    const answering = request && new Answering(executor, invocations, request, delivery)
+    held.set(lease, { delivery, answering, cancelExpiry })
+    const event = stamp(toEvent(delivery.entry))
+    return Effect.as(answering?.begin(giveUp) ?? Effect.void, { lease, event, attempt: delivery.attempt, expiresAt })
+  }
+
+  const pull = Effect.fnUntraced(function* ({ max, waitMs, leaseMs }: Terms) {
+    const own: Pull = { max, taken: [], characters: 0, served: Latch.makeUnsafe() }
+    yield* Effect.addFinalizer(() =>
+      Effect.sync(() => {
+        pulls.delete(own)
+        for (const delivery of own.taken) delivery.end(RELEASE)
+      }),
+    )
+    pulls.add(own)
+    subscriptions.wake(name)
+    // Events that are on their way from disk count as there, even for a pull that does not wait.
+    do yield* Effect.yieldNow
+    while (own.taken.length === 0 && !table.closed && !log.writer.storageError && subscriptions.isLoading(name))
+    if (own.taken.length === 0 && waitMs > 0 && !table.closed) yield* Effect.timeoutOption(own.served.await, waitMs)
+    pulls.delete(own)
+
+    // A worker acts on the world, so it gets a key's next event only once the last one's ack is on disk.
+    if (own.taken.length > 0) yield* log.synced
+    if (table.closed) return yield* closedError()
+    const lend = (delivery: Delivery): Effect.Effect<Lease | void, EvaError> =>
+      delivery.draining ? Effect.sync(() => delivery.end(RELEASE)) : grant(delivery, leaseMs)
+    const leases = yield* Effect.uninterruptible(Effect.forEach(own.taken.splice(0), lend))
+    return leases.flatMap((each) => (each && held.has(each.lease) ? each : []))
+  }, Effect.scoped)
+
+  const ack = (request: AckRequest, done: (outcome: Outcome) => void): void => {
+    expectKeys("An ack", request, ["lease", "publish", "output"])
+    const { delivery, answering } = find(request.lease)
+    const { publish = [] } = request
+    if (!Array.isArray(request.publish ?? []) || publish.length > MAX_EVENTS_PER_PUBLISH)
+      throw invalid(`publish must be a list of at most ${MAX_EVENTS_PER_PUBLISH} events.`)
+    const { entry, key } = delivery
+    const outbox = new Outbox(intake, timers, { definition, cause: entry, key, token: entry.seq })
+    for (const event of publish) {
+      expectKeys("An event in an ack", event, ["topic", "payload", "key"])
+      outbox.emit(event.topic, event.payload, { key: event.key })
+    }
+    const answer = answering?.prepare(intake.json("The output", request.output))
+    end(request.lease, {
+      _tag: "Complete",
+      change(commit) {
+        outbox.flush(commit)
+        answer?.(commit, sourceOf(definition))
+      },
+      done: (outcome) => done(isEvaError(outcome) ? outcome : outcome.slice(0, publish.length)),
     })
   }
 
-  #find(lease: unknown): HeldLease {
-    if (typeof lease !== "string") throw invalid("lease must be the string that the pull gave.")
-    const { storageError } = this.#kernel.host.log.writer
-    if (storageError) throw storageError
-    const lent = this.#held.get(lease)
-    if (lent) return lent
-    throw new EvaError({ kind: "conflict", message: `The lease ${quote(lease)} has expired, or was used already.` })
+  const nack = (request: NackRequest): void => {
+    expectKeys("A nack", request, ["lease", "error", "retryable"])
+    const { lease, error: message = "A worker refused the event.", retryable = true } = request
+    if (typeof message !== "string") throw invalid("error must be a string.")
+    const error = new EvaError({ kind: "internal", message, retryable: oneOf("retryable", retryable, [true, false]) })
+    find(lease)
+    end(lease, { _tag: "Fail", error })
   }
 
-  #settle(lease: string): HeldLease {
-    const lent = this.#held.get(lease)!
-    this.#held.delete(lease)
-    lent.cancelExpiry()
-    lent.answering?.end()
-    return lent
+  return {
+    pull,
+    ack: (request) => submitted((done) => ack(request, done)),
+    nack: (request) =>
+      Effect.andThen(
+        attempt(() => nack(request)),
+        log.synced,
+      ),
+    subscriber: {
+      remote: true,
+      keyOf: (entry) => entry.key ?? "",
+      hasRoom: () => pulls.size > 0,
+      run(delivery) {
+        const [first] = pulls
+        if (!first) return delivery.end(RELEASE)
+        first.characters += delivery.entry.json.length
+        if (first.taken.push(delivery) === first.max || first.characters >= MAX_PULLED_CHARACTERS) pulls.delete(first)
+        queueMicrotask(() => first.served.openUnsafe())
+      },
+      whenDraining() {
+        table.closed = subscriptions.isClosing()
+        if (table.closed) for (const { served } of pulls) served.openUnsafe()
+        for (const [lease, { delivery }] of held) if (delivery.draining) end(lease, RELEASE)
+      },
+    },
   }
-}
+})

@@ -1,21 +1,22 @@
 import {
   type AckRequest,
   type AgentId,
+  attempt,
   type EvaError,
   expectKeys,
-  type Lease,
   type NackRequest,
   parseWithin,
   type PullRequest,
-  type Receipt,
 } from "@evabus/core"
+import { EventLog } from "@evabus/eventbus"
+import { Executor, Rpc } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
-import { DELIVERY_OPTIONS, parseDelivery, patternsOf, type ActorDefinition } from "../define/ActorDefinition.ts"
+import { type ActorDefinition, type ActorServices, Generation } from "../define/ActorDefinition.ts"
+import { DELIVERY_OPTIONS, type Findings, parseDelivery, patternsOf } from "../define/Checks.ts"
 import type { WorkerOptions } from "../define/Definitions.ts"
-import type { Findings } from "../define/Program.ts"
-import { attempt, type KernelService } from "../Kernel.ts"
+import { Invocations } from "../invoke/Invocations.ts"
 import { sourceOf } from "../run/Outbox.ts"
-import { type LeaseTable, Leases } from "./Leases.ts"
+import { type LeaseSource, makeLeases, type Terms } from "./Leases.ts"
 
 const DEFAULT_CONCURRENCY = 1000
 const MAX_PULLED_EVENTS = 1000
@@ -31,6 +32,46 @@ const parsePull = (request: PullRequest): Terms => {
     leaseMs: parseWithin("leaseMs", request.leaseMs ?? DEFAULT_LEASE_MILLIS, 1, MAX_LEASE_MILLIS),
   }
 }
+
+/** How long a pull waits on its own node before it asks the others again. */
+const ROUND_MILLIS = 200
+
+/** Lends a subscription's events from every node's partitions, and takes each ack to the node that lent the event. */
+const leaseFromAnyNode = Effect.fnUntraced(function* (
+  name: string,
+  local: LeaseSource<Terms>,
+): Effect.fn.Return<LeaseSource<Terms>, never, ActorServices> {
+  const [{ peers }, rpc, { now }, { isCurrent }] = yield* Effect.all([EventLog, Rpc, Executor, Generation])
+  const pull = rpc.offer(`pull/${name}`, (terms: Terms) => local.pull(terms), isCurrent)
+  const ack = rpc.offer(`ack/${name}`, (request: AckRequest) => local.ack(request), isCurrent)
+  const nack = rpc.offer(`nack/${name}`, (request: NackRequest) => local.nack(request), isCurrent)
+  let turn = 0
+
+  // A lease of a node that is gone is refused here, as one that has expired.
+  const lenderOf = (request: { readonly lease?: unknown } | undefined): Effect.Effect<string, EvaError> =>
+    Effect.map(peers.others, (nodes) => nodes.find((node) => String(request?.lease).endsWith(`@${node}`)) ?? peers.self)
+
+  return {
+    pull: Effect.fnUntraced(function* (terms: Terms) {
+      if (!peers.self) return yield* local.pull(terms)
+      const deadline = now() + terms.waitMs
+      for (;;) {
+        const nodes = [peers.self, ...(yield* peers.others)]
+        const left = Math.max(0, deadline - now())
+        // Each pull begins at another node, so that a busy one cannot starve the rest.
+        const first = turn++ % nodes.length
+        for (const node of [...nodes.slice(first), ...nodes.slice(0, first)]) {
+          const leases = yield* Effect.orElseSucceed(pull(node, { ...terms, waitMs: 0 }), () => [])
+          if (leases.length > 0) return leases
+        }
+        const leases = yield* local.pull({ ...terms, waitMs: Math.min(left, ROUND_MILLIS) })
+        if (leases.length > 0 || left <= ROUND_MILLIS) return leases
+      }
+    }),
+    ack: (request) => Effect.flatMap(lenderOf(request), (node) => ack(node, request)),
+    nack: (request) => Effect.flatMap(lenderOf(request), (node) => nack(node, request)),
+  }
+})
 
 /** A definition whose events are pulled. */
 export interface WorkerDefinition extends ActorDefinition {
@@ -58,14 +99,9 @@ export const workerDefinition = (
     get pool() {
       return pool!
     },
-    open: Effect.fnUntraced(function* (kernel, interests) {
-      const table = yield* kernel.share(`table ${name}`, (): LeaseTable => ({
-        pulls: new Set(),
-        held: new Map(),
-        closed: false,
-      }))
-      const local = new Leases(kernel, definition, table)
-      const anywhere = leaseFromAnyNode(kernel, name, local)
+    open: Effect.fnUntraced(function* (interests) {
+      const local = yield* makeLeases(definition)
+      const anywhere = yield* leaseFromAnyNode(name, local)
       pool = {
         ...anywhere,
         pull: (request) =>
@@ -75,66 +111,9 @@ export const workerDefinition = (
           ),
       }
       return [
-        { name, interests, ...policy, ...kernel.invocations.hooks(name, sourceOf(definition)), ...local.subscriber },
+        { name, interests, ...policy, ...(yield* Invocations).hooks(name, sourceOf(definition)), ...local.subscriber },
       ]
     }),
   }
   return definition
-}
-
-/** How long a pull waits on its own node before it asks the others again. */
-const ROUND_MILLIS = 200
-
-/** A pull that has been checked. */
-export interface Terms {
-  readonly max: number
-  readonly waitMs: number
-  readonly leaseMs: number
-}
-
-export interface LeaseSource<Pull> {
-  pull(request: Pull): Effect.Effect<ReadonlyArray<Lease>, EvaError>
-  ack(request: AckRequest): Effect.Effect<ReadonlyArray<Receipt>, EvaError>
-  nack(request: NackRequest): Effect.Effect<void, EvaError>
-}
-
-/** A lease names the node that holds it in memory. */
-export const leaseOf = (node: string, id: string): string => (node ? `${id}@${node}` : id)
-
-/** Lends a subscription's events from every node's partitions, and takes each ack to the node that lent the event. */
-export const leaseFromAnyNode = (
-  { host, isCurrent }: KernelService,
-  name: string,
-  local: LeaseSource<Terms>,
-): { readonly [Method in keyof LeaseSource<Terms>]: OmitThisParameter<LeaseSource<Terms>[Method]> } => {
-  const { peers } = host.log
-  const pull = host.rpc.offer(`pull/${name}`, (terms: Terms) => local.pull(terms), isCurrent)
-  const ack = host.rpc.offer(`ack/${name}`, (request: AckRequest) => local.ack(request), isCurrent)
-  const nack = host.rpc.offer(`nack/${name}`, (request: NackRequest) => local.nack(request), isCurrent)
-  let turn = 0
-
-  // A lease of a node that is gone is refused here, as one that has expired.
-  const lenderOf = (request: { readonly lease?: unknown } | undefined): Effect.Effect<string, EvaError> =>
-    Effect.map(peers.others, (nodes) => nodes.find((node) => String(request?.lease).endsWith(`@${node}`)) ?? peers.self)
-
-  return {
-    pull: Effect.fnUntraced(function* (terms: Terms) {
-      if (!peers.self) return yield* local.pull(terms)
-      const deadline = host.now() + terms.waitMs
-      for (;;) {
-        const nodes = [peers.self, ...(yield* peers.others)]
-        const left = Math.max(0, deadline - host.now())
-        // Each pull begins at another node, so that a busy one cannot starve the rest.
-        const first = turn++ % nodes.length
-        for (const node of [...nodes.slice(first), ...nodes.slice(0, first)]) {
-          const leases = yield* Effect.orElseSucceed(pull(node, { ...terms, waitMs: 0 }), () => [])
-          if (leases.length > 0) return leases
-        }
-        const leases = yield* local.pull({ ...terms, waitMs: Math.min(left, ROUND_MILLIS) })
-        if (leases.length > 0 || left <= ROUND_MILLIS) return leases
-      }
-    }),
-    ack: (request) => Effect.flatMap(lenderOf(request), (node) => ack(node, request)),
-    nack: (request) => Effect.flatMap(lenderOf(request), (node) => nack(node, request)),
-  }
 }

@@ -1,6 +1,6 @@
 import { type EvaError, GenerationId } from "@evabus/core"
-import { type Log, TICK } from "@evabus/eventbus"
-import type { Host } from "@evabus/scheduler"
+import { type Log, TICK, writing } from "@evabus/eventbus"
+import type { Executor } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
 import { generations } from "../Tables.ts"
 
@@ -13,7 +13,7 @@ export class GenerationRanges {
   readonly #all: Array<readonly [after: number, id: GenerationId]> = []
   #latest = 0
 
-  constructor({ log, fork }: Host) {
+  constructor(log: Log, { fork }: Executor["Service"]) {
     this.#log = log
     log.peers.hear(TICK, () => fork(this.load))
   }
@@ -32,7 +32,7 @@ export class GenerationRanges {
   /** Begins the next, in this instant. */
   begin(): void {
     const after = this.#add(this.#log.writer.head, this.#latest + 1)
-    this.#log.writer.record({ writes: [generations.put([after], [this.#latest])] })
+    this.#log.writer.record(writing(generations.put([after], [this.#latest])))
   }
 
   of(seq: number): GenerationId | undefined {

@@ -1,18 +1,32 @@
 import { handled } from "@evabus/core"
 import type { Draft } from "@evabus/eventbus"
+import type { Delivery } from "@evabus/scheduler"
 import type { ActorContext, Emit, EmitOptions, Invoke, Logger, Services } from "../define/Actor.ts"
-import type { CallOptions } from "../invoke/Calls.ts"
-import type { Run } from "./Run.ts"
-import { makeLogger } from "./UserCode.ts"
-import type { Outbox } from "./Outbox.ts"
 import type { AnyTopic } from "../define/TypedTopic.ts"
+import type { CallOptions, Calls } from "../invoke/Calls.ts"
+import type { Steps } from "../journal/Steps.ts"
+import type { Outbox } from "./Outbox.ts"
+
+/** The run behind a `ctx`. */
+export interface ContextSource {
+  readonly delivery: Delivery
+  readonly services: Services
+  readonly signal: AbortSignal
+  readonly log: Logger
+  /** When the event was stored, or when the latest step or invocation that the handler was told of ended. */
+  readonly time: number
+  readonly outbox: Outbox
+  readonly steps: Steps
+  readonly calls: Calls
+  releaseIfWaiting(): void
+}
 
 /** A handler's `ctx`. Its members are getters, so that each works when destructured and costs nothing when unused. */
 export class Context implements ActorContext<unknown> {
   state: unknown
-  readonly #run: Run
+  readonly #run: ContextSource
 
-  constructor(run: Run, state: unknown) {
+  constructor(run: ContextSource, state: unknown) {
     this.#run = run
     this.state = state
   }
@@ -26,7 +40,7 @@ export class Context implements ActorContext<unknown> {
   }
 
   get services(): Services {
-    return this.#run.stage.kernel.program.services
+    return this.#run.services
   }
 
   get signal(): AbortSignal {
@@ -34,8 +48,7 @@ export class Context implements ActorContext<unknown> {
   }
 
   get log(): Logger {
-    const { stage, actor, entry } = this.#run
-    return makeLogger(stage.kernel.host, { actor, event: entry.id, ...(this.key !== undefined && { key: this.key }) })
+    return this.#run.log
   }
 
   get emit(): Emit {
@@ -56,12 +69,16 @@ export class Context implements ActorContext<unknown> {
   }
 
   get invoke(): Invoke {
-    // The caller states the type of the output.
-    return (options: CallOptions, extra?: object) => handled(this.#run.invoke(options, extra)) as Promise<never>
+    return (options: CallOptions, extra?: object) => {
+      const answer = handled(this.#run.calls.invoke(options, extra))
+      this.#run.releaseIfWaiting()
+      // The caller states the type of the output.
+      return answer as Promise<never>
+    }
   }
 
   get cancel(): ActorContext["cancel"] {
-    return (requestId) => handled(this.#run.cancel(requestId))
+    return (requestId) => handled(this.#run.calls.cancel(requestId))
   }
 
   get now(): ActorContext["now"] {
@@ -76,7 +93,7 @@ export class Context implements ActorContext<unknown> {
 
   /** Nothing once the attempt has ended. Throwing instead, from a stray callback, would take the process down. */
   #outbox(): Outbox | undefined {
-    if (!this.#run.ended) return this.#run.outbox
+    if (!this.#run.delivery.ended) return this.#run.outbox
     if (!this.signal.aborted)
       this.log.error("An event or a timer came after its handler had ended, and was not recorded. Await it.")
     return undefined

@@ -1,7 +1,7 @@
 import { covers, EvaError, type Event, parsePattern, type TopicPattern } from "@evabus/core"
 import { type Entry, toEvent } from "@evabus/eventbus"
-import { timerName } from "./NamedTimers.ts"
 import { type ActorEvent, type AnyTopic, isTypedTopic } from "../define/TypedTopic.ts"
+import { timerName } from "./NamedTimers.ts"
 
 const NO_PARAMS = Object.freeze({})
 const MAX_REMEMBERED_TOPICS = 4096

@@ -1,8 +1,13 @@
 import { type EvaError, SetMap } from "@evabus/core"
-import { type Draft, type Entry, type Log, retryStorage, type Write } from "@evabus/eventbus"
-import type { Timers } from "@evabus/scheduler"
+import { type Commit, type Draft, type Entry, KeyValue, retryStorage } from "@evabus/eventbus"
+import { Executor, Timers } from "@evabus/scheduler"
+import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
+import * as Layer from "effect/Layer"
 import { ARMED_TIMERS } from "../Tables.ts"
+
+/** A delay this long starts the count of hops afresh, since what waits for it is no runaway loop. */
+const FRESH_START_MILLIS = 1000
 
 export const TIMER_TOPIC = "/eva/timer/"
 
@@ -10,53 +15,70 @@ export const TIMER_TOPIC = "/eva/timer/"
 export const timerName = ({ topic, target }: Entry): string | undefined =>
   target && topic.startsWith(TIMER_TOPIC) ? topic.slice(TIMER_TOPIC.length) : undefined
 
-export const timerId = (actor: string, name: string, key: string): string => `${actor} ${name} ${key}`
+const timerId = (actor: string, name: string, key: string): string => `${actor} ${name} ${key}`
 
 /** A timer's event while it is being handled. */
 export interface Firing {
   /** False if the timer was set again or cancelled after this event was published. */
   readonly isCurrent: Effect.Effect<boolean, EvaError>
-  /** The writes that mark the timer as spent, unless it has been set again meanwhile. */
-  spend(): Array<Write>
+  /** Marks the timer as spent, unless it has been set again meanwhile. */
+  spend(commit: Commit): void
   end(): void
 }
 
+/** An event that is to be published at `due`. */
+export interface Delayed {
+  readonly due: number
+  readonly event: Draft
+}
+
 /**
- * The timers of `ctx.timer`. A timer that has fired may still wait in its mailbox, so each setting has a token, which
- * its event carries in `note`. Only the event with the stored token is handled.
+ * Delayed events, and the timers of `ctx.timer`. A timer that has fired may still wait in its mailbox, so each setting
+ * has a token, which its event carries in `note`. Only the event with the stored token is handled.
  */
-export class NamedTimers {
-  readonly #log: Log
-  readonly #timers: Timers
-  /** Where order is off, another handler of the key can change a timer while its event is being handled. */
-  readonly #firing = new SetMap<string, Entry>()
-
-  constructor(log: Log, timers: Timers) {
-    this.#log = log
-    this.#timers = timers
+export class ActorTimers extends Context.Service<
+  ActorTimers,
+  {
+    after(millis: number, event: Draft): Delayed
+    delay(commit: Commit, id: string, delayed: Delayed): void
+    /** Sets a timer, or without `next`, cancels it. */
+    change(commit: Commit, timer: [actor: string, name: string, key: string], token: string, next?: Delayed): void
+    /** Undefined for an event that is not a timer's. */
+    firing(actor: string, entry: Entry): Firing | undefined
   }
-
-  /** The writes that set a timer, or without `next`, cancel it. */
-  change(
-    id: string,
-    next: { readonly due: number; readonly event: Draft & { readonly note: string } } | undefined,
-  ): Array<Write> {
-    this.#firing.delete(id)
-    return [
-      next ? this.#timers.set(id, next.due, next.event) : this.#timers.cancel(id),
-      { namespace: ARMED_TIMERS, id, value: next?.event.note ?? null },
-    ]
-  }
-
-  firing(id: string, entry: Entry): Firing {
-    const isUnchanged = (): boolean => this.#firing.get(id)?.has(entry) === true
-    return {
-      isCurrent: Effect.map(
-        retryStorage(this.#log.keyValue.read(ARMED_TIMERS, [id], "latest")),
-        ([token]) => token === entry.note && isUnchanged(),
-      ),
-      spend: () => (isUnchanged() ? [{ namespace: ARMED_TIMERS, id, value: null }] : []),
-      end: this.#firing.add(id, entry),
-    }
-  }
+>()("evabus/ActorTimers") {
+  static readonly layer: Layer.Layer<ActorTimers, never, Timers | KeyValue | Executor> = Layer.effect(
+    ActorTimers,
+    Effect.gen(function* () {
+      const [timers, keyValue, { now }] = [yield* Timers, yield* KeyValue, yield* Executor]
+      // Where order is off, another handler of the key can change a timer while its event is being handled.
+      const handling = new SetMap<string, Entry>()
+      return {
+        after: (millis, event) => ({
+          due: now() + millis,
+          event: millis >= FRESH_START_MILLIS ? { ...event, hops: 0 } : event,
+        }),
+        delay: (commit, id, { due, event }) => timers.set(commit, id, due, event),
+        change(commit, timer, token, next) {
+          const id = timerId(...timer)
+          handling.delete(id)
+          if (next) timers.set(commit, id, next.due, { ...next.event, note: token })
+          else timers.cancel(commit, id)
+          commit.write({ namespace: ARMED_TIMERS, id, value: next ? token : null })
+        },
+        firing(actor, entry) {
+          const name = timerName(entry)
+          if (name === undefined) return undefined
+          const id = timerId(actor, name, entry.key ?? "")
+          const isUnchanged = (): boolean => handling.get(id)?.has(entry) === true
+          const stored = retryStorage(keyValue.read(ARMED_TIMERS, [id], "latest"))
+          return {
+            isCurrent: Effect.map(stored, ([token]) => token === entry.note && isUnchanged()),
+            spend: (commit) => commit.write(isUnchanged() ? { namespace: ARMED_TIMERS, id, value: null } : []),
+            end: handling.add(id, entry),
+          }
+        },
+      }
+    }),
+  )
 }

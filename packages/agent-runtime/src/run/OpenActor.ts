@@ -11,26 +11,28 @@ import {
   quote,
 } from "@evabus/core"
 import type { Entry } from "@evabus/eventbus"
-import type { Subscriber } from "@evabus/scheduler"
+import { Executor, type Subscriber } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
-import type { ActorOptions, AnyActor, Topics } from "../define/Actor.ts"
-import { ActorEvents } from "./ActorEvents.ts"
 import { parseGrants } from "../capability/Grants.ts"
-import { Run, type Stage } from "./Run.ts"
-import { sourceOf } from "./Outbox.ts"
-import { timerName } from "./NamedTimers.ts"
-import type { Findings } from "../define/Program.ts"
+import type { ActorOptions, AnyActor, Topics } from "../define/Actor.ts"
+import { type ActorDefinition, Generation } from "../define/ActorDefinition.ts"
 import {
   type Check,
   DELIVERY_OPTIONS,
   expectFunction,
+  type Findings,
   listOf,
   parseDelivery,
   patternsOf,
-  type ActorDefinition,
-} from "../define/ActorDefinition.ts"
-import { States, type StateSpec } from "./States.ts"
+} from "../define/Checks.ts"
 import { type ActorEvent, isTypedTopic } from "../define/TypedTopic.ts"
+import { Invocations } from "../invoke/Invocations.ts"
+import { Journals } from "../journal/Journals.ts"
+import { ActorEvents } from "./ActorEvents.ts"
+import { ActorTimers, timerName } from "./NamedTimers.ts"
+import { sourceOf } from "./Outbox.ts"
+import { Run, type RunningActor } from "./Run.ts"
+import { States, type StateSpec } from "./States.ts"
 
 const DEFAULT_CONCURRENCY = 128
 
@@ -67,7 +69,13 @@ const parseState = (actor: AgentId, options: Options, maxBytes: number, check: C
     if (options.ordered === false)
       throw invalid("An actor with state must be ordered. Remove state, or ordered: false.")
   })
-  return { actor, initial: check("state", () => encodeJson("state", state, maxBytes)) ?? "null", version, migrate }
+  return {
+    actor,
+    initial: check("state", () => encodeJson("state", state, maxBytes)) ?? "null",
+    version,
+    migrate,
+    maxBytes,
+  }
 }
 
 /** Checks an actor's options, and makes the definition that runs it. */
@@ -109,12 +117,18 @@ export const actorDefinition = (
     topics: [...listOf<Topics>(heard), ...listOf<Topics>(options.emits)].filter(isTypedTopic),
     checkInput: (input) => events.fit(input),
     stateful: stateSpec !== undefined,
-    state: (kernel, key) => (stateSpec ? new States(kernel, stateSpec).read(key) : Effect.succeed(null)),
-    open: Effect.fnUntraced(function* (kernel, interests) {
-      const stage: Stage = {
-        kernel,
+    state: (key) =>
+      stateSpec ? Effect.flatMap(States.make(stateSpec), (states) => states.read(key)) : Effect.succeed(null),
+    open: Effect.fnUntraced(function* (interests) {
+      const [generation, invocations, journals] = [yield* Generation, yield* Invocations, yield* Journals]
+      const actor: RunningActor = {
+        executor: yield* Executor,
+        generation,
+        invocations,
+        journals,
+        timers: yield* ActorTimers,
         definition,
-        states: stateSpec && new States(kernel, stateSpec),
+        states: stateSpec && (yield* States.make(stateSpec)),
         timeoutMillis,
         underWay: new Set(),
         call(entry, ctx) {
@@ -125,7 +139,7 @@ export const actorDefinition = (
               message: "key failed for this event when it arrived. Retry this dead letter.",
             })
           }
-          if (!options.onTimer || !isTimer(entry)) return options.handle(kernel.stamp(present(entry)), ctx)
+          if (!options.onTimer || !isTimer(entry)) return options.handle(generation.stamp(present(entry)), ctx)
           return options.onTimer({ name: timerName(entry)!, payload: decodeJson(entry.json) }, ctx)
         },
         explain(entry, thrown) {
@@ -141,7 +155,7 @@ export const actorDefinition = (
         name,
         interests,
         ...policy,
-        ...kernel.invocations.hooks(name, sourceOf(definition)),
+        ...invocations.hooks(name, sourceOf(definition)),
         keyOf(entry) {
           try {
             return chooseKey(entry)
@@ -149,11 +163,11 @@ export const actorDefinition = (
             return UNKEYED
           }
         },
-        run: (delivery) => new Run(stage, delivery).start(),
+        run: (delivery) => new Run(actor, delivery).start(),
         // A step can outlive an attempt that failed beside it, and its result is worth the wait.
-        isBusy: () => kernel.journals.isBusy(name),
-        whenDraining: () => stage.underWay.forEach((handling) => handling.pause()),
-        whenStopped: () => stage.underWay.forEach((handling) => handling.stop()),
+        isBusy: () => journals.isBusy(name),
+        whenDraining: () => actor.underWay.forEach((run) => run.releaseIfWaiting()),
+        whenStopped: () => actor.underWay.forEach((run) => run.release()),
       }
       return yield* Effect.as(resources, [subscriber])
     }),

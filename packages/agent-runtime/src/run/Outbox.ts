@@ -1,20 +1,28 @@
-import { childOf, diagnoseSegment, expectKeys, invalid, parseMillis, parseTopic, quote } from "@evabus/core"
-import type { Draft, Entry, Unit, Write } from "@evabus/eventbus"
+import {
+  childOf,
+  covers,
+  diagnoseSegment,
+  EvaError,
+  expectKeys,
+  invalid,
+  parseMillis,
+  parseTopic,
+  quote,
+  type Topic,
+  type TopicPattern,
+} from "@evabus/core"
+import type { Commit, Draft, Entry } from "@evabus/eventbus"
+import type { Addressee, Intake } from "../bus/Intake.ts"
 import type { EmitOptions } from "../define/Actor.ts"
-import type { KernelService } from "../Kernel.ts"
-import { expectDeclared, type ActorDefinition } from "../define/ActorDefinition.ts"
-import { TIMER_TOPIC, timerId } from "./NamedTimers.ts"
 import { type AnyTopic, isTypedTopic } from "../define/TypedTopic.ts"
-
-/** A delay this long breaks a chain of hops, since what waits for it is no runaway loop. */
-const FRESH_START_MILLIS = 1000
+import { type ActorTimers, type Delayed, TIMER_TOPIC } from "./NamedTimers.ts"
 
 const MAX_OUTBOX_EVENTS = 100_000
 const MAX_OUTBOX_CHARACTERS = 128 * 1024 * 1024
 
 /** Whoever publishes, and what about. */
 export interface Author {
-  readonly definition: Pick<ActorDefinition, "name" | "kind" | "emits">
+  readonly definition: Pick<Addressee, "name" | "kind"> & { readonly emits: ReadonlyArray<TopicPattern> | undefined }
   readonly cause: Entry
   readonly key: string
   /** Tells this outbox from every other of the definition's. */
@@ -25,19 +33,19 @@ export const sourceOf = ({ kind, name }: Author["definition"]): string => `${kin
 
 /** The events and timers of one piece of work, held back until its outcome is recorded. */
 export class Outbox {
-  readonly #kernel: KernelService
+  readonly #intake: Intake
+  readonly #actorTimers: ActorTimers["Service"]
   readonly #author: Author
   readonly #events: Array<Draft> = []
-  readonly #delayed: Array<{ readonly due: number; readonly event: Draft }> = []
+  readonly #delayed: Array<Delayed> = []
   /** By name; undefined for one that is cancelled. */
-  #timers:
-    | Map<string, { readonly due: number; readonly event: Draft & { readonly note: string } } | undefined>
-    | undefined
+  #timers: Map<string, Delayed | undefined> | undefined
   #size = 0
   #characters = 0
 
-  constructor(kernel: KernelService, author: Author) {
-    this.#kernel = kernel
+  constructor(intake: Intake, timers: ActorTimers["Service"], author: Author) {
+    this.#intake = intake
+    this.#actorTimers = timers
     this.#author = author
   }
 
@@ -50,44 +58,43 @@ export class Outbox {
     )
     const { key = this.#author.key, delay, target, params = {} } = options
     const topic = isTypedTopic(to) ? to.topic(params) : to
-    const event = this.#kernel.intake.draft({ topic, payload, key, target }, sourceOf(definition), childOf(cause))
-    if (isTypedTopic(to) && !this.#kernel.program.topics.includes(to))
-      to.shape.parse(`The payload of ${to.template}`, payload)
+    const event = this.#intake.draft({ topic, payload, key, target }, sourceOf(definition), childOf(cause))
+    if (isTypedTopic(to) && !this.#intake.topics.includes(to)) to.shape.parse(`The payload of ${to.template}`, payload)
     expectDeclared(definition, event.topic)
     this.#count(event)
     if (delay === undefined) this.#events.push(event)
-    else this.#delayed.push(this.#after(parseMillis("delay", delay), event))
+    else this.#delayed.push(this.#actorTimers.after(parseMillis("delay", delay), event))
   }
 
   setTimer(name: string, delay: unknown, payload: unknown): void {
-    const { definition, cause, key, token } = this.#author
+    const { definition, cause, key } = this.#author
     const event = {
       ...childOf(cause),
       topic: parseTopic(TIMER_TOPIC + this.#checkName(name)),
-      json: this.#kernel.intake.json("The timer's payload", payload),
+      json: this.#intake.json("The timer's payload", payload),
       source: sourceOf(definition),
       key: key || undefined,
       target: { agent: definition.name },
-      note: String(token),
     }
     this.#count(event)
-    ;(this.#timers ??= new Map()).set(name, this.#after(parseMillis("A timer's delay", delay), event))
+    ;(this.#timers ??= new Map()).set(name, this.#actorTimers.after(parseMillis("A timer's delay", delay), event))
   }
 
   cancelTimer(name: string): void {
     ;(this.#timers ??= new Map()).set(this.#checkName(name), undefined)
   }
 
-  /** What to record, in this same instant. */
-  seal(): Required<Unit> & { readonly events: Array<Draft>; readonly writes: Array<Write> } {
-    const { timers, namedTimers } = this.#kernel
-    const { definition, key, token } = this.#author
-    const writes = this.#delayed.map(({ due, event }, index) =>
-      timers.set(`${definition.name}/${token}/${index}`, due, event),
-    )
-    for (const [name, timer] of this.#timers ?? [])
-      writes.push(...namedTimers.change(timerId(definition.name, name, key), timer))
-    return { events: this.#events, writes }
+  flush(commit: Commit): void {
+    const {
+      definition: { name: actor },
+      key,
+      token,
+    } = this.#author
+    commit.publish(this.#events)
+    for (const [index, delayed] of this.#delayed.entries())
+      this.#actorTimers.delay(commit, `${actor}/${token}/${index}`, delayed)
+    for (const [name, next] of this.#timers ?? [])
+      this.#actorTimers.change(commit, [actor, name, key], String(token), next)
   }
 
   #count({ json }: Draft): void {
@@ -98,17 +105,17 @@ export class Outbox {
     )
   }
 
-  #after<E extends Draft>(millis: number, event: E): { due: number; event: E } {
-    return {
-      due: this.#kernel.host.now() + millis,
-      event: millis >= FRESH_START_MILLIS ? { ...event, hops: 0 } : event,
-    }
-  }
-
   #checkName(name: string): string {
     const problem = typeof name === "string" ? diagnoseSegment(name) : "the wrong type"
     if (problem)
       throw invalid(`A timer's name must be fit for a topic's segment, and ${quote(String(name))} has ${problem}.`)
     return name
   }
+}
+
+/** Throws unless the author may publish to `topic`. */
+export const expectDeclared = ({ name, emits }: Author["definition"], topic: Topic): void => {
+  if (!emits || emits.some((pattern) => covers(pattern, topic))) return
+  const message = `${name} may not publish to ${quote(topic)}. Add it to its emits.`
+  throw new EvaError({ kind: "permission_denied", message })
 }

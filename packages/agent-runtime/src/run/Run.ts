@@ -1,28 +1,35 @@
-import { EvaError, type InvokeResponse } from "@evabus/core"
-import type { Entry, Write } from "@evabus/eventbus"
-import type { Delivery } from "@evabus/scheduler"
+import { EvaError, invalid } from "@evabus/core"
+import { type Commit, type Entry, type Write, writing } from "@evabus/eventbus"
+import type { Delivery, Executor, RunResult } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
+import type { Logger, Services } from "../define/Actor.ts"
+import type { Generation } from "../define/ActorDefinition.ts"
 import { Answering } from "../invoke/Answering.ts"
-import { type CallOptions, Calls } from "../invoke/Calls.ts"
+import { Calls } from "../invoke/Calls.ts"
+import type { Invocations } from "../invoke/Invocations.ts"
 import { requestFor } from "../invoke/Request.ts"
 import { operationId } from "../journal/Entry.ts"
-import { endedError, Journal } from "../journal/Journal.ts"
+import { type Attempt, endedError, Journal } from "../journal/Journal.ts"
+import type { Journals } from "../journal/Journals.ts"
 import { Steps } from "../journal/Steps.ts"
-import type { KernelService } from "../Kernel.ts"
-import { Context } from "./ActorContext.ts"
-import { type Firing, timerId, timerName } from "./NamedTimers.ts"
+import { Context, type ContextSource } from "./ActorContext.ts"
+import type { ActorTimers, Firing } from "./NamedTimers.ts"
 import { type Author, Outbox, sourceOf } from "./Outbox.ts"
 import type { States } from "./States.ts"
-import { settled } from "./UserCode.ts"
+import { makeLogger, settled } from "./UserCode.ts"
 
-/** An actor at work: what all of its attempts share. */
-export interface Stage {
-  readonly kernel: KernelService
+/** One actor in one generation: its code, and the services that its runs use. */
+export interface RunningActor {
   readonly definition: Author["definition"]
+  readonly executor: Executor["Service"]
+  readonly generation: Pick<Generation["Service"], "intake" | "program">
+  readonly invocations: Invocations["Service"]
+  readonly journals: Journals["Service"]
+  readonly timers: ActorTimers["Service"]
   readonly states: States | undefined
   readonly timeoutMillis: number | undefined
-  /** The attempts that did not finish in the instant that they began. */
+  /** The runs that did not end in the instant that they began. */
   readonly underWay: Set<Run>
   call(entry: Entry, ctx: Context): unknown
   /** The error to record for what a handler threw. */
@@ -31,30 +38,26 @@ export interface Stage {
 
 const stopping = new EvaError({ kind: "unavailable", message: "The runtime is stopping." })
 
-/** One run of an actor's handler: load its state, call it, and record the outcome, or the failure, once. */
-export class Run {
-  readonly stage: Stage
+/**
+ * One attempt of a handler at one event. It loads the state, calls the handler, and ends the delivery with a
+ * `RunResult`, once. Its parts are made when the handler first uses them, since most handlers use few.
+ */
+export class Run implements Attempt, ContextSource {
   readonly delivery: Delivery
+  isAborted = false
+  readonly #actor: RunningActor
   #answering: Answering | undefined
+  #firing: Firing | undefined
   #outbox: Outbox | undefined
+  #journal: Journal | undefined
   #steps: Steps | undefined
   #calls: Calls | undefined
-  #journal: Journal | undefined
   #controller: AbortController | undefined
   #cancelTimeout: (() => void) | undefined
-  #firing: Firing | undefined
 
-  constructor(stage: Stage, delivery: Delivery) {
-    this.stage = stage
+  constructor(actor: RunningActor, delivery: Delivery) {
+    this.#actor = actor
     this.delivery = delivery
-  }
-
-  get actor(): string {
-    return this.stage.definition.name
-  }
-
-  get entry(): Entry {
-    return this.delivery.entry
   }
 
   get ended(): boolean {
@@ -65,95 +68,101 @@ export class Run {
     return (this.#controller ??= new AbortController()).signal
   }
 
+  get services(): Services {
+    return this.#actor.generation.program.services
+  }
+
+  get log(): Logger {
+    const { entry, key } = this.delivery
+    return makeLogger(this.#actor.executor, {
+      actor: this.#actor.definition.name,
+      event: entry.id,
+      ...(key && { key }),
+    })
+  }
+
+  get time(): number {
+    return this.#journal?.time ?? this.delivery.entry.time
+  }
+
   get outbox(): Outbox {
-    return (this.#outbox ??= new Outbox(this.stage.kernel, this.#author()))
+    return (this.#outbox ??= new Outbox(this.#actor.generation.intake, this.#actor.timers, this.#author()))
   }
 
   get steps(): Steps {
-    return (this.#steps ??= new Steps(this.stage.kernel, this.#opened(), (name) =>
-      operationId(this.delivery.firstName, this.entry, name),
-    ))
+    const { maxPayloadBytes } = this.#actor.generation.program
+    return (this.#steps ??= new Steps(this.#opened(), maxPayloadBytes, (name) => this.#operation(name)))
   }
 
-  /** When the event was stored, or when the latest step or invocation that the handler was told of ended. */
-  get time(): number {
-    return this.#journal?.time ?? this.entry.time
+  get calls(): Calls {
+    const { delivery } = this
+    return (this.#calls ??= new Calls(this.#actor.invocations, this.#opened(), {
+      author: this.#author(),
+      operation: this.#operation("invoke"),
+      delivery,
+      holds: delivery.instance,
+    }))
   }
 
   start(): void {
-    const { entry, stage } = this
-    const checks = entry.note === undefined ? undefined : this.#checks()
-    if (checks) stage.kernel.host.fork(Effect.map(checks, () => queueMicrotask(() => this.#load())))
+    const checks = this.delivery.entry.note === undefined ? undefined : this.#checks()
+    if (checks) this.#actor.executor.fork(Effect.map(checks, () => queueMicrotask(() => this.#load())))
     else this.#load()
-    if (!this.ended) stage.underWay.add(this)
+    if (!this.ended) this.#actor.underWay.add(this)
   }
 
-  invoke(options: CallOptions, extra?: { readonly signal?: AbortSignal }): Promise<unknown> {
-    const answer = this.#calling().invoke(options, extra)
-    this.pause()
-    return answer
+  abandon(error: EvaError, writes: ReadonlyArray<Write> = []): void {
+    this.#interrupt(error, { _tag: "Fail", error, change: writing(writes) })
   }
 
-  cancel(requestId: string): Promise<InvokeResponse> {
-    return this.#calling().cancel(requestId)
+  /** Gives the event back if all that it does is wait for other work, which a draining runtime will not start. */
+  releaseIfWaiting(): void {
+    if (this.#calls?.awaiting && !this.#steps?.underWay) this.release()
   }
 
-  /** Ends the attempt with `error`, though its handler may still be running. Whatever that does later is refused. */
-  abandon(error: EvaError, writes?: ReadonlyArray<Write>): void {
-    this.#interrupt(error, () => this.delivery.fail(error, writes))
-  }
-
-  /** Gives the event back if all it does is wait for another, which a draining runtime will not start. */
-  pause(): void {
-    if (this.#calls?.awaiting && !this.#steps?.underWay) this.stop()
-  }
-
-  /** Gives the event back, if it is draining. */
-  stop(): void {
-    if (this.delivery.draining) this.#interrupt(stopping, () => this.delivery.release())
+  /** Gives the event back, if its key is being drained. */
+  release(): void {
+    if (this.delivery.draining) this.#interrupt(stopping, { _tag: "Release" })
   }
 
   /** What must be looked up first for a request or a timer, either of which may have become void in the mailbox. */
   #checks(): Effect.Effect<void, EvaError> | undefined {
-    const { delivery, entry, actor, stage } = this
-    const skip = (): void => delivery.complete({ writes: [this.#forgetJournal()] })
-    const request = requestFor(actor, entry)
+    const { definition, executor, invocations, timers } = this.#actor
+    const { entry } = this.delivery
+    const skip = (reason: EvaError): void =>
+      this.#interrupt(reason, { _tag: "Complete", change: (commit) => this.#forgetJournal(commit) })
+    const request = requestFor(definition.name, entry)
     if (request) {
-      this.#answering = new Answering(stage.kernel, request, delivery)
-      return this.#answering.begin((error) =>
-        error.kind === "cancelled" ? this.#interrupt(error, skip) : this.abandon(error),
-      )
+      this.#answering = new Answering(executor, invocations, request, this.delivery)
+      return this.#answering.begin((error) => (error.kind === "cancelled" ? skip(error) : this.abandon(error)))
     }
-
-    const name = timerName(entry)
-    if (name === undefined) return undefined
-    this.#firing = stage.kernel.namedTimers.firing(timerId(actor, name, entry.key ?? ""), entry)
-    return Effect.map(this.#firing.isCurrent, (isCurrent) => {
-      if (!isCurrent) this.#interrupt(endedError(), skip)
-    })
+    this.#firing = timers.firing(definition.name, entry)
+    return (
+      this.#firing && Effect.map(this.#firing.isCurrent, (isCurrent) => (isCurrent ? undefined : skip(endedError())))
+    )
   }
 
   #load(): void {
-    const { states } = this.stage
+    const { states } = this.#actor
     if (states) states.load(this.delivery.key, (stored) => this.#call(stored))
     else this.#call(null)
   }
 
   #call(stored: string | null): void {
     if (this.ended) return
-    const { kernel, states, timeoutMillis } = this.stage
+    const { definition, executor, states, timeoutMillis } = this.#actor
     try {
       const ctx = new Context(this, states?.decode(stored))
-      const answer = this.stage.call(this.entry, ctx)
+      const answer = this.#actor.call(this.delivery.entry, ctx)
       if (!Predicate.isPromiseLike(answer) && !Effect.isEffect(answer)) return this.#succeed(ctx, stored, answer)
 
-      settled(kernel.host, answer, () => this.signal).then(
+      settled(executor, answer, () => this.signal).then(
         (output) => this.#succeed(ctx, stored, output),
         (thrown: unknown) => this.#fail(thrown),
       )
       if (timeoutMillis === undefined || this.ended) return
-      const message = `${this.actor} took longer than its timeout of ${timeoutMillis} ms.`
-      this.#cancelTimeout = kernel.host.at(kernel.host.now() + timeoutMillis, () =>
+      const message = `${definition.name} took longer than its timeout of ${timeoutMillis} ms.`
+      this.#cancelTimeout = executor.at(executor.now() + timeoutMillis, () =>
         this.abandon(new EvaError({ kind: "timeout", message })),
       )
     } catch (thrown) {
@@ -162,78 +171,73 @@ export class Run {
   }
 
   #succeed(ctx: Context, stored: string | null, output: unknown): void {
-    if (this.ended) return
-    const { delivery, stage } = this
+    const { definition, generation, states } = this.#actor
+    const change = (commit: Commit): void => {
+      if (!states && ctx.state !== undefined)
+        throw invalid(`${definition.name} set ctx.state, but declares no initial state.`)
+      // What can throw comes first, since the rest also changes memory.
+      states?.save(commit, this.delivery.key, stored, ctx.state)
+      const answer = this.#answering?.prepare(generation.intake.json("The output", output))
+      this.#outbox?.flush(commit)
+      this.#firing?.spend(commit)
+      this.#forgetJournal(commit)
+      answer?.(commit, sourceOf(definition))
+    }
     try {
-      if (!stage.states && ctx.state !== undefined) {
-        throw new EvaError({
-          kind: "invalid_argument",
-          message: `${this.actor} set ctx.state, but declares no initial state.`,
-        })
-      }
-      const state = stage.states?.save(delivery.key, stored, ctx.state)
-      const answer = this.#answering?.prepare(output, sourceOf(stage.definition))
-
-      // Nothing below can throw, so the outcome is recorded whole.
-      const { events, writes } = this.#outbox?.seal() ?? { events: [], writes: [] }
-      if (this.#firing) writes.push(...this.#firing.spend())
-      if (state) writes.push(state)
-      if (this.#journal || delivery.mayHaveRun) writes.push(this.#forgetJournal())
-      const response = answer?.()
-      this.#tidy()
-      delivery.complete(
-        response
-          ? { events: [...events, ...response.events], writes: [...writes, ...response.writes] }
-          : { events, writes },
-      )
+      this.#end({ _tag: "Complete", change })
     } catch (thrown) {
       this.#fail(thrown)
     }
   }
 
   #fail(thrown: unknown): void {
-    if (this.ended) return
-    this.#tidy()
-    this.delivery.fail(this.stage.explain(this.entry, thrown))
+    if (!this.ended) this.#end({ _tag: "Fail", error: this.#actor.explain(this.delivery.entry, thrown) })
   }
 
-  #interrupt(reason: EvaError, end: () => void): void {
+  /** Ends the attempt though its handler may still be running. Whatever that does later is refused. */
+  #interrupt(reason: EvaError, result: RunResult): void {
     if (this.ended) return
-    this.#tidy()
-    end()
+    this.#end(result)
+    this.isAborted = true
     ;(this.#controller ??= new AbortController()).abort(reason)
   }
 
-  #tidy(): void {
+  #end(result: RunResult): void {
+    if (this.ended) return
+    this.delivery.end(result)
     this.#cancelTimeout?.()
     this.#answering?.end()
     this.#firing?.end()
     this.#calls?.end()
-    this.stage.underWay.delete(this)
+    this.#actor.underWay.delete(this)
   }
 
   #opened(): Journal {
-    const { actor, entry, delivery, stage } = this
-    const run = { actor, seq: entry.seq, scope: "", time: entry.time, mayHaveRun: delivery.mayHaveRun }
-    return (this.#journal ??= new Journal(stage.kernel.host, stage.kernel.journals, run, this))
+    const { definition, executor, journals } = this.#actor
+    const {
+      entry: { seq, time },
+      mayHaveRun,
+    } = this.delivery
+    return (this.#journal ??= new Journal(
+      executor,
+      journals,
+      { actor: definition.name, seq, scope: "", time, mayHaveRun },
+      this,
+    ))
   }
 
-  #calling(): Calls {
-    const { entry, delivery } = this
-    return (this.#calls ??= new Calls(this.stage.kernel, this.#opened(), {
-      author: this.#author(),
-      operation: operationId(delivery.firstName, entry, "invoke"),
-      delivery,
-      holds: delivery.instance,
-    }))
-  }
-
-  #forgetJournal(): Write {
+  #forgetJournal(commit: Commit): void {
     if (this.#journal) this.#journal.rows.isClosed = true
-    return this.stage.kernel.journals.forget(this.actor, this.entry.seq)
+    else if (!this.delivery.mayHaveRun) return
+    commit.write(this.#actor.journals.forget(this.#actor.definition.name, this.delivery.entry.seq))
+  }
+
+  #operation(name: string): string {
+    return operationId(this.delivery.firstName, this.delivery.entry, name)
   }
 
   #author(): Author {
-    return { definition: this.stage.definition, cause: this.entry, key: this.delivery.key, token: this.entry.seq }
+    const { entry, key } = this.delivery
+    return { definition: this.#actor.definition, cause: entry, key, token: entry.seq }
   }
 }

@@ -1,38 +1,45 @@
-import { decodeJson, EvaError, expectSync, invalid, type Json } from "@evabus/core"
-import { retryStorage, type Write } from "@evabus/eventbus"
+import { attempt, decodeJson, encodeJson, EvaError, expectSync, invalid, type Json } from "@evabus/core"
+import { type Commit, EventLog, KeyValue, retryStorage } from "@evabus/eventbus"
+import { Executor } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
-import { attempt, type KernelService } from "../Kernel.ts"
 import { STATES } from "../Tables.ts"
 
 export interface StateSpec {
   readonly actor: string
   readonly initial: string
   readonly version: number
+  readonly maxBytes: number
   readonly migrate: ((state: unknown, fromVersion: number) => unknown) | undefined
 }
 
 /** One actor's state, by key. It is kept as text, so each attempt gets a copy that a throw simply discards. */
 export class States {
-  readonly #kernel: KernelService
+  readonly #keyValue: KeyValue["Service"]
+  readonly #executor: Executor["Service"]
   readonly #spec: StateSpec
   readonly #prefix: string
   #wanted: Array<{ readonly id: string; readonly use: (stored: string | null) => void }> = []
 
-  constructor(kernel: KernelService, spec: StateSpec) {
-    this.#kernel = kernel
+  private constructor(keyValue: KeyValue["Service"], executor: Executor["Service"], spec: StateSpec) {
+    this.#keyValue = keyValue
+    this.#executor = executor
     this.#spec = spec
     this.#prefix = `${spec.version} `
+  }
+
+  static make(spec: StateSpec): Effect.Effect<States, never, KeyValue | Executor> {
+    return KeyValue.use((keyValue) => Executor.useSync((executor) => new States(keyValue, executor, spec)))
   }
 
   /** Calls `use` with the key's latest stored text: at once if it is in memory, or else after one shared read. */
   load(key: string, use: (stored: string | null) => void): void {
     const id = this.#id(key)
-    const stored = this.#kernel.host.log.keyValue.peek(STATES, id)
+    const stored = this.#keyValue.peek(STATES, id)
     if (stored !== undefined) return use(stored)
     if (this.#wanted.push({ id, use }) === 1) queueMicrotask(() => this.#fetch())
   }
 
-  decode(stored: string | null): unknown {
+  decode(stored: string | null): Json {
     const { actor, initial, version, migrate } = this.#spec
     if (stored === null) return decodeJson(initial)
     if (stored.startsWith(this.#prefix)) return decodeJson(stored.slice(this.#prefix.length))
@@ -40,26 +47,26 @@ export class States {
     if (from < version && migrate) {
       const migrated = expectSync("migrate", migrate(decodeJson(stored.slice(stored.indexOf(" "))), from))
       if (migrated === undefined) throw invalid(`migrate of ${actor} must return the new state, and returned nothing.`)
-      return decodeJson(this.#kernel.intake.json("What migrate returned", migrated))
+      return decodeJson(encodeJson("What migrate returned", migrated, this.#spec.maxBytes))
     }
     const message = `This state of ${actor} has version ${from}, and the code has ${version}. Deploy the newer code.`
     throw new EvaError({ kind: "conflict", message })
   }
 
-  /** The write that saves `state`, unless it is what was `stored`. */
-  save(key: string, stored: string | null, state: unknown): Write | undefined {
+  /** Saves `state`, unless it is what was `stored`. */
+  save(commit: Commit, key: string, stored: string | null, state: unknown): void {
     if (state === undefined)
       throw new EvaError({ kind: "invalid_argument", message: "The state cannot be undefined. Use null." })
-    const value = this.#prefix + this.#kernel.intake.json("The state", state)
-    return value === stored ? undefined : { namespace: STATES, id: this.#id(key), value }
+    const value = this.#prefix + encodeJson("The state", state, this.#spec.maxBytes)
+    if (value !== stored) commit.write({ namespace: STATES, id: this.#id(key), value })
   }
 
   /** The key's state, once what its handlers have done so far is synced. */
-  read(key: string): Effect.Effect<Json, EvaError> {
-    const { upToDate, keyValue } = this.#kernel.host.log
-    return Effect.flatMap(Effect.andThen(upToDate, keyValue.read(STATES, [this.#id(key)], "synced")), ([stored]) =>
-      attempt(() => decodeJson(this.#kernel.intake.json("The state", this.decode(stored ?? null)))),
+  read(key: string): Effect.Effect<Json, EvaError, EventLog> {
+    const synced = EventLog.use(({ upToDate }) =>
+      Effect.andThen(upToDate, this.#keyValue.read(STATES, [this.#id(key)], "synced")),
     )
+    return Effect.flatMap(synced, ([stored]) => attempt(() => this.decode(stored ?? null)))
   }
 
   #id(key: string): string {
@@ -67,17 +74,16 @@ export class States {
   }
 
   #fetch(): void {
-    const { log, fork } = this.#kernel.host
     const wanted = this.#wanted
     this.#wanted = []
     const read = retryStorage(
-      log.keyValue.read(
+      this.#keyValue.read(
         STATES,
         wanted.map(({ id }) => id),
         "latest",
       ),
     )
-    fork(
+    this.#executor.fork(
       Effect.map(read, (values) =>
         queueMicrotask(() => wanted.forEach(({ use }, index) => use(values[index] ?? null))),
       ),

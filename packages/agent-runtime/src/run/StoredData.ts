@@ -1,7 +1,7 @@
 import { type AgentId, decodeJson, type EvaError } from "@evabus/core"
-import { type Draft, type Entry, inCommit, type Log, mergeJournal, type Write } from "@evabus/eventbus"
+import { type Commit, type Draft, type Entry, inCommit, type Log, mergeJournal, type Write } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
-import type { Program } from "../define/Program.ts"
+import type { Program } from "../define/ActorDefinition.ts"
 import type { KernelService } from "../Kernel.ts"
 import { ARMED_TIMERS, STATES } from "../Tables.ts"
 
@@ -14,8 +14,8 @@ export interface Belongings {
   readonly timers: number
   /** The keys for which the heir has a state of its own. */
   readonly contested: ReadonlyArray<string>
-  /** Deletes it all, and gives it to the heir. Record the writes in this same instant. */
-  settle(prefer: "old" | "new" | undefined): Array<Write>
+  /** Deletes it all, and gives it to the heir. */
+  settle(commit: Commit, prefer: "old" | "new" | undefined): void
 }
 
 /** Reads the states, timers and steps of an actor that does not run. Nor may `heir` run until they are settled. */
@@ -45,8 +45,8 @@ export const belongingsOf = Effect.fnUntraced(function* (
     states: states.size,
     timers: waiting.length,
     contested: Array.from(states.keys()).filter((key) => theirStates?.has(key)),
-    settle(prefer) {
-      const writes: Array<Write> = [inCommit(moveSteps)]
+    settle(commit, prefer) {
+      commit.write(inCommit(moveSteps))
       const passes = (theirs: Map<string, string> | undefined, name: string): boolean =>
         theirs !== undefined && (prefer === "old" || !theirs.has(name))
       for (const [namespace, own, theirs] of [
@@ -54,17 +54,16 @@ export const belongingsOf = Effect.fnUntraced(function* (
         [ARMED_TIMERS, armed, theirArmed],
       ] as const) {
         for (const [name, value] of own) {
-          writes.push({ namespace, id: `${actor} ${name}`, value: null })
-          if (passes(theirs, name)) writes.push({ namespace, id: `${heir} ${name}`, value })
+          commit.write({ namespace, id: `${actor} ${name}`, value: null })
+          if (passes(theirs, name)) commit.write({ namespace, id: `${heir} ${name}`, value })
         }
       }
       for (const [id, due, event] of waiting) {
         const name = id.slice(actor.length + 1)
-        writes.push(timers.cancel(id))
+        timers.cancel(commit, id)
         if (heir && passes(theirArmed, name))
-          writes.push(timers.set(`${heir} ${name}`, due, { ...decodeJson<Draft>(event), target: { agent: heir } }))
+          timers.set(commit, `${heir} ${name}`, due, { ...decodeJson<Draft>(event), target: { agent: heir } })
       }
-      return writes
     },
   }
 })

@@ -1,13 +1,20 @@
-import type { Host } from "@evabus/scheduler"
+import type { Executor } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
 import type { Awaitable, Logger } from "../define/Actor.ts"
 
 /** What user code answered, whether at once, with a Promise or with an Effect. */
-export const settled = <A>({ run }: Pick<Host, "run">, answer: Awaitable<A>, signal: () => AbortSignal): Promise<A> =>
+export const settled = <A>(
+  { run }: Pick<Executor["Service"], "run">,
+  answer: Awaitable<A>,
+  signal: () => AbortSignal,
+): Promise<A> =>
   // `isEffect` does not narrow a type parameter where it answers no.
   Effect.isEffect(answer) ? run(answer, { signal: signal() }) : Promise.resolve(answer as A)
 
-export const makeLogger = ({ fork }: Pick<Host, "fork">, annotations: Record<string, unknown>): Logger => {
+export const makeLogger = (
+  { fork }: Pick<Executor["Service"], "fork">,
+  annotations: Record<string, unknown>,
+): Logger => {
   const at =
     (write: (message: string) => Effect.Effect<void>) =>
     (message: string, fields?: Record<string, unknown>): void =>

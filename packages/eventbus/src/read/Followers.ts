@@ -2,11 +2,11 @@ import { type EvaError, isSessionTopic } from "@evabus/core"
 import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
 import * as Stream from "effect/Stream"
-import { isDamage } from "../store/Database.ts"
 import type { Entry } from "../Entry.ts"
+import { isDamage } from "../store/Database.ts"
 import type { Head } from "../write/Head.ts"
-import { accepts, type Filter, type Page, type Reader } from "./Reader.ts"
 import type { Writer } from "../write/Writer.ts"
+import { accepts, type Filter, type Page, type Reader } from "./Reader.ts"
 
 interface Sleeper {
   readonly filter: Filter

@@ -1,12 +1,12 @@
 import { EvaError, type EventId, isSessionTopic, type TopicPattern, treeKey } from "@evabus/core"
 import * as Arr from "effect/Array"
 import * as Effect from "effect/Effect"
-import { RUNTIME, scopedId } from "../write/Batch.ts"
-import { bulk } from "../store/Table.ts"
-import type { Database } from "../store/Database.ts"
-import type { KeyValueStore } from "../kv/KeyValue.ts"
 import { type Entry, seqInId } from "../Entry.ts"
+import type { KeyValueStore } from "../kv/KeyValue.ts"
+import type { Database } from "../store/Database.ts"
 import { CHOSEN_IDS, ENVELOPE_COLUMNS, type EventRow, fromRow, ofSession, selectEvents } from "../store/EventRows.ts"
+import { bulk } from "../store/Table.ts"
+import { RUNTIME, scopedId } from "../write/Batch.ts"
 
 /** Which events a reader wants. */
 export interface Filter {

@@ -6,7 +6,7 @@ import type { Log } from "../EventLog.ts"
 import { CHOSEN_IDS } from "../store/EventRows.ts"
 import { bulk, inCommit, table } from "../store/Table.ts"
 import { RUNTIME, scopedId } from "../write/Batch.ts"
-import type { Write } from "../write/Writer.ts"
+import { type Write, writing } from "../write/Commit.ts"
 
 const MAX_ERASED_EVENTS_PER_COMMIT = 1024
 /** Past this many topics with a floor of their own, a new one shares the floor of its rule's pattern. */
@@ -55,23 +55,23 @@ export const erase = Effect.fnUntraced(function* (
     const holders = yield* log.keyValue.read(CHOSEN_IDS, ids, "latest")
     const freed = claims.filter(({ seq }, index) => holders[index] === seq)
     const seqs = entries.map(({ seq }) => seq)
-    yield* log.commit({
-      writes: [
+    yield* log.commit(
+      writing([
         inCommit(Effect.asVoid(Effect.suspend(() => deleteEvents(log.database, seqs)))),
         ...log.scrubber.request,
         ...freed.map(({ id }) => ({ namespace: CHOSEN_IDS, id, value: null })),
         ...(retention ? raiseFloors(log, entries, retention.rule) : []),
         ...(retention && entries.at(-1) === doomed.at(-1) ? retention.writes : []),
-      ],
-    })
+      ]),
+    )
     for (const participant of log.writer.participants) participant.afterErase?.(entries)
   }
 }, Effect.uninterruptible)
 
 /** Has every dictionary's table hold all that was recorded so far, and the journal none of it. */
-export const mergeJournal = (log: Pick<Log, "keyValue" | "commit">): Effect.Effect<void, EvaError> =>
+export const mergeJournal = (log: Pick<Log, "keyValue" | "commit" | "flush">): Effect.Effect<void, EvaError> =>
   Effect.gen(function* () {
-    yield* log.commit({})
+    yield* log.flush
     log.keyValue.mergeNext()
-    yield* log.commit({})
+    yield* log.flush
   })

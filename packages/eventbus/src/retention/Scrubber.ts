@@ -6,10 +6,10 @@ import * as Latch from "effect/Latch"
 import type * as Scope from "effect/Scope"
 import * as Semaphore from "effect/Semaphore"
 import { setTimeout as sleep } from "node:timers/promises"
-import { mergeJournal } from "./Erasure.ts"
 import type { Log } from "../EventLog.ts"
 import { inCommit } from "../store/Table.ts"
-import type { Write } from "../write/Writer.ts"
+import { type Write, writing } from "../write/Commit.ts"
+import { mergeJournal } from "./Erasure.ts"
 
 /** Takes the last copies of deleted rows out of a store that is a file. */
 export interface Scrubber {
@@ -35,7 +35,7 @@ const pause = (millis: number): Effect.Effect<void> =>
   Effect.promise((signal) => sleep(millis, undefined, { signal }).catch(() => {}))
 
 export const makeScrubber = Effect.fnUntraced(function* (
-  log: Pick<Log, "database" | "writer" | "keyValue" | "commit">,
+  log: Pick<Log, "database" | "writer" | "keyValue" | "commit" | "flush">,
 ): Effect.fn.Return<Scrubber, EvaError, Scope.Scope> {
   const { database, writer } = log
   const { scrub } = database
@@ -56,7 +56,7 @@ export const makeScrubber = Effect.fnUntraced(function* (
     // The journal holds the earlier values of a deleted entry until it is merged.
     yield* mergeJournal(log)
     storeBytes = yield* scrub
-    yield* log.commit({ writes: [inCommit(update("UPDATE scrubs SET done = ?", row[0]))] })
+    yield* log.commit(writing(inCommit(update("UPDATE scrubs SET done = ?", row[0]))))
   }).pipe(
     Semaphore.withPermit(passes),
     Effect.as(true),

@@ -1,11 +1,11 @@
 import { decodeJson, type EvaError, type EventId, isSessionTopic, type Topic } from "@evabus/core"
 import * as Effect from "effect/Effect"
-import { type Bulk, bulk } from "./Table.ts"
-import { type Database, type Value } from "./Database.ts"
-import { createKeyValueTable } from "../kv/KeyValue.ts"
 import { type Draft, type Entry, idPrefix, toEntry } from "../Entry.ts"
+import { createKeyValueTable } from "../kv/KeyValue.ts"
+import type { Database, Value } from "./Database.ts"
 import type { Migrations } from "./Migrations.ts"
 import { FULL_TOPIC_SQL, fullPayload, IN_SESSION_SQL, shortPayload, shortTopic } from "./SessionRows.ts"
+import { type Bulk, bulk } from "./Table.ts"
 
 /** The dictionary from an ID that was chosen, and who chose it, to its event's `seq`. */
 export const CHOSEN_IDS = "chosen_ids"

@@ -1,9 +1,9 @@
 import { decodeJson, EvaError, quote, type Receipt } from "@evabus/core"
 import * as Effect from "effect/Effect"
 import { isDeepStrictEqual } from "node:util"
-import type { Database, Value } from "../store/Database.ts"
-import type { KeyValueStore, KeyValueWrite } from "../kv/KeyValue.ts"
 import { causedBy, type Draft, type Entry, idPrefix, toEntry } from "../Entry.ts"
+import type { KeyValueStore, KeyValueWrite } from "../kv/KeyValue.ts"
+import type { Database, Value } from "../store/Database.ts"
 import { CHOSEN_IDS, fromRow, pushRow, selectEvents } from "../store/EventRows.ts"
 
 export type Outcome = ReadonlyArray<Receipt> | EvaError

@@ -3,27 +3,20 @@ import * as Cause from "effect/Cause"
 import type * as Clock from "effect/Clock"
 import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
+import type { Draft, Entry } from "../Entry.ts"
+import type { KeyValueStore } from "../kv/KeyValue.ts"
+import { type Database, isDamage, STORAGE_RETRY_MILLIS } from "../store/Database.ts"
+import { CHOSEN_IDS, insertEvents } from "../store/EventRows.ts"
+import type { RowWrite, TableWriter } from "../store/Table.ts"
 import { type Batch, type Outcome, planBatch, type Submission } from "./Batch.ts"
 import { Cadence } from "./Cadence.ts"
-import { type Database, isDamage, STORAGE_RETRY_MILLIS } from "../store/Database.ts"
-import type { KeyValueStore, KeyValueWrite } from "../kv/KeyValue.ts"
-import type { Draft, Entry } from "../Entry.ts"
-import { CHOSEN_IDS, insertEvents } from "../store/EventRows.ts"
+import { type Change, type Commit, CommitBuilder, type Write } from "./Commit.ts"
 import type { Head } from "./Head.ts"
-import type { RowWrite, TableWriter } from "../store/Table.ts"
-
-export type Write = RowWrite | KeyValueWrite
-
-/** Events and writes that are stored together or not at all. */
-export interface Unit {
-  readonly events?: ReadonlyArray<Draft> | undefined
-  readonly writes?: ReadonlyArray<Write> | undefined
-}
 
 /** Takes part in every commit. */
 export interface Participant {
   /** Last call for writes that must go with all that was submitted so far. */
-  beforeCommit?(): ReadonlyArray<Write>
+  beforeCommit?(commit: Pick<Commit, "write">): void
   /** Runs inside the transaction, given the last `seq` that `afterCommit` saw before `beforeCommit`. Failing for good stops the log. */
   fence?(head: number): Effect.Effect<void, EvaError>
   /** Sees each event once, in order, as soon as it is synced. */
@@ -57,6 +50,19 @@ interface Written {
 const MAX_APPENDED_EVENTS_PER_COMMIT = 2048
 const MAX_APPENDED_CHARACTERS_PER_COMMIT = 16_000_000
 
+/** Senders that do not await their receipts are refused once this much waits for a commit. */
+const MAX_QUEUED_CHARACTERS = 256 * 1024 * 1024
+/** Stands for the memory that an event takes beside its payload. */
+const ENVELOPE_CHARACTERS = 256
+
+const weightOf = (events: ReadonlyArray<Draft>): number =>
+  events.reduce((sum, { json }) => sum + json.length + ENVELOPE_CHARACTERS, 0)
+
+const overloaded = new EvaError({
+  kind: "resource_exhausted",
+  message: "256 MiB of events are waiting to be stored. Await earlier publishes before you send more.",
+})
+
 export const closedError = (): EvaError => new EvaError({ kind: "unavailable", message: "The runtime is closed." })
 
 /** A process's one writer. All that is submitted during a turn of the event loop shares one synced commit. */
@@ -75,6 +81,8 @@ export class Writer {
   readonly #cadence: Cadence
   #commits = 0
   #appends: Array<Submission> = []
+  /** The `weightOf` all of `#appends`, while there are any. */
+  #queuedWeight = 0
   #records: Array<Submission> = []
   #rows: Array<RowWrite> = []
   /** The runtime's work in the commit under way. It outlives a failure, and goes first in the next. */
@@ -107,6 +115,9 @@ export class Writer {
   /** Stores a sender's events. A storage error refuses them, and the sender may try again with the same IDs. */
   append(events: ReadonlyArray<Draft>, done: (outcome: Outcome) => void): void {
     if (this.refusal) return done(this.refusal)
+    const weight = weightOf(events)
+    if (this.#appends.length > 0 && this.#queuedWeight + weight > MAX_QUEUED_CHARACTERS) return done(overloaded)
+    this.#queuedWeight = this.#appends.length > 0 ? this.#queuedWeight + weight : weight
     this.#appends.push({ events, fromSender: true, done })
     this.#wake(true)
   }
@@ -115,7 +126,8 @@ export class Writer {
    * Stores the runtime's own work, in the order of the calls, however many tries that takes: what was built on it in
    * memory stays true. An event whose ID is taken is dropped. `done` gets an error only when the log has stopped.
    */
-  record({ events = [], writes = [] }: Unit, done?: (outcome: Outcome) => void): void {
+  record(change?: Change, done?: (outcome: Outcome) => void): void {
+    const { events, writes } = new CommitBuilder(change)
     if (this.#stopReason) return done?.(this.#stopReason)
     const isAwaited = events.length > 0 || done !== undefined
     if (isAwaited) this.#records.push({ events, fromSender: false, done })
@@ -179,7 +191,8 @@ export class Writer {
   }
 
   #seal(): Array<Submission> {
-    for (const participant of this.participants) participant.beforeCommit?.().forEach((write) => this.#stage(write))
+    const last = new CommitBuilder((commit) => this.participants.forEach((each) => each.beforeCommit?.(commit)))
+    for (const write of last.writes) this.#stage(write)
     this.#setup.keyValue.seal()
     for (const write of this.#rows.splice(0)) {
       let rows = this.#sealedRows.get(write.table)
@@ -212,7 +225,8 @@ export class Writer {
       yield* this.#backOff(stored.failure)
       if (!(yield* this.#landed())) return
     } else {
-      this.#appends.splice(0, submissions.length - this.#sealedRecords.length)
+      const taken = this.#appends.splice(0, submissions.length - this.#sealedRecords.length)
+      if (this.#appends.length > 0) for (const { events } of taken) this.#queuedWeight -= weightOf(events)
       this.#answering = submissions
     }
 

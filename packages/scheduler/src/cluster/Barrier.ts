@@ -38,7 +38,7 @@ export const barrier = <Request>(
     yield* log.writer.level
     const busy = yield* duty(request)
     // The fence in it also silences a node that only thinks that it owns them.
-    yield* log.commit({})
+    yield* log.flush
     return { partitions: owned, busy }
   })
   const call = rpc.offer(name, answer, isInForce)

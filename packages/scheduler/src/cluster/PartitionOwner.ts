@@ -5,11 +5,11 @@ import * as Effect from "effect/Effect"
 import * as Fiber from "effect/Fiber"
 import * as Latch from "effect/Latch"
 import type * as Scope from "effect/Scope"
+import type { SubscriberGeneration } from "../delivery/Attempt.ts"
 import type { Dispatcher } from "../delivery/Dispatcher.ts"
-import type { Shift } from "../Shift.ts"
-import { storedPauses } from "../operator/Steering.ts"
 import type { Subscription } from "../delivery/Subscription.ts"
-import type { Timers } from "../time/Timers.ts"
+import { storedPauses } from "../operator/Steering.ts"
+import type { StoredTimers } from "../time/Timers.ts"
 
 /** How long closing still starts handlers, so that what was just published is handled and a long backlog is not. */
 const LAST_CALL_MILLIS = 1000
@@ -19,11 +19,11 @@ const LAST_COMMIT_MILLIS = 1000
 /** Takes on partitions and gives them up: some as the cluster says, and all when the runtime closes. */
 export class PartitionOwner {
   readonly #dispatcher: Dispatcher
-  readonly #timers: Timers
+  readonly #timers: StoredTimers
   readonly #drainMillis: number
   readonly #resigned = Latch.makeUnsafe()
 
-  constructor(dispatcher: Dispatcher, timers: Timers, drainMillis: number) {
+  constructor(dispatcher: Dispatcher, timers: StoredTimers, drainMillis: number) {
     this.#dispatcher = dispatcher
     this.#timers = timers
     this.#drainMillis = drainMillis
@@ -67,7 +67,7 @@ export class PartitionOwner {
   })
 
   /** All that may have attempts under way, on the present code or on what a reload has replaced. */
-  #atWork(): Array<Subscription | Shift> {
+  #atWork(): Array<Subscription | SubscriberGeneration> {
     return [...this.#dispatcher.subscriptions.values(), ...this.#dispatcher.outgoing]
   }
 
@@ -86,7 +86,7 @@ export class PartitionOwner {
       if (!finished()) for (const { subscriber } of this.#atWork()) subscriber.whenStopped?.()
       // No fence guards a partition that was given up, so its last writes must all be in before that.
       yield* this.#waitUntil(finished, Infinity)
-      yield* host.log.commit({})
+      yield* host.log.flush
       yield* Effect.yieldNow
       yield* this.#dispatcher.release(numbers)
     })

@@ -1,5 +1,5 @@
 import { EvaError, isEvaError } from "@evabus/core"
-import { inCommit, type Log, type Participant, type Write } from "@evabus/eventbus"
+import { inCommit, type Log, type Participant, type Write, writing } from "@evabus/eventbus"
 import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
 import * as Fnv1a from "effect/encoding/Fnv1a"
@@ -105,13 +105,13 @@ export class Partitions implements Participant {
   /** Makes the next commit say that this process stopped in good order. */
   resign(): void {
     this.#running = 0
-    this.#log.writer.record({})
+    this.#log.writer.record()
   }
 
   /** Records `writes` in this same instant, and has the very next fence expect `change` more partitions. */
   #mark(writes: ReadonlyArray<Write>, change: number): Effect.Effect<void, EvaError> {
     const stored = Deferred.makeUnsafe<void, EvaError>()
-    this.#log.writer.record({ writes }, (outcome) => {
+    this.#log.writer.record(writing(writes), (outcome) => {
       this.#marked += change
       Deferred.doneUnsafe(stored, isEvaError(outcome) ? Effect.fail(outcome) : Effect.void)
     })

@@ -1,6 +1,7 @@
 import { decodeJson, type ErrorJson, EvaError, unavailable } from "@evabus/core"
 import type { Peers } from "@evabus/eventbus"
 import * as Cause from "effect/Cause"
+import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Queue from "effect/Queue"
 import type * as Result from "effect/Result"
@@ -27,7 +28,11 @@ export type Call<Request, Answer> = (node: string, request: Request) => Effect.E
  * Procedures that nodes run for each other, for what touches one's memory. Both ends travel as JSON. A call is not
  * stored: one that fails as `unavailable` may or may not have been run.
  */
-export class Rpc {
+export class Rpc extends Context.Service<Rpc, Pick<PeerRpc, "offer" | "toOthers">>()("evabus/Rpc") {}
+
+export class PeerRpc {
+  /** Until this is set, other nodes are told that this one is starting. */
+  hasStarted = false
   readonly #peers: Peers
   readonly #chance: () => number
   readonly #offers = new Map<string, Array<Offer>>()
@@ -78,9 +83,10 @@ export class Rpc {
 
   #answer(name: string, request: unknown, reply: (reply: Reply) => void): Effect.Effect<void> {
     const offer = this.#offers.get(name)?.findLast((each) => each.isInForce())
-    const work = offer
-      ? Effect.suspend(() => offer.procedure(request))
-      : Effect.fail(unavailable(`The node ${this.#peers.self} is starting, or runs other code.`))
+    const work =
+      offer && this.hasStarted
+        ? Effect.suspend(() => offer.procedure(request))
+        : Effect.fail(unavailable(`The node ${this.#peers.self} is starting, or runs other code.`))
     const heartbeat = Effect.forever(Effect.map(Effect.sleep(HEARTBEAT_MILLIS), () => reply({ status: "working" })))
     return Effect.matchCause(Effect.raceFirst(work, heartbeat), {
       onSuccess: (answer) => reply({ status: "done", answer }),

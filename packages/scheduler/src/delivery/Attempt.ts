@@ -1,21 +1,43 @@
 import { EvaError, isEvaError, storedError } from "@evabus/core"
-import { type Entry, type Outcome, retryStorage, type Unit, type Write } from "@evabus/eventbus"
+import { type Change, type Entry, retryStorage, writing } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import { type Isolation, trialOf, type Turn } from "../flow/CrashIsolation.ts"
 import type { Places } from "../flow/Limits.ts"
 import { loopError, type LoopGuard } from "../flow/LoopGuard.ts"
 import type { Instance } from "../flow/Waits.ts"
-import type { Delivery, Subscriber } from "../Subscriber.ts"
-import type { Host } from "../time/Executor.ts"
+import type { Host } from "../Host.ts"
+import type { Delivery, RunResult, Subscriber } from "../Subscriber.ts"
 import { type Announcement, deadLetter } from "./DeadLetter.ts"
 import type { Item, Mailbox } from "./Mailbox.ts"
 import type { Mailboxes } from "./Mailboxes.ts"
-import { afterFailure, type Blocker, isUntried, type RetryState, type Wake } from "./Retry.ts"
+import { afterFailure, type Blocker, isUntried, type RetryState } from "./Retry.ts"
 
-/** What the attempts of one subscription share. */
-export interface Workplace {
-  readonly host: Host
+/** One subscriber's time at a subscription. An attempt stays with the generation that it began in, and so with its code. */
+export class SubscriberGeneration {
   readonly subscriber: Subscriber
+  readonly mailboxes: Mailboxes
+  running = 0
+  #over: PromiseWithResolvers<void> | undefined
+
+  constructor(subscriber: Subscriber, mailboxes: Mailboxes) {
+    this.subscriber = subscriber
+    this.mailboxes = mailboxes
+  }
+
+  onEnd(): void {
+    if (--this.running === 0) this.#over?.resolve()
+  }
+
+  /** For one that starts nothing more. A promise, so that nobody hears of it before the last outcome is recorded. */
+  end(): Promise<void> {
+    return this.running === 0 ? Promise.resolve() : (this.#over ??= Promise.withResolvers()).promise
+  }
+}
+
+/** What an attempt needs of its subscription. */
+export interface AttemptOwner {
+  readonly host: Host
+  readonly generation: SubscriberGeneration
   readonly mailboxes: Mailboxes
   readonly loops: LoopGuard
   readonly isolation: Isolation
@@ -36,7 +58,9 @@ export class Attempt implements Delivery {
   readonly mayHaveRun: boolean
   ended = false
 
-  readonly #work: Workplace
+  readonly #owner: AttemptOwner
+  readonly #generation: SubscriberGeneration
+  readonly #subscriber: Subscriber
   readonly #mailbox: Mailbox
   readonly #item: Item
   readonly #began: number
@@ -50,11 +74,14 @@ export class Attempt implements Delivery {
   #error: EvaError | undefined
 
   /** `isInherited`: the event was stored before this process took on its partition. */
-  constructor(work: Workplace, mailbox: Mailbox, isInherited: boolean) {
-    this.#work = work
+  constructor(owner: AttemptOwner, mailbox: Mailbox, isInherited: boolean) {
+    this.#owner = owner
+    this.#generation = owner.generation
+    this.#subscriber = owner.generation.subscriber
+    this.#generation.running++
     this.#mailbox = mailbox
     mailbox.attempt = this
-    this.#began = work.host.now()
+    this.#began = owner.host.now()
     const { entry, key, retry } = (this.#item = mailbox.items[mailbox.next]!)
     this.entry = entry
     this.key = key
@@ -64,20 +91,20 @@ export class Attempt implements Delivery {
   }
 
   get draining(): boolean {
-    return this.#work.isDraining(this.key)
+    return this.#owner.isDraining(this.key)
   }
 
   get firstName(): string {
-    return this.#work.mailboxes.pending.firstNameFor(this.entry)
+    return this.#owner.mailboxes.pending.firstNameFor(this.entry)
   }
 
   get instance(): Instance {
-    return [this.#work.subscriber.name, this.#mailbox.id]
+    return [this.#subscriber.name, this.#mailbox.id]
   }
 
   /** `isSuspect`: it may have been running when the process last died. */
   start(isSuspect: boolean): void {
-    const { subscriber, loops, places } = this.#work
+    const { loops, places } = this.#owner
     const { retry } = this.#item
     if (retry?.crashes) return this.#isolate(retry)
     places.take()
@@ -86,41 +113,35 @@ export class Attempt implements Delivery {
     if (broken) return this.#stopLoop(broken)
     this.#setActive(true)
     if (isSuspect) this.#runMarked(undefined)
-    else subscriber.run(this)
+    else this.#subscriber.run(this)
   }
 
-  complete(outcome: Unit, done?: (outcome: Outcome) => void): void {
+  end(result: RunResult): void {
     if (this.ended) return
-    this.#end()
-    this.#work.mailboxes.finish(this.#mailbox)
-    this.#work.host.log.writer.record(outcome, done)
-    this.#report(this.#error)
-  }
-
-  fail(thrown: EvaError, writes: ReadonlyArray<Write> = []): void {
-    if (this.ended) return
-    const { host, subscriber } = this.#work
-    const error = new EvaError(storedError(thrown, host.redact))
-    const verdict = afterFailure(subscriber.retry, this.attempt, error, host.chance())
-    if (verdict._tag === "GiveUp") return this.#deadLetter(error, this.attempt, writes)
-    const blocker = { _tag: "Backoff", until: host.now() + verdict.delayMillis, millis: verdict.delayMillis } as const
-    this.#block({ failures: this.attempt, origin: this.#item.retry?.origin, blocker }, { writes })
-    this.#report(error)
-  }
-
-  suspend(wake: Wake, outcome: Unit = {}): void {
-    if (this.ended) return
-    const { failures, origin } = this.#item.retry ?? {}
-    this.#block({ failures, origin, blocker: { _tag: "Suspended", ...wake } }, outcome)
-  }
-
-  release(): void {
-    if (this.ended) return
-    this.#unmark()
-    // Tells the next attempt in this process that it is not the first.
-    this.#item.retry ??= {}
-    this.#end()
-    this.#work.mailboxes.requeue(this.#mailbox)
+    const { host, mailboxes } = this.#owner
+    switch (result._tag) {
+      case "Complete": {
+        const change: Change = (commit) => {
+          result.change?.(commit)
+          this.#close()
+          mailboxes.finish(commit, this.#mailbox)
+        }
+        host.log.writer.record(change, result.done)
+        return this.#report(this.#error)
+      }
+      case "Suspend": {
+        const { failures, origin } = this.#item.retry ?? {}
+        return this.#block({ failures, origin, blocker: { _tag: "Suspended", ...result.wake } }, result.change)
+      }
+      case "Fail":
+        return this.#fail(new EvaError(storedError(result.error, host.redact)), result.change)
+      case "Release":
+        this.#unmark()
+        // Tells the next attempt in this process that it is not the first.
+        this.#item.retry ??= {}
+        this.#close()
+        return mailboxes.requeue(this.#mailbox)
+    }
   }
 
   waiting(): void {
@@ -131,18 +152,18 @@ export class Attempt implements Delivery {
   }
 
   lendPlace(): (resume: () => void) => void {
-    const { places } = this.#work
+    const { places } = this.#owner
     this.waiting()
     if (this.#awaiting++ === 0 && this.#place === "held") {
       this.#place = "lent"
       places.lend()
-      this.#work.wake()
+      this.#owner.wake()
     }
     return (resume) => (--this.#awaiting > 0 || this.ended ? resume() : this.#reclaimPlace(resume))
   }
 
   #reclaimPlace(resume: () => void): void {
-    const { places } = this.#work
+    const { places } = this.#owner
     places.request(() => {
       if (this.#place === "lent" && this.#awaiting === 0) {
         this.#place = "held"
@@ -151,22 +172,22 @@ export class Attempt implements Delivery {
       }
       resume()
     })
-    this.#work.wake()
+    this.#owner.wake()
   }
 
   /** Waits for its turn among the suspects, without a place, so that other keys go on meanwhile. */
   #isolate(retry: RetryState): void {
-    const { host, subscriber, isolation, places, mailboxes } = this.#work
+    const { host, isolation, places, mailboxes } = this.#owner
     const { crashes = 0 } = retry
-    const trial = trialOf(retry, subscriber.retry.attempts - this.attempt + 1)
+    const trial = trialOf(retry, this.#subscriber.retry.attempts - this.attempt + 1)
     if (trial._tag === "Guilty") {
-      const message = `The process died ${crashes + 1} times while ${subscriber.name} was handling this event.`
-      return this.#deadLetter(new EvaError({ kind: "internal", message }), this.attempt - 1 + crashes, [])
+      const message = `The process died ${crashes + 1} times while ${this.#subscriber.name} was handling this event.`
+      return this.#deadLetter(new EvaError({ kind: "internal", message }), this.attempt - 1 + crashes)
     }
     const turn: Turn = (this.#turn = {
       ...trial,
       isSlow: retry.isolation === "slow",
-      releaseIfDraining: () => this.draining && this.release(),
+      releaseIfDraining: () => this.draining && this.end({ _tag: "Release" }),
       start: (isAlone) => {
         places.take()
         places.lend()
@@ -176,7 +197,7 @@ export class Attempt implements Delivery {
       expire: () => {
         this.#turn = undefined
         const row = mailboxes.pending.store(this.#item, { ...this.#item.retry, isolation: "slow" })
-        host.log.writer.record({ writes: [row] }, () => isolation.leave(turn))
+        host.log.writer.record(writing(row), () => isolation.leave(turn))
       },
     })
     isolation.enter(turn)
@@ -184,12 +205,14 @@ export class Attempt implements Delivery {
 
   // Stored before the handler runs, so that a handler which kills the process is still found.
   #runMarked(isolation: RetryState["isolation"]): void {
-    const { host, mailboxes, subscriber } = this.#work
+    const { host, mailboxes } = this.#owner
     const { retry } = this.#item
     this.#isMarked = true
     const mark = mailboxes.pending.store(this.#item, { ...retry, isolation, crashes: (retry?.crashes ?? 0) + 1 })
-    host.log.writer.record({ writes: [mark] }, (outcome) =>
-      queueMicrotask(() => (isEvaError(outcome) || this.draining ? this.release() : subscriber.run(this))),
+    host.log.writer.record(writing(mark), (outcome) =>
+      queueMicrotask(() =>
+        isEvaError(outcome) || this.draining ? this.end({ _tag: "Release" }) : this.#subscriber.run(this),
+      ),
     )
   }
 
@@ -197,68 +220,80 @@ export class Attempt implements Delivery {
     if (!this.#isMarked) return
     this.#isMarked = false
     const { retry } = this.#item
-    const row = this.#work.mailboxes.pending.store(this.#item, {
+    const row = this.#owner.mailboxes.pending.store(this.#item, {
       ...retry,
       isolation: undefined,
       crashes: retry!.crashes! - 1,
     })
-    this.#work.host.log.writer.record({ writes: [row] })
+    this.#owner.host.log.writer.record(writing(row))
   }
 
   #stopLoop(limit: string): void {
-    const { host, loops } = this.#work
+    const { host, loops } = this.#owner
     const announcement = loops.shouldAnnounce(this.entry) ? "afresh" : "quiet"
     const explain = retryStorage(loopError(host.log, this.entry, limit))
-    host.fork(Effect.map(explain, (error) => this.#deadLetter(error, 0, [], announcement)))
+    host.fork(Effect.map(explain, (error) => this.#deadLetter(error, 0, undefined, announcement)))
   }
 
-  #deadLetter(error: EvaError, attempts: number, writes: ReadonlyArray<Write>, announcement?: Announcement): void {
-    const { host, subscriber } = this.#work
-    const { entry, key } = this
-    const held = subscriber.onDead === "hold"
-    const letter = deadLetter(host, { subscription: subscriber.name, entry, key, error, attempts, held, announcement })
-    const extra = subscriber.whenDead?.(entry, error)
-    const unit = {
-      events: [...(extra?.events ?? []), ...letter.events],
-      writes: [...letter.writes, ...writes, ...(extra?.writes ?? [])],
-    }
-    this.#error = error
-    if (!held) return this.complete(unit)
-    this.#block({ blocker: { _tag: "Held" } }, unit)
+  #fail(error: EvaError, change: Change | undefined): void {
+    const { host } = this.#owner
+    const verdict = afterFailure(this.#subscriber.retry, this.attempt, error, host.chance())
+    if (verdict._tag === "GiveUp") return this.#deadLetter(error, this.attempt, change)
+    const blocker = { _tag: "Backoff", until: host.now() + verdict.delayMillis, millis: verdict.delayMillis } as const
+    this.#block({ failures: this.attempt, origin: this.#item.retry?.origin, blocker }, change)
     this.#report(error)
   }
 
-  #block(retry: RetryState & { readonly blocker: Blocker }, { events, writes = [] }: Unit): void {
-    const { host, mailboxes } = this.#work
-    this.#end()
-    host.log.writer.record({ events, writes: [mailboxes.pending.store(this.#item, retry), ...writes] })
+  #deadLetter(error: EvaError, attempts: number, along?: Change, announcement?: Announcement): void {
+    const [{ entry, key }, subscriber] = [this, this.#subscriber]
+    const held = subscriber.onDead === "hold"
+    const change: Change = (commit) => {
+      along?.(commit)
+      subscriber.whenDead?.(commit, entry, error)
+      const facts = { subscription: subscriber.name, entry, key, error, attempts, held, announcement }
+      deadLetter(commit, this.#owner.host, facts)
+    }
+    this.#error = error
+    if (!held) return this.end({ _tag: "Complete", change })
+    this.#block({ blocker: { _tag: "Held" } }, change)
+    this.#report(error)
+  }
+
+  #block(retry: RetryState & { readonly blocker: Blocker }, change: Change | undefined): void {
+    const { host, mailboxes } = this.#owner
+    host.log.writer.record((commit) => {
+      change?.(commit)
+      this.#close()
+      commit.write(mailboxes.pending.store(this.#item, retry))
+    })
     mailboxes.block(this.#mailbox, retry.blocker)
   }
 
   #report(error: EvaError | undefined): void {
-    const { host, subscriber } = this.#work
-    for (const observer of host.observers) observer(subscriber.name, this, this.#began, error)
+    const { host } = this.#owner
+    for (const observer of host.observers) observer(this.#subscriber.name, this, this.#began, error)
   }
 
   #setActive(isActive: boolean): void {
     if (this.#isActive === isActive) return
     this.#isActive = isActive
-    this.#work.isolation.countActive(isActive ? 1 : -1)
+    this.#owner.isolation.countActive(isActive ? 1 : -1)
   }
 
   #leaveTurn(): void {
-    if (this.#turn) this.#work.isolation.leave(this.#turn)
+    if (this.#turn) this.#owner.isolation.leave(this.#turn)
     this.#turn = undefined
   }
 
-  #end(): void {
+  #close(): void {
     this.ended = true
     // V8 keeps a Map's outgrown tables, and the mailboxes in them, until a full collection. This lets the event go sooner.
     this.#mailbox.attempt = undefined
     this.#setActive(false)
     this.#leaveTurn()
-    if (this.#place !== "none") this.#work.places.free(this.#place === "lent")
+    if (this.#place !== "none") this.#owner.places.free(this.#place === "lent")
     this.#place = "none"
-    this.#work.onEnd()
+    this.#owner.onEnd()
+    this.#generation.onEnd()
   }
 }

@@ -2,9 +2,9 @@ import type { AgentId, EvaError } from "@evabus/core"
 import { type Entry, type Filter, type Log, retryStorage, type Write } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import { hashKey } from "../cluster/Partitions.ts"
+import { cursors } from "../Tables.ts"
 import type { Registration } from "./Registry.ts"
 import { reachOf, wasMeantFor } from "./Routing.ts"
-import { cursors } from "../Tables.ts"
 
 const keysOf =
   (subscriber: Registration["subscriber"]) =>

@@ -1,8 +1,8 @@
 import { type AgentId, childOf, type DeadLetter, type EvaError, parseTopic, storedError } from "@evabus/core"
-import { type Draft, type Entry, RUNTIME, toEvent, type Write } from "@evabus/eventbus"
+import { type Commit, type Entry, RUNTIME, toEvent } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
-import type { Host } from "../time/Executor.ts"
 import { deadLetters } from "../Tables.ts"
+import type { Executor } from "../time/Executor.ts"
 
 export const deadLetterId = (subscription: string, seq: number): string => `${subscription}:${seq}`
 
@@ -20,8 +20,12 @@ export interface DeadLetterFacts {
   readonly announcement?: Announcement
 }
 
-/** What to record to make an event a dead letter of one subscription. */
-export const deadLetter = (host: Host, facts: DeadLetterFacts): { events: Array<Draft>; writes: Array<Write> } => {
+/** Makes an event a dead letter of one subscription. */
+export const deadLetter = (
+  commit: Commit,
+  host: Pick<Executor["Service"], "now" | "fork" | "redact">,
+  facts: DeadLetterFacts,
+): void => {
   const { subscription, entry, key, attempts, held = false, announcement = "announce" } = facts
   const lineage = childOf(entry)
   const error = {
@@ -32,14 +36,15 @@ export const deadLetter = (host: Host, facts: DeadLetterFacts): { events: Array<
   const id = deadLetterId(subscription, entry.seq)
   const time = host.now()
   const row = deadLetters.put([entry.seq, subscription], [key, Number(held), attempts, time, JSON.stringify(error)])
-  if (announcement === "quiet") return { events: [], writes: [row] }
+  commit.write(row)
+  if (announcement === "quiet") return
 
   host.fork(Effect.logWarning(`Dead letter ${id}: ${error.message}`))
   // Announcing a failure to handle an announcement would feed a listener its own failures without end.
-  if (entry.topic.startsWith("/eva/dead/")) return { events: [], writes: [row] }
+  if (entry.topic.startsWith("/eva/dead/")) return
   const letter: DeadLetter = { id, agent: subscription, event: toEvent(entry), error, attempts, time }
   const topic = parseTopic(`/eva/dead/${subscription}`)
   const hops = announcement === "afresh" ? 0 : lineage.hops
   const event = { ...lineage, hops, topic, key: key || undefined, source: RUNTIME, json: JSON.stringify(letter) }
-  return { events: [event], writes: [row] }
+  commit.publish(event)
 }

@@ -1,18 +1,18 @@
 import type { AgentId, EvaError } from "@evabus/core"
-import { type Entry, type Participant, retryStorage, type Write } from "@evabus/eventbus"
+import { type Commit, type Entry, type Participant, retryStorage, writing } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import * as Latch from "effect/Latch"
 import * as Semaphore from "effect/Semaphore"
-import { Cursor } from "./Cursor.ts"
-import type { Host } from "../time/Executor.ts"
-import { Pacer } from "../flow/Pacer.ts"
 import type { Partitions } from "../cluster/Partitions.ts"
+import { Isolation } from "../flow/CrashIsolation.ts"
+import { Pacer } from "../flow/Pacer.ts"
+import type { Host } from "../Host.ts"
+import type { Interest } from "../Subscriber.ts"
+import type { SubscriberGeneration } from "./Attempt.ts"
+import { Cursor } from "./Cursor.ts"
 import type { Registration } from "./Registry.ts"
 import { Router } from "./Routing.ts"
-import type { Shift } from "../Shift.ts"
-import type { Interest } from "../Subscriber.ts"
 import { type Commons, Subscription } from "./Subscription.ts"
-import { Isolation } from "../flow/CrashIsolation.ts"
 
 /** A subscription whose actor is gone. Its events stay in the log, behind its cursor. */
 export interface Orphan {
@@ -25,20 +25,19 @@ export interface Orphan {
 export class Dispatcher implements Participant {
   readonly subscriptions = new Map<string, Subscription>()
   /** Knows only those that are declared. */
-  router: Router<Subscription>
+  router = new Router<Subscription>([])
   readonly commons: Commons
   /** Subscribers that were replaced or removed, and still have attempts under way. */
-  readonly outgoing = new Set<Shift>()
+  readonly outgoing = new Set<SubscriberGeneration>()
   /** Held by whatever reads work from the store and then adds it to mailboxes. */
   readonly regrouping = Semaphore.makeUnsafe(1)
   /** Closed while the store is held. It never closes after the start. */
   readonly released = Latch.makeUnsafe(true)
   closing = false
   #orphans: Array<Orphan> = []
-  #orphanRouter: Router<Orphan>
+  #orphanRouter = new Router<Orphan>([])
 
-  constructor(host: Host, registrations: ReadonlyArray<Registration>, partitions: Partitions) {
-    const { log } = host
+  constructor(host: Host, partitions: Partitions) {
     this.commons = {
       host,
       pacer: new Pacer(host.now),
@@ -48,18 +47,21 @@ export class Dispatcher implements Participant {
       paused: true,
       pausedNames: new Set(),
     }
+  }
+
+  /** Takes on the subscriptions that a start finds. */
+  load(registrations: ReadonlyArray<Registration>): void {
+    const { host, partitions } = this.commons
+    const orphans: Array<Orphan> = []
     for (const registration of registrations) {
       const { name, subscriber, history } = registration
       if (subscriber) this.subscriptions.set(name, new Subscription(this.commons, registration, subscriber))
-      else
-        this.#orphans.push({
-          name,
-          interests: history.at(-1)?.interests ?? [],
-          cursor: new Cursor(log, registration, partitions.count),
-        })
+      else {
+        const cursor = new Cursor(host.log, registration, partitions.count)
+        orphans.push({ name, interests: history.at(-1)?.interests ?? [], cursor })
+      }
     }
-    this.router = new Router([...this.subscriptions.values()])
-    this.#orphanRouter = new Router(this.#orphans)
+    this.reroute(orphans)
   }
 
   /** Routes by its subscriptions as they now are. */
@@ -80,8 +82,8 @@ export class Dispatcher implements Participant {
     return !this.subscriptions.values().some(busy)
   }
 
-  beforeCommit(): Array<Write> {
-    return [...this.commons.moved].flatMap((subscription) => subscription.checkpoint())
+  beforeCommit(commit: Pick<Commit, "write">): void {
+    for (const subscription of this.commons.moved) commit.write(subscription.checkpoint())
   }
 
   afterCommit(entries: ReadonlyArray<Entry>): void {
@@ -119,7 +121,7 @@ export class Dispatcher implements Participant {
         if (!subscriber.remote) for (const number of crashed) suspects.add(number, host.log.writer.head)
         wake()
       }
-      host.log.writer.record({ writes: this.all().flatMap(({ cursor }) => cursor.checkpoint()) })
+      host.log.writer.record(writing(this.all().flatMap(({ cursor }) => cursor.checkpoint())))
     })
   }
 

@@ -1,7 +1,7 @@
 import { type AgentId, EvaError } from "@evabus/core"
-import type { Entry, Write } from "@evabus/eventbus"
+import { type Commit, type Entry, type Write, writing } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
-import type { Host } from "../time/Executor.ts"
+import type { Host } from "../Host.ts"
 import { type Item, Mailbox, type MailboxId, MailboxQueue } from "./Mailbox.ts"
 import { type Front, PendingRows } from "./PendingRows.ts"
 import type { Blocker, RetryState } from "./Retry.ts"
@@ -126,7 +126,7 @@ export class Mailboxes {
       const wasWaiting = mailbox.isWaiting
       const doomed = mailbox.items.slice(mailbox.next + Number(!wasWaiting)).filter(({ entry }) => seqs.has(entry.seq))
       for (const item of doomed) {
-        this.#finish(item)
+        this.#host.log.writer.record((commit) => this.#finish(commit, item))
         mailbox.items.splice(mailbox.items.indexOf(item), 1)
       }
       if (wasWaiting && doomed.length > 0) this.#reopen(mailbox)
@@ -152,7 +152,7 @@ export class Mailboxes {
 
   /** Adds an event to its mailbox as a row alone. */
   enqueueStored(key: string, seq: number, retry: RetryState | undefined): void {
-    this.#host.log.writer.record({ writes: [this.pending.put(key, seq, retry)] })
+    this.#host.log.writer.record(writing(this.pending.put(key, seq, retry)))
     const existing = this.#find(key, seq)
     const mailbox = existing ?? this.#open(key, seq)
     this.unfinished++
@@ -180,10 +180,10 @@ export class Mailboxes {
     if (mailbox?.queue) this.#enqueue(mailbox.isWaiting ? this.#ready : this.#cold, mailbox)
   }
 
-  /** Takes the mailbox's first event off it. Its outcome must be recorded in this same instant. */
-  finish(mailbox: Mailbox): void {
+  /** Takes the mailbox's first event off it, in the commit that holds its outcome. */
+  finish(commit: Commit, mailbox: Mailbox): void {
     const item = mailbox.items[mailbox.next++]!
-    this.#finish(item)
+    this.#finish(commit, item)
     if (this.#awaited.size > 0) this.#host.waits.finished(this.#name, mailbox.id, item.entry.seq)
     if (mailbox.next * 2 >= mailbox.items.length) {
       mailbox.items = mailbox.items.slice(mailbox.next)
@@ -246,7 +246,7 @@ export class Mailboxes {
         mailbox.onDisk--
         this.unfinished--
       }
-      this.#host.log.writer.record({ writes: [write, ...writes] })
+      this.#host.log.writer.record(writing([write, ...writes]))
       mailbox.unblock()
       return Effect.void
     })
@@ -267,7 +267,7 @@ export class Mailboxes {
   readonly #load = Effect.fnUntraced({ self: this }, function* (regardless: boolean) {
     do {
       const round = ++this.#round
-      yield* this.#host.log.commit({})
+      yield* this.#host.log.flush
       // At least one, so that a steady stream of new events cannot crowd them out.
       for (let count = 0; count === 0 || (count < WINDOW_EVENTS && this.#canLoad(regardless)); count++) {
         // Only a mailbox that was emptied before the sync: the rows of its finished events are gone by now.
@@ -302,7 +302,7 @@ export class Mailboxes {
     mailbox.isDue = false
     if (front._tag === "Blocked") return this.block(mailbox, front.blocker)
     if (front._tag === "Deleted") {
-      this.#host.log.writer.record({ writes: front.seqs.map((seq) => this.pending.remove(mailbox.key, seq)) })
+      this.#host.log.writer.record(writing(front.seqs.map((seq) => this.pending.remove(mailbox.key, seq))))
       mailbox.onDisk -= front.seqs.length
       this.unfinished -= front.seqs.length
     } else {
@@ -313,9 +313,9 @@ export class Mailboxes {
     this.#changed()
   }
 
-  #finish(item: Item): void {
+  #finish(commit: Commit, item: Item): void {
     const removal = this.pending.finish(item)
-    if (removal) this.#host.log.writer.record({ writes: [removal] })
+    if (removal) commit.write(removal)
     this.unfinished--
     this.#drop(item)
   }
@@ -336,7 +336,7 @@ export class Mailboxes {
   #evict(mailbox: Mailbox): void {
     const items = mailbox.items.slice(mailbox.next)
     const writes = this.pending.secure(items)
-    if (writes.length > 0) this.#host.log.writer.record({ writes })
+    if (writes.length > 0) this.#host.log.writer.record(writing(writes))
     items.forEach((item) => this.#drop(item))
     mailbox.onDisk += items.length
     mailbox.items = []

@@ -1,11 +1,11 @@
-import { type AgentId, type EvaError } from "@evabus/core"
+import type { AgentId, EvaError } from "@evabus/core"
 import { type Entry, retryStorage, type Write } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
-import type { Host } from "../time/Executor.ts"
-import type { Item, Mailbox } from "./Mailbox.ts"
-import { type FormerName, formerNamesOf } from "./FormerNames.ts"
-import { type Blocker, decodeRetryState, isUntried, type RetryState } from "./Retry.ts"
+import type { Host } from "../Host.ts"
 import { pending } from "../Tables.ts"
+import { type FormerName, formerNamesOf } from "./FormerNames.ts"
+import type { Item, Mailbox } from "./Mailbox.ts"
+import { type Blocker, decodeRetryState, isUntried, type RetryState } from "./Retry.ts"
 
 /** Holding the stored cursor back costs a row for each partition, so fewer events than this get rows of their own. */
 const MIN_EVENTS_BEHIND_CURSOR = 32

@@ -1,11 +1,11 @@
 import type { EvaError } from "@evabus/core"
-import { retryStorage } from "@evabus/eventbus"
+import { retryStorage, writing } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import * as Fiber from "effect/Fiber"
+import { storedPauses } from "../operator/Steering.ts"
 import type { Dispatcher, Orphan } from "./Dispatcher.ts"
 import type { Mailbox } from "./Mailbox.ts"
 import type { Registration } from "./Registry.ts"
-import { storedPauses } from "../operator/Steering.ts"
 import { Subscription } from "./Subscription.ts"
 
 /** What a change of subscribers leaves to wait for. */
@@ -33,9 +33,9 @@ export class Reconfiguration {
     const dispatcher = this.#dispatcher
     const { subscriptions, outgoing, commons } = dispatcher
     const known = new Map(dispatcher.all().map((each) => [each.name, each]))
-    const relieved = [...subscriptions.values()].map(({ shift }) => {
-      if (shift.running > 0) outgoing.add(shift)
-      return shift.end().then(() => outgoing.delete(shift))
+    const relieved = [...subscriptions.values()].map(({ generation }) => {
+      if (generation.running > 0) outgoing.add(generation)
+      return generation.end().then(() => outgoing.delete(generation))
     })
 
     const orphans: Array<Orphan> = []
@@ -69,9 +69,11 @@ export class Reconfiguration {
     return { settled: Fiber.awaitAll(arrivals), relieved: Effect.promise(() => Promise.all(relieved)) }
   }
 
-  /** The ends of the earlier shifts under `name` that are still at work. */
+  /** The ends of the earlier generations under `name` that are still at work. */
   #attemptsOf(name: string): Array<Promise<void>> {
-    return [...this.#dispatcher.outgoing].flatMap((shift) => (shift.subscriber.name === name ? [shift.end()] : []))
+    return [...this.#dispatcher.outgoing].flatMap((generation) =>
+      generation.subscriber.name === name ? [generation.end()] : [],
+    )
   }
 
   /** Leaves all of its work to the store, as a stop would, once its running attempts have ended. */
@@ -80,7 +82,7 @@ export class Reconfiguration {
     subscriptions.delete(subscription.name)
     subscription.absent = true
     subscription.cursor.redefine({ ...registration, subscriber: undefined })
-    commons.host.log.writer.record({ writes: subscription.checkpoint() })
+    commons.host.log.writer.record(writing(subscription.checkpoint()))
     void Promise.all(this.#attemptsOf(subscription.name)).then(() => forgetMailboxes(subscription))
   }
 
@@ -92,7 +94,7 @@ export class Reconfiguration {
       const { partitions } = dispatcher.commons
       for (;;) {
         forgetMailboxes(subscription)
-        yield* host.log.commit({})
+        yield* host.log.flush
         const sql = "SELECT number, seq FROM cursors WHERE subscription = ?"
         const given = yield* retryStorage(host.log.database.rows<[number, number]>(sql, [name]))
         // The commit that registered it may also have paused it.
@@ -103,7 +105,7 @@ export class Reconfiguration {
         // A later change may have removed it, or replaced it.
         if (!dispatcher.all().some((each) => each.cursor === cursor)) return
         cursor.adopt(given.filter(([number]) => partitions.owned.has(number)))
-        host.log.writer.record({ writes: cursor.checkpoint() })
+        host.log.writer.record(writing(cursor.checkpoint()))
         if (dispatcher.subscriptions.get(name) !== subscription) return
         recover((key) => partitions.owned.has(partitions.of(key)))
         subscription.absent = false

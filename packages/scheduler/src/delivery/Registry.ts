@@ -1,5 +1,5 @@
 import { type AgentId, decodeJson, type EvaError } from "@evabus/core"
-import { type Entry, inCommit, type Log } from "@evabus/eventbus"
+import { type Entry, inCommit, type Log, writing } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import { hashKey } from "../cluster/Partitions.ts"
 import type { Subscriber } from "../Subscriber.ts"
@@ -67,7 +67,7 @@ export const register = (
       found = all
       atHead?.(all)
     })
-    return Effect.map(log.commit({ writes: [inCommit(work)] }), () => found)
+    return Effect.map(log.commit(writing(inCommit(work))), () => found)
   })
 
 const POSITIONS = `SELECT name, interests, coalesce(seq, routed) FROM subscriptions CROSS JOIN partitions
@@ -102,7 +102,7 @@ export const positionOf = (progress: Progress): Position => {
 }
 
 export const positions = Effect.fnUntraced(function* (log: Log): Effect.fn.Return<Map<string, Position>, EvaError> {
-  yield* log.commit({})
+  yield* log.flush
   const found = new Map<string, Position>()
   for (const [name, rows] of Map.groupBy(yield* log.database.rows<[AgentId, string, number]>(POSITIONS), ([n]) => n))
     found.set(name, positionOf({ name, history: decodeJson(rows[0]![1]), given: rows.map(([, , seq]) => seq) }))

@@ -4,7 +4,7 @@ import { hashKey } from "../cluster/Partitions.ts"
 import type { Interest } from "../Subscriber.ts"
 
 /** What routing looks at. An event that is not stored yet has no `seq`, and needs a `requestId` in its place. */
-type Routable = Pick<Entry, "topic" | "key" | "target" | "requestId"> & { readonly seq?: number }
+export type Routable = Pick<Entry, "topic" | "key" | "target" | "requestId"> & { readonly seq?: number }
 
 /** A subscription's interests over time, oldest first. Each applies to the events past its `after`. */
 export type InterestHistory = ReadonlyArray<{ readonly after: number; readonly interests: ReadonlyArray<Interest> }>

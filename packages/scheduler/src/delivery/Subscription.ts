@@ -8,10 +8,9 @@ import { Places, RateLimit } from "../flow/Limits.ts"
 import { LoopGuard } from "../flow/LoopGuard.ts"
 import type { Pacer } from "../flow/Pacer.ts"
 import type { Wait } from "../flow/Waits.ts"
-import { Shift } from "../Shift.ts"
+import type { Host } from "../Host.ts"
 import type { Interest, Subscriber } from "../Subscriber.ts"
-import type { Host } from "../time/Executor.ts"
-import { Attempt, type Workplace } from "./Attempt.ts"
+import { Attempt, type AttemptOwner, SubscriberGeneration } from "./Attempt.ts"
 import { Cursor } from "./Cursor.ts"
 import { Mailboxes, REREAD_MILLIS } from "./Mailboxes.ts"
 import type { Registration } from "./Registry.ts"
@@ -31,7 +30,7 @@ export interface Commons {
 }
 
 /** Takes one subscriber's events from the log into its mailboxes, and starts them as its limits allow. */
-export class Subscription implements Workplace {
+export class Subscription implements AttemptOwner {
   readonly name: AgentId
   interests: ReadonlyArray<Interest>
   readonly host: Host
@@ -42,7 +41,7 @@ export class Subscription implements Workplace {
   readonly places = new Places()
   loops: LoopGuard
   readonly suspects: Suspects
-  shift: Shift
+  generation: SubscriberGeneration
   /** It starts nothing, because its work is not yet its own, or is no longer. */
   absent = false
   running = 0
@@ -78,7 +77,7 @@ export class Subscription implements Workplace {
     this.loops = new LoopGuard(subscriber.loop)
     this.#rate = subscriber.rate && new RateLimit(subscriber.rate)
     this.suspects = new Suspects(commons.partitions)
-    this.shift = new Shift(this)
+    this.generation = new SubscriberGeneration(subscriber, this.mailboxes)
   }
 
   /** Gives new attempts to `subscriber`. Those under way keep their keys and their places. */
@@ -88,7 +87,7 @@ export class Subscription implements Workplace {
     if (!isDeepStrictEqual(rate, subscriber.rate)) this.#rate = subscriber.rate && new RateLimit(subscriber.rate)
     this.subscriber = subscriber
     this.interests = subscriber.interests
-    this.shift = new Shift(this)
+    this.generation = new SubscriberGeneration(subscriber, this.mailboxes)
     this.cursor.redefine(registration)
     this.wake()
   }
@@ -152,11 +151,10 @@ export class Subscription implements Workplace {
       if (partitions.isLeaving(mailbox.key)) continue
       const { entry, retry } = mailbox.items[mailbox.next]!
       if (!retry && mailboxes.pending.isSettled(entry, mailbox.key)) {
-        mailboxes.finish(mailbox)
+        this.host.log.writer.record((commit) => mailboxes.finish(commit, mailbox))
         continue
       }
-      const attempt = new Attempt(this.shift, mailbox, entry.seq <= this.#inheritedUpTo)
-      this.shift.running++
+      const attempt = new Attempt(this, mailbox, entry.seq <= this.#inheritedUpTo)
       this.running++
       attempt.start(this.suspects.includes(entry.seq, mailbox.key))
     }
@@ -202,7 +200,7 @@ export class Subscription implements Workplace {
     yield* Effect.catchDefect(read, (defect) => Effect.andThen(Effect.logError(defect), Effect.sleep(REREAD_MILLIS)))
     this.wake()
     // One page a commit: the reader never runs ahead of what is stored.
-    yield* this.host.log.commit({})
+    yield* this.host.log.flush
     this.#reading = false
     this.wake()
   })

@@ -1,6 +1,6 @@
-import type { Host } from "../time/Executor.ts"
 import type { Partitions } from "../cluster/Partitions.ts"
 import type { RetryState } from "../delivery/Retry.ts"
+import type { Host } from "../Host.ts"
 
 // Finds an event that kills the process. After one death, starts are stored before they run, which counts the later
 // deaths against the events that were running. Those then run one at a time, and an event is blamed only for a death

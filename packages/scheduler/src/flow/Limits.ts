@@ -1,3 +1,5 @@
+import * as MutableList from "effect/MutableList"
+
 /**
  * A subscription's `concurrency`. A handler that awaits an invocation lends its place, but only to work that a caller
  * awaits. If fresh work could take it, a long backlog would turn into as many invocations, which would all time out.
@@ -42,8 +44,6 @@ export class Places {
     if (served > 0) this.#returning = this.#returning.slice(served)
   }
 }
-
-import * as MutableList from "effect/MutableList"
 
 export interface Rate {
   readonly limit: number

@@ -10,12 +10,12 @@ import {
   parseWithin,
   quote,
 } from "@evabus/core"
-import { type Log, toEvent, type Write } from "@evabus/eventbus"
+import { type Log, toEvent, type Write, writing } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
+import type { Partitions } from "../cluster/Partitions.ts"
 import type { Call } from "../cluster/Rpc.ts"
 import { deadLetterId } from "../delivery/DeadLetter.ts"
 import type { Dispatcher } from "../delivery/Dispatcher.ts"
-import type { Partitions } from "../cluster/Partitions.ts"
 import type { Subscription } from "../delivery/Subscription.ts"
 import { deadLetters, pending } from "../Tables.ts"
 
@@ -129,7 +129,7 @@ export class DeadLetters {
       const writes = [deadLetters.remove([seq, name]), ...extra, ...(decision === "drop" ? scrubber.request : [])]
       if (held && subscription) yield* subscription.mailboxes.resolveHeld(key, seq, decision, writes)
       else {
-        writer.record({ writes: [...writes, pending.remove([name, key, seq])] })
+        writer.record(writing([...writes, pending.remove([name, key, seq])]))
         if (decision === "retry") subscription?.mailboxes.enqueueStored(mailbox, seq, { origin: "revived" })
       }
       yield* synced

@@ -5,9 +5,9 @@ import * as Stream from "effect/Stream"
 import type { Dispatcher } from "../delivery/Dispatcher.ts"
 import type { FormerProgress } from "../delivery/FormerNames.ts"
 import { positions } from "../delivery/Registry.ts"
-import { redeliver } from "./Redelivery.ts"
 import type { Subscription } from "../delivery/Subscription.ts"
 import { deadLetters, pauses } from "../Tables.ts"
+import { redeliver } from "./Redelivery.ts"
 
 const STORED = `SELECT seq, key, retry, 0 FROM pending WHERE subscription = ?
   UNION ALL SELECT seq, key, retry, 0 FROM redeliveries WHERE subscription = ?

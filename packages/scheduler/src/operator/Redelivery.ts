@@ -1,5 +1,5 @@
 import { type EvaError, invalid } from "@evabus/core"
-import { type Entry, type Filter, retryStorage, type Write } from "@evabus/eventbus"
+import { type Entry, type Filter, retryStorage, type Write, writing } from "@evabus/eventbus"
 import * as Arr from "effect/Array"
 import * as Effect from "effect/Effect"
 import * as Stream from "effect/Stream"
@@ -58,9 +58,9 @@ export const takeRedeliveries = Effect.fnUntraced(function* ({
       const taken = rows.filter(([, key]) => isMine(partitions.of(key)))
       for (const [seq, key, retry, , isPending] of taken) {
         if (!isPending) mailboxes.enqueueStored(key, seq, decodeRetryState(retry))
-        host.log.writer.record({ writes: [redeliveries.remove([name, seq])] })
+        host.log.writer.record(writing(redeliveries.remove([name, seq])))
       }
-      yield* host.log.commit({})
+      yield* host.log.flush
     }
   }
 })
@@ -102,6 +102,6 @@ export const replay = Effect.fnUntraced(function* (
     return yield* invalid(`One replay takes at most ${MAX_REPLAYED_EVENTS} events. Go through seq ${last} first.`)
   }
   for (const some of Arr.chunksOf(found, MAX_REDELIVERIES_PER_COMMIT))
-    yield* log.commit({ writes: some.map((redelivery) => redeliver(partitions, name, redelivery)) })
+    yield* log.commit(writing(some.map((redelivery) => redeliver(partitions, name, redelivery))))
   return found.length
 })

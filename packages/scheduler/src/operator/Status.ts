@@ -2,7 +2,7 @@ import type { Activity, EvaError, Status, SubscriptionStatus } from "@evabus/cor
 import * as Effect from "effect/Effect"
 import * as Result from "effect/Result"
 import type { Dispatcher } from "../delivery/Dispatcher.ts"
-import type { Host } from "../time/Executor.ts"
+import type { Host } from "../Host.ts"
 import { possibleRenames } from "./RenameActor.ts"
 
 type Load = Pick<SubscriptionStatus, "backlog" | "running" | "blockedKeys">
@@ -116,4 +116,4 @@ export const activity = ({ subscriptions, commons: { host } }: Dispatcher): Effe
 
 /** Has each node that answers read the whole log, and store how far it has come. An idle one would not. */
 export const checkpoints = (host: Host): Effect.Effect<void, EvaError> =>
-  Effect.asVoid(survey(host, "checkpoint", Effect.asVoid(Effect.andThen(host.log.writer.level, host.log.commit({})))))
+  Effect.asVoid(survey(host, "checkpoint", Effect.asVoid(Effect.andThen(host.log.writer.level, host.log.flush))))

@@ -1,11 +1,11 @@
 import { conflict, type EvaError } from "@evabus/core"
-import { inCommit, type Log, TICK, type Write } from "@evabus/eventbus"
+import { inCommit, type Log, TICK, type Write, writing } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
+import { barrier } from "../cluster/Barrier.ts"
 import type { Dispatcher } from "../delivery/Dispatcher.ts"
+import { pauses } from "../Tables.ts"
 import { HOLD } from "./Hold.ts"
 import { takeRedeliveries } from "./Redelivery.ts"
-import { barrier } from "../cluster/Barrier.ts"
-import { pauses } from "../Tables.ts"
 
 /** What an operator has changed is stored, and each node then takes it from the store. */
 export interface Steering {
@@ -43,7 +43,7 @@ const forgetDropped = Effect.fnUntraced(function* (dispatcher: Dispatcher): Effe
     const expectStored = Effect.flatMap(namesIn(log, "subscriptions"), (names) =>
       names.has(name) ? Effect.void : conflict(`${name} was dropped on another node.`),
     )
-    if (dispatcher.subscriptions.has(name)) yield* log.commit({ writes: [inCommit(expectStored)] })
+    if (dispatcher.subscriptions.has(name)) yield* log.commit(writing(inCommit(expectStored)))
     else dispatcher.forgetOrphan(name)
   }
 })
@@ -81,7 +81,7 @@ export const makeSteering = (dispatcher: Dispatcher): Steering => {
   })
 
   const change = (writes: ReadonlyArray<Write>): Effect.Effect<void, EvaError> =>
-    Effect.andThen(exclusively(log.commit({ writes })), spread)
+    Effect.andThen(exclusively(log.commit(writing(writes))), spread)
 
   return {
     spread,

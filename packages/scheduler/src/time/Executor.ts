@@ -1,5 +1,4 @@
-import { type EvaError, isEvaError, makeRedact, type Receipt, type Redact } from "@evabus/core"
-import { EventLog, type Log, type Unit } from "@evabus/eventbus"
+import { type EvaError, makeRedact, type Redact } from "@evabus/core"
 import * as Cause from "effect/Cause"
 import * as Clock from "effect/Clock"
 import * as Context from "effect/Context"
@@ -8,10 +7,6 @@ import type * as Fiber from "effect/Fiber"
 import * as FiberSet from "effect/FiberSet"
 import * as Random from "effect/Random"
 import type * as Scope from "effect/Scope"
-import { Rpc } from "../cluster/Rpc.ts"
-import type { Delivery } from "../Subscriber.ts"
-import { Waits } from "../flow/Waits.ts"
-import { Wakeups } from "../delivery/Wakeups.ts"
 
 /** A machine that sleeps, or whose clock is set, does not move a running timer. This bounds how late that makes us. */
 export const MaxSleepMillis: Context.Reference<number> = Context.Reference("evabus/MaxSleepMillis", {
@@ -24,31 +19,35 @@ export const Redaction: Context.Reference<Redact> = Context.Reference("evabus/Re
 })
 
 /**
- * The log, the clock, chance and fibers, for code that runs once for every event and so is plain TypeScript. They all
- * come from Effect's context, so a test can replace any of them.
+ * Effect's clock, randomness and fibers as plain functions, for code that runs once for every event and so is not
+ * written in Effect. They all come from the context that builds the layer, so a test can replace any of them.
  */
-export interface Host {
-  readonly log: Log
-  readonly rpc: Rpc
-  readonly waits: Waits
-  readonly wakeups: Wakeups
-  /** Each is told of every attempt that is completed or fails. None may throw. */
-  readonly observers: Set<(subscription: string, delivery: Delivery, began: number, error?: EvaError) => void>
-  readonly redact: Redact
-  now(this: void): number
-  /** From 0 to 1. */
-  chance(this: void): number
-  /** Runs `work` until it ends or the runtime closes. An `EvaError` can only mean that the log has stopped. */
-  fork(this: void, work: Effect.Effect<unknown, EvaError>): Fiber.Fiber<void>
-  /** Runs an Effect with the runtime's clock and logger, and rejects with its error. */
-  run<A>(this: void, work: Effect.Effect<A, unknown>, options?: { readonly signal?: AbortSignal }): Promise<A>
-  /** `log.commit`, as a Promise. */
-  commit(this: void, unit: Unit): Promise<ReadonlyArray<Receipt>>
-  /** Rpc `task` once the clock reads `time`, and gives the function that calls it off. */
-  at(this: void, time: number, task: () => void): () => void
+export class Executor extends Context.Service<
+  Executor,
+  {
+    now(this: void): number
+    /** From 0 to 1. */
+    chance(this: void): number
+    /** Runs `work` until it ends or the runtime closes. An `EvaError` can only mean that the log has stopped. */
+    fork(this: void, work: Effect.Effect<unknown, EvaError>): Fiber.Fiber<void>
+    /** Runs an Effect with the runtime's clock and logger, and rejects with its error. */
+    run<A>(this: void, work: Effect.Effect<A, unknown>, options?: { readonly signal?: AbortSignal }): Promise<A>
+    /** Calls `task` once the clock reads `time`, and gives the function that calls it off. */
+    at(this: void, time: number, task: () => void): () => void
+    readonly redact: Redact
+  }
+>()("evabus/Executor") {}
+
+/** About 90 random bits. A seed replays them, so they are fit to name things and not to guard them. */
+export const randomId = ({ chance }: Pick<Executor["Service"], "chance">): string => {
+  const half = (): string =>
+    Math.floor(chance() * 36 ** 9)
+      .toString(36)
+      .padStart(9, "0")
+  return half() + half()
 }
 
-export const sleepUntil = (time: number): Effect.Effect<void> =>
+const sleepUntil = (time: number): Effect.Effect<void> =>
   Effect.withFiber((fiber) => {
     const left = time - fiber.getRef(Clock.Clock).currentTimeMillisUnsafe()
     return left <= 0
@@ -56,20 +55,14 @@ export const sleepUntil = (time: number): Effect.Effect<void> =>
       : Effect.andThen(Effect.sleep(Math.min(left, fiber.getRef(MaxSleepMillis))), sleepUntil(time))
   })
 
-export const makeHost: Effect.Effect<Host, never, EventLog | Scope.Scope> = Effect.gen(function* () {
+export const makeExecutor: Effect.Effect<Executor["Service"], never, Scope.Scope> = Effect.gen(function* () {
   const clock = yield* Clock.Clock
   const random = yield* Random.Random
   const run = yield* FiberSet.makeRuntime()
-  const fork: Host["fork"] = (work) =>
+  const fork: Executor["Service"]["fork"] = (work) =>
     run(
       Effect.catchCause(Effect.asVoid(work), (cause) => (Cause.hasDies(cause) ? Effect.logError(cause) : Effect.void)),
     )
-
-  const log = yield* EventLog
-  const chance = (): number => random.nextDoubleUnsafe()
-
-  const wakeups = new Wakeups(log, fork)
-  log.writer.participants.add(wakeups)
 
   // Tasks that are due in the same millisecond share a fiber, so an alarm for each event costs little.
   const alarms = new Map<number, { readonly tasks: Set<{ run(): void }>; readonly fiber: Fiber.Fiber<void> }>()
@@ -87,20 +80,11 @@ export const makeHost: Effect.Effect<Host, never, EventLog | Scope.Scope> = Effe
   }
 
   return {
-    log,
-    rpc: new Rpc(log.peers, fork, chance),
-    waits: new Waits(log),
-    wakeups,
-    observers: new Set(),
     redact: yield* Redaction,
     now: () => clock.currentTimeMillisUnsafe(),
-    chance,
+    chance: () => random.nextDoubleUnsafe(),
     fork,
     run: Effect.runPromiseWith(yield* Effect.context()),
-    commit: (unit) =>
-      new Promise((resolve, reject) =>
-        log.writer.record(unit, (outcome) => (isEvaError(outcome) ? reject(outcome) : resolve(outcome))),
-      ),
     at(time, run) {
       const alarm = alarms.get(time) ?? alarmAt(time)
       const task = { run }

@@ -1,15 +1,28 @@
 import { decodeJson, type EvaError } from "@evabus/core"
-import { type Draft, retryStorage, TICK, type Write } from "@evabus/eventbus"
+import { type Commit, type Draft, retryStorage, TICK } from "@evabus/eventbus"
+import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
-import type { Host } from "./Executor.ts"
 import type { Partitions } from "../cluster/Partitions.ts"
+import type { Host } from "../Host.ts"
 import { timers } from "../Tables.ts"
 
 const MAX_TIMERS_PER_COMMIT = 512
 const MAX_TIMER_BYTES_PER_COMMIT = 4 * 1024 * 1024
 
-/** Events that wait on disk for their time. The owner of its key fires each. Only the earliest due time is in memory. */
-export class Timers {
+/** Events that wait on disk for their time. */
+export class Timers extends Context.Service<
+  Timers,
+  {
+    /** Has `event` published at `due`, in place of any timer `id`. */
+    set(commit: Commit, id: string, due: number, event: Draft): void
+    cancel(commit: Commit, id: string): void
+    /** Whether due timers are being published right now. */
+    readonly firing: boolean
+  }
+>()("evabus/Timers") {}
+
+/** The owner of a timer's key fires it. Only the earliest due time is in memory. */
+export class StoredTimers {
   readonly #host: Host
   readonly #partitions: Partitions
   #alarm: { readonly due: number; readonly cancel: () => void } | undefined
@@ -32,18 +45,16 @@ export class Timers {
     return this.#changed !== undefined
   }
 
-  /** The write that has `event` published at `due`, in place of any timer `id`. Record it in this same instant. */
-  set(id: string, due: number, event: Draft): Write {
+  set(commit: Commit, id: string, due: number, event: Draft): void {
     this.#changed?.add(id)
     if (this.firing) this.#earliestChange = Math.min(this.#earliestChange, due)
     else this.#arm(due)
-    return timers.put([id], [due, this.#partitions.of(event.key ?? ""), JSON.stringify(event)])
+    commit.write(timers.put([id], [due, this.#partitions.of(event.key ?? ""), JSON.stringify(event)]))
   }
 
-  /** The write that removes a timer. Record it in this same instant. */
-  cancel(id: string): Write {
+  cancel(commit: Commit, id: string): void {
     this.#changed?.add(id)
-    return timers.remove([id])
+    commit.write(timers.remove([id]))
   }
 
   start(): void {
@@ -78,9 +89,9 @@ export class Timers {
           return this.#arm(Math.min(next, this.#earliestChange))
         }
         const current = due.filter(([id]) => !changed.has(id))
-        log.writer.record({
-          events: current.map(([, event]) => decodeJson<Draft>(event)),
-          writes: current.map(([id]) => timers.remove([id])),
+        log.writer.record((commit) => {
+          commit.publish(current.map(([, event]) => decodeJson<Draft>(event)))
+          commit.write(current.map(([id]) => timers.remove([id])))
         })
       }
       return undefined

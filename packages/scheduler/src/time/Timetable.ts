@@ -1,10 +1,11 @@
 import { type EvaError, EventId, type Receipt } from "@evabus/core"
-import { type Draft, type Log, retryStorage, releaseId, type Write } from "@evabus/eventbus"
+import { type Draft, type Log, releaseId, retryStorage, type Write, writing } from "@evabus/eventbus"
 import * as Cron from "effect/Cron"
 import * as Effect from "effect/Effect"
-import { type Host, MaxSleepMillis } from "./Executor.ts"
-import { nextRun, payloadOf, type Schedule } from "./Schedule.ts"
+import type { Host } from "../Host.ts"
 import { schedules } from "../Tables.ts"
+import { MaxSleepMillis } from "./Executor.ts"
+import { nextRun, payloadOf, type Schedule } from "./Schedule.ts"
 
 /** A run that is later than this, though the process was up, was missed in a sleep of the machine. */
 const MAX_LATENESS_MILLIS = 60_000
@@ -21,8 +22,8 @@ const runOf = (schedule: Schedule, instant: number): Draft => ({
 })
 
 /** A run beside the timetable. It has no instant's ID, so it never stands in for the run that is due. */
-export const runNow = ({ log, now }: Host, schedule: Schedule): Effect.Effect<Receipt, EvaError> =>
-  Effect.map(log.append([{ ...runOf(schedule, now()), id: undefined }]), ([receipt]) => receipt!)
+export const runNow = (log: Log, schedule: Schedule, now: number): Effect.Effect<Receipt, EvaError> =>
+  Effect.map(log.append([{ ...runOf(schedule, now), id: undefined }]), ([receipt]) => receipt!)
 
 /** The instants from `first` to `now` that the catch-up policy would look at. */
 const dueRuns = (schedule: Schedule, first: number, now: number): Array<number> => {
@@ -69,7 +70,7 @@ export const resumeSchedule = Effect.fnUntraced(function* (
   let fired = stored?.[0] ?? started
   let reached = stored?.[1] ?? 0
   const progress = (): Write => schedules.put([name], [timetable, fired, reached])
-  if (!stored) log.writer.record({ writes: [progress()] })
+  if (!stored) log.writer.record(writing(progress()))
   const maxSleepMillis = yield* MaxSleepMillis
 
   return Effect.forever(
@@ -78,7 +79,7 @@ export const resumeSchedule = Effect.fnUntraced(function* (
       if (fired > now() + MAX_LATENESS_MILLIS) {
         reached = Math.max(reached, fired)
         fired = started = now()
-        yield* log.commit({ writes: [...(yield* rewind(log, name, fired)), progress()] })
+        yield* log.commit(writing([...(yield* rewind(log, name, fired)), progress()]))
       }
       // A clock that was behind has been put right, and what had fired before needs no catching up with.
       if (fired < reached && now() >= reached && now() - nextRun(schedule, fired) > MAX_LATENESS_MILLIS) fired = reached
@@ -90,7 +91,10 @@ export const resumeSchedule = Effect.fnUntraced(function* (
         .filter((run) => schedule.catchUp !== "none" || !missed(run))
         .map((run) => runOf(schedule, run))
       fired = runs.at(-1)!
-      return yield* log.commit({ events, writes: [progress()] })
+      return yield* log.commit((commit) => {
+        commit.publish(events)
+        commit.write(progress())
+      })
     }),
   )
 })

@@ -1,5 +1,5 @@
-import { attempt, type Findings, type KernelService, type Problem } from "@evabus/agent-runtime"
-import { type EvaError, invalid, quote } from "@evabus/core"
+import { type Findings, Kernel, type KernelService, type Problem } from "@evabus/agent-runtime"
+import { attempt, type EvaError, invalid, quote } from "@evabus/core"
 import { migrate } from "@evabus/eventbus"
 import type { AnyTool, Equipment, EquipmentContext, TurnContext } from "@evabus/session"
 import * as Effect from "effect/Effect"
@@ -141,7 +141,8 @@ export const equipConnections = (slots: Slots, protocols: Protocols, site: Site)
 
   return [
     {
-      open: Effect.fnUntraced(function* (kernel) {
+      open: Effect.gen(function* () {
+        const kernel = yield* Kernel
         const signIns = connections.some(({ options }) => options.oauth) ? yield* openSignIns(kernel, site) : undefined
         for (const { agent, name, options } of connections)
           if (options.oauth) signIns?.connections.set(connectionPath(agent, name), options.oauth)

@@ -1,6 +1,6 @@
 import type { KernelService, OpenRoute } from "@evabus/agent-runtime"
 import { publicError } from "@evabus/core"
-import type { Unit } from "@evabus/eventbus"
+import type { Draft, Write } from "@evabus/eventbus"
 import { authorizedDraft, type ToolContext } from "@evabus/session"
 import { randomBytes } from "node:crypto"
 import type { OAuthOptions } from "./Connection.ts"
@@ -151,7 +151,7 @@ export class SignIns {
     return page(200, "You are signed in, and the agent goes on. You can close this page.")
   }
 
-  #release(calls: ReadonlyArray<Waiting>, refusal?: string): Required<Pick<Unit, "events" | "writes">> {
+  #release(calls: ReadonlyArray<Waiting>, refusal?: string): { events: Array<Draft>; writes: Array<Write> } {
     return {
       events: calls.map(({ session, callId }) => authorizedDraft(session, callId, refusal)),
       writes: calls.map(({ ticket }) => this.vault.remove(`ticket ${ticket}`)),

@@ -1,6 +1,6 @@
 import type { KernelService } from "@evabus/agent-runtime"
 import { decodeJson, invalid } from "@evabus/core"
-import { type Migrations, table, type Unit, type Write } from "@evabus/eventbus"
+import { type Migrations, table, type Draft, type Write } from "@evabus/eventbus"
 import { createCipheriv, createDecipheriv, hash, randomBytes } from "node:crypto"
 import * as Fs from "node:fs"
 import { join } from "node:path"
@@ -73,8 +73,17 @@ export class Vault {
     return secrets.remove([digest(name)])
   }
 
-  async commit(unit: Unit): Promise<void> {
-    await this.#kernel.run(this.#kernel.host.log.commit(unit))
+  async commit({
+    events = [],
+    writes,
+  }: {
+    readonly events?: ReadonlyArray<Draft>
+    readonly writes: ReadonlyArray<Write>
+  }): Promise<void> {
+    await this.#kernel.host.log.submit((commit) => {
+      commit.publish(events)
+      commit.write(writes)
+    })
   }
 
   async #select<A>(column: "id" | "shelf", name: string): Promise<Array<A>> {

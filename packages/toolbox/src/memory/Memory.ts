@@ -1,4 +1,4 @@
-import { type Awaitable, type KernelService, oneOf, settled } from "@evabus/agent-runtime"
+import { type Awaitable, Kernel, type KernelService, oneOf, settled } from "@evabus/agent-runtime"
 import {
   bus,
   EvaError,
@@ -183,7 +183,8 @@ const memorySlot = (agent: string, slot: string, memory: Memory): Equipment => {
   const recalled = new WeakMap<UserMessage, string | undefined>()
 
   return {
-    open: Effect.fnUntraced(function* (opened) {
+    open: Effect.gen(function* () {
+      const opened = yield* Kernel
       kernel = opened
       notes = yield* Notes.open(kernel.host)
       const sweep = Effect.flatMap(retryStorage(notes.sweep()), (more) => Effect.sleep(more ? 0 : SWEEP_EVERY_MILLIS))

@@ -1,6 +1,15 @@
-import { attempt } from "@evabus/agent-runtime"
-import { EvaError, expectKeys, invalid, type Note, type NoteQuery, type Paged, parseWithin, quote } from "@evabus/core"
-import { migrate, type Migrations, table, type Value } from "@evabus/eventbus"
+import {
+  attempt,
+  EvaError,
+  expectKeys,
+  invalid,
+  type Note,
+  type NoteQuery,
+  type Paged,
+  parseWithin,
+  quote,
+} from "@evabus/core"
+import { migrate, type Migrations, table, type Value, writing } from "@evabus/eventbus"
 import type { Host } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
 import { hash } from "node:crypto"
@@ -86,7 +95,7 @@ export class Notes {
       const id = `n_${digest([shelf, text]).slice(0, 20)}`
       const expires = lifeMillis === undefined ? null : now() + lifeMillis
       const writes = [notes.put([id], [...shelf, text, now(), expires, indexed(shelf, text).join(" ")])]
-      yield* log.commit({ writes })
+      yield* log.commit(writing(writes))
       return id
     })
   }
@@ -100,7 +109,7 @@ export class Notes {
         [now(), MAX_SWEPT_NOTES],
       )
       const writes = expired.map((key) => byExpiry.remove(key))
-      if (writes.length > 0) yield* log.commit({ writes: [...writes, ...log.scrubber.request] })
+      if (writes.length > 0) yield* log.commit(writing([...writes, ...log.scrubber.request]))
       if (expired.length === MAX_SWEPT_NOTES) return true
       // Also when none has expired, since a restart may have cut off the end of a deletion.
       return yield* Effect.as(dropStaleKeys(log), false)
@@ -171,7 +180,7 @@ export class Notes {
       if (found.length === 0)
         return yield* new EvaError({ kind: "not_found", message: `There is no note ${quote(id)}.` })
       const { log } = this.#host
-      yield* log.commit({ writes: [notes.remove([id]), ...log.scrubber.request] })
+      yield* log.commit(writing([notes.remove([id]), ...log.scrubber.request]))
       if (shelf) return void this.#host.fork(dropStaleKeys(log))
       return yield* Effect.asVoid(Effect.andThen(dropStaleKeys(log), log.scrubber.flush))
     })

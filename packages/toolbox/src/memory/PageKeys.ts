@@ -1,7 +1,7 @@
 // FTS5 finds a page of its index by a key, which is as much of the page's first term as tells it from the term before.
 // `secure-delete` removes the term and leaves the key, which may be a whole word. Only a merge writes new keys.
 import type { EvaError } from "@evabus/core"
-import { inCommit, type Log } from "@evabus/eventbus"
+import { inCommit, type Log, writing } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 
 const KEYS_PER_READ = 200
@@ -46,9 +46,9 @@ export const dropStaleKeys = Effect.fnUntraced(function* (log: Log): Effect.fn.R
   })
   // A merge that was under way may leave segments out, so one round is not always enough.
   for (let round = 0; round < MAX_ROUNDS && (yield* hasStaleKey(log)); round++) {
-    yield* log.commit({ writes: [inCommit(step(BEGIN_MERGE))] })
+    yield* log.commit(writing(inCommit(step(BEGIN_MERGE))))
     // oxlint-disable-next-line no-unmodified-loop-condition -- Each commit sets it.
-    while (isMerging) yield* log.commit({ writes: [inCommit(step([merge(MERGED_PAGES_PER_COMMIT)]))] })
-    yield* log.commit({ writes: log.scrubber.request })
+    while (isMerging) yield* log.commit(writing(inCommit(step([merge(MERGED_PAGES_PER_COMMIT)]))))
+    yield* log.commit(writing(log.scrubber.request))
   }
 })

@@ -1,0 +1,164 @@
+import {
+  AgentId,
+  EvaError,
+  expectKeys,
+  invalid,
+  parseCount,
+  type Parsed,
+  parseFields,
+  parseMillis,
+  parsePattern,
+  type Parsers,
+  type TopicPattern,
+  unknownKeys,
+} from "@evabus/core"
+import { DEFAULT_LOOP_LIMITS, parseRetry, type Subscriber } from "@evabus/scheduler"
+import * as Predicate from "effect/Predicate"
+import type { DeliveryOptions, Topics } from "./Actor.ts"
+import type { Problem } from "./Definitions.ts"
+import { isTypedTopic } from "./TypedTopic.ts"
+
+/** Runs one check of a definition. If it throws, the problem is noted under `option`, and the others still run. */
+export type Check = <A>(option: string | undefined, parse: () => A) => A | undefined
+
+export const listOf = <A>(value: A | ReadonlyArray<A> | undefined): Array<A> =>
+  // `flat` cannot see through a type parameter.
+  [value ?? []].flat() as Array<A>
+
+export const patternsOf = (topics: Topics | undefined): Array<TopicPattern> =>
+  listOf(topics).map((each) => (isTypedTopic(each) ? each.pattern : parsePattern(each)))
+
+export const oneOf = <const A>(what: string, value: A, allowed: ReadonlyArray<A>): A => {
+  if (allowed.includes(value)) return value
+  throw invalid(`${what} must be ${allowed.map((each) => JSON.stringify(each)).join(" or ")}.`)
+}
+
+export const expectFunction = (what: string, value: unknown, required = false): void => {
+  if (typeof value !== "function" && (required || value !== undefined)) throw invalid(`${what} must be a function.`)
+}
+
+export const DELIVERY_OPTIONS = ["from", "ordered", "concurrency", "rate", "retry", "onDead", "loop"] as const
+
+export type DeliveryPolicy = Pick<Subscriber, (typeof DELIVERY_OPTIONS)[number]>
+
+/** The parsers of `DeliveryOptions`. What they give is a subscriber's policy. */
+export const deliveryParsers = (
+  defaultConcurrency: number,
+  { ordered }: Pick<DeliveryOptions, "ordered">,
+): { readonly [Name in keyof DeliveryOptions]-?: (value: DeliveryOptions[Name]) => Subscriber[Name] } => ({
+  from: (from = "end") => oneOf("from", from, ["start", "end"]),
+  ordered: (value = true) => oneOf("ordered", value, [true, false]),
+  concurrency: (count = defaultConcurrency) => parseCount("concurrency", count),
+  retry: parseRetry,
+  onDead(onDead = "skip") {
+    if (onDead === "hold" && ordered === false) throw invalid(`onDead: "hold" keeps a key waiting, which needs order.`)
+    return oneOf("onDead", onDead, ["skip", "hold"])
+  },
+  rate(rate) {
+    if (rate === undefined) return undefined
+    const { limit, per } = parseFields("rate", rate, {
+      limit: (value) => parseCount("rate.limit", value),
+      per: (value) => parseMillis("rate.per", value),
+    })
+    return { limit, perMillis: per }
+  },
+  loop: (loop = {}) =>
+    parseFields("loop", loop, {
+      maxHops: (count = DEFAULT_LOOP_LIMITS.maxHops) => parseCount("loop.maxHops", count),
+      budget: (count = DEFAULT_LOOP_LIMITS.budget) => parseCount("loop.budget", count),
+    }),
+})
+
+export const parseDelivery = (options: DeliveryOptions, defaultConcurrency: number, check: Check): DeliveryPolicy => {
+  const { from = "end", ordered = true, concurrency = defaultConcurrency, rate, onDead = "skip", loop = {} } = options
+  return {
+    from: check("from", () => oneOf("from", from, ["start", "end"])) ?? "end",
+    ordered: check("ordered", () => oneOf("ordered", ordered, [true, false])) ?? true,
+    concurrency: check("concurrency", () => parseCount("concurrency", concurrency)) ?? 1,
+    retry: check("retry", () => parseRetry(options.retry)) ?? parseRetry(),
+    onDead:
+      check("onDead", () => {
+        if (onDead === "hold" && !ordered) throw invalid(`onDead: "hold" keeps a key waiting, which needs order.`)
+        return oneOf("onDead", onDead, ["skip", "hold"])
+      }) ?? "skip",
+    rate: check("rate", () => {
+      if (rate === undefined) return undefined
+      expectKeys("rate", rate, ["limit", "per"])
+      return { limit: parseCount("rate.limit", rate.limit), perMillis: parseMillis("rate.per", rate.per) }
+    }),
+    loop:
+      check("loop", () => {
+        expectKeys("loop", loop, ["maxHops", "budget"])
+        const { maxHops = DEFAULT_LOOP_LIMITS.maxHops, budget = DEFAULT_LOOP_LIMITS.budget } = loop
+        return { maxHops: parseCount("loop.maxHops", maxHops), budget: parseCount("loop.budget", budget) }
+      }) ?? DEFAULT_LOOP_LIMITS,
+  }
+}
+
+/** Collects every problem in some definitions, so that they can be reported in one go. */
+export class Findings {
+  readonly problems: Array<Problem> = []
+
+  at(...path: Problem["path"]): Check {
+    return (option, parse) => {
+      try {
+        return parse()
+      } catch (error) {
+        this.problems.push({
+          path: option === undefined ? path : [...path, option],
+          message: EvaError.from(error).message,
+        })
+        return undefined
+      }
+    }
+  }
+
+  /** Whether `value` is an object at all. Each key of it that is not `known` is a problem. */
+  isObject<A>(path: Problem["path"], value: A, known?: ReadonlyArray<string>): value is A & object {
+    if (!Predicate.isObject(value)) {
+      this.problems.push({ path, message: `${path.at(-1)} must be an object.` })
+      return false
+    }
+    for (const name of Object.keys(value)) {
+      const [message] = known ? unknownKeys("option", { [name]: 0 }, known) : []
+      if (message) this.problems.push({ path: [...path, name], message })
+    }
+    return true
+  }
+
+  /**
+   * `parseFields` for a definition's options: each fault is noted under its option, and the others are still checked.
+   * Undefined if there was any, or if `options` is not an object.
+   */
+  parse<Options extends object, All extends Parsers<Options>>(
+    path: Problem["path"],
+    options: Options,
+    parsers: All,
+  ): Parsed<All> | undefined {
+    if (!this.isObject(path, options, Object.keys(parsers))) return undefined
+    const [check, before] = [this.at(...path), this.problems.length]
+    // `Parsers` has matched each parser to its option's type.
+    const all = Object.entries(parsers as Record<string, (value: unknown) => unknown>)
+    const parsed = all.map(([name, parse]) => [name, check(name, () => parse(Reflect.get(options, name)))])
+    // No parser threw, so each has given its member.
+    return this.problems.length === before ? (Object.fromEntries(parsed) as Parsed<All>) : undefined
+  }
+
+  /** The members of a record of named things, less those whose names cannot be used. */
+  named<A>(section: string, record: Readonly<Record<string, A>> | undefined): Array<[AgentId, A]> {
+    if (record === undefined || !this.isObject([section], record)) return []
+    return Object.entries(record).flatMap(([text, value]): Array<[AgentId, A]> => {
+      const name = this.at(section, text)(undefined, () => {
+        if (text.startsWith("eva:")) throw invalid(`Names that start with "eva:" belong to the runtime.`)
+        return AgentId.parse(text)
+      })
+      return name ? [[name, value]] : []
+    })
+  }
+
+  /** Throws all of the problems as one error. */
+  settle(): void {
+    if (this.problems.length === 0) return
+    throw invalid(this.problems.map(({ path, message }) => `${path.join(".")}: ${message}`).join("\n"))
+  }
+}
