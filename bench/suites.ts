@@ -6,6 +6,8 @@ export interface Contender {
   readonly file: string
   /** Exported functions, run in order, each in a fresh process, in one temporary folder. */
   readonly steps: ReadonlyArray<string>
+  /** Whether its processes get a network of their own, which has only loopback. That takes `bwrap`. */
+  readonly isolated?: boolean
   /** What it is made of, where it is not evabus: npm packages, a program that must be on PATH, and its package in Debian. */
   readonly peer?: { readonly packages: ReadonlyArray<string>; readonly program?: string; readonly debian?: string }
 }
@@ -31,6 +33,7 @@ const bullmq = { packages: ["bullmq"], program: "redis-server" }
 const langgraph = { packages: ["@langchain/langgraph", "@langchain/langgraph-checkpoint-sqlite", "better-sqlite3"] }
 const mastra = { packages: ["@mastra/core", "@mastra/memory", "@mastra/libsql"] }
 const eve = { packages: ["eve", "ai"], program: "bwrap", debian: "bubblewrap" }
+const restate = { packages: ["@restatedev/restate-server", "@restatedev/restate-sdk"] }
 
 const startUp: ReadonlyArray<Column> = [
   { metric: "readyMillis", title: "ready, ms", decimals: 0, against: ["empty store"] },
@@ -54,6 +57,26 @@ export const suites: ReadonlyArray<Suite> = [
       { metric: "eventsPerSecond", title: "events/s", decimals: 0, against: ["jetstream", "jetstream-ids", "bullmq"] },
       { metric: "aloneEventsPerSecond", title: "one publisher, events/s", decimals: 0, against: ["jetstream"] },
       { metric: "deliveryMillis", title: "publish to handler, ms", decimals: 2, against: ["bullmq"] },
+    ],
+  },
+  {
+    name: "steps",
+    runs: 3,
+    needsModel: false,
+    contenders: [
+      // No setting keeps Restate from asking GitHub for its latest release. evabus gets the same network, to compare.
+      { name: "evabus-daemon", file: "steps/evabus.ts", steps: ["daemon"], isolated: true },
+      { name: "restate", file: "steps/restate.ts", steps: ["overHttp"], peer: restate, isolated: true },
+      { name: "evabus-0-steps", file: "steps/evabus.ts", steps: ["noStep"] },
+      { name: "evabus-3-steps", file: "steps/evabus.ts", steps: ["threeSteps"] },
+      { name: "evabus-10-steps", file: "steps/evabus.ts", steps: ["tenSteps"] },
+    ],
+    columns: [
+      { metric: "callsPerSecond1", title: "HTTP, calls/s: 1 caller", decimals: 0, against: ["restate"] },
+      { metric: "callsPerSecond64", title: "64 callers", decimals: 0, against: ["restate"] },
+      { metric: "callsPerSecond256", title: "256 callers", decimals: 0, against: ["restate"] },
+      { metric: "embeddedCallsPerSecond", title: "embedded, calls/s: 64 callers", decimals: 0 },
+      { metric: "loneSyncs", title: "syncs of a lone call", decimals: 0 },
     ],
   },
   {

@@ -29,7 +29,7 @@ const cells = ({ metric, title, decimals, against = [] }: Column, rows: Readonly
 }
 
 const table = (result: SuiteResult): string => {
-  const rows = result.rows.toSorted((a, b) => a.name.localeCompare(b.name))
+  const rows = result.rows.toSorted((a, b) => a.name.localeCompare(b.name, "en", { numeric: true }))
   const names = ["", ...rows.map(({ name }) => name)]
   const columns = [names, ...result.columns.flatMap((column) => cells(column, rows))].map((texts, index) => {
     const width = Math.max(...texts.map((text) => text.length))

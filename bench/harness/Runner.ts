@@ -26,7 +26,7 @@ export interface Row {
 const env = {
   ...Object.fromEntries(
     Object.entries(process.env).filter(
-      ([name]) => !/^(EVA|EVE|LANGCHAIN|LANGSMITH|OPENAI|OTEL|VERCEL|WORKFLOW)(_|$)/u.test(name),
+      ([name]) => !/^(EVA|EVE|LANGCHAIN|LANGSMITH|OPENAI|OTEL|RESTATE|VERCEL|WORKFLOW)(_|$)/u.test(name),
     ),
   ),
   EVE_TELEMETRY_DISABLED: "1",
@@ -35,11 +35,15 @@ const env = {
   NODE_ENV: "production",
 }
 
-const runStep = async (job: Assignment, execArgv: Array<string>): Promise<Array<Sample>> => {
+// With process IDs of their own, the servers that a step starts end when bwrap does.
+const BWRAP_FLAGS = "--unshare-net --unshare-pid --die-with-parent --dev-bind / / --proc /proc --tmpfs /run".split(" ")
+
+const runStep = async (job: Assignment, { peer, isolated }: Contender): Promise<Array<Sample>> => {
+  const execArgv = peer ? [] : profileFlags(job, job.step)
   const child = fork(join(import.meta.dirname, "child.ts"), [JSON.stringify(job)], {
     cwd: job.dir,
     env,
-    execArgv,
+    ...(isolated ? { execPath: "bwrap", execArgv: [...BWRAP_FLAGS, process.execPath, ...execArgv] } : { execArgv }),
     // Standard output is kept for the report.
     stdio: ["ignore", 2, 2, "ipc"],
     timeout: STEP_TIMEOUT_MILLIS,
@@ -62,7 +66,7 @@ const runContender = async (contender: Contender, shared: Mode & { suite: string
     const samples: Array<Sample> = []
     for (const step of contender.steps) {
       const job = { ...shared, contender: contender.name, file: contender.file, step, dir }
-      samples.push(...(await runStep(job, contender.peer ? [] : profileFlags(job, step))))
+      samples.push(...(await runStep(job, contender)))
     }
     return samples
   } finally {

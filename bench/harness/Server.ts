@@ -13,7 +13,7 @@ export interface Server extends AsyncDisposable {
   readonly spawnedAt: number
 }
 
-const freePort = async (): Promise<number> => {
+export const freePort = async (): Promise<number> => {
   await using probe = createServer().listen(0, "127.0.0.1")
   await once(probe, "listening")
   const address = probe.address()

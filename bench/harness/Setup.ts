@@ -29,10 +29,11 @@ const programVersion = (program: string): string | undefined => {
 }
 
 export const requirePrograms = (contenders: ReadonlyArray<Contender>): void => {
-  for (const { name, peer } of contenders) {
-    if (peer?.program && !programVersion(peer.program)) {
+  for (const { name, peer, isolated } of contenders) {
+    for (const needed of [peer, isolated ? { program: "bwrap", debian: "bubblewrap" } : undefined]) {
+      if (!needed?.program || programVersion(needed.program)) continue
       throw new Error(
-        `"${name}" needs ${peer.program} on PATH. Install it (Debian: apt install ${peer.debian ?? peer.program}; ` +
+        `"${name}" needs ${needed.program} on PATH. Install it (Debian: apt install ${needed.debian ?? needed.program}; ` +
           `its servers may land in /usr/sbin), or choose other contenders with --only.`,
       )
     }
