@@ -1,0 +1,268 @@
+import * as Effect from "effect/Effect"
+import * as Random from "effect/Random"
+import {
+  awaitedBy,
+  type Burst,
+  type Call,
+  type Job,
+  jobsOf,
+  type Node,
+  type NodeKind,
+  type Op,
+  type Program,
+  type Step,
+} from "./Program.ts"
+
+/** Each feature, and the share of programs that may use it. Some faults show only where other features are absent. */
+const FEATURES = {
+  all: 0.7,
+  race: 0.5,
+  emit: 0.5,
+  timer: 0.4,
+  throw: 0.6,
+  break: 0.4,
+  replyTo: 0.5,
+  cancelBySignal: 0.3,
+  cancelById: 0.3,
+  cancelByOperator: 0.3,
+  repeatedNames: 0.6,
+  restarts: 0.2,
+  agents: 0.35,
+  /** An agent that awaits invocations, and is itself awaited, has a low `concurrency` like any other node. */
+  agentReentry: 1,
+  /** Handlers may await each other's keys, so that one of them fails with `conflict` and is retried. */
+  keyCycles: 0.12,
+}
+
+export type Feature = keyof typeof FEATURES
+
+export const isFeature = (name: string): name is Feature => Object.hasOwn(FEATURES, name)
+
+/** What a job can do only on some kinds of node. `journal` is `ctx.step` and `ctx.cancel`, and retries of the whole job. */
+const ABILITIES: Record<NodeKind, { readonly journal: boolean; readonly timers: boolean }> = {
+  actor: { journal: true, timers: true },
+  agent: { journal: false, timers: false },
+}
+
+/** A burst gets no further job once the program has this many ops. It keeps a run to a few tens of milliseconds. */
+const MAX_OPS = 22
+const MAX_OPS_PER_TREE = 10
+const MAX_LEVEL = 3
+const ROOMY_CONCURRENCY = 64
+/** How long most jobs that are to be cancelled take. */
+const SLOW_MILLIS = 5000
+
+/** Where a job or an op is being generated. */
+interface Site {
+  readonly node: Node
+  readonly key: string
+  /** Part of the key. An awaited call goes one level down, so that no keys wait for each other. */
+  readonly level: number
+  /** The mailboxes of the jobs that await this one, and its own. */
+  readonly held: ReadonlyArray<string>
+  /** Its caller would take a failure as final, so it must not become a dead letter. */
+  readonly mustSucceed: boolean
+  /** How many of `all` and `race` enclose the op. */
+  readonly nesting: number
+}
+
+class Generator {
+  readonly #random: Random.Random
+  readonly #features: ReadonlySet<string>
+  readonly #nodes: ReadonlyArray<Node>
+  readonly #keysPerLevel: number
+  #serial = 0
+  #ops = 0
+  #opsLimit = 0
+
+  constructor(seed: number, without: ReadonlyArray<Feature>) {
+    this.#random = Effect.runSync(Random.withSeed(Effect.service(Random.Random), `program ${seed}`))
+    const features = new Set(Object.entries(FEATURES).flatMap(([name, share]) => (this.#chance(share) ? [name] : [])))
+    for (const name of without) features.delete(name)
+    // Any call in a cycle may be the one that fails, so none of them can be a call that must succeed.
+    if (features.has("keyCycles"))
+      for (const name of ["agents", "cancelBySignal", "cancelById", "cancelByOperator"]) features.delete(name)
+    this.#features = features
+    this.#keysPerLevel = this.#has("keyCycles") ? 2 : this.#pick([1, 2, 4, 50])
+    this.#nodes = this.#times(this.#pick([1, 2, 2, 3, 4]), (index) => this.#node(index))
+  }
+
+  program(): Program {
+    const bursts = this.#times(this.#pick([1, 1, 2, 3]), (index) => this.#burst(index))
+    const program = { nodes: this.#nodes, bursts: bursts.filter(({ jobs }) => jobs.length > 0) }
+    if (this.#has("agentReentry")) return program
+    const jobs = jobsOf(program)
+    const isReentered = ({ kind, name }: Node): boolean =>
+      kind === "agent" &&
+      jobs.some((job) => job.node === name && awaitedBy(job).length > 0) &&
+      jobs.flatMap(awaitedBy).some(({ node }) => node === name)
+    const nodes = this.#nodes.map((node) => (isReentered(node) ? { ...node, concurrency: ROOMY_CONCURRENCY } : node))
+    return { ...program, nodes }
+  }
+
+  #node(index: number): Node {
+    const concurrency = this.#pick([1, 1, 1, 2, 3, ROOMY_CONCURRENCY])
+    if (this.#has("agents") && this.#chance(index === 0 ? 0.8 : 0.2))
+      return { name: `agent${index}`, kind: "agent", concurrency }
+    // A held key would keep its cycle closed, however often its letter is retried.
+    const holds = !this.#has("keyCycles") && this.#chance(0.15)
+    const variant = holds ? { holds } : this.#chance(0.15) && { unordered: true }
+    return { name: `actor${index}`, kind: "actor", concurrency, ...variant }
+  }
+
+  #burst(index: number): Burst {
+    // While `eva.invoke` waits the clock runs on, so it is not used where work may wait for the operator.
+    const canWait = this.#nodes.every(({ kind, holds }) => kind === "actor" && !holds)
+    const via = this.#weighted<Burst["via"]>([
+      [5, "publish"],
+      [canWait ? 2 : 0, "invoke"],
+      [1, "replyTo"],
+      [this.#has("cancelByOperator") ? 1 : 0, "cancel"],
+    ])
+    const node = this.#pick(this.#nodes)
+    const size = this.#pick([1, 2, 3, 5, 8])
+    const jobs: Array<Job> = []
+    while (jobs.length < size && this.#ops < MAX_OPS) {
+      this.#opsLimit = this.#ops + Math.max(2, Math.min(MAX_OPS_PER_TREE, MAX_OPS / size))
+      const site = this.#site(this.#chance(0.75) ? node : this.#pick(this.#nodes), 0, [], via === "cancel")
+      jobs.push(via === "cancel" ? this.#slowJob(site) : this.#job(site))
+    }
+    const restarts = this.#has("restarts") && this.#chance(0.5)
+    return { afterMillis: index === 0 ? 0 : this.#pick([0, 5, 40]), via, ...(restarts && { restarts }), jobs }
+  }
+
+  #site(node: Node, level: number, held: ReadonlyArray<string>, mustSucceed: boolean): Site {
+    const shared = `k${this.#has("keyCycles") ? 0 : level}-${this.#below(this.#keysPerLevel)}`
+    const key = held.includes(`${node.name} ${shared}`) ? this.#id("k") : shared
+    return { node, key, level, held: [...held, `${node.name} ${key}`], mustSucceed, nesting: 0 }
+  }
+
+  #job(site: Site): Job {
+    const id = this.#id("j")
+    return { id, node: site.node.name, key: site.key, ops: this.#sequence(site, this.#pick([1, 1, 2, 3])) }
+  }
+
+  #slowJob(site: Site): Job {
+    const job = this.#job(site)
+    if (this.#chance(0.25)) return job
+    const id = this.#id("s")
+    const slow: Step = { op: "step", id, name: id, millis: SLOW_MILLIS, idempotent: true }
+    return { ...job, ops: job.ops.toSpliced(this.#below(job.ops.length + 1), 0, slow) }
+  }
+
+  #sequence(site: Site, length: number): Array<Op> {
+    const ops: Array<Op> = []
+    while (ops.length < length && this.#ops < this.#opsLimit) ops.push(this.#op(site))
+    return ops
+  }
+
+  #op(site: Site): Op {
+    const { journal, timers } = ABILITIES[site.node.kind]
+    const inner = { ...site, nesting: site.nesting + 1 }
+    const weight = (feature: Feature, value: number, isPossible = true): number =>
+      isPossible && this.#has(feature) ? value : 0
+    const several = <A>(make: () => A): Array<A> => this.#times(this.#pick([2, 2, 3]), make)
+    const branch = (): Array<Op> => [this.#op(inner), ...this.#sequence(inner, this.#below(3))]
+    const entrant = (): Step | Call =>
+      (this.#ops++, site.level < MAX_LEVEL && this.#chance(0.5) ? this.#call(inner, false) : this.#step(inner))
+    const later = (op: "emit" | "timer", at: Site): Op => ({
+      op,
+      delayMillis: this.#pick([0, 0, 30, 1500]),
+      job: this.#job(at),
+    })
+    const ownMailbox = { ...site, held: site.held.slice(-1), mustSucceed: false, nesting: 0 }
+    const hasRoom = ++this.#ops < this.#opsLimit
+    return this.#weighted<() => Op>([
+      [4, () => this.#step(site)],
+      [site.level < MAX_LEVEL ? 5 : 0, () => this.#anyCall(site)],
+      [weight("all", 3, hasRoom && site.nesting < 2), () => ({ op: "all", branches: several(branch) })],
+      [
+        weight("race", 1.5, hasRoom),
+        () => ({ op: "race", id: this.#id("r"), awaitsLosers: this.#chance(0.6), entrants: several(entrant) }),
+      ],
+      [weight("emit", 1.5), () => later("emit", this.#elsewhere(false))],
+      [weight("timer", 1.5, timers), () => later("timer", ownMailbox)],
+      [weight("throw", 2, journal), () => ({ op: "throw", attempts: this.#pick([1, 1, 2]) })],
+      [weight("break", 1.5, journal && !site.mustSucceed), () => ({ op: "break", id: this.#id("b") })],
+    ])()
+  }
+
+  #step({ node, mustSucceed, nesting }: Site): Step {
+    const { journal } = ABILITIES[node.kind]
+    const id = this.#id("s")
+    // Without a journal, a step that is not idempotent needs a tool call to itself.
+    const idempotent = (journal ? mustSucceed : nesting > 0) || this.#chance(0.5)
+    const flaky = journal && this.#has("throw") && this.#chance(0.15)
+    const name = this.#has("repeatedNames") && this.#chance(0.7) ? "step" : id
+    const millis = this.#pick([0, 0, 3, 10, 25])
+    return { op: "step", id, name, millis, ...(idempotent && { idempotent }), ...(flaky && { flaky }) }
+  }
+
+  #anyCall(site: Site): Call {
+    const by = this.#weighted<NonNullable<Call["cancel"]>["by"] | undefined>([
+      [4, undefined],
+      [this.#has("cancelBySignal") ? 1 : 0, "signal"],
+      [this.#has("cancelById") && ABILITIES[site.node.kind].journal ? 1 : 0, "id"],
+      [this.#has("cancelByOperator") ? 1 : 0, "operator"],
+    ])
+    if (!by) return this.#call(site, this.#has("replyTo") && this.#chance(0.25))
+    return this.#call(site, by === "id", { by, afterMillis: this.#pick([0, 5, 40]) })
+  }
+
+  #call(site: Site, replyTo: boolean, cancel?: Call["cancel"]): Call {
+    const { journal } = ABILITIES[site.node.kind]
+    const mustSucceed = cancel !== undefined || (!replyTo && (site.mustSucceed || !journal))
+    const callee = replyTo
+      ? this.#elsewhere(mustSucceed)
+      : this.#site(this.#pick(this.#nodes), site.level + 1, site.held, mustSucceed)
+    const job = cancel ? this.#slowJob(callee) : this.#job(callee)
+    // Calls of one name must come in the same order on every attempt, and only a journal of steps sees to that.
+    const name = journal && this.#has("repeatedNames") && this.#chance(0.7) ? "call" : job.id
+    return {
+      op: "call",
+      ...(this.#chance(0.5) && { name }),
+      ...(this.#chance(0.2) && { byTopic: true }),
+      ...(replyTo && { replyTo }),
+      ...(cancel && { cancel }),
+      job,
+    }
+  }
+
+  /** A site for a job that nobody awaits. */
+  #elsewhere(mustSucceed: boolean): Site {
+    return this.#site(this.#pick(this.#nodes), this.#below(MAX_LEVEL), [], mustSucceed)
+  }
+
+  #has(feature: Feature): boolean {
+    return this.#features.has(feature)
+  }
+
+  #id(prefix: string): string {
+    return `${prefix}${++this.#serial}`
+  }
+
+  #chance(share: number): boolean {
+    return this.#random.nextDoubleUnsafe() < share
+  }
+
+  #below(limit: number): number {
+    return Math.floor(this.#random.nextDoubleUnsafe() * limit)
+  }
+
+  #pick<A>(from: ReadonlyArray<A>): A {
+    return from[this.#below(from.length)]!
+  }
+
+  #weighted<A>(choices: ReadonlyArray<readonly [weight: number, choice: A]>): A {
+    let left = this.#random.nextDoubleUnsafe() * choices.reduce((sum, [weight]) => sum + weight, 0)
+    return choices.find(([weight]) => (left -= weight) < 0)![1]
+  }
+
+  #times<A>(length: number, make: (index: number) => A): Array<A> {
+    return Array.from({ length }, (_, index) => make(index))
+  }
+}
+
+/** The program of this seed. Leaving a feature out changes only the programs that had it. */
+export const generate = (seed: number, without: ReadonlyArray<Feature> = []): Program =>
+  new Generator(seed, without).program()

@@ -1,0 +1,150 @@
+import {
+  type ActorContext,
+  type AnyActor,
+  defineActor,
+  defineAgent,
+  defineTool,
+  EvaError,
+  scriptedModel,
+  type ToolContext,
+} from "@evabus/runtime"
+import { z } from "zod"
+import { type Context, Interpreter, type Outside, watchdogOf } from "./Interpret.ts"
+import type { Observer } from "./Observer.ts"
+import {
+  DONE_TOPIC,
+  type Job,
+  jobsOf,
+  type Node,
+  type NodeKind,
+  type Op,
+  type Output,
+  type Program,
+  topicOf,
+} from "./Program.ts"
+
+// Turns a program's nodes into definitions, as a user would write them.
+
+/** What the nodes of one program share. */
+interface Scope {
+  job(id: unknown): Job
+  /** That of the run under way. */
+  observer(): Observer
+}
+
+/** More attempts than the faults and the `throw` ops of one run can use up. */
+const retry = { attempts: 50, delay: 10, maxDelay: 100 }
+
+// `services` is untyped unless a project registers it, and the run gives `Outside`.
+const outsideOf = ({ services }: Pick<ActorContext, "services">): Outside => services as Outside
+
+/** Its state is the list of the jobs that its key has finished. */
+const actorOf = (node: Node, scope: Scope): AnyActor => {
+  const perform = async (id: unknown, ctx: ActorContext<Array<string> | undefined>): Promise<Output> => {
+    const job = scope.job(id)
+    // Before the ops, so that an attempt which fails has a change to discard.
+    ctx.state?.push(job.id)
+    const { emit, invoke, step, cancel, timer, attempt, signal, now } = ctx
+    const context = { emit, invoke, step, cancel, timer, attempt, signal, now, services: outsideOf(ctx) }
+    const output = { job: job.id, values: await new Interpreter(scope.observer(), node, context, ctx).run(job.ops) }
+    ctx.emit(DONE_TOPIC, output)
+    return output
+  }
+  return defineActor({
+    on: topicOf(node.name),
+    concurrency: node.concurrency,
+    retry,
+    onDead: node.holds ? "hold" : "skip",
+    ordered: !node.unordered,
+    state: node.unordered ? undefined : new Array<string>(),
+    handle: ({ payload }, ctx) => perform(payload, ctx),
+    onTimer: ({ name, payload }, ctx) => (ctx.timer.cancel(watchdogOf(name)), perform(payload, ctx)),
+  })
+}
+
+/** An agent takes one model call for each op of a job. It calls a tool for each branch of an `all`, and else one tool. */
+const branchesOf = (op: Op): ReadonlyArray<ReadonlyArray<Op>> => (op.op === "all" ? op.branches : [[op]])
+
+const ToolInput = z.object({ job: z.string(), op: z.int(), branch: z.int() })
+
+/** The ops that a tool call with this input carries out. */
+export const opsOfToolCall = (input: unknown, jobOf: (id: string) => Job): ReadonlyArray<Op> => {
+  const { job, op, branch } = ToolInput.parse(input)
+  return branchesOf(jobOf(job).ops[op]!)[branch]!
+}
+
+const unavailable = (): never => {
+  throw new Error("A tool cannot do this op.")
+}
+
+const contextOfTool = (ctx: ToolContext): Context => ({
+  emit: ctx.emit,
+  invoke: ctx.invoke,
+  services: outsideOf(ctx),
+  signal: ctx.abortSignal,
+  attempt: 1,
+  cancel: unavailable,
+  timer: { set: unavailable, cancel: unavailable },
+  async step(_, code) {
+    ctx.abortSignal.throwIfAborted()
+    // The interpreter's steps give promises, and never an Effect.
+    return code({ idempotencyKey: ctx.idempotencyKey, signal: ctx.abortSignal }) as never
+  },
+})
+
+const agentOf = (node: Node, scope: Scope): ReturnType<typeof defineAgent> => {
+  const tool = (idempotent: boolean): ReturnType<typeof defineTool> =>
+    defineTool({
+      description: "Carries out ops.",
+      inputSchema: ToolInput,
+      idempotent,
+      execute: (input, ctx) =>
+        new Interpreter(scope.observer(), node, contextOfTool(ctx), ctx.session.id).run(opsOfToolCall(input, scope.job)),
+    })
+  const model = scriptedModel(({ lastText, messages }) => {
+    const { id, ops } = scope.job(lastText)
+    const turn = messages.slice(messages.findLastIndex(({ role }) => role === "user"))
+    const rounds = turn.flatMap((message) => (message.role === "tool" ? [message.results] : []))
+    const next = ops[rounds.length]
+    if (next) {
+      const name = next.op === "step" && !next.idempotent ? "once" : "repeatable"
+      const call = (branch: number) => ({ name, input: { job: id, op: rounds.length, branch } })
+      return { toolCalls: branchesOf(next).map((_, branch) => call(branch)) }
+    }
+    const values = rounds.map((results, index) => {
+      const branches = results.map(({ text, isError }): Array<unknown> => (isError ? [text] : JSON.parse(text)))
+      return ops[index]!.op === "all" ? branches : branches[0]![0]
+    })
+    return JSON.stringify({ job: id, values } satisfies Output)
+  })
+  return defineAgent({
+    on: topicOf(node.name),
+    message: ({ payload }) => scope.job(payload).id,
+    reply: DONE_TOPIC,
+    emits: "/**",
+    concurrency: node.concurrency,
+    retry,
+    stallTimeout: "1 second",
+    model,
+    tools: { once: tool(false), repeatable: tool(true) },
+  })
+}
+
+export interface Definitions {
+  readonly actors: Record<string, AnyActor>
+  readonly agents: Record<string, ReturnType<typeof defineAgent>>
+}
+
+export const definitionsOf = (program: Program, observer: () => Observer): Definitions => {
+  const jobs = new Map<unknown, Job>(jobsOf(program).map((job) => [job.id, job]))
+  const job = (id: unknown): Job => {
+    const found = jobs.get(id)
+    if (found) return found
+    throw new EvaError({ kind: "not_found", message: `The program has no job ${JSON.stringify(id)}.` })
+  }
+  const ofKind = <A>(kind: NodeKind, define: (node: Node, scope: Scope) => A): Record<string, A> =>
+    Object.fromEntries(
+      program.nodes.filter((node) => node.kind === kind).map((node) => [node.name, define(node, { job, observer })]),
+    )
+  return { actors: ofKind("actor", actorOf), agents: ofKind("agent", agentOf) }
+}

@@ -1,0 +1,56 @@
+import type { InvokeResponse } from "@evabus/runtime"
+import type { Node } from "./Program.ts"
+
+/** One attempt of a handler, or one run of a tool. */
+export interface Activity {
+  /** What takes one place under `concurrency`. The tools of one session share it. */
+  readonly holder: unknown
+  readonly signal: AbortSignal
+  /** How many invocations it awaits. */
+  awaiting: number
+}
+
+export interface StepRun {
+  readonly step: string
+  readonly idempotencyKey: string
+  readonly time: number
+}
+
+/** What one run of a program is seen to do from outside. It outlives the crashes of that run. */
+export class Observer {
+  readonly problems: Array<string> = []
+  readonly effects: Array<StepRun> = []
+  /** The flaky steps that have thrown. */
+  readonly thrown = new Set<string>()
+  /** The `break` ops whose dead letters the operator has seen. */
+  readonly repaired = new Set<string>()
+  /** The input of each tool call that the operator allowed to run again. */
+  readonly allowedAgain: Array<unknown> = []
+  /** The responses that `eva.invoke` and `eva.cancel` gave, by job. */
+  readonly responses = new Map<string, InvokeResponse>()
+  /** The calls that gave an output though their signal had been aborted, and when it was. */
+  readonly abortedInVain: Array<{ readonly job: string; readonly time: number }> = []
+  readonly now: () => number
+  /** Each start of the runtime has a `ctx.services` of its own, which keeps the handlers of a dead one out of the count. */
+  readonly #underWay = new Map<object, Map<Node, Set<Activity>>>()
+
+  constructor(now: () => number) {
+    this.now = now
+  }
+
+  underWay(services: object, node: Node): Set<Activity> {
+    const byNode = this.#underWay.get(services) ?? new Map<Node, Set<Activity>>()
+    const activities = byNode.get(node) ?? new Set()
+    this.#underWay.set(services, byNode.set(node, activities))
+    return activities
+  }
+
+  /** Call it whenever code of `node` begins or goes on. */
+  checkConcurrency(services: object, node: Node): void {
+    const live = [...this.underWay(services, node)].filter(({ signal }) => !signal.aborted)
+    const holders = [...Map.groupBy(live, ({ holder }) => holder).values()]
+    const busy = holders.filter((activities) => activities.every(({ awaiting }) => awaiting === 0)).length
+    if (busy > node.concurrency)
+      this.problems.push(`Concurrency exceeded: ${node.name} has ${busy} at work, and allows ${node.concurrency}.`)
+  }
+}
