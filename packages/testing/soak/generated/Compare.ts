@@ -38,7 +38,9 @@ const factsOf = (events: ReadonlyArray<Event>): Facts => {
     if (!("status" in payload)) return [{ ...event, payload }]
     return payload.status === "completed" ? [{ ...event, payload: decoded(payload.output) as Output }] : []
   })
-  const letters = events.flatMap(({ topic, payload }) => (topic.startsWith("/eva/dead/") ? [payload as DeadLetter] : []))
+  const letters = events.flatMap(({ topic, payload }) =>
+    topic.startsWith("/eva/dead/") ? [payload as DeadLetter] : [],
+  )
   return {
     finishes,
     requests: Map.groupBy(requests, ({ payload }) => payload),
@@ -105,7 +107,9 @@ function* compareEffects({ jobs, steps }: Expected, facts: Facts, observer: Obse
   const allowedAgain = observer.allowedAgain.flatMap((input) => opsOfToolCall(input, (id) => jobs.get(id)!.job))
   for (const { step, job, isAwaited } of steps) {
     const runs = byStep.get(step.id) ?? []
-    const unknown = facts.letters.filter(({ event, error }) => event.payload === job.id && error.context?.["outcomeUnknown"])
+    const unknown = facts.letters.filter(
+      ({ event, error }) => event.payload === job.id && error.context?.["outcomeUnknown"],
+    )
     const allowed = 1 + unknown.length + allowedAgain.filter((op) => op === step).length
     if (!step.idempotent && runs.length > allowed) yield `Effect repeated: ${step.id} ran ${runs.length} times.`
     if (runs.length === 0 && isAwaited && facts.finishes.some(({ payload }) => payload.job === job.id))
@@ -121,8 +125,10 @@ function* compareEffects({ jobs, steps }: Expected, facts: Facts, observer: Obse
 /** The letter of a callee has its caller's letter repeat the message, so the same few causes cover both. */
 function* compareLetters({ hasKeyCycle }: Expected, { letters }: Facts): Generator<string> {
   for (const { error, event } of letters) {
-    const isExpected = /^(?:Broken on purpose|Outcome unknown):/u.test(error.message) || (hasKeyCycle && isDeadlock(error))
-    if (!isExpected) yield `Unexpected dead letter: ${show(event.payload)} failed with ${error.kind}, "${error.message}"`
+    const isExpected =
+      /^(?:Broken on purpose|Outcome unknown):/u.test(error.message) || (hasKeyCycle && isDeadlock(error))
+    if (!isExpected)
+      yield `Unexpected dead letter: ${show(event.payload)} failed with ${error.kind}, "${error.message}"`
   }
 }
 
@@ -133,13 +139,17 @@ const compareStates = async (
   { jobs }: Expected,
   { finishes }: Facts,
 ): Promise<Array<string>> => {
-  const stateful = new Set(nodes.filter(({ kind, unordered }) => kind === "actor" && !unordered).map(({ name }) => name))
+  const stateful = new Set(
+    nodes.filter(({ kind, unordered }) => kind === "actor" && !unordered).map(({ name }) => name),
+  )
   const all = Array.from(jobs.values(), ({ job }) => job).filter(({ node }) => stateful.has(node))
   const mailboxes = [...Map.groupBy(all, ({ node, key }) => `${node} ${key}`)]
   const problems = mailboxes.map(async ([mailbox, own]) => {
     const finished = finishes.map(({ payload }) => payload.job).filter((job) => own.some(({ id }) => id === job))
     const state = (await eva.state(own[0]!.node, own[0]!.key)) ?? []
-    return isDeepStrictEqual(state, finished) ? [] : [`Wrong state: ${mailbox} has ${show(state)}, and not ${show(finished)}.`]
+    return isDeepStrictEqual(state, finished)
+      ? []
+      : [`Wrong state: ${mailbox} has ${show(state)}, and not ${show(finished)}.`]
   })
   return (await Promise.all(problems)).flat()
 }
@@ -147,7 +157,8 @@ const compareStates = async (
 export const compare = async (eva: TestRuntime, observer: Observer, program: Program): Promise<Array<string>> => {
   const expected = expectedOf(program)
   const agents = new Set(program.nodes.filter(({ kind }) => kind === "agent").map(({ name }) => name))
-  const isAgent = (job: unknown): boolean => typeof job === "string" && agents.has(expected.jobs.get(job)?.job.node ?? "")
+  const isAgent = (job: unknown): boolean =>
+    typeof job === "string" && agents.has(expected.jobs.get(job)?.job.node ?? "")
   const facts = factsOf(await eva.published())
   return [
     ...observer.problems,

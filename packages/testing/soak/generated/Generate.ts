@@ -36,7 +36,12 @@ const FEATURES = {
 
 export type Feature = keyof typeof FEATURES
 
-export const isFeature = (name: string): name is Feature => Object.hasOwn(FEATURES, name)
+const isFeature = (name: string): name is Feature => Object.hasOwn(FEATURES, name)
+
+export const parseFeature = (name: string): Feature => {
+  if (isFeature(name)) return name
+  throw new Error(`"${name}" is not a feature. Choose from ${Object.keys(FEATURES).join(", ")}.`)
+}
 
 /** What a job can do only on some kinds of node. `journal` is `ctx.step` and `ctx.cancel`, and retries of the whole job. */
 const ABILITIES: Record<NodeKind, { readonly journal: boolean; readonly timers: boolean }> = {
@@ -45,7 +50,7 @@ const ABILITIES: Record<NodeKind, { readonly journal: boolean; readonly timers: 
 }
 
 /** A burst gets no further job once the program has this many ops. It keeps a run to a few tens of milliseconds. */
-const MAX_OPS = 22
+const MAX_OPS = 20
 const MAX_OPS_PER_TREE = 10
 const MAX_LEVEL = 3
 const ROOMY_CONCURRENCY = 64
@@ -83,8 +88,9 @@ class Generator {
     if (features.has("keyCycles"))
       for (const name of ["agents", "cancelBySignal", "cancelById", "cancelByOperator"]) features.delete(name)
     this.#features = features
-    this.#keysPerLevel = this.#has("keyCycles") ? 2 : this.#pick([1, 2, 4, 50])
     this.#nodes = this.#times(this.#pick([1, 2, 2, 3, 4]), (index) => this.#node(index))
+    // The fewer the mailboxes, the likelier a cycle, which takes two.
+    this.#keysPerLevel = this.#has("keyCycles") ? Math.ceil(2 / this.#nodes.length) : this.#pick([1, 2, 4, 50])
   }
 
   program(): Program {
@@ -139,7 +145,12 @@ class Generator {
 
   #job(site: Site): Job {
     const id = this.#id("j")
-    return { id, node: site.node.name, key: site.key, ops: this.#sequence(site, this.#pick([1, 1, 2, 3])) }
+    const ops = this.#sequence(site, this.#pick([1, 1, 2, 3]))
+    // Parallel work is the hardest to replay, so it is often replayed whole.
+    const isParallel = ops.some(({ op }) => op === "all" || op === "race")
+    if (isParallel && ABILITIES[site.node.kind].journal && this.#has("throw") && this.#chance(0.6))
+      ops.push({ op: "throw", attempts: 1 })
+    return { id, node: site.node.name, key: site.key, ops }
   }
 
   #slowJob(site: Site): Job {
@@ -162,9 +173,16 @@ class Generator {
     const weight = (feature: Feature, value: number, isPossible = true): number =>
       isPossible && this.#has(feature) ? value : 0
     const several = <A>(make: () => A): Array<A> => this.#times(this.#pick([2, 2, 3]), make)
-    const branch = (): Array<Op> => [this.#op(inner), ...this.#sequence(inner, this.#below(3))]
-    const entrant = (): Step | Call =>
-      (this.#ops++, site.level < MAX_LEVEL && this.#chance(0.5) ? this.#call(inner, false) : this.#step(inner))
+    // A last step, even past the limit, shows in which order the branches went on.
+    const branch = (): Array<Op> => [
+      this.#op(inner),
+      ...this.#sequence(inner, this.#below(2)),
+      ...(this.#chance(0.5) ? [(this.#ops++, this.#step(inner))] : []),
+    ]
+    const entrant = (): Step | Call => (
+      this.#ops++,
+      site.level < MAX_LEVEL && this.#chance(0.5) ? this.#call(inner, false) : this.#step(inner)
+    )
     const later = (op: "emit" | "timer", at: Site): Op => ({
       op,
       delayMillis: this.#pick([0, 0, 30, 1500]),

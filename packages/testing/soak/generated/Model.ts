@@ -47,7 +47,8 @@ export interface Expected {
 }
 
 const hasKeyCycle = (program: Program): boolean => {
-  const isUnordered = ({ node }: Job): boolean => program.nodes.some(({ name, unordered }) => name === node && unordered)
+  const isUnordered = ({ node }: Job): boolean =>
+    program.nodes.some(({ name, unordered }) => name === node && unordered)
   const mailboxOf = (job: Job): string => (isUnordered(job) ? job.id : `${job.node} ${job.key}`)
   let waits = jobsOf(program).flatMap((job) => awaitedBy(job).map((callee) => [mailboxOf(job), mailboxOf(callee)]))
   // A wait for a mailbox that waits for nothing will end. What is left when there are no more of those is a cycle.

@@ -99,7 +99,9 @@ const agentOf = (node: Node, scope: Scope): ReturnType<typeof defineAgent> => {
       inputSchema: ToolInput,
       idempotent,
       execute: (input, ctx) =>
-        new Interpreter(scope.observer(), node, contextOfTool(ctx), ctx.session.id).run(opsOfToolCall(input, scope.job)),
+        new Interpreter(scope.observer(), node, contextOfTool(ctx), ctx.session.id).run(
+          opsOfToolCall(input, scope.job),
+        ),
     })
   const model = scriptedModel(({ lastText, messages }) => {
     const { id, ops } = scope.job(lastText)

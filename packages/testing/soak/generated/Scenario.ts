@@ -73,7 +73,9 @@ const operate = async (eva: TestRuntime, observer: Observer, program: Program): 
       throw new Error(`Stalled: ${[...busy, `${timers} timers are set`].join(", ")}.`)
     pause = Math.min(pause * 4, MAX_PAUSE_MILLIS)
   }
-  throw new Error(`Retries do not help: ${(await eva.dead()).map(({ id, error }) => `${id} ${error.message}`).join(" ")}`)
+  throw new Error(
+    `Retries do not help: ${(await eva.dead()).map(({ id, error }) => `${id} ${error.message}`).join(" ")}`,
+  )
 }
 
 export const play = async (eva: TestRuntime, observer: Observer, program: Program): Promise<void> => {

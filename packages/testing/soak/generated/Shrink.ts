@@ -29,7 +29,10 @@ const smallerBursts = (burst: Burst): Array<Burst> => [
 ]
 
 /** Takes parts away from a program for as long as it `stillFails`. */
-export const shrink = async (program: Program, stillFails: (smaller: Program) => Promise<boolean>): Promise<Program> => {
+export const shrink = async (
+  program: Program,
+  stillFails: (smaller: Program) => Promise<boolean>,
+): Promise<Program> => {
   let best = program
   for (let before: Program | undefined; best !== before;) {
     before = best

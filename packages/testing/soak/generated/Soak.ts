@@ -71,24 +71,25 @@ export interface SoakOptions {
   readonly first: number
   readonly seeds: number
   readonly without?: ReadonlyArray<Feature>
+  readonly programOf?: typeof generate
   /** The real time to spend on making a failing program smaller. */
   readonly shrinkMillis?: number
   /** Gets each failure, and the soak goes on. By default the first one is thrown. */
-  onFailure?(this: void, error: Error): void
+  readonly onFailure?: ((error: Error) => void) | undefined
 }
 
 /** Runs the program of each seed, under the faults of that seed. */
 export const soak = async (options: SoakOptions): Promise<SimulationReport> => {
-  const { first, seeds, without = [], shrinkMillis = MAX_SHRINK_MILLIS, onFailure } = options
+  const { first, seeds, without = [], shrinkMillis = MAX_SHRINK_MILLIS, programOf = generate, onFailure } = options
   const faults: Record<string, number> = {}
   for (let seed = first; seed < first + seeds; seed++) {
-    const program = generate(seed, without)
+    const program = programOf(seed, without)
     const counted = runProgram(program, { seed }).then((report) => {
       for (const [kind, count] of Object.entries(report.faults)) faults[kind] = (faults[kind] ?? 0) + count
     })
     const failure = await failureOf(counted)
     if (!failure) continue
-    const flags = [`--first ${seed} --seeds 1 --team 0 --kills 0`, ...without.map((name) => `--without ${name}`)]
+    const flags = [`--first ${seed} --seeds 1 --fixed 0 --kills 0`, ...without.map((name) => `--without ${name}`)]
     const error = new Error(
       `The program of seed ${seed} failed: ${kindOf(failure)}. To repeat it: npm run soak -- ${flags.join(" ")}\n\n${await explain(program, failure, shrinkMillis)}`,
     )
