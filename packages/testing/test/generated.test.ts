@@ -2,7 +2,7 @@ import { expect, test } from "vitest"
 import { generate } from "../soak/generated/Generate.ts"
 import { expectedOf, matches } from "../soak/generated/Model.ts"
 import { awaitedBy, flatten, type Job, jobsOf, type Op, type Program } from "../soak/generated/Program.ts"
-import { soak } from "../soak/generated/Soak.ts"
+import { runProgram, soak } from "../soak/generated/Soak.ts"
 
 const programs = Array.from({ length: 300 }, (_, seed) => generate(seed))
 const opsOf = (program: Program): Array<Op> => jobsOf(program).flatMap(({ ops }) => flatten(ops))
@@ -17,6 +17,17 @@ const published = (...jobs: Array<Job>): Program => ({
 test("generated programs do what the model says, under every kind of fault", async () => {
   const { faults } = await soak({ first: 1, seeds: 60, without: ["agentReentry"], shrinkMillis: 0 })
   expect(Object.keys(faults)).toHaveLength(10)
+})
+
+test("two keys that await each other both finish, once the one that failed is retried", async () => {
+  const crossing = (own: string, other: string): Job =>
+    job(own, own, { ...step(`${own} first`), millis: 5 }, { op: "call", job: job(`for ${own}`, other) })
+  const program: Program = {
+    ...published(crossing("x", "y"), crossing("y", "x")),
+    nodes: [{ name: "a", kind: "actor", concurrency: 2 }],
+  }
+  expect(expectedOf(program).hasKeyCycle).toBe(true)
+  await runProgram(program, { seed: 1, runs: 8 })
 })
 
 test("a seed always gives the same program, which is plain data", () => {

@@ -119,7 +119,10 @@ export class Interpreter {
 
     const controller = new AbortController()
     let abortedAt: number | undefined
-    const abort = (): void => void ((abortedAt = this.#observer.now()), controller.abort())
+    const abort = (): void => {
+      abortedAt = this.#observer.now()
+      controller.abort()
+    }
     if (cancel?.by === "signal") void ctx.services.sleep(cancel.afterMillis).then(abort)
     this.#activity.awaiting++
     try {

@@ -4,7 +4,7 @@ import { awaitedBy, type Job, jobsOf, type Op, type Program, type Step } from ".
 // What must come out of a program, whatever the faults, the load and the order. It knows nothing of the runtime.
 
 /** A value that timing decides: the winner of a race, or whether a cancellation came in time. */
-export class OneOf {
+class OneOf {
   readonly options: ReadonlyArray<unknown>
 
   constructor(options: ReadonlyArray<unknown>) {

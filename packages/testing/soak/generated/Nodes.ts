@@ -27,7 +27,7 @@ import {
 
 /** What the nodes of one program share. */
 interface Scope {
-  job(id: unknown): Job
+  job(this: void, id: unknown): Job
   /** That of the run under way. */
   observer(): Observer
 }

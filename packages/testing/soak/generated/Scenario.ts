@@ -12,8 +12,10 @@ const MAX_STALL_MILLIS = 200_000
 const MAX_ROUNDS = 300
 
 const send = async (eva: TestRuntime, observer: Observer, { via, jobs }: Burst): Promise<void> => {
-  if (via === "publish")
-    return void (await eva.publish(jobs.map(({ id, node, key }) => ({ topic: topicOf(node), key, payload: id }))))
+  if (via === "publish") {
+    await eva.publish(jobs.map(({ id, node, key }) => ({ topic: topicOf(node), key, payload: id })))
+    return
+  }
   const replyTo = via === "invoke" ? undefined : REPLY_TOPIC
   const invoked = jobs.map(async ({ id, node, key }) => {
     observer.responses.set(id, await eva.invoke({ target: { agent: node }, key, input: id, requestId: id, replyTo }))
