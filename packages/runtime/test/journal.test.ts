@@ -188,3 +188,29 @@ test("no row is left by an attempt that calls no step, by a step that outlives i
   await eva.close()
   expect(query(data, "SELECT * FROM journal_entries")).toEqual([])
 })
+
+test("a failed call that a person's retry reopens does not win a race that it has since lost", async () => {
+  const gate = Promise.withResolvers<string>()
+  const winners: Array<unknown> = []
+  let isBroken = true
+  const slow = defineActor({ handle: () => (isBroken ? Promise.reject(fatal()) : gate.promise) })
+  const order = defineActor({
+    on: "/order",
+    async handle(_, { invoke, attempt }) {
+      winners.push(await Promise.race([invoke({ target: { agent: "slow" } }), invoke({ target: { agent: "quick" } })]))
+      if (attempt === 1) throw new Error("down")
+    },
+  })
+  const quick = defineActor({ handle: () => until(() => !isBroken).then(() => "quick") })
+  const { eva, advance } = await startAt(0, { actors: { order, slow, quick } })
+  await eva.publish({ topic: "/order" })
+  const letter = (await dead(eva, 2)).find(({ agent }) => agent === "order")!
+  isBroken = false
+  await eva.retryDeadLetter(letter.id)
+  await until(() => winners.length === 1)
+  gate.resolve("slow")
+  await advance(0)
+  await advance(2000)
+  await idle(eva)
+  expect(winners).toEqual(["quick", "quick"])
+})

@@ -138,6 +138,25 @@ test("an actor's invocation is cancelled by the operator, by its ID, or by a sig
   expect([signals.map((signal) => signal.aborted), (await eva.deadLetters()).items]).toEqual([[true, true, true], []])
 })
 
+test("steps of one name keep their own results where one of them follows ctx.cancel", async () => {
+  const caller = defineActor({
+    retry: { delay: 0 },
+    async handle(_, ctx) {
+      const { promise: isSecond, resolve } = Promise.withResolvers<void>()
+      const withdraw = async () => {
+        const { requestId } = await ctx.invoke({ target: { agent: "callee" }, replyTo: "/reply" })
+        await ctx.cancel(requestId)
+        return ctx.step("note", () => (resolve(), "after"))
+      }
+      const notes = await Promise.all([withdraw(), ctx.step("note", () => isSecond.then(() => "beside"))])
+      if (ctx.attempt === 1) throw new Error("down")
+      return notes
+    },
+  })
+  const eva = await start({ actors: { caller, callee: defineActor({ handle: (_, { signal }) => aborted(signal) }) } })
+  expect(await eva.invoke({ target: { agent: "caller" } })).toMatchObject({ output: ["after", "beside"] })
+})
+
 test.each([
   [100, 0],
   [Infinity, 1],

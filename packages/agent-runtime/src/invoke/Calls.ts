@@ -219,6 +219,9 @@ export class Calls {
       const message = `The request ${entry.requestId} was deleted from the log, so its answer is lost. Drop this dead letter.`
       return this.#journal.refuse(new EvaError({ kind: "not_found", message }))
     }
+    // The call is open again. If it kept the place of its failure, a later attempt would get its answer too early.
+    if (entry.ended && !this.#journal.attempt.ended)
+      this.#journal.write(this.#journal.rows.put(name, { ...entry, ended: undefined }))
     if (hasFailed && isRetriedByPerson) {
       if (response.status !== "cancelled" && isWithdrawn(response))
         return this.#send(name, entry, draft, signal, entry.request)
