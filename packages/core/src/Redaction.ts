@@ -78,9 +78,13 @@ const storableContext = (context: unknown, redact: Redact): ErrorJson["context"]
   try {
     const text = encodeJson("The context", context, MAX_ERROR_CONTEXT_BYTES)
     if (!text.startsWith("{")) return undefined
-    return JSON.parse(text, (name, value) =>
-      typeof value !== "string" ? value : CREDENTIAL_NAME.test(name) ? MASK : redact(value),
-    )
+    return JSON.parse(text, (name, value: unknown) => {
+      if (value === null || typeof value === "boolean") return value
+      if (CREDENTIAL_NAME.test(name)) return MASK
+      if (typeof value === "string") return redact(value)
+      if (typeof value !== "object" || Array.isArray(value)) return value
+      return Object.fromEntries(Object.entries(value).map(([key, member]) => [redact(key), member]))
+    })
   } catch {
     return undefined
   }
