@@ -1,3 +1,4 @@
+import { HELD_NOTICE, renameNotice } from "@evabus/core"
 import {
   Boxes,
   Clock,
@@ -109,6 +110,15 @@ export const App = (): ReactNode => {
       </aside>
       <main>
         <Problem error={error} />
+        {pulse?.status.held && <p className="notice bad">{HELD_NOTICE}</p>}
+        {pulse?.status.subscriptions.map(
+          ({ name, renamedFrom }) =>
+            renamedFrom && (
+              <p key={name} className="notice warn">
+                {renameNotice(name, renamedFrom)}
+              </p>
+            ),
+        )}
         {pulse && (
           <PulseContext value={pulse}>
             <View />

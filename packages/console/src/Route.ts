@@ -23,3 +23,6 @@ export const useRoute = (): { readonly view: string; readonly query: Readonly<Re
     return { view: view || "overview", query: Object.fromEntries(new URLSearchParams(search)) }
   }, [hash])
 }
+
+/** The query of an event's trace. It names the event by `seq`, since two senders may have chosen the same ID. */
+export const traceOf = (seq: number): { id: string } => ({ id: `#${seq}` })

@@ -44,6 +44,8 @@ export interface World {
   /** While true, the mailer gives up on every event. */
   mailIsDown: boolean
   refunds: number
+  /** The name of the billing actor, where a deploy has changed it. */
+  billing?: string
 }
 
 /** A small shop with something for every view of the console. */
@@ -54,7 +56,7 @@ export const openShop = (data: string, world: World): Promise<Runtime> =>
     logLevel: "none",
     schedules: { nightly: defineSchedule({ cron: "0 2 * * *", topic: "/books/close" }) },
     actors: {
-      billing: defineActor({
+      [world.billing ?? "billing"]: defineActor({
         on: ["/orders/placed", "/books/close"],
         emits: "/orders/paid",
         state: { orders: 0 },

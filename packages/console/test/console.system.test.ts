@@ -1,5 +1,5 @@
 import { createClient } from "@evabus/client"
-import type { Runtime } from "@evabus/runtime"
+import { holdStore, type Runtime } from "@evabus/runtime"
 import { mkdtempSync, rmSync } from "node:fs"
 import { tmpdir } from "node:os"
 import { join } from "node:path"
@@ -27,7 +27,7 @@ interface Visit {
   readonly eva: Runtime
   readonly world: World
   readonly link: string
-  readonly restart: () => Promise<Runtime>
+  readonly restart: (meanwhile?: (data: string) => Promise<unknown>) => Promise<Runtime>
 }
 
 /** A new shop, and a browser that has signed in to it. The test fails if the page throws or breaks its policy. */
@@ -51,9 +51,10 @@ const visit = async (): Promise<Visit> => {
   const link = (await createClient({ url, token }).console.link()).url
   await page.goto(link)
   await page.getByRole("heading", { name: "Wiring" }).waitFor()
-  const restart = async (): Promise<Runtime> => {
+  const restart: Visit["restart"] = async (meanwhile) => {
     await eva.close()
     await page.getByText("Reconnecting").waitFor()
+    await meanwhile?.(data)
     eva = await openShop(data, world)
     await eva.listen({ port: Number(new URL(url).port) })
     return eva
@@ -126,6 +127,51 @@ test("an event is published, shown as text, and followed through its trace to st
   await page.getByRole("row", { name: "in 3 d /eva/timer/ask-for-review" }).waitFor()
   await button(page, "Run now").click()
   await rows.getByText("/books/close").waitFor()
+})
+
+test("an event opens its own trace, though another sender chose the same ID", async () => {
+  const { page, eva, link } = await visit()
+  await eva.publish({ id: "1", topic: "/notes/first" })
+  const { token } = await eva.tokens.create({ principal: { id: "ann" }, scope: { publish: ["/orders/**"] } })
+  await createClient({ url: new URL(link).origin, token }).publish({ id: "1", topic: "/orders/placed" })
+  await open(page, "Events")
+  const rows = page.getByRole("listbox").getByRole("option")
+  await rows.getByText("/orders/shipped").waitFor()
+  await rows.getByText("/orders/placed").click()
+  await page.getByRole("listbox").press("Enter")
+  await page.getByText("3 events over").waitFor()
+  await page.getByRole("heading", { name: "/orders/placed" }).waitFor()
+
+  await rows.getByText("/orders/paid").click()
+  await page.getByRole("complementary", { name: "Event" }).getByRole("link", { name: "1", exact: true }).click()
+  expect(await rows.locator("code").allTextContents()).toEqual(["/orders/placed", "/orders/paid", "/orders/shipped"])
+})
+
+test("every view says that the store is held, until it is released", async () => {
+  const { page, restart } = await visit()
+  const eva = await restart((data) => holdStore({ data }))
+  await page.getByRole("row", { name: "billing held" }).waitFor()
+  await open(page, "Inbox")
+  const notice = page.getByText("The store was restored, and is held")
+  expect(await notice.textContent()).toContain("eva release")
+  await eva.admin.release()
+  await notice.waitFor({ state: "detached" })
+})
+
+test("a renamed actor says how to hand its state over, and resuming it without that asks first", async () => {
+  const { page, eva: before, world, restart } = await visit()
+  await before.invoke({ target: { agent: "billing" }, key: "acme" })
+  world.billing = "invoices"
+  const eva = await restart()
+  const notice = page.getByText("eva orphans rename billing invoices")
+  await notice.waitFor()
+  await page.getByRole("row", { name: "invoices paused" }).getByRole("link", { name: "invoices" }).click()
+  const asked: Array<string> = []
+  page.once("dialog", (dialog) => (asked.push(dialog.message()), void dialog.dismiss()))
+  await button(page, "Resume").click()
+  expect(asked).toEqual(["Resume invoices on an empty state, without that of billing?"])
+  await eva.admin.renameOrphan("billing", { to: "invoices" })
+  await notice.waitFor({ state: "detached" })
 })
 
 test("a chat streams replies as text, stops a turn, runs a tool once it is allowed, and outlives a restart", async () => {

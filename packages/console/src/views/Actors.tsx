@@ -75,6 +75,11 @@ const Actor = ({ name }: { name: string }): ReactNode => {
     )
   const { patterns, backlog, running, deadLetters } = subscription
   const isPaused = subscription.state === "paused"
+  const toggle = (): void => {
+    const [old] = subscription.renamedFrom ?? []
+    if (old !== undefined && !confirm(`Resume ${name} on an empty state, without that of ${old}?`)) return
+    run(({ admin }) => (isPaused ? admin.resume(name) : admin.pause(name)))
+  }
   const slots = Object.entries(actor?.has ?? {}).map(([slot, all]) => [slot, names(all)])
   return (
     <>
@@ -90,10 +95,7 @@ const Actor = ({ name }: { name: string }): ReactNode => {
             </a>
           )}
           {actor && (
-            <button
-              disabled={busy}
-              onClick={() => run(({ admin }) => (isPaused ? admin.resume(name) : admin.pause(name)))}
-            >
+            <button disabled={busy} onClick={toggle}>
               {isPaused ? <Play /> : <Pause />} {isPaused ? "Resume" : "Pause"}
             </button>
           )}

@@ -5,7 +5,7 @@ import { useAction, usePoll } from "../Data.ts"
 import { count, preview } from "../Format.ts"
 import { Badge, Choice, Empty, Header, JsonView, Pager, Problem, singleClick, When } from "../Parts.tsx"
 import { usePulse } from "../Pulse.ts"
-import { go, href, useRoute } from "../Route.ts"
+import { go, href, traceOf, useRoute } from "../Route.ts"
 
 const PAGE_LETTERS = 25
 
@@ -42,7 +42,7 @@ const Letter = ({ letter: { id, agent, event, error, attempts, time } }: { lette
         <button disabled={busy} onClick={drop}>
           <Trash2 /> Drop
         </button>
-        <a className="button" href={href("trace", { id: event.id })}>
+        <a className="button" href={href("trace", traceOf(event.seq))}>
           <GitBranch /> Show trace
         </a>
         <code className="faint grows number">{id}</code>

@@ -3,10 +3,11 @@ import { X } from "lucide-react"
 import type { ReactNode } from "react"
 import { instant, number } from "../Format.ts"
 import { Facts, JsonView } from "../Parts.tsx"
-import { href } from "../Route.ts"
+import { href, traceOf } from "../Route.ts"
 
 export const EventDetail = (props: { event: Event; onClose?: () => void; children?: ReactNode }): ReactNode => {
-  const { id, seq, topic, time, source, key, target, causationId, hops, generationId, payload } = props.event
+  const { id, seq, topic, time, source, key, target, causationId, causationSeq, hops, generationId, payload } =
+    props.event
   const isOfSession = isSessionTopic(topic)
   return (
     <aside className="card detail" aria-label="Event">
@@ -27,7 +28,7 @@ export const EventDetail = (props: { event: Event; onClose?: () => void; childre
           Key: isOfSession ? <a href={href("sessions", { id: key })}>{key}</a> : key,
           Target: target && Object.values(target).join(),
           Cause: causationId && (
-            <a href={href("trace", { id: causationId })}>
+            <a href={href("trace", causationSeq === undefined ? { id: causationId } : traceOf(causationSeq))}>
               <code>{causationId}</code>
             </a>
           ),

@@ -3,7 +3,7 @@ import { GitBranch, Pause, Play, Radio, Send } from "lucide-react"
 import { type ReactNode, useCallback, useState } from "react"
 import { count, number, preview, timeOfDay } from "../Format.ts"
 import { Empty, Filter, Header, Problem } from "../Parts.tsx"
-import { go, href, useRoute } from "../Route.ts"
+import { go, href, traceOf, useRoute } from "../Route.ts"
 import { EventDetail } from "./EventDetail.tsx"
 import { Publish } from "./Publish.tsx"
 import { Rows } from "./Rows.tsx"
@@ -47,7 +47,7 @@ const List = ({ pattern, runtime }: { pattern: string | undefined; runtime: bool
               items={events ?? []}
               selected={selected?.seq}
               onSelect={select}
-              onOpen={({ id }) => go("trace", { id })}
+              onOpen={({ seq }) => go("trace", traceOf(seq))}
               onSight={onSight}
             >
               {({ seq, time, topic, key, payload }) => (
@@ -74,7 +74,7 @@ const List = ({ pattern, runtime }: { pattern: string | undefined; runtime: bool
         </section>
         {selected && (
           <EventDetail event={selected} onClose={() => select(undefined)}>
-            <a className="button" href={href("trace", { id: selected.id })}>
+            <a className="button" href={href("trace", traceOf(selected.seq))}>
               <GitBranch /> Show trace
             </a>
           </EventDetail>

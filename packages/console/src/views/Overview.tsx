@@ -17,7 +17,9 @@ const Stat = (props: { to: string; name: string; value: string; note: string; to
 )
 
 export const Health = ({ of: { state, blockedKeys, backlog } }: { of: SubscriptionStatus }): ReactNode => {
+  const { held } = usePulse().status
   if (state !== "active") return <Badge tone="warn">{state}</Badge>
+  if (held) return <Badge tone="warn">held</Badge>
   if (blockedKeys > 0) return <Badge tone="warn">{count(blockedKeys, "key")} blocked</Badge>
   return backlog > 0 ? <Badge tone="accent">working</Badge> : <Badge tone="good">up to date</Badge>
 }

@@ -1,10 +1,10 @@
-import { type Event, isSessionTopic } from "@evabus/core"
+import { causeKey, type Event, eventKey, isSessionTopic } from "@evabus/core"
 import { GitBranch } from "lucide-react"
 import { type ReactNode, useMemo, useState } from "react"
 import { usePoll } from "../Data.ts"
 import { count, duration, instant } from "../Format.ts"
 import { Empty, Filter, Header, Problem } from "../Parts.tsx"
-import { go, useRoute } from "../Route.ts"
+import { go, traceOf, useRoute } from "../Route.ts"
 import { EventDetail } from "./EventDetail.tsx"
 import { Rows } from "./Rows.tsx"
 
@@ -23,17 +23,21 @@ interface Span extends Event {
 /** The tree in reading order: each event, then all that came of it. */
 const flatten = ([root, ...rest]: ReadonlyArray<Event>): Array<Span> => {
   if (!root) return []
-  const ids = new Set([root.id, ...rest.map(({ id }) => id)])
-  const effects = Map.groupBy(rest, ({ causationId }) => (causationId && ids.has(causationId) ? causationId : root.id))
+  // A cause is always earlier. The key tells apart two senders' events that have one ID.
+  const earlier = new Map<string | undefined, number>([[eventKey(root), root.seq]])
+  const effects = Map.groupBy(rest, (event) => {
+    const cause = earlier.get(causeKey(event)) ?? root.seq
+    if (!earlier.has(event.id)) earlier.set(event.id, event.seq)
+    earlier.set(eventKey(event), event.seq)
+    return cause
+  })
   const spans: Array<Span> = []
   for (const stack = [{ ...root, depth: 0, since: root.time }]; stack.length > 0;) {
     const span = stack.pop()!
     spans.push(span)
-    for (const effect of effects.get(span.id)?.toReversed() ?? []) {
+    for (const effect of effects.get(span.seq)?.toReversed() ?? []) {
       stack.push({ ...effect, depth: span.depth + 1, since: span.time })
     }
-    // IDs are each sender's own, so two events may share one.
-    effects.delete(span.id)
   }
   return spans
 }
@@ -52,7 +56,8 @@ export const Trace = (): ReactNode => {
   const { data, error } = usePoll(async (eva) => (id ? eva.trace(id) : []), [id], TRACE_MILLIS)
   const spans = useMemo(() => flatten(data ?? []), [data])
   const [chosen, choose] = useState<{ id: string | undefined; seq: number }>()
-  const selected = spans.find((span) => (chosen && chosen.id === id ? span.seq === chosen.seq : span.id === id))
+  const isNamed = (span: Span): boolean => span.id === id || traceOf(span.seq).id === id
+  const selected = spans.find((span) => (chosen && chosen.id === id ? span.seq === chosen.seq : isNamed(span)))
   const start = spans[0]?.time ?? 0
   const length = spans.reduce((longest, { time }) => Math.max(longest, time - start), 0)
   const share = (millis: number): string => `${(100 * Math.max(0, millis)) / Math.max(1, length)}%`
@@ -69,7 +74,7 @@ export const Trace = (): ReactNode => {
       >
         <Filter
           label="Event ID"
-          placeholder="An event's ID"
+          placeholder="An event's ID, or #seq"
           value={id}
           onApply={(text) => go("trace", { id: text.trim() })}
         />
