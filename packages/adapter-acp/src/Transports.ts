@@ -1,6 +1,6 @@
 import { ndJsonStream } from "@agentclientprotocol/sdk"
 import { AcpServer } from "@agentclientprotocol/sdk/experimental/server"
-import { EvaError } from "@evabus/core"
+import { EvaError, isEvaError, makeLineCheck } from "@evabus/core"
 import { Readable, Writable } from "node:stream"
 import { acpAgent, type AcpOptions } from "./Agent.ts"
 import { inEditor, SANDBOX, sandboxed, type Workplace } from "./Workplace.ts"
@@ -24,12 +24,21 @@ export const serveStreams = async (
   workplace: Workplace,
   { input, output, signal }: { readonly input: Readable; readonly output: Writable; readonly signal: AbortSignal },
 ): Promise<void> => {
+  const check = makeLineCheck("A message")
+  const checked = new TransformStream<Uint8Array, Uint8Array>({
+    transform(chunk, controller) {
+      check(Buffer.from(chunk).toString("latin1"))
+      controller.enqueue(chunk)
+    },
+  })
   // Node types its web streams apart from the global ones, which they are.
-  const stream = ndJsonStream(Writable.toWeb(output), Readable.toWeb(input) as ReadableStream<Uint8Array>)
+  const bytes = Readable.toWeb(input) as ReadableStream<Uint8Array>
+  const stream = ndJsonStream(Writable.toWeb(output), bytes.pipeThrough(checked))
   const connection = acpAgent(options, workplace).connect(stream)
   signal.addEventListener("abort", () => connection.close())
   if (signal.aborted) connection.close()
   await connection.closed
+  if (isEvaError(connection.signal.reason)) throw connection.signal.reason
 }
 
 /** Streamable HTTP. The SDK checks no caller, so each connection is kept to the one who opened it. */

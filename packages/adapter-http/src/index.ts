@@ -66,6 +66,14 @@ const readBody = async ({ body, headers }: Response, maxBytes: number): Promise<
   return decodeBody(bytes, headers.get("content-type") ?? "")
 }
 
+const parseOutput = (text: string): Json => {
+  try {
+    return parseForeignJson(text)
+  } catch (error) {
+    throw isEvaError(error) ? fault(error.message) : error
+  }
+}
+
 const addQuery = (url: URL, input: Json): void => {
   if (input !== null && !Predicate.isObject(input)) throw invalid("The input of a GET must be an object.")
   for (const [name, values] of Object.entries(input ?? {})) {
@@ -111,7 +119,7 @@ export const httpAdapter: AdapterType<HttpOptions, HttpOffer> = {
         if (!response.ok) throw refusal(response, await readBody(response, maxOutputBytes).then(redact, () => ""))
         const text = await readBody(response, maxOutputBytes)
         if (text === "") return null
-        return /[/+]json\b/iu.test(response.headers.get("content-type") ?? "") ? parseForeignJson(text) : text
+        return /[/+]json\b/iu.test(response.headers.get("content-type") ?? "") ? parseOutput(text) : text
       }
 
     return {

@@ -3,7 +3,7 @@ import { type Link, type LinkContext, linkLost, neverRan, outcomeUnknown, type R
 import { type CallToolResult, Client, ProtocolError, SdkHttpError } from "@modelcontextprotocol/client"
 import { setTimeout as sleep } from "node:timers/promises"
 import manifest from "../../../package.json" with { type: "json" }
-import { HttpTransport, STREAM_LOST } from "./Http.ts"
+import { bounded, HttpTransport, STREAM_LOST } from "./Http.ts"
 import { resultText, toOutput } from "./Results.ts"
 import { type Command, StdioTransport } from "./Stdio.ts"
 import { listTools } from "./Tools.ts"
@@ -62,7 +62,7 @@ const shakeHands = async (
     "url" in server
       ? new HttpTransport(new URL(server.url), {
           requestInit: { headers: { ...server.headers } },
-          ...(fetch && { fetch }),
+          fetch: bounded(fetch),
         })
       : new StdioTransport(server)
   const probe = "url" in server ? {} : { timeoutMs: STDIO_PROBE_MILLIS }

@@ -5,8 +5,10 @@ import {
   EvaError,
   expectKeys,
   type InvokeInput,
+  isEvaError,
   type Json,
   type JsonObject,
+  makeLineCheck,
   type McpOffer,
   type PublishInput,
   quote,
@@ -24,7 +26,7 @@ import { serveStdio, StdioServerTransport } from "@modelcontextprotocol/server/s
 import * as Predicate from "effect/Predicate"
 import { randomUUID } from "node:crypto"
 import { once } from "node:events"
-import type { Readable, Writable } from "node:stream"
+import { type Readable, Transform, type Writable } from "node:stream"
 import manifest from "../../../package.json" with { type: "json" }
 import { type Call, converse } from "./Conversation.ts"
 
@@ -140,9 +142,23 @@ export const serveStreams = async (
   options: ServerOptions,
   { input, output, signal }: { readonly input: Readable; readonly output: Writable; readonly signal: AbortSignal },
 ): Promise<void> => {
-  const transport = new StdioServerTransport(input, output)
+  const check = makeLineCheck("A message")
+  const checked = new Transform({
+    transform(chunk: Buffer, _, done) {
+      try {
+        check(chunk.toString("latin1"))
+      } catch (error) {
+        return done(EvaError.from(error))
+      }
+      done(null, chunk)
+    },
+  })
+  const transport = new StdioServerTransport(input.pipe(checked), output)
   const server = serveStdio(() => mcpServer(options), { transport })
   // The transport also closes by itself, as on a line past its limit, and then stops reading.
-  await Promise.race(["end", "pause"].map((event) => once(input, event, { signal }).catch(() => {})))
+  const ends = [once(checked, "end", { signal }), once(checked, "pause", { signal }), once(input, "error", { signal })]
+  const failure: unknown = await Promise.race(ends).catch((error: unknown) => error)
+  input.unpipe(checked)
   await server.close()
+  if (isEvaError(failure)) throw failure
 }

@@ -1,3 +1,4 @@
+import { makeLineCheck } from "@evabus/core"
 import { type JSONRPCMessage, ReadBuffer, serializeMessage, type Transport } from "@modelcontextprotocol/client"
 import { type ChildProcessWithoutNullStreams, spawn } from "node:child_process"
 import { once } from "node:events"
@@ -62,11 +63,14 @@ export class StdioTransport implements Transport {
     if (this.pid) groups.add(this.pid)
 
     const buffer = new ReadBuffer()
+    const check = makeLineCheck("A message")
     child.stdout.on("data", (chunk: Buffer) => {
       try {
+        check(chunk.toString("latin1"))
         buffer.append(chunk)
       } catch {
         this.ending = "sent a message that is too large"
+        child.stdout.destroy()
         return void this.close()
       }
       while (this.#deliver(buffer));

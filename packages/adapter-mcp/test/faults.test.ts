@@ -16,7 +16,7 @@ import {
   until,
 } from "../../toolbox/test/connections/harness.ts"
 import { connectMcp } from "../src/index.ts"
-import { answer, type Message, tool } from "./server.ts"
+import { answer, flood, type Message, tool } from "./server.ts"
 
 const mcp = (options: Partial<McpConnectionOptions>) =>
   defineMcpConnection({ description: "Things", approval: never(), ...options })
@@ -41,6 +41,10 @@ const overHttp = (pages: ReadonlyArray<ReadonlyArray<unknown>>, session = "one")
       const result = { content: [{ type: "text", text: "Counted." }], structuredContent: { counts: Array(40).fill(1) } }
       return json(response, { jsonrpc: "2.0", id: message.id, result })
     }
+    if (message.params?.name === "flood")
+      return response.writeHead(200, { "content-type": "application/json" }).end(flood(message))
+    if (message.params?.name === "flood_stream")
+      return response.writeHead(200, { "content-type": "text/event-stream" }).end(`data: ${flood(message)}\n\n`)
     if (message.params?.name === "hang_up") return response.destroy()
     if (message.params?.name === "trail_off")
       return response.writeHead(200, { "content-type": "text/event-stream" }).end(": bye\n\n")
@@ -71,6 +75,22 @@ test("C1: a handshake that fails, or is called off, leaves no process", async ()
 test("a server that exits when asked for its revision is started again, and greeted the old way", async () => {
   const { call } = await startAgent({ connections: { s: mcp(wrapped("strict").server) } })
   expect(await call("s__ping")).toMatchObject({ output: "ran ping" })
+})
+
+test("a result of too many values fails its call unparsed, over HTTP, in a stream and from a command", async () => {
+  const { url } = await serve(overHttp([[]]))
+  const cases = [
+    [{ url }, "flood"],
+    [{ url }, "flood_stream"],
+    [wrapped().server, "flood"],
+  ] as const
+  for (const [server, name] of cases) {
+    const client = await connectMcp(server)
+    await expect(client.call(name, {}, AbortSignal.timeout(20_000))).rejects.toThrow(
+      /no result came back.*(?:too many values|lost|closed)/u,
+    )
+    await client.close()
+  }
 })
 
 test("C2: every page is listed, each tool once, though the cursors go round", async () => {

@@ -26,6 +26,10 @@ export const answer = ({ id, method, params }: Message, pages: ReadonlyArray<Rea
   return { jsonrpc: "2.0", id, ...(result ? { result } : { error: { code: -32_601, message: "No such method" } }) }
 }
 
+/** A result that is short enough to read, and has too many values to parse. */
+export const flood = ({ id }: Message): string =>
+  `{"jsonrpc":"2.0","id":${JSON.stringify(id)},"result":{"content":[],"more":[${"{},".repeat(2_000_000)}{}]}}`
+
 if (import.meta.main) {
   const [pids = "", quirk] = process.argv.slice(2)
   appendFileSync(pids, `${process.pid}\n`)
@@ -36,6 +40,7 @@ if (import.meta.main) {
     const message: Message = JSON.parse(line)
     if (message.params?.name === "crash" || (quirk === "strict" && message.method === "server/discover"))
       process.exit(1)
+    if (message.params?.name === "flood") console.log(flood(message))
     if (message.id === undefined || quirk === "mute") continue
     const refusal = { jsonrpc: "2.0", id: message.id, error: { code: -32_603, message: "Not today" } }
     console.log(JSON.stringify(quirk === "refuse" ? refusal : answer(message, [[tool("ping"), tool("crash")]])))

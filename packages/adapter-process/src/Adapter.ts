@@ -1,5 +1,5 @@
 import { type AdapterType, type Call, oneOf } from "@evabus/agent-runtime"
-import { parseForeignJson, quote, type Redact, unavailable } from "@evabus/core"
+import { isEvaError, parseForeignJson, quote, type Redact, unavailable } from "@evabus/core"
 import { expectText, expectTextRecord, expectTexts } from "@evabus/toolbox"
 import * as Effect from "effect/Effect"
 import { access, constants } from "node:fs/promises"
@@ -29,7 +29,8 @@ export interface ProcessOffer {
 const parseOutput = (text: string, redact: Redact): unknown => {
   try {
     return text.trim() === "" ? null : parseForeignJson(text)
-  } catch {
+  } catch (error) {
+    if (isEvaError(error)) throw providerFault(error.message)
     const start = quote(redact(text).slice(0, SHOWN_OUTPUT_CHARACTERS))
     throw providerFault(`Its output is not JSON: ${start}. For plain text, set output: text.`)
   }

@@ -1,7 +1,6 @@
 import { isUtf8 } from "node:buffer"
-import { EvaError, invalid, parseSentJson, tooLarge } from "@evabus/core"
+import { EvaError, invalid, MAX_JSON_LINE_BYTES, parseSentJson, tooLarge } from "@evabus/core"
 
-const MAX_LINE_BYTES = 16 * 1024 * 1024
 const NEWLINE = 0x0a
 
 export interface Line<A> {
@@ -46,7 +45,7 @@ async function* splitLines(source: AsyncIterable<Buffer>): AsyncGenerator<Array<
     unfinishedBytes += chunk.length - start
     yield lines
     // Handed on unfinished, to be refused without waiting for its end.
-    if (unfinishedBytes > MAX_LINE_BYTES) break
+    if (unfinishedBytes > MAX_JSON_LINE_BYTES) break
   }
   yield [Buffer.concat(pieces)]
 }
@@ -65,7 +64,7 @@ export async function* readNdjson<A>(
     try {
       for (const bytes of group) {
         number++
-        if (bytes.length > MAX_LINE_BYTES) throw tooLarge("The line", MAX_LINE_BYTES)
+        if (bytes.length > MAX_JSON_LINE_BYTES) throw tooLarge("The line", MAX_JSON_LINE_BYTES)
         const value = parse(bytes)
         if (value !== undefined) lines.push({ number, value: convert(value, number) })
       }

@@ -1,13 +1,16 @@
 import { EvaError, invalid, isEvaError } from "./EvaError.ts"
 import type { Json } from "./Json.ts"
+import { endOfString, expectParsable } from "./JsonSize.ts"
 import { quote } from "./Text.ts"
+
+export { expectParsable, makeLineCheck, maxParsedBytes, measureJson, tooManyValues } from "./JsonSize.ts"
 
 // `JSON.parse` rounds a 64-bit ID without a word. These two parsers are for text that evabus did not write.
 
 /** Every integer of up to 15 digits is safe, so most text needs no more than this test. Spelt out, V8 skips through it. */
 const longDigits = new RegExp("\\d".repeat(16), "u")
-/** It also finds some digits inside strings. The parser tells them apart. */
-const longIntegers = /(?<![\w."+])\d{16,}(?![\d.eE])/gu
+/** It also finds some digits inside strings. `rescued` tells them apart. */
+const longIntegers = /(?<![\w."+-])-?\d{16,}(?![\d.eE])/gu
 
 /** Whether `source` spells an integer that would be written back as another. 1e21 in full is not one. */
 const isRounded = (source: string): boolean => {
@@ -17,19 +20,30 @@ const isRounded = (source: string): boolean => {
   return significant.padEnd(digits.length, "0") !== digits
 }
 
-const parseWith = (text: string, rescue: (digits: string) => Json): Json =>
-  // A reviver makes parsing several times slower.
-  longDigits.test(text) && text.matchAll(longIntegers).some(([digits]) => isRounded(digits))
-    ? JSON.parse(text, (_, value: Json, { source = "" }: { source?: string } = {}) =>
-        typeof value === "number" && isRounded(source) ? rescue(source) : value,
-      )
-    : JSON.parse(text)
+/** `text` with what `rescue` makes of each integer that would be rounded. A reviver would take many times the memory. */
+const rescued = (text: string, rescue: (digits: string) => string): string => {
+  let quoteAt = text.indexOf('"')
+  let stringEnd = -1
+  return text.replace(longIntegers, (digits, at: number) => {
+    while (quoteAt !== -1 && quoteAt < at) quoteAt = text.indexOf('"', (stringEnd = endOfString(text, quoteAt)) + 1)
+    return at > stringEnd && isRounded(digits) ? rescue(digits) : digits
+  })
+}
+
+const parseWith = (text: string, rescue: (digits: string) => string): Json => {
+  expectParsable("The JSON", text)
+  if (!longDigits.test(text) || !text.matchAll(longIntegers).some(([digits]) => isRounded(digits)))
+    return JSON.parse(text)
+  // Bad syntax is reported for the text as it came.
+  JSON.parse(text)
+  return JSON.parse(rescued(text, rescue))
+}
 
 /**
  * JSON from one who cannot be told to change it, such as a webhook or a model. An integer that would be rounded
- * becomes a string of its digits. Throws as `JSON.parse` does.
+ * becomes a string of its digits. Throws as `JSON.parse` does, and `invalid_argument` for too many values.
  */
-export const parseForeignJson = (text: string): Json => parseWith(text, (digits) => digits)
+export const parseForeignJson = (text: string): Json => parseWith(text, (digits) => `"${digits}"`)
 
 const refuse = (digits: string): never => {
   const shown = quote(digits)
@@ -39,8 +53,8 @@ const refuse = (digits: string): never => {
 }
 
 /**
- * JSON from a sender who reads our errors. Throws `invalid_argument` for an integer that would be rounded, and for bad
- * syntax, which `notJson` puts in words.
+ * JSON from a sender who reads our errors. Throws `invalid_argument` for an integer that would be rounded, for too many
+ * values, and for bad syntax, which `notJson` puts in words.
  */
 export const parseSentJson = (text: string, notJson: (reason: string) => string): Json => {
   try {
