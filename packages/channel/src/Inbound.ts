@@ -64,7 +64,10 @@ const serve = async (
 ): Promise<Response> => {
   const log = makeLogger(ports.kernel.host, { channel: spec.name })
   const refusal = (error: EvaError, headers: Record<string, string> = {}): Response =>
-    Response.json({ error: publicError(error, ports.kernel.host.redact) }, { status: error.status, headers })
+    Response.json(
+      { error: publicError(error, ports.kernel.host.redact) },
+      { status: error.status, headers: error.kind === "resource_exhausted" ? { "retry-after": "1" } : headers },
+    )
 
   const identity = await identify(spec.auth, request, log.warn)
   if (!identity) {

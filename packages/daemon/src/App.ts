@@ -15,6 +15,7 @@ import * as Option from "effect/Option"
 import type * as Scope from "effect/Scope"
 import { type Caller, makeAdmit, refuseForeignHost, refuseForeignOrigin } from "./Access.ts"
 import { makeAdminRoutes } from "./AdminRoutes.ts"
+import { releaseBody } from "./Body.ts"
 import { consolePages, makeConsoleRoutes } from "./ConsoleRoutes.ts"
 import { makeMemoryRoutes } from "./MemoryRoutes.ts"
 import { makeMetricsRoutes } from "./MetricsRoutes.ts"
@@ -104,9 +105,9 @@ const makeHandler = Effect.fnUntraced(function* (
     yield* refuseForeignHost(request, options.servesHost)
     if (Deferred.isDoneUnsafe(closed)) return yield* closing
     // The last router answers every request.
-    return yield* (
+    const answer =
       firstAnswer(open, request) ?? Effect.andThen(refuseForeignOrigin(request), firstAnswer(sameOrigin, request)!)
-    )
+    return yield* Effect.onExitPrimitive(answer, () => releaseBody(request))
   }).pipe(
     Effect.catchDefect(ownFault),
     // Who is asking may not be known here, so nobody gets a stack.

@@ -1,64 +1,144 @@
-import { EvaError, invalid, isEvaError, MAX_JSON_DEPTH, parseSentJson, quote, tooLarge } from "@evabus/core"
+import {
+  EvaError,
+  invalid,
+  isEvaError,
+  MAX_JSON_DEPTH,
+  MAX_PARSED_JSON_BYTES,
+  maxParsedBytes,
+  measureJson,
+  parseSentJson,
+  quote,
+  tooLarge,
+  tooManyValues,
+} from "@evabus/core"
 import * as Effect from "effect/Effect"
 import type { HttpServerRequest } from "effect/http/HttpServerRequest"
 import * as Stream from "effect/Stream"
 import { isUtf8 } from "node:buffer"
+import { getHeapStatistics } from "node:v8"
+import { Budget, busy } from "./Budget.ts"
+
+const BODY = "The request body"
 
 /** The most levels that any route puts around a payload: a batch, an array in it, and the event. */
 const ENVELOPE_LEVELS = 3
 
-const [QUOTE, BACKSLASH, OPEN_ARRAY, CLOSE_ARRAY, OPEN_OBJECT, CLOSE_OBJECT] = [0x22, 0x5c, 0x5b, 0x5d, 0x7b, 0x7d]
+/** A request that needs no more memory than this never waits. Its connection costs about as much. */
+const SMALL_BYTES = 64 * 1024
+const BUDGET_BYTES = 64 * 1024 * 1024
+/** For how long an upload may keep others waiting. It is less than they wait. */
+const MAX_BLOCKING_SECONDS = 5
+const FORM_FIELD_BYTES = 512
 
-/** Where the string that opens at `start` ends: at the next quote that follows an even number of backslashes. */
-const endOfString = (text: string, start: number): number => {
-  for (let end = text.indexOf('"', start + 1); end !== -1; end = text.indexOf('"', end + 1)) {
-    let backslashes = 0
-    while (text.charCodeAt(end - backslashes - 1) === BACKSLASH) backslashes++
-    if (backslashes % 2 === 0) return end
-  }
-  return text.length
+// The budgets belong to the process, as its memory does.
+const uploads = new Budget(BUDGET_BYTES)
+const budgets = {
+  /** Requests that are answered after a commit. */
+  brief: new Budget(BUDGET_BYTES),
+  /** Requests that wait for users' code. They are counted apart, since that code may wait for a brief request. */
+  lasting: new Budget(getHeapStatistics().heap_size_limit / 8),
 }
 
-// `JSON.parse` would spend seconds and hundreds of megabytes on a body of nothing but brackets.
-const isTooDeep = (text: string): boolean => {
-  let depth = 0
-  for (let at = 0; at < text.length; at++) {
-    const code = text.charCodeAt(at)
-    if (code === QUOTE) at = endOfString(text, at)
-    else if (code === CLOSE_ARRAY || code === CLOSE_OBJECT) depth--
-    else if ((code === OPEN_ARRAY || code === OPEN_OBJECT) && ++depth > MAX_JSON_DEPTH + ENVELOPE_LEVELS) return true
-  }
-  return false
+export interface BodyRules {
+  readonly maxBytes: number
+  readonly budget: keyof typeof budgets
+  /** How many parsed copies of the body the route makes. */
+  readonly copies?: number
 }
+
+/** Gives back the memory that was set aside for the request's body. */
+export const releaseBody = (request: HttpServerRequest): undefined => {
+  uploads.release(request)
+  budgets.brief.release(request)
+  budgets.lasting.release(request)
+}
+
+/** Sets aside memory for a body that has arrived: for its text, the text that is stored, and what parsing adds. */
+const holdParsed = (
+  request: HttpServerRequest,
+  { budget }: BodyRules,
+  textBytes: number,
+  parsedBytes: number,
+): Effect.Effect<void, EvaError> | undefined => {
+  const bytes = 2 * textBytes + parsedBytes
+  const wait = bytes > SMALL_BYTES ? budgets[budget].hold(request, bytes) : undefined
+  const moved = (): undefined => {
+    uploads.release(request)
+    // An authenticator has had the body first.
+    if (budget === "lasting") budgets.brief.release(request)
+  }
+  return wait ? Effect.map(wait, moved) : moved()
+}
+
+const whenTooSlow = Effect.fnUntraced(function* (request: HttpServerRequest) {
+  for (let seconds = 0; seconds < MAX_BLOCKING_SECONDS; seconds += uploads.keepsOthersWaiting(request) ? 1 : 0)
+    yield* Effect.sleep(1000)
+  return yield* busy("The request body came too slowly, while other requests waited for memory.")
+})
 
 /** A body can be read only once, and both an authenticator and its route may want it. */
 const kept = new WeakMap<HttpServerRequest, Buffer<ArrayBuffer>>()
 
-/** The request's body, refused as soon as it is known to be past `maxBytes`. */
+/** The request's body, read as fast as there is memory for it, and refused once it is known to be past `maxBytes`. */
 const readBytes: (request: HttpServerRequest, maxBytes: number) => Effect.Effect<Buffer<ArrayBuffer>, EvaError> =
   Effect.fnUntraced(function* (request, maxBytes) {
-    if (kept.has(request)) return kept.get(request)!
-    if (Number(request.headers["content-length"]) > maxBytes) return yield* tooLarge("The request body", maxBytes)
+    const earlier = kept.get(request)
+    if (earlier && kept.delete(request)) return earlier
+    const declared = Number(request.headers["content-length"])
+    if (declared > maxBytes) return yield* tooLarge(BODY, maxBytes)
     const chunks: Array<Uint8Array> = []
     // A web request with no body has no stream to read.
     if (request.source instanceof Request && request.source.body === null) return Buffer.concat(chunks)
     let size = 0
-    yield* Stream.runForEach(request.stream, (chunk) => {
-      chunks.push(chunk)
+    let refusal: EvaError | undefined
+    // The rest is read and dropped, because many senders see no answer until they have sent it all.
+    const refuse = (error: EvaError): Effect.Effect<void> =>
+      Effect.sync(() => {
+        refusal = error
+        chunks.length = 0
+        uploads.release(request)
+      })
+    const read = Stream.runForEach(request.stream, (chunk) => {
       size += chunk.length
-      return size > maxBytes ? Effect.fail(tooLarge("The request body", maxBytes)) : Effect.void
-    }).pipe(Effect.mapError((error) => (isEvaError(error) ? error : invalid("The request body could not be read."))))
-    return Buffer.concat(chunks)
+      if (size > maxBytes) return Effect.fail(tooLarge(BODY, maxBytes))
+      if (refusal) return Effect.void
+      chunks.push(chunk)
+      // Only what has arrived counts, so a length that is merely declared keeps nobody waiting.
+      const wait = size > SMALL_BYTES ? uploads.hold(request, size) : undefined
+      return wait ? Effect.catch(wait, refuse) : Effect.void
+    }).pipe(Effect.mapError((error) => (isEvaError(error) ? error : invalid(`${BODY} could not be read.`))))
+    yield* declared <= SMALL_BYTES ? read : Effect.raceFirst(read, whenTooSlow(request))
+    return refusal ? yield* refusal : Buffer.concat(chunks.splice(0))
   })
+
+// Drops a byte order mark.
+const decoder = new TextDecoder()
+
+/** About what users' code would make of a body by parsing it, as JSON or as a form, and the most that it may. */
+const measureRaw = (body: Buffer, type = ""): { readonly bytes: number; readonly maxBytes: number } => {
+  const separator = /form-urlencoded/iu.test(type) ? "&" : /multipart\/form-data/iu.test(type) ? "\r\n--" : undefined
+  // curl calls any body a form, so the type does not rule out JSON.
+  const text = /^\s*(?:[[{]|$)/u.test(decoder.decode(body.subarray(0, 64))) ? decoder.decode(body) : ""
+  const maxBytes = text === "" ? MAX_PARSED_JSON_BYTES : maxParsedBytes(text)
+  let { bytes } = measureJson(text, maxBytes)
+  for (let at = 0; separator && bytes <= maxBytes && (at = body.indexOf(separator, at) + 1) > 0;)
+    bytes += FORM_FIELD_BYTES
+  return { bytes, maxBytes }
+}
 
 /** The request as users' code gets it. Its body is there byte for byte, because a signature is over the bytes. */
 export const toWebRequest = Effect.fnUntraced(function* (
   request: HttpServerRequest,
-  maxBytes: number,
+  rules: BodyRules,
 ): Effect.fn.Return<(signal: AbortSignal) => Request, EvaError> {
   const { method, headers, source, url } = request
-  const body = method === "GET" || method === "HEAD" ? null : yield* readBytes(request, maxBytes)
-  if (body) kept.set(request, body)
+  const body = method === "GET" || method === "HEAD" ? null : yield* readBytes(request, rules.maxBytes)
+  if (body) {
+    kept.set(request, body)
+    const { bytes, maxBytes } = measureRaw(body, headers["content-type"])
+    if (bytes > maxBytes) return yield* tooManyValues(BODY, maxBytes)
+    yield* holdParsed(request, rules, body.length, bytes) ?? Effect.void
+  }
   const address = source instanceof Request ? source.url : `http://${headers["host"]}${url}`
   return (signal) => new Request(address, { method, headers, body, signal })
 })
@@ -69,23 +149,31 @@ const notJson = (type: string | undefined): EvaError =>
       `Add the header "Content-Type: application/json".`,
   )
 
-// Drops a byte order mark.
-const decoder = new TextDecoder()
-
 /** The request's body as parsed JSON, or `undefined` where it is empty. */
-export const readJson: (request: HttpServerRequest, maxBytes: number) => Effect.Effect<unknown, EvaError> =
-  Effect.fnUntraced(function* (request, maxBytes) {
+export const readJson: (request: HttpServerRequest, rules: BodyRules) => Effect.Effect<unknown, EvaError> =
+  Effect.fnUntraced(function* (request, rules) {
     const { "content-type": type, "content-encoding": encoding = "identity" } = request.headers
     if (type !== undefined && !/^application\/json\s*(?:;|$)/iu.test(type)) return yield* notJson(type)
     if (encoding !== "identity") return yield* invalid(`Send the body uncompressed, not as ${quote(encoding)}.`)
-    const bytes = yield* readBytes(request, maxBytes)
-    if (bytes.length === 0) return undefined
+    const body = yield* readBytes(request, rules.maxBytes)
+    if (body.length === 0) return undefined
     if (type === undefined) return yield* notJson(type)
-    if (!isUtf8(bytes)) return yield* invalid("The request body is not valid UTF-8.")
-    const text = decoder.decode(bytes)
-    if (isTooDeep(text)) return yield* invalid(`The request body has JSON nested deeper than ${MAX_JSON_DEPTH} levels.`)
+    if (!isUtf8(body)) return yield* invalid(`${BODY} is not valid UTF-8.`)
+    let text: string | undefined = decoder.decode(body)
+    const { copies = 1 } = rules
+    const maxBytes = Math.floor(maxParsedBytes(text) / copies)
+    const { bytes, depth } = measureJson(text, maxBytes)
+    if (depth > MAX_JSON_DEPTH + ENVELOPE_LEVELS)
+      return yield* invalid(`${BODY} has JSON nested deeper than ${MAX_JSON_DEPTH} levels.`)
+    if (bytes > maxBytes) return yield* tooManyValues(BODY, maxBytes)
+    const wait = holdParsed(request, rules, body.length, copies * bytes)
+    if (wait) {
+      // A request that waits keeps nothing on the heap.
+      text = undefined
+      yield* wait
+    }
     return yield* Effect.try({
-      try: () => parseSentJson(text, (reason) => `The request body is not valid JSON: ${reason}`),
+      try: () => parseSentJson(text ?? decoder.decode(body), (reason) => `${BODY} is not valid JSON: ${reason}`),
       catch: EvaError.from,
     })
   })

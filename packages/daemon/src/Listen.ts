@@ -26,6 +26,8 @@ export interface ListenOptions {
 const MAX_PORT = 65_535
 /** Longer than clients and proxies keep an idle connection, so that none sends a request into one that is closing. */
 const KEEP_ALIVE_MILLIS = 65_000
+/** A stream writes no more while this much waits for its reader. */
+const SOCKET_BUFFER_BYTES = 16 * 1024
 /** How long closing waits for responses, before it cuts off those that nobody reads. */
 const CLOSE_MILLIS = INVOKE_GRACE_MILLIS + 500
 const CLOSE_POLL_MILLIS = 10
@@ -85,7 +87,12 @@ export const listen: (options: ListenOptions) => Effect.Effect<{ url: string }, 
     // Closed from the bottom up: the app ends its streams, the server drains, and what is left is interrupted.
     const requests = yield* Scope.fork(yield* Effect.scope, "parallel")
     const server = yield* Effect.acquireRelease(
-      Effect.sync(() => createServer({ keepAliveTimeout: KEEP_ALIVE_MILLIS }).on("clientError", refuseMalformed)),
+      Effect.sync(() =>
+        createServer({ keepAliveTimeout: KEEP_ALIVE_MILLIS, highWaterMark: SOCKET_BUFFER_BYTES }).on(
+          "clientError",
+          refuseMalformed,
+        ),
+      ),
       close,
     )
     const app = yield* makeApp({ token, reloading, servesHost: hostCheck(host, allowedHosts) })

@@ -14,7 +14,7 @@ const answer = Effect.fnUntraced(function* (
   params: Readonly<Record<string, string>>,
   maxBodyBytes: number,
 ) {
-  const web = yield* toWebRequest(request, maxBodyBytes)
+  const web = yield* toWebRequest(request, { maxBytes: maxBodyBytes, budget: "lasting" })
   return yield* Effect.tryPromise((signal) => handle(web(signal), params)).pipe(
     // Only an `EvaError` was written for the caller to read.
     Effect.catch(({ cause }) => (isEvaError(cause) ? Effect.fail(cause) : Effect.die(cause))),

@@ -90,10 +90,12 @@ export const makeProtocolRouter: (settings: Settings) => Effect.Effect<Router, n
       })
     }
 
+    // Each SDK copies a message as it checks it.
+    const rules = { maxBytes: maxBodyBytes, budget: "lasting", copies: 3 } as const
     const answer = Effect.fnUntraced(function* (protocol: Protocol, request: HttpServerRequest) {
       const caller = yield* admit(request, ["operator", "user", "scoped"])
       const { method, headers, url } = request
-      const body = method === "POST" ? yield* readJson(request, maxBodyBytes) : undefined
+      const body = method === "POST" ? yield* readJson(request, rules) : undefined
       const end = cutOff(caller, closing)
       const response = yield* Effect.tryPromise({
         try: (signal) => protocol(new Request(`http://localhost${url}`, { method, headers, signal }), body, caller),

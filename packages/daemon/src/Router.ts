@@ -1,4 +1,4 @@
-import { fromSegment, type ParamsOf, type PayloadOf, type QueryOf, type SuccessOf } from "@evabus/api"
+import { ActorsApi, fromSegment, type ParamsOf, type PayloadOf, type QueryOf, type SuccessOf } from "@evabus/api"
 import { type ErrorJson, EvaError, invalid, quote, type Redact } from "@evabus/core"
 import { errorFor } from "@evabus/session"
 import * as Effect from "effect/Effect"
@@ -59,15 +59,15 @@ export const implement = <Endpoints extends object>(
 const challengeOf = ({ context: { challenge } = {} }: EvaError): string =>
   typeof challenge === "string" ? challenge : "Bearer"
 
+const headersOf = (error: EvaError): Record<string, string> => {
+  if (error.kind === "unauthenticated") return { "www-authenticate": challengeOf(error) }
+  if (error.kind !== "resource_exhausted") return {}
+  return { "retry-after": String(Math.ceil(Number(error.context?.["retryAfterMs"]) / 1000) || 1) }
+}
+
 /** An error as its response, whose body holds only what may be `shown` of it. */
 export const failure = (error: EvaError, shown: ErrorJson): Response.HttpServerResponse =>
-  Response.jsonUnsafe(
-    { error: shown },
-    {
-      status: error.status,
-      headers: error.kind === "unauthenticated" ? { "www-authenticate": challengeOf(error) } : {},
-    },
-  )
+  Response.jsonUnsafe({ error: shown }, { status: error.status, headers: headersOf(error) })
 
 const success = (endpoint: HttpApiEndpoint.Top, value: unknown): Response.HttpServerResponse => {
   if (Response.isHttpServerResponse(value)) return value
@@ -79,7 +79,10 @@ const success = (endpoint: HttpApiEndpoint.Top, value: unknown): Response.HttpSe
 const readPayload = Effect.fnUntraced(function* (route: Route, request: HttpServerRequest, maxBytes: number) {
   const schema = route.endpoint.payload.get("application/json")?.schemas[0]
   if (schema === undefined) return undefined
-  const payload = yield* readJson(request, maxBytes)
+  const payload = yield* readJson(request, {
+    maxBytes,
+    budget: route.endpoint === ActorsApi.endpoints.invoke ? "lasting" : "brief",
+  })
   if (payload !== undefined) return payload
   return Schema.is(schema)({}) ? {} : yield* invalid("The request body is empty, but this route takes JSON.")
 })

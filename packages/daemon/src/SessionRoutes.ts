@@ -3,6 +3,7 @@ import type { EvaError, SessionEvent } from "@evabus/core"
 import type { Sessions, Tokens } from "@evabus/session"
 import * as Arr from "effect/Array"
 import * as Effect from "effect/Effect"
+import * as Option from "effect/Option"
 import * as Stream from "effect/Stream"
 import { cutOff } from "./Access.ts"
 import { implement, type Route } from "./Router.ts"
@@ -11,9 +12,15 @@ import { streamResponse } from "./Streams.ts"
 type Events = Stream.Stream<SessionEvent, EvaError>
 
 // A reader that hangs up loses its connection; one whose stream ends can use it for the next turn.
-const untilResting = (events: Events): Events =>
+const untilResting = (
+  events: Events,
+  isLatest: (seq: number) => Effect.Effect<boolean, EvaError> = () => Effect.succeed(true),
+): Events =>
   Stream.chunks(events).pipe(
-    Stream.takeUntil((chunk) => isResting(Arr.lastNonEmpty(chunk))),
+    Stream.takeUntilEffect((chunk) => {
+      const last = Arr.lastNonEmpty(chunk)
+      return isResting(last) ? isLatest(last.seq) : Effect.succeed(false)
+    }),
     Stream.flattenArray,
   )
 
@@ -51,21 +58,24 @@ export const makeSessionRoutes = (
     end: ({ caller, params, payload }) => Effect.as(sessions.end(caller.principal, params.id, payload), {}),
     fork: ({ caller, params, payload }) => sessions.fork(caller.principal, params.id, payload),
     waiting: ({ caller, query }) => sessions.waiting(caller.principal, query),
-    stream: ({ caller, params, query: { follow = true, until, ...query }, headers, ...call }) =>
-      Effect.map(
-        sessions.stream(caller.principal, params.id, {
-          follow,
-          after: headers["last-event-id"] ?? query.after,
-          continuationToken: headers[CONTINUATION_HEADER] ?? query.continuationToken,
+    stream: ({ caller, params, query: { follow = true, until, ...query }, headers, ...call }) => {
+      const continuationToken = headers[CONTINUATION_HEADER] ?? query.continuationToken
+      const read = (from: { after: number | undefined; follow: boolean }): ReturnType<typeof sessions.stream> =>
+        sessions.stream(caller.principal, params.id, { ...from, continuationToken })
+      // A page of a long history may happen to end where an earlier turn did.
+      const isLatest = (after: number): Effect.Effect<boolean, EvaError> =>
+        Effect.flatMap(read({ after, follow: false }), ({ stream }) =>
+          Effect.map(Stream.runHead(stream), Option.isNone),
+        )
+      return Effect.map(read({ after: headers["last-event-id"] ?? query.after, follow }), ({ after, stream }) =>
+        streamResponse(call, {
+          after,
+          mayIdle: follow,
+          stream: until && follow ? untilResting(stream, isLatest) : stream,
+          cutOff: cutOff(caller, closing),
         }),
-        ({ after, stream }) =>
-          streamResponse(call, {
-            after,
-            mayIdle: follow,
-            stream: until && follow ? untilResting(stream) : stream,
-            cutOff: cutOff(caller, closing),
-          }),
-      ),
+      )
+    },
   }),
   ...implement(TokensApi, ["operator"], {
     create: ({ payload }) => tokens.create(payload),

@@ -6,9 +6,6 @@ import * as Response from "effect/http/HttpServerResponse"
 import * as Stream from "effect/Stream"
 import type { Call } from "./Router.ts"
 
-/** About how much text goes into one write, which bounds what a reader that has stopped can hold in memory. */
-const WRITE_CHARACTERS = 64 * 1024
-
 /** How long a failed stream's last line has to leave before the connection is cut. */
 const LAST_LINE_MILLIS = 25
 
@@ -44,17 +41,6 @@ const sse: Format = {
   opening: (after) => `id: ${after}\n\n`,
   item: (item) => `id: ${item.seq}\ndata: ${oneLine(item)}\n\n`,
   failure: (error) => `event: error\ndata: ${oneLine({ error })}\n\n`,
-}
-
-function* writes(items: Iterable<Item>, format: Format): Generator<string> {
-  let text = ""
-  for (const item of items) {
-    text += format.item(item)
-    if (text.length < WRITE_CHARACTERS) continue
-    yield text
-    text = ""
-  }
-  if (text !== "") yield text
 }
 
 type Texts = Stream.Stream<string, EvaError>
@@ -93,7 +79,8 @@ export const streamResponse = (
   { stream, after, mayIdle, cutOff }: Feed,
 ): Response.HttpServerResponse => {
   const format = request.headers["accept"]?.toLowerCase().includes(sse.contentType) ? sse : ndjson
-  const texts = Stream.flatMap(Stream.chunks(stream), (items) => Stream.fromIteratorSucceed(writes(items, format), 1))
+  // A page of the log is one write, so a reader that has stopped holds those bytes and none of the events.
+  const texts = Stream.mapArray(stream, (items) => [items.reduce((text, item) => text + format.item(item), "")])
   const body = watched(texts, format.heartbeat, cutOff).pipe(
     Stream.prepend(mayIdle ? [format.opening(after)] : []),
     // The line says why, and the cut tells even a reader that knows nothing of that line.

@@ -21,7 +21,7 @@ export const admitUsers = (
       admit(request, audience),
       ({ kind }) => kind === "unauthenticated",
       Effect.fnUntraced(function* (refusal): Effect.fn.Return<Caller, EvaError> {
-        const web = yield* toWebRequest(request, maxBodyBytes)
+        const web = yield* toWebRequest(request, { maxBytes: maxBodyBytes, budget: "brief" })
         const user = yield* Effect.promise((signal) => identify(auth, web(signal), log.warn))
         // An anonymous caller has shown no credentials, and other ones might open the route.
         if (!audience.includes("user"))
