@@ -28,12 +28,14 @@ export class Backoff {
     this.#budgetMillis = budgetMillis
   }
 
-  /** Waits until the next try is due. Throws `error` if there is to be none. */
+  /** Waits until the next try is due, and for as long as `error` asks. Throws `error` if there is to be none. */
   async after(error: unknown, signal?: AbortSignal): Promise<void> {
     const now = performance.now()
     this.#deadline ??= now + this.#budgetMillis
     if (!isEvaError(error) || !error.retryable || now >= this.#deadline) throw error
-    await sleep(Math.min(this.#delayMillis * (0.5 + Math.random() / 2), this.#deadline - now), signal)
+    const asked = Number(error.context?.["retryAfterMs"]) || 0
+    if (now + asked > this.#deadline) throw error
+    await sleep(Math.min(asked + this.#delayMillis * (0.5 + Math.random() / 2), this.#deadline - now), signal)
     this.#delayMillis = Math.min(this.#delayMillis * 2, MAX_DELAY_MILLIS)
   }
 

@@ -5,6 +5,15 @@ import { type Connection, foreign, send } from "./Transport.ts"
 const MAX_BATCH_PUBLISHES = 2000
 /** At three bytes a character, still far below the smallest body limit. A larger publish travels alone. */
 const MAX_BATCH_CHARACTERS = 1024 * 1024
+/** The memory for publishes that wait to be sent, each counted as its JSON and {@link WAITING_BYTES}. */
+const MAX_QUEUE_BYTES = 128 * 1024 * 1024
+const WAITING_BYTES = 512
+
+const queueFull = (): EvaError =>
+  new EvaError({
+    kind: "resource_exhausted",
+    message: `The publishes that wait in this client have reached the limit of ${MAX_QUEUE_BYTES} bytes, so this one was not sent. Await some before you publish more.`,
+  })
 
 export type Receipts = Receipt | ReadonlyArray<Receipt>
 
@@ -18,6 +27,7 @@ interface Waiting {
 export class Publisher {
   readonly #connection: Connection
   #queue: Array<Waiting> = []
+  #queueBytes = 0
   #draining: Promise<void> | undefined
 
   constructor(connection: Connection) {
@@ -26,6 +36,8 @@ export class Publisher {
 
   /** Publishes an event or an array of them, given as JSON with their IDs. */
   publish(json: string): Promise<Receipts> {
+    if (this.#queueBytes >= MAX_QUEUE_BYTES) return Promise.reject(queueFull())
+    this.#queueBytes += json.length + WAITING_BYTES
     return new Promise((resolve, reject) => {
       this.#queue.push({ json, resolve, reject })
       this.#draining ??= this.#drain()
@@ -50,7 +62,13 @@ export class Publisher {
       characters += json.length
       return index > 0 && (index === MAX_BATCH_PUBLISHES || characters > MAX_BATCH_CHARACTERS)
     })
-    return this.#queue.splice(0, end === -1 ? this.#queue.length : end)
+    return this.#dequeue(end === -1 ? this.#queue.length : end)
+  }
+
+  #dequeue(count: number): Array<Waiting> {
+    const taken = this.#queue.splice(0, count)
+    for (const { json } of taken) this.#queueBytes -= json.length + WAITING_BYTES
+    return taken
   }
 
   async #deliver(batch: ReadonlyArray<Waiting>): Promise<void> {
@@ -66,7 +84,7 @@ export class Publisher {
     } catch (thrown) {
       const error = EvaError.from(thrown)
       // After an outage those behind fail too: they would overtake these, and each batch would wait as long again.
-      const behind = error.retryable ? this.#queue.splice(0) : []
+      const behind = error.retryable ? this.#dequeue(Infinity) : []
       for (const waiting of [...unsettled, ...behind]) waiting.reject(error)
     }
   }

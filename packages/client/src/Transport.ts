@@ -1,6 +1,16 @@
 import type { Operations, ParamsOf, SuccessOf } from "@evabus/api"
 import { CONTINUATION_HEADER, DEFAULT_MAX_BODY_BYTES, isToken, toSegment } from "@evabus/api/wire"
-import { decodeJson, ErrorJson, EvaError, exceedsBytes, invalid, isEvaError, quote, tooLarge } from "@evabus/core"
+import {
+  decodeJson,
+  ErrorJson,
+  EvaError,
+  exceedsBytes,
+  invalid,
+  isEvaError,
+  quote,
+  retryAfterMillis,
+  tooLarge,
+} from "@evabus/core"
 import * as Predicate from "effect/Predicate"
 import * as Schema from "effect/Schema"
 import { Backoff, SETTLED_MILLIS } from "./Backoff.ts"
@@ -56,7 +66,15 @@ const refusal = async (connection: Connection, response: Response): Promise<EvaE
   const body = response.headers.get("content-type")?.startsWith("application/json") ? decodeJson(text) : undefined
   if (isFailure(body)) return new EvaError(body.error)
   const answer = `HTTP ${response.status} ${text}`
+  if (response.status === 429)
+    return new EvaError({ kind: "resource_exhausted", message: `${connection.url} is busy: ${quote(answer)}` })
   return gatewayStatuses.has(response.status) ? broken(connection, quote(answer)) : foreign(connection, answer)
+}
+
+const withRetryAfter = (error: EvaError, { headers }: Response): EvaError => {
+  const retryAfterMs = retryAfterMillis(headers.get("retry-after"), Date.now())
+  if (retryAfterMs === undefined) return error
+  return new EvaError({ ...error.toJSON(), context: { retryAfterMs, ...error.context } })
 }
 
 const searchOf = (query: object): string => {
@@ -95,7 +113,7 @@ export const open = async <Name extends keyof Operations>(
     redirect: "error",
     window: null,
   })
-  if (!response.ok) throw await refusal(connection, response)
+  if (!response.ok) throw withRetryAfter(await refusal(connection, response), response)
   return response
 }
 

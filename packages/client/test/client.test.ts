@@ -224,3 +224,27 @@ test("a wrong token or option is refused at once", async () => {
   expect(() => createClient({ url: "localhost:4747", token })).toThrow("The url must be")
   expect(() => createClient({ url, token: "line\n" })).toThrow("The token must be")
 })
+
+test("a call waits for as long as Retry-After asks, and fails at once if that is past retryFor", async () => {
+  const times: Array<number> = []
+  const waits = ["0.3", undefined, "60"]
+  const { client } = await setUp({
+    async fetch(request) {
+      times.push(performance.now())
+      const wait = waits.shift()
+      return wait ? new Response("Slow down", { status: 429, headers: { "retry-after": wait } }) : fetch(request)
+    },
+  })
+  expect(await client.publish({ topic: "/a" })).toMatchObject({ seq: 1 })
+  expect(times[1]! - times[0]!).toBeGreaterThanOrEqual(300)
+  await expect(client.publish({ topic: "/a" })).rejects.toMatchObject({ kind: "resource_exhausted" })
+})
+
+test("publishes past the queue's limit are refused, and the queue takes more once it has emptied", async () => {
+  const { client } = await setUp({ fetch: async () => Response.json([{ id: "a", seq: 1, duplicate: false }]) })
+  const event = { topic: "/a", payload: "x".repeat(2 ** 20) }
+  const results = await Promise.allSettled(range(130).map(() => client.publish(event)))
+  const refused = { status: "rejected", reason: { kind: "resource_exhausted" } }
+  expect(results).toMatchObject([...range(128).map(() => ({ status: "fulfilled" })), refused, refused])
+  expect(await client.publish(event)).toMatchObject({ seq: 1 })
+})
