@@ -2,7 +2,7 @@ import { EvaError, type JsonObject, unavailable } from "@evabus/core"
 import { type Link, type LinkContext, linkLost, neverRan, outcomeUnknown, type RemoteTool } from "@evabus/toolbox"
 import { type CallToolResult, Client, ProtocolError, SdkHttpError } from "@modelcontextprotocol/client"
 import { setTimeout as sleep } from "node:timers/promises"
-import { HttpTransport, STREAM_LOST } from "./Http.ts"
+import { bounded, HttpTransport, STREAM_LOST } from "./Http.ts"
 import { resultText, toOutput } from "./Results.ts"
 import { type Command, StdioTransport } from "./Stdio.ts"
 import { listTools } from "./Tools.ts"
@@ -63,7 +63,7 @@ const shakeHands = async (
     "url" in server
       ? new HttpTransport(new URL(server.url), {
           requestInit: { headers: { ...server.headers } },
-          ...(fetch && { fetch }),
+          fetch: bounded(fetch),
         })
       : new StdioTransport(server)
   const probe = "url" in server ? {} : { timeoutMs: STDIO_PROBE_MILLIS }
