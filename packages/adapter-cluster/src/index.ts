@@ -9,7 +9,7 @@ import * as Layer from "effect/Layer"
 import * as SqlClient from "effect/sql/SqlClient"
 import { randomBytes } from "node:crypto"
 import { join } from "./Placement.ts"
-import { tuneIn } from "./Radio.ts"
+import { openNotify } from "./Notify.ts"
 
 const TICK_MILLIS = 250
 const KEY_BYTES = 32
@@ -22,7 +22,7 @@ const parseAddress = (text: string): Effect.Effect<RunnerAddress.RunnerAddress, 
     : Effect.fail(invalid(`A node's address is HOST:PORT, such as 10.0.0.5:7101, and ${quote(text)} is not.`))
 }
 
-/** Makes the cluster's tables, once, and gives the key that its nodes talk under. */
+/** Makes the cluster's tables, once, and gives the key that encrypts the nodes' messages. */
 const prepare = Effect.gen(function* () {
   const sql = yield* SqlClient.SqlClient
   // Held by one connection while others do the work: the migrator cannot run inside a transaction.
@@ -50,7 +50,7 @@ const make = Effect.fnUntraced(function* (self: string) {
   const deliver = (subject: string, text: string, from: string): void =>
     listeners.get(subject)?.forEach((listener) => listener(text, from))
 
-  const send = yield* tuneIn(yield* PgClient.PgClient, yield* prepare, ([from, to, subject, text]) => {
+  const send = yield* openNotify(yield* PgClient.PgClient, yield* prepare, ([from, to, subject, text]) => {
     if (from !== self && (to ?? self) === self) deliver(subject, text, from)
   })
   yield* Effect.forkScoped(Effect.forever(Effect.map(Effect.sleep(TICK_MILLIS), () => deliver(TICK, "", self))))

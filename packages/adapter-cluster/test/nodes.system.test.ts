@@ -213,3 +213,57 @@ test("retention on one node spares the other's unfinished work, and the other le
   expect(await b.admin.prune({ rules: [{ maxAge: 0 }] })).toMatchObject({ events: 16 })
   for (const key of keys) expect(await a.state("slow", key)).toEqual([key])
 })
+
+test("a burst of nested invocations across two nodes finishes at a concurrency of 1", async () => {
+  // Each call goes to the next partition's key, so many cross between the nodes.
+  const next = (key: string | undefined): string => keys[(keys.indexOf(key!) + 1) % keys.length]!
+  const calling = (agent: string) =>
+    defineActor({
+      concurrency: 1,
+      handle: ({ key, payload }, ctx) => ctx.invoke({ target: { agent }, key: next(key), input: payload }),
+    })
+  const front = defineActor({
+    on: "/in",
+    concurrency: 1,
+    handle: async ({ key, payload }, ctx) =>
+      ctx.emit("/done", await ctx.invoke({ target: { agent: "middle" }, key: next(key), input: payload })),
+  })
+  const leaf = defineActor({ concurrency: 1, handle: ({ payload }) => payload })
+  const [a, b] = await pair({ actors: { front, middle: calling("leaf"), leaf } })
+
+  const burst = range(128).map((n) => ({ key: keys[n % keys.length]!, n }))
+  await a.publish(burst.map(({ key, n }) => ({ topic: "/in", key, payload: n })))
+  const answers = await Promise.all(
+    burst.map(({ key, n }) => (n < 64 ? a : b).invoke({ target: { agent: "middle" }, key, input: n })),
+  )
+  expect(answers).toMatchObject(burst.map(({ n }) => ({ output: n })))
+  await drained(b)
+  expect((await payloads(b, "/done")).map(Number).toSorted((x, y) => x - y)).toEqual(range(128))
+  expect((await b.deadLetters()).items).toEqual([])
+})
+
+test("of two keys on different nodes that invoke each other, one fails and the other finishes", async () => {
+  const both = Promise.withResolvers<void>()
+  let arrived = 0
+  const peer = defineActor({
+    on: "/go",
+    async handle({ topic, payload }, ctx) {
+      if (topic !== "/go") return
+      if (++arrived >= 2) both.resolve()
+      await both.promise
+      ctx.emit("/done", await ctx.invoke({ target: { agent: "peer" }, key: payload as string }))
+    },
+  })
+  const [a, b] = await pair({ actors: { peer } })
+  const [one, other] = (await a.status()).nodes!.map(({ partitions }) => keys[partitions[0]!]!)
+  await a.publish([
+    { topic: "/go", key: one, payload: other },
+    { topic: "/go", key: other, payload: one },
+  ])
+  await dead(a)
+  await drained(b)
+  expect((await b.deadLetters()).items).toMatchObject([
+    { error: { kind: "conflict", message: expect.stringMatching(/wait for itself/u) } },
+  ])
+  expect(await payloads(b, "/done")).toEqual([null])
+})

@@ -1,6 +1,17 @@
-import { Kernel, oneOf } from "@evabus/agent-runtime"
-import { type AdminCalls, attempt, type BackupReport, EvaError, expectKeys, invalid } from "@evabus/core"
-import { type AgentSpec, Sessions, Tokens } from "@evabus/session"
+import { Generation, type Journals, oneOf } from "@evabus/agent-runtime"
+import {
+  type AdminCalls,
+  asGiven,
+  attempt,
+  type BackupReport,
+  EvaError,
+  ifGiven,
+  invalid,
+  parseFields,
+} from "@evabus/core"
+import { EventLog } from "@evabus/eventbus"
+import { Executor, Subscriptions, type Timers } from "@evabus/scheduler"
+import type { AgentSpec, Sessions, Tokens } from "@evabus/session"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Fiber from "effect/Fiber"
@@ -8,10 +19,10 @@ import * as Layer from "effect/Layer"
 import * as Semaphore from "effect/Semaphore"
 import { backup } from "./Backup.ts"
 import { compact, openDeletions } from "./Deletion.ts"
-import { examine } from "./Doctor.ts"
+import { checkRunning } from "./Doctor.ts"
 import { HELD_CHECK, reportHold } from "./Hold.ts"
 import { importEvents } from "./Import.ts"
-import { parseRule, prune, type Rule } from "./Retention.ts"
+import { parseRules, prune, type Rule } from "./Retention.ts"
 import { dropOrphan, pause, renameOrphan, replay, resume } from "./Subscriptions.ts"
 
 const FIRST_PRUNING_MILLIS = 60_000
@@ -23,76 +34,80 @@ type Operations = {
   ) => Effect.Effect<Awaited<ReturnType<AdminCalls[Name]>>, EvaError>
 }
 
-interface Site {
+interface AdminOptions {
+  /** The data folder. */
   readonly data: string
   readonly agents: ReadonlyArray<AgentSpec>
   readonly retention: ReadonlyArray<Rule>
 }
 
+type Requirements = EventLog | Executor | Subscriptions | Timers | Generation | Journals | Sessions | Tokens
+
+const parseFlag =
+  (name: string) =>
+  (value: boolean | undefined): boolean =>
+    oneOf(name, value ?? false, [true, false])
+
 const promised = <A>(work: () => Promise<A>): Effect.Effect<A, EvaError> =>
   Effect.tryPromise({ try: work, catch: EvaError.from })
 
-const make = Effect.fnUntraced(function* (site: Site) {
-  const { data, retention } = site
-  const kernel = yield* Kernel
-  const sessions = yield* Sessions
-  const tokens = yield* Tokens
-  const { held } = kernel.dispatch()
-  const scope = yield* Effect.scope
-  const { log, now } = kernel.host
+const make = Effect.fnUntraced(function* (options: AdminOptions) {
+  const { data, retention } = options
+  const [log, executor, subscriptions, generation] = yield* Effect.all([EventLog, Executor, Subscriptions, Generation])
+  const { held } = subscriptions
+  const context = yield* Effect.context<Requirements>()
 
-  // Each reads what is stored and then acts on it, so they take turns. A caller that hangs up stops none of them.
-  const inTurn = Effect.fnUntraced(function* (name: string) {
-    const turn = yield* kernel.share(`admin ${name}`, () => Semaphore.makeUnsafe(1))
-    return <A>(work: Effect.Effect<A, EvaError>): Effect.Effect<A, EvaError> =>
+  // An operation reads the store and then changes it, so operations take turns. A caller that hangs up stops none.
+  const makeLock = Effect.fnUntraced(function* (name: string) {
+    const lock = yield* generation.share(`admin ${name}`, () => Semaphore.makeUnsafe(1))
+    return <A>(work: Effect.Effect<A, EvaError, Requirements>): Effect.Effect<A, EvaError> =>
       Effect.suspend(() => {
         if (log.writer.refusal) return log.writer.refusal
-        const result = Effect.result(turn.withPermit(work))
+        const result = Effect.result(lock.withPermit(Effect.provideContext(work, context)))
         let outcome: Effect.Success<typeof result> | undefined
-        const fiber = kernel.host.fork(Effect.map(result, (each) => (outcome = each)))
+        const fiber = executor.fork(Effect.map(result, (each) => (outcome = each)))
         return Effect.flatMap(Fiber.await(fiber), () => (outcome ? Effect.fromResult(outcome) : cutOff))
       })
   })
-  const [changing, steering] = [yield* inTurn("store"), yield* inTurn("pauses")]
+  const [lockStore, lockPauses] = [yield* makeLock("store"), yield* makeLock("pauses")]
 
-  const deleteSession = yield* openDeletions(kernel, sessions, data, changing)
+  const deleteSession = yield* openDeletions(data, lockStore)
 
-  // By folder, those under way: a client that is tired of waiting asks again, and gets the same one.
+  // The backups that are under way, by folder. A client that times out and asks again gets the same backup.
   const backups = new Map<string, Promise<BackupReport>>()
 
   const operations: Operations = {
     backup: (request) =>
       promised(async () => {
-        expectKeys("A backup", request, ["to"])
-        const { to } = request
-        const made = backups.get(to) ?? kernel.run(changing(promised(() => backup(log, data, to, now()))))
+        const { to } = parseFields("A backup", request, { to: asGiven<string> })
+        const made = backups.get(to) ?? executor.run(lockStore(promised(() => backup(log, data, to, executor.now()))))
         backups.set(to, made)
         return made.finally(() => backups.delete(to))
       }),
-    held: () => reportHold(kernel, tokens),
-    release: () => steering(kernel.dispatch().steering.release),
-    pause: (actor, options) => steering(pause(kernel, actor, options)),
-    resume: (actor) => steering(resume(kernel, actor)),
-    dropOrphan: (actor) => changing(steering(dropOrphan(kernel, actor))),
-    renameOrphan: (actor, request) => changing(steering(renameOrphan(kernel, actor, request))),
-    replay: (actor, range) => changing(replay(kernel, actor, range)),
-    import: (events) => importEvents(kernel, events),
+    held: () => Effect.provideContext(reportHold, context),
+    release: () => lockPauses(subscriptions.steering.release),
+    pause: (actor, request) => lockPauses(pause(actor, request)),
+    resume: (actor) => lockPauses(resume(actor)),
+    dropOrphan: (actor) => lockStore(lockPauses(dropOrphan(actor))),
+    renameOrphan: (actor, request) => lockStore(lockPauses(renameOrphan(actor, request))),
+    replay: (actor, range) => lockStore(replay(actor, range)),
+    import: (events) => Effect.provideContext(importEvents(events), context),
     deleteSession: (id) => held() ?? deleteSession(id),
-    compact: () => changing(compact(log)),
+    compact: () => lockStore(compact(log)),
     prune: (request) =>
       attempt(() => {
-        expectKeys("A pruning", request, ["rules", "dryRun"])
-        if (request.rules !== undefined && !Array.isArray(request.rules)) throw invalid("rules must be a list.")
-        const rules = request.rules?.map(parseRule) ?? retention
+        const { rules = retention, dryRun } = parseFields("A pruning", request, {
+          rules: ifGiven(parseRules),
+          dryRun: parseFlag("dryRun"),
+        })
         if (rules.length === 0)
           throw invalid("There are no rules. Add retention to eva.yaml, or give --max-age or --max-bytes.")
-        const dryRun = oneOf("dryRun", request.dryRun ?? false, [true, false])
-        return (dryRun ? undefined : held()) ?? changing(prune(kernel, data, rules, dryRun))
+        return (dryRun ? undefined : held()) ?? lockStore(prune(data, rules, dryRun))
       }).pipe(Effect.flatten),
-    doctor: (options) =>
+    doctor: (request) =>
       promised(async () => {
-        expectKeys("The options of doctor", options, ["deep"])
-        const checks = await examine(kernel, site, oneOf("deep", options.deep ?? false, [true, false]))
+        const { deep } = parseFields("The options of doctor", request, { deep: parseFlag("deep") })
+        const checks = await checkRunning(log, executor, subscriptions, options, deep)
         return { checks: held() ? [...checks, HELD_CHECK] : checks }
       }),
   }
@@ -102,12 +117,10 @@ const make = Effect.fnUntraced(function* (site: Site) {
       onSuccess: ({ events }) => (events > 0 ? Effect.logInfo(`Retention deleted ${events} events.`) : Effect.void),
       onFailure: ({ message }) => Effect.logWarning(`Retention did not finish. ${message}`),
     })
-    // In a cluster it is the job of whoever has the first partition.
-    const isDue = (): boolean =>
-      !held() && kernel.isCurrent() && kernel.dispatch().dispatcher.commons.partitions.owned.has(0)
+    const isDue = (): boolean => !held() && generation.isCurrent() && subscriptions.isLeader()
     const ifCurrent = Effect.suspend(() => (isDue() ? once : Effect.void))
     const loop = Effect.forever(Effect.andThen(ifCurrent, Effect.sleep(PRUNING_INTERVAL_MILLIS)))
-    yield* Effect.forkIn(Effect.delay(loop, FIRST_PRUNING_MILLIS), scope)
+    yield* Effect.forkScoped(Effect.delay(loop, FIRST_PRUNING_MILLIS))
   }
   return operations
 })
@@ -121,7 +134,7 @@ const cutOff = Effect.fail(
 
 /** What only the operator may do to a store. Each operation checks its own arguments. */
 export class Admin extends Context.Service<Admin, Operations>()("evabus/Admin") {
-  static layer(site: Site): Layer.Layer<Admin, EvaError, Kernel | Sessions | Tokens> {
-    return Layer.effect(Admin, make(site))
+  static layer(options: AdminOptions): Layer.Layer<Admin, EvaError, Requirements> {
+    return Layer.effect(Admin, make(options))
   }
 }

@@ -1,5 +1,5 @@
 import { findDamage, layerSqlite, sealCopy, STORE_FILE, wasMoved } from "@evabus/adapter-sqlite"
-import { type BackupReport, conflict, EvaError, expectKeys, invalid, isEvaError, quote } from "@evabus/core"
+import { asGiven, type BackupReport, conflict, EvaError, invalid, isEvaError, parseFields, quote } from "@evabus/core"
 import { Database, type Log, STORE_FORMAT } from "@evabus/eventbus"
 import { markHeld } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
@@ -9,7 +9,7 @@ import * as Schema from "effect/Schema"
 import { existsSync } from "node:fs"
 import * as Fs from "node:fs/promises"
 import { dirname, isAbsolute, join, resolve, sep } from "node:path"
-import { copyTree, type Inventory, sync, takeInventory } from "./Trees.ts"
+import { copyTree, type Inventory, sync, takeInventory } from "./Files.ts"
 
 const MANIFEST_FILE = "backup.json"
 /** The operator's token is not among them, so a restore never brings back one that was replaced. */
@@ -61,9 +61,9 @@ export const backup = async (log: Log, data: string, to: string, time: number): 
     await Fs.writeFile(join(draft, ".gitignore"), "*\n")
     await Fs.writeFile(store, "", { mode: 0o600 })
     await Effect.runPromise(copyTo(store))
-    // Held already, for someone who copies it into place by hand.
+    // The backup itself is held, in case someone copies it into place by hand.
     const head = await holdCopy(draft, time)
-    // After the store, so that no result on record speaks of a file that the backup lacks.
+    // These are copied after the store, so that no stored result refers to a file that the backup lacks.
     for (const name of BESIDE_THE_STORE) await copyTree(join(data, name), join(draft, name))
     const inventory = await takeInventory(draft, [STORE_FILE, ...BESIDE_THE_STORE], { sync: true })
     const manifest: typeof Manifest.Type = { format: STORE_FORMAT, time, head, files: [...inventory.digests] }
@@ -110,7 +110,7 @@ export interface RestoreOptions {
   readonly replace?: boolean | undefined
 }
 
-/** Fails if a runtime holds the store. One that is too damaged to open is held by nobody. */
+/** Fails if a runtime has locked the store. A store that is too damaged to open is not in use. */
 const expectUnused = (data: string): Promise<void> =>
   Effect.runPromise(Effect.scoped(Layer.build(layerSqlite(data)))).then(
     () => undefined,
@@ -119,7 +119,7 @@ const expectUnused = (data: string): Promise<void> =>
 
 /** Verifies a backup, and makes it the store in `data`, which starts held. `replaced` is where the store that was there is now. */
 export const restoreBackup = async (options: RestoreOptions): Promise<BackupReport & { replaced?: string }> => {
-  expectKeys("The argument of restoreBackup", options, ["from", "data", "replace"])
+  parseFields("The argument of restoreBackup", options, { from: asGiven, data: asGiven, replace: asGiven })
   const data = resolve(options.data)
   if (wasMoved(data)) throw conflict(`The store of ${data} was moved to PostgreSQL. Restore that with pg_restore.`)
   const present = (): Array<string> =>

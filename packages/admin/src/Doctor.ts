@@ -1,8 +1,7 @@
 import { expectWhole, layerSqlite, STORE_FILE } from "@evabus/adapter-sqlite"
-import type { KernelService } from "@evabus/agent-runtime"
 import { type Checkup, EvaError, HELD_NOTICE } from "@evabus/core"
-import { Database, STORE_FORMAT } from "@evabus/eventbus"
-import { HOLD } from "@evabus/scheduler"
+import { Database, type Log, STORE_FORMAT, storedEnd, storedFormat } from "@evabus/eventbus"
+import { type Executor, heldSince, type Subscriptions } from "@evabus/scheduler"
 import { type AgentSpec, modelsOf } from "@evabus/session"
 import * as Effect from "effect/Effect"
 import { existsSync } from "node:fs"
@@ -10,10 +9,6 @@ import * as Fs from "node:fs/promises"
 import { join } from "node:path"
 
 const LOW_DISK_BYTES = 1024 ** 3
-
-const lost = (table: string): string =>
-  `(SELECT count(*) FROM ${table} WHERE NOT EXISTS (SELECT 1 FROM events WHERE events.seq = ${table}.seq))`
-const CONSISTENCY = `SELECT seq, (SELECT coalesce(max(seq), 0) FROM events), ${lost("dead_letters")} FROM log_head`
 
 type Verdict = readonly [status: Checkup["status"], detail: string]
 
@@ -60,17 +55,7 @@ const checkEquipment = (agents: ReadonlyArray<AgentSpec>, deep: boolean): Promis
     ),
   )
 
-/** A first start may have been cut off before it made a table. */
-const ifCreated = (
-  store: Database["Service"],
-  table: string,
-  sql: string,
-): Effect.Effect<ReadonlyArray<[number]>, EvaError> =>
-  Effect.flatMap(store.rows("SELECT 1 FROM sqlite_schema WHERE name = ?", [table]), (tables) =>
-    tables.length > 0 ? store.rows<[number]>(sql) : Effect.succeed([]),
-  )
-
-/** Checks a project that nothing serves. It holds the store meanwhile, and reads every page. */
+/** Checks a project that no daemon serves. It locks the store meanwhile, and reads every page. */
 export const checkStopped = async (
   {
     data,
@@ -80,22 +65,17 @@ export const checkStopped = async (
   deep: boolean,
 ): Promise<Array<Checkup>> => {
   const read = Database.use((store) =>
-    Effect.all([
-      store.rows<[string]>("PRAGMA integrity_check(5)"),
-      ifCreated(store, "formats", "SELECT max(format) FROM formats"),
-      ifCreated(store, "pauses", `SELECT since FROM pauses WHERE name = '${HOLD}'`),
-    ]),
+    Effect.all([store.rows<[string]>("PRAGMA integrity_check(5)"), storedFormat(store), heldSince(store)]),
   )
   const store = await check("store", async () => {
     if (database !== undefined) return ["warning", "It is in PostgreSQL, and is checked only while a daemon serves it."]
     expectWhole(data)
     if (!existsSync(join(data, STORE_FILE))) return ["ok", "There is none yet."]
-    const [findings, formats, holds] = await Effect.runPromise(Effect.provide(read, layerSqlite(data)))
-    const [format = 0] = formats.flat()
+    const [findings, format, held] = await Effect.runPromise(Effect.provide(read, layerSqlite(data)))
     if (format > STORE_FORMAT)
       return ["failed", `It has format ${format}, which is newer than this evabus. Upgrade evabus.`]
     const damage = findings.flat().filter((line) => line !== "ok")
-    return damage.length === 0 && holds.length > 0 ? ["warning", HELD_NOTICE] : verdictOn(damage)
+    return damage.length === 0 && held !== undefined ? ["warning", HELD_NOTICE] : verdictOn(damage)
   })
   const versions: Checkup = {
     name: "versions",
@@ -105,9 +85,13 @@ export const checkStopped = async (
   return [versions, store, ...(await checkFolder(data)), ...checkKeys(agents), ...(await checkEquipment(agents, deep))]
 }
 
-/** Checks a runtime that is running. A copy stands in for the store, whose one connection the bus needs. */
-export const examine = async (
-  { host: { log }, run, dispatch }: KernelService,
+/**
+ * Checks a running runtime. `deep` reads every page of a copy, because the bus needs the only connection to the store.
+ */
+export const checkRunning = async (
+  log: Log,
+  { run }: Executor["Service"],
+  subscriptions: Subscriptions["Service"],
   { data, agents }: { readonly data: string; readonly agents: ReadonlyArray<AgentSpec> },
   deep: boolean,
 ): Promise<Array<Checkup>> => {
@@ -122,19 +106,19 @@ export const examine = async (
   })
   const store = check("store", async () => {
     if (log.writer.refusal) return ["failed", log.writer.refusal.message]
-    const [head, newest, orphaned] = (await run(database.rows<[number, number, number]>(CONSISTENCY)))[0]!
+    const [[head, newest], lost] = await run(Effect.all([storedEnd(database), subscriptions.deadLetters.countLost]))
     if (newest > head) return ["failed", `Event ${newest} lies past the head, ${head}. Restore a backup.`]
-    if (orphaned > 0) return ["failed", `${orphaned} dead letters have lost their events. Restore a backup.`]
+    if (lost > 0) return ["failed", `${lost} dead letters have lost their events. Restore a backup.`]
     return ["ok", `It takes commits, and is at seq ${head}.${deep ? "" : " To read every page, add --deep."}`]
   })
   const work = check("subscriptions", async () => {
-    const troubles = (await run(dispatch().status)).subscriptions.flatMap(({ name, state, deadLetters }) => [
+    const problems = (await run(subscriptions.status)).subscriptions.flatMap(({ name, state, deadLetters }) => [
       ...(state === "active" || name.startsWith("eva:") ? [] : [`${name} is ${state}`]),
       ...(deadLetters > 0 ? [`${name} has dead letters`] : []),
     ])
-    return troubles.length === 0
+    return problems.length === 0
       ? ["ok", "None is paused or orphaned, or has dead letters."]
-      : ["warning", `${troubles.join("; ")}.`]
+      : ["warning", `${problems.join("; ")}.`]
   })
   const integrity = async (): Promise<Verdict> => {
     if (!database.copyTo) return ["warning", "Not checked. For PostgreSQL, run pg_amcheck."]

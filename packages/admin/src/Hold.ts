@@ -1,15 +1,13 @@
-import type { KernelService } from "@evabus/agent-runtime"
+import { Generation } from "@evabus/agent-runtime"
 import { type Checkup, type EvaError, HELD_NOTICE, type HoldReport } from "@evabus/core"
-import type { Entry } from "@evabus/eventbus"
-import { HOLD, nextRun, positions } from "@evabus/scheduler"
-import type { Tokens } from "@evabus/session"
+import { type Entry, EventLog } from "@evabus/eventbus"
+import { Executor, heldSince, overdueSchedules, Subscriptions } from "@evabus/scheduler"
+import { countOpenSessions, Tokens } from "@evabus/session"
 import * as Effect from "effect/Effect"
 import * as Stream from "effect/Stream"
+import { eventsAt } from "./Traces.ts"
 
 const MAX_LISTED_EVENTS = 20
-
-const STORED_BACKLOG = `SELECT seq FROM pending WHERE subscription = ?
-  UNION SELECT seq FROM redeliveries WHERE subscription = ? ORDER BY seq LIMIT ${MAX_LISTED_EVENTS}`
 
 export const HELD_CHECK: Checkup = { name: "hold", status: "warning", detail: HELD_NOTICE }
 
@@ -17,55 +15,51 @@ type Listed = HoldReport["subscriptions"][number]["events"][number]
 
 const listed = ({ seq, id, topic, key }: Entry): Listed => ({ seq, id, topic, ...(key !== undefined && { key }) })
 
-/** The subscriptions that have work, each with the oldest events of its backlog. */
-const backlogs = Effect.fnUntraced(function* (
-  { host: { log }, dispatch }: Pick<KernelService, "host" | "dispatch">,
-  subscriptions: ReadonlyArray<Omit<HoldReport["subscriptions"][number], "events">>,
-): Effect.fn.Return<HoldReport["subscriptions"], EvaError> {
-  const cursors = yield* positions(log)
-  const oldest = Effect.fnUntraced(function* (name: string) {
-    const seqs = yield* log.database.rows<[number]>(STORED_BACKLOG, [name, name])
-    const stored = yield* Effect.forEach(seqs, (seq) => Effect.map(log.reader.at(seq), (found) => found.map(listed)))
-    const position = cursors.get(name)
-    if (!position) return []
-    const subscriber = dispatch().dispatcher.subscriptions.get(name)?.subscriber
-    const unread = yield* log.followers.range(position.given, log.writer.head, { where: position.isMeant }).pipe(
-      Stream.filter((entry) => position.isUnread(entry, subscriber?.keyOf(entry) ?? entry.key ?? "")),
-      Stream.take(MAX_LISTED_EVENTS),
-      Stream.map(listed),
-      Stream.runCollect,
-    )
-    const bySeq = new Map([...stored.flat(), ...unread].map((event) => [event.seq, event]))
-    return [...bySeq.values()].toSorted((a, b) => a.seq - b.seq).slice(0, MAX_LISTED_EVENTS)
-  })
-  return yield* Effect.forEach(
-    subscriptions.filter(({ backlog, deadLetters }) => backlog + deadLetters > 0),
-    ({ name, backlog, deadLetters }) => Effect.map(oldest(name), (events) => ({ name, backlog, deadLetters, events })),
+/** The oldest events of a subscription's backlog. */
+const oldestEvents = Effect.fnUntraced(function* (name: string) {
+  const [log, subscriptions] = [yield* EventLog, yield* Subscriptions]
+  const { events, positions } = yield* subscriptions.backlog(name)
+  const position = positions.get(name)
+  if (!position) return []
+  const seqs = events.flatMap(({ seq, state }) => (state === "pending" ? seq : [])).toSorted((a, b) => a - b)
+  const stored = yield* eventsAt(log, seqs.slice(0, MAX_LISTED_EVENTS))
+  const subscriber = subscriptions.subscriber(name)
+  const unread = yield* log.followers.range(position.given, log.writer.head, { where: position.isMeant }).pipe(
+    Stream.filter((entry) => position.isUnread(entry, subscriber?.keyOf(entry) ?? entry.key ?? "")),
+    Stream.take(MAX_LISTED_EVENTS),
+    Stream.map(listed),
+    Stream.runCollect,
   )
+  const bySeq = new Map([...stored.map(listed), ...unread].map((event) => [event.seq, event]))
+  return [...bySeq.values()].toSorted((a, b) => a.seq - b.seq).slice(0, MAX_LISTED_EVENTS)
 })
 
 /** What releasing the store would bring back, or null if it is not held. */
-export const reportHold = Effect.fnUntraced(function* (
-  kernel: Pick<KernelService, "host" | "dispatch" | "program">,
-  tokens: Tokens["Service"],
-): Effect.fn.Return<HoldReport | null, EvaError> {
-  const { database } = kernel.host.log
-  const [hold] = yield* database.rows<[number]>("SELECT since FROM pauses WHERE name = ?", [HOLD])
-  if (!hold) return null
-  const count = (from: string): Effect.Effect<number, EvaError> =>
-    Effect.map(database.rows<[number]>(`SELECT count(*) FROM ${from}`), ([row]) => row![0])
-  const { subscriptions, timers } = yield* kernel.dispatch().status
-  const fired = new Map(yield* database.rows<[string, number]>("SELECT name, fired FROM schedules"))
-  const now = kernel.host.now()
+export const reportHold: Effect.Effect<
+  HoldReport | null,
+  EvaError,
+  EventLog | Executor | Subscriptions | Generation | Tokens
+> = Effect.gen(function* () {
+  const [log, { now }, { status }, { program }, tokens] = yield* Effect.all([
+    EventLog,
+    Executor,
+    Subscriptions,
+    Generation,
+    Tokens,
+  ])
+  const since = yield* heldSince(log.database)
+  if (since === undefined) return null
+  const { subscriptions, timers } = yield* status
   return {
-    since: hold[0],
-    subscriptions: yield* backlogs(kernel, subscriptions),
+    since,
+    subscriptions: yield* Effect.forEach(
+      subscriptions.filter(({ backlog, deadLetters }) => backlog + deadLetters > 0),
+      ({ name, backlog, deadLetters }) =>
+        Effect.map(oldestEvents(name), (events) => ({ name, backlog, deadLetters, events })),
+    ),
     timers,
-    schedules: kernel.program.schedules
-      .filter((each) => each.catchUp !== "none" && nextRun(each, fired.get(each.name) ?? now) <= now)
-      .map(({ name }) => name),
-    approvals: yield* count("waiting_inputs"),
-    sessions: yield* count("sessions WHERE token IS NOT NULL AND status != 'completed'"),
+    schedules: yield* overdueSchedules(log, program.schedules, now()),
+    ...(yield* countOpenSessions(log)),
     tokens: (yield* tokens.list).map(({ id, principal, createdAt }) => ({ id, user: principal.id, createdAt })),
   }
 })

@@ -1,22 +1,22 @@
-import { type KernelService } from "@evabus/agent-runtime"
+import { Generation } from "@evabus/agent-runtime"
 import {
+  asGiven,
   attempt,
   EvaError,
   EventId,
-  expectKeys,
   hasOwnIds,
+  ifGiven,
   type ImportedEvent,
   invalid,
   isList,
   MAX_EVENTS_PER_PUBLISH,
   operator,
+  parseFields,
   quote,
   type Receipt,
 } from "@evabus/core"
-import { causedBy, type Draft } from "@evabus/eventbus"
+import { causedBy, type Draft, EventLog } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
-
-const FIELDS = ["id", "topic", "payload", "key", "target", "source", "causationId", "causationSource"]
 
 const parseSender = (field: string, source: unknown = operator.id): string => {
   if (typeof source === "string" && source.isWellFormed() && (source === operator.id || hasOwnIds(source)))
@@ -26,18 +26,25 @@ const parseSender = (field: string, source: unknown = operator.id): string => {
 
 /** Appends events as their senders would have, so that a sender's repeat of one is a duplicate. */
 export const importEvents = Effect.fnUntraced(function* (
-  { host: { log }, intake }: Pick<KernelService, "host" | "intake">,
   events: ReadonlyArray<ImportedEvent>,
-): Effect.fn.Return<ReadonlyArray<Receipt>, EvaError> {
+): Effect.fn.Return<ReadonlyArray<Receipt>, EvaError, EventLog | Generation> {
+  const [log, { intake }] = [yield* EventLog, yield* Generation]
   const checked = yield* attempt(() => {
     if (!isList(events) || events.length > MAX_EVENTS_PER_PUBLISH)
       throw invalid(`An import takes a list of at most ${MAX_EVENTS_PER_PUBLISH} events.`)
     return events.map((event) => {
-      expectKeys("An imported event", event, FIELDS)
-      const draft = intake.draft(event, parseSender("source", event.source), { hops: 0 })
-      draft.id = EventId.parse(event.id)
-      if (event.causationId !== undefined) draft.causationId = EventId.parse(event.causationId)
-      return { draft, causeSource: parseSender("causationSource", event.causationSource) }
+      const { id, source, causationId, causationSource } = parseFields("An imported event", event, {
+        id: EventId.parse,
+        topic: asGiven,
+        payload: asGiven,
+        key: asGiven,
+        target: asGiven,
+        source: (value) => parseSender("source", value),
+        causationId: ifGiven(EventId.parse),
+        causationSource: (value) => parseSender("causationSource", value),
+      })
+      const draft: Draft = { ...intake.draft(event, source, { hops: 0 }), id, ...(causationId && { causationId }) }
+      return { draft, causeSource: causationSource }
     })
   })
   yield* log.writer.level

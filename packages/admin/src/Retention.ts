@@ -1,22 +1,24 @@
-import { type Findings, isRequest, type KernelService, responseEventId } from "@evabus/agent-runtime"
+import { type Findings, isRequest, responseEventId } from "@evabus/agent-runtime"
 import {
   covers,
   type EvaError,
-  expectKeys,
+  ifGiven,
   invalid,
   isSessionTopic,
   parseCount,
+  parseFields,
   parseMillis,
   parsePattern,
   type Pruned,
   type RetentionRule,
   type TopicPattern,
 } from "@evabus/core"
-import { type Entry, erase } from "@evabus/eventbus"
+import { type Entry, erase, EventLog, type Log } from "@evabus/eventbus"
+import { Executor, Subscriptions } from "@evabus/scheduler"
 import { eventsOf, familyOf, type Member } from "@evabus/session"
 import * as Effect from "effect/Effect"
 import { forgetFamily } from "./Deletion.ts"
-import { findNeeds } from "./Needs.ts"
+import { findNeeded } from "./Needs.ts"
 
 export interface Rule {
   readonly pattern: TopicPattern
@@ -24,15 +26,19 @@ export interface Rule {
   readonly maxBytes: number
 }
 
-export const parseRule = (rule: RetentionRule): Rule => {
-  expectKeys("A retention rule", rule, ["pattern", "maxAge", "maxBytes"])
-  const { pattern = "/**", maxAge, maxBytes } = rule
+const parseRule = (rule: RetentionRule): Rule => {
+  const { pattern, maxAge, maxBytes } = parseFields("A retention rule", rule, {
+    pattern: (value = "/**") => parsePattern(value),
+    maxAge: ifGiven((value) => parseMillis("maxAge", value)),
+    maxBytes: ifGiven((value) => parseCount("maxBytes", value)),
+  })
   if (maxAge === undefined && maxBytes === undefined) throw invalid("A retention rule needs maxAge, maxBytes or both.")
-  return {
-    pattern: parsePattern(pattern),
-    maxAgeMillis: maxAge === undefined ? Infinity : parseMillis("maxAge", maxAge),
-    maxBytes: maxBytes === undefined ? Infinity : parseCount("maxBytes", maxBytes),
-  }
+  return { pattern, maxAgeMillis: maxAge ?? Infinity, maxBytes: maxBytes ?? Infinity }
+}
+
+export const parseRules = (rules: ReadonlyArray<RetentionRule>): ReadonlyArray<Rule> => {
+  if (!Array.isArray(rules)) throw invalid("rules must be a list.")
+  return rules.map(parseRule)
 }
 
 export const compileRetention = (rules: ReadonlyArray<RetentionRule> | undefined, findings: Findings): Array<Rule> => {
@@ -44,17 +50,20 @@ export const compileRetention = (rules: ReadonlyArray<RetentionRule> | undefined
 }
 
 /** Events that are deleted together or not at all. */
-interface Lot {
+interface Group {
   readonly entries: ReadonlyArray<Entry>
   readonly family?: ReadonlyArray<Member>
 }
 
-/** What would go with an expired event: a session goes whole, at its last event, and a response with its request. */
-const lotOf = Effect.fnUntraced(function* (
-  { host: { log } }: KernelService,
+/**
+ * The events to delete with an expired one. A session is deleted whole, at its last event, and a response with its
+ * request.
+ */
+const groupOf = Effect.fnUntraced(function* (
+  log: Log,
   entry: Entry,
   pattern: TopicPattern,
-): Effect.fn.Return<Lot | undefined, EvaError> {
+): Effect.fn.Return<Group | undefined, EvaError> {
   if (isRequest(entry)) {
     const response = yield* log.reader.find(responseEventId(entry))
     return response && { entries: entry.note.replyTo ? [entry] : [entry, response] }
@@ -68,19 +77,18 @@ const lotOf = Effect.fnUntraced(function* (
   return own.every(({ topic }) => covers(pattern, topic)) ? { entries: [...others.flat(), ...own], family } : undefined
 })
 
-/** Deletes what `rules` let go of and nothing needs, newest first, a small commit at a time. */
+/** Deletes the events that `rules` expire and nothing needs, newest first, in small commits. */
 export const prune = Effect.fnUntraced(function* (
-  kernel: KernelService,
   data: string,
   rules: ReadonlyArray<Rule>,
   dryRun: boolean,
-): Effect.fn.Return<Pruned, EvaError> {
-  const { log, now } = kernel.host
+): Effect.fn.Return<Pruned, EvaError, EventLog | Executor | Subscriptions> {
+  const [log, { now }, subscriptions] = [yield* EventLog, yield* Executor, yield* Subscriptions]
   const [head, time] = [yield* log.writer.level, now()]
-  yield* kernel.dispatch().checkpoint
-  const { isNeeded } = yield* findNeeds(log)
+  yield* subscriptions.checkpoint
+  const { isNeeded } = yield* findNeeded(yield* subscriptions.backlog())
   const tally = { events: 0, sessions: 0, spared: 0 }
-  // One bit an event, so that one which several rules or lots reach is counted once.
+  // One bit an event, so that one which several rules or groups reach is counted once.
   const [expired, taken] = [new Bits(head), new Bits(head)]
 
   for (const { pattern, maxAgeMillis, maxBytes } of rules) {
@@ -90,32 +98,32 @@ export const prune = Effect.fnUntraced(function* (
     for (let before = head + 1; before > 1;) {
       const page = yield* log.reader.envelopesBefore(before, query)
       before = page.next
-      const lots: Array<Lot> = []
+      const groups: Array<Group> = []
       for (const { entry, size } of page.found) {
         const { seq, topic } = entry
         if (!covers(pattern, topic) || ((bytes += size) <= maxBytes && entry.time > cutoff) || taken.has(seq)) continue
         if (expired.add(seq)) tally.spared++
         const inSession = isSessionTopic(topic)
         if (isNeeded(entry) || (inSession && !topic.endsWith("/session.completed"))) continue
-        const lot = inSession || entry.requestId ? yield* lotOf(kernel, entry, pattern) : { entries: [entry] }
-        if (!lot || lot.entries.some(isNeeded)) continue
-        lots.push(lot)
-        if (lot.family) tally.sessions += lot.family.length
-        for (const each of lot.entries) {
+        const group = inSession || entry.requestId ? yield* groupOf(log, entry, pattern) : { entries: [entry] }
+        if (!group || group.entries.some(isNeeded)) continue
+        groups.push(group)
+        if (group.family) tally.sessions += group.family.length
+        for (const each of group.entries) {
           if (!taken.add(each.seq)) continue
           tally.events++
           if (expired.has(each.seq)) tally.spared--
         }
       }
-      if (dryRun || lots.length === 0) {
+      if (dryRun || groups.length === 0) {
         yield* Effect.yieldNow
         continue
       }
-      const members = lots.flatMap(({ family = [] }) => family)
-      const writes = members.length > 0 ? yield* forgetFamily(kernel, data, members) : []
+      const members = groups.flatMap(({ family = [] }) => family)
+      const writes = members.length > 0 ? yield* forgetFamily(data, members) : []
       yield* erase(
         log,
-        lots.flatMap(({ entries }) => entries),
+        groups.flatMap(({ entries }) => entries),
         { rule: pattern, writes },
       )
     }
@@ -136,7 +144,7 @@ class Bits {
     return ((this.#bytes[Math.floor(seq / 8)] ?? 0) & (1 << (seq % 8))) !== 0
   }
 
-  /** False if it was there. */
+  /** Returns false if `seq` was in the set already. */
   add(seq: number): boolean {
     if (this.has(seq)) return false
     this.#bytes[Math.floor(seq / 8)]! |= 1 << (seq % 8)

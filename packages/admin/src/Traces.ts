@@ -1,26 +1,32 @@
-import { isRequest, type KernelService } from "@evabus/agent-runtime"
-import { type DeadLetter, decodeJson, type EvaError, isReserved, treeKey } from "@evabus/core"
-import type { Entry, Log } from "@evabus/eventbus"
-import { eventsOf, isMessage, type Member, originOf } from "@evabus/session"
+import { isRequest } from "@evabus/agent-runtime"
+import { type DeadLetter, decodeJson, type EvaError, isReserved, SUBSCRIPTIONS, TOPICS, treeKey } from "@evabus/core"
+import type { Entry, EventLog, Log } from "@evabus/eventbus"
+import { Subscriptions } from "@evabus/scheduler"
+import { eventsOf, isMessage, originOf } from "@evabus/session"
 import * as Effect from "effect/Effect"
-import { findNeeds } from "./Needs.ts"
+import * as Schema from "effect/Schema"
+import { findNeeded } from "./Needs.ts"
 
 /** What a family of sessions has left in the log. */
 export interface Traces {
+  /** The sessions' own events. */
   readonly own: ReadonlyArray<Entry>
-  /** Their inputs, and all that the runtime made of those and of their own events. Oldest first. */
+  /**
+   * The sessions' inputs, and the events that the runtime derived from those or from the sessions' own. Oldest first.
+   */
   readonly around: ReadonlyArray<Entry>
   /** The `seq`s of the inputs. */
   readonly inputs: ReadonlyArray<number>
 }
 
 /** A session that is deleted, and whose events are not all erased yet. */
-export interface Deletion {
-  readonly family: ReadonlyArray<Member>
-  /** What earlier searches found, since the events that led to it may be erased by now. */
-  readonly inputs: ReadonlyArray<number>
-  readonly events: ReadonlyArray<number>
-}
+export const Deletion = Schema.Struct({
+  family: Schema.Array(Schema.Struct({ id: Schema.String, agent: Schema.String, key: Schema.NullOr(Schema.String) })),
+  /** The `seq`s that earlier searches found. The events that led to them may be erased by now. */
+  inputs: Schema.Array(Schema.Natural),
+  events: Schema.Array(Schema.Natural),
+})
+export type Deletion = typeof Deletion.Type
 
 /** Those of the events at `seqs` that the log still has. */
 export const eventsAt = (log: Log, seqs: Iterable<number>): Effect.Effect<Array<Entry>, EvaError> =>
@@ -44,7 +50,7 @@ export const findTraces = Effect.fnUntraced(function* (
   const belongs = (entry: Entry): boolean => {
     const { topic, key, source, causationId } = entry
     if (isReserved(topic) && key !== undefined && ids.has(key)) return true
-    if (topic.startsWith("/eva/dead/")) return found.has(decodeJson<DeadLetter>(entry.json).event.seq)
+    if (topic.startsWith(TOPICS.dead)) return found.has(decodeJson<DeadLetter>(entry.json).event.seq)
     // Two senders may have chosen the same ID, so a cause's ID alone proves nothing.
     return (causationId ? (byId.get(causationId) ?? []) : [])
       .filter((cause) => treeKey(cause) === treeKey(entry))
@@ -68,29 +74,34 @@ export const findTraces = Effect.fnUntraced(function* (
 
 /** Those of a deleted family's `entries` that work outside the family still needs. */
 export const findAwaited = Effect.fnUntraced(function* (
-  { host: { log }, dispatch }: KernelService,
   { family, inputs }: Deletion,
   entries: ReadonlyArray<Entry>,
-): Effect.fn.Return<Set<Entry>, EvaError> {
+): Effect.fn.Return<Set<Entry>, EvaError, EventLog | Subscriptions> {
   const ids = new Set(family.map(({ id }) => id))
   const agents = family.map(({ agent }) => agent)
-  const runners = new Set(agents.flatMap((agent) => [`eva:turns:${agent}`, `eva:control:${agent}`]))
+  const runners = new Set(agents.flatMap((agent) => [SUBSCRIPTIONS.turns + agent, SUBSCRIPTIONS.control + agent]))
   const received = new Set(inputs)
   const isOwn = (subscription: string, seq: number, key = ""): boolean =>
     agents.includes(subscription)
       ? received.has(seq)
       : ids.has(key) && (runners.has(subscription) || subscription.startsWith("channel:"))
 
-  yield* dispatch().checkpoint
-  // A hook's dead letter goes with the session, and so does all that it holds back.
-  const sql = "SELECT subscription, seq, key, held FROM dead_letters WHERE subscription LIKE '%:hook:%'"
-  const letters = (yield* log.database.rows<[string, number, string, number]>(sql)).filter(([, , key]) => ids.has(key))
+  const subscriptions = yield* Subscriptions
+  yield* subscriptions.checkpoint
+  const backlog = yield* subscriptions.backlog()
+  // A hook's dead letter is deleted with the session, and so are the events that it holds back.
+  const letters = backlog.events.filter(
+    ({ subscription, mailbox, state }) => state !== "pending" && subscription.includes(":hook:") && ids.has(mailbox),
+  )
   const isGivenUp = (subscription: string, seq: number, key: string | undefined): boolean =>
-    letters.some(([hook, dead, session, held]) => hook === subscription && (held ? key === session : seq === dead))
+    letters.some(
+      (letter) =>
+        letter.subscription === subscription && (letter.state === "held" ? key === letter.mailbox : seq === letter.seq),
+    )
 
-  const { isWaiting, isNeeded } = yield* findNeeds(log, {
-    work: (subscription, { seq, key }) => !isOwn(subscription, seq, key) && !isGivenUp(subscription, seq, key),
-    session: (id) => !ids.has(id),
+  const { isWaiting, isNeeded } = yield* findNeeded(backlog, {
+    work: (subscription, { seq, key }) => isOwn(subscription, seq, key) || isGivenUp(subscription, seq, key),
+    key: (id) => ids.has(id),
   })
   // No caller is left to look up an invocation that the family made.
   const sources = new Set(agents.map((agent) => `agent:${agent}`))
@@ -101,7 +112,8 @@ export const findAwaited = Effect.fnUntraced(function* (
   const isOfFamily = ({ topic, key = "" }: Entry): boolean => isReserved(topic) && ids.has(key)
   if (!awaited.some(isOfFamily)) return new Set(awaited)
 
-  // A paused agent may yet come to an event that is kept. It must then find the whole session, and so that it has ended.
-  const turns = yield* findNeeds(log, { work: (subscription) => runners.has(subscription), session: () => false })
+  // A paused agent may still come to an event that is kept. It must then find the whole session, to see that it has
+  // ended.
+  const turns = yield* findNeeded(backlog, { work: (subscription) => !runners.has(subscription), key: () => true })
   return new Set(awaited.some(turns.isWaiting) ? [...awaited, ...entries.filter(isOfFamily)] : awaited)
 })

@@ -1,5 +1,5 @@
 import { STORE_FILE } from "@evabus/adapter-sqlite"
-import { EvaError, expectKeys, quote } from "@evabus/core"
+import { asGiven, EvaError, parseFields, quote } from "@evabus/core"
 import { Database } from "@evabus/eventbus"
 import { markHeld } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
@@ -17,16 +17,17 @@ export interface HoldOptions {
 const noStore = (where: string): EvaError =>
   new EvaError({ kind: "not_found", message: `There is no store to hold in ${where}.` })
 
-/** Makes a stopped store start held. It is for one that was taken back in time by a snapshot or a copy of its files. */
+/** Makes a stopped store start held. Use it for a store that was taken back in time by a snapshot or a copy of its files. */
 export const holdStore = async (options: HoldOptions): Promise<void> => {
-  expectKeys("The argument of holdStore", options, ["data", "database"])
-  const { data, database } = options
+  const { data, database } = parseFields("The argument of holdStore", options, {
+    data: asGiven<string>,
+    database: asGiven<string | undefined>,
+  })
   if (database === undefined && !existsSync(join(data, STORE_FILE))) throw noStore(quote(resolve(data)))
   const hold = Effect.gen(function* () {
     const store = yield* Database
-    if (database !== undefined && (yield* store.rows("SELECT 1 WHERE to_regclass('pauses') IS NULL")).length > 0)
-      return yield* noStore("that database")
-    return yield* store.transaction(markHeld(store, Date.now()))
+    if (!(yield* store.transaction(markHeld(store, Date.now()))))
+      yield* noStore(database === undefined ? quote(resolve(data)) : "that database")
   })
   return Effect.runPromise(Effect.provide(hold, await chooseStore({ data, database, cluster: undefined })))
 }

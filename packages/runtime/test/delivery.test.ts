@@ -239,3 +239,23 @@ test("asking for the dead letters of a mistyped name is an error, not an empty l
   expect(await eva.deadLetters({ agent: "billing" })).toEqual({ items: [] })
   await expect(eva.deadLetters({ agent: "biling" })).rejects.toThrow('Did you mean "billing"?')
 })
+
+test("a stored row that cannot be decoded delays only its own key, which goes on once the row is mended", async () => {
+  const data = folder()
+  const failing = recorder({ retry: { attempts: 1e6, delay: 5, maxDelay: 5 } }, () => Promise.reject(new Error("down")))
+  const before = await start({ data, actors: { all: failing } })
+  await before.publish(["bad", "good"].flatMap((key) => range(3).map((payload) => ({ topic: "/in", key, payload }))))
+  await until(async () => (await before.status()).subscriptions[0]!.blockedKeys === 2)
+  await before.close()
+  query(data, `UPDATE pending SET retry = '{"failures":"many"}' WHERE key = 'bad' AND seq = 1`)
+
+  const { eva, sql } = await startOnStore({ data, actors: { all: recorder() } })
+  await eva.publish(["bad", "good", "new"].map((key) => ({ topic: "/in", key, payload: 3 })))
+  await until(async () => (await eva.status()).subscriptions[0]!.backlog === 4)
+  const states = (): Promise<unknown> => Promise.all(["bad", "good", "new"].map((key) => eva.state("all", key)))
+  expect(await states()).toEqual([[], range(4), [3]])
+
+  await sql("UPDATE pending SET retry = NULL WHERE key = 'bad'")
+  await idle(eva)
+  expect(await states()).toEqual([range(4), range(4), [3]])
+})

@@ -5,20 +5,24 @@ import * as Effect from "effect/Effect"
 import * as FiberHandle from "effect/FiberHandle"
 import * as Layer from "effect/Layer"
 import type * as Scope from "effect/Scope"
-import { PartitionOwner } from "./cluster/PartitionOwner.ts"
+import { makePartitionOwner } from "./cluster/PartitionOwner.ts"
 import { Partitions } from "./cluster/Partitions.ts"
 import { PeerRpc, Rpc } from "./cluster/Rpc.ts"
 import { Dispatcher } from "./delivery/Dispatcher.ts"
-import { type Change, Reconfiguration } from "./delivery/Reconfigure.ts"
+import { reconfigure, type Reconfigured } from "./delivery/Reconfigure.ts"
 import { register } from "./delivery/Registry.ts"
-import { Wakeups } from "./delivery/Wakeups.ts"
-import { Waits } from "./flow/Waits.ts"
-import type { Host } from "./Host.ts"
-import { DeadLetters } from "./operator/DeadLetters.ts"
-import { HOLD, holdIfRestored } from "./operator/Hold.ts"
-import { type Load, pauseIfRenamed, possibleRenames } from "./operator/RenameActor.ts"
-import { activity, checkpoints, statusOf } from "./operator/Status.ts"
-import { makeSteering, operatorsPauses } from "./operator/Steering.ts"
+import { withDispatcher, type WithHost, withHost } from "./Host.ts"
+import { makeDeadLetters } from "./operator/DeadLetters.ts"
+import {
+  type Declared,
+  HOLD,
+  holdIfRestored,
+  lastingPauses,
+  pauseIfRenamed,
+  possibleRenames,
+} from "./operator/Pauses.ts"
+import { activityOf, checkpoints, readBacklog, statusOf } from "./operator/Status.ts"
+import { makeSteering } from "./operator/Steering.ts"
 import type { Subscriber } from "./Subscriber.ts"
 import { Subscriptions } from "./Subscriptions.ts"
 import { migrations } from "./Tables.ts"
@@ -27,7 +31,8 @@ import type { Schedule } from "./time/Schedule.ts"
 import { StoredTimers, Timers } from "./time/Timers.ts"
 import { resumeSchedule } from "./time/Timetable.ts"
 
-export interface Plan extends Omit<Load, "names"> {
+/** What one version of the program asks the scheduler to run. */
+export interface Plan extends Omit<Declared, "names"> {
   readonly subscribers: ReadonlyArray<Subscriber>
   readonly schedules: ReadonlyArray<Schedule>
   /** How long closing waits for running handlers. */
@@ -37,15 +42,14 @@ export interface Plan extends Omit<Load, "names"> {
 }
 
 /** Runs plans: the subscribers and schedules of one program after another. */
-export interface Planner {
+export interface Planner extends WithHost {
   /** Registers the first plan, takes partitions, and lets work run. It is drained when the scope closes. */
   start(this: void, plan: Plan): Effect.Effect<void, EvaError, Scope.Scope>
   /**
-   * Changes the subscribers and schedules on this node. It calls `atSwitch` in the instant that they change, and gives
-   * what waits for the last attempt of the old ones.
+   * Changes the subscribers and schedules on this node, and calls `atSwitch` synchronously as they change. Returns an
+   * Effect that waits for the last attempt of the old subscribers.
    */
   replan(this: void, plan: Plan, atSwitch: () => void): Effect.Effect<Effect.Effect<unknown>, EvaError>
-  readonly host: Host
 }
 
 /** All that `Scheduler.layer` provides. It passes the log on, so that one layer is enough for the layers above. */
@@ -53,20 +57,18 @@ export type SchedulerServices = Scheduler | Subscriptions | Timers | Executor | 
 
 const make = Effect.gen(function* () {
   const [log, executor] = [yield* EventLog, yield* makeExecutor]
-  const [rpc, wakeups] = [new PeerRpc(log.peers, executor.fork, executor.chance), new Wakeups(log, executor.fork)]
-  const host: Host = { ...executor, log, rpc, wakeups, waits: new Waits(log), observers: new Set() }
+  const rpc = new PeerRpc(log.peers, executor)
   yield* migrate(log.database, "scheduler", migrations)
-  if (log.database.dialect === "postgres") yield* log.database.transaction(holdIfRestored(log.database, host.now()))
+  if (log.database.dialect === "postgres") yield* log.database.transaction(holdIfRestored(log.database, executor.now()))
   const partitions = yield* Partitions.open(log)
-  const timers = new StoredTimers(host, partitions)
-  const dispatcher = new Dispatcher(host, partitions)
+  const timers = new StoredTimers(log, executor, partitions)
+  const dispatcher = new Dispatcher(log, executor, partitions)
   const { released, subscriptions } = dispatcher
-  const reconfiguration = new Reconfiguration(dispatcher)
   let leftovers: Plan["leftovers"] = () => []
   let timetable: FiberHandle.FiberHandle
 
   const guardRenames = (plan: Plan): Effect.Effect<void, EvaError> =>
-    pauseIfRenamed(log, { ...plan, names: new Set(plan.subscribers.map(({ name }) => name)) }, host.now())
+    pauseIfRenamed(log, { ...plan, names: new Set(plan.subscribers.map(({ name }) => name)) }, executor.now())
   const warnOfRenames = Effect.fnUntraced(function* ({ stateful }: Plan) {
     for (const [name, olds] of yield* retryStorage(possibleRenames(log)))
       if (stateful.has(name)) yield* Effect.logWarning(renameNotice(name, olds))
@@ -74,7 +76,7 @@ const make = Effect.gen(function* () {
 
   const resumeNow = ({ schedules }: Plan): Effect.Effect<Effect.Effect<unknown>, EvaError> =>
     Effect.map(
-      Effect.forEach(schedules, (schedule) => resumeSchedule(host, schedule)),
+      Effect.forEach(schedules, (schedule) => resumeSchedule(log, executor.now, schedule)),
       (loops) => Effect.all(loops.map(Effect.exit), { concurrency: "unbounded" }),
     )
   const resume: typeof resumeNow = (next) =>
@@ -86,36 +88,36 @@ const make = Effect.gen(function* () {
     // The old schedules run until the new ones do. A run's ID keeps both from firing it.
     const loops = yield* resume(next)
     yield* log.writer.level
-    let change: Change | undefined
+    let change: Reconfigured | undefined
     yield* register(log, next.subscribers, guardRenames(next), (registrations) => {
       if (change) return
-      change = reconfiguration.change(registrations)
+      change = reconfigure(log, executor, dispatcher, registrations)
       atSwitch()
     })
     yield* FiberHandle.run(timetable, Effect.interruptible(loops))
-    yield* change!.settled
+    yield* change!.attached
     yield* warnOfRenames(next)
-    return change!.relieved
+    return change!.drained
   })
 
   const begin = Effect.sync(() => {
-    dispatcher.commons.paused = false
-    for (const { wake } of subscriptions.values()) wake()
+    dispatcher.phase = "running"
+    dispatcher.wakeAll()
     timers.start()
   })
 
   const start: Planner["start"] = Effect.fnUntraced(function* (plan) {
     leftovers = plan.leftovers
     dispatcher.load(yield* register(log, plan.subscribers, guardRenames(plan)))
-    log.writer.participants.add(partitions).add(wakeups).add(dispatcher)
-    dispatcher.commons.pausedNames = yield* operatorsPauses(log)
-    if (dispatcher.commons.pausedNames.has(HOLD)) yield* released.close
+    log.writer.participants.add(partitions).add(dispatcher.wakeups).add(dispatcher)
+    dispatcher.paused = yield* lastingPauses(log)
+    if (dispatcher.paused.has(HOLD)) yield* released.close
     rpc.hasStarted = true
 
     const loops = yield* resume(plan)
-    const owner = new PartitionOwner(dispatcher, timers, plan.drainMillis)
+    const owner = makePartitionOwner(log, executor, dispatcher, timers, plan.drainMillis)
     yield* log.peers.place(partitions.count, owner.hold)
-    yield* Effect.addFinalizer(() => owner.resign)
+    yield* Effect.addFinalizer(() => owner.shutDown)
     yield* log.flush
     yield* warnOfRenames(plan)
     if (released.isOpen()) yield* begin
@@ -125,6 +127,8 @@ const make = Effect.gen(function* () {
   })
 
   const view: Subscriptions["Service"] = {
+    ...withDispatcher(dispatcher),
+    names: () => dispatcher.all().map(({ name }) => name),
     subscriber: (name) => subscriptions.get(name)?.subscriber,
     receivers: (event) => dispatcher.router.receivers(event).map(({ name }) => name),
     closest: (event) => dispatcher.router.closest(event).map(({ name }) => name),
@@ -132,20 +136,21 @@ const make = Effect.gen(function* () {
     isLoading: (name) => subscriptions.values().some((each) => (name ?? each.name) === each.name && each.isLoading),
     hasRun: (name) => subscriptions.values().some((each) => each.name === name && each.running + each.attempts > 0),
     owns: (key) => partitions.owned.has(partitions.of(key)),
-    isClosing: () => dispatcher.closing,
+    isLeader: () => partitions.owned.has(0),
+    isClosing: () => dispatcher.phase === "closing",
     // Not retryable: only a person ends a hold.
     held: () =>
       released.isOpen() ? undefined : new EvaError({ kind: "unavailable", message: HELD_NOTICE, retryable: false }),
-    waits: host.waits,
-    observers: host.observers,
-    deadLetters: new DeadLetters(dispatcher, (subscription, seq) => leftovers(subscription, seq)),
-    steering: makeSteering(dispatcher),
-    status: statusOf(dispatcher),
-    activity: activity(dispatcher),
-    checkpoint: checkpoints(host),
-    dispatcher,
+    waits: dispatcher.waits,
+    observers: dispatcher.observers,
+    deadLetters: makeDeadLetters(log, rpc, dispatcher, (subscription, seq) => leftovers(subscription, seq)),
+    steering: makeSteering(log, executor, rpc, dispatcher),
+    status: statusOf(log, rpc, dispatcher),
+    activity: activityOf(log, rpc, executor.now, dispatcher),
+    checkpoint: checkpoints(log, rpc),
+    backlog: (name) => readBacklog(log, name),
   }
-  return Context.make(Scheduler, { start, replan, host }).pipe(
+  return Context.make(Scheduler, { start, replan, ...withHost(log, executor, rpc, dispatcher) }).pipe(
     Context.add(Subscriptions, view),
     Context.add(Timers, timers),
     Context.add(Executor, executor),

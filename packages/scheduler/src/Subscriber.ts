@@ -4,7 +4,7 @@ import type { RetryPolicy, Wake } from "./delivery/Retry.ts"
 import type { Rate } from "./flow/Limits.ts"
 import type { Instance } from "./flow/Waits.ts"
 
-/** Topics that a subscription hears. With `share`, only that part of them: competing workers split by key. */
+/** Topics that a subscription receives. With `share`, only that part of their keys, as for competing workers. */
 export interface Interest {
   readonly pattern: TopicPattern
   readonly share?: readonly [index: number, of: number] | undefined
@@ -39,22 +39,25 @@ export interface Delivery {
   readonly key: string
   /** From 1. */
   readonly attempt: number
-  /** Whether a person brought it back from the dead letters. */
+  /** Whether an operator retried the event after it became a dead letter. */
   readonly revived: boolean
   /** False only if no attempt at this event has begun before, in any process. */
   readonly mayHaveRun: boolean
   /** The subscription's name, or if that was renamed while this event was unfinished, its name before. */
   readonly firstName: string
-  /** The mailbox that it keeps busy. */
+  /** The mailbox that this attempt keeps busy. */
   readonly instance: Instance
   readonly ended: boolean
   /** Whether the runtime is stopping, or handing its key to another node. */
   readonly draining: boolean
   /** Only the first call counts. If the `change` of a `Complete` throws, so does this, and the attempt goes on. */
   end(result: RunResult): void
-  /** Says that it waits on another handler, and so is not to blame if the process dies meanwhile. */
+  /** Says that the handler waits for another handler, so a crash meanwhile is not counted against this event. */
   waiting(): void
-  /** Lends its place to awaited work. When the wait is over, the function that this gives rpc `resume` once it has a place. */
+  /**
+   * Lends the attempt's place to awaited work. When the wait is over, call the returned function, which calls `resume`
+   * once the attempt has a place again.
+   */
   lendPlace(): (resume: () => void) => void
 }
 
@@ -83,9 +86,9 @@ export interface Subscriber {
   whenDead?(commit: Commit, entry: Entry, error: EvaError): void
   /** What to commit along with the retry of a dead letter. */
   whenRevived?(entry: Entry): ReadonlyArray<Write>
-  /** Some deliveries are now `draining`: `release` those of them that cannot finish by itself. */
+  /** Some deliveries are now `draining`. End with `Release` those that cannot finish by themselves. */
   whenDraining?(): void
-  /** The time to finish is up: `release` all that are `draining`. */
+  /** The time to finish is up. End every delivery that is `draining` with `Release`. */
   whenStopped?(): void
   /** Some keys are now another node's, or their events are erased: forget what is cached about keys that are not at work. */
   whenReleased?(): void

@@ -1,20 +1,23 @@
 import type { Activity, AgentId, EvaError, Status, Topic } from "@evabus/core"
 import * as Context from "effect/Context"
 import type * as Effect from "effect/Effect"
-import type { Dispatcher } from "./delivery/Dispatcher.ts"
 import type { Routable } from "./delivery/Routing.ts"
 import type { Waits } from "./flow/Waits.ts"
+import type { WithDispatcher } from "./Host.ts"
 import type { DeadLetters } from "./operator/DeadLetters.ts"
+import type { Backlog } from "./operator/Status.ts"
 import type { Steering } from "./operator/Steering.ts"
 import type { Observer, Subscriber } from "./Subscriber.ts"
 
 /** The subscriptions of a store: who they are, what they are doing, and what an operator can do to them. */
 export class Subscriptions extends Context.Service<
   Subscriptions,
-  {
+  WithDispatcher & {
+    /** The names of all stored subscriptions, orphans included. */
+    names(this: void): ReadonlyArray<AgentId>
     /** Absent for an orphan, and for a name that was never declared. */
     subscriber(this: void, name: string): Subscriber | undefined
-    /** Those that get this event, by the present patterns. */
+    /** The subscriptions that get this event, by their present patterns. */
     receivers(this: void, event: Routable): ReadonlyArray<AgentId>
     /** The receivers whose pattern names the topic most exactly. */
     closest(this: void, event: Routable & { readonly topic: Topic }): ReadonlyArray<AgentId>
@@ -24,20 +27,26 @@ export class Subscriptions extends Context.Service<
     isLoading(this: void, name?: string): boolean
     /** Whether a subscription has started any attempt in this process. */
     hasRun(this: void, name: string): boolean
-    /** Whether this process handles the key's events. Alone, it handles all. */
+    /** Whether this process handles the key's events. Outside a cluster it handles all keys. */
     owns(this: void, key: string): boolean
+    /** True on one node of a cluster, for chores that only one should do. A process that runs alone is that node. */
+    isLeader(this: void): boolean
     /** True once the runtime starts no more handlers, because it is closing. */
     isClosing(this: void): boolean
     /** While a restored store is held, the error for whatever must wait for its release. */
     held(this: void): EvaError | undefined
-    readonly waits: Pick<Waits, "begin" | "end" | "cycleThrough">
+    readonly waits: Waits
+    /** Add an observer to be told of each attempt on this node. */
     readonly observers: Set<Observer>
-    readonly deadLetters: Pick<DeadLetters, "list" | "resolve">
+    readonly deadLetters: DeadLetters
     readonly steering: Steering
+    /** The state and backlog of every subscription, summed over the nodes that answer. */
     readonly status: Effect.Effect<Status, EvaError>
+    /** How many attempts each subscription has ended. It reads no table, so it is cheap to poll. */
     readonly activity: Effect.Effect<Activity, EvaError>
     /** Brings the stored progress of the nodes that answer up to date. */
     readonly checkpoint: Effect.Effect<void, EvaError>
-    readonly dispatcher: Dispatcher
+    /** Reads the stored unfinished work. With `name`, `events` has only that subscription's. Call `checkpoint` first. */
+    backlog(this: void, name?: string): Effect.Effect<Backlog, EvaError>
   }
 >()("evabus/Subscriptions") {}

@@ -55,7 +55,7 @@ export const migrations: Migrations = {
     "ALTER TABLE legacies RENAME TO former_names",
     // Where `fired` had come to before the clock was set back.
     "ALTER TABLE schedules ADD COLUMN reached INTEGER NOT NULL DEFAULT 0",
-    // Whether the latest start or reload had it.
+    // Whether the latest start or reload declared the subscription.
     "ALTER TABLE subscriptions ADD COLUMN declared INTEGER NOT NULL DEFAULT 1",
     // For the pause of an actor that may have been renamed: its possible old names, as a JSON array.
     "ALTER TABLE pauses ADD COLUMN renamed_from TEXT",

@@ -1,6 +1,14 @@
-import type { KernelService } from "@evabus/agent-runtime"
-import { decodeJson, type EvaError, isSessionTopic, type SessionData, type SessionStatus } from "@evabus/core"
-import type { Entry, Log, Write } from "@evabus/eventbus"
+import type { Retain } from "@evabus/agent-runtime"
+import {
+  decodeJson,
+  type EvaError,
+  isSessionTopic,
+  SESSION_TOPICS,
+  type SessionData,
+  type SessionStatus,
+  SUBSCRIPTIONS,
+} from "@evabus/core"
+import { type Entry, EventLog, type Log, type Write } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import * as Stream from "effect/Stream"
 import { addressId } from "./Records.ts"
@@ -41,8 +49,8 @@ export const eventsOf = (
 
 /** The writes that take sessions out of every index. */
 export const forgetSessions = Effect.fnUntraced(function* (
-  { host: { log } }: KernelService,
-  members: ReadonlyArray<Member>,
+  log: Log,
+  members: ReadonlyArray<Omit<Member, "status">>,
 ): Effect.fn.Return<Array<Write>, EvaError> {
   const writes: Array<Write> = []
   for (const { id, agent, key } of members) {
@@ -56,3 +64,41 @@ export const forgetSessions = Effect.fnUntraced(function* (
   }
   return writes
 })
+
+/**
+ * A session that is at work, or has a message waiting, needs the events that its messages were made from. Work passes
+ * from the backlog to a session, so the sessions are read after it.
+ */
+export const retainForSessions: Retain = Effect.fnUntraced(function* ({ backlog, isDeleted, events, trees }) {
+  const log = yield* EventLog
+  const sessions = new Set(
+    backlog.events.flatMap(({ topic, key }) => (key !== undefined && isSessionTopic(topic) ? key : [])),
+  )
+  const turns = backlog.positions.entries().filter(([name]) => name.startsWith(SUBSCRIPTIONS.turns))
+  const unread = turns.reduce((least, [, { given }]) => Math.min(least, given), backlog.head)
+  const waiting = log.followers.range(unread, yield* log.writer.level, {
+    topicPrefix: SESSION_TOPICS,
+    where: isMessage,
+  })
+  yield* Stream.runForEach(waiting, ({ key }) => Effect.sync(() => sessions.add(key!)))
+  const atWork = yield* log.database.rows<[string]>("SELECT id FROM sessions WHERE status IN ('running', 'parked')")
+  for (const [id] of atWork) sessions.add(id)
+
+  for (const session of sessions.values().filter((id) => !isDeleted(id))) {
+    for (const message of yield* eventsOf(log, session, isMessage)) {
+      events.add(originOf(message) ?? message.seq)
+      trees.add(message.correlationId ?? message.id)
+    }
+  }
+  // The retry of a dead letter goes on from what its turn had done, even if the session has ended.
+  return (entry: Entry) => entry.json !== "" && isMessage(entry) && events.has(originOf(entry) ?? 0)
+})
+
+/** How many requests for input are open, and how many unfinished sessions have a token of their own. */
+export const countOpenSessions = ({
+  database,
+}: Log): Effect.Effect<{ approvals: number; sessions: number }, EvaError> => {
+  const sql = `SELECT (SELECT count(*) FROM waiting_inputs),
+    (SELECT count(*) FROM sessions WHERE token IS NOT NULL AND status != 'completed')`
+  return Effect.map(database.rows<[number, number]>(sql), ([row]) => ({ approvals: row![0], sessions: row![1] }))
+}

@@ -1,53 +1,94 @@
-import { type AgentId, decodeJson, type EvaError } from "@evabus/core"
-import { type Commit, type Draft, type Entry, inCommit, type Log, mergeJournal, type Write } from "@evabus/eventbus"
+import type { AgentId, EvaError } from "@evabus/core"
+import {
+  type Change,
+  type Commit,
+  type Entry,
+  EventLog,
+  inCommit,
+  type Log,
+  mergeJournal,
+  seqInId,
+  type Write,
+} from "@evabus/eventbus"
+import { type Backlog, Timers } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
 import type { Program } from "../define/ActorDefinition.ts"
-import type { KernelService } from "../Kernel.ts"
+import { Journals } from "../journal/Journals.ts"
 import { ARMED_TIMERS, STATES } from "../Tables.ts"
 
-/** The IDs of an actor's states and named timers all start with its name and a space, and "!" sorts just after that. */
-const OF_ACTOR = "id >= ? AND id < ?"
+// What retention must keep for actors, and how to delete or move what they have stored. `admin` calls these, and knows
+// none of the tables. A new kind of stored or unfinished work is added here.
 
-/** What an actor has stored, and the means to be rid of it. */
-export interface Belongings {
-  readonly states: number
-  readonly timers: number
-  /** The keys for which the heir has a state of its own. */
-  readonly contested: ReadonlyArray<string>
-  /** Deletes it all, and gives it to the heir. */
-  settle(commit: Commit, prefer: "old" | "new" | undefined): void
+/** What unfinished work needs of the log. Each package that stores such work adds to it. */
+export interface Needs {
+  /** The scheduler's unfinished work, without the work that the caller is deleting. */
+  readonly backlog: Backlog
+  /** Keys whose work the caller is deleting. That work needs nothing. */
+  isDeleted(this: void, key: string): boolean
+  /** The `seq`s of the events that are still to be handled. */
+  readonly events: Set<number>
+  /** The roots of the causal trees that have unfinished work. */
+  readonly trees: Set<string>
 }
 
-/** Reads the states, timers and steps of an actor that does not run. Nor may `heir` run until they are settled. */
-export const belongingsOf = Effect.fnUntraced(function* (
-  { host: { log }, timers }: KernelService,
+/**
+ * Adds a package's unfinished work to `needs`. Returns a test for finished events that such work may read again, which
+ * is used only after every package has added its own.
+ */
+export type Retain = (needs: Needs) => Effect.Effect<(entry: Entry) => boolean, EvaError, EventLog>
+
+/** After a restart, a run looks up the requests and responses of its invocations instead of making them again. */
+export const retainForActors: Retain = ({ events, trees }) =>
+  Effect.succeed(
+    ({ requestId, correlationId: root }) =>
+      requestId !== undefined && root !== undefined && (trees.has(root) || events.has(seqInId(root) ?? 0)),
+  )
+
+/** What an actor has stored. */
+export interface ActorData {
+  readonly states: number
+  readonly timers: number
+  /** The keys for which the successor has a state of its own. */
+  readonly conflicts: ReadonlyArray<string>
+  /** Deletes it all, or moves it to the successor. `prefer` says whose state and timers to keep where both have some. */
+  remove(this: void, commit: Commit, prefer: "old" | "new" | undefined): void
+}
+
+/** Reads an actor's states, timers and journals. Neither it nor `successor` may run until `remove` is committed. */
+export const readActorData = Effect.fnUntraced(function* (
   actor: AgentId,
-  heir?: AgentId,
-): Effect.fn.Return<Belongings, EvaError> {
+  successor?: AgentId,
+): Effect.fn.Return<ActorData, EvaError, EventLog | Timers> {
+  const [log, timers] = [yield* EventLog, yield* Timers]
   yield* mergeJournal(log)
+  // The IDs of an actor's entries all start with its name and a space, and "!" sorts just after a space.
   const entriesOf = (table: string, name: string): Effect.Effect<Map<string, string>, EvaError> =>
     Effect.map(
-      log.database.rows<[string, string]>(`SELECT id, value FROM ${table} WHERE ${OF_ACTOR}`, [`${name} `, `${name}!`]),
+      log.database.rows<[string, string]>(`SELECT id, value FROM ${table} WHERE id >= ? AND id < ?`, [
+        `${name} `,
+        `${name}!`,
+      ]),
       (rows) => new Map(rows.map(([id, value]) => [id.slice(name.length + 1), value])),
     )
   const [states, armed] = [yield* entriesOf(STATES, actor), yield* entriesOf(ARMED_TIMERS, actor)]
-  const [theirStates, theirArmed] = heir ? [yield* entriesOf(STATES, heir), yield* entriesOf(ARMED_TIMERS, heir)] : []
-  const sql = `SELECT id, due, event FROM timers WHERE ${OF_ACTOR}`
-  const waiting = yield* log.database.rows<[string, number, string]>(sql, [`${actor} `, `${actor}!`])
+  const [theirStates, theirArmed] = successor
+    ? [yield* entriesOf(STATES, successor), yield* entriesOf(ARMED_TIMERS, successor)]
+    : []
+  const waiting = yield* timers.find({ startsWith: `${actor} ` })
 
-  const moveSteps = Effect.gen(function* () {
+  const moveJournals = Effect.gen(function* () {
     const copy =
       "INSERT INTO journal_entries SELECT ?, seq, scope, name, entry, result FROM journal_entries WHERE actor = ? ON CONFLICT DO NOTHING"
-    if (heir) yield* log.database.rows(copy, [heir, actor])
+    if (successor) yield* log.database.rows(copy, [successor, actor])
     yield* log.database.rows("DELETE FROM journal_entries WHERE actor = ?", [actor])
   })
   return {
     states: states.size,
     timers: waiting.length,
-    contested: Array.from(states.keys()).filter((key) => theirStates?.has(key)),
-    settle(commit, prefer) {
-      commit.write(inCommit(moveSteps))
-      const passes = (theirs: Map<string, string> | undefined, name: string): boolean =>
+    conflicts: Array.from(states.keys()).filter((key) => theirStates?.has(key)),
+    remove(commit, prefer) {
+      commit.write(inCommit(moveJournals))
+      const moves = (theirs: Map<string, string> | undefined, name: string): boolean =>
         theirs !== undefined && (prefer === "old" || !theirs.has(name))
       for (const [namespace, own, theirs] of [
         [STATES, states, theirStates],
@@ -55,14 +96,14 @@ export const belongingsOf = Effect.fnUntraced(function* (
       ] as const) {
         for (const [name, value] of own) {
           commit.write({ namespace, id: `${actor} ${name}`, value: null })
-          if (passes(theirs, name)) commit.write({ namespace, id: `${heir} ${name}`, value })
+          if (moves(theirs, name)) commit.write({ namespace, id: `${successor} ${name}`, value })
         }
       }
-      for (const [id, due, event] of waiting) {
+      for (const { id, due, event } of waiting) {
         const name = id.slice(actor.length + 1)
         timers.cancel(commit, id)
-        if (heir && passes(theirArmed, name))
-          timers.set(commit, `${heir} ${name}`, due, { ...decodeJson<Draft>(event), target: { agent: heir } })
+        if (successor && moves(theirArmed, name))
+          timers.set(commit, `${successor} ${name}`, due, { ...event, target: { agent: successor } })
       }
     },
   }
@@ -70,25 +111,32 @@ export const belongingsOf = Effect.fnUntraced(function* (
 
 /** The writes that delete the states that `actors` have for `keys`. */
 export const forgetStates = Effect.fnUntraced(function* (
-  { host: { log } }: KernelService,
   actors: ReadonlyArray<string>,
   keys: ReadonlyArray<string>,
-): Effect.fn.Return<Array<Write>, EvaError> {
+): Effect.fn.Return<Array<Write>, EvaError, EventLog> {
   const ids = actors.flatMap((actor) => keys.map((key) => `${actor} ${key}`))
-  const values = yield* log.keyValue.read(STATES, ids, "latest")
+  const values = yield* (yield* EventLog).keyValue.read(STATES, ids, "latest")
   return ids.filter((_, index) => values[index] !== null).map((id) => ({ namespace: STATES, id, value: null }))
 })
 
-/** The writes that delete every actor's steps for these events. */
-export const forgetStepsOf = (
-  { host: { log }, journals }: KernelService,
+/** The change that deletes the journals and deadlines of events that are being erased, and the named timers of `keys`. */
+export const forgetRuns = Effect.fnUntraced(function* (
   entries: ReadonlyArray<Entry>,
-): Effect.Effect<Array<Write>, EvaError> => {
+  keys: ReadonlyArray<string>,
+): Effect.fn.Return<Change, EvaError, EventLog | Timers | Journals> {
+  const [{ database }, timers, journals] = [yield* EventLog, yield* Timers, yield* Journals]
   const seqs = new Set(entries.map(({ seq }) => seq))
-  return Effect.map(log.database.rows<[string, number]>("SELECT DISTINCT actor, seq FROM journal_entries"), (rows) =>
-    rows.filter(([, seq]) => seqs.has(seq)).map(([actor, seq]) => journals.forget(actor, seq)),
-  )
-}
+  const runs = yield* database.rows<[string, number]>("SELECT DISTINCT actor, seq FROM journal_entries")
+  const deadlines = entries.filter(({ requestId }) => requestId !== undefined).map(({ id }) => id)
+  const named: Array<string> = []
+  for (const key of keys)
+    for (const { id, event } of yield* timers.find({ includes: key })) if (event.key === key) named.push(id)
+  return (commit) => {
+    for (const [actor, seq] of runs) if (seqs.has(seq)) commit.write(journals.forget(actor, seq))
+    for (const id of [...deadlines, ...named]) timers.cancel(commit, id)
+    commit.write(named.map((id) => ({ namespace: ARMED_TIMERS, id, value: null })))
+  }
+})
 
 /** The project's own actors that declare state. */
 export const statefulActors = ({ actors }: Program): Set<string> =>

@@ -1,15 +1,17 @@
 import { EvaError } from "@evabus/core"
+import type { Log } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import * as Result from "effect/Result"
 import { setTimeout as sleep } from "node:timers/promises"
-import type { Commons } from "../delivery/Subscription.ts"
+import type { Partitions } from "./Partitions.ts"
+import type { Rpc } from "./Rpc.ts"
 
 /** Longer than it takes for a dead node's partitions to move. Real time, so it also passes under a test's clock. */
-const PATIENCE_MILLIS = 10_000
+const TIMEOUT_MILLIS = 10_000
 const ROUND_MILLIS = 20
 
-/** Gives the name of a subscription that is still at work on what was asked about, if one is. */
-type Duty<Request> = (request: Request) => Effect.Effect<string | undefined, EvaError>
+/** Returns the name of a subscription that is still at work on the request, if there is one. */
+type Task<Request> = (request: Request) => Effect.Effect<string | undefined, EvaError>
 
 interface Answer {
   readonly partitions: ReadonlyArray<number>
@@ -22,28 +24,29 @@ const stillAtWork = (name: string): EvaError =>
   new EvaError({ kind: "conflict", message: `${name} is still at work on an event. Try again once it is done.` })
 
 /**
- * Gives the way to have every node do a `duty`: once it has read the whole log, and before it stores all that it has.
- * That goes round until one round finds no node busy or silent, and no partition without an owner, so a duty must
- * bear repeating. Whoever owns a partition afterwards has either done it, or read that partition from the store since.
+ * Returns a function that has every node read the whole log, run `task`, and store its progress. This repeats until one
+ * round finds no node busy or silent and no partition without an owner, so `task` must be idempotent. Whoever owns a
+ * partition afterwards has either run the task, or read that partition from the store since.
  */
 export const barrier = <Request>(
-  { host: { log, rpc }, partitions }: Commons,
+  log: Log,
+  rpc: Rpc["Service"],
+  partitions: Partitions,
   name: string,
-  duty: Duty<Request>,
-  isInForce?: () => boolean,
+  task: Task<Request>,
 ): ((request: Request) => Effect.Effect<void, EvaError>) => {
   const answer = Effect.fnUntraced(function* (request: Request): Effect.fn.Return<Answer, EvaError> {
     if (log.writer.refusal) return yield* log.writer.refusal
     const owned = [...partitions.owned]
     yield* log.writer.level
-    const busy = yield* duty(request)
-    // The fence in it also silences a node that only thinks that it owns them.
+    const busy = yield* task(request)
+    // The fence in this commit also stops a node that has lost these partitions and does not know it yet.
     yield* log.flush
     return { partitions: owned, busy }
   })
-  const call = rpc.offer(name, answer, isInForce)
+  const call = rpc.offer(name, answer)
 
-  /** What this round has found in the way, and may pass. */
+  /** Returns the reason to try another round, if there is one. */
   const round = Effect.fnUntraced(function* (request: Request): Effect.fn.Return<EvaError | undefined, EvaError> {
     const answers = [yield* answer(request)]
     for (const result of (yield* rpc.toOthers(call, request)).values()) {
@@ -58,7 +61,7 @@ export const barrier = <Request>(
   return Effect.fnUntraced(function* (request) {
     const began = performance.now()
     for (let obstacle = yield* round(request); obstacle; obstacle = yield* round(request)) {
-      if (performance.now() - began >= PATIENCE_MILLIS) yield* obstacle
+      if (performance.now() - began >= TIMEOUT_MILLIS) yield* obstacle
       yield* Effect.promise(() => sleep(ROUND_MILLIS))
     }
   })

@@ -18,11 +18,11 @@ export class Partitions implements Participant {
   readonly count: number
   /** Marks the stored partitions that are this process's. No other process ever has the same. */
   readonly epoch: number
-  /** Those whose events it admits and whose timers it fires. */
+  /** The partitions whose events this process handles and whose timers it fires. */
   readonly owned = new Set<number>()
-  /** Called in the instant that those change. */
+  /** Called synchronously when `owned` changes. */
   onChange = (): unknown => undefined
-  /** Those of them that it is handing over, and so starts nothing in. */
+  /** The owned partitions that are being handed over. Nothing starts in them. */
   readonly leaving = new Set<number>()
 
   readonly #log: Log
@@ -35,7 +35,7 @@ export class Partitions implements Participant {
     this.epoch = epoch
   }
 
-  /** Begins with none. */
+  /** Takes a new epoch. The process owns no partition yet. */
   static open(log: Log): Effect.Effect<Partitions, EvaError> {
     const sql = "UPDATE epochs SET latest = latest + 1 RETURNING latest, (SELECT count(*) FROM partitions)"
     const next = log.database.transaction(log.database.rows<[number, number]>(sql))
@@ -63,10 +63,9 @@ export class Partitions implements Participant {
   }
 
   /**
-   * Fences out whoever had `numbers`, and gives those of them that were not left in good order. Every subscription
-   * gets a cursor in each, so `routed` may move on before this process has caught up, and past actors that it lacks.
-   * What was referred to them becomes pending, and the pauses that their last owner held end. `writes` go in the same
-   * commit.
+   * Fences out the last owner of `numbers`, and returns those that it did not give up cleanly. Every subscription gets
+   * a cursor in each, so that `routed` may move on before this process has caught up, and past actors that it lacks.
+   * Their redeliveries become pending, and the pauses that the last owner held end. `writes` go in the same commit.
    */
   claim(numbers: ReadonlyArray<number>, writes: ReadonlyArray<Write>): Effect.Effect<ReadonlyArray<number>, EvaError> {
     const { database } = this.#log
@@ -79,11 +78,11 @@ export class Partitions implements Participant {
       yield* database.rows(
         `INSERT INTO cursors SELECT name, number, routed FROM subscriptions, partitions WHERE ${these} ON CONFLICT DO NOTHING`,
       )
-      const referred = `FROM redeliveries WHERE ${these}`
+      const redelivered = `FROM redeliveries WHERE ${these}`
       yield* database.rows(
-        `INSERT INTO pending SELECT subscription, key, seq, retry ${referred} ON CONFLICT DO NOTHING`,
+        `INSERT INTO pending SELECT subscription, key, seq, retry ${redelivered} ON CONFLICT DO NOTHING`,
       )
-      yield* database.rows(`DELETE ${referred}`)
+      yield* database.rows(`DELETE ${redelivered}`)
     })
     return Effect.map(this.#mark([inCommit(claim), ...writes], numbers.length), () => crashed.flat())
   }
@@ -103,12 +102,12 @@ export class Partitions implements Participant {
   }
 
   /** Makes the next commit say that this process stopped in good order. */
-  resign(): void {
+  recordCleanStop(): void {
     this.#running = 0
     this.#log.writer.record()
   }
 
-  /** Records `writes` in this same instant, and has the very next fence expect `change` more partitions. */
+  /** Records `writes` synchronously, and has the very next fence expect `change` more partitions. */
   #mark(writes: ReadonlyArray<Write>, change: number): Effect.Effect<void, EvaError> {
     const stored = Deferred.makeUnsafe<void, EvaError>()
     this.#log.writer.record(writing(writes), (outcome) => {

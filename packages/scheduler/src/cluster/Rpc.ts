@@ -1,10 +1,11 @@
-import { decodeJson, type ErrorJson, EvaError, unavailable } from "@evabus/core"
+import { decodeJson, type ErrorJson, EvaError, publicError, type Redact, unavailable } from "@evabus/core"
 import type { Peers } from "@evabus/eventbus"
 import * as Cause from "effect/Cause"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Queue from "effect/Queue"
 import type * as Result from "effect/Result"
+import type { Executor } from "../time/Executor.ts"
 
 /** A call may take any time, for as long as its node keeps saying that it is at work. */
 const MAX_SILENCE_MILLIS = 5000
@@ -18,29 +19,50 @@ type Reply =
 
 interface Offer {
   procedure(request: unknown): Effect.Effect<unknown, EvaError>
-  isInForce(): boolean
+  isCurrent(): boolean
 }
 
 /** Runs a procedure on the node with this address, which may be this one. */
 export type Call<Request, Answer> = (node: string, request: Request) => Effect.Effect<Answer, EvaError>
 
 /**
- * Procedures that nodes run for each other, for what touches one's memory. Both ends travel as JSON. A call is not
- * stored: one that fails as `unavailable` may or may not have been run.
+ * Procedures that nodes run for each other, for whatever reads or changes a node's memory. Requests and answers travel
+ * as JSON. A call is not stored: one that fails as `unavailable` may or may not have run.
  */
-export class Rpc extends Context.Service<Rpc, Pick<PeerRpc, "offer" | "toOthers">>()("evabus/Rpc") {}
+export class Rpc extends Context.Service<
+  Rpc,
+  {
+    /**
+     * Offers `procedure` to the other nodes, and returns the function that calls theirs. Where each generation offers its
+     * own under one name, the newest that `isCurrent` answers.
+     */
+    offer<Request, Answer>(
+      name: string,
+      procedure: (request: Request) => Effect.Effect<Answer, EvaError>,
+      isCurrent?: () => boolean,
+    ): Call<Request, Answer>
+    /** Makes `call` on all the other nodes at once, and returns each node's result by its address. */
+    toOthers<Request, Answer>(
+      call: Call<Request, Answer>,
+      request: Request,
+    ): Effect.Effect<Map<string, Result.Result<Answer, EvaError>>, EvaError>
+  }
+>()("evabus/Rpc") {}
 
+/** `Rpc` over the messages that nodes pass each other. */
 export class PeerRpc {
   /** Until this is set, other nodes are told that this one is starting. */
   hasStarted = false
   readonly #peers: Peers
   readonly #chance: () => number
+  readonly #redact: Redact
   readonly #offers = new Map<string, Array<Offer>>()
   readonly #inboxes = new Map<number, Queue.Queue<Reply>>()
 
-  constructor(peers: Peers, fork: (work: Effect.Effect<void>) => unknown, chance: () => number) {
+  constructor(peers: Peers, { fork, chance, redact }: Executor["Service"]) {
     this.#peers = peers
     this.#chance = chance
+    this.#redact = redact
     peers.hear(ASKED, (text, from) => {
       const { id, name, request } = decodeJson<{ id: number; name: string; request: unknown }>(text)
       fork(this.#answer(name, request, (reply) => peers.tell(ANSWERED, JSON.stringify({ id, reply }), from)))
@@ -52,23 +74,18 @@ export class PeerRpc {
     })
   }
 
-  /**
-   * Offers `procedure` to the other nodes, and gives the way to call theirs. What a reload offers anew says when it
-   * `isInForce`, and so takes the place of its predecessor.
-   */
   offer<Request, Answer>(
     name: string,
     procedure: (request: Request) => Effect.Effect<Answer, EvaError>,
-    isInForce = (): boolean => true,
+    isCurrent = (): boolean => true,
   ): Call<Request, Answer> {
-    const standing = this.#offers.get(name)?.filter((each) => each.isInForce()) ?? []
-    this.#offers.set(name, [...standing, { procedure, isInForce }])
+    const standing = this.#offers.get(name)?.filter((each) => each.isCurrent()) ?? []
+    this.#offers.set(name, [...standing, { procedure, isCurrent }])
     return (node, request) =>
       // Every node offers the same procedure under one name.
       node === this.#peers.self ? procedure(request) : (this.#ask(node, name, request) as ReturnType<typeof procedure>)
   }
 
-  /** Makes `call` on all the other nodes at once, and gives each one's result by its address. */
   toOthers<Request, Answer>(
     call: Call<Request, Answer>,
     request: Request,
@@ -82,7 +99,7 @@ export class PeerRpc {
   }
 
   #answer(name: string, request: unknown, reply: (reply: Reply) => void): Effect.Effect<void> {
-    const offer = this.#offers.get(name)?.findLast((each) => each.isInForce())
+    const offer = this.#offers.get(name)?.findLast((each) => each.isCurrent())
     const work =
       offer && this.hasStarted
         ? Effect.suspend(() => offer.procedure(request))
@@ -91,7 +108,8 @@ export class PeerRpc {
     return Effect.matchCause(Effect.raceFirst(work, heartbeat), {
       onSuccess: (answer) => reply({ status: "done", answer }),
       onFailure: (cause) => {
-        if (!Cause.hasInterrupts(cause)) reply({ status: "failed", error: EvaError.from(Cause.squash(cause)).toJSON() })
+        if (!Cause.hasInterrupts(cause))
+          reply({ status: "failed", error: publicError(Cause.squash(cause), this.#redact) })
       },
     })
   }

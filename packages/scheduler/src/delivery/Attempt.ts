@@ -1,18 +1,20 @@
 import { EvaError, isEvaError, storedError } from "@evabus/core"
-import { type Change, type Entry, retryStorage, writing } from "@evabus/eventbus"
+import { type Change, type Entry, type Log, retryStorage, writing } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
-import { type Isolation, trialOf, type Turn } from "../flow/CrashIsolation.ts"
+import { type Isolation, planAfterCrash, type Turn } from "../flow/CrashIsolation.ts"
 import type { Places } from "../flow/Limits.ts"
 import { loopError, type LoopGuard } from "../flow/LoopGuard.ts"
 import type { Instance } from "../flow/Waits.ts"
-import type { Host } from "../Host.ts"
-import type { Delivery, RunResult, Subscriber } from "../Subscriber.ts"
+import type { Delivery, Observer, RunResult, Subscriber } from "../Subscriber.ts"
+import type { Executor } from "../time/Executor.ts"
 import { type Announcement, deadLetter } from "./DeadLetter.ts"
 import type { Item, Mailbox } from "./Mailbox.ts"
 import type { Mailboxes } from "./Mailboxes.ts"
 import { afterFailure, type Blocker, isUntried, type RetryState } from "./Retry.ts"
 
-/** One subscriber's time at a subscription. An attempt stays with the generation that it began in, and so with its code. */
+/**
+ * One version of a subscriber, from the load that brought it until its last attempt ends. An attempt keeps its version.
+ */
 export class SubscriberGeneration {
   readonly subscriber: Subscriber
   readonly mailboxes: Mailboxes
@@ -28,7 +30,7 @@ export class SubscriberGeneration {
     if (--this.running === 0) this.#over?.resolve()
   }
 
-  /** For one that starts nothing more. A promise, so that nobody hears of it before the last outcome is recorded. */
+  /** Resolves when the last attempt has ended and recorded its outcome. Call it once no more attempts can start. */
   end(): Promise<void> {
     return this.running === 0 ? Promise.resolve() : (this.#over ??= Promise.withResolvers()).promise
   }
@@ -36,7 +38,8 @@ export class SubscriberGeneration {
 
 /** What an attempt needs of its subscription. */
 export interface AttemptOwner {
-  readonly host: Host
+  readonly log: Log
+  readonly executor: Executor["Service"]
   readonly generation: SubscriberGeneration
   readonly mailboxes: Mailboxes
   readonly loops: LoopGuard
@@ -47,6 +50,7 @@ export interface AttemptOwner {
   /** Looks for work that can start. */
   wake(): void
   onEnd(): void
+  readonly observers: ReadonlySet<Observer>
 }
 
 /** One try at a mailbox's first event, from the guards before it to the commit that ends it. */
@@ -68,7 +72,7 @@ export class Attempt implements Delivery {
   #isActive = false
   /** How many invocations its handler awaits. */
   #awaiting = 0
-  /** Its start is stored, and counts as a crash until that is taken back. */
+  /** Set while the event's row counts this attempt as a crash. A handler that ends or waits takes that count back. */
   #isMarked = false
   #turn: Turn | undefined
   #error: EvaError | undefined
@@ -81,7 +85,7 @@ export class Attempt implements Delivery {
     this.#generation.running++
     this.#mailbox = mailbox
     mailbox.attempt = this
-    this.#began = owner.host.now()
+    this.#began = owner.executor.now()
     const { entry, key, retry } = (this.#item = mailbox.items[mailbox.next]!)
     this.entry = entry
     this.key = key
@@ -118,7 +122,7 @@ export class Attempt implements Delivery {
 
   end(result: RunResult): void {
     if (this.ended) return
-    const { host, mailboxes } = this.#owner
+    const { log, executor, mailboxes } = this.#owner
     switch (result._tag) {
       case "Complete": {
         const change: Change = (commit) => {
@@ -126,7 +130,7 @@ export class Attempt implements Delivery {
           this.#close()
           mailboxes.finish(commit, this.#mailbox)
         }
-        host.log.writer.record(change, result.done)
+        log.writer.record(change, result.done)
         return this.#report(this.#error)
       }
       case "Suspend": {
@@ -134,7 +138,7 @@ export class Attempt implements Delivery {
         return this.#block({ failures, origin, blocker: { _tag: "Suspended", ...result.wake } }, result.change)
       }
       case "Fail":
-        return this.#fail(new EvaError(storedError(result.error, host.redact)), result.change)
+        return this.#fail(new EvaError(storedError(result.error, executor.redact)), result.change)
       case "Release":
         this.#unmark()
         // Tells the next attempt in this process that it is not the first.
@@ -175,17 +179,17 @@ export class Attempt implements Delivery {
     this.#owner.wake()
   }
 
-  /** Waits for its turn among the suspects, without a place, so that other keys go on meanwhile. */
+  /** Queues the event for a turn in isolation. It takes no place meanwhile, so other keys go on. */
   #isolate(retry: RetryState): void {
-    const { host, isolation, places, mailboxes } = this.#owner
+    const { log, isolation, places, mailboxes } = this.#owner
     const { crashes = 0 } = retry
-    const trial = trialOf(retry, this.#subscriber.retry.attempts - this.attempt + 1)
-    if (trial._tag === "Guilty") {
+    const plan = planAfterCrash(retry, this.#subscriber.retry.attempts - this.attempt + 1)
+    if (plan._tag === "Poison") {
       const message = `The process died ${crashes + 1} times while ${this.#subscriber.name} was handling this event.`
       return this.#deadLetter(new EvaError({ kind: "internal", message }), this.attempt - 1 + crashes)
     }
     const turn: Turn = (this.#turn = {
-      ...trial,
+      ...plan,
       isSlow: retry.isolation === "slow",
       releaseIfDraining: () => this.draining && this.end({ _tag: "Release" }),
       start: (isAlone) => {
@@ -197,7 +201,7 @@ export class Attempt implements Delivery {
       expire: () => {
         this.#turn = undefined
         const row = mailboxes.pending.store(this.#item, { ...this.#item.retry, isolation: "slow" })
-        host.log.writer.record(writing(row), () => isolation.leave(turn))
+        log.writer.record(writing(row), () => isolation.leave(turn))
       },
     })
     isolation.enter(turn)
@@ -205,11 +209,11 @@ export class Attempt implements Delivery {
 
   // Stored before the handler runs, so that a handler which kills the process is still found.
   #runMarked(isolation: RetryState["isolation"]): void {
-    const { host, mailboxes } = this.#owner
+    const { log, mailboxes } = this.#owner
     const { retry } = this.#item
     this.#isMarked = true
     const mark = mailboxes.pending.store(this.#item, { ...retry, isolation, crashes: (retry?.crashes ?? 0) + 1 })
-    host.log.writer.record(writing(mark), (outcome) =>
+    log.writer.record(writing(mark), (outcome) =>
       queueMicrotask(() =>
         isEvaError(outcome) || this.draining ? this.end({ _tag: "Release" }) : this.#subscriber.run(this),
       ),
@@ -225,21 +229,25 @@ export class Attempt implements Delivery {
       isolation: undefined,
       crashes: retry!.crashes! - 1,
     })
-    this.#owner.host.log.writer.record(writing(row))
+    this.#owner.log.writer.record(writing(row))
   }
 
   #stopLoop(limit: string): void {
-    const { host, loops } = this.#owner
+    const { log, executor, loops } = this.#owner
     const announcement = loops.shouldAnnounce(this.entry) ? "afresh" : "quiet"
-    const explain = retryStorage(loopError(host.log, this.entry, limit))
-    host.fork(Effect.map(explain, (error) => this.#deadLetter(error, 0, undefined, announcement)))
+    const explain = retryStorage(loopError(log, this.entry, limit))
+    executor.fork(Effect.map(explain, (error) => this.#deadLetter(error, 0, undefined, announcement)))
   }
 
   #fail(error: EvaError, change: Change | undefined): void {
-    const { host } = this.#owner
-    const verdict = afterFailure(this.#subscriber.retry, this.attempt, error, host.chance())
+    const { executor } = this.#owner
+    const verdict = afterFailure(this.#subscriber.retry, this.attempt, error, executor.chance())
     if (verdict._tag === "GiveUp") return this.#deadLetter(error, this.attempt, change)
-    const blocker = { _tag: "Backoff", until: host.now() + verdict.delayMillis, millis: verdict.delayMillis } as const
+    const blocker = {
+      _tag: "Backoff",
+      until: executor.now() + verdict.delayMillis,
+      millis: verdict.delayMillis,
+    } as const
     this.#block({ failures: this.attempt, origin: this.#item.retry?.origin, blocker }, change)
     this.#report(error)
   }
@@ -251,7 +259,7 @@ export class Attempt implements Delivery {
       along?.(commit)
       subscriber.whenDead?.(commit, entry, error)
       const facts = { subscription: subscriber.name, entry, key, error, attempts, held, announcement }
-      deadLetter(commit, this.#owner.host, facts)
+      deadLetter(commit, this.#owner.executor, facts)
     }
     this.#error = error
     if (!held) return this.end({ _tag: "Complete", change })
@@ -260,8 +268,8 @@ export class Attempt implements Delivery {
   }
 
   #block(retry: RetryState & { readonly blocker: Blocker }, change: Change | undefined): void {
-    const { host, mailboxes } = this.#owner
-    host.log.writer.record((commit) => {
+    const { log, mailboxes } = this.#owner
+    log.writer.record((commit) => {
       change?.(commit)
       this.#close()
       commit.write(mailboxes.pending.store(this.#item, retry))
@@ -270,8 +278,7 @@ export class Attempt implements Delivery {
   }
 
   #report(error: EvaError | undefined): void {
-    const { host } = this.#owner
-    for (const observer of host.observers) observer(this.#subscriber.name, this, this.#began, error)
+    for (const observer of this.#owner.observers) observer(this.#subscriber.name, this, this.#began, error)
   }
 
   #setActive(isActive: boolean): void {

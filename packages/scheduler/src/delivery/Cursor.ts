@@ -12,12 +12,12 @@ const keysOf =
     subscriber?.keyOf(entry) ?? entry.key ?? ""
 
 /**
- * How far a subscription has read the log. While it keeps up it is fed from each commit and stores nothing of its
- * own. Once it falls behind it has a position, and reads pages from there until it is level again.
+ * How far a subscription has read the log. While the subscription keeps up, each commit feeds it and the cursor stores
+ * nothing. Once it falls behind, the cursor has a position, and reads pages from there until it reaches the head.
  */
 export class Cursor {
-  /** Called as it regroups, after which it is never stored short of where it was. */
-  onRegroup = (): unknown => undefined
+  /** Called when the partitions or the subscriber change. No earlier position may be stored after that. */
+  onReposition = (): unknown => undefined
 
   readonly #log: Log
   readonly #name: AgentId
@@ -25,7 +25,7 @@ export class Cursor {
   #keyOf: (entry: Entry) => string
   #isMine: (entry: Entry) => boolean
   #within: Filter["within"]
-  /** By partition, the `seq` up to which it needs nothing from the log: all of it, where the partition is another's. */
+  /** By partition, the `seq` up to which the subscription was given its events. `Infinity` if another node owns it. */
   readonly #given: Array<number>
   #furthestGiven = Infinity
   /** Absent while it keeps up. */
@@ -57,12 +57,12 @@ export class Cursor {
 
   /** Takes on partitions, each with the `seq` up to which it was given its events, and goes back for the rest. */
   adopt(partitions: ReadonlyArray<readonly [partition: number, given: number]>): void {
-    this.#regroup(() => partitions.forEach(([partition, given]) => (this.#given[partition] = given)))
+    this.#reposition(() => partitions.forEach(([partition, given]) => (this.#given[partition] = given)))
   }
 
-  /** Goes on from where it is, for another subscriber or for none. */
+  /** Keeps the position, and takes a new subscriber, or none for an orphan. */
   redefine({ history, subscriber }: Registration): void {
-    this.#regroup(() => {
+    this.#reposition(() => {
       this.#isOrphan = !subscriber
       this.#keyOf = keysOf(subscriber)
       this.#isMine = wasMeantFor(this.#name, history)
@@ -72,10 +72,10 @@ export class Cursor {
 
   /** Lets go of partitions, and gives the writes that tell their next owner where to go on. */
   release(partitions: ReadonlyArray<number>): Array<Write> {
-    return this.#regroup(() =>
+    return this.#reposition(() =>
       partitions.flatMap((partition) => {
         const [given] = this.#given.splice(partition, 1, Infinity)
-        // One that a reload has just added may not have taken the partition on.
+        // A subscription that a reload has just added may not have adopted the partition yet.
         return given === Infinity ? [] : cursors.put([this.#name, partition], [given!])
       }),
     )
@@ -88,7 +88,7 @@ export class Cursor {
     this.#left++
   }
 
-  /** Reads one page, and hands its events to `admit` in the same instant as the position passes them. */
+  /** Reads one page, moves the position past it, and passes its events to `admit` with no await in between. */
   advance(admit: (entries: ReadonlyArray<Entry>) => void): Effect.Effect<void, EvaError> {
     const inherited = this.#inherited
     const page = this.#log.reader.page(this.#position!, { where: this.#isMine })
@@ -98,7 +98,7 @@ export class Cursor {
       const due = entries.filter((entry) => this.#isDue(entry))
       this.#position = through >= this.#log.writer.head ? undefined : through
       this.#left -= due.length
-      // Level again: the next count starts from nothing.
+      // The cursor has reached the head, so the next count starts from zero.
       if (!this.isBehind) {
         this.#left = inherited.count = 0
         inherited.position = inherited.end
@@ -130,7 +130,7 @@ export class Cursor {
       const inherited = this.#inherited
       const from = inherited.position
       let count = 0
-      // Accepting none keeps the payloads on disk.
+      // The filter counts events and accepts none, so that their payloads are not read.
       const where = (entry: Entry): boolean => {
         if (entry.seq <= inherited.end && this.#isMine(entry) && this.#isDue(entry)) count++
         return false
@@ -149,7 +149,7 @@ export class Cursor {
   }
 
   /** Notes how far each partition has come, lets `change` add or take some, and starts from the one furthest behind. */
-  #regroup<A>(change: () => A): A {
+  #reposition<A>(change: () => A): A {
     const { head } = this.#log.writer
     const reached = this.#position ?? head
     this.#given.forEach((given, partition) => (this.#given[partition] = Math.max(given, reached)))
@@ -158,7 +158,7 @@ export class Cursor {
     this.#furthestGiven = Math.max(...this.#given)
     this.#position = start < head || this.#isOrphan ? start : undefined
     this.#stored = "unknown"
-    this.onRegroup()
+    this.onReposition()
     this.#left = 0
     this.#inherited = { position: start, end: head, count: 0 }
     return result

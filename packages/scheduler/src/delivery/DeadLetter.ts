@@ -1,4 +1,4 @@
-import { type AgentId, childOf, type DeadLetter, type EvaError, parseTopic, storedError } from "@evabus/core"
+import { type AgentId, childOf, type DeadLetter, type EvaError, parseTopic, storedError, TOPICS } from "@evabus/core"
 import { type Commit, type Entry, RUNTIME, toEvent } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import { deadLetters } from "../Tables.ts"
@@ -6,16 +6,18 @@ import type { Executor } from "../time/Executor.ts"
 
 export const deadLetterId = (subscription: string, seq: number): string => `${subscription}:${seq}`
 
-/** `afresh` starts a new count of hops, so that the news of a stopped loop can be acted on. */
+/**
+ * `afresh` resets the announcement's hops, so that the loop guard lets a listener handle the news of a stopped loop.
+ */
 export type Announcement = "announce" | "afresh" | "quiet"
 
-export interface DeadLetterFacts {
+interface DeadLetterFacts {
   readonly subscription: AgentId
   readonly entry: Entry
   readonly key: string
   readonly error: EvaError
   readonly attempts: number
-  /** Whether its key waits for it. */
+  /** Whether the key's later events wait until the dead letter is retried or dropped. */
   readonly held?: boolean
   readonly announcement?: Announcement
 }
@@ -23,27 +25,27 @@ export interface DeadLetterFacts {
 /** Makes an event a dead letter of one subscription. */
 export const deadLetter = (
   commit: Commit,
-  host: Pick<Executor["Service"], "now" | "fork" | "redact">,
+  executor: Pick<Executor["Service"], "now" | "fork" | "redact">,
   facts: DeadLetterFacts,
 ): void => {
   const { subscription, entry, key, attempts, held = false, announcement = "announce" } = facts
   const lineage = childOf(entry)
   const error = {
-    ...storedError(facts.error, host.redact),
+    ...storedError(facts.error, executor.redact),
     correlationId: lineage.correlationId!,
     causationId: entry.id,
   }
   const id = deadLetterId(subscription, entry.seq)
-  const time = host.now()
+  const time = executor.now()
   const row = deadLetters.put([entry.seq, subscription], [key, Number(held), attempts, time, JSON.stringify(error)])
   commit.write(row)
   if (announcement === "quiet") return
 
-  host.fork(Effect.logWarning(`Dead letter ${id}: ${error.message}`))
+  executor.fork(Effect.logWarning(`Dead letter ${id}: ${error.message}`))
   // Announcing a failure to handle an announcement would feed a listener its own failures without end.
-  if (entry.topic.startsWith("/eva/dead/")) return
+  if (entry.topic.startsWith(TOPICS.dead)) return
   const letter: DeadLetter = { id, agent: subscription, event: toEvent(entry), error, attempts, time }
-  const topic = parseTopic(`/eva/dead/${subscription}`)
+  const topic = parseTopic(TOPICS.dead + subscription)
   const hops = announcement === "afresh" ? 0 : lineage.hops
   const event = { ...lineage, hops, topic, key: key || undefined, source: RUNTIME, json: JSON.stringify(letter) }
   commit.publish(event)

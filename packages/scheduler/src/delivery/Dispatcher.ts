@@ -1,18 +1,20 @@
 import type { AgentId, EvaError } from "@evabus/core"
-import { type Commit, type Entry, type Participant, retryStorage, writing } from "@evabus/eventbus"
+import { type Commit, type Entry, type Log, type Participant, retryStorage, writing } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import * as Latch from "effect/Latch"
 import * as Semaphore from "effect/Semaphore"
 import type { Partitions } from "../cluster/Partitions.ts"
 import { Isolation } from "../flow/CrashIsolation.ts"
-import { Pacer } from "../flow/Pacer.ts"
-import type { Host } from "../Host.ts"
-import type { Interest } from "../Subscriber.ts"
+import { Pacer } from "../flow/Limits.ts"
+import { WaitGraph } from "../flow/Waits.ts"
+import type { Interest, Observer, Subscriber } from "../Subscriber.ts"
+import type { Executor } from "../time/Executor.ts"
 import type { SubscriberGeneration } from "./Attempt.ts"
 import { Cursor } from "./Cursor.ts"
 import type { Registration } from "./Registry.ts"
 import { Router } from "./Routing.ts"
-import { type Commons, Subscription } from "./Subscription.ts"
+import { Subscription, type SubscriptionOwner } from "./Subscription.ts"
+import { Wakeups } from "./Wakeups.ts"
 
 /** A subscription whose actor is gone. Its events stay in the log, behind its cursor. */
 export interface Orphan {
@@ -22,53 +24,77 @@ export interface Orphan {
 }
 
 /** Hands each committed event to its subscriptions, and their progress to each commit. */
-export class Dispatcher implements Participant {
+export class Dispatcher implements Participant, SubscriptionOwner {
   readonly subscriptions = new Map<string, Subscription>()
-  /** Knows only those that are declared. */
+  /** Routes to the declared subscriptions, and not to orphans. */
   router = new Router<Subscription>([])
-  readonly commons: Commons
   /** Subscribers that were replaced or removed, and still have attempts under way. */
   readonly outgoing = new Set<SubscriberGeneration>()
   /** Held by whatever reads work from the store and then adds it to mailboxes. */
-  readonly regrouping = Semaphore.makeUnsafe(1)
+  readonly loadLock = Semaphore.makeUnsafe(1)
   /** Closed while the store is held. It never closes after the start. */
   readonly released = Latch.makeUnsafe(true)
-  closing = false
+  phase: SubscriptionOwner["phase"] = "starting"
+  /** The names in the table `pauses`, as this node last read them. */
+  paused = new Set<string>()
+  readonly unsaved = new Set<Subscription>()
+  readonly observers = new Set<Observer>()
+  readonly partitions: Partitions
+  readonly pacer: Pacer
+  readonly isolation: Isolation
+  readonly waits: WaitGraph
+  readonly wakeups: Wakeups
+
+  readonly #log: Log
+  readonly #executor: Executor["Service"]
   #orphans: Array<Orphan> = []
   #orphanRouter = new Router<Orphan>([])
 
-  constructor(host: Host, partitions: Partitions) {
-    this.commons = {
-      host,
-      pacer: new Pacer(host.now),
-      isolation: new Isolation(host, () => this.subscriptions.forEach(({ wake }) => wake())),
-      moved: new Set(),
-      partitions,
-      paused: true,
-      pausedNames: new Set(),
-    }
+  constructor(log: Log, executor: Executor["Service"], partitions: Partitions) {
+    this.#log = log
+    this.#executor = executor
+    this.partitions = partitions
+    this.pacer = new Pacer(executor.now)
+    this.isolation = new Isolation(executor, () => this.wakeAll())
+    this.waits = new WaitGraph(log)
+    this.wakeups = new Wakeups(log, executor)
   }
 
-  /** Takes on the subscriptions that a start finds. */
+  /** Opens the subscriptions and orphans that a start finds. */
   load(registrations: ReadonlyArray<Registration>): void {
-    const { host, partitions } = this.commons
     const orphans: Array<Orphan> = []
     for (const registration of registrations) {
       const { name, subscriber, history } = registration
-      if (subscriber) this.subscriptions.set(name, new Subscription(this.commons, registration, subscriber))
+      if (subscriber) this.open(registration, subscriber)
       else {
-        const cursor = new Cursor(host.log, registration, partitions.count)
+        const cursor = new Cursor(this.#log, registration, this.partitions.count)
         orphans.push({ name, interests: history.at(-1)?.interests ?? [], cursor })
       }
     }
     this.reroute(orphans)
   }
 
-  /** Routes by its subscriptions as they now are. */
+  /** Adds a subscription. It gets events after the next `reroute`. */
+  open(registration: Registration, subscriber: Subscriber): Subscription {
+    const subscription = new Subscription(this, this.#log, this.#executor, registration, subscriber)
+    this.subscriptions.set(subscription.name, subscription)
+    return subscription
+  }
+
+  /** Rebuilds the routers from the present subscriptions and these orphans. */
   reroute(orphans: Array<Orphan>): void {
     this.#orphans = orphans
     this.router = new Router([...this.subscriptions.values()])
     this.#orphanRouter = new Router(orphans)
+  }
+
+  wakeAll(): void {
+    for (const { wake } of this.subscriptions.values()) wake()
+  }
+
+  /** All that may have attempts under way: the subscriptions, and the subscribers that a reload has replaced. */
+  atWork(): Array<Subscription | SubscriberGeneration> {
+    return [...this.subscriptions.values(), ...this.outgoing]
   }
 
   forgetOrphan(name: string): void {
@@ -83,7 +109,7 @@ export class Dispatcher implements Participant {
   }
 
   beforeCommit(commit: Pick<Commit, "write">): void {
-    for (const subscription of this.commons.moved) commit.write(subscription.checkpoint())
+    for (const subscription of this.unsaved) commit.write(subscription.checkpoint())
   }
 
   afterCommit(entries: ReadonlyArray<Entry>): void {
@@ -96,49 +122,51 @@ export class Dispatcher implements Participant {
       if (this.#orphans.length > 0) for (const { cursor } of this.#orphanRouter.receivers(entry)) cursor.leave(entry)
     }
     for (const subscription of reached) {
-      this.commons.moved.add(subscription)
+      this.unsaved.add(subscription)
       subscription.wake()
     }
   }
 
-  /** Goes on where the last owner of partitions that were just claimed left off. `crashed`: those that it died in. */
+  /** Takes over the stored work of partitions that were just claimed. `crashed`: those whose last owner died. */
   adopt(numbers: ReadonlyArray<number>, crashed: ReadonlyArray<number>): Effect.Effect<void, EvaError> {
     return Effect.gen({ self: this }, function* () {
-      const { host, partitions } = this.commons
+      const { partitions } = this
       const sql = `SELECT subscription, number, seq FROM cursors WHERE number IN (${numbers.join()})`
-      const rows = yield* retryStorage(host.log.database.rows<[string, number, number]>(sql))
-      // One that a reload has just added takes all of its partitions from the store, later.
-      const present = [...this.subscriptions.values()].filter(({ absent }) => !absent)
+      const rows = yield* retryStorage(this.#log.database.rows<[string, number, number]>(sql))
+      // A subscription that a reload has just added reads all of its partitions from the store later.
+      const present = [...this.subscriptions.values()].filter(({ isDetached }) => !isDetached)
       const recoveries = yield* Effect.forEach(present, ({ mailboxes }) => mailboxes.recover())
 
-      // The rest takes one instant, so that no new event gets ahead of an old one of its key.
+      // Nothing below awaits, so no new event gets ahead of an older one of its key.
       const stored = Map.groupBy(rows, ([name]) => name)
       partitions.own(numbers)
       for (const recover of recoveries) recover((key) => numbers.includes(partitions.of(key)))
       for (const { name, cursor } of this.all())
-        if (!this.subscriptions.get(name)?.absent) cursor.adopt(stored.get(name)?.map(([, ...given]) => given) ?? [])
+        if (!this.subscriptions.get(name)?.isDetached)
+          cursor.adopt(stored.get(name)?.map(([, ...given]) => given) ?? [])
       for (const { subscriber, suspects, wake } of this.subscriptions.values()) {
-        if (!subscriber.remote) for (const number of crashed) suspects.add(number, host.log.writer.head)
+        if (!subscriber.remote) for (const number of crashed) suspects.add(number, this.#log.writer.head)
         wake()
       }
-      host.log.writer.record(writing(this.all().flatMap(({ cursor }) => cursor.checkpoint())))
+      this.#log.writer.record(writing(this.all().flatMap(({ cursor }) => cursor.checkpoint())))
     })
   }
 
   /** Forgets partitions in which nothing runs, and gives them up in one commit with all that their next owner needs. */
   release(numbers: ReadonlyArray<number>): Effect.Effect<void, EvaError> {
     return Effect.suspend(() => {
-      const { partitions } = this.commons
-      for (const { mailboxes, subscriber } of [...this.subscriptions.values(), ...this.outgoing]) {
+      const { partitions } = this
+      for (const { mailboxes, subscriber } of this.atWork()) {
         for (const mailbox of mailboxes.where((key) => numbers.includes(partitions.of(key)))) mailboxes.forget(mailbox)
         subscriber.whenReleased?.()
       }
       const writes = this.all().flatMap(({ cursor }) => [...cursor.release(numbers), ...cursor.checkpoint()])
-      for (const { wake } of this.subscriptions.values()) wake()
+      this.wakeAll()
       return partitions.release(numbers, writes)
     })
   }
 
+  /** Every stored subscription, declared or orphaned. */
   all(): Array<Orphan> {
     return [...this.subscriptions.values(), ...this.#orphans]
   }

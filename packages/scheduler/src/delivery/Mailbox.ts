@@ -24,13 +24,13 @@ export class Mailbox {
   onDisk = 0
   /** Set while the mailbox waits for a retry, a person or a wake-up. Calling it ends that wait. */
   unblock: (() => void) | undefined
-  /** Whether what its first event was blocked for has come, whatever that event's row says. */
+  /** Set when the time or event that blocked the mailbox has come, although its first row still names that blocker. */
   isDue = false
   /** The attempt that is under way. */
   attempt: { readonly ended: boolean } | undefined
   /** Set once its events have been left to their rows, as when its partition is handed over. */
   gone = false
-  /** How many syncs the loader had begun when the mailbox ran out of events in memory. */
+  /** The loader's round in which the mailbox ran out of events in memory. */
   emptiedInRound = 0
   queue: MailboxQueue | undefined
   before: Mailbox | undefined
@@ -48,7 +48,7 @@ export class Mailbox {
 }
 
 /** A first-in, first-out list from which a mailbox can also be removed in constant time. A mailbox is in at most one. */
-export class MailboxQueue {
+class MailboxQueue {
   length = 0
   first: Mailbox | undefined
   #last: Mailbox | undefined
@@ -71,5 +71,34 @@ export class MailboxQueue {
     mailbox.queue = mailbox.before = mailbox.after = undefined
     this.length--
     return mailbox
+  }
+}
+
+/** Mailboxes that wait for the same thing. Those that a caller awaits are kept apart, so that they can go first. */
+export class PriorityQueue {
+  readonly awaited: MailboxQueue = new MailboxQueue()
+  readonly others: MailboxQueue = new MailboxQueue()
+  /** Awaited work and other work take turns, so that neither can starve the other. */
+  #lastWasAwaited = false
+
+  get length(): number {
+    return this.awaited.length + this.others.length
+  }
+
+  /** A mailbox that is in the right list already keeps its position. */
+  push(mailbox: Mailbox, isAwaited: boolean): void {
+    const queue = isAwaited ? this.awaited : this.others
+    if (mailbox.queue !== queue) queue.push(mailbox)
+  }
+
+  peek(openTo: "any" | "awaited" | "none"): Mailbox | undefined {
+    const { awaited, others } = this
+    if (openTo !== "any") return openTo === "awaited" ? awaited.first : undefined
+    return this.#lastWasAwaited ? (others.first ?? awaited.first) : (awaited.first ?? others.first)
+  }
+
+  take(mailbox: Mailbox): void {
+    this.#lastWasAwaited = mailbox.queue === this.awaited
+    mailbox.queue!.remove(mailbox)
   }
 }

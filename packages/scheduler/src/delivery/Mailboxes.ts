@@ -1,10 +1,13 @@
 import { type AgentId, EvaError } from "@evabus/core"
-import { type Commit, type Entry, type Write, writing } from "@evabus/eventbus"
+import { type Commit, type Entry, type Log, type Write, writing } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
-import type { Host } from "../Host.ts"
-import { type Item, Mailbox, type MailboxId, MailboxQueue } from "./Mailbox.ts"
-import { type Front, PendingRows } from "./PendingRows.ts"
+import type { WaitGraph } from "../flow/Waits.ts"
+import type { Subscriber } from "../Subscriber.ts"
+import type { Executor } from "../time/Executor.ts"
+import { type Item, Mailbox, type MailboxId, PriorityQueue } from "./Mailbox.ts"
+import { type FirstRows, PendingRows } from "./PendingRows.ts"
 import type { Blocker, RetryState } from "./Retry.ts"
+import type { Wakeups } from "./Wakeups.ts"
 
 const WINDOW_EVENTS = 1024
 const WINDOW_CHARACTERS = 8_000_000
@@ -13,18 +16,6 @@ const LOADED_EVENTS_PER_MAILBOX = 256
 const ASSURED_EVENTS_PER_MAILBOX = 16
 /** Past this many keys with unfinished work, a subscription reads no further until some finish. */
 const MAX_MAILBOXES = 100_000
-/** The pause before reading again what could not be decoded. */
-export const REREAD_MILLIS = 1000
-
-/** Mailboxes that are in the same state. Those that a caller awaits are kept apart, so that they can go first. */
-class Queues {
-  readonly awaited = new MailboxQueue()
-  readonly others = new MailboxQueue()
-
-  get length(): number {
-    return this.awaited.length + this.others.length
-  }
-}
 
 /**
  * A subscription's mailboxes. They hold a bounded window of events in memory. A key that is slow or failing keeps the
@@ -36,49 +27,57 @@ export class Mailboxes {
   blocked = 0
   readonly pending: PendingRows
 
-  readonly #host: Host
+  readonly #log: Log
+  readonly #fork: Executor["Service"]["fork"]
+  readonly #waits: WaitGraph
+  readonly #wakeups: Wakeups
   readonly #ordered: boolean
   readonly #changed: () => void
   readonly #name: AgentId
   readonly #awaited: ReadonlyMap<MailboxId, unknown>
   readonly #mailboxes = new Map<MailboxId, Mailbox>()
   /** Mailboxes whose next event is in memory, and those whose next event must be loaded first. */
-  readonly #ready = new Queues()
-  readonly #cold = new Queues()
+  readonly #ready = new PriorityQueue()
+  readonly #unloaded = new PriorityQueue()
   #events = 0
   #characters = 0
   #loading = false
   #round = 0
-  /** Awaited work and other work take turns, so that neither can starve the other. */
-  #lastWasAwaited = false
 
-  constructor(host: Host, name: AgentId, ordered: boolean, changed: () => void) {
-    this.#host = host
+  /** `changed` is called when the loader has made a mailbox ready. */
+  constructor(
+    { name, ordered }: Pick<Subscriber, "name" | "ordered">,
+    log: Log,
+    executor: Executor["Service"],
+    waits: WaitGraph,
+    wakeups: Wakeups,
+    changed: () => void,
+  ) {
+    this.#log = log
+    this.#fork = executor.fork
+    this.#waits = waits
+    this.#wakeups = wakeups
     this.#name = name
-    this.#awaited = host.waits.on(name)
-    this.pending = new PendingRows(host, name)
+    this.#awaited = waits.on(name)
+    this.pending = new PendingRows(log, executor.now, name)
     this.#ordered = ordered
     this.#changed = changed
-  }
-
-  get hasReady(): boolean {
-    return this.#ready.length > 0
   }
 
   get loading(): boolean {
     return this.#loading
   }
 
-  /** Whether it has enough to do, so that further events should stay in the log. */
+  /** Whether the subscription has enough to do, so that further events should stay in the log. */
   get saturated(): boolean {
-    return (this.#isFull(1) && this.hasReady) || this.#cold.length >= WINDOW_EVENTS || this.isAtLimit
+    return (this.#isFull(1) && this.#ready.length > 0) || this.#unloaded.length >= WINDOW_EVENTS || this.isAtLimit
   }
 
   get isAtLimit(): boolean {
     return this.#mailboxes.size >= MAX_MAILBOXES
   }
 
-  /** Finds the mailboxes that were left unfinished, and gives the function that takes on those of some keys. */
+  /** Reads which mailboxes have rows. Returns the function that opens the mailboxes of the wanted keys. */
   recover(): Effect.Effect<(isWanted: (key: string) => boolean) => void, EvaError> {
     return Effect.map(this.pending.mailboxes(this.#ordered), (rows) => (isWanted) => {
       for (const [key, seq, count] of rows) {
@@ -86,7 +85,7 @@ export class Mailboxes {
         // Its events are loaded as its turn comes.
         const mailbox = this.#open(key, seq)
         this.unfinished += mailbox.onDisk = count
-        this.#enqueue(this.#cold, mailbox)
+        this.#enqueue(this.#unloaded, mailbox)
       }
     })
   }
@@ -95,7 +94,7 @@ export class Mailboxes {
     return [...this.#mailboxes.values()].filter(({ key }) => isWanted(key))
   }
 
-  /** Leaves a mailbox in which nothing runs to its rows, and so to whoever recovers it next. */
+  /** Removes an idle mailbox from memory. Its events stay as rows, for the next `recover` on any node. */
   forget(mailbox: Mailbox): void {
     mailbox.gone = true
     mailbox.queue?.remove(mailbox)
@@ -107,11 +106,7 @@ export class Mailboxes {
 
   /** Sends every waiting mailbox back to its rows, so that older events which are added now come first. */
   rewind(): void {
-    for (const mailbox of this.#mailboxes
-      .values()
-      .filter(({ isWaiting }) => isWaiting)
-      .toArray())
-      this.#reopen(mailbox)
+    for (const mailbox of this.where(() => true)) if (mailbox.isWaiting) this.#reopen(mailbox)
   }
 
   isRunning(seqs: ReadonlySet<number>): boolean {
@@ -120,16 +115,16 @@ export class Mailboxes {
       .some((mailbox) => mailbox.attempt && seqs.has(mailbox.items[mailbox.next]!.entry.seq))
   }
 
-  /** Lets go of events that are being deleted, unless they are running. Those on disk go as the loader comes to them. */
+  /** Drops events that are being deleted, unless they are running. The loader drops those that only have rows. */
   discard(seqs: ReadonlySet<number>): void {
     for (const mailbox of this.#mailboxes.values()) {
       const wasWaiting = mailbox.isWaiting
-      const doomed = mailbox.items.slice(mailbox.next + Number(!wasWaiting)).filter(({ entry }) => seqs.has(entry.seq))
-      for (const item of doomed) {
-        this.#host.log.writer.record((commit) => this.#finish(commit, item))
+      const deleted = mailbox.items.slice(mailbox.next + Number(!wasWaiting)).filter(({ entry }) => seqs.has(entry.seq))
+      for (const item of deleted) {
+        this.#log.writer.record((commit) => this.#finish(commit, item))
         mailbox.items.splice(mailbox.items.indexOf(item), 1)
       }
-      if (wasWaiting && doomed.length > 0) this.#reopen(mailbox)
+      if (wasWaiting && deleted.length > 0) this.#reopen(mailbox)
     }
   }
 
@@ -152,7 +147,7 @@ export class Mailboxes {
 
   /** Adds an event to its mailbox as a row alone. */
   enqueueStored(key: string, seq: number, retry: RetryState | undefined): void {
-    this.#host.log.writer.record(writing(this.pending.put(key, seq, retry)))
+    this.#log.writer.record(writing(this.pending.put(key, seq, retry)))
     const existing = this.#find(key, seq)
     const mailbox = existing ?? this.#open(key, seq)
     this.unfinished++
@@ -162,29 +157,26 @@ export class Mailboxes {
 
   /** The mailbox that should run next, if the free places are open to it. */
   peek(openTo: "any" | "awaited" | "none"): Mailbox | undefined {
-    const { awaited, others } = this.#ready
-    if (openTo !== "any") return openTo === "awaited" ? awaited.first : undefined
-    return this.#lastWasAwaited ? (others.first ?? awaited.first) : (awaited.first ?? others.first)
+    return this.#ready.peek(openTo)
   }
 
   /** Takes what `peek` gave. It belongs to the caller until it is finished, requeued or blocked. */
   take(mailbox: Mailbox): void {
-    this.#lastWasAwaited = mailbox.queue === this.#ready.awaited
-    mailbox.queue!.remove(mailbox)
-    if (this.#cold.length > 0) this.warm()
+    this.#ready.take(mailbox)
+    if (this.#unloaded.length > 0) this.load()
   }
 
   /** Moves a mailbox to the right queue, after a wait on it has begun or ended. */
   reprioritize(id: MailboxId): void {
     const mailbox = this.#mailboxes.get(id)
-    if (mailbox?.queue) this.#enqueue(mailbox.isWaiting ? this.#ready : this.#cold, mailbox)
+    if (mailbox?.queue) this.#enqueue(mailbox.isWaiting ? this.#ready : this.#unloaded, mailbox)
   }
 
   /** Takes the mailbox's first event off it, in the commit that holds its outcome. */
   finish(commit: Commit, mailbox: Mailbox): void {
     const item = mailbox.items[mailbox.next++]!
     this.#finish(commit, item)
-    if (this.#awaited.size > 0) this.#host.waits.finished(this.#name, mailbox.id, item.entry.seq)
+    if (this.#awaited.size > 0) this.#waits.finished(this.#name, mailbox.id, item.entry.seq)
     if (mailbox.next * 2 >= mailbox.items.length) {
       mailbox.items = mailbox.items.slice(mailbox.next)
       mailbox.next = 0
@@ -198,33 +190,29 @@ export class Mailboxes {
     else if (mailbox.onDisk === 0) this.#mailboxes.delete(mailbox.id)
     else {
       mailbox.emptiedInRound = this.#round
-      this.#enqueue(this.#cold, mailbox)
-      this.warm()
+      this.#enqueue(this.#unloaded, mailbox)
+      this.load()
     }
   }
 
   /** Moves a mailbox's events out of memory for as long as `blocker` says. */
   block(mailbox: Mailbox, blocker: Blocker): void {
-    const { at, now, wakeups } = this.#host
     this.#evict(mailbox)
     const countsAsBlocked = blocker._tag !== "Suspended"
     if (countsAsBlocked) this.blocked++
-    const due = (): void => {
+    const cancel = this.#wakeups.watch(blocker, () => {
       mailbox.isDue = true
       mailbox.unblock?.()
-    }
-    const until = blocker._tag === "Backoff" ? Math.min(blocker.until, now() + blocker.millis) : undefined
-    const wake = blocker._tag === "Suspended" ? blocker : { until, event: undefined }
-    const stops = [wake.until !== undefined && at(wake.until, due), wake.event && wakeups.watch(wake.event, due)]
+    })
     mailbox.unblock = () => {
-      for (const stop of stops) if (stop) stop()
+      cancel()
       mailbox.unblock = undefined
       if (countsAsBlocked) this.blocked--
       this.requeue(mailbox)
     }
   }
 
-  /** Lets a key go on that a dead letter holds, with that event again or without it, in one commit with `writes`. */
+  /** Unblocks a key that a dead letter holds, with that event or without it, in one commit with `writes`. */
   resolveHeld(
     key: string,
     seq: number,
@@ -237,7 +225,7 @@ export class Mailboxes {
         return Effect.fail(new EvaError({ kind: "unavailable", message: "Its key has just moved. Try again." }))
       // After a restart, a held mailbox is blocked only once the loader has come to it.
       if (!mailbox.unblock) {
-        this.warm(true)
+        this.load(true)
         return Effect.andThen(Effect.yieldNow, this.resolveHeld(key, seq, decision, writes))
       }
       const write =
@@ -246,68 +234,60 @@ export class Mailboxes {
         mailbox.onDisk--
         this.unfinished--
       }
-      this.#host.log.writer.record(writing([write, ...writes]))
+      this.#log.writer.record(writing([write, ...writes]))
       mailbox.unblock()
       return Effect.void
     })
   }
 
-  /** Loads cold mailboxes in the background, for as long as there is room for them. */
-  warm(regardless = false): void {
-    if (this.#loading || !this.#canLoad(regardless)) return
+  /** Loads events from their rows in the background, for as long as the window has room for them. */
+  load(evenIfFull = false): void {
+    if (this.#loading || !this.#canLoad(evenIfFull)) return
     this.#loading = true
-    this.#host.fork(this.#load(regardless))
+    this.#fork(this.#runLoader(evenIfFull))
   }
 
-  #canLoad(regardless: boolean): boolean {
-    const { awaited, others } = this.#cold
-    return awaited.length > 0 || (others.length > 0 && (regardless || !(this.#isFull(3) && this.hasReady)))
+  #canLoad(evenIfFull: boolean): boolean {
+    const { awaited, others } = this.#unloaded
+    return awaited.length > 0 || (others.length > 0 && (evenIfFull || !(this.#isFull(3) && this.#ready.length > 0)))
   }
 
-  readonly #load = Effect.fnUntraced({ self: this }, function* (regardless: boolean) {
+  readonly #runLoader = Effect.fnUntraced({ self: this }, function* (evenIfFull: boolean) {
     do {
       const round = ++this.#round
-      yield* this.#host.log.flush
-      // At least one, so that a steady stream of new events cannot crowd them out.
-      for (let count = 0; count === 0 || (count < WINDOW_EVENTS && this.#canLoad(regardless)); count++) {
+      yield* this.#log.flush
+      // Loads at least one mailbox, so that a steady stream of new events cannot starve those on disk.
+      for (let count = 0; count === 0 || (count < WINDOW_EVENTS && this.#canLoad(evenIfFull)); count++) {
         // Only a mailbox that was emptied before the sync: the rows of its finished events are gone by now.
-        const mailbox = [this.#cold.awaited.first, this.#cold.others.first].find(
+        const mailbox = [this.#unloaded.awaited.first, this.#unloaded.others.first].find(
           (each) => each && each.emptiedInRound < round,
         )
         if (!mailbox) break
         mailbox.queue!.remove(mailbox)
         const limit = this.#ordered && !this.#isFull(1) ? LOADED_EVENTS_PER_MAILBOX : 1
-        this.#refill(mailbox, yield* Effect.catchDefect(this.pending.front(mailbox, limit), this.#postpone))
-        if (this.#cold.awaited.first?.emptiedInRound === round) break
+        this.#refill(mailbox, yield* this.pending.readFirst(mailbox, limit))
+        if (this.#unloaded.awaited.first?.emptiedInRound === round) break
       }
-    } while (this.#canLoad(regardless))
+    } while (this.#canLoad(evenIfFull))
     this.#loading = false
     this.#changed()
   })
 
-  /** A row that cannot be decoded delays its own key, and no other. */
-  readonly #postpone = (defect: unknown): Effect.Effect<Front> =>
-    Effect.as(Effect.logError(defect), {
-      _tag: "Blocked",
-      blocker: { _tag: "Backoff", until: Infinity, millis: REREAD_MILLIS },
-    })
-
-  #enqueue(queues: Queues, mailbox: Mailbox): void {
-    const queue = this.#awaited.size > 0 && this.#awaited.has(mailbox.id) ? queues.awaited : queues.others
-    if (mailbox.queue !== queue) queue.push(mailbox)
+  #enqueue(queue: PriorityQueue, mailbox: Mailbox): void {
+    queue.push(mailbox, this.#awaited.size > 0 && this.#awaited.has(mailbox.id))
   }
 
-  #refill(mailbox: Mailbox, front: Front): void {
+  #refill(mailbox: Mailbox, first: FirstRows): void {
     if (mailbox.gone) return
     mailbox.isDue = false
-    if (front._tag === "Blocked") return this.block(mailbox, front.blocker)
-    if (front._tag === "Deleted") {
-      this.#host.log.writer.record(writing(front.seqs.map((seq) => this.pending.remove(mailbox.key, seq))))
-      mailbox.onDisk -= front.seqs.length
-      this.unfinished -= front.seqs.length
+    if (first._tag === "Blocked") return this.block(mailbox, first.blocker)
+    if (first._tag === "Deleted") {
+      this.#log.writer.record(writing(first.seqs.map((seq) => this.pending.remove(mailbox.key, seq))))
+      mailbox.onDisk -= first.seqs.length
+      this.unfinished -= first.seqs.length
     } else {
-      mailbox.onDisk -= front.items.length
-      for (const item of front.items) this.#hold(mailbox, item)
+      mailbox.onDisk -= first.items.length
+      for (const item of first.items) this.#hold(mailbox, item)
     }
     this.requeue(mailbox)
     this.#changed()
@@ -335,8 +315,8 @@ export class Mailboxes {
 
   #evict(mailbox: Mailbox): void {
     const items = mailbox.items.slice(mailbox.next)
-    const writes = this.pending.secure(items)
-    if (writes.length > 0) this.#host.log.writer.record(writing(writes))
+    const writes = this.pending.persist(items)
+    if (writes.length > 0) this.#log.writer.record(writing(writes))
     items.forEach((item) => this.#drop(item))
     mailbox.onDisk += items.length
     mailbox.items = []

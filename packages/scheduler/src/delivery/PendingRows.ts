@@ -1,27 +1,31 @@
 import type { AgentId, EvaError } from "@evabus/core"
-import { type Entry, retryStorage, type Write } from "@evabus/eventbus"
+import { type Entry, type Log, retryStorage, type Write } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
-import type { Host } from "../Host.ts"
 import { pending } from "../Tables.ts"
-import { type FormerName, formerNamesOf } from "./FormerNames.ts"
 import type { Item, Mailbox } from "./Mailbox.ts"
+import { type FormerName, formerNamesOf } from "./Registry.ts"
 import { type Blocker, decodeRetryState, isUntried, type RetryState } from "./Retry.ts"
 
 /** Holding the stored cursor back costs a row for each partition, so fewer events than this get rows of their own. */
 const MIN_EVENTS_BEHIND_CURSOR = 32
 
 /** What a mailbox's first rows say. */
-export type Front =
+export type FirstRows =
   | { readonly _tag: "Deleted"; readonly seqs: ReadonlyArray<number> }
   | { readonly _tag: "Blocked"; readonly blocker: Blocker }
   | { readonly _tag: "Ready"; readonly items: ReadonlyArray<Item> }
+
+/** The pause before reading again what could not be decoded. */
+export const REREAD_MILLIS = 1000
+const UNREADABLE: FirstRows = { _tag: "Blocked", blocker: { _tag: "Backoff", until: Infinity, millis: REREAD_MILLIS } }
 
 /**
  * Keeps a subscription's unfinished events safe on disk: each lies past the stored cursor or has a row in `pending`,
  * and never both. Most finish before either is needed.
  */
 export class PendingRows {
-  readonly #host: Host
+  readonly #log: Log
+  readonly #now: () => number
   readonly #name: AgentId
   /** The events taken from the log since the stored cursor, in its order. */
   #fresh: Array<Item> = []
@@ -29,17 +33,19 @@ export class PendingRows {
   #passed = 0
   #formerNames: ReadonlyArray<FormerName> = []
 
-  constructor(host: Host, name: AgentId) {
-    this.#host = host
+  constructor(log: Log, now: () => number, name: AgentId) {
+    this.#log = log
+    this.#now = now
     this.#name = name
   }
 
-  /** Takes in what was finished under earlier names. That changes only while the subscription is paused. */
-  inherit(): Effect.Effect<void, EvaError> {
-    return Effect.map(formerNamesOf(this.#host.log, this.#name), (all) => void (this.#formerNames = all))
+  /** Reads the subscription's former names. They change only while it is paused. */
+  loadFormerNames(): Effect.Effect<void, EvaError> {
+    return Effect.map(formerNamesOf(this.#log, this.#name), (all) => void (this.#formerNames = all))
   }
 
-  isSettled(entry: Entry, key: string): boolean {
+  /** Whether the actor finished this event under a former name. */
+  wasFinished(entry: Entry, key: string): boolean {
     return this.#formerNames.length > 0 && this.#formerNames.some((former) => former.hasFinished(entry, key))
   }
 
@@ -76,8 +82,8 @@ export class PendingRows {
     return hadRow ? this.remove(item.key, item.entry.seq) : undefined
   }
 
-  /** Rows for those of `items` that are unfinished and have none. */
-  secure(items: ReadonlyArray<Item>): Array<Write> {
+  /** The writes that give a row to each of `items` that is unfinished and has none. */
+  persist(items: ReadonlyArray<Item>): Array<Write> {
     return items.filter(({ place }) => place === "fresh").map((item) => this.store(item, item.retry))
   }
 
@@ -93,24 +99,24 @@ export class PendingRows {
   checkpoint(): { readonly writes: Array<Write>; readonly lagsAt: number | undefined } {
     const run = this.#fresh.findIndex(({ entry }) => entry.seq > this.#passed)
     const lags = run !== -1 && this.#fresh.length - run >= MIN_EVENTS_BEHIND_CURSOR
-    const writes = this.secure(this.#fresh.splice(0, lags ? run : Infinity))
+    const writes = this.persist(this.#fresh.splice(0, lags ? run : Infinity))
     return { writes, lagsAt: lags ? this.#fresh[0]!.entry.seq - 1 : undefined }
   }
 
-  /** The mailboxes that have rows, oldest first. Where order is off, each row is a mailbox. It also inherits. */
+  /** The mailboxes that have rows, oldest first. Where order is off, each row is a mailbox. */
   mailboxes(ordered: boolean): Effect.Effect<ReadonlyArray<[key: string, seq: number, count: number]>, EvaError> {
     const sql = ordered
       ? "SELECT key, 0, count(*) FROM pending WHERE subscription = ? GROUP BY key ORDER BY min(seq)"
       : "SELECT key, seq, 1 FROM pending WHERE subscription = ? ORDER BY seq"
-    const rows = this.#host.log.database.rows<[string, number, number]>(sql, [this.#name])
-    return Effect.andThen(this.inherit(), retryStorage(rows))
+    const rows = this.#log.database.rows<[string, number, number]>(sql, [this.#name])
+    return Effect.andThen(this.loadFormerNames(), retryStorage(rows))
   }
 
   /** Reads up to `limit` of a mailbox's rows, and the events of those that may run. */
-  readonly front: (mailbox: Mailbox, limit: number) => Effect.Effect<Front, EvaError> = Effect.fnUntraced(
+  readonly readFirst: (mailbox: Mailbox, limit: number) => Effect.Effect<FirstRows, EvaError> = Effect.fnUntraced(
     { self: this },
-    function* ({ id, key, isDue }, limit): Effect.fn.Return<Front, EvaError> {
-      const { database, reader } = this.#host.log
+    function* ({ id, key, isDue }, limit): Effect.fn.Return<FirstRows, EvaError> {
+      const { database, reader } = this.#log
       const rows = yield* database.rows<[seq: number, retry: string | null, isKept: number]>(
         `SELECT seq, retry, EXISTS (SELECT 1 FROM events WHERE events.seq = pending.seq) FROM pending
          WHERE subscription = ? AND key = ? AND seq >= ? ORDER BY seq LIMIT ?`,
@@ -120,7 +126,7 @@ export class PendingRows {
       if (deleted.length > 0) return { _tag: "Deleted", seqs: deleted }
       const states = rows.map(([, text]) => decodeRetryState(text))
       const { blocker, failures } = states[0] ?? {}
-      const isOver = blocker?._tag === "Backoff" && blocker.until <= this.#host.now()
+      const isOver = blocker?._tag === "Backoff" && blocker.until <= this.#now()
       if (blocker && !isOver && (blocker._tag === "Held" || !isDue)) return { _tag: "Blocked", blocker }
 
       // An event that failed or was suspended may well do so again, so the events behind it stay on disk for now.
@@ -131,5 +137,7 @@ export class PendingRows {
       return { _tag: "Ready", items }
     },
     retryStorage,
+    // A row that cannot be decoded delays its own key, and no other.
+    Effect.catchDefect((defect) => Effect.as(Effect.logError(defect), UNREADABLE)),
   )
 }

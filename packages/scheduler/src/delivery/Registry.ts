@@ -1,9 +1,10 @@
-import { type AgentId, decodeJson, type EvaError } from "@evabus/core"
-import { type Entry, inCommit, type Log, writing } from "@evabus/eventbus"
+import { AgentId, type EvaError } from "@evabus/core"
+import { type Entry, inCommit, type Log, retryStorage, writing } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
+import * as Schema from "effect/Schema"
 import { hashKey } from "../cluster/Partitions.ts"
 import type { Subscriber } from "../Subscriber.ts"
-import { type InterestHistory, wasMeantFor } from "./Routing.ts"
+import { InterestHistory, wasMeantFor } from "./Routing.ts"
 
 /** A subscription as this start finds it. */
 export interface Registration {
@@ -13,9 +14,11 @@ export interface Registration {
   readonly history: InterestHistory
 }
 
+const decodeHistory = Schema.decodeUnknownSync(Schema.fromJsonString(InterestHistory))
+
 const LEAST_GIVEN = `SELECT min(coalesce(seq, routed)) FROM partitions
   LEFT JOIN cursors ON cursors.number = partitions.number AND subscription = ?`
-// A node may have stored one for a dropped orphan of this name, before it heard of that.
+// A node may have stored a cursor for a dropped orphan of this name, before it learned of the drop.
 const START_CURSORS = `INSERT INTO cursors SELECT ?, number, ? FROM partitions WHERE 1 = 1
   ON CONFLICT (subscription, number) DO UPDATE SET seq = excluded.seq`
 const SAVE =
@@ -30,7 +33,7 @@ const reconcile = Effect.fnUntraced(function* (
   const registrations: Array<Registration> = []
   for (const subscriber of subscribers) {
     const { name, interests } = subscriber
-    let history = decodeJson<InterestHistory>(stored.get(name) ?? "[]")
+    let history = decodeHistory(stored.get(name) ?? "[]")
     const isNew = !stored.delete(name)
     if (isNew || JSON.stringify(history.at(-1)?.interests) !== JSON.stringify(interests)) {
       const after = isNew && subscriber.from === "start" ? 0 : head
@@ -45,14 +48,13 @@ const reconcile = Effect.fnUntraced(function* (
     }
     registrations.push({ name, subscriber, history })
   }
-  for (const [name, text] of stored) registrations.push({ name, subscriber: undefined, history: decodeJson(text) })
+  for (const [name, text] of stored) registrations.push({ name, subscriber: undefined, history: decodeHistory(text) })
   return registrations
 })
 
 /**
- * Lays the declared subscribers over the stored subscriptions, and records the differences, in one commit with
- * `first`. `atHead` is called before
- * any event that follows them is seen, and again if the commit has to be.
+ * Stores how the declared subscribers differ from the stored subscriptions, in one commit with `first`. `atHead` is
+ * called before any later event is routed, and again if the commit is retried.
  */
 export const register = (
   log: Log,
@@ -62,7 +64,7 @@ export const register = (
 ): Effect.Effect<ReadonlyArray<Registration>, EvaError> =>
   Effect.suspend(() => {
     let found: ReadonlyArray<Registration> = []
-    // Inside a commit, so that of two nodes that bring the same new actor, one finds it there.
+    // This runs inside a commit, so that if two nodes bring the same new actor, the second finds it stored.
     const work = Effect.map(Effect.andThen(first, reconcile(log, subscribers, log.writer.head)), (all) => {
       found = all
       atHead?.(all)
@@ -74,7 +76,7 @@ const POSITIONS = `SELECT name, interests, coalesce(seq, routed) FROM subscripti
   LEFT JOIN cursors ON cursors.number = partitions.number AND subscription = name ORDER BY partitions.number`
 
 /** What is stored about a subscription: its interests, and by partition, the `seq` up to which it was given its events. */
-export interface Progress {
+interface Progress {
   readonly name: AgentId
   readonly history: InterestHistory
   readonly given: ReadonlyArray<number>
@@ -90,7 +92,7 @@ export interface Position {
   isUnread(this: void, entry: Entry, key: string): boolean
 }
 
-export const positionOf = (progress: Progress): Position => {
+const positionOf = (progress: Progress): Position => {
   const { name, history, given } = progress
   const isMeant = wasMeantFor(name, history)
   return {
@@ -101,10 +103,44 @@ export const positionOf = (progress: Progress): Position => {
   }
 }
 
+/** The position of every stored subscription, by name. */
 export const positions = Effect.fnUntraced(function* (log: Log): Effect.fn.Return<Map<string, Position>, EvaError> {
   yield* log.flush
   const found = new Map<string, Position>()
   for (const [name, rows] of Map.groupBy(yield* log.database.rows<[AgentId, string, number]>(POSITIONS), ([n]) => n))
-    found.set(name, positionOf({ name, history: decodeJson(rows[0]![1]), given: rows.map(([, , seq]) => seq) }))
+    found.set(name, positionOf({ name, history: decodeHistory(rows[0]![1]), given: rows.map(([, , seq]) => seq) }))
   return found
 })
+
+/** A row of `former_names`: an actor's progress when it was renamed, and the events before its cursor that were unfinished. */
+const decodeFormerName = Schema.decodeUnknownSync(
+  Schema.fromJsonString(
+    Schema.Struct({
+      name: AgentId,
+      history: InterestHistory,
+      given: Schema.Array(Schema.Natural),
+      unfinished: Schema.Array(Schema.Natural),
+    }),
+  ),
+)
+
+/** What an actor did under an earlier name. Both names may have been sent the same events. */
+export interface FormerName {
+  readonly name: AgentId
+  readonly unfinished: ReadonlySet<number>
+  hasFinished(entry: Entry, key: string): boolean
+}
+
+export const formerNamesOf = ({ database }: Log, name: AgentId): Effect.Effect<Array<FormerName>, EvaError> => {
+  const sql = "SELECT progress FROM former_names WHERE subscription = ? ORDER BY id"
+  return Effect.map(retryStorage(database.rows<[string]>(sql, [name])), (rows) =>
+    rows.map(([text]) => {
+      const former = decodeFormerName(text)
+      const { isMeant, isUnread } = positionOf(former)
+      const [last, unfinished] = [Math.max(...former.given), new Set(former.unfinished)]
+      const hasFinished = (entry: Entry, key: string): boolean =>
+        entry.seq <= last && isMeant(entry) && !isUnread(entry, key) && !unfinished.has(entry.seq)
+      return { name: former.name, unfinished, hasFinished }
+    }),
+  )
+}

@@ -1,4 +1,4 @@
-import { type EvaError, expectKeys, parseCount, parseMillis, Topic } from "@evabus/core"
+import { asGiven, type EvaError, parseCount, parseFields, parseMillis, Topic } from "@evabus/core"
 import type * as Duration from "effect/Duration"
 import * as Schema from "effect/Schema"
 
@@ -18,13 +18,13 @@ export interface RetryPolicy {
 }
 
 export const parseRetry = (options: RetryOptions = {}): RetryPolicy => {
-  expectKeys("retry", options, ["attempts", "delay", "maxDelay"])
-  const delayMillis = parseMillis("retry.delay", options.delay ?? "1 second")
-  return {
-    attempts: parseCount("retry.attempts", options.attempts ?? 5),
-    delayMillis,
-    maxDelayMillis: parseMillis("retry.maxDelay", options.maxDelay ?? Math.max(delayMillis, 5 * 60_000)),
-  }
+  const { attempts, delay, maxDelay } = parseFields("retry", options, {
+    attempts: (value) => parseCount("retry.attempts", value ?? 5),
+    delay: (value) => parseMillis("retry.delay", value ?? "1 second"),
+    maxDelay: asGiven,
+  })
+  const maxDelayMillis = parseMillis("retry.maxDelay", maxDelay ?? Math.max(delay, 5 * 60_000))
+  return { attempts, delayMillis: delay, maxDelayMillis }
 }
 
 export type Verdict = { readonly _tag: "Retry"; readonly delayMillis: number } | { readonly _tag: "GiveUp" }

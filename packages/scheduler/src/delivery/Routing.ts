@@ -1,5 +1,6 @@
-import { type AgentId, covers, PatternIndex, type Topic, type TopicPattern } from "@evabus/core"
+import { type AgentId, covers, PatternIndex, type Topic, TopicPattern } from "@evabus/core"
 import type { Entry, Filter } from "@evabus/eventbus"
+import * as Schema from "effect/Schema"
 import { hashKey } from "../cluster/Partitions.ts"
 import type { Interest } from "../Subscriber.ts"
 
@@ -7,6 +8,14 @@ import type { Interest } from "../Subscriber.ts"
 export type Routable = Pick<Entry, "topic" | "key" | "target" | "requestId"> & { readonly seq?: number }
 
 /** A subscription's interests over time, oldest first. Each applies to the events past its `after`. */
+export const InterestHistory: Schema.Codec<InterestHistory, unknown> = Schema.Array(
+  Schema.Struct({
+    after: Schema.Natural,
+    interests: Schema.Array(
+      Schema.Struct({ pattern: TopicPattern, share: Schema.optional(Schema.Tuple([Schema.Natural, Schema.Natural])) }),
+    ),
+  }),
+)
 export type InterestHistory = ReadonlyArray<{ readonly after: number; readonly interests: ReadonlyArray<Interest> }>
 
 interface Route<A> extends Interest {
@@ -60,7 +69,7 @@ export const wasMeantFor = (name: AgentId, history: InterestHistory): ((entry: E
   return (entry) => (eras.findLast(({ after }) => entry.seq > after)?.router.receivers(entry).length ?? 0) > 0
 }
 
-/** Where all that `wasMeantFor` accepts lies. */
+/** The patterns and the target that cover every event which `wasMeantFor` accepts, so that a scan can skip the rest. */
 export const reachOf = (name: AgentId, history: InterestHistory): Filter["within"] => ({
   patterns: [...new Set(history.flatMap(({ interests }) => interests.map(({ pattern }) => pattern)))],
   target: name,

@@ -1,39 +1,43 @@
 import type { AgentId, EvaError } from "@evabus/core"
-import type { Entry, Write } from "@evabus/eventbus"
+import type { Entry, Log, Write } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import { isDeepStrictEqual } from "node:util"
 import type { Partitions } from "../cluster/Partitions.ts"
 import { type Isolation, Suspects } from "../flow/CrashIsolation.ts"
-import { Places, RateLimit } from "../flow/Limits.ts"
+import { type Pacer, Places, RateLimit } from "../flow/Limits.ts"
 import { LoopGuard } from "../flow/LoopGuard.ts"
-import type { Pacer } from "../flow/Pacer.ts"
-import type { Wait } from "../flow/Waits.ts"
-import type { Host } from "../Host.ts"
-import type { Interest, Subscriber } from "../Subscriber.ts"
+import type { Wait, WaitGraph } from "../flow/Waits.ts"
+import type { Interest, Observer, Subscriber } from "../Subscriber.ts"
+import type { Executor } from "../time/Executor.ts"
 import { Attempt, type AttemptOwner, SubscriberGeneration } from "./Attempt.ts"
 import { Cursor } from "./Cursor.ts"
-import { Mailboxes, REREAD_MILLIS } from "./Mailboxes.ts"
+import { Mailboxes } from "./Mailboxes.ts"
+import { REREAD_MILLIS } from "./PendingRows.ts"
 import type { Registration } from "./Registry.ts"
+import type { Wakeups } from "./Wakeups.ts"
 
-/** What all subscriptions share. */
-export interface Commons {
-  readonly host: Host
+/** What a subscription needs of the dispatcher, which coordinates all subscriptions. */
+export interface SubscriptionOwner {
+  readonly partitions: Partitions
   readonly pacer: Pacer
   readonly isolation: Isolation
-  /** Those with progress that the next commit must store. */
-  readonly moved: Set<Subscription>
-  readonly partitions: Partitions
-  /** Nothing starts before this is false, or after it is true again. */
-  paused: boolean
-  /** The subscriptions that the operator has paused. */
-  pausedNames: Set<string>
+  readonly waits: WaitGraph
+  readonly wakeups: Wakeups
+  readonly observers: ReadonlySet<Observer>
+  /** The subscriptions with progress that the next commit must store. */
+  readonly unsaved: Set<Subscription>
+  /** Handlers start only while this is `running`. */
+  readonly phase: "starting" | "running" | "closing"
+  readonly paused: ReadonlySet<string>
 }
 
 /** Takes one subscriber's events from the log into its mailboxes, and starts them as its limits allow. */
 export class Subscription implements AttemptOwner {
   readonly name: AgentId
   interests: ReadonlyArray<Interest>
-  readonly host: Host
+  readonly log: Log
+  readonly executor: Executor["Service"]
+  readonly observers: ReadonlySet<Observer>
   subscriber: Subscriber
   readonly isolation: Isolation
   readonly cursor: Cursor
@@ -42,13 +46,13 @@ export class Subscription implements AttemptOwner {
   loops: LoopGuard
   readonly suspects: Suspects
   generation: SubscriberGeneration
-  /** It starts nothing, because its work is not yet its own, or is no longer. */
-  absent = false
+  /** Set while a reload adds the subscription, and after a reload has removed it. It starts nothing meanwhile. */
+  isDetached = false
   running = 0
-  /** How many have ended since this start. */
+  /** How many attempts have ended in this process. */
   attempts = 0
 
-  readonly #commons: Commons
+  readonly #owner: SubscriptionOwner
   #rate: RateLimit | undefined
   /** The newest event that was stored before it last took on partitions. */
   #inheritedUpTo = 0
@@ -58,30 +62,37 @@ export class Subscription implements AttemptOwner {
   #reading = false
   #throttled = false
 
-  constructor(commons: Commons, registration: Registration, subscriber: Subscriber) {
-    this.#commons = commons
+  constructor(
+    owner: SubscriptionOwner,
+    log: Log,
+    executor: Executor["Service"],
+    registration: Registration,
+    subscriber: Subscriber,
+  ) {
+    const { partitions, waits, wakeups } = (this.#owner = owner)
     this.name = subscriber.name
     this.interests = subscriber.interests
-    this.host = commons.host
-    this.isolation = commons.isolation
+    this.log = log
+    this.executor = executor
+    this.isolation = owner.isolation
+    this.observers = owner.observers
     this.subscriber = subscriber
-    this.cursor = new Cursor(this.host.log, registration, commons.partitions.count)
-    this.mailboxes = new Mailboxes(this.host, this.name, subscriber.ordered, this.wake)
-    this.cursor.onRegroup = () => {
-      this.#inheritedUpTo = this.host.log.writer.head
+    this.cursor = new Cursor(log, registration, partitions.count)
+    this.mailboxes = new Mailboxes(subscriber, log, executor, waits, wakeups, this.wake)
+    this.cursor.onReposition = () => {
+      this.#inheritedUpTo = log.writer.head
       this.mailboxes.pending.passAll()
     }
-    const { waits } = this.host
     waits.listeners.set(this.name, this.#onWait)
     for (const each of waits.on(this.name).values()) each.forEach(this.#onWait)
     this.loops = new LoopGuard(subscriber.loop)
     this.#rate = subscriber.rate && new RateLimit(subscriber.rate)
-    this.suspects = new Suspects(commons.partitions)
+    this.suspects = new Suspects(partitions)
     this.generation = new SubscriberGeneration(subscriber, this.mailboxes)
   }
 
   /** Gives new attempts to `subscriber`. Those under way keep their keys and their places. */
-  relieve(registration: Registration, subscriber: Subscriber): void {
+  replaceSubscriber(registration: Registration, subscriber: Subscriber): void {
     const { loop, rate } = this.subscriber
     if (!isDeepStrictEqual(loop, subscriber.loop)) this.loops = new LoopGuard(subscriber.loop)
     if (!isDeepStrictEqual(rate, subscriber.rate)) this.#rate = subscriber.rate && new RateLimit(subscriber.rate)
@@ -93,12 +104,12 @@ export class Subscription implements AttemptOwner {
   }
 
   isDraining(key: string): boolean {
-    return this.#commons.paused || this.#commons.partitions.isLeaving(key)
+    return this.#owner.phase !== "running" || this.#owner.partitions.isLeaving(key)
   }
 
   /** Whether events are on their way from disk, or about to be handed out. */
   get isLoading(): boolean {
-    return this.#reading || this.mailboxes.loading || this.#commons.pacer.isWaiting(this.#pump)
+    return this.#reading || this.mailboxes.loading || this.#owner.pacer.isWaiting(this.#pump)
   }
 
   /** Takes an event straight from its commit, unless there is enough to do already. */
@@ -110,7 +121,7 @@ export class Subscription implements AttemptOwner {
 
   /** Looks, soon, for events that can start. */
   readonly wake = (): void => {
-    if (!this.#pumping) this.#commons.pacer.request(this.#pump)
+    if (!this.#pumping) this.#owner.pacer.request(this.#pump)
   }
 
   onEnd(): void {
@@ -121,8 +132,8 @@ export class Subscription implements AttemptOwner {
 
   checkpoint(): Array<Write> {
     const { writes, lagsAt } = this.mailboxes.pending.checkpoint()
-    // While it lags, any commit may hold an outcome that the stored cursor must pass.
-    if (lagsAt === undefined) this.#commons.moved.delete(this)
+    // While the stored cursor lags, any commit may hold an outcome that the cursor must pass.
+    if (lagsAt === undefined) this.#owner.unsaved.delete(this)
     return writes.concat(this.cursor.checkpoint(lagsAt))
   }
 
@@ -135,9 +146,9 @@ export class Subscription implements AttemptOwner {
 
   readonly #pump = (): void => {
     const { mailboxes, subscriber, places } = this
-    const { pacer, partitions, isolation } = this.#commons
+    const { pacer, partitions, isolation } = this.#owner
     places.giveBack(subscriber.concurrency)
-    if (this.absent || this.#commons.paused || this.#commons.pausedNames.has(this.name)) return
+    if (this.isDetached || this.#owner.phase !== "running" || this.#owner.paused.has(this.name)) return
     this.#pumping = true
     while (!isolation.blocksStarts && (subscriber.hasRoom?.() ?? true)) {
       const mailbox = mailboxes.peek(places.openTo(subscriber.concurrency))
@@ -150,8 +161,8 @@ export class Subscription implements AttemptOwner {
       mailboxes.take(mailbox)
       if (partitions.isLeaving(mailbox.key)) continue
       const { entry, retry } = mailbox.items[mailbox.next]!
-      if (!retry && mailboxes.pending.isSettled(entry, mailbox.key)) {
-        this.host.log.writer.record((commit) => mailboxes.finish(commit, mailbox))
+      if (!retry && mailboxes.pending.wasFinished(entry, mailbox.key)) {
+        this.log.writer.record((commit) => mailboxes.finish(commit, mailbox))
         continue
       }
       const attempt = new Attempt(this, mailbox, entry.seq <= this.#inheritedUpTo)
@@ -159,13 +170,13 @@ export class Subscription implements AttemptOwner {
       attempt.start(this.suspects.includes(entry.seq, mailbox.key))
     }
     this.#pumping = false
-    mailboxes.warm()
-    if (this.cursor.isBehind && !this.#reading && this.#shouldRead()) this.host.fork(this.#readPage())
+    mailboxes.load()
+    if (this.cursor.isBehind && !this.#reading && this.#shouldRead()) this.executor.fork(this.#readPage())
   }
 
   /**
-   * With enough to do it reads no further, unless awaited work lies ahead. Only a handler's wait, which could otherwise
-   * deadlock, takes it past the limit on mailboxes.
+   * A saturated subscription reads no further, unless awaited work lies ahead. Only a handler's wait, which could
+   * otherwise deadlock, takes it past the limit on mailboxes.
    */
   #shouldRead(): boolean {
     const { byHandler, fromOutside } = this.#awaitedUpTo
@@ -175,10 +186,10 @@ export class Subscription implements AttemptOwner {
 
   #isThrottled(rate: RateLimit): boolean {
     if (this.#throttled) return true
-    const now = this.host.now()
-    const wait = rate.take(now, this.#commons.partitions.share)
+    const now = this.executor.now()
+    const wait = rate.take(now, this.#owner.partitions.share)
     if (wait === 0) return false
-    this.host.at(now + wait, () => {
+    this.executor.at(now + wait, () => {
       this.#throttled = false
       this.wake()
     })
@@ -188,11 +199,11 @@ export class Subscription implements AttemptOwner {
   readonly #readPage = Effect.fnUntraced({ self: this }, function* (): Effect.fn.Return<void, EvaError> {
     this.#reading = true
     const read = this.cursor.advance((entries) => {
-      this.#commons.moved.add(this)
+      this.#owner.unsaved.add(this)
       const mustSpill = this.mailboxes.saturated
       for (const entry of entries) {
         const key = this.subscriber.keyOf(entry)
-        if (this.mailboxes.pending.isSettled(entry, key)) continue
+        if (this.mailboxes.pending.wasFinished(entry, key)) continue
         if (mustSpill) this.mailboxes.enqueueStored(key, entry.seq, undefined)
         else this.mailboxes.admit(entry, key)
       }
@@ -200,7 +211,7 @@ export class Subscription implements AttemptOwner {
     yield* Effect.catchDefect(read, (defect) => Effect.andThen(Effect.logError(defect), Effect.sleep(REREAD_MILLIS)))
     this.wake()
     // One page a commit: the reader never runs ahead of what is stored.
-    yield* this.host.log.flush
+    yield* this.log.flush
     this.#reading = false
     this.wake()
   })

@@ -1,7 +1,8 @@
-import { type EvaError, SetMap } from "@evabus/core"
+import { SetMap } from "@evabus/core"
 import { type Entry, type Log, type Participant, retryStorage } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
-import type { Wake } from "./Retry.ts"
+import type { Executor } from "../time/Executor.ts"
+import type { Blocker, Wake } from "./Retry.ts"
 
 /** Further back than this, it costs less to wake the run and let it look than to search the log for it. */
 const MAX_SEARCHED_EVENTS = 1024
@@ -11,19 +12,31 @@ interface Sleeper {
   wake(): void
 }
 
-/** Wakes suspended runs when the event that they wait for is stored. */
+/** Ends the waits of blocked mailboxes: when their time comes, or when the event that they wait for is stored. */
 export class Wakeups implements Participant {
   readonly #byKey = new SetMap<string, Sleeper>()
   readonly #log: Log
-  readonly #fork: (work: Effect.Effect<void, EvaError>) => unknown
+  readonly #executor: Executor["Service"]
 
-  constructor(log: Log, fork: (work: Effect.Effect<void, EvaError>) => unknown) {
+  constructor(log: Log, executor: Executor["Service"]) {
     this.#log = log
-    this.#fork = fork
+    this.#executor = executor
   }
 
-  /** Rpc `wake` once such an event may be in the log, never inside this call. Gives the function that stops that. */
-  watch({ topic, key, after }: NonNullable<Wake["event"]>, wake: () => void): () => void {
+  /** Calls `wake` when `blocker` may be over, and never synchronously. Returns the function that cancels this. */
+  watch(blocker: Blocker, wake: () => void): () => void {
+    const { at, now } = this.#executor
+    if (blocker._tag === "Held") return () => {}
+    if (blocker._tag === "Backoff") return at(Math.min(blocker.until, now() + blocker.millis), wake)
+    const cancelAlarm = blocker.until === undefined ? undefined : at(blocker.until, wake)
+    const cancelWatch = blocker.event && this.#watchLog(blocker.event, wake)
+    return () => {
+      cancelAlarm?.()
+      cancelWatch?.()
+    }
+  }
+
+  #watchLog({ topic, key, after }: NonNullable<Wake["event"]>, wake: () => void): () => void {
     const sleeper = { topic, wake }
     const { head } = this.#log.writer
     const where = (entry: Entry): boolean => entry.topic === topic && entry.key === key
@@ -31,7 +44,7 @@ export class Wakeups implements Participant {
       head - after > MAX_SEARCHED_EVENTS
         ? Effect.succeed(true)
         : Effect.map(retryStorage(this.#log.reader.page(after, { where })), ({ entries }) => entries.length > 0)
-    this.#fork(
+    this.#executor.fork(
       Effect.map(mayHaveCome, (has) => queueMicrotask(() => has && this.#byKey.get(key)?.has(sleeper) && wake())),
     )
     return this.#byKey.add(key, sleeper)

@@ -1,12 +1,12 @@
 import type { Partitions } from "../cluster/Partitions.ts"
 import type { RetryState } from "../delivery/Retry.ts"
-import type { Host } from "../Host.ts"
+import type { Executor } from "../time/Executor.ts"
 
 // Finds an event that kills the process. After one death, starts are stored before they run, which counts the later
 // deaths against the events that were running. Those then run one at a time, and an event is blamed only for a death
 // that came while nothing else was running.
 
-/** How many starts of a subscription are stored first after a crash: more than can have been under way. */
+/** How many starts a subscription stores after a crash. It is more than can have been running at the crash. */
 const SUSPECTED_STARTS = 2048
 const FIRST_TURN_MILLIS = 1000
 const MAX_TURN_MILLIS = 32_000
@@ -30,27 +30,27 @@ export class Suspects {
     this.#startsLeft = SUSPECTED_STARTS
   }
 
-  /** Asked once for each start. */
+  /** Call this once for each start, since it counts them. */
   includes(seq: number, key: string): boolean {
     return seq <= this.#latest && seq <= (this.#upTo.get(this.#partitions.of(key)) ?? 0) && this.#startsLeft-- > 0
   }
 }
 
-export type Trial =
-  | { readonly _tag: "Guilty" }
-  /** Where `isDecisive`, another death would make it a dead letter, so nothing else may start during its turn. */
+export type CrashPlan =
+  | { readonly _tag: "Poison" }
+  /** `isDecisive`: another crash would make the event a dead letter, so nothing else may start during its turn. */
   | { readonly _tag: "Isolate"; readonly isDecisive: boolean; readonly turnMillis: number }
 
 /** What to do with an event that was running when the process died. */
-export const trialOf = ({ crashes = 0, isolation }: RetryState, attemptsLeft: number): Trial => {
+export const planAfterCrash = ({ crashes = 0, isolation }: RetryState, attemptsLeft: number): CrashPlan => {
   const surplus = crashes - Math.max(2, attemptsLeft)
-  if (surplus >= 0 && (isolation === "alone" || crashes >= MAX_CRASHES)) return { _tag: "Guilty" }
+  if (surplus >= 0 && (isolation === "alone" || crashes >= MAX_CRASHES)) return { _tag: "Poison" }
   const turnMillis = Math.min(FIRST_TURN_MILLIS * 2 ** Math.max(0, surplus + 1), MAX_TURN_MILLIS)
   return { _tag: "Isolate", isDecisive: surplus >= -1, turnMillis }
 }
 
-export interface Turn extends Extract<Trial, { _tag: "Isolate" }> {
-  /** It outlasted its turn before, so it goes after the others, which it would keep from running alone. */
+export interface Turn extends Extract<CrashPlan, { _tag: "Isolate" }> {
+  /** The event outlasted an earlier turn. It goes last, or it would keep the other suspects from running alone. */
   readonly isSlow: boolean
   releaseIfDraining(): void
   /** `isAlone`: no other handler is running, and none will start before the turn ends. */
@@ -63,14 +63,14 @@ export interface Turn extends Extract<Trial, { _tag: "Isolate" }> {
 export class Isolation {
   /** Handlers that are running their own code, and not waiting for something else. */
   #active = 0
-  readonly #host: Pick<Host, "at" | "now" | "chance">
+  readonly #executor: Executor["Service"]
   readonly #resume: () => void
   readonly #waiting = new Set<Turn>()
   #current: { readonly turn: Turn; hasStarted: boolean; cancel: () => void } | undefined
 
   /** `resume` is called when other work may start again. */
-  constructor(host: Pick<Host, "at" | "now" | "chance">, resume: () => void) {
-    this.#host = host
+  constructor(executor: Executor["Service"], resume: () => void) {
+    this.#executor = executor
     this.#resume = resume
   }
 
@@ -109,7 +109,7 @@ export class Isolation {
 
   #next(): void {
     const all = [...this.#waiting]
-    const turn = all.find(({ isSlow }) => !isSlow) ?? all[Math.floor(this.#host.chance() * all.length)]
+    const turn = all.find(({ isSlow }) => !isSlow) ?? all[Math.floor(this.#executor.chance() * all.length)]
     if (!turn) return
     this.#waiting.delete(turn)
     this.#current = { turn, hasStarted: false, cancel: this.#after(turn.turnMillis, () => this.#start(false)) }
@@ -130,6 +130,6 @@ export class Isolation {
   }
 
   #after(millis: number, task: () => void): () => void {
-    return this.#host.at(this.#host.now() + millis, task)
+    return this.#executor.at(this.#executor.now() + millis, task)
   }
 }

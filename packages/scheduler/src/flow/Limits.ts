@@ -28,7 +28,7 @@ export class Places {
     this.#lent++
   }
 
-  /** Queues a lender for `giveBack`. When `resume` is called, it must call `reclaim` unless it no longer needs the place. */
+  /** Queues a handler that wants its place back. `resume` must call `reclaim`, unless the place is no longer needed. */
   request(resume: () => void): void {
     this.#returning.push(resume)
   }
@@ -37,7 +37,7 @@ export class Places {
     this.#lent--
   }
 
-  /** Returns places to their lenders, who come before any new work. */
+  /** Returns places to the handlers that lent them, which come before any new work. */
   giveBack(limit: number): void {
     let served = 0
     while (served < this.#returning.length && this.#taken - this.#lent < limit) this.#returning[served++]!()
@@ -54,7 +54,7 @@ export interface Rate {
 export class RateLimit {
   readonly #rate: Rate
   readonly #starts = MutableList.make<number>()
-  /** When the start that must leave the window before the next may begin took place. */
+  /** The time of the start that must leave the window before the next one is allowed. */
   #blocker = -Infinity
 
   constructor(rate: Rate) {
@@ -74,5 +74,53 @@ export class RateLimit {
     const surplus = this.#starts.length + 1 - Math.max(1, Math.floor(allowance))
     if (surplus > 0) this.#blocker = MutableList.takeN(this.#starts, surplus).at(-1)!
     return 0
+  }
+}
+
+/** How long handlers may keep the event loop from commits, sockets and timers. */
+const SLICE_MILLIS = 8
+
+/** Shares the event loop among the subscriptions, and between them and everything else. */
+export class Pacer {
+  readonly #now: () => number
+  readonly #waiting = new Set<() => void>()
+  #sliceEnd: number | undefined
+  #scheduled = false
+
+  constructor(now: () => number) {
+    this.#now = now
+  }
+
+  isWaiting(pump: () => void): boolean {
+    return this.#waiting.has(pump)
+  }
+
+  /** Whether another handler may start in this turn of the event loop. */
+  hasTime(): boolean {
+    if (this.#sliceEnd !== undefined) return this.#now() < this.#sliceEnd
+    this.#sliceEnd = this.#now() + SLICE_MILLIS
+    setImmediate(() => {
+      this.#sliceEnd = undefined
+      this.#run()
+    })
+    return true
+  }
+
+  /** Calls `pump` soon, after those that were requested earlier, and never synchronously. */
+  request(pump: () => void): void {
+    this.#waiting.add(pump)
+    if (this.#scheduled) return
+    this.#scheduled = true
+    void Promise.resolve().then(this.#run)
+  }
+
+  readonly #run = (): void => {
+    this.#scheduled = true
+    for (const pump of this.#waiting) {
+      if (!this.hasTime()) break
+      this.#waiting.delete(pump)
+      pump()
+    }
+    this.#scheduled = false
   }
 }

@@ -1,4 +1,4 @@
-import { EvaError, treeKey } from "@evabus/core"
+import { EvaError, TOPICS, treeKey } from "@evabus/core"
 import type { Entry, Log } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import type { LoopLimits } from "../Subscriber.ts"
@@ -10,7 +10,7 @@ export const FREE_HOPS = 8
 const MAX_REMEMBERED_TREES = 10_000
 const MAX_NAMED_HOPS = 12
 
-/** Stops chains of events that would never end. One guards each subscription. */
+/** Stops chains of events that would never end. Each subscription has its own guard. */
 export class LoopGuard {
   readonly #limits: LoopLimits
   readonly #trees = new Map<string, { spent: number; announced: boolean }>()
@@ -29,7 +29,7 @@ export class LoopGuard {
       return `more than ${budget} events past hop ${FREE_HOPS} of one causal tree (loop.budget)`
     }
     // A tree that goes on after a delay starts afresh. A dead letter's announcement does not count as that.
-    if (hops === 0 && correlationId && !topic.startsWith("/eva/dead/")) this.#trees.delete(treeKey(entry))
+    if (hops === 0 && correlationId && !topic.startsWith(TOPICS.dead)) this.#trees.delete(treeKey(entry))
     return undefined
   }
 

@@ -21,6 +21,15 @@ export interface Wait {
   readonly asOf?: number
 }
 
+/** Tells the scheduler who waits for whom, so that awaited work runs first and a deadlock is found. */
+export interface Waits {
+  begin(wait: Wait): void
+  /** Call this as soon as the answer is in the log, before any later event is acted on. */
+  end(wait: Wait): void
+  /** The subscriptions that would wait for each other on this node, if `wait` began. */
+  cycleThrough(wait: Wait & { readonly holds: Instance }): Array<string> | undefined
+}
+
 /** The subscriptions around a cycle, from the one that `first` waits for and back to it. */
 const namesOf = (cycle: ReadonlyArray<Wait>, first: Wait): Array<string> => {
   const from = cycle.indexOf(first)
@@ -47,10 +56,10 @@ class Index {
 }
 
 /**
- * Who waits for whom, on all nodes. Subscriptions run awaited work first, and a cycle of waits is a deadlock. Nothing
- * here is stored: a handler that runs again after a crash waits again, and each node repeats its waits at every tick.
+ * The waits of all nodes. Nothing here is stored: a handler that runs again after a crash waits again, and each node
+ * repeats its waits to the others at every tick.
  */
-export class Waits {
+export class WaitGraph implements Waits {
   /** By subscription, the function that is told when a wait on one of its mailboxes begins or ends. */
   readonly listeners = new Map<string, (wait: Wait) => void>()
   readonly #log: Pick<Log, "peers" | "writer">
@@ -80,13 +89,11 @@ export class Waits {
     return this.#awaited.of(subscription)
   }
 
-  /** The subscriptions that would wait for each other on this node, if `wait` began. */
   cycleThrough(wait: Wait & { readonly holds: Instance }): Array<string> | undefined {
     const cycle = this.#pathTo(wait.holds, wait, new Set())
     return cycle?.every(({ asOf }) => asOf === undefined) ? namesOf(cycle, wait) : undefined
   }
 
-  /** Call `end` as soon as the answer is in the log, before any later event is acted on. */
   begin(wait: Wait): void {
     this.#add(wait)
     this.#own.add(wait)

@@ -1,9 +1,11 @@
 import type { Activity, EvaError, Status, SubscriptionStatus } from "@evabus/core"
+import type { Log } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import * as Result from "effect/Result"
+import type { Rpc } from "../cluster/Rpc.ts"
 import type { Dispatcher } from "../delivery/Dispatcher.ts"
-import type { Host } from "../Host.ts"
-import { possibleRenames } from "./RenameActor.ts"
+import { type Position, positions } from "../delivery/Registry.ts"
+import { possibleRenames } from "./Pauses.ts"
 
 type Load = Pick<SubscriptionStatus, "backlog" | "running" | "blockedKeys">
 
@@ -13,9 +15,10 @@ interface Report {
   readonly loads: Array<Load & { readonly name: string }>
 }
 
-/** Gives the way to have each node's `answer` by its address: this node's first, and none for one that is silent. */
+/** Returns an Effect that collects every node's `answer`, this node's first. A silent node has `undefined`. */
 const survey = <A>(
-  { rpc, log }: Host,
+  log: Log,
+  rpc: Rpc["Service"],
   name: string,
   answer: Effect.Effect<A, EvaError>,
 ): Effect.Effect<Array<[node: string, answer: A | undefined]>, EvaError> => {
@@ -26,9 +29,9 @@ const survey = <A>(
   ])
 }
 
-const report = Effect.fnUntraced(function* (dispatcher: Dispatcher): Effect.fn.Return<Report, EvaError> {
-  const { host, partitions } = dispatcher.commons
-  const { writer, upToDate } = host.log
+const report = Effect.fnUntraced(function* (log: Log, dispatcher: Dispatcher): Effect.fn.Return<Report, EvaError> {
+  const { partitions } = dispatcher
+  const { writer, upToDate } = log
   yield* writer.level
   const loads: Report["loads"] = []
   for (const { name, cursor } of dispatcher.all()) {
@@ -36,31 +39,31 @@ const report = Effect.fnUntraced(function* (dispatcher: Dispatcher): Effect.fn.R
     const { mailboxes, running = 0 } = dispatcher.subscriptions.get(name) ?? {}
     loads.push({ name, backlog: unread + (mailboxes?.unfinished ?? 0), running, blockedKeys: mailboxes?.blocked ?? 0 })
   }
-  // An event that has left the backlog is then one whose outcome can be read.
+  // After this, the outcome of every event that has left the backlog can be read.
   yield* upToDate
   return { partitions: [...partitions.owned].toSorted((a, b) => a - b), loads }
 })
 
 /** The status of the whole store: what its tables say, and the sum of what each node reports. */
-export const statusOf = (dispatcher: Dispatcher): Effect.Effect<Status, EvaError> => {
-  const { host, partitions } = dispatcher.commons
-  const { database, writer, peers } = host.log
-  const askAll = survey(host, "status", report(dispatcher))
+export const statusOf = (log: Log, rpc: Rpc["Service"], dispatcher: Dispatcher): Effect.Effect<Status, EvaError> => {
+  const { partitions } = dispatcher
+  const { database, writer, peers } = log
+  const askAll = survey(log, rpc, "status", report(log, dispatcher))
   const count = (from: string, ...parameters: Array<string>): Effect.Effect<number, EvaError> =>
     Effect.map(database.rows<[number]>(`SELECT count(*) FROM ${from}`, parameters), ([row]) => row![0])
 
   return Effect.gen(function* () {
     const head = yield* writer.level
-    // Before the reports, so that none is missed on its way into a mailbox.
+    // Counted before the reports, so that no redelivery is missed on its way into a mailbox.
     const sql = "SELECT subscription, count(*) FROM redeliveries GROUP BY subscription"
-    const referred = new Map(yield* database.rows<[string, number]>(sql))
+    const redelivered = new Map(yield* database.rows<[string, number]>(sql))
     const reports = yield* askAll
     const loads = Map.groupBy(
       reports.flatMap(([, each]) => each?.loads ?? []),
       ({ name }) => name,
     )
 
-    const renames = yield* possibleRenames(host.log)
+    const renames = yield* possibleRenames(log)
     const subscriptions: Array<SubscriptionStatus> = []
     for (const { name, interests } of dispatcher.all()) {
       const isActive = dispatcher.subscriptions.has(name)
@@ -69,9 +72,9 @@ export const statusOf = (dispatcher: Dispatcher): Effect.Effect<Status, EvaError
       const stored = isActive ? 0 : yield* count("pending WHERE subscription = ?", name)
       subscriptions.push({
         name,
-        state: !isActive ? "orphaned" : dispatcher.commons.pausedNames.has(name) ? "paused" : "active",
+        state: !isActive ? "orphaned" : dispatcher.paused.has(name) ? "paused" : "active",
         patterns: interests.map(({ pattern }) => pattern),
-        backlog: total("backlog") + stored + (referred.get(name) ?? 0),
+        backlog: total("backlog") + stored + (redelivered.get(name) ?? 0),
         running: total("running"),
         blockedKeys: total("blockedKeys"),
         deadLetters: yield* count("dead_letters WHERE subscription = ?", name),
@@ -96,16 +99,21 @@ export const statusOf = (dispatcher: Dispatcher): Effect.Effect<Status, EvaError
 }
 
 /** The attempts that each subscription has ended, summed over the nodes that answer. */
-export const activity = ({ subscriptions, commons: { host } }: Dispatcher): Effect.Effect<Activity, EvaError> => {
+export const activityOf = (
+  log: Log,
+  rpc: Rpc["Service"],
+  now: () => number,
+  { subscriptions }: Dispatcher,
+): Effect.Effect<Activity, EvaError> => {
   const own = Effect.sync(() => Array.from(subscriptions.values(), ({ name, attempts }) => ({ name, attempts })))
-  return Effect.map(survey(host, "activity", own), (answers) => {
+  return Effect.map(survey(log, rpc, "activity", own), (answers) => {
     const byName = Map.groupBy(
       answers.flatMap(([, each]) => each ?? []),
       ({ name }) => name,
     )
     return {
-      time: host.now(),
-      head: host.log.writer.head,
+      time: now(),
+      head: log.writer.head,
       subscriptions: Array.from(byName, ([name, all]) => ({
         name,
         attempts: all.reduce((sum, { attempts }) => sum + attempts, 0),
@@ -114,6 +122,55 @@ export const activity = ({ subscriptions, commons: { host } }: Dispatcher): Effe
   })
 }
 
-/** Has each node that answers read the whole log, and store how far it has come. An idle one would not. */
-export const checkpoints = (host: Host): Effect.Effect<void, EvaError> =>
-  Effect.asVoid(survey(host, "checkpoint", Effect.asVoid(Effect.andThen(host.log.writer.level, host.log.flush))))
+/** Has each node that answers read the whole log and store its progress, which an idle node would not do. */
+export const checkpoints = (log: Log, rpc: Rpc["Service"]): Effect.Effect<void, EvaError> =>
+  Effect.asVoid(survey(log, rpc, "checkpoint", Effect.asVoid(Effect.andThen(log.writer.level, log.flush))))
+
+/** An event that a subscription's cursor has passed, and that it has not finished. */
+export interface UnfinishedEvent {
+  readonly subscription: string
+  readonly seq: number
+  readonly topic: string
+  readonly key: string | undefined
+  /** The ID of the first event of its causal tree, unless that ID follows from a `seq`. */
+  readonly root: string | undefined
+  /** The key that the subscription gave the event. */
+  readonly mailbox: string
+  /** `held` is a dead letter that blocks its mailbox, and `dead` is one that does not. */
+  readonly state: "pending" | "dead" | "held"
+}
+
+/** The unfinished work of subscriptions, as the store has it. Retention must keep these events. */
+export interface Backlog {
+  /** The head of the log before the rest was read. Any later event may be unfinished. */
+  readonly head: number
+  readonly positions: ReadonlyMap<string, Position>
+  readonly events: ReadonlyArray<UnfinishedEvent>
+}
+
+// One statement, since an event can pass from one of these tables to another.
+const UNFINISHED = `SELECT subscription, events.seq, topic, events.key, coalesce(correlation, id), unfinished.key, state FROM (
+    SELECT subscription, seq, key, 'pending' AS state FROM redeliveries
+    UNION ALL SELECT subscription, seq, key, 'pending' FROM pending
+    UNION ALL SELECT subscription, seq, key, CASE WHEN held = 1 THEN 'held' ELSE 'dead' END FROM dead_letters) AS unfinished
+  CROSS JOIN events WHERE events.seq = unfinished.seq`
+
+/** Work passes from a cursor to a row. They are read in that order, so no event is missed on its way. */
+export const readBacklog = Effect.fnUntraced(function* (log: Log, only?: string): Effect.fn.Return<Backlog, EvaError> {
+  type Row = [string, number, string, string | null, string | null, string, UnfinishedEvent["state"]]
+  const { head } = log.writer
+  const all = yield* positions(log)
+  const rows = yield* only === undefined
+    ? log.database.rows<Row>(UNFINISHED)
+    : log.database.rows<Row>(`${UNFINISHED} AND subscription = ?`, [only])
+  const events = rows.map(([subscription, seq, topic, key, root, mailbox, state]) => ({
+    subscription,
+    seq,
+    topic,
+    key: key ?? undefined,
+    root: root ?? undefined,
+    mailbox,
+    state,
+  }))
+  return { head, positions: all, events }
+})

@@ -1,103 +1,175 @@
-import { conflict, type EvaError } from "@evabus/core"
-import { inCommit, type Log, TICK, type Write, writing } from "@evabus/eventbus"
+import { type AgentId, conflict, type EvaError } from "@evabus/core"
+import { type Change, inCommit, type Log, TICK, type Write, writing } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
+import type * as Scope from "effect/Scope"
 import { barrier } from "../cluster/Barrier.ts"
+import type { Rpc } from "../cluster/Rpc.ts"
 import type { Dispatcher } from "../delivery/Dispatcher.ts"
 import { pauses } from "../Tables.ts"
-import { HOLD } from "./Hold.ts"
-import { takeRedeliveries } from "./Redelivery.ts"
+import type { Executor } from "../time/Executor.ts"
+import { type OrphanWork, planRemoval, type Successor } from "./Orphans.ts"
+import { HOLD, lastingPauses, namesIn, resumeRenamed, storedPauses } from "./Pauses.ts"
+import { storeReplay, takeRedeliveries } from "./Redelivery.ts"
 
-/** What an operator has changed is stored, and each node then takes it from the store. */
+type Result<A = void> = Effect.Effect<A, EvaError>
+
+/** An operator's changes to subscriptions. Each change is stored, and every node then reads it from the store. */
 export interface Steering {
-  /** Has this node take on what is stored, and each other that answers. The rest do so by themselves. */
-  readonly spread: Effect.Effect<void, EvaError>
-  setPaused(this: void, names: ReadonlyArray<string>, paused: boolean): Effect.Effect<void, EvaError>
+  /** The paused names. A name may be paused before it is declared. */
+  readonly paused: Result<ReadonlySet<string>>
+  setPaused(this: void, names: ReadonlyArray<string>, paused: boolean): Result
   /** Ends the hold on a restored store. */
-  readonly release: Effect.Effect<void, EvaError>
-  /** Runs `work` with `name` paused. Unless the operator had paused it, that ends with the work, or with this process. */
-  whilePaused<A>(this: void, name: string, work: Effect.Effect<A, EvaError>): Effect.Effect<A, EvaError>
-  /** Waits until no node runs the `orphans` or the `paused`, and all have stored how far they have come. */
-  standstill(this: void, names: Standstill): Effect.Effect<void, EvaError>
-  /** Runs `work` while no node pauses or resumes anything, or runs other such work. */
-  exclusively<A>(this: void, work: Effect.Effect<A, EvaError>): Effect.Effect<A, EvaError>
+  readonly release: Result
+  /** Waits until every node has stored its progress. Unlike `Subscriptions.checkpoint`, it fails if a node is silent. */
+  readonly synchronize: Result
+  /** Delivers events again that the subscription `name` has finished, each in the mailbox of its `key`. */
+  replay(this: void, name: AgentId, events: ReadonlyArray<{ readonly seq: number; readonly key: string }>): Result
+  /**
+   * Deletes orphans, and gives their unfinished work to `successor`, which is paused meanwhile. `prepare` runs once
+   * no node is at work for any of them. Its `change` goes in the same commit, and its other fields join the result.
+   */
+  removeOrphans<A extends { readonly change: Change }>(
+    this: void,
+    names: ReadonlyArray<AgentId>,
+    successor: Successor | undefined,
+    prepare: Result<A>,
+  ): Result<A & OrphanWork>
+  /**
+   * Has every node drop these events from its mailboxes, and waits for the handlers that are running on one. Call it
+   * before erasing the events, and again after with `areErased`, which also clears what the nodes have cached.
+   */
+  discard(this: void, seqs: ReadonlyArray<number>, areErased: boolean): Result
+  /** Calls `listener` whenever any node calls `discard`, until the scope closes. */
+  onDiscard(this: void, listener: () => void): Effect.Effect<void, never, Scope.Scope>
 }
 
-interface Standstill {
-  readonly orphans: ReadonlyArray<string>
-  readonly paused: ReadonlyArray<string>
-}
+export const makeSteering = (
+  log: Log,
+  { fork, now }: Executor["Service"],
+  rpc: Rpc["Service"],
+  dispatcher: Dispatcher,
+): Steering => {
+  const { partitions, subscriptions, outgoing, loadLock } = dispatcher
 
-const namesIn = ({ database }: Log, table: string): Effect.Effect<Set<string>, EvaError> =>
-  Effect.map(database.rows<[string]>(`SELECT name FROM ${table}`), (rows) => new Set(rows.flat()))
+  /** Forgets orphans that were dropped. If this node has declared such a name meanwhile, the commit fails and stops it. */
+  const forgetDropped = Effect.gen(function* () {
+    const known = new Set(dispatcher.all().map(({ name }) => name))
+    for (const name of known.difference(yield* namesIn(log, "subscriptions"))) {
+      const expectStored = Effect.flatMap(namesIn(log, "subscriptions"), (names) =>
+        names.has(name) ? Effect.void : conflict(`${name} was dropped on another node.`),
+      )
+      if (subscriptions.has(name)) yield* log.commit(writing(inCommit(expectStored)))
+      else dispatcher.forgetOrphan(name)
+    }
+  })
 
-export const storedPauses = (log: Log): Effect.Effect<Set<string>, EvaError> => namesIn(log, "pauses")
-
-export const operatorsPauses = (log: Log): Effect.Effect<Set<string>, EvaError> =>
-  namesIn(log, "pauses WHERE epoch IS NULL")
-
-/** Forgets orphans that were dropped. A node that started with one as that happened has to start afresh. */
-const forgetDropped = Effect.fnUntraced(function* (dispatcher: Dispatcher): Effect.fn.Return<void, EvaError> {
-  const { log } = dispatcher.commons.host
-  const known = new Set(dispatcher.all().map(({ name }) => name))
-  for (const name of known.difference(yield* namesIn(log, "subscriptions"))) {
-    const expectStored = Effect.flatMap(namesIn(log, "subscriptions"), (names) =>
-      names.has(name) ? Effect.void : conflict(`${name} was dropped on another node.`),
-    )
-    if (dispatcher.subscriptions.has(name)) yield* log.commit(writing(inCommit(expectStored)))
-    else dispatcher.forgetOrphan(name)
-  }
-})
-
-export const makeSteering = (dispatcher: Dispatcher): Steering => {
-  const { commons, subscriptions, outgoing, regrouping } = dispatcher
-  const { log, rpc, fork, now } = commons.host
-
-  // Pauses are read first and lifted last, so that what was referred during one goes ahead of all that waited.
-  const follow = Effect.gen(function* () {
+  // Pauses are read first and lifted last, so that events redelivered during a pause go ahead of those that waited.
+  const readChanges = Effect.gen(function* () {
     const paused = yield* storedPauses(log)
-    yield* forgetDropped(dispatcher)
-    yield* takeRedeliveries(dispatcher)
-    const resumed = commons.pausedNames.difference(paused)
-    for (const name of resumed) yield* subscriptions.get(name)?.mailboxes.pending.inherit() ?? Effect.void
-    commons.pausedNames = paused
+    yield* forgetDropped
+    yield* takeRedeliveries(log, dispatcher)
+    const resumed = dispatcher.paused.difference(paused)
+    for (const name of resumed) yield* subscriptions.get(name)?.mailboxes.pending.loadFormerNames() ?? Effect.void
+    dispatcher.paused = paused
     for (const name of resumed) subscriptions.get(name)?.wake()
     if (!paused.has(HOLD)) yield* dispatcher.released.open
   })
-  log.peers.hear(TICK, () => fork(regrouping.withPermitsIfAvailable(1)(follow)))
-  const followInTurn = regrouping.withPermit(follow)
-  const followAt = rpc.offer("follow", (_: null) => followInTurn)
-  const spread = Effect.andThen(followInTurn, Effect.ignore(rpc.toOthers(followAt, null)))
-  const exclusively: Steering["exclusively"] = (work) => log.exclusively("steering", work)
+  log.peers.hear(TICK, () => fork(loadLock.withPermitsIfAvailable(1)(readChanges)))
+  const refresh = loadLock.withPermit(readChanges)
+  const refreshAt = rpc.offer("follow", (_: null) => refresh)
+  // A node that does not answer reads the changes at its next tick.
+  const refreshAll = Effect.andThen(refresh, Effect.ignore(rpc.toOthers(refreshAt, null)))
 
-  const standStill = Effect.fnUntraced(function* ({ orphans, paused }: Standstill) {
-    yield* followInTurn
-    const present = orphans.find((name) => subscriptions.has(name))
-    if (present) {
-      const where = log.peers.self && ` on the node ${log.peers.self}`
-      return yield* conflict(`${present} is in the project${where}, so it is no orphan. Remove it from there first.`)
-    }
-    const leaving = new Set<string>(Array.from(outgoing, ({ subscriber }) => subscriber.name))
-    return [...orphans, ...paused].find((name) => leaving.has(name) || subscriptions.get(name)?.running)
+  /** Runs `work` while no other node changes a pause or removes an orphan, and then tells all nodes. */
+  const exclusively = <A>(work: Result<A>): Result<A> => Effect.tap(log.exclusively("steering", work), refreshAll)
+  const store = (writes: Write | ReadonlyArray<Write>): Result =>
+    Effect.asVoid(exclusively(log.commit(writing(writes))))
+
+  /** Unless the operator had paused `name`, the pause ends with `work`, or with this process. */
+  const whilePaused = Effect.fnUntraced(function* <A>(name: string, work: Result<A>) {
+    if ((yield* lastingPauses(log)).has(name)) return yield* work
+    const { epoch } = partitions
+    // The pause is stored, so that it also holds for a node that joins.
+    const outcome = yield* Effect.result(Effect.andThen(store(pauses.put([name], [now(), epoch, null])), work))
+    const lift = log.database.rows("DELETE FROM pauses WHERE name = ? AND epoch = ?", [name, epoch])
+    yield* store(inCommit(Effect.asVoid(lift)))
+    return yield* Effect.fromResult(outcome)
   })
 
-  const change = (writes: ReadonlyArray<Write>): Effect.Effect<void, EvaError> =>
-    Effect.andThen(exclusively(log.commit(writing(writes))), spread)
+  const expectOrphans = (names: ReadonlyArray<string>): Result => {
+    const declared = names.find((name) => subscriptions.has(name))
+    if (declared === undefined) return Effect.void
+    const where = log.peers.self && ` on the node ${log.peers.self}`
+    return Effect.fail(
+      conflict(`${declared} is in the project${where}, so it is no orphan. Remove it from there first.`),
+    )
+  }
+
+  const waitUntilIdle = barrier(
+    log,
+    rpc,
+    partitions,
+    "standstill",
+    Effect.fnUntraced(function* ({ orphans, paused }: Record<"orphans" | "paused", ReadonlyArray<string>>) {
+      yield* refresh
+      yield* expectOrphans(orphans)
+      const leaving = new Set<string>(Array.from(outgoing, ({ subscriber }) => subscriber.name))
+      return [...orphans, ...paused].find((name) => leaving.has(name) || subscriptions.get(name)?.running)
+    }),
+  )
+
+  const removeOrphans: Steering["removeOrphans"] = (names, successor, prepare) => {
+    const remove = Effect.gen(function* () {
+      if (successor && !(yield* storedPauses(log)).has(successor.name))
+        return yield* conflict(`${successor.name} was resumed meanwhile, and nothing has changed. Try again.`)
+      const prepared = yield* prepare
+      const plans = yield* Effect.forEach(names, (name) => planRemoval(log, dispatcher, name, successor))
+      // A reload may have declared one of the names again meanwhile.
+      yield* expectOrphans(names)
+      for (const name of names) dispatcher.forgetOrphan(name)
+      yield* log.commit((commit) => {
+        commit.write([...plans.flatMap(({ writes }) => writes), ...log.scrubber.request])
+        if (successor) commit.write(resumeRenamed(log, successor.name))
+        prepared.change(commit)
+      })
+      const total = (field: keyof OrphanWork): number => plans.reduce((sum, plan) => sum + plan[field], 0)
+      return { ...prepared, events: total("events"), deadLetters: total("deadLetters") }
+    })
+    const idle = waitUntilIdle({ orphans: names, paused: successor ? [successor.name] : [] })
+    const work = Effect.andThen(idle, exclusively(remove))
+    return successor ? whilePaused(successor.name, work) : work
+  }
+
+  const discardListeners = new Set<() => void>()
+  const discard = barrier(log, rpc, partitions, "discard", ([seqs, areErased]: Parameters<Steering["discard"]>) =>
+    Effect.sync(() => {
+      for (const listener of discardListeners) listener()
+      const [all, discarded] = [dispatcher.atWork(), new Set(seqs)]
+      for (const { mailboxes } of all) mailboxes.discard(discarded)
+      if (areErased) {
+        log.reader.forgetRecent()
+        for (const { mailboxes, subscriber } of all) {
+          mailboxes.reconsider()
+          subscriber.whenReleased?.()
+        }
+      }
+      return all.find(({ mailboxes }) => mailboxes.isRunning(discarded))?.subscriber.name
+    }),
+  )
 
   return {
-    spread,
-    exclusively,
-    standstill: barrier(commons, "standstill", standStill),
+    paused: storedPauses(log),
     setPaused: (names, paused) =>
-      change(names.map((name) => (paused ? pauses.put([name], [now(), null, null]) : pauses.remove([name])))),
-    release: change([pauses.remove([HOLD])]),
-    whilePaused: Effect.fnUntraced(function* (name, work) {
-      if ((yield* operatorsPauses(log)).has(name)) return yield* work
-      const { epoch } = commons.partitions
-      // Stored, so that it also holds for a node that joins.
-      const outcome = yield* Effect.result(Effect.andThen(change([pauses.put([name], [now(), epoch, null])]), work))
-      const lift = log.database.rows("DELETE FROM pauses WHERE name = ? AND epoch = ?", [name, epoch])
-      yield* change([inCommit(Effect.asVoid(lift))])
-      return yield* Effect.fromResult(outcome)
-    }),
+      store(names.map((name) => (paused ? pauses.put([name], [now(), null, null]) : pauses.remove([name])))),
+    release: store(pauses.remove([HOLD])),
+    synchronize: waitUntilIdle({ orphans: [], paused: [] }),
+    replay: (name, events) => Effect.andThen(storeReplay(log, partitions, name, events), refreshAll),
+    removeOrphans,
+    discard: (...request) => discard(request),
+    onDiscard: (listener) =>
+      Effect.suspend(() => {
+        discardListeners.add(listener)
+        return Effect.addFinalizer(() => Effect.sync(() => discardListeners.delete(listener)))
+      }),
   }
 }

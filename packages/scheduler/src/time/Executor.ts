@@ -32,7 +32,7 @@ export class Executor extends Context.Service<
     fork(this: void, work: Effect.Effect<unknown, EvaError>): Fiber.Fiber<void>
     /** Runs an Effect with the runtime's clock and logger, and rejects with its error. */
     run<A>(this: void, work: Effect.Effect<A, unknown>, options?: { readonly signal?: AbortSignal }): Promise<A>
-    /** Calls `task` once the clock reads `time`, and gives the function that calls it off. */
+    /** Calls `task` once the clock reads `time`. Returns the function that cancels the call. */
     at(this: void, time: number, task: () => void): () => void
     readonly redact: Redact
   }

@@ -1,9 +1,11 @@
 import {
   type AgentId,
+  asGiven,
   encodeJson,
-  expectKeys,
+  ifGiven,
   invalid,
   isReserved,
+  parseFields,
   parseKey,
   parseTopic,
   quote,
@@ -31,7 +33,7 @@ export interface ScheduleOptions<TopicText = string> extends TimetableOptions {
   readonly key?: string | undefined
 }
 
-/** A schedule that speaks to its agent, or through a channel. */
+/** A schedule that sends a message to its agent, directly or through a channel. */
 export interface MessageScheduleOptions<To = unknown> extends TimetableOptions {
   readonly message: string
   /** Runs with one key share a session. Without it, each has a new one. */
@@ -95,7 +97,7 @@ const parseCron = (expression: string, timeZone: string): Cron.Cron => {
 /** Leaves room for the instant in the ID of each run. */
 const MAX_NAME_CHARACTERS = 100
 
-/** When a schedule fires, apart from what. */
+/** Checks the options that say when a schedule fires. */
 export const parseTimetable = (
   name: string,
   { cron: expression, timeZone = "UTC", catchUp = "one" }: TimetableOptions,
@@ -107,16 +109,16 @@ export const parseTimetable = (
 }
 
 export const parseSchedule = (name: string, options: ScheduleOptions, maxPayloadBytes: number): Schedule => {
-  expectKeys("A schedule", options, ["cron", "timeZone", "catchUp", "topic", "payload", "key"])
-  const { payload, key } = options
-  const topic = parseTopic(options.topic)
+  const { topic, payload, key } = parseFields("A schedule", options, {
+    cron: asGiven,
+    timeZone: asGiven,
+    catchUp: asGiven,
+    topic: parseTopic,
+    payload: ifGiven((value) => encodeJson("The payload", value, maxPayloadBytes)),
+    key: ifGiven(parseKey),
+  })
   if (isReserved(topic)) throw invalid(`Topic ${quote(topic)} belongs to the runtime. Choose one outside /eva.`)
-  return {
-    ...parseTimetable(name, options),
-    topic,
-    json: payload === undefined ? undefined : encodeJson("The payload", payload, maxPayloadBytes),
-    key: key === undefined ? undefined : parseKey(key) || undefined,
-  }
+  return { ...parseTimetable(name, options), topic, json: payload, key: key || undefined }
 }
 
 /** The payload of the run at `instant`, as JSON text. */

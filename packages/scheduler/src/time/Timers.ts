@@ -1,13 +1,19 @@
-import { decodeJson, type EvaError } from "@evabus/core"
-import { type Commit, type Draft, retryStorage, TICK } from "@evabus/eventbus"
+import { attempt, badCursor, decodeJson, type EvaError, type Paged, type PageQuery, parseLimit } from "@evabus/core"
+import { type Commit, type Draft, type Log, retryStorage, TICK } from "@evabus/eventbus"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import type { Partitions } from "../cluster/Partitions.ts"
-import type { Host } from "../Host.ts"
 import { timers } from "../Tables.ts"
+import type { Executor } from "./Executor.ts"
 
 const MAX_TIMERS_PER_COMMIT = 512
 const MAX_TIMER_BYTES_PER_COMMIT = 4 * 1024 * 1024
+
+export interface Timer {
+  readonly id: string
+  readonly due: number
+  readonly event: Draft
+}
 
 /** Events that wait on disk for their time. */
 export class Timers extends Context.Service<
@@ -16,6 +22,10 @@ export class Timers extends Context.Service<
     /** Has `event` published at `due`, in place of any timer `id`. */
     set(commit: Commit, id: string, due: number, event: Draft): void
     cancel(commit: Commit, id: string): void
+    /** One page of the stored timers, soonest first. `fits` is given each event's size, and must accept the first. */
+    list(query: PageQuery, fits?: (bytes: number) => boolean): Effect.Effect<Paged<Timer>, EvaError>
+    /** The stored timers whose IDs match. Only `startsWith` uses an index. */
+    find(id: { readonly startsWith: string } | { readonly includes: string }): Effect.Effect<Array<Timer>, EvaError>
     /** Whether due timers are being published right now. */
     readonly firing: boolean
   }
@@ -23,7 +33,8 @@ export class Timers extends Context.Service<
 
 /** The owner of a timer's key fires it. Only the earliest due time is in memory. */
 export class StoredTimers {
-  readonly #host: Host
+  readonly #log: Log
+  readonly #executor: Executor["Service"]
   readonly #partitions: Partitions
   #alarm: { readonly due: number; readonly cancel: () => void } | undefined
   /** While due rows are being read: the timers that changed meanwhile, whose rows are stale. */
@@ -31,14 +42,15 @@ export class StoredTimers {
   #earliestChange = Infinity
   #running = false
   /** Its partitions changed while due rows were being read. */
-  #regrouped = false
+  #partitionsChanged = false
 
-  constructor(host: Host, partitions: Partitions) {
-    this.#host = host
+  constructor(log: Log, executor: Executor["Service"], partitions: Partitions) {
+    this.#log = log
+    this.#executor = executor
     this.#partitions = partitions
-    partitions.onChange = () => (this.firing ? (this.#regrouped = true) : this.#arm(host.now()))
-    // Another node may have set one for a key of this one's.
-    host.log.peers.hear(TICK, () => this.firing || this.#arm(host.now()))
+    partitions.onChange = () => (this.firing ? (this.#partitionsChanged = true) : this.#arm(executor.now()))
+    // Another node may have set a timer for a key that this node owns.
+    log.peers.hear(TICK, () => this.firing || this.#arm(executor.now()))
   }
 
   get firing(): boolean {
@@ -57,9 +69,41 @@ export class StoredTimers {
     commit.write(timers.remove([id]))
   }
 
+  list({ after, limit }: PageQuery, fits = (_: number): boolean => true): Effect.Effect<Paged<Timer>, EvaError> {
+    return Effect.gen({ self: this }, function* () {
+      const most = yield* attempt(() => parseLimit(limit))
+      const [, due, id = ""] = /^(\d{1,15}) (.*)$/su.exec(after ?? "0 ") ?? []
+      if (due === undefined) return yield* badCursor()
+      const where = "(due, id) > (?, ?) ORDER BY due, id LIMIT ?"
+      const sql = `SELECT octet_length(event) FROM timers WHERE ${where}`
+      const sizes = yield* this.#log.database.rows<[number]>(sql, [Number(due), id, most + 1])
+      const count = sizes.slice(0, most).filter(([size]) => fits(size)).length
+      const items = yield* this.#select(where, [Number(due), id, count])
+      const last = items.at(-1)
+      return { items, ...(last && count < sizes.length && { next: `${last.due} ${last.id}` }) }
+    })
+  }
+
+  find(id: { readonly startsWith: string } | { readonly includes: string }): Effect.Effect<Array<Timer>, EvaError> {
+    if ("includes" in id) {
+      const found = this.#select("id LIKE ?", [`%${id.includes.replaceAll("\\", "_")}%`])
+      return Effect.map(found, (all) => all.filter((timer) => timer.id.includes(id.includes)))
+    }
+    const start = id.startsWith
+    const end = start.slice(0, -1) + String.fromCharCode(start.charCodeAt(start.length - 1) + 1)
+    return start ? this.#select("id >= ? AND id < ?", [start, end]) : this.#select("1 = 1", [])
+  }
+
+  #select(where: string, values: Array<string | number>): Effect.Effect<Array<Timer>, EvaError> {
+    const sql = `SELECT id, due, event FROM timers WHERE ${where}`
+    return Effect.map(this.#log.database.rows<[string, number, string]>(sql, values), (rows) =>
+      rows.map(([id, due, event]) => ({ id, due, event: decodeJson<Draft>(event) })),
+    )
+  }
+
   start(): void {
     this.#running = true
-    this.#host.fork(this.#fire())
+    this.#executor.fork(this.#fire())
   }
 
   stop(): void {
@@ -70,20 +114,20 @@ export class StoredTimers {
   #arm(due: number): void {
     if (!this.#running || due >= (this.#alarm?.due ?? Infinity)) return
     this.#alarm?.cancel()
-    this.#alarm = { due, cancel: this.#host.at(due, () => this.#host.fork(this.#fire())) }
+    this.#alarm = { due, cancel: this.#executor.at(due, () => this.#executor.fork(this.#fire())) }
   }
 
   #fire(): Effect.Effect<void, EvaError> {
     return Effect.gen({ self: this }, function* () {
-      const { log, now } = this.#host
+      const [log, { now }] = [this.#log, this.#executor]
       this.#alarm = undefined
       while (this.#running) {
         const changed = (this.#changed = new Set())
         this.#earliestChange = Infinity
-        this.#regrouped = false
+        this.#partitionsChanged = false
         yield* log.synced
         const { due, next } = yield* retryStorage(this.#read(now()))
-        if (this.#regrouped || !this.#running) continue
+        if (this.#partitionsChanged || !this.#running) continue
         if (due.length === 0) {
           this.#changed = undefined
           return this.#arm(Math.min(next, this.#earliestChange))
@@ -100,7 +144,7 @@ export class StoredTimers {
 
   /** A bounded run of the timers that are due, and when the first of the others is. */
   #read(now: number): Effect.Effect<{ due: ReadonlyArray<[id: string, event: string]>; next: number }, EvaError> {
-    const { database } = this.#host.log
+    const { database } = this.#log
     const mine = `timers WHERE number IN (${[-1, ...this.#partitions.owned].join()})`
     return Effect.gen(function* () {
       const [first] = yield* database.rows<[number]>(`SELECT due FROM ${mine} ORDER BY due LIMIT 1`)

@@ -2,7 +2,6 @@ import { type EvaError, EventId, type Receipt } from "@evabus/core"
 import { type Draft, type Log, releaseId, retryStorage, type Write, writing } from "@evabus/eventbus"
 import * as Cron from "effect/Cron"
 import * as Effect from "effect/Effect"
-import type { Host } from "../Host.ts"
 import { schedules } from "../Tables.ts"
 import { MaxSleepMillis } from "./Executor.ts"
 import { nextRun, payloadOf, type Schedule } from "./Schedule.ts"
@@ -21,7 +20,7 @@ const runOf = (schedule: Schedule, instant: number): Draft => ({
   hops: 0,
 })
 
-/** A run beside the timetable. It has no instant's ID, so it never stands in for the run that is due. */
+/** Fires a schedule once, now. The event has no instant's ID, so the run that is due still fires. */
 export const runNow = (log: Log, schedule: Schedule, now: number): Effect.Effect<Receipt, EvaError> =>
   Effect.map(log.append([{ ...runOf(schedule, now), id: undefined }]), ([receipt]) => receipt!)
 
@@ -57,9 +56,10 @@ const rewind = Effect.fnUntraced(function* (log: Log, name: string, now: number)
   })
 })
 
-/** Finds where the schedule left off, and gives the loop that fires it. One that is new or changed starts from now. */
+/** Reads where the schedule left off, and returns the loop that fires it. A new or changed schedule starts from now. */
 export const resumeSchedule = Effect.fnUntraced(function* (
-  { log, now }: Host,
+  log: Log,
+  now: () => number,
   schedule: Schedule,
 ): Effect.fn.Return<Effect.Effect<never, EvaError>, EvaError> {
   const { name } = schedule
@@ -98,3 +98,16 @@ export const resumeSchedule = Effect.fnUntraced(function* (
     }),
   )
 })
+
+/** The names of those `all` that have missed a run, and will catch up with it. */
+export const overdueSchedules = (
+  log: Log,
+  all: ReadonlyArray<Schedule>,
+  now: number,
+): Effect.Effect<Array<string>, EvaError> =>
+  Effect.map(log.database.rows<[string, number]>("SELECT name, fired FROM schedules"), (rows) => {
+    const fired = new Map(rows)
+    return all
+      .filter((each) => each.catchUp !== "none" && nextRun(each, fired.get(each.name) ?? now) <= now)
+      .map(({ name }) => name)
+  })

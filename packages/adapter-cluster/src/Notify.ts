@@ -16,16 +16,16 @@ const TAG_BYTES = 16
 
 export type Message = readonly [from: string, to: string | null, subject: string, text: string]
 
-// Any role that can connect to a database may listen and notify there, whatever it may read.
-const seal = (key: Buffer, text: string): string => {
+// Messages are encrypted, because any role that can connect to a database may listen and notify there.
+const encrypt = (key: Buffer, text: string): string => {
   const nonce = randomBytes(NONCE_BYTES)
   const cipher = createCipheriv("aes-256-gcm", key, nonce)
   return Buffer.concat([nonce, cipher.update(text), cipher.final(), cipher.getAuthTag()]).toString("base64")
 }
 
-const open = (key: Buffer, sealed: string): Array<Message> => {
+const decrypt = (key: Buffer, encrypted: string): Array<Message> => {
   try {
-    const bytes = Buffer.from(sealed, "base64")
+    const bytes = Buffer.from(encrypted, "base64")
     const decipher = createDecipheriv("aes-256-gcm", key, bytes.subarray(0, NONCE_BYTES), { authTagLength: TAG_BYTES })
     decipher.setAuthTag(bytes.subarray(-TAG_BYTES))
     const text = Buffer.concat([decipher.update(bytes.subarray(NONCE_BYTES, -TAG_BYTES)), decipher.final()])
@@ -36,13 +36,13 @@ const open = (key: Buffer, sealed: string): Array<Message> => {
 }
 
 /** Each frame opens with its place among the others. One transaction's notifications arrive together and in order. */
-const toFrames = (sealed: string): Array<string> =>
-  Array.from({ length: Math.ceil(sealed.length / FRAME_CHARACTERS) }, (_, index) =>
-    sealed.slice(index * FRAME_CHARACTERS, (index + 1) * FRAME_CHARACTERS),
+const toFrames = (encrypted: string): Array<string> =>
+  Array.from({ length: Math.ceil(encrypted.length / FRAME_CHARACTERS) }, (_, index) =>
+    encrypted.slice(index * FRAME_CHARACTERS, (index + 1) * FRAME_CHARACTERS),
   ).map((part, index, { length }) => `${index} ${length} ${part}`)
 
 /** Passes every node's messages to `receive` until the scope closes, and gives the function that sends one. */
-export const tuneIn = Effect.fnUntraced(function* (
+export const openNotify = Effect.fnUntraced(function* (
   client: PgClient.PgClient,
   key: Buffer,
   receive: (message: Message) => void,
@@ -54,7 +54,7 @@ export const tuneIn = Effect.fnUntraced(function* (
       for (const { payload } of yield* Queue.takeAll(notifications)) {
         const [index, count, part = ""] = payload.split(" ")
         if (index === "0") parts = []
-        if (parts.push(part) === Number(count)) open(key, parts.splice(0).join("")).forEach(receive)
+        if (parts.push(part) === Number(count)) decrypt(key, parts.splice(0).join("")).forEach(receive)
       }
     }
   })
@@ -62,7 +62,7 @@ export const tuneIn = Effect.fnUntraced(function* (
 
   const outbox = yield* Queue.make<Message>()
   const send = Effect.flatMap(Queue.takeAll(outbox), (messages) => {
-    const frames = toFrames(seal(key, JSON.stringify(messages)))
+    const frames = toFrames(encrypt(key, JSON.stringify(messages)))
     const sql = "SELECT count(pg_notify($1, frame)) FROM unnest($2::text[]) AS frame"
     return Effect.ignore(Effect.timeout(client.queryTextValues(sql, [CHANNEL, frames]), SEND_TIMEOUT_MILLIS))
   })

@@ -1,48 +1,53 @@
-import { type AgentId, EvaError } from "@evabus/core"
+import { type AgentId, conflict, EvaError } from "@evabus/core"
 import { type Entry, inCommit, type Log, type Write } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import * as Stream from "effect/Stream"
 import type { Dispatcher } from "../delivery/Dispatcher.ts"
-import type { FormerProgress } from "../delivery/FormerNames.ts"
 import { positions } from "../delivery/Registry.ts"
-import type { Subscription } from "../delivery/Subscription.ts"
-import { deadLetters, pauses } from "../Tables.ts"
+import { pauses } from "../Tables.ts"
 import { redeliver } from "./Redelivery.ts"
 
 const STORED = `SELECT seq, key, retry, 0 FROM pending WHERE subscription = ?
   UNION ALL SELECT seq, key, retry, 0 FROM redeliveries WHERE subscription = ?
   UNION ALL SELECT seq, key, NULL, 1 FROM dead_letters WHERE subscription = ?`
 
-/** An orphan's unfinished work, and the means to be rid of it. */
-export interface Remains {
+/** The declared subscription that takes over an orphan's work. */
+export interface Successor {
+  readonly name: AgentId
+  /** Whether it goes on with the orphan's state, and so skips the events that the orphan has finished. */
+  readonly takesState: boolean
+}
+
+/** How much unfinished work an orphan had. */
+export interface OrphanWork {
   readonly events: number
   readonly deadLetters: number
-  /** Delete the orphan, and refer its events to the heir. */
-  readonly writes: ReadonlyArray<Write>
 }
 
 /**
- * Reads what the orphan `name` has left. An `heir` gets all of it but the events that it was sent itself. Of those, one
- * that `succeeds` the orphan, and so goes on with its state, passes over the ones that the orphan has finished.
+ * Reads the unfinished work of the orphan `name`, and returns the writes that delete the orphan. A `successor` gets
+ * that work, except the events that it was sent itself.
  */
-export const remainsOf = Effect.fnUntraced(function* (
-  { commons: { host, partitions } }: Dispatcher,
+export const planRemoval = Effect.fnUntraced(function* (
+  log: Log,
+  { partitions, subscriptions }: Dispatcher,
   name: AgentId,
-  heir: Subscription | undefined,
-  succeeds: boolean,
-): Effect.fn.Return<Remains, EvaError> {
-  const { log } = host
+  successor: Successor | undefined,
+): Effect.fn.Return<OrphanWork & { readonly writes: ReadonlyArray<Write> }, EvaError> {
+  const subscriber = successor && subscriptions.get(successor.name)?.subscriber
+  if (successor && !subscriber)
+    return yield* conflict(`${successor.name} is no longer in the project. Put it back first.`)
   const { database } = log
   const all = yield* positions(log)
   const position = all.get(name)
   if (!position) return yield* new EvaError({ kind: "not_found", message: `${name} was just dropped or renamed.` })
-  const wasSent = (entry: Entry): boolean => (heir ? all.get(heir.name)!.isMeant(entry) : false)
+  const wasSent = (entry: Entry): boolean => (successor ? all.get(successor.name)!.isMeant(entry) : false)
   const owed = new Map<number, [key: string, retry: string | null]>()
   const letters: Array<number> = []
 
   type Row = [seq: number, key: string, retry: string | null, isDead: number]
   const stored = yield* database.rows<Row>(STORED, [name, name, name])
-  const former: FormerProgress = { ...position.progress, unfinished: stored.map(([seq]) => seq) }
+  const former = { ...position.progress, unfinished: stored.map(([seq]) => seq) }
   for (const [seq, key, retry, isDead] of stored) {
     const [entry] = yield* log.reader.at([seq])
     if (!entry || wasSent(entry)) continue
@@ -52,18 +57,18 @@ export const remainsOf = Effect.fnUntraced(function* (
   const where = (entry: Entry): boolean => position.isMeant(entry) && !wasSent(entry)
   yield* Stream.runForEach(log.followers.range(position.given, yield* log.writer.level, { where }), (entry) =>
     Effect.sync(() => {
-      const key = heir?.subscriber.keyOf(entry) ?? entry.key ?? ""
+      const key = subscriber?.keyOf(entry) ?? entry.key ?? ""
       if (position.isUnread(entry, key)) owed.set(entry.seq, [key, null])
     }),
   )
 
   const rewrite = Effect.gen(function* () {
     const move = "UPDATE dead_letters SET subscription = ? WHERE seq = ? AND subscription = ?"
-    if (heir) for (const seq of letters) yield* database.rows(move, [heir.name, seq, name])
-    if (heir && succeeds) {
-      yield* database.rows("UPDATE former_names SET subscription = ? WHERE subscription = ?", [heir.name, name])
+    if (successor) for (const seq of letters) yield* database.rows(move, [successor.name, seq, name])
+    if (successor?.takesState) {
+      yield* database.rows("UPDATE former_names SET subscription = ? WHERE subscription = ?", [successor.name, name])
       yield* database.rows("INSERT INTO former_names (subscription, progress) VALUES (?, ?)", [
-        heir.name,
+        successor.name,
         JSON.stringify(former),
       ])
     }
@@ -71,18 +76,12 @@ export const remainsOf = Effect.fnUntraced(function* (
       yield* database.rows(`DELETE FROM ${table} WHERE subscription = ?`, [name])
     yield* database.rows("DELETE FROM subscriptions WHERE name = ?", [name])
   })
-  const referred = heir
-    ? Array.from(owed, ([seq, [key, retry]]) => redeliver(partitions, heir.name, { seq, key, retry, ahead: true }))
+  const redelivered = successor
+    ? Array.from(owed, ([seq, [key, retry]]) => redeliver(partitions, successor.name, { seq, key, retry, ahead: true }))
     : []
   return {
     events: owed.size,
     deadLetters: letters.length,
-    writes: [inCommit(rewrite), pauses.remove([name]), ...referred],
+    writes: [inCommit(rewrite), pauses.remove([name]), ...redelivered],
   }
 })
-
-/** The writes that delete every dead letter of these events. */
-export const forgetDeadLetters = (log: Log, seqs: ReadonlySet<number>): Effect.Effect<Array<Write>, EvaError> =>
-  Effect.map(log.database.rows<[number, string]>("SELECT seq, subscription FROM dead_letters"), (rows) =>
-    rows.filter(([seq]) => seqs.has(seq)).map((key) => deadLetters.remove(key)),
-  )
