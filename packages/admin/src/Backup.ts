@@ -32,13 +32,17 @@ const report = (path: string, head: number, { digests, bytes }: Inventory): Back
 
 /** Makes the store in `folder` start held, and leaves it as one file. Gives its head. */
 const holdCopy = async (folder: string, time: number): Promise<number> => {
+  const before = await Fs.readdir(folder)
   await Effect.runPromise(
     Effect.provide(
       Database.use((copy) => markHeld(copy, time)),
       layerSqlite(folder),
     ),
   )
-  return sealCopy(join(folder, STORE_FILE))
+  const head = sealCopy(join(folder, STORE_FILE))
+  // Opening a store leaves files of its own beside it.
+  for (const name of await Fs.readdir(folder)) if (!before.includes(name)) await Fs.rm(join(folder, name))
+  return head
 }
 
 /** Writes a backup beside `to`, and gives it that name only once all of it is on disk. */

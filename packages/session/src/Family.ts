@@ -90,8 +90,15 @@ export const retainForSessions: Retain = Effect.fnUntraced(function* ({ backlog,
       trees.add(message.correlationId ?? message.id)
     }
   }
-  // The retry of a dead letter goes on from what its turn had done, even if the session has ended.
-  return (entry: Entry) => entry.json !== "" && isMessage(entry) && events.has(originOf(entry) ?? 0)
+  // The retry of an agent's dead letter goes on from what its turn had done, even if the session has ended. Another
+  // actor that has not finished the same event needs nothing of the session.
+  const unfinished = Map.groupBy(backlog.events, ({ seq }) => seq)
+  return (entry: Entry) =>
+    entry.json !== "" &&
+    isMessage(entry) &&
+    (unfinished.get(originOf(entry) ?? 0) ?? []).some(({ subscription }) =>
+      entry.topic.startsWith(`${SESSION_TOPICS}${subscription}/`),
+    )
 })
 
 /** How many requests for input are open, and how many unfinished sessions have a token of their own. */
