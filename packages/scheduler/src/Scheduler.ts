@@ -7,7 +7,7 @@ import * as Layer from "effect/Layer"
 import type * as Scope from "effect/Scope"
 import { makePartitionOwner } from "./cluster/PartitionOwner.ts"
 import { Partitions } from "./cluster/Partitions.ts"
-import { PeerRpc, Rpc } from "./cluster/Rpc.ts"
+import { makeRpc, Rpc } from "./cluster/Rpc.ts"
 import { Dispatcher } from "./delivery/Dispatcher.ts"
 import { reconfigure, type Reconfigured } from "./delivery/Reconfigure.ts"
 import { register } from "./delivery/Registry.ts"
@@ -28,7 +28,7 @@ import { Subscriptions } from "./Subscriptions.ts"
 import { migrations } from "./Tables.ts"
 import { Executor, makeExecutor } from "./time/Executor.ts"
 import type { Schedule } from "./time/Schedule.ts"
-import { StoredTimers, Timers } from "./time/Timers.ts"
+import { makeTimers, Timers } from "./time/Timers.ts"
 import { resumeSchedule } from "./time/Timetable.ts"
 
 /** What one version of the program asks the scheduler to run. */
@@ -57,11 +57,12 @@ export type SchedulerServices = Scheduler | Subscriptions | Timers | Executor | 
 
 const make = Effect.gen(function* () {
   const [log, executor] = [yield* EventLog, yield* makeExecutor]
-  const rpc = new PeerRpc(log.peers, executor)
+  let hasStarted = false
+  const rpc = makeRpc(log.peers, executor, () => hasStarted)
   yield* migrate(log.database, "scheduler", migrations)
   if (log.database.dialect === "postgres") yield* log.database.transaction(holdIfRestored(log.database, executor.now()))
   const partitions = yield* Partitions.open(log)
-  const timers = new StoredTimers(log, executor, partitions)
+  const timers = makeTimers(log, executor, partitions)
   const dispatcher = new Dispatcher(log, executor, partitions)
   const { released, subscriptions } = dispatcher
   let leftovers: Plan["leftovers"] = () => []
@@ -112,7 +113,7 @@ const make = Effect.gen(function* () {
     log.writer.participants.add(partitions).add(dispatcher.wakeups).add(dispatcher)
     dispatcher.paused = yield* lastingPauses(log)
     if (dispatcher.paused.has(HOLD)) yield* released.close
-    rpc.hasStarted = true
+    hasStarted = true
 
     const loops = yield* resume(plan)
     const owner = makePartitionOwner(log, executor, dispatcher, timers, plan.drainMillis)

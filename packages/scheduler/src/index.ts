@@ -13,5 +13,5 @@ export { Executor, MaxSleepMillis, randomId, Redaction } from "./time/Executor.t
 export { hashKey } from "./cluster/Partitions.ts"
 export type { Instance, Wait } from "./flow/Waits.ts"
 export { overdueSchedules, runNow } from "./time/Timetable.ts"
-export type { Backlog, UnfinishedEvent } from "./operator/Status.ts"
+export type { Backlog } from "./operator/Status.ts"
 export { heldSince, markHeld, possibleRenames } from "./operator/Pauses.ts"

@@ -74,7 +74,7 @@ export const readActorData = Effect.fnUntraced(function* (
   const [theirStates, theirArmed] = successor
     ? [yield* entriesOf(STATES, successor), yield* entriesOf(ARMED_TIMERS, successor)]
     : []
-  const waiting = yield* timers.find({ startsWith: `${actor} ` })
+  const waiting = yield* timers.ownedBy(actor)
 
   const moveJournals = Effect.gen(function* () {
     const copy =
@@ -128,9 +128,7 @@ export const forgetRuns = Effect.fnUntraced(function* (
   const seqs = new Set(entries.map(({ seq }) => seq))
   const runs = yield* database.rows<[string, number]>("SELECT DISTINCT actor, seq FROM journal_entries")
   const deadlines = entries.filter(({ requestId }) => requestId !== undefined).map(({ id }) => id)
-  const named: Array<string> = []
-  for (const key of keys)
-    for (const { id, event } of yield* timers.find({ includes: key })) if (event.key === key) named.push(id)
+  const named = (yield* Effect.forEach(keys, (key) => timers.namedAfter(key))).flat().map(({ id }) => id)
   return (commit) => {
     for (const [actor, seq] of runs) if (seqs.has(seq)) commit.write(journals.forget(actor, seq))
     for (const id of [...deadlines, ...named]) timers.cancel(commit, id)

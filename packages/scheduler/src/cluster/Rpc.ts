@@ -1,4 +1,4 @@
-import { decodeJson, type ErrorJson, EvaError, publicError, type Redact, unavailable } from "@evabus/core"
+import { decodeJson, type ErrorJson, EvaError, publicError, unavailable } from "@evabus/core"
 import type { Peers } from "@evabus/eventbus"
 import * as Cause from "effect/Cause"
 import * as Context from "effect/Context"
@@ -49,77 +49,41 @@ export class Rpc extends Context.Service<
   }
 >()("evabus/Rpc") {}
 
-/** `Rpc` over the messages that nodes pass each other. */
-export class PeerRpc {
-  /** Until this is set, other nodes are told that this one is starting. */
-  hasStarted = false
-  readonly #peers: Peers
-  readonly #chance: () => number
-  readonly #redact: Redact
-  readonly #offers = new Map<string, Array<Offer>>()
-  readonly #inboxes = new Map<number, Queue.Queue<Reply>>()
+/** `Rpc` over the messages that nodes pass each other. Until `hasStarted`, callers are told that this node is starting. */
+export const makeRpc = (peers: Peers, executor: Executor["Service"], hasStarted: () => boolean): Rpc["Service"] => {
+  const offers = new Map<string, Array<Offer>>()
+  const inboxes = new Map<number, Queue.Queue<Reply>>()
 
-  constructor(peers: Peers, { fork, chance, redact }: Executor["Service"]) {
-    this.#peers = peers
-    this.#chance = chance
-    this.#redact = redact
-    peers.hear(ASKED, (text, from) => {
-      const { id, name, request } = decodeJson<{ id: number; name: string; request: unknown }>(text)
-      fork(this.#answer(name, request, (reply) => peers.tell(ANSWERED, JSON.stringify({ id, reply }), from)))
-    })
-    peers.hear(ANSWERED, (text) => {
-      const { id, reply } = decodeJson<{ id: number; reply: Reply }>(text)
-      const inbox = this.#inboxes.get(id)
-      if (inbox) Queue.offerUnsafe(inbox, reply)
-    })
-  }
-
-  offer<Request, Answer>(
-    name: string,
-    procedure: (request: Request) => Effect.Effect<Answer, EvaError>,
-    isCurrent = (): boolean => true,
-  ): Call<Request, Answer> {
-    const standing = this.#offers.get(name)?.filter((each) => each.isCurrent()) ?? []
-    this.#offers.set(name, [...standing, { procedure, isCurrent }])
-    return (node, request) =>
-      // Every node offers the same procedure under one name.
-      node === this.#peers.self ? procedure(request) : (this.#ask(node, name, request) as ReturnType<typeof procedure>)
-  }
-
-  toOthers<Request, Answer>(
-    call: Call<Request, Answer>,
-    request: Request,
-  ): Effect.Effect<Map<string, Result.Result<Answer, EvaError>>, EvaError> {
-    const ask = (node: string): Effect.Effect<[string, Result.Result<Answer, EvaError>]> =>
-      Effect.map(Effect.result(call(node, request)), (result) => [node, result])
-    return this.#peers.others.pipe(
-      Effect.flatMap((nodes) => Effect.forEach(nodes.toSorted(), ask, { concurrency: "unbounded" })),
-      Effect.map((results) => new Map(results)),
-    )
-  }
-
-  #answer(name: string, request: unknown, reply: (reply: Reply) => void): Effect.Effect<void> {
-    const offer = this.#offers.get(name)?.findLast((each) => each.isCurrent())
+  peers.hear(ASKED, (text, from) => {
+    const { id, name, request } = decodeJson<{ id: number; name: string; request: unknown }>(text)
+    const reply = (reply: Reply): void => peers.tell(ANSWERED, JSON.stringify({ id, reply }), from)
+    const offer = offers.get(name)?.findLast((each) => each.isCurrent())
     const work =
-      offer && this.hasStarted
+      offer && hasStarted()
         ? Effect.suspend(() => offer.procedure(request))
-        : Effect.fail(unavailable(`The node ${this.#peers.self} is starting, or runs other code.`))
+        : Effect.fail(unavailable(`The node ${peers.self} is starting, or runs other code.`))
     const heartbeat = Effect.forever(Effect.map(Effect.sleep(HEARTBEAT_MILLIS), () => reply({ status: "working" })))
-    return Effect.matchCause(Effect.raceFirst(work, heartbeat), {
+    const answer = Effect.matchCause(Effect.raceFirst(work, heartbeat), {
       onSuccess: (answer) => reply({ status: "done", answer }),
       onFailure: (cause) => {
-        if (!Cause.hasInterrupts(cause))
-          reply({ status: "failed", error: publicError(Cause.squash(cause), this.#redact) })
+        if (Cause.hasInterrupts(cause)) return
+        reply({ status: "failed", error: publicError(Cause.squash(cause), executor.redact) })
       },
     })
-  }
+    executor.fork(answer)
+  })
+  peers.hear(ANSWERED, (text) => {
+    const { id, reply } = decodeJson<{ id: number; reply: Reply }>(text)
+    const inbox = inboxes.get(id)
+    if (inbox) Queue.offerUnsafe(inbox, reply)
+  })
 
-  #ask(node: string, name: string, request: unknown): Effect.Effect<unknown, EvaError> {
-    const id = this.#chance()
-    return Effect.gen({ self: this }, function* () {
+  const ask = (node: string, name: string, request: unknown): Effect.Effect<unknown, EvaError> => {
+    const id = executor.chance()
+    return Effect.gen(function* () {
       const inbox = yield* Queue.make<Reply>()
-      this.#inboxes.set(id, inbox)
-      this.#peers.tell(ASKED, JSON.stringify({ id, name, request }), node)
+      inboxes.set(id, inbox)
+      peers.tell(ASKED, JSON.stringify({ id, name, request }), node)
       for (;;) {
         const reply = yield* Effect.timeoutOrElse(Queue.take(inbox), {
           duration: MAX_SILENCE_MILLIS,
@@ -128,6 +92,22 @@ export class PeerRpc {
         if (reply.status === "failed") return yield* new EvaError(reply.error)
         if (reply.status === "done") return reply.answer
       }
-    }).pipe(Effect.ensuring(Effect.sync(() => this.#inboxes.delete(id))))
+    }).pipe(Effect.ensuring(Effect.sync(() => inboxes.delete(id))))
+  }
+
+  return {
+    offer(name, procedure, isCurrent = () => true) {
+      offers.set(name, [...(offers.get(name)?.filter((each) => each.isCurrent()) ?? []), { procedure, isCurrent }])
+      // Every node offers the same procedure under one name.
+      return (node, request) =>
+        node === peers.self ? procedure(request) : (ask(node, name, request) as ReturnType<typeof procedure>)
+    },
+    toOthers: Effect.fnUntraced(function* (call, request) {
+      const nodes = (yield* peers.others).toSorted()
+      const calls = nodes.map((node) =>
+        Effect.map(Effect.result(call(node, request)), (result) => [node, result] as const),
+      )
+      return new Map(yield* Effect.all(calls, { concurrency: "unbounded" }))
+    }),
   }
 }

@@ -14,7 +14,7 @@ import { Cursor } from "./Cursor.ts"
 import type { Registration } from "./Registry.ts"
 import { Router } from "./Routing.ts"
 import { Subscription, type SubscriptionOwner } from "./Subscription.ts"
-import { Wakeups } from "./Wakeups.ts"
+import { makeWakeups, type Wakeups } from "./Wakeups.ts"
 
 /** A subscription whose actor is gone. Its events stay in the log, behind its cursor. */
 export interface Orphan {
@@ -57,7 +57,7 @@ export class Dispatcher implements Participant, SubscriptionOwner {
     this.pacer = new Pacer(executor.now)
     this.isolation = new Isolation(executor, () => this.wakeAll())
     this.waits = new WaitGraph(log)
-    this.wakeups = new Wakeups(log, executor)
+    this.wakeups = makeWakeups(log, executor)
   }
 
   /** Opens the subscriptions and orphans that a start finds. */

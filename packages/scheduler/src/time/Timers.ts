@@ -24,139 +24,110 @@ export class Timers extends Context.Service<
     cancel(commit: Commit, id: string): void
     /** One page of the stored timers, soonest first. `fits` is given each event's size, and must accept the first. */
     list(query: PageQuery, fits?: (bytes: number) => boolean): Effect.Effect<Paged<Timer>, EvaError>
-    /** The stored timers whose IDs match. Only `startsWith` uses an index. */
-    find(id: { readonly startsWith: string } | { readonly includes: string }): Effect.Effect<Array<Timer>, EvaError>
+    /** The stored timers whose IDs start with `owner` and a space. */
+    ownedBy(owner: string): Effect.Effect<Array<Timer>, EvaError>
+    /** The stored timers that have `key` as their event's key and within their ID. It reads every ID. */
+    namedAfter(key: string): Effect.Effect<Array<Timer>, EvaError>
     /** Whether due timers are being published right now. */
     readonly firing: boolean
   }
 >()("evabus/Timers") {}
 
+export type StoredTimers = Timers["Service"] & { start(): void; stop(): void }
+
 /** The owner of a timer's key fires it. Only the earliest due time is in memory. */
-export class StoredTimers {
-  readonly #log: Log
-  readonly #executor: Executor["Service"]
-  readonly #partitions: Partitions
-  #alarm: { readonly due: number; readonly cancel: () => void } | undefined
-  /** While due rows are being read: the timers that changed meanwhile, whose rows are stale. */
-  #changed: Set<string> | undefined
-  #earliestChange = Infinity
-  #running = false
-  /** Its partitions changed while due rows were being read. */
-  #partitionsChanged = false
+export const makeTimers = (log: Log, { now, at, fork }: Executor["Service"], partitions: Partitions): StoredTimers => {
+  const { database } = log
+  let isRunning = false
+  let alarm: { readonly due: number; readonly cancel: () => void } | undefined
+  /** While due rows are being read: what has changed meanwhile, and so makes those rows stale. */
+  let changed: { readonly ids: Set<string>; earliest: number; partitions: boolean } | undefined
 
-  constructor(log: Log, executor: Executor["Service"], partitions: Partitions) {
-    this.#log = log
-    this.#executor = executor
-    this.#partitions = partitions
-    partitions.onChange = () => (this.firing ? (this.#partitionsChanged = true) : this.#arm(executor.now()))
-    // Another node may have set a timer for a key that this node owns.
-    log.peers.hear(TICK, () => this.firing || this.#arm(executor.now()))
-  }
-
-  get firing(): boolean {
-    return this.#changed !== undefined
-  }
-
-  set(commit: Commit, id: string, due: number, event: Draft): void {
-    this.#changed?.add(id)
-    if (this.firing) this.#earliestChange = Math.min(this.#earliestChange, due)
-    else this.#arm(due)
-    commit.write(timers.put([id], [due, this.#partitions.of(event.key ?? ""), JSON.stringify(event)]))
-  }
-
-  cancel(commit: Commit, id: string): void {
-    this.#changed?.add(id)
-    commit.write(timers.remove([id]))
-  }
-
-  list({ after, limit }: PageQuery, fits = (_: number): boolean => true): Effect.Effect<Paged<Timer>, EvaError> {
-    return Effect.gen({ self: this }, function* () {
-      const most = yield* attempt(() => parseLimit(limit))
-      const [, due, id = ""] = /^(\d{1,15}) (.*)$/su.exec(after ?? "0 ") ?? []
-      if (due === undefined) return yield* badCursor()
-      const where = "(due, id) > (?, ?) ORDER BY due, id LIMIT ?"
-      const sql = `SELECT octet_length(event) FROM timers WHERE ${where}`
-      const sizes = yield* this.#log.database.rows<[number]>(sql, [Number(due), id, most + 1])
-      const count = sizes.slice(0, most).filter(([size]) => fits(size)).length
-      const items = yield* this.#select(where, [Number(due), id, count])
-      const last = items.at(-1)
-      return { items, ...(last && count < sizes.length && { next: `${last.due} ${last.id}` }) }
-    })
-  }
-
-  find(id: { readonly startsWith: string } | { readonly includes: string }): Effect.Effect<Array<Timer>, EvaError> {
-    if ("includes" in id) {
-      const found = this.#select("id LIKE ?", [`%${id.includes.replaceAll("\\", "_")}%`])
-      return Effect.map(found, (all) => all.filter((timer) => timer.id.includes(id.includes)))
-    }
-    const start = id.startsWith
-    const end = start.slice(0, -1) + String.fromCharCode(start.charCodeAt(start.length - 1) + 1)
-    return start ? this.#select("id >= ? AND id < ?", [start, end]) : this.#select("1 = 1", [])
-  }
-
-  #select(where: string, values: Array<string | number>): Effect.Effect<Array<Timer>, EvaError> {
-    const sql = `SELECT id, due, event FROM timers WHERE ${where}`
-    return Effect.map(this.#log.database.rows<[string, number, string]>(sql, values), (rows) =>
-      rows.map(([id, due, event]) => ({ id, due, event: decodeJson<Draft>(event) })),
+  const select = (where: string, values: Array<string | number>): Effect.Effect<Array<Timer>, EvaError> =>
+    Effect.map(
+      database.rows<[string, number, string]>(`SELECT id, due, event FROM timers WHERE ${where}`, values),
+      (rows) => rows.map(([id, due, event]) => ({ id, due, event: decodeJson<Draft>(event) })),
     )
-  }
-
-  start(): void {
-    this.#running = true
-    this.#executor.fork(this.#fire())
-  }
-
-  stop(): void {
-    this.#running = false
-    this.#alarm?.cancel()
-  }
-
-  #arm(due: number): void {
-    if (!this.#running || due >= (this.#alarm?.due ?? Infinity)) return
-    this.#alarm?.cancel()
-    this.#alarm = { due, cancel: this.#executor.at(due, () => this.#executor.fork(this.#fire())) }
-  }
-
-  #fire(): Effect.Effect<void, EvaError> {
-    return Effect.gen({ self: this }, function* () {
-      const [log, { now }] = [this.#log, this.#executor]
-      this.#alarm = undefined
-      while (this.#running) {
-        const changed = (this.#changed = new Set())
-        this.#earliestChange = Infinity
-        this.#partitionsChanged = false
-        yield* log.synced
-        const { due, next } = yield* retryStorage(this.#read(now()))
-        if (this.#partitionsChanged || !this.#running) continue
-        if (due.length === 0) {
-          this.#changed = undefined
-          return this.#arm(Math.min(next, this.#earliestChange))
-        }
-        const current = due.filter(([id]) => !changed.has(id))
-        log.writer.record((commit) => {
-          commit.publish(current.map(([, event]) => decodeJson<Draft>(event)))
-          commit.write(current.map(([id]) => timers.remove([id])))
-        })
-      }
-      return undefined
-    })
-  }
+  const sizes = (where: string, values: Array<string | number>): Effect.Effect<Array<number>, EvaError> =>
+    Effect.map(database.rows<[number]>(`SELECT octet_length(event) FROM timers WHERE ${where}`, values), (rows) =>
+      rows.flat(),
+    )
 
   /** A bounded run of the timers that are due, and when the first of the others is. */
-  #read(now: number): Effect.Effect<{ due: ReadonlyArray<[id: string, event: string]>; next: number }, EvaError> {
-    const { database } = this.#log
-    const mine = `timers WHERE number IN (${[-1, ...this.#partitions.owned].join()})`
-    return Effect.gen(function* () {
-      const [first] = yield* database.rows<[number]>(`SELECT due FROM ${mine} ORDER BY due LIMIT 1`)
-      if (!first || first[0] > now) return { due: [], next: first?.[0] ?? Infinity }
-      const sizes = yield* database.rows<[number]>(
-        `SELECT octet_length(event) FROM ${mine} AND due <= ? ORDER BY due LIMIT ${MAX_TIMERS_PER_COMMIT}`,
-        [now],
-      )
-      let bytes = 0
-      const count = sizes.filter(([size]) => (bytes += size) - size < MAX_TIMER_BYTES_PER_COMMIT).length
-      const sql = `SELECT id, event FROM ${mine} AND due <= ? ORDER BY due LIMIT ?`
-      return { due: yield* database.rows<[string, string]>(sql, [now, count]), next: now }
-    })
+  const readDue = Effect.fnUntraced(function* (time: number) {
+    const mine = `number IN (${[-1, ...partitions.owned].join()})`
+    const [first] = yield* database.rows<[number]>(`SELECT due FROM timers WHERE ${mine} ORDER BY due LIMIT 1`)
+    if (!first || first[0] > time) return { due: [], next: first?.[0] ?? Infinity }
+    const where = `${mine} AND due <= ? ORDER BY due LIMIT ?`
+    let bytes = 0
+    const fits = (size: number): boolean => (bytes += size) - size < MAX_TIMER_BYTES_PER_COMMIT
+    const count = (yield* sizes(where, [time, MAX_TIMERS_PER_COMMIT])).filter(fits).length
+    return { due: yield* select(where, [time, count]), next: time }
+  })
+
+  const fire = Effect.gen(function* () {
+    alarm = undefined
+    while (isRunning) {
+      const changes = (changed = { ids: new Set(), earliest: Infinity, partitions: false })
+      yield* log.synced
+      const { due, next } = yield* retryStorage(readDue(now()))
+      if (changes.partitions || !isRunning) continue
+      if (due.length === 0) {
+        changed = undefined
+        return arm(Math.min(next, changes.earliest))
+      }
+      const current = due.filter(({ id }) => !changes.ids.has(id))
+      log.writer.record((commit) => {
+        commit.publish(current.map(({ event }) => event))
+        commit.write(current.map(({ id }) => timers.remove([id])))
+      })
+    }
+  })
+
+  const arm = (due: number): void => {
+    if (!isRunning || due >= (alarm?.due ?? Infinity)) return
+    alarm?.cancel()
+    alarm = { due, cancel: at(due, () => fork(fire)) }
+  }
+  partitions.onChange = () => (changed ? (changed.partitions = true) : arm(now()))
+  // Another node may have set a timer for a key that this node owns.
+  log.peers.hear(TICK, () => changed ?? arm(now()))
+
+  return {
+    get firing() {
+      return changed !== undefined
+    },
+    set(commit, id, due, event) {
+      changed?.ids.add(id)
+      if (changed) changed.earliest = Math.min(changed.earliest, due)
+      else arm(due)
+      commit.write(timers.put([id], [due, partitions.of(event.key ?? ""), JSON.stringify(event)]))
+    },
+    cancel(commit, id) {
+      changed?.ids.add(id)
+      commit.write(timers.remove([id]))
+    },
+    list: Effect.fnUntraced(function* (query, fits = (_: number): boolean => true) {
+      const limit = yield* attempt(() => parseLimit(query.limit))
+      const [, due, id = ""] = /^(\d{1,15}) (.*)$/su.exec(query.after ?? "0 ") ?? []
+      if (due === undefined) return yield* badCursor()
+      const where = "(due, id) > (?, ?) ORDER BY due, id LIMIT ?"
+      const found = yield* sizes(where, [Number(due), id, limit + 1])
+      const items = yield* select(where, [Number(due), id, found.slice(0, limit).filter(fits).length])
+      const last = items.at(-1)
+      return { items, ...(last && items.length < found.length && { next: `${last.due} ${last.id}` }) }
+    }),
+    // "!" sorts just after a space.
+    ownedBy: (owner) => select("id >= ? AND id < ?", [`${owner} `, `${owner}!`]),
+    namedAfter: (key) =>
+      Effect.map(select("id LIKE ?", [`%${key}%`]), (found) => found.filter(({ event }) => event.key === key)),
+    start() {
+      isRunning = true
+      fork(fire)
+    },
+    stop() {
+      isRunning = false
+      alarm?.cancel()
+    },
   }
 }
