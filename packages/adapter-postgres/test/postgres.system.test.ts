@@ -18,6 +18,7 @@ import {
   start,
   until,
 } from "../../runtime/test/helpers.ts"
+import { digestAfterUpgrade, OLD_LOGS } from "../../runtime/test/stores/digests.ts"
 import { project as kept } from "../../runtime/test/stores/project.ts"
 import { inFlight } from "../../runtime/test/stores/in-flight.ts"
 import { unpack } from "../../runtime/test/stores/unpack.ts"
@@ -171,6 +172,13 @@ test("a store of format 1 is brought up to date on PostgreSQL, with every event 
   await expect
     .poll(() => payloads(moved, "/answered"), { timeout: 20_000 })
     .toContainEqual(expect.objectContaining({ output: "Refunded." }))
+})
+
+test.each(OLD_LOGS)("the events of $name read back byte for byte on PostgreSQL", async ({ open, digest }) => {
+  const database = await server.database()
+  await moveStore({ data: open(), to: database })
+  expect(await server.query(database, "SELECT max(format) < 3 FROM eva.formats")).toBe("t")
+  expect(await digestAfterUpgrade(layerPostgres(database))).toBe(digest)
 })
 
 test("invocations that were in flight under format 2 are not sent again on PostgreSQL", async () => {

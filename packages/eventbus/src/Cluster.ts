@@ -3,10 +3,10 @@ import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
 
-/** Heard on every node of a cluster a few times a second: time to look for what a lost message would have said. */
+/** Every node of a cluster hears this subject a few times a second, and then checks the store for news that it missed. */
 export const TICK = "tick"
 
-/** The other processes on this store. Nothing that it says is trusted for safety: the log's fence sees to that. */
+/** The other processes on this store. Their messages are only hints: safety comes from the fence in each commit. */
 export interface Peers {
   /** This node's address; empty where it runs alone. */
   readonly self: string
@@ -15,7 +15,7 @@ export interface Peers {
   /** Sends `text` to one other node, or to all. It is not stored, and may be lost. */
   tell(subject: string, text: string, to?: string): void
   hear(subject: string, listener: (text: string, from: string) => void): void
-  /** Until the scope closes, runs `hold` for those of `count` partitions that are this node's, and for as long. */
+  /** Until the scope closes, runs `hold` for this node's share of `count` partitions, for as long as it has each. */
   place(
     count: number,
     hold: (partitions: ReadonlyArray<number>) => Effect.Effect<void, EvaError, Scope.Scope>,

@@ -13,7 +13,7 @@ import {
 /** An event that has been checked and not yet stored. */
 export interface Draft extends Lineage {
   readonly topic: Topic
-  /** The payload as JSON text, so that every reader gets a copy of its own and none can change the log's. */
+  /** The payload as JSON text, so that every reader decodes its own copy. */
   readonly json: string
   readonly source: string
   readonly key?: string | undefined
@@ -23,7 +23,7 @@ export interface Draft extends Lineage {
   readonly requestId?: RequestId | undefined
   /** What the runtime needs to know about this event, and users do not: a deadline, a timer's token. */
   readonly note?: Json | undefined
-  /** The index of its cause among the events that are submitted with it. It takes its lineage from that one. */
+  /** The index of its cause among the events that are submitted with it. The event takes its lineage from that cause. */
   readonly causeIndex?: number | undefined
 }
 
@@ -34,7 +34,7 @@ export interface Entry extends Draft {
   readonly time: number
 }
 
-/** The start of the ID of every event stored at `time` without one. Its `seq` completes it, so it is never stored. */
+/** The start of the ID of every event stored at `time` without one. The event's `seq` is the rest, so such an ID is not stored. */
 export const idPrefix = (time: number): string => {
   // The events of one commit share their time, and are read one after another.
   if (time !== latest.time) latest = { time, prefix: `ev_${time.toString(36)}_` }

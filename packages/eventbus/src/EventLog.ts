@@ -7,19 +7,19 @@ import * as FiberSet from "effect/FiberSet"
 import * as Latch from "effect/Latch"
 import * as Layer from "effect/Layer"
 import type * as Scope from "effect/Scope"
-import { Cluster, type Peers, TICK } from "./Cluster.ts"
+import { Cluster, TICK } from "./Cluster.ts"
 import type { Draft } from "./Entry.ts"
-import { KeyValue, KeyValueStore, readJournal } from "./kv/KeyValue.ts"
-import { Followers } from "./read/Followers.ts"
-import { Reader } from "./read/Reader.ts"
-import { CREATE_SCRUBS, makeScrubber, type Scrubber } from "./retention/Scrubber.ts"
+import { KeyValueStore, readJournal } from "./kv/KeyValue.ts"
+import { KeyValue, type Log, type LogWriter } from "./Log.ts"
+import { makeFollowers } from "./read/Followers.ts"
+import { makeReader } from "./read/Reader.ts"
+import { makeScrubber } from "./retention/Erasure.ts"
 import { Database, reportingDamage } from "./store/Database.ts"
-import { migrations } from "./store/EventRows.ts"
-import { migrate } from "./store/Migrations.ts"
+import { logMigrations, migrate } from "./store/Migrations.ts"
 import type { Outcome } from "./write/Batch.ts"
 import { LullMillis } from "./write/Cadence.ts"
 import type { Change } from "./write/Commit.ts"
-import { ADD_HEAD_WRITER, privateHead, sharedHead } from "./write/Head.ts"
+import { privateHead, sharedHead } from "./write/Head.ts"
 import { Writer } from "./write/Writer.ts"
 
 type Stored = Effect.Effect<ReadonlyArray<Receipt>, EvaError>
@@ -27,33 +27,6 @@ type Stored = Effect.Effect<ReadonlyArray<Receipt>, EvaError>
 const APPENDED = "appended"
 /** How often an idle process checks that a shared store still has all that it has seen. */
 const HEAD_CHECK_MILLIS = 1000
-
-export interface Log {
-  /** For reading a package's own tables. All writing goes through the writer. */
-  readonly database: Database["Service"]
-  readonly writer: Writer
-  readonly reader: Reader
-  readonly followers: Followers
-  readonly keyValue: KeyValueStore
-  readonly peers: Peers
-  readonly scrubber: Scrubber
-  /** By topic or pattern, the newest `seq` that retention has deleted. */
-  readonly floors: Map<TopicPattern, number>
-  /** `writer.append`, as an Effect. */
-  append(events: ReadonlyArray<Draft>): Stored
-  /** `writer.record`, as an Effect. */
-  commit(this: void, change: Change): Stored
-  /** `writer.record`, as a Promise. */
-  submit(this: void, change: Change): Promise<ReadonlyArray<Receipt>>
-  /** Makes a commit of whatever has been recorded, even if that is nothing, and waits for it. */
-  readonly flush: Effect.Effect<void, EvaError>
-  /** Runs `work`, which reads and then commits, while no other process runs work of that name. */
-  exclusively<A>(this: void, name: string, work: Effect.Effect<A, EvaError>): Effect.Effect<A, EvaError>
-  /** Waits until all that the runtime has recorded so far is on disk. It fails once the log has stopped. */
-  readonly synced: Effect.Effect<void, EvaError>
-  /** `synced`, for a reader: it gives up as soon as the store fails, since what is on disk can still be shown. */
-  readonly upToDate: Effect.Effect<void>
-}
 
 /** A submission with a callback, as an Effect. What `submit` throws is its failure. */
 export const submitted = (submit: (done: (outcome: Outcome) => void) => void): Stored =>
@@ -65,39 +38,73 @@ export const submitted = (submit: (done: (outcome: Outcome) => void) => void): S
     }
   })
 
+/** The writer as a plain object. A wrapper could not inherit from the class, whose methods use private fields. */
+const publicPart = (writer: Writer): LogWriter => ({
+  append: writer.append.bind(writer),
+  record: writer.record.bind(writer),
+  level: writer.level,
+  stopped: writer.stopped,
+  participants: writer.participants,
+  get head() {
+    return writer.head
+  },
+  get idle() {
+    return writer.idle
+  },
+  get storageError() {
+    return writer.storageError
+  },
+  get refusal() {
+    return writer.refusal
+  },
+  get staysOpenOnDamage() {
+    return writer.staysOpenOnDamage
+  },
+  set staysOpenOnDamage(value) {
+    writer.staysOpenOnDamage = value
+  },
+})
+
 const make: Effect.Effect<Log, EvaError, Database | Scope.Scope> = Effect.gen(function* () {
-  // The writer sees its own errors, so its statements are spared the extra step.
+  // The writer handles damage in its own statements. Damage that any other statement finds is reported to it.
   const bare = yield* Database
   const database = reportingDamage(bare, (error) => writer.fail(error))
-  yield* migrate(bare, "eventbus", { ...migrations, 3: [...(migrations[3] ?? []), ADD_HEAD_WRITER, ...CREATE_SCRUBS] })
+  yield* migrate(bare, "eventbus", logMigrations)
   const stored = bare.dialect === "sqlite" ? yield* privateHead(bare) : sharedHead(bare)
   const head = yield* stored.read((yield* bare.rows<[number]>("SELECT seq FROM log_head"))[0]![0])
-  const keyValue = new KeyValueStore(database, yield* readJournal(bare))
+  const store = new KeyValueStore(database, yield* readJournal(bare))
+  const keyValue: Log["keyValue"] = {
+    peek: store.peek.bind(store),
+    read: store.read.bind(store),
+    unmerged: store.unmerged.bind(store),
+    mergeNext: store.mergeNext.bind(store),
+  }
   const peers = yield* Cluster
   const fork = yield* FiberSet.makeRuntime()
 
-  const reader = new Reader(database, keyValue, head)
+  const reader = makeReader(database, keyValue, head)
   const writer: Writer = new Writer({
     database: bare,
-    keyValue,
+    keyValue: store,
     clock: yield* Clock.Clock,
     fork,
     lullMillis: yield* LullMillis,
     head,
     stored,
-    read: (after, last) => reader.foreign(after, last),
+    read: reader.fromPeers,
     announce: (seq) => peers.tell(APPENDED, String(seq)),
   })
-  const followers = new Followers(reader, writer, stored)
+  const followers = makeFollowers(reader, writer, stored)
   writer.participants.add(reader).add(followers)
 
+  // Opens when another node may have appended.
   const news = yield* Latch.make()
   for (const subject of [APPENDED, TICK])
     peers.hear(subject, (seq) => Number(seq || Infinity) > writer.head && news.openUnsafe())
   fork(Effect.forever(news.await.pipe(Effect.andThen(news.close), Effect.andThen(Effect.ignore(writer.level)))))
   if (bare.dialect === "postgres") fork(Effect.forever(Effect.delay(news.open, HEAD_CHECK_MILLIS)))
 
-  // Another node's retention raises them too.
+  // Another node's retention raises the floors too.
   const floors = new Map<TopicPattern, number>()
   const loadFloors = Effect.map(database.rows<[TopicPattern, number]>("SELECT pattern, seq FROM floors"), (rows) => {
     const raised = rows.filter(([pattern, seq]) => seq > (floors.get(pattern) ?? 0))
@@ -117,7 +124,7 @@ const make: Effect.Effect<Log, EvaError, Database | Scope.Scope> = Effect.gen(fu
   const append = (events: ReadonlyArray<Draft>): Stored => submitted((done) => writer.append(events, done))
   return {
     database,
-    writer,
+    writer: publicPart(writer),
     reader,
     followers,
     keyValue,

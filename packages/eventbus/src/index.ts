@@ -1,16 +1,22 @@
-export { LullMillis } from "./write/Cadence.ts"
-export { type Outcome, releaseId, RUNTIME } from "./write/Batch.ts"
-export { bulk } from "./store/Table.ts"
 export { Cluster, type Peers, TICK } from "./Cluster.ts"
-export { damageError, Database, isDamage, IsLengthy, retryStorage, storageError, type Value } from "./store/Database.ts"
-export { createKeyValueTable, emptyJournal, KeyValue } from "./kv/KeyValue.ts"
 export { causedBy, type Draft, type Entry, seqInId, toEvent } from "./Entry.ts"
+export { EventLog, submitted } from "./EventLog.ts"
+export { createKeyValueTable, emptyJournal } from "./kv/KeyValue.ts"
+export { type Filter, KeyValue, type Log } from "./Log.ts"
 export { belowFloor, erase, floorOf, mergeJournal } from "./retention/Erasure.ts"
-export { ofSession, scanEvents } from "./store/EventRows.ts"
-export { EventLog, type Log, submitted } from "./EventLog.ts"
-export { isRollback } from "./write/Head.ts"
-export { migrate, type Migration, type Migrations, rewriteColumn, STORE_FORMAT } from "./store/Migrations.ts"
-export type { Filter } from "./read/Reader.ts"
-export { inCommit, type Table, table } from "./store/Table.ts"
-export { closedError, type Participant } from "./write/Writer.ts"
+export { damageError, Database, isDamage, IsLengthy, retryStorage, storageError, type Value } from "./store/Database.ts"
+export { ofStream } from "./store/EventRows.ts"
+export {
+  migrate,
+  type Migration,
+  type Migrations,
+  rewriteColumn,
+  scanEvents,
+  STORE_FORMAT,
+} from "./store/Migrations.ts"
+export { bulk, inCommit, type Table, table } from "./store/Table.ts"
+export { type Outcome, releaseId, RUNTIME } from "./write/Batch.ts"
+export { LullMillis } from "./write/Cadence.ts"
 export { type Change, type Commit, type Write, writing } from "./write/Commit.ts"
+export { isRollback } from "./write/Head.ts"
+export { closedError, type Participant } from "./write/Writer.ts"

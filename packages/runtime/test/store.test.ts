@@ -197,3 +197,20 @@ test("B10: finished events add nothing to what start-up and dispatch read", asyn
   expect(many.statements).toBeLessThan(few.statements * 1.5)
   expect(many.rows).toBeLessThan(few.rows * 1.5)
 })
+
+test.each([
+  ["10,000 events", 9999, 0],
+  ["32 MiB", 33, 1_000_000],
+])("a trace holds %s, and a larger one is an error that says so", async (limit, children, characters) => {
+  const eva = await start()
+  const { id } = await eva.publish({ topic: "/root" })
+  const child = { topic: "/child", causationId: id, payload: "x".repeat(characters) }
+  for (let left = children; left > 0; left -= 1000) await eva.publish(range(Math.min(left, 1000)).map(() => child))
+  expect((await eva.trace(id)).map(({ seq }) => seq - 1)).toEqual(range(children + 1))
+  await eva.publish(child)
+  await expect(eva.trace(id)).rejects.toMatchObject({
+    kind: "resource_exhausted",
+    retryable: false,
+    message: expect.stringContaining(limit),
+  })
+})

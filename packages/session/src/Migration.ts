@@ -1,9 +1,9 @@
 import { adoptRequests, derivedId, type OldRun } from "@evabus/agent-runtime"
 import { decodeJson, type SessionData } from "@evabus/core"
-import { type Entry, type Migration, ofSession, scanEvents } from "@evabus/eventbus"
+import { type Entry, type Migration, ofStream, scanEvents } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 
-/** Format 2 numbered a tool's calls to each address. This is past the number of any that can be under way. */
+/** Format 2 numbered a tool's calls to each address. No call that is under way has a higher number than this. */
 const MAX_CALLS_TO_ONE_ADDRESS = 10_000
 
 /** The step that a turn has reached. */
@@ -11,7 +11,7 @@ interface OpenStep {
   /** The turn's first message. */
   readonly message: Entry
   readonly requestedAt: number
-  /** Those of the step's calls, and of their approval functions. */
+  /** The operation IDs of the step's calls, and of their approval functions. */
   readonly operations: ReadonlyArray<string>
 }
 
@@ -38,7 +38,7 @@ export const adoptToolsRequests: Migration = Effect.fnUntraced(function* (databa
         step = { message, requestedAt: entry.seq, operations }
       }
     }
-    yield* scanEvents(database, 0, ofSession(session), (entry) => Effect.sync(() => fold(entry)))
+    yield* scanEvents(database, 0, ofStream(session), (entry) => Effect.sync(() => fold(entry)))
     if (step) steps.set(message!.id, step)
   }
 

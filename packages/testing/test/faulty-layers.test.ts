@@ -79,10 +79,9 @@ test.each<[string, Rule, (store: Store) => Store]>([
   [
     "a permission that is stored wrong",
     "a tool runs only behind a recorded permission",
-    // As stored, an allowed call's decision is one character, and the topic of a result starts with N.
-    rewriting("\x14", '","decision":"deny","by":"policy"}'),
+    rewriting('"decision":"allow"', '"decision":"deny"'),
   ],
-  ["a tool's result that is lost", "session streams are well formed", rewriting(/^N(?=[a-z]+$)/u, "Zlost/")],
+  ["a tool's result that is lost", "session streams are well formed", rewriting(/\/action\.result$/u, "/lost")],
 ])("%s breaks: %s", async (_, rule, wrapStore) => {
   const scenario: typeof simulation.scenario = async (eva) => {
     for (const payload of [1, 2]) await eva.publish({ topic: "/work", key: "a", payload })

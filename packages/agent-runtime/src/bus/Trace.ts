@@ -1,8 +1,21 @@
-import { attempt, type EvaError, EventId, eventKey, treeKey } from "@evabus/core"
+import { attempt, EvaError, EventId, eventKey, quote, treeKey } from "@evabus/core"
 import type { Entry, Log } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
+import * as Stream from "effect/Stream"
 import type { Sender } from "./Bus.ts"
 import { findEvent, mayName, noSuchEvent, OPERATOR } from "./Publishing.ts"
+
+const MAX_TRACE_EVENTS = 10_000
+const MAX_TRACE_PAYLOAD_BYTES = 32 * 1024 * 1024
+
+const tooLarge = (name: string): EvaError =>
+  new EvaError({
+    kind: "resource_exhausted",
+    message:
+      `The trace of ${quote(name)} has more than 10,000 events or 32 MiB of payloads, which is the most that a trace holds. ` +
+      "Read the events as a stream instead, and keep those with this tree's correlationId.",
+    retryable: false,
+  })
 
 type Found = Effect.Effect<Entry | undefined, EvaError>
 
@@ -16,7 +29,7 @@ const findNamed = Effect.fnUntraced(function* (log: Log, name: string, sender: S
   }
   const id = yield* attempt(() => EventId.parse(name))
   const entry = yield* findEvent(log, id, sender)
-  return entry ?? (sender.source === OPERATOR.source ? yield* log.reader.findAnyones(id) : undefined)
+  return entry ?? (sender.source === OPERATOR.source ? yield* log.reader.findInAnyScope(id) : undefined)
 })
 
 const findRoot = (log: Log, entry: Entry): Found => {
@@ -40,6 +53,10 @@ export const trace = Effect.fnUntraced(function* (
   if (!entry) return yield* noSuchEvent(name)
   const root = yield* findRoot(log, entry)
   // Where the root has been deleted, the rest may lie anywhere.
-  const rest = yield* log.reader.descendants(entry, root?.seq ?? 0)
-  return root ? [root, ...rest] : rest
+  const rest = log.reader.descendants(entry, root?.seq ?? 0)
+  let [events, bytes] = [0, 0]
+  const fits = ({ json }: Entry): boolean =>
+    ++events <= MAX_TRACE_EVENTS && (bytes += Buffer.byteLength(json)) <= MAX_TRACE_PAYLOAD_BYTES
+  const tree = root ? Stream.prepend(rest, [root]) : rest
+  return yield* Stream.runCollect(Stream.tap(tree, (each) => (fits(each) ? Effect.void : Effect.fail(tooLarge(name)))))
 })

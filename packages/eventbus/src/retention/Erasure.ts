@@ -1,8 +1,14 @@
 import { EvaError, overlaps, parsePattern, type TopicPattern } from "@evabus/core"
 import * as Arr from "effect/Array"
+import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
+import * as Fiber from "effect/Fiber"
+import * as Latch from "effect/Latch"
+import type * as Scope from "effect/Scope"
+import * as Semaphore from "effect/Semaphore"
+import { setTimeout as sleep } from "node:timers/promises"
 import type { Entry } from "../Entry.ts"
-import type { Log } from "../EventLog.ts"
+import type { Log, Scrubber } from "../Log.ts"
 import { CHOSEN_IDS } from "../store/EventRows.ts"
 import { bulk, inCommit, table } from "../store/Table.ts"
 import { RUNTIME, scopedId } from "../write/Batch.ts"
@@ -37,8 +43,8 @@ const raiseFloors = (log: Log, entries: ReadonlyArray<Entry>, rule: TopicPattern
   })
 
 /**
- * Deletes events with their chosen IDs, in small commits and in the order given. Retention names its `rule`, and
- * the `writes` that go with the last commit.
+ * Deletes events with their chosen IDs, in small commits and in the order given. Retention also gives its rule's
+ * pattern, so that floors are raised, and `writes` for the last commit.
  */
 export const erase = Effect.fnUntraced(function* (
   log: Log,
@@ -47,7 +53,7 @@ export const erase = Effect.fnUntraced(function* (
 ): Effect.fn.Return<void, EvaError> {
   for (const entries of Arr.chunksOf(doomed, MAX_ERASED_EVENTS_PER_COMMIT)) {
     if (log.writer.refusal) yield* log.writer.refusal
-    // An event does not say whose scope its ID is in, and a released ID may be another event's by now.
+    // An event does not store its ID's scope, so both are tried. A released ID may belong to another event by now.
     const claims = entries.flatMap(({ id, source, seq }) =>
       [source, RUNTIME].map((scope) => ({ id: scopedId(scope, id), seq: String(seq) })),
     )
@@ -68,10 +74,68 @@ export const erase = Effect.fnUntraced(function* (
   }
 }, Effect.uninterruptible)
 
-/** Has every dictionary's table hold all that was recorded so far, and the journal none of it. */
-export const mergeJournal = (log: Pick<Log, "keyValue" | "commit" | "flush">): Effect.Effect<void, EvaError> =>
+/** Moves all key-value writes that were recorded so far out of the journal and into their tables. */
+export const mergeJournal = (log: Pick<Log, "keyValue" | "flush">): Effect.Effect<void, EvaError> =>
   Effect.gen(function* () {
     yield* log.flush
     log.keyValue.mergeNext()
     yield* log.flush
   })
+
+const MAX_SCRUB_WAIT_MILLIS = 5000
+/** A scrub reads the whole file, so those in the background are spaced to read no more than this on average. */
+const MAX_SCRUBBED_BYTES_PER_MILLI = 50_000
+const SCRUB_RETRY_MILLIS = 10_000
+
+/** Real time, since a test's clock may stand still. */
+const pause = (millis: number): Effect.Effect<void> =>
+  Effect.promise((signal) => sleep(millis, undefined, { signal }).catch(() => {}))
+
+export const makeScrubber = Effect.fnUntraced(function* (
+  log: Pick<Log, "database" | "writer" | "keyValue" | "commit" | "flush">,
+): Effect.fn.Return<Scrubber, EvaError, Scope.Scope> {
+  const { database, writer } = log
+  const { scrub } = database
+  if (!scrub) return { request: [], flush: Effect.succeed(false) }
+
+  const scope = yield* Effect.scope
+  const passes = Semaphore.makeUnsafe(1)
+  const due = database.rows<[number]>("SELECT requested FROM scrubs WHERE requested > done")
+  const requested = Latch.makeUnsafe((yield* due).length > 0)
+  const update = (sql: string, ...values: Array<number>): Effect.Effect<void, EvaError> =>
+    Effect.asVoid(Effect.suspend(() => database.rows(sql, values)))
+
+  let storeBytes = 0
+  const pass = Effect.gen(function* () {
+    const [row] = yield* due
+    if (!row) return
+    if (writer.refusal) yield* writer.refusal
+    // The journal holds the earlier values of a deleted entry until it is merged.
+    yield* mergeJournal(log)
+    storeBytes = yield* scrub
+    yield* log.commit(writing(inCommit(update("UPDATE scrubs SET done = ?", row[0]))))
+  }).pipe(
+    Semaphore.withPermit(passes),
+    Effect.as(true),
+    Effect.catch(({ message }) =>
+      Deferred.isDoneUnsafe(writer.stopped)
+        ? Effect.succeed(false)
+        : Effect.as(Effect.logWarning(`Deleted rows are not overwritten yet. ${message}`), false),
+    ),
+  )
+
+  const background = Effect.gen(function* () {
+    yield* Effect.andThen(requested.await, requested.close)
+    if (yield* pass) return yield* pause(storeBytes / MAX_SCRUBBED_BYTES_PER_MILLI)
+    return yield* Effect.andThen(pause(SCRUB_RETRY_MILLIS), Effect.asVoid(requested.open))
+  })
+  yield* Effect.forkScoped(Effect.forever(background))
+
+  const bounded = (work: Effect.Effect<boolean>): Effect.Effect<boolean> =>
+    Effect.raceFirst(work, Effect.as(pause(MAX_SCRUB_WAIT_MILLIS), false))
+  yield* Effect.addFinalizer(() => (writer.refusal ? Effect.void : bounded(Effect.interruptible(pass))))
+  return {
+    request: [inCommit(Effect.tap(update("UPDATE scrubs SET requested = requested + 1"), requested.open))],
+    flush: Effect.flatMap(Effect.forkIn(pass, scope), (fiber) => bounded(Fiber.join(fiber))),
+  }
+})

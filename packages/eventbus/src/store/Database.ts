@@ -37,8 +37,8 @@ export const storageError = (error: SqlError): EvaError => {
   return new EvaError({ kind: "unavailable", message: `The store failed: ${detail}.` })
 }
 
-// An event that is alone waits for a whole commit, which is a few short statements. Building each as a Statement, and
-// the spans and savepoints of `withTransaction`, cost more than running them, so a transaction uses its connection bare.
+// A commit is a few short statements. Building each as a Statement, and the spans and savepoints of `withTransaction`,
+// would cost more than running them, so a transaction uses its connection directly.
 const onSqlite = (client: SqlClient.SqlClient): Database["Service"] => {
   const rows = <Row>(sql: string, parameters: ReadonlyArray<Value> = []): Effect.Effect<Array<Row>, EvaError> =>
     Effect.withFiber((fiber) => {
@@ -70,7 +70,7 @@ export class Database extends Context.Service<
   {
     /** SQL is written for SQLite, and an adapter translates what it can. A PostgreSQL store may have other writers. */
     readonly dialect: "sqlite" | "postgres"
-    /** Runs one statement with `?` parameters. `Row` is the caller's word for the columns that it selects. */
+    /** Runs one statement with `?` parameters. `Row` is the type of the selected columns, and is not checked. */
     rows<Row extends ReadonlyArray<Value>>(
       sql: string,
       parameters?: ReadonlyArray<Value>,
@@ -90,7 +90,7 @@ export class Database extends Context.Service<
   )
 }
 
-/** Set for statements whose time grows with the store, so that an adapter does not take their silence for a failure. */
+/** Set for statements whose time grows with the store, so that an adapter does not time them out. */
 export const IsLengthy: Context.Reference<boolean> = Context.Reference("evabus/IsLengthy", {
   defaultValue: () => false,
 })
@@ -116,6 +116,6 @@ export const reportingDamage = (
 
 export const STORAGE_RETRY_MILLIS = 100
 
-/** Repeats a read until the store answers. For background work, which has no sender to refuse. */
+/** Repeats a read until the store answers. For background work, where no caller could take the error. */
 export const retryStorage = <A>(read: Effect.Effect<A, EvaError>): Effect.Effect<A, EvaError> =>
   Effect.retry(read, { while: (error) => error.retryable, schedule: Schedule.spaced(STORAGE_RETRY_MILLIS) })

@@ -1,76 +1,39 @@
-import { decodeJson, type EvaError, type EventId, isSessionTopic, type Topic } from "@evabus/core"
-import * as Effect from "effect/Effect"
+import { decodeJson, type EventId, SESSION_TOPICS, type Topic } from "@evabus/core"
 import { type Draft, type Entry, idPrefix, toEntry } from "../Entry.ts"
-import { createKeyValueTable } from "../kv/KeyValue.ts"
-import type { Database, Value } from "./Database.ts"
-import type { Migrations } from "./Migrations.ts"
-import { FULL_TOPIC_SQL, fullPayload, IN_SESSION_SQL, shortPayload, shortTopic } from "./SessionRows.ts"
+import type { Value } from "./Database.ts"
 import { type Bulk, bulk } from "./Table.ts"
 
-/** The dictionary from an ID that was chosen, and who chose it, to its event's `seq`. */
+// Events are written to the table `event_rows` and read through the view `events`, which restores the prefix of a
+// stream's topic and the runtime's source.
+
+/** The key-value namespace from an ID that was chosen, and who chose it, to its event's `seq`. */
 export const CHOSEN_IDS = "chosen_ids"
 
-/** The index holds only five of a session ID's random characters, which few sessions share. */
-const indexed = (id: string): string => `substr(${id}, 3, 5)`
+/** Under this prefix, the events with one key form a stream that is read by index. */
+export const STREAM_TOPICS: string = SESSION_TOPICS
+/** Stored in place of `STREAM_TOPICS`. It sorts after the slash that starts every other topic. */
+export const STREAM_MARK = "~"
+/** The most common source, which is stored as empty text. */
+export const DEFAULT_SOURCE = "eva"
 
-/** The condition that finds a session's events by index, and its parameters. */
-export const ofSession = (id: string): [sql: string, ...parameters: Array<string>] => [
-  `AND in_session AND ${indexed("key")} = ${indexed("?")} AND key = ?`,
-  id,
-  id,
+/** The key of the stream that an event is in, if it is in one. */
+export const streamOf = ({ topic, key }: Draft): string | undefined =>
+  topic.startsWith(STREAM_TOPICS) ? key : undefined
+
+/** To stay small, the index holds five characters of a key. It works best for keys that are random there. */
+export const indexedPart = (key: string): string => `substr(${key}, 3, 5)`
+
+/** SQL that starts with AND, for a query on the view `events`, and its parameters. */
+export type Condition = readonly [sql: string, ...parameters: Array<string>]
+
+/** Finds the events of one stream by index. */
+export const ofStream = (key: string): Condition => [
+  `AND in_stream AND ${indexedPart("key")} = ${indexedPart("?")} AND key = ?`,
+  key,
+  key,
 ]
 
-const UNWRITTEN_SOURCE = "eva"
-
-const HAS_OWN_IDS = "source LIKE 'user:%' OR source LIKE 'channel:%'"
-
-const nearestRoot = (column: string): string =>
-  `(SELECT ${column} FROM named_roots WHERE id = event_rows.correlation AND seq < event_rows.seq
-      ORDER BY seq DESC LIMIT 1)`
-
-export const migrations: Migrations = {
-  1: [
-    // The payload comes last, so that a scan which skips it never reads a large one's pages.
-    `CREATE TABLE events (
-       seq INTEGER PRIMARY KEY, time INTEGER NOT NULL, topic TEXT NOT NULL, key TEXT, source TEXT NOT NULL,
-       id TEXT, correlation TEXT, extra TEXT, payload TEXT NOT NULL)`,
-    "CREATE TABLE log_head (seq INTEGER NOT NULL, commits INTEGER NOT NULL)",
-    "INSERT INTO log_head VALUES (0, 0)",
-    "CREATE TABLE log_writers (id TEXT PRIMARY KEY, commits INTEGER NOT NULL)",
-    "CREATE TABLE journal (position INTEGER PRIMARY KEY, changes TEXT NOT NULL)",
-    // By topic or pattern, the newest event that retention has deleted.
-    "CREATE TABLE floors (pattern TEXT PRIMARY KEY, seq INTEGER NOT NULL)",
-    createKeyValueTable(CHOSEN_IDS),
-  ],
-  2: [
-    // In place, since a copy would take disk and memory in step with the log.
-    "ALTER TABLE events RENAME TO event_rows",
-    "UPDATE event_rows SET extra = '[0]' WHERE extra IS NULL AND correlation IS NOT NULL",
-    "DROP INDEX IF EXISTS events_by_session",
-    `CREATE INDEX events_by_session ON event_rows (${indexed("key")}) WHERE ${IN_SESSION_SQL}`,
-    // All reading goes through this, so no query has to know how an envelope is shortened.
-    `CREATE VIEW events AS SELECT seq, time, ${FULL_TOPIC_SQL} AS topic, key,
-       coalesce(nullif(source, ''), '${UNWRITTEN_SOURCE}') AS source,
-       id, correlation, extra, payload, ${IN_SESSION_SQL} AS in_session FROM event_rows`,
-  ],
-  // Events in a tree that a user or a channel began get the root's `seq`: that of the nearest root with that ID.
-  3: [
-    `CREATE TABLE named_roots AS SELECT id, seq, source FROM events
-       WHERE id IN (SELECT id FROM events WHERE ${HAS_OWN_IDS}) AND correlation IS NULL AND topic NOT LIKE '/eva/%'
-         AND coalesce(extra, '') NOT LIKE '%"requestId":%'`,
-    "CREATE INDEX named_roots_by_id ON named_roots (id, seq)",
-    `UPDATE event_rows SET extra = CASE
-         WHEN extra IS NULL THEN '[1,null,null'
-         WHEN extra LIKE '%}]' THEN rtrim(extra, ']')
-         WHEN extra LIKE '%"]' THEN rtrim(extra, ']') || ',null'
-         ELSE rtrim(extra, ']') || ',null,null' END || ',' || ${nearestRoot("seq")} || ']'
-       WHERE correlation IS NOT NULL
-         AND ${nearestRoot(HAS_OWN_IDS)}`,
-    "DROP TABLE named_roots",
-  ],
-}
-
-/** The rarer fields, in one column. A root has none, nor has its child; a cause that is the correlation is left out. */
+/** The rarer fields, as one JSON column. It is null for most roots and their children. A cause that is the root is left out. */
 type Extra = [
   hops: number,
   cause?: EventId | null | undefined,
@@ -114,17 +77,16 @@ const encodeExtra = (draft: Draft): Value => {
 /** Adds one event's columns to the flat list that `insertEvents` takes. */
 export const pushRow = (values: Array<Value>, draft: Draft, seq: number, time: number): void => {
   const { topic, key, source, id, correlationId, json } = draft
-  const isShort = isSessionTopic(topic)
   values.push(
     seq,
     time,
-    isShort ? shortTopic(topic) : topic,
+    topic.startsWith(STREAM_TOPICS) ? STREAM_MARK + topic.slice(STREAM_TOPICS.length) : topic,
     key ?? null,
-    source === UNWRITTEN_SOURCE ? "" : source,
+    source === DEFAULT_SOURCE ? "" : source,
     id ?? null,
     correlationId ?? null,
     encodeExtra(draft),
-    isShort ? shortPayload(json) : json,
+    json,
   )
 }
 
@@ -133,7 +95,7 @@ export const fromRow = ([seq, time, topic, key, source, id, correlation, extra, 
     extra === null ? [correlation ? 1 : 0] : decodeJson<Extra>(extra)
   const draft: Draft = {
     topic,
-    json: isSessionTopic(topic) ? fullPayload(json) : json,
+    json,
     source,
     key: key ?? undefined,
     id: id ?? undefined,
@@ -146,21 +108,3 @@ export const fromRow = ([seq, time, topic, key, source, id, correlation, extra, 
   }
   return toEntry(draft, seq, time, id === null ? idPrefix(time) : "")
 }
-
-const SCANNED_EVENTS_PER_READ = 16
-
-/** Visits the events past `after` that meet a condition, which starts with AND, in order. For migrations, which have no reader yet. */
-export const scanEvents = Effect.fnUntraced(function* (
-  database: Database["Service"],
-  after: number,
-  [condition, ...parameters]: readonly [sql: string, ...parameters: Array<string>],
-  visit: (entry: Entry) => Effect.Effect<void, EvaError>,
-): Effect.fn.Return<void, EvaError> {
-  const sql = `SELECT ${ENVELOPE_COLUMNS}, payload FROM events WHERE seq > ? ${condition}
-    ORDER BY seq LIMIT ${SCANNED_EVENTS_PER_READ}`
-  for (let last: number | undefined = after; last !== undefined;) {
-    const rows: ReadonlyArray<EventRow> = yield* database.rows<EventRow>(sql, [last, ...parameters])
-    for (const row of rows) yield* visit(fromRow(row))
-    last = rows.at(-1)?.[0]
-  }
-})

@@ -1,6 +1,9 @@
 import { EvaError } from "@evabus/core"
 import * as Effect from "effect/Effect"
+import type { Entry } from "../Entry.ts"
+import { createKeyValueTable } from "../kv/KeyValue.ts"
 import { type Database, IsLengthy, type Value } from "./Database.ts"
+import * as Rows from "./EventRows.ts"
 
 /** The newest store format that this release knows. Raise it with every migration, in whichever package. */
 export const STORE_FORMAT = 3
@@ -33,6 +36,24 @@ export const rewriteColumn = (
     }
   })
 
+const SCANNED_EVENTS_PER_READ = 16
+
+/** Visits the events past `after` that meet a condition, in order. For migrations, which run before there is a reader. */
+export const scanEvents = Effect.fnUntraced(function* (
+  database: Database["Service"],
+  after: number,
+  [condition, ...parameters]: Rows.Condition,
+  visit: (entry: Entry) => Effect.Effect<void, EvaError>,
+): Effect.fn.Return<void, EvaError> {
+  const sql = `SELECT ${Rows.ENVELOPE_COLUMNS}, payload FROM events WHERE seq > ? ${condition}
+    ORDER BY seq LIMIT ${SCANNED_EVENTS_PER_READ}`
+  for (let last: number | undefined = after; last !== undefined;) {
+    const rows: ReadonlyArray<Rows.EventRow> = yield* database.rows<Rows.EventRow>(sql, [last, ...parameters])
+    for (const row of rows) yield* visit(Rows.fromRow(row))
+    last = rows.at(-1)?.[0]
+  }
+})
+
 /** Brings `owner`'s tables up to date, all or nothing. A store of a newer format is refused, and left untouched. */
 export const migrate = (
   database: Database["Service"],
@@ -64,3 +85,139 @@ export const migrate = (
       return undefined
     }).pipe(Effect.provideService(IsLengthy, true)),
   )
+
+// The rest of this file is the history of the log's own tables.
+
+const MAX_UPDATED_EVENTS = 1024
+const MAX_UPDATED_BYTES = 4 * 1024 * 1024
+
+/** An UPDATE of `event_rows` in short runs, because SQLite keeps in memory each page that one statement changes. */
+const updateEvents = (assignments: string, condition: string): Migration =>
+  Effect.fnUntraced(function* (database) {
+    const select = `SELECT seq, octet_length(payload) FROM event_rows WHERE seq > ? AND (${condition})
+      ORDER BY seq LIMIT ${MAX_UPDATED_EVENTS}`
+    const update = `UPDATE event_rows SET ${assignments} WHERE seq BETWEEN ? AND ? AND (${condition})`
+    for (let after = 0; ;) {
+      const rows = yield* database.rows<[seq: number, size: number]>(select, [after])
+      if (rows.length === 0) return
+      let bytes = 0
+      after = rows.filter(([, size]) => (bytes += size) - size < MAX_UPDATED_BYTES).at(-1)![0]
+      yield* database.rows(update, [rows[0]![0], after])
+    }
+  })
+
+/** Format 2 stored the last segment of a stream's topic as a letter in front: A for the first of these, Z for any other. */
+const LETTERED = `session.created user.message turn.started turn.steered context.built model.delta reasoning.delta
+  model.retried message.completed actions.requested permission.requested permission.resolved tool.started
+  action.result input.requested input.resolved turn.completed session.waiting`.split(/\s+/u)
+
+/** Format 2 stored each of these in a stream's payloads as a control character, from 2 up, skipping JSON's white space. */
+const PHRASES = [
+  '{"text":"","content":[{"type":"tool-call","id":"',
+  '{"text":"',
+  '{"id":"',
+  '{"turn":',
+  '{"model":"',
+  '{"calls":[{"callId":"',
+  '{"callId":"',
+  '{"reason":"idle"}',
+  '","text":"',
+  '","content":[{"type":"',
+  '","name":"',
+  '","arguments":"',
+  '","tool":"',
+  '","input":',
+  '","messages":',
+  '","decision":"allow","by":"policy"}',
+  '","status":"ok","output":',
+  '","usage":{"input":',
+  '"}],"usage":{"input":',
+  ',"messages":["',
+  ',"tokens":',
+  ',"output":',
+  ',"cacheRead":',
+  ',"reasoning":',
+  ',"stopReason":"final"}',
+]
+
+const CONTROLS = Array.from({ length: 30 }, (_, index) => String.fromCharCode(index + 2)).filter(
+  (control) => !"\t\n\r".includes(control),
+)
+
+const lastSegments = LETTERED.map((segment, index) => `WHEN '${String.fromCharCode(65 + index)}' THEN '/${segment}'`)
+const plainPayload = PHRASES.reduce(
+  (sql, phrase, index) => `replace(${sql}, '${CONTROLS[index]}', '${phrase}')`,
+  "payload",
+)
+
+const IN_STREAM = `topic >= '${Rows.STREAM_MARK}'`
+const PREFIX_LENGTH = Rows.STREAM_TOPICS.length
+
+/** Stores the streams of formats 1 and 2 as `pushRow` does. The index comes first, so that it needs no sort in memory. */
+const plainStreams: ReadonlyArray<Migration> = [
+  "DROP VIEW IF EXISTS events",
+  "DROP INDEX IF EXISTS events_by_session",
+  `CREATE INDEX events_by_stream ON event_rows (${Rows.indexedPart("key")}) WHERE ${IN_STREAM}`,
+  updateEvents(
+    `topic = '${Rows.STREAM_MARK}' || substr(topic, ${PREFIX_LENGTH + 1})`,
+    `substr(topic, 1, ${PREFIX_LENGTH}) = '${Rows.STREAM_TOPICS}'`,
+  ),
+  updateEvents(
+    `topic = '${Rows.STREAM_MARK}' || substr(topic, 2) || CASE substr(topic, 1, 1) ${lastSegments.join(" ")} ELSE '' END,
+     payload = ${plainPayload}`,
+    `topic >= 'A' AND NOT ${IN_STREAM}`,
+  ),
+  `CREATE VIEW events AS SELECT seq, time,
+     CASE WHEN ${IN_STREAM} THEN '${Rows.STREAM_TOPICS}' || substr(topic, 2) ELSE topic END AS topic, key,
+     coalesce(nullif(source, ''), '${Rows.DEFAULT_SOURCE}') AS source,
+     id, correlation, extra, payload, ${IN_STREAM} AS in_stream FROM event_rows`,
+]
+
+const nearestRoot = (column: string): string =>
+  `(SELECT ${column} FROM named_roots WHERE id = event_rows.correlation AND seq < event_rows.seq
+      ORDER BY seq DESC LIMIT 1)`
+
+/** Gives each event in a tree that a user or a channel began the `seq` of the nearest earlier root with that ID. */
+const rootSeqs: ReadonlyArray<Migration> = [
+  "CREATE TABLE named_roots (id TEXT, seq INTEGER, source TEXT, PRIMARY KEY (id, seq)) WITHOUT ROWID",
+  `INSERT INTO named_roots SELECT id, seq, source FROM events
+     WHERE id IS NOT NULL AND correlation IS NULL AND topic NOT LIKE '/eva/%'
+       AND coalesce(extra, '') NOT LIKE '%"requestId":%'`,
+  updateEvents(
+    `extra = CASE
+       WHEN extra IS NULL THEN '[1,null,null'
+       WHEN extra LIKE '%}]' THEN rtrim(extra, ']')
+       WHEN extra LIKE '%"]' THEN rtrim(extra, ']') || ',null'
+       ELSE rtrim(extra, ']') || ',null,null' END || ',' || ${nearestRoot("seq")} || ']'`,
+    `correlation IS NOT NULL AND ${nearestRoot("source LIKE 'user:%' OR source LIKE 'channel:%'")}`,
+  ),
+  "DROP TABLE named_roots",
+]
+
+export const logMigrations: Migrations = {
+  1: [
+    // The payload comes last, so that a scan which skips it never reads a large one's pages.
+    `CREATE TABLE events (
+       seq INTEGER PRIMARY KEY, time INTEGER NOT NULL, topic TEXT NOT NULL, key TEXT, source TEXT NOT NULL,
+       id TEXT, correlation TEXT, extra TEXT, payload TEXT NOT NULL)`,
+    "CREATE TABLE log_head (seq INTEGER NOT NULL, commits INTEGER NOT NULL)",
+    "INSERT INTO log_head VALUES (0, 0)",
+    "CREATE TABLE log_writers (id TEXT PRIMARY KEY, commits INTEGER NOT NULL)",
+    "CREATE TABLE journal (position INTEGER PRIMARY KEY, changes TEXT NOT NULL)",
+    // By topic or pattern, the newest event that retention has deleted.
+    "CREATE TABLE floors (pattern TEXT PRIMARY KEY, seq INTEGER NOT NULL)",
+    createKeyValueTable(Rows.CHOSEN_IDS),
+  ],
+  2: [
+    "ALTER TABLE events RENAME TO event_rows",
+    updateEvents("extra = '[0]'", "extra IS NULL AND correlation IS NOT NULL"),
+  ],
+  3: [
+    ...plainStreams,
+    ...rootSeqs,
+    "ALTER TABLE log_head ADD COLUMN writer TEXT",
+    "CREATE TABLE scrubs (requested INTEGER NOT NULL, done INTEGER NOT NULL)",
+    // An older store may hold copies of rows that were deleted from it, so it begins with a request for a scrub.
+    "INSERT INTO scrubs SELECT CASE WHEN seq > 0 THEN 1 ELSE 0 END, 0 FROM log_head",
+  ],
+}

@@ -4,17 +4,17 @@ import * as Semaphore from "effect/Semaphore"
 import { randomUUID } from "node:crypto"
 import type { Database } from "../store/Database.ts"
 
-/** The stored end of the log, and one writer's turns at moving it. */
+/** The row that says where the log ends, as one writer reads, locks and moves it. */
 export interface Head {
   /** The `seq` of the newest stored event, where this process has seen up to `known`. */
   read(known: number): Effect.Effect<number, EvaError>
-  /** `read`, to begin a transaction. Nobody else can move it until that ends, so `seq` order is commit order. */
+  /** `read`, to begin a transaction. No other writer can move the head until the transaction ends, so `seq` order is commit order. */
   lock(known: number): Effect.Effect<number, EvaError>
-  /** Moves it, as this writer's commit number `commit`, counted from 1. */
+  /** Moves the head, as this writer's commit number `commit`, counted from 1. */
   move(seq: number, commit: number): Effect.Effect<unknown, EvaError>
   /** Says that the last move has committed. */
   moved(): void
-  /** How many commits this writer has made. One can reach the disk and still report an error. */
+  /** How many commits this writer has made. A commit can reach the disk and still report an error. */
   readonly commits: Effect.Effect<number, EvaError>
   /** Keeps other writers out of work of the same name. */
   exclusively<A>(this: void, name: string, work: Effect.Effect<A, EvaError>): Effect.Effect<A, EvaError>
@@ -24,7 +24,7 @@ const overtaken = new EvaError({ kind: "conflict", message: "Another process has
 
 const first = ([row]: ReadonlyArray<[number]>): number => row?.[0] ?? 0
 
-/** For a store that only this process can write to, so that what it knows is all there is. */
+/** For a store that only this process can write to, so the head in memory is always current. */
 export const privateHead = (database: Database["Service"]): Effect.Effect<Head, EvaError> => {
   const stored = Effect.map(database.rows<[number]>("SELECT commits FROM log_head"), first)
   const update = "UPDATE log_head SET seq = ?, commits = commits + 1 WHERE commits = ? RETURNING 1"
@@ -41,11 +41,8 @@ export const privateHead = (database: Database["Service"]): Effect.Effect<Head, 
   }))
 }
 
-/** Each holds a connection while it waits for a commit, which needs another. */
+/** The holder of a named lock keeps one connection while it waits for a commit, which needs a second one. */
 const MAX_NAMED_LOCKS = 4
-
-/** What format 3 adds: the writer of the newest commit. */
-export const ADD_HEAD_WRITER = "ALTER TABLE log_head ADD COLUMN writer TEXT"
 
 /** One commit to a shared store: who made it, its number among all writers' commits, and the head that it left. */
 interface Commit {
@@ -81,7 +78,7 @@ const MOVE_HEAD = `WITH noted AS (
 export const sharedHead = (database: Database["Service"]): Head => {
   let writer = randomUUID()
   let seen: Commit = { writer: null, number: 0, seq: 0 }
-  /** This writer's commit whose fate is not known yet. */
+  /** This writer's latest commit, until it is known whether the store has it. */
   let attempt: Commit | undefined
   let commits = 0
   const see = (commit: Commit): void => {
@@ -120,7 +117,7 @@ export const sharedHead = (database: Database["Service"]): Head => {
       attempt = undefined
       commits++
     },
-    // The server may still be at a commit whose connection broke. The lock waits for the end of that.
+    // The server may still be running a commit whose connection broke. Taking the lock waits for that commit to end.
     commits: Effect.map(database.transaction(Effect.andThen(lock, lastOwn)), (rows) => {
       if (!attempt) return commits
       if (first(rows) === attempt.number) return commits + 1

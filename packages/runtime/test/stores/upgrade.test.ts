@@ -1,7 +1,9 @@
+import { layerSqlite } from "@evabus/adapter-sqlite"
 import { STORE_FORMAT } from "@evabus/eventbus"
 import { expect, test } from "vitest"
 import * as evabus from "../../src/index.ts"
 import { dead, folder, idle, payloads, query, range, startAt } from "../helpers.ts"
+import { digestAfterUpgrade, OLD_LOGS } from "./digests.ts"
 import { inFlight } from "./in-flight.ts"
 import { project, WRITTEN } from "./project.ts"
 import { unpack } from "./unpack.ts"
@@ -32,6 +34,17 @@ test.each(range(STORE_FORMAT).map((index) => index + 1))(
     })
     const [finished] = (await eva.sessions.list({ status: "completed" })).items
     expect(await eva.sessions.open(finished!.sessionId).state()).toMatchObject({ turns: 1 })
+  },
+)
+
+test.each(OLD_LOGS)(
+  "the events of $name read back byte for byte, and are stored with no control character",
+  async ({ open, digest }) => {
+    const data = open()
+    expect(await digestAfterUpgrade(layerSqlite(data))).toBe(digest)
+    expect(
+      query(data, "SELECT seq FROM event_rows WHERE payload GLOB '*[^ -\u{10FFFF}]*' OR topic LIKE '/eva/session/%'"),
+    ).toEqual([])
   },
 )
 
