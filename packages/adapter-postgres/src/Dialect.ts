@@ -36,7 +36,7 @@ export interface Statement {
 /** A statement that was written for SQLite, as PostgreSQL takes it. */
 export const translate = (sql: string): Statement => ({
   sql: /^\s*(?:CREATE|ALTER) TABLE/u.test(sql) ? definition(sql) : numbered(sql),
-  // There the columns give each parameter its type.
+  // In an INSERT, the columns give each parameter its type.
   bind: /^\s*INSERT INTO [^?]*VALUES/u.test(sql) ? untyped : typed,
 })
 

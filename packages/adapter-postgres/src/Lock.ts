@@ -39,7 +39,8 @@ const insist = (
 
 /**
  * Keeps other processes off the database until the scope closes: all of them, or for a cluster's `node`, those that are
- * not in the cluster or have its address or another store format. One that slips in while the server restarts is still caught by the fence.
+ * not in the cluster or have its address or another store format. A process that gets in while the server
+ * restarts is stopped by the fence in its first commit.
  */
 export const holdDatabase = Effect.fnUntraced(function* (
   config: PgConnection.Config,
@@ -53,7 +54,7 @@ export const holdDatabase = Effect.fnUntraced(function* (
       const message = "This database is in use by another evabus. Stop it, or start each with --cluster HOST:PORT."
       yield* insist(connection, TAKE, "evabus", message)
     } else {
-      // A migration would change the tables under a node that is at work on them.
+      // A migration would change the tables under a node that is using them.
       const mixed = "The cluster runs an evabus with another store format. Stop every node, then start the new version."
       yield* insist(connection, SHARE, OWN_FORMAT, mixed)
       const alone = "This database is in use by an evabus that was started without --cluster. Stop it first."

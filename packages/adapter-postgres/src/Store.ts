@@ -13,7 +13,7 @@ const MAX_CONNECTIONS = 8
 const PREPARED_STATEMENTS = 500
 const MAX_ROW_BYTES = 1024 * 1024 * 1024
 const CONNECT_TIMEOUT_MILLIS = 5000
-/** A connection can go dead without a sign. */
+/** A connection can break without reporting an error. */
 const STATEMENT_TIMEOUT_MILLIS = 30_000
 /** How long a frozen node may keep the head locked, and every other node waiting. */
 const STALLED_COMMIT_MILLIS = 4000

@@ -16,7 +16,7 @@ const FIRST_STEP_MILLIS = 5
 const FIRST_STEP_TRIES = 10
 const FLUSH_MILLIS = 20
 
-/** The last step syncs the copy while it holds the connection. This leaves it little to sync. */
+/** The last step syncs the copy while it holds the connection. Syncing as the copy grows keeps that step short. */
 const keepFlushed = (path: string): Effect.Effect<never> =>
   Effect.acquireUseRelease(
     Effect.promise(() => open(path, "r+")),

@@ -27,7 +27,7 @@ const unallocated = (page: Buffer, storePages: number): [start: number, end: num
   if (header === undefined || page.readUInt32BE(0) <= storePages) return undefined
   const [start, end] = [header + 2 * page.readUInt16BE(3), page.readUInt16BE(5) || ZEROS.length]
   if (start >= end || end > page.length) return undefined
-  // A damaged header must not cost a cell.
+  // If the header is damaged, the region could cover live cells.
   for (let pointer = header; pointer < start; pointer += 2) if (page.readUInt16BE(pointer) < end) return undefined
   return [start, end]
 }
