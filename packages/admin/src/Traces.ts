@@ -3,6 +3,7 @@ import { type DeadLetter, decodeJson, type EvaError, isReserved, treeKey } from 
 import type { Entry, Log } from "@evabus/eventbus"
 import { eventsOf, isMessage, type Member, originOf } from "@evabus/session"
 import * as Effect from "effect/Effect"
+import * as Stream from "effect/Stream"
 import { findNeeds } from "./Needs.ts"
 
 /** What a family of sessions has left in the log. */
@@ -57,12 +58,14 @@ export const findTraces = Effect.fnUntraced(function* (
   const first = found.keys().reduce((least, seq) => Math.min(least, seq), log.writer.head)
   const roots = new Set(found.values().map(({ id, correlationId }) => correlationId ?? id))
   const around = [...known]
-  for (const entry of yield* log.reader.related(first - 1, [...roots, ...ids])) {
-    if (found.has(entry.seq) || !belongs(entry)) continue
-    found.set(entry.seq, entry)
-    byId.set(entry.id, [entry])
-    around.push(entry)
-  }
+  yield* Stream.runForEach(log.reader.related(first - 1, [...roots, ...ids]), (entry) =>
+    Effect.sync(() => {
+      if (found.has(entry.seq) || !belongs(entry)) return
+      found.set(entry.seq, entry)
+      byId.set(entry.id, [entry])
+      around.push(entry)
+    }),
+  )
   return { own, around: around.toSorted((a, b) => a.seq - b.seq), inputs: [...seqs] }
 })
 

@@ -37,7 +37,7 @@ export const eventsOf = (
   session: string,
   where?: (entry: Entry) => boolean,
 ): Effect.Effect<Array<Entry>, EvaError> =>
-  Stream.runCollect(log.followers.range(0, log.writer.head, { session, where }))
+  Stream.runCollect(log.followers.range(0, log.writer.head, { stream: session, where }))
 
 /** The writes that take sessions out of every index. */
 export const forgetSessions = Effect.fnUntraced(function* (

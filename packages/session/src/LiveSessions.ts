@@ -77,7 +77,7 @@ export class LiveSessions {
       const { id } = live
       yield* synced
       for (let position = 0; position < writer.head;) {
-        const page = yield* retryStorage(reader.page(position, { session: id }))
+        const page = yield* retryStorage(reader.page(position, { stream: id }))
         for (const entry of page.entries) live.observe(entry)
         position = page.through
       }

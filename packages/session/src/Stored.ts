@@ -12,7 +12,8 @@ export const storedEvents = (
   session: string,
   after: number,
   follow: boolean,
-): Stream.Stream<SessionEvent, EvaError> => Stream.map(log.followers.stream(after, { session }, follow), toSessionEvent)
+): Stream.Stream<SessionEvent, EvaError> =>
+  Stream.map(log.followers.stream(after, { stream: session }, follow), toSessionEvent)
 
 /** The fold of its events so far, and the last one's `seq`. `visit` sees each event with the state after it. */
 export const storedState = (

@@ -1,5 +1,4 @@
 import { decodeJson, type EvaError } from "@evabus/core"
-import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import type { Database, Value } from "../store/Database.ts"
 import { bulk } from "../store/Table.ts"
@@ -10,11 +9,6 @@ export interface KeyValueWrite {
   readonly id: string
   readonly value: string | null
 }
-
-/** Reads the key-value tables. They are written through a commit, with a {@link KeyValueWrite}. */
-export class KeyValue extends Context.Service<KeyValue, Pick<KeyValueStore, "peek" | "read" | "unmerged">>()(
-  "evabus/KeyValue",
-) {}
 
 /** The statement that creates the table behind a namespace. */
 export const createKeyValueTable = (name: string): string =>

@@ -272,7 +272,9 @@ test("a session reads back from disk just as it was shown, whatever its words lo
   await session.end()
   const [shown, onBus] = [await history(session), await logged(eva, "/eva/session/a/*")]
   await eva.close()
-  expect(query(data, "SELECT payload FROM event_rows WHERE topic = 'Ra'")).toEqual([{ payload: "\v" }])
+  expect(
+    query(data, "SELECT payload ->> 'reason' AS reason FROM events WHERE topic = '/eva/session/a/session.waiting'"),
+  ).toEqual([{ reason: "idle" }])
 
   const { eva: again } = await chat(agent, { data })
   expect(await history(again.sessions.open(session.id))).toEqual(shown)
