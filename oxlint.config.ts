@@ -11,6 +11,7 @@ const rows = [
   ["eventbus"],
   ["scheduler"],
   ["agent-runtime"],
+  ["auth"],
   ["session"],
   ["toolbox", "channel"],
   ["adapter-*"],

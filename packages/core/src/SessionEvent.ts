@@ -144,8 +144,7 @@ export interface SessionData {
   }
   "model.delta": { readonly text: string }
   "reasoning.delta": { readonly text: string }
-  /** The deltas since `context.built` are void. */
-  /** `usage` is there if the model did reply, and its reply was refused. */
+  /** The deltas since `context.built` are void. `usage` is there if the model did reply, and its reply was refused. */
   "model.retried": {
     readonly model: string
     readonly error: ErrorJson

@@ -325,6 +325,26 @@ export const foldSession = (state: SessionState, { type, data }: SessionFact): S
   }
 }
 
+/** Folds a session's stored events. `foldSession` copies the queue for each message, which this does only once. */
+export class SessionFold {
+  /** The state so far, with an empty `queue`. */
+  withoutQueue: SessionState = emptySession
+  readonly #messages: Array<UserMessage> = []
+  #taken = 0
+
+  add(fact: SessionFact): void {
+    if (fact.type === "user.message") return void this.#messages.push(fact.data)
+    const count = fact.type === "turn.started" || fact.type === "turn.steered" ? fact.data.messages.length : 0
+    const queue = this.#messages.slice(this.#taken, this.#taken + count)
+    this.#taken += queue.length
+    this.withoutQueue = foldSession(count > 0 ? { ...this.withoutQueue, queue } : this.withoutQueue, fact)
+  }
+
+  state(): SessionState {
+    return { ...this.withoutQueue, queue: this.#messages.slice(this.#taken) }
+  }
+}
+
 /** What a call's `execute` gets, as JSON. Before the call has reached the gate, this is the model's arguments. */
 export const inputOf = ({ input = null, parsed = input }: Pick<Call, "input" | "parsed">): Json => parsed
 

@@ -1,14 +1,25 @@
 import {
+  ContentPart,
   decodeJson,
+  didYouMean,
+  exceedsBytes,
+  invalid,
   type Lineage,
+  type MessageInput,
+  quote,
+  SESSION_TOPICS,
   type SessionData,
   type SessionEvent,
+  type SessionEventType,
   type SessionFact,
+  tooLarge,
   type Topic,
+  TOPICS,
 } from "@evabus/core"
 import { type Draft, type Entry, RUNTIME, type Write } from "@evabus/eventbus"
-import { type Host, randomId } from "@evabus/scheduler"
-import type { Control } from "./Inputs.ts"
+import { Executor, randomId } from "@evabus/scheduler"
+import * as Schema from "effect/Schema"
+import type { Control } from "./machine/Inputs.ts"
 import { ADDRESSES, sessionOrigins, sessionProgress } from "./Tables.ts"
 
 /** One session's place on the bus. */
@@ -20,13 +31,14 @@ export interface Address {
 /** The lineage of what a person does, which no event caused. */
 export const ROOT: Lineage = { hops: 0 }
 
-// An agent's name and an event's type are both fit to be segments.
-const topicOf = (kind: "session" | "control" | "wake", agent: string, type?: string): Topic =>
-  `/eva/${kind}/${agent}${type ? `/${type}` : ""}` as Topic
+// An agent's name and an event's type are both valid segments of a topic.
+export const factTopic = (agent: string, type: SessionEventType): Topic => `${SESSION_TOPICS}${agent}/${type}` as Topic
+export const controlTopic = (agent: string): Topic => (TOPICS.control + agent) as Topic
+export const wakeTopic = (agent: string): Topic => (TOPICS.wake + agent) as Topic
+export const messageTopic = (agent: string): Topic => factTopic(agent, "user.message")
 
-export const messageTopic = (agent: string): Topic => topicOf("session", agent, "user.message")
-export const controlTopic = (agent: string): Topic => topicOf("control", agent)
-export const wakeTopic = (agent: string): Topic => topicOf("wake", agent)
+/** The last segment of a topic, which for a session's event is its type. */
+export const typeOf = (topic: string): string => topic.slice(topic.lastIndexOf("/") + 1)
 
 const draft = (
   topic: Topic,
@@ -47,12 +59,12 @@ const draft = (
 })
 
 export const factDraft = ({ agent, id }: Address, { type, data }: SessionFact, lineage: Lineage): Draft =>
-  draft(topicOf("session", agent, type), id, JSON.stringify(data), lineage)
+  draft(factTopic(agent, type), id, JSON.stringify(data), lineage)
 
 export const controlDraft = ({ agent, id }: Address, control: Control, lineage: Lineage): Draft =>
   draft(controlTopic(agent), id, JSON.stringify(control), lineage)
 
-/** Has a session take up work that did not come with a message, once there is room for it. */
+/** Asks for a delivery of the agent's turns subscription, for work that has no message's delivery ahead of it. */
 export const wakeDraft = ({ agent, id }: Address, lineage: Lineage): Draft =>
   draft(wakeTopic(agent), id, "null", lineage)
 
@@ -63,7 +75,7 @@ export const toSessionEvent = ({
   json,
 }: Pick<Entry, "seq" | "topic" | "time" | "json">): SessionEvent =>
   // Only the runtime publishes under /eva, and it wrote this data for this type.
-  ({ seq, type: topic.slice(topic.lastIndexOf("/") + 1), time, data: decodeJson(json) }) as SessionEvent
+  ({ seq, type: typeOf(topic), time, data: decodeJson(json) }) as SessionEvent
 
 export const addressId = (agent: string, key: string): string => `${agent} ${key}`
 
@@ -75,13 +87,13 @@ export interface Creation {
 }
 
 export const creation = (
-  host: Host,
+  executor: Executor["Service"],
   origin: SessionData["session.created"],
   lineage: Lineage,
   tokenHash: string | null = null,
 ): Creation => {
   const { agent, owner, key, parent, fork } = origin
-  const [id, now] = [`s_${randomId(host)}`, host.now()]
+  const [id, now] = [`s_${randomId(executor)}`, executor.now()]
   const writes: Array<Write> = [
     sessionOrigins.put([id], [agent, owner.id, key ?? null, parent?.sessionId ?? null, tokenHash, now]),
     sessionProgress.put([id], ["idle", fork?.turn ?? 0, 0, now]),
@@ -93,3 +105,63 @@ export const creation = (
 /** The event that lets a call go on which waits for a sign-in, or with `refusal`, fails it. */
 export const authorizedDraft = (session: Address, callId: string, refusal?: string): Draft =>
   controlDraft(session, { _tag: "Authorized", callId, refusal }, ROOT)
+
+const decodeParts = Schema.decodeUnknownResult(Schema.NonEmptyArray(ContentPart), { onExcessProperty: "error" })
+
+/** Checks a message, and gives it as a `user.message` holds it. */
+export const parseMessage = (
+  message: MessageInput,
+  maxBytes: number,
+): Pick<SessionData["user.message"], "text" | "content"> => {
+  if (typeof message !== "string" && !Array.isArray(message))
+    throw invalid("A message must be text, or a list of parts.")
+  const sizable =
+    typeof message === "string"
+      ? message
+      : message.map((part) => `${part?.text ?? ""}${part?.data ?? ""}${part?.name ?? ""}`).join("")
+  if (exceedsBytes(sizable, maxBytes)) throw tooLarge("The message", maxBytes)
+  const parts = typeof message === "string" ? undefined : decodeParts(message)
+  if (parts?._tag === "Failure") {
+    throw invalid(
+      `A part is { type: "text", text } or { type: "image" or "file", mediaType, data in base64, name? }. ${parts.failure.message.slice(0, 300)}`,
+    )
+  }
+  const content = parts?.success.filter((part) => part.type !== "text" || part.text.trim() !== "")
+  const text = content?.flatMap((part) => (part.type === "text" ? [part.text] : [])).join("\n\n") ?? sizable
+  const hasFiles = content?.some((part) => part.type !== "text")
+  if (text.trim() === "" && !hasFiles) throw invalid("The message is empty.")
+  return { text, ...(hasFiles && { content }) }
+}
+
+/** A record, so that the compiler notices a type that is missing. */
+const TYPES: Record<SessionEventType, true> = {
+  "session.created": true,
+  "user.message": true,
+  "turn.started": true,
+  "turn.steered": true,
+  "context.built": true,
+  "model.delta": true,
+  "reasoning.delta": true,
+  "model.retried": true,
+  "message.completed": true,
+  "actions.requested": true,
+  "permission.requested": true,
+  "permission.resolved": true,
+  "tool.started": true,
+  "action.result": true,
+  "input.requested": true,
+  "input.resolved": true,
+  "authorization.required": true,
+  "authorization.completed": true,
+  "subagent.called": true,
+  "subagent.completed": true,
+  "context.compacted": true,
+  "turn.completed": true,
+  "session.waiting": true,
+  "session.completed": true,
+}
+
+export const expectEventType = (type: string): void => {
+  if (!Object.hasOwn(TYPES, type))
+    throw invalid(`There is no session event ${quote(type)}.${didYouMean(type, Object.keys(TYPES))}`)
+}

@@ -1,11 +1,22 @@
-import { emptySession, type EvaError, foldSession, type SessionEvent, type SessionState } from "@evabus/core"
-import type { Log } from "@evabus/eventbus"
+import { Generation } from "@evabus/agent-runtime"
+import {
+  type EvaError,
+  type Lineage,
+  type Principal,
+  type SessionEvent,
+  SessionFold,
+  type SessionState,
+} from "@evabus/core"
+import { type Draft, type Entry, EventLog, type Log, type Participant } from "@evabus/eventbus"
+import type { Executor } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
+import type * as Scope from "effect/Scope"
 import * as Stream from "effect/Stream"
-import { toSessionEvent } from "./Records.ts"
+import { addressId, type Creation, creation, messageTopic, ROOT, toSessionEvent } from "./Records.ts"
+import { ADDRESSES } from "./Tables.ts"
 
-// A session as anyone may see it: only what is synced, on whichever node. `Live` is the one that runs.
+// Reads sessions from what is synced, so it works on any node. The node that runs a session has a `Live` for it.
 
 export const storedEvents = (
   log: Log,
@@ -14,7 +25,7 @@ export const storedEvents = (
   follow: boolean,
 ): Stream.Stream<SessionEvent, EvaError> => Stream.map(log.followers.stream(after, { session }, follow), toSessionEvent)
 
-/** The fold of its events so far, and the last one's `seq`. `visit` sees each event with the state after it. */
+/** The fold of its events so far, and the last one's `seq`. `visit` sees each event with the state after it, less the queue. */
 export const storedState = (
   log: Log,
   session: string,
@@ -22,13 +33,13 @@ export const storedState = (
 ): Effect.Effect<{ state: SessionState; seq: number }, EvaError> =>
   Stream.runFold(
     storedEvents(log, session, 0, false),
-    () => ({ state: emptySession, seq: 0 }),
-    (so, event) => {
-      const state = foldSession(so.state, event)
-      visit?.(state, event)
-      return { state, seq: event.seq }
+    () => ({ fold: new SessionFold(), seq: 0 }),
+    ({ fold }, event) => {
+      fold.add(event)
+      visit?.(fold.withoutQueue, event)
+      return { fold, seq: event.seq }
     },
-  )
+  ).pipe(Effect.map(({ fold, seq }) => ({ state: fold.state(), seq })))
 
 /** The first event past `after` that is wanted, or else the one that ends the session. */
 export const awaitEvent = (
@@ -42,3 +53,89 @@ export const awaitEvent = (
     Stream.runHead,
     Effect.map(Option.getOrThrow),
   )
+
+/** The first message past `after` that was made from `origin`. */
+export const messageFrom = Effect.fnUntraced(function* (
+  log: Log,
+  agent: string,
+  origin: Pick<Entry, "id">,
+  after: number,
+): Effect.fn.Return<Entry | undefined, EvaError> {
+  const filter = { topicPrefix: messageTopic(agent), where: (entry: Entry) => entry.causationId === origin.id }
+  for (let position = after; position < log.writer.head;) {
+    const { entries, through } = yield* log.reader.page(position, filter)
+    if (entries[0]) return entries[0]
+    position = through
+  }
+  return undefined
+})
+
+/** The one value under `key` for all generations. It sees every commit until the last generation that asked for it closes. */
+export const sharedParticipant = <A extends Participant>(
+  key: string,
+  make: () => A,
+): Effect.Effect<A, never, EventLog | Generation | Scope.Scope> =>
+  Effect.flatMap(Effect.all([EventLog, Generation]), ([{ writer }, { share }]) => {
+    const join = (): A => {
+      const participant = make()
+      writer.participants.add(participant)
+      return participant
+    }
+    return share(key, join, (participant) => writer.participants.delete(participant))
+  })
+
+interface Origin {
+  readonly agent: string
+  readonly key: string
+  /** The owner of the session, if one has to be made. */
+  readonly owner: Principal
+}
+
+/** The session that a key leads to, if there is one that has not ended. */
+export const findSession = (log: Log, agent: string, key: string): Effect.Effect<string | undefined, EvaError> =>
+  Effect.map(log.keyValue.read(ADDRESSES, [addressId(agent, key)], "synced"), ([id]) => id ?? undefined)
+
+/**
+ * Hands `record` the session that a key leads to: one that exists, with nothing to record, or a new one. `record` must
+ * record a new one without awaiting, so that all callers in this process get the same session.
+ */
+export const findOrMake = <A>(
+  { keyValue }: Log,
+  executor: Executor["Service"],
+  origin: Origin,
+  lineage: Lineage,
+  record: (session: Creation) => A,
+): Effect.Effect<A, EvaError> => {
+  const address = addressId(origin.agent, origin.key)
+  return Effect.map(keyValue.read(ADDRESSES, [address], "latest"), ([stored]) => {
+    // Another caller may have made or ended the session since the read, and then the answer is in memory.
+    const latest = keyValue.peek(ADDRESSES, address)
+    const id = latest === undefined ? stored : latest
+    return record(id ? { id, events: [], writes: [] } : creation(executor, origin, lineage))
+  })
+}
+
+/** The session that a key leads to, made if need be, in one commit with `along`. Any node may ask. */
+export const sessionAt = (
+  log: Log,
+  executor: Executor["Service"],
+  origin: Origin,
+  along: (sessionId: string) => ReadonlyArray<Draft>,
+): Effect.Effect<string, EvaError> => {
+  const { writer, keyValue, exclusively, synced } = log
+  const address = addressId(origin.agent, origin.key)
+  const work = Effect.gen(function* () {
+    if (writer.refusal) return yield* writer.refusal
+    const sessionId = yield* findOrMake(log, executor, origin, ROOT, ({ id, events, writes }) => {
+      if (events.length > 0)
+        writer.record((commit) => {
+          commit.publish([...events, ...along(id)])
+          commit.write(writes)
+        })
+      return id
+    })
+    if (keyValue.peek(ADDRESSES, address) !== undefined) yield* synced
+    return sessionId
+  })
+  return exclusively(address, work)
+}

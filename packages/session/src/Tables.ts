@@ -4,7 +4,7 @@ import { adoptToolsRequests } from "./Migration.ts"
 /** From an agent and a key to its session. */
 export const ADDRESSES = "session_addresses"
 
-// Sessions live in the log. These tables only index them, and hold what must stay out of it: the tokens' hashes.
+// Sessions live in the log. These tables only index them, and hold what must stay out of it: the continuation tokens' hashes.
 export const migrations: Migrations = {
   1: [
     createKeyValueTable(ADDRESSES),
@@ -17,9 +17,7 @@ export const migrations: Migrations = {
        session TEXT, request TEXT, agent TEXT NOT NULL, owner TEXT NOT NULL, kind TEXT NOT NULL, time INTEGER NOT NULL,
        data TEXT NOT NULL, PRIMARY KEY (session, request))`,
     "CREATE INDEX waiting_inputs_by_age ON waiting_inputs (time, session, request)",
-    "CREATE TABLE tokens (hash TEXT PRIMARY KEY, id TEXT NOT NULL, created INTEGER NOT NULL, grant_json TEXT NOT NULL)",
   ],
-  2: ["CREATE UNIQUE INDEX tokens_by_id ON tokens (id)"],
   3: [adoptToolsRequests],
 }
 
@@ -36,9 +34,3 @@ export const waitingInputs: Table<
   [session: string, request: string],
   [agent: string, owner: string, kind: string, time: number, data: string]
 > = table("waiting_inputs", ["session", "request"], ["agent", "owner", "kind", "time", "data"])
-
-export const tokens: Table<[hash: string], [id: string, created: number, grant: string]> = table(
-  "tokens",
-  ["hash"],
-  ["id", "created", "grant_json"],
-)

@@ -8,10 +8,10 @@ import {
 } from "@evabus/core"
 import type { Verdict } from "@evabus/policy"
 import { expect, test } from "vitest"
-import { commandsOf } from "../src/Commands.ts"
-import { toModelMessages } from "../src/History.ts"
-import type { Input } from "../src/Inputs.ts"
-import { transition } from "../src/Machine.ts"
+import { commandsOf } from "../src/machine/Inputs.ts"
+import { toModelMessages } from "../src/model/History.ts"
+import type { Input } from "../src/machine/Inputs.ts"
+import { transition } from "../src/machine/Machine.ts"
 
 type Pick = <A>(...choices: Array<A>) => A
 

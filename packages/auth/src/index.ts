@@ -1,0 +1,2 @@
+export * from "./Secret.ts"
+export { parseUser, Tokens } from "./Tokens.ts"

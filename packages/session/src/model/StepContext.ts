@@ -1,0 +1,130 @@
+import { settled } from "@evabus/agent-runtime"
+import { EvaError, invalid, quote } from "@evabus/core"
+import type { Executor } from "@evabus/scheduler"
+import { isDynamic, type MaybeDynamic } from "../define/Dynamic.ts"
+import type { EquipmentContext } from "../define/Equipment.ts"
+import type { AgentSpec } from "../define/Spec.ts"
+import type { Live } from "../run/Live.ts"
+import { type AnyTool, factsOf } from "../tools/Tool.ts"
+import { textTokens, userText } from "./History.ts"
+import type { Model, ModelMessage, ToolSpec } from "./Model.ts"
+
+/** What a step's request holds beside the conversation. */
+export interface Prompt {
+  readonly models: ReadonlyArray<Model>
+  readonly system: string
+  readonly preamble: ReadonlyArray<ModelMessage>
+  readonly tools: ReadonlyArray<ToolSpec>
+  readonly tokens: number
+}
+
+/** The model, instructions and tools that an agent has for one step of one session. */
+export class StepContext {
+  /** The choices that were made here, for the step to record. */
+  readonly choices = new Map<string, string | null>()
+  readonly context: EquipmentContext
+  readonly #executor: Executor["Service"]
+  readonly #spec: AgentSpec
+  readonly #choosing: boolean
+
+  /** Only a step's request is `choosing`. Its calls get the tools that it was offered. */
+  constructor(live: Live, abortSignal: AbortSignal, choosing: boolean) {
+    const { id, spec, executor, generation, state } = live
+    this.#executor = executor
+    this.#spec = spec
+    this.#choosing = choosing
+    const { agent, key, turns: turn, workspace = id, parent, owner } = state
+    this.context = {
+      state,
+      session: { id, agent, key, turn, workspace, depth: parent?.depth ?? 0 },
+      event: live.triggeringEvent(),
+      principal: state.turn?.inputs[0]?.principal ?? owner,
+      services: generation.program.services,
+      abortSignal,
+      values: { get: (name) => (Object.hasOwn(state.values, name) ? structuredClone(state.values[name]) : undefined) },
+      pick: (slot, value) => this.#pick(slot, value),
+      decide: async (slot, make) => {
+        const last = state.choices[slot]
+        if (last?.turn === turn) return last.name ?? ""
+        const made = await make()
+        this.choices.set(slot, made)
+        return made
+      },
+    }
+  }
+
+  /** By name. The agent's own tools take the place of its equipment's. */
+  async tools(): Promise<Map<string, AnyTool>> {
+    const tools = new Map<string, AnyTool>()
+    for (const equipment of this.#spec.equipment) {
+      if (equipment.tools)
+        for (const [name, tool] of Object.entries(await equipment.tools(this.context))) tools.set(name, tool)
+    }
+    for (const [name, slot] of this.#spec.tools) {
+      const tool = isDynamic(slot) ? await this.#pick(`tools.${name}`, slot) : slot
+      if (tool) tools.set(name, tool)
+      else tools.delete(name)
+    }
+    return tools
+  }
+
+  async prompt(): Promise<Prompt> {
+    const { model: slot, fallback, instructions, equipment, gate } = this.#spec
+    const model = await this.#pick("model", slot)
+    if (!model) throw invalid("defineDynamic chose no model. Its choose must always name one.")
+
+    const said = { system: new Array<string>(), user: new Array<string>() }
+    for (const [index, each] of instructions.entries()) {
+      const { content = "", role = "system" } = (await this.#pick(`instructions.${index}`, each)) ?? {}
+      if (content.trim() !== "") said[role].push(content.trim())
+    }
+    for (const each of equipment) {
+      const text = each.instructions && (await each.instructions(this.context))
+      if (text) said.system.push(text)
+    }
+
+    const system = said.system.join("\n\n")
+    const tools: Array<ToolSpec> = []
+    let tokens = textTokens(system + said.user.join(""))
+    for (const [name, tool] of await this.tools()) {
+      const facts = factsOf(tool)
+      // A tool that would always be refused is not offered.
+      if (gate.rule({ name, risk: facts.risk }).decision === "deny") continue
+      tools.push({ name, description: tool.description, inputSchema: facts.inputSchema })
+      tokens += facts.tokens
+    }
+    return { models: [model, ...fallback], system, preamble: said.user.map(userText), tools, tokens }
+  }
+
+  async #pick<A>(slot: string, value: MaybeDynamic<A>): Promise<A | undefined> {
+    if (!isDynamic(value)) return value
+    const { options, per = "session" } = value
+    const { state, abortSignal } = this.context
+    const offered = (name: string | null | undefined): A | undefined =>
+      typeof name === "string" && Object.hasOwn(options, name) ? options[name] : undefined
+    if (this.choices.has(slot)) return offered(this.choices.get(slot))
+
+    const last = Object.hasOwn(state.choices, slot) ? state.choices[slot] : undefined
+    const stands =
+      last &&
+      (last.name === null || offered(last.name) !== undefined) &&
+      (per === "session" || (per === "turn" && last.turn === state.turns))
+    if (stands || !this.#choosing) return offered(last?.name)
+
+    let name: unknown
+    try {
+      name = (await settled(this.#executor, value.choose(this.context), () => abortSignal)) ?? null
+    } catch (thrown) {
+      const error = EvaError.from(thrown).toJSON()
+      throw new EvaError({ ...error, message: `The choose of ${slot} failed. ${error.message}` })
+    }
+    if (name !== null && typeof name !== "string")
+      throw invalid(
+        `The choose of ${slot} must give the name of an option, or nothing. It gave a value of type ${typeof name}.`,
+      )
+    if (name !== null && offered(name) === undefined)
+      throw invalid(`The choice ${quote(name)} for ${slot} is not among its options.`)
+    this.choices.set(slot, name)
+    return offered(name)
+  }
+}

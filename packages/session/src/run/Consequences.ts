@@ -1,0 +1,162 @@
+import { Invocations, Journals, requestFor } from "@evabus/agent-runtime"
+import {
+  type CallResult,
+  childOf,
+  type ErrorJson,
+  EvaError,
+  failedResponse,
+  finalText,
+  type InvokeResponse,
+  type Lineage,
+  RequestId,
+  type SessionData,
+  type SessionFact,
+  type SessionState,
+  type UserMessage,
+} from "@evabus/core"
+import type { Commit, Draft, Entry, Write } from "@evabus/eventbus"
+import { deadLetter, Executor, Timers } from "@evabus/scheduler"
+import * as Effect from "effect/Effect"
+import type { AgentSpec } from "../define/Spec.ts"
+import type { Control } from "../machine/Inputs.ts"
+import { type Address, addressId, controlDraft } from "../Records.ts"
+import { ADDRESSES, sessionProgress, waitingInputs } from "../Tables.ts"
+
+/** The session that recorded a fact, with that fact folded in. */
+interface Subject extends Address {
+  readonly state: SessionState
+  readonly lineage: Lineage
+  readonly reportsUnderWay: ReadonlySet<string>
+  entryOf(message: UserMessage): Entry
+  originOf(message: UserMessage): Entry | undefined
+}
+
+type Ending = SessionData["turn.completed"]
+
+const CANCELLED: ErrorJson = { kind: "cancelled", retryable: false, message: "The turn was cancelled." }
+
+const toParent = ({ state: { parent }, lineage }: Subject, control: Control): Array<Draft> =>
+  parent ? [controlDraft({ agent: parent.agent, id: parent.sessionId }, control, lineage)] : []
+
+export const cancelChildren = ({ state, lineage }: Subject): Array<Draft> =>
+  state.children.map(({ agent, sessionId }) => controlDraft({ agent, id: sessionId }, { _tag: "Cancel" }, lineage))
+
+/** For a subagent that is stopped between turns. Its parent ignores this if it has had its answer. */
+export const abandoned = (subject: Subject): Array<Draft> =>
+  toParent(subject, {
+    _tag: "ChildEnded",
+    sessionId: subject.id,
+    result: { status: "cancelled", text: `The subagent did not finish. ${CANCELLED.message}` },
+    usage: subject.state.usage,
+  })
+
+/** Adds all that commits with a session's event: indexes, timers, replies, and events for its parent and its subagents. */
+export type Consequences = (commit: Commit, subject: Subject, before: SessionState, fact: SessionFact) => void
+
+export const makeConsequences = Effect.fnUntraced(function* (
+  spec: AgentSpec,
+): Effect.fn.Return<Consequences, never, Executor | Invocations | Journals | Timers> {
+  const [executor, invocations, journals, timers] = yield* Effect.all([Executor, Invocations, Journals, Timers])
+
+  /** Answers the event that a message was made from: to its caller, on `reply`, and for a failure, as a dead letter. */
+  const answer = (commit: Commit, { state, lineage }: Subject, origin: Entry, ending: Ending): void => {
+    const request = requestFor(spec.name, origin)
+    const requestId = request?.requestId ?? RequestId.parse(origin.id)
+    const response: InvokeResponse =
+      ending.stopReason === "final"
+        ? { status: "completed", requestId, output: ending.output === undefined ? finalText(state) : ending.output }
+        : failedResponse(requestId, ending.error ?? CANCELLED)
+
+    const source = `agent:${spec.name}`
+    if (request) invocations.answerWhenever(commit, request, response, source)
+    if (spec.reply) {
+      commit.publish({
+        ...childOf(origin),
+        hops: lineage.hops,
+        topic: spec.reply,
+        key: origin.key,
+        source,
+        json: JSON.stringify(response),
+      })
+    }
+    if (ending.error) {
+      const letter = {
+        subscription: spec.name,
+        entry: origin,
+        key: origin.key ?? "",
+        error: new EvaError(ending.error),
+        attempts: 1,
+      }
+      deadLetter(commit, executor, letter)
+    }
+  }
+
+  const turnEnded = (commit: Commit, subject: Subject, before: SessionState, ending: Ending): void => {
+    const { id, state } = subject
+    const result: CallResult =
+      ending.stopReason === "final"
+        ? { status: "ok", output: ending.output === undefined ? finalText(state) : ending.output }
+        : {
+            status: ending.error ? "error" : "cancelled",
+            text: `The subagent did not finish. ${(ending.error ?? CANCELLED).message}`,
+          }
+    const origins = (before.turn?.inputs ?? []).flatMap((message) => subject.originOf(message) ?? [])
+    const principal = before.turn?.inputs[0]?.principal
+    // A subagent has answered once nothing of its own is still at work.
+    const isDone =
+      ending.stopReason !== "final" || state.children.length + state.queue.length + subject.reportsUnderWay.size === 0
+    for (const origin of origins) answer(commit, subject, origin, ending)
+    if (isDone)
+      commit.publish(toParent(subject, { _tag: "ChildEnded", sessionId: id, result, usage: state.usage, principal }))
+    // Once a subagent has failed, nobody would hear what its own subagents find.
+    if (ending.stopReason === "cancelled" || (state.parent && ending.error)) commit.publish(cancelChildren(subject))
+    const [first] = before.turn?.steps ? before.turn.inputs : []
+    if (first) commit.write(journals.forget(subject.agent, subject.entryOf(first).seq))
+  }
+
+  const progress = ({ id, state: { status, turns, usage } }: Subject): Write =>
+    sessionProgress.put([id], [status, turns, usage.input + usage.output, executor.now()])
+
+  return (commit, subject, before, { type, data }) => {
+    const { id, agent, state, lineage } = subject
+    const timerId = (requestId: string): string => `approval/${id}/${requestId}`
+    switch (type) {
+      case "turn.started":
+      case "session.waiting":
+        return commit.write(progress(subject))
+
+      case "turn.completed":
+        return turnEnded(commit, subject, before, data)
+
+      case "session.completed":
+        if (state.key !== undefined && before.status !== "completed")
+          commit.write({ namespace: ADDRESSES, id: addressId(agent, state.key), value: null })
+        commit.publish([...cancelChildren(subject), ...abandoned(subject)])
+        return commit.write(progress(subject))
+
+      case "input.requested": {
+        const { requestId, kind, expiresAt, via } = data
+        const relayed = { ...data, requestId: `${id}.${requestId}`, via: via ?? { sessionId: id, requestId } }
+        commit.publish(toParent(subject, { _tag: "Relayed", fact: { type, data: relayed } }))
+        if (via) return
+        commit.write(
+          waitingInputs.put([id, requestId], [agent, state.owner.id, kind, executor.now(), JSON.stringify(data)]),
+        )
+        const expiry: Control = { _tag: "Answer", resolution: { requestId, decision: "deny", by: "eva" } }
+        if (expiresAt !== undefined)
+          timers.set(commit, timerId(requestId), expiresAt, controlDraft(subject, expiry, lineage))
+        return
+      }
+
+      case "input.resolved": {
+        const { requestId } = data
+        const relayed = { ...data, requestId: `${id}.${requestId}` }
+        commit.publish(toParent(subject, { _tag: "Relayed", fact: { type, data: relayed } }))
+        timers.cancel(commit, timerId(requestId))
+        return commit.write([waitingInputs.remove([id, requestId]), progress(subject)])
+      }
+
+      default:
+    }
+  }
+})

@@ -1,0 +1,55 @@
+import { childOf, decodeJson } from "@evabus/core"
+import type { Delivery } from "@evabus/scheduler"
+import { commandsOf, type Control, takeable } from "../machine/Inputs.ts"
+import { wakeDraft } from "../Records.ts"
+import { backgroundReport, childResult } from "../tools/Subagents.ts"
+import { abandoned, cancelChildren } from "./Consequences.ts"
+import type { Live } from "./Live.ts"
+
+const childEnded = (live: Live, input: Extract<Control, { _tag: "ChildEnded" }>): void => {
+  const { turn, queue, children } = live.state
+  const { sessionId, principal } = input
+  const result = childResult(live, input.result)
+  const isBackground = children.some((child) => child.background && child.sessionId === sessionId)
+  const reports = isBackground && result.status !== "cancelled"
+  // A subagent that was only waiting for this one will have no other turn in which to tell its own parent.
+  const isLast = !turn && queue.length === 0 && children.length === 1 && live.reportsUnderWay.size === 0
+  if (reports) live.reportsUnderWay.add(sessionId)
+  live.apply({ ...input, result }, (commit) => {
+    if (reports) commit.publish(backgroundReport(live, sessionId, result, principal))
+    else if (isLast) commit.publish(abandoned(live))
+  })
+}
+
+const cancel = (live: Live, seq: number): void => {
+  const first = live.state.turn?.inputs[0] ?? live.state.queue[0]
+  // Between turns, only its background subagents can be at work.
+  if (!first) live.log.writer.record((commit) => commit.publish(cancelChildren(live)))
+  // A cancellation is not for a message that was sent after it.
+  else if (live.entryOf(first).seq < seq) live.apply({ _tag: "Cancel" })
+}
+
+/** How many queued messages `input` would give a cancelled turn. */
+const dooms = ({ state, spec }: Live, input: Control): number => {
+  if (input._tag === "End") return Infinity
+  return input._tag === "Cancel" && !state.turn ? takeable(state, spec.turnPolicy) : 0
+}
+
+/** Applies an answer, a cancellation or an event from a parent or a subagent, at once, whatever the session is busy with. */
+export const control = (live: Live, delivery: Delivery): Promise<void> => {
+  const { entry } = delivery
+  const input = decodeJson<Control>(entry.json)
+  return live.withOrigins(
+    () => dooms(live, input),
+    () => {
+      if (input._tag === "ChildEnded") childEnded(live, input)
+      else if (input._tag === "Cancel") cancel(live, entry.seq)
+      else live.apply(input)
+      const needsWaking = !live.onChange && commandsOf(live.state).length > 0
+      delivery.end({
+        _tag: "Complete",
+        change: (commit) => commit.publish(needsWaking ? wakeDraft(live, childOf(entry)) : []),
+      })
+    },
+  )
+}

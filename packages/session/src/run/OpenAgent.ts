@@ -1,0 +1,137 @@
+import {
+  type ActorDefinition,
+  type ActorServices,
+  ActorTimers,
+  Generation,
+  Invocations,
+  Journals,
+  listOf,
+} from "@evabus/agent-runtime"
+import { AgentId, childOf, EvaError, parsePattern, SUBSCRIPTIONS, type Topic } from "@evabus/core"
+import { EventLog } from "@evabus/eventbus"
+import { type Delivery, Executor, type Interest, parseRetry, type Subscriber, Subscriptions } from "@evabus/scheduler"
+import * as Effect from "effect/Effect"
+import type * as Scope from "effect/Scope"
+import { isDynamic } from "../define/Dynamic.ts"
+import type { AgentSpec } from "../define/Spec.ts"
+import type { Model } from "../model/Model.ts"
+import { controlTopic, messageTopic, parseMessage, wakeDraft, wakeTopic } from "../Records.ts"
+import { messageFrom, sharedParticipant } from "../Stored.ts"
+import { AwaitedTurns } from "./AwaitedTurns.ts"
+import { makeConsequences } from "./Consequences.ts"
+import { control } from "./Control.ts"
+import { makeInbox } from "./Inbox.ts"
+import { type Live, LiveSessions } from "./Live.ts"
+import { TurnRun } from "./TurnRun.ts"
+
+/** For the subscriptions that only pass events on, and so never wait. */
+const QUICK_CONCURRENCY = 128
+
+const subscriber = (
+  name: string,
+  work: (delivery: Delivery) => Promise<void>,
+  ...topics: Array<Topic>
+): Subscriber => ({
+  name: AgentId.parse(name),
+  interests: topics.map((topic) => ({ pattern: parsePattern(topic) })),
+  from: "end",
+  ordered: true,
+  concurrency: QUICK_CONCURRENCY,
+  rate: undefined,
+  retry: parseRetry(),
+  onDead: "skip",
+  // Loops are stopped where events come in. A session's own events must all be handled.
+  loop: { maxHops: Infinity, budget: Infinity },
+  keyOf: (entry) => entry.key ?? "",
+  run: (delivery) =>
+    void work(delivery).catch((error: unknown) => delivery.end({ _tag: "Fail", error: EvaError.from(error) })),
+})
+
+const subscribers = Effect.fnUntraced(function* (
+  spec: AgentSpec,
+  interests: ReadonlyArray<Interest>,
+): Effect.fn.Return<Array<Subscriber>, never, ActorServices | Scope.Scope> {
+  const { name } = spec
+  const [log, executor, generation, invocations] = yield* Effect.all([EventLog, Executor, Generation, Invocations])
+  const code = { spec, generation, executor, consequences: yield* makeConsequences(spec) }
+  const toolServices = { invocations, journals: yield* Journals, actorTimers: yield* ActorTimers }
+  // Two copies of one session would each record a history of their own, so all generations share them.
+  const sessions = yield* sharedParticipant(`sessions ${name}`, () => new LiveSessions(log, name))
+  const runs = new Set<TurnRun>()
+
+  const runTurn = async (live: Live, delivery: Delivery): Promise<void> => {
+    live.code = code
+    live.runs++
+    const run = new TurnRun(live, delivery, toolServices)
+    try {
+      await live.withOrigins()
+      if (delivery.draining) return delivery.end({ _tag: "Release" })
+      runs.add(run)
+      await run.start(delivery.entry.topic === messageTopic(name))
+    } finally {
+      runs.delete(run)
+      live.runs--
+    }
+  }
+  const runControl = (live: Live, delivery: Delivery): Promise<void> => {
+    if (live.runs === 0) live.code = code
+    return control(live, delivery)
+  }
+  const inSession = (work: typeof runTurn) => (delivery: Delivery) =>
+    sessions.use(code, delivery.key, (live) => work(live, delivery))
+
+  const { from, loop, concurrency, rate } = spec.delivery
+  return [
+    { ...subscriber(name, yield* makeInbox(spec)), interests, from, loop, ...invocations.hooks(name, `agent:${name}`) },
+    subscriber(SUBSCRIPTIONS.control + name, inSession(runControl), controlTopic(name)),
+    {
+      ...subscriber(SUBSCRIPTIONS.turns + name, inSession(runTurn), messageTopic(name), wakeTopic(name)),
+      concurrency,
+      rate,
+      isRated: (entry) => sessions.mayStartTurn(entry),
+      whenDraining: () => runs.forEach((run) => run.drain()),
+      whenReleased: () => sessions.forgetResting(),
+      whenStopped: () => runs.forEach((run) => run.stop()),
+    },
+  ]
+})
+
+/** Every model that an agent may use. */
+export const modelsOf = ({ model }: AgentSpec): ReadonlyArray<Model> =>
+  isDynamic(model) ? Object.values(model.options) : listOf(model)
+
+/** An agent on the bus: one subscription for events that come to it, one for its turns, and one for their control. */
+export const agentDefinition = (spec: AgentSpec): ActorDefinition => {
+  let awaited: AwaitedTurns | undefined
+  return {
+    name: spec.name,
+    kind: "agent",
+    internal: spec.isSubagent ? "a subagent, which only its parent calls" : undefined,
+    on: spec.on,
+    emits: spec.emits,
+    grants: spec.grants,
+    topics: spec.topics,
+    details: {
+      model: modelsOf(spec)
+        .map(({ id }) => id)
+        .join(" or "),
+      tools: [...spec.tools.keys()],
+    },
+    checkInput: (input) =>
+      typeof input === "string" && !spec.message
+        ? parseMessage(input, spec.limits.messageBytes)
+        : spec.events.fit(input),
+    // Waking a parked turn is enough, since a turn first checks whether its caller has cancelled.
+    whenCancelled: (log, request) =>
+      Effect.map(messageFrom(log, spec.name, request, request.seq), (message) =>
+        message ? [wakeDraft({ agent: spec.name, id: message.key! }, childOf(request))] : [],
+      ),
+    whenAwaited: (request, holds, isNew) => awaited?.begin(spec.name, request, holds, isNew),
+    open: Effect.fnUntraced(function* (interests) {
+      const [log, executor, { waits }] = yield* Effect.all([EventLog, Executor, Subscriptions])
+      awaited = yield* sharedParticipant("awaited turns", () => new AwaitedTurns(log, executor, waits))
+      for (const equipment of spec.equipment) if (equipment.open) yield* equipment.open
+      return yield* subscribers(spec, interests)
+    }),
+  }
+}

@@ -1,0 +1,155 @@
+import { requestFor, responseEventId } from "@evabus/agent-runtime"
+import { childOf, EvaError, isEvaError, type UserMessage } from "@evabus/core"
+import type { Change } from "@evabus/eventbus"
+import type { Delivery, RunResult } from "@evabus/scheduler"
+import { type Command, commandsOf, type Input, takeable } from "../machine/Inputs.ts"
+import { callModel } from "../model/ModelStep.ts"
+import { wakeDraft } from "../Records.ts"
+import { judgeCalls, runTool } from "../tools/ToolCalls.ts"
+import type { Live } from "./Live.ts"
+import type { Outcome, ToolServices, Work } from "./Work.ts"
+
+const superseded = new EvaError({ kind: "cancelled", message: "The turn was cancelled." })
+const stopping = new EvaError({ kind: "unavailable", message: "The runtime is stopping." })
+
+const perform = (work: Work, command: Command): Promise<Outcome | undefined> => {
+  if (command._tag === "RunTool") return runTool(work, command.callId)
+  if (command._tag === "Judge") return judgeCalls(work)
+  if (command._tag === "CallModel") return callModel(work)
+  return work.takeMessages().then(() => undefined)
+}
+
+/**
+ * One delivery of the turns subscription. It starts a session's next turn, or goes on with the one under way, and ends
+ * when that turn ends or parks. So the scheduler's limits, fairness and crash recovery apply to each turn.
+ */
+export class TurnRun {
+  readonly #live: Live
+  readonly #delivery: Delivery
+  readonly #toolServices: ToolServices
+  /** The number of the turn that this delivery runs. */
+  #turn = 0
+  readonly #running = new Map<string, AbortController>()
+  readonly #draining = new AbortController()
+  readonly #watched = new Map<UserMessage, () => void>()
+  readonly #ended = Promise.withResolvers<void>()
+
+  constructor(live: Live, delivery: Delivery, toolServices: ToolServices) {
+    this.#toolServices = toolServices
+    this.#live = live
+    this.#delivery = delivery
+  }
+
+  async start(wasMessaged: boolean): Promise<void> {
+    const { turn, turns } = this.#live.state
+    this.#turn = turn ? turns : turns + 1
+    // A caller may have cancelled while the turn was parked, and then nothing of it may start.
+    if (turn) await this.#watchCallers()
+    if (this.#delivery.ended) return
+    if (wasMessaged) this.#live.apply({ _tag: "Messaged" })
+    this.#live.onChange = () => this.#reconcile()
+    this.#reconcile()
+    return this.#ended.promise
+  }
+
+  /** Lets what is running finish, and starts nothing more. The next process goes on with the turn. */
+  drain(): void {
+    if (this.#delivery.draining) this.#draining.abort(stopping)
+  }
+
+  stop(): void {
+    if (this.#delivery.draining) this.#end({ _tag: "Release" })
+  }
+
+  /** Makes what is running match what the state wants. */
+  #reconcile(): void {
+    if (this.#delivery.ended) return
+    const commands = commandsOf(this.#live.state)
+    for (const [id, controller] of this.#running) {
+      if (commands.some((command) => command.id === id)) continue
+      this.#running.delete(id)
+      controller.abort(superseded)
+    }
+    const { turn, turns } = this.#live.state
+    if (commands.length === 0 || (!turn && turns >= this.#turn)) return this.#complete()
+    // A turn ends on the code that it began on, and begins on the newest.
+    if (!turn && !this.#live.generation.isCurrent()) return this.#end({ _tag: "Release" })
+    void this.#watchCallers()
+    if (this.#draining.signal.aborted) return this.#running.size === 0 ? this.stop() : undefined
+    for (const command of commands) if (!this.#running.has(command.id)) this.#perform(command)
+  }
+
+  #complete(): void {
+    const [live, { entry }] = [this.#live, this.#delivery]
+    const [next] = live.state.turn ? [] : live.state.queue
+    // The delivery of the next message has passed if, for example, that message came while a turn was parked.
+    const needsWaking = next !== undefined && live.entryOf(next).seq <= entry.seq
+    const wake: Change = (commit) => commit.publish(wakeDraft(live, childOf(live.entryOf(next!))))
+    this.#end({ _tag: "Complete", change: needsWaking ? wake : undefined })
+  }
+
+  #perform(command: Command): void {
+    const live = this.#live
+    const controller = new AbortController()
+    this.#running.set(command.id, controller)
+    // A result counts only from the run that is still wanted, so a stale one is refused.
+    const isCurrent = (): boolean => this.#running.get(command.id) === controller
+    const report = (input: Input, extra?: Change): boolean => isCurrent() && live.apply(input, extra)
+    const work: Work = {
+      live,
+      delivery: this.#delivery,
+      toolServices: this.#toolServices,
+      signal: controller.signal,
+      draining: this.#draining.signal,
+      report,
+      takeMessages: () =>
+        live.withOrigins(
+          () => takeable(live.state, live.spec.turnPolicy),
+          () => void report({ _tag: "Take" }),
+        ),
+    }
+    // Begun on a microtask, so that no command reports from inside the change that called for it.
+    Promise.resolve()
+      .then(() => perform(work, command))
+      .then((outcome) => {
+        if (!isCurrent()) return
+        this.#running.delete(command.id)
+        if (!outcome || !live.apply(outcome.input, outcome.extra)) this.#reconcile()
+      })
+      .catch((error: unknown) => {
+        // The model's and the tools' failures are results. What gets here is retried like any handler's.
+        if (!controller.signal.aborted) this.#end({ _tag: "Fail", error: EvaError.from(error) })
+      })
+  }
+
+  /** A caller that cancels its invocation cancels the turn. One that only stops waiting leaves it to finish. */
+  async #watchCallers(): Promise<void> {
+    const live = this.#live
+    const [first] = live.state.turn?.inputs ?? []
+    const origin = first && !this.#watched.has(first) && live.originOf(first)
+    const request = origin && requestFor(live.agent, origin)
+    if (!request) return
+    const { invocations } = this.#toolServices
+    const onResponse = (response: { readonly status: string } | undefined): void => {
+      if (response?.status === "cancelled" && !this.#delivery.ended && live.state.turn?.inputs[0] === first)
+        live.apply({ _tag: "Cancel" })
+    }
+    const id = responseEventId(request)
+    this.#watched.set(
+      first,
+      invocations.responses.listen(id, (news) => isEvaError(news) || queueMicrotask(() => onResponse(news))),
+    )
+    await live.executor.run(invocations.responses.find(id)).then(onResponse, () => {})
+  }
+
+  #end(result: RunResult): void {
+    if (this.#delivery.ended) return
+    this.#live.onChange = undefined
+    this.#delivery.end(result)
+    const running = [...this.#running.values()]
+    this.#running.clear()
+    for (const controller of running) controller.abort(stopping)
+    for (const stopWatching of this.#watched.values()) stopWatching()
+    this.#ended.resolve()
+  }
+}

@@ -1,0 +1,79 @@
+import { type ActorTimers, type Invocations, type Journals, makeLogger } from "@evabus/agent-runtime"
+import { storedError } from "@evabus/core"
+import type { Change } from "@evabus/eventbus"
+import type { Delivery, Executor } from "@evabus/scheduler"
+import type { Input } from "../machine/Inputs.ts"
+import type { Live } from "./Live.ts"
+
+/** What a tool's `ctx.invoke` and `ctx.emit` use. */
+export interface ToolServices {
+  readonly invocations: Invocations["Service"]
+  readonly journals: Journals["Service"]
+  readonly actorTimers: ActorTimers["Service"]
+}
+
+/** What a command is run with. */
+export interface Work {
+  readonly live: Live
+  readonly delivery: Delivery
+  readonly toolServices: ToolServices
+  /** Aborted once the command is no longer wanted. */
+  readonly signal: AbortSignal
+  /** Aborted once the runtime starts to stop. */
+  readonly draining: AbortSignal
+  /** Gives the machine an input. False if it did not apply, or the command is no longer wanted. */
+  report(this: void, input: Input, extra?: Change): boolean
+  /** Moves into the turn whichever queued messages belong there. */
+  takeMessages(this: void): Promise<void>
+}
+
+/** The input that ends a command, and what else commits with it. */
+export interface Outcome {
+  readonly input: Input
+  readonly extra?: Change
+}
+
+/** Waits until all that the session has recorded is on disk. Nothing may touch the outside world before that. */
+export const synced = async ({ live, signal }: Work): Promise<void> => {
+  await live.executor.run(live.log.synced)
+  signal.throwIfAborted()
+}
+
+/**
+ * Runs `task` with a signal that aborts with `outer`, or when `deadline()` comes, which may move. It rejects at once
+ * then, whether or not the task heeds the signal.
+ */
+export const supervised = async <A>(
+  executor: Executor["Service"],
+  outer: AbortSignal,
+  limit: { deadline(): number; error(): Error },
+  task: (signal: AbortSignal) => Promise<A>,
+): Promise<A> => {
+  outer.throwIfAborted()
+  const controller = new AbortController()
+  const { promise: aborted, reject } = Promise.withResolvers<never>()
+  const abort = (reason: unknown): void => {
+    reject(reason)
+    controller.abort(reason)
+  }
+  const onOuter = (): void => abort(outer.reason)
+  const check = (): void => {
+    if (executor.now() >= limit.deadline()) abort(limit.error())
+    else cancel = executor.at(limit.deadline(), check)
+  }
+  let cancel = executor.at(limit.deadline(), check)
+  outer.addEventListener("abort", onOuter)
+  try {
+    return await Promise.race([aborted, task(controller.signal)])
+  } finally {
+    cancel()
+    outer.removeEventListener("abort", onOuter)
+  }
+}
+
+/** Logs an error with its stack for the operator, and gives its redacted message, which anyone may be shown. */
+export const logFailure = ({ executor, agent, id }: Live, what: string, thrown: unknown): string => {
+  const { message, cause } = storedError(thrown, executor.redact)
+  makeLogger(executor, { agent, session: id }).warn(`${what}: ${message}`, cause === undefined ? {} : { stack: cause })
+  return message
+}

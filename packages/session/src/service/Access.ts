@@ -1,0 +1,108 @@
+import { EvaError, isAnonymous, isOperator, type Principal, quote } from "@evabus/core"
+import { mayApprove } from "@evabus/policy"
+import * as Predicate from "effect/Predicate"
+import type { AgentSpec } from "../define/Spec.ts"
+
+/** What the way that a principal came in adds to their rights, or takes from them. */
+export interface Admission {
+  /** The names in a scoped token. No other agent is open to its holder. */
+  readonly names?: ReadonlyArray<string> | undefined
+  /** A channel has its own `auth`, so an agent's `access` does not apply. */
+  readonly isChannel?: boolean
+  /** Needs no continuation token for a session of their own. */
+  readonly needsNoToken?: boolean
+  /** Is let into the session whoever owns it, since a channel knows who is in a thread. Approvals still take an approver. */
+  readonly isVouchedFor?: boolean
+}
+
+// A symbol survives a copy of the principal, and is left out when the principal is stored.
+const ENTRY = Symbol("entry")
+
+type Entrant = Principal & { readonly [ENTRY]?: Admission }
+
+export const entryOf = (principal: Entrant): Admission => principal[ENTRY] ?? {}
+
+/** The same principal, with `entry` added to what is known of how they came in. */
+export const entering = (principal: Principal, entry: Admission): Entrant => ({
+  ...principal,
+  [ENTRY]: { ...entryOf(principal), ...entry },
+})
+
+export const refuse = (message: string): EvaError => new EvaError({ kind: "permission_denied", message })
+
+export const notGranted = (name: unknown): EvaError =>
+  refuse(`This token was not granted the name ${quote(String(name))}.`)
+
+/** Who may reach which agent: each agent's `access`, and the names in a scoped token. */
+export class Access {
+  readonly #agents: ReadonlyMap<string, AgentSpec>
+  readonly #logError: (message: string) => void
+
+  constructor(agents: ReadonlyMap<string, AgentSpec>, logError: (message: string) => void) {
+    this.#agents = agents
+    this.#logError = logError
+  }
+
+  /** Why `principal` may not talk to `agent`, or undefined if they may. A name that is no agent's needs only its grant. */
+  refusal(principal: Principal, agent: string): EvaError | undefined {
+    const { names, isChannel } = entryOf(principal)
+    if (isOperator(principal) || isChannel) return undefined
+    if (names && !names.includes(agent)) return notGranted(agent)
+    const access = this.#agents.get(agent)?.access ?? "users"
+    if (access === "users") return undefined
+    if (access === "operator")
+      return refuse(`The agent ${agent} is open only to the operator. Its option "access" can let users in.`)
+    try {
+      // A copy, so that the function cannot change who is asking.
+      const verdict: unknown = access(structuredClone(principal))
+      if (verdict === true) return undefined
+      if (!verdict) return refuse(`The agent ${agent} is not open to you.`)
+      if (!Predicate.isPromiseLike(verdict))
+        throw new Error(`It must return true or false, not this ${typeof verdict}.`)
+      Promise.resolve(verdict).catch(() => {})
+      throw new Error("It must return true or false, not a promise, so it cannot be async.")
+    } catch (thrown) {
+      this.#logError(
+        `The access function of ${agent} failed, so the caller was refused: ${EvaError.from(thrown).message}`,
+      )
+      return refuse(`The access function of ${agent} failed, so you are refused. The daemon's log says why.`)
+    }
+  }
+
+  /** Why `principal` may not read their own sessions of `agent`. A subagent's session is part of its parent's work. */
+  readRefusal(principal: Principal, agent: string): EvaError | undefined {
+    const refusal = this.refusal(principal, agent)
+    const parent = this.#agents.get(agent)?.parent
+    return refusal && parent !== undefined ? this.readRefusal(principal, parent) : refusal
+  }
+
+  /** The agents that `principal` may start a session with. A subagent is among them only if its `access` lets users in. */
+  openTo(principal: Principal): Array<AgentSpec> {
+    return [...this.#agents.values()].filter((spec) => takesSessions(spec) && !this.refusal(principal, spec.name))
+  }
+
+  /**
+   * Whether `principal` may decide an approval of `agent`. An approver needs no `access`, since an agent that only events
+   * wake has approvers too. One who approves only as the owner does.
+   */
+  mayApprove(principal: Principal, agent: string, isOwner: boolean): boolean {
+    if (!this.#isGranted(principal, agent)) return false
+    const approvers = this.#agents.get(agent)?.approvers ?? []
+    if (mayApprove(principal, approvers, "")) return true
+    return isOwner && mayApprove(principal, approvers, principal.id) && !this.readRefusal(principal, agent)
+  }
+
+  #isGranted(principal: Principal, agent: string): boolean {
+    if (entryOf(principal).names?.includes(agent) ?? true) return true
+    const parent = this.#agents.get(agent)?.parent
+    return parent !== undefined && this.#isGranted(principal, parent)
+  }
+}
+
+export const takesSessions = ({ isSubagent, access }: AgentSpec): boolean => !isSubagent || access !== "operator"
+
+/** Whether only a session's continuation token can show that it is this principal's. */
+export const isUnproven = (principal: Principal): boolean => {
+  const { needsNoToken, isVouchedFor } = entryOf(principal)
+  return isAnonymous(principal) && !needsNoToken && !isVouchedFor
+}

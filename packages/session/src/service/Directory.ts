@@ -1,0 +1,182 @@
+import { oneOf } from "@evabus/agent-runtime"
+import {
+  asGiven,
+  attempt,
+  badCursor,
+  decodeJson,
+  EvaError,
+  ifGiven,
+  type InputRequest,
+  isAnonymous,
+  isOperator,
+  type Paged,
+  type PageQuery,
+  parseFields,
+  parseLimit,
+  type Principal,
+  quote,
+  SessionId,
+  type SessionQuery,
+  type SessionStatus,
+  type SessionSummary,
+  toPage,
+  type WaitingInput,
+} from "@evabus/core"
+import type { Database, Value } from "@evabus/eventbus"
+import * as Effect from "effect/Effect"
+import type { AgentSpec } from "../define/Spec.ts"
+import { type Access, entryOf } from "./Access.ts"
+
+export interface SessionRow {
+  readonly summary: SessionSummary
+  readonly tokenHash: string | null
+}
+
+type Text = string | null
+type Row = [string, string, string, Text, Text, Text, number, SessionStatus, number, number, number]
+
+const SELECT_SESSIONS =
+  "SELECT id, agent, owner, key, parent, token, created, status, turns, tokens, updated FROM sessions"
+
+const toRow = (row: Row): SessionRow => {
+  const [sessionId, agent, owner, key, parent, tokenHash, createdAt, status, turns, tokens, updatedAt] = row
+  const optional = { ...(key !== null && { key }), ...(parent !== null && { parent }) }
+  return { summary: { sessionId, agent, owner, ...optional, status, turns, tokens, createdAt, updatedAt }, tokenHash }
+}
+
+type Condition = readonly [sql: string, ...parameters: Array<Value>]
+
+const agentAmong = (names: ReadonlyArray<string>): string => `agent IN (''${",?".repeat(names.length)})`
+
+/** A page's cursor is the time and the IDs of its last item, joined by "~", which no ID holds. */
+const parseCursor = (after: string | undefined, idCount: number): Array<Value> | undefined => {
+  if (after === undefined) return undefined
+  const [time = "", ...ids] = after.split("~")
+  if (!/^\d{1,15}$/u.test(time) || ids.length !== idCount) throw badCursor()
+  return [Number(time), ...ids]
+}
+
+/** Finds and lists sessions, and what waits in them, from their index tables. */
+export class Directory {
+  readonly #database: Database["Service"]
+  readonly #agents: ReadonlyMap<string, AgentSpec>
+  readonly #access: Access
+
+  constructor(database: Database["Service"], agents: ReadonlyMap<string, AgentSpec>, access: Access) {
+    this.#access = access
+    this.#database = database
+    this.#agents = agents
+  }
+
+  find(id: string): Effect.Effect<SessionRow, EvaError> {
+    return attempt(() => SessionId.parse(id)).pipe(
+      Effect.flatMap((parsed) => this.#database.rows<Row>(`${SELECT_SESSIONS} WHERE id = ?`, [parsed])),
+      Effect.flatMap(([row]) =>
+        row
+          ? Effect.succeed(toRow(row))
+          : new EvaError({ kind: "not_found", message: `There is no session ${quote(id)}.` }),
+      ),
+    )
+  }
+
+  list(principal: Principal, query: SessionQuery): Effect.Effect<Paged<SessionSummary>, EvaError> {
+    return Effect.gen({ self: this }, function* () {
+      const {
+        limit,
+        after: cursor,
+        ...filters
+      } = yield* attempt(() =>
+        parseFields("The query", query, {
+          agent: asGiven<string | undefined>,
+          status: ifGiven((status: SessionStatus) =>
+            oneOf("status", status, ["idle", "running", "parked", "completed"]),
+          ),
+          key: asGiven<string | undefined>,
+          after: (after) => parseCursor(after, 1),
+          limit: parseLimit,
+        }),
+      )
+      const conditions = Object.entries(filters).flatMap(([column, value]): Array<Condition> =>
+        value === undefined ? [] : [[`${column} = ?`, value]],
+      )
+      if (!isOperator(principal)) conditions.push(this.#readableBy(principal))
+      if (cursor) conditions.push(["(created, id) < (?, ?)", ...cursor])
+      const rows = yield* this.#select<Row>(SELECT_SESSIONS, conditions, "created DESC, id DESC", limit)
+      return toPage(
+        rows.map((row) => toRow(row).summary),
+        limit,
+        ({ createdAt, sessionId }) => `${createdAt}~${sessionId}`,
+      )
+    })
+  }
+
+  /** What `principal` may answer: the questions of their own sessions, and the approvals that they are an approver of. */
+  waiting(principal: Principal, query: PageQuery): Effect.Effect<Paged<WaitingInput>, EvaError> {
+    return Effect.gen({ self: this }, function* () {
+      const { limit, after: cursor } = yield* attempt(() =>
+        parseFields("The query", query, { after: (after) => parseCursor(after, 2), limit: parseLimit }),
+      )
+      const conditions: Array<Condition> = cursor ? [["(time, session, request) > (?, ?, ?)", ...cursor]] : []
+      if (!isOperator(principal)) {
+        const approving = (isOwner: boolean): Array<string> =>
+          [...this.#agents.keys()].filter((name) => this.#access.mayApprove(principal, name, isOwner))
+        const [anyones, own] = [approving(false), approving(true)]
+        const [isOwn, ...ownValues] = this.#readableBy(principal)
+        conditions.push([
+          `(kind = 'approval' AND ${agentAmong(anyones)} OR ${isOwn} AND (kind = 'question' OR ${agentAmong(own)}))`,
+          ...anyones,
+          ...ownValues,
+          ...own,
+        ])
+      }
+      const select = "SELECT session, agent, time, data FROM waiting_inputs"
+      const rows = yield* this.#select<[string, string, number, string]>(
+        select,
+        conditions,
+        "time, session, request",
+        limit,
+      )
+      const items = rows.map(([sessionId, agent, time, data]) => ({
+        sessionId,
+        agent,
+        time,
+        ...decodeJson<InputRequest>(data),
+      }))
+      return toPage(items, limit, ({ time, sessionId, requestId }) => `${time}~${sessionId}~${requestId}`)
+    })
+  }
+
+  /** The requests that one session waits on, oldest first. */
+  waitingIn(id: string): Effect.Effect<Array<InputRequest>, EvaError> {
+    const rows = this.#database.rows<[string]>(
+      "SELECT data FROM waiting_inputs WHERE session = ? ORDER BY time, request",
+      [id],
+    )
+    return Effect.map(rows, (all) => all.map(([data]) => decodeJson<InputRequest>(data)))
+  }
+
+  /** The rows of the sessions that `principal` owns and may read. No list can tell one anonymous caller from another. */
+  #readableBy(principal: Principal): Condition {
+    if (isAnonymous(principal)) return ["1 = 0"]
+    const { names } = entryOf(principal)
+    const known = [...new Set([...this.#agents.keys(), ...(names ?? [])])]
+    const closed = known.filter((name) => this.#access.readRefusal(principal, name))
+    // An agent that has left the project is in neither list. Its sessions are readable, unless a scope leaves it out.
+    if (!names) return [`owner = ? AND NOT ${agentAmong(closed)}`, principal.id, ...closed]
+    const open = known.filter((name) => !closed.includes(name))
+    return [`owner = ? AND ${agentAmong(open)}`, principal.id, ...open]
+  }
+
+  #select<R extends ReadonlyArray<Value>>(
+    select: string,
+    conditions: ReadonlyArray<Condition>,
+    order: string,
+    limit: number,
+  ): Effect.Effect<ReadonlyArray<R>, EvaError> {
+    const where = ["1 = 1", ...conditions.map(([sql]) => sql)].join(" AND ")
+    return this.#database.rows<R>(`${select} WHERE ${where} ORDER BY ${order} LIMIT ?`, [
+      ...conditions.flatMap(([, ...values]) => values),
+      limit + 1,
+    ])
+  }
+}

@@ -1,0 +1,369 @@
+import {
+  expectReached,
+  Generation,
+  layerProgram,
+  makeLogger,
+  oneOf,
+  parseAfter,
+  type Program,
+  type ProgramServices,
+  type RunServices,
+} from "@evabus/agent-runtime"
+import { makeSecret } from "@evabus/auth"
+import {
+  asGiven,
+  attempt,
+  conflict,
+  type Continuing,
+  type CreateSessionRequest,
+  EvaError,
+  expectKeys,
+  type InputAnswer,
+  type InputRequest,
+  invalid,
+  type MessageReceipt,
+  type Paged,
+  type PageQuery,
+  parseFields,
+  type Principal,
+  type Receipt,
+  type SendRequest,
+  type SessionData,
+  type SessionEvent,
+  type SessionGrant,
+  type SessionQuery,
+  type SessionState,
+  type SessionStreamQuery,
+  type SessionSummary,
+  type WaitingInput,
+} from "@evabus/core"
+import { type Change, type Draft, EventLog, type Log, migrate, submitted } from "@evabus/eventbus"
+import { Executor, randomId, type SchedulerServices, Subscriptions } from "@evabus/scheduler"
+import * as Arr from "effect/Array"
+import * as Context from "effect/Context"
+import * as Effect from "effect/Effect"
+import * as Layer from "effect/Layer"
+import * as Stream from "effect/Stream"
+import type { AgentSpec } from "../define/Spec.ts"
+import type { Control } from "../machine/Inputs.ts"
+import { Queues } from "../Queues.ts"
+import { controlDraft, creation, factDraft, parseMessage, ROOT } from "../Records.ts"
+import { awaitEvent, storedEvents, storedState } from "../Stored.ts"
+import { migrations } from "../Tables.ts"
+import { Access } from "./Access.ts"
+import { Directory, type SessionRow } from "./Directory.ts"
+import {
+  addressOf,
+  admitAnswer,
+  admitEditor,
+  chooseAgent,
+  expectMayContinue,
+  expectMayRead,
+  expectSettledAs,
+  isOwner,
+  messageDraft,
+  parseAnswer,
+  sourceOf,
+} from "./Requests.ts"
+import { factFor } from "./ShownErrors.ts"
+
+type Result<A> = Effect.Effect<A, EvaError>
+
+/**
+ * All that a principal can do with sessions. Each method checks its own arguments, and only appends to the log and
+ * reads from it: the session itself decides what follows.
+ */
+class SessionService {
+  readonly #executor: Executor["Service"]
+  readonly #generation: Generation["Service"]
+  readonly #held: Subscriptions["Service"]["held"]
+  readonly #queues: Queues
+  readonly #log: Log
+  readonly #agents: ReadonlyMap<string, AgentSpec>
+  readonly #directory: Directory
+  readonly #access: Access
+  readonly #generations: Set<SessionService>
+
+  /** `generations` holds the service of every generation that is still open. */
+  constructor(
+    log: Log,
+    executor: Executor["Service"],
+    generation: Generation["Service"],
+    { held }: Subscriptions["Service"],
+    queues: Queues,
+    agents: ReadonlyMap<string, AgentSpec>,
+    generations: Set<SessionService>,
+  ) {
+    this.#log = log
+    this.#executor = executor
+    this.#generation = generation
+    this.#held = held
+    this.#queues = queues
+    this.#agents = agents
+    this.#generations = generations
+    this.#access = new Access(agents, makeLogger(executor, {}).error)
+    this.#directory = new Directory(log.database, agents, this.#access)
+  }
+
+  /** Why `principal` may not talk to `agent`, or undefined if they may. */
+  refusal(principal: Principal, agent: string): EvaError | undefined {
+    return this.#access.refusal(principal, agent)
+  }
+
+  create(owner: Principal, request: CreateSessionRequest): Result<SessionGrant> {
+    return Effect.flatMap(
+      attempt(() => {
+        parseFields("A new session", request, { agent: asGiven, message: asGiven, editor: asGiven })
+        const spec = chooseAgent(this.#access, this.#agents, owner, request.agent)
+        const message =
+          request.message === undefined ? undefined : parseMessage(request.message, spec.limits.messageBytes)
+        const editor = request.editor === undefined ? undefined : admitEditor(owner, spec, request.editor)
+        return { agent: spec.name, message, editor }
+      }),
+      ({ agent, message, editor }) =>
+        this.#create(
+          { agent, owner, ...(editor && { editor }) },
+          message && { id: randomId(this.#executor), ...message },
+        ),
+    )
+  }
+
+  /** A new session whose one turn is one call of a tool. */
+  call(owner: Principal, agent: string, call: NonNullable<SessionData["user.message"]["call"]>): Result<SessionGrant> {
+    return this.#create({ agent, owner }, { id: randomId(this.#executor), text: `Run ${call.tool}.`, call })
+  }
+
+  readonly send: (principal: Principal, id: string, request: SendRequest) => Result<MessageReceipt> = Effect.fnUntraced(
+    { self: this },
+    function* (principal, id, request) {
+      const row = yield* this.#open(principal, id, request, ["message", "id", "outputSchema", "turnPolicy"])
+      if (row.summary.status === "completed")
+        return yield* conflict("This session has ended. Start a new one, or fork it.")
+      const spec = yield* attempt(() => this.#present(row.summary.agent))
+      const { data, draft } = yield* attempt(() =>
+        messageDraft(this.#generation, this.#executor, spec, principal, row, request),
+      )
+      const [receipt] = yield* this.#enqueue(id, draft, spec.limits.queuedMessages)
+      return { id: data.id, seq: receipt!.seq, duplicate: receipt!.duplicate }
+    },
+  )
+
+  /** Succeeds once the answer is on record, as it also does for the same answer again. */
+  answer(principal: Principal, id: string, request: InputAnswer & Continuing): Result<{ readonly seq: number }> {
+    return Effect.gen({ self: this }, function* () {
+      const { requestId, decision, answer } = yield* attempt(() => parseAnswer(this.#generation, request))
+      const row = yield* this.#directory.find(id)
+      const { state, seq } = yield* storedState(this.#log, id)
+      const asked = state.requests.find((each) => each.requestId === requestId)
+      // A subagent's request is answered in its own session, by its own approvers.
+      const home = asked?.via ? yield* this.#directory.find(asked.via.sessionId) : row
+
+      const isApprover = this.#access.mayApprove(principal, home.summary.agent, isOwner(principal, row, request))
+      yield* attempt(() => admitAnswer(this.#access, { principal, isApprover }, row, asked, request))
+      yield* attempt(() => this.#expectReleased())
+
+      if (!asked?.resolution) {
+        const resolution = { requestId: asked?.via?.requestId ?? requestId, decision, answer, by: principal.id }
+        yield* this.#control(principal, home, { _tag: "Answer", resolution })
+      }
+      const settles = ({ type, data }: SessionEvent): boolean =>
+        type === "input.resolved" && data.requestId === requestId
+      const settled = yield* awaitEvent(this.#log, id, asked?.resolution ? 0 : seq, settles)
+      yield* attempt(() => expectSettledAs(request, settled))
+      return { seq: settled.seq }
+    })
+  }
+
+  cancel(principal: Principal, id: string, request: Continuing): Result<void> {
+    return Effect.flatMap(this.#open(principal, id, request, []), (row) =>
+      this.#control(principal, row, { _tag: "Cancel" }),
+    )
+  }
+
+  end(principal: Principal, id: string, request: Continuing): Result<void> {
+    return Effect.gen({ self: this }, function* () {
+      const { head } = this.#log.writer
+      const row = yield* this.#open(principal, id, request, [])
+      if (row.summary.status === "completed") return
+      yield* attempt(() => this.#expectReleased())
+      yield* this.#control(principal, row, { _tag: "End", by: principal.id })
+      yield* awaitEvent(this.#log, id, head)
+    })
+  }
+
+  fork(
+    principal: Principal,
+    id: string,
+    request: Continuing & { readonly turn?: number | undefined },
+  ): Result<SessionGrant> {
+    return Effect.gen({ self: this }, function* () {
+      yield* this.#open(principal, id, request, ["turn"])
+      let chosen: SessionState | undefined
+      yield* storedState(this.#log, id, (state, { type }) => {
+        const isBoundary = type === "turn.completed" || type === "session.created"
+        if (isBoundary && state.turns === (request.turn ?? state.turns)) chosen = state
+      })
+      if (!chosen)
+        return yield* invalid(`This session has no finished turn ${JSON.stringify(request.turn)} to fork at.`)
+      const { agent, owner, messages, compaction, values, uncertain, turns: turn } = chosen
+      return yield* this.#create({
+        agent,
+        owner,
+        fork: { sessionId: id, turn, messages, compaction, values, uncertain },
+      })
+    })
+  }
+
+  get(principal: Principal, id: string, request: Continuing = {}): Result<SessionSummary> {
+    return Effect.flatMap(this.#directory.find(id), (row) =>
+      attempt(() => (expectMayRead(this.#access, principal, row, request), row.summary)),
+    )
+  }
+
+  list(principal: Principal, query: SessionQuery): Result<Paged<SessionSummary>> {
+    return this.#directory.list(principal, query)
+  }
+
+  waiting(principal: Principal, query: PageQuery): Result<Paged<WaitingInput>> {
+    return this.#directory.waiting(principal, query)
+  }
+
+  waitingIn(principal: Principal, id: string): Result<Array<InputRequest>> {
+    return Effect.andThen(this.get(principal, id), this.#directory.waitingIn(id))
+  }
+
+  /** Checks access and the query, then gives the events. A following stream goes on until its reader leaves. */
+  stream(
+    principal: Principal,
+    id: string,
+    { continuationToken, ...query }: SessionStreamQuery & Continuing,
+  ): Result<{ readonly after: number; readonly stream: Stream.Stream<SessionEvent, EvaError> }> {
+    return Effect.flatMap(this.get(principal, id, { continuationToken }), ({ agent }) =>
+      attempt(() => {
+        const { after, follow } = parseFields("The query", query, {
+          after: (seq) => parseAfter(seq ?? 0),
+          follow: (value) => oneOf("follow", value ?? true, [true, false]),
+        })
+        const stored = storedEvents(this.#log, id, after, follow)
+        const shown = (events: Arr.NonEmptyReadonlyArray<SessionEvent>): Result<typeof events> =>
+          this.#refusalSinceReload(principal, agent) ??
+          Effect.succeed(Arr.map(events, (event) => factFor(principal, event, this.#executor.redact)))
+        return { after, stream: Stream.mapArrayEffect(stored, shown) }
+      }).pipe(Effect.tap(({ after }) => expectReached(this.#log, after))),
+    )
+  }
+
+  /** Appends a message, unless `limit` wait in its session already. The repeat of a stored message is never refused. */
+  #enqueue(id: string, draft: Draft, limit: number): Result<ReadonlyArray<Receipt>> {
+    const append = submitted((done) => {
+      const ended = this.#queues.submit(id)
+      this.#log.writer.append([draft], (outcome) => {
+        ended()
+        done(outcome)
+      })
+    })
+    return Effect.suspend(() => {
+      const load = this.#queues.peek(id)
+      if (!load) return Effect.andThen(this.#queues.read(id), () => this.#enqueue(id, draft, limit))
+      if (load.queued < limit) return append
+      const message = `${limit} messages are waiting in this session (limits.queuedMessages). Send more once it has answered some.`
+      const full = new EvaError({ kind: "resource_exhausted", message, context: { limit: "queuedMessages" } })
+      return draft.id
+        ? Effect.flatMap(this.#log.reader.find(draft.id, draft.source), (first) => (first ? append : full))
+        : full
+    })
+  }
+
+  /** A stream outlives a reload, and must not outlive the `access` that a reload takes away. */
+  #refusalSinceReload(principal: Principal, agent: string): EvaError | undefined {
+    if (this.#generation.isCurrent()) return undefined
+    const current = this.#generations.values().find((service) => service.#generation.isCurrent())
+    return current && current.#access.readRefusal(principal, agent)
+  }
+
+  /** A session that `principal` may continue, given a request with no fields but the token and `fields`. */
+  #open(principal: Principal, id: string, request: Continuing, fields: ReadonlyArray<string>): Result<SessionRow> {
+    return Effect.flatMap(this.#directory.find(id), (row) =>
+      attempt(() => {
+        expectKeys("The request", request, ["continuationToken", ...fields])
+        expectMayContinue(this.#access, principal, row, request)
+        if (request.continuationToken !== undefined) this.#expectReleased()
+        return row
+      }),
+    )
+  }
+
+  #create(origin: SessionData["session.created"], message?: SessionData["user.message"]): Result<SessionGrant> {
+    return Effect.suspend(() => {
+      if (this.#log.writer.refusal) return Effect.fail(this.#log.writer.refusal)
+      const { secret, hash } = makeSecret("eva_session")
+      const { id, events, writes } = creation(this.#executor, origin, ROOT, hash)
+      const first = message && factDraft({ agent: origin.agent, id }, { type: "user.message", data: message }, ROOT)
+      const change: Change = (commit) => {
+        commit.publish(first ? [...events, { ...first, source: sourceOf(origin.owner) }] : events)
+        commit.write(writes)
+      }
+      return Effect.as(this.#log.commit(change), { sessionId: id, continuationToken: secret })
+    })
+  }
+
+  /** A held store may have sessions that were ended since its backup, and it applies no answer and no ending. */
+  #expectReleased(): void {
+    const held = this.#held()
+    if (held) throw held
+  }
+
+  #present(agent: string): AgentSpec {
+    const spec = this.#agents.get(agent)
+    if (spec) return spec
+    throw conflict(`The agent ${agent} is no longer in the project. Put it back to go on with this session.`)
+  }
+
+  #control(principal: Principal, row: SessionRow, control: Control): Result<void> {
+    const draft = attempt(() => (this.#present(row.summary.agent), controlDraft(addressOf(row), control, ROOT)))
+    return Effect.flatMap(draft, (event) =>
+      Effect.asVoid(this.#log.append([{ ...event, source: sourceOf(principal) }])),
+    )
+  }
+}
+
+export class Sessions extends Context.Service<Sessions, SessionService>()("evabus/Sessions") {
+  static layer(
+    agents: ReadonlyArray<AgentSpec>,
+  ): Layer.Layer<Sessions, never, EventLog | Executor | Generation | Subscriptions> {
+    const byName = new Map(agents.map((spec) => [spec.name, spec]))
+    return Layer.effect(
+      Sessions,
+      Effect.gen(function* () {
+        const [log, executor, generation, subscriptions] = yield* Effect.all([
+          EventLog,
+          Executor,
+          Generation,
+          Subscriptions,
+        ])
+        const generations = yield* generation.share("session services", () => new Set<SessionService>())
+        const service = new SessionService(
+          log,
+          executor,
+          generation,
+          subscriptions,
+          yield* Queues.shared,
+          byName,
+          generations,
+        )
+        generations.add(service)
+        yield* Effect.addFinalizer(() => Effect.sync(() => generations.delete(service)))
+        return service
+      }),
+    )
+  }
+}
+
+const layerTables = Layer.effectDiscard(EventLog.use(({ database }) => migrate(database, "session", migrations)))
+
+/** Runs a program whose actors include `agents`, with the services that reach their sessions. */
+export const layerSessions = (
+  program: Program,
+  agents: ReadonlyArray<AgentSpec>,
+): Layer.Layer<ProgramServices | Sessions, EvaError, SchedulerServices | RunServices> =>
+  Layer.provideMerge(Sessions.layer(agents), Layer.provide(layerProgram(program), layerTables))

@@ -1,0 +1,68 @@
+import { type CallResult, invalid, type Principal, resultText } from "@evabus/core"
+import type { Draft } from "@evabus/eventbus"
+import { randomId } from "@evabus/scheduler"
+import { untrusted } from "../define/Agent.ts"
+import { clip } from "../model/History.ts"
+import { creation, factDraft, parseMessage } from "../Records.ts"
+import type { Live } from "../run/Live.ts"
+import type { Outcome } from "../run/Work.ts"
+import type { Suspension } from "./Tool.ts"
+
+/** Hands a call to a subagent: its session is made, and given its message, in one commit with `subagent.called`. */
+export const delegation = (
+  live: Live,
+  callId: string,
+  wait: Extract<Suspension["wait"], { _tag: "Subagent" }>,
+): Outcome => {
+  const { executor, generation, spec, state, lineage } = live
+  const depth = (state.parent?.depth ?? 0) + 1
+  if (depth > spec.limits.subagentDepth)
+    throw invalid(`Subagents may nest only ${spec.limits.subagentDepth} deep. Do the work yourself.`)
+  const { name: agent, kind } = generation.intake.actor(wait.agent)
+  if (kind !== "agent") throw invalid(`${agent} is not an agent.`)
+
+  const { principal } = state.turn!.inputs[0]!
+  const message = {
+    id: randomId(executor),
+    ...parseMessage(wait.message, spec.limits.messageBytes),
+    ...(principal && { principal }),
+  }
+  const origin = {
+    agent,
+    owner: state.owner,
+    parent: { sessionId: live.id, agent: live.agent, callId, depth },
+    ...(wait.sharesWorkspace && { workspace: state.workspace ?? live.id }),
+    ...(wait.sharesWorkspace && state.editor && { editor: state.editor }),
+  }
+  const { id, events, writes } = creation(executor, origin, lineage)
+  return {
+    input: { _tag: "Paused", callId, pause: { _tag: "Subagent", agent, sessionId: id, background: wait.background } },
+    extra(commit) {
+      commit.publish([...events, factDraft({ agent, id }, { type: "user.message", data: message }, lineage)])
+      commit.write(writes)
+    },
+  }
+}
+
+/** A subagent's answer, cut to what its parent's model may be shown. */
+export const childResult = ({ spec }: Live, result: CallResult): CallResult => {
+  const whole = resultText(result)
+  const text = clip(whole, spec.limits.toolResultBytes)
+  return text === whole ? result : { status: result.status, text: `${text}\n\n[Cut off here.]` }
+}
+
+/** The message by which a subagent that ran in the background reports to its parent. */
+export const backgroundReport = (
+  live: Live,
+  sessionId: string,
+  result: CallResult,
+  principal: Principal | undefined,
+): Draft => {
+  const data = {
+    id: sessionId,
+    // The turn that reads it acts for whoever the subagent acted for.
+    ...(principal && { principal }),
+    text: untrusted(`The subagent ${sessionId} has ended. Its answer follows.`, resultText(result)),
+  }
+  return factDraft(live, { type: "user.message", data }, live.lineage)
+}

@@ -1,0 +1,151 @@
+import {
+  type AnyTopic,
+  type Author,
+  type CallOptions,
+  Calls,
+  derivedId,
+  type EmitOptions,
+  Journal,
+  makeLogger,
+  Outbox,
+} from "@evabus/agent-runtime"
+import {
+  addUsage,
+  decodeJson,
+  EvaError,
+  expectSync,
+  handled,
+  invalid,
+  type Json,
+  type JsonObject,
+  Usage,
+} from "@evabus/core"
+import type { Entry } from "@evabus/eventbus"
+import * as Schema from "effect/Schema"
+import type { EquipmentContext } from "../define/Equipment.ts"
+import type { Work } from "../run/Work.ts"
+import type { ToolContext } from "./Tool.ts"
+
+const refuseEffect = (): never => {
+  throw invalid("An approval function may read and invoke, but not emit or update: nothing of it is committed.")
+}
+
+/** What one run of a tool does beside returning: it commits with the result, or not at all. */
+export class CallEffects {
+  readonly outbox: Outbox
+  usage: Usage | undefined
+  readonly #work: Work
+  readonly #callId: string
+  readonly #author: Author
+  readonly #message: Entry
+  readonly #operation: string
+  readonly #updates: Array<[name: string, change: (current: Json | undefined) => unknown]> = []
+  #calls: Calls | undefined
+  #hasEnded = false
+
+  /** `part` sets apart code other than the tool's own, which must not find the tool's invocations or be found by it. */
+  constructor(work: Work, callId: string, ...part: Array<string>) {
+    const { live } = work
+    const { id, spec, state, generation } = live
+    this.#work = work
+    this.#callId = callId
+    this.#operation = derivedId(id, callId, ...part)
+    this.#message = live.entryOf(state.turn!.inputs[0]!)
+    this.#author = {
+      definition: { name: spec.name, kind: "agent", emits: spec.emits },
+      cause: this.#message,
+      key: state.key ?? "",
+      token: this.#operation,
+    }
+    this.outbox = new Outbox(generation.intake, work.toolServices.actorTimers, this.#author)
+  }
+
+  context(equipped: EquipmentContext, abortSignal: AbortSignal, tool: string): ToolContext {
+    const { live } = this.#work
+    const { executor, spec } = live
+    const { state: _, pick: __, decide: ___, ...turn } = equipped
+    const ctx: ToolContext = {
+      ...turn,
+      abortSignal,
+      callId: this.#callId,
+      idempotencyKey: this.#operation,
+      log: makeLogger(executor, { agent: spec.name, session: live.id, tool }),
+      emit: (topic: string | AnyTopic, payload?: unknown, options?: EmitOptions) =>
+        this.outbox.emit(topic, payload, options),
+      invoke: (options: CallOptions, extra?: object) =>
+        // The caller states the type of the output.
+        (this.#calls ??= this.#makeCalls(abortSignal)).invoke(options, extra) as Promise<never>,
+      countUsage: (usage) => {
+        this.usage = addUsage(this.usage ?? { input: 0, output: 0 }, Schema.decodeUnknownSync(Usage)(usage))
+      },
+      getSandbox: () => Promise.reject(new EvaError({ kind: "unsupported", message: "This agent has no sandbox." })),
+      getSkill: () => Promise.reject(new EvaError({ kind: "not_found", message: "This agent has no skills." })),
+      searchWeb: () =>
+        Promise.reject(new EvaError({ kind: "permission_denied", message: "No policy allows web_search by name." })),
+      values: { get: (name) => this.#value(name), update: (name, change) => void this.#updates.push([name, change]) },
+    }
+    Object.assign(ctx, ...spec.equipment.map((each) => each.context?.(ctx, equipped)))
+    for (const name of ["invoke", "getSandbox", "getSkill", "searchWeb"] as const) {
+      const method: (...parameters: Array<never>) => Promise<unknown> = ctx[name]
+      Object.assign(ctx, { [name]: (...parameters: Array<never>) => handled(method(...parameters)) })
+    }
+    return ctx
+  }
+
+  /** The `ctx` of a tool's approval function. */
+  approvalContext(equipped: EquipmentContext, signal: AbortSignal, tool: string): ToolContext {
+    const ctx = this.context(equipped, signal, tool)
+    return { ...ctx, emit: refuseEffect, values: { get: ctx.values.get, update: refuseEffect } }
+  }
+
+  /** Stops waiting for invocations that the code left behind, so that the turn gets its place back. Their requests stand. */
+  end(): void {
+    this.#hasEnded = true
+    this.#calls?.end()
+  }
+
+  /** The values that this call changes, worked out from the session's present ones. */
+  values(): JsonObject | undefined {
+    if (this.#updates.length === 0) return undefined
+    return Object.fromEntries(this.#updates.map(([name]) => [name, this.#value(name) ?? null]))
+  }
+
+  #value(name: string): Json | undefined {
+    const { state, generation } = this.#work.live
+    let value = Object.hasOwn(state.values, name) ? structuredClone(state.values[name]) : undefined
+    for (const [updated, change] of this.#updates) {
+      if (updated !== name) continue
+      try {
+        value = decodeJson(generation.intake.json("The new value", expectSync("Its function", change(value))))
+      } catch (thrown) {
+        const { message, cause } = EvaError.from(thrown)
+        throw new EvaError({ kind: "invalid_argument", message: `The update of ${name} failed. ${message}`, cause })
+      }
+    }
+    return value
+  }
+
+  /** Each call has a journal of its own, under the turn's first message. */
+  #makeCalls(signal: AbortSignal): Calls {
+    const { live, delivery, toolServices } = this.#work
+    const { executor, agent, state } = live
+    const [author, operation] = [this.#author, this.#operation]
+    const { seq, time } = this.#message
+    const hasEnded = (): boolean => this.#hasEnded || signal.aborted
+    const attempt = {
+      signal,
+      get isAborted() {
+        return signal.aborted
+      },
+      get ended() {
+        return hasEnded()
+      },
+      // The error reaches the tool, and through it the model.
+      abandon: () => {},
+    }
+    const run = { actor: agent, seq, time, scope: operation, mayHaveRun: true }
+    const holds = state.key === undefined ? undefined : ([agent, state.key] as const)
+    const journal = new Journal(executor, toolServices.journals, run, attempt)
+    return new Calls(toolServices.invocations, journal, { author, operation, delivery, holds })
+  }
+}
