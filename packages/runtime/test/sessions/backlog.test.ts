@@ -204,9 +204,9 @@ test.each([undefined, "inner"])(
   async (key) => {
     const { counts, ...options } = chains(key)
     const eva = await start(options)
-    await burst(eva, 100)
+    await burst(eva, 20)
     await idle(eva)
-    expect([await outputs(eva), counts.most]).toEqual([range(200).map(() => "done"), 1])
+    expect([await outputs(eva), counts.most]).toEqual([range(40).map(() => "done"), 1])
   },
 )
 

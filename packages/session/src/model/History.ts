@@ -24,7 +24,7 @@ const count = (message: Message): Array<number> => {
   return message.content.map((part) => textTokens(part.type === "tool-call" ? part.name + part.arguments : part.text))
 }
 
-// A message never changes, so what is derived from it is kept for as long as it is. A turn then costs what it adds.
+// A message never changes, so what is derived from it is cached. A turn then pays only for its new messages.
 const tokenCounts = new WeakMap<Message, number>()
 const conversions = new WeakMap<Message, { readonly model: string; readonly converted: ModelMessage | undefined }>()
 

@@ -129,7 +129,7 @@ export function defineTool(options: ToolOptions<unknown, unknown>): AnyTool {
 
 type ToolInput<In> = In extends undefined ? object : OutputOf<In>
 
-export const isTool = (value: unknown): value is AnyTool => Predicate.isTagged(value, "Tool")
+const isTool = (value: unknown): value is AnyTool => Predicate.isTagged(value, "Tool")
 
 type Wait =
   | { readonly _tag: "Question"; readonly prompt: string; readonly options?: ReadonlyArray<string> | undefined }
