@@ -1,6 +1,7 @@
 import { Kernel, oneOf } from "@evabus/agent-runtime"
 import { type AdminCalls, attempt, type BackupReport, EvaError, expectKeys, invalid } from "@evabus/core"
-import { type AgentSpec, Sessions, Tokens } from "@evabus/session"
+import { Tokens } from "@evabus/auth"
+import { type AgentSpec, Sessions } from "@evabus/session"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Fiber from "effect/Fiber"

@@ -2,7 +2,7 @@ import type { KernelService } from "@evabus/agent-runtime"
 import { type Checkup, type EvaError, HELD_NOTICE, type HoldReport } from "@evabus/core"
 import type { Entry } from "@evabus/eventbus"
 import { HOLD, nextRun, positions } from "@evabus/scheduler"
-import type { Tokens } from "@evabus/session"
+import type { Tokens } from "@evabus/auth"
 import * as Effect from "effect/Effect"
 import * as Stream from "effect/Stream"
 

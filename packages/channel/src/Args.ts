@@ -11,7 +11,8 @@ import {
   type Principal,
 } from "@evabus/core"
 import type { Draft } from "@evabus/eventbus"
-import { entering, findSession, parseUser, sessionAt, type Sessions } from "@evabus/session"
+import { parseUser } from "@evabus/auth"
+import { entering, findSession, sessionAt, type Sessions } from "@evabus/session"
 import * as Effect from "effect/Effect"
 import * as Stream from "effect/Stream"
 import type { ChannelArgs, ChannelSession, SpeakerOptions, ToolOutcome } from "./Channel.ts"
@@ -164,7 +165,7 @@ export const makeArgs = (
   }
 
   const resolveSession = async (address: string): Promise<ChannelSession<unknown> | undefined> => {
-    const id = await run(findSession(kernel, agent(), keyOf(address)))
+    const id = await run(findSession(kernel.host.log, agent(), keyOf(address)))
     return id === undefined ? undefined : session(() => Effect.succeed(id))
   }
 
@@ -174,7 +175,9 @@ export const makeArgs = (
     publish: (event) => tracked(run(Effect.map(bus.publish([event], { source }), ([receipt]) => receipt!))),
     from(address) {
       const origin = { agent: agent(), key: keyOf(address) }
-      return session((owner) => sessionAt(kernel, { ...origin, owner }, (id) => [bind(id, { address })]))
+      return session((owner) =>
+        sessionAt(kernel.host.log, kernel.host, { ...origin, owner }, (id) => [bind(id, { address })]),
+      )
     },
     resolveSession: (address) => tracked(resolveSession(address)),
     attachSession: (id, proof) => tracked(attachSession(id, proof)),

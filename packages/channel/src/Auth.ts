@@ -1,6 +1,6 @@
 import { listOf } from "@evabus/agent-runtime"
 import { EvaError, invalid, type Principal } from "@evabus/core"
-import { parseUser } from "@evabus/session"
+import { parseUser } from "@evabus/auth"
 import * as Context from "effect/Context"
 
 /** One way to tell who is calling: their principal, or nothing, to let the next one try. It may read the body. */

@@ -1,5 +1,5 @@
 import { anonymous, expectKeys, invalid, isAnonymous, type Principal, rememberSecret } from "@evabus/core"
-import { parseUser } from "@evabus/session"
+import { parseUser } from "@evabus/auth"
 import { createHmac, hash, timingSafeEqual } from "node:crypto"
 import { type Auth, authenticate, type Authenticator, challengesOf, credentials, parseAuth } from "./Auth.ts"
 

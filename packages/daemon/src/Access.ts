@@ -1,5 +1,6 @@
 import { bus, EvaError, operator, type Principal, quote, type TokenScope } from "@evabus/core"
-import { entering, type Tokens } from "@evabus/session"
+import { type Tokens } from "@evabus/auth"
+import { entering } from "@evabus/session"
 import * as Effect from "effect/Effect"
 import type { HttpServerRequest } from "effect/http/HttpServerRequest"
 import { hash, timingSafeEqual } from "node:crypto"

@@ -1,6 +1,7 @@
 import { CONTINUATION_HEADER, isResting, SessionsApi, TokensApi } from "@evabus/api"
 import type { EvaError, SessionEvent } from "@evabus/core"
-import type { Sessions, Tokens } from "@evabus/session"
+import type { Tokens } from "@evabus/auth"
+import type { Sessions } from "@evabus/session"
 import * as Arr from "effect/Array"
 import * as Effect from "effect/Effect"
 import * as Stream from "effect/Stream"

@@ -16,7 +16,8 @@ import {
   type SessionMethods,
   type TokenCalls,
 } from "@evabus/core"
-import { aborted, callsAs, iterate, type Run, Sessions, Tokens } from "@evabus/session"
+import { Tokens } from "@evabus/auth"
+import { aborted, callsAs, iterate, type Run, Sessions } from "@evabus/session"
 import { Notes } from "@evabus/toolbox"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"

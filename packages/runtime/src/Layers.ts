@@ -5,7 +5,8 @@ import { layerChannels, UserAuth } from "@evabus/channel"
 import { type EvaError, makeRedact } from "@evabus/core"
 import { type Database, EventLog } from "@evabus/eventbus"
 import { Redaction, Scheduler, type SchedulerServices } from "@evabus/scheduler"
-import { layerSessions, type Sessions, type Tokens } from "@evabus/session"
+import { Tokens } from "@evabus/auth"
+import { layerSessions, type Sessions } from "@evabus/session"
 import * as Layer from "effect/Layer"
 import type { LogLevel, Setup } from "./Setup.ts"
 import type { Telemetry } from "./Telemetry.ts"
@@ -37,6 +38,7 @@ export const layerGeneration = ({
   retention,
 }: Setup): Layer.Layer<OwnServices, EvaError, Foundation> =>
   Layer.merge(layerChannels(channels), Admin.layer({ data, agents, retention })).pipe(
+    Layer.provideMerge(Tokens.layer),
     Layer.provideMerge(layerSessions(program, agents)),
     Layer.merge(Layer.succeed(UserAuth, auth)),
   )

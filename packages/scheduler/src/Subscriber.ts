@@ -75,6 +75,8 @@ export interface Subscriber {
   keyOf(entry: Entry): string
   /** Must not throw, and must end the delivery sooner or later. */
   run(delivery: Delivery): void
+  /** False for an event that need not wait for `rate` or count against it. Must not throw. */
+  isRated?(entry: Entry): boolean
   /** While false, nothing starts. Call `wake` on the subscription when it may have become true. */
   hasRoom?(): boolean
   /** Whether it has work under way outside its deliveries, which closing should wait for. */

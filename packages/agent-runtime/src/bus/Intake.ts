@@ -15,6 +15,7 @@ import {
   type Topic,
 } from "@evabus/core"
 import type { Draft, Entry, Log } from "@evabus/eventbus"
+import type { Instance } from "@evabus/scheduler"
 import type * as Effect from "effect/Effect"
 import { CAPABILITY_PREFIX, noSuchCapability } from "../capability/Grants.ts"
 import type { AnyTopic } from "../define/TypedTopic.ts"
@@ -37,6 +38,11 @@ export interface Addressee {
   checkInput?(input: unknown): void
   /** What to commit with the cancellation of a request to it, for work that is not running and so would not notice. */
   whenCancelled?(log: Log, request: Entry): Effect.Effect<ReadonlyArray<Draft>, EvaError>
+  /**
+   * Says that a caller has begun to wait for a request whose work goes on in other mailboxes, and gives the function to
+   * call when the wait ends. `isNew` is true if no handler can have seen the request yet.
+   */
+  whenAwaited?(request: Entry, holds: Instance | undefined, isNew: boolean): (() => void) | undefined
 }
 
 /** Checks what senders, handlers and tools want to put in the log. Whatever is wrong is thrown as an `EvaError`. */

@@ -284,11 +284,13 @@ class LoggedInvocations {
   ): Promise<InvokeResponse> {
     return new Promise((resolve, reject) => {
       let [isOver, cancelAlarm]: [boolean, (() => void) | undefined] = [false, undefined]
+      let stopAwaiting: (() => void) | undefined
       const end = (outcome: InvokeResponse | EvaError): void => {
         isOver = true
         stopListening()
         cancelAlarm?.()
         this.#subscriptions.waits.end(wait)
+        stopAwaiting?.()
         stops?.delete(end)
         if (isEvaError(outcome)) reject(outcome)
         else resolve(outcome)
@@ -300,6 +302,7 @@ class LoggedInvocations {
         if (isOver) return
         if (found) return end(found)
         if (deadline !== undefined) cancelAlarm = this.#executor.at(deadline, () => fail(timedOut(request)))
+        stopAwaiting = this.#intake().actors.get(request.note.responder)?.whenAwaited?.(request, holds, !mayBeThere)
         this.#subscriptions.waits.begin(wait)
       }
       const stopListening = this.responses.listen(id, end)

@@ -26,6 +26,8 @@ export class Mailbox {
   unblock: (() => void) | undefined
   /** Whether what its first event was blocked for has come, whatever that event's row says. */
   isDue = false
+  /** The most events to load next. It starts again from 1 after a suspension, since the next event may suspend too. */
+  readAhead = Infinity
   /** The attempt that is under way. */
   attempt: { readonly ended: boolean } | undefined
   /** Set once its events have been left to their rows, as when its partition is handed over. */

@@ -209,6 +209,7 @@ export class Mailboxes {
     this.#evict(mailbox)
     const countsAsBlocked = blocker._tag !== "Suspended"
     if (countsAsBlocked) this.blocked++
+    else mailbox.readAhead = 1
     const due = (): void => {
       mailbox.isDue = true
       mailbox.unblock?.()
@@ -276,7 +277,8 @@ export class Mailboxes {
         )
         if (!mailbox) break
         mailbox.queue!.remove(mailbox)
-        const limit = this.#ordered && !this.#isFull(1) ? LOADED_EVENTS_PER_MAILBOX : 1
+        const limit = this.#ordered && !this.#isFull(1) ? Math.min(mailbox.readAhead, LOADED_EVENTS_PER_MAILBOX) : 1
+        mailbox.readAhead *= 2
         this.#refill(mailbox, yield* Effect.catchDefect(this.pending.front(mailbox, limit), this.#postpone))
         if (this.#cold.awaited.first?.emptiedInRound === round) break
       }

@@ -146,10 +146,10 @@ export class Subscription implements AttemptOwner {
         pacer.request(this.#pump)
         break
       }
-      if (this.#rate && this.#isThrottled(this.#rate)) break
+      const { entry, retry } = mailbox.items[mailbox.next]!
+      if (this.#rate && (subscriber.isRated?.(entry) ?? true) && this.#isThrottled(this.#rate)) break
       mailboxes.take(mailbox)
       if (partitions.isLeaving(mailbox.key)) continue
-      const { entry, retry } = mailbox.items[mailbox.next]!
       if (!retry && mailboxes.pending.isSettled(entry, mailbox.key)) {
         this.host.log.writer.record((commit) => mailboxes.finish(commit, mailbox))
         continue
