@@ -1,3 +1,4 @@
+import { Tokens } from "@evabus/auth"
 import { Generation, type Journals, oneOf } from "@evabus/agent-runtime"
 import {
   type AdminCalls,
@@ -11,7 +12,7 @@ import {
 } from "@evabus/core"
 import { EventLog } from "@evabus/eventbus"
 import { Executor, Subscriptions, type Timers } from "@evabus/scheduler"
-import type { AgentSpec, Sessions, Tokens } from "@evabus/session"
+import type { AgentSpec, Sessions } from "@evabus/session"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Fiber from "effect/Fiber"

@@ -26,6 +26,8 @@ export class Mailbox {
   unblock: (() => void) | undefined
   /** Set when the time or event that blocked the mailbox has come, although its first row still names that blocker. */
   isDue = false
+  /** The most events to load next. It starts again from 1 after a suspension, since the next event may suspend too. */
+  readAhead = Infinity
   /** The attempt that is under way. */
   attempt: { readonly ended: boolean } | undefined
   /** Set once its events have been left to their rows, as when its partition is handed over. */
