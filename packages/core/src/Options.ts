@@ -76,3 +76,27 @@ export const parseWithin = (what: string, value: number, least: number, most: nu
   if (Number.isInteger(value) && value >= least && value <= most) return value
   throw invalid(`${what} must be a whole number from ${least} to ${most}.`)
 }
+
+// None of the messages below shows the value, which may be a secret.
+
+export const expectText = (what: string, value: unknown): void => {
+  if (typeof value !== "string" || value === "") throw invalid(`${what} must be text that is not empty.`)
+}
+
+export const expectTexts = (what: string, value: unknown = []): void => {
+  if (!Array.isArray(value) || !value.every(Predicate.isString)) throw invalid(`${what} must be a list of strings.`)
+}
+
+export const expectTextRecord = (what: string, record: unknown = {}): void => {
+  if (!Predicate.isObject(record)) throw invalid(`${what} must be an object whose values are strings.`)
+  for (const [name, value] of Object.entries(record)) {
+    if (typeof value !== "string")
+      throw invalid(`${what}.${name} must be a string.${value === undefined ? " Is its variable set?" : ""}`)
+  }
+}
+
+export const expectHttpUrl = (what: string, value: unknown): void => {
+  const url = typeof value === "string" ? URL.parse(value) : null
+  if (!url || !/^https?:$/u.test(url.protocol)) throw invalid(`${what} must be a URL that starts with http or https.`)
+  if (url.username || url.password) throw invalid(`${what} cannot hold a user name or a password. Use headers.`)
+}

@@ -162,3 +162,24 @@ export class Findings {
     throw invalid(this.problems.map(({ path, message }) => `${path.join(".")}: ${message}`).join("\n"))
   }
 }
+
+/** Where to note the problems of one definition. */
+export interface FindingsAt {
+  readonly findings: Findings
+  readonly path: Problem["path"]
+}
+
+/** Parses each member of the record `section`. A member that is at fault is noted, and left out. */
+export const members = <A, B>(
+  { findings, path }: FindingsAt,
+  section: string,
+  record: Readonly<Record<string, A>> | undefined,
+  parse: (member: A, name: string, at: FindingsAt) => B | undefined,
+): Array<[name: string, parsed: B]> => {
+  if (record === undefined || !findings.isObject([...path, section], record)) return []
+  return Object.entries(record).flatMap(([name, member]): Array<[string, B]> => {
+    const at = { findings, path: [...path, section, name] }
+    const parsed = findings.at(...at.path)(undefined, () => parse(member, name, at))
+    return parsed === undefined ? [] : [[name, parsed]]
+  })
+}

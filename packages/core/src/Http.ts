@@ -1,3 +1,7 @@
+// Reading what came of an HTTP request.
+import * as Predicate from "effect/Predicate"
+import { type EvaError, isEvaError, unavailable } from "./EvaError.ts"
+
 /** How far into a page browsers look for its `<meta charset>`. */
 const SNIFFED_BYTES = 1024
 
@@ -19,4 +23,17 @@ export const decodeBody = (body: Uint8Array, contentType: string): string => {
     // As browsers do with a label that they do not know.
     return new TextDecoder().decode(body)
   }
+}
+
+const NEVER_SENT =
+  /^(?:ECONNREFUSED|ENOTFOUND|EAI_AGAIN|UND_ERR_CONNECT_TIMEOUT|ERR_TLS_CERT_ALTNAME_INVALID)$|CERT|^UNABLE_TO_VERIFY/u
+
+/** The error to report, if `error` or one of its causes shows that a request never ran. */
+export const neverRan = (error: unknown): EvaError | undefined => {
+  for (let each = error; each instanceof Error; each = each.cause) {
+    if (isEvaError(each)) return each
+    if (Predicate.hasProperty(each, "code") && NEVER_SENT.test(String(each.code)))
+      return unavailable(`The server cannot be reached (${String(each.code)}).`)
+  }
+  return undefined
 }
