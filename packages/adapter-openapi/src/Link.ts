@@ -1,6 +1,6 @@
 import { readAtMost } from "@evabus/agent-runtime"
-import { EvaError, invalid, type Json, parseForeignJson, quote, unavailable } from "@evabus/core"
-import { type Fetch, type Link, type LinkContext, neverRan, outcomeUnknown } from "@evabus/toolbox"
+import { EvaError, invalid, type Json, neverRan, parseForeignJson, quote, unavailable } from "@evabus/core"
+import { type Fetch, type Link, type LinkContext, outcomeUnknown } from "@evabus/toolbox"
 import { readFile } from "node:fs/promises"
 import { parseDocument } from "./Document.ts"
 import { isJson, type Operation, readOperations } from "./Operations.ts"
@@ -9,7 +9,7 @@ import { toRequest } from "./Request.ts"
 const MAX_DOCUMENT_BYTES = 64 * 1024 * 1024
 const MAX_RESPONSE_BYTES = 10 * 1024 * 1024
 const MAX_REDIRECTS = 5
-/** A gateway that gave up cannot say what the server behind it did. */
+/** After these statuses the outcome is unknown: a gateway that gave up cannot say what the server behind it did. */
 const GATEWAY_STATUSES = [502, 504]
 
 interface Api {
@@ -92,7 +92,7 @@ export const open = async (api: Api, context: LinkContext): Promise<Link> => {
         throw neverRan(error) ?? outcomeUnknown("The request was sent, and no response came back.")
       })
       const { status, headers } = response
-      // The status says how the call went, even where its body cannot be had.
+      // The status says how the call went, even if the body cannot be read.
       const body = await readAtMost("it", response.body, MAX_RESPONSE_BYTES).then(
         (bytes) => decode(bytes, headers.get("content-type") ?? ""),
         (error: unknown) => `[The body could not be read: ${EvaError.from(error).message}]`,

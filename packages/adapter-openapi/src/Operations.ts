@@ -146,7 +146,7 @@ const readOperation = (
 
 const isMethod = (key: string): key is keyof typeof RISK_BY_METHOD => Object.hasOwn(RISK_BY_METHOD, key)
 
-/** A document's operations by name. One that cannot be read is dropped, and costs no other. */
+/** A document's operations by name. An operation that cannot be read is dropped, and the others are kept. */
 export const readOperations = (
   document: JsonObject,
   givenHeaders: ReadonlyArray<string>,

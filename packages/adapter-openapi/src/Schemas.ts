@@ -29,12 +29,12 @@ export class Schemas {
     this.#document = document
   }
 
-  /** The top of a schema is put in place, where a model reads it best. */
+  /** A reference at the top of a schema is inlined, where a model reads it best. */
   take(schema: Json | undefined): JsonObject {
     return objectAt(this.#copy(follow(this.#document, schema), 0))
   }
 
-  /** The `$defs` for all that was taken. */
+  /** The `$defs` for every schema that was copied. */
   definitions(): JsonObject {
     const definitions: Record<string, Json> = {}
     // The map grows as it is walked.

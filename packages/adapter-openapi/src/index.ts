@@ -1,5 +1,5 @@
-import { invalid } from "@evabus/core"
-import { type ConnectionOptions, expectHttpUrl, expectText, type Protocol } from "@evabus/toolbox"
+import { asGiven, expectHttpUrl, expectText, ifGiven, invalid } from "@evabus/core"
+import type { ConnectionOptions, Protocol } from "@evabus/toolbox"
 import * as Predicate from "effect/Predicate"
 import { existsSync } from "node:fs"
 import { resolve } from "node:path"
@@ -33,11 +33,10 @@ const locate = ({ spec, baseDir = "." }: OpenApiConnectionOptions): URL | string
 }
 
 export const openApiProtocol: Protocol<OpenApiConnectionOptions> = {
-  options: ["spec", "baseUrl"],
+  options: { spec: asGiven, baseUrl: ifGiven((url) => expectHttpUrl("baseUrl", url)) },
   endpoint(options) {
     const { baseUrl, headers = {}, oauth } = options
     const source = locate(options)
-    if (baseUrl !== undefined) expectHttpUrl("baseUrl", baseUrl)
     if (oauth && !baseUrl) throw invalid("With oauth, give a baseUrl, so that no document decides where tokens go.")
     return {
       urls: [...(baseUrl ? [baseUrl] : []), ...(source instanceof URL ? [source.href] : [])],

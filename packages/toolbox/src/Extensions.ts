@@ -1,9 +1,8 @@
-import type { ActorDefinition } from "@evabus/agent-runtime"
-import { expectKeys, invalid, quote } from "@evabus/core"
+import { type ActorDefinition, type FindingsAt, members } from "@evabus/agent-runtime"
+import { asGiven, invalid, parseFields, quote } from "@evabus/core"
 import { type AnyTool, checkTool, checkToolName, mapDynamic, type MaybeDynamic } from "@evabus/session"
 import * as Predicate from "effect/Predicate"
 import { type Hook, hookDefinitions } from "./Hooks.ts"
-import { members, type Place } from "./Place.ts"
 import { parseSkillSlot, type SkillSlots } from "./Skills.ts"
 
 export interface ExtensionOptions {
@@ -29,31 +28,31 @@ export const checkPrefix = (prefix: string): void => {
 export const mount = (
   agent: string,
   extensions: Readonly<Record<string, Extension>> | undefined,
-  site: Place,
+  agentAt: FindingsAt,
 ): { tools: Record<string, MaybeDynamic<AnyTool>>; skills: SkillSlots; hooks: Array<ActorDefinition> } => {
-  const mounted = members(site, "extensions", extensions, (extension, name, place) => {
+  const mounted = members(agentAt, "extensions", extensions, (extension, name, at) => {
     checkPrefix(name)
     if (!Predicate.isTagged(extension, "Extension"))
       throw invalid("This is not an extension. Make one with defineExtension({ tools, skills, hooks }).")
-    expectKeys("An extension", extension, ["_tag", "tools", "skills", "hooks"])
+    parseFields("An extension", extension, { _tag: asGiven, tools: asGiven, skills: asGiven, hooks: asGiven })
     const prefix = `${name}__`
     const prefixed = <A>([member, value]: [string, A]): [string, A] => [prefix + member, value]
 
-    // Its author cannot know the prefix, so its tools find its skills without one.
+    // An extension's author cannot know the prefix, so its tools find its skills by their short names.
     const skillName = (skill: string): string => (Object.hasOwn(extension.skills ?? {}, skill) ? prefix + skill : skill)
-    const atHome = (tool: AnyTool): AnyTool => ({
+    const withOwnSkills = (tool: AnyTool): AnyTool => ({
       ...checkTool(tool),
       execute: (input, ctx) => tool.execute(input, { ...ctx, getSkill: (skill) => ctx.getSkill(skillName(skill)) }),
     })
     return {
-      tools: members(place, "tools", extension.tools, (slot, tool) => {
+      tools: members(at, "tools", extension.tools, (slot, tool) => {
         checkToolName(prefix + tool)
-        return mapDynamic(slot, atHome)
+        return mapDynamic(slot, withOwnSkills)
       }).map(prefixed),
-      skills: members(place, "skills", extension.skills, (slot, skill) => parseSkillSlot(slot, prefix + skill)).map(
+      skills: members(at, "skills", extension.skills, (slot, skill) => parseSkillSlot(slot, prefix + skill)).map(
         prefixed,
       ),
-      hooks: hookDefinitions(agent, extension.hooks, place, prefix),
+      hooks: hookDefinitions(agent, extension.hooks, at, prefix),
     }
   }).map(([, parts]) => parts)
   return {

@@ -1,47 +1,47 @@
 import {
   type ActorContext,
-  type ActorOptions,
   actorDefinition,
+  type ActorDefinition,
+  type ActorOptions,
   expectFunction,
   Findings,
+  type FindingsAt,
   listOf,
-  type ActorDefinition,
+  members,
 } from "@evabus/agent-runtime"
 import {
   AgentId,
+  asGiven,
   DEFAULT_MAX_PAYLOAD_BYTES,
-  expectKeys,
   invalid,
   isReserved,
+  parseFields,
+  type Parsers,
+  SESSION_TOPICS,
   type SessionEvent,
   type SessionEventType,
 } from "@evabus/core"
 import { expectEventType } from "@evabus/session"
 import * as Predicate from "effect/Predicate"
-import { members, type Place } from "./Place.ts"
 
 export type HookEvent<Type extends SessionEventType = SessionEventType> = Extract<SessionEvent, { type: Type }> & {
   readonly agent: string
   readonly sessionId: string
 }
 
-const ACTOR_OPTIONS = [
-  "emits",
-  "capabilities",
-  "state",
-  "version",
-  "migrate",
-  "timeout",
-  "from",
-  "concurrency",
-  "rate",
-  "retry",
-  "onDead",
-] as const
-
 export interface HookOptions<Type extends SessionEventType, State> extends Pick<
   ActorOptions<string, State>,
-  (typeof ACTOR_OPTIONS)[number]
+  | "emits"
+  | "capabilities"
+  | "state"
+  | "version"
+  | "migrate"
+  | "timeout"
+  | "from"
+  | "concurrency"
+  | "rate"
+  | "retry"
+  | "onDead"
 > {
   /** Defaults to every type. */
   readonly on?: Type | ReadonlyArray<Type> | undefined
@@ -66,24 +66,41 @@ const parseTypes = (on: Hook["on"]): Array<string> => {
   return types
 }
 
-/** A hook that emits and so wakes its agent again is stopped where that event comes in. */
+/** `actorDefinition` checks the options that a hook shares with an actor. */
+const hookParsers = {
+  _tag: asGiven,
+  handle: (handle) => expectFunction("handle", handle, true),
+  on: parseTypes,
+  emits: asGiven,
+  capabilities: asGiven,
+  state: asGiven,
+  version: asGiven,
+  migrate: asGiven,
+  timeout: asGiven,
+  from: asGiven,
+  concurrency: asGiven,
+  rate: asGiven,
+  retry: asGiven,
+  onDead: asGiven,
+} satisfies Parsers<Hook>
+
+/** A hook needs no loop guard. If its emits wake its agent again and again, the agent's own guard stops that. */
 const UNGUARDED = { maxHops: Number.MAX_SAFE_INTEGER, budget: Number.MAX_SAFE_INTEGER }
 
-const hookResident = (
+const hookDefinition = (
   agent: string,
   name: string,
   hook: Hook,
-  { findings, path }: Place,
+  { findings, path }: FindingsAt,
 ): ActorDefinition | undefined => {
   if (!Predicate.isTagged(hook, "Hook")) throw invalid("This is not a hook. Make one with defineHook({ on, handle }).")
-  expectKeys("A hook", hook, ["_tag", "on", "handle", ...ACTOR_OPTIONS])
-  const { _tag, on, handle, emits = [], ...options } = hook
-  expectFunction("handle", handle, true)
-  const prefix = `/eva/session/${agent}/`
+  const { on: types } = parseFields("A hook", hook, hookParsers)
+  const { _tag, on: _, handle, emits = [], ...options } = hook
+  const prefix = `${SESSION_TOPICS}${agent}/`
   const actor: ActorOptions<string, unknown> = {
     ...options,
     // An actor takes a list of patterns, which its erased type does not show.
-    on: parseTypes(on).map((type) => prefix + type) as never,
+    on: types.map((type) => prefix + type) as never,
     emits,
     loop: UNGUARDED,
     handle({ seq, time, topic, key: sessionId, payload: data, timer }, ctx) {
@@ -104,9 +121,9 @@ const hookResident = (
 export const hookDefinitions = (
   agent: string,
   hooks: Readonly<Record<string, Hook>> | undefined,
-  place: Place,
+  at: FindingsAt,
   prefix = "",
 ): Array<ActorDefinition> =>
-  members(place, "hooks", hooks, (hook, name, at) => hookResident(agent, prefix + name, hook, at)).map(
+  members(at, "hooks", hooks, (hook, name, hookAt) => hookDefinition(agent, prefix + name, hook, hookAt)).map(
     ([, definition]) => definition,
   )

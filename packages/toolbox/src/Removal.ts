@@ -1,9 +1,8 @@
-import { oneOf } from "@evabus/agent-runtime"
+import { type FindingsAt, members, oneOf } from "@evabus/agent-runtime"
 import { didYouMean, invalid, quote } from "@evabus/core"
 import { checkRules, type Rules } from "@evabus/policy"
 import type { AgentSpec, AnyTool, MaybeDynamic } from "@evabus/session"
 import * as Predicate from "effect/Predicate"
-import { members, type Place } from "./Place.ts"
 
 const BUILT_IN_TOOLS = [
   "bash",
@@ -37,7 +36,7 @@ export const isRemoved = ({ gate }: AgentSpec, name: string): boolean =>
 
 export interface ToolChoices {
   readonly tools?: Readonly<Record<string, MaybeDynamic<AnyTool> | DisabledTool>> | undefined
-  /** Tools of any kind that it may not have: names, or the start of a name and `*`. */
+  /** Tools of any kind that the agent may not have: names, or the start of a name and `*`. */
   readonly disallowedTools?: ReadonlyArray<string> | undefined
   /** False removes every built-in tool that `tools` does not name. */
   readonly defaultTools?: boolean | undefined
@@ -50,10 +49,10 @@ export interface ToolChoices {
 export const parseRemovals = (
   options: ToolChoices,
   others: ReadonlyArray<string>,
-  place: Place,
+  at: FindingsAt,
 ): { tools: Record<string, MaybeDynamic<AnyTool>>; removed: Rules | undefined } => {
   const { disallowedTools = [], defaultTools = true } = options
-  const check = place.findings.at(...place.path)
+  const check = at.findings.at(...at.path)
   const denied: Array<string> = []
   // A name that is misspelt would leave in place the tool that it was meant to remove.
   const deny = (name: string, known: ReadonlyArray<string>): undefined => {
@@ -63,7 +62,7 @@ export const parseRemovals = (
     denied.push(name)
   }
 
-  const own = members(place, "tools", options.tools, (slot, name) =>
+  const own = members(at, "tools", options.tools, (slot, name) =>
     isDisabled(slot) ? deny(name, BUILT_IN_TOOLS) : (slot ?? null),
   )
   const names = [...own.map(([name]) => name), ...others]

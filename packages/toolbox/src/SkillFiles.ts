@@ -8,7 +8,7 @@ const MAX_LISTED_FILES = 200
 /** `..` starts with a dot as well, so one rule keeps out both what lies above and `.env` or `.git`. */
 const isShown = (path: string): boolean => !isAbsolute(path) && !path.split(sep).some((part) => part.startsWith("."))
 
-/** The real place of a file that is inside `dir` once every link is resolved. */
+/** The real path of a file that is inside `dir` once every link is resolved. */
 const locate = async (dir: string, path: string): Promise<{ real: string; size: number } | undefined> => {
   try {
     const root = await realpath(dir)
@@ -36,7 +36,9 @@ export const decodeText = (path: string, bytes: Uint8Array): string => {
   }
 }
 
-/** The files beside `SKILL.md`, the shallowest first. Links to folders are not followed, so no cycle holds it up. */
+/**
+ * The files beside `SKILL.md`, the shallowest first. Links to folders are not followed, since they may form a cycle.
+ */
 export const listSkillFiles = async (dir: string | undefined): Promise<Array<string>> => {
   if (dir === undefined) return []
   const files: Array<string> = []

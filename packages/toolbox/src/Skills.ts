@@ -1,4 +1,5 @@
-import { didYouMean, EvaError, expectKeys, handled, invalid, quote } from "@evabus/core"
+import { type FindingsAt, members } from "@evabus/agent-runtime"
+import { didYouMean, EvaError, handled, invalid, parseFields, quote } from "@evabus/core"
 import {
   type AgentSpec,
   type AnyTool,
@@ -12,7 +13,6 @@ import * as Predicate from "effect/Predicate"
 import { statSync } from "node:fs"
 import { resolve } from "node:path"
 import { fileURLToPath } from "node:url"
-import { members, type Place } from "./Place.ts"
 import { isRemoved } from "./Removal.ts"
 import { decodeText, listSkillFiles, readSkillFile } from "./SkillFiles.ts"
 import { copySkill, loadSkill } from "./SkillTools.ts"
@@ -39,18 +39,28 @@ const MAX_DESCRIPTION_CHARACTERS = 1024
 const parseSkill = (skill: Skill): Skill & { readonly dir: string | undefined } => {
   if (!Predicate.isTagged(skill, "Skill"))
     throw invalid("This is not a skill. Make one with defineSkill({ description, content }).")
-  expectKeys("A skill", skill, ["_tag", "description", "content", "dir"])
-  const { description, content } = skill
-  if (typeof description !== "string" || description.trim() === "")
-    throw invalid("description must tell the model when to use the skill.")
-  if (Array.from(description.trim()).length > MAX_DESCRIPTION_CHARACTERS)
-    throw invalid(`A skill's description has at most ${MAX_DESCRIPTION_CHARACTERS} characters.`)
-  if (typeof content !== "string") throw invalid("The content of a skill must be text.")
-  const dir = skill.dir instanceof URL ? fileURLToPath(skill.dir) : skill.dir
-  if (dir !== undefined && (typeof dir !== "string" || !statSync(dir, { throwIfNoEntry: false })?.isDirectory()))
-    throw invalid("dir must be the path of a folder that exists.")
-  // On one line, a description cannot pass for more entries of the list.
-  return { ...skill, description: description.trim().replaceAll(/\s+/gu, " "), dir: dir && resolve(dir) }
+  return parseFields("A skill", skill, {
+    _tag: (tag) => tag,
+    description(description) {
+      if (typeof description !== "string" || description.trim() === "")
+        throw invalid("description must tell the model when to use the skill.")
+      if (Array.from(description.trim()).length > MAX_DESCRIPTION_CHARACTERS)
+        throw invalid(`A skill's description has at most ${MAX_DESCRIPTION_CHARACTERS} characters.`)
+      // On one line, a description cannot pass for more entries of the list.
+      return description.trim().replaceAll(/\s+/gu, " ")
+    },
+    content(content) {
+      if (typeof content !== "string") throw invalid("The content of a skill must be text.")
+      return content
+    },
+    dir(given) {
+      if (given === undefined) return undefined
+      const dir = given instanceof URL ? fileURLToPath(given) : given
+      if (typeof dir !== "string" || !statSync(dir, { throwIfNoEntry: false })?.isDirectory())
+        throw invalid("dir must be the path of a folder that exists.")
+      return resolve(dir)
+    },
+  })
 }
 
 export const parseSkillSlot = (
@@ -62,14 +72,17 @@ export const parseSkillSlot = (
   return mapDynamic(slot, parseSkill)
 }
 
-/** An agent's own skills, and those of its extensions. Without `load_skill`, only its tools reach them. */
+/**
+ * An agent's own skills, and those of its extensions. If `load_skill` is removed, only the agent's tools can read
+ * them.
+ */
 export const skills = (
   own: SkillSlots | undefined,
   mounted: SkillSlots,
-  place: Place,
+  at: FindingsAt,
   spec: () => AgentSpec,
 ): Array<Equipment> => {
-  const slots = [...new Map([mounted, own].flatMap((given) => members(place, "skills", given, parseSkillSlot)))]
+  const slots = [...new Map([mounted, own].flatMap((given) => members(at, "skills", given, parseSkillSlot)))]
   if (slots.length === 0) return []
 
   const chosen = async ({ pick }: EquipmentContext): Promise<Map<string, ReturnType<typeof parseSkill>>> => {

@@ -26,7 +26,7 @@ export const webSearch: Tool<{ readonly query: string }, SearchResult> = defineT
 })
 
 /**
- * The provider runs its search tool by itself, where no gate can stand. So it is offered only in a request of its own,
+ * The provider runs its search tool itself, out of the gate's reach. So that tool is offered only in a separate request,
  * which holds nothing but a query that has passed the gate, and never beside the conversation.
  */
 const search = async (model: Model | undefined, query: string, ctx: ToolContext): Promise<SearchResult> => {

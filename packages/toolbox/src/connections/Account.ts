@@ -1,4 +1,4 @@
-import { type KernelService, listOf, makeLogger } from "@evabus/agent-runtime"
+import { listOf, makeLogger } from "@evabus/agent-runtime"
 import {
   bus,
   EvaError,
@@ -11,11 +11,12 @@ import {
   secretsIn,
 } from "@evabus/core"
 import { always } from "@evabus/policy"
+import type { Executor } from "@evabus/scheduler"
 import { type AnyTool, clip, defineTool, Suspension, type ToolContext } from "@evabus/session"
 import { Catalog } from "./Catalog.ts"
 import type { ConnectionOptions, Endpoint, RemoteTool } from "./Connection.ts"
 import { Credentials, needsSignIn } from "./Credentials.ts"
-import { Line } from "./Line.ts"
+import { LazyLink } from "./LazyLink.ts"
 import { prefixOf } from "./Names.ts"
 import { Redactor } from "./Redactor.ts"
 import { connectionPath, type SignIns } from "./SignIns.ts"
@@ -35,10 +36,10 @@ const asObject = (input: unknown): JsonObject => input as JsonObject
 
 const refused = (message: string): EvaError => new EvaError({ kind: "permission_denied", message })
 
-/** A connection as one user has it, or as everyone does: its own credentials, link and tools. */
+/** The credentials, link and tools of a connection, for one user or for the whole app. */
 export class Account {
   readonly connection: Connection
-  readonly line: Line
+  readonly link: LazyLink
   /** Absent where the account is the app's. */
   principal: Principal | undefined
   callsUnderWay = 0
@@ -47,17 +48,18 @@ export class Account {
   readonly #credentials: Credentials
   readonly #signIns: SignIns | undefined
 
-  constructor(kernel: KernelService, connection: Connection, principal: Principal | undefined, signIns?: SignIns) {
+  constructor(
+    connection: Connection,
+    principal: Principal | undefined,
+    executor: Executor["Service"],
+    services: object,
+    signIns: SignIns | undefined,
+  ) {
     const { agent, name, options, endpoint } = connection
     const { issuer, tokenUrl, clientId, clientSecret = "" } = options.oauth ?? {}
     const settings = { ...endpoint.settings, ...options.headers, clientSecret }
-    const redactor = new Redactor(
-      endpoint.urls,
-      settings,
-      secretsIn({ ...options, spec: undefined }),
-      kernel.host.redact,
-    )
-    const log = makeLogger(kernel.host, { agent, connection: name })
+    const redactor = new Redactor(endpoint.urls, settings, secretsIn({ ...options, spec: undefined }), executor.redact)
+    const log = makeLogger(executor, { agent, connection: name })
     const warn = (message: string, fields?: Record<string, unknown>): void =>
       log.warn(`The connection ${name}: ${redactor.text(message, "error")}`, fields)
 
@@ -67,7 +69,8 @@ export class Account {
     this.#redactor = redactor
     this.#signIns = signIns
     this.#credentials = new Credentials({
-      kernel,
+      executor,
+      services,
       options,
       redactor,
       vault: signIns?.vault,
@@ -76,10 +79,10 @@ export class Account {
     })
     const toTool = (remote: RemoteTool): AnyTool =>
       this.#tool(remote, (input, ctx) =>
-        this.attempt(ctx, async () => redactor.json(await this.line.call(remote.name, input, ctx.abortSignal))),
+        this.attempt(ctx, async () => redactor.json(await this.link.call(remote.name, input, ctx.abortSignal))),
       )
-    this.line = new Line({
-      host: kernel.host,
+    this.link = new LazyLink({
+      clock: executor,
       endpoint,
       fetch: this.#credentials.fetch,
       hide: (url) => redactor.hide(url.replace(/\/$/u, "")),
@@ -91,7 +94,7 @@ export class Account {
     })
   }
 
-  /** Does `work` for a call. If someone must sign in first, the call parks; what else goes wrong is safe to show. */
+  /** Does `work` for a call. If someone must sign in first, the call parks; any other error is redacted. */
   async attempt<A>(ctx: ToolContext, work: () => Promise<A>): Promise<A | Suspension> {
     this.callsUnderWay++
     try {
@@ -117,14 +120,14 @@ export class Account {
   }
 
   /**
-   * Answers for a tool that was called, perhaps before a restart, while the server cannot list it. Its permission
-   * carries over to the real tool, whose risk is not known, so it is judged as the worst.
+   * Takes the place of a tool that was called, perhaps before a restart, while the server cannot list its tools. An
+   * approval of the placeholder also holds for the real tool, whose risk is unknown, so it counts as destructive.
    */
-  standIn(name: string): AnyTool {
+  placeholder(name: string): AnyTool {
     const remote = name.slice(prefixOf(this.connection.name).length)
     return this.#tool({ name: remote, description: name, inputSchema: {}, risk: "destructive" }, (_, ctx) =>
       this.attempt(ctx, async () => {
-        await this.line.ready()
+        await this.link.ready()
         throw invalid(`The connection has only now come back. Call ${quote(name)} again.`)
       }),
     )

@@ -29,7 +29,8 @@ export class Catalog {
   constructor({ tools, dropped }: Listing, shelf: Shelf) {
     this.#shelf = shelf
     const { connection, lists: { allow = ["*"], block = [] } = {} } = shelf
-    // A list may also use the name that the model sees: a block that missed for that reason would be a hole.
+    // A list may also use the name that the model sees. Otherwise a `block` with that name would silently block
+    // nothing.
     const matcher = (pattern: string): ((tool: { readonly name: string }) => boolean) => {
       const wanted = wildcard(pattern)
       return ({ name }) => wanted.test(name) || wanted.test(toolName(connection, name))

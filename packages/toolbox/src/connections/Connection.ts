@@ -1,9 +1,8 @@
 import type { ApprovalAnswer, Awaitable, JsonSchema, Services } from "@evabus/agent-runtime"
-import { EvaError, isEvaError, type Json, type JsonObject, type Principal, unavailable } from "@evabus/core"
+import { EvaError, type Json, type JsonObject, type Parsers, type Principal } from "@evabus/core"
 import type { ApprovalRule, Risk } from "@evabus/policy"
 import type { ToolContext } from "@evabus/session"
 import type * as Duration from "effect/Duration"
-import * as Predicate from "effect/Predicate"
 
 /** With none of these, an MCP server is asked where to sign in, and evabus registers itself there. */
 export interface OAuthOptions {
@@ -84,7 +83,7 @@ export type Fetch = (url: string | URL, init?: RequestInit) => Promise<Response>
 export interface LinkContext {
   /** Adds the credentials, and follows no redirect. An `EvaError` from it means that nothing ran. */
   readonly fetch: Fetch
-  /** Calls off the opening. */
+  /** Aborts the opening of the link. */
   readonly signal: AbortSignal
   /** Keeps a URL that was learnt only now from the model and the log. */
   hide(this: void, url: string): void
@@ -98,15 +97,15 @@ export interface Endpoint {
   readonly urls: ReadonlyArray<string>
   /** Other settings to hide, by name. */
   readonly settings?: Readonly<Record<string, string>> | undefined
-  /** Whom its tokens are for, where its protocol has every request for one say so. */
+  /** The resource (RFC 8707) to name in every request for a token, if the protocol requires that. */
   readonly resource?: string | undefined
   open(context: LinkContext): Promise<Link>
 }
 
 /** The port for one kind of connection. */
 export interface Protocol<Options extends ConnectionOptions = ConnectionOptions> {
-  /** Those that it takes beside the common ones. */
-  readonly options: ReadonlyArray<string>
+  /** A parser for each option that this kind of connection takes beside the common ones. */
+  readonly options: Parsers<Omit<Options, keyof ConnectionOptions>>
   /** Throws for options that are not well formed, and opens nothing. */
   endpoint(options: Options): Endpoint
 }
@@ -116,16 +115,3 @@ export const outcomeUnknown = (message: string): EvaError =>
 
 export const linkLost = (): EvaError =>
   new EvaError({ kind: "unavailable", message: "The server closed the connection.", context: { linkLost: true } })
-
-const NEVER_SENT =
-  /^(?:ECONNREFUSED|ENOTFOUND|EAI_AGAIN|UND_ERR_CONNECT_TIMEOUT|ERR_TLS_CERT_ALTNAME_INVALID)$|CERT|^UNABLE_TO_VERIFY/u
-
-/** The error to report, if `error` or one beneath it shows that a request never ran. */
-export const neverRan = (error: unknown): EvaError | undefined => {
-  for (let each = error; each instanceof Error; each = each.cause) {
-    if (isEvaError(each)) return each
-    if (Predicate.hasProperty(each, "code") && NEVER_SENT.test(String(each.code)))
-      return unavailable(`The server cannot be reached (${String(each.code)}).`)
-  }
-  return undefined
-}

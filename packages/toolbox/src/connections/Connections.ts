@@ -1,6 +1,7 @@
-import { type Findings, Kernel, type KernelService, type Problem } from "@evabus/agent-runtime"
-import { attempt, type EvaError, invalid, quote } from "@evabus/core"
-import { migrate } from "@evabus/eventbus"
+import { type FindingsAt, Generation, members, OpenRoutes } from "@evabus/agent-runtime"
+import { attempt, type EvaError, expectHttpUrl, invalid, type Principal, quote } from "@evabus/core"
+import { EventLog, migrate } from "@evabus/eventbus"
+import { Executor } from "@evabus/scheduler"
 import type { AnyTool, Equipment, EquipmentContext, TurnContext } from "@evabus/session"
 import * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
@@ -8,7 +9,7 @@ import { Account, type Connection } from "./Account.ts"
 import type { ConnectionOptions, Protocol } from "./Connection.ts"
 import { checkConnectionName, prefixOf } from "./Names.ts"
 import { namesServer } from "./OAuth.ts"
-import { checkCommon, COMMON_OPTIONS, expectHttpUrl, isPerUser } from "./Options.ts"
+import { checkCombination, commonParsers, isPerUser } from "./Options.ts"
 import { foundTools, searchTool } from "./Search.ts"
 import { connectionPath, SignIns } from "./SignIns.ts"
 import { checkSecretKey, migrations, Vault } from "./Vault.ts"
@@ -16,12 +17,11 @@ import { checkSecretKey, migrations, Vault } from "./Vault.ts"
 /** A user's own link is closed once it has been unused for between one and two of these. */
 const IDLE_MILLIS = 5 * 60_000
 
-interface Site {
+interface EquipOptions extends FindingsAt {
   readonly agent: string
+  /** The data folder. */
   readonly data: string
   readonly env: NodeJS.ProcessEnv
-  readonly findings: Findings
-  readonly path: Problem["path"]
 }
 
 interface Slots {
@@ -32,59 +32,56 @@ interface Slots {
 /** By the `_tag` of the definitions that each one reads. */
 type Protocols = Readonly<Record<string, Protocol>>
 
-const parse = ({ connections = {}, tools }: Slots, protocols: Protocols, site: Site): Array<Connection> => {
-  const { agent, env, findings } = site
-  const path = [...site.path, "connections"]
-  if (!findings.isObject(path, connections)) return []
-  return Object.entries(connections).flatMap(([name, options]) => {
-    const connection = findings.at(...path)(name, () => {
-      checkConnectionName(name)
-      const [, protocol] = Object.entries(protocols).find(([tag]) => Predicate.isTagged(options, tag)) ?? []
-      if (!protocol)
-        throw invalid("This is not a connection. Make one with defineMcpConnection or defineOpenApiConnection.")
-      findings.isObject([...path, name], options, [...COMMON_OPTIONS, ...protocol.options])
-      checkCommon(options)
-      if (options.oauth) checkSecretKey(env)
-      if (options.oauth && env["EVA_PUBLIC_URL"]) expectHttpUrl("EVA_PUBLIC_URL", env["EVA_PUBLIC_URL"])
-      const taken = Object.keys(tools ?? {}).find((tool) => tool.startsWith(prefixOf(name)))
-      if (taken)
-        throw invalid(`Names that start with "${prefixOf(name)}" are its own. Rename the tool ${quote(taken)}.`)
-      const endpoint = protocol.endpoint(options)
-      const { oauth } = options
-      // A server that says where to sign in says whom the tokens are for, too.
-      if (!oauth || !namesServer(oauth)) return { agent, name, options, endpoint }
-      const resource = oauth.resource ?? endpoint.resource
-      return { agent, name, options: { ...options, oauth: { ...oauth, resource } }, endpoint }
-    })
-    return connection ? [connection] : []
-  })
-}
+const parse = (
+  { connections, tools }: Slots,
+  protocols: Protocols,
+  { agent, env, ...at }: EquipOptions,
+): Array<Connection> =>
+  members(at, "connections", connections, (options, name, { findings, path }): Connection | undefined => {
+    checkConnectionName(name)
+    const [, protocol] = Object.entries(protocols).find(([tag]) => Predicate.isTagged(options, tag)) ?? []
+    if (!protocol)
+      throw invalid("This is not a connection. Make one with defineMcpConnection or defineOpenApiConnection.")
+    if (!findings.parse(path, options, { ...commonParsers, ...protocol.options })) return undefined
+    checkCombination(options)
+    if (options.oauth) checkSecretKey(env)
+    if (options.oauth && env["EVA_PUBLIC_URL"]) expectHttpUrl("EVA_PUBLIC_URL", env["EVA_PUBLIC_URL"])
+    const taken = Object.keys(tools ?? {}).find((tool) => tool.startsWith(prefixOf(name)))
+    if (taken) throw invalid(`Names that start with "${prefixOf(name)}" are its own. Rename the tool ${quote(taken)}.`)
+    const endpoint = protocol.endpoint(options)
+    const { oauth } = options
+    // Where the server names the provider, the server names the tokens' resource too.
+    if (!oauth || !namesServer(oauth)) return { agent, name, options, endpoint }
+    const resource = oauth.resource ?? endpoint.resource
+    return { agent, name, options: { ...options, oauth: { ...oauth, resource } }, endpoint }
+  }).map(([, connection]) => connection)
 
-const signInsByKernel = new WeakMap<KernelService, SignIns>()
+const signInsByGeneration = new WeakMap<Generation["Service"], SignIns>()
 
-/** All of a runtime's agents share one pair of routes. */
+/** All the agents of a generation share one pair of sign-in routes. */
 const openSignIns = Effect.fnUntraced(function* (
-  kernel: KernelService,
-  { data, env }: Site,
-): Effect.fn.Return<SignIns, EvaError> {
-  const open = signInsByKernel.get(kernel)
+  data: string,
+  env: NodeJS.ProcessEnv,
+): Effect.fn.Return<SignIns, EvaError, EventLog | Executor | Generation | OpenRoutes> {
+  const [log, executor, generation, routes] = yield* Effect.all([EventLog, Executor, Generation, OpenRoutes])
+  const open = signInsByGeneration.get(generation)
   if (open) return open
-  const vault = yield* attempt(() => new Vault(kernel, data, env))
-  const signIns = new SignIns(kernel, vault, env["EVA_PUBLIC_URL"] || undefined)
-  signInsByKernel.set(kernel, signIns)
-  kernel.routes.push(...signIns.routes())
-  yield* migrate(kernel.host.log.database, "connections", migrations)
+  const vault = yield* attempt(() => new Vault(log, executor.run, data, env))
+  const signIns = new SignIns(executor, routes.served, vault, env["EVA_PUBLIC_URL"] || undefined)
+  signInsByGeneration.set(generation, signIns)
+  routes.all.push(...signIns.routes())
+  yield* migrate(log.database, "connections", migrations)
   return signIns
 })
 
 const offered = async (account: Account, ctx: EquipmentContext): Promise<Array<[string, AnyTool]>> => {
-  const { line, connection } = account
+  const { link, connection } = account
   const called = (ctx.state.turn?.calls ?? []).flatMap(({ tool, phase }) =>
     phase !== "done" && tool.startsWith(prefixOf(connection.name)) ? [tool] : [],
   )
-  await (called.length > 0 && !line.catalog ? line.ready().catch(() => {}) : line.glance())
-  const { catalog } = line
-  if (!catalog) return called.map((name) => [name, account.standIn(name)])
+  await (called.length > 0 && !link.catalog ? link.ready().catch(() => {}) : link.refresh())
+  const { catalog } = link
+  if (!catalog) return called.map((name) => [name, account.placeholder(name)])
   const names = catalog.isLarge ? [...foundTools(ctx).toSorted(), ...called] : catalog.names()
   return names.flatMap((name) => {
     const tool = catalog.tool(name)
@@ -93,25 +90,26 @@ const offered = async (account: Account, ctx: EquipmentContext): Promise<Array<[
 }
 
 /** An agent's `connections`, as equipment. Nothing connects until a step needs its tools. */
-export const equipConnections = (slots: Slots, protocols: Protocols, site: Site): Array<Equipment> => {
-  const connections = parse(slots, protocols, site)
+export const equipConnections = (slots: Slots, protocols: Protocols, given: EquipOptions): Array<Equipment> => {
+  const connections = parse(slots, protocols, given)
   if (connections.length === 0) return []
   const accounts = new Map<string, Account>()
   const used = new Set<Account>()
-  let opened: { readonly kernel: KernelService; readonly signIns: SignIns | undefined }
+  /** Set when the equipment opens. */
+  let makeAccount: (connection: Connection, principal?: Principal) => Account
 
   const accountsOf = (ctx: TurnContext): Array<Account> =>
     connections.map((connection) => {
       const principal = isPerUser(connection.options) ? ctx.principal : undefined
       const key = `${connection.name} ${principal?.id ?? ""}`
-      const account = accounts.get(key) ?? new Account(opened.kernel, connection, principal, opened.signIns)
+      const account = accounts.get(key) ?? makeAccount(connection, principal)
       account.principal = principal
       accounts.set(key, account)
       used.add(account)
       return account
     })
-  const closeAll = (doomed: Iterable<Account>): Effect.Effect<unknown> =>
-    Effect.promise(() => Promise.all(Array.from(doomed, ({ line }) => line.close())))
+  const closeAll = (closing: Iterable<Account>): Effect.Effect<unknown> =>
+    Effect.promise(() => Promise.all(Array.from(closing, ({ link }) => link.close())))
   const closeIdle = Effect.suspend(() => {
     const idle = [...accounts].filter(([, each]) => each.principal && each.callsUnderWay === 0 && !used.has(each))
     for (const [key] of idle) accounts.delete(key)
@@ -121,15 +119,15 @@ export const equipConnections = (slots: Slots, protocols: Protocols, site: Site)
 
   const probe = async (connection: Connection): Promise<readonly ["ok" | "warning", string]> => {
     if (isPerUser(connection.options)) return ["warning", "Not tried: each user connects with a token of their own."]
-    if (!opened) return ["warning", "Not tried: no daemon serves this project."]
-    const account = new Account(opened.kernel, connection, undefined, opened.signIns)
+    if (!makeAccount) return ["warning", "Not tried: no daemon serves this project."]
+    const account = makeAccount(connection)
     try {
-      await account.line.ready()
-      return ["ok", `It answers. Tools: ${account.line.catalog?.names().length}.`]
+      await account.link.ready()
+      return ["ok", `It answers. Tools: ${account.link.catalog?.names().length}.`]
     } catch (error) {
       throw account.explain(error)
     } finally {
-      await account.line.close()
+      await account.link.close()
     }
   }
 
@@ -142,11 +140,13 @@ export const equipConnections = (slots: Slots, protocols: Protocols, site: Site)
   return [
     {
       open: Effect.gen(function* () {
-        const kernel = yield* Kernel
-        const signIns = connections.some(({ options }) => options.oauth) ? yield* openSignIns(kernel, site) : undefined
+        const [executor, { program }] = [yield* Executor, yield* Generation]
+        const signIns = connections.some(({ options }) => options.oauth)
+          ? yield* openSignIns(given.data, given.env)
+          : undefined
         for (const { agent, name, options } of connections)
           if (options.oauth) signIns?.connections.set(connectionPath(agent, name), options.oauth)
-        opened = { kernel, signIns }
+        makeAccount = (connection, principal) => new Account(connection, principal, executor, program.services, signIns)
         yield* Effect.addFinalizer(() => closeAll(accounts.values()))
         if (connections.some(({ options }) => isPerUser(options)))
           yield* Effect.forkScoped(Effect.forever(Effect.delay(closeIdle, IDLE_MILLIS)))
@@ -156,11 +156,11 @@ export const equipConnections = (slots: Slots, protocols: Protocols, site: Site)
       async tools(ctx) {
         const mine = accountsOf(ctx)
         const tools = (await Promise.all(mine.map((account) => offered(account, ctx)))).flat()
-        // A search that was parked for a sign-in runs again when there may be nothing left to hide.
+        // A search that was parked for a sign-in must still find its tool, even if every catalog turns out to be small.
         const isSearching = ctx.state.turn?.calls.some(
           ({ tool, phase }) => tool === "connection_search" && phase !== "done",
         )
-        if (isSearching || mine.some(({ line }) => line.catalog?.isLarge ?? true))
+        if (isSearching || mine.some(({ link }) => link.catalog?.isLarge ?? true))
           tools.push(["connection_search", search])
         return Object.fromEntries(tools)
       },

@@ -1,8 +1,10 @@
-import { type KernelService, settled } from "@evabus/agent-runtime"
+import { settled } from "@evabus/agent-runtime"
 import { EvaError, handled, isEvaError, type Principal } from "@evabus/core"
+import { writing } from "@evabus/eventbus"
+import type { Executor } from "@evabus/scheduler"
 import { addAbortListener } from "node:events"
 import type { ConnectionOptions, Fetch, OAuthOptions } from "./Connection.ts"
-import { advance, type Challenge, type Grant, loadSdk, namesServer } from "./OAuth.ts"
+import { advance, type Challenge, Grant, loadSdk, namesServer } from "./OAuth.ts"
 import type { Redactor } from "./Redactor.ts"
 import type { Vault } from "./Vault.ts"
 
@@ -11,11 +13,13 @@ const RENEW_EARLY_MILLIS = 30_000
 
 export const needsSignIn = (error: unknown): boolean => isEvaError(error) && error.context?.["signIn"] === true
 
-export interface Holder {
-  readonly kernel: KernelService
+export interface CredentialsOptions {
+  readonly executor: Pick<Executor["Service"], "now" | "run">
+  /** The program's own services, for `getToken`. */
+  readonly services: object
   readonly options: ConnectionOptions
   readonly redactor: Redactor
-  /** There if the connection uses OAuth. */
+  /** Present if the connection uses OAuth. */
   readonly vault: Vault | undefined
   /** Names this account's grant in the vault. */
   readonly account: string
@@ -24,17 +28,17 @@ export interface Holder {
 
 /** One account's credentials, as a `fetch` that carries them. */
 export class Credentials {
-  /** What the last request that needed a sign-in was asked for. */
+  /** What the server demanded of the last request that needed a sign-in. */
   challenge: Challenge | undefined
-  readonly #holder: Holder
+  readonly #given: CredentialsOptions
   #renewing: Promise<string> | undefined
 
-  constructor(holder: Holder) {
-    this.#holder = holder
+  constructor(given: CredentialsOptions) {
+    this.#given = given
   }
 
   readonly fetch: Fetch = async (url, init = {}) => {
-    const { options, redactor, vault } = this.#holder
+    const { options, redactor, vault } = this.#given
     const send = (token: string | undefined): Promise<Response> => {
       const headers = new Headers(init.headers)
       for (const [name, value] of Object.entries(options.headers ?? {})) headers.set(name, value)
@@ -49,15 +53,18 @@ export class Credentials {
   }
 
   async #givenToken(signal: AbortSignal): Promise<string | undefined> {
-    const { kernel, options } = this.#holder
+    const { executor, services, options } = this.#given
     if (!options.getToken) return undefined
     // `getToken` may never answer, and closing a connection waits for its requests.
     const aborted = Promise.withResolvers<never>()
     const listening = addAbortListener(signal, () => aborted.reject(signal.reason))
     void handled(aborted.promise)
     try {
-      const ctx = { principal: this.#holder.principal(), services: kernel.program.services }
-      const token: unknown = await Promise.race([settled(kernel, options.getToken(ctx), () => signal), aborted.promise])
+      const ctx = { principal: this.#given.principal(), services }
+      const token: unknown = await Promise.race([
+        settled(executor, options.getToken(ctx), () => signal),
+        aborted.promise,
+      ])
       if (typeof token === "string" && /^[!-~]+$/u.test(token.trim())) return token.trim()
       throw new Error("It must give a token: printable ASCII with no spaces.")
     } catch (error) {
@@ -73,15 +80,15 @@ export class Credentials {
     url: URL,
     send: (token: string | undefined) => Promise<Response>,
   ): Promise<Response> {
-    const { kernel, account } = this.#holder
+    const { executor, account } = this.#given
     const { computeScopeUnion, extractWWWAuthenticateParams, isStrictScopeSuperset } = await loadSdk()
-    const grant = await vault.get<Grant>(account)
+    const grant = await vault.get(Grant, account)
     const scope = computeScopeUnion(oauth.scopes?.join(" "), grant?.challenge.scope)
     const known = { serverUrl: url.origin + url.pathname, ...grant?.challenge, scope }
 
     let token = grant?.tokens?.access_token
     const canRenew = oauth.grant === "client_credentials" || grant?.tokens?.refresh_token !== undefined
-    const isEnding = (grant?.expiresAt ?? Infinity) - kernel.host.now() < (canRenew ? RENEW_EARLY_MILLIS : 0)
+    const isEnding = (grant?.expiresAt ?? Infinity) - executor.now() < (canRenew ? RENEW_EARLY_MILLIS : 0)
     if (token ? isEnding : namesServer(oauth)) token = await this.#renew(oauth, vault, known, token)
 
     const response = await send(token)
@@ -92,7 +99,7 @@ export class Credentials {
       scope: computeScopeUnion(scope, grant?.tokens?.scope, asked.scope),
       resourceMetadataUrl: asked.resourceMetadataUrl?.href ?? known.resourceMetadataUrl,
     }
-    // Asking a person again for a scope that they were asked for would go round for ever.
+    // Only a scope that is new starts another sign-in. Otherwise the person would be asked for ever.
     const wantsMore =
       asked.error === "insufficient_scope" &&
       isStrictScopeSuperset(challenge.scope, computeScopeUnion(scope, grant?.tokens?.scope))
@@ -102,15 +109,15 @@ export class Credentials {
     return send(await this.#renew(oauth, vault, challenge, token))
   }
 
-  /** One at a time: a refresh token may be good for one use. */
+  /** Only one renewal runs at a time, because a refresh token may be valid only once. */
   #renew(oauth: OAuthOptions, vault: Vault, challenge: Challenge, spent: string | undefined): Promise<string> {
-    const { kernel, account } = this.#holder
+    const { executor, account } = this.#given
     const renew = async (): Promise<string> => {
-      const grant: Grant = { ...(await vault.get<Grant>(account)), challenge }
+      const grant: Grant = { ...(await vault.get(Grant, account)), challenge }
       if (grant.tokens && grant.tokens.access_token !== spent) return grant.tokens.access_token
       if (oauth.grant !== "client_credentials" && !grant.tokens?.refresh_token) throw this.#signIn(challenge)
-      const page = await advance(oauth, grant, { now: kernel.host.now() })
-      await vault.commit({ writes: [vault.put(account, grant)] })
+      const page = await advance(oauth, grant, { now: executor.now() })
+      await vault.commit(writing(vault.put(account, grant)))
       if (page || !grant.tokens) throw this.#signIn(challenge)
       return grant.tokens.access_token
     }

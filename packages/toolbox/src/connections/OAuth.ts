@@ -1,26 +1,37 @@
 import { EvaError } from "@evabus/core"
 import type * as Sdk from "@modelcontextprotocol/client"
+import * as Predicate from "effect/Predicate"
+import * as Schema from "effect/Schema"
+import type { Mutable } from "effect/Types"
 import type { OAuthOptions } from "./Connection.ts"
 
 const OAUTH_REQUEST_MILLIS = 30_000
 
 /** What a server asked for when it refused a request. */
-export interface Challenge {
-  readonly serverUrl: string
-  readonly scope?: string | undefined
-  readonly resourceMetadataUrl?: string | undefined
-}
+export const Challenge = Schema.Struct({
+  serverUrl: Schema.String,
+  scope: Schema.optional(Schema.String),
+  resourceMetadataUrl: Schema.optional(Schema.String),
+})
+export type Challenge = typeof Challenge.Type
 
-/** All that one account's OAuth remembers between its legs. It is JSON, and is only ever stored sealed. */
-export interface Grant {
-  challenge: Challenge
-  redirectUrl?: string | undefined
-  discovery?: Sdk.OAuthDiscoveryState | undefined
-  client?: Sdk.StoredOAuthClientInformation | undefined
-  verifier?: string | undefined
-  tokens?: Sdk.StoredOAuthTokens | undefined
-  expiresAt?: number | undefined
-}
+/** A record whose fields belong to the SDK, which checked them when the provider sent them. */
+const sdkRecord = <A>(): Schema.declare<A> => Schema.declare((value): value is A => Predicate.isObject(value))
+
+export const OAuthClient = sdkRecord<Sdk.StoredOAuthClientInformation>()
+
+/** What one account's OAuth flow remembers between its steps. It is JSON, and is always stored encrypted. */
+export const Grant = Schema.Struct({
+  challenge: Challenge,
+  redirectUrl: Schema.optional(Schema.String),
+  discovery: Schema.optional(sdkRecord<Sdk.OAuthDiscoveryState>()),
+  client: Schema.optional(OAuthClient),
+  verifier: Schema.optional(Schema.String),
+  tokens: Schema.optional(sdkRecord<Sdk.StoredOAuthTokens>()),
+  /** JSON writes null for a time too large to hold. */
+  expiresAt: Schema.optional(Schema.NullOr(Schema.Number)),
+})
+export type Grant = Mutable<typeof Grant.Type>
 
 export const loadSdk = (): Promise<typeof Sdk> => import("@modelcontextprotocol/client")
 
@@ -63,7 +74,7 @@ export interface Leg {
 }
 
 /**
- * Takes `grant` one leg further, in place: it trades a code, refreshes, or fetches a client's own token. Where a person
+ * Takes `grant` one step further, in place: it trades a code, refreshes, or fetches a client's own token. Where a person
  * must sign in first, it gives the provider's page for that.
  */
 export const advance = async (options: OAuthOptions, grant: Grant, leg: Leg): Promise<URL | undefined> => {
@@ -80,7 +91,7 @@ export const advance = async (options: OAuthOptions, grant: Grant, leg: Leg): Pr
       redirect_uris: grant.redirectUrl ? [grant.redirectUrl] : [],
       grant_types: isMachine ? ["client_credentials"] : ["authorization_code", "refresh_token"],
     },
-    // Its warnings quote the provider's answers.
+    // The SDK's warnings quote the provider's answers.
     sdkLogger: {},
     state: () => leg.state ?? "",
     clientInformation: () => {
@@ -89,7 +100,7 @@ export const advance = async (options: OAuthOptions, grant: Grant, leg: Leg): Pr
       return { client_id: clientId, ...(clientSecret && { client_secret: clientSecret }), ...(issuer && { issuer }) }
     },
     saveClientInformation(client) {
-      // A configured client stays with the first issuer that it met, so a server cannot send its secret elsewhere.
+      // A configured client is bound to the first issuer that it used, so a server cannot send its secret elsewhere.
       if (clientId && client.client_id !== clientId)
         throw new Error("The server names another provider than before. If that is right, set oauth.issuer.")
       grant.client = client

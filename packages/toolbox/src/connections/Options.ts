@@ -1,61 +1,43 @@
 import { expectFunction, listOf, oneOf } from "@evabus/agent-runtime"
-import { expectKeys, invalid, parseMillis, quote } from "@evabus/core"
+import {
+  asGiven,
+  expectHttpUrl,
+  expectText,
+  expectTextRecord,
+  expectTexts,
+  ifGiven,
+  invalid,
+  parseFields,
+  parseMillis,
+  type Parsers,
+  quote,
+} from "@evabus/core"
 import * as Predicate from "effect/Predicate"
 import type { ConnectionOptions, OAuthOptions } from "./Connection.ts"
 
-export const COMMON_OPTIONS = [
-  "_tag",
-  "description",
-  "tools",
-  "approval",
-  "timeout",
-  "headers",
-  "getToken",
-  "oauth",
-  "per",
-  "baseDir",
-]
-
-const OAUTH_URLS = ["issuer", "authorizationUrl", "tokenUrl", "clientMetadataUrl"] as const
-const OAUTH_OPTIONS = [...OAUTH_URLS, "resource", "grant", "clientId", "clientSecret", "privateKey", "scopes"]
-
-// None of these messages shows the value, which may be a secret.
-
-export const expectText = (what: string, value: unknown): void => {
-  if (typeof value !== "string" || value === "") throw invalid(`${what} must be text that is not empty.`)
-}
-
-export const expectTexts = (what: string, value: unknown = []): void => {
-  if (!Array.isArray(value) || !value.every(Predicate.isString)) throw invalid(`${what} must be a list of strings.`)
-}
-
-export const expectTextRecord = (what: string, record: unknown = {}): void => {
-  if (!Predicate.isObject(record)) throw invalid(`${what} must be an object whose values are strings.`)
-  for (const [name, value] of Object.entries(record)) {
-    if (typeof value !== "string")
-      throw invalid(`${what}.${name} must be a string.${value === undefined ? " Is its variable set?" : ""}`)
-  }
-}
-
-export const expectHttpUrl = (what: string, value: unknown): void => {
-  const url = typeof value === "string" ? URL.parse(value) : null
-  if (!url || !/^https?:$/u.test(url.protocol)) throw invalid(`${what} must be a URL that starts with http or https.`)
-  if (url.username || url.password) throw invalid(`${what} cannot hold a user name or a password. Use headers.`)
-}
+const httpUrl = (what: string) => ifGiven((url: string) => expectHttpUrl(what, url))
 
 const checkOAuth = (oauth: OAuthOptions): void => {
-  expectKeys("oauth", oauth, OAUTH_OPTIONS)
+  // A field that is present but undefined usually comes from a variable that is not set.
+  const text = (name: keyof OAuthOptions) => (value: unknown) => name in oauth && expectText(`oauth.${name}`, value)
+  const { grant } = parseFields("oauth", oauth, {
+    grant: (value) => oneOf("oauth.grant", value ?? "authorization_code", ["authorization_code", "client_credentials"]),
+    issuer: httpUrl("oauth.issuer"),
+    authorizationUrl: httpUrl("oauth.authorizationUrl"),
+    tokenUrl: httpUrl("oauth.tokenUrl"),
+    clientMetadataUrl: httpUrl("oauth.clientMetadataUrl"),
+    resource: (resource) => resource === false || httpUrl("oauth.resource")(resource),
+    clientId: text("clientId"),
+    clientSecret: text("clientSecret"),
+    scopes: (scopes) => expectTexts("oauth.scopes", scopes),
+    privateKey: ifGiven((key) =>
+      parseFields("oauth.privateKey", key, {
+        pem: (pem) => expectText("oauth.privateKey.pem", pem),
+        algorithm: (algorithm) => expectText("oauth.privateKey.algorithm", algorithm),
+      }),
+    ),
+  })
   const { issuer, authorizationUrl, tokenUrl, clientId, clientSecret, privateKey } = oauth
-  const grant = oneOf("oauth.grant", oauth.grant ?? "authorization_code", ["authorization_code", "client_credentials"])
-  for (const name of OAUTH_URLS) if (oauth[name] !== undefined) expectHttpUrl(`oauth.${name}`, oauth[name])
-  if (oauth.resource !== undefined && oauth.resource !== false) expectHttpUrl("oauth.resource", oauth.resource)
-  for (const name of ["clientId", "clientSecret"] as const) if (name in oauth) expectText(`oauth.${name}`, oauth[name])
-  expectTexts("oauth.scopes", oauth.scopes)
-  if (privateKey !== undefined) {
-    expectKeys("oauth.privateKey", privateKey, ["pem", "algorithm"])
-    expectText("oauth.privateKey.pem", privateKey.pem)
-    expectText("oauth.privateKey.algorithm", privateKey.algorithm)
-  }
   if (issuer && tokenUrl) throw invalid("oauth takes an issuer or a tokenUrl, not both.")
   if (Boolean(authorizationUrl) !== Boolean(tokenUrl && grant === "authorization_code"))
     throw invalid("oauth.authorizationUrl and oauth.tokenUrl go together; client_credentials takes only tokenUrl.")
@@ -63,28 +45,40 @@ const checkOAuth = (oauth: OAuthOptions): void => {
     throw invalid("oauth needs a clientId here.")
 }
 
-export const checkCommon = (options: ConnectionOptions): void => {
-  const { tools = {}, headers = {}, getToken, oauth, per } = options
-  expectText("description", options.description)
-  expectKeys("tools", tools, ["allow", "block"])
-  expectTexts("tools.allow", tools.allow)
-  expectTexts("tools.block", tools.block)
-  if (!listOf(options.approval).every((each) => typeof each === "function" || Predicate.isTagged(each, "Approval")))
-    throw invalid("approval must be always(), once(), never() or a function.")
-  parseMillis("timeout", options.timeout ?? 0)
-  expectTextRecord("headers", headers)
-  for (const header of Object.entries(headers)) {
-    try {
-      new Headers().set(...header)
-    } catch {
-      throw invalid(`The header ${quote(header[0])} has a character that HTTP does not allow.`)
+/** The options that every kind of connection takes. */
+export const commonParsers: Parsers<ConnectionOptions & { readonly _tag?: string }> = {
+  _tag: asGiven,
+  description: (description) => expectText("description", description),
+  tools: (tools = {}) =>
+    parseFields("tools", tools, {
+      allow: (names) => expectTexts("tools.allow", names),
+      block: (names) => expectTexts("tools.block", names),
+    }),
+  approval(approval) {
+    if (!listOf(approval).every((each) => typeof each === "function" || Predicate.isTagged(each, "Approval")))
+      throw invalid("approval must be always(), once(), never() or a function.")
+  },
+  timeout: (timeout) => parseMillis("timeout", timeout ?? 0),
+  headers(headers = {}) {
+    expectTextRecord("headers", headers)
+    for (const header of Object.entries(headers)) {
+      try {
+        new Headers().set(...header)
+      } catch {
+        throw invalid(`The header ${quote(header[0])} has a character that HTTP does not allow.`)
+      }
     }
-  }
-  expectFunction("getToken", getToken)
-  if (oauth !== undefined) checkOAuth(oauth)
+  },
+  getToken: (getToken) => expectFunction("getToken", getToken),
+  oauth: ifGiven(checkOAuth),
+  per: ifGiven((per) => oneOf("per", per, ["user", "app"])),
+  baseDir: asGiven,
+}
+
+/** Throws for options that are each well formed, but do not go together. */
+export const checkCombination = ({ getToken, oauth, per }: ConnectionOptions): void => {
   if (getToken && oauth) throw invalid("Give getToken or oauth, not both.")
-  if (per === undefined) return
-  if (oneOf("per", per, ["user", "app"]) === "user" && !getToken && (!oauth || oauth.grant === "client_credentials"))
+  if (per === "user" && !getToken && (!oauth || oauth.grant === "client_credentials"))
     throw invalid(`per: "user" needs getToken, or oauth with a person who signs in.`)
 }
 

@@ -48,17 +48,17 @@ export const searchTool = (accountsOf: (ctx: TurnContext) => Array<Account>): An
         throw invalid(`There is no connection ${quote(named ?? "")}.${hint}`)
       }
       if (!second) {
-        const reached = await first.attempt(ctx, () => first.line.ready())
+        const reached = await first.attempt(ctx, () => first.link.ready())
         if (reached instanceof Suspension) return reached
       }
 
       const unavailable: Array<Json> = []
       const searches = accounts.map(async (account) => {
-        await account.line.ready().catch((error: unknown) => {
+        await account.link.ready().catch((error: unknown) => {
           const reason = needsSignIn(error) ? "It needs a sign-in. Search it by name." : account.explain(error).message
           unavailable.push({ connection: account.connection.name, reason })
         })
-        const { catalog } = account.line
+        const { catalog } = account.link
         return catalog ? (await catalog.search(query)).map((hit) => ({ ...hit, catalog })) : []
       })
       const hits = (await Promise.all(searches)).flat().toSorted((a, b) => b.score - a.score)

@@ -1,6 +1,7 @@
-import type { KernelService } from "@evabus/agent-runtime"
 import { decodeJson, invalid } from "@evabus/core"
-import { type Migrations, table, type Draft, type Write } from "@evabus/eventbus"
+import { type Change, type Log, type Migrations, table, type Write } from "@evabus/eventbus"
+import type { Executor } from "@evabus/scheduler"
+import * as Schema from "effect/Schema"
 import { createCipheriv, createDecipheriv, hash, randomBytes } from "node:crypto"
 import * as Fs from "node:fs"
 import { join } from "node:path"
@@ -12,6 +13,7 @@ export const migrations: Migrations = {
   ],
 }
 
+/** The column `shelf` holds the hash of a value's group. */
 const secrets = table<[id: string], [shelf: string, sealed: string]>("connection_secrets", ["id"], ["shelf", "sealed"])
 
 const KEY_FILE = "secret.key"
@@ -39,65 +41,60 @@ const digest = (name: string): string => hash("sha256", name, "base64url")
 
 /** JSON that is kept outside the log, under AES-256-GCM. Names are stored hashed, so a name may itself be a secret. */
 export class Vault {
-  readonly #kernel: KernelService
+  readonly #log: Log
+  readonly #run: Executor["Service"]["run"]
   readonly #key: Buffer
 
-  constructor(kernel: KernelService, data: string, env: NodeJS.ProcessEnv) {
-    if (kernel.host.log.peers.self && !env["EVA_SECRET_KEY"])
+  constructor(log: Log, run: Executor["Service"]["run"], data: string, env: NodeJS.ProcessEnv) {
+    if (log.peers.self && !env["EVA_SECRET_KEY"])
       throw invalid(
         `In a cluster, OAuth needs the same EVA_SECRET_KEY on every node. If there is a ${KEY_FILE} in ${data}, use its text.`,
       )
-    this.#kernel = kernel
+    this.#log = log
+    this.#run = run
     this.#key = hash("sha256", env["EVA_SECRET_KEY"] || keyIn(data), "buffer")
   }
 
-  async get<A>(name: string): Promise<A | undefined> {
-    return (await this.#select<A>("id", name))[0]
+  /** A value that cannot be decrypted, or that does not fit `schema`, counts as absent. */
+  async get<A>(schema: Schema.Schema<A>, name: string): Promise<A | undefined> {
+    return (await this.#select(schema, "id", name))[0]
   }
 
-  /** All that was put on `shelf`. */
-  list<A>(shelf: string): Promise<Array<A>> {
-    return this.#select("shelf", shelf)
+  /** Every value that was put in `group`. */
+  list<A>(schema: Schema.Schema<A>, group: string): Promise<Array<A>> {
+    return this.#select(schema, "shelf", group)
   }
 
-  put(name: string, value: object, shelf = name): Write {
+  put(name: string, value: object, group = name): Write {
     const id = digest(name)
     const nonce = randomBytes(NONCE_BYTES)
-    // The ID is sealed in, so one user's row cannot be passed off as another's.
+    // The ID is authenticated with the value, so one user's row cannot be passed off as another's.
     const cipher = createCipheriv("aes-256-gcm", this.#key, nonce).setAAD(Buffer.from(id))
     const body = Buffer.concat([cipher.update(JSON.stringify(value)), cipher.final()])
-    return secrets.put([id], [digest(shelf), Buffer.concat([nonce, cipher.getAuthTag(), body]).toString("base64")])
+    return secrets.put([id], [digest(group), Buffer.concat([nonce, cipher.getAuthTag(), body]).toString("base64")])
   }
 
   remove(name: string): Write {
     return secrets.remove([digest(name)])
   }
 
-  async commit({
-    events = [],
-    writes,
-  }: {
-    readonly events?: ReadonlyArray<Draft>
-    readonly writes: ReadonlyArray<Write>
-  }): Promise<void> {
-    await this.#kernel.host.log.submit((commit) => {
-      commit.publish(events)
-      commit.write(writes)
-    })
+  async commit(change: Change): Promise<void> {
+    await this.#log.submit(change)
   }
 
-  async #select<A>(column: "id" | "shelf", name: string): Promise<Array<A>> {
+  async #select<A>(schema: Schema.Schema<A>, column: "id" | "shelf", name: string): Promise<Array<A>> {
     const sql = `SELECT id, sealed FROM connection_secrets WHERE ${column} = ?`
-    const rows = await this.#kernel.run(this.#kernel.host.log.database.rows<[string, string]>(sql, [digest(name)]))
+    const rows = await this.#run(this.#log.database.rows<[string, string]>(sql, [digest(name)]))
     return rows.flatMap(([id, sealed]) => {
       const bytes = Buffer.from(sealed, "base64")
       try {
         const decipher = createDecipheriv("aes-256-gcm", this.#key, bytes.subarray(0, NONCE_BYTES))
         decipher.setAAD(Buffer.from(id)).setAuthTag(bytes.subarray(NONCE_BYTES, NONCE_BYTES + TAG_BYTES))
         const body = bytes.subarray(NONCE_BYTES + TAG_BYTES)
-        return [decodeJson<A>(Buffer.concat([decipher.update(body), decipher.final()]).toString())]
+        const value: unknown = decodeJson(Buffer.concat([decipher.update(body), decipher.final()]).toString())
+        return Schema.is(schema)(value) ? [value] : []
       } catch {
-        // Another key sealed it. Signing in again replaces it.
+        // The row was encrypted with another key. Signing in again replaces the row.
         return []
       }
     })

@@ -1,18 +1,20 @@
-import { type Awaitable, Kernel, type KernelService, oneOf, settled } from "@evabus/agent-runtime"
+import { type Awaitable, type FindingsAt, members, oneOf, settled } from "@evabus/agent-runtime"
 import {
+  asGiven,
   bus,
   EvaError,
-  expectKeys,
   invalid,
   isAnonymous,
   type Note,
   parseCount,
+  parseFields,
   parseKey,
   parseMillis,
   quote,
   type UserMessage,
 } from "@evabus/core"
 import { retryStorage } from "@evabus/eventbus"
+import { Executor } from "@evabus/scheduler"
 import {
   type AnyTool,
   checkToolName,
@@ -27,8 +29,7 @@ import * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
 import * as Schema from "effect/Schema"
 import { checkPrefix } from "../Extensions.ts"
-import { members, type Place } from "../Place.ts"
-import { Notes, type Shelf } from "./Notes.ts"
+import { Notes, type Namespace } from "./Notes.ts"
 
 export interface MemoryOptions {
   /** What the model should keep here. */
@@ -96,21 +97,31 @@ const memorySlot = (agent: string, slot: string, memory: Memory): Equipment => {
   checkPrefix(slot)
   checkToolName(`${slot}__search`)
   if (!Predicate.isTagged(memory, "Memory")) throw invalid("This is not a memory. Make one with defineMemory().")
-  expectKeys("A memory", memory, ["_tag", "description", "scope", "recallBytes", "ttl"])
-  const { description = "Lasting facts and preferences.", scope = "user", recallBytes = DEFAULT_RECALL_BYTES } = memory
-  oneOf("The type of description", typeof description, ["string"])
-  if (typeof scope !== "function") oneOf("scope", scope, ["user", "agent", "shared"])
-  const budget = recallBytes === false ? 0 : parseCount("recallBytes", recallBytes)
-  const ttlMillis = memory.ttl === undefined ? Infinity : parseMillis("ttl", memory.ttl)
+  const {
+    description,
+    scope,
+    recallBytes: budget,
+    ttl: ttlMillis,
+  } = parseFields("A memory", memory, {
+    _tag: asGiven,
+    description(text = "Lasting facts and preferences.") {
+      oneOf("The type of description", typeof text, ["string"])
+      return text
+    },
+    scope: (given = "user") =>
+      typeof given === "function" ? given : oneOf("scope", given, ["user", "agent", "shared"]),
+    recallBytes: (bytes = DEFAULT_RECALL_BYTES) => (bytes === false ? 0 : parseCount("recallBytes", bytes)),
+    ttl: (ttl) => (ttl === undefined ? Infinity : parseMillis("ttl", ttl)),
+  })
 
-  let kernel: KernelService
+  // Both are set when the equipment opens.
+  let run: Executor["Service"]["run"]
   let notes: Notes
-  const run: KernelService["run"] = (effect) => kernel.run(effect)
 
-  const shelfOf = async (ctx: TurnContext): Promise<Shelf | undefined> => {
+  const namespaceOf = async (ctx: TurnContext): Promise<Namespace | undefined> => {
     if (typeof scope === "function") {
       try {
-        const owner = await settled(kernel, scope(ctx), () => ctx.abortSignal)
+        const owner = await settled({ run }, scope(ctx), () => ctx.abortSignal)
         return owner ? [agent, slot, `scope:${parseOwner(owner)}`] : undefined
       } catch (thrown) {
         const error = EvaError.from(thrown).toJSON()
@@ -121,9 +132,9 @@ const memorySlot = (agent: string, slot: string, memory: Memory): Equipment => {
     return owner ? [scope === "shared" ? "" : agent, slot, owner] : undefined
   }
 
-  const ownShelf = async (ctx: TurnContext): Promise<Shelf> => {
-    const shelf = await shelfOf(ctx)
-    if (shelf) return shelf
+  const ownNamespace = async (ctx: TurnContext): Promise<Namespace> => {
+    const namespace = await namespaceOf(ctx)
+    if (namespace) return namespace
     throw invalid("There is nobody whose notes these would be.")
   }
 
@@ -141,7 +152,7 @@ const memorySlot = (agent: string, slot: string, memory: Memory): Equipment => {
       idempotent: true,
       async execute({ text, days = Infinity }, ctx) {
         const life = Math.min(ttlMillis, days * DAY_MILLIS)
-        return { id: await run(notes.save(await ownShelf(ctx), text.trim(), life === Infinity ? undefined : life)) }
+        return { id: await run(notes.save(await ownNamespace(ctx), text.trim(), life === Infinity ? undefined : life)) }
       },
     }),
     [`${slot}__search`]: defineTool({
@@ -150,33 +161,33 @@ const memorySlot = (agent: string, slot: string, memory: Memory): Equipment => {
       risk: "read",
       idempotent: true,
       execute: async ({ query }, ctx) =>
-        (await run(notes.search(await ownShelf(ctx), query, SEARCH_RESULT_NOTES))).map(shown),
+        (await run(notes.search(await ownNamespace(ctx), query, SEARCH_RESULT_NOTES))).map(shown),
     }),
     [`${slot}__forget`]: defineTool({
       description: "Delete a saved note that is wrong, or that you are asked to forget.",
       inputSchema: Schema.Struct({ id: Schema.String }),
       idempotent: true,
-      execute: async ({ id }, ctx) => run(Effect.as(notes.delete(id, await ownShelf(ctx)), "Forgotten.")),
+      execute: async ({ id }, ctx) => run(Effect.as(notes.delete(id, await ownNamespace(ctx)), "Forgotten.")),
     }),
   }
 
   const recall = async (
-    shelf: Shelf,
+    namespace: Namespace,
     { text }: UserMessage,
     { decide }: EquipmentContext,
   ): Promise<string | undefined> => {
     // The log gets the notes' IDs and not their text, so a note that is deleted leaves no copy for each turn.
     const ids = await decide(`memory.${slot}`, async () => {
-      const newest = await run(retryStorage(notes.newest(shelf, MAX_RECALLED_NOTES + 1)))
+      const newest = await run(retryStorage(notes.newest(namespace, MAX_RECALLED_NOTES + 1)))
       const allFit = withinBudget(newest, budget).length === newest.length
-      const matches = allFit ? [] : await run(retryStorage(notes.search(shelf, text, MAX_RECALLED_NOTES)))
+      const matches = allFit ? [] : await run(retryStorage(notes.search(namespace, text, MAX_RECALLED_NOTES)))
       return withinBudget([...matches, ...newest], budget)
         .map(({ id }) => id)
         .join(" ")
     })
     if (ids === "") return undefined
     // In an order that does not depend on the message, the same notes make the same prompt, which caches can keep.
-    const found = await run(retryStorage(notes.get(shelf, ids.split(" "))))
+    const found = await run(retryStorage(notes.get(namespace, ids.split(" "))))
     const inOrder = found.toSorted((a, b) => a.savedAt - b.savedAt || (a.id < b.id ? -1 : 1))
     return untrusted(`Notes that you saved in "${slot}" follow.`, inOrder.map(shown))
   }
@@ -184,18 +195,18 @@ const memorySlot = (agent: string, slot: string, memory: Memory): Equipment => {
 
   return {
     open: Effect.gen(function* () {
-      const opened = yield* Kernel
-      kernel = opened
-      notes = yield* Notes.open(kernel.host)
+      const executor = yield* Executor
+      run = executor.run
+      notes = yield* Notes.open
       const sweep = Effect.flatMap(retryStorage(notes.sweep()), (more) => Effect.sleep(more ? 0 : SWEEP_EVERY_MILLIS))
-      kernel.host.fork(Effect.forever(sweep))
+      executor.fork(Effect.forever(sweep))
     }),
-    tools: async (ctx) => ((await shelfOf(ctx)) ? tools : {}),
+    tools: async (ctx) => ((await namespaceOf(ctx)) ? tools : {}),
     async instructions(ctx) {
-      const shelf = budget > 0 && (await shelfOf(ctx))
-      if (!shelf) return undefined
+      const namespace = budget > 0 && (await namespaceOf(ctx))
+      if (!namespace) return undefined
       const message = ctx.state.turn!.inputs[0]!
-      if (!recalled.has(message)) recalled.set(message, await recall(shelf, message, ctx))
+      if (!recalled.has(message)) recalled.set(message, await recall(namespace, message, ctx))
       return recalled.get(message)
     },
   }
@@ -204,6 +215,6 @@ const memorySlot = (agent: string, slot: string, memory: Memory): Equipment => {
 export const memories = (
   agent: string,
   slots: Readonly<Record<string, Memory>> | undefined,
-  place: Place,
+  at: FindingsAt,
 ): Array<Equipment> =>
-  members(place, "memory", slots, (memory, slot) => memorySlot(agent, slot, memory)).map(([, equipment]) => equipment)
+  members(at, "memory", slots, (memory, slot) => memorySlot(agent, slot, memory)).map(([, equipment]) => equipment)

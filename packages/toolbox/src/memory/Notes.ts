@@ -1,16 +1,19 @@
 import {
   attempt,
+  badCursor,
   EvaError,
-  expectKeys,
   invalid,
   type Note,
   type NoteQuery,
   type Paged,
-  parseWithin,
+  parseFields,
+  parseLimit,
+  type Parsers,
   quote,
+  toPage,
 } from "@evabus/core"
-import { migrate, type Migrations, table, type Value, writing } from "@evabus/eventbus"
-import type { Host } from "@evabus/scheduler"
+import { EventLog, type Log, migrate, type Migrations, table, type Value, writing } from "@evabus/eventbus"
+import { Executor } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
 import { hash } from "node:crypto"
 import { fullText } from "./FullText.ts"
@@ -18,13 +21,11 @@ import { dropStaleKeys } from "./PageKeys.ts"
 import { termsOf } from "./Terms.ts"
 
 /** The notes that one turn can see. `agent` is empty for a slot that agents share. */
-export type Shelf = readonly [agent: string, slot: string, owner: string]
+export type Namespace = readonly [agent: string, slot: string, owner: string]
 
 type Result<A> = Effect.Effect<A, EvaError>
 type Row = [id: string, agent: string, slot: string, owner: string, text: string, saved: number, expires: number | null]
 
-const DEFAULT_PAGE_NOTES = 100
-const MAX_PAGE_NOTES = 1000
 const MAX_QUERY_CHARACTERS = 4000
 const MAX_QUERY_TERMS = 64
 /** A word that more notes than this hold says little, and ranking by it would read them all. */
@@ -53,7 +54,7 @@ const byExpiry = table<[id: string, expires: number], []>("notes", ["id", "expir
 
 const COLUMNS = "id, agent, slot, owner, text, saved, expires"
 const LIVE = "(expires IS NULL OR expires > ?)"
-const ON_SHELF = `agent = ? AND slot = ? AND owner = ? AND ${LIVE}`
+const IN_NAMESPACE = `agent = ? AND slot = ? AND owner = ? AND ${LIVE}`
 
 const toNote = ([id, agent, slot, owner, text, savedAt, expiresAt]: Row): Note => ({
   id,
@@ -67,34 +68,56 @@ const toNote = ([id, agent, slot, owner, text, savedAt, expiresAt]: Row): Note =
 
 const digest = (value: unknown): string => hash("sha256", JSON.stringify(value))
 
-/** Each shelf has its own words in the index, so a search costs the same however many notes others have. */
-const indexed = (shelf: Shelf, text: string): Array<string> => {
-  const mark = Number.parseInt(digest(shelf).slice(0, 8), 16)
+/** Each namespace has its own words in the index, so a search costs the same however many notes others have. */
+const indexed = (namespace: Namespace, text: string): Array<string> => {
+  const mark = Number.parseInt(digest(namespace).slice(0, 8), 16)
   return termsOf(text).map((term) => `${mark}${term}`)
 }
 
-/** The table of notes. It is made when the first agent with memory starts, or the operator first asks. */
-export class Notes {
-  readonly #host: Host
-
-  constructor(host: Host) {
-    this.#host = host
+const textFilter =
+  (what: string) =>
+  (value: string | undefined): string | undefined => {
+    if (typeof (value ?? "") !== "string") throw invalid(`${what} must be text.`)
+    return value
   }
 
-  static open(host: Host): Result<Notes> {
-    const { database } = host.log
-    // The index has an owner for each kind of database, so a store that has moved builds it again.
-    const index = migrate(database, `memory-${database.dialect}`, fullText[database.dialect].migrations)
-    return Effect.as(Effect.andThen(migrate(database, "memory", migrations), index), new Notes(host))
+const queryParsers = {
+  agent: textFilter("agent"),
+  slot: textFilter("slot"),
+  owner: textFilter("owner"),
+  after(after) {
+    if (!/^\d{1,15}$/u.test(textFilter("after")(after) ?? "0")) throw badCursor()
+    return after === undefined ? undefined : Number(after)
+  },
+  limit: parseLimit,
+} satisfies Parsers<NoteQuery>
+
+/** The table of notes. It is made when the first agent with memory starts, or the operator first asks. */
+export class Notes {
+  static readonly open: Effect.Effect<Notes, EvaError, EventLog | Executor> = Effect.gen(function* () {
+    const log = yield* EventLog
+    const { database } = log
+    yield* migrate(database, "memory", migrations)
+    // Each kind of database records its index's migrations under its own name, so a store that has moved is indexed again.
+    yield* migrate(database, `memory-${database.dialect}`, fullText[database.dialect].migrations)
+    return new Notes(log, yield* Executor)
+  })
+
+  readonly #log: Log
+  readonly #executor: Pick<Executor["Service"], "now" | "fork">
+
+  private constructor(log: Log, executor: Executor["Service"]) {
+    this.#log = log
+    this.#executor = executor
   }
 
   /** Gives the note's ID, which follows from its text, so saving it again only renews it. */
-  save(shelf: Shelf, text: string, lifeMillis: number | undefined): Result<string> {
+  save(namespace: Namespace, text: string, lifeMillis: number | undefined): Result<string> {
     return Effect.gen({ self: this }, function* () {
-      const { log, now } = this.#host
-      const id = `n_${digest([shelf, text]).slice(0, 20)}`
+      const [log, { now }] = [this.#log, this.#executor]
+      const id = `n_${digest([namespace, text]).slice(0, 20)}`
       const expires = lifeMillis === undefined ? null : now() + lifeMillis
-      const writes = [notes.put([id], [...shelf, text, now(), expires, indexed(shelf, text).join(" ")])]
+      const writes = [notes.put([id], [...namespace, text, now(), expires, indexed(namespace, text).join(" ")])]
       yield* log.commit(writing(writes))
       return id
     })
@@ -103,7 +126,7 @@ export class Notes {
   /** Deletes some of the notes whose time is up, and says whether there may be more. */
   sweep(): Result<boolean> {
     return Effect.gen({ self: this }, function* () {
-      const { log, now } = this.#host
+      const [log, { now }] = [this.#log, this.#executor]
       const expired = yield* log.database.rows<[string, number]>(
         "SELECT id, expires FROM notes WHERE expires <= ? LIMIT ?",
         [now(), MAX_SWEPT_NOTES],
@@ -111,94 +134,89 @@ export class Notes {
       const writes = expired.map((key) => byExpiry.remove(key))
       if (writes.length > 0) yield* log.commit(writing([...writes, ...log.scrubber.request]))
       if (expired.length === MAX_SWEPT_NOTES) return true
-      // Also when none has expired, since a restart may have cut off the end of a deletion.
+      // This runs even if no note has expired, because a restart may have interrupted an earlier deletion.
       return yield* Effect.as(dropStaleKeys(log), false)
     })
   }
 
-  newest(shelf: Shelf, limit: number): Result<Array<Note>> {
-    return this.#select(`notes WHERE ${ON_SHELF} ORDER BY saved DESC LIMIT ?`, ...shelf, this.#host.now(), limit)
+  newest(namespace: Namespace, limit: number): Result<Array<Note>> {
+    return this.#select(
+      `notes WHERE ${IN_NAMESPACE} ORDER BY saved DESC LIMIT ?`,
+      ...namespace,
+      this.#executor.now(),
+      limit,
+    )
   }
 
-  /** Those of `ids` that are on the shelf. */
-  get(shelf: Shelf, ids: ReadonlyArray<string>): Result<Array<Note>> {
+  /** The notes with these `ids` that are in the namespace. */
+  get(namespace: Namespace, ids: ReadonlyArray<string>): Result<Array<Note>> {
     if (ids.length === 0) return Effect.succeed([])
     const found = this.#select(`notes WHERE id IN (?${",?".repeat(ids.length - 1)})`, ...ids)
-    const [agent, slot, owner] = shelf
+    const [agent, slot, owner] = namespace
     return Effect.map(found, (all) =>
       all.filter((note) => (note.agent ?? "") === agent && note.slot === slot && note.owner === owner),
     )
   }
 
   /** The best matches first. `text` is only words: nothing in it is an operator. */
-  search(shelf: Shelf, text: string, limit: number): Result<Array<Note>> {
+  search(namespace: Namespace, text: string, limit: number): Result<Array<Note>> {
     return Effect.gen({ self: this }, function* () {
-      const terms = [...new Set(indexed(shelf, text.slice(0, MAX_QUERY_CHARACTERS)))].slice(0, MAX_QUERY_TERMS)
-      const { countMatches, scoreMatches } = fullText[this.#host.log.database.dialect]
+      const terms = [...new Set(indexed(namespace, text.slice(0, MAX_QUERY_CHARACTERS)))].slice(0, MAX_QUERY_TERMS)
+      const { countMatches, scoreMatches } = fullText[this.#log.database.dialect]
       const rare: Array<string> = []
       const common: Array<string> = []
       for (const term of terms) {
         const [sql, ...parameters] = countMatches(term, COMMON_TERM_NOTES)
-        const [count] = (yield* this.#host.log.database.rows<[number]>(sql, parameters))[0]!
+        const [count] = (yield* this.#log.database.rows<[number]>(sql, parameters))[0]!
         if (count > 0) (count < COMMON_TERM_NOTES ? rare : common).push(term)
       }
       if (rare.length + common.length === 0) return []
       const [matches, ...parameters] =
         rare.length > 0 ? scoreMatches(rare, COMMON_TERM_NOTES * rare.length) : scoreMatches(common, COMMON_TERM_NOTES)
       return yield* this.#select(
-        `(${matches}) AS found CROSS JOIN notes WHERE notes.n = found.n AND ${ON_SHELF}
+        `(${matches}) AS found CROSS JOIN notes WHERE notes.n = found.n AND ${IN_NAMESPACE}
          ORDER BY score, saved DESC LIMIT ?`,
         ...parameters,
-        ...shelf,
-        this.#host.now(),
+        ...namespace,
+        this.#executor.now(),
         limit,
       )
     })
   }
 
-  /** Across all shelves, for the operator. The last to be added comes first. */
+  /** Across all namespaces, for the operator. The last to be added comes first. */
   list(query: NoteQuery): Result<Paged<Note>> {
     return Effect.gen({ self: this }, function* () {
-      const { agent, slot, owner, after, limit } = yield* attempt(() => parseQuery(query))
+      const { agent, slot, owner, after, limit } = yield* attempt(() => parseFields("The query", query, queryParsers))
       const conditions = Object.entries({ "agent =": agent, "slot =": slot, "owner =": owner, "n <": after }).flatMap(
         ([test, value]) => (value === undefined ? [] : [{ sql: ` AND ${test} ?`, value }]),
       )
-      const rows = yield* this.#host.log.database.rows<[number, ...Row]>(
+      const rows = yield* this.#log.database.rows<[number, ...Row]>(
         `SELECT n, ${COLUMNS} FROM notes WHERE ${LIVE}${conditions.map(({ sql }) => sql).join("")} ORDER BY n DESC LIMIT ?`,
-        [this.#host.now(), ...conditions.map(({ value }) => value), limit + 1],
+        [this.#executor.now(), ...conditions.map(({ value }) => value), limit + 1],
       )
-      const items = rows.slice(0, limit).map(([, ...row]) => toNote(row))
-      return rows.length > limit ? { items, next: String(rows[limit - 1]![0]) } : { items }
+      const page = toPage(rows, limit, ([n]) => String(n))
+      return { ...page, items: page.items.map(([, ...row]) => toNote(row)) }
     })
   }
 
-  /** With a `shelf`, only a note that is on it. That is a turn's deletion, which does not wait for the file to be scrubbed. */
-  delete(id: string, shelf?: Shelf): Result<void> {
+  /** A turn gives its `namespace`: it deletes only a note of its own, and does not wait for the file to be scrubbed. */
+  delete(id: string, namespace?: Namespace): Result<void> {
     return Effect.gen({ self: this }, function* () {
       if (typeof id !== "string") return yield* invalid("A note's ID must be text.")
-      const found = yield* shelf ? this.get(shelf, [id]) : this.#select("notes WHERE id = ?", id)
+      const found = yield* namespace ? this.get(namespace, [id]) : this.#select("notes WHERE id = ?", id)
       if (found.length === 0)
         return yield* new EvaError({ kind: "not_found", message: `There is no note ${quote(id)}.` })
-      const { log } = this.#host
+      const log = this.#log
       yield* log.commit(writing([notes.remove([id]), ...log.scrubber.request]))
-      if (shelf) return void this.#host.fork(dropStaleKeys(log))
+      if (namespace) return void this.#executor.fork(dropStaleKeys(log))
       return yield* Effect.asVoid(Effect.andThen(dropStaleKeys(log), log.scrubber.flush))
     })
   }
 
   #select(from: string, ...parameters: Array<Value>): Result<Array<Note>> {
-    return Effect.map(this.#host.log.database.rows<Row>(`SELECT ${COLUMNS} FROM ${from}`, parameters), (rows) =>
+    return Effect.map(this.#log.database.rows<Row>(`SELECT ${COLUMNS} FROM ${from}`, parameters), (rows) =>
       rows.map(toNote),
     )
   }
-}
-
-const parseQuery = (query: NoteQuery): Omit<NoteQuery, "after"> & { after: number | undefined; limit: number } => {
-  expectKeys("The query", query, ["agent", "slot", "owner", "after", "limit"])
-  const { limit = DEFAULT_PAGE_NOTES, ...texts } = query
-  parseWithin("limit", limit, 1, MAX_PAGE_NOTES)
-  for (const [name, value] of Object.entries(texts))
-    if (typeof (value ?? "") !== "string") throw invalid(`${name} must be text.`)
-  if (!/^\d{1,15}$/u.test(query.after ?? "0")) throw invalid(`after must be the "next" of an earlier page.`)
-  return { ...texts, limit, after: query.after === undefined ? undefined : Number(query.after) }
 }

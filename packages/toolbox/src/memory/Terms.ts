@@ -20,7 +20,7 @@ export const termsOf = (text: string): Array<string> => {
     if (!groups?.["unspaced"]) return [characters.slice(0, MAX_TERM_CHARACTERS).join("")]
     if (characters.length === 1) return characters
     const pairs = characters.slice(1).map((character, index) => characters[index] + character)
-    // One Chinese character is a word often enough. One letter of an alphabet is not.
+    // A single Chinese character is often a word. A single letter of an alphabet is not.
     return [...pairs, ...characters.filter((character) => /\p{sc=Han}/u.test(character))]
   })
 }

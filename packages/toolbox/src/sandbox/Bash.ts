@@ -8,7 +8,7 @@ const MAX_SHOWN_BYTES = 20_000
 export const bash: Tool<{ readonly command: string }, CommandResult> = defineTool({
   description: "Run a bash command. Each starts afresh at the top of your workspace; only its files are kept.",
   inputSchema: Schema.Struct({ command: Schema.String }),
-  // Beyond the longest limit that a sandbox can have, so that the sandbox's is the one that counts.
+  // Longer than any sandbox's time limit, so that the sandbox's limit always applies first.
   timeout: "25 hours",
   approval: [
     async ({ command }, ctx) => {

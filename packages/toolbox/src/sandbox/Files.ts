@@ -14,14 +14,17 @@ interface AtPath {
   readonly path: string
 }
 
-/** The sandbox checks again as the tool runs. Asking here puts the refusal on record, and spares a person. */
+/**
+ * The sandbox checks again as the tool runs. Checking here logs the refusal, and asks no person about a path that is
+ * refused.
+ */
 const inBounds = async ({ path = "." }: Partial<AtPath>, ctx: ToolContext): Promise<Verdict> => {
   try {
     await (await ctx.getSandbox()).locate(path)
     return allow
   } catch (error) {
     const { kind, message } = EvaError.from(error)
-    // Any other fault is the tool's to report.
+    // The tool itself reports any other fault.
     return kind === "permission_denied" ? { decision: "deny", reason: message } : allow
   }
 }
@@ -29,7 +32,7 @@ const inBounds = async ({ path = "." }: Partial<AtPath>, ctx: ToolContext): Prom
 export const askOnHost = async (_: unknown, ctx: ToolContext): Promise<Verdict> =>
   (await ctx.getSandbox()).policy.isolated ? allow : { decision: "ask", reason: "It writes a file on the host." }
 
-/** The session's value that holds the version of a file that the model has seen. */
+/** The name of the session value that holds the version of a file that the model has seen. */
 const seen = (path: string): string => `eva.seen:${path}`
 
 const remember = (ctx: ToolContext, { path, version }: FileVersion): void =>
@@ -92,7 +95,7 @@ export const editFile: Tool<AtPath & Edit, string> = defineTool({
       before = version
       return edited.text
     })
-    // Whoever knew the file before their own edit knows it after.
+    // If the model had seen the file before its own edit, it counts as having seen the new version.
     ctx.values.update(seen(after.path), (known = null) => (known === before ? after.version : known))
     return `Replaced ${count} in ${after.path}.`
   },

@@ -22,7 +22,7 @@ export interface Hop extends Pick<WebRequest, "method" | "headers" | "body"> {
   readonly signal: AbortSignal
 }
 
-/** The two things that touch the network, apart, so that what was resolved can be checked before it is dialled. */
+/** Resolving and connecting are separate steps, so that an address can be checked before the connection is made. */
 export interface Wire {
   resolve(host: string): Promise<ReadonlyArray<string>>
   /** Connects to one of `addresses` and to nothing else. It follows no redirect. */

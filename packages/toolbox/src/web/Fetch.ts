@@ -91,7 +91,7 @@ const follow = async (
   throw invalid(`It redirects more than ${MAX_REDIRECTS} times.`)
 }
 
-/** An HTTP request under the network policy. Each hop is judged, and the addresses that were judged are dialled. */
+/** An HTTP request under the network policy. Each redirect is checked, and only checked addresses are connected to. */
 export const guardedFetch = async (
   rules: NetworkRules,
   request: WebRequest,

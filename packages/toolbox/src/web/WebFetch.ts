@@ -1,10 +1,9 @@
-import { EvaError, invalid, quote } from "@evabus/core"
+import { decodeBody, EvaError, invalid, quote } from "@evabus/core"
 import { judgeUrl, type Verdict } from "@evabus/policy"
 import { clip, defineTool, type Tool, type ToolContext, untrusted } from "@evabus/session"
 import * as Schema from "effect/Schema"
 import { once } from "node:events"
 import { extname } from "node:path"
-import { decodeBody } from "./Charset.ts"
 import type { WebResponse } from "./Exchange.ts"
 import { guardedFetch, parseUrl } from "./Fetch.ts"
 
@@ -15,7 +14,7 @@ const TEXT_TYPE = /^text\/|[/+-](?:json|ndjson|jsonl|xml|yaml|toml|javascript)\s
 
 const htmlToText = async (html: string, url: string, signal: AbortSignal): Promise<string> => {
   const { Worker } = await import("node:worker_threads")
-  // It lies beside this file in the source, and beside this file's chunk in the build.
+  // The worker's file is beside this file in the source, and beside this file's chunk in the build.
   const file = new URL(`html-worker${extname(import.meta.url)}`, import.meta.url)
   const worker = new Worker(file, { workerData: { html, url }, execArgv: [] })
   const [text] = await once(worker, "message", { signal }).finally(() => void worker.terminate())
@@ -38,7 +37,7 @@ const mayReach = async ({ url }: { readonly url: string }, ctx: ToolContext): Pr
   }
 }
 
-/** A URL can carry data out, so a host that is not on the allow-list asks. */
+/** A URL can carry data out, so a host that is not on the allow-list needs approval. */
 export const webFetch: Tool<{ readonly url: string; readonly offset?: number }, string> = defineTool({
   description: "Fetch a web page as text.",
   inputSchema: Schema.Struct({

@@ -1,5 +1,5 @@
-import type { KernelService } from "@evabus/agent-runtime"
 import { EvaError, type Json, type JsonObject, unavailable } from "@evabus/core"
+import type { Executor } from "@evabus/scheduler"
 import type { Catalog } from "./Catalog.ts"
 import { type Endpoint, type Fetch, type Link, type Listing } from "./Connection.ts"
 
@@ -11,8 +11,8 @@ const RETRY_WAIT_MILLIS = 1000
 const FIRST_BACKOFF_MILLIS = 250
 const MAX_BACKOFF_MILLIS = 30_000
 
-export interface LineOptions {
-  readonly host: KernelService["host"]
+export interface LazyLinkOptions {
+  readonly clock: Pick<Executor["Service"], "now" | "at">
   readonly endpoint: Endpoint
   readonly fetch: Fetch
   hide(this: void, url: string): void
@@ -21,10 +21,10 @@ export interface LineOptions {
 }
 
 /** A link that is opened when it is first needed, and again whenever it is lost. */
-export class Line {
-  /** The last that was listed. It outlives a link, so the model's tools do not flicker while a server restarts. */
+export class LazyLink {
+  /** The tools that the server listed last. They are kept when a link is lost, so the model's tools do not flicker while a server restarts. */
   catalog: Catalog | undefined
-  readonly #options: LineOptions
+  readonly #options: LazyLinkOptions
   readonly #closed = new AbortController()
   readonly #closing = new Set<Promise<void>>()
   #link: Link | undefined
@@ -33,19 +33,19 @@ export class Line {
   #failures = 0
   #retryAt = 0
 
-  constructor(options: LineOptions) {
+  constructor(options: LazyLinkOptions) {
     this.#options = options
   }
 
   /** Brings the catalog up to date if that is quick. It never fails, and a server that is down is seldom asked. */
-  async glance(): Promise<void> {
-    const { host } = this.#options
-    if (!this.#isStale || (!this.#attempt && host.now() < this.#retryAt)) return
+  async refresh(): Promise<void> {
+    const { clock } = this.#options
+    if (!this.#isStale || (!this.#attempt && clock.now() < this.#retryAt)) return
     const ready = this.ready().catch(() => {})
-    let callOff: (() => void) | undefined
+    let cancelTimer: (() => void) | undefined
     const until = this.#attempt?.worthWaitingUntil ?? 0
-    await Promise.race([ready, new Promise<void>((resolve) => (callOff = host.at(until, resolve)))])
-    callOff?.()
+    await Promise.race([ready, new Promise<void>((resolve) => (cancelTimer = clock.at(until, resolve)))])
+    cancelTimer?.()
   }
 
   /** The link, with its catalog listed, or else the reason why not. */
@@ -54,7 +54,7 @@ export class Line {
     if (this.#link && !this.#isStale) return this.#link
     const wait = this.catalog || this.#failures > 0 ? RETRY_WAIT_MILLIS : FIRST_WAIT_MILLIS
     const done = this.#open().finally(() => (this.#attempt = undefined))
-    this.#attempt = { done, worthWaitingUntil: this.#options.host.now() + wait }
+    this.#attempt = { done, worthWaitingUntil: this.#options.clock.now() + wait }
     return done
   }
 
@@ -78,9 +78,9 @@ export class Line {
   }
 
   async #open(): Promise<Link> {
-    const { host, endpoint, fetch, hide } = this.#options
+    const { clock, endpoint, fetch, hide } = this.#options
     const late = new AbortController()
-    const callOff = host.at(host.now() + OPEN_MILLIS, () => late.abort())
+    const cancelTimer = clock.at(clock.now() + OPEN_MILLIS, () => late.abort())
     const signal = AbortSignal.any([this.#closed.signal, late.signal])
     let link = this.#link
     try {
@@ -101,10 +101,10 @@ export class Line {
       const error = late.signal.aborted ? unavailable(`The server did not answer within ${OPEN_MILLIS} ms.`) : thrown
       this.#drop(link)
       if (this.#failures === 0 && !this.#closed.signal.aborted) this.#options.onFailure(error)
-      this.#retryAt = host.now() + Math.min(FIRST_BACKOFF_MILLIS * 2 ** this.#failures++, MAX_BACKOFF_MILLIS)
+      this.#retryAt = clock.now() + Math.min(FIRST_BACKOFF_MILLIS * 2 ** this.#failures++, MAX_BACKOFF_MILLIS)
       throw error
     } finally {
-      callOff()
+      cancelTimer()
     }
   }
 
