@@ -30,7 +30,7 @@ export const credentials = (request: Request, scheme: "bearer" | "basic"): strin
   return given?.toLowerCase() === scheme ? value : undefined
 }
 
-/** The first principal that `auth` finds. One that throws has found nobody, and `warn` hears why. */
+/** The first principal that `auth` finds. An authenticator that throws finds nobody, and its error goes to `warn`. */
 export const authenticate = async (
   auth: ReadonlyArray<Authenticator>,
   request: Request,

@@ -1,4 +1,4 @@
-import { anonymous, expectKeys, invalid, isAnonymous, type Principal, rememberSecret } from "@evabus/core"
+import { anonymous, asGiven, invalid, isAnonymous, parseFields, type Principal, rememberSecret } from "@evabus/core"
 import { parseUser } from "@evabus/session"
 import { createHmac, hash, timingSafeEqual } from "node:crypto"
 import { type Auth, authenticate, type Authenticator, challengesOf, credentials, parseAuth } from "./Auth.ts"
@@ -7,7 +7,7 @@ import { type Auth, authenticate, type Authenticator, challengesOf, credentials,
 export const same = (given: string, expected: string): boolean =>
   timingSafeEqual(hash("sha256", given, "buffer"), hash("sha256", expected, "buffer"))
 
-/** A secret usually comes from a variable, and one that is unset must not become a door that anyone can open. */
+/** A secret usually comes from a variable, and an unset variable must not let everyone in. */
 export const required = (what: string, secret: string | undefined): string => {
   if (typeof secret !== "string" || secret === "")
     throw invalid(`${what} is missing or empty. Is its environment variable set?`)
@@ -27,8 +27,10 @@ interface Named {
 export const none = (): Authenticator => () => anonymous
 
 export const bearer = (options: Named & { readonly token: string | undefined }): Authenticator => {
-  expectKeys("bearer", options, ["token", "principal"])
-  const token = required("The token of bearer", options.token)
+  const { token } = parseFields("bearer", options, {
+    token: (given) => required("The token of bearer", given),
+    principal: asGiven,
+  })
   // Holders of different tokens must not be one user, who could read the sessions of both.
   const principal = parseUser(options.principal ?? { id: `bearer:${hash("sha256", token).slice(0, 8)}` })
   return offering("Bearer", (request) => same(credentials(request, "bearer") ?? "", token) && principal)
@@ -37,20 +39,23 @@ export const bearer = (options: Named & { readonly token: string | undefined }):
 export const basic = (
   options: Named & { readonly username: string; readonly password: string | undefined },
 ): Authenticator => {
-  expectKeys("basic", options, ["username", "password", "principal"])
-  const expected = `${required("The username of basic", options.username)}:${required("The password of basic", options.password)}`
-  const principal = parseUser(options.principal ?? { id: options.username })
+  const { username, password, principal } = parseFields("basic", options, {
+    username: (given) => required("The username of basic", given),
+    password: (given) => required("The password of basic", given),
+    principal: (given) => parseUser(given ?? { id: options.username }),
+  })
   return offering('Basic realm="evabus", charset="UTF-8"', (request) => {
     const given = Buffer.from(credentials(request, "basic") ?? "", "base64").toString()
-    return same(given, expected) && principal
+    return same(given, `${username}:${password}`) && principal
   })
 }
 
 /** GitHub signs no time, so a delivery can be replayed: publish it with its `X-GitHub-Delivery` as the ID. */
 export const githubSignature = (options: Named & { readonly secret: string | undefined }): Authenticator => {
-  expectKeys("githubSignature", options, ["secret", "principal"])
-  const secret = required("The secret of githubSignature", options.secret)
-  const principal = parseUser(options.principal ?? { id: "github" })
+  const { secret, principal } = parseFields("githubSignature", options, {
+    secret: (given) => required("The secret of githubSignature", given),
+    principal: (given) => parseUser(given ?? { id: "github" }),
+  })
   return offering("X-Hub-Signature-256", async (request) => {
     const expected = `sha256=${createHmac("sha256", secret)
       .update(await request.bytes())
@@ -61,11 +66,12 @@ export const githubSignature = (options: Named & { readonly secret: string | und
 
 /** Standard Webhooks. A timestamp more than five minutes off is refused. */
 export const standardWebhooks = (options: Named & { readonly secret: string | undefined }): Authenticator => {
-  expectKeys("standardWebhooks", options, ["secret", "principal"])
-  const secret = required("The secret of standardWebhooks", options.secret)
+  const { secret, principal } = parseFields("standardWebhooks", options, {
+    secret: (given) => required("The secret of standardWebhooks", given),
+    principal: (given) => parseUser(given ?? { id: "webhook" }),
+  })
   if (!/^(?:whsec_)?[A-Za-z\d+/]+={0,2}$/u.test(secret.trim()))
     throw invalid("The secret of standardWebhooks must be base64, which may follow whsec_.")
-  const principal = parseUser(options.principal ?? { id: "webhook" })
   return offering("Webhook-Signature", async (request) => {
     const { Webhook, WebhookVerificationError } = await import("standardwebhooks")
     try {
@@ -80,10 +86,9 @@ export const standardWebhooks = (options: Named & { readonly secret: string | un
 
 /** Takes the principal from a header, as JSON or as a bare ID, but only from a caller that `by` lets in. */
 export const forwarded = (options: { readonly by: Auth; readonly header?: string | undefined }): Authenticator => {
-  expectKeys("forwarded", options, ["by", "header"])
-  const by = parseAuth(options.by)
+  const { by, header } = parseFields("forwarded", options, { by: parseAuth, header: (name) => name ?? "eva-principal" })
   return offering(challengesOf(by), async (request) => {
-    const stated = request.headers.get(options.header ?? "eva-principal")
+    const stated = request.headers.get(header)
     if (!stated) return false
     const faults: Array<string> = []
     const forwarder = await authenticate(by, request, (fault) => faults.push(fault))

@@ -36,17 +36,17 @@ export interface SpeakerOptions {
   readonly principal?: Principal | undefined
 }
 
-/** A session as a channel sees it. Whoever the channel passes on is let in: the channel decides who is at an address. */
+/** A session as a channel sees it. The channel decides who may speak at an address, so no further check is made. */
 export interface ChannelSession<State> {
   /** Resolves once the message is on disk. With the platform's own `id`, a repeated delivery is stored once. */
   send(
     message: InboundMessage,
     options?: SpeakerOptions & { readonly id?: string | undefined; readonly state?: State | undefined },
   ): Promise<MessageReceipt & { readonly sessionId: string }>
-  /** An approval still takes an approver. */
+  /** An approval still needs a principal who is an approver. */
   answer(answer: InputAnswer, options?: SpeakerOptions): Promise<void>
   cancel(): Promise<void>
-  /** Ends it. The next message to its address starts another. */
+  /** Ends the session. The next message to its address starts another. */
   end(): Promise<void>
   /** If this makes the session, the speaker owns it. */
   id(options?: SpeakerOptions): Promise<string>
@@ -141,7 +141,7 @@ export interface OutboundContext<State, Target> extends Pick<
   readonly sessionId: string
   /** Absent for an attached session, and for an approval that is sent to `target`. */
   readonly address: string | undefined
-  /** Where the agent's `approvals` sends those of sessions that have no address here. */
+  /** The `target` in the agent's `approvals`, for an approval of a session that has no address in this channel. */
   readonly target: Target | undefined
   /** This session's channel state. Changes are saved unless the code throws. */
   state: State
@@ -193,7 +193,7 @@ export interface ChannelOptions<State, Target> {
 
 export interface Channel<Target = unknown> {
   readonly _tag: "Channel"
-  /** Only a type. */
+  /** Exists only as a type, and never at run time. */
   readonly Target?: Target
   readonly options: ChannelOptions<unknown, unknown>
 }

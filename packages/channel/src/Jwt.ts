@@ -1,11 +1,11 @@
-import { expectKeys, invalid, type JsonObject, type Principal } from "@evabus/core"
+import { asGiven, invalid, type JsonObject, parseFields, type Parsers, type Principal } from "@evabus/core"
 import type { JWTVerifyGetKey } from "jose"
 import { type Authenticator, credentials } from "./Auth.ts"
 import { offering, required } from "./Authenticators.ts"
 import { noteJwt } from "./Expiry.ts"
 
 const DISCOVERY_TIMEOUT_MILLIS = 5000
-/** The keys could not be had, which the operator must hear of. Any other fault is the token's. */
+/** These mean that the keys could not be fetched, which is logged for the operator. Any other fault is the token's. */
 const ISSUER_FAULTS = ["ERR_JWKS_TIMEOUT", "ERR_JWKS_INVALID", "ERR_JOSE_GENERIC"]
 
 interface Claims {
@@ -15,6 +15,9 @@ interface Claims {
   /** Defaults to `{ id: claims.sub }`. */
   principal?(this: void, claims: JsonObject): Principal | undefined
 }
+
+/** `verifying` checks their values. */
+const claimParsers: Parsers<Claims> = { issuer: asGiven, audience: asGiven, principal: asGiven }
 
 const verifying = (name: string, options: Claims, getKey: () => Promise<JWTVerifyGetKey>): Authenticator => {
   const issuer = required(`The issuer of ${name}`, options.issuer)
@@ -45,18 +48,19 @@ const remoteKeys = async (url: string): Promise<JWTVerifyGetKey> =>
 export const jwt = (
   options: Claims & ({ readonly secret: string | undefined } | { readonly jwksUrl: string }),
 ): Authenticator => {
-  expectKeys("jwt", options, ["issuer", "audience", "principal", "jwksUrl" in options ? "jwksUrl" : "secret"])
   if ("jwksUrl" in options) {
+    parseFields("jwt", options, { ...claimParsers, jwksUrl: asGiven })
     if (!URL.canParse(options.jwksUrl)) throw invalid("The jwksUrl of jwt is not a URL.")
     return verifying("jwt", options, () => remoteKeys(options.jwksUrl))
   }
+  parseFields("jwt", options, { ...claimParsers, secret: asGiven })
   const secret = new TextEncoder().encode(required("The secret of jwt", options.secret))
   return verifying("jwt", options, () => Promise.resolve(() => secret))
 }
 
 /** A JWT from an OpenID Connect provider, whose keys are found through its discovery document. */
 export const oidc = (options: Claims): Authenticator => {
-  expectKeys("oidc", options, ["issuer", "audience", "principal"])
+  parseFields("oidc", options, claimParsers)
   return verifying("oidc", options, async () => {
     const url = `${options.issuer.replace(/\/$/u, "")}/.well-known/openid-configuration`
     const document: unknown = await (await fetch(url, { signal: AbortSignal.timeout(DISCOVERY_TIMEOUT_MILLIS) })).json()

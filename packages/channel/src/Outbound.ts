@@ -1,17 +1,19 @@
 import {
   type ActorContext,
+  actorDefinition,
+  type ActorDefinition,
   type ActorEvent,
   type ActorOptions,
-  actorDefinition,
   derivedId,
   Findings,
-  type ActorDefinition,
+  Generation,
   settled,
 } from "@evabus/agent-runtime"
-import { bus, childOf, EvaError, operator, type SessionFact } from "@evabus/core"
-import { factFor } from "@evabus/session"
+import { bus, childOf, EvaError, operator, SESSION_TOPICS, type SessionFact } from "@evabus/core"
+import { Executor } from "@evabus/scheduler"
+import { factFor, type Sessions } from "@evabus/session"
 import * as Effect from "effect/Effect"
-import { type Binding, makeArgs, type Ports } from "./Args.ts"
+import type { Binding, MakeArgs } from "./Args.ts"
 import type { OutboundContext, Reply } from "./Channel.ts"
 import type { Handover } from "./Handover.ts"
 import { type ChannelSpec, channelTopic, subscriberOf } from "./Spec.ts"
@@ -20,7 +22,7 @@ import { type ChannelSpec, channelTopic, subscriberOf } from "./Spec.ts"
 const DEFAULT_ATTEMPTS = 10
 const APPROVAL_TYPES = ["input.requested", "input.resolved"]
 
-/** By session; null for one that is not this channel's. */
+/** Each session has an instance. Its state is null if the session is not this channel's. */
 type Context = ActorContext<Binding | null>
 
 const replyIn = ({ type, data }: SessionFact): Reply | undefined => {
@@ -31,20 +33,26 @@ const replyIn = ({ type, data }: SessionFact): Reply | undefined => {
 }
 
 /** Waits for what outbound code returned. `fetch` resolves when a platform refuses a post, and that is a failure too. */
-const finished = async ({ kernel }: Ports, what: string, result: unknown, ctx: Context): Promise<void> => {
-  const value = await settled(kernel, result, () => ctx.signal)
+const finished = async (executor: Executor["Service"], what: string, result: unknown, ctx: Context): Promise<void> => {
+  const value = await settled(executor, result, () => ctx.signal)
   if (value instanceof Response && !value.ok)
     throw new EvaError({ kind: "unavailable", message: `${what} returned a response with the status ${value.status}.` })
 }
 
-const post = async (ports: Ports, spec: ChannelSpec, event: ActorEvent, ctx: Context): Promise<void> => {
+const post = async (
+  executor: Executor["Service"],
+  sessions: Sessions["Service"],
+  spec: ChannelSpec,
+  event: ActorEvent,
+  ctx: Context,
+): Promise<void> => {
   const { events = {}, deliver, state: initial } = spec.definition.options
   const [, , , agent = "", type = ""] = event.topic.split("/")
   const sessionId = event.key!
   const binding = ctx.state
   if (!binding) {
     if (!APPROVAL_TYPES.includes(type) || !spec.approvalTargets.has(agent)) return
-    if ((await ports.kernel.run(ports.sessions.get(operator, sessionId))).owner !== bus.id) return
+    if ((await executor.run(sessions.get(operator, sessionId))).owner !== bus.id) return
   }
 
   const { services, step, signal, log, attempt } = ctx
@@ -64,66 +72,82 @@ const post = async (ports: Ports, spec: ChannelSpec, event: ActorEvent, ctx: Con
   // Only the runtime publishes under /eva, and it wrote this data for this type.
   const stored = { type, data: event.payload } as SessionFact
   // A channel posts to users, so it gets no more than a user would.
-  const fact = factFor(bus, stored, ports.kernel.host.redact)
-  await finished(ports, `events["${type}"]`, events[fact.type]?.(fact.data as never, outbound), ctx)
+  const fact = factFor(bus, stored, executor.redact)
+  await finished(executor, `events["${type}"]`, events[fact.type]?.(fact.data as never, outbound), ctx)
   const reply = replyIn(fact)
-  if (reply) await finished(ports, "deliver", deliver?.(reply, outbound), ctx)
+  if (reply) await finished(executor, "deliver", deliver?.(reply, outbound), ctx)
   if (binding) ctx.state = { ...binding, state: outbound.state }
 }
 
 const receive = async (
-  ports: Ports,
+  executor: Executor["Service"],
+  makeArgs: MakeArgs,
   spec: ChannelSpec,
   event: ActorEvent<string, unknown>,
   ctx: Context,
 ): Promise<void> => {
   // Only `handoverTo` writes on this topic.
   const { message, target, principal = bus } = event.payload as Handover
-  const { args, commit } = makeArgs(ports, spec, { principal }, childOf(event))
+  const { args, commit } = makeArgs(spec, { principal }, childOf(event))
   await commit(() => {
     const result = spec.definition.options.receive?.({ message, target, id: event.id }, { ...args, step: ctx.step })
-    return finished(ports, "receive", result, ctx)
+    return finished(executor, "receive", result, ctx)
   })
 }
 
-/** The way out: an ordinary actor with an instance for each session, so replies are ordered, retried and never lost. */
-export const outboundDefinition = (
-  spec: ChannelSpec,
-  ports: Promise<Ports>,
-  maxStateBytes: number,
-): ActorDefinition => {
+type Options = ActorOptions<string, Binding | null>
+
+const actorOf = (spec: ChannelSpec, maxStateBytes: number, handle: Options["handle"]): ActorDefinition => {
   const { events = {}, deliver, retry } = spec.definition.options
   const types = new Set([...Object.keys(events), ...(deliver ? ["message.completed", "turn.completed"] : [])])
-  const [binds, receives] = [channelTopic(spec, "bind"), channelTopic(spec, "receive")]
   const on = [
-    binds,
-    receives,
-    ...(spec.agent ? [...types].map((type) => `/eva/session/${spec.agent?.name}/${type}`) : []),
+    channelTopic(spec, "bind"),
+    channelTopic(spec, "receive"),
+    ...(spec.agent ? [...types].map((type) => `${SESSION_TOPICS}${spec.agent?.name}/${type}`) : []),
     ...[...spec.approvalTargets.keys()].flatMap((agent) =>
-      APPROVAL_TYPES.map((type) => `/eva/session/${agent}/${type}`),
+      APPROVAL_TYPES.map((type) => `${SESSION_TOPICS}${agent}/${type}`),
     ),
   ]
-  const actor: ActorOptions<string, Binding | null> = {
+  const actor: Options = {
     // An actor takes a list of patterns, which its erased type does not show.
     on: [...new Set(on)] as never,
     emits: [],
     state: null,
     retry: { attempts: DEFAULT_ATTEMPTS, ...retry },
-    async handle(event, ctx) {
-      // Only `makeArgs` writes on this topic.
-      if (event.topic === binds) ctx.state = { ...ctx.state, ...(event.payload as Binding) }
-      else if (event.topic === receives) await receive(await ports, spec, event, ctx)
-      else await post(await ports, spec, event, ctx)
-    },
+    handle,
   }
-  const definition = actorDefinition(subscriberOf(spec), actor, maxStateBytes, new Findings())!
-  return {
-    ...definition,
-    internal: "a channel",
-    // Handovers can go round for ever. A reply must go out, however long the chain that led to it.
-    open: (interests) =>
-      Effect.map(definition.open(interests), (subscribers) =>
-        subscribers.map((each) => ({ ...each, loop: { ...each.loop, topic: receives } })),
-      ),
-  }
+  return actorDefinition(subscriberOf(spec), actor, maxStateBytes, new Findings())!
 }
+
+type LateServices = PromiseWithResolvers<readonly [MakeArgs, Sessions["Service"]]>
+
+const lateServices = new WeakMap<Generation["Service"], LateServices>()
+
+/** A generation's subscribers open before its `Bus` and `Sessions` exist. `layerChannels` resolves this once they do. */
+export const lateServicesOf = (generation: Generation["Service"]): LateServices => {
+  if (!lateServices.has(generation)) lateServices.set(generation, Promise.withResolvers())
+  return lateServices.get(generation)!
+}
+
+/**
+ * A channel's outbound side: an ordinary actor with an instance for each session, so replies are ordered, retried and
+ * never lost. Its handlers wait for `layerChannels`.
+ */
+export const channelDefinition = (spec: ChannelSpec): ActorDefinition => ({
+  // The real handler needs services, so `open` makes the actor again with them.
+  ...actorOf(spec, Infinity, () => {}),
+  internal: "a channel",
+  open: Effect.fnUntraced(function* (interests) {
+    const [executor, generation] = [yield* Executor, yield* Generation]
+    const [binds, receives] = [channelTopic(spec, "bind"), channelTopic(spec, "receive")]
+    const actor = actorOf(spec, generation.program.maxPayloadBytes, async (event, ctx) => {
+      // Only a channel's `args` write on this topic.
+      if (event.topic === binds) return void (ctx.state = { ...ctx.state, ...(event.payload as Binding) })
+      const [makeArgs, sessions] = await lateServicesOf(generation).promise
+      if (event.topic === receives) await receive(executor, makeArgs, spec, event, ctx)
+      else await post(executor, sessions, spec, event, ctx)
+    })
+    // Only handovers can loop, so the loop guard covers only their topic. A reply goes out however long its chain is.
+    return (yield* actor.open(interests)).map((each) => ({ ...each, loop: { ...each.loop, topic: receives } }))
+  }),
+})

@@ -1,11 +1,13 @@
-import { expectFunction, type Findings, oneOf, type Problem } from "@evabus/agent-runtime"
+import { expectFunction, type Findings, type FindingsAt, oneOf, type Problem } from "@evabus/agent-runtime"
 import {
   AgentId,
+  asGiven,
   didYouMean,
   encodeJson,
-  expectKeys,
   invalid,
   parseCount,
+  parseFields,
+  type Parsers,
   parseTopic,
   quote,
   type Topic,
@@ -13,24 +15,10 @@ import {
 import { parseRetry } from "@evabus/scheduler"
 import { expectEventType } from "@evabus/session"
 import { type Authenticator, parseAuth } from "./Auth.ts"
-import { type Channel, isChannel, type Route } from "./Channel.ts"
+import { type Channel, type ChannelOptions, isChannel, type Route } from "./Channel.ts"
 
 /** Leaves room for the prefix of its subscriber's name. */
 const MAX_NAME_CHARACTERS = 120
-
-const OPTIONS = [
-  "auth",
-  "routes",
-  "state",
-  "deliver",
-  "events",
-  "receive",
-  "turnPolicy",
-  "retry",
-  "cors",
-  "uploadPolicy",
-  "fetchFile",
-]
 
 /** A channel that has been checked. */
 export interface ChannelSpec {
@@ -50,8 +38,15 @@ export const channelTopic = ({ name }: ChannelSpec, kind: "bind" | "receive"): T
   parseTopic(`/eva/channel/${name}/${kind}`)
 
 const checkRoute = (route: Route<unknown>): void => {
-  expectKeys("A route", { ...route }, ["method", "path", "handle"])
-  expectFunction("A route's handler", route.handle, true)
+  parseFields(
+    "A route",
+    { ...route },
+    {
+      method: asGiven,
+      path: asGiven,
+      handle: (handle) => expectFunction("A route's handler", handle, true),
+    },
+  )
   if (!/^(?:\/|(?:\/(?::\w+|[\w.~-]+))+)$/u.test(route.path))
     throw invalid(`The path ${quote(String(route.path))} must look like /hooks/:name.`)
   if (/^\/(?:v1|mcp|acp|console|metrics)(?:\/|$)|^\/:/u.test(route.path)) {
@@ -59,57 +54,58 @@ const checkRoute = (route: Route<unknown>): void => {
   }
 }
 
+const channelParsers = {
+  auth: parseAuth,
+  routes(routes = []) {
+    if (!Array.isArray(routes)) throw invalid(`routes must be a list, such as [POST("/hook", handler)].`)
+    routes.forEach(checkRoute)
+  },
+  deliver: (deliver) => expectFunction("deliver", deliver),
+  receive: (receive) => expectFunction("receive", receive),
+  fetchFile: (fetchFile) => expectFunction("fetchFile", fetchFile),
+  events(events = {}) {
+    for (const [type, handler] of Object.entries(events)) {
+      expectEventType(type)
+      expectFunction(`events["${type}"]`, handler)
+    }
+  },
+  state: (state) => encodeJson("state", state, Infinity),
+  turnPolicy: (policy = "queue") => oneOf("turnPolicy", policy, ["queue", "merge", "steer"]),
+  retry: parseRetry,
+  uploadPolicy: (policy = {}) =>
+    parseFields("uploadPolicy", policy, {
+      maxBytes: (bytes) => parseCount("uploadPolicy.maxBytes", bytes ?? 1),
+      mediaTypes(types) {
+        if (!Array.isArray(types ?? [])) throw invalid("uploadPolicy.mediaTypes must be a list.")
+      },
+    }),
+  cors(cors) {
+    if (cors === undefined) return
+    parseFields("cors", cors, {
+      origins(origins) {
+        if (origins === "*" || (Array.isArray(origins) && origins.every((each) => URL.parse(each)?.origin === each)))
+          return
+        throw invalid(`cors.origins must be "*", or a list such as ["https://app.example"].`)
+      },
+      headers: asGiven,
+    })
+  },
+} satisfies Parsers<ChannelOptions<unknown, unknown>>
+
 export const parseChannel = (
   name: AgentId,
   agent: ChannelSpec["agent"],
   definition: Channel,
-  { findings, path }: { readonly findings: Findings; readonly path: Problem["path"] },
+  { findings, path }: FindingsAt,
 ): ChannelSpec | undefined => {
-  const check = findings.at(...path)
-  const before = findings.problems.length
-  const options = check(undefined, () => {
+  const options = findings.at(...path)(undefined, () => {
     if (name.length > MAX_NAME_CHARACTERS)
       throw invalid(`A channel's name has at most ${MAX_NAME_CHARACTERS} characters, with its agent's.`)
     if (isChannel(definition)) return definition.options
     throw invalid("This is not a channel. Make one with defineChannel({ auth, routes }).")
   })
-  if (!options || !findings.isObject(path, options, OPTIONS)) return undefined
-
-  const { routes = [], events = {}, cors, uploadPolicy = {}, turnPolicy = "queue" } = options
-  const auth = check("auth", () => parseAuth(options.auth)) ?? []
-  check("routes", () => {
-    if (!Array.isArray(options.routes ?? [])) throw invalid(`routes must be a list, such as [POST("/hook", handler)].`)
-    routes.forEach(checkRoute)
-  })
-  for (const option of ["deliver", "receive", "fetchFile"] as const)
-    check(option, () => expectFunction(option, options[option]))
-  check("events", () =>
-    Object.entries(events).forEach(([type, handler]) => {
-      expectEventType(type)
-      expectFunction(`events["${type}"]`, handler)
-    }),
-  )
-  check("state", () => encodeJson("state", options.state, Infinity))
-  check("turnPolicy", () => oneOf("turnPolicy", turnPolicy, ["queue", "merge", "steer"]))
-  check("retry", () => parseRetry(options.retry))
-  check("uploadPolicy", () => {
-    expectKeys("uploadPolicy", uploadPolicy, ["maxBytes", "mediaTypes"])
-    parseCount("uploadPolicy.maxBytes", uploadPolicy.maxBytes ?? 1)
-    if (!Array.isArray(uploadPolicy.mediaTypes ?? [])) throw invalid("uploadPolicy.mediaTypes must be a list.")
-  })
-  check("cors", () => {
-    if (cors === undefined) return
-    expectKeys("cors", cors, ["origins", "headers"])
-    if (
-      cors.origins === "*" ||
-      (Array.isArray(cors.origins) && cors.origins.every((origin) => URL.parse(origin)?.origin === origin))
-    )
-      return
-    throw invalid(`cors.origins must be "*", or a list such as ["https://app.example"].`)
-  })
-  return findings.problems.length > before
-    ? undefined
-    : { name, agent, definition, auth, path, approvalTargets: new Map() }
+  const parsed = options && findings.parse(path, options, channelParsers)
+  return parsed && { name, agent, definition, auth: parsed.auth, path, approvalTargets: new Map() }
 }
 
 /** The channel that a definition or a name stands for. Those of `agent` come first, and go by their short names too. */
