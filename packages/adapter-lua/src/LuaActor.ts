@@ -1,5 +1,5 @@
-import { type ActorOptions, type AnyActor, DELIVERY_OPTIONS } from "@evabus/agent-runtime"
-import { expectKeys, EvaError, invalid, parseCount, parseMillis } from "@evabus/core"
+import type { ActorOptions, AnyActor } from "@evabus/agent-runtime"
+import { asGiven, EvaError, invalid, parseCount, parseFields, parseMillis, type Parsers } from "@evabus/core"
 import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
@@ -15,13 +15,19 @@ const MAX_MEMORY_BYTES = 2 ** 30
 const MAX_TIME_MILLIS = 2 ** 31 - 1
 
 const LISTS = ["on", "emits", "capabilities"]
-const OPTIONS = [...LISTS, "state", "version", "migrate", "key", "timeout", "limits", ...DELIVERY_OPTIONS]
 
-type Options = Omit<ActorOptions<string, unknown>, "handle">
+interface LimitOptions {
+  readonly instructions?: number
+  readonly memoryBytes?: number
+  readonly time?: Duration.Input
+}
 
-/** What a script declares. The runtime checks the options as it does any actor's. */
+/** The script's table `actor`. Its handlers are globals. */
+type Declared = Omit<ActorOptions<string, unknown>, "handle" | "onTimer"> & { readonly limits?: LimitOptions }
+
+/** What a script declares. */
 interface Description {
-  readonly actor?: Options & { readonly limits?: Partial<Limits> & { readonly time?: Duration.Input } }
+  readonly actor?: Declared
   /** The Lua types of the globals that matter, and of the functions in `actor`. */
   readonly kinds: Readonly<Record<string, string>>
 }
@@ -31,21 +37,41 @@ const atMost = (what: string, max: number, value: unknown): number => {
   throw invalid(`${what} can be ${max} at most.`)
 }
 
-const parseLimits = (limits: NonNullable<Description["actor"]>["limits"] = {}): Limits => {
-  expectKeys("actor.limits", limits, ["instructions", "memoryBytes", "time"])
-  const { instructions, memoryBytes, timeMillis, time = timeMillis } = { ...DEFAULT_LIMITS, ...limits }
-  return {
-    instructions: atMost("limits.instructions", MAX_INSTRUCTIONS, instructions),
-    memoryBytes: atMost("limits.memoryBytes", MAX_MEMORY_BYTES, memoryBytes),
-    timeMillis: atMost("limits.time", MAX_TIME_MILLIS, parseMillis("limits.time", time)),
-  }
+const parseLimits = (limits: LimitOptions = {}): Limits => {
+  const { time, ...counts } = parseFields("actor.limits", limits, {
+    instructions: (count = DEFAULT_LIMITS.instructions) => atMost("limits.instructions", MAX_INSTRUCTIONS, count),
+    memoryBytes: (bytes = DEFAULT_LIMITS.memoryBytes) => atMost("limits.memoryBytes", MAX_MEMORY_BYTES, bytes),
+    time: (given = DEFAULT_LIMITS.timeMillis) =>
+      atMost("limits.time", MAX_TIME_MILLIS, parseMillis("limits.time", given)),
+  })
+  return { ...counts, timeMillis: time }
+}
+
+/** The runtime checks the values later, as it does any actor's. */
+const declaredParsers: Parsers<Declared> = {
+  on: asGiven,
+  emits: asGiven,
+  capabilities: asGiven,
+  state: asGiven,
+  version: asGiven,
+  migrate: asGiven,
+  key: asGiven,
+  timeout: asGiven,
+  limits: asGiven,
+  from: asGiven,
+  ordered: asGiven,
+  concurrency: asGiven,
+  rate: asGiven,
+  retry: asGiven,
+  onDead: asGiven,
+  loop: asGiven,
 }
 
 const describe = async (script: Script): Promise<Description> => {
   const thread = new Thread(script)
   const reply = await thread.send({ do: "describe" }).finally(() => thread.close())
   try {
-    // The prelude makes it.
+    // The prelude builds this description.
     return outputOf(reply) as Description
   } catch (error) {
     throw invalid(EvaError.from(error).message)
@@ -61,7 +87,7 @@ export const loadLuaActor = async (text: string, file = "actor.lua"): Promise<An
   }
   const source = text.replace(/^\uFEFF?(?:#!.*)?/u, "")
   const { actor = {}, kinds } = await describe({ file, source, limits: DEFAULT_LIMITS })
-  expectKeys("The table actor", actor, OPTIONS)
+  parseFields("The table actor", actor, declaredParsers)
   if (kinds["on_event"] !== "function") throw invalid("Define a global function on_event(event, ctx).")
   const stray = LISTS.find((name) => kinds[name] === "string" || kinds[name] === "table")
   if (stray) throw invalid(`The global ${stray} has no effect. Write actor = { ${stray} = ... }.`)

@@ -1,5 +1,5 @@
 /**
- * The Lua half of the worker. It gives the function that carries out one order. `send` passes a table to the runtime,
+ * The Lua half of the worker. It gives the function that carries out one command. `send` passes a table to the runtime,
  * or returns why it is not JSON, and `fence` switches the memory limit.
  */
 export const PRELUDE: string = String.raw`
@@ -95,17 +95,17 @@ local function describe()
   post("The table actor", { ["end"] = "returned", output = { actor = globals.actor, kinds = kinds } })
 end
 
-local function handle(order)
-  local ctx, argument = context(order.ctx), order.argument
+local function handle(command)
+  local ctx, argument = context(command.ctx), command.argument
   if argument.payload == null then argument.payload = nil end
-  local output = instantiate()[order["do"]](argument, ctx)
+  local output = instantiate()[command["do"]](argument, ctx)
   post("The outcome", { ["end"] = "returned", output = output, state = ctx.state })
 end
 
-local function consult(order)
-  local verb, argument = order["do"], order.argument
+local function consult(command)
+  local verb, argument = command["do"], command.argument
   if verb == "key" and argument.payload == null then argument.payload = nil end
-  post("What " .. verb .. " gave", { ["end"] = "returned", output = instantiate().actor[verb](argument, order.version) })
+  post("What " .. verb .. " gave", { ["end"] = "returned", output = instantiate().actor[verb](argument, command.version) })
 end
 
 local bodies = { describe = describe, on_event = handle, on_timer = handle, key = consult, migrate = consult }
@@ -140,13 +140,13 @@ local function explain(thread, problem)
 end
 
 local waiting = {}
-return function(order)
-  local verb, id = order["do"], order.id or 0
-  local thread, argument = waiting[id], order.answer
+return function(command)
+  local verb, id = command["do"], command.id or 0
+  local thread, argument = waiting[id], command.answer
   waiting[id] = nil
   if verb == "drop" or (verb == "resume" and not thread) then return send({ ["end"] = "lost" }) end
   if verb ~= "resume" then
-    thread, argument = coroutine.create(bodies[verb]), order
+    thread, argument = coroutine.create(bodies[verb]), command
     debug.sethook(thread, exhaust, "", budget)
   end
   fence(true)

@@ -16,14 +16,14 @@ export interface Script {
   readonly limits: Limits
 }
 
-/** Where a worker talks to a thread that blocks for its replies. It sets `rung` to 1 after each. */
-export interface Bell {
+/** Where a worker talks to a thread that blocks for its replies. It sets `hasReply` to 1 after each. */
+export interface ReplyPort {
   readonly port: MessagePort
-  readonly rung: Int32Array
+  readonly hasReply: Int32Array
 }
 
 /** What the worker is told. It answers each with one `Reply`, in order. */
-export type Order =
+export type Command =
   | { readonly do: "describe" }
   | { readonly do: "on_event" | "on_timer"; readonly id: number; readonly argument: object; readonly ctx: object }
   | { readonly do: "key" | "migrate"; readonly argument: unknown; readonly version?: number }

@@ -7,7 +7,7 @@ import type { Thread } from "./Thread.ts"
 
 type Context = ActorContext<unknown>
 
-/** What a script raised. Like any other throw, one that names no kind is worth another try. */
+/** The error that a script raised. As with any other throw, an error that names no kind is retried. */
 const raised = ({ error }: Extract<Ending, { end: "failed" }>): EvaError => {
   const { kind, message } = error
   const plain = new EvaError({ kind: "internal", message, retryable: error.retryable !== false })
@@ -20,7 +20,7 @@ const split = (reply: Reply): [calls: Array<Call>, ending: Ending] =>
   // The type of `Reply` says which is last, but `slice` and `at` lose that.
   [reply.slice(0, -1) as Array<Call>, reply.at(-1) as Ending]
 
-/** What an order that cannot wait gave. */
+/** What a command that cannot wait gave. */
 export const outputOf = (reply: Reply): unknown => {
   const [, ending] = split(reply)
   if (ending.end === "failed") throw raised(ending)
@@ -70,14 +70,14 @@ export const runHandler = async (
   ctx: Context,
 ): Promise<unknown> => {
   const { id } = start
-  const order = { ...start, ctx: { state: ctx.state, key: ctx.key, attempt: ctx.attempt } }
+  const command = { ...start, ctx: { state: ctx.state, key: ctx.key, attempt: ctx.attempt } }
   const answered: Array<readonly [Request, Answer]> = []
 
-  // If another event ends the worker, this one starts over, and is given the answers that it had.
+  // If another event ends the worker, this run starts over, and is given the answers that it already had.
   for (;;) {
     const earlier = [...answered]
     const effects: Array<Call> = []
-    for (let reply = await thread.send(order); ;) {
+    for (let reply = await thread.send(command); ;) {
       const [calls, ending] = split(reply)
       for (const call of calls) {
         if ("message" in call) apply(call, ctx)

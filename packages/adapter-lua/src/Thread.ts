@@ -1,13 +1,18 @@
 import { decodeJson, EvaError } from "@evabus/core"
 import { extname } from "node:path"
 import { Worker } from "node:worker_threads"
-import type { Bell, Order, Reply, Script } from "./Protocol.ts"
+import type { Command, Reply, ReplyPort, Script } from "./Protocol.ts"
 
-// It lies beside this file in the source, and beside this file's chunk in the build.
+// The worker's file is beside this file in the source, and beside this file's chunk in the build.
 const WORKER_FILE = new URL(`lua-worker${extname(import.meta.url)}`, import.meta.url)
 
-export const startWorker = (script: Script, bell?: Bell): Worker =>
-  new Worker(WORKER_FILE, { workerData: { ...script, bell }, transferList: bell && [bell.port], env: {}, execArgv: [] })
+export const startWorker = (script: Script, replyPort?: ReplyPort): Worker =>
+  new Worker(WORKER_FILE, {
+    workerData: { ...script, replyPort },
+    transferList: replyPort && [replyPort.port],
+    env: {},
+    execArgv: [],
+  })
 
 export const overran = ({ file, limits }: Script): EvaError =>
   new EvaError({
@@ -17,18 +22,18 @@ export const overran = ({ file, limits }: Script): EvaError =>
   })
 
 interface Pending {
-  readonly order: Order
+  readonly command: Command
   readonly resolve: (reply: Reply) => void
   readonly reject: (error: EvaError) => void
 }
 
-/** One script's worker, started on first use. An order that overruns ends it, and those behind go to a new one. */
+/** One script's worker, started on first use. A command that overruns ends it, and those behind go to a new one. */
 export class Thread {
   readonly #script: Script
   readonly #pending: Array<Pending> = []
   #worker: Worker | undefined
   #isReady = false
-  /** How many of the pending orders the worker has. */
+  /** How many of the pending commands the worker has. */
   #posted = 0
   #watchdog: NodeJS.Timeout | undefined
 
@@ -36,9 +41,9 @@ export class Thread {
     this.#script = script
   }
 
-  send(order: Order): Promise<Reply> {
+  send(command: Command): Promise<Reply> {
     return new Promise((resolve, reject) => {
-      if (this.#pending.push({ order, resolve, reject }) === this.#posted + 1) queueMicrotask(() => this.#flush())
+      if (this.#pending.push({ command, resolve, reject }) === this.#posted + 1) queueMicrotask(() => this.#flush())
     })
   }
 
@@ -57,7 +62,7 @@ export class Thread {
     if (this.#pending.length === this.#posted) return
     const worker = (this.#worker ??= this.#start())
     if (!this.#isReady) return
-    worker.postMessage(JSON.stringify(this.#pending.slice(this.#posted).map(({ order }) => order)))
+    worker.postMessage(JSON.stringify(this.#pending.slice(this.#posted).map(({ command }) => command)))
     if (this.#posted === 0) this.#watch()
     this.#posted = this.#pending.length
   }
@@ -87,7 +92,8 @@ export class Thread {
   #watch(): void {
     this.#watchdog = setTimeout(() => {
       const [running] = this.#pending
-      // If it was this thread that stood still, the reply is waiting, and is read before an immediate runs.
+      // If the main thread was the one that stalled, the reply is already waiting, and is read before an immediate
+      // runs.
       setImmediate(() => {
         if (running === this.#pending[0]) this.#blame(overran(this.#script))
       })

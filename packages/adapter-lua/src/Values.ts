@@ -2,7 +2,7 @@ import type { LuaWasm } from "wasmoon"
 
 /** Deeper than any payload may be, so only a table that holds itself comes this far. */
 const MAX_DEPTH = 300
-/** What each value counts for, beside its text. */
+/** How many bytes each value is charged, in addition to its text. */
 const BYTES_PER_VALUE = 8
 const REGISTRY = -1_001_000
 const [NIL, BOOLEAN, POINTER, NUMBER, STRING, TABLE] = [0, 1, 2, 3, 4, 5]
@@ -40,7 +40,7 @@ type Raw = Record<`_lua_${Name}`, (...parameters: Array<number | bigint>) => num
 }
 
 /** Why a Lua value is not JSON. */
-export class Unfit extends Error {
+export class NotJson extends Error {
   readonly path: Array<string | number> = []
 }
 
@@ -86,13 +86,13 @@ export class Values {
     else c._lua_pushnil(state)
   }
 
-  /** Throws `Unfit`. */
+  /** Throws `NotJson`. */
   read(state: number, index: number, depth = 0): unknown {
     const c = this.#c
     const type = c._lua_type(state, index)
     const pointer = type === STRING ? c._lua_tolstring(state, index, this.#length) : 0
     const bytes = pointer && c.getValue(this.#length, "i32")
-    if ((this.allowance -= BYTES_PER_VALUE + bytes) < 0) throw new Unfit("more than the limit of memory")
+    if ((this.allowance -= BYTES_PER_VALUE + bytes) < 0) throw new NotJson("more than the limit of memory")
     switch (type) {
       case NIL:
       case POINTER:
@@ -101,20 +101,20 @@ export class Values {
         return c._lua_toboolean(state, index) !== 0
       case NUMBER: {
         const number = c._lua_tonumberx(state, index, 0)
-        if (!Number.isFinite(number)) throw new Unfit(String(number))
-        if (!Number.isSafeInteger(number) && c._lua_isinteger(state, index)) throw new Unfit("an integer past 2^53")
+        if (!Number.isFinite(number)) throw new NotJson(String(number))
+        if (!Number.isSafeInteger(number) && c._lua_isinteger(state, index)) throw new NotJson("an integer past 2^53")
         return number
       }
       case STRING:
         try {
           return this.#decoder.decode(c.HEAPU8.subarray(pointer, pointer + bytes))
         } catch {
-          throw new Unfit("a string that is not UTF-8")
+          throw new NotJson("a string that is not UTF-8")
         }
       case TABLE:
         return this.#readTable(state, c._lua_absindex(state, index), depth)
       default:
-        throw new Unfit(`a ${this.#wasm.lua_typename(state, type)}`)
+        throw new NotJson(`a ${this.#wasm.lua_typename(state, type)}`)
     }
   }
 
@@ -142,16 +142,16 @@ export class Values {
 
   #readTable(state: number, index: number, depth: number): unknown {
     const c = this.#c
-    if (depth > MAX_DEPTH) throw new Unfit("a table that holds itself")
-    if (!c._lua_checkstack(state, 4)) throw new Unfit("more than the limit of memory")
+    if (depth > MAX_DEPTH) throw new NotJson("a table that holds itself")
+    if (!c._lua_checkstack(state, 4)) throw new NotJson("more than the limit of memory")
     const members: Array<[string | number, unknown]> = []
     for (c._lua_pushnil(state); c._lua_next(state, index); c._lua_settop(state, -2)) {
       const name = this.read(state, -2, depth + 1)
-      if (typeof name !== "string" && typeof name !== "number") throw new Unfit("a key that is not text")
+      if (typeof name !== "string" && typeof name !== "number") throw new NotJson("a key that is not text")
       try {
         members.push([name, this.read(state, -1, depth + 1)])
       } catch (error) {
-        if (error instanceof Unfit) error.path.unshift(name)
+        if (error instanceof NotJson) error.path.unshift(name)
         throw error
       }
     }
@@ -161,7 +161,7 @@ export class Values {
     const items = Array.from<unknown>({ length: members.length })
     for (const [name, item] of members) {
       if (typeof name !== "number" || !Number.isInteger(name) || name < 1 || name > members.length)
-        throw new Unfit("a table that is neither a list without gaps nor keyed by text alone")
+        throw new NotJson("a table that is neither a list without gaps nor keyed by text alone")
       items[name - 1] = item
     }
     return items

@@ -1,13 +1,13 @@
 import { parentPort, workerData } from "node:worker_threads"
 import { LuaFactory } from "wasmoon"
 import { PRELUDE } from "./Prelude.ts"
-import type { Bell, Order, Script } from "./Protocol.ts"
-import { Unfit, Values } from "./Values.ts"
+import type { Command, ReplyPort, Script } from "./Protocol.ts"
+import { NotJson, Values } from "./Values.ts"
 
 const SHOWN_PATH_STEPS = 6
 
-const { file, source, limits, bell }: Script & { bell?: Bell } = workerData
-const port = bell?.port ?? parentPort!
+const { file, source, limits, replyPort }: Script & { replyPort?: ReplyPort } = workerData
+const port = replyPort?.port ?? parentPort!
 const { global } = await new LuaFactory().createEngine({ traceAllocations: true, enableProxy: false })
 const { lua, address: main } = global
 const values = new Values(lua, main)
@@ -25,7 +25,7 @@ const send = (state: number): number => {
     reply.push(values.read(state, 1))
     return 0
   } catch (error) {
-    if (!(error instanceof Unfit)) throw error
+    if (!(error instanceof NotJson)) throw error
     const path = error.path.slice(0, SHOWN_PATH_STEPS).join(".")
     lua.lua_settop(state, 0)
     values.push(state, `it has ${error.message}${path && `, at ${path}`}.`)
@@ -50,19 +50,19 @@ values.allowance = limits.memoryBytes
 
 const answer = (text: string): void => {
   port.postMessage(text)
-  if (!bell) return
-  Atomics.store(bell.rung, 0, 1)
-  Atomics.notify(bell.rung, 0)
+  if (!replyPort) return
+  Atomics.store(replyPort.hasReply, 0, 1)
+  Atomics.notify(replyPort.hasReply, 0)
 }
 
-port.on("message", (orders: string) => {
-  const parsed: Array<Order> = JSON.parse(orders)
-  for (const order of parsed) {
+port.on("message", (commands: string) => {
+  const parsed: Array<Command> = JSON.parse(commands)
+  for (const command of parsed) {
     reply = []
     lua.lua_pushvalue(main, -1)
-    values.push(main, order)
+    values.push(main, command)
     call(1, 0)
-    // Each is sent by itself, so that the oldest order without a reply is the one that is running.
+    // Each is sent by itself, so that the oldest command without a reply is the one that is running.
     answer(JSON.stringify(reply))
   }
 })

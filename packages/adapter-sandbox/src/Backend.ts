@@ -13,13 +13,13 @@ export interface Command extends Limits {
   readonly root: string
   /** Relative to `root`. */
   readonly cwd: string
-  /** Laid over the back end's own few variables. Nothing of the runtime's may get in. */
+  /** Added to the back end's own few variables. None of the runtime's variables may reach a command. */
   readonly env: Readonly<Record<string, string>>
 }
 
 /** How commands run in a workspace. `sandboxContract`, from `evabus/testing`, checks one. */
 export interface Backend {
-  /** Whether commands are kept from the rest of the host. Where they are not, commands and writes ask. */
+  /** Whether commands are kept from the rest of the host. If they are not, commands and writes need approval. */
   readonly isolated: boolean
   /** Settles only once all that the command started has ended. It rejects if `signal` aborts. */
   run(this: void, command: Command, signal: AbortSignal): Promise<CommandResult>

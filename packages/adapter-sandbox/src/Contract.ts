@@ -12,7 +12,7 @@ import { Workspaces } from "./Workspace.ts"
 
 import assert from "node:assert/strict"
 
-/** One promise that every back end keeps. `run` rejects if this one does not. */
+/** One requirement for every back end. `run` rejects if the back end under test does not meet it. */
 export interface SandboxCheck {
   readonly name: string
   run(this: void, backend: NonNullable<SandboxOptions["backend"]>): Promise<void>

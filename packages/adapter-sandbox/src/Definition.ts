@@ -1,5 +1,5 @@
 import { type Findings, oneOf, type Problem } from "@evabus/agent-runtime"
-import { expectKeys, invalid, parseCount, parseMillis, quote } from "@evabus/core"
+import { ifGiven, invalid, parseCount, parseFields, parseMillis, quote } from "@evabus/core"
 import {
   checkCommandRules,
   checkFileRules,
@@ -61,8 +61,6 @@ export interface Settings {
   readonly policy: SandboxPolicy
 }
 
-const OPTIONS = ["backend", "seed", "env", "limits", "network", "hostNetwork", "commands", "files"]
-
 const MAX_TIMEOUT_MILLIS = 24 * 60 * 60 * 1000
 const MIN_MEMORY_BYTES = 64 * 1024 * 1024
 const DEFAULT_OUTPUT_BYTES = 1024 * 1024
@@ -109,7 +107,7 @@ const checkSeed = (seed: string, data: string): void => {
 }
 
 export const checkEnv = (env: Settings["env"]): void => {
-  expectKeys("env", env, Object.keys(env ?? {}))
+  if (!Predicate.isObject(env)) throw invalid("env must be an object.")
   for (const [name, value] of Object.entries(env)) {
     if (!/^[A-Za-z_]\w*$/u.test(name) || typeof value !== "string" || value.includes("\0"))
       throw invalid(`env has ${quote(name)}, which must be a variable's name with a string for its value.`)
@@ -117,31 +115,53 @@ export const checkEnv = (env: Settings["env"]): void => {
 }
 
 const parseLimits = (limits: SandboxOptions["limits"] = {}): Limits => {
-  expectKeys("limits", limits, ["timeout", "outputBytes", "memoryBytes"])
-  const timeoutMillis = parseMillis("limits.timeout", limits.timeout ?? "2 minutes")
+  const {
+    timeout: timeoutMillis,
+    memoryBytes,
+    outputBytes,
+  } = parseFields("limits", limits, {
+    timeout: (timeout) => parseMillis("limits.timeout", timeout ?? "2 minutes"),
+    outputBytes: (bytes) => parseCount("limits.outputBytes", bytes ?? DEFAULT_OUTPUT_BYTES),
+    memoryBytes: (bytes) => parseCount("limits.memoryBytes", bytes ?? DEFAULT_MEMORY_BYTES),
+  })
   if (timeoutMillis === 0 || timeoutMillis > MAX_TIMEOUT_MILLIS)
     throw invalid("limits.timeout must be more than nothing, and at most 24 hours.")
-  const memoryBytes = parseCount("limits.memoryBytes", limits.memoryBytes ?? DEFAULT_MEMORY_BYTES)
   if (memoryBytes < MIN_MEMORY_BYTES) throw invalid(`limits.memoryBytes must be at least ${MIN_MEMORY_BYTES} (64 MiB).`)
-  const outputBytes = parseCount("limits.outputBytes", limits.outputBytes ?? DEFAULT_OUTPUT_BYTES)
   return { timeoutMillis, memoryBytes, outputBytes }
 }
 
-/** Notes each problem under `path`. What it gives is then only a stand-in, as no runtime starts with problems. */
+/** Notes each problem under `path`. If there is any, it gives the default settings, which are never used to run. */
 export const parseSandbox = (
   definition: unknown,
   data: string,
   findings: Findings,
   path: Problem["path"],
 ): Settings => {
-  const check = findings.at(...path)
-  const options: SandboxOptions =
-    check(undefined, () => {
+  const given: SandboxOptions =
+    findings.at(...path)(undefined, () => {
       if (!Predicate.isTagged(definition, "Sandbox"))
         throw invalid("This is not a sandbox. Make one with defineSandbox({ backend, limits }).")
       const { _tag, ...rest } = definition
-      return findings.isObject(path, rest, OPTIONS) ? rest : {}
+      return rest
     }) ?? {}
+  const parsed = findings.parse(path, given, {
+    backend: ifGiven(checkBackend),
+    seed: ifGiven((seed) => checkSeed(seed, data)),
+    env: ifGiven(checkEnv),
+    commands: ifGiven(checkCommandRules),
+    files: ifGiven(checkFileRules),
+    network(network = {}) {
+      if (typeof network !== "string") checkNetworkRules(network)
+      else if (network !== "deny-all") throw invalid(`network must be "deny-all", or rules such as { allow: [...] }.`)
+    },
+    hostNetwork(hostNetwork = false) {
+      if (!oneOf("hostNetwork", hostNetwork, [true, false])) return
+      if (given.backend !== "bubblewrap") throw invalid(`hostNetwork is only for backend: "bubblewrap".`)
+      if (given.network === "deny-all") throw invalid(`hostNetwork contradicts network: "deny-all".`)
+    },
+    limits: parseLimits,
+  })
+  const options: SandboxOptions = parsed ? given : {}
   const {
     backend = "just-bash",
     seed,
@@ -151,39 +171,27 @@ export const parseSandbox = (
     commands = {},
     files = {},
   } = options
-  const isolated = typeof backend === "string" ? backend !== "host" : backend?.isolated
-
-  if (options.backend !== undefined) check("backend", () => checkBackend(backend))
-  if (seed !== undefined) check("seed", () => checkSeed(seed, data))
-  check("env", () => checkEnv(env))
-  check("commands", () => checkCommandRules(commands))
-  check("files", () => checkFileRules(files))
-  check("network", () => {
-    if (typeof network !== "string") checkNetworkRules(network)
-    else if (network !== "deny-all") throw invalid(`network must be "deny-all", or rules such as { allow: [...] }.`)
-  })
-  check("hostNetwork", () => {
-    if (!oneOf("hostNetwork", hostNetwork, [true, false])) return
-    if (backend !== "bubblewrap") throw invalid(`hostNetwork is only for backend: "bubblewrap".`)
-    if (network === "deny-all") throw invalid(`hostNetwork contradicts network: "deny-all".`)
-  })
+  const isolated = typeof backend === "string" ? backend !== "host" : backend.isolated
   return {
     backend,
     data,
     seed,
     env,
     hostNetwork,
-    limits: check("limits", () => parseLimits(options.limits)) ?? parseLimits(),
+    limits: parsed?.limits ?? parseLimits(),
     policy: {
       isolated,
       files,
-      commands: isolated ? commands : { ...commands, default: commands?.default ?? "ask" },
+      commands: isolated ? commands : { ...commands, default: commands.default ?? "ask" },
       network: network === "deny-all" ? { unlisted: "deny" } : network,
     },
   }
 }
 
-/** For a folder that is open in an editor. What a sandbox allowed was not meant for the host, so there it asks. */
+/**
+ * For a folder that is open in an editor. Commands run on the host there, so those that the sandbox allowed need
+ * approval.
+ */
 export const inEditor = ({ policy, env, ...settings }: Settings): Settings => {
   const { allow = [], ask = [], deny, default: unlisted } = policy.commands
   const commands: CommandRules = { deny, ask: [...ask, ...allow], default: unlisted === "deny" ? "deny" : "ask" }

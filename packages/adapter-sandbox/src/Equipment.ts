@@ -1,5 +1,7 @@
 import { handled } from "@evabus/core"
-import { type Findings, Kernel, type Problem } from "@evabus/agent-runtime"
+import type { FindingsAt } from "@evabus/agent-runtime"
+import { EventLog } from "@evabus/eventbus"
+import { Executor } from "@evabus/scheduler"
 import type { AnyTool, Equipment, Sandbox } from "@evabus/session"
 import { bash, editFile, glob, grep, readFile, webFetch, writeFile } from "@evabus/toolbox"
 import * as Effect from "effect/Effect"
@@ -17,21 +19,24 @@ import {
 import { expectSharedFolder } from "./SharedFolder.ts"
 import type { Workspaces } from "./Workspace.ts"
 
-interface Site {
+interface EquipOptions extends FindingsAt {
+  /** The data folder. */
   readonly data: string
-  readonly findings: Findings
-  readonly path: Problem["path"]
+  /** Tells `eva info` of a tool that is not offered, and why. */
   withhold(this: void, tool: string, reason: string): void
 }
 
 /** An agent's sandbox, with the tools that work on it. It loads and makes nothing until one of them runs. */
-export const sandboxEquipment = (definition: SandboxDefinition | undefined, site: Site): Equipment => {
+export const sandboxEquipment = (
+  definition: SandboxDefinition | undefined,
+  { data, findings, path, withhold }: EquipOptions,
+): Equipment => {
   const given = definition === undefined ? defineSandbox() : definition
-  const settings = parseSandbox(given, site.data, site.findings, [...site.path, "sandbox"])
+  const settings = parseSandbox(given, data, findings, [...path, "sandbox"])
   const missing = whatIsMissing(settings.backend)
   const isOffline = given?.network === "deny-all"
-  if (missing) site.withhold("bash", missing)
-  if (isOffline) site.withhold("web_fetch", `The sandbox's network is "deny-all".`)
+  if (missing) withhold("bash", missing)
+  if (isOffline) withhold("web_fetch", `The sandbox's network is "deny-all".`)
   const tools: Record<string, AnyTool> = {
     ...(!missing && { bash }),
     read_file: readFile,
@@ -46,11 +51,11 @@ export const sandboxEquipment = (definition: SandboxDefinition | undefined, site
   let expectShared: (() => Promise<void>) | undefined
   return {
     open: Effect.gen(function* () {
-      const kernel = yield* Kernel
-      const check = expectSharedFolder(kernel, site.data)
-      // Every agent has the default sandbox and many never use it, so that one is refused only when it is used.
+      const { run } = yield* Executor
+      const check = expectSharedFolder(yield* EventLog, data)
+      // Many agents never use their default sandbox, so the default is checked only on first use.
       if (definition) yield* check
-      else expectShared = () => kernel.run(check).then(() => void (expectShared = undefined))
+      else expectShared = () => run(check).then(() => void (expectShared = undefined))
       yield* Effect.addFinalizer(() =>
         Effect.promise(() => Promise.all(opened.values().map(async (each) => (await each).close()))),
       )

@@ -13,9 +13,9 @@ const MAX_PAGE_BYTES = 36_000
 const CHUNK_BYTES = 1024 * 1024
 const NEWLINE = 10
 
-/** A place in a workspace that is known to be allowed, and what is there. */
+/** A path in a workspace that the file policy allows, and what is at that path. */
 export interface Entry extends FileVersion {
-  /** On the host. */
+  /** The path on the host. */
   readonly file: string
   readonly stats: BigIntStats | undefined
 }
@@ -47,7 +47,7 @@ const notText = ({ path }: Entry): EvaError => invalid(`${quote(path)} is not UT
 
 export const readText = async (entry: Entry): Promise<string> => {
   const bytes = await readBytes(entry)
-  // Decoding it anyway would damage it when it is written back.
+  // Decoding the file anyway would damage it when it is written back.
   if (!isUtf8(bytes)) throw notText(entry)
   return bytes.toString()
 }

@@ -35,7 +35,7 @@ export const interpret = async (
       maxAwkIterations: UNCOUNTED,
       maxSedIterations: UNCOUNTED,
       maxJqIterations: UNCOUNTED,
-      // Its own hour would come before a longer deadline.
+      // The interpreter's default limit of one hour would cut a longer deadline short.
       maxExecutionTimeMs: timeoutMillis * 2,
       maxArrayElements: UNCOUNTED,
     },

@@ -6,7 +6,7 @@ import { join } from "node:path"
 const MAX_LINKS = 40
 const MAX_PATH_CHARACTERS = 4096
 
-/** A path that starts at the workspace's top, by either of its names, without that start. */
+/** Removes the prefix from a path that starts at the workspace's root, under either of the root's names. */
 export const withoutTop = (root: string, path: string): string => {
   const top = [root, "/workspace"].find((each) => `${path}/`.startsWith(`${each}/`))
   return top === undefined ? path : path.slice(top.length).replace(/^\/+/u, "")

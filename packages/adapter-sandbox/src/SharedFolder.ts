@@ -1,6 +1,5 @@
-import type { KernelService } from "@evabus/agent-runtime"
 import { EvaError } from "@evabus/core"
-import { migrate } from "@evabus/eventbus"
+import { type Log, migrate } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import { randomUUID } from "node:crypto"
 import { link, mkdir, readFile, rm, writeFile } from "node:fs/promises"
@@ -20,7 +19,7 @@ const markOf = async (folder: string): Promise<string> => {
 
 /** Fails on a node that does not see the cluster's workspaces, where a session that moved would find its files gone. */
 export const expectSharedFolder = Effect.fnUntraced(function* (
-  { host: { log } }: KernelService,
+  log: Log,
   data: string,
 ): Effect.fn.Return<void, EvaError> {
   if (!log.peers.self) return

@@ -12,7 +12,7 @@ import type { Answer, Jobs, Relay } from "./sandbox-worker.ts"
 const MAX_IDLE_WORKERS = 4
 const IDLE_MILLIS = 60_000
 
-// It lies beside this file in the source, and beside this file's chunk in the build.
+// The worker's file is beside this file in the source, and beside this file's chunk in the build.
 const WORKER_FILE = new URL(`sandbox-worker${extname(import.meta.url)}`, import.meta.url)
 
 type Output<Name extends keyof Jobs> = Awaited<ReturnType<Jobs[Name]>>
@@ -25,7 +25,7 @@ const answerRelay = async (network: NetworkRules, { request, port }: Relay, sign
     ),
   )
 
-/** Threads that each do one job at a time. One that passes a limit, or is cancelled, is ended. */
+/** Threads that each do one job at a time. A thread whose job passes a limit, or is cancelled, is ended. */
 export class Workers {
   readonly #idle = new Map<Worker, NodeJS.Timeout>()
   readonly #settings: Settings
@@ -76,7 +76,7 @@ export class Workers {
     if (idle) return this.#wake(idle)
     const resourceLimits = { maxOldGenerationSizeMb: this.#settings.limits.memoryBytes / 1024 / 1024 }
     const worker = new Worker(WORKER_FILE, { env: {}, execArgv: [], resourceLimits })
-    // A job that is under way hears of it too.
+    // A job that is under way gets the error through its own listener.
     return worker.on("error", () => this.#wake(worker))
   }
 

@@ -1,11 +1,12 @@
 import {
+  asGiven,
   EvaError,
   exceedsBytes,
-  expectKeys,
   expectSync,
   invalid,
   isEvaError,
   parseCount,
+  parseFields,
   parseMillis,
   quote,
   tooLarge,
@@ -42,7 +43,7 @@ export class Workspaces {
   readonly #workers: Workers
   readonly #backend: Backend
   readonly #closing = new AbortController()
-  /** The last operation asked of each workspace that is at work, by any agent or generation. */
+  /** The last operation queued for each busy workspace, by any agent or generation. */
   static readonly #queues = new Map<string, Promise<unknown>>()
   readonly #underWay = new Set<Promise<unknown>>()
 
@@ -86,7 +87,12 @@ export class Workspaces {
       policy,
       run: (command, options = {}) =>
         at(options.cwd ?? ".", async (entry) => {
-          expectKeys("The options of run", options, ["cwd", "env", "timeout", "outputBytes"])
+          parseFields("The options of run", options, {
+            cwd: asGiven,
+            env: asGiven,
+            timeout: asGiven,
+            outputBytes: asGiven,
+          })
           const { env = {}, timeout = limits.timeoutMillis, outputBytes = limits.outputBytes } = options
           checkEnv(env)
           if (typeof command !== "string" || command.includes("\0")) throw invalid("A command is text without NUL.")
@@ -144,7 +150,7 @@ export class Workspaces {
         if (!existsSync(root)) await this.#create(root, signal)
         return await work()
       } catch (error) {
-        // The system's messages name the host's folders, which are no business of the model's.
+        // The system's messages name the host's folders, which the model must not learn.
         if (isEvaError(error) || !(error instanceof Error) || !error.message.includes(root)) throw error
         throw invalid(error.message.replaceAll(root, "/workspace"))
       }
@@ -159,7 +165,7 @@ export class Workspaces {
     return result
   }
 
-  /** It gets its name only once it is whole, so a crash cannot leave half a seed. */
+  /** The folder is renamed into place only once it is complete, so a crash cannot leave half a seed. */
   async #create(root: string, signal: AbortSignal): Promise<void> {
     const { seed, policy } = this.#settings
     const draft = `${root}.new`

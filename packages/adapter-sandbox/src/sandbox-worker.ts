@@ -1,4 +1,4 @@
-// All that could hold the runtime's thread for long: the bash interpreter, a model's regular expression, a large tree.
+// Runs whatever could block the runtime's thread: the bash interpreter, a model's regular expression, a large tree.
 import type { WebRequest, WebResponse } from "@evabus/toolbox"
 import { constants, cpSync, realpathSync } from "node:fs"
 import { basename } from "node:path"

@@ -1,6 +1,7 @@
-import { type KernelService, notRun } from "@evabus/agent-runtime"
+import { type Generation, notRun } from "@evabus/agent-runtime"
 import { EvaError, parseForeignJson } from "@evabus/core"
-import { type Draft, retryStorage } from "@evabus/eventbus"
+import { type Draft, type Log, retryStorage } from "@evabus/eventbus"
+import type { Executor } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
 import * as Fiber from "effect/Fiber"
 import * as Option from "effect/Option"
@@ -36,30 +37,31 @@ const ask = <A>(work: () => Promise<A>): Effect.Effect<A, EvaError> =>
 
 /** One serial device, for as long as a runtime runs: whenever it is plugged in, its lines become events. */
 export class Device {
-  #kernel: KernelService
+  readonly #log: Log
+  #intake: Generation["Service"]["intake"] | undefined
   #fiber: Fiber.Fiber<void> | undefined
   readonly #settings: Settings
   #port: SerialPort["port"]
   #writing: Promise<unknown> = Promise.resolve()
-  /** Whether the log says that it is away, so that each failed try to open it adds nothing. */
+  /** Whether `disconnected` has been published, so that further failures to open the port publish nothing. */
   #isKnownAway = false
 
-  constructor(kernel: KernelService, settings: Settings) {
-    this.#kernel = kernel
+  constructor(log: Log, settings: Settings) {
+    this.#log = log
     this.#settings = settings
   }
 
   /** Starts reading, or after a reload goes on under the new program's typed topics. */
-  serve(kernel: KernelService): void {
-    this.#kernel = kernel
-    this.#fiber ??= kernel.host.fork(this.#run())
+  serve(intake: Generation["Service"]["intake"], fork: Executor["Service"]["fork"]): void {
+    this.#intake = intake
+    this.#fiber ??= fork(this.#run())
   }
 
   stop(): void {
     this.#fiber?.interruptUnsafe()
   }
 
-  /** Reads it, and opens it again after each loss, until it is interrupted. */
+  /** Reads the port, and opens it again after each loss, until interrupted. */
   #run(): Effect.Effect<never, EvaError> {
     const { delimiter, maxLineBytes, reconnectMillis, port } = this.#settings
     const visit = Effect.gen({ self: this }, function* () {
@@ -131,10 +133,11 @@ export class Device {
 
   #draft(what: string, payload: unknown): Draft {
     const { name, topic } = this.#settings
-    return this.#kernel.intake.draft({ topic: `${topic}/${what}`, payload, key: name }, `adapter:${name}`, { hops: 0 })
+    // Nothing is read before `serve`.
+    return this.#intake!.draft({ topic: `${topic}/${what}`, payload, key: name }, `adapter:${name}`, { hops: 0 })
   }
 
   #publish(events: Array<Draft>): Effect.Effect<unknown, EvaError> {
-    return events.length === 0 ? Effect.void : retryStorage(this.#kernel.host.log.append(events))
+    return events.length === 0 ? Effect.void : retryStorage(this.#log.append(events))
   }
 }

@@ -1,9 +1,21 @@
-import { type AdapterType, Kernel, oneOf } from "@evabus/agent-runtime"
-import { EvaError, invalid, isReserved, parseCount, parseMillis, parseTopic } from "@evabus/core"
-import { expectText } from "@evabus/toolbox"
+import { type AdapterType, Generation, oneOf } from "@evabus/agent-runtime"
+import {
+  EvaError,
+  expectText,
+  invalid,
+  isReserved,
+  parseCount,
+  parseFields,
+  parseMillis,
+  type Parsers,
+  parseTopic,
+} from "@evabus/core"
+import { EventLog } from "@evabus/eventbus"
+import { Executor } from "@evabus/scheduler"
 import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Schema from "effect/Schema"
+import * as Struct from "effect/Struct"
 import { access, constants } from "node:fs/promises"
 import { resolve } from "node:path"
 import { Device, type Settings } from "./Device.ts"
@@ -28,42 +40,46 @@ export interface SerialOptions {
   readonly reconnect?: Duration.Input | undefined
 }
 
+const parsers = {
+  path: (path) => (expectText("path", path), path),
+  baudRate: (rate) => parseCount("baudRate", rate ?? 9600),
+  dataBits: (bits) => oneOf("dataBits", bits ?? 8, [5, 6, 7, 8]),
+  parity: (parity) => oneOf("parity", parity ?? "none", ["none", "even", "odd"]),
+  stopBits: (bits) => oneOf("stopBits", bits ?? 1, [1, 2]),
+  topic: (topic) => topic,
+  delimiter: (delimiter = "\n") => (expectText("delimiter", delimiter), delimiter),
+  format: (format) => oneOf("format", format ?? "text", ["text", "json"]),
+  maxLineBytes: (bytes) => parseCount("maxLineBytes", bytes ?? DEFAULT_MAX_LINE_BYTES),
+  reconnect: (wait) => parseMillis("reconnect", wait ?? "1 second"),
+} satisfies Parsers<SerialOptions>
+
 const parseSettings = (options: SerialOptions, name: string, dir: string): Settings => {
-  const { path, delimiter = "\n", topic = `/devices/${name}` } = options
-  expectText("path", path)
-  expectText("delimiter", delimiter)
+  // `options` also holds what every adapter takes, and the caller has reported any unknown field.
+  const own = Struct.pick(options, Struct.keys(parsers))
+  const {
+    path,
+    topic = `/devices/${name}`,
+    delimiter,
+    format,
+    maxLineBytes,
+    reconnect,
+    ...port
+  } = parseFields("A serial adapter", own, parsers)
   if (isReserved(parseTopic(`${topic}/disconnected`))) throw invalid("topic names /eva, which belongs to the runtime.")
   return {
     name,
     topic,
     delimiter,
-    port: {
-      path: resolve(dir, path),
-      baudRate: parseCount("baudRate", options.baudRate ?? 9600),
-      dataBits: oneOf("dataBits", options.dataBits ?? 8, [5, 6, 7, 8]),
-      parity: oneOf("parity", options.parity ?? "none", ["none", "even", "odd"]),
-      stopBits: oneOf("stopBits", options.stopBits ?? 1, [1, 2]),
-    },
-    format: oneOf("format", options.format ?? "text", ["text", "json"]),
-    maxLineBytes: parseCount("maxLineBytes", options.maxLineBytes ?? DEFAULT_MAX_LINE_BYTES),
-    reconnectMillis: parseMillis("reconnect", options.reconnect ?? "1 second"),
+    port: { path: resolve(dir, path), ...port },
+    format,
+    maxLineBytes,
+    reconnectMillis: reconnect,
   }
 }
 
 /** A device whose lines are events, and which `<name>.write` writes to. */
 export const serialAdapter: AdapterType<SerialOptions, object> = {
-  options: [
-    "path",
-    "baudRate",
-    "dataBits",
-    "parity",
-    "stopBits",
-    "topic",
-    "delimiter",
-    "format",
-    "maxLineBytes",
-    "reconnect",
-  ],
+  options: Object.keys(parsers),
   offerOptions: [],
   make(options, { name, dir }) {
     const settings = parseSettings(options, name, dir)
@@ -79,19 +95,19 @@ export const serialAdapter: AdapterType<SerialOptions, object> = {
       },
       offer() {},
       open: Effect.gen(function* () {
-        const kernel = yield* Kernel
-        if (kernel.host.log.peers.self) {
+        const [log, { fork }, { intake, share, started }] = yield* Effect.all([EventLog, Executor, Generation])
+        if (log.peers.self) {
           const message = `${name} is a serial port, which one machine has, and a cluster would use it on every node. Serve it from a project of its own, without --cluster.`
           return yield* new EvaError({ kind: "unsupported", message })
         }
         // A reload that leaves its settings alone keeps the port open, and so loses no line.
-        const device = yield* kernel.share(
+        const device = yield* share(
           `serial ${JSON.stringify(settings)}`,
-          () => new Device(kernel, settings),
+          () => new Device(log, settings),
           (unused) => unused.stop(),
         )
         // A new subscription starts at the log's end, and would miss what came before it.
-        yield* Effect.forkScoped(Effect.map(kernel.started, () => device.serve(kernel)))
+        yield* Effect.forkScoped(Effect.map(started, () => device.serve(intake, fork)))
         return () => (input) => {
           const line = typeof input === "string" ? input : JSON.stringify(input)
           if (line.includes(delimiter) || /[\r\n]/u.test(line))

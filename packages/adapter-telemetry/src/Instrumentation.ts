@@ -1,20 +1,14 @@
 import { expectFunction, oneOf } from "@evabus/agent-runtime"
-import { EvaError, expectKeys, invalid, isSessionTopic, type Redact } from "@evabus/core"
-import { Scheduler, Subscriptions } from "@evabus/scheduler"
+import { asGiven, EvaError, ifGiven, invalid, isSessionTopic, parseFields, type Redact } from "@evabus/core"
+import { EventLog } from "@evabus/eventbus"
+import { Executor, Subscriptions } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import * as Predicate from "effect/Predicate"
 import * as Record from "effect/Record"
+import type { OtlpOptions } from "./Otlp.ts"
 import { SessionSpans } from "./SessionSpans.ts"
 import { attemptSpan, type Clean, type Observed, type Span } from "./Spans.ts"
-
-export interface OtlpOptions {
-  /** The whole URL for traces, such as `http://127.0.0.1:4318/v1/traces`. */
-  readonly url: string
-  readonly headers?: Readonly<Record<string, string>> | undefined
-  /** Defaults to `evabus`. */
-  readonly serviceName?: string | undefined
-}
 
 export interface InstrumentationOptions {
   /** Sends spans to an OpenTelemetry collector, over OTLP/HTTP. */
@@ -35,16 +29,20 @@ export const defineInstrumentation = (options: InstrumentationOptions): Instrume
   _tag: "Instrumentation",
 })
 
+const checkOtlp = (otlp: OtlpOptions): void => {
+  const { url } = parseFields("otlp", otlp, { url: (text) => URL.parse(text), headers: asGiven, serviceName: asGiven })
+  if (!/^https?:$/u.test(url?.protocol ?? "")) throw invalid("otlp.url must be an http or https URL.")
+}
+
 export const checkInstrumentation = (given: Instrumentation): void => {
   if (!Predicate.isTagged(given, "Instrumentation"))
     throw invalid("Make this with defineInstrumentation({ otlp: { url } }).")
-  expectKeys("defineInstrumentation", given, ["_tag", "otlp", "onSpan", "content"])
-  expectFunction("onSpan", given.onSpan, given.otlp === undefined)
-  oneOf("content", given.content ?? false, [true, false])
-  if (given.otlp === undefined) return
-  expectKeys("otlp", given.otlp, ["url", "headers", "serviceName"])
-  if (!/^https?:$/u.test(URL.parse(given.otlp.url)?.protocol ?? ""))
-    throw invalid("otlp.url must be an http or https URL.")
+  parseFields("defineInstrumentation", given, {
+    _tag: asGiven,
+    onSpan: (onSpan) => expectFunction("onSpan", onSpan, given.otlp === undefined),
+    content: (content) => oneOf("content", content ?? false, [true, false]),
+    otlp: ifGiven(checkOtlp),
+  })
 }
 
 export interface Provider {
@@ -68,17 +66,17 @@ const shown = ({ owner: _, content, ...span }: Observed, withContent: boolean, r
   return { ...span, attributes: Object.fromEntries(attributes.filter(([, value]) => value !== undefined)) }
 }
 
-/** Watches the runtime for `providers`. Spans are sent as best it can: they never delay or fail work. */
+/** Watches the runtime for `providers`. Sending spans is best effort, and never delays or fails work. */
 export const layerSpans = (
   providers: ReadonlyArray<Provider>,
   redact: Redact,
-): Layer.Layer<never, never, Scheduler | Subscriptions> =>
+): Layer.Layer<never, never, EventLog | Executor | Subscriptions> =>
   Layer.effectDiscard(
     Effect.gen(function* () {
       if (providers.length === 0) return
-      const [{ host }, { owns }] = [yield* Scheduler, yield* Subscriptions]
+      const [log, { fork, now }, { observers, owns }] = yield* Effect.all([EventLog, Executor, Subscriptions])
       const complain = (error: unknown): void =>
-        void host.fork(Effect.logWarning(`onSpan failed: ${EvaError.from(error).message}`))
+        void fork(Effect.logWarning(`onSpan failed: ${EvaError.from(error).message}`))
       const sinks = yield* Effect.forEach(
         providers,
         Effect.fnUntraced(function* ({ options: { otlp, onSpan, content = false }, agent }) {
@@ -93,12 +91,12 @@ export const layerSpans = (
       )
       const emit = (span: Observed): void => sinks.forEach((sink) => sink(span))
 
-      host.observers.add((subscription, delivery, began, error) => {
+      observers.add((subscription, delivery, began, error) => {
         // A session's own subscriptions show as its turns.
-        if (!subscription.startsWith("eva:")) emit(attemptSpan(subscription, delivery, began, host.now(), error))
+        if (!subscription.startsWith("eva:")) emit(attemptSpan(subscription, delivery, began, now(), error))
       })
       const sessions = new SessionSpans()
-      host.log.writer.participants.add({
+      log.writer.participants.add({
         afterCommit(entries) {
           for (const [index, entry] of entries.entries()) {
             if (!isSessionTopic(entry.topic) || !owns(entry.key!)) continue

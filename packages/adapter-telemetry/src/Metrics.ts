@@ -1,6 +1,6 @@
 import { decodeJson, isSessionTopic, type Status, type Usage } from "@evabus/core"
-import type { Entry } from "@evabus/eventbus"
-import { type Host, Scheduler } from "@evabus/scheduler"
+import { type Entry, EventLog } from "@evabus/eventbus"
+import { Subscriptions } from "@evabus/scheduler"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
@@ -15,7 +15,7 @@ const gauge = (name: string, description: string): Metric.Gauge<number> => Metri
 type Registry = Context.Context<never>
 type Labels = Record<string, string>
 
-/** Not Effect's shared one, so that two runtimes in one process do not count together. */
+/** A registry of its own and not Effect's shared one, so that two runtimes in one process keep separate counts. */
 const makeRegistry = (): Registry => Context.make(Metric.MetricRegistry, new Map())
 
 const recorder =
@@ -38,7 +38,8 @@ const gaugesOf = ({ head, timers, subscriptions }: Status): Registry => {
   return registry
 }
 
-const make = ({ log, observers }: Host): Metrics["Service"] => {
+const make = Effect.gen(function* () {
+  const [log, { observers }] = [yield* EventLog, yield* Subscriptions]
   const context = makeRegistry()
   const record = recorder(context)
 
@@ -71,7 +72,7 @@ const make = ({ log, observers }: Host): Metrics["Service"] => {
   log.writer.participants.add({
     beforeCommit: () => ((commitBegan = performance.now()), []),
     afterCommit(entries) {
-      // Events that another node stored come with no commit of this one's.
+      // Events that another node stored arrive without a commit on this node.
       if (commitBegan > 0) commits.updateUnsafe((performance.now() - commitBegan) / 1000, context)
       commitBegan = 0
       events.updateUnsafe(entries.length, context)
@@ -96,7 +97,7 @@ const make = ({ log, observers }: Host): Metrics["Service"] => {
     return formatUnsafe(context) + formatUnsafe(gaugesOf(status))
   })
   return { scrape }
-}
+})
 
 export class Metrics extends Context.Service<
   Metrics,
@@ -105,8 +106,5 @@ export class Metrics extends Context.Service<
     scrape(this: void, status: Status): Effect.Effect<string>
   }
 >()("evabus/Metrics") {
-  static readonly layer: Layer.Layer<Metrics, never, Scheduler> = Layer.effect(
-    Metrics,
-    Effect.map(Effect.service(Scheduler), ({ host }) => make(host)),
-  )
+  static readonly layer: Layer.Layer<Metrics, never, EventLog | Subscriptions> = Layer.effect(Metrics, make)
 }

@@ -6,7 +6,7 @@ import { type Attributes, type Clean, type Observed, publisherOf, spanId, traceO
 /** Bounds the memory of spans that never end here, as those of a session that is parked for good. */
 const MAX_OPEN_SPANS = 10_000
 
-/** Where the conventions name a provider otherwise than a model's ID does. */
+/** The providers whose name in the GenAI conventions differs from the one in a model's ID. */
 const providerNames = new Map([["google", "gcp.gemini"]])
 
 type Details = Pick<Observed, "error" | "attributes" | "content">
@@ -106,7 +106,7 @@ const turnSpan = (
 
 /** Makes the spans of turns, model calls and tool calls from session events, by the GenAI conventions. */
 export class SessionSpans {
-  /** The event that began each open span. One whose start was forgotten is given no length. */
+  /** The event that began each open span. A span whose start was forgotten gets a duration of zero. */
   readonly #begun = new Map<string, Entry>()
 
   /** The spans that `entry` ends. `next` is the event after it in its commit, if that is of the same session. */

@@ -22,14 +22,15 @@ export interface Span {
 /** Redacts a text and cuts it to size. JSON is built from what it gives, and so stays whole. */
 export type Clean = (text: string | undefined) => string | undefined
 
-/** A span, and what only a provider that asks for content gets of it. */
+/** A span, with the content that only a provider with `content: true` gets. */
 export interface Observed extends Span {
   /** The subscription or agent that did the work. */
   readonly owner: string
   readonly content: (clean: Clean) => Attributes
 }
 
-// IDs are derived, not drawn, so a child finds its parent's with no lookup: after a restart, or on another node.
+// IDs are derived and not random, so a child knows its parent's ID with no lookup, even after a restart or on another
+// node.
 export const spanId = (...parts: Array<string | number>): string => derivedId(...parts).slice(0, 16)
 export const traceOf = (entry: Entry): string => entry.traceparent?.slice(3, 35) ?? derivedId(treeKey(entry))
 

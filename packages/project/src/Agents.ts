@@ -36,7 +36,10 @@ const openAgent = (folder: string, { findings }: Loader): Layout => {
   return new Layout(inner, findings)
 }
 
-/** Whether `layout` is an agent's. One that was meant to be is a problem, and any other is listed as ignored. */
+/**
+ * Whether `layout` is an agent's. A folder that only looks like an agent is a problem, and any other is listed as
+ * ignored.
+ */
 const holdsAgent = (layout: Layout, { findings }: Loader): boolean => {
   const { left, path } = layout
   if (left.some((label) => MARKS.includes(label))) return true

@@ -6,14 +6,16 @@ import { type Findings, readProse } from "./Findings.ts"
 export type Env = Record<string, string | undefined>
 
 /** What each project's `.env` has put in `process.env`, which a later load must not take for the environment's own. */
-const lent = new Map<string, Env>()
+const applied = new Map<string, Env>()
 
-/** Puts `values` in the gaps of `process.env`, in place of what `dir` had put there, and gives that back. */
-export const lendEnv = (dir: string, values: Env): Env => {
-  const before = lent.get(dir) ?? {}
+/**
+ * Sets the `values` that `process.env` lacks, replacing those that `dir` had set before, and returns the earlier ones.
+ */
+export const applyEnv = (dir: string, values: Env): Env => {
+  const before = applied.get(dir) ?? {}
   for (const [name, value] of Object.entries(before)) if (process.env[name] === value) delete process.env[name]
   const gaps = Object.fromEntries(Object.entries(values).filter(([name]) => process.env[name] === undefined))
-  lent.set(dir, gaps)
+  applied.set(dir, gaps)
   Object.assign(process.env, gaps)
   return before
 }
@@ -22,9 +24,9 @@ export const lendEnv = (dir: string, values: Env): Env => {
 export const loadEnv = (dir: string, given: Env, findings: Findings): Env => {
   const file = join(dir, ".env")
   const saved = existsSync(file) ? findings.attempt(file, () => parseEnv(readProse(file))) : undefined
-  lendEnv(dir, {})
+  applyEnv(dir, {})
   const env = { ...given }
-  lendEnv(dir, Object.fromEntries(Object.entries(saved ?? {}).map(([name, value]) => [name, (env[name] ??= value)])))
+  applyEnv(dir, Object.fromEntries(Object.entries(saved ?? {}).map(([name, value]) => [name, (env[name] ??= value)])))
   return env
 }
 

@@ -35,7 +35,7 @@ const oneLine = (text: string): string => inert(text.replaceAll(/[\r\n]\s*/gu, "
 
 const byFile = (a: Place, b: Place): number => Number(a.file > b.file) - Number(a.file < b.file)
 
-/** Gathers what one load has to say, so that the first problem does not hide the others. */
+/** Collects the problems of one load, so that the first problem does not hide the others. */
 export class Findings {
   readonly #dir: string
   readonly #problems = new Map<string, ProjectProblem>()

@@ -28,7 +28,7 @@ export interface Kind {
   readonly isNamed?: boolean
   /** For a kind that may also be written in Markdown. */
   readonly readMarkdown?: (file: string, findings: Findings) => Promise<Part>
-  /** Likewise in Lua. */
+  /** For a kind that may also be written in Lua. */
   readonly readLua?: Kind["readMarkdown"]
 }
 

@@ -40,12 +40,14 @@ const explainMissing = (specifier: string, reason: string): string => {
   return `cannot find ${quote(specifier)}. ${fix}`
 }
 
-/** By mark, for the life of the process: a handler may call `import()` at any time. */
+/**
+ * Importers by their mark. They are kept for the life of the process, since a handler may call `import()` at any time.
+ */
 const hooks = new Map<string, { readonly resolve: ResolveHookSync; readonly load: LoadHookSync }>()
 
 const markOf = (url = ""): string => /\?(evabus=[\w-]+)#/u.exec(url)?.[1] ?? ""
 
-/** One pair serves every importer. Node calls hooks one inside another, so a pair for each would outgrow the stack. */
+/** One pair of hooks serves every importer. Node nests hooks, so a pair for each importer would overflow the stack. */
 const hookIntoNode = (): unknown =>
   registerHooks({
     resolve: (specifier, context, next) =>

@@ -35,7 +35,7 @@ export class Layout {
     return first.path
   }
 
-  /** Lists what nobody took as ignored. */
+  /** Lists the entries that no step took as ignored. */
   close(): void {
     for (const entry of this.#left) {
       const hint = didYouMean(labelOf(entry).toLowerCase(), this.#known)

@@ -10,7 +10,7 @@ export interface Entry {
   readonly isFolder: boolean
 }
 
-/** Why a file is of no use where it lies, if it is not. */
+/** Why a file has no effect in this folder, or undefined if it has one. */
 export type Unwanted = (name: string) => string | undefined
 
 export const isCode = (name: string): boolean => /\.m?[jt]s$/u.test(name)

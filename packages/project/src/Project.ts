@@ -12,7 +12,7 @@ import { didYouMean, EvaError, invalid } from "@evabus/core"
 import * as Effect from "effect/Effect"
 import { loadAgents } from "./Agents.ts"
 import { loadConfig } from "./Config.ts"
-import { type Env, lendEnv, loadEnv } from "./Environment.ts"
+import { type Env, applyEnv, loadEnv } from "./Environment.ts"
 import { Findings, type Path } from "./Findings.ts"
 import { admit, type Kind, kindOf, loadFile, loadFolder } from "./Folder.ts"
 import { Importer, type Modules } from "./Importer.ts"
@@ -81,7 +81,7 @@ const load = async (options: LoadOptions): Promise<Project> => {
   const findings = new Findings(dir)
 
   // Before any of the user's code, which may read `process.env` as it loads.
-  const envBefore = lendEnv(dir, {})
+  const envBefore = applyEnv(dir, {})
   const env = loadEnv(dir, options.env ?? process.env, findings)
   const config = await loadConfig({ dir, names, env, environment: options.environment ?? env["EVA_ENV"] }, findings)
 
@@ -131,7 +131,7 @@ const load = async (options: LoadOptions): Promise<Project> => {
     findings.report(locate(narrow(path, message)), message)
   }
   const dispose = (): Promise<void> => disposeOf(services).finally(() => importer.release())
-  const withdraw = (): void => void lendEnv(dir, envBefore)
+  const withdraw = (): void => void applyEnv(dir, envBefore)
   try {
     findings.conclude()
   } catch (problems) {

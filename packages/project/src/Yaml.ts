@@ -23,7 +23,7 @@ export const parseYaml = (file: string, text: string, usualKey: string, findings
   const document = parseDocument(text, { merge: true, prettyErrors: false, stringKeys: true })
   const placeOf = (node: unknown): Place => placeAt(file, text, (isNode(node) ? node.range?.[0] : undefined) ?? -1)
 
-  // One slip makes the parser complain several times about a line.
+  // One mistake makes the parser report several errors for a line.
   const lines = text.split("\n")
   const faults = new Map<number, string>()
   for (const error of [...document.errors, ...document.warnings]) {

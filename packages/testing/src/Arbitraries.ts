@@ -85,7 +85,7 @@ export const arbitraryPayload = <Input>(topic: TypedTopic<string, Input, unknown
     Arbitrary.filter((payload) => succeeds(() => topic.shape.parse("The payload", payload))),
   )
 
-/** Few, so that events meet. */
+/** There are only a few names, so that events often share a key or a topic. */
 const names = Arbitrary.schema(Schema.Literals(["a", "b", "c"]))
 
 export interface GeneratedEvent<Payload = unknown> {

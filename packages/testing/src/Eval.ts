@@ -1,11 +1,12 @@
 import { expectFunction } from "@evabus/agent-runtime"
 import {
+  asGiven,
   type Event,
-  expectKeys,
   invalid,
   type Json,
   type MessageInput,
   parseCount,
+  parseFields,
   parseMillis,
   type Session,
   type TurnResult,
@@ -73,34 +74,25 @@ export const defineEval = (options: EvalOptions): Eval => ({ _tag: "Eval", optio
 
 export const isEval = (value: unknown): value is Eval => Predicate.isTagged(value, "Eval")
 
-const OPTIONS = [
-  "description",
-  "agent",
-  "models",
-  "tools",
-  "services",
-  "judge",
-  "repeats",
-  "passRate",
-  "timeout",
-  "test",
-]
-
 /** Checks an eval, and fills in its defaults. */
 export const parseEval = (
   value: unknown,
 ): EvalOptions & { repeats: number; passRate: number; timeoutMillis: number } => {
   if (!isEval(value)) throw invalid("This is not an eval. Make one with defineEval({ test }).")
-  const { options } = value
-  expectKeys("defineEval", options, OPTIONS)
-  expectFunction("test", options.test, true)
-  expectFunction("services", options.services)
-  const { repeats = 1, passRate = 1, timeout = "2 minutes" } = options
-  if (!(passRate > 0 && passRate <= 1)) throw invalid("passRate must be above 0 and at most 1.")
-  return {
-    ...options,
-    repeats: parseCount("repeats", repeats),
-    passRate,
-    timeoutMillis: parseMillis("timeout", timeout),
-  }
+  const { repeats, passRate, timeout } = parseFields("defineEval", value.options, {
+    description: asGiven,
+    agent: asGiven,
+    models: asGiven,
+    tools: asGiven,
+    judge: asGiven,
+    test: (test) => expectFunction("test", test, true),
+    services: (services) => expectFunction("services", services),
+    repeats: (count = 1) => parseCount("repeats", count),
+    passRate(share = 1) {
+      if (!(share > 0 && share <= 1)) throw invalid("passRate must be above 0 and at most 1.")
+      return share
+    },
+    timeout: (given = "2 minutes") => parseMillis("timeout", given),
+  })
+  return { ...value.options, repeats, passRate, timeoutMillis: timeout }
 }

@@ -71,7 +71,7 @@ export class Evidence {
   readonly answers: Array<Answer> = []
   /** By idempotency key. `began` may have had its effect, and `recorded` has given its result to a handler. */
   readonly steps = new Map<string, { readonly actor: string; readonly state: "began" | "recorded" }>()
-  /** Those that show in the act. The others are found afterwards. */
+  /** The violations that are noticed as they happen. The checkers find the others afterwards. */
   readonly violations: Array<Violation> = []
   outcomes = 0
 }

@@ -16,7 +16,7 @@ const catalogue = {
 } as const
 
 export type FaultKind = keyof typeof catalogue
-export type Site = (typeof catalogue)[FaultKind]["site"]
+export type FaultSite = (typeof catalogue)[FaultKind]["site"]
 export type FaultFamily = (typeof catalogue)[FaultKind]["family"]
 
 export const FAMILIES: ReadonlyArray<FaultFamily> = ["crash", "commit", "duplicate", "reorder", "model"]
@@ -30,10 +30,10 @@ export interface Fault {
   readonly index: number
 }
 
-export const siteOf = (kind: FaultKind): Site => catalogue[kind].site
+export const siteOf = (kind: FaultKind): FaultSite => catalogue[kind].site
 
 /** Decides what goes wrong at one visit to a site. */
-export type Plan = (site: Site, index: number) => FaultKind | undefined
+export type Plan = (site: FaultSite, index: number) => FaultKind | undefined
 
 export const seeded = (seed: string): Random.Random =>
   Effect.runSync(Random.withSeed(Effect.service(Random.Random), seed))
@@ -44,7 +44,7 @@ const HIGHEST_RATE = 0.3
 /** Commits are many and the other sites few, so those get better odds. */
 const RARE_SITE_ODDS = 3
 
-/** Each seed has a rate and a mix of its own: some bugs need a storm, and others one late fault in a calm run. */
+/** Each seed has its own rate and mix of faults: some bugs need many faults, and others a single late one. */
 export const randomPlan = (seed: number, families: ReadonlyArray<FaultFamily>): Plan => {
   const random = seeded(`faults ${seed}`)
   const rate = LOWEST_RATE * (HIGHEST_RATE / LOWEST_RATE) ** random.nextDoubleUnsafe()
@@ -66,12 +66,12 @@ export const fixedPlan =
 
 /** Counts the visits to each site, and keeps the faults that struck. */
 export class Injector {
-  /** Nothing is counted, and nothing strikes, without one. */
+  /** Without a plan, no visit is counted and no fault strikes. */
   plan: Plan | undefined
   readonly struck: Array<Fault> = []
-  readonly visits: Record<Site, number> = { commit: 0, effect: 0, send: 0, start: 0, model: 0 }
+  readonly visits: Record<FaultSite, number> = { commit: 0, effect: 0, send: 0, start: 0, model: 0 }
 
-  visit(site: Site, applies = (_: FaultKind): boolean => true): FaultKind | undefined {
+  visit(site: FaultSite, applies = (_: FaultKind): boolean => true): FaultKind | undefined {
     const kind = this.plan?.(site, ++this.visits[site])
     if (!kind || !applies(kind)) return undefined
     this.struck.push({ kind, index: this.visits[site] })

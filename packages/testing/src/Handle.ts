@@ -69,7 +69,7 @@ export const makeHandle = async <A extends Actors>(world: World): Promise<TestRu
         return await Promise.race([life.death.promise.then(() => Promise.reject(crashed)), work(running, isRepeat)])
       } catch (error) {
         const isUnavailable = isEvaError(error) && error.kind === "unavailable"
-        const isTroubled = world.injector.struck.length > faults || life.kernel?.host.log.writer.refusal
+        const isTroubled = world.injector.struck.length > faults || life.log?.writer.refusal
         if (!world.supervised || !(life.dead || (isUnavailable && isTroubled))) throw error
         if (!life.dead) await world.settle()
         return attempt(true)

@@ -1,12 +1,11 @@
-import type { KernelService } from "@evabus/agent-runtime"
 import { EvaError } from "@evabus/core"
-import type { Database } from "@evabus/eventbus"
+import type { Database, Log } from "@evabus/eventbus"
 import type { Delivery } from "@evabus/scheduler"
 import * as Clock from "effect/Clock"
 import * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
 import type { Evidence } from "./Evidence.ts"
-import type { FaultKind, Injector, Site } from "./Faults.ts"
+import type { FaultKind, Injector, FaultSite } from "./Faults.ts"
 import type { VirtualClock } from "./VirtualClock.ts"
 
 export type Store = Database["Service"]
@@ -29,10 +28,10 @@ const MAX_DELAY_MILLIS = 20
 /** One run of the process, from a start to a crash or a stop. Once it is dead, nothing that it does has any effect. */
 export class Life {
   dead = false
-  /** There once its actors are open. */
-  kernel: KernelService | undefined
+  /** Set when the first actor opens. */
+  log: Log | undefined
   started = false
-  /** Rises with all that it does. */
+  /** A counter that rises whenever the runtime does anything. */
   activity = 0
   /** Injected delays that are under way. */
   delays = 0
@@ -50,7 +49,7 @@ export class Life {
 
   /** The `seq` of the newest synced event. */
   get head(): number {
-    return Math.max(this.#head, this.kernel?.host.log.writer.head ?? 0)
+    return Math.max(this.#head, this.log?.writer.head ?? 0)
   }
 
   /** Whether users' code waits for something real, such as a file or a timer of Node's. */
@@ -59,7 +58,7 @@ export class Life {
     return !this.dead && this.#working.size > this.#excused
   }
 
-  /** Takes the code that is still waiting to be hung, and waits for it no longer. */
+  /** Treats the code that is still waiting as hung, and stops waiting for it. */
   giveUpWaiting(): void {
     this.#working.clear()
   }
@@ -75,7 +74,7 @@ export class Life {
   }
 
   /** The fault that strikes at this visit to `site`, if any. While it starts, only a crash can. */
-  fault(site: Site): FaultKind | undefined {
+  fault(site: FaultSite): FaultKind | undefined {
     return this.around.injector.visit(site, (kind) => this.started || kind.startsWith("crash"))
   }
 
@@ -99,7 +98,9 @@ export class Life {
     return wait.finally(() => this.#excused--)
   }
 
-  /** Counts a delivery as at work until it ends, or says that it waits for another. For code that has no wrapper. */
+  /**
+   * Counts a delivery as running until it ends, or until it waits for another delivery. For code that has no wrapper.
+   */
   follow(delivery: Delivery): void {
     const waiting = delivery.waiting.bind(delivery)
     this.#working.add(delivery)
@@ -141,7 +142,7 @@ export class Life {
     const alive = Effect.suspend(() => (this.activity++, this.dead ? Effect.fail(crashed) : Effect.void))
     const fail = (kind: FaultKind): Effect.Effect<never, EvaError> =>
       Effect.suspend(() => (this.strike(kind), Effect.fail(this.dead ? crashed : diskError)))
-    // The writer never hears of this commit, and the timeline must still show its events first.
+    // The writer never learns that this commit landed, but the timeline must still show its events before the fault.
     const readHead = Effect.map(store.rows<[number]>("SELECT seq FROM log_head"), ([row]) => (this.#head = row![0]))
 
     return {

@@ -35,7 +35,10 @@ const call = (life: Life, name: string, args: ReadonlyArray<unknown>, run: () =>
   return result.finally(() => (life.dead ? forever() : isSlow ? life.delay() : undefined))
 }
 
-/** `services` as one life reaches them: each call, however deep, is an outside effect, and the dead make none. */
+/**
+ * Wraps `services` for one run of the process. Each call, however deep, is an outside effect, and none is made after a
+ * crash.
+ */
 export const reach = <A extends object>(life: Life, services: A, path = "services", owner?: object): A => {
   // A proxy may not answer for a frozen object with anything but its very members.
   const isFrozen = Object.isFrozen(services) && Object.getPrototypeOf(services) === Object.prototype

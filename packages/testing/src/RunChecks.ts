@@ -1,5 +1,7 @@
-import { Kernel } from "@evabus/agent-runtime"
-import { decodeJson, type Event } from "@evabus/core"
+import { Generation } from "@evabus/agent-runtime"
+import { decodeJson, type Event, TOPICS } from "@evabus/core"
+import { EventLog } from "@evabus/eventbus"
+import { Executor, Subscriptions } from "@evabus/scheduler"
 import * as Context from "effect/Context"
 import * as Predicate from "effect/Predicate"
 import { isDeepStrictEqual } from "node:util"
@@ -65,7 +67,7 @@ function* checkEmitted(
   }
   const timers = new Map(outcomes.flatMap((outcome) => outcome.timers.map((timer) => [timer.id, timer] as const)))
   // A session sets and cancels its timers outside any outcome too, so only an actor's can be followed from here.
-  const isActors = ([topic]: Mark): boolean => topic.startsWith("/eva/timer/") || !topic.startsWith("/eva/")
+  const isActors = ([topic]: Mark): boolean => topic.startsWith(TOPICS.timer) || !topic.startsWith("/eva/")
   const unfired = [...timers.values()].filter(({ event }) => event && isActors(event) && !claim(event))
   for (const { id, due = now } of unfired) {
     if (due <= now || unfired.length > waitingTimers)
@@ -113,17 +115,16 @@ function* checkAnswers(answers: ReadonlyArray<Answer>, events: ReadonlyArray<Eve
   }
 }
 
-/** Holds the store against what was seen from outside. With `finished`, no work may be left either. */
+/** Compares the store with what was seen from outside. With `finished`, no work may be left either. */
 export const checkRun = async (
   { evidence, clock }: { readonly evidence: Evidence; readonly clock: { readonly now: number } },
   { runtime, context }: Running,
   finished: boolean,
 ): Promise<Array<Violation>> => {
-  const { host, program, run, dispatch } = Context.get(context, Kernel)
+  const [{ database }, { run }] = [Context.get(context, EventLog), Context.get(context, Executor)]
+  const [{ program }, subscriptions] = [Context.get(context, Generation), Context.get(context, Subscriptions)]
   const events = await Array.fromAsync(runtime.events({ follow: false }))
-  const outcomes = (await run(host.log.database.rows<[string]>(SELECT_OUTCOMES))).map(([text]) =>
-    decodeJson<Outcome>(text),
-  )
+  const outcomes = (await run(database.rows<[string]>(SELECT_OUTCOMES))).map(([text]) => decodeJson<Outcome>(text))
   const status = await runtime.status()
   const found = [
     ...evidence.violations,
@@ -135,13 +136,14 @@ export const checkRun = async (
   ]
 
   const done = new Set(outcomes.map(({ subscription, seq }) => `${subscription} ${seq}`))
-  const { router } = dispatch().dispatcher
   const owed = events.flatMap((event) =>
-    router.receivers(event).flatMap(({ name }) => (done.has(`${name} ${event.seq}`) ? [] : [{ name, seq: event.seq }])),
+    subscriptions
+      .receivers(event)
+      .flatMap((name) => (done.has(`${name} ${event.seq}`) ? [] : [{ name, seq: event.seq }])),
   )
   for (const { name, backlog, blockedKeys, deadLetters } of status.subscriptions) {
     if (program.actors.get(name)?.kind === "worker") continue
-    const { onDead } = dispatch().dispatcher.subscriptions.get(name)?.subscriber ?? {}
+    const { onDead } = subscriptions.subscriber(name) ?? {}
     const missing = owed.filter((each) => each.name === name).map(({ seq }) => `#${seq}`)
     const isHeld = blockedKeys > 0 && deadLetters > 0 && onDead === "hold"
     // A held letter that is dropped leaves no outcome.

@@ -9,7 +9,7 @@ const CONTEXT_LINES = 12
 const showEvent = ({ seq, topic, key, payload }: Event): string =>
   `#${seq} ${topic}${key === undefined ? "" : ` [${key}]`} ${payload === null ? "" : brief(payload)}`.trimEnd()
 
-/** The log, with all that happened beside it in its place. */
+/** The log's events, with the notes on what else happened between them. */
 export const timeline = (
   run: { readonly evidence: Evidence; readonly began: number },
   events: ReadonlyArray<Event>,

@@ -5,13 +5,12 @@ import {
   type CallOptions,
   type Invoke,
   isActor,
-  Kernel,
   listOf,
   type StepContext,
 } from "@evabus/agent-runtime"
 import { decodeJson, EvaError, handled, isEvaError } from "@evabus/core"
-import type { Change, Commit, Draft } from "@evabus/eventbus"
-import type { Delivery, Subscriber, Timers } from "@evabus/scheduler"
+import { type Change, type Commit, type Draft, EventLog } from "@evabus/eventbus"
+import { type Delivery, type Subscriber, Timers } from "@evabus/scheduler"
 import type { AnyTool, Model } from "@evabus/session"
 import * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
@@ -22,7 +21,7 @@ import { diagnoseHistory } from "./SessionChecks.ts"
 
 // Wrappers around what the runtime is given. They gather evidence, let faults in, and change nothing else.
 
-/** Gives the life that is running. */
+/** Gives the current run of the process. */
 export type Current = () => Life
 
 const watchSteps = (life: Life, actor: string, step: ActorContext["step"]): ActorContext["step"] => {
@@ -53,7 +52,7 @@ const watchSteps = (life: Life, actor: string, step: ActorContext["step"]): Acto
     const result = await step(name, typeof code === "function" ? watched : code, options)
     // The handler gets the result before it is synced. A crash in between leaves the step's outcome unknown.
     const recorded = (outcome: unknown): unknown => isEvaError(outcome) || steps.set(key!, { actor, state: "recorded" })
-    if (key !== undefined) life.kernel?.host.log.writer.record(undefined, recorded)
+    if (key !== undefined) life.log?.writer.record(undefined, recorded)
     return result
   }
   return (...given) => handled(watchedStep(...given))
@@ -62,7 +61,7 @@ const watchSteps = (life: Life, actor: string, step: ActorContext["step"]): Acto
 const watchInvoke =
   (life: Life, caller: string, invoke: Invoke) =>
   (request: CallOptions, options?: { readonly signal?: AbortSignal }): Promise<unknown> => {
-    // It waits for other work on the bus, and so keeps nothing from settling.
+    // An invocation waits for other work on the bus, so it must not keep the test from settling.
     const answer = life.excuse(invoke(request, options))
     if (request?.name !== undefined || request?.replyTo !== undefined) return handled(answer)
     // Copies, since the handler may change either.
@@ -197,14 +196,17 @@ const watchSubscriber = (life: Life, subscriber: Subscriber, isWrapped: boolean)
   }
 }
 
-/** `isWrapped`: its handlers, tools and models tell of their own waits. A hook's, for one, do not. */
+/** `isWrapped` says that the actor's handlers, tools and models report their own waits. A hook's handler does not. */
 export const watchDefinition = (life: Life, definition: ActorDefinition, isWrapped: boolean): ActorDefinition =>
   definition.kind === "worker"
     ? definition
     : {
         ...definition,
         open: Effect.fnUntraced(function* (interests) {
-          if (!life.kernel) watchTimers((life.kernel = yield* Kernel).timers)
+          if (!life.log) {
+            life.log = yield* EventLog
+            watchTimers(yield* Timers)
+          }
           const subscribers = yield* definition.open(interests)
           for (const subscriber of subscribers) watchSubscriber(life, subscriber, isWrapped)
           return subscribers

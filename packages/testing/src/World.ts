@@ -1,10 +1,9 @@
 import { layerSqliteInMemory } from "@evabus/adapter-sqlite"
-import { Kernel } from "@evabus/agent-runtime"
 import { EvaError, invalid, parseMillis, type Status } from "@evabus/core"
-import { Database, LullMillis } from "@evabus/eventbus"
+import { Database, EventLog, LullMillis } from "@evabus/eventbus"
 import type { Runtime } from "@evabus/runtime"
 import { layerQuiet, type Services, startRuntime } from "@evabus/runtime/ports"
-import { MaxSleepMillis } from "@evabus/scheduler"
+import { MaxSleepMillis, Subscriptions, Timers } from "@evabus/scheduler"
 import * as Clock from "effect/Clock"
 import * as Context from "effect/Context"
 import type * as Duration from "effect/Duration"
@@ -55,7 +54,7 @@ const CALM_TURNS = 3
 /** The most times that the clock moves for one wait, so that a schedule cannot keep a test going for good. */
 const MAX_TICKS = 2000
 
-/** A store, a clock and fakes, and the lives that a runtime leads among them. */
+/** A store, a clock and fakes, which last while a runtime starts, crashes and starts again. */
 export class World<S extends object = object> implements Surroundings {
   readonly clock: VirtualClock
   readonly injector = new Injector()
@@ -141,14 +140,8 @@ export class World<S extends object = object> implements Surroundings {
       const before = [life.activity, this.clock.now]
       await setImmediate()
       if (life.dead && !this.supervised) return
-      const { host, timers, dispatch } = Context.get(context, Kernel)
-      const { idle, storageError } = host.log.writer
-      const isLoading =
-        !idle ||
-        timers.firing ||
-        dispatch()
-          .dispatcher.subscriptions.values()
-          .some((each) => each.isLoading)
+      const { idle, storageError } = Context.get(context, EventLog).writer
+      const isLoading = !idle || Context.get(context, Timers).firing || Context.get(context, Subscriptions).isLoading()
       if (life.dead || life.activity !== before[0] || this.clock.now !== before[1] || (isLoading && !storageError)) {
         calm = 0
         heardAt = performance.now()
@@ -211,7 +204,7 @@ export class World<S extends object = object> implements Surroundings {
       await this.settle()
       if (this.clock.next === Infinity) return
       const status = await (await this.running()).runtime.status().catch(() => undefined)
-      // A crash came between.
+      // The runtime crashed in the meantime.
       if (!status) continue
       const isTimerDue = status.timers > 0 && this.clock.next <= horizon && ticks < MAX_TICKS / 2
       if (!isTimerDue && !hasBacklog(status)) return
