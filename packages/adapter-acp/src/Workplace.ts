@@ -1,6 +1,5 @@
 import type { McpServer, NewSessionRequest } from "@agentclientprotocol/sdk"
-import { type Editor, EvaError, invalid, quote } from "@evabus/core"
-import { expectHttpUrl, expectText } from "@evabus/toolbox"
+import { type Editor, EvaError, expectHttpUrl, expectText, invalid, quote } from "@evabus/core"
 import { randomUUID } from "node:crypto"
 import { existsSync, realpathSync, statSync } from "node:fs"
 import { isAbsolute } from "node:path"

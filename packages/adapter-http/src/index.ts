@@ -1,16 +1,19 @@
 import { type AdapterType, type Call, notRun, oneOf, readAtMost } from "@evabus/agent-runtime"
 import {
+  decodeBody,
   type ErrorKind,
   EvaError,
+  expectHttpUrl,
+  expectTextRecord,
   invalid,
   isEvaError,
   type Json,
+  neverRan,
   parseForeignJson,
   type Redact,
   retryAfterMillis,
 } from "@evabus/core"
 import { Executor } from "@evabus/scheduler"
-import { decodeBody, expectHttpUrl, expectTextRecord, neverRan } from "@evabus/toolbox"
 import * as Predicate from "effect/Predicate"
 import { once } from "node:events"
 import { connect } from "node:net"

@@ -1,6 +1,14 @@
 import { type AdapterType, type Call, notRun } from "@evabus/agent-runtime"
-import { didYouMean, EvaError, invalid, type JsonObject, quote, unavailable } from "@evabus/core"
-import { expectText, expectTextRecord } from "@evabus/toolbox"
+import {
+  didYouMean,
+  EvaError,
+  expectText,
+  expectTextRecord,
+  invalid,
+  type JsonObject,
+  quote,
+  unavailable,
+} from "@evabus/core"
 import * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
 import type { McpClient, McpServer } from "./Client.ts"

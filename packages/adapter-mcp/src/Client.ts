@@ -1,5 +1,5 @@
-import { EvaError, type JsonObject, unavailable } from "@evabus/core"
-import { type Link, type LinkContext, linkLost, neverRan, outcomeUnknown, type RemoteTool } from "@evabus/toolbox"
+import { EvaError, type JsonObject, neverRan, unavailable } from "@evabus/core"
+import { type Link, type LinkContext, linkLost, outcomeUnknown, type RemoteTool } from "@evabus/toolbox"
 import { type CallToolResult, Client, ProtocolError, SdkHttpError } from "@modelcontextprotocol/client"
 import { setTimeout as sleep } from "node:timers/promises"
 import { HttpTransport, STREAM_LOST } from "./Http.ts"

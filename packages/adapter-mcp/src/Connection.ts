@@ -1,12 +1,5 @@
-import { invalid } from "@evabus/core"
-import {
-  type ConnectionOptions,
-  expectHttpUrl,
-  expectText,
-  expectTextRecord,
-  expectTexts,
-  type Protocol,
-} from "@evabus/toolbox"
+import { asGiven, expectHttpUrl, expectText, expectTextRecord, expectTexts, invalid } from "@evabus/core"
+import type { ConnectionOptions, Protocol } from "@evabus/toolbox"
 import { resolve } from "node:path"
 import type { McpClient, McpClientOptions, McpServer } from "./Client.ts"
 
@@ -57,7 +50,7 @@ export const parseServer = (options: Partial<McpConnectionOptions>): McpServer =
 }
 
 export const mcpProtocol: Protocol<McpConnectionOptions> = {
-  options: ["command", "args", "env", "cwd", "url"],
+  options: { command: asGiven, args: asGiven, env: asGiven, cwd: asGiven, url: asGiven },
   endpoint(options) {
     const server = parseServer(options)
     return {

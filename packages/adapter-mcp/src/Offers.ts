@@ -1,6 +1,14 @@
 import { defineTopic, type Findings, type Program, type Shape } from "@evabus/agent-runtime"
-import { covers, didYouMean, invalid, isReserved, type JsonObject, type McpOffer, quote } from "@evabus/core"
-import { expectTexts } from "@evabus/toolbox"
+import {
+  covers,
+  didYouMean,
+  expectTexts,
+  invalid,
+  isReserved,
+  type JsonObject,
+  type McpOffer,
+  quote,
+} from "@evabus/core"
 
 /** What `eva mcp` and `/mcp` offer as tools. Nothing is offered unless it is named here. */
 export interface McpServerOptions {

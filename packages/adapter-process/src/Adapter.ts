@@ -1,7 +1,14 @@
 import { type AdapterType, type Call, oneOf } from "@evabus/agent-runtime"
-import { parseForeignJson, quote, type Redact, unavailable } from "@evabus/core"
+import {
+  expectText,
+  expectTextRecord,
+  expectTexts,
+  parseForeignJson,
+  quote,
+  type Redact,
+  unavailable,
+} from "@evabus/core"
 import { Executor } from "@evabus/scheduler"
-import { expectText, expectTextRecord, expectTexts } from "@evabus/toolbox"
 import { access, constants } from "node:fs/promises"
 import { delimiter, resolve } from "node:path"
 import { fillArguments } from "./Arguments.ts"

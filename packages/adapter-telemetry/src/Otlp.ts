@@ -5,8 +5,15 @@ import * as OtlpExporter from "effect/observability/OtlpExporter"
 import * as OtlpResource from "effect/observability/OtlpResource"
 import * as OtlpSerialization from "effect/observability/OtlpSerialization"
 import type * as Scope from "effect/Scope"
-import type { OtlpOptions } from "./Instrumentation.ts"
 import type { Span } from "./Spans.ts"
+
+export interface OtlpOptions {
+  /** The whole URL for traces, such as `http://127.0.0.1:4318/v1/traces`. */
+  readonly url: string
+  readonly headers?: Readonly<Record<string, string>> | undefined
+  /** Defaults to `evabus`. */
+  readonly serviceName?: string | undefined
+}
 
 const MAX_BATCH_SPANS = 1000
 const MAX_QUEUED_SPANS = 20_000

@@ -1,7 +1,8 @@
 import { makeLogger, type OpenRoute } from "@evabus/agent-runtime"
 import { EvaError, invalid, parseForeignJson, publicError, quote } from "@evabus/core"
+import type { Executor } from "@evabus/scheduler"
 import * as Stream from "effect/Stream"
-import { makeArgs, type Ports } from "./Args.ts"
+import type { MakeArgs } from "./Args.ts"
 import { challengesOf } from "./Auth.ts"
 import type { Route } from "./Channel.ts"
 import { identify, type Identity } from "./Expiry.ts"
@@ -56,15 +57,16 @@ const meantForCaller = (thrown: unknown): EvaError | undefined => {
 
 /** Verify, commit, then answer. */
 const serve = async (
-  ports: Ports,
+  executor: Executor["Service"],
+  makeArgs: MakeArgs,
   spec: ChannelSpec,
   route: Route<unknown>,
   request: Request,
   params: Readonly<Record<string, string>>,
 ): Promise<Response> => {
-  const log = makeLogger(ports.kernel.host, { channel: spec.name })
+  const log = makeLogger(executor, { channel: spec.name })
   const refusal = (error: EvaError, headers: Record<string, string> = {}): Response =>
-    Response.json({ error: publicError(error, ports.kernel.host.redact) }, { status: error.status, headers })
+    Response.json({ error: publicError(error, executor.redact) }, { status: error.status, headers })
 
   const identity = await identify(spec.auth, request, log.warn)
   if (!identity) {
@@ -74,7 +76,7 @@ const serve = async (
     })
     return refusal(error, { "www-authenticate": challengesOf(spec.auth) })
   }
-  const { args, commit, wasUsed } = makeArgs(ports, spec, identity)
+  const { args, commit, wasUsed } = makeArgs(spec, identity)
   try {
     const result = await commit(() => route.handle(withExactJson(request), { ...args, params }))
     return until(responseOf(result, wasUsed()), identity.expired)
@@ -88,14 +90,18 @@ const serve = async (
 }
 
 /** A channel's routes as the daemon serves them, with a preflight for each path where it has `cors`. */
-export const inboundRoutes = (ports: Ports, spec: ChannelSpec): Array<OpenRoute> => {
+export const inboundRoutes = (
+  executor: Executor["Service"],
+  makeArgs: MakeArgs,
+  spec: ChannelSpec,
+): Array<OpenRoute> => {
   const { routes = [], cors } = spec.definition.options
   const served = routes.map((route): OpenRoute => ({
     method: route.method,
     path: route.path,
     async handle(request, params) {
       const headers = Object.entries(corsHeaders(spec, request))
-      const response = await serve(ports, spec, route, request, params)
+      const response = await serve(executor, makeArgs, spec, route, request, params)
       // A copy, since a response's own headers may be frozen.
       return headers.length === 0
         ? response

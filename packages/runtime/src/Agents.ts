@@ -1,5 +1,5 @@
 import { checkProviders, type ProviderConfig, resolveModel } from "@evabus/adapter-models"
-import type { Problem, ActorDefinition } from "@evabus/agent-runtime"
+import { type ActorDefinition, type FindingsAt, members, type Problem } from "@evabus/agent-runtime"
 import { AgentId, type Info, invalid, quote } from "@evabus/core"
 import { checkRules, type Rules } from "@evabus/policy"
 import {
@@ -11,15 +11,7 @@ import {
   parseModel,
   SESSION_OPTIONS,
 } from "@evabus/session"
-import {
-  hookDefinitions,
-  members,
-  mount,
-  namesWebSearch,
-  parseRemovals,
-  type Place,
-  subagentTool,
-} from "@evabus/toolbox"
+import { hookDefinitions, mount, namesWebSearch, parseRemovals, subagentTool } from "@evabus/toolbox"
 import * as Predicate from "effect/Predicate"
 import { type Agent, type AgentOptions, isAgent, SLOT_OPTIONS } from "./Agent.ts"
 import type { Reachable } from "./Channels.ts"
@@ -52,7 +44,7 @@ interface Parent {
 }
 
 /** A subagent takes nothing from its parent but what keeps it in bounds: here, the people who answer for it. */
-const asSubagent = (options: AgentOptions, { spec }: Parent, { findings, path }: Place): AgentOptions => {
+const asSubagent = (options: AgentOptions, { spec }: Parent, { findings, path }: FindingsAt): AgentOptions => {
   const check = findings.at(...path)
   check("description", () => {
     if (!options.description) throw invalid("A subagent needs a description: its parent calls it by that.")
@@ -72,7 +64,7 @@ const asSubagent = (options: AgentOptions, { spec }: Parent, { findings, path }:
 }
 
 /** Each of these names its tools `<name>__<tool>`, and one must not hide another's. */
-const checkPrefixes = (options: AgentOptions, { findings, path }: Place): void => {
+const checkPrefixes = (options: AgentOptions, { findings, path }: FindingsAt): void => {
   const owners = new Map<string, string>()
   for (const section of ["connections", "extensions", "memory"]) {
     const record: unknown = Reflect.get(options, section)

@@ -1,4 +1,4 @@
-import type { Findings, Problem } from "@evabus/agent-runtime"
+import { type Findings, members, type Problem } from "@evabus/agent-runtime"
 import {
   type Auth,
   type Authenticator,
@@ -10,7 +10,6 @@ import {
   parseChannel,
 } from "@evabus/channel"
 import { AgentId, encodeJson, invalid } from "@evabus/core"
-import { members } from "@evabus/toolbox"
 import type { AgentOptions } from "./Agent.ts"
 
 /** The part of a runtime's definitions that lets the outside world in. */

@@ -1,5 +1,5 @@
 import { Admin } from "@evabus/admin"
-import { type ActorServices, type Bus, Kernel, makeInspector, makeScheduleCalls } from "@evabus/agent-runtime"
+import { type ActorServices, type Bus, makeInspector, makeScheduleCalls } from "@evabus/agent-runtime"
 import {
   type AdminCalls,
   type Eva,
@@ -16,6 +16,8 @@ import {
   type SessionMethods,
   type TokenCalls,
 } from "@evabus/core"
+import type { EventLog } from "@evabus/eventbus"
+import type { Executor } from "@evabus/scheduler"
 import { aborted, callsAs, iterate, type Run, Sessions, Tokens } from "@evabus/session"
 import { Notes } from "@evabus/toolbox"
 import * as Context from "effect/Context"
@@ -92,8 +94,8 @@ export const sessionFacade = (
 }
 
 /** Agents' notes, as the operator. */
-export const memoryFacade = (context: Context.Context<Kernel>, run: Run): MemoryCalls => {
-  const notes = Notes.open(Context.get(context, Kernel).host)
+export const memoryFacade = (context: Context.Context<EventLog | Executor>, run: Run): MemoryCalls => {
+  const notes = Effect.provideContext(Notes.open, context)
   return {
     list: (query = {}) => run(Effect.flatMap(notes, (all) => all.list(query))),
     delete: (id) => run(Effect.flatMap(notes, (all) => all.delete(id))),
