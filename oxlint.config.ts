@@ -6,7 +6,6 @@ const rows = [
   ["core"],
   ["api"],
   ["client"],
-  ["react"],
   ["policy"],
   ["eventbus"],
   ["scheduler"],
@@ -50,14 +49,19 @@ const drivers: Ban = {
   message: "Only an adapter knows a database driver.",
 }
 
-const portable = ["core", "api", "client", "react", "policy", "console"]
+const react: Ban = {
+  group: ["react", "react/**", "./react.ts"],
+  message: "The client must load without React. Only src/react.ts may import it.",
+}
 
-const importsOf = (name: string, above: ReadonlyArray<string>): OxlintOverride => {
+const portable = ["core", "api", "client", "policy", "console"]
+
+const importsOf = (name: string, above: ReadonlyArray<string>, ...more: Array<Ban>): OxlintOverride => {
   const order: Ban = {
     group: ["@evabus/**", ...above.flatMap((allowed) => [`!@evabus/${allowed}`, `!@evabus/${allowed}/**`])],
     message: `${name} may import ${above.join(", ") || "no other package"}.`,
   }
-  const bans = [barrels, backDoors, order]
+  const bans = [barrels, backDoors, order, ...more]
   if (portable.includes(name)) bans.push(nodeOnly)
   if (name !== "adapter-*") bans.push(drivers)
   return { files: [`packages/${name}/src/**`], rules: { "no-restricted-imports": ["error", { patterns: bans }] } }
@@ -102,6 +106,7 @@ export default defineConfig({
   overrides: [
     { files: ["packages/*/src/**"], rules: { "typescript/explicit-module-boundary-types": "error" } },
     ...rows.flatMap((row, index) => row.map((name) => importsOf(name, rows.slice(0, index).flat()))),
+    { ...importsOf("client", ["core", "api"], react), excludeFiles: ["packages/client/src/react.ts"] },
     purity,
   ],
 })

@@ -7,6 +7,8 @@ const names = Object.values(manifest.exports).flatMap((file) => /^\.\/dist\/(.+)
 const library = defineConfig({
   entry: {
     ...Object.fromEntries(names.map((name) => [name, `packages/${name}/src/index.ts`])),
+    // The one subpath that is not a package of its own.
+    react: "packages/client/src/react.ts",
     eva: "packages/cli/src/bin.ts",
     "html-worker": "packages/toolbox/src/web/html-worker.ts",
     "lua-worker": "packages/adapter-lua/src/lua-worker.ts",

@@ -1,7 +1,14 @@
-import { httpAdapter, type HttpOffer, type HttpOptions } from "@evabus/adapter-http"
+import {
+  httpAdapter,
+  type HttpOffer,
+  type HttpOptions,
+  processAdapter,
+  type ProcessOffer,
+  type ProcessOptions,
+  serialAdapter,
+  type SerialOptions,
+} from "@evabus/adapter-capabilities"
 import { mcpAdapter, type McpOffer, type McpOptions } from "@evabus/adapter-mcp"
-import { processAdapter, type ProcessOffer, type ProcessOptions } from "@evabus/adapter-process"
-import { serialAdapter, type SerialOptions } from "@evabus/adapter-serial"
 import {
   type AdapterConfig,
   type Capability,

@@ -1,5 +1,5 @@
 import type { SessionStatus } from "@evabus/core"
-import { useSession } from "@evabus/react"
+import { useSession } from "@evabus/client/react"
 import { ArrowUp, MessagesSquare, Square } from "lucide-react"
 import { type ReactNode, useState } from "react"
 import { useAction } from "../Data.ts"

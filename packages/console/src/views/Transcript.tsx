@@ -8,7 +8,7 @@ import {
   visible,
   visibleJson,
 } from "@evabus/core"
-import type { LiveSession } from "@evabus/react"
+import type { LiveSession } from "@evabus/client/react"
 import { Bot, Paperclip, Wrench } from "lucide-react"
 import { type ReactNode, useState } from "react"
 import { clip } from "../Format.ts"

@@ -1,1 +1,0 @@
-export { processAdapter, type ProcessOffer, type ProcessOptions } from "./Adapter.ts"
