@@ -72,7 +72,7 @@ export class Queues implements Participant {
       const load = { queued: 0, isInTurn: false }
       for (let position = 0; !this.#synced.has(session);) {
         if (position >= writer.head) return this.#keep(session, load)
-        const page = yield* reader.page(position, { session, where: isCounted })
+        const page = yield* reader.page(position, { stream: session, where: isCounted })
         for (const entry of page.entries) count(load, entry)
         position = page.through
       }

@@ -102,7 +102,7 @@ export class Live implements Address {
       const fold = new SessionFold()
       yield* synced
       for (let position = 0; position < writer.head;) {
-        const page = yield* retryStorage(reader.page(position, { session: this.id }))
+        const page = yield* retryStorage(reader.page(position, { stream: this.id }))
         for (const entry of page.entries) {
           const event = this.#read(entry)
           fold.add(event)

@@ -1,7 +1,6 @@
 import { type AdapterType, type Call, oneOf } from "@evabus/agent-runtime"
-import { isEvaError, parseForeignJson, quote, type Redact, unavailable } from "@evabus/core"
+import { expectText, expectTextRecord, expectTexts, isEvaError, parseForeignJson, quote, type Redact, unavailable } from "@evabus/core"
 import { Executor } from "@evabus/scheduler"
-import { expectText, expectTextRecord, expectTexts } from "@evabus/toolbox"
 import { access, constants } from "node:fs/promises"
 import { delimiter, resolve } from "node:path"
 import { fillArguments } from "./Arguments.ts"
