@@ -13,23 +13,29 @@ export { Bus, type Sender, userSource } from "./bus/Bus.ts"
 export { readAtMost } from "./Bytes.ts"
 export { compileCapabilities } from "./capability/Compile.ts"
 export * from "./capability/Capability.ts"
-export type * from "./define/Definitions.ts"
+export type { WorkerOptions } from "./pull/Workers.ts"
 export { parseGrants } from "./capability/Grants.ts"
 export { type Inspector, makeInspector } from "./bus/Inspector.ts"
 export { isRequest, requestFor, responseEventId } from "./invoke/Request.ts"
 export { Kernel, type KernelService } from "./Kernel.ts"
-export { layerBus, layerProgram, layerRuns, type ProgramServices, type RunServices } from "./layerBus.ts"
+export {
+  layerBus,
+  layerProgram,
+  layerRuns,
+  type ProgramServices,
+  type RunServices,
+  type RunsLayer,
+} from "./layerBus.ts"
 export { expectReached, filterFor, parseAfter } from "./bus/makeBus.ts"
 export { type Author, Outbox } from "./run/Outbox.ts"
-export { checkDefinitions, compile } from "./define/Program.ts"
+export * from "./define/Program.ts"
 export * from "./define/ActorDefinition.ts"
 export * from "./define/Checks.ts"
 export * from "./define/Shape.ts"
 export { lateBound, Generations } from "./reload/Generations.ts"
 export { derivedId } from "./journal/Entry.ts"
 export * from "./define/TypedTopic.ts"
-export { describe } from "./define/Wiring.ts"
 export * from "./capability/Gate.ts"
-export { makeScheduleCalls, type ScheduleCalls } from "./define/Wiring.ts"
+export { describe, makeScheduleCalls, type ScheduleCalls } from "./define/Wiring.ts"
 export { belongingsOf, forgetStates, forgetStepsOf } from "./run/StoredData.ts"
 export { ARMED_TIMERS } from "./Tables.ts"

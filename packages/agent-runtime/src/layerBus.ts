@@ -1,17 +1,18 @@
-import { attempt, type EvaError } from "@evabus/core"
+import { attempt, type EvaError, invalid, unknownKeys } from "@evabus/core"
 import { EventLog } from "@evabus/eventbus"
 import { Executor, type Plan, type SchedulerServices, Subscriptions } from "@evabus/scheduler"
 import * as Context from "effect/Context"
 import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
+import * as Predicate from "effect/Predicate"
 import { Bus } from "./bus/Bus.ts"
 import { Intake } from "./bus/Intake.ts"
 import { makeBus } from "./bus/makeBus.ts"
+import type { RequirementsOf } from "./define/Actor.ts"
 import { Generation, OpenRoutes, type Program } from "./define/ActorDefinition.ts"
 import { Findings } from "./define/Checks.ts"
-import type { Definitions } from "./define/Definitions.ts"
-import { compile } from "./define/Program.ts"
+import { type BusOptions, busOptionParsers, compile } from "./define/Program.ts"
 import { Invocations, makeInvocations } from "./invoke/Invocations.ts"
 import { Journals } from "./journal/Journals.ts"
 import { Kernel, makeKernel } from "./Kernel.ts"
@@ -26,7 +27,18 @@ export type RunServices = Generations | Invocations | Journals | ActorTimers
 /** What each generation has of its own. Its `Executor` runs users' Effects in the context that the program was given. */
 export type ProgramServices = Bus | Generation | OpenRoutes | Executor | Kernel
 
-export const layerRuns: Layer.Layer<RunServices, EvaError, SchedulerServices> = Layer.mergeAll(
+/** A plain object with the members of a class's instance, so that a user can spread it to replace one of them. */
+const toPlain = <S extends object>(instance: S): S => {
+  const methods = Object.getOwnPropertyNames(Object.getPrototypeOf(instance)).flatMap((name) => {
+    const member: unknown = Reflect.get(instance, name)
+    return name !== "constructor" && typeof member === "function" ? [[name, member.bind(instance)]] : []
+  })
+  return { ...instance, ...Object.fromEntries(methods) }
+}
+
+export type RunsLayer = Layer.Layer<RunServices, EvaError, SchedulerServices>
+
+export const layerRuns: RunsLayer = Layer.mergeAll(
   Journals.layer,
   ActorTimers.layer,
   Layer.effectContext(
@@ -34,7 +46,7 @@ export const layerRuns: Layer.Layer<RunServices, EvaError, SchedulerServices> = 
       yield* migrateActors((yield* EventLog).database)
       const generations = yield* makeGenerations
       const invocations = yield* makeInvocations(() => generations.current()!.intake)
-      return Context.make(Generations, generations).pipe(Context.add(Invocations, invocations))
+      return Context.make(Generations, generations).pipe(Context.add(Invocations, toPlain(invocations)))
     }),
   ),
 )
@@ -85,13 +97,31 @@ export const layerProgram = (
     }),
   )
 
-/** Runs actors, workers and schedules on a scheduler. It fails with every problem in `definitions` at once. */
-export const layerBus = (definitions: Definitions): Layer.Layer<ProgramServices, EvaError, SchedulerServices> =>
+/** The type that `layerBus` demands of an option that it does not have, so that the compiler's error says what to do. */
+export interface UnknownOption<Name> {
+  readonly "layerBus has no such option. For agents, channels and capabilities, use layerRuntime from evabus/effect": Name
+}
+
+/**
+ * Runs actors, workers and schedules on a scheduler, and needs the services that the actors' Effects need. It fails
+ * with every problem in `options` at once. To wrap or replace `Invocations`, pass your own `runs`.
+ */
+// The index signature lets `Options` be inferred from an object that has only unknown options.
+export const layerBus = <Options extends BusOptions | (BusOptions & Record<string, unknown>)>(
+  options: Options & { readonly [Name in Exclude<keyof Options, keyof BusOptions>]: UnknownOption<Name> },
+  runs: RunsLayer = layerRuns,
+): Layer.Layer<ProgramServices, EvaError, SchedulerServices | RequirementsOf<Options["actors"]>> =>
   Layer.unwrap(
     attempt(() => {
+      if (!Predicate.isObject(options)) throw invalid("layerBus takes an object, such as { actors }.")
+      const [unknown] = unknownKeys("option", options, Object.keys(busOptionParsers))
+      if (unknown) {
+        const advice = `For agents, channels and capabilities, use layerRuntime from "evabus/effect".`
+        throw invalid(`layerBus has an ${unknown} ${advice}`)
+      }
       const findings = new Findings()
-      const program = compile(definitions, findings)
+      const program = compile(options, findings)
       findings.settle()
-      return Layer.provide(layerProgram(program), layerRuns)
+      return Layer.provide(layerProgram(program), runs)
     }),
   )

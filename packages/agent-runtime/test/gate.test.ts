@@ -1,6 +1,6 @@
 import { always, DECISIONS, never, once, RISKS, type Rules } from "@evabus/policy"
 import { expect, test } from "vitest"
-import { Gate, type Petition } from "../src/index.ts"
+import { Gate, type PermissionRequest } from "../src/index.ts"
 
 test("a verdict is as strict as its strictest layer, so that layers only tighten", async () => {
   let state = 1
@@ -13,7 +13,7 @@ test("a verdict is as strict as its strictest layer, so that layers only tighten
     risk: some(RISKS),
     default: pick([undefined, ...DECISIONS]),
   })
-  const rank = async (layers: Record<string, Rules>, petition: Petition): Promise<number> =>
+  const rank = async (layers: Record<string, Rules>, petition: PermissionRequest): Promise<number> =>
     DECISIONS.indexOf((await new Gate(layers).judge(petition)).decision)
 
   for (let run = 0; run < 3000; run++) {

@@ -4,7 +4,15 @@ import type * as Duration from "effect/Duration"
 import type * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
 import type * as Scope from "effect/Scope"
-import type { Awaitable, DeliveryOptions, Logger, Services, StepContext } from "../define/Actor.ts"
+import type {
+  Awaitable,
+  DeliveryOptions,
+  Logger,
+  Requires,
+  Services,
+  ServicesOf,
+  StepContext,
+} from "../define/Actor.ts"
 import type { ActorServices } from "../define/ActorDefinition.ts"
 import type { AnySchema, OutputOf } from "../define/Shape.ts"
 
@@ -15,7 +23,7 @@ export interface CapabilitySettings<Input = AnySchema> extends Pick<DeliveryOpti
   readonly outputSchema?: AnySchema | undefined
   /** For the project's policy. Defaults to `write`. */
   readonly risk?: Risk | undefined
-  /** It is safe to run again, so any passing failure may be retried or go to the next provider. */
+  /** It is safe to run again, so any transient failure may be retried or go to the next provider. */
   readonly idempotent?: boolean | undefined
   /** How long one provider may take. Defaults to 30 seconds. */
   readonly timeout?: Duration.Input | undefined
@@ -33,20 +41,20 @@ export interface CapabilityContext extends StepContext {
   readonly log: Logger
 }
 
-export interface CapabilityOptions<Input = AnySchema> extends CapabilitySettings<Input> {
+export interface CapabilityOptions<Input = AnySchema, Result = unknown> extends CapabilitySettings<Input> {
   /** Its first provider. Those of `adapters` come after it. */
-  execute?(this: void, input: OutputOf<Input>, ctx: CapabilityContext): Awaitable<unknown>
+  execute?(this: void, input: OutputOf<Input>, ctx: CapabilityContext): Result
 }
 
-export interface Capability {
+export interface Capability<R = never> extends Requires<R> {
   readonly _tag: "Capability"
   readonly options: CapabilityOptions
 }
 
 /** A named way to reach the outside world, open only to those who are granted it. */
-export const defineCapability = <const Input extends AnySchema = AnySchema>(
-  options: CapabilityOptions<Input>,
-): Capability => ({ _tag: "Capability", options })
+export const defineCapability = <const Input extends AnySchema = AnySchema, Result = unknown>(
+  options: CapabilityOptions<Input, Result>,
+): Capability<ServicesOf<Result>> => ({ _tag: "Capability", options })
 
 export const isCapability = (value: unknown): value is Capability => Predicate.isTagged(value, "Capability")
 
@@ -81,7 +89,7 @@ export interface AdapterType<Options, Offer> {
   readonly options: ReadonlyArray<string>
   readonly offerOptions: ReadonlyArray<string>
   /** Throws for options that are at fault. Relative paths start at `dir`. */
-  make(options: Options, site: { readonly name: string; readonly dir: string }): Adapter<Offer>
+  make(options: Options, entry: { readonly name: string; readonly dir: string }): Adapter<Offer>
 }
 
 /** How an entry of `adapters` is written. */

@@ -1,10 +1,9 @@
-import { CapabilityName, invalid, quote } from "@evabus/core"
+import { CapabilityName, invalid, parseFields, quote } from "@evabus/core"
 import type { Rules } from "@evabus/policy"
 import * as Effect from "effect/Effect"
 import * as Schema from "effect/Schema"
 import { type ActorDefinition, Generation } from "../define/ActorDefinition.ts"
-import { type Check, expectFunction, type Findings, oneOf } from "../define/Checks.ts"
-import type { Problem } from "../define/Definitions.ts"
+import { expectFunction, Findings, oneOf, type Problem } from "../define/Checks.ts"
 import {
   type Adapter,
   type AdapterType,
@@ -15,44 +14,30 @@ import {
   type Provider,
 } from "./Capability.ts"
 import { Gate } from "./Gate.ts"
-import { capabilityDefinition } from "./Serve.ts"
-
-const SETTINGS = [
-  "description",
-  "inputSchema",
-  "outputSchema",
-  "risk",
-  "idempotent",
-  "timeout",
-  "maxOutputBytes",
-  "concurrency",
-  "rate",
-  "retry",
-  "breaker",
-]
+import { capabilityDefinition, settingParsers } from "./Serve.ts"
 
 interface Sources {
-  readonly capabilities?: Readonly<Record<string, Capability>> | undefined
+  readonly capabilities?: Readonly<Record<string, Capability<unknown>>> | undefined
   readonly adapters?:
     | Readonly<Record<string, { readonly type: string; readonly capabilities?: object | undefined }>>
     | undefined
   readonly policy?: Rules | undefined
 }
 
-interface Site {
+interface CompileOptions {
   readonly types: Readonly<Record<string, AdapterType<object, object>>>
   readonly dir: string
   readonly maxBytes: number
   readonly findings: Findings
 }
 
-/** A capability, as its pieces are gathered. */
+/** A capability whose settings and providers are being collected from `capabilities` and `adapters`. */
 interface Draft {
   /** Where it was first named. */
   readonly path: Problem["path"]
   readonly settings: Record<string, unknown>
   /** Where each setting was written. */
-  readonly places: Map<string | undefined, Problem["path"]>
+  readonly places: Map<string | number | undefined, Problem["path"]>
   readonly providers: Array<Provider>
 }
 
@@ -79,17 +64,19 @@ const shared = (adapter: Adapter<object>): Adapter<object>["open"] => {
 /** Checks `capabilities` and `adapters`, and makes a definition for each capability that they name. */
 export const compileCapabilities = (
   sources: Sources,
-  { types, dir, maxBytes, findings }: Site,
+  { types, dir, maxBytes, findings }: CompileOptions,
 ): Array<ActorDefinition> => {
+  const parsers = settingParsers(maxBytes)
+  const settingNames = Object.keys(parsers)
   const drafts = new Map<string, Draft>()
   const gather = (name: string, path: Problem["path"], written: object, defaults?: CapabilitySettings): Draft => {
     const draft: Draft = drafts.get(name) ?? { path, settings: { ...defaults }, places: new Map(), providers: [] }
     drafts.set(name, draft)
     for (const [setting, value] of Object.entries(written)) {
-      if (!SETTINGS.includes(setting) || value === undefined) continue
-      const rival = draft.places.get(setting)?.join(".")
-      const message = `${setting} holds for every provider of ${name}, and ${rival} sets it too. Keep one.`
-      if (rival) findings.problems.push({ path: [...path, setting], message })
+      if (!settingNames.includes(setting) || value === undefined) continue
+      const earlier = draft.places.get(setting)?.join(".")
+      const message = `${setting} holds for every provider of ${name}, and ${earlier} sets it too. Keep one.`
+      if (earlier) findings.problems.push({ path: [...path, setting], message })
       draft.places.set(setting, path)
       draft.settings[setting] = value
     }
@@ -100,7 +87,7 @@ export const compileCapabilities = (
     const path = ["capabilities", name]
     findings.at(...path)(undefined, () => {
       if (!isCapability(capability)) throw invalid("This is not a capability. Make one with defineCapability.")
-      if (!findings.isObject(path, capability.options, [...SETTINGS, "execute"])) return
+      if (!findings.isObject(path, capability.options, [...settingNames, "execute"])) return
       const { execute } = capability.options
       expectFunction("execute", execute)
       const { providers } = gather(name, path, capability.options)
@@ -126,7 +113,7 @@ export const compileCapabilities = (
     for (const capability of new Set([...builtIn.keys(), ...written.keys()])) {
       const at = [...path, "capabilities", capability]
       const offer = written.get(capability) ?? {}
-      if (!findings.isObject(at, offer, [...SETTINGS, ...type.offerOptions])) continue
+      if (!findings.isObject(at, offer, [...settingNames, ...type.offerOptions])) continue
       findings.at(...at)(undefined, () => adapter?.offer(offer, capability))
       // An adapter that is at fault has been reported, so its providers are never used.
       gather(capability, at, offer, builtIn.get(capability)).providers.push({
@@ -143,12 +130,20 @@ export const compileCapabilities = (
 
   const gate = new Gate({ project: sources.policy })
   return [...drafts].flatMap(([name, { path, settings, places, providers }]) => {
-    const check: Check = (option, parse) => findings.at(...(places.get(option) ?? path))(option, parse)
-    const definition = check(undefined, () => {
+    const own = new Findings()
+    const parsed = own.parse<CapabilitySettings, typeof parsers>([], settings, parsers)
+    for (const {
+      path: [setting],
+      message,
+    } of own.problems)
+      findings.problems.push({ path: [...(places.get(setting) ?? path), setting!], message })
+    const definition = findings.at(...path)(undefined, () => {
       Schema.decodeSync(CapabilityName)(name)
       if (providers.length === 0)
         throw invalid(`Nothing provides ${quote(name)}. Give it an execute, or name it under an adapter.`)
-      return capabilityDefinition(name, settings, providers, { gate, maxBytes, check })
+      // A capability with a problem never runs. The defaults stand in, so that grants of it are not reported too.
+      const checked = parsed ?? parseFields<CapabilitySettings, typeof parsers>(name, {}, parsers)
+      return capabilityDefinition(name, settings, checked, providers, { gate, maxBytes })
     })
     return definition ?? []
   })

@@ -15,9 +15,9 @@ import {
 /** What an approval function may answer. `true` asks a person, and `false` does not. */
 export type ApprovalAnswer = boolean | Decision | Verdict
 
-/** One wish to run a tool or a capability. */
-export interface Petition extends Subject {
-  /** Its own rules, which all have a say. A function is already bound to this call's input. */
+/** A request to run a tool or a capability. */
+export interface PermissionRequest extends Subject {
+  /** The tool's own rules, of which the strictest decides. A function is already bound to this call's input. */
   readonly approvals: ReadonlyArray<ApprovalRule | (() => Promise<ApprovalAnswer>)>
   /** Whether a person has allowed it before in this session. */
   readonly approvedBefore: boolean
@@ -40,16 +40,16 @@ export class Gate {
     return strictest(this.#layers.map(([name, rules]) => applyRules(name, rules, subject)))
   }
 
-  async judge(petition: Petition): Promise<Verdict> {
-    const ruled = this.rule(petition)
+  async judge(request: PermissionRequest): Promise<Verdict> {
+    const ruled = this.rule(request)
     if (ruled.decision === "deny") return ruled
-    const verdicts = [petition.uncertain ? askAgain : allow, ruled]
+    const verdicts = [request.uncertain ? askAgain : allow, ruled]
     // The gate fails closed: a function that rejects asks a person.
-    for (const approval of petition.approvals) {
+    for (const approval of request.approvals) {
       verdicts.push(
         typeof approval === "function"
           ? await approval().then(toVerdict, () => needsApproval)
-          : applyApproval(approval, petition.approvedBefore),
+          : applyApproval(approval, request.approvedBefore),
       )
     }
     return strictest(verdicts)

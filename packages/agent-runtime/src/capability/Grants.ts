@@ -1,8 +1,8 @@
-import { didYouMean, invalid, quote } from "@evabus/core"
-import type { Problem } from "../define/Definitions.ts"
+import { didYouMean, invalid, quote, SUBSCRIPTIONS } from "@evabus/core"
+import type { Problem } from "../define/Checks.ts"
 
-/** Opens the name of the definition that serves a capability. */
-export const CAPABILITY_PREFIX = "eva:capability:"
+/** The definition that serves a capability is named with this prefix. */
+export const CAPABILITY_PREFIX: string = SUBSCRIPTIONS.capability
 
 type Actors = ReadonlyMap<
   string,
@@ -26,7 +26,7 @@ export const isGranted = (grants: ReadonlyArray<string> | undefined, capability:
 export const noSuchCapability = (name: string, actors: Actors): string =>
   `There is no capability ${quote(name)}.${didYouMean(name, namesIn(actors))}`
 
-/** Grants that open nothing, and names that a token's scope could not tell apart. */
+/** Finds grants that match no capability, and actors named like a capability, which a token's scope would confuse. */
 export const checkGrants = (actors: Actors): Array<Problem> => {
   const names = namesIn(actors)
   return [...actors.values()].flatMap(({ name, kind, grants = [] }) => {

@@ -10,14 +10,15 @@ import type { Shape } from "../define/Shape.ts"
 import { settled } from "../run/UserCode.ts"
 import { type Call, type CapabilityContext, notRun, type Provider } from "./Capability.ts"
 
-/** What every provider of one capability is held to. */
-export interface Terms {
+/** A capability's providers, and the limits that apply to each of them. */
+export interface ProviderPolicy {
   readonly name: string
   readonly providers: ReadonlyArray<Provider>
   readonly idempotent: boolean
-  readonly timeoutMillis: number
+  /** In milliseconds. */
+  readonly timeout: number
   readonly maxOutputBytes: number
-  readonly output: Shape | undefined
+  readonly outputSchema: Shape | undefined
   readonly breaker: { readonly failures: number; readonly cooldownMillis: number }
 }
 
@@ -25,7 +26,7 @@ type Serve = (input: Json, ctx: CapabilityContext) => Effect.Effect<Json, EvaErr
 
 const didNothing = (error: EvaError): boolean => error.context?.["notRun"] === true
 
-const checkOutput = ({ output: shape, maxOutputBytes }: Terms, output: unknown): Json => {
+const checkOutput = ({ outputSchema: shape, maxOutputBytes }: ProviderPolicy, output: unknown): Json => {
   try {
     const checked = shape ? shape.parse("Its output", output ?? null) : output
     return decodeJson(encodeJson("Its output", checked, maxOutputBytes))
@@ -36,27 +37,30 @@ const checkOutput = ({ output: shape, maxOutputBytes }: Terms, output: unknown):
 }
 
 const bounded =
-  (executor: Executor["Service"], terms: Terms, call: Call): Serve =>
+  (executor: Executor["Service"], policy: ProviderPolicy, call: Call): Serve =>
   (input, ctx) =>
     Effect.tryPromise({
       try: async (signal) => settled(executor, call(input, { ...ctx, signal }), () => signal),
       catch: (thrown) => new EvaError(storedError(thrown, executor.redact)),
     }).pipe(
       Effect.timeoutOrElse({
-        duration: terms.timeoutMillis,
-        orElse: () => new EvaError({ kind: "timeout", message: `It took longer than ${terms.timeoutMillis} ms.` }),
+        duration: policy.timeout,
+        orElse: () => new EvaError({ kind: "timeout", message: `It took longer than ${policy.timeout} ms.` }),
       }),
-      Effect.flatMap((output) => attempt(() => checkOutput(terms, output))),
+      Effect.flatMap((output) => attempt(() => checkOutput(policy, output))),
     )
 
 /** The error that a call ends with. It is retryable only where running again can do no harm. */
-const conclude = (terms: Terms, failures: ReadonlyArray<readonly [provider: string, error: EvaError]>): EvaError => {
+const conclude = (
+  policy: ProviderPolicy,
+  failures: ReadonlyArray<readonly [provider: string, error: EvaError]>,
+): EvaError => {
   const [, last] = failures.at(-1)!
   const { notRun: _, ...context } = last.context ?? {}
-  const isSafe = terms.idempotent || didNothing(last)
+  const isSafe = policy.idempotent || didNothing(last)
   const isUnknown = !isSafe && last.retryable
   const message = [
-    `${terms.name} failed.`,
+    `${policy.name} failed.`,
     ...failures.map(([provider, error]) => `${provider}: ${error.message}`),
     ...(isUnknown ? ["It may have had its effect, so it was not tried again."] : []),
   ].join(" ")
@@ -70,23 +74,23 @@ const conclude = (terms: Terms, failures: ReadonlyArray<readonly [provider: stri
 
 /** Opens a capability's providers, and gives the function that tries them in order, each behind a circuit breaker. */
 export const openProviders = Effect.fnUntraced(function* (
-  terms: Terms,
+  policy: ProviderPolicy,
 ): Effect.fn.Return<Serve, EvaError, ActorServices | Scope.Scope> {
   const executor = yield* Executor
   const Breaker = yield* Effect.promise(() => import("effect/persistence/CircuitBreaker"))
   const breaker = yield* Effect.provide(
     Breaker.make({
-      tripPolicy: Breaker.consecutive(terms.breaker.failures),
-      openDuration: terms.breaker.cooldownMillis,
+      tripPolicy: Breaker.consecutive(policy.breaker.failures),
+      openDuration: policy.breaker.cooldownMillis,
     }),
     yield* Layer.build(Breaker.layerStoreMemory()),
   )
-  // An answer such as "not found" shows that the provider is well.
+  // An answer such as "not found" shows that the provider is working.
   const classify = (exit: Exit.Exit<Json, EvaError>): typeof Breaker.success =>
     Option.exists(Exit.findErrorOption(exit), (error) => error.retryable) ? Breaker.failure() : Breaker.success
-  const resting = notRun(`It failed ${terms.breaker.failures} times in a row, and its circuit is open.`)
-  const opened = yield* Effect.forEach(terms.providers, ({ name, open }) =>
-    Effect.map(open, (call) => ({ name, serve: bounded(executor, terms, call) })),
+  const circuitOpen = notRun(`It failed ${policy.breaker.failures} times in a row, and its circuit is open.`)
+  const opened = yield* Effect.forEach(policy.providers, ({ name, open }) =>
+    Effect.map(open, (call) => ({ name, serve: bounded(executor, policy, call) })),
   )
 
   return Effect.fnUntraced(function* (input, ctx) {
@@ -94,10 +98,10 @@ export const openProviders = Effect.fnUntraced(function* (
     for (const { name, serve } of opened) {
       const result = yield* Effect.result(breaker.execute(serve(input, ctx), { key: name, classify }))
       if (result._tag === "Success") return result.success
-      const error = isEvaError(result.failure) ? result.failure : resting
+      const error = isEvaError(result.failure) ? result.failure : circuitOpen
       failures.push([name, error])
-      if (!didNothing(error) && !(terms.idempotent && error.retryable)) break
+      if (!didNothing(error) && !(policy.idempotent && error.retryable)) break
     }
-    return yield* conclude(terms, failures)
+    return yield* conclude(policy, failures)
   })
 })

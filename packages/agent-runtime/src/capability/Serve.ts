@@ -3,36 +3,40 @@ import {
   childOf,
   EvaError,
   type Event,
-  expectKeys,
+  ifGiven,
   invalid,
   type Json,
   parseCount,
+  type Parsed,
+  parseFields,
   parseMillis,
   parseTopic,
+  TOPICS,
 } from "@evabus/core"
 import { type Draft, EventLog, type Log, RUNTIME } from "@evabus/eventbus"
-import { RISKS, type Subject, type Verdict } from "@evabus/policy"
+import { type Risk, RISKS, type Subject, type Verdict } from "@evabus/policy"
 import * as Effect from "effect/Effect"
 import { userSource } from "../bus/Bus.ts"
 import { OPERATOR } from "../bus/Publishing.ts"
 import type { ActorOptions } from "../define/Actor.ts"
 import { type ActorDefinition, Generation, type Program } from "../define/ActorDefinition.ts"
-import { type Check, Findings, oneOf, parseDelivery } from "../define/Checks.ts"
-import { toShape } from "../define/Shape.ts"
+import { deliveryParsers, Findings, oneOf } from "../define/Checks.ts"
+import { type Shape, toShape } from "../define/Shape.ts"
 import { Context } from "../run/ActorContext.ts"
 import { actorDefinition } from "../run/OpenActor.ts"
 import { sourceOf } from "../run/Outbox.ts"
 import type { CapabilitySettings, Provider } from "./Capability.ts"
 import type { Gate } from "./Gate.ts"
 import { CAPABILITY_PREFIX, isGranted } from "./Grants.ts"
-import { openProviders, type Terms } from "./Providers.ts"
+import { openProviders, type ProviderPolicy } from "./Providers.ts"
 
 const DEFAULT_CONCURRENCY = 16
 const DEFAULT_ATTEMPTS = 3
 const DEFAULT_TIMEOUT_MILLIS = 30_000
-const DEFAULT_BREAKER = { failures: 5, cooldownMillis: 30_000 }
+const DEFAULT_BREAKER_FAILURES = 5
+const DEFAULT_COOLDOWN_MILLIS = 30_000
 
-/** A verdict and whose it is. `grant` and `token` stand for whoever gave those. */
+/** A verdict, and what decided it. */
 type Ruling = Verdict & { readonly by: "policy" | "operator" | "token" | "grant" }
 
 const judge = async (program: Program, gate: Gate, subject: Subject, caller: string): Promise<Ruling> => {
@@ -57,7 +61,7 @@ const admit = async (log: Log, program: Program, gate: Gate, subject: Subject, r
   const ruling = await judge(program, gate, subject, request.source)
   const event = {
     ...childOf(request),
-    topic: parseTopic(`/eva/permission/${capability}`),
+    topic: parseTopic(TOPICS.permission + capability),
     json: JSON.stringify({ capability, risk, askedBy: request.source, ...ruling }),
     source: RUNTIME,
     key: request.key,
@@ -67,44 +71,59 @@ const admit = async (log: Log, program: Program, gate: Gate, subject: Subject, r
   throw new EvaError({ kind: "permission_denied", message: `${capability} did not run. ${ruling.reason}` })
 }
 
-const parseBreaker = (breaker: CapabilitySettings["breaker"] = {}): Terms["breaker"] => {
-  expectKeys("breaker", breaker, ["failures", "cooldown"])
+interface SettingParsers extends Pick<ReturnType<typeof deliveryParsers>, "concurrency" | "rate" | "retry"> {
+  description(text: string | undefined): string | undefined
+  inputSchema(schema: CapabilitySettings["inputSchema"]): Shape | undefined
+  outputSchema(schema: CapabilitySettings["outputSchema"]): Shape | undefined
+  risk(risk: Risk | undefined): Risk
+  idempotent(idempotent: boolean | undefined): boolean
+  timeout(timeout: CapabilitySettings["timeout"]): number
+  maxOutputBytes(bytes: number | undefined): number
+  breaker(breaker: CapabilitySettings["breaker"]): ProviderPolicy["breaker"]
+}
+
+/** The parsers of `CapabilitySettings`. `maxBytes` is the largest payload. */
+export const settingParsers = (maxBytes: number): SettingParsers => {
+  const { concurrency, rate, retry } = deliveryParsers(DEFAULT_CONCURRENCY, undefined)
   return {
-    failures: parseCount("breaker.failures", breaker.failures ?? DEFAULT_BREAKER.failures),
-    cooldownMillis: parseMillis("breaker.cooldown", breaker.cooldown ?? DEFAULT_BREAKER.cooldownMillis),
+    description(text) {
+      if (typeof (text ?? "") !== "string") throw invalid("description must be text.")
+      return text
+    },
+    inputSchema: ifGiven(toShape),
+    outputSchema: ifGiven(toShape),
+    risk: (risk) => oneOf("risk", risk ?? "write", RISKS),
+    idempotent: (idempotent) => oneOf("idempotent", idempotent ?? false, [true, false]),
+    timeout: (timeout) => parseMillis("timeout", timeout ?? DEFAULT_TIMEOUT_MILLIS),
+    maxOutputBytes(given) {
+      const bytes = parseCount("maxOutputBytes", given ?? maxBytes)
+      if (bytes > maxBytes) throw invalid(`maxOutputBytes cannot pass limits.payloadBytes, which is ${maxBytes}.`)
+      return bytes
+    },
+    concurrency,
+    rate,
+    retry,
+    breaker(breaker = {}) {
+      const { failures, cooldown } = parseFields("breaker", breaker, {
+        failures: (count) => parseCount("breaker.failures", count ?? DEFAULT_BREAKER_FAILURES),
+        cooldown: (duration) => parseMillis("breaker.cooldown", duration ?? DEFAULT_COOLDOWN_MILLIS),
+      })
+      return { failures, cooldownMillis: cooldown }
+    },
   }
 }
 
 /** A capability is an unordered actor that asks the gate, and then runs its providers in a step. */
 export const capabilityDefinition = (
   name: string,
-  settings: CapabilitySettings,
+  { rate, retry }: CapabilitySettings,
+  parsed: Parsed<SettingParsers>,
   providers: ReadonlyArray<Provider>,
-  { gate, maxBytes, check }: { readonly gate: Gate; readonly maxBytes: number; readonly check: Check },
+  { gate, maxBytes }: { readonly gate: Gate; readonly maxBytes: number },
 ): ActorDefinition => {
-  const { description, inputSchema, outputSchema, concurrency = DEFAULT_CONCURRENCY, rate } = settings
-  const delivery = { ordered: false, concurrency, rate, retry: { attempts: DEFAULT_ATTEMPTS, ...settings.retry } }
-  parseDelivery({ ...delivery, retry: settings.retry }, DEFAULT_CONCURRENCY, check)
-  check("description", () => {
-    if (typeof (description ?? "") !== "string") throw invalid("description must be text.")
-  })
-  const input = check("inputSchema", () => (inputSchema === undefined ? undefined : toShape(inputSchema)))
-  const subject = { name, risk: check("risk", () => oneOf("risk", settings.risk ?? "write", RISKS)) ?? "write" }
-  const terms: Terms = {
-    name,
-    providers,
-    idempotent: check("idempotent", () => oneOf("idempotent", settings.idempotent ?? false, [true, false])) ?? false,
-    timeoutMillis: check("timeout", () => parseMillis("timeout", settings.timeout ?? DEFAULT_TIMEOUT_MILLIS)) ?? 0,
-    maxOutputBytes:
-      check("maxOutputBytes", () => {
-        const bytes = parseCount("maxOutputBytes", settings.maxOutputBytes ?? maxBytes)
-        if (bytes > maxBytes) throw invalid(`maxOutputBytes cannot pass limits.payloadBytes, which is ${maxBytes}.`)
-        return bytes
-      }) ?? maxBytes,
-    output: check("outputSchema", () => (outputSchema === undefined ? undefined : toShape(outputSchema))),
-    breaker: check("breaker", () => parseBreaker(settings.breaker)) ?? DEFAULT_BREAKER,
-  }
-  const { idempotent, maxOutputBytes } = terms
+  const { description, inputSchema: input, risk, idempotent, maxOutputBytes, concurrency } = parsed
+  const delivery = { ordered: false, concurrency, rate, retry: { attempts: DEFAULT_ATTEMPTS, ...retry } }
+  const subject = { name, risk }
   const parseInput = (value: unknown): unknown => (input ? input.parse(`The input of ${name}`, value) : value)
   const id = AgentId.parse(CAPABILITY_PREFIX + name)
 
@@ -119,10 +138,10 @@ export const capabilityDefinition = (
     checkInput: parseInput,
     open: Effect.fnUntraced(function* (interests) {
       const [eventLog, { program }] = [yield* EventLog, yield* Generation]
-      const serve = yield* openProviders(terms)
-      const handle: ActorOptions<string, unknown>["handle"] = async (event, own) => {
-        const { step, services, log } = own
-        Context.publishWithNextStep(own, await admit(eventLog, program, gate, subject, event))
+      const serve = yield* openProviders({ ...parsed, name, providers })
+      const handle: ActorOptions<string, unknown>["handle"] = async (event, actor) => {
+        const { step, services, log } = actor
+        Context.publishWithNextStep(actor, await admit(eventLog, program, gate, subject, event))
         // Only a schema's own `execute` can be given something other than JSON, and it is typed by that schema.
         const given = parseInput(event.payload) as Json
         const ctx = { caller: event.source, maxOutputBytes, services, log }

@@ -1,4 +1,4 @@
-import type { InvokeResponse, Json, PatternLiteral, Target, TopicLiteral } from "@evabus/core"
+import type { EvaError, InvokeResponse, Json, PatternLiteral, Target, TopicLiteral } from "@evabus/core"
 import type { RetryOptions } from "@evabus/scheduler"
 import type * as Duration from "effect/Duration"
 import type * as Effect from "effect/Effect"
@@ -14,7 +14,24 @@ export interface Register {}
 export type Services = Register extends { services: infer Registered } ? Registered : Record<string, any>
 
 /** User code may answer at once, with a Promise or with an Effect. */
-export type Awaitable<A> = A | PromiseLike<A> | Effect.Effect<A, unknown>
+export type Awaitable<A, R = never> = A | PromiseLike<A> | Effect.Effect<A, unknown, R>
+
+/** A definition whose Effects need the services `R`. */
+export interface Requires<R> {
+  /** Only a type. */
+  readonly Requires?: () => R
+}
+
+/** `any` and `unknown` name no service, so they cannot be checked. */
+type Known<R> = unknown extends R ? never : R
+
+/** The services that the members of a record of actors, agents, tools or capabilities need. */
+export type RequirementsOf<Members> = Members extends object
+  ? { [Name in keyof Members]: Members[Name] extends Requires<infer R> | undefined ? Known<R> : never }[keyof Members]
+  : never
+
+/** The services that a handler's result needs, if it is an Effect. */
+export type ServicesOf<Result> = Result extends Effect.Effect<unknown, unknown, infer R> ? Known<R> : never
 
 export interface EmitOptions {
   /** Defaults to this instance's key. */
@@ -68,6 +85,25 @@ export interface StepOptions {
   readonly idempotent?: boolean | undefined
 }
 
+/** Steps and invocations for a handler that is an Effect. Each is made when its Effect runs, and again if it is run again. */
+export interface EffectContext {
+  /**
+   * `ctx.step` for an Effect, which runs with the services of the fiber that asks. Interrupting it cuts the step off,
+   * so wrap it in `Effect.uninterruptible` if it must finish once it has begun.
+   */
+  readonly step: <A, E, R>(
+    name: string,
+    run: Effect.Effect<A, E, R> | ((step: StepContext) => Effect.Effect<A, E, R>),
+    options?: StepOptions,
+  ) => Effect.Effect<A, E | EvaError, R>
+  /** `ctx.invoke`. One that is interrupted is cancelled when the handler succeeds, since until then a retry may need it. */
+  readonly invoke: {
+    (request: InvokeOptions & { readonly replyTo: string }): Effect.Effect<InvokeResponse, EvaError>
+    <Output = Json>(request: InvokeOptions): Effect.Effect<Output, EvaError>
+  }
+  readonly cancel: (requestId: string) => Effect.Effect<InvokeResponse, EvaError>
+}
+
 export type Logger = Readonly<
   Record<"debug" | "info" | "warn" | "error", (message: string, fields?: Record<string, unknown>) => void>
 >
@@ -91,6 +127,7 @@ export interface ActorContext<State = undefined> {
   readonly now: () => number
   /** Runs an effect on the outside world, and records its result, which must be JSON, so that it never runs again. */
   readonly step: <A>(name: string, run: (step: StepContext) => Awaitable<A>, options?: StepOptions) => Promise<A>
+  readonly effect: EffectContext
   readonly timer: {
     /** Comes back to this instance after `delay`, in place of any timer of that name. */
     set(this: void, name: string, delay: Duration.Input, payload?: unknown): void
@@ -112,13 +149,18 @@ type Checked<On> = On extends string
     ? { readonly [Index in keyof On]: Checked<On[Index]> }
     : On
 
-/** `On` itself, unless it has a literal that cannot be a pattern: then that has a message in its place. */
+/** `On`, with an error message in place of each literal that is not a valid pattern. */
 export type TopicsLiteral<On> = [On] extends [Checked<On>] ? On : NoInfer<Checked<On>>
 
-/** `NoInfer`, which leaves no trace in a hover. */
-type Given<A> = [A][A extends unknown ? 0 : never]
+// While it checks `handle: Effect.fn(...)`, the compiler stands in for an absent option with a special `never`, which
+// would make that function's parameters `any`. Both of these types replace it.
 
-/** The events that come by `On`. */
+/** Works like `NoInfer`, but does not show in an editor's hover. */
+type Given<A> = [A, A][[A] extends [unknown] ? 0 | 1 : never]
+
+type GivenTopics<On> = [On] extends [never] ? string : NoInfer<On>
+
+/** The type of the events that match `On`. */
 export type EventOf<On> =
   On extends ReadonlyArray<infer Each>
     ? EventOf<Each>
@@ -143,7 +185,13 @@ export interface DeliveryOptions {
   readonly loop?: { readonly maxHops?: number | undefined; readonly budget?: number | undefined } | undefined
 }
 
-export interface ActorOptions<On, State, Emits = Topics> extends DeliveryOptions {
+export interface ActorOptions<
+  On,
+  State,
+  Emits = Topics,
+  Result = unknown,
+  TimerResult = unknown,
+> extends DeliveryOptions {
   /** What wakes it, beside routes, targets and invocations. */
   readonly on?: TopicsLiteral<On> | undefined
   /** All that it may publish. Unchecked when absent. */
@@ -162,26 +210,32 @@ export interface ActorOptions<On, State, Emits = Topics> extends DeliveryOptions
   /** How long one attempt may take. Unlimited when absent. */
   readonly timeout?: Duration.Input | undefined
   /** What it returns is the output of an invocation. */
-  handle(event: EventOf<NoInfer<On>>, ctx: ActorContext<Given<State>>): unknown
+  handle(event: EventOf<GivenTopics<On>>, ctx: ActorContext<Given<State>>): Result
   /** Gets this instance's timers. Without it, they go to `handle`, on `/eva/timer/<name>`. */
-  onTimer?(timer: Timer, ctx: ActorContext<Given<State>>): unknown
+  onTimer?(timer: Timer, ctx: ActorContext<Given<State>>): TimerResult
 }
 
-export interface Actor<State = unknown> {
+export interface Actor<State = unknown, R = never> extends Requires<R> {
   readonly _tag: "Actor"
   /** Only a type. */
   readonly State?: State
   readonly options: ActorOptions<string, unknown>
-  /** What it holds while a runtime runs it, such as a thread. */
+  /** Acquires what the actor needs for as long as it is loaded, such as a thread. */
   readonly resources?: Effect.Effect<void, never, Scope.Scope> | undefined
 }
 
-export type AnyActor = Actor<unknown>
+export type AnyActor = Actor<unknown, unknown>
 
 /** Code that handles events: one at a time for each key, with that key's state, and its outcome recorded once. */
-export const defineActor = <const On extends Topics = string, State = undefined, const Emits extends Topics = Topics>(
-  options: ActorOptions<On, State, Emits>,
-): Actor<State> =>
+export const defineActor = <
+  const On extends Topics = string,
+  State = undefined,
+  const Emits extends Topics = Topics,
+  Result = unknown,
+  TimerResult = unknown,
+>(
+  options: ActorOptions<On, State, Emits, Result, TimerResult>,
+): Actor<State, ServicesOf<Result> | ServicesOf<TimerResult>> =>
   // The runtime checks each payload against `on` before it calls a handler, and owns the state that it passes.
   ({ _tag: "Actor", options: options as never })
 

@@ -23,7 +23,7 @@ export interface ActorDefinition extends Addressee {
   readonly emits: ReadonlyArray<TopicPattern> | undefined
   /** The capabilities that it may invoke. */
   readonly grants?: ReadonlyArray<string> | undefined
-  /** There if it serves one. */
+  /** Present if this definition serves a capability. */
   readonly capability?: Subject & {
     readonly description: string | undefined
     readonly idempotent: boolean
@@ -34,7 +34,7 @@ export interface ActorDefinition extends Addressee {
       probe(signal: AbortSignal): Promise<string>
     }>
   }
-  /** The names of its parts, by sort, for `eva info`. */
+  /** The names of an agent's skills, hooks and other parts, by option, for `eva info`. */
   readonly has?: Readonly<Record<string, ReadonlyArray<string>>> | undefined
   /** What `info` says of an agent. */
   readonly details?: { readonly model: string; readonly tools: ReadonlyArray<string> }

@@ -15,8 +15,15 @@ import {
 import { DEFAULT_LOOP_LIMITS, parseRetry, type Subscriber } from "@evabus/scheduler"
 import * as Predicate from "effect/Predicate"
 import type { DeliveryOptions, Topics } from "./Actor.ts"
-import type { Problem } from "./Definitions.ts"
 import { isTypedTopic } from "./TypedTopic.ts"
+
+/** One thing that is wrong with a runtime's definitions. */
+export interface Problem {
+  /** Where, from the top of the definitions: `["actors", "billing", "retry"]` or `["routes", 0, "to"]`. */
+  readonly path: ReadonlyArray<string | number>
+  /** What is wrong, and the fix. */
+  readonly message: string
+}
 
 /** Runs one check of a definition. If it throws, the problem is noted under `option`, and the others still run. */
 export type Check = <A>(option: string | undefined, parse: () => A) => A | undefined
@@ -39,19 +46,20 @@ export const expectFunction = (what: string, value: unknown, required = false): 
 
 export const DELIVERY_OPTIONS = ["from", "ordered", "concurrency", "rate", "retry", "onDead", "loop"] as const
 
-export type DeliveryPolicy = Pick<Subscriber, (typeof DELIVERY_OPTIONS)[number]>
+export type DeliveryPolicy = Pick<Subscriber, keyof DeliveryOptions>
 
 /** The parsers of `DeliveryOptions`. What they give is a subscriber's policy. */
 export const deliveryParsers = (
   defaultConcurrency: number,
-  { ordered }: Pick<DeliveryOptions, "ordered">,
+  options: Pick<DeliveryOptions, "ordered"> | undefined,
 ): { readonly [Name in keyof DeliveryOptions]-?: (value: DeliveryOptions[Name]) => Subscriber[Name] } => ({
   from: (from = "end") => oneOf("from", from, ["start", "end"]),
   ordered: (value = true) => oneOf("ordered", value, [true, false]),
   concurrency: (count = defaultConcurrency) => parseCount("concurrency", count),
   retry: parseRetry,
   onDead(onDead = "skip") {
-    if (onDead === "hold" && ordered === false) throw invalid(`onDead: "hold" keeps a key waiting, which needs order.`)
+    if (onDead === "hold" && options?.ordered === false)
+      throw invalid(`onDead: "hold" keeps a key waiting, which needs order.`)
     return oneOf("onDead", onDead, ["skip", "hold"])
   },
   rate(rate) {
@@ -144,7 +152,7 @@ export class Findings {
     return this.problems.length === before ? (Object.fromEntries(parsed) as Parsed<All>) : undefined
   }
 
-  /** The members of a record of named things, less those whose names cannot be used. */
+  /** The entries of a record of definitions. An entry whose name is not valid is noted and left out. */
   named<A>(section: string, record: Readonly<Record<string, A>> | undefined): Array<[AgentId, A]> {
     if (record === undefined || !this.isObject([section], record)) return []
     return Object.entries(record).flatMap(([text, value]): Array<[AgentId, A]> => {

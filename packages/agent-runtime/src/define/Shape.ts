@@ -24,9 +24,9 @@ export type OutputOf<S> = S extends Schema.Top
     ? Output
     : Json
 
-/** Any of the three kinds of schema, behind one face. */
+/** One interface to all three kinds of schema. */
 export interface Shape {
-  /** Gives the schema's output, or throws `invalid_argument`. `what` opens the message. */
+  /** Gives the schema's output, or throws `invalid_argument`. The message starts with `what`. */
   parse(what: string, value: unknown): unknown
   /** What it accepts. Throws where the schema's library cannot say. */
   jsonSchema(): JsonSchema
@@ -101,12 +101,12 @@ const describeStandard = (schema: StandardSchemaV1): object => {
 
 export const toShape = (schema: AnySchema): Shape => {
   if (Schema.isSchema(schema)) {
-    // A schema that needs services cannot be checked at the door, and fails there with Effect's own message.
+    // A schema that needs services cannot be run synchronously, and fails with Effect's own message.
     const standard = Schema.toStandardSchemaV1(schema as Schema.Codec<unknown>)
     return fromStandard(standard, () => describeEffectSchema(schema))
   }
   if (Predicate.hasProperty(schema, "~standard")) {
-    // The property is the standard's own mark.
+    // Every Standard Schema is marked by this property.
     const standard = schema as StandardSchemaV1
     return fromStandard(standard, () => describeStandard(standard))
   }

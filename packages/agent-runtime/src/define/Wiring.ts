@@ -57,9 +57,11 @@ export const describe = (program: Program, now: number): Info => {
     ...actors.flatMap(({ name, emits = [] }) => emits.map((pattern) => ({ from: name, pattern }))),
     ...program.schedules.map(({ name, topic }) => ({ from: `schedule:${name}`, pattern: parsePattern(topic) })),
   ].filter(({ from, pattern }) => !from.startsWith("schedule:") || !isReserved(pattern))
-  const hearers = (via: TopicPattern): typeof actors =>
+  const subscribersOf = (via: TopicPattern): typeof actors =>
     actors.filter(({ on }) => on.some((pattern) => !isReserved(pattern) && overlaps(pattern, via)))
-  const edges = outputs.flatMap(({ from, pattern: via }) => hearers(via).map(({ name: to }) => ({ from, to, via })))
+  const edges = outputs.flatMap(({ from, pattern: via }) =>
+    subscribersOf(via).map(({ name: to }) => ({ from, to, via })),
+  )
 
   return {
     actors,
@@ -68,14 +70,14 @@ export const describe = (program: Program, now: number): Info => {
     topics: [...new Set(program.topics.map(({ template }) => template))],
     edges,
     cycles: cyclesOf(edges),
-    unheard: outputs.filter(({ pattern }) => hearers(pattern).length === 0),
+    unheard: outputs.filter(({ pattern }) => subscribersOf(pattern).length === 0),
     ...(program.offers?.length && { mcp: program.offers }),
     ignored: program.ignored,
   }
 }
 
 /** Each schedule with its first run after `now`. */
-export const listSchedules = ({ schedules }: Program, now: number): Info["schedules"] =>
+const listSchedules = ({ schedules }: Program, now: number): Info["schedules"] =>
   schedules.map((schedule) => {
     const { name, expression: cron, timeZone, topic } = schedule
     return { name, cron, timeZone, topic, next: nextRun(schedule, now) }
@@ -85,7 +87,7 @@ export const listSchedules = ({ schedules }: Program, now: number): Info["schedu
 export interface ScheduleCalls {
   /** Soonest first. */
   readonly list: Effect.Effect<Info["schedules"]>
-  /** Fires a schedule once, beside its timetable. */
+  /** Fires a schedule once, in addition to its regular runs. */
   run(name: string): Effect.Effect<Receipt, EvaError>
 }
 

@@ -3,17 +3,18 @@ import {
   type AgentId,
   attempt,
   type EvaError,
-  expectKeys,
+  ifGiven,
   type NackRequest,
+  parseFields,
   parseWithin,
   type PullRequest,
 } from "@evabus/core"
 import { EventLog } from "@evabus/eventbus"
 import { Executor, Rpc } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
-import { type ActorDefinition, type ActorServices, Generation } from "../define/ActorDefinition.ts"
-import { DELIVERY_OPTIONS, type Findings, parseDelivery, patternsOf } from "../define/Checks.ts"
-import type { WorkerOptions } from "../define/Definitions.ts"
+import type { DeliveryOptions } from "../define/Actor.ts"
+import { type ActorDefinition, Generation } from "../define/ActorDefinition.ts"
+import { deliveryParsers, type Findings, patternsOf } from "../define/Checks.ts"
 import { Invocations } from "../invoke/Invocations.ts"
 import { sourceOf } from "../run/Outbox.ts"
 import { type LeaseSource, makeLeases, type Terms } from "./Leases.ts"
@@ -24,31 +25,36 @@ const MAX_WAIT_MILLIS = 60_000
 const DEFAULT_LEASE_MILLIS = 30_000
 const MAX_LEASE_MILLIS = 24 * 60 * 60_000
 
-const parsePull = (request: PullRequest): Terms => {
-  expectKeys("A pull", request, ["max", "waitMs", "leaseMs"])
-  return {
-    max: parseWithin("max", request.max ?? 1, 1, MAX_PULLED_EVENTS),
-    waitMs: parseWithin("waitMs", request.waitMs ?? 0, 0, MAX_WAIT_MILLIS),
-    leaseMs: parseWithin("leaseMs", request.leaseMs ?? DEFAULT_LEASE_MILLIS, 1, MAX_LEASE_MILLIS),
-  }
+/** A subscription that other processes pull from. */
+export interface WorkerOptions extends DeliveryOptions {
+  readonly on: string | ReadonlyArray<string>
+  /** What an ack may publish. Anything outside `/eva`, when absent. */
+  readonly emits?: string | ReadonlyArray<string> | undefined
 }
+
+const parsePull = (request: PullRequest): Terms =>
+  parseFields("A pull", request, {
+    max: (max) => parseWithin("max", max ?? 1, 1, MAX_PULLED_EVENTS),
+    waitMs: (millis) => parseWithin("waitMs", millis ?? 0, 0, MAX_WAIT_MILLIS),
+    leaseMs: (millis) => parseWithin("leaseMs", millis ?? DEFAULT_LEASE_MILLIS, 1, MAX_LEASE_MILLIS),
+  })
 
 /** How long a pull waits on its own node before it asks the others again. */
 const ROUND_MILLIS = 200
 
-/** Lends a subscription's events from every node's partitions, and takes each ack to the node that lent the event. */
+/** Leases a subscription's events from every node's partitions, and sends each ack to the node that gave the lease. */
 const leaseFromAnyNode = Effect.fnUntraced(function* (
   name: string,
   local: LeaseSource<Terms>,
-): Effect.fn.Return<LeaseSource<Terms>, never, ActorServices> {
+): Effect.fn.Return<LeaseSource<Terms>, never, EventLog | Rpc | Executor | Generation> {
   const [{ peers }, rpc, { now }, { isCurrent }] = yield* Effect.all([EventLog, Rpc, Executor, Generation])
   const pull = rpc.offer(`pull/${name}`, (terms: Terms) => local.pull(terms), isCurrent)
   const ack = rpc.offer(`ack/${name}`, (request: AckRequest) => local.ack(request), isCurrent)
   const nack = rpc.offer(`nack/${name}`, (request: NackRequest) => local.nack(request), isCurrent)
   let turn = 0
 
-  // A lease of a node that is gone is refused here, as one that has expired.
-  const lenderOf = (request: { readonly lease?: unknown } | undefined): Effect.Effect<string, EvaError> =>
+  // A lease from a node that has left goes to this node, which refuses it as expired.
+  const nodeOf = (request: { readonly lease?: unknown } | undefined): Effect.Effect<string, EvaError> =>
     Effect.map(peers.others, (nodes) => nodes.find((node) => String(request?.lease).endsWith(`@${node}`)) ?? peers.self)
 
   return {
@@ -68,8 +74,8 @@ const leaseFromAnyNode = Effect.fnUntraced(function* (
         if (leases.length > 0 || left <= ROUND_MILLIS) return leases
       }
     }),
-    ack: (request) => Effect.flatMap(lenderOf(request), (node) => ack(node, request)),
-    nack: (request) => Effect.flatMap(lenderOf(request), (node) => nack(node, request)),
+    ack: (request) => Effect.flatMap(nodeOf(request), (node) => ack(node, request)),
+    nack: (request) => Effect.flatMap(nodeOf(request), (node) => nack(node, request)),
   }
 })
 
@@ -86,15 +92,19 @@ export const workerDefinition = (
   options: WorkerOptions,
   findings: Findings,
 ): ActorDefinition | undefined => {
-  if (!findings.isObject(["workers", name], options, ["on", "emits", ...DELIVERY_OPTIONS])) return undefined
-  const check = findings.at("workers", name)
-  const policy = parseDelivery(options, DEFAULT_CONCURRENCY, check)
+  const parsed = findings.parse(["workers", name], options, {
+    on: patternsOf,
+    emits: ifGiven(patternsOf),
+    ...deliveryParsers(DEFAULT_CONCURRENCY, options),
+  })
+  if (!parsed) return undefined
+  const { on, emits, ...policy } = parsed
   let pool: LeaseSource<PullRequest> | undefined
   const definition: WorkerDefinition = {
     name,
     kind: "worker",
-    on: check("on", () => patternsOf(options.on)) ?? [],
-    emits: options.emits === undefined ? undefined : check("emits", () => patternsOf(options.emits)),
+    on,
+    emits,
     topics: [],
     get pool() {
       return pool!

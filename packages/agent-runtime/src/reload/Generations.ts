@@ -1,11 +1,60 @@
-import type { EvaError, GenerationId } from "@evabus/core"
-import { EventLog, retryStorage } from "@evabus/eventbus"
+import { type EvaError, GenerationId } from "@evabus/core"
+import { EventLog, type Log, retryStorage, TICK, writing } from "@evabus/eventbus"
 import { Executor, type Plan, Scheduler, type SchedulerServices } from "@evabus/scheduler"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Scope from "effect/Scope"
 import type { Generation, OpenRoutes } from "../define/ActorDefinition.ts"
-import { GenerationRanges } from "./GenerationRanges.ts"
+import { generations } from "../Tables.ts"
+
+const idOf = (number: number): GenerationId => GenerationId.make(`g${number}`)
+
+/** Which range of the log belongs to which generation. All nodes of a cluster share one numbering, through the store. */
+class GenerationRanges {
+  readonly #log: Log
+  /** A generation has the events whose `seq` is past its `after`, up to the `after` of the next. */
+  readonly #all: Array<readonly [after: number, id: GenerationId]> = []
+  #latest = 0
+
+  constructor(log: Log, { fork }: Executor["Service"]) {
+    this.#log = log
+    log.peers.hear(TICK, () => fork(this.load))
+  }
+
+  get latest(): GenerationId {
+    return idOf(this.#latest)
+  }
+
+  /** Reads the stored generations that are newer than the latest in memory. */
+  readonly load: Effect.Effect<void, EvaError> = Effect.gen({ self: this }, function* () {
+    const sql = "SELECT seq, number FROM generations WHERE number > ? ORDER BY number"
+    for (const [after, number] of yield* this.#log.database.rows<[number, number]>(sql, [this.#latest]))
+      if (number > this.#latest) this.#add(after, number)
+  })
+
+  /** Begins the next generation at the present head of the log. */
+  begin(): void {
+    const after = this.#add(this.#log.writer.head, this.#latest + 1)
+    this.#log.writer.record(writing(generations.put([after], [this.#latest])))
+  }
+
+  of(seq: number): GenerationId | undefined {
+    let [low, high] = [0, this.#all.length]
+    while (low < high) {
+      const middle = (low + high) >>> 1
+      if (this.#all[middle]![0] < seq) low = middle + 1
+      else high = middle
+    }
+    return this.#all[low - 1]?.[1]
+  }
+
+  /** Gives the new range's start. A lagging node's `head` can be before the previous range's start, which is then used. */
+  #add(head: number, number: number): number {
+    const after = Math.max(head, this.#all.at(-1)?.[0] ?? 0)
+    this.#all.push([after, idOf((this.#latest = number))])
+    return after
+  }
+}
 
 /** A program whose actors are open. */
 interface Candidate {
@@ -18,7 +67,7 @@ interface Candidate {
 /** A generation that has just taken over. */
 export interface Promotion {
   readonly generationId: GenerationId
-  /** Waits until nothing runs on the one before it. */
+  /** Waits until no handler of the previous generation is running. */
   readonly relieved: Effect.Effect<unknown>
 }
 
@@ -34,7 +83,7 @@ export class Generations extends Context.Service<
     /** Starts the first program at once. A later one waits for `promote`. */
     propose(candidate: Candidate): Effect.Effect<void, EvaError, Scope.Scope>
     /**
-     * Gives all new work to the program that was proposed last, and calls `atSwitch` in that instant. It `begins` a
+     * Gives all new work to the program that was proposed last, and calls `atSwitch` synchronously with the switch. It `begins` a
      * generation, or `joins` the one that another node has begun.
      */
     promote(role: "begins" | "joins", atSwitch: () => void): Effect.Effect<Promotion, EvaError>
@@ -102,7 +151,7 @@ export const makeGenerations: Effect.Effect<Generations["Service"], never, Sched
   },
 )
 
-/** Stands for whatever `current` gives at each use, for a holder that outlives a generation. */
+/** A proxy that forwards each use to what `current` gives then, for code that keeps a service across reloads. */
 export const lateBound = <S extends object>(current: () => S): S =>
   new Proxy(current(), {
     get(_, name) {

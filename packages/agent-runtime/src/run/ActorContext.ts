@@ -1,7 +1,20 @@
-import { handled } from "@evabus/core"
+import { EvaError, handled, invalid } from "@evabus/core"
 import type { Draft } from "@evabus/eventbus"
 import type { Delivery } from "@evabus/scheduler"
-import type { ActorContext, Emit, EmitOptions, Invoke, Logger, Services } from "../define/Actor.ts"
+import * as Cause from "effect/Cause"
+import * as Effect from "effect/Effect"
+import * as Exit from "effect/Exit"
+import type {
+  ActorContext,
+  EffectContext,
+  Emit,
+  EmitOptions,
+  Invoke,
+  Logger,
+  Services,
+  StepContext,
+  StepOptions,
+} from "../define/Actor.ts"
 import type { AnyTopic } from "../define/TypedTopic.ts"
 import type { CallOptions, Calls } from "../invoke/Calls.ts"
 import type { Steps } from "../journal/Steps.ts"
@@ -21,10 +34,49 @@ export interface ContextSource {
   releaseIfWaiting(): void
 }
 
+/** Runs `work` as a step, in a fiber that has the caller's services and is interrupted with the caller. */
+const stepEffect = <A, E, R>(
+  ctx: ActorContext<unknown>,
+  name: string,
+  work: Effect.Effect<A, E, R> | ((step: StepContext) => Effect.Effect<A, E, R>),
+  options: StepOptions | undefined,
+): Effect.Effect<A, E | EvaError, R> =>
+  Effect.contextWith((services) =>
+    Effect.callback<A, E | EvaError, R>((resume, signal) => {
+      let running: Promise<Exit.Exit<A, E>> | undefined
+      let failure: { readonly thrown: unknown; readonly cause: Cause.Cause<E> } | undefined
+      const run = async ({ idempotencyKey }: StepContext): Promise<A> => {
+        const effect = Effect.suspend(() => {
+          const given = Effect.isEffect(work) || typeof work !== "function" ? work : work({ idempotencyKey, signal })
+          if (Effect.isEffect(given)) return given
+          throw invalid("ctx.effect.step takes an Effect, or a function that returns one. For a Promise, use ctx.step.")
+        })
+        // Started in a microtask, so that `running` is set even if the step's first act interrupts its caller.
+        running = Promise.resolve().then(() => Effect.runPromiseExitWith(services)(effect, { signal }))
+        const exit = await running
+        if (Exit.isSuccess(exit)) return exit.value
+        failure = { thrown: Cause.squash(exit.cause), cause: exit.cause }
+        throw failure.thrown
+      }
+      const withSignal = { ...options, signal }
+      ctx.step(name, run, withSignal).then(
+        (value) => resume(Effect.succeed(value)),
+        (thrown: unknown) =>
+          resume(
+            failure && Object.is(failure.thrown, thrown) ? Effect.failCause(failure.cause) : EvaError.from(thrown),
+          ),
+      )
+      // An interrupted caller waits for the step's finalizers.
+      return Effect.asVoid(Effect.promise(async () => running))
+    }),
+  )
+
 /** A handler's `ctx`. Its members are getters, so that each works when destructured and costs nothing when unused. */
 export class Context implements ActorContext<unknown> {
   state: unknown
   readonly #run: ContextSource
+  /** One for each invocation whose Effect was interrupted. Aborting it cancels the invocation. */
+  #interrupted: Array<AbortController> | undefined
 
   constructor(run: ContextSource, state: unknown) {
     this.#run = run
@@ -81,6 +133,21 @@ export class Context implements ActorContext<unknown> {
     return (requestId) => handled(this.#run.calls.cancel(requestId))
   }
 
+  get effect(): EffectContext {
+    return {
+      step: (name, work, options) => stepEffect(this, name, work, options),
+      invoke: (request: CallOptions) =>
+        Effect.suspend(() => {
+          const controller = new AbortController()
+          const answer = (): Promise<never> => this.invoke(request, { signal: controller.signal })
+          return Effect.onInterrupt(Effect.tryPromise({ try: answer, catch: EvaError.from }), () =>
+            Effect.sync(() => (this.#interrupted ??= []).push(controller)),
+          )
+        }),
+      cancel: (requestId) => Effect.tryPromise({ try: () => this.cancel(requestId), catch: EvaError.from }),
+    }
+  }
+
   get now(): ActorContext["now"] {
     return () => this.#run.time
   }
@@ -91,7 +158,16 @@ export class Context implements ActorContext<unknown> {
     ctx.#run.steps.withNextStart.push(event)
   }
 
-  /** Nothing once the attempt has ended. Throwing instead, from a stray callback, would take the process down. */
+  /** Makes a handler's Effect cancel, when it succeeds, the invocations that it has stopped waiting for. */
+  static cancelInterruptedAfter(ctx: Context, result: unknown): unknown {
+    if (!Effect.isEffect(result)) return result
+    return Effect.map(result, (output) => {
+      for (const controller of ctx.#interrupted ?? []) controller.abort()
+      return output
+    })
+  }
+
+  /** Undefined once the attempt has ended. It does not throw, because a throw in a stray callback ends the process. */
   #outbox(): Outbox | undefined {
     if (!this.#run.delivery.ended) return this.#run.outbox
     if (!this.signal.aborted)

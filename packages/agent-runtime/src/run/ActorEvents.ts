@@ -6,7 +6,8 @@ import { timerName } from "./NamedTimers.ts"
 const NO_PARAMS = Object.freeze({})
 const MAX_REMEMBERED_TOPICS = 4096
 
-interface Way {
+/** One entry of `on`. */
+interface Match {
   readonly type: string
   readonly pattern: TopicPattern
   readonly typed: AnyTopic | undefined
@@ -14,15 +15,15 @@ interface Way {
 
 /** Turns the log's events into what an actor's `on` promises its handler. */
 export class ActorEvents {
-  readonly #ways: ReadonlyArray<Way>
-  /** Where `on` names nothing else, the handler's type allows no payload but theirs. */
+  readonly #entries: ReadonlyArray<Match>
+  /** The typed topics, if `on` has nothing else. The handler's type then allows only their payloads. */
   readonly #onlyTyped: ReadonlyArray<AnyTopic>
-  readonly #remembered = new Map<string, Way | undefined>()
+  readonly #remembered = new Map<string, Match | undefined>()
 
   constructor(on: ReadonlyArray<string | AnyTopic>) {
     const typed = on.filter(isTypedTopic)
     this.#onlyTyped = typed.length === on.length ? typed : []
-    this.#ways = [
+    this.#entries = [
       ...typed.map((each) => ({ type: each.template, pattern: each.pattern, typed: each })),
       ...on.flatMap((each) =>
         isTypedTopic(each) ? [] : [{ type: each, pattern: parsePattern(each), typed: undefined }],
@@ -40,14 +41,14 @@ export class ActorEvents {
     const timer = timerName(entry)
     if (timer !== undefined) return { ...event, type: entry.topic, params: NO_PARAMS, timer }
 
-    const way = this.#wayOf(entry)
-    const typed = way?.typed
-    if (!way) return { ...event, params: NO_PARAMS, type: entry.topic, ...this.fit(event.payload) }
+    const match = this.#matchOf(entry)
+    const typed = match?.typed
+    if (!match) return { ...event, params: NO_PARAMS, type: entry.topic, ...this.fit(event.payload) }
     // Made in place: this runs for every event, and `event` is a copy already.
     const extended: Event & { type?: string; params?: object } = event
-    extended.type = way.type
+    extended.type = match.type
     extended.params = typed ? typed.params(entry.topic) : NO_PARAMS
-    if (typed) Object.assign(extended, { payload: typed.shape.parse(`The payload of ${way.type}`, event.payload) })
+    if (typed) Object.assign(extended, { payload: typed.shape.parse(`The payload of ${match.type}`, event.payload) })
     return extended as ActorEvent
   }
 
@@ -65,12 +66,12 @@ export class ActorEvents {
     return { payload }
   }
 
-  #wayOf({ topic }: Entry): Way | undefined {
+  #matchOf({ topic }: Entry): Match | undefined {
     const remembered = this.#remembered.get(topic)
     if (remembered) return remembered
     if (this.#remembered.size >= MAX_REMEMBERED_TOPICS) this.#remembered.clear()
-    const way = this.#ways.find(({ pattern }) => covers(pattern, topic))
-    this.#remembered.set(topic, way)
-    return way
+    const match = this.#entries.find(({ pattern }) => covers(pattern, topic))
+    this.#remembered.set(topic, match)
+    return match
   }
 }

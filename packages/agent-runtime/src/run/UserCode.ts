@@ -5,11 +5,13 @@ import type { Awaitable, Logger } from "../define/Actor.ts"
 /** What user code answered, whether at once, with a Promise or with an Effect. */
 export const settled = <A>(
   { run }: Pick<Executor["Service"], "run">,
-  answer: Awaitable<A>,
+  answer: Awaitable<A, unknown>,
   signal: () => AbortSignal,
 ): Promise<A> =>
-  // `isEffect` does not narrow a type parameter where it answers no.
-  Effect.isEffect(answer) ? run(answer, { signal: signal() }) : Promise.resolve(answer as A)
+  // The types of `layerBus` and `createRuntime` have checked that `run` has the services that the Effect needs.
+  Effect.isEffect(answer)
+    ? run(answer as Effect.Effect<A, unknown>, { signal: signal() })
+    : Promise.resolve(answer as A)
 
 export const makeLogger = (
   { fork }: Pick<Executor["Service"], "fork">,
