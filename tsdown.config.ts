@@ -1,12 +1,13 @@
 import { defineConfig } from "tsdown"
 import manifest from "./package.json" with { type: "json" }
 
-// The manifest's `exports` is the one list: "./<name>": "./dist/<name>.js" publishes packages/<name>.
+// The manifest's `exports` is the one list: "./<name>": "./dist/<name>.js" publishes packages/<name>, or the entry below.
 const names = Object.values(manifest.exports).flatMap((file) => /^\.\/dist\/(.+)\.js$/u.exec(file)?.[1] ?? [])
 
 const library = defineConfig({
   entry: {
     ...Object.fromEntries(names.map((name) => [name, `packages/${name}/src/index.ts`])),
+    effect: "packages/runtime/src/effect.ts",
     eva: "packages/cli/src/bin.ts",
     "html-worker": "packages/toolbox/src/web/html-worker.ts",
     "lua-worker": "packages/adapter-lua/src/lua-worker.ts",

@@ -2,7 +2,7 @@ import type { McpConnection } from "@evabus/adapter-mcp"
 import type { OpenApiConnection } from "@evabus/adapter-openapi"
 import type { SandboxDefinition } from "@evabus/adapter-sandbox"
 import type { Instrumentation } from "@evabus/adapter-telemetry"
-import type { Topics } from "@evabus/agent-runtime"
+import type { RequirementsOf, Requires, Topics } from "@evabus/agent-runtime"
 import type { Channel } from "@evabus/channel"
 import type { ScheduleDefinition } from "@evabus/scheduler"
 import type { SessionOptions } from "@evabus/session"
@@ -37,23 +37,27 @@ export interface AgentOptions<On = string, Emits = Topics, Reply extends string 
   readonly extensions?: Readonly<Record<string, Extension>> | undefined
 }
 
-/** The options above, by name. */
-export const SLOT_OPTIONS: ReadonlyArray<string> = [
-  "channels",
-  "schedules",
-  "connections",
-  "disallowedTools",
-  "defaultTools",
-  "instrumentation",
-  "sandbox",
-  "skills",
-  "subagents",
-  "hooks",
-  "memory",
-  "extensions",
-]
+/**
+ * The options that the runtime adds to a session's, and whether `eva info` lists the names in each. The compiler keeps
+ * these keys the same as the type's.
+ */
+export const SLOTS: Readonly<Record<Exclude<keyof AgentOptions, keyof SessionOptions>, { isListed: boolean }>> = {
+  skills: { isListed: true },
+  subagents: { isListed: true },
+  connections: { isListed: true },
+  hooks: { isListed: true },
+  memory: { isListed: true },
+  extensions: { isListed: true },
+  channels: { isListed: true },
+  schedules: { isListed: true },
+  disallowedTools: { isListed: false },
+  defaultTools: { isListed: false },
+  instrumentation: { isListed: false },
+  sandbox: { isListed: false },
+}
 
-export interface Agent {
+/** `R` is the services that the Effects of its tools, and of its subagents' tools, need. */
+export interface Agent<R = unknown> extends Requires<R> {
   readonly _tag: "Agent"
   readonly options: AgentOptions
 }
@@ -63,9 +67,11 @@ export const defineAgent = <
   const On extends Topics = string,
   const Emits extends Topics = Topics,
   const Reply extends string = string,
+  Tools = unknown,
+  Subagents = unknown,
 >(
-  options: AgentOptions<On, Emits, Reply> = {},
-): Agent =>
+  options: AgentOptions<On, Emits, Reply> & { readonly tools?: Tools; readonly subagents?: Subagents } = {},
+): Agent<RequirementsOf<Tools> | RequirementsOf<Subagents>> =>
   // The runtime checks each payload against `on` before it calls `message`.
   ({ _tag: "Agent", options: options as never })
 

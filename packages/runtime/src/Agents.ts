@@ -1,10 +1,16 @@
+import { editorEquipment } from "@evabus/adapter-acp"
+import { mcpProtocol } from "@evabus/adapter-mcp"
 import { checkProviders, type ProviderConfig, resolveModel } from "@evabus/adapter-models"
-import type { Problem, ActorDefinition } from "@evabus/agent-runtime"
+import { openApiProtocol } from "@evabus/adapter-openapi"
+import { sandboxEquipment } from "@evabus/adapter-sandbox"
+import type { ActorDefinition, Findings, Problem } from "@evabus/agent-runtime"
 import { AgentId, type Info, invalid, quote } from "@evabus/core"
 import { checkRules, type Rules } from "@evabus/policy"
 import {
   type AgentSpec,
+  askQuestion,
   checkToolName,
+  type Equipment,
   isDynamic,
   type Model,
   parseAgent,
@@ -12,19 +18,24 @@ import {
   SESSION_OPTIONS,
 } from "@evabus/session"
 import {
+  agentTool,
+  equipConnections,
   hookDefinitions,
   members,
+  memories,
   mount,
   namesWebSearch,
   parseRemovals,
   type Place,
+  skills,
   subagentTool,
+  todo,
+  webSearching,
 } from "@evabus/toolbox"
 import * as Predicate from "effect/Predicate"
-import { type Agent, type AgentOptions, isAgent, SLOT_OPTIONS } from "./Agent.ts"
-import type { Reachable } from "./Channels.ts"
-import { type Contents, contentsOf } from "./Contents.ts"
-import { equip, type Site } from "./Equip.ts"
+import { type Agent, type AgentOptions, isAgent, SLOTS } from "./Agent.ts"
+
+const DEFAULT_TOOLS = { ask_question: askQuestion, todo, agent: agentTool }
 
 /** The part of a runtime's definitions that is about models. */
 export interface AgentDefinitions {
@@ -36,12 +47,20 @@ export interface AgentDefinitions {
   readonly policy?: Rules | undefined
 }
 
+/** An agent that is not a subagent, and so can be reached from outside. */
+export interface TopLevelAgent {
+  readonly name: AgentId
+  readonly options: AgentOptions
+  readonly path: Problem["path"]
+}
+
 interface Compiled {
   /** With their subagents, each an agent of its own. */
   readonly agents: Array<AgentSpec>
-  readonly reachable: Array<Reachable>
+  readonly topLevel: Array<TopLevelAgent>
   readonly hooks: Array<ActorDefinition>
-  readonly contents: Map<string, Contents>
+  /** For `eva info`: each agent's parts, and the tools that are not offered. */
+  readonly contents: Map<string, ActorDefinition["has"]>
   readonly withheld: Array<Info["ignored"][number]>
 }
 
@@ -51,7 +70,7 @@ interface Parent {
   readonly policies: Readonly<Record<string, Rules | undefined>>
 }
 
-/** A subagent takes nothing from its parent but what keeps it in bounds: here, the people who answer for it. */
+/** Checks a subagent's options. It inherits its parent's approvers, unless it names its own. */
 const asSubagent = (options: AgentOptions, { spec }: Parent, { findings, path }: Place): AgentOptions => {
   const check = findings.at(...path)
   check("description", () => {
@@ -84,12 +103,20 @@ const checkPrefixes = (options: AgentOptions, { findings, path }: Place): void =
   }
 }
 
+/** The names in each slot that an agent fills, for `eva info`. The options may not be valid. */
+const contentsOf = (options: AgentOptions): ActorDefinition["has"] =>
+  Object.fromEntries(
+    Object.entries(SLOTS).flatMap(([slot, { isListed }]) => {
+      const record: unknown = Reflect.get(options, slot)
+      return isListed && Predicate.isObject(record) ? [[slot, Object.keys(record)]] : []
+    }),
+  )
+
 /** Checks the agents, and gives each its models and its equipment. */
 export const compileAgents = (
   definitions: AgentDefinitions,
-  site: Pick<Site, "data" | "env" | "findings">,
+  { data, env, findings }: { readonly data: string; readonly env: NodeJS.ProcessEnv; readonly findings: Findings },
 ): Compiled => {
-  const { env, findings } = site
   const { providers, policy } = definitions
   const problems = providers === undefined ? [] : checkProviders(providers)
   findings.problems.push(...problems.map(({ path, message }) => ({ path: ["providers", ...path], message })))
@@ -100,7 +127,7 @@ export const compileAgents = (
     if (!models.has(id)) models.set(id, resolveModel(id, { providers, env }))
     return models.get(id)!
   }
-  // One that is at fault is reported once, here, and not again for each agent.
+  // A provider or a default model with a problem is reported once. The agents get a stand-in, so they report nothing.
   const standIn = (): Model => resolve("scripted/echo")
   const around = {
     resolveModel: problems.length > 0 ? standIn : resolve,
@@ -110,7 +137,7 @@ export const compileAgents = (
   if (around.model !== undefined)
     around.model = findings.at()("model", () => parseModel(around.model, around.resolveModel)) ?? standIn()
 
-  const compiled: Compiled = { agents: [], reachable: [], hooks: [], contents: new Map(), withheld: [] }
+  const compiled: Compiled = { agents: [], topLevel: [], hooks: [], contents: new Map(), withheld: [] }
   const add = (name: AgentId, agent: Agent, path: Problem["path"], parent?: Parent): void => {
     const place = { findings, path }
     const given = findings.at(...path)(undefined, () => {
@@ -118,10 +145,10 @@ export const compileAgents = (
       if (compiled.agents.some((other) => other.name === name)) throw invalid(`Two agents are named ${quote(name)}.`)
       return agent.options
     })
-    if (!given || !findings.isObject(path, given, [...SESSION_OPTIONS, ...SLOT_OPTIONS])) return
+    if (!given || !findings.isObject(path, given, [...SESSION_OPTIONS, ...Object.keys(SLOTS)])) return
     const options = parent ? asSubagent(given, parent, place) : given
     checkPrefixes(options, place)
-    if (!parent) compiled.reachable.push({ name, options, path })
+    if (!parent) compiled.topLevel.push({ name, options, path })
 
     const mounted = mount(name, options.extensions, place)
     const subagents = members(place, "subagents", options.subagents, (child, tool) => {
@@ -136,7 +163,7 @@ export const compileAgents = (
     )
     const tools = { ...mounted.tools, ...own }
     for (const [tool, { id, child }] of subagents) {
-      // One without a description is reported below, where it is.
+      // A missing description is reported when the subagent itself is checked.
       tools[tool] = subagentTool(id, String(child?.options?.description || tool))
     }
 
@@ -144,32 +171,31 @@ export const compileAgents = (
       const isWanted = options.defaultTools !== false || Object.hasOwn(options.tools ?? {}, tool)
       if (isWanted) compiled.withheld.push({ file: `${name}: tool ${tool}`, reason })
     }
-    const equipment = equip(options, {
-      ...site,
-      ...place,
-      agent: name,
-      mountedSkills: mounted.skills,
-      policies: [policy, options.policy],
-      spec: () => spec,
-      withhold,
-    })
+    const ownRules = [policy, options.policy]
+    // Nothing is opened here, and `getSpec` is not called until the agent runs.
+    const getSpec = (): AgentSpec => spec
+    const target = { ...place, data, env, agent: name, policies: ownRules, spec: getSpec, withhold }
+    const equipment: Array<Equipment> = [
+      { tools: () => DEFAULT_TOOLS },
+      sandboxEquipment(options.sandbox, target),
+      ...skills(options.skills, mounted.skills, target, getSpec),
+      editorEquipment(mcpProtocol, target),
+      ...equipConnections(options, { McpConnection: mcpProtocol, OpenApiConnection: openApiProtocol }, target),
+      ...memories(name, options.memory, target),
+      ...webSearching(ownRules, getSpec),
+    ]
     const surroundings = {
       ...around,
       equipment,
       parent: parent?.spec.name,
       layers: { ...parent?.policies, toolset: removed },
     }
-    const parsed = parseAgent(name, { ...options, tools }, surroundings, findings, path)
+    const sessionOptions = Object.entries(options).filter(([option]) => SESSION_OPTIONS.includes(option))
+    const parsed = parseAgent(name, { ...Object.fromEntries(sessionOptions), tools }, surroundings, findings, path)
     const subagentDepth = Math.min(parsed.limits.subagentDepth, parent?.spec.limits.subagentDepth ?? Infinity)
     const spec: AgentSpec = { ...parsed, limits: { ...parsed.limits, subagentDepth } }
     const { model } = spec
-    if (
-      model &&
-      !isDynamic(model) &&
-      !model.searchesWeb &&
-      !own["web_search"] &&
-      namesWebSearch([policy, options.policy])
-    )
+    if (model && !isDynamic(model) && !model.searchesWeb && !own["web_search"] && namesWebSearch(ownRules))
       withhold("web_search", `the provider of ${model.id} has no web search`)
     compiled.agents.push(spec)
     compiled.contents.set(name, contentsOf(options))

@@ -26,7 +26,7 @@ export type AdapterOptions =
 
 /** The part of a runtime's definitions that reaches the outside world. */
 export interface CapabilityDefinitions {
-  readonly capabilities?: Readonly<Record<string, Capability>> | undefined
+  readonly capabilities?: Readonly<Record<string, Capability<unknown>>> | undefined
   /** Where several serve one capability, they are tried in this order. */
   readonly adapters?: Readonly<Record<string, AdapterOptions>> | undefined
 }
@@ -46,7 +46,7 @@ export interface Probe {
   readonly detail: string
 }
 
-/** Looks whether each provider could serve a call, side by side and without making one. */
+/** Checks all providers concurrently for whether they could serve a call. It calls no capability. */
 export const probeProviders = (program: Program, only: string | undefined, redact: Redact): Promise<Array<Probe>> =>
   Promise.all(
     [...program.actors.values()].flatMap(({ capability }) => {

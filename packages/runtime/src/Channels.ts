@@ -1,4 +1,4 @@
-import type { Findings, Problem } from "@evabus/agent-runtime"
+import type { Findings } from "@evabus/agent-runtime"
 import {
   type Auth,
   type Authenticator,
@@ -11,9 +11,9 @@ import {
 } from "@evabus/channel"
 import { AgentId, encodeJson, invalid } from "@evabus/core"
 import { members } from "@evabus/toolbox"
-import type { AgentOptions } from "./Agent.ts"
+import type { TopLevelAgent } from "./Agents.ts"
 
-/** The part of a runtime's definitions that lets the outside world in. */
+/** The part of a runtime's definitions that is about channels and their users. */
 export interface ChannelDefinitions {
   /** Those that belong to no agent, and so publish to topics. */
   readonly channels?: Readonly<Record<string, Channel>> | undefined
@@ -21,14 +21,7 @@ export interface ChannelDefinitions {
   readonly auth?: Auth | undefined
 }
 
-/** An agent that is nobody's subagent, and so can be reached from outside. */
-export interface Reachable {
-  readonly name: AgentId
-  readonly options: AgentOptions
-  readonly path: Problem["path"]
-}
-
-const routeApprovals = (channels: ReadonlyArray<ChannelSpec>, { name, options }: Reachable): void => {
+const routeApprovals = (channels: ReadonlyArray<ChannelSpec>, { name, options }: TopLevelAgent): void => {
   const { channel, target } = options.approvals ?? {}
   if (channel === undefined && target === undefined) return
   if (channel === undefined) throw invalid("approvals.target needs approvals.channel.")
@@ -42,7 +35,7 @@ const routeApprovals = (channels: ReadonlyArray<ChannelSpec>, { name, options }:
 /** Checks the project's channels and those of its agents, each alone and then together. */
 export const compileChannels = (
   definitions: ChannelDefinitions,
-  agents: ReadonlyArray<Reachable>,
+  agents: ReadonlyArray<TopLevelAgent>,
   findings: Findings,
 ): { channels: Array<ChannelSpec>; auth: Array<Authenticator> } => {
   const before = findings.problems.length

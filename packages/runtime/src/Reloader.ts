@@ -1,7 +1,7 @@
-import { Kernel, lateBound, Generations } from "@evabus/agent-runtime"
+import { Generations } from "@evabus/agent-runtime"
 import { EvaError, type Reloaded } from "@evabus/core"
-import { closedError, retryStorage } from "@evabus/eventbus"
-import { possibleRenames } from "@evabus/scheduler"
+import { closedError, EventLog, retryStorage } from "@evabus/eventbus"
+import { Executor, possibleRenames, Rpc, Subscriptions } from "@evabus/scheduler"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
@@ -10,13 +10,13 @@ import * as Layer from "effect/Layer"
 import * as Result from "effect/Result"
 import * as Scope from "effect/Scope"
 import * as Semaphore from "effect/Semaphore"
-import { type Foundation, layerGeneration, type Services } from "./Layers.ts"
+import { type SharedServices, layerGeneration, type Services } from "./Layers.ts"
 import type { Setup } from "./Setup.ts"
 
-/** A file that awaits for ever as it loads must not stand in the way of every later reload. */
+/** Without a limit, a file whose top-level await never ends would block every later reload. */
 const MAX_LOAD_MILLIS = 60_000
 
-/** The generation that takes new work, and the way to the next. */
+/** Gives the services of the generation that takes new work, and loads the next. */
 export interface Reloader {
   current(this: void): Context.Context<Services>
   readonly reload: Effect.Effect<Reloaded, EvaError>
@@ -57,36 +57,36 @@ const disposeOf = ({ project }: Setup): Effect.Effect<void> =>
 export const openReloader = Effect.fnUntraced(function* (
   first: Setup,
   load: (() => Promise<Setup>) | undefined,
-): Effect.fn.Return<Reloader, EvaError, Foundation | Scope.Scope> {
+): Effect.fn.Return<Reloader, EvaError, SharedServices | Scope.Scope> {
   const root = yield* Effect.scope
   const everyGeneration = yield* Scope.fork(root, "parallel")
   const generations = yield* Generations
   generations.drainWith(yield* Scope.fork(root))
-  const foundation = yield* Effect.context<Foundation>()
+  const shared = yield* Effect.context<SharedServices>()
 
   const open = Effect.fnUntraced(function* (setup: Setup, scope: Scope.Closeable) {
     // Without `load`, the setup is the caller's, who may start it again.
     if (load) yield* Scope.addFinalizer(scope, disposeOf(setup))
     const build = Layer.buildWithMemoMap(layerGeneration(setup), Layer.makeMemoMapUnsafe(), scope)
-    const context = Context.merge(foundation, yield* Effect.provideContext(build, foundation))
+    const context = Context.merge(shared, yield* Effect.provideContext(build, shared))
     return { setup, context, scope } satisfies Generation
   })
 
   let current: Generation = yield* open(first, yield* Scope.fork(everyGeneration))
-  const { host, dispatch } = Context.get(current.context, Kernel)
+  const [log, { fork }, rpc, { isClosing }] = yield* Effect.all([EventLog, Executor, Rpc, Subscriptions])
 
   const takeOver = Effect.fnUntraced(function* (setup: Setup, role: Role): Effect.fn.Return<Reloaded, EvaError> {
     const scope = yield* Scope.fork(everyGeneration)
     const candidate = yield* open(setup, scope).pipe(
-      Effect.tap(() => host.log.writer.refusal ?? (dispatch().dispatcher.closing ? closedError() : Effect.void)),
+      Effect.tap(() => log.writer.refusal ?? (isClosing() ? closedError() : Effect.void)),
       Effect.onError((cause) =>
         Effect.suspend(() => (setup.project?.withdraw(), Scope.close(scope, Exit.failCause(cause)))),
       ),
     )
     const old = current
     const { generationId, relieved } = yield* generations.promote(role, () => (current = candidate))
-    host.fork(Effect.andThen(relieved, Scope.close(old.scope, Exit.void)))
-    const paused = Array.from(yield* retryStorage(possibleRenames(host.log)), ([name, renamedFrom]) => ({
+    fork(Effect.andThen(relieved, Scope.close(old.scope, Exit.void)))
+    const paused = Array.from(yield* retryStorage(possibleRenames(log)), ([name, renamedFrom]) => ({
       name,
       renamedFrom,
     })).filter(({ name }) => setup.program.actors.has(name))
@@ -107,20 +107,16 @@ export const openReloader = Effect.fnUntraced(function* (
   // In a fiber of its own: a caller that hangs up must not leave a project loaded and never closed.
   const detached = <A>(work: Effect.Effect<A, EvaError>): Effect.Effect<A, EvaError> =>
     Effect.flatMap(Effect.forkIn(work, root), Fiber.join)
-  const turn = yield* Semaphore.make(1)
-  const join = host.rpc.offer("reload", (_: null) => detached(turn.withPermit(reloadAs("joins"))))
+  const lock = yield* Semaphore.make(1)
+  const join = rpc.offer("reload", (_: null) => detached(lock.withPermit(reloadAs("joins"))))
 
   // This node goes first, so that a project with problems changes nothing anywhere.
   const reload = Effect.gen(function* () {
-    const reloaded = yield* turn.withPermit(reloadAs("begins"))
-    const refusals = Array.from(yield* host.rpc.toOthers(join, null)).flatMap(([node, result]) =>
+    const reloaded = yield* lock.withPermit(reloadAs("begins"))
+    const refusals = Array.from(yield* rpc.toOthers(join, null)).flatMap(([node, result]) =>
       Result.isFailure(result) ? [{ node, message: result.failure.message }] : [],
     )
     return refusals.length > 0 ? yield* partlyReloaded(reloaded, refusals) : reloaded
   })
   return { current: () => current.context, reload: detached(reload) }
 })
-
-/** `key`'s service as the current generation has it, at each use. */
-export const following = <I extends Services, S extends object>({ current }: Reloader, key: Context.Key<I, S>): S =>
-  lateBound(() => Context.get(current(), key))

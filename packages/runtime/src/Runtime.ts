@@ -1,16 +1,45 @@
 import { Admin } from "@evabus/admin"
-import { type Actor, Bus, Kernel, lateBound } from "@evabus/agent-runtime"
-import { type Eva, type EvaError, expectKeys, type Json, type Redact, type Reloaded } from "@evabus/core"
+import {
+  type Actor,
+  type ActorServices,
+  Bus,
+  Kernel,
+  lateBound,
+  makeInspector,
+  makeScheduleCalls,
+  OpenRoutes,
+} from "@evabus/agent-runtime"
+import {
+  type AdminCalls,
+  asGiven,
+  type Eva,
+  EvaError,
+  expectKeys,
+  type InspectCalls,
+  isEvaError,
+  isList,
+  type Json,
+  type MemoryCalls,
+  operator,
+  parseFields,
+  type PublishInput,
+  type Receipt,
+  type Reloaded,
+  sessionMethods,
+  type SessionMethods,
+  type TokenCalls,
+} from "@evabus/core"
 import type { Database } from "@evabus/eventbus"
-import { Sessions, Tokens } from "@evabus/session"
+import { aborted, callsAs, iterate, type Run, Sessions, Tokens } from "@evabus/session"
+import { Notes } from "@evabus/toolbox"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
-import * as Layer from "effect/Layer"
-import { adminFacade, inspectFacade, memoryFacade, promiseFacade, scheduleFacade, sessionFacade } from "./Facade.ts"
-import { following } from "./Reloader.ts"
-import { layerQuiet, type Services } from "./Layers.ts"
-import { type Actors, type RuntimeOptions, type Setup, setUp } from "./Setup.ts"
-import { chooseStore } from "./Store.ts"
+import * as Fiber from "effect/Fiber"
+import type * as Layer from "effect/Layer"
+import { randomUUID } from "node:crypto"
+import { resolve } from "node:path"
+import type { Services } from "./Layers.ts"
+import type { Actors, Setup } from "./Setup.ts"
 import { supervise } from "./Supervisor.ts"
 
 const HTTP_PORT = 80
@@ -25,7 +54,7 @@ export interface ListenOptions {
 }
 
 type StateOf<A> =
-  A extends Actor<infer State> ? (unknown extends State ? Json : State extends undefined ? null : State) : Json
+  A extends Actor<infer State, unknown> ? (unknown extends State ? Json : State extends undefined ? null : State) : Json
 
 /** evabus, running in this process. */
 export interface Runtime<A extends Actors = Actors> extends Omit<Eva, "state"> {
@@ -43,6 +72,110 @@ export interface Runtime<A extends Actors = Actors> extends Omit<Eva, "state"> {
   [Symbol.asyncDispose](): Promise<void>
 }
 
+/** The bus's methods, as Promises. */
+const promiseFacade = (
+  bus: Bus["Service"],
+  run: Run,
+): Omit<Eva, "close" | "tokens" | "memory" | "schedules" | "inspect" | "admin" | keyof SessionMethods> => {
+  function publish(event: PublishInput): Promise<Receipt>
+  function publish(events: ReadonlyArray<PublishInput>): Promise<ReadonlyArray<Receipt>>
+  function publish(events: PublishInput | ReadonlyArray<PublishInput>): Promise<Receipt | ReadonlyArray<Receipt>> {
+    return new Promise((resolve, reject) =>
+      bus.publishUnsafe(isList(events) ? events : [events], (outcome) =>
+        isEvaError(outcome) ? reject(outcome) : resolve(isList(events) ? outcome : outcome[0]!),
+      ),
+    )
+  }
+
+  return {
+    publish,
+    async invoke(request, options = {}) {
+      expectKeys("The options of invoke", options, ["signal"])
+      const { signal } = options
+      if (!signal) return run(bus.invoke(request))
+      if (signal.aborted)
+        throw new EvaError({ kind: "cancelled", message: "The invocation was cancelled before it was sent." })
+      const requestId = request.requestId ?? randomUUID()
+      const cancel = Effect.andThen(aborted(signal), bus.cancel(requestId))
+      return run(Effect.raceFirst(bus.invoke({ ...request, requestId }), cancel))
+    },
+    cancel: (requestId) => run(bus.cancel(requestId)),
+    state: (actor, key) => run(bus.state(actor, key)),
+    events({ signal, ...query } = {}) {
+      // Begun at the call, so that an event published before the first pull is not missed.
+      const begun = Effect.runFork(bus.events(query))
+      return iterate(
+        Effect.map(Fiber.join(begun), ({ stream }) => stream),
+        signal,
+      )
+    },
+    trace: (id) => run(bus.trace(id)),
+    deadLetters: (query = {}) => run(bus.deadLetters(query)),
+    retryDeadLetter: (id) => run(bus.retryDeadLetter(id)),
+    dropDeadLetter: (id) => run(bus.dropDeadLetter(id)),
+    pull: (name, { signal, ...request } = {}) =>
+      run(Effect.raceFirst(bus.pull(name, request), Effect.as(aborted(signal), []))),
+    ack: (name, request) => run(bus.ack(name, request)),
+    nack: (name, request) => run(bus.nack(name, request)),
+    status: () => run(bus.status),
+    info: () => run(bus.info),
+  }
+}
+
+/** Sessions and tokens, as the operator. */
+const sessionFacade = (
+  sessions: Sessions["Service"],
+  tokens: Tokens["Service"],
+  run: Run,
+): SessionMethods & { readonly tokens: TokenCalls } => ({
+  ...sessionMethods(callsAs(sessions, operator, run)),
+  tokens: {
+    create: (request) => run(tokens.create(request)),
+    list: () => run(tokens.list),
+    revoke: (id) => run(tokens.revoke(id)),
+  },
+})
+
+/** Agents' notes, as the operator. */
+const memoryFacade = (context: Context.Context<Kernel>, run: Run): MemoryCalls => {
+  const notes = Notes.open(Context.get(context, Kernel).host)
+  return {
+    list: (query = {}) => run(Effect.flatMap(notes, (all) => all.list(query))),
+    delete: (id) => run(Effect.flatMap(notes, (all) => all.delete(id))),
+  }
+}
+
+const inspectFacade = (context: Context.Context<ActorServices>, run: Run): InspectCalls => {
+  const inspector = Effect.runSyncWith(context)(makeInspector)
+  return {
+    history: (query = {}) => run(inspector.history(query)),
+    instances: (actor, query = {}) => run(inspector.instances(actor, query)),
+    timers: (query = {}) => run(inspector.timers(query)),
+    activity: () => run(inspector.activity),
+  }
+}
+
+const scheduleFacade = (context: Context.Context<ActorServices>, run: Run): Eva["schedules"] => {
+  const schedules = Effect.runSyncWith(context)(makeScheduleCalls)
+  return { list: () => run(schedules.list), run: (name) => run(schedules.run(name)) }
+}
+
+const adminFacade = (admin: Admin["Service"], run: Run): AdminCalls => ({
+  backup: (request) => run(admin.backup({ ...request, to: request?.to && resolve(request.to) })),
+  held: () => run(admin.held()),
+  release: () => run(admin.release()),
+  pause: (actor, options = {}) => run(admin.pause(actor, options)),
+  resume: (actor) => run(admin.resume(actor)),
+  dropOrphan: (actor) => run(admin.dropOrphan(actor)),
+  renameOrphan: (actor, request) => run(admin.renameOrphan(actor, request)),
+  replay: (actor, range) => run(admin.replay(actor, range)),
+  import: (events) => run(admin.import(events)),
+  deleteSession: (id) => run(admin.deleteSession(id)),
+  compact: () => run(admin.compact()),
+  prune: (request = {}) => run(admin.prune(request)),
+  doctor: (options = {}) => run(admin.doctor(options)),
+})
+
 /** Starts a runtime on the store, clock and logger that `ports` provides. `load` gives what a reload runs. */
 export const startRuntime = async <A extends Actors>(
   setup: Setup,
@@ -52,13 +185,8 @@ export const startRuntime = async <A extends Actors>(
   const { reloading, run, afterRestart, close, closed } = await supervise(setup, ports, load)
   const context = reloading.current()
   // A handle that the user keeps, such as a session's, must reach whichever generation is current.
-  const latest = context.pipe(
-    Context.add(Bus, following(reloading, Bus)),
-    Context.add(Kernel, following(reloading, Kernel)),
-    Context.add(Sessions, following(reloading, Sessions)),
-    Context.add(Admin, following(reloading, Admin)),
-    Context.add(Tokens, following(reloading, Tokens)),
-  )
+  const following = <I extends Services, S extends object>(key: Context.Key<I, S>): S =>
+    lateBound(() => Context.get(reloading.current(), key))
 
   const daemon = async (): Promise<typeof import("@evabus/daemon") & { token: string }> => {
     const module = await import("@evabus/daemon")
@@ -67,26 +195,26 @@ export const startRuntime = async <A extends Actors>(
   let handler: Promise<(request: Request) => Promise<Response>> | undefined
   afterRestart.add(Effect.sync(() => (handler = undefined)))
 
-  const eva = promiseFacade(Context.get(latest, Bus), run)
+  const eva = promiseFacade(following(Bus), run)
   const runtime: Runtime<A> = {
     ...eva,
-    ...sessionFacade(latest, run),
-    memory: lateBound(() => memoryFacade(latest, run)),
+    ...sessionFacade(following(Sessions), following(Tokens), run),
+    memory: lateBound(() => memoryFacade(reloading.current(), run)),
     schedules: lateBound(() => scheduleFacade(reloading.current(), run)),
     inspect: lateBound(() => inspectFacade(reloading.current(), run)),
-    admin: adminFacade(latest, run),
-    // The actor's own handler is what wrote it.
+    admin: adminFacade(following(Admin), run),
+    // The actor's own handler wrote the state, so it has the actor's type.
     state: (actor: string, key?: string) => eva.state(actor, key) as Promise<never>,
     async fetch(request) {
       handler ??= daemon().then(({ makeFetch, token }) => run(makeFetch({ reloading, token })))
       return (await handler)(request)
     },
     async listen(options) {
-      expectKeys("The options of listen", options, ["port", "host", "allowedHosts"])
+      parseFields("The options of listen", options, { port: asGiven, host: asGiven, allowedHosts: asGiven })
       const { listen, token } = await daemon()
       const listenOn = (port: number): ReturnType<typeof listen> =>
         Effect.tap(listen({ ...options, port, reloading, token }), ({ url }) =>
-          Effect.sync(() => (Context.get(latest, Kernel).served.url = url)),
+          Effect.sync(() => (Context.get(reloading.current(), OpenRoutes).served.url = url)),
         )
       const { url } = await run(listenOn(options.port))
       afterRestart.add(listenOn(Number(new URL(url).port || HTTP_PORT)))
@@ -99,33 +227,3 @@ export const startRuntime = async <A extends Actors>(
   }
   return { runtime, context }
 }
-
-/** A runtime, and what the command that hosts it needs in order to report the faults of its process. */
-export interface Hosted<A extends Actors = Actors> {
-  readonly runtime: Runtime<A>
-  readonly drainMillis: number
-  readonly redact: Redact
-  logError(this: void, message: string): void
-}
-
-export const hostRuntime = async <A extends Actors = Actors>(options: RuntimeOptions<A>): Promise<Hosted<A>> => {
-  const first = await setUp(options)
-  // The logger outlives a reload, and must hide the secrets that one brings too.
-  let newest = first.telemetry.redact
-  const redact = (text: string): string =>
-    newest === first.telemetry.redact ? newest(text) : newest(first.telemetry.redact(text))
-  const load = async (): Promise<Setup> => {
-    const next = await setUp(options)
-    newest = next.telemetry.redact
-    return next
-  }
-  const setup = { ...first, telemetry: { ...first.telemetry, redact } }
-  const ports = Layer.provideMerge(await chooseStore(setup), layerQuiet(options.logLevel, setup.telemetry))
-  const { runtime, context } = await startRuntime<A>(setup, ports, first.project && load)
-  const logError = (message: string): void => Effect.runSyncWith(context)(Effect.logError(message))
-  return { runtime, drainMillis: setup.program.drainMillis, redact, logError }
-}
-
-/** Starts evabus in this process, on one SQLite file or on PostgreSQL, from definitions in code or from a project's folder. */
-export const createRuntime = async <A extends Actors = Actors>(options: RuntimeOptions<A>): Promise<Runtime<A>> =>
-  (await hostRuntime(options)).runtime

@@ -1,14 +1,21 @@
 import type { Definitions, Findings } from "@evabus/agent-runtime"
 import { type ChannelSpec, findChannel, handoverTo } from "@evabus/channel"
-import { AgentId, DEFAULT_MAX_PAYLOAD_BYTES, encodeJson, expectKeys, invalid, parseKey } from "@evabus/core"
+import {
+  AgentId,
+  asGiven,
+  DEFAULT_MAX_PAYLOAD_BYTES,
+  encodeJson,
+  ifGiven,
+  invalid,
+  parseFields,
+  parseKey,
+} from "@evabus/core"
 import { isSchedule, type MessageScheduleOptions, parseTimetable, type Schedule } from "@evabus/scheduler"
 import { scheduleTopic } from "@evabus/session"
 import { members } from "@evabus/toolbox"
 import * as Predicate from "effect/Predicate"
 import * as Record from "effect/Record"
-import type { Reachable } from "./Channels.ts"
-
-const OPTIONS = ["cron", "timeZone", "catchUp", "message", "key", "channel", "target"]
+import type { TopLevelAgent } from "./Agents.ts"
 
 const hasMessage = (schedule: unknown): schedule is { readonly options: MessageScheduleOptions } =>
   isSchedule(schedule) && Predicate.hasProperty(schedule.options, "message")
@@ -24,9 +31,18 @@ const parse = (
       "An agent's schedule is defineSchedule({ cron, message }). One with a topic goes in the project's schedules.",
     )
   }
-  expectKeys("A schedule with a message", schedule.options, OPTIONS)
-  const { message, key, channel, target } = schedule.options
-  if (typeof message !== "string" || message.trim() === "") throw invalid("message must be text that is not empty.")
+  const { message, key, channel, target } = parseFields("A schedule with a message", schedule.options, {
+    cron: asGiven,
+    timeZone: asGiven,
+    catchUp: asGiven,
+    message(text) {
+      if (typeof text !== "string" || text.trim() === "") throw invalid("message must be text that is not empty.")
+      return text
+    },
+    key: ifGiven(parseKey),
+    channel: (given) => given,
+    target: asGiven,
+  })
   const timetable = parseTimetable(name, schedule.options)
 
   if (channel !== undefined) {
@@ -39,7 +55,7 @@ const parse = (
     ...timetable,
     topic: scheduleTopic(agent),
     target: { agent },
-    key: key === undefined ? undefined : parseKey(key) || undefined,
+    key: key || undefined,
     json: encodeJson("message", message, DEFAULT_MAX_PAYLOAD_BYTES),
   }
 }
@@ -47,7 +63,7 @@ const parse = (
 /** Makes ordinary schedules of those that have a `message`, and leaves those that name a topic to the bus. */
 export const compileSchedules = (
   { schedules: own }: Definitions,
-  agents: ReadonlyArray<Reachable>,
+  agents: ReadonlyArray<TopLevelAgent>,
   channels: ReadonlyArray<ChannelSpec>,
   findings: Findings,
 ): { withMessage: Array<Schedule>; withTopic: Definitions["schedules"] } => {

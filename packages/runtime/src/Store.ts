@@ -6,7 +6,6 @@ import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import { existsSync } from "node:fs"
 import { join, resolve } from "node:path"
-import type { Setup } from "./Setup.ts"
 
 const DRIVER = "@effect/sql-pg"
 
@@ -20,12 +19,18 @@ const loadPostgres = async (): Promise<typeof import("@evabus/adapter-postgres")
   return import("@evabus/adapter-postgres")
 }
 
-/** The store that `setup` names: the file in its data folder, or PostgreSQL, alone or as a node of a cluster. */
+export interface StoreLocation {
+  readonly data: string
+  readonly database: string | undefined
+  readonly cluster: string | undefined
+}
+
+/** The layer of a store: the file in the data folder, or PostgreSQL, alone or as a node of a cluster. */
 export const chooseStore = async ({
   data,
   database,
   cluster,
-}: Pick<Setup, "data" | "database" | "cluster">): Promise<Layer.Layer<Database, EvaError>> => {
+}: StoreLocation): Promise<Layer.Layer<Database, EvaError>> => {
   if (database === undefined) return layerSqlite(data)
   const { layerClient, layerPostgres } = await loadPostgres()
   const warning = Effect.logWarning(`${join(data, STORE_FILE)} is not used. To bring it along, see: eva migrate --help`)

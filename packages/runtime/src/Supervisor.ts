@@ -1,6 +1,5 @@
-import { Kernel } from "@evabus/agent-runtime"
 import { EvaError, unavailable } from "@evabus/core"
-import { closedError, type Database, isDamage, isRollback } from "@evabus/eventbus"
+import { closedError, type Database, EventLog, isDamage, isRollback } from "@evabus/eventbus"
 import * as Context from "effect/Context"
 import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
@@ -10,7 +9,7 @@ import * as Scope from "effect/Scope"
 import { once } from "node:events"
 import { setTimeout as sleep } from "node:timers/promises"
 import { type Reloader, openReloader } from "./Reloader.ts"
-import { layerFoundation, type Services } from "./Layers.ts"
+import { layerShared, type Services } from "./Layers.ts"
 import type { Setup } from "./Setup.ts"
 
 const RESTART_MILLIS = 1000
@@ -37,13 +36,13 @@ const start = async (
 ): Promise<Instance> => {
   const scope = Scope.makeUnsafe()
   const build = Effect.gen(function* () {
-    const foundation = yield* Layer.buildWithScope(Layer.provideMerge(layerFoundation(setup), ports), scope)
+    const shared = yield* Layer.buildWithScope(Layer.provideMerge(layerShared(setup), ports), scope)
     const first = yield* Effect.tryPromise({ try: () => loadFirst(), catch: EvaError.from })
-    return yield* Effect.provideContext(Scope.provide(openReloader(first, load), scope), foundation)
+    return yield* Effect.provideContext(Scope.provide(openReloader(first, load), scope), shared)
   })
   const reloader = await Effect.runPromise(Effect.onError(build, (cause) => Scope.close(scope, Exit.failCause(cause))))
   const runPromise = Effect.runPromiseWith(reloader.current())
-  const { writer } = Context.get(reloader.current(), Kernel).host.log
+  const { writer } = Context.get(reloader.current(), EventLog)
   writer.staysOpenOnDamage = true
   let closing: Promise<void> | undefined
   return {
@@ -54,7 +53,7 @@ const start = async (
   }
 }
 
-/** A runtime's services, whichever start they come from. */
+/** A runtime's services. They stay valid across restarts. */
 export interface Supervised {
   readonly reloading: Reloader
   run<A>(this: void, work: Work<A>): Promise<A>
@@ -87,7 +86,7 @@ export const supervise = async (
     await next.run(Effect.all(afterRestart)).catch((error: unknown) => next.close().then(() => Promise.reject(error)))
   }
 
-  const restartPatiently = async (): Promise<void> => {
+  const retryRestart = async (): Promise<void> => {
     for (let last = ""; !signal.aborted; await sleep(RESTART_MILLIS, undefined, { signal }).catch(() => {})) {
       const error = await restart().then(() => undefined, EvaError.from)
       if (!error) return instance.run(Effect.logInfo("The runtime has started afresh from the store."))
@@ -108,7 +107,7 @@ export const supervise = async (
       } else if (isRollback(reason)) {
         await instance.run(Effect.logError(`${reason.message} The runtime starts afresh from the store.`))
         await instance.close()
-        await restartPatiently()
+        await retryRestart()
       } else throw reason
     }
   }

@@ -12,7 +12,7 @@ import type { AgentOptions } from "./Agent.ts"
 import type { AgentDefinitions } from "./Agents.ts"
 import type { CapabilityDefinitions } from "./Capabilities.ts"
 
-/** The part of a runtime's definitions that is about watching it. */
+/** The part of a runtime's definitions that is about logs and traces. */
 export interface TelemetryDefinitions {
   readonly logs?: LogOptions | undefined
   /** Where the spans of every actor and agent go. */
@@ -25,7 +25,7 @@ export interface Telemetry {
   readonly redact: Redact
 }
 
-/** An API's document is left out: what it calls a key or a token is an example. */
+/** An agent's options that can hold secrets. An OpenAPI document is left out, because its keys and tokens are examples. */
 const settingsOf = ({ model, fallback, sandbox, connections }: AgentOptions): Array<unknown> => [
   model,
   fallback,

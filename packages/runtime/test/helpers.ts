@@ -1,5 +1,6 @@
 import { layerSqlite, STORE_FILE } from "@evabus/adapter-sqlite"
-import { Database } from "@evabus/eventbus"
+import { Database, EventLog } from "@evabus/eventbus"
+import { Subscriptions } from "@evabus/scheduler"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
@@ -13,10 +14,8 @@ import { DatabaseSync } from "node:sqlite"
 import { setImmediate as turn, setTimeout as sleep } from "node:timers/promises"
 import { fileURLToPath } from "node:url"
 import { onTestFinished, vi } from "vitest"
-import { Kernel } from "@evabus/agent-runtime"
 import {
   type Actor,
-  createRuntime,
   type DeadLetter,
   defineActor,
   EvaError,
@@ -25,8 +24,9 @@ import {
   type Runtime,
 } from "../src/index.ts"
 import { layerQuiet } from "../src/Layers.ts"
+import { hostRuntime, setUp } from "../src/Load.ts"
 import { startRuntime } from "../src/Runtime.ts"
-import { type Actors, type CodeOptions, setUp } from "../src/Setup.ts"
+import type { Actors, CodeOptions } from "../src/Setup.ts"
 
 export { sleep }
 
@@ -46,7 +46,7 @@ const withDefaults = <A extends Actors>(options: CodeOptions<A>): CodeOptions<A>
 
 /** A runtime that is closed after the test. */
 export const start = async <A extends Actors>(options: CodeOptions<A> = {}): Promise<Runtime<A>> => {
-  const eva = await createRuntime(withDefaults(options))
+  const eva = (await hostRuntime(withDefaults(options))).runtime
   onTestFinished(() => eva.close())
   return eva
 }
@@ -65,7 +65,7 @@ export const startOnStore = async <A extends Actors>(
   )
   const { runtime, context } = await startRuntime<A>(setup, Layer.provideMerge(store, layerQuiet("none")))
   onTestFinished(() => runtime.close())
-  const { database } = Context.get(context, Kernel).host.log
+  const { database } = Context.get(context, EventLog)
   return { eva: runtime, sql: (text) => Effect.runPromise(database.rows(text)) }
 }
 
@@ -80,13 +80,10 @@ export const startAt = async <A extends Actors>(
   const ports = Layer.provideMerge(layerSqlite(setup.data), Layer.provideMerge(clock, layerQuiet("none")))
   const { runtime, context } = await startRuntime<A>(setup, ports)
   onTestFinished(() => runtime.close())
-  const { host, dispatch } = Context.get(context, Kernel)
+  const [{ writer }, { isLoading }] = [Context.get(context, EventLog), Context.get(context, Subscriptions)]
   const rest = async (): Promise<void> => {
     for (let calm = 0; calm < 8; await turn()) {
-      const isLoading = dispatch()
-        .dispatcher.subscriptions.values()
-        .some((each) => each.isLoading)
-      calm = host.log.writer.idle && !isLoading ? calm + 1 : 0
+      calm = writer.idle && !isLoading() ? calm + 1 : 0
     }
   }
   await rest()

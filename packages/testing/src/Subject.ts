@@ -13,7 +13,7 @@ import { watchActor, watchModel, watchTool } from "./Watch.ts"
 export type Definitions<A extends Actors = Actors> = Stubs &
   (
     | Omit<CodeOptions<A>, "data" | "services">
-    | { readonly dir: string; readonly token?: string | undefined; readonly logLevel?: LogLevel | undefined }
+    | ({ readonly dir: string } & Pick<CodeOptions, "token" | "logLevel" | "layer">)
   )
 
 /** The project's collector is for real traffic, and a test's spans would pass for that. */

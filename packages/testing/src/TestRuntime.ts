@@ -1,4 +1,4 @@
-import type { Actors } from "@evabus/runtime/ports"
+import type { Actors, Provided } from "@evabus/runtime/ports"
 import { makeHandle, type TestRuntime } from "./Handle.ts"
 import { type Definitions, prepare } from "./Subject.ts"
 import { World, type WorldOptions } from "./World.ts"
@@ -6,10 +6,15 @@ import { World, type WorldOptions } from "./World.ts"
 export type TestRuntimeOptions<A extends Actors = Actors, S extends object = object> = Definitions<A> & WorldOptions<S>
 
 /** Starts the real runtime on SQLite in memory, with a virtual clock and seeded IDs. Close it, or use `await using`. */
-export const createTestRuntime = async <A extends Actors = Actors, S extends object = object>(
-  options: TestRuntimeOptions<A, S>,
+export const createTestRuntime = async <
+  A extends Actors = Actors,
+  S extends object = object,
+  Agents = unknown,
+  Capabilities = unknown,
+>(
+  options: TestRuntimeOptions<A, S> & Provided<A, Agents, Capabilities>,
 ): Promise<TestRuntime<A> & { readonly services: S }> => {
-  const { seed, now, services, patience, wrapStore, ...definitions } = options
+  const { seed, now, services, patience, wrapStore, ...definitions }: TestRuntimeOptions<A, S> = options
   const world = new World(await prepare(definitions), { seed, now, services, patience, wrapStore })
   try {
     return Object.assign(await makeHandle<A>(world), { services: world.fakes })

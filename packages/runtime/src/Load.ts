@@ -1,0 +1,104 @@
+import { checkStopped } from "@evabus/admin"
+import { type Definitions, describe } from "@evabus/agent-runtime"
+import { type Checkup, EvaError, type Info, type Redact } from "@evabus/core"
+import type { LoadOptions } from "@evabus/project"
+import * as Effect from "effect/Effect"
+import * as Layer from "effect/Layer"
+import { join } from "node:path"
+import { type Probe, probeProviders } from "./Capabilities.ts"
+import { layerQuiet } from "./Layers.ts"
+import { type Runtime, startRuntime } from "./Runtime.ts"
+import {
+  type Actors,
+  checkOptions,
+  compileAll,
+  makeSetup,
+  type Provided,
+  type RuntimeOptions,
+  type Setup,
+} from "./Setup.ts"
+import { chooseStore } from "./Store.ts"
+
+/** A project's files import evabus by name, and must get the copy that is running. */
+export const modules: Record<string, () => Promise<object>> = {
+  evabus: async () => ({
+    ...(await import("./exports.ts")),
+    createRuntime,
+    examineProject,
+    inspectProject,
+    probeProject,
+  }),
+  "evabus/core": () => import("@evabus/core"),
+  "evabus/tools": () => import("@evabus/toolbox"),
+  "evabus/chat": () => import("@evabus/adapter-chat"),
+  "evabus/client": () => import("@evabus/client"),
+}
+
+/** Loads definitions from `options` or from their `dir`, passes them through `adapt`, and checks them. */
+export const setUp = async (
+  options: RuntimeOptions,
+  adapt = (definitions: Definitions): Definitions => definitions,
+): Promise<Setup> => {
+  const data = checkOptions("createRuntime", options)
+  if (options.dir === undefined) return makeSetup(adapt(options), { ...options, data }, process.env)
+  const { loadProject } = await import("@evabus/project")
+  const check: LoadOptions["check"] = (loaded, variables) => compileAll(loaded, variables, data).findings.problems
+  const project = await Effect.runPromise(loadProject({ dir: options.dir, modules, check }))
+  const { definitions, env } = project
+  const services = options.services ? { ...definitions.services, ...options.services } : definitions.services
+  return { ...makeSetup(adapt({ ...definitions, services }), { ...options, data }, env), project }
+}
+
+/** A runtime, and what the command that hosts it needs in order to report the faults of its process. */
+export interface Hosted<A extends Actors = Actors> {
+  readonly runtime: Runtime<A>
+  readonly drainMillis: number
+  readonly redact: Redact
+  logError(this: void, message: string): void
+}
+
+export const hostRuntime = async <A extends Actors = Actors>(options: RuntimeOptions<A>): Promise<Hosted<A>> => {
+  const first = await setUp(options)
+  // The logger outlives a reload, and must hide the secrets that one brings too.
+  let newest = first.telemetry.redact
+  const redact = (text: string): string =>
+    newest === first.telemetry.redact ? newest(text) : newest(first.telemetry.redact(text))
+  const load = async (): Promise<Setup> => {
+    const next = await setUp(options)
+    newest = next.telemetry.redact
+    return next
+  }
+  const setup = { ...first, telemetry: { ...first.telemetry, redact } }
+  const ports = Layer.provideMerge(await chooseStore(setup), layerQuiet(options.logLevel, setup.telemetry))
+  const { runtime, context } = await startRuntime<A>(setup, ports, first.project && load)
+  const logError = (message: string): void => Effect.runSyncWith(context)(Effect.logError(message))
+  return { runtime, drainMillis: setup.program.drainMillis, redact, logError }
+}
+
+/** Starts evabus in this process, on one SQLite file or on PostgreSQL, from definitions in code or from a project's folder. */
+export const createRuntime = async <A extends Actors = Actors, Agents = unknown, Capabilities = unknown>(
+  options: RuntimeOptions<A> & Provided<A, Agents, Capabilities>,
+): Promise<Runtime<A>> => (await hostRuntime<A>(options)).runtime
+
+/** Loads and checks the project in `dir`, and says how it is wired. It opens no store. */
+export const inspectProject = async (dir: string): Promise<Info> => describe((await setUp({ dir })).program, Date.now())
+
+/** Loads the project in `dir`, and probes the providers of its capabilities, or of `only` one. It opens no store. */
+export const probeProject = async (dir: string, only?: string): Promise<Array<Probe>> => {
+  const { program, telemetry } = await setUp({ dir })
+  return probeProviders(program, only, telemetry.redact)
+}
+
+/** Checks the project in `dir`, and its store, while no daemon serves it. It runs no handler. */
+export const examineProject = async (dir: string, deep = false): Promise<Array<Checkup>> => {
+  const setup = await setUp({ dir }).catch(EvaError.from)
+  if (setup instanceof EvaError) {
+    const store = await checkStopped({ data: join(dir, ".eva"), agents: [], database: undefined }, deep)
+    return [{ name: "project", status: "failed", detail: setup.message }, ...store]
+  }
+  try {
+    return [{ name: "project", status: "ok", detail: "It loads." }, ...(await checkStopped(setup, deep))]
+  } finally {
+    await setup.project?.dispose()
+  }
+}
