@@ -34,6 +34,8 @@ interface Call {
   readonly name: string
   readonly code: (step: StepContext) => Awaitable<unknown>
   readonly idempotent: boolean
+  /** Aborted when the Effect that asked for the step is interrupted. */
+  readonly signal: AbortSignal | undefined
   readonly unordered: true | undefined
   /** The failures of its series that the handler has gone on from. */
   readonly passed: ReadonlyArray<Failure>
@@ -57,15 +59,27 @@ export class Steps {
     this.#idempotencyKey = idempotencyKey
   }
 
-  async run(label: string, code: Call["code"], options: StepOptions = {}): Promise<unknown> {
+  async run(
+    label: string,
+    code: Call["code"],
+    options: StepOptions & Partial<Pick<Call, "signal">> = {},
+  ): Promise<unknown> {
     if (typeof label !== "string" || typeof code !== "function") throw invalid("A step takes a name and a function.")
-    expectKeys("A step", options, ["idempotent"])
+    expectKeys("A step", options, ["idempotent", "signal"])
     const journal = this.#journal
     const name = journal.nextName(parseKey(label), "Step")
     const series = this.#series.get(label) ?? { underWay: 0, wasJustCalled: false, failures: [] }
     this.#series.set(label, series)
     const passed = series.failures.splice(0)
-    const call = { name, code, idempotent: options.idempotent === true, unordered: this.#isUnordered(series), passed }
+    const { signal } = options
+    const call = {
+      name,
+      code,
+      signal,
+      idempotent: options.idempotent === true,
+      unordered: this.#isUnordered(series),
+      passed,
+    }
 
     this.underWay++
     series.underWay++
@@ -107,7 +121,9 @@ export class Steps {
 
     const recorded = journal.recorded(name, "Step")
     if (recorded?.ended) return
-    if (attempt.ended) throw endedError()
+    // The step may have lost a race. The recorded ends are told first, so that the winner can interrupt it again.
+    if (recorded && call.signal) await journal.turn({ order: rows.lastOrder + 0.5, time: 0 })
+    if (attempt.ended || call.signal?.aborted) throw endedError()
     if (recorded && !idempotent) return this.#giveUp()
 
     const running = { ended: this.#execute(call, recorded !== undefined), attempt }
@@ -121,7 +137,7 @@ export class Steps {
     }
   }
 
-  async #execute({ name, code, passed, unordered }: Call, startedBefore: boolean): Promise<void> {
+  async #execute({ name, code, passed, unordered, signal }: Call, startedBefore: boolean): Promise<void> {
     const journal = this.#journal
     const { rows, attempt, executor } = journal
     const isSuperseded = (): boolean => rows.running.get(name)?.attempt !== attempt
@@ -136,7 +152,7 @@ export class Steps {
         commit.write(rows.put(each, { _tag: "Step", state: "failed", ended }, shown))
       }
     })
-    if (attempt.ended) {
+    if (attempt.ended || signal?.aborted) {
       if (!startedBefore && !isSuperseded()) strikeOut()
       throw endedError()
     }
@@ -156,7 +172,7 @@ export class Steps {
       value = await settled(executor, code(context), () => attempt.signal)
     } catch (error) {
       // A step that was aborted may have had its effect all the same, so it stays on record as started.
-      if (!attempt.isAborted) strikeOut()
+      if (!attempt.isAborted && !signal?.aborted) strikeOut()
       throw error
     }
     // A later attempt has run it again, and that run's result is the one that counts.
