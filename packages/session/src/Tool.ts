@@ -7,7 +7,9 @@ import type {
   Invoke,
   Logger,
   OutputOf,
+  Requires,
   Services,
+  ServicesOf,
 } from "@evabus/agent-runtime"
 import type { Event, Json, Principal, Usage } from "@evabus/core"
 import type { ApprovalRule, Risk } from "@evabus/policy"
@@ -79,13 +81,13 @@ export interface ToolContext extends TurnContext {
 
 export type Approval<Input> = ApprovalRule | { ask(input: Input, ctx: ToolContext): Awaitable<ApprovalAnswer> }["ask"]
 
-export interface ToolOptions<Input, Output> {
+export interface ToolOptions<Input, Output, R = never> {
   readonly description: string
   /** An object's schema. Without one, the tool takes no input. */
   readonly inputSchema?: AnySchema | undefined
   readonly outputSchema?: AnySchema | undefined
   /** Returns JSON. What it throws, the model is told, with secrets redacted. */
-  execute(this: void, input: Input, ctx: ToolContext): Awaitable<Output>
+  execute(this: void, input: Input, ctx: ToolContext): Awaitable<Output, R>
   /** When a person is asked. Of several, the strictest decides. Without one, only policy can ask or deny. */
   readonly approval?: Approval<Input> | ReadonlyArray<Approval<Input>> | undefined
   /** For rules by risk. Defaults to `write`. */
@@ -99,23 +101,26 @@ export interface ToolOptions<Input, Output> {
 }
 
 /** Spread one into `defineTool` to wrap it. */
-export interface Tool<Input = unknown, Output = unknown> extends ToolOptions<Input, Output> {
+export interface Tool<Input = unknown, Output = unknown, R = never> extends ToolOptions<Input, Output, R>, Requires<R> {
   readonly _tag: "Tool"
 }
 
-export type AnyTool = Tool<unknown, unknown>
+export type AnyTool = Tool<unknown, unknown, unknown>
 
 /** Wraps a tool that was spread into the options, and keeps the type of its input. */
-export function defineTool<Input>(options: Tool<Input, unknown>): Tool<Input, unknown>
+export function defineTool<Input, R = never, Result = unknown>(
+  options: Omit<Tool<Input, unknown, R>, "execute"> & { execute(this: void, input: Input, ctx: ToolContext): Result },
+): Tool<Input, unknown, R | ServicesOf<Result>>
 /** Something that a model may ask to have done. Every call passes the permission gate, and is recorded. */
 export function defineTool<
   In extends AnySchema | undefined = undefined,
   Out extends AnySchema | undefined = undefined,
   Output extends InputOf<Out> = InputOf<Out>,
+  R = never,
 >(
-  options: ToolOptions<ToolInput<In>, Output> & { readonly inputSchema?: In; readonly outputSchema?: Out },
-): Tool<ToolInput<In>, Output>
-export function defineTool(options: ToolOptions<unknown, unknown>): AnyTool {
+  options: ToolOptions<ToolInput<In>, Output, R> & { readonly inputSchema?: In; readonly outputSchema?: Out },
+): Tool<ToolInput<In>, Output, R>
+export function defineTool(options: ToolOptions<unknown, unknown, unknown>): AnyTool {
   return { ...options, _tag: "Tool" }
 }
 

@@ -1,4 +1,4 @@
-import { type Actor, expectFunction } from "@evabus/agent-runtime"
+import { type Actor, expectFunction, type RequirementsOf } from "@evabus/agent-runtime"
 import {
   type DeadLetter,
   didYouMean,
@@ -11,6 +11,7 @@ import {
   type PublishInput,
   quote,
 } from "@evabus/core"
+import type { Provided } from "@evabus/runtime/ports"
 import * as Arbitrary from "effect/Arbitrary"
 import * as Effect from "effect/Effect"
 import * as Schema from "effect/Schema"
@@ -59,10 +60,13 @@ const eventsFor = ({ setup: { program } }: Subject, name: string): Arbitrary.Arb
  * an event outside `emits`, a payload against its schema. It rejects with the shortest list that it can find.
  * Give the actor itself, or its name among the definitions in `options`.
  */
-export const checkActor = async <State = Json, S extends object = object>(
-  actor: Actor<State> | string,
-  options: Definitions & ActorCheck<State, S> = {},
+export const checkActor = async <State = Json, S extends object = object, R = never>(
+  actor: Actor<State, R> | string,
+  ...given: [RequirementsOf<{ actor: Actor<State, R> }>] extends [never]
+    ? [options?: Definitions & ActorCheck<State, S>]
+    : [options: Definitions & ActorCheck<State, S> & Provided<{ actor: Actor<State, R> }>]
 ): Promise<void> => {
+  const options: Definitions & ActorCheck<State, S> = given[0] ?? {}
   const { runs = 100, seed = 1, events, services, tolerate, invariant, ...definitions } = options
   parseCount("runs", runs)
   for (const [option, value] of Object.entries({ services, tolerate, invariant })) expectFunction(option, value)

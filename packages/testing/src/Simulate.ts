@@ -1,6 +1,6 @@
 import { expectFunction, oneOf } from "@evabus/agent-runtime"
 import { EvaError, invalid, parseCount, parseMillis } from "@evabus/core"
-import type { Actors } from "@evabus/runtime/ports"
+import type { Actors, Provided } from "@evabus/runtime/ports"
 import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import {
@@ -116,10 +116,23 @@ export const awaited = async (answer: unknown): Promise<unknown> =>
  * Runs a scenario many times, each with other crashes and faults, and then checks it and evabus's own promises. It
  * rejects with a {@link SimulationError}: the seed, the fewest faults that break the check, and a timeline.
  */
-export const simulate = async <A extends Actors = Actors, S extends object = object>(
-  options: SimulateOptions<A, S>,
+export const simulate = async <
+  A extends Actors = Actors,
+  S extends object = object,
+  Agents = unknown,
+  Capabilities = unknown,
+>(
+  options: SimulateOptions<A, S> & Provided<A, Agents, Capabilities>,
 ): Promise<SimulationReport> => {
-  const { runs = 100, seed: first = 1, faults = FAMILIES, horizon = "30 days", scenario, check, ...rest } = options
+  const {
+    runs = 100,
+    seed: first = 1,
+    faults = FAMILIES,
+    horizon = "30 days",
+    scenario,
+    check,
+    ...rest
+  }: SimulateOptions<A, S> = options
   const { now, services, patience, wrapStore, ...definitions } = rest
   parseCount("runs", runs)
   expectFunction("scenario", scenario, true)
