@@ -1,5 +1,4 @@
 import { makeFetch } from "@evabus/daemon"
-import type { SchedulerServices } from "@evabus/scheduler"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
@@ -21,6 +20,9 @@ import {
   layerSqlite,
   operator,
   Scheduler,
+  type SchedulerServices,
+  type Executor,
+  type Rpc,
   Sessions,
   Subscriptions,
   Timers,
@@ -61,6 +63,10 @@ test("both layers require the services of their actors, and give them to the han
   expectTypeOf<Layer.Success<typeof runtime>>().toEqualTypeOf<RuntimeServices>()
   expectTypeOf<Bus | Sessions | Tokens | Admin | Invocations>().toExtend<RuntimeServices>()
   expectTypeOf<Layer.Services<typeof EventLog.layer>>().toEqualTypeOf<Database>()
+  // A library that exports such a layer needs a name for each service.
+  expectTypeOf<SchedulerServices>().toEqualTypeOf<
+    Scheduler | Subscriptions | Timers | Executor | Rpc | EventLog | KeyValue
+  >()
   expectTypeOf(layerBus({})).toExtend<Layer.Layer<Bus, EvaError, SchedulerServices>>()
   for (const layer of [bus, runtime] as Array<typeof bus>) {
     const live = Layer.provide(layer, [layerScheduler(), Layer.succeed(Greeting, "hello")])
