@@ -1,4 +1,4 @@
-import { type ActorOptions, type AnyActor, DELIVERY_OPTIONS } from "@evabus/agent-runtime"
+import { type ActorOptions, type AnyActor, deliveryParsers } from "@evabus/agent-runtime"
 import { expectKeys, EvaError, invalid, parseCount, parseMillis } from "@evabus/core"
 import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
@@ -15,7 +15,16 @@ const MAX_MEMORY_BYTES = 2 ** 30
 const MAX_TIME_MILLIS = 2 ** 31 - 1
 
 const LISTS = ["on", "emits", "capabilities"]
-const OPTIONS = [...LISTS, "state", "version", "migrate", "key", "timeout", "limits", ...DELIVERY_OPTIONS]
+const OPTIONS = [
+  ...LISTS,
+  "state",
+  "version",
+  "migrate",
+  "key",
+  "timeout",
+  "limits",
+  ...Object.keys(deliveryParsers(1, undefined)),
+]
 
 type Options = Omit<ActorOptions<string, unknown>, "handle">
 

@@ -9,7 +9,8 @@ import {
   isTypedTopic,
   listOf,
   oneOf,
-  parseDelivery,
+  type DeliveryOptions,
+  deliveryParsers,
   parseGrants,
   patternsOf,
   type Problem,
@@ -208,6 +209,7 @@ export const parseAgent = (
   optional("description", (text) => oneOf("The type of description", typeof text, ["string"]))
   optional("policy", checkRules)
 
+  const delivery = deliveryParsers(DEFAULT_CONCURRENCY, undefined)
   const tools = new Map<string, MaybeDynamic<AnyTool>>()
   const { tools: given = {}, from, rate, loop, concurrency, retry } = options
   for (const [toolName, slot] of findings.isObject([...path, "tools"], given) ? Object.entries(given) : []) {
@@ -249,7 +251,9 @@ export const parseAgent = (
     compactAt: check("compaction", () => parseCompaction(options.compaction)),
     limits: check("limits", () => parseLimits(options.limits)) ?? defaultLimits,
     turnPolicy: optional("turnPolicy", parseTurnPolicy) ?? "queue",
-    delivery: parseDelivery({ from, rate, loop, concurrency, retry }, DEFAULT_CONCURRENCY, check),
+    delivery:
+      findings.parse<DeliveryOptions, typeof delivery>(path, { from, rate, loop, concurrency, retry }, delivery) ??
+      findings.parse<DeliveryOptions, typeof delivery>(path, {}, delivery)!,
     gate: new Gate({ ...around.layers, project: around.policy, agent: options.policy }),
     ...(check("approvals", () => parseApprovals(options.approvals)) ?? parseApprovals()),
     on: on ?? [],
