@@ -1,7 +1,6 @@
 import {
   AgentId,
   EvaError,
-  expectKeys,
   invalid,
   parseCount,
   type Parsed,
@@ -44,8 +43,6 @@ export const expectFunction = (what: string, value: unknown, required = false): 
   if (typeof value !== "function" && (required || value !== undefined)) throw invalid(`${what} must be a function.`)
 }
 
-export const DELIVERY_OPTIONS = ["from", "ordered", "concurrency", "rate", "retry", "onDead", "loop"] as const
-
 export type DeliveryPolicy = Pick<Subscriber, keyof DeliveryOptions>
 
 /** The parsers of `DeliveryOptions`. What they give is a subscriber's policy. */
@@ -76,32 +73,6 @@ export const deliveryParsers = (
       budget: (count = DEFAULT_LOOP_LIMITS.budget) => parseCount("loop.budget", count),
     }),
 })
-
-export const parseDelivery = (options: DeliveryOptions, defaultConcurrency: number, check: Check): DeliveryPolicy => {
-  const { from = "end", ordered = true, concurrency = defaultConcurrency, rate, onDead = "skip", loop = {} } = options
-  return {
-    from: check("from", () => oneOf("from", from, ["start", "end"])) ?? "end",
-    ordered: check("ordered", () => oneOf("ordered", ordered, [true, false])) ?? true,
-    concurrency: check("concurrency", () => parseCount("concurrency", concurrency)) ?? 1,
-    retry: check("retry", () => parseRetry(options.retry)) ?? parseRetry(),
-    onDead:
-      check("onDead", () => {
-        if (onDead === "hold" && !ordered) throw invalid(`onDead: "hold" keeps a key waiting, which needs order.`)
-        return oneOf("onDead", onDead, ["skip", "hold"])
-      }) ?? "skip",
-    rate: check("rate", () => {
-      if (rate === undefined) return undefined
-      expectKeys("rate", rate, ["limit", "per"])
-      return { limit: parseCount("rate.limit", rate.limit), perMillis: parseMillis("rate.per", rate.per) }
-    }),
-    loop:
-      check("loop", () => {
-        expectKeys("loop", loop, ["maxHops", "budget"])
-        const { maxHops = DEFAULT_LOOP_LIMITS.maxHops, budget = DEFAULT_LOOP_LIMITS.budget } = loop
-        return { maxHops: parseCount("loop.maxHops", maxHops), budget: parseCount("loop.budget", budget) }
-      }) ?? DEFAULT_LOOP_LIMITS,
-  }
-}
 
 /** Collects every problem in some definitions, so that they can be reported in one go. */
 export class Findings {
