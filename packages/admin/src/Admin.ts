@@ -1,15 +1,6 @@
-import { Tokens } from "@evabus/auth"
 import { Generation, type Journals, oneOf } from "@evabus/agent-runtime"
-import {
-  type AdminCalls,
-  asGiven,
-  attempt,
-  type BackupReport,
-  EvaError,
-  ifGiven,
-  invalid,
-  parseFields,
-} from "@evabus/core"
+import { Tokens } from "@evabus/auth"
+import { type AdminCalls, asGiven, attempt, type BackupReport, EvaError, ifGiven, invalid, parseFields } from "@evabus/core"
 import { EventLog } from "@evabus/eventbus"
 import { Executor, Subscriptions, type Timers } from "@evabus/scheduler"
 import type { AgentSpec, Sessions } from "@evabus/session"

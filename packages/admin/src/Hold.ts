@@ -1,5 +1,5 @@
-import { Tokens } from "@evabus/auth"
 import { Generation } from "@evabus/agent-runtime"
+import { Tokens } from "@evabus/auth"
 import { type Checkup, type EvaError, HELD_NOTICE, type HoldReport } from "@evabus/core"
 import { type Entry, EventLog } from "@evabus/eventbus"
 import { Executor, heldSince, overdueSchedules, Subscriptions } from "@evabus/scheduler"

@@ -1,5 +1,5 @@
-import { anonymous, asGiven, invalid, isAnonymous, parseFields, type Principal, rememberSecret } from "@evabus/core"
 import { parseUser } from "@evabus/auth"
+import { anonymous, asGiven, invalid, isAnonymous, parseFields, type Principal, rememberSecret } from "@evabus/core"
 import { createHmac, hash, timingSafeEqual } from "node:crypto"
 import { type Auth, authenticate, type Authenticator, challengesOf, credentials, parseAuth } from "./Auth.ts"
 

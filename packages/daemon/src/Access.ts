@@ -1,5 +1,5 @@
+import type { Tokens } from "@evabus/auth"
 import { bus, EvaError, operator, type Principal, quote, type TokenScope } from "@evabus/core"
-import { type Tokens } from "@evabus/auth"
 import { entering } from "@evabus/session"
 import * as Effect from "effect/Effect"
 import type { HttpServerRequest } from "effect/http/HttpServerRequest"

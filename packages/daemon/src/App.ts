@@ -1,10 +1,11 @@
 import { Metrics } from "@evabus/adapter-telemetry"
 import { Admin } from "@evabus/admin"
-import { type ActorServices, Bus, Kernel, lateBound, makeInspector, makeScheduleCalls } from "@evabus/agent-runtime"
+import { type ActorServices, Bus, lateBound, makeScheduleCalls, OpenRoutes } from "@evabus/agent-runtime"
 import { DEFAULT_MAX_BODY_BYTES } from "@evabus/api"
+import { Tokens } from "@evabus/auth"
 import { AgentChannels, UserAuth } from "@evabus/channel"
 import { EvaError, operator, publicError } from "@evabus/core"
-import { Tokens } from "@evabus/auth"
+import { Executor } from "@evabus/scheduler"
 import { Sessions } from "@evabus/session"
 import * as Context from "effect/Context"
 import * as Deferred from "effect/Deferred"
@@ -59,31 +60,31 @@ export const makeRouters = Effect.fnUntraced(function* (
   closing: Effect.Effect<never, EvaError>,
   editors: Editors,
 ): Effect.fn.Return<{ readonly open: Array<Router>; readonly sameOrigin: Array<Router> }, never, Served> {
-  const [bus, kernel, sessions, tokens] = [yield* Bus, yield* Kernel, yield* Sessions, yield* Tokens]
-  const { host } = kernel
+  const [bus, sessions, tokens] = [yield* Bus, yield* Sessions, yield* Tokens]
+  const { now, redact } = yield* Executor
   const maxBodyBytes = Math.max(DEFAULT_MAX_BODY_BYTES, bus.maxPayloadBytes + ENVELOPE_BYTES)
   const channels = yield* AgentChannels
-  const operatorsBus = showingErrorsTo(operator, bus, host.redact)
+  const operatorsBus = showingErrorsTo(operator, bus, redact)
   const busOf = ({ kind, principal, scope = {} }: Caller): ScopedBus =>
     kind === "operator"
       ? operatorsBus
-      : showingErrorsTo(principal, scopedBus({ bus, sessions, channels }, principal, scope), host.redact)
+      : showingErrorsTo(principal, scopedBus({ bus, sessions, channels }, principal, scope), redact)
   const routes = [
     ...makeRoutes(bus, { busOf, closing, maxBodyBytes }),
     ...makeSessionRoutes(sessions, tokens, closing),
-    ...makeConsoleRoutes(kernel, yield* makeInspector, token),
+    ...(yield* makeConsoleRoutes(token)),
     ...makeReloadRoutes(reloading),
     ...makeScheduleRoutes(yield* makeScheduleCalls),
     ...Option.toArray(yield* Effect.serviceOption(Metrics)).flatMap((metrics) => makeMetricsRoutes(bus, metrics)),
     ...Option.toArray(yield* Effect.serviceOption(Admin)).flatMap(makeAdminRoutes),
-    ...makeMemoryRoutes(host),
+    ...(yield* makeMemoryRoutes),
   ]
-  const admit = admitUsers(makeAdmit(token, tokens, host.now), yield* UserAuth, kernel, maxBodyBytes)
+  const admit = yield* admitUsers(makeAdmit(token, tokens, now), yield* UserAuth, maxBodyBytes)
   return {
-    open: [makeOpenRouter(kernel.routes, maxBodyBytes), consolePages],
+    open: [makeOpenRouter((yield* OpenRoutes).all, maxBodyBytes), consolePages],
     sameOrigin: [
       yield* makeProtocolRouter({ admit, busOf, closing, maxBodyBytes, editors }),
-      makeRouter(routes, admit, maxBodyBytes, host.redact),
+      makeRouter(routes, admit, maxBodyBytes, redact),
     ],
   }
 })
@@ -99,7 +100,7 @@ const makeHandler = Effect.fnUntraced(function* (
 ): Effect.fn.Return<Handler, never, Served> {
   const closing = Deferred.await(closed)
   const { open, sameOrigin } = yield* makeRouters(options, closing, editors)
-  const { redact } = (yield* Kernel).host
+  const { redact } = yield* Executor
 
   return Effect.gen(function* () {
     const request = yield* HttpServerRequest

@@ -1,6 +1,8 @@
-import { type KernelService, type Inspector } from "@evabus/agent-runtime"
+import { type ActorServices, type Bus, makeInspector } from "@evabus/agent-runtime"
 import { ConsoleLinkApi, ConsoleSignInApi, InspectApi } from "@evabus/api"
 import { attempt, EvaError, EventId, expectKeys, invalid, topic } from "@evabus/core"
+import { EventLog } from "@evabus/eventbus"
+import { Executor } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
 import { redirect } from "effect/http/HttpServerResponse"
 import { denied } from "./Access.ts"
@@ -14,12 +16,10 @@ const SIGNED_IN = topic("/eva/console/signed-in")
 const spent = (what: string): EvaError =>
   new EvaError({ kind: "unauthenticated", message: `This link ${what}. Run "eva console" for a new one.` })
 
-export const makeConsoleRoutes = (
-  kernel: KernelService,
-  inspector: Inspector,
+export const makeConsoleRoutes = Effect.fnUntraced(function* (
   operatorToken: string,
-): ReadonlyArray<Route> => {
-  const { log, now, redact } = kernel.host
+): Effect.fn.Return<ReadonlyArray<Route>, never, Bus | ActorServices> {
+  const [log, { now, redact }, inspector] = [yield* EventLog, yield* Executor, yield* makeInspector]
   return [
     ...implement(InspectApi, ["operator"], {
       history: ({ caller, query }) =>
@@ -53,7 +53,7 @@ export const makeConsoleRoutes = (
       }),
     }),
   ]
-}
+})
 
 // Relative, so that it holds behind a proxy that adds a path.
 const toFolder = Effect.succeed(redirect("console/"))

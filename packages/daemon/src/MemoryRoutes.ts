@@ -1,15 +1,14 @@
 import { MemoryApi } from "@evabus/api"
-import { EventLog } from "@evabus/eventbus"
-import { Executor, type Host } from "@evabus/scheduler"
+import type { EventLog } from "@evabus/eventbus"
+import type { Executor } from "@evabus/scheduler"
 import { Notes } from "@evabus/toolbox"
 import * as Effect from "effect/Effect"
 import { implement, type Route } from "./Router.ts"
 
-const open = (host: Host) =>
-  Notes.open.pipe(Effect.provideService(EventLog, host.log), Effect.provideService(Executor, host))
-
-export const makeMemoryRoutes = (host: Host): ReadonlyArray<Route> =>
-  implement(MemoryApi, ["operator"], {
-    list: ({ query }) => Effect.flatMap(open(host), (notes) => notes.list(query)),
-    delete: ({ params }) => Effect.flatMap(open(host), (notes) => notes.delete(params.id)),
+export const makeMemoryRoutes: Effect.Effect<ReadonlyArray<Route>, never, EventLog | Executor> = Effect.gen(function* () {
+  const open = Effect.provideContext(Notes.open, yield* Effect.context<EventLog | Executor>())
+  return implement(MemoryApi, ["operator"], {
+    list: ({ query }) => Effect.flatMap(open, (notes) => notes.list(query)),
+    delete: ({ params }) => Effect.flatMap(open, (notes) => notes.delete(params.id)),
   })
+})

@@ -1,7 +1,8 @@
 import { type AcpOverHttp, loadAcp } from "@evabus/adapter-acp"
 import { loadMcpServer } from "@evabus/adapter-mcp"
-import { Kernel } from "@evabus/agent-runtime"
+import { Generation } from "@evabus/agent-runtime"
 import { EvaError, isAnonymous, type McpOffer, overlaps, parsePattern, sessionMethods } from "@evabus/core"
+import { Executor } from "@evabus/scheduler"
 import { callsAs, errorFor, type Run, Sessions } from "@evabus/session"
 import * as Effect from "effect/Effect"
 import type { HttpServerRequest } from "effect/http/HttpServerRequest"
@@ -52,14 +53,14 @@ const relay = (
 }
 
 /** Serves `/acp` and `/mcp`, acting for the caller. */
-export const makeProtocolRouter: (settings: Settings) => Effect.Effect<Router, never, Kernel | Sessions> =
+export const makeProtocolRouter: (settings: Settings) => Effect.Effect<Router, never, Executor | Generation | Sessions> =
   Effect.fnUntraced(function* ({ admit, busOf, closing, maxBodyBytes, editors }) {
-    const [sessions, { run, program, host }] = [yield* Sessions, yield* Kernel]
+    const [sessions, { run, redact }, { program }] = [yield* Sessions, yield* Executor, yield* Generation]
     // Both protocols pass an error's message on to the caller.
     const runFor =
       ({ principal }: Caller): Run =>
       (work) =>
-        run(work).catch((thrown: unknown) => Promise.reject(new EvaError(errorFor(principal, thrown, host.redact))))
+        run(work).catch((thrown: unknown) => Promise.reject(new EvaError(errorFor(principal, thrown, redact))))
 
     const acp: Protocol = async (request, body, caller) => {
       const { principal, scope } = caller

@@ -11,16 +11,8 @@ import { makeRpc, Rpc } from "./cluster/Rpc.ts"
 import { Dispatcher } from "./delivery/Dispatcher.ts"
 import { reconfigure, type Reconfigured } from "./delivery/Reconfigure.ts"
 import { register } from "./delivery/Registry.ts"
-import { withDispatcher, type WithHost, withHost } from "./Host.ts"
 import { makeDeadLetters } from "./operator/DeadLetters.ts"
-import {
-  type Declared,
-  HOLD,
-  holdIfRestored,
-  lastingPauses,
-  pauseIfRenamed,
-  possibleRenames,
-} from "./operator/Pauses.ts"
+import { type Declared, HOLD, holdIfRestored, lastingPauses, pauseIfRenamed, possibleRenames } from "./operator/Pauses.ts"
 import { activityOf, checkpoints, readBacklog, statusOf } from "./operator/Status.ts"
 import { makeSteering } from "./operator/Steering.ts"
 import type { Subscriber } from "./Subscriber.ts"
@@ -42,7 +34,7 @@ export interface Plan extends Omit<Declared, "names"> {
 }
 
 /** Runs plans: the subscribers and schedules of one program after another. */
-export interface Planner extends WithHost {
+export interface Planner {
   /** Registers the first plan, takes partitions, and lets work run. It is drained when the scope closes. */
   start(this: void, plan: Plan): Effect.Effect<void, EvaError, Scope.Scope>
   /**
@@ -128,7 +120,6 @@ const make = Effect.gen(function* () {
   })
 
   const view: Subscriptions["Service"] = {
-    ...withDispatcher(dispatcher),
     names: () => dispatcher.all().map(({ name }) => name),
     subscriber: (name) => subscriptions.get(name)?.subscriber,
     receivers: (event) => dispatcher.router.receivers(event).map(({ name }) => name),
@@ -151,7 +142,7 @@ const make = Effect.gen(function* () {
     checkpoint: checkpoints(log, rpc),
     backlog: (name) => readBacklog(log, name),
   }
-  return Context.make(Scheduler, { start, replan, ...withHost(log, executor, rpc, dispatcher) }).pipe(
+  return Context.make(Scheduler, { start, replan }).pipe(
     Context.add(Subscriptions, view),
     Context.add(Timers, timers),
     Context.add(Executor, executor),

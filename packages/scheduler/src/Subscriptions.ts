@@ -3,7 +3,6 @@ import * as Context from "effect/Context"
 import type * as Effect from "effect/Effect"
 import type { Routable } from "./delivery/Routing.ts"
 import type { Waits } from "./flow/Waits.ts"
-import type { WithDispatcher } from "./Host.ts"
 import type { DeadLetters } from "./operator/DeadLetters.ts"
 import type { Backlog } from "./operator/Status.ts"
 import type { Steering } from "./operator/Steering.ts"
@@ -12,7 +11,7 @@ import type { Observer, Subscriber } from "./Subscriber.ts"
 /** The subscriptions of a store: who they are, what they are doing, and what an operator can do to them. */
 export class Subscriptions extends Context.Service<
   Subscriptions,
-  WithDispatcher & {
+  {
     /** The names of all stored subscriptions, orphans included. */
     names(this: void): ReadonlyArray<AgentId>
     /** Absent for an orphan, and for a name that was never declared. */

@@ -1,5 +1,4 @@
 export { deadLetter, deadLetterId } from "./delivery/DeadLetter.ts"
-export type { Host } from "./Host.ts"
 export { Rpc } from "./cluster/Rpc.ts"
 export { Subscriptions } from "./Subscriptions.ts"
 export type { Wake } from "./delivery/Retry.ts"

@@ -8,13 +8,12 @@ import type * as Scope from "effect/Scope"
 import type { Addressee, Intake } from "../bus/Intake.ts"
 import type { Invocations } from "../invoke/Invocations.ts"
 import type { Journals } from "../journal/Journals.ts"
-import type { Kernel } from "../Kernel.ts"
 import type { ActorTimers } from "../run/NamedTimers.ts"
 import type { Shape } from "./Shape.ts"
 import type { AnyTopic } from "./TypedTopic.ts"
 
 /** The services that an actor, an agent or an adapter may use as it opens. */
-export type ActorServices = SchedulerServices | Generation | OpenRoutes | Invocations | Journals | ActorTimers | Kernel
+export type ActorServices = SchedulerServices | Generation | OpenRoutes | Invocations | Journals | ActorTimers
 
 /** Whatever runs on the bus under a name: an actor, an agent, or a subscription for outside workers. */
 export interface ActorDefinition extends Addressee {
@@ -23,7 +22,7 @@ export interface ActorDefinition extends Addressee {
   readonly emits: ReadonlyArray<TopicPattern> | undefined
   /** The capabilities that it may invoke. */
   readonly grants?: ReadonlyArray<string> | undefined
-  /** There if it serves one. */
+  /** Present if this definition serves a capability. */
   readonly capability?: Subject & {
     readonly description: string | undefined
     readonly idempotent: boolean
@@ -34,7 +33,7 @@ export interface ActorDefinition extends Addressee {
       probe(signal: AbortSignal): Promise<string>
     }>
   }
-  /** The names of its parts, by sort, for `eva info`. */
+  /** The names of an agent's skills, hooks and other parts, by option, for `eva info`. */
   readonly has?: Readonly<Record<string, ReadonlyArray<string>>> | undefined
   /** What `info` says of an agent. */
   readonly details?: { readonly model: string; readonly tools: ReadonlyArray<string> }

@@ -1,7 +1,6 @@
 import {
   AgentId,
   EvaError,
-  expectKeys,
   invalid,
   parseCount,
   type Parsed,
@@ -15,8 +14,15 @@ import {
 import { DEFAULT_LOOP_LIMITS, parseRetry, type Subscriber } from "@evabus/scheduler"
 import * as Predicate from "effect/Predicate"
 import type { DeliveryOptions, Topics } from "./Actor.ts"
-import type { Problem } from "./Definitions.ts"
 import { isTypedTopic } from "./TypedTopic.ts"
+
+/** One thing that is wrong with a runtime's definitions. */
+export interface Problem {
+  /** Where, from the top of the definitions: `["actors", "billing", "retry"]` or `["routes", 0, "to"]`. */
+  readonly path: ReadonlyArray<string | number>
+  /** What is wrong, and the fix. */
+  readonly message: string
+}
 
 /** Runs one check of a definition. If it throws, the problem is noted under `option`, and the others still run. */
 export type Check = <A>(option: string | undefined, parse: () => A) => A | undefined
@@ -37,21 +43,20 @@ export const expectFunction = (what: string, value: unknown, required = false): 
   if (typeof value !== "function" && (required || value !== undefined)) throw invalid(`${what} must be a function.`)
 }
 
-export const DELIVERY_OPTIONS = ["from", "ordered", "concurrency", "rate", "retry", "onDead", "loop"] as const
-
-export type DeliveryPolicy = Pick<Subscriber, (typeof DELIVERY_OPTIONS)[number]>
+export type DeliveryPolicy = Pick<Subscriber, keyof DeliveryOptions>
 
 /** The parsers of `DeliveryOptions`. What they give is a subscriber's policy. */
 export const deliveryParsers = (
   defaultConcurrency: number,
-  { ordered }: Pick<DeliveryOptions, "ordered">,
+  options: Pick<DeliveryOptions, "ordered"> | undefined,
 ): { readonly [Name in keyof DeliveryOptions]-?: (value: DeliveryOptions[Name]) => Subscriber[Name] } => ({
   from: (from = "end") => oneOf("from", from, ["start", "end"]),
   ordered: (value = true) => oneOf("ordered", value, [true, false]),
   concurrency: (count = defaultConcurrency) => parseCount("concurrency", count),
   retry: parseRetry,
   onDead(onDead = "skip") {
-    if (onDead === "hold" && ordered === false) throw invalid(`onDead: "hold" keeps a key waiting, which needs order.`)
+    if (onDead === "hold" && options?.ordered === false)
+      throw invalid(`onDead: "hold" keeps a key waiting, which needs order.`)
     return oneOf("onDead", onDead, ["skip", "hold"])
   },
   rate(rate) {
@@ -68,32 +73,6 @@ export const deliveryParsers = (
       budget: (count = DEFAULT_LOOP_LIMITS.budget) => parseCount("loop.budget", count),
     }),
 })
-
-export const parseDelivery = (options: DeliveryOptions, defaultConcurrency: number, check: Check): DeliveryPolicy => {
-  const { from = "end", ordered = true, concurrency = defaultConcurrency, rate, onDead = "skip", loop = {} } = options
-  return {
-    from: check("from", () => oneOf("from", from, ["start", "end"])) ?? "end",
-    ordered: check("ordered", () => oneOf("ordered", ordered, [true, false])) ?? true,
-    concurrency: check("concurrency", () => parseCount("concurrency", concurrency)) ?? 1,
-    retry: check("retry", () => parseRetry(options.retry)) ?? parseRetry(),
-    onDead:
-      check("onDead", () => {
-        if (onDead === "hold" && !ordered) throw invalid(`onDead: "hold" keeps a key waiting, which needs order.`)
-        return oneOf("onDead", onDead, ["skip", "hold"])
-      }) ?? "skip",
-    rate: check("rate", () => {
-      if (rate === undefined) return undefined
-      expectKeys("rate", rate, ["limit", "per"])
-      return { limit: parseCount("rate.limit", rate.limit), perMillis: parseMillis("rate.per", rate.per) }
-    }),
-    loop:
-      check("loop", () => {
-        expectKeys("loop", loop, ["maxHops", "budget"])
-        const { maxHops = DEFAULT_LOOP_LIMITS.maxHops, budget = DEFAULT_LOOP_LIMITS.budget } = loop
-        return { maxHops: parseCount("loop.maxHops", maxHops), budget: parseCount("loop.budget", budget) }
-      }) ?? DEFAULT_LOOP_LIMITS,
-  }
-}
 
 /** Collects every problem in some definitions, so that they can be reported in one go. */
 export class Findings {
@@ -144,7 +123,7 @@ export class Findings {
     return this.problems.length === before ? (Object.fromEntries(parsed) as Parsed<All>) : undefined
   }
 
-  /** The members of a record of named things, less those whose names cannot be used. */
+  /** The entries of a record of definitions. An entry whose name is not valid is noted and left out. */
   named<A>(section: string, record: Readonly<Record<string, A>> | undefined): Array<[AgentId, A]> {
     if (record === undefined || !this.isObject([section], record)) return []
     return Object.entries(record).flatMap(([text, value]): Array<[AgentId, A]> => {

@@ -1,0 +1,10 @@
+// The entry point of "evabus/effect": the layers, and the services that they need and provide.
+export { layerSqlite } from "@evabus/adapter-sqlite"
+export { Admin } from "@evabus/admin"
+export { Bus, Invocations, layerBus, layerRuns } from "@evabus/agent-runtime"
+export { Tokens } from "@evabus/auth"
+export { operator } from "@evabus/core"
+export { Database, EventLog, KeyValue } from "@evabus/eventbus"
+export { Executor, Rpc, Scheduler, type SchedulerServices, Subscriptions, Timers } from "@evabus/scheduler"
+export { Sessions } from "@evabus/session"
+export { type LayerOptions, layerRuntime, type RuntimeServices } from "./Layers.ts"
