@@ -1,4 +1,4 @@
-import { decodeJson, EvaError, type Usage } from "@evabus/core"
+import { decodeJson, EvaError, expectParsable, type Usage } from "@evabus/core"
 import type { Model } from "@evabus/session"
 import * as Sse from "effect/encoding/Sse"
 import { Fault } from "./Errors.ts"
@@ -68,6 +68,7 @@ export const readEvents = async <A>(
   const parser = Sse.makeParser((event) => {
     if (event._tag !== "Event" || event.data === "" || closing) return
     events++
+    expectParsable("An event of the reply", event.data)
     if (event.data === "[DONE]" || onEvent(decodeJson<A>(event.data))) closing = setTimeout(close, CLOSE_GRACE_MILLIS)
   })
   try {

@@ -1,6 +1,15 @@
 import { Generation, type Journals, oneOf } from "@evabus/agent-runtime"
 import { Tokens } from "@evabus/auth"
-import { type AdminCalls, asGiven, attempt, type BackupReport, EvaError, ifGiven, invalid, parseFields } from "@evabus/core"
+import {
+  type AdminCalls,
+  asGiven,
+  attempt,
+  type BackupReport,
+  EvaError,
+  ifGiven,
+  invalid,
+  parseFields,
+} from "@evabus/core"
 import { EventLog } from "@evabus/eventbus"
 import { Executor, Subscriptions, type Timers } from "@evabus/scheduler"
 import type { AgentSpec, Sessions } from "@evabus/session"

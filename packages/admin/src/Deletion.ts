@@ -1,7 +1,18 @@
 import { workspaceFolder } from "@evabus/adapter-sandbox"
 import { forgetRuns, forgetStates, Generation, type Journals } from "@evabus/agent-runtime"
 import { conflict, type Deleted, EvaError, operator, SUBSCRIPTIONS } from "@evabus/core"
-import { type Entry, erase, EventLog, type Log, mergeJournal, migrate, retryStorage, table, type Write, writing } from "@evabus/eventbus"
+import {
+  type Entry,
+  erase,
+  EventLog,
+  type Log,
+  mergeJournal,
+  migrate,
+  retryStorage,
+  table,
+  type Write,
+  writing,
+} from "@evabus/eventbus"
 import { Subscriptions, type Timers } from "@evabus/scheduler"
 import { familyOf, forgetSessions, type Member, Sessions } from "@evabus/session"
 import * as Effect from "effect/Effect"

@@ -1,5 +1,20 @@
 import { Generation } from "@evabus/agent-runtime"
-import { asGiven, attempt, EvaError, EventId, hasOwnIds, ifGiven, type ImportedEvent, invalid, isList, MAX_EVENTS_PER_PUBLISH, operator, parseFields, quote, type Receipt } from "@evabus/core"
+import {
+  asGiven,
+  attempt,
+  EvaError,
+  EventId,
+  hasOwnIds,
+  ifGiven,
+  type ImportedEvent,
+  invalid,
+  isList,
+  MAX_EVENTS_PER_PUBLISH,
+  operator,
+  parseFields,
+  quote,
+  type Receipt,
+} from "@evabus/core"
 import { causedBy, type Draft, EventLog } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 

@@ -1,5 +1,18 @@
-import { isRequest, responseEventId } from "@evabus/agent-runtime"
-import { covers, type EvaError, isSessionTopic, parseFields, type Pruned, type RetentionRule, type TopicPattern } from "@evabus/core"
+import { type Findings, isRequest, responseEventId } from "@evabus/agent-runtime"
+import {
+  covers,
+  type EvaError,
+  ifGiven,
+  invalid,
+  isSessionTopic,
+  parseCount,
+  parseFields,
+  parseMillis,
+  parsePattern,
+  type Pruned,
+  type RetentionRule,
+  type TopicPattern,
+} from "@evabus/core"
 import { type Entry, erase, EventLog, type Log } from "@evabus/eventbus"
 import { Executor, Subscriptions } from "@evabus/scheduler"
 import { eventsOf, familyOf, type Member } from "@evabus/session"

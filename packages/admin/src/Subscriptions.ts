@@ -1,5 +1,22 @@
 import { filterFor, oneOf, parseAfter, readActorData } from "@evabus/agent-runtime"
-import { AgentId, asGiven, attempt, conflict, didYouMean, type Estate, EvaError, ifGiven, invalid, parseFields, parsePattern, quote, type RenameRequest, type ReplayRange, SUBSCRIPTIONS, TOPICS } from "@evabus/core"
+import {
+  AgentId,
+  asGiven,
+  attempt,
+  conflict,
+  didYouMean,
+  type Estate,
+  EvaError,
+  ifGiven,
+  invalid,
+  parseFields,
+  parsePattern,
+  quote,
+  type RenameRequest,
+  type ReplayRange,
+  SUBSCRIPTIONS,
+  TOPICS,
+} from "@evabus/core"
 import { belowFloor, type Commit, type Entry, EventLog, type Filter } from "@evabus/eventbus"
 import { type Subscriber, Subscriptions, type Timers } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"

@@ -1,6 +1,16 @@
 import { Bus, derivedId, Generation, makeLogger } from "@evabus/agent-runtime"
 import { parseUser } from "@evabus/auth"
-import { type Continuing, decodeJson, EvaError, EventId, type InputRequest, invalid, type Lineage, parseKey, type Principal } from "@evabus/core"
+import {
+  type Continuing,
+  decodeJson,
+  EvaError,
+  EventId,
+  type InputRequest,
+  invalid,
+  type Lineage,
+  parseKey,
+  type Principal,
+} from "@evabus/core"
 import { type Draft, EventLog } from "@evabus/eventbus"
 import { Executor } from "@evabus/scheduler"
 import { entering, findSession, sessionAt, Sessions } from "@evabus/session"

@@ -1,5 +1,22 @@
 import type { ActorContext, Services } from "@evabus/agent-runtime"
-import type { CallResult, ContentPart, Continuing, ErrorJson, InputAnswer, InputRequest, Json, MessageReceipt, Principal, PublishInput, Receipt, SessionData, SessionEvent, SessionEventType, SessionStreamQuery, TurnPolicy } from "@evabus/core"
+import type {
+  CallResult,
+  ContentPart,
+  Continuing,
+  ErrorJson,
+  InputAnswer,
+  InputRequest,
+  Json,
+  MessageReceipt,
+  Principal,
+  PublishInput,
+  Receipt,
+  SessionData,
+  SessionEvent,
+  SessionEventType,
+  SessionStreamQuery,
+  TurnPolicy,
+} from "@evabus/core"
 import type { RetryOptions } from "@evabus/scheduler"
 import * as Predicate from "effect/Predicate"
 import type { Auth } from "./Auth.ts"

@@ -1,4 +1,14 @@
-import { type ActorContext, actorDefinition, type ActorDefinition, type ActorEvent, type ActorOptions, derivedId, Findings, Generation, settled } from "@evabus/agent-runtime"
+import {
+  type ActorContext,
+  actorDefinition,
+  type ActorDefinition,
+  type ActorEvent,
+  type ActorOptions,
+  derivedId,
+  Findings,
+  Generation,
+  settled,
+} from "@evabus/agent-runtime"
 import { bus, childOf, EvaError, operator, SESSION_TOPICS, type SessionFact } from "@evabus/core"
 import { Executor } from "@evabus/scheduler"
 import { factFor, type Sessions } from "@evabus/session"

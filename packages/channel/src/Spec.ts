@@ -1,5 +1,17 @@
 import { expectFunction, type Findings, type FindingsAt, oneOf, type Problem } from "@evabus/agent-runtime"
-import { AgentId, asGiven, didYouMean, encodeJson, invalid, parseCount, parseFields, type Parsers, parseTopic, quote, type Topic } from "@evabus/core"
+import {
+  AgentId,
+  asGiven,
+  didYouMean,
+  encodeJson,
+  invalid,
+  parseCount,
+  parseFields,
+  type Parsers,
+  parseTopic,
+  quote,
+  type Topic,
+} from "@evabus/core"
 import { parseRetry } from "@evabus/scheduler"
 import { expectEventType } from "@evabus/session"
 import { type Authenticator, parseAuth } from "./Auth.ts"

@@ -1,4 +1,16 @@
-import { EvaError, invalid, isEvaError, MAX_JSON_DEPTH, MAX_PARSED_JSON_BYTES, maxParsedBytes, measureJson, parseSentJson, quote, tooLarge, tooManyValues } from "@evabus/core"
+import {
+  EvaError,
+  invalid,
+  isEvaError,
+  MAX_JSON_DEPTH,
+  MAX_PARSED_JSON_BYTES,
+  maxParsedBytes,
+  measureJson,
+  parseSentJson,
+  quote,
+  tooLarge,
+  tooManyValues,
+} from "@evabus/core"
 import * as Effect from "effect/Effect"
 import type { HttpServerRequest } from "effect/http/HttpServerRequest"
 import * as Stream from "effect/Stream"

@@ -94,8 +94,8 @@ export interface Page {
 
 /** Reads synced events. No function holds more than a page of them: about 1,024 events or 4 MiB. */
 export interface LogReader {
-  /** The next events past `after` that `filter` accepts. A page may be empty and still not reach the head. */
-  page(this: void, after: number, filter: Filter): Effect.Effect<Page, EvaError>
+  /** Those of the next `limit` events past `after` that `filter` accepts. A page may be empty and still not reach the head. */
+  page(this: void, after: number, filter: Filter, limit?: number): Effect.Effect<Page, EvaError>
   /** The events at `seqs`, which ascend: as many from the front as fit in a page. Deleted events are left out. */
   at(this: void, seqs: ReadonlyArray<number>): Effect.Effect<ReadonlyArray<Entry>, EvaError>
   /** The event with this ID: one that the log made, or one that `scope` chose. The runtime is the default scope. */

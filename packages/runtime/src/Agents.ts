@@ -6,8 +6,30 @@ import { sandboxEquipment } from "@evabus/adapter-sandbox"
 import { type ActorDefinition, type Findings, type FindingsAt, members, type Problem } from "@evabus/agent-runtime"
 import { AgentId, type Info, invalid, quote } from "@evabus/core"
 import { checkRules, type Rules } from "@evabus/policy"
-import { type AgentSpec, askQuestion, checkToolName, type Equipment, isDynamic, type Model, parseAgent, parseModel, SESSION_OPTIONS } from "@evabus/session"
-import { agentTool, equipConnections, hookDefinitions, memories, mount, namesWebSearch, parseRemovals, skills, subagentTool, todo, webSearching } from "@evabus/toolbox"
+import {
+  type AgentSpec,
+  askQuestion,
+  checkToolName,
+  type Equipment,
+  isDynamic,
+  type Model,
+  parseAgent,
+  parseModel,
+  SESSION_OPTIONS,
+} from "@evabus/session"
+import {
+  agentTool,
+  equipConnections,
+  hookDefinitions,
+  memories,
+  mount,
+  namesWebSearch,
+  parseRemovals,
+  skills,
+  subagentTool,
+  todo,
+  webSearching,
+} from "@evabus/toolbox"
 import * as Predicate from "effect/Predicate"
 import { type Agent, type AgentOptions, isAgent, SLOTS } from "./Agent.ts"
 

@@ -1,6 +1,12 @@
 import { layerLogs, layerSpans, Metrics } from "@evabus/adapter-telemetry"
 import { Admin } from "@evabus/admin"
-import { layerRuns, type ProgramServices, type RequirementsOf, type RunServices, type RunsLayer } from "@evabus/agent-runtime"
+import {
+  layerRuns,
+  type ProgramServices,
+  type RequirementsOf,
+  type RunServices,
+  type RunsLayer,
+} from "@evabus/agent-runtime"
 import { Tokens } from "@evabus/auth"
 import { layerChannels, UserAuth } from "@evabus/channel"
 import { attempt, EvaError, invalid, makeRedact, storedError } from "@evabus/core"
@@ -10,7 +16,15 @@ import { layerSessions, type Sessions } from "@evabus/session"
 import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
-import { type Actors, checkOptions, type CodeDefinitions, type CodeOptions, type LogLevel, makeSetup, type Setup } from "./Setup.ts"
+import {
+  type Actors,
+  checkOptions,
+  type CodeDefinitions,
+  type CodeOptions,
+  type LogLevel,
+  makeSetup,
+  type Setup,
+} from "./Setup.ts"
 import type { Telemetry } from "./Telemetry.ts"
 
 export type Services = SharedServices | GenerationServices

@@ -1,7 +1,34 @@
 import { Admin } from "@evabus/admin"
-import { type Actor, type ActorServices, Bus, lateBound, makeInspector, makeScheduleCalls, OpenRoutes } from "@evabus/agent-runtime"
+import {
+  type Actor,
+  type ActorServices,
+  Bus,
+  lateBound,
+  makeInspector,
+  makeScheduleCalls,
+  OpenRoutes,
+} from "@evabus/agent-runtime"
 import { Tokens } from "@evabus/auth"
-import { type AdminCalls, asGiven, type Eva, EvaError, expectKeys, type InspectCalls, isEvaError, isList, type Json, type MemoryCalls, operator, parseFields, type PublishInput, type Receipt, type Reloaded, sessionMethods, type SessionMethods, type TokenCalls } from "@evabus/core"
+import {
+  type AdminCalls,
+  asGiven,
+  type Eva,
+  EvaError,
+  expectKeys,
+  type InspectCalls,
+  isEvaError,
+  isList,
+  type Json,
+  type MemoryCalls,
+  operator,
+  parseFields,
+  type PublishInput,
+  type Receipt,
+  type Reloaded,
+  sessionMethods,
+  type SessionMethods,
+  type TokenCalls,
+} from "@evabus/core"
 import type { Database, EventLog } from "@evabus/eventbus"
 import type { Executor } from "@evabus/scheduler"
 import { aborted, callsAs, iterate, type Run, Sessions } from "@evabus/session"

@@ -12,7 +12,14 @@ import { Dispatcher } from "./delivery/Dispatcher.ts"
 import { reconfigure, type Reconfigured } from "./delivery/Reconfigure.ts"
 import { register } from "./delivery/Registry.ts"
 import { makeDeadLetters } from "./operator/DeadLetters.ts"
-import { type Declared, HOLD, holdIfRestored, lastingPauses, pauseIfRenamed, possibleRenames } from "./operator/Pauses.ts"
+import {
+  type Declared,
+  HOLD,
+  holdIfRestored,
+  lastingPauses,
+  pauseIfRenamed,
+  possibleRenames,
+} from "./operator/Pauses.ts"
 import { activityOf, checkpoints, readBacklog, statusOf } from "./operator/Status.ts"
 import { makeSteering } from "./operator/Steering.ts"
 import type { Subscriber } from "./Subscriber.ts"

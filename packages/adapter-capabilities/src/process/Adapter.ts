@@ -1,5 +1,14 @@
 import { type AdapterType, type Call, oneOf } from "@evabus/agent-runtime"
-import { expectText, expectTextRecord, expectTexts, isEvaError, parseForeignJson, quote, type Redact, unavailable } from "@evabus/core"
+import {
+  expectText,
+  expectTextRecord,
+  expectTexts,
+  isEvaError,
+  parseForeignJson,
+  quote,
+  type Redact,
+  unavailable,
+} from "@evabus/core"
 import { Executor } from "@evabus/scheduler"
 import { access, constants } from "node:fs/promises"
 import { delimiter, resolve } from "node:path"

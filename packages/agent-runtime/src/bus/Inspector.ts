@@ -19,8 +19,8 @@ import {
   type PendingTimer,
   type Topic,
 } from "@evabus/core"
-import { type Draft, EventLog, toEvent } from "@evabus/eventbus"
-import { Subscriptions } from "@evabus/scheduler"
+import { EventLog, toEvent } from "@evabus/eventbus"
+import { Subscriptions, Timers } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
 import { type ActorServices, Generation } from "../define/ActorDefinition.ts"
 import { STATES } from "../Tables.ts"
@@ -84,6 +84,7 @@ const smallest = (ids: Iterable<string>, count: number): Array<string> => {
 
 export const makeInspector: Effect.Effect<Inspector, never, ActorServices> = Effect.gen(function* () {
   const [log, { intake, stamp }, { activity }] = yield* Effect.all([EventLog, Generation, Subscriptions])
+  const timers = yield* Timers
   const context = yield* Effect.context<ActorServices>()
   return {
     history: Effect.fnUntraced(function* (query) {
@@ -153,22 +154,11 @@ export const makeInspector: Effect.Effect<Inspector, never, ActorServices> = Eff
 
     timers: Effect.fnUntraced(function* (query) {
       const { limit, takes } = yield* attempt(() => roomIn(query, []))
-      const [, due, id = ""] = /^(\d{1,15}) (.*)$/su.exec(query.after ?? "0 ") ?? []
-      if (due === undefined) return yield* invalid(`after must be the "next" of the page before.`)
-      const from = "FROM timers WHERE (due, id) > (?, ?) ORDER BY due, id LIMIT ?"
-      const sizes = yield* log.database.rows<[number]>(`SELECT octet_length(event) ${from}`, [+due, id, limit + 1])
-      const count = sizes.filter(([size]) => takes(size)).length
-      const rows = yield* log.database.rows<[string, number, string]>(`SELECT id, due, event ${from}`, [
-        +due,
-        id,
-        count,
-      ])
-      const items = rows.map(([id, due, text]): PendingTimer => {
-        const { topic, json, source, key, target } = decodeJson<Draft>(text)
+      const page = yield* timers.list({ after: query.after, limit }, takes)
+      const items = page.items.map(({ id, due, event: { topic, json, source, key, target } }): PendingTimer => {
         return { id, due, topic, payload: decodeJson(json), source, ...(key && { key }), ...(target && { target }) }
       })
-      const last = items.at(-1)
-      return { items, ...(last && count < sizes.length && { next: `${last.due} ${last.id}` }) }
+      return { ...page, items }
     }),
 
     activity,

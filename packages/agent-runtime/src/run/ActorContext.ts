@@ -133,7 +133,9 @@ export class Context implements ActorContext<unknown> {
     const run = this.#run
     // A step, so that the handler hears of its end in the same order on every attempt. It gives what its code gave.
     return (requestId) =>
-      handled(run.steps.run(`eva:cancel ${requestId}`, () => run.calls.cancel(requestId), { idempotent: true })) as Promise<InvokeResponse>
+      handled(
+        run.steps.run(`eva:cancel ${requestId}`, () => run.calls.cancel(requestId), { idempotent: true }),
+      ) as Promise<InvokeResponse>
   }
 
   get effect(): EffectContext {

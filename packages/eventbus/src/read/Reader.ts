@@ -20,7 +20,7 @@ import { bulk } from "../store/Table.ts"
 import { RUNTIME, scopedId } from "../write/Batch.ts"
 import type { Participant } from "../write/Writer.ts"
 
-const MAX_PAGE_EVENTS = 1024
+export const MAX_PAGE_EVENTS = 1024
 const MAX_PAGE_BYTES = 4 * 1024 * 1024
 const MAX_INLINE_PAYLOAD_BYTES = MAX_PAGE_BYTES / MAX_PAGE_EVENTS
 /** How far one statement scans when SQL does the filtering: a few milliseconds' worth. */
@@ -94,12 +94,12 @@ export const makeReader = (database: Database["Service"], keyValue: KeyValueRead
   const at: LogReader["at"] = (seqs) =>
     Effect.flatMap(selectSmall(database, seqs), (rows) => withPayloads(rows.map(fromRow)))
 
-  const page: LogReader["page"] = (after, filter) =>
+  const page: LogReader["page"] = (after, filter, limit = MAX_PAGE_EVENTS) =>
     Effect.suspend(() => {
       if (after >= head) return Effect.succeed({ entries: [], through: after })
       const start = recent.length - (head - after)
       if (start >= 0) {
-        const seen = recent.slice(start, start + MAX_PAGE_EVENTS)
+        const seen = recent.slice(start, start + limit)
         return Effect.succeed({ entries: seen.filter((entry) => accepts(filter, entry)), through: after + seen.length })
       }
 
@@ -108,10 +108,11 @@ export const makeReader = (database: Database["Service"], keyValue: KeyValueRead
       const [condition, ...parameters] =
         stream !== undefined ? ofStream(stream) : topicPrefix !== undefined ? startingWith(topicPrefix) : [""]
       const [narrower, ...more] = narrowing(filter.within)
-      const sql = `${SELECT_SMALL} WHERE seq > ? AND seq <= ? ${condition} ${narrower} ORDER BY seq LIMIT ${MAX_PAGE_EVENTS}`
-      return Effect.flatMap(database.rows<EventRow>(sql, [after, upTo, ...parameters, ...more]), (rows) => {
+      // With a bare parameter as its limit, SQLite compiles the statement again at each run.
+      const sql = `${SELECT_SMALL} WHERE seq > ? AND seq <= ? ${condition} ${narrower} ORDER BY seq LIMIT ? + 0`
+      return Effect.flatMap(database.rows<EventRow>(sql, [after, upTo, ...parameters, ...more, limit]), (rows) => {
         const wanted = rows.map(fromRow).filter((entry) => accepts(filter, entry))
-        const scanned = rows.length === MAX_PAGE_EVENTS ? rows.at(-1)![0] : upTo
+        const scanned = rows.length === limit ? rows.at(-1)![0] : upTo
         return Effect.map(withPayloads(wanted), (entries) => ({
           entries,
           through: entries.length < wanted.length ? entries.at(-1)!.seq : scanned,

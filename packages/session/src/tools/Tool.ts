@@ -1,4 +1,22 @@
-import { type AnySchema, type ApprovalAnswer, type Awaitable, type Emit, expectFunction, Findings, type InputOf, type Invoke, listOf, type Logger, oneOf, type OutputOf, type Requires, type Services, type ServicesOf, type Shape, toShape } from "@evabus/agent-runtime"
+import {
+  type AnySchema,
+  type ApprovalAnswer,
+  type Awaitable,
+  type Emit,
+  expectFunction,
+  Findings,
+  type InputOf,
+  type Invoke,
+  listOf,
+  type Logger,
+  oneOf,
+  type OutputOf,
+  type Requires,
+  type Services,
+  type ServicesOf,
+  type Shape,
+  toShape,
+} from "@evabus/agent-runtime"
 import { asGiven, type Event, invalid, type Json, parseMillis, type Principal, quote, type Usage } from "@evabus/core"
 import { type ApprovalRule, type Risk, RISKS } from "@evabus/policy"
 import type * as Duration from "effect/Duration"
