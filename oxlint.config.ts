@@ -92,7 +92,7 @@ export default defineConfig({
     "no-var": "error",
     "prefer-const": "error",
     "no-unused-vars": ["error", { argsIgnorePattern: "^_", varsIgnorePattern: "^_", ignoreRestSiblings: true }],
-    "import/no-cycle": "error",
+    "import/no-cycle": ["error", { ignoreTypes: false }],
     "import/no-duplicates": "error",
     "typescript/ban-ts-comment": "error",
     "typescript/no-deprecated": "error",

@@ -61,7 +61,7 @@ test("in the editor's folder, writes and commands ask, secrets are refused, and 
   for (const line of lines()) expect(JSON.parse(line)).toHaveProperty("jsonrpc")
 })
 
-test("C9: after kill -9 and session/load, a cancel gets exactly one response, and the next prompt works", async () => {
+test("after kill -9 and session/load, a cancel gets exactly one response, and the next prompt works", async () => {
   const [project, cwd] = [coder(), tempFolder()]
   const first = await launch(project)
   const sessionId = await first.editor.open(cwd)

@@ -182,7 +182,7 @@ test.each([
   ["`@Input() a<b`\n\n```ts\n@Get() <T>\n```", "`@Input() a<b`\n\n```ts\n@Get() <T>\n```"],
   ["a | b\n-|-\n `x | @ada`", "a | b\n-|-\n &#96;x | @\u200bada&#96;"],
   ["<div>\n```\n\n```\n@ada", "&lt;div>\n```\n\n```\n@\u200bada"],
-])("C8: on GitHub, %j notifies nobody and loads nothing", async (text, shown) => {
+])("on GitHub, %j notifies nobody and loads nothing", async (text, shown) => {
   const { api, channel } = await gitHub()
   await channel.post({ repository: "o/r", issue: 1 }, text)
   expect((await api.posted(0)).body).toBe(`<!-- evabus -->\n\n${shown}`)

@@ -90,7 +90,7 @@ test("a thread is a session of whoever began it, and bots and other threads are 
   expect(JSON.stringify(await logged(eva))).not.toContain("private")
 })
 
-test("C6: one message, sent three times and across a restart, is stored before the answer and makes one turn", async () => {
+test("one message, sent three times and across a restart, is stored before the answer and makes one turn", async () => {
   const [{ api, channel }, data] = [await setUp(), tempDir()]
   const first = await start(channel, {}, data)
   const responses = await Promise.all([signed(first, event("once")), signed(first, event("once", { type: "message" }))])
@@ -104,7 +104,7 @@ test("C6: one message, sent three times and across a restart, is stored before t
   expect(api.calls.map(({ body }) => body.text)).toEqual(["once", "end"])
 })
 
-test("C7: a long reply that meets a 429 arrives whole, in order, and no sooner than Retry-After", async () => {
+test("a long reply that meets a 429 arrives whole, in order, and no sooner than Retry-After", async () => {
   const { api, channel } = await setUp()
   api.faults.push(
     undefined,
@@ -118,7 +118,7 @@ test("C7: a long reply that meets a 429 arrives whole, in order, and no sooner t
   expect(api.calls.filter(({ body }) => !/^[\d&👩]/u.test(body.text) || body.text.endsWith("\u200d"))).toEqual([])
 })
 
-test("C7: after a crash on the webhook's answer and one between two parts, the reply arrives whole, once", async () => {
+test("after a crash on the webhook's answer and one between two parts, the reply arrives whole, once", async () => {
   const { api, channel } = await setUp()
   api.faults.push(undefined, { status: 429, headers: { "retry-after": "60" } })
   const helper = defineAgent({ model: parrot, instructions: "Help.", channels: { channel } })
@@ -135,7 +135,7 @@ test("C7: after a crash on the webhook's answer and one between two parts, the r
   expect(api.calls.map(({ body }) => body.text).join("")).toBe(text)
 })
 
-test("C7: a final failure is a dead letter, whose retry posts only the parts that are missing", async () => {
+test("a final failure is a dead letter, whose retry posts only the parts that are missing", async () => {
   const { api, channel } = await setUp()
   api.faults.push(undefined, { body: { ok: false, error: "not_in_channel" } })
   const eva = await start(channel)
@@ -147,7 +147,7 @@ test("C7: a final failure is a dead letter, whose retry posts only the parts tha
   await until(() => expect(api.calls.map(({ body }) => body.text).join("")).toBe(text))
 })
 
-test("C7: a post that may have arrived waits for a person", async () => {
+test("a post that may have arrived waits for a person", async () => {
   const { api, channel } = await setUp()
   api.faults.push("drop")
   const eva = await start(channel)
@@ -156,7 +156,7 @@ test("C7: a post that may have arrived waits for a person", async () => {
   expect(api.calls).toHaveLength(1)
 })
 
-test("C8: mentions, HTML and images in a reply stay text", async () => {
+test("mentions, HTML and images in a reply stay text", async () => {
   const { api, channel } = await setUp()
   await channel.post({ channel: "C1" }, `${HOSTILE} **bold** \`**code**\``)
   const body = await api.posted(0)

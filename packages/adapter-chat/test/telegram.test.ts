@@ -31,7 +31,7 @@ test("a wrong secret gets 401, a stranger is ignored, and neither stores anythin
   expect(() => telegram({ ...secrets, allow: [], secretToken: "a+b=" })).toThrow("as setWebhook requires")
 })
 
-test("C6: an update that comes three times, across a restart, makes one turn", async () => {
+test("an update that comes three times, across a restart, makes one turn", async () => {
   const [{ api, channel }, data] = [await setUp(), tempDir()]
   const first = await start(channel, {}, data)
   await Promise.all([update(first, sent(1, "once")), update(first, sent(1, "once"))])
@@ -43,7 +43,7 @@ test("C6: an update that comes three times, across a restart, makes one turn", a
   expect(api.calls.map(({ body }) => body.text)).toEqual(["once", "end"])
 })
 
-test("C7: a long reply waits out retry_after, and arrives whole and in order", async () => {
+test("a long reply waits out retry_after, and arrives whole and in order", async () => {
   const { api, channel } = await setUp()
   api.faults.push(undefined, { status: 429, body: { ok: false, error_code: 429, parameters: { retry_after: 1 } } })
   const text = Array.from({ length: 2000 }, (_, index) => `${index}😀`).join("")
@@ -52,7 +52,7 @@ test("C7: a long reply waits out retry_after, and arrives whole and in order", a
   expect(api.calls[1]!.time - api.refused[0]!.time).toBeGreaterThanOrEqual(990)
 })
 
-test("C7: a platform that stays down makes a dead letter, which does not show the token", async () => {
+test("a platform that stays down makes a dead letter, which does not show the token", async () => {
   const { api, channel } = await setUp()
   api.faults.push({ status: 502 }, { status: 502 })
   const eva = await start(channel)
@@ -61,7 +61,7 @@ test("C7: a platform that stays down makes a dead letter, which does not show th
   expect(JSON.stringify(await eva.deadLetters())).not.toContain("hush")
 })
 
-test("C8: in a group it hears only its mentions, and its reply notifies nobody", async () => {
+test("in a group it hears only its mentions, and its reply notifies nobody", async () => {
   const { api, channel } = await setUp()
   const eva = await start(channel)
   const group = { chat: { id: -5, type: "supergroup" }, is_topic_message: true, message_thread_id: 3 }

@@ -52,7 +52,7 @@ const overHttp = (pages: ReadonlyArray<ReadonlyArray<unknown>>, session = "one")
   }
 }
 
-test("C1: nothing starts before it is needed, and shutdown ends a wrapped server that ignores SIGTERM", async () => {
+test("nothing starts before it is needed, and shutdown ends a wrapped server that ignores SIGTERM", async () => {
   const { server, pids, alive } = wrapped()
   const { eva, call } = await startAgent({ connections: { s: mcp(server) } })
   expect(pids()).toEqual([])
@@ -62,7 +62,7 @@ test("C1: nothing starts before it is needed, and shutdown ends a wrapped server
   expect(alive()).toEqual([])
 })
 
-test("C1: a handshake that fails, or is called off, leaves no process", async () => {
+test("a handshake that fails, or is called off, leaves no process", async () => {
   const [refusing, mute, stop] = [wrapped("refuse"), wrapped("mute"), new AbortController()]
   const waiting = connectMcp(mute.server, { signal: stop.signal }).catch(() => "called off")
   await expect(connectMcp(refusing.server)).rejects.toThrow("Not today")
@@ -93,13 +93,13 @@ test("a result of too many values fails its call unparsed, over HTTP, in a strea
   }
 })
 
-test("C2: every page is listed, each tool once, though the cursors go round", async () => {
+test("every page is listed, each tool once, though the cursors go round", async () => {
   const { url } = await serve(overHttp([[tool("a")], [tool("b"), tool("a")], [tool("c")]]))
   const { offered } = await startAgent({ connections: { s: mcp({ url }) } })
   expect(await offered()).toEqual(["s__a", "s__b", "s__c"])
 })
 
-test("C3: awkward names become legal and stay so, and an unusable schema costs only its tool", async () => {
+test("awkward names become legal and stay so, and an unusable schema costs only its tool", async () => {
   const names = ["a.b", "a/b", "a_b", "读取", `${"x".repeat(80)}1`, `${"x".repeat(80)}2`]
   const broken = [
     tool("dangling", { inputSchema: { type: "object", properties: { x: { $ref: "#/nowhere" } } } }),
@@ -118,13 +118,13 @@ test("C3: awkward names become legal and stay so, and an unusable schema costs o
   expect(await (await startAgent({ connections: { s: mcp({ url: few.url }) } })).offered()).toEqual([legal[1]])
 })
 
-test("C4: a command that dies in a call leaves its outcome unknown, and is started again", async () => {
+test("a command that dies in a call leaves its outcome unknown, and is started again", async () => {
   const { call } = await startAgent({ connections: { s: mcp(wrapped().server) } })
   expect(await call("s__crash")).toMatchObject({ status: "unknown" })
   expect(await call("s__ping")).toMatchObject({ output: "ran ping" })
 })
 
-test("C4: a server that is down at the start, or restarts, holds up no other and is reached again", async () => {
+test("a server that is down at the start, or restarts, holds up no other and is reached again", async () => {
   const pages = [[tool("ping"), tool("hang_up"), tool("trail_off")]]
   const [steady, down] = [await serve(overHttp(pages)), await serve(overHttp(pages))]
   await down.stop()

@@ -30,7 +30,7 @@ describe.each(APIS)("%s", (api) => {
     expect(server.requests).toMatchObject([{ system: "Be brief.", lastText: "Hi" }])
   })
 
-  test("B13: text survives a stream that is split inside its characters", async () => {
+  test("text survives a stream that is split inside its characters", async () => {
     const { server, model } = await setUp(api)
     const text = "a😀\u2028b\0é"
     server.enqueue({ text, trickle: true })
@@ -44,7 +44,7 @@ describe.each(APIS)("%s", (api) => {
     expect(await ask(model)).toMatchObject({ finish, content: [{ text: "I" }] })
   })
 
-  test("S6: reasoning and parallel calls go back as they came, over several turns", async () => {
+  test("reasoning and parallel calls go back as they came, over several turns", async () => {
     const { server, model, sent } = await setUp(api)
     const toolCalls = ["Oslo", "Rome"].map((city) => ({ name: "weather", input: { city } }))
     server.enqueue({ reasoning: "Two cities. ", text: "Checking.", toolCalls }, { reasoning: "Done.", text: "Sunny." })
@@ -66,7 +66,7 @@ describe.each(APIS)("%s", (api) => {
     for (const piece of kept ?? []) expect(JSON.stringify(sent())).toContain(piece)
   })
 
-  test("S6, S7: history from another model is accepted, with its odd IDs, names and broken arguments", async () => {
+  test("history from another model is accepted, with its odd IDs, names and broken arguments", async () => {
     const { server, model } = await setUp(api)
     const calls = [
       { id: "functions.weather:0", name: "weather", arguments: '{"city": "Os' },

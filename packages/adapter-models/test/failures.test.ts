@@ -49,14 +49,14 @@ describe.each(APIS)("%s", (api) => {
       { http: { status: 307, body: "", headers: { location: "/elsewhere" } } },
       { retryable: false, message: expect.stringContaining("redirect") },
     ],
-  ])("S9: %s, after one request", async (_, reply, expected) => {
+  ])("%s, after one request", async (_, reply, expected) => {
     const { server, model } = await setUp(api)
     server.enqueue(reply)
     expect((await failure(ask(model))).toJSON()).toMatchObject(expected)
     expect([server.requests.length, server.refusals]).toEqual([1, []])
   })
 
-  test("S9: Retry-After may be a date", async () => {
+  test("Retry-After may be a date", async () => {
     const { server, model } = await setUp(api)
     server.enqueue({
       http: { status: 429, body: "", headers: { "retry-after": new Date(Date.now() + 600_000).toUTCString() } },
@@ -66,7 +66,7 @@ describe.each(APIS)("%s", (api) => {
     )
   })
 
-  test("S9: a stalled call ends when it is aborted, before or after the stream opens", async () => {
+  test("a stalled call ends when it is aborted, before or after the stream opens", async () => {
     const { server, model } = await setUp(api, { script: () => new Promise(() => {}) })
     server.enqueue({ text: "Half", cut: "stall" })
     for (const count of [1, 2]) {
@@ -153,13 +153,13 @@ test.each([
     "OpenRouter",
     { error: { message: "Provider returned error", code: 400, metadata: { raw: '{"message":"prompt is too long"}' } } },
   ],
-])("S9: %s's overflow is recognised", async (_, body) => {
+])("%s's overflow is recognised", async (_, body) => {
   const { server, model } = await setUp("openai-chat")
   server.enqueue({ http: { status: 400, body } })
   expect((await failure(ask(model))).context).toEqual({ overflow: true })
 })
 
-test("S9: an error inside a Responses stream is judged by its code", async () => {
+test("an error inside a Responses stream is judged by its code", async () => {
   const { server, model } = await setUp("openai-responses")
   server.enqueue(
     { events: [{ type: "error", code: "context_length_exceeded", message: "Long." }] },
@@ -200,7 +200,7 @@ test.each<[string, Api, Reply, object]>([
   ["a breach of policy", "openai-responses", failed("bio_policy"), refused],
   ["the wrong region", "openai-responses", failed("data_residency_mismatch"), refused],
   ["a fault of the server", "openai-responses", failed("server_error"), { retryable: true }],
-])("S9: %s is told apart (%s)", async (_, api, reply, expected) => {
+])("%s is told apart (%s)", async (_, api, reply, expected) => {
   const { server, model } = await setUp(api)
   server.enqueue(reply)
   expect((await failure(ask(model))).toJSON()).toMatchObject(expected)

@@ -85,7 +85,7 @@ test.each<[string, Array<object>, Array<[id: string, name: string, text: string]
       ["b", "f", "{oops"],
     ],
   ],
-])("S8: streamed calls are assembled as intended: %s", async (_name, pieces, expected) => {
+])("streamed calls are assembled as intended: %s", async (_name, pieces, expected) => {
   const { server, model } = await setUp("openai-chat")
   server.enqueue({ events: [...pieces.map((one) => chatChunk({ tool_calls: [one] })), chatChunk({}, "stop")] })
   const { content, deltas } = await ask(model)
@@ -187,7 +187,7 @@ test("tokens that a provider counts apart are part of the usage", async () => {
   expect((await ask(gemini.model)).usage).toEqual({ input: 510, output: 7 })
 })
 
-test("S6: Claude's signed thinking outlives a change of instructions, and a changed block is refused", async () => {
+test("Claude's signed thinking outlives a change of instructions, and a changed block is refused", async () => {
   const { server, model } = await setUp("anthropic", { config: { headers: { "Anthropic-Beta": "mine" } } })
   server.enqueue({ reasoning: "Hmm", text: "Yes" })
   const { content } = await ask(model)
@@ -199,7 +199,7 @@ test("S6: Claude's signed thinking outlives a change of instructions, and a chan
   )
 })
 
-test("S6: Claude's redacted thinking goes back, its pings count as signs of life, and the prefix is marked for caching", async () => {
+test("Claude's redacted thinking goes back, its pings count as signs of life, and the prefix is marked for caching", async () => {
   const { server, model, sent } = await setUp("anthropic")
   const redacted = { type: "redacted_thinking", data: "c2VjcmV0" }
   server.enqueue({
@@ -217,7 +217,7 @@ test("S6: Claude's redacted thinking goes back, its pings count as signs of life
   expect(sent()).toMatchObject({ system: [cached], messages: [{}, { content: [redacted, {}] }, { content: [cached] }] })
 })
 
-test("S6: a gateway's signed reasoning and call signatures go back whole", async () => {
+test("a gateway's signed reasoning and call signatures go back whole", async () => {
   const { server, model, sent } = await setUp("openai-chat")
   const detail = { type: "reasoning.text", index: 0 }
   const extra_content = { google: { thought_signature: "c2ln" } }
@@ -251,7 +251,7 @@ test("Gemini can call a tool whose name starts with a digit", async () => {
   await ask(model, { tools, messages: [user("Hi"), ...step(content)] })
 })
 
-test("S7: Gemini's malformed call is retryable, and its blocked prompt is a refusal", async () => {
+test("Gemini's malformed call is retryable, and its blocked prompt is a refusal", async () => {
   const { server, model } = await setUp("google")
   server.enqueue(
     { events: [{ candidates: [{ finishReason: "MALFORMED_FUNCTION_CALL" }] }] },

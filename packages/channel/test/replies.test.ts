@@ -26,7 +26,7 @@ const say = POST("/say", async (request, { from }) => {
   await from("t").send(text, options)
 })
 
-test("C7: a deliver that keeps failing never fails the turn, and ends as a dead letter that can be retried", async () => {
+test("a deliver that keeps failing never fails the turn, and ends as a dead letter that can be retried", async () => {
   const tries: Array<string> = []
   const posted: Array<string> = []
   let isUp = false
@@ -52,7 +52,7 @@ test("C7: a deliver that keeps failing never fails the turn, and ends as a dead 
   expect([posted, tries.length, new Set(tries).size]).toEqual([["re: hi"], 4, 1])
 })
 
-test("C7: long replies that meet a 429 arrive whole, in order, with each part posted once", async () => {
+test("long replies that meet a 429 arrive whole, in order, with each part posted once", async () => {
   const parts: Array<string> = []
   let calls = 0
   const chat = defineChannel({
@@ -167,7 +167,7 @@ test("an approval is shown however many hops led to it", async () => {
   expect(shown).toEqual(["refund"])
 })
 
-test("C6, C7: three deliveries across kill -9 make one turn, whose reply survives dying just before the post", async () => {
+test("three deliveries across kill -9 make one turn, whose reply survives dying just before the post", async () => {
   const dir = folder()
   const start = async (dying: string): Promise<{ send: () => Promise<unknown>; died: Promise<unknown> }> => {
     const child = spawn(process.execPath, [join(import.meta.dirname, "victim.ts"), dir, dying], {

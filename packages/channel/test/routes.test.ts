@@ -81,7 +81,7 @@ test("a publish that is not awaited commits before the response, and its failure
   expect(await broken.text()).not.toContain("hunter2")
 })
 
-test("S10: 50 messages at once to one new address make one session, in order, a turn at a time", async () => {
+test("50 messages at once to one new address make one session, in order, a turn at a time", async () => {
   const replies: Array<string> = []
   const chat = doing(
     ({ from }, texts: Array<string>) =>

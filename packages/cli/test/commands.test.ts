@@ -94,7 +94,7 @@ test("dead letters are dropped by ID, and retried in order for one actor", async
   expect((await project.run(["dead", "retry", "a:2"])).code).toBe(2)
 })
 
-test("B13: terminal escapes in payloads, keys and errors are shown, not obeyed", async () => {
+test("terminal escapes in payloads, keys and errors are shown, not obeyed", async () => {
   const project = new Project({ "actors/picky.ts": picky })
   const daemon = await project.serve()
   const text = "\u001b[2J\u009b31m\u0007\r\u007f\u202e"

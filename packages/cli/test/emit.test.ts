@@ -28,7 +28,7 @@ test("an integer that would be rounded is refused, as an argument and in a file"
   expect(await project.json("tail", "--no-follow")).toMatchObject([{ payload: 1e21 }])
 })
 
-test("B13: a file with a BOM, CRLF, blank lines and no last newline reads like a clean one", async () => {
+test("a file with a BOM, CRLF, blank lines and no last newline reads like a clean one", async () => {
   const project = await served()
   // Longer than one read, so that some emoji is split between two.
   const text = `a\u2028b${"🙂".repeat(150_001)}`

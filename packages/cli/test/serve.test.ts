@@ -67,7 +67,7 @@ test("a second signal does not wait for the handler", async () => {
   expect((await daemon.ended).code).toBe(130)
 })
 
-test("B8: a second daemon is refused, and commands still find the first", async () => {
+test("a second daemon is refused, and commands still find the first", async () => {
   const project = new Project()
   await project.serve()
   expect(await project.run(["serve", "--port", "0"])).toMatchObject({ code: 2, stdout: "" })

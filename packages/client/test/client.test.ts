@@ -149,13 +149,13 @@ test("an invocation outlasts the time-out of fetch, and aborting cancels it", as
   expect(await response).toMatchObject({ status: "cancelled" })
 })
 
-test("B6: a stream that breaks anywhere joins up to the log", async () => {
+test("a stream that breaks anywhere joins up to the log", async () => {
   const { eva, client } = await setUp({ fetch: trickling(range(40).map((n) => 150 + n * 7)) })
   await eva.publish(range(60).map((payload) => ({ topic: "/a", payload })))
   expect(await logOf(client)).toEqual(await logOf(eva))
 })
 
-test("B6: a stream and a publish ride out a restart, even before the first event", async () => {
+test("a stream and a publish ride out a restart, even before the first event", async () => {
   const counted = vi.fn((request: Request) => fetch(request))
   const { eva, url, client, startAgain } = await setUp({ fetch: counted })
   await eva.publish({ topic: "/old" })
@@ -169,7 +169,7 @@ test("B6: a stream and a publish ride out a restart, even before the first event
   await events.return?.()
 })
 
-test("B6: a daemon that stays away is an error to streams and to every waiting publish", async () => {
+test("a daemon that stays away is an error to streams and to every waiting publish", async () => {
   const { eva, client } = await setUp({ retryFor: 200 })
   await eva.publish({ topic: "/a" })
   const events = client.events({ after: 0 })[Symbol.asyncIterator]()
@@ -190,7 +190,7 @@ test("aborting ends a stream quietly, and an aborted pull leases nothing", async
   expect(await client.pull("mail", { waitMs: 5000 })).toMatchObject([{ attempt: 1 }])
 })
 
-test.each(["served", "mounted"])("B13: awkward text comes back unchanged through every route, %s", async (how) => {
+test.each(["served", "mounted"])("awkward text comes back unchanged through every route, %s", async (how) => {
   const { eva, url } = await setUp()
   const client = createClient({ url, token, fetch: how === "served" ? trickling([]) : (request) => eva.fetch(request) })
   const text = String.raw`{"__proto__":{"a":"${"\u2028\u2029"}\u0000👩‍👩‍👧\u001b[2J\ud800"}}`

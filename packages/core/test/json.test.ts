@@ -17,7 +17,7 @@ law(
   },
 )
 
-law("B13: any text comes back unchanged through UTF-8, as a value and as a key", awkwardText, (text) => {
+law("any text comes back unchanged through UTF-8, as a value and as a key", awkwardText, (text) => {
   const stored = Buffer.from(encode({ [text]: text })).toString()
   expect(Object.entries(decodeJson<object>(stored))).toEqual([[text, text]])
 })

@@ -6,7 +6,7 @@ import { setTimeout } from "node:timers/promises"
 import { expect, onTestFinished, test } from "vitest"
 import { rawGet, serve, token } from "./harness.ts"
 
-test("B6: a stream says where it starts before it has any event", async () => {
+test("a stream says where it starts before it has any event", async () => {
   const { eva, get } = await serve()
   await eva.publish([{ topic: "/a" }, { topic: "/a" }])
   const response = await get("/v1/events")
@@ -28,7 +28,7 @@ test("a reader from past the log's end is refused, and not left to miss events",
   expect((await get(`/v1/events?after=${head}&follow=false`)).status).toBe(200)
 })
 
-test("B6: server-sent events resume from Last-Event-ID", async () => {
+test("server-sent events resume from Last-Event-ID", async () => {
   const { eva, get } = await serve()
   await eva.publish([{ topic: "/a" }, { topic: "/b" }, { topic: "/c" }])
   const response = await get("/v1/events?after=0&follow=false", { accept: "text/event-stream", "last-event-id": "2" })
@@ -36,7 +36,7 @@ test("B6: server-sent events resume from Last-Event-ID", async () => {
   expect(await response.text()).toMatch(/^id: 3\ndata: \{.*"topic":"\/c".*\}\n\n$/u)
 })
 
-test("B6: closing is an error to a reader, and waits for neither streams nor idle connections", async () => {
+test("closing is an error to a reader, and waits for neither streams nor idle connections", async () => {
   const { eva, url, get, post } = await serve({ workers: { mail: { on: "/mail" } } })
   const pull = post("/v1/subscriptions/mail/pull", `{"waitMs":60000}`)
   const stream = await rawGet(`${url}/v1/events`)
@@ -48,7 +48,7 @@ test("B6: closing is an error to a reader, and waits for neither streams nor idl
   expect((await pull).status).toBe(503)
 })
 
-test("B7: a reader that stops holds little memory, delays no writer or close, and misses nothing", async () => {
+test("a reader that stops holds little memory, delays no writer or close, and misses nothing", async () => {
   const { eva, url } = await serve()
   const [resumed] = await Promise.all([rawGet(`${url}/v1/events`), rawGet(`${url}/v1/events`)])
   const buffered = (): number => process.memoryUsage().arrayBuffers
@@ -69,7 +69,7 @@ test("B7: a reader that stops holds little memory, delays no writer or close, an
   await eva.close()
 })
 
-test("B13: a line holds no separator or terminal escape, and reads back unchanged", async () => {
+test("a line holds no separator or terminal escape, and reads back unchanged", async () => {
   const { eva, get } = await serve()
   const payload = "a\u2028b\u2029c\u0085d\0e\u001B[2J\u009B\r\n"
   await eva.publish({ topic: "/a", payload })

@@ -19,7 +19,7 @@ test.each([
   ["a no-break space after a key", clean.replace(` "${description}"`, `\u00a0${description}`)],
   ["a folded description", described(`>\n  ${description}`)],
   ["optional keys", clean.replace("name: refunds", "license: MIT\nmetadata:\n  author: a\nallowed-tools:\n  - Read")],
-])("C5: SKILL.md with %s loads whole", async (_, text) => {
+])("SKILL.md with %s loads whole", async (_, text) => {
   expect(await skillsOf({ "skills/refunds/SKILL.md": text })).toEqual({
     refunds: { _tag: "Skill", description, content, dir: expect.stringMatching(/é \w+.agent.skills.refunds$/u) },
   })
@@ -42,11 +42,11 @@ test.each([
   [described("a".repeat(1025)), ":3: description must say"],
   [described("a\n  b\nname: again"), ":5: this key is set twice"],
   [clean.replace("refunds", "other"), ':2: name must be "refunds"'],
-])("C5: a skill that cannot be read is reported with its file and line: %#", async (text, start) => {
+])("a skill that cannot be read is reported with its file and line: %#", async (text, start) => {
   await expect(skillsOf({ "skills/refunds/SKILL.md": text })).rejects.toThrow(`agent/skills/refunds/SKILL.md${start}`)
 })
 
-test("C5: a folder without SKILL.md, and two skills of one name, are refused", async () => {
+test("a folder without SKILL.md, and two skills of one name, are refused", async () => {
   await expect(skillsOf({ "skills/a/SKILLS.md": clean })).rejects.toThrow("agent/skills/a: this folder has no SKILL.md")
   await expect(skillsOf({ "skills/refunds/SKILL.md": clean, "skills/refunds.md": clean })).rejects.toThrow(
     "too. Rename",

@@ -2,7 +2,7 @@ import { expect, test } from "vitest"
 import { defineActor, type Json } from "../src/index.ts"
 import { dead, folder, idle, logged, payloads, query, range, start, until, victim } from "./helpers.ts"
 
-test("B5, B8: what was accepted before kill -9 is handled once and in order, and the folder is free again", async () => {
+test("what was accepted before kill -9 is handled once and in order, and the folder is free again", async () => {
   const data = folder()
   const child = victim("busy", data)
   await until(() => child.said.length > 30)
@@ -49,7 +49,7 @@ test("a long queue in memory waits behind the stored cursor, not in rows, and ki
   for (const key of range(3)) expect(await eva.state("counter", `k${key}`)).toBe(897 + key)
 })
 
-test("B2: an event that kills the process becomes a dead letter, and its neighbours lose nothing", async () => {
+test("an event that kills the process becomes a dead letter, and its neighbours lose nothing", async () => {
   const data = folder()
   const endings = []
   while (endings.length < 6 && endings.at(-1) !== 0) endings.push(await victim("poison", data).ended)
@@ -62,7 +62,7 @@ test("B2: an event that kills the process becomes a dead letter, and its neighbo
   for (const key of ["a", "b", "c", "d", "poison"]) expect(await eva.state("counter", key)).toBe(1)
 })
 
-test("B9: when the system refuses the commit's own write, the runtime stays up and no receipt is false", async () => {
+test("when the system refuses the commit's own write, the runtime stays up and no receipt is false", async () => {
   const data = folder()
   const child = victim("cramped", data, 2000)
   expect(await child.ended).toBe(0)

@@ -22,7 +22,7 @@ import {
 const send = (eva: Runtime, ...values: Array<unknown>) =>
   eva.publish(values.map((payload) => ({ topic: "/in", payload })))
 
-test("B1: a failing key waits on disk and in order, while the others go on", async () => {
+test("a failing key waits on disk and in order, while the others go on", async () => {
   let broken = true
   const actor = defineActor({
     on: "/in",
@@ -46,7 +46,7 @@ test("B1: a failing key waits on disk and in order, while the others go on", asy
   for (const n of range(4)) expect(await eva.state("actor", `k${n}`)).toEqual({ count: 6000, last: 23_996 + n })
 })
 
-test("B4: a handler that is slow or blocks the event loop starts once, and delays only its key", async () => {
+test("a handler that is slow or blocks the event loop starts once, and delays only its key", async () => {
   const gate = Promise.withResolvers<void>()
   let starts = 0
   const actor = recorder({}, ({ payload }) => {
@@ -64,7 +64,7 @@ test("B4: a handler that is slow or blocks the event loop starts once, and delay
   expect([starts, await eva.state("actor")]).toEqual([1, ["slow", ...range(3000)]])
 })
 
-test("B4: a time-out aborts the attempt, and its late result is refused", async () => {
+test("a time-out aborts the attempt, and its late result is refused", async () => {
   const actor = defineActor({
     on: "/in",
     state: 0,

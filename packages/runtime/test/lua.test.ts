@@ -64,7 +64,7 @@ test("a file with a BOM and CRLF keeps state by key, emits and sets timers, acro
   expect([await eva.state("sum", "a"), await eva.state("sum", "b")]).toEqual([{ total: 3 }, { total: 10 }])
 })
 
-test("B13: JSON comes back from Lua unchanged, and no global outlives its event", async () => {
+test("JSON comes back from Lua unchanged, and no global outlives its event", async () => {
   const lua = await loadLuaActor("function on_event(event) seen = (seen or 0) + 1 return { event.payload, seen } end")
   const eva = await start({ actors: { lua } })
   const input: unknown = JSON.parse(

@@ -121,7 +121,7 @@ const players = (copies: number, loop = {}) => ({
   b: defineActor({ on: "/pong", loop, handle: (_, ctx) => range(copies).forEach(() => ctx.emit("/ping")) }),
 })
 
-test("B3: a cycle stops at 64 hops, also across a restart, and is named", async () => {
+test("a cycle stops at 64 hops, also across a restart, and is named", async () => {
   const data = folder()
   const before = await start({ data, actors: players(1), limits: { drain: 0 } })
   await before.publish({ topic: "/ping" })
@@ -134,7 +134,7 @@ test("B3: a cycle stops at 64 hops, also across a restart, and is named", async 
   expect((await eva.status()).head).toBe(67)
 })
 
-test("B3: a cycle that branches stops at its budget, and is announced once by each actor", async () => {
+test("a cycle that branches stops at its budget, and is announced once by each actor", async () => {
   const eva = await start({ actors: players(2, { budget: 100 }) })
   await eva.publish({ topic: "/ping" })
   await idle(eva)

@@ -97,7 +97,7 @@ test("a store of a newer format is refused untouched", async () => {
   expect(readFileSync(join(data, STORE_FILE)).equals(bytes)).toBe(true)
 })
 
-test("B8: a second runtime on the same folder is refused, and the first goes on", async () => {
+test("a second runtime on the same folder is refused, and the first goes on", async () => {
   const data = folder()
   const eva = await start({ data })
   await expect(start({ data })).rejects.toThrow(/in use by another evabus/u)
@@ -113,7 +113,7 @@ test("a runtime whose partitions were taken over commits nothing more, and stops
   expect(query(data, "SELECT * FROM events")).toEqual([])
 })
 
-test("B9: on a full store senders are refused, no receipt is false, and work resumes when there is room", async () => {
+test("on a full store senders are refused, no receipt is false, and work resumes when there is room", async () => {
   const gate = Promise.withResolvers<void>()
   const calls: Array<string> = []
   const slow = defineActor({
@@ -148,7 +148,7 @@ test("B9: on a full store senders are refused, no receipt is false, and work res
   expect(calls).toEqual(["attempt 1", "step"])
 })
 
-test.each(["lands", "is lost"])("B9: a commit that reports an error and %s counts nothing twice", async (fate) => {
+test.each(["lands", "is lost"])("a commit that reports an error and %s counts nothing twice", async (fate) => {
   const failure = Effect.fail(new EvaError({ kind: "unavailable", message: "I/O error" }))
   let commits = -Infinity
   const echo = defineActor({ on: "/in", state: 0, handle: (_, ctx) => ctx.emit("/out", ++ctx.state) })
@@ -169,7 +169,7 @@ test.each(["lands", "is lost"])("B9: a commit that reports an error and %s count
   expect(await payloads(eva, "/out")).toEqual([1, 2, 3, 4])
 })
 
-test("B10: finished events add nothing to what start-up and dispatch read", async () => {
+test("finished events add nothing to what start-up and dispatch read", async () => {
   const actors = { counter: defineActor({ on: "/in", state: 0, handle: (_, ctx) => ctx.state++ }) }
   const cost = async (finished: number): Promise<{ statements: number; rows: number }> => {
     const data = folder()

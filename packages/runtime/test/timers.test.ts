@@ -109,7 +109,7 @@ test.each([
   ["a fixed time that autumn repeats", "30 2 * * *", "2027-10-30T23:15Z", ["00:30"]],
   ["an interval in spring", "0 * * * *", "2027-03-27T23:15Z", ["00:00", "01:00", "02:00", "03:00"]],
   ["an interval in autumn", "0 * * * *", "2027-10-30T23:15Z", ["00:00", "01:00", "02:00", "03:00"]],
-])("B11: %s", async (_, cron, from, runsInUtc) => {
+])("%s", async (_, cron, from, runsInUtc) => {
   expect(await runSchedule(folder(), { cron }, from, 8)).toEqual(runsInUtc)
 })
 
@@ -117,13 +117,13 @@ test.each([
   [undefined, ["01:00", "04:00", "05:00"]],
   ["all", ["01:00", "02:00", "03:00", "04:00", "05:00"]],
   ["none", ["01:00", "05:00"]],
-] as const)("B11: a stop across several ticks, with catchUp %s", async (catchUp, runs) => {
+] as const)("a stop across several ticks, with catchUp %s", async (catchUp, runs) => {
   const data = folder()
   await runSchedule(data, { cron: "@hourly", catchUp }, "2027-01-01T00:45Z", 1)
   expect(await runSchedule(data, { cron: "@hourly", catchUp }, "2027-01-01T04:45Z", 1)).toEqual(runs)
 })
 
-test("B11: 30 February is refused at load, as is a payload that its topic would refuse", async () => {
+test("30 February is refused at load, as is a payload that its topic would refuse", async () => {
   const schedules = {
     never: defineSchedule({ cron: "0 0 30 2 *", topic: "/never" }),
     misfit: defineSchedule({ cron: "@daily", topic: "/typed", payload: "text" }),

@@ -27,7 +27,7 @@ test("a tool without approval runs behind a recorded permission", async () => {
   ])
 })
 
-test("S2: answers in reverse each go to their call; a repeat changes nothing; a contradiction is a conflict", async () => {
+test("answers in reverse each go to their call; a repeat changes nothing; a contradiction is a conflict", async () => {
   const runs: Array<string> = []
   const tools = Object.fromEntries(["a", "b", "c"].map((name) => [name, noting(runs, name, { approval: always() })]))
   const { eva, session } = await chat({ model: calling("a", "b", "c"), tools })
@@ -58,7 +58,7 @@ test("of two answers that race, one stands and the other is a conflict", async (
   expect(runs).toEqual(["pay"])
 })
 
-test("S3: a message is visibly queued behind an approval, which stands", async () => {
+test("a message is visibly queued behind an approval, which stands", async () => {
   const runs: Array<string> = []
   const model = watched([{ toolCalls: [{ name: "pay" }] }, "Not paid.", "Hello."])
   const { session } = await chat({ model, tools: { pay: noting(runs, "pay", { approval: always() }) } })
@@ -195,7 +195,7 @@ test("after a time-out, the same call goes to a person, in a fork too", async ()
   }
 })
 
-test("S13: after a deploy, a parked call finds its tool by name and has its input checked again", async () => {
+test("after a deploy, a parked call finds its tool by name and has its input checked again", async () => {
   const [data, runs] = [folder(), new Array<string>()]
   const names = ["kept", "changed", "removed", "forbidden"]
   const old = Object.fromEntries(names.map((name) => [name, noting(runs, `old ${name}`, { approval: always() })]))

@@ -34,7 +34,7 @@ const newest = async (eva: Runtime): Promise<Session> => {
   return eva.sessions.open((await eva.sessions.list()).items[0]!.sessionId)
 }
 
-test("S10: 50 events at once to a new key make one session, and take their turns in order", async () => {
+test("50 events at once to a new key make one session, and take their turns in order", async () => {
   const eva = await listen({ model: echo })
   await Promise.all(range(50).map((payload) => eva.publish({ topic: "/in", key: "k", payload })))
   expect(await replies(eva, 50)).toMatchObject(

@@ -59,7 +59,7 @@ const runs = ({ data }: Scene): Array<string> =>
   existsSync(join(data, "runs")) ? readFileSync(join(data, "runs"), "utf8").trim().split("\n") : []
 
 describe("after kill -9", () => {
-  test("S1: a parked approval is still good, each tool runs once, and results keep the calls' order", async () => {
+  test("a parked approval is still good, each tool runs once, and results keep the calls' order", async () => {
     const { server, scene } = await stage("anthropic", "pay", "look")
     await crash({ ...scene, killAt: "session.waiting" })
     const { eva, session } = await restart(scene)
@@ -73,7 +73,7 @@ describe("after kill -9", () => {
 
   const points = ["user.message", "context.built", "model.delta", "actions.requested", "tool.started", "action.result"]
   test.each(points.map((type, index) => [type, APIS[index % APIS.length]!] as const))(
-    "S4: at %s, the turn ends and %s accepts the history",
+    "at %s, the turn ends and %s accepts the history",
     async (killAt, api) => {
       const { server, scene } = await stage(api, "look", "look")
       await crash({ ...scene, killAt })
@@ -107,7 +107,7 @@ describe("after kill -9", () => {
 })
 
 describe.each(APIS)("through the SDK of %s", (api) => {
-  test("S4: a cancel after any event, or a tool that throws, leaves a history that is accepted", async () => {
+  test("a cancel after any event, or a tool that throws, leaves a history that is accepted", async () => {
     const server = await serve(api, calls("look", "fail"))
     const fail = defineTool({ description: "Fails", execute: () => Promise.reject(new Error("broken")) })
     const { eva, session: whole } = await chatOn(server, {
@@ -128,7 +128,7 @@ describe.each(APIS)("through the SDK of %s", (api) => {
     expect(server.refusals).toEqual([])
   })
 
-  test("S6: reasoning goes back unchanged after a restart, and never to another model", async () => {
+  test("reasoning goes back unchanged after a restart, and never to another model", async () => {
     const data = folder()
     const server = await serve(api, calls("look"))
     const agent = { reasoning: "low", tools: { look: noting([], "look") } } as const
@@ -154,7 +154,7 @@ describe.each(APIS)("through the SDK of %s", (api) => {
     expect([...server.refusals, ...other.refusals]).toEqual([])
   })
 
-  test("S8: call IDs that are missing or reused become unique in the session", async () => {
+  test("call IDs that are missing or reused become unique in the session", async () => {
     const server = await serve(api)
     const step = (...ids: Array<string>) => ({ toolCalls: ids.map((id) => ({ name: "look", id })) })
     server.enqueue(step("same", "other"), step("same"), step(api === "openai-chat" ? "" : "other", "same"), "done")
@@ -165,7 +165,7 @@ describe.each(APIS)("through the SDK of %s", (api) => {
     expect([ran.length, server.refusals]).toEqual([5, []])
   })
 
-  test("S9: a stall, a stream with no end and a lost socket are retried, and their text is not in the answer", async () => {
+  test("a stall, a stream with no end and a lost socket are retried, and their text is not in the answer", async () => {
     const server = await serve(api, { script: () => "whole" })
     server.enqueue(...(["stall", "end", "reset"] as const).map((cut) => ({ text: "half an answer", cut })))
     const { session } = await chatOn(server, { stallTimeout: 1000, retry: { delay: 1, attempts: 20 } })
@@ -177,7 +177,7 @@ describe.each(APIS)("through the SDK of %s", (api) => {
     expect(server.refusals).toEqual([])
   })
 
-  test("S9: an overflow compacts once, and a rate limit after it is waited out", async () => {
+  test("an overflow compacts once, and a rate limit after it is waited out", async () => {
     const server = await serve(api)
     const { session } = await chatOn(server)
     await session.send("word ".repeat(2000))
@@ -217,7 +217,7 @@ describe.each(APIS)("through the SDK of %s", (api) => {
   })
 })
 
-test("S8: streamed calls with no index, no ID, or the same index are told apart", async () => {
+test("streamed calls with no index, no ID, or the same index are told apart", async () => {
   const server = await serve("openai-chat")
   const chunk = (delta: object, finish_reason: string | null = null) => ({
     choices: [{ index: 0, delta, finish_reason }],

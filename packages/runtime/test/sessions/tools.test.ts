@@ -13,7 +13,7 @@ import {
 import { folder, payloads } from "../helpers.ts"
 import { calling, chat, dataOf, noting, watched } from "./kit.ts"
 
-test("S7: empty arguments mean {}; broken or wrong ones and an unknown tool run nothing", async () => {
+test("empty arguments mean {}; broken or wrong ones and an unknown tool run nothing", async () => {
   const runs: Array<string> = []
   const look = noting(runs, "look", { inputSchema: z.object({ page: z.int().optional() }) })
   const model = calling(
@@ -37,7 +37,7 @@ test("a 64-bit ID that a model writes as a number reaches its tool as its digits
   expect((await session.send("go")).text).toBe("9007199254740993")
 })
 
-test("S11: a huge result is cut between characters, and the model is told so", async () => {
+test("a huge result is cut between characters, and the model is told so", async () => {
   const read = defineTool({ description: "Reads", execute: () => "😀".repeat(2_000_000) })
   const { session } = await chat({ model: calling("read"), tools: { read }, limits: { toolResultBytes: 1001 } })
   expect((await session.send("go")).text).toBe(

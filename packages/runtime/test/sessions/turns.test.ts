@@ -188,7 +188,7 @@ test("fallbacks are tried in order, each once the one before has failed for good
   ])
 })
 
-test("S5: compaction inside one long turn parts no call from its result, and keeps requests in the window", async () => {
+test("compaction inside one long turn parts no call from its result, and keeps requests in the window", async () => {
   let steps = 0
   const model = watched(({ tools }) => {
     if (tools.length === 0) return "A summary."
@@ -203,13 +203,13 @@ test("S5: compaction inside one long turn parts no call from its result, and kee
   }
 })
 
-test("S5: a message that cannot fit gives a clear error, and the session lives", async () => {
+test("a message that cannot fit gives a clear error, and the session lives", async () => {
   const { session } = await chat({ model: scriptedModel(() => "ok", { contextWindow: 20_000 }) })
   expect((await session.send("x".repeat(100_000))).error?.message).toContain("do not fit")
   expect((await session.send("hi")).stopReason).toBe("final")
 })
 
-test("S12: twice the turns, or twice the deltas, take at most about twice the disk", async () => {
+test("twice the turns, or twice the deltas, take at most about twice the disk", async () => {
   const bytes = async (turns: number, words: number): Promise<number> => {
     const data = folder()
     const { eva, session } = await chat({ model: scriptedModel(() => "word ".repeat(words)) }, { data })
