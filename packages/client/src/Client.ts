@@ -5,10 +5,12 @@ import {
   type Event,
   expectKeys,
   failedResponse,
+  generatedRequestId,
   invalid,
   type InvokeResponse,
   isEvaError,
   isList,
+  makeIds,
   parseMillis,
   type PublishInput,
   type Reloaded,
@@ -21,7 +23,6 @@ import { sleep } from "./Backoff.ts"
 import { type ConsoleCalls, consoleCalls, inspectCalls } from "./Console.ts"
 import { encode, encodeAck, encodeEvent, encodeEvents, encodeInvoke, expectObject } from "./Encode.ts"
 import { resume } from "./Follow.ts"
-import { makeIds } from "./Ids.ts"
 import { Publisher, type Receipts } from "./Publisher.ts"
 import { memoryCalls, sessionCalls, tokenCalls } from "./Sessions.ts"
 import { type Connection, open, send } from "./Transport.ts"
@@ -88,7 +89,7 @@ export const createClient = (options: ClientOptions): Client => {
 
   const invoke: Eva["invoke"] = async (request, { signal } = {}) => {
     expectObject("An invocation", request)
-    const requestId = RequestId.parse(request.requestId ?? nextId())
+    const requestId = RequestId.parse(request.requestId ?? generatedRequestId(nextId()))
     const body = encodeInvoke({ ...request, requestId })
     if (signal?.aborted) return failedResponse(requestId, aborted().toJSON())
 

@@ -1,3 +1,5 @@
+import { parseTopic, type Topic } from "./Topic.ts"
+
 // The topics and the subscriptions' names that belong to the runtime. They are part of the store's format.
 
 /** Each opens a topic that goes on with a name, or with an agent and more. */
@@ -12,7 +14,7 @@ export const TOPICS = {
 } as const
 
 /** Where a response goes if its request names no `replyTo`. */
-export const REPLY_TOPIC = "/eva/reply"
+export const REPLY_TOPIC: Topic = parseTopic("/eva/reply")
 
 /** Each opens the name of a subscription that the runtime makes for an agent or a capability. */
 export const SUBSCRIPTIONS = {

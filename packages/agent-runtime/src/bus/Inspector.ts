@@ -1,6 +1,7 @@
 import {
   type Activity,
   attempt,
+  badCursor,
   covers,
   decodeJson,
   type EvaError,
@@ -13,8 +14,8 @@ import {
   isReserved,
   type Paged,
   type PageQuery,
-  parseCount,
   parseKey,
+  parseLimit,
   parsePattern,
   type PendingTimer,
   type Topic,
@@ -25,8 +26,6 @@ import * as Effect from "effect/Effect"
 import { type ActorServices, Generation } from "../define/ActorDefinition.ts"
 import { STATES } from "../Tables.ts"
 
-const DEFAULT_PAGE_ITEMS = 100
-const MAX_PAGE_ITEMS = 1000
 /** A page ends early rather than pass this, but always has one item. */
 const MAX_PAGE_BYTES = 2 * 1024 * 1024
 /** One statement looks at this many events and returns at most that many rows: a few milliseconds' worth. */
@@ -47,8 +46,7 @@ export interface Inspector {
 /** Checks a query's keys, and gives a test of whether its page has room for one more item of that size. */
 const roomIn = (query: { readonly limit?: number | undefined }, keys: Array<string>) => {
   expectKeys("The query", query, [...keys, "after", "limit"])
-  const limit = parseCount("limit", query.limit ?? DEFAULT_PAGE_ITEMS)
-  if (limit > MAX_PAGE_ITEMS) throw invalid(`limit must be at most ${MAX_PAGE_ITEMS}.`)
+  const limit = parseLimit(query.limit)
   let [items, bytes] = [0, 0]
   const takes = (size: number): boolean => ((bytes += size) <= MAX_PAGE_BYTES || items === 0) && ++items <= limit
   return { limit, takes }
@@ -132,7 +130,7 @@ export const makeInspector: Effect.Effect<Inspector, never, ActorServices> = Eff
       if (!definition.state) return { items: [] }
       // A cursor is an ID, not a key, so that the one after the empty key is not empty.
       const after = query.after ?? ""
-      if (typeof after !== "string") return yield* invalid(`after must be the "next" of the page before.`)
+      if (typeof after !== "string") return yield* badCursor()
       const past = rank(after)
       // The journal first: a merge between the two reads then shows a key twice, and never hides it.
       const unmerged = log.keyValue.unmerged(STATES).filter((id) => id.startsWith(start) && rank(id) > past)

@@ -5,10 +5,12 @@ import {
   EvaError,
   type EventId,
   failedResponse,
+  generatedRequestId,
   type InvokeInput,
   type InvokeResponse,
   isEvaError,
   type Lineage,
+  makeIds,
   parseCount,
   parseKey,
   parseTopic,
@@ -16,6 +18,7 @@ import {
   quote,
   RequestId,
   targetField,
+  TOPICS,
 } from "@evabus/core"
 import {
   type Commit,
@@ -31,7 +34,6 @@ import {
   deadLetterId,
   Executor,
   type Instance,
-  randomId,
   type Subscriber,
   Subscriptions,
   Timers,
@@ -112,6 +114,7 @@ class LoggedInvocations {
   readonly #timers: Timers["Service"]
   readonly #subscriptions: Subscriptions["Service"]
   readonly #intake: () => Intake
+  readonly #nextId: () => string
 
   constructor(
     log: Log,
@@ -126,6 +129,7 @@ class LoggedInvocations {
     this.#timers = timers
     this.#subscriptions = subscriptions
     this.#intake = intake
+    this.#nextId = makeIds(executor.now, executor.chance)
     log.writer.participants.add(responses)
     executor.fork(Effect.map(Deferred.await(log.writer.stopped), (reason) => responses.stop(reason)))
   }
@@ -133,9 +137,7 @@ class LoggedInvocations {
   /** Checks an invocation, and makes its request. */
   prepare(input: InvokeInput, caller: Caller): Request {
     const intake = this.#intake()
-    const requestId = RequestId.parse(
-      input.requestId ?? `${this.#executor.now().toString(36)}-${randomId(this.#executor)}`,
-    )
+    const requestId = RequestId.parse(input.requestId ?? generatedRequestId(this.#nextId()))
     const replyTo = input.replyTo === undefined ? undefined : intake.topic(input.replyTo)
     const { timeoutMs = replyTo ? undefined : DEFAULT_TIMEOUT_MILLIS } = input
     const { draft, responder } = this.#address(input, caller, requestId)
@@ -336,7 +338,7 @@ class LoggedInvocations {
       const definition = kind === "agent" ? intake.addressee(name) : intake.capability(name)
       const json = intake.json("The input", input)
       definition.checkInput?.(decodeJson(json))
-      const topic = parseTopic(`/eva/invoke/${definition.name}`)
+      const topic = parseTopic(TOPICS.invoke + definition.name)
       const draft = {
         ...lineage,
         topic,

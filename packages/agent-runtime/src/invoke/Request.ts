@@ -5,7 +5,8 @@ import {
   type EventId,
   type InvokeResponse,
   type Lineage,
-  parseTopic,
+  orderedPartOf,
+  REPLY_TOPIC,
   type RequestId,
   type Topic,
 } from "@evabus/core"
@@ -31,13 +32,16 @@ export type Request = Draft & { readonly id: EventId; readonly requestId: Reques
 export type StoredRequest = Entry & Request
 
 export const RESPONSE = "response"
-const REPLY_TOPIC = parseTopic("/eva/reply")
+const SOURCE_DIGITS = 16
 
 // A prefix and the rest of an ID always have an ID's shape.
 const eventId = (prefix: string, rest: string): EventId => (prefix + rest) as EventId
 
-export const requestEventId = (source: string, requestId: string): EventId =>
-  eventId("rq_", derivedId(source, requestId))
+/** Request IDs are each source's own. Generated ones keep their order, so that their index is written at its end. */
+export const requestEventId = (source: string, requestId: string): EventId => {
+  const ordered = orderedPartOf(requestId)
+  return eventId("rq_", ordered ? ordered + derivedId(source).slice(0, SOURCE_DIGITS) : derivedId(source, requestId))
+}
 
 export const responseEventId = ({ id }: Pick<Request, "id">): EventId => eventId("re_", id.slice(3))
 

@@ -1,4 +1,4 @@
-import { type EvaError, SetMap } from "@evabus/core"
+import { type EvaError, SetMap, TOPICS } from "@evabus/core"
 import { type Commit, type Draft, type Entry, KeyValue, retryStorage } from "@evabus/eventbus"
 import { Executor, Timers } from "@evabus/scheduler"
 import * as Context from "effect/Context"
@@ -9,11 +9,9 @@ import { ARMED_TIMERS } from "../Tables.ts"
 /** A delay this long starts the count of hops afresh, since what waits for it is no runaway loop. */
 const FRESH_START_MILLIS = 1000
 
-export const TIMER_TOPIC = "/eva/timer/"
-
 /** The timer's name, if this event is a timer coming back. */
 export const timerName = ({ topic, target }: Entry): string | undefined =>
-  target && topic.startsWith(TIMER_TOPIC) ? topic.slice(TIMER_TOPIC.length) : undefined
+  target && topic.startsWith(TOPICS.timer) ? topic.slice(TOPICS.timer.length) : undefined
 
 const timerId = (actor: string, name: string, key: string): string => `${actor} ${name} ${key}`
 

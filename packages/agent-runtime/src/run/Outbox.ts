@@ -10,12 +10,13 @@ import {
   quote,
   type Topic,
   type TopicPattern,
+  TOPICS,
 } from "@evabus/core"
 import type { Commit, Draft, Entry } from "@evabus/eventbus"
 import type { Addressee, Intake } from "../bus/Intake.ts"
 import type { EmitOptions } from "../define/Actor.ts"
 import { type AnyTopic, isTypedTopic } from "../define/TypedTopic.ts"
-import { type ActorTimers, type Delayed, TIMER_TOPIC } from "./NamedTimers.ts"
+import { type ActorTimers, type Delayed } from "./NamedTimers.ts"
 
 const MAX_OUTBOX_EVENTS = 100_000
 const MAX_OUTBOX_CHARACTERS = 128 * 1024 * 1024
@@ -70,7 +71,7 @@ export class Outbox {
     const { definition, cause, key } = this.#author
     const event = {
       ...childOf(cause),
-      topic: parseTopic(TIMER_TOPIC + this.#checkName(name)),
+      topic: parseTopic(TOPICS.timer + this.#checkName(name)),
       json: this.#intake.json("The timer's payload", payload),
       source: sourceOf(definition),
       key: key || undefined,

@@ -21,13 +21,15 @@ export const RUNTIME = "eva"
 
 export const scopedId = (scope: string, id: string): string => `${id} ${scope}`
 
+type ChosenId = [id: string, seq: string]
+
 /** What one commit adds to the log, and what each submission is told once it has. */
 export interface Batch {
   readonly entries: Array<Entry>
   readonly rows: Array<Value>
-  readonly chosenIds: Array<[id: string, seq: string]>
-  /** Whether those are all new and sort side by side, as IDs do that begin with the time. */
-  readonly idsAreVacant: boolean
+  /** New IDs that sort side by side, as those do that begin with the time. */
+  readonly adjacentIds: Array<ChosenId>
+  readonly scatteredIds: Array<ChosenId>
   readonly outcomes: Array<Outcome>
 }
 
@@ -41,6 +43,17 @@ const sameContent = (a: Draft, b: Draft): boolean =>
 const reused = (id: string): EvaError =>
   new EvaError({ kind: "conflict", message: `The ID ${quote(id)} was already used for an event with other content.` })
 
+/** The IDs of one kind in a commit, and the range that they span. */
+interface IdRange {
+  readonly ids: Array<string>
+  lowest: string
+  highest: string
+  isVacant: boolean
+}
+
+/** Requests, responses and senders' IDs each sort in their own part of the index. A kind is a prefix such as "rq_". */
+const kindOf = (id: string, fromSender: boolean): string => (!fromSender && id[2] === "_" ? id.slice(0, 3) : "")
+
 /** Gives each new event its place after `head`, and answers each repeated ID with the event that has it. */
 export const planBatch = Effect.fnUntraced(function* (
   store: { readonly database: Database["Service"]; readonly keyValue: KeyValueStore },
@@ -49,31 +62,41 @@ export const planBatch = Effect.fnUntraced(function* (
   time: number,
 ): Effect.fn.Return<Batch, EvaError> {
   const ids: Array<string> = []
-  let [lowest, highest] = ["~", ""]
+  const ranges = new Map<string, IdRange>()
   for (const { events, fromSender } of submissions) {
     for (const { id, source } of events) {
       if (!id) continue
-      ids.push(scopedId(fromSender ? source : RUNTIME, id))
-      if (id < lowest) lowest = id
-      if (id > highest) highest = id
+      const [scoped, kind] = [scopedId(fromSender ? source : RUNTIME, id), kindOf(id, fromSender)]
+      let range = ranges.get(kind)
+      if (!range) ranges.set(kind, (range = { ids: [], lowest: id, highest: id, isVacant: false }))
+      ids.push(scoped)
+      range.ids.push(scoped)
+      if (id < range.lowest) range.lowest = id
+      if (id > range.highest) range.highest = id
     }
   }
 
-  // "!" sorts just after the space that comes before a scope.
-  const idsAreVacant = ids.length === 0 || (yield* store.keyValue.isVacant(CHOSEN_IDS, ids, lowest, `${highest}!`))
   const holders = new Map<string, Entry>()
-  if (!idsAreVacant) {
-    const seqs = yield* store.keyValue.read(CHOSEN_IDS, ids, "latest")
+  for (const range of ranges.values()) {
+    // "!" sorts just after the space that comes before a scope.
+    range.isVacant = yield* store.keyValue.isVacant(CHOSEN_IDS, range.ids, range.lowest, `${range.highest}!`)
+    if (range.isVacant) continue
+    const seqs = yield* store.keyValue.read(CHOSEN_IDS, range.ids, "latest")
     const rows = yield* selectEvents(store.database, seqs.filter((seq) => seq !== null).map(Number))
     const stored = new Map(rows.map((row) => [String(row[0]), fromRow(row)]))
-    seqs.forEach((seq, index) => seq !== null && holders.set(ids[index]!, stored.get(seq)!))
+    seqs.forEach((seq, index) => seq !== null && holders.set(range.ids[index]!, stored.get(seq)!))
   }
 
-  const batch: Batch = { entries: [], rows: [], chosenIds: [], idsAreVacant, outcomes: [] }
+  const batch: Batch = { entries: [], rows: [], adjacentIds: [], scatteredIds: [], outcomes: [] }
   const prefix = idPrefix(time)
   let nextId = 0
   for (const { events, fromSender } of submissions) {
-    const before = { entries: batch.entries.length, rows: batch.rows.length, ids: batch.chosenIds.length }
+    const before = {
+      entries: batch.entries.length,
+      rows: batch.rows.length,
+      adjacent: batch.adjacentIds.length,
+      scattered: batch.scatteredIds.length,
+    }
     let conflict: EvaError | undefined
     const placed: Array<Entry> = []
     const receipts = events.map((given): Receipt => {
@@ -91,14 +114,17 @@ export const planBatch = Effect.fnUntraced(function* (
       pushRow(batch.rows, draft, entry.seq, time)
       if (id) {
         holders.set(id, entry)
-        batch.chosenIds.push([id, String(entry.seq)])
+        const { isVacant } = ranges.get(kindOf(entry.id, fromSender))!
+        const chosen = isVacant ? batch.adjacentIds : batch.scatteredIds
+        chosen.push([id, String(entry.seq)])
       }
       return { id: entry.id, seq: entry.seq, duplicate: false }
     })
     if (conflict) {
       batch.entries.length = before.entries
       batch.rows.length = before.rows
-      for (const [id] of batch.chosenIds.splice(before.ids)) holders.delete(id)
+      const taken = [...batch.adjacentIds.splice(before.adjacent), ...batch.scatteredIds.splice(before.scattered)]
+      for (const [id] of taken) holders.delete(id)
     }
     batch.outcomes.push(conflict ?? receipts)
   }

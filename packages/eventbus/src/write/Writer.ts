@@ -248,9 +248,9 @@ export class Writer {
       const batch = yield* planBatch(this.#setup, submissions, after, clock.currentTimeMillisUnsafe())
       yield* stored.move(after + batch.entries.length, this.#commits + 1)
       if (batch.rows.length > 0) yield* insertEvents(database, batch.rows)
-      if (batch.idsAreVacant && batch.chosenIds.length > 0) yield* keyValue.fill(CHOSEN_IDS, batch.chosenIds)
+      if (batch.adjacentIds.length > 0) yield* keyValue.fill(CHOSEN_IDS, batch.adjacentIds)
       for (const [table, rows] of this.#sealedRows) yield* table.apply(database, rows.values())
-      const { write, synced } = keyValue.prepare(batch.idsAreVacant ? [] : [[CHOSEN_IDS, batch.chosenIds]])
+      const { write, synced } = keyValue.prepare([[CHOSEN_IDS, batch.scatteredIds]])
       yield* write
       return { batch, after, synced }
     },
