@@ -214,3 +214,52 @@ test("a failed call that a person's retry reopens does not win a race that it ha
   await idle(eva)
   expect(winners).toEqual(["quick", "quick"])
 })
+
+test.each([
+  ["another input", "b"],
+  ["the same input", "a"],
+])("an invocation inside a finished step is not taken for a later one with %s", async (_, later) => {
+  const { response, shipped } = await perform(async (ctx) => {
+    await ctx.step("outer", () => ctx.step("inner", () => ctx.invoke({ target: ship, input: "a" })))
+    return ctx.attempt === 1 ? null : ctx.invoke({ target: ship, input: later })
+  })
+  expect(response).toMatchObject({ output: { shipped: later } })
+  expect(shipped).toEqual(["a", later])
+})
+
+test("a step inside a finished step is not taken for a later one of its name", async () => {
+  let count = 0
+  const { response } = await perform(async (ctx) => {
+    const next = () => ctx.step("count", () => ++count)
+    return [await ctx.step("outer", next), await next()]
+  })
+  expect(response).toMatchObject({ output: [1, 2] })
+  expect(count).toBe(2)
+})
+
+test("a step that runs again finds the steps and invocations that were inside it", async () => {
+  let count = 0
+  const { response, shipped } = await perform((ctx) =>
+    ctx.step("outer", async () => {
+      const results = [await ctx.step("count", () => ++count), await ctx.invoke({ target: ship, input: "a" })]
+      if (ctx.attempt === 1) throw new Error("down")
+      return results
+    }),
+  )
+  expect(response).toMatchObject({ output: [1, { shipped: "a" }] })
+  expect(shipped).toEqual(["a"])
+})
+
+test("a handler that emits without end fails with the limit, and publishes nothing", async () => {
+  const flood = defineActor({
+    on: "/order",
+    handle(_, ctx) {
+      for (;;) ctx.emit("/line")
+    },
+  })
+  const eva = await start({ actors: { flood } })
+  await eva.publish({ topic: "/order" })
+  const [letter] = await dead(eva)
+  expect(letter!.error.message).toContain("at most 100000 events")
+  expect(await payloads(eva, "/line")).toEqual([])
+})

@@ -77,6 +77,7 @@ export class Calls {
     const label = options.name === undefined ? undefined : parseKey(options.name)
     if (label === "") throw invalid("An invocation's name cannot be empty.")
 
+    const within = journal.enclosingStep()
     const waits = draft.note.replyTo ? 0 : 1
     this.awaiting += waits
     try {
@@ -88,7 +89,7 @@ export class Calls {
         ? this.#replay(recorded, draft, extra.signal)
         : this.#send(
             this.#newName(label ?? addressOf(draft)),
-            { series: label ?? addressOf(draft), input },
+            { series: label ?? addressOf(draft), input, within },
             draft,
             extra.signal,
           ))
@@ -165,7 +166,7 @@ export class Calls {
   #seriesOf(series: string): Unclaimed | undefined {
     if (!this.#unclaimed) {
       const recorded = Array.from(this.#journal.rows.byName).flatMap(([name, { entry }]): Array<Recorded> =>
-        entry._tag === "Invocation" ? [[name, entry]] : [],
+        entry._tag === "Invocation" && !this.#journal.isSkipped(name) ? [[name, entry]] : [],
       )
       const groups = Map.groupBy(recorded, ([, entry]) => entry.series)
       this.#unclaimed = new Map(Array.from(groups, ([each, entries]) => [each, new Unclaimed(entries)]))
@@ -185,7 +186,7 @@ export class Calls {
   /** Sends a new request in one commit with its entry. `replaces` is the withdrawn request that it stands in for. */
   async #send(
     name: string,
-    { series, input }: { readonly series: string; readonly input: string },
+    { series, input, within }: Pick<Recorded[1], "series" | "input" | "within">,
     draft: Request,
     signal: AbortSignal | undefined,
     replaces = "",
@@ -194,7 +195,7 @@ export class Calls {
     const requestId = RequestId.parse(derivedId(operation, name, replaces))
     const request = { ...draft, id: requestEventId(draft.source, requestId), requestId }
     if (holds && !request.note.replyTo) this.#invocations.expectNoDeadlock(request, holds)
-    const entry = { _tag: "Invocation", request: request.id, requestId, series, input } as const
+    const entry = { _tag: "Invocation", request: request.id, requestId, series, input, within } as const
     const sent = await this.#invocations.send(request, this.#journal.rows.put(name, entry))
     return this.#finish([name, entry], sent, signal)
   }

@@ -7,6 +7,13 @@ import { hash } from "node:crypto"
 const Ending = Schema.Struct({ order: Schema.Natural, time: Schema.Finite })
 export type Ending = typeof Ending.Type
 
+/** What every kind of entry has. */
+const common = {
+  ended: Schema.optional(Ending),
+  /** The name of the step whose code made the call. */
+  within: Schema.optional(Schema.String),
+}
+
 /** One thing that a run has done, as `journal_entries` stores it. A new kind of entry is a new member here. */
 export const JournalEntry = Schema.TaggedUnion({
   Step: {
@@ -14,7 +21,7 @@ export const JournalEntry = Schema.TaggedUnion({
     state: Schema.Literals(["started", "done", "failed"]),
     /** Steps of this name were called in an order that a replay cannot repeat. */
     unordered: Schema.optional(Schema.Literal(true)),
-    ended: Schema.optional(Ending),
+    ...common,
   },
   /** Its response is in the log. */
   Invocation: {
@@ -25,7 +32,7 @@ export const JournalEntry = Schema.TaggedUnion({
     series: Schema.String,
     /** A hash of its topic, key, input and `replyTo`. */
     input: Schema.String,
-    ended: Schema.optional(Ending),
+    ...common,
   },
 })
 export type JournalEntry = typeof JournalEntry.Type

@@ -1,6 +1,7 @@
 import { EvaError, invalid, quote } from "@evabus/core"
 import { type Write, writing } from "@evabus/eventbus"
 import type { Executor } from "@evabus/scheduler"
+import { AsyncLocalStorage } from "node:async_hooks"
 import { setImmediate } from "node:timers/promises"
 import type { Ending, EntryOfKind, JournalEntry } from "./Entry.ts"
 import { JournalRows, type Journals, type RunId } from "./Journals.ts"
@@ -32,6 +33,9 @@ interface Due extends Ending {
 export const afterMicrotasks = (): Promise<void> =>
   new Promise((resolve) => queueMicrotask(() => process.nextTick(resolve)))
 
+/** The step whose code is running. Timers keep this value alive, so it names its journal without holding it. */
+const runningStep = new AsyncLocalStorage<{ readonly journal: symbol; readonly name: string }>()
+
 /**
  * One attempt's use of a run's journal. It names the entries, and tells the handler of their ends one at a time, in
  * the order that is on record. A replay therefore makes its calls in the same order, and a race has the same winner.
@@ -48,6 +52,7 @@ export class Journal {
   /** True while the handler's code runs because an entry has ended, which a replay repeats. */
   isResuming = false
 
+  readonly #id = Symbol()
   readonly #kinds = new Map<string, JournalEntry["_tag"]>()
   readonly #uses = new Map<string, number>()
   /** Newest first, once sorted. */
@@ -77,10 +82,27 @@ export class Journal {
     if ((this.#kinds.get(name) ?? kind) !== kind)
       throw invalid(`The name ${quote(label)} is used for both a step and an invocation. Rename one.`)
     let uses = this.#uses.get(label) ?? 1
-    while (this.#kinds.has(name)) name = `${label}#${++uses}`
+    while (this.#kinds.has(name) || this.isSkipped(name)) name = `${label}#${++uses}`
     if (uses > 1) this.#uses.set(label, uses)
     this.#kinds.set(name, kind)
     return name
+  }
+
+  /** Runs a step's code, so that `enclosingStep` tells which calls it makes. */
+  inStep<A>(name: string, code: () => A): A {
+    return runningStep.run({ journal: this.#id, name }, code)
+  }
+
+  /** The step whose code is making the present call, if one is. */
+  enclosingStep(): string | undefined {
+    const step = runningStep.getStore()
+    return step?.journal === this.#id ? step.name : undefined
+  }
+
+  /** Whether an entry was made inside a step that has ended. That step does not run again, so no call repeats the entry. */
+  isSkipped(name: string): boolean {
+    const within = this.rows.byName.get(name)?.entry.within
+    return within !== undefined && (this.rows.byName.get(within)?.entry.ended !== undefined || this.isSkipped(within))
   }
 
   /** What is on record under `name`. If that is of another kind, the code has changed, and the attempt ends. */

@@ -27,7 +27,7 @@ interface Series {
   readonly failures: Array<Failure>
 }
 
-type Failure = readonly [name: string, error: unknown, ended: Ending]
+type Failure = readonly [name: string, error: unknown, ended: Ending, within: string | undefined]
 
 /** One call of `ctx.step`. */
 interface Call {
@@ -37,6 +37,7 @@ interface Call {
   /** Aborted when the Effect that asked for the step is interrupted. */
   readonly signal: AbortSignal | undefined
   readonly unordered: true | undefined
+  readonly within: string | undefined
   /** The failures of its series that the handler has gone on from. */
   readonly passed: ReadonlyArray<Failure>
 }
@@ -78,6 +79,7 @@ export class Steps {
       signal,
       idempotent: options.idempotent === true,
       unordered: this.#isUnordered(series),
+      within: journal.enclosingStep(),
       passed,
     }
 
@@ -86,7 +88,7 @@ export class Steps {
     try {
       await this.#resolve(call)
     } catch (error) {
-      series.failures.push(...passed, [name, error, journal.nextEnding()])
+      series.failures.push(...passed, [name, error, journal.nextEnding(), call.within])
       await journal.turn(series.failures.at(-1)![2])
       throw error
     } finally {
@@ -137,7 +139,7 @@ export class Steps {
     }
   }
 
-  async #execute({ name, code, passed, unordered, signal }: Call, startedBefore: boolean): Promise<void> {
+  async #execute({ name, code, passed, unordered, within, signal }: Call, startedBefore: boolean): Promise<void> {
     const journal = this.#journal
     const { rows, attempt, executor } = journal
     const isSuperseded = (): boolean => rows.running.get(name)?.attempt !== attempt
@@ -146,10 +148,10 @@ export class Steps {
 
     await journal.store.log.submit((commit) => {
       commit.publish(this.withNextStart.splice(0))
-      commit.write(rows.put(name, { _tag: "Step", state: "started", unordered }))
-      for (const [each, error, ended] of passed) {
+      commit.write(rows.put(name, { _tag: "Step", state: "started", unordered, within }))
+      for (const [each, error, ended, parent] of passed) {
         const shown = JSON.stringify(publicError(error, executor.redact))
-        commit.write(rows.put(each, { _tag: "Step", state: "failed", ended }, shown))
+        commit.write(rows.put(each, { _tag: "Step", state: "failed", ended, within: parent }, shown))
       }
     })
     if (attempt.ended || signal?.aborted) {
@@ -169,7 +171,7 @@ export class Steps {
     }
     let value: unknown
     try {
-      value = await settled(executor, code(context), () => attempt.signal)
+      value = await journal.inStep(name, () => settled(executor, code(context), () => attempt.signal))
     } catch (error) {
       // A step that was aborted may have had its effect all the same, so it stays on record as started.
       if (!attempt.isAborted && !signal?.aborted) strikeOut()
@@ -185,7 +187,9 @@ export class Steps {
       return journal.refuse(EvaError.from(error))
     }
     // Not awaited: it shares a commit with the next step's start or with the outcome.
-    journal.write(rows.put(name, { _tag: "Step", state: "done", unordered, ended: journal.nextEnding() }, result))
+    journal.write(
+      rows.put(name, { _tag: "Step", state: "done", unordered, within, ended: journal.nextEnding() }, result),
+    )
   }
 
   /** Refuses to replay steps whose results could reach the wrong calls. A person's retry then accepts the order. */
