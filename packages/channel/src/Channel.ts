@@ -151,6 +151,8 @@ export interface OutboundContext<State, Target> extends Pick<
 
 export interface Reply {
   readonly text: string
+  /** The output limit ended the model's reply. `text` ends with a line that says so, and a reply with `error` follows. */
+  readonly cutOff?: true
   /** The turn failed. `text` then says only that, since an error's own words are for the operator. */
   readonly error?: ErrorJson
 }

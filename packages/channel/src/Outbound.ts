@@ -29,7 +29,8 @@ const replyIn = ({ type, data }: SessionFact): Reply | undefined => {
   if (type === "turn.completed" && data.error) return { text: "Sorry, I could not finish that.", error: data.error }
   const isAnswer =
     type === "message.completed" && data.text.trim() !== "" && !data.content?.some((part) => part.type === "tool-call")
-  return isAnswer ? { text: data.text } : undefined
+  if (!isAnswer) return undefined
+  return data.cutOff ? { text: `${data.text}\n\n[This reply was cut off.]`, cutOff: true } : { text: data.text }
 }
 
 /** Waits for what outbound code returned. `fetch` resolves when a platform refuses a post, and that is a failure too. */

@@ -156,6 +156,8 @@ export interface SessionData {
     /** The whole reply, where it has more than text. */
     readonly content?: ReadonlyArray<ReplyPart>
     readonly usage: Usage
+    /** The output limit ended it, so it is not the whole answer. */
+    readonly cutOff?: true
   }
   /** `input` is absent where the model's arguments were not JSON. */
   "actions.requested": {

@@ -52,7 +52,12 @@ export const replyFacts = (state: SessionState, { content: given, finish, usage 
   const isPlain = content.every((part) => part.type === "text" && part.opaque === undefined)
   const completed: SessionFact = {
     type: "message.completed",
-    data: { text: replyText(content), ...(!isPlain && { content }), usage },
+    data: {
+      text: replyText(content),
+      ...(!isPlain && { content }),
+      usage,
+      ...(finish === "length" && { cutOff: true }),
+    },
   }
   const calls = content.flatMap((part) => {
     if (part.type !== "tool-call") return []
