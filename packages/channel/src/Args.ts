@@ -150,8 +150,9 @@ export const argsMaker = Effect.fnUntraced(function* (
           if (!given?.principal) throw invalid("Say who speaks: to(channel, target).send(message, { principal }).")
           const other = findChannel(channels, channel, spec.agent?.name)
           const event = handoverTo(other, { message, target, principal: speaker(given) })
-          // One delivery may be passed on to several targets under its one ID.
-          const id = given.id === undefined ? undefined : EventId.parse(derivedId(other.name, event.key, given.id))
+          // One delivery may be passed on to several targets under its one ID, and two channels may choose the same ID.
+          const route = other === spec ? [other.name] : [spec.name, other.name]
+          const id = given.id === undefined ? undefined : EventId.parse(derivedId(...route, event.key, given.id))
           const stored = log.append([{ ...event, ...lineage, id, source }])
           return track(run(Effect.map(stored, ([receipt]) => receipt!)))
         },
