@@ -8,6 +8,9 @@ import * as Schema from "effect/Schema"
 import * as Stream from "effect/Stream"
 import { findNeeded } from "./Needs.ts"
 
+/** A channel's record that an event for its `receive` reached a session. The payload is that event's `seq`. */
+const REACHED_TOPIC = /^\/eva\/channel\/[^/]+\/reached$/u
+
 /** What a family of sessions has left in the log. */
 export interface Traces {
   /** The sessions' own events. */
@@ -72,7 +75,12 @@ export const findTraces = Effect.fnUntraced(function* (
       around.push(entry)
     }),
   )
-  return { own, around: around.toSorted((a, b) => a.seq - b.seq), inputs: [...seqs] }
+  // A message that came through a channel's `receive` is also in the event that handed it over.
+  const handovers = new Set(
+    around.filter(({ topic }) => REACHED_TOPIC.test(topic)).map(({ json }) => decodeJson<number>(json)),
+  )
+  around.push(...(yield* eventsAt(log, handovers.difference(found))))
+  return { own, around: around.toSorted((a, b) => a.seq - b.seq), inputs: [...seqs.union(handovers)] }
 })
 
 /** Those of a deleted family's `entries` that work outside the family still needs. */

@@ -1,9 +1,11 @@
 import { Bus, derivedId, Generation, makeLogger } from "@evabus/agent-runtime"
 import { parseUser } from "@evabus/auth"
 import {
+  childOf,
   type Continuing,
   decodeJson,
   EvaError,
+  type Event,
   EventId,
   type InputRequest,
   invalid,
@@ -33,7 +35,7 @@ export interface Binding {
 export type MakeArgs = (
   spec: ChannelSpec,
   identity: Identity,
-  lineage?: Lineage,
+  handover?: Lineage & Pick<Event, "id" | "seq">,
 ) => Omit<CallTracker, "track"> & { readonly args: ChannelArgs<unknown> }
 
 const viaChannel = (principal: Principal): Principal => entering(principal, { isChannel: true })
@@ -46,7 +48,8 @@ export const argsMaker = Effect.fnUntraced(function* (
   const [bus, log, executor, sessions] = yield* Effect.all([Bus, EventLog, Executor, Sessions])
   const [{ intake, program }, { run }] = [yield* Generation, executor]
 
-  return (spec, { principal, expired }, lineage = { hops: 0 }) => {
+  return (spec, { principal, expired }, handover) => {
+    const lineage = handover ? childOf(handover) : { hops: 0 }
     const { options } = spec.definition
     const source = subscriberOf(spec)
     const { track, commit, wasUsed } = trackCalls(makeLogger(executor, { channel: spec.name }))
@@ -68,9 +71,23 @@ export const argsMaker = Effect.fnUntraced(function* (
       hops: 0,
     })
 
+    const reached = new Set<string>()
+    /** Records that the handover is an input of this session, so that deleting the session erases it too. */
+    const reach = (key: string): void => {
+      if (!handover || reached.has(key)) return
+      reached.add(key)
+      const event = { topic: channelTopic(spec, "reached"), key, json: String(handover.seq), source, hops: 0 }
+      log.writer.record((commit) => commit.publish([event]))
+    }
+
     const session = (locate: (owner: Principal) => Effect.Effect<string, EvaError>): ChannelSession<unknown> => {
       const at = <A>(who: Principal, act: (who: Principal, id: string) => Effect.Effect<A, EvaError>): Promise<A> =>
-        run(Effect.flatMap(locate(who), (id) => act(vouchFor(who), id)))
+        run(
+          Effect.flatMap(locate(who), (id) => {
+            reach(id)
+            return act(vouchFor(who), id)
+          }),
+        )
       const send: ChannelSession<unknown>["send"] = async (inbound, given = {}) => {
         const message = typeof inbound === "string" ? inbound : await withFiles(options, inbound)
         const { id, state } = given

@@ -9,7 +9,7 @@ import {
   Generation,
   settled,
 } from "@evabus/agent-runtime"
-import { bus, childOf, EvaError, operator, SESSION_TOPICS, type SessionFact } from "@evabus/core"
+import { bus, EvaError, operator, SESSION_TOPICS, type SessionFact } from "@evabus/core"
 import { Executor } from "@evabus/scheduler"
 import { factFor, type Sessions } from "@evabus/session"
 import * as Effect from "effect/Effect"
@@ -89,7 +89,7 @@ const receive = async (
 ): Promise<void> => {
   // Only `handoverTo` writes on this topic.
   const { message, target, principal = bus } = event.payload as Handover
-  const { args, commit } = makeArgs(spec, { principal }, childOf(event))
+  const { args, commit } = makeArgs(spec, { principal }, event)
   await commit(() => {
     const result = spec.definition.options.receive?.({ message, target, id: event.id }, { ...args, step: ctx.step })
     return finished(executor, "receive", result, ctx)

@@ -34,7 +34,7 @@ export interface ChannelSpec {
 
 export const subscriberOf = ({ name }: ChannelSpec): AgentId => AgentId.parse(`channel:${name}`)
 
-export const channelTopic = ({ name }: ChannelSpec, kind: "bind" | "receive"): Topic =>
+export const channelTopic = ({ name }: ChannelSpec, kind: "bind" | "receive" | "reached"): Topic =>
   parseTopic(`/eva/channel/${name}/${kind}`)
 
 const checkRoute = (route: Route<unknown>): void => {
