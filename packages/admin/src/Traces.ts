@@ -93,25 +93,13 @@ export const findAwaited = Effect.fnUntraced(function* (
   const runners = new Set(agents.flatMap((agent) => [SUBSCRIPTIONS.turns + agent, SUBSCRIPTIONS.control + agent]))
   const received = new Set(inputs)
   const isOwn = (subscription: string, seq: number, key = ""): boolean =>
-    agents.includes(subscription)
-      ? received.has(seq)
-      : ids.has(key) && (runners.has(subscription) || subscription.startsWith("channel:"))
+    agents.includes(subscription) ? received.has(seq) : ids.has(key) && runners.has(subscription)
 
   const subscriptions = yield* Subscriptions
   yield* subscriptions.checkpoint
   const backlog = yield* subscriptions.backlog()
-  // A hook's dead letter is deleted with the session, and so are the events that it holds back.
-  const letters = backlog.events.filter(
-    ({ subscription, mailbox, state }) => state !== "pending" && subscription.includes(":hook:") && ids.has(mailbox),
-  )
-  const isGivenUp = (subscription: string, seq: number, key: string | undefined): boolean =>
-    letters.some(
-      (letter) =>
-        letter.subscription === subscription && (letter.state === "held" ? key === letter.mailbox : seq === letter.seq),
-    )
-
   const { isWaiting, isNeeded } = yield* findNeeded(backlog, {
-    work: (subscription, { seq, key }) => isOwn(subscription, seq, key) || isGivenUp(subscription, seq, key),
+    work: (subscription, { seq, key }) => isOwn(subscription, seq, key),
     key: (id) => ids.has(id),
   })
   // No caller is left to look up an invocation that the family made.

@@ -53,7 +53,13 @@ const post = async (
   const binding = ctx.state
   if (!binding) {
     if (!APPROVAL_TYPES.includes(type) || !spec.approvalTargets.has(agent)) return
-    if ((await executor.run(sessions.get(operator, sessionId))).owner !== bus.id) return
+    // A deleted session has no approval left to show.
+    const summary = Effect.catchIf(
+      sessions.get(operator, sessionId),
+      ({ kind }) => kind === "not_found",
+      () => Effect.undefined,
+    )
+    if ((await executor.run(summary))?.owner !== bus.id) return
   }
 
   const { services, step, signal, log, attempt } = ctx

@@ -45,6 +45,9 @@ test("deleting a session erases its events, inputs, replies, dead letters, works
   const { sessionId } = (await eva.sessions.list({ key: ticket.key })).items[0]!
   expect(holders(data, SECRET)).toContain("a.txt")
 
+  await eva.dropDeadLetter((await eva.deadLetters({ agent: "a:hook:refuse" })).items[0]!.id)
+  await dead(eva, 2)
+  await eva.dropDeadLetter((await eva.deadLetters({ agent: "a:hook:refuse" })).items[0]!.id)
   expect(await eva.admin.deleteSession(sessionId)).toMatchObject({ sessions: 2, compacted: true })
   expect(JSON.stringify(await logged(eva))).not.toContain(SECRET)
   expect(holders(data, SECRET)).toEqual([])
