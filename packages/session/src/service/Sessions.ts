@@ -130,7 +130,11 @@ class SessionService {
 
   /** A new session whose one turn is one call of a tool. */
   call(owner: Principal, agent: string, call: NonNullable<SessionData["user.message"]["call"]>): Result<SessionGrant> {
-    return this.#create({ agent, owner }, { id: randomId(this.#executor), text: `Run ${call.tool}.`, call })
+    const message = { id: randomId(this.#executor), text: `Run ${call.tool}.`, call }
+    return Effect.flatMap(
+      attempt(() => this.#expectReleased()),
+      () => this.#create({ agent, owner }, message),
+    )
   }
 
   readonly send: (principal: Principal, id: string, request: SendRequest) => Result<MessageReceipt> = Effect.fnUntraced(
