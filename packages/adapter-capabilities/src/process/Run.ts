@@ -20,6 +20,15 @@ export interface Run {
 
 export const providerFault = (message: string): EvaError => new EvaError({ kind: "internal", message, retryable: true })
 
+/** Ends a process group if this process dies, even by kill -9, which closes the watcher's input. Gives what calls that off. */
+const watchGroup = (pid: number): (() => void) => {
+  const script = 'read -r _ || kill -s KILL -- "-$0"'
+  const watcher = spawn("/bin/sh", ["-c", script, String(pid)], { stdio: ["pipe", "ignore", "ignore"], detached: true })
+  // Without a shell, the program runs unwatched.
+  watcher.on("error", () => {})
+  return () => void watcher.stdin?.on("error", () => {}).end("\n")
+}
+
 /** Runs a program in a process group of its own, which ends with it, and gives its standard output. */
 export const run = async ({ command, args, cwd, env, stdin, maxOutputBytes, signal, redact }: Run): Promise<string> => {
   signal.throwIfAborted()
@@ -51,7 +60,7 @@ export const run = async ({ command, args, cwd, env, stdin, maxOutputBytes, sign
   // A program need not read its input.
   child.stdin.on("error", () => {}).end(stdin)
   // What it left running would hold the pipes open.
-  child.once("exit", endGroup)
+  child.once("exit", endGroup).once("exit", watchGroup(pid))
   signal.addEventListener("abort", stop)
   await once(child, "close").finally(() => signal.removeEventListener("abort", stop))
 
