@@ -144,6 +144,8 @@ export const channelDefinition = (spec: ChannelSpec): ActorDefinition => ({
   // The real handler needs services, so `open` makes the actor again with them.
   ...actorOf(spec, Infinity, () => {}),
   internal: "a channel",
+  // No other name can take over a channel's state, so a new channel is never paused as a possible rename.
+  stateful: false,
   open: Effect.fnUntraced(function* (interests) {
     const [executor, generation] = [yield* Executor, yield* Generation]
     const [binds, receives] = [channelTopic(spec, "bind"), channelTopic(spec, "receive")]

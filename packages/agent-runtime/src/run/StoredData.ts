@@ -136,14 +136,14 @@ export const forgetRuns = Effect.fnUntraced(function* (
   }
 })
 
-/** The project's own actors that declare state. */
+/** The project's own actors and hooks that declare state. */
 export const statefulActors = ({ actors }: Program): Set<string> =>
-  new Set(actors.values().flatMap(({ name, stateful, internal }) => (stateful && !internal ? [name] : [])))
+  new Set(actors.values().flatMap(({ name, stateful }) => (stateful ? [name] : [])))
 
-/** Whether one of the project's own actors has a stored state for any key. */
+/** Whether one of the project's own actors or hooks has a stored state for any key. */
 export const hasStoredState = ({ database, keyValue }: Log, name: string): Effect.Effect<boolean, EvaError> => {
-  // Hooks and channels keep state under names of these forms, and nobody renames them to an actor.
-  if (name.startsWith("channel:") || name.includes(":hook:")) return Effect.succeed(false)
+  // A channel's state is about sessions at its own addresses, which another name cannot take over.
+  if (name.startsWith("channel:")) return Effect.succeed(false)
   const prefix = `${name} `
   if (keyValue.unmerged(STATES).some((id) => id.startsWith(prefix))) return Effect.succeed(true)
   const rows = database.rows<[string]>(`SELECT id FROM ${STATES} WHERE id >= ? AND id < ? LIMIT 1`, [

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest"
-import { defineActor, type Runtime } from "../../src/index.ts"
+import { defineActor, defineAgent, defineHook, type Runtime } from "../../src/index.ts"
 import { folder, idle, start } from "../helpers.ts"
 
 const sum = defineActor({ on: "/in", state: 0, handle: ({ payload }, ctx) => void (ctx.state += Number(payload)) })
@@ -82,4 +82,22 @@ test("a rename leaves a pause that the operator made", async () => {
   const eva = await restart("invoices")
   await eva.admin.renameOrphan("billing", { to: "invoices" })
   expect(await paused(eva)).toStrictEqual({ invoices: undefined })
+})
+
+test("a renamed hook that has state starts paused too", async () => {
+  const data = folder()
+  const count = defineHook({ on: "user.message", state: 0, handle: (_, ctx) => void (ctx.state += 1) })
+  const startWith = (name: string): Promise<Runtime> =>
+    start({ data, agents: { a: defineAgent({ model: "scripted/echo", hooks: { [name]: count } }) } })
+  const before = await startWith("old")
+  const session = await before.sessions.create({ message: "One" })
+  await idle(before)
+  await before.close()
+
+  const eva = await startWith("new")
+  await eva.sessions.open(session.id).send("Two")
+  expect(await paused(eva)).toEqual({ "a:hook:new": ["a:hook:old"] })
+  await eva.admin.renameOrphan("a:hook:old", { to: "a:hook:new" })
+  await idle(eva)
+  expect(await eva.state("a:hook:new", session.id)).toBe(2)
 })

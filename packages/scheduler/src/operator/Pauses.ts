@@ -107,7 +107,9 @@ export const pauseIfRenamed = Effect.fnUntraced(function* (
   // An actor that is removed while it is paused this way passes on its possible old names.
   const candidates = new Set([...lost].flatMap((name) => [name, ...(waiting.get(name) ?? [])])).difference(names)
   const olds = yield* Effect.filter(candidates, hasState)
-  if (olds.length === 0) return
-  for (const name of gained)
-    if (!(yield* hasState(name))) yield* database.rows(PAUSE, [name, now, JSON.stringify(olds.toSorted())])
+  for (const name of gained) {
+    // Nobody renames a hook to an actor, or an actor to a hook.
+    const alike = olds.filter((old) => old.includes(":hook:") === name.includes(":hook:")).toSorted()
+    if (alike.length > 0 && !(yield* hasState(name))) yield* database.rows(PAUSE, [name, now, JSON.stringify(alike)])
+  }
 })
