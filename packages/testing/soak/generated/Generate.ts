@@ -1,11 +1,9 @@
 import * as Effect from "effect/Effect"
 import * as Random from "effect/Random"
 import {
-  awaitedBy,
   type Burst,
   type Call,
   type Job,
-  jobsOf,
   type Node,
   type NodeKind,
   type Op,
@@ -28,8 +26,6 @@ const FEATURES = {
   repeatedNames: 0.6,
   restarts: 0.2,
   agents: 0.35,
-  /** An agent that awaits invocations, and is itself awaited, has a low `concurrency` like any other node. */
-  agentReentry: 1,
   /** Handlers may await each other's keys, so that one of them fails with `conflict` and is retried. */
   keyCycles: 0.12,
 }
@@ -95,15 +91,7 @@ class Generator {
 
   program(): Program {
     const bursts = this.#times(this.#pick([1, 1, 2, 3]), (index) => this.#burst(index))
-    const program = { nodes: this.#nodes, bursts: bursts.filter(({ jobs }) => jobs.length > 0) }
-    if (this.#has("agentReentry")) return program
-    const jobs = jobsOf(program)
-    const isReentered = ({ kind, name }: Node): boolean =>
-      kind === "agent" &&
-      jobs.some((job) => job.node === name && awaitedBy(job).length > 0) &&
-      jobs.flatMap(awaitedBy).some(({ node }) => node === name)
-    const nodes = this.#nodes.map((node) => (isReentered(node) ? { ...node, concurrency: ROOMY_CONCURRENCY } : node))
-    return { ...program, nodes }
+    return { nodes: this.#nodes, bursts: bursts.filter(({ jobs }) => jobs.length > 0) }
   }
 
   #node(index: number): Node {
