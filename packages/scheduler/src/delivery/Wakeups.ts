@@ -7,6 +7,8 @@ import type { Blocker, Wake } from "./Retry.ts"
 /** Further back than this, it costs less to wake the run and let it look than to search the log for it. */
 const MAX_SEARCHED_EVENTS = 1024
 
+type AwaitedEvent = NonNullable<Wake["event"]>
+
 /** Ends the waits of blocked mailboxes: when their time comes, or when the event that they wait for is stored. */
 export interface Wakeups extends Participant {
   /** Calls `wake` when `blocker` may be over, and never synchronously. Returns the function that cancels this. */
@@ -16,14 +18,23 @@ export interface Wakeups extends Participant {
 export const makeWakeups = (log: Log, { at, now, fork }: Executor["Service"]): Wakeups => {
   const byKey = new SetMap<string, { readonly topic: string; wake(): void }>()
 
-  const watchLog = ({ topic, key, after }: NonNullable<Wake["event"]>, wake: () => void): (() => void) => {
+  /** An event that has been erased since `after` may have been the awaited one, so a gap in the log counts too. */
+  const mayHaveCome = Effect.fnUntraced(function* ({ topic, key, after }: AwaitedEvent) {
+    if (log.writer.head - after > MAX_SEARCHED_EVENTS) return true
+    let others = 0
+    const where = (entry: Entry): boolean => {
+      if (entry.topic !== topic || entry.key !== key) others++
+      // Only the count is needed, so no payload is loaded.
+      return false
+    }
+    const { through } = yield* log.reader.page(after, { where }, MAX_SEARCHED_EVENTS)
+    return others < through - after
+  }, retryStorage)
+
+  const watchLog = (event: AwaitedEvent, wake: () => void): (() => void) => {
+    const { topic, key } = event
     const sleeper = { topic, wake }
-    const where = (entry: Entry): boolean => entry.topic === topic && entry.key === key
-    const mayHaveCome =
-      log.writer.head - after > MAX_SEARCHED_EVENTS
-        ? Effect.succeed(true)
-        : Effect.map(retryStorage(log.reader.page(after, { where })), ({ entries }) => entries.length > 0)
-    fork(Effect.map(mayHaveCome, (has) => queueMicrotask(() => has && byKey.get(key)?.has(sleeper) && wake())))
+    fork(Effect.map(mayHaveCome(event), (has) => queueMicrotask(() => has && byKey.get(key)?.has(sleeper) && wake())))
     return byKey.add(key, sleeper)
   }
 
