@@ -17,7 +17,7 @@ import {
 } from "./Evidence.ts"
 import { checkLog } from "./LogChecks.ts"
 import { brief } from "./Outside.ts"
-import { sessionsIn } from "./SessionChecks.ts"
+import { sessionsIn, waitingKeys } from "./SessionChecks.ts"
 import type { Running } from "./World.ts"
 
 export const showViolations = (violations: ReadonlyArray<Violation>): string =>
@@ -139,19 +139,22 @@ export const checkRun = async (
   const owed = events.flatMap((event) =>
     subscriptions
       .receivers(event)
-      .flatMap((name) => (done.has(`${name} ${event.seq}`) ? [] : [{ name, seq: event.seq }])),
+      .flatMap((name) => (done.has(`${name} ${event.seq}`) ? [] : [{ name, seq: event.seq, key: event.key }])),
   )
   for (const { name, backlog, blockedKeys, deadLetters } of status.subscriptions) {
     if (program.actors.get(name)?.kind === "worker") continue
     const { onDead } = subscriptions.subscriber(name) ?? {}
-    const missing = owed.filter((each) => each.name === name).map(({ seq }) => `#${seq}`)
+    const missing = owed.filter((each) => each.name === name)
+    // An agent's events stay in its backlog for as long as their key's session is parked.
+    const parked = finished && backlog > 0 ? waitingKeys(events, name) : new Set()
+    const isParked = parked.size > 0 && missing.every(({ key }) => key !== undefined && parked.has(key))
     const isHeld = blockedKeys > 0 && deadLetters > 0 && onDead === "hold"
     // A held letter that is dropped leaves no outcome.
     const isLost = onDead !== "hold" && missing.length > backlog
-    if (isLost || (finished && backlog > 0 && !isHeld))
+    if (isLost || (finished && backlog > 0 && !isHeld && !isParked))
       found.push({
         rule: "nothing disappears",
-        message: `${name} never finished ${missing.join(", ") || "its backlog"}.`,
+        message: `${name} never finished ${missing.map(({ seq }) => `#${seq}`).join(", ") || "its backlog"}.`,
       })
   }
   return found

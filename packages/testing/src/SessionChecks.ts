@@ -4,6 +4,7 @@ import {
   foldSession,
   isSessionTopic,
   openRequests,
+  SESSION_TOPICS,
   type SessionEvent,
   type SessionState,
 } from "@evabus/core"
@@ -87,6 +88,19 @@ const diagnoseOrder = (state: SessionState, { type, data }: SessionEvent): strin
   }
 }
 
+/** Whether a session waits for a person or a subagent, which it may do for ever. */
+const isWaiting = ({ status, children }: SessionState): boolean => status === "parked" || children.length > 0
+
+/** The keys of those of an agent's sessions that wait for a person or a subagent. */
+export const waitingKeys = (events: ReadonlyArray<Event>, agent: string): Set<string | undefined> => {
+  const own = events.filter(({ topic }) => topic.startsWith(`${SESSION_TOPICS}${agent}/`))
+  const keyIfWaiting = (stream: ReadonlyArray<SessionEvent>): Array<string | undefined> =>
+    stream[0]?.type === "session.created" && isWaiting(stream.reduce(foldSession, emptySession))
+      ? [stream[0].data.key]
+      : []
+  return new Set(sessionsIn(own).values().flatMap(keyIfWaiting))
+}
+
 /** Judges one session's stream from its start. With `finished`, it must also have no work left. */
 export const checkSession = (id: string, events: ReadonlyArray<SessionEvent>, finished = false): Array<Violation> => {
   let state = emptySession
@@ -107,8 +121,7 @@ export const checkSession = (id: string, events: ReadonlyArray<SessionEvent>, fi
   }
   const unpaired = state.turn?.calls.length ? undefined : diagnoseHistory(toModelMessages(state, ""))
   if (unpaired) return [{ rule: "model histories are well paired", message: `In session ${id}: ${unpaired}` }]
-  const isWaiting = state.status === "parked" || state.children.length > 0
-  return finished && !isWaiting && (state.turn || state.queue.length > 0)
+  return finished && !isWaiting(state) && (state.turn || state.queue.length > 0)
     ? [{ rule: "nothing disappears", message: `Session ${id} has a turn or a message that it never finished.` }]
     : []
 }
