@@ -195,11 +195,10 @@ const memorySlot = (agent: string, slot: string, memory: Memory): Equipment => {
 
   return {
     open: Effect.gen(function* () {
-      const executor = yield* Executor
-      run = executor.run
+      run = (yield* Executor).run
       notes = yield* Notes.open
       const sweep = Effect.flatMap(retryStorage(notes.sweep()), (more) => Effect.sleep(more ? 0 : SWEEP_EVERY_MILLIS))
-      executor.fork(Effect.forever(sweep))
+      yield* Effect.forkScoped(Effect.forever(sweep))
     }),
     tools: async (ctx) => ((await namespaceOf(ctx)) ? tools : {}),
     async instructions(ctx) {
