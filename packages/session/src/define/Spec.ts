@@ -236,7 +236,6 @@ export const parseAgent = (
   parsed("message")
   parsed("policy")
 
-  const delivery = deliveryParsers(DEFAULT_CONCURRENCY, undefined)
   const tools = new Map<string, MaybeDynamic<AnyTool>>()
   const { tools: given = {} } = options
   for (const [toolName, slot] of findings.isObject([...path, "tools"], given) ? Object.entries(given) : []) {
