@@ -8,6 +8,9 @@ import * as Schema from "effect/Schema"
 import * as Stream from "effect/Stream"
 import { findNeeded } from "./Needs.ts"
 
+/** A channel's record that an event for its `receive` reached a session. The payload is that event's `seq`. */
+const REACHED_TOPIC = /^\/eva\/channel\/[^/]+\/reached$/u
+
 /** What a family of sessions has left in the log. */
 export interface Traces {
   /** The sessions' own events. */
@@ -72,7 +75,12 @@ export const findTraces = Effect.fnUntraced(function* (
       around.push(entry)
     }),
   )
-  return { own, around: around.toSorted((a, b) => a.seq - b.seq), inputs: [...seqs] }
+  // A message that came through a channel's `receive` is also in the event that handed it over.
+  const handovers = new Set(
+    around.filter(({ topic }) => REACHED_TOPIC.test(topic)).map(({ json }) => decodeJson<number>(json)),
+  )
+  around.push(...(yield* eventsAt(log, handovers.difference(found))))
+  return { own, around: around.toSorted((a, b) => a.seq - b.seq), inputs: [...seqs.union(handovers)] }
 })
 
 /** Those of a deleted family's `entries` that work outside the family still needs. */
@@ -85,25 +93,13 @@ export const findAwaited = Effect.fnUntraced(function* (
   const runners = new Set(agents.flatMap((agent) => [SUBSCRIPTIONS.turns + agent, SUBSCRIPTIONS.control + agent]))
   const received = new Set(inputs)
   const isOwn = (subscription: string, seq: number, key = ""): boolean =>
-    agents.includes(subscription)
-      ? received.has(seq)
-      : ids.has(key) && (runners.has(subscription) || subscription.startsWith("channel:"))
+    agents.includes(subscription) ? received.has(seq) : ids.has(key) && runners.has(subscription)
 
   const subscriptions = yield* Subscriptions
   yield* subscriptions.checkpoint
   const backlog = yield* subscriptions.backlog()
-  // A hook's dead letter is deleted with the session, and so are the events that it holds back.
-  const letters = backlog.events.filter(
-    ({ subscription, mailbox, state }) => state !== "pending" && subscription.includes(":hook:") && ids.has(mailbox),
-  )
-  const isGivenUp = (subscription: string, seq: number, key: string | undefined): boolean =>
-    letters.some(
-      (letter) =>
-        letter.subscription === subscription && (letter.state === "held" ? key === letter.mailbox : seq === letter.seq),
-    )
-
   const { isWaiting, isNeeded } = yield* findNeeded(backlog, {
-    work: (subscription, { seq, key }) => isOwn(subscription, seq, key) || isGivenUp(subscription, seq, key),
+    work: (subscription, { seq, key }) => isOwn(subscription, seq, key),
     key: (id) => ids.has(id),
   })
   // No caller is left to look up an invocation that the family made.

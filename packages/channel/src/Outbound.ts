@@ -9,7 +9,7 @@ import {
   Generation,
   settled,
 } from "@evabus/agent-runtime"
-import { bus, childOf, EvaError, operator, SESSION_TOPICS, type SessionFact } from "@evabus/core"
+import { bus, EvaError, operator, SESSION_TOPICS, type SessionFact } from "@evabus/core"
 import { Executor } from "@evabus/scheduler"
 import { factFor, type Sessions } from "@evabus/session"
 import * as Effect from "effect/Effect"
@@ -29,7 +29,8 @@ const replyIn = ({ type, data }: SessionFact): Reply | undefined => {
   if (type === "turn.completed" && data.error) return { text: "Sorry, I could not finish that.", error: data.error }
   const isAnswer =
     type === "message.completed" && data.text.trim() !== "" && !data.content?.some((part) => part.type === "tool-call")
-  return isAnswer ? { text: data.text } : undefined
+  if (!isAnswer) return undefined
+  return data.cutOff ? { text: `${data.text}\n\n[This reply was cut off.]`, cutOff: true } : { text: data.text }
 }
 
 /** Waits for what outbound code returned. `fetch` resolves when a platform refuses a post, and that is a failure too. */
@@ -52,7 +53,13 @@ const post = async (
   const binding = ctx.state
   if (!binding) {
     if (!APPROVAL_TYPES.includes(type) || !spec.approvalTargets.has(agent)) return
-    if ((await executor.run(sessions.get(operator, sessionId))).owner !== bus.id) return
+    // A deleted session has no approval left to show.
+    const summary = Effect.catchIf(
+      sessions.get(operator, sessionId),
+      ({ kind }) => kind === "not_found",
+      () => Effect.undefined,
+    )
+    if ((await executor.run(summary))?.owner !== bus.id) return
   }
 
   const { services, step, signal, log, attempt } = ctx
@@ -88,7 +95,7 @@ const receive = async (
 ): Promise<void> => {
   // Only `handoverTo` writes on this topic.
   const { message, target, principal = bus } = event.payload as Handover
-  const { args, commit } = makeArgs(spec, { principal }, childOf(event))
+  const { args, commit } = makeArgs(spec, { principal }, event)
   await commit(() => {
     const result = spec.definition.options.receive?.({ message, target, id: event.id }, { ...args, step: ctx.step })
     return finished(executor, "receive", result, ctx)
@@ -137,6 +144,8 @@ export const channelDefinition = (spec: ChannelSpec): ActorDefinition => ({
   // The real handler needs services, so `open` makes the actor again with them.
   ...actorOf(spec, Infinity, () => {}),
   internal: "a channel",
+  // No other name can take over a channel's state, so a new channel is never paused as a possible rename.
+  stateful: false,
   open: Effect.fnUntraced(function* (interests) {
     const [executor, generation] = [yield* Executor, yield* Generation]
     const [binds, receives] = [channelTopic(spec, "bind"), channelTopic(spec, "receive")]
