@@ -1,6 +1,6 @@
 import { type ErrorInit, type ErrorKind, EvaError, isEvaError, retryAfterMillis } from "@evabus/core"
 import * as Predicate from "effect/Predicate"
-import type { Target } from "./Transport.ts"
+import type { Target } from "./Providers.ts"
 
 /** What a provider said went wrong, in the shape that OpenAI's and Anthropic's SDKs throw. In a stream it has no status. */
 export class Fault extends Error {

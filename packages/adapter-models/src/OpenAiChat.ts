@@ -7,9 +7,10 @@ import { finishOf, type FinishReasons } from "./Finish.ts"
 import { BLANK, callArguments, callId, callName, opaqueOf, opaqueText, resultText } from "./History.ts"
 import { type JsonObject, memoize, stringify, withList } from "./Json.ts"
 import { cacheKeyOf, openAiPost } from "./OpenAiClient.ts"
+import type { Target } from "./Providers.ts"
 import { effortFor, FOREIGN_SIGNATURE, type Quirks } from "./Quirks.ts"
 import { outputFormat, systemText, toolSchema } from "./Schemas.ts"
-import { type Connect, readEvents, type Target, usageOf } from "./Transport.ts"
+import { type Connect, readEvents, usageOf } from "./Transport.ts"
 
 import type OpenAI from "openai"
 

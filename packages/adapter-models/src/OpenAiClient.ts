@@ -1,7 +1,9 @@
-import OpenAI from "openai"
 import type { ModelRequest } from "@evabus/session"
 import { callId } from "./History.ts"
-import { fetchFor, SDK_OPTIONS, type Target } from "./Transport.ts"
+import type { Target } from "./Providers.ts"
+import { fetchFor, SDK_OPTIONS } from "./Transport.ts"
+
+import OpenAI from "openai"
 
 /**
  * Posts JSON text through OpenAI's SDK. Its `create` methods would serialize the whole history again, and watch each

@@ -1,15 +1,16 @@
 import type { ContentPart, ReplyPart } from "@evabus/core"
 import type { ModelCall, ModelMessage, ModelReply, ModelRequest } from "@evabus/session"
 import type { Responses } from "openai/resources/responses/responses"
+import { dataUrl, IMAGES_AND_PDF, PDF, userParts } from "./Attachments.ts"
 import { Fault, unfinished } from "./Errors.ts"
 import { finishOf, type FinishReasons } from "./Finish.ts"
-import { dataUrl, IMAGES_AND_PDF, PDF, userParts } from "./Attachments.ts"
 import { BLANK, callArguments, callId, callName, opaqueOf, opaqueText, resultText } from "./History.ts"
 import { type JsonObject, memoize, stringify, withList } from "./Json.ts"
 import { cacheKeyOf, openAiPost } from "./OpenAiClient.ts"
+import type { Target } from "./Providers.ts"
 import { effortFor } from "./Quirks.ts"
 import { outputFormat, systemText, toolSchema } from "./Schemas.ts"
-import { type Connect, readEvents, type Target, usageOf } from "./Transport.ts"
+import { type Connect, readEvents, usageOf } from "./Transport.ts"
 
 const CALL_ID = /^[\w-]{1,64}$/u
 const MIN_OUTPUT_TOKENS = 16

@@ -1,5 +1,6 @@
 import { didYouMean, invalid, quote, unknownKeys } from "@evabus/core"
 import * as Predicate from "effect/Predicate"
+import type { Quirks } from "./Quirks.ts"
 
 const APIS = ["anthropic", "openai-responses", "openai-chat", "google"] as const
 export type Api = (typeof APIS)[number]
@@ -176,4 +177,12 @@ export const endpointOf = (name: string, providers: Readonly<Record<string, Prov
   const known = [...new Set([...vendors.keys(), "scripted", ...Object.keys(providers)])]
   const hint = didYouMean(name, known) || ` Known: ${known.join(", ")}. Add others under providers in eva.yaml.`
   throw invalid(`Unknown model provider ${quote(name)}.${hint}`)
+}
+
+/** One model at one provider. */
+export interface Target extends Endpoint {
+  readonly id: string
+  /** The ID without its provider. */
+  readonly name: string
+  readonly quirks: Quirks
 }

@@ -3,10 +3,18 @@ import type { Model, ModelReply } from "@evabus/session"
 import { survivingBadFiles } from "./Attachments.ts"
 import { classify } from "./Errors.ts"
 import { withPlainNames } from "./PropertyNames.ts"
-import { type Api, type Endpoint, endpointOf, type Env, fitsInHeader, type ProviderConfig } from "./Providers.ts"
+import {
+  type Api,
+  type Endpoint,
+  endpointOf,
+  type Env,
+  fitsInHeader,
+  type ProviderConfig,
+  type Target,
+} from "./Providers.ts"
 import { quirksOf } from "./Quirks.ts"
 import { echoModel } from "./Scripted.ts"
-import type { Connect, Target } from "./Transport.ts"
+import type { Connect } from "./Transport.ts"
 
 export interface ResolveOptions {
   readonly providers?: Readonly<Record<string, ProviderConfig>> | undefined

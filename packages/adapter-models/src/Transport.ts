@@ -3,16 +3,7 @@ import type { Model } from "@evabus/session"
 import * as Sse from "effect/encoding/Sse"
 import { Fault } from "./Errors.ts"
 import { parseObject } from "./Json.ts"
-import type { Endpoint } from "./Providers.ts"
-import type { Quirks } from "./Quirks.ts"
-
-/** One model at one provider. */
-export interface Target extends Endpoint {
-  readonly id: string
-  /** The ID without its provider. */
-  readonly name: string
-  readonly quirks: Quirks
-}
+import type { Target } from "./Providers.ts"
 
 /** What each API's module exports. Its `generate` may throw anything: `classify` makes sense of it. */
 export type Connect = (target: Target) => Model["generate"]

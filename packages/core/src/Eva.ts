@@ -1,3 +1,4 @@
+import type { Abortable } from "./Options.ts"
 import type { AdminCalls } from "./Admin.ts"
 import type { Event, PublishInput, Receipt } from "./Event.ts"
 import type { InspectCalls } from "./Inspection.ts"
@@ -49,10 +50,6 @@ export interface NackRequest {
   readonly error?: string | undefined
   /** False makes it a dead letter at once. */
   readonly retryable?: boolean | undefined
-}
-
-export interface Abortable {
-  readonly signal?: AbortSignal | undefined
 }
 
 /** The methods that an embedded runtime and a remote client share. Each rejects with an `EvaError`. */

@@ -100,3 +100,7 @@ export const expectHttpUrl = (what: string, value: unknown): void => {
   if (!url || !/^https?:$/u.test(url.protocol)) throw invalid(`${what} must be a URL that starts with http or https.`)
   if (url.username || url.password) throw invalid(`${what} cannot hold a user name or a password. Use headers.`)
 }
+
+export interface Abortable {
+  readonly signal?: AbortSignal | undefined
+}

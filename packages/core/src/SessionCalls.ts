@@ -1,5 +1,5 @@
 import type { ContentPart } from "./Content.ts"
-import type { Abortable } from "./Eva.ts"
+import type { Abortable } from "./Options.ts"
 import type { Paged, PageQuery } from "./Paged.ts"
 import type { Principal } from "./Principal.ts"
 import type { InputRequest, JsonObject, SessionEvent, TurnPolicy } from "./SessionEvent.ts"

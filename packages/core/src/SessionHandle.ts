@@ -1,4 +1,4 @@
-import type { Abortable } from "./Eva.ts"
+import type { Abortable } from "./Options.ts"
 import type { ErrorJson } from "./EvaError.ts"
 import type { Json } from "./Json.ts"
 import type { Paged, PageQuery } from "./Paged.ts"

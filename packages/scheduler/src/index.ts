@@ -1,7 +1,6 @@
 export { deadLetter, deadLetterId } from "./delivery/DeadLetter.ts"
 export { Rpc } from "./cluster/Rpc.ts"
 export { Subscriptions } from "./Subscriptions.ts"
-export type { Wake } from "./delivery/Retry.ts"
 export { DEFAULT_LOOP_LIMITS, FREE_HOPS } from "./flow/LoopGuard.ts"
 export { afterFailure, parseRetry, type RetryOptions } from "./delivery/Retry.ts"
 export * from "./time/Schedule.ts"

@@ -43,8 +43,6 @@ export const expectFunction = (what: string, value: unknown, required = false): 
   if (typeof value !== "function" && (required || value !== undefined)) throw invalid(`${what} must be a function.`)
 }
 
-export type DeliveryPolicy = Pick<Subscriber, keyof DeliveryOptions>
-
 /** The parsers of `DeliveryOptions`. What they give is a subscriber's policy. */
 export const deliveryParsers = (
   defaultConcurrency: number,

@@ -64,7 +64,7 @@ export const orphans = Command.make("orphans").pipe(
     ),
     Command.make("rename", {
       actor,
-      to: operand("heir", "An actor that is in the project"),
+      to: operand("successor", "An actor that is in the project"),
       prefer: optional(Flag.Literals("prefer", ["old", "new"]), "Whose state to keep for a key that both have"),
     }).pipe(
       lazily(loadSteering, "rename"),
