@@ -142,6 +142,24 @@ test("an approved turn goes on without waiting for the rate, and without using i
   expect(await facts(eva, "turn.started")).toHaveLength(2)
 })
 
+test.each([3, 1500])("an approved turn goes on while %i other keys wait for the rate", async (count) => {
+  const eva = await start({ agents: agents({ ...paying, rate: { limit: 1, per: "1 hour" } }) })
+  await eva.publish(range(count + 1).map((payload) => ({ topic: "/in", key: `k${payload}`, payload })))
+  await until(async () => (await facts(eva, "user.message")).length === count + 1)
+  await approve(eva)
+  await until(async () => (await outputs(eva)).length > 0)
+  expect(await facts(eva, "turn.started")).toHaveLength(1)
+})
+
+test("a turn goes on with its subagent's answer while other keys wait for the rate", async () => {
+  const helper = defineAgent({ description: "Helps", model: echo })
+  const model = calling({ name: "helper", input: { message: "hello" } })
+  const eva = await start({ agents: agents({ model, subagents: { helper }, rate: { limit: 1, per: "1 hour" } }) })
+  await eva.publish(range(3).map((payload) => ({ topic: "/in", key: `k${payload}`, payload })))
+  await until(async () => (await outputs(eva)).length > 0)
+  expect(await outputs(eva)).toEqual(["hello"])
+})
+
 test("a full session refuses a new message but not a repeat, also after a restart, and later answers all that it took", async () => {
   const agent = { ...paying, limits: { queuedMessages: 3 } }
   const data = folder()

@@ -39,6 +39,8 @@ export class Mailboxes {
   /** Mailboxes whose next event is in memory, and those whose next event must be loaded first. */
   readonly #ready = new PriorityQueue()
   readonly #unloaded = new PriorityQueue()
+  /** By mailbox, the `seq` of its newest unfinished event that need not wait for `rate`. */
+  readonly #unrated = new Map<MailboxId, number>()
   #events = 0
   #characters = 0
   #loading = false
@@ -102,6 +104,7 @@ export class Mailboxes {
     this.#evict(mailbox)
     this.unfinished -= mailbox.onDisk
     this.#mailboxes.delete(mailbox.id)
+    this.#unrated.delete(mailbox.id)
   }
 
   /** Sends every waiting mailbox back to its rows, so that older events which are added now come first. */
@@ -157,7 +160,27 @@ export class Mailboxes {
 
   /** The mailbox that should run next, if the free places are open to it. */
   peek(openTo: "any" | "awaited" | "none"): Mailbox | undefined {
+    if (this.#unrated.size > 0) {
+      const { awaited, others } = this.#ready
+      for (const id of this.#unrated.keys()) {
+        const mailbox = this.#mailboxes.get(id)
+        if (mailbox?.queue === awaited ? openTo !== "none" : mailbox?.queue === others && openTo === "any")
+          return mailbox
+      }
+    }
     return this.#ready.peek(openTo)
+  }
+
+  /** Lets the mailbox of an event that need not wait for `rate` go before the mailboxes that must. */
+  markUnrated(key: string, seq: number): void {
+    const id = this.#ordered ? key : seq
+    this.#unrated.set(id, seq)
+    this.reprioritize(id)
+  }
+
+  /** Undoes `markUnrated`. False if the mailbox was not marked. */
+  unmarkUnrated({ id }: Mailbox): boolean {
+    return this.#unrated.delete(id)
   }
 
   /** Takes what `peek` gave. It belongs to the caller until it is finished, requeued or blocked. */
@@ -177,6 +200,7 @@ export class Mailboxes {
     const item = mailbox.items[mailbox.next++]!
     this.#finish(commit, item)
     if (this.#awaited.size > 0) this.#waits.finished(this.#name, mailbox.id, item.entry.seq)
+    if (this.#unrated.size > 0 && this.#unrated.get(mailbox.id) === item.entry.seq) this.#unrated.delete(mailbox.id)
     if (mailbox.next * 2 >= mailbox.items.length) {
       mailbox.items = mailbox.items.slice(mailbox.next)
       mailbox.next = 0
@@ -276,7 +300,9 @@ export class Mailboxes {
   })
 
   #enqueue(queue: PriorityQueue, mailbox: Mailbox): void {
-    queue.push(mailbox, this.#awaited.size > 0 && this.#awaited.has(mailbox.id))
+    const isAwaited = this.#awaited.size > 0 && this.#awaited.has(mailbox.id)
+    // An unrated event is loaded as soon as an awaited one, but takes no place that is lent.
+    queue.push(mailbox, isAwaited || (queue === this.#unloaded && this.#unrated.has(mailbox.id)))
   }
 
   #refill(mailbox: Mailbox, first: FirstRows): void {

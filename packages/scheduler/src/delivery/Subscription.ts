@@ -58,6 +58,8 @@ export class Subscription implements AttemptOwner {
   #inheritedUpTo = 0
   /** The newest events that a handler, and that a caller outside, has waited for. */
   readonly #awaitedUpTo = { byHandler: 0, fromOutside: 0 }
+  /** The newest event that need not wait for `rate`. */
+  #unratedUpTo = 0
   #pumping = false
   #reading = false
   #throttled = false
@@ -114,6 +116,10 @@ export class Subscription implements AttemptOwner {
 
   /** Takes an event straight from its commit, unless there is enough to do already. */
   offer(entry: Entry): void {
+    if (this.#rate && this.subscriber.isRated?.(entry) === false) {
+      this.#unratedUpTo = entry.seq
+      this.mailboxes.markUnrated(this.subscriber.keyOf(entry), entry.seq)
+    }
     if (this.cursor.isBehind || this.mailboxes.saturated) return this.cursor.leave(entry)
     const key = this.subscriber.keyOf(entry)
     if (!this.cursor.wasGiven(entry.seq, key)) this.mailboxes.admit(entry, key)
@@ -158,7 +164,10 @@ export class Subscription implements AttemptOwner {
         break
       }
       const { entry, retry } = mailbox.items[mailbox.next]!
-      if (this.#rate && (subscriber.isRated?.(entry) ?? true) && this.#isThrottled(this.#rate)) break
+      if (this.#rate && (subscriber.isRated?.(entry) ?? true)) {
+        if (mailboxes.unmarkUnrated(mailbox)) continue
+        if (this.#isThrottled(this.#rate)) break
+      }
       mailboxes.take(mailbox)
       if (partitions.isLeaving(mailbox.key)) continue
       if (!retry && mailboxes.pending.wasFinished(entry, mailbox.key)) {
@@ -175,13 +184,14 @@ export class Subscription implements AttemptOwner {
   }
 
   /**
-   * A saturated subscription reads no further, unless awaited work lies ahead. Only a handler's wait, which could
-   * otherwise deadlock, takes it past the limit on mailboxes.
+   * A saturated subscription reads no further, unless awaited or unrated work lies ahead. Only a handler's wait, which
+   * could otherwise deadlock, takes it past the limit on mailboxes.
    */
   #shouldRead(): boolean {
     const { byHandler, fromOutside } = this.#awaitedUpTo
     const { mailboxes, cursor } = this
-    return !mailboxes.saturated || cursor.isBefore(byHandler) || (cursor.isBefore(fromOutside) && !mailboxes.isAtLimit)
+    if (!mailboxes.saturated || cursor.isBefore(byHandler)) return true
+    return cursor.isBefore(Math.max(fromOutside, this.#unratedUpTo)) && !mailboxes.isAtLimit
   }
 
   #isThrottled(rate: RateLimit): boolean {
