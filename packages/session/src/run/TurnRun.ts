@@ -32,6 +32,7 @@ export class TurnRun {
   readonly #running = new Map<string, AbortController>()
   readonly #draining = new AbortController()
   readonly #watched = new Map<UserMessage, () => void>()
+  readonly #cancelled = new Set<UserMessage>()
   readonly #ended = Promise.withResolvers<void>()
 
   constructor(live: Live, delivery: Delivery, toolServices: ToolServices) {
@@ -122,24 +123,27 @@ export class TurnRun {
       })
   }
 
-  /** A caller that cancels its invocation cancels the turn. One that only stops waiting leaves it to finish. */
+  /** Cancels the turn once the callers of all its messages have cancelled. One that only stops waiting leaves it to finish. */
   async #watchCallers(): Promise<void> {
     const live = this.#live
-    const [first] = live.state.turn?.inputs ?? []
-    const origin = first && !this.#watched.has(first) && live.originOf(first)
-    const request = origin && requestFor(live.agent, origin)
-    if (!request) return
-    const { invocations } = this.#toolServices
-    const onResponse = (response: { readonly status: string } | undefined): void => {
-      if (response?.status === "cancelled" && !this.#delivery.ended && live.state.turn?.inputs[0] === first)
-        live.apply({ _tag: "Cancel" })
+    const { responses } = this.#toolServices.invocations
+    for (const message of live.state.turn?.inputs ?? []) {
+      if (this.#delivery.ended || this.#watched.has(message)) continue
+      const origin = live.originOf(message)
+      const request = origin && requestFor(live.agent, origin)
+      if (!request) return
+      const onResponse = (response: { readonly status: string } | undefined): void => {
+        if (response?.status !== "cancelled" || this.#delivery.ended) return
+        this.#cancelled.add(message)
+        if (live.state.turn?.inputs.every((each) => this.#cancelled.has(each))) live.apply({ _tag: "Cancel" })
+      }
+      const id = responseEventId(request)
+      this.#watched.set(
+        message,
+        responses.listen(id, (news) => isEvaError(news) || queueMicrotask(() => onResponse(news))),
+      )
+      await live.executor.run(responses.find(id)).then(onResponse, () => {})
     }
-    const id = responseEventId(request)
-    this.#watched.set(
-      first,
-      invocations.responses.listen(id, (news) => isEvaError(news) || queueMicrotask(() => onResponse(news))),
-    )
-    await live.executor.run(invocations.responses.find(id)).then(onResponse, () => {})
   }
 
   #end(result: RunResult): void {
