@@ -43,6 +43,15 @@ export interface ParentCall {
   readonly callId: string
   /** 1 for a child of a session that has no parent. */
   readonly depth: number
+  /** The topmost session, if its turn cannot end before this one answers. */
+  readonly root?: RootSession | undefined
+}
+
+/** A session that has no parent. */
+export interface RootSession {
+  readonly sessionId: string
+  readonly agent: string
+  readonly key?: string | undefined
 }
 
 /** The local editor that a session works for. */

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest"
-import { always, defineActor, defineAgent, defineTool, scriptedModel } from "../../src/index.ts"
+import { always, defineActor, defineAgent, defineTool, type Runtime, scriptedModel } from "../../src/index.ts"
 import { logged, start, until } from "../helpers.ts"
 import { calling, noting } from "./kit.ts"
 
@@ -38,4 +38,53 @@ test("cancelling all the invocations that share a turn cancels it", async () => 
   expect((await logged(eva, "/eva/session/a/turn.completed")).at(-1)).toMatchObject({
     payload: { stopReason: "cancelled" },
   })
+})
+
+/** Invokes the agent `a`, unless it is being called back. */
+const caller = defineActor({
+  handle: ({ payload }, ctx) => (payload === "back" ? "answered" : ctx.invoke({ target: { agent: "a" }, input: "go" })),
+})
+
+const callingBack = (key: string | undefined, tell: (answer: unknown) => unknown = (answer) => answer) => ({
+  model: calling("back"),
+  tools: {
+    back: defineTool({
+      description: "Calls back",
+      execute: (_, ctx) => ctx.invoke({ target: { agent: "caller" }, key, input: "back" }).then(tell),
+    }),
+  },
+})
+
+const cycle = { output: expect.stringContaining("caller -> a -> caller would wait for itself") }
+
+test.each([undefined, "k"])(
+  "a tool's call to the actor that awaits its turn on the key %s is a conflict",
+  async (key) => {
+    const eva = await start({ actors: { caller }, agents: { a: defineAgent(callingBack(key)) } })
+    expect(await eva.invoke({ target: { agent: "caller" }, key, timeoutMs: 3000 })).toMatchObject(cycle)
+  },
+)
+
+test.each([undefined, "k"])(
+  "a subagent's call to the actor that awaits its parent on the key %s is a conflict",
+  async (key) => {
+    const helper = defineAgent({ description: "Helps", ...callingBack(key) })
+    const a = defineAgent({ model: calling({ name: "helper", input: { message: "go" } }), subagents: { helper } })
+    const eva = await start({ actors: { caller }, agents: { a } })
+    expect(await eva.invoke({ target: { agent: "caller" }, key, timeoutMs: 3000 })).toMatchObject(cycle)
+  },
+)
+
+test("a subagent in the background may call the actor that awaits its parent", async () => {
+  const answer = Promise.withResolvers<unknown>()
+  const helper = defineAgent({ description: "Helps", ...callingBack("k", answer.resolve) })
+  const model = scriptedModel(async ({ lastText, toolResults }) => {
+    if (toolResults.length === 0 && lastText === "go")
+      return { toolCalls: [{ name: "helper", input: { message: "go", background: true } }] }
+    await until(async () => (await logged(eva, "/eva/invoke/caller")).length === 2)
+    return "done"
+  })
+  const eva: Runtime = await start({ actors: { caller }, agents: { a: defineAgent({ model, subagents: { helper } }) } })
+  expect(await eva.invoke({ target: { agent: "caller" }, key: "k" })).toMatchObject({ output: "done" })
+  expect(await answer.promise).toBe("answered")
 })

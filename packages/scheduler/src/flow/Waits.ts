@@ -1,4 +1,4 @@
-import { decodeJson, SetMap } from "@evabus/core"
+import { decodeJson, SetMap, SUBSCRIPTIONS } from "@evabus/core"
 import { type Log, TICK } from "@evabus/eventbus"
 import type { MailboxId } from "../delivery/Mailbox.ts"
 
@@ -30,10 +30,12 @@ export interface Waits {
   cycleThrough(wait: Wait & { readonly holds: Instance }): Array<string> | undefined
 }
 
-/** The subscriptions around a cycle, from the one that `first` waits for and back to it. */
+/** The actors and agents around a cycle, from the one that `first` waits for and back to it. */
 const namesOf = (cycle: ReadonlyArray<Wait>, first: Wait): Array<string> => {
   const from = cycle.indexOf(first)
-  return [...cycle.slice(from), ...cycle.slice(0, from + 1)].map(({ on: [subscription] }) => subscription)
+  return [...cycle.slice(from), ...cycle.slice(0, from + 1)].map(({ on: [subscription] }) =>
+    subscription.replace(SUBSCRIPTIONS.turns, ""),
+  )
 }
 
 /** Sets of waits by mailbox. */

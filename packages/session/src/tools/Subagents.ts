@@ -1,4 +1,4 @@
-import { type CallResult, invalid, type Principal, resultText } from "@evabus/core"
+import { type CallResult, invalid, type Principal, resultText, type RootSession } from "@evabus/core"
 import type { Draft } from "@evabus/eventbus"
 import { randomId } from "@evabus/scheduler"
 import { untrusted } from "../define/Agent.ts"
@@ -7,6 +7,10 @@ import { creation, factDraft, parseMessage } from "../Records.ts"
 import type { Live } from "../run/Live.ts"
 import type { Outcome } from "../run/Work.ts"
 import type { Suspension } from "./Tool.ts"
+
+/** The topmost session whose turn waits for this session's turn. Undefined for work in the background. */
+export const waitingRoot = ({ id, agent, state: { parent, key } }: Live): RootSession | undefined =>
+  parent ? parent.root : { sessionId: id, agent, key }
 
 /** Hands a call to a subagent: its session is made, and given its message, in one commit with `subagent.called`. */
 export const delegation = (
@@ -27,10 +31,12 @@ export const delegation = (
     ...parseMessage(wait.message, spec.limits.messageBytes),
     ...(principal && { principal }),
   }
+  // A subagent answers only after its own background work, so only the topmost session can go on without it.
+  const root = wait.background && !state.parent ? undefined : waitingRoot(live)
   const origin = {
     agent,
     owner: state.owner,
-    parent: { sessionId: live.id, agent: live.agent, callId, depth },
+    parent: { sessionId: live.id, agent: live.agent, callId, depth, root },
     ...(wait.sharesWorkspace && { workspace: state.workspace ?? live.id }),
     ...(wait.sharesWorkspace && state.editor && { editor: state.editor }),
   }

@@ -18,16 +18,27 @@ import {
   invalid,
   type Json,
   type JsonObject,
+  SUBSCRIPTIONS,
   Usage,
 } from "@evabus/core"
 import type { Entry } from "@evabus/eventbus"
+import type { Instance } from "@evabus/scheduler"
 import * as Schema from "effect/Schema"
 import type { EquipmentContext } from "../define/Equipment.ts"
+import type { Live } from "../run/Live.ts"
 import type { Work } from "../run/Work.ts"
+import { waitingRoot } from "./Subagents.ts"
 import type { ToolContext } from "./Tool.ts"
 
 const refuseEffect = (): never => {
   throw invalid("An approval function may read and invoke, but not emit or update: nothing of it is committed.")
+}
+
+/** The mailbox that callers of the agent wait on while a tool of this session waits. */
+const heldBy = (live: Live): Instance | undefined => {
+  const root = waitingRoot(live)
+  if (!root) return undefined
+  return root.key === undefined ? [SUBSCRIPTIONS.turns + root.agent, root.sessionId] : [root.agent, root.key]
 }
 
 /** What one run of a tool does beside returning: it commits with the result, or not at all. */
@@ -128,7 +139,7 @@ export class CallEffects {
   /** Each call has a journal of its own, under the turn's first message. */
   #makeCalls(signal: AbortSignal): Calls {
     const { live, delivery, toolServices } = this.#work
-    const { executor, agent, state } = live
+    const { executor, agent } = live
     const [author, operation] = [this.#author, this.#operation]
     const { seq, time } = this.#message
     const hasEnded = (): boolean => this.#hasEnded || signal.aborted
@@ -144,8 +155,7 @@ export class CallEffects {
       abandon: () => {},
     }
     const run = { actor: agent, seq, time, scope: operation, mayHaveRun: true }
-    const holds = state.key === undefined ? undefined : ([agent, state.key] as const)
     const journal = new Journal(executor, toolServices.journals, run, attempt)
-    return new Calls(toolServices.invocations, journal, { author, operation, delivery, holds })
+    return new Calls(toolServices.invocations, journal, { author, operation, delivery, holds: heldBy(live) })
   }
 }
