@@ -1,6 +1,6 @@
 import { expect, test } from "vitest"
 import { always, defineActor, defineAgent, defineTool, type Runtime, scriptedModel } from "../../src/index.ts"
-import { logged, start, until } from "../helpers.ts"
+import { dead, logged, payloads, start, startAt, until } from "../helpers.ts"
 import { calling, noting } from "./kit.ts"
 
 /** Starts an agent that is parked on its first message, with the invocations `first` and `second` merged behind it. */
@@ -87,4 +87,26 @@ test("a subagent in the background may call the actor that awaits its parent", a
   const eva: Runtime = await start({ actors: { caller }, agents: { a: defineAgent({ model, subagents: { helper } }) } })
   expect(await eva.invoke({ target: { agent: "caller" }, key: "k" })).toMatchObject({ output: "done" })
   expect(await answer.promise).toBe("answered")
+})
+
+test("a caller that timed out in an agent's backlog, and is retried while still there, gets its answer", async () => {
+  const asks = defineActor({
+    on: "/ask",
+    handle: async (_, ctx) =>
+      ctx.emit("/done", await ctx.invoke({ target: { agent: "a" }, input: "hi", timeoutMs: 1000 })),
+  })
+  const model = scriptedModel(({ lastText, toolResults }) =>
+    lastText === "hi" || toolResults.length > 0 ? "ok" : { toolCalls: [{ name: "pay" }] },
+  )
+  const a = defineAgent({ on: "/in", model, tools: { pay: noting([], "paid", { approval: always() }) } })
+  const { eva, advance } = await startAt(0, { actors: { asks }, agents: { a } })
+  await eva.publish(["/in", "/ask"].map((topic) => ({ topic, key: "k" })))
+  await until(async () => (await logged(eva, "/eva/invoke/a")).length > 0)
+  await advance(1000)
+  await eva.retryDeadLetter((await dead(eva))[0]!.id)
+  await advance(0)
+  const { sessionId, requestId } = (await eva.approvals.list()).items[0]!
+  await eva.approvals.answer({ sessionId, requestId, decision: "allow" })
+  await until(async () => (await payloads(eva, "/done")).length > 0)
+  expect([await payloads(eva, "/done"), (await eva.deadLetters()).items]).toEqual([["ok"], []])
 })

@@ -26,6 +26,8 @@ export interface Waits {
   begin(wait: Wait): void
   /** Call this as soon as the answer is in the log, before any later event is acted on. */
   end(wait: Wait): void
+  /** Whether a caller on any node waits for the event `seq` in this mailbox. */
+  isAwaited(on: Instance, seq: number): boolean
   /** The subscriptions that would wait for each other on this node, if `wait` began. */
   cycleThrough(wait: Wait & { readonly holds: Instance }): Array<string> | undefined
 }
@@ -89,6 +91,10 @@ export class WaitGraph implements Waits {
   /** By mailbox, the waits for events that a subscription has not finished. The map stays current. */
   on(subscription: string): ReadonlyMap<MailboxId, ReadonlySet<Wait>> {
     return this.#awaited.of(subscription)
+  }
+
+  isAwaited([subscription, mailbox]: Instance, seq: number): boolean {
+    return [...(this.on(subscription).get(mailbox) ?? [])].some((wait) => wait.seq === seq)
   }
 
   cycleThrough(wait: Wait & { readonly holds: Instance }): Array<string> | undefined {

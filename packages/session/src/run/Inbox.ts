@@ -18,7 +18,7 @@ import {
   type UserMessage,
 } from "@evabus/core"
 import { type Entry, EventLog, type Log, retryStorage } from "@evabus/eventbus"
-import { type Delivery, Executor } from "@evabus/scheduler"
+import { type Delivery, Executor, Subscriptions } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
 import { untrusted } from "../define/Agent.ts"
@@ -118,9 +118,10 @@ export const makeInbox = Effect.fnUntraced(function* (
 ): Effect.fn.Return<
   (delivery: Delivery) => Promise<void>,
   never,
-  EventLog | Executor | Generation | Invocations | Scope.Scope
+  EventLog | Executor | Generation | Invocations | Subscriptions | Scope.Scope
 > {
   const [log, executor, generation, invocations] = yield* Effect.all([EventLog, Executor, Generation, Invocations])
+  const { waits } = yield* Subscriptions
   const queues = yield* Queues.shared
   const { name: agent } = spec
 
@@ -169,9 +170,11 @@ export const makeInbox = Effect.fnUntraced(function* (
     const request = requestFor(agent, delivery.entry)
     if (request) {
       const answering = new Answering(executor, invocations, request, delivery)
-      const begun = answering.begin((error) =>
-        delivery.end(error.kind === "cancelled" ? { _tag: "Complete" } : { _tag: "Fail", error }),
-      )
+      const begun = answering.begin((error) => {
+        // A caller that still waits after the deadline has been retried by a person, and takes a late answer.
+        if (error.kind === "timeout" && waits.isAwaited(delivery.instance, request.seq)) return
+        delivery.end(error.kind === "cancelled" ? { _tag: "Complete" } : { _tag: "Fail", error })
+      })
       await executor.run(begun ?? Effect.void).finally(() => answering.end())
     }
     await executor.run(deliver(delivery))
