@@ -11,7 +11,7 @@ const MAX_COUNTED_SESSIONS = 50_000
 
 const COUNTED_TYPES = new Set(["user.message", "turn.started", "turn.steered", "turn.completed"])
 
-/** The work that a session has in hand. */
+/** A session's unfinished work. */
 export interface Load {
   /** Messages that no turn has taken. */
   queued: number

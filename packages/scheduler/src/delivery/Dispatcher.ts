@@ -101,7 +101,7 @@ export class Dispatcher implements Participant, SubscriptionOwner {
     this.reroute(this.#orphans.filter((orphan) => orphan.name !== name))
   }
 
-  /** Whether nothing is running or on its way to. What waits for the clock or for a worker does not count. */
+  /** Whether no handler is running or about to start. What waits for the clock or for a worker does not count. */
   get quiet(): boolean {
     const busy = ({ running, isLoading, subscriber }: Subscription): boolean =>
       isLoading || (running > 0 && !subscriber.remote) || (subscriber.isBusy?.() ?? false)

@@ -8,7 +8,7 @@ import * as FiberSet from "effect/FiberSet"
 import * as Random from "effect/Random"
 import type * as Scope from "effect/Scope"
 
-/** A machine that sleeps, or whose clock is set, does not move a running timer. This bounds how late that makes us. */
+/** A machine's sleep, or a change of its clock, does not move a running timer. This bounds how late a task then runs. */
 export const MaxSleepMillis: Context.Reference<number> = Context.Reference("evabus/MaxSleepMillis", {
   defaultValue: () => 60_000,
 })

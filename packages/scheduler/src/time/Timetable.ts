@@ -99,7 +99,7 @@ export const resumeSchedule = Effect.fnUntraced(function* (
   )
 })
 
-/** The names of those `all` that have missed a run, and will catch up with it. */
+/** The names of the schedules in `all` that have missed a run, and will catch up with it. */
 export const overdueSchedules = (
   log: Log,
   all: ReadonlyArray<Schedule>,

@@ -29,8 +29,8 @@ const cancel = (live: Live, seq: number): void => {
   else if (live.entryOf(first).seq < seq) live.apply({ _tag: "Cancel" })
 }
 
-/** How many queued messages `input` would give a cancelled turn. */
-const dooms = ({ state, spec }: Live, input: Control): number => {
+/** How many queued messages `input` would cancel. */
+const countCancelled = ({ state, spec }: Live, input: Control): number => {
   if (input._tag === "End") return Infinity
   return input._tag === "Cancel" && !state.turn ? takeable(state, spec.turnPolicy) : 0
 }
@@ -40,7 +40,7 @@ export const control = (live: Live, delivery: Delivery): Promise<void> => {
   const { entry } = delivery
   const input = decodeJson<Control>(entry.json)
   return live.withOrigins(
-    () => dooms(live, input),
+    () => countCancelled(live, input),
     () => {
       if (input._tag === "ChildEnded") childEnded(live, input)
       else if (input._tag === "Cancel") cancel(live, entry.seq)

@@ -67,7 +67,7 @@ export class Live implements Address {
   readonly id: string
   readonly agent: string
   readonly log: Log
-  /** That of the generation which last used the session. */
+  /** The agent's code, from the generation that last used the session. */
   code: AgentCode
   /** How many deliveries of turns are using the session. While there is one, `code` stays as it is. */
   runs = 0
@@ -208,7 +208,7 @@ const MAX_RESTING_CHARACTERS = 16_000_000
 export class LiveSessions {
   readonly #log: Log
   readonly #messages: string
-  /** Those that have caught up with the log, and so follow it. */
+  /** The sessions that have caught up with the log, and so are given each new message. */
   readonly #loaded = new Map<string, Live>()
   readonly #held = new Map<string, { readonly live: Promise<Live>; users: number }>()
   readonly #resting = new Map<string, number>()
@@ -233,13 +233,13 @@ export class LiveSessions {
   afterErase(entries: ReadonlyArray<Entry>): void {
     for (const { key, topic } of entries) {
       if (!isSessionTopic(topic)) continue
-      this.#wake(key!)
+      this.#stopResting(key!)
       this.#loaded.delete(key!)
     }
   }
 
   async use<A>(code: AgentCode, id: string, work: (live: Live) => Promise<A>): Promise<A> {
-    this.#wake(id)
+    this.#stopResting(id)
     const loaded = this.#loaded.get(id)
     const hold = this.#held.get(id) ?? {
       live: loaded ? Promise.resolve(loaded) : this.#load(new Live(this.#log, code, id)),
@@ -254,10 +254,10 @@ export class LiveSessions {
     }
   }
 
-  /** Drops those that are not in use, since another node may now take them further. */
+  /** Drops the sessions that are not in use, since another node may now run them. */
   forgetResting(): void {
     for (const id of this.#resting.keys()) {
-      this.#wake(id)
+      this.#stopResting(id)
       this.#loaded.delete(id)
     }
   }
@@ -266,7 +266,7 @@ export class LiveSessions {
     return live.executor.run(live.load(() => this.#loaded.set(live.id, live)))
   }
 
-  #wake(id: string): void {
+  #stopResting(id: string): void {
     this.#restingCharacters -= this.#resting.get(id) ?? 0
     this.#resting.delete(id)
   }
@@ -278,7 +278,7 @@ export class LiveSessions {
     this.#restingCharacters += characters
     for (const oldest of this.#resting.keys()) {
       if (this.#resting.size <= MAX_RESTING_SESSIONS && this.#restingCharacters <= MAX_RESTING_CHARACTERS) break
-      this.#wake(oldest)
+      this.#stopResting(oldest)
       this.#loaded.delete(oldest)
     }
   }

@@ -62,7 +62,7 @@ export class TurnRun {
     if (this.#delivery.draining) this.#end({ _tag: "Release" })
   }
 
-  /** Makes what is running match what the state wants. */
+  /** Starts and aborts commands, so that those running are the ones that the state calls for. */
   #reconcile(): void {
     if (this.#delivery.ended) return
     const commands = commandsOf(this.#live.state)
