@@ -1,4 +1,4 @@
-import { decodeJson, SetMap } from "@evabus/core"
+import { decodeJson, SetMap, SUBSCRIPTIONS } from "@evabus/core"
 import { type Log, TICK } from "@evabus/eventbus"
 import type { MailboxId } from "../delivery/Mailbox.ts"
 
@@ -26,14 +26,18 @@ export interface Waits {
   begin(wait: Wait): void
   /** Call this as soon as the answer is in the log, before any later event is acted on. */
   end(wait: Wait): void
+  /** Whether a caller on any node waits for the event `seq` in this mailbox. */
+  isAwaited(on: Instance, seq: number): boolean
   /** The subscriptions that would wait for each other on this node, if `wait` began. */
   cycleThrough(wait: Wait & { readonly holds: Instance }): Array<string> | undefined
 }
 
-/** The subscriptions around a cycle, from the one that `first` waits for and back to it. */
+/** The actors and agents around a cycle, from the one that `first` waits for and back to it. */
 const namesOf = (cycle: ReadonlyArray<Wait>, first: Wait): Array<string> => {
   const from = cycle.indexOf(first)
-  return [...cycle.slice(from), ...cycle.slice(0, from + 1)].map(({ on: [subscription] }) => subscription)
+  return [...cycle.slice(from), ...cycle.slice(0, from + 1)].map(({ on: [subscription] }) =>
+    subscription.replace(SUBSCRIPTIONS.turns, ""),
+  )
 }
 
 /** Sets of waits by mailbox. */
@@ -87,6 +91,10 @@ export class WaitGraph implements Waits {
   /** By mailbox, the waits for events that a subscription has not finished. The map stays current. */
   on(subscription: string): ReadonlyMap<MailboxId, ReadonlySet<Wait>> {
     return this.#awaited.of(subscription)
+  }
+
+  isAwaited([subscription, mailbox]: Instance, seq: number): boolean {
+    return [...(this.on(subscription).get(mailbox) ?? [])].some((wait) => wait.seq === seq)
   }
 
   cycleThrough(wait: Wait & { readonly holds: Instance }): Array<string> | undefined {
