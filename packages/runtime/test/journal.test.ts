@@ -263,3 +263,19 @@ test("a handler that emits without end fails with the limit, and publishes nothi
   expect(letter!.error.message).toContain("at most 100000 events")
   expect(await payloads(eva, "/line")).toEqual([])
 })
+
+test("steps that run again in another order each find their own inner step", async () => {
+  const { response } = await perform(async ({ step, attempt }) => {
+    const send = (item: string, index: number) =>
+      step(`send ${item}`, async () => {
+        await sleep(attempt === index + 1 ? 50 : 0)
+        const box = await step("pack", () => item)
+        if (attempt === 1) throw new Error("down")
+        return box
+      })
+    const sends = ["hat", "shoes"].map(send)
+    await Promise.allSettled(sends)
+    return Promise.all(sends)
+  })
+  expect(response).toMatchObject({ output: ["hat", "shoes"] })
+})

@@ -81,9 +81,12 @@ export class Journal {
     let name = label
     if ((this.#kinds.get(name) ?? kind) !== kind)
       throw invalid(`The name ${quote(label)} is used for both a step and an invocation. Rename one.`)
-    let uses = this.#uses.get(label) ?? 1
-    while (this.#kinds.has(name) || this.isSkipped(name)) name = `${label}#${++uses}`
-    if (uses > 1) this.#uses.set(label, uses)
+    const within = this.enclosingStep()
+    const counter = within === undefined ? label : `${within}\0${label}`
+    const isOfAnotherStep = (): boolean => (this.rows.byName.get(name)?.entry.within ?? within) !== within
+    let uses = this.#uses.get(counter) ?? 1
+    while (this.#kinds.has(name) || isOfAnotherStep()) name = `${label}#${++uses}`
+    if (uses > 1) this.#uses.set(counter, uses)
     this.#kinds.set(name, kind)
     return name
   }
