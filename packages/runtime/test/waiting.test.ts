@@ -1,6 +1,6 @@
 import { expect, test } from "vitest"
 import { always, defineActor, defineAgent, defineTool, scriptedModel } from "../src/index.ts"
-import { aborted, dead, idle, payloads, range, sleep, start, startAt, until } from "./helpers.ts"
+import { aborted, dead, fatal, idle, payloads, range, sleep, start, startAt, until } from "./helpers.ts"
 
 const burst = (count: number) => range(count).map((n) => ({ topic: "/go", key: `k${n}` }))
 
@@ -174,4 +174,47 @@ test.each([
   await idle(eva)
   expect((await eva.deadLetters()).items).toHaveLength(letters)
   expect(await eva.state("walker")).toBeGreaterThanOrEqual(100)
+})
+
+test("a person's retry reaches a failed call though its first attempt fails before that call", async () => {
+  let isBroken = true
+  const callee = defineActor({
+    handle() {
+      if (isBroken) throw fatal()
+      return "answer"
+    },
+  })
+  const caller = defineActor({
+    on: "/go",
+    retry: { delay: 0 },
+    async handle(_, ctx) {
+      if (ctx.attempt === 1) throw new Error("down")
+      ctx.emit("/done", await ctx.invoke({ target: { agent: "callee" } }))
+    },
+  })
+  const eva = await start({ actors: { caller, callee } })
+  await eva.publish({ topic: "/go" })
+  await until(async () => (await dead(eva)).length === 2)
+  isBroken = false
+  await eva.retryDeadLetter((await dead(eva)).find(({ agent }) => agent === "caller")!.id)
+  await idle(eva)
+  expect(await payloads(eva, "/done")).toEqual(["answer"])
+  expect((await eva.deadLetters()).items).toEqual([])
+})
+
+test("a call that closed a cycle keeps its name, so a retry does not give it a later call's answer", async () => {
+  const echo = defineActor({ handle: ({ payload }) => payload })
+  const caller = defineActor({
+    retry: { delay: 0 },
+    async handle(_, ctx) {
+      const call = (agent: string) =>
+        ctx.invoke({ target: { agent }, input: agent, name: "call" }).catch(({ kind }) => kind)
+      const results = [await call("caller"), await call("echo")]
+      if (ctx.attempt === 1) throw new Error("down")
+      return results
+    },
+  })
+  const eva = await start({ actors: { caller, echo } })
+  expect(await eva.invoke({ target: { agent: "caller" } })).toMatchObject({ output: ["conflict", "echo"] })
+  expect((await eva.deadLetters()).items).toEqual([])
 })

@@ -41,6 +41,8 @@ export interface Delivery {
   readonly attempt: number
   /** Whether an operator retried the event after it became a dead letter. */
   readonly revived: boolean
+  /** The same on every attempt that follows one such retry, and different for the next. */
+  readonly revival: number | undefined
   /** False only if no attempt at this event has begun before, in any process. */
   readonly mayHaveRun: boolean
   /** The subscription's name, or if that was renamed while this event was unfinished, its name before. */

@@ -191,18 +191,21 @@ export class Calls {
     signal: AbortSignal | undefined,
     replaces = "",
   ): Promise<InvokeResponse> {
-    const { operation, holds } = this.#site
+    const {
+      operation,
+      delivery: { revival },
+    } = this.#site
     const requestId = RequestId.parse(derivedId(operation, name, replaces))
     const request = { ...draft, id: requestEventId(draft.source, requestId), requestId }
-    if (holds && !request.note.replyTo) this.#invocations.expectNoDeadlock(request, holds)
-    const entry = { _tag: "Invocation", request: request.id, requestId, series, input, within } as const
+    const entry = { _tag: "Invocation", request: request.id, requestId, series, input, within, revival } as const
     const sent = await this.#invocations.send(request, this.#journal.rows.put(name, entry))
     return this.#finish([name, entry], sent, signal)
   }
 
-  async #replay([name, entry]: Recorded, draft: Request, signal: AbortSignal | undefined): Promise<InvokeResponse> {
+  async #replay([name, recorded]: Recorded, draft: Request, signal: AbortSignal | undefined): Promise<InvokeResponse> {
     const [{ executor }, invocations, { delivery }] = [this.#journal, this.#invocations, this.#site]
-    const isRetriedByPerson = delivery.revived && delivery.attempt === 1
+    const isRetriedByPerson = delivery.revived && delivery.revival !== recorded.revival
+    const entry = { ...recorded, revival: delivery.revival }
     const lookUp = async (): Promise<{ sent: Sent | undefined; response: InvokeResponse | undefined }> => {
       const request = await executor.run(invocations.findRequest(entry.request))
       const sent = request && { request, isNew: false }

@@ -151,13 +151,6 @@ class LoggedInvocations {
     return { ...draft, id: requestEventId(caller.source, requestId), requestId, note }
   }
 
-  /** Throws for a request that would queue behind its own caller, or behind a handler that waits for that caller. */
-  expectNoDeadlock(request: Request, holds: Instance): void {
-    const on = this.#mailboxOf({ ...request, seq: 0, time: this.#executor.now() })
-    const cycle = this.#subscriptions.waits.cycleThrough({ on, seq: 0, holds })
-    if (cycle) throw deadlock(cycle, request, on)
-  }
-
   /** Stores the request in one commit with `writes`, unless it is there already, and gives it as the log has it. */
   async send(request: Request, writes: ReadonlyArray<Write> = []): Promise<Sent> {
     const { now, run } = this.#executor

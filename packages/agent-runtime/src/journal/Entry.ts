@@ -32,6 +32,8 @@ export const JournalEntry = Schema.TaggedUnion({
     series: Schema.String,
     /** A hash of its topic, key, input and `replyTo`. */
     input: Schema.String,
+    /** The `revival` of the last attempt that made this call. Each retry by a person tries a failed call once more. */
+    revival: Schema.optional(Schema.Natural),
     ...common,
   },
 })

@@ -59,6 +59,7 @@ export class Attempt implements Delivery {
   readonly key: string
   readonly attempt: number
   readonly revived: boolean
+  readonly revival: number | undefined
   readonly mayHaveRun: boolean
   ended = false
 
@@ -91,6 +92,7 @@ export class Attempt implements Delivery {
     this.key = key
     this.attempt = (retry?.failures ?? 0) + 1
     this.revived = retry?.origin === "revived"
+    this.revival = retry?.revival
     this.mayHaveRun = isInherited || retry !== undefined
   }
 
@@ -134,8 +136,8 @@ export class Attempt implements Delivery {
         return this.#report(this.#error)
       }
       case "Suspend": {
-        const { failures, origin } = this.#item.retry ?? {}
-        return this.#block({ failures, origin, blocker: { _tag: "Suspended", ...result.wake } }, result.change)
+        const { failures, origin, revival } = this.#item.retry ?? {}
+        return this.#block({ failures, origin, revival, blocker: { _tag: "Suspended", ...result.wake } }, result.change)
       }
       case "Fail":
         return this.#fail(new EvaError(storedError(result.error, executor.redact)), result.change)
@@ -248,7 +250,7 @@ export class Attempt implements Delivery {
       until: executor.now() + verdict.delayMillis,
       millis: verdict.delayMillis,
     } as const
-    this.#block({ failures: this.attempt, origin: this.#item.retry?.origin, blocker }, change)
+    this.#block({ failures: this.attempt, origin: this.#item.retry?.origin, revival: this.revival, blocker }, change)
     this.#report(error)
   }
 

@@ -254,7 +254,9 @@ export class Mailboxes {
         return Effect.andThen(Effect.yieldNow, this.resolveHeld(key, seq, decision, writes))
       }
       const write =
-        decision === "retry" ? this.pending.put(key, seq, { origin: "revived" }) : this.pending.remove(key, seq)
+        decision === "retry"
+          ? this.pending.put(key, seq, { origin: "revived", revival: this.#log.writer.head })
+          : this.pending.remove(key, seq)
       if (decision === "drop") {
         mailbox.onDisk--
         this.unfinished--

@@ -67,6 +67,8 @@ const RetryState = Schema.Struct({
   isolation: Schema.optional(Schema.Literals(["alone", "slow"])),
   /** Set when a person retried its dead letter, or asked for it again with `eva replay`. */
   origin: Schema.optional(Schema.Literals(["revived", "replayed"])),
+  /** The head of the log when a person retried it, which tells that retry from earlier ones. */
+  revival: Schema.optional(Schema.Natural),
   blocker: Schema.optional(Blocker),
 })
 export type RetryState = typeof RetryState.Type

@@ -28,8 +28,6 @@ export interface Waits {
   end(wait: Wait): void
   /** Whether a caller on any node waits for the event `seq` in this mailbox. */
   isAwaited(on: Instance, seq: number): boolean
-  /** The subscriptions that would wait for each other on this node, if `wait` began. */
-  cycleThrough(wait: Wait & { readonly holds: Instance }): Array<string> | undefined
 }
 
 /** The actors and agents around a cycle, from the one that `first` waits for and back to it. */
@@ -95,11 +93,6 @@ export class WaitGraph implements Waits {
 
   isAwaited([subscription, mailbox]: Instance, seq: number): boolean {
     return [...(this.on(subscription).get(mailbox) ?? [])].some((wait) => wait.seq === seq)
-  }
-
-  cycleThrough(wait: Wait & { readonly holds: Instance }): Array<string> | undefined {
-    const cycle = this.#pathTo(wait.holds, wait, new Set())
-    return cycle?.every(({ asOf }) => asOf === undefined) ? namesOf(cycle, wait) : undefined
   }
 
   begin(wait: Wait): void {

@@ -78,7 +78,8 @@ export const makeDeadLetters = (
     if (held && subscription) yield* subscription.mailboxes.resolveHeld(key, seq, decision, writes)
     else {
       writer.record(writing([...writes, pending.remove([name, key, seq])]))
-      if (decision === "retry") subscription?.mailboxes.enqueueStored(mailbox, seq, { origin: "revived" })
+      if (decision === "retry")
+        subscription?.mailboxes.enqueueStored(mailbox, seq, { origin: "revived", revival: writer.head })
     }
     yield* log.synced
     if (decision === "drop") yield* scrubber.flush
