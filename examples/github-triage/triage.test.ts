@@ -72,7 +72,7 @@ test("wherever the process dies, the comment is posted once or a person is asked
   expect(seen).toEqual(new Set(["asked", "posted"]))
 })
 
-test("C6, C7: killed with -9 inside each call to GitHub or Slack, it comments once and asks in Slack", async () => {
+test("killed with -9 inside each call to GitHub or Slack, it comments once and asks in Slack", async () => {
   const project = mkdtempSync(join(tmpdir(), "github-triage-"))
   cpSync(dir, project, { recursive: true, filter: (path) => !/\.(?:eva|env)$/u.test(path) })
   symlinkSync(join(root, "node_modules"), join(project, "node_modules"), "junction")
