@@ -94,7 +94,7 @@ describe("inspecting", () => {
     const { head } = await eva.status()
     expect((await inspect.history({ after: head - 2 })).items.map(({ seq }) => seq)).toEqual([head, head - 1])
     await expect(inspect.history({ pattern: "orders" })).rejects.toThrow('must start with "/"')
-    await expect(inspect.history({ limit: 1001 })).rejects.toThrow("at most 1000")
+    await expect(inspect.history({ limit: 1001 })).rejects.toThrow("from 1 to 1000")
   })
 
   test("a page of large events ends early, with the newest", async () => {
