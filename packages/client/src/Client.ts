@@ -69,7 +69,10 @@ const aborted = (): EvaError => new EvaError({ kind: "cancelled", message: "The 
 export const createClient = (options: ClientOptions): Client => {
   const connection = connect(options)
   const publisher = new Publisher(connection)
-  const nextId = makeIds()
+  const nextId = makeIds(
+    () => Date.now(),
+    () => crypto.getRandomValues(new Uint32Array(1))[0]! / 2 ** 32,
+  )
   const closing = new AbortController()
   const underWay = new Set<Promise<unknown>>()
 

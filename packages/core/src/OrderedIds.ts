@@ -5,13 +5,11 @@ const IDS_PER_MILLISECOND = 36 ** COUNT_DIGITS
 
 const REQUEST_PREFIX = "evarq_"
 
-const secureChance = (): number => crypto.getRandomValues(new Uint32Array(1))[0]! / 2 ** 32
-
 /**
  * Makes IDs that sort in the order that they were made, which keeps the store's index of them cheap to write:
  * the time, a random tag that tells this maker from every other, and a count within the millisecond.
  */
-export const makeIds = (now: () => number = () => Date.now(), chance: () => number = secureChance): (() => string) => {
+export const makeIds = (now: () => number, chance: () => number): (() => string) => {
   const tag = Array.from({ length: TAG_DIGITS }, () => Math.floor(chance() * 36).toString(36)).join("")
   let time = -1
   let count = 0
