@@ -38,6 +38,7 @@ const payloadFor = (reader: Principal, { topic, payload }: Event, redact: Redact
     return factFor(reader, fact, redact).data
   }
   if (!Predicate.hasProperty(payload, "error")) return payload
+  // Only the scheduler publishes on these topics, and its payload is the dead letter.
   if (topic.startsWith("/eva/dead/")) return letterFor(reader, payload as unknown as DeadLetter, redact)
   // A response goes to any topic that a `replyTo` or an agent's `reply` names, and an actor may pass it on.
   return isResponse(payload) ? responseFor(reader, payload, redact) : payload
