@@ -76,6 +76,8 @@ export interface LogWriter {
 export interface Filter {
   /** Judges an event by its envelope. A large payload is loaded only after this accepts it. */
   readonly where?: ((entry: Entry) => boolean) | undefined
+  /** Only the events with this key, on any topic, found by index. A page's `limit` then counts only those. */
+  readonly key?: string | undefined
   /** Only the events with this key under the streams' topic prefix, found by index. */
   readonly stream?: string | undefined
   /** Only topics that start with this text, which is whole segments. SQL skips the others. */

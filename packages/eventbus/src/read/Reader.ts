@@ -4,7 +4,7 @@ import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
 import * as Stream from "effect/Stream"
 import { type Entry, seqInId } from "../Entry.ts"
-import type { Filter, KeyValueReader, LogReader } from "../Log.ts"
+import type { Filter, KeyValueReader, LogReader, Page } from "../Log.ts"
 import type { Database } from "../store/Database.ts"
 import {
   CHOSEN_IDS,
@@ -30,7 +30,8 @@ const leftBehind = new EvaError({ kind: "conflict", message: "Events were delete
 
 const justDeleted = new EvaError({ kind: "unavailable", message: "An event was deleted as it was read. Try again." })
 
-export const accepts = ({ where, stream, topicPrefix }: Filter, entry: Entry): boolean =>
+export const accepts = ({ where, key, stream, topicPrefix }: Filter, entry: Entry): boolean =>
+  (key === undefined || entry.key === key) &&
   (stream === undefined || streamOf(entry) === stream) &&
   (topicPrefix === undefined || entry.topic.startsWith(topicPrefix)) &&
   (where?.(entry) ?? true)
@@ -94,30 +95,43 @@ export const makeReader = (database: Database["Service"], keyValue: KeyValueRead
   const at: LogReader["at"] = (seqs) =>
     Effect.flatMap(selectSmall(database, seqs), (rows) => withPayloads(rows.map(fromRow)))
 
+  const recentPage = (start: number, filter: Filter, limit: number): Page => {
+    const entries: Array<Entry> = []
+    let next = start
+    for (let seen = 0; next < recent.length && seen < limit; next++) {
+      const entry = recent[next]!
+      if (filter.key !== undefined && entry.key !== filter.key) continue
+      seen++
+      if (accepts(filter, entry)) entries.push(entry)
+    }
+    return { entries, through: head - recent.length + next }
+  }
+
   const page: LogReader["page"] = (after, filter, limit = MAX_PAGE_EVENTS) =>
     Effect.suspend(() => {
       if (after >= head) return Effect.succeed({ entries: [], through: after })
       const start = recent.length - (head - after)
-      if (start >= 0) {
-        const seen = recent.slice(start, start + limit)
-        return Effect.succeed({ entries: seen.filter((entry) => accepts(filter, entry)), through: after + seen.length })
-      }
+      if (start >= 0) return Effect.succeed(recentPage(start, filter, limit))
 
       const { stream, topicPrefix } = filter
       const upTo = stream === undefined ? Math.min(head, after + MAX_SCANNED_EVENTS) : head
       const [condition, ...parameters] =
         stream !== undefined ? ofStream(stream) : topicPrefix !== undefined ? startingWith(topicPrefix) : [""]
       const [narrower, ...more] = narrowing(filter.within)
+      const [keyed, ...key]: Condition = filter.key === undefined ? [""] : ["AND key = ?", filter.key]
       // With a bare parameter as its limit, SQLite compiles the statement again at each run.
-      const sql = `${SELECT_SMALL} WHERE seq > ? AND seq <= ? ${condition} ${narrower} ORDER BY seq LIMIT ? + 0`
-      return Effect.flatMap(database.rows<EventRow>(sql, [after, upTo, ...parameters, ...more, limit]), (rows) => {
-        const wanted = rows.map(fromRow).filter((entry) => accepts(filter, entry))
-        const scanned = rows.length === limit ? rows.at(-1)![0] : upTo
-        return Effect.map(withPayloads(wanted), (entries) => ({
-          entries,
-          through: entries.length < wanted.length ? entries.at(-1)!.seq : scanned,
-        }))
-      })
+      const sql = `${SELECT_SMALL} WHERE seq > ? AND seq <= ? ${condition} ${narrower} ${keyed} ORDER BY seq LIMIT ? + 0`
+      return Effect.flatMap(
+        database.rows<EventRow>(sql, [after, upTo, ...parameters, ...more, ...key, limit]),
+        (rows) => {
+          const wanted = rows.map(fromRow).filter((entry) => accepts(filter, entry))
+          const scanned = rows.length === limit ? rows.at(-1)![0] : upTo
+          return Effect.map(withPayloads(wanted), (entries) => ({
+            entries,
+            through: entries.length < wanted.length ? entries.at(-1)!.seq : scanned,
+          }))
+        },
+      )
     })
 
   const scanPage = Effect.fnUntraced(function* (after: number, end: number, conditions: ReadonlyArray<Condition>) {
