@@ -9,6 +9,8 @@ import * as Layer from "effect/Layer"
 import type * as Scope from "effect/Scope"
 import { Cluster, TICK } from "./Cluster.ts"
 import type { Draft } from "./Entry.ts"
+import { makeKeyIndex } from "./keys/KeyIndex.ts"
+import { IndexLayout } from "./keys/Postings.ts"
 import { KeyValueStore, readJournal } from "./kv/KeyValue.ts"
 import { KeyValue, type Log, type LogWriter } from "./Log.ts"
 import { makeFollowers } from "./read/Followers.ts"
@@ -82,7 +84,8 @@ const make: Effect.Effect<Log, EvaError, Database | Scope.Scope> = Effect.gen(fu
   const peers = yield* Cluster
   const fork = yield* FiberSet.makeRuntime()
 
-  const reader = makeReader(database, keyValue, head)
+  const index = makeKeyIndex(database, yield* IndexLayout, head)
+  const reader = makeReader(database, keyValue, index, head)
   const writer: Writer = new Writer({
     database: bare,
     keyValue: store,
@@ -95,7 +98,7 @@ const make: Effect.Effect<Log, EvaError, Database | Scope.Scope> = Effect.gen(fu
     announce: (seq) => peers.tell(APPENDED, String(seq)),
   })
   const followers = makeFollowers(reader, writer, stored)
-  writer.participants.add(reader).add(followers)
+  writer.participants.add(index).add(reader).add(followers)
 
   // Opens when another node may have appended.
   const news = yield* Latch.make()
@@ -122,6 +125,7 @@ const make: Effect.Effect<Log, EvaError, Database | Scope.Scope> = Effect.gen(fu
   const commit = (change: Change): Stored => submitted((done) => writer.record(change, done))
   const flush = Effect.asVoid(commit(() => {}))
   const append = (events: ReadonlyArray<Draft>): Stored => submitted((done) => writer.append(events, done))
+  fork(Effect.raceFirst(Effect.ignore(index.maintain(commit)), Deferred.await(writer.stopped)))
   return {
     database,
     writer: publicPart(writer),
@@ -130,6 +134,7 @@ const make: Effect.Effect<Log, EvaError, Database | Scope.Scope> = Effect.gen(fu
     keyValue,
     peers,
     scrubber: yield* makeScrubber({ database, writer, keyValue, commit, flush }),
+    unindex: index.remove,
     floors,
     append,
     commit,

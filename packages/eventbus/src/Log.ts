@@ -27,6 +27,8 @@ export interface Log {
   }
   readonly peers: Peers
   readonly scrubber: Scrubber
+  /** The write that takes `entries` out of the key index, for the commit that deletes them. */
+  unindex(this: void, entries: ReadonlyArray<Entry>): Write
   /** By topic or pattern, the newest `seq` that retention has deleted. */
   readonly floors: Map<TopicPattern, number>
   /** `writer.append`, as an Effect. */
@@ -102,11 +104,11 @@ export interface LogReader {
   at(this: void, seqs: ReadonlyArray<number>): Effect.Effect<ReadonlyArray<Entry>, EvaError>
   /** The event with this ID: one that the log made, or one that `scope` chose. The runtime is the default scope. */
   find(this: void, id: EventId, scope?: string): Effect.Effect<Entry | undefined, EvaError>
-  /** The oldest event with this ID, whoever chose it. It scans the log. */
+  /** The oldest event with this ID, whoever chose it. It scans the log if nobody holds the ID. */
   findInAnyScope(this: void, id: EventId): Effect.Effect<Entry | undefined, EvaError>
-  /** The events of `member`'s causal tree that are past `after`, in order and without the root. It scans from there. */
+  /** The events of `member`'s causal tree that are past `after`, in order and without the root, found by index. */
   descendants(this: void, member: Entry, after: number): Stream.Stream<Entry, EvaError>
-  /** The events past `after` whose key or correlation is one of `names`, in order. It scans from there. */
+  /** The events past `after` whose key or correlation is one of `names`, in order, found by index. */
   related(this: void, after: number, names: ReadonlyArray<string>): Stream.Stream<Entry, EvaError>
   /** A page of the events below `before`, newest first, with their sizes and no payloads. Go on before `next`. */
   envelopesBefore(

@@ -1,6 +1,7 @@
 export { Cluster, type Peers, TICK } from "./Cluster.ts"
 export { causedBy, type Draft, type Entry, seqInId, toEvent } from "./Entry.ts"
 export { EventLog, submitted } from "./EventLog.ts"
+export { IndexLayout } from "./keys/Postings.ts"
 export { createKeyValueTable, emptyJournal } from "./kv/KeyValue.ts"
 export { type Filter, KeyValue, type Log } from "./Log.ts"
 export { belowFloor, erase, floorOf, mergeJournal } from "./retention/Erasure.ts"

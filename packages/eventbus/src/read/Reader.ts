@@ -1,9 +1,9 @@
 import { EvaError, treeKey } from "@evabus/core"
-import * as Arr from "effect/Array"
 import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
 import * as Stream from "effect/Stream"
 import { type Entry, seqInId } from "../Entry.ts"
+import type { KeyIndex } from "../keys/KeyIndex.ts"
 import type { Filter, KeyValueReader, LogReader, Page } from "../Log.ts"
 import type { Database } from "../store/Database.ts"
 import {
@@ -12,6 +12,7 @@ import {
   ENVELOPE_COLUMNS,
   type EventRow,
   fromRow,
+  MAX_SCANNED_EVENTS,
   ofStream,
   selectEvents,
   streamOf,
@@ -23,8 +24,6 @@ import type { Participant } from "../write/Writer.ts"
 export const MAX_PAGE_EVENTS = 1024
 const MAX_PAGE_BYTES = 4 * 1024 * 1024
 const MAX_INLINE_PAYLOAD_BYTES = MAX_PAGE_BYTES / MAX_PAGE_EVENTS
-/** How far one statement scans when SQL does the filtering: a few milliseconds' worth. */
-const MAX_SCANNED_EVENTS = 16_384
 
 const leftBehind = new EvaError({ kind: "conflict", message: "Events were deleted before this process had seen them." })
 
@@ -68,7 +67,12 @@ interface Reader extends LogReader, Participant {
 }
 
 /** Reads the newest events from memory, and the rest from disk. It must take part in every commit after `head`. */
-export const makeReader = (database: Database["Service"], keyValue: KeyValueReader, head: number): Reader => {
+export const makeReader = (
+  database: Database["Service"],
+  keyValue: KeyValueReader,
+  index: KeyIndex,
+  head: number,
+): Reader => {
   /** The newest events, with no gap, ending at the head. */
   let recent: Array<Entry> = []
   let recentCharacters = 0
@@ -107,54 +111,68 @@ export const makeReader = (database: Database["Service"], keyValue: KeyValueRead
     return { entries, through: head - recent.length + next }
   }
 
+  /** The page of those `rows` that `filter` accepts, where a read has found no others up to `through`. */
+  const pageOf = (rows: ReadonlyArray<EventRow>, filter: Filter, through: number): Effect.Effect<Page, EvaError> => {
+    const wanted = rows.map(fromRow).filter((entry) => accepts(filter, entry))
+    return Effect.map(withPayloads(wanted), (entries) => ({
+      entries,
+      through: entries.length < wanted.length ? entries.at(-1)!.seq : through,
+    }))
+  }
+
+  const scannedPage = (after: number, filter: Filter, limit: number): Effect.Effect<Page, EvaError> => {
+    const { key, stream, topicPrefix } = filter
+    const upTo = stream === undefined ? Math.min(head, after + MAX_SCANNED_EVENTS) : head
+    const conditions: ReadonlyArray<Condition> = [
+      stream !== undefined ? ofStream(stream) : topicPrefix !== undefined ? startingWith(topicPrefix) : [""],
+      key === undefined ? [""] : ["AND key = ?", key],
+      narrowing(filter.within),
+    ]
+    // With a bare parameter as its limit, SQLite compiles the statement again at each run.
+    const sql = `${SELECT_SMALL} WHERE seq > ? AND seq <= ? ${conditions.map(([text]) => text).join(" ")}
+      ORDER BY seq LIMIT ? + 0`
+    const parameters = [after, upTo, ...conditions.flatMap(([, ...values]) => values), limit]
+    return Effect.flatMap(database.rows<EventRow>(sql, parameters), (rows) =>
+      pageOf(rows, filter, rows.length === limit ? rows.at(-1)![0] : upTo),
+    )
+  }
+
+  const keyedPage = Effect.fnUntraced(function* (key: string, after: number, filter: Filter, limit: number) {
+    const { seqs, through } = yield* index.find([key], after, head, limit)
+    // Where the key has a large share of the log, SQL skips its other topics faster than they could be fetched.
+    if (seqs.length === MAX_PAGE_EVENTS && through - seqs[0]! < MAX_SCANNED_EVENTS / 2)
+      return yield* scannedPage(seqs[0]! - 1, filter, limit)
+    return yield* pageOf(yield* selectSmall(database, seqs), filter, through)
+  })
+
   const page: LogReader["page"] = (after, filter, limit = MAX_PAGE_EVENTS) =>
     Effect.suspend(() => {
       if (after >= head) return Effect.succeed({ entries: [], through: after })
       const start = recent.length - (head - after)
       if (start >= 0) return Effect.succeed(recentPage(start, filter, limit))
-
-      const { stream, topicPrefix } = filter
-      const upTo = stream === undefined ? Math.min(head, after + MAX_SCANNED_EVENTS) : head
-      const [condition, ...parameters] =
-        stream !== undefined ? ofStream(stream) : topicPrefix !== undefined ? startingWith(topicPrefix) : [""]
-      const [narrower, ...more] = narrowing(filter.within)
-      const [keyed, ...key]: Condition = filter.key === undefined ? [""] : ["AND key = ?", filter.key]
-      // With a bare parameter as its limit, SQLite compiles the statement again at each run.
-      const sql = `${SELECT_SMALL} WHERE seq > ? AND seq <= ? ${condition} ${narrower} ${keyed} ORDER BY seq LIMIT ? + 0`
-      return Effect.flatMap(
-        database.rows<EventRow>(sql, [after, upTo, ...parameters, ...more, ...key, limit]),
-        (rows) => {
-          const wanted = rows.map(fromRow).filter((entry) => accepts(filter, entry))
-          const scanned = rows.length === limit ? rows.at(-1)![0] : upTo
-          return Effect.map(withPayloads(wanted), (entries) => ({
-            entries,
-            through: entries.length < wanted.length ? entries.at(-1)!.seq : scanned,
-          }))
-        },
-      )
+      return filter.key === undefined ? scannedPage(after, filter, limit) : keyedPage(filter.key, after, filter, limit)
     })
 
-  const scanPage = Effect.fnUntraced(function* (after: number, end: number, conditions: ReadonlyArray<Condition>) {
-    const upTo = Math.min(end, after + MAX_SCANNED_EVENTS)
-    const found = new Set<number>()
-    for (const [condition, ...parameters] of conditions) {
-      const sql = `SELECT seq FROM events WHERE seq > ? AND seq <= ? ${condition} ORDER BY seq LIMIT ${MAX_PAGE_EVENTS}`
-      for (const [seq] of yield* database.rows<[number]>(sql, [after, upTo, ...parameters])) found.add(seq)
-      yield* Effect.yieldNow
-    }
-    const seqs = [...found].toSorted((a, b) => a - b).slice(0, MAX_PAGE_EVENTS)
-    const entries = yield* Effect.retry(at(seqs), { while: (error) => error === justDeleted })
-    const isWhole = seqs.length < MAX_PAGE_EVENTS && entries.length === seqs.length
-    const through = isWhole ? upTo : (entries.at(-1)?.seq ?? seqs.at(-1)!)
-    return [entries, through < end ? Option.some(through) : Option.none()] as const
+  const namedPage = Effect.fnUntraced(function* (
+    names: ReadonlyArray<string>,
+    where: Filter["where"],
+    after: number,
+    end: number,
+  ) {
+    const { seqs, through } = yield* index.find(names, after, end, MAX_PAGE_EVENTS)
+    const read = Effect.flatMap(selectSmall(database, seqs), (rows) => pageOf(rows, { where }, through))
+    const found = yield* Effect.retry(read, { while: (error) => error === justDeleted })
+    if (found.through >= end) return [found.entries, Option.none()] as const
+    yield* Effect.yieldNow
+    return [found.entries, Option.some(found.through)] as const
   })
 
-  /** The events past `after`, up to the present head, that meet any of `conditions`. */
-  const scan = (after: number, conditions: ReadonlyArray<Condition>): Stream.Stream<Entry, EvaError> => {
-    const upTo = (end: number): Stream.Stream<Entry, EvaError> =>
-      Stream.paginate(after, (position) => scanPage(position, end, conditions))
-    return Stream.suspend(() => upTo(head))
-  }
+  /** The events past `after`, up to the present head, that `where` accepts. It must accept only events with one of `names`. */
+  const named = (after: number, names: ReadonlyArray<string>, where: Filter["where"]): Stream.Stream<Entry, EvaError> =>
+    Stream.suspend(() => {
+      const end = head
+      return Stream.paginate(after, (position) => namedPage(names, where, position, end))
+    })
 
   return {
     page,
@@ -169,20 +187,38 @@ export const makeReader = (database: Database["Service"], keyValue: KeyValueRead
       return entry?.id === id ? entry : undefined
     }),
 
-    findInAnyScope: (id) => Effect.map(Stream.runHead(scan(0, [["AND id = ?", id]])), Option.getOrUndefined),
+    findInAnyScope: Effect.fnUntraced(function* (id) {
+      const start = scopedId("", id)
+      const unmerged = [...keyValue.unmerged(CHOSEN_IDS).filter((scoped) => scoped.startsWith(start))]
+      // "!" sorts just after the space that comes before a scope.
+      const merged = yield* database.rows<[string]>(`SELECT id FROM ${CHOSEN_IDS} WHERE id > ? AND id < ?`, [
+        start,
+        `${id}!`,
+      ])
+      const holders = yield* keyValue.read(CHOSEN_IDS, [...unmerged, ...merged.flat()], "synced")
+      const oldest = holders.reduce((least, seq) => Math.min(least, Number(seq ?? Infinity)), Infinity)
+      if (oldest <= head) return (yield* at([oldest]))[0]
+
+      // An ID that the runtime has released is only in its event's row.
+      const sql = "SELECT seq FROM events WHERE seq > ? AND seq <= ? AND id = ? ORDER BY seq LIMIT 1"
+      for (let after = 0, end = head; after < end; after += MAX_SCANNED_EVENTS) {
+        const [row] = yield* database.rows<[number]>(sql, [after, Math.min(end, after + MAX_SCANNED_EVENTS), id])
+        if (row) return (yield* at(row))[0]
+        yield* Effect.yieldNow
+      }
+      return undefined
+    }),
 
     descendants: (member, after) =>
-      Stream.filter(
-        scan(after, [["AND correlation = ?", member.correlationId ?? member.id]]),
-        (entry) => treeKey(entry) === treeKey(member),
+      named(
+        after,
+        [member.correlationId ?? member.id],
+        (entry) => entry.correlationId !== undefined && treeKey(entry) === treeKey(member),
       ),
 
     related(after, names) {
-      const conditions = Arr.chunksOf(names, MAX_PAGE_EVENTS).map((some): Condition => {
-        const among = `IN (${some.map(() => "?").join()})`
-        return [`AND (key ${among} OR correlation ${among})`, ...some, ...some]
-      })
-      return scan(after, conditions)
+      const wanted = new Set<string | undefined>(names)
+      return named(after, names, ({ key, correlationId }) => wanted.has(key) || wanted.has(correlationId))
     },
 
     envelopesBefore(before, { topicPrefix, until = Number.MAX_SAFE_INTEGER }) {

@@ -64,6 +64,7 @@ export const erase = Effect.fnUntraced(function* (
     yield* log.commit(
       writing([
         inCommit(Effect.asVoid(Effect.suspend(() => deleteEvents(log.database, seqs)))),
+        log.unindex(entries),
         ...log.scrubber.request,
         ...freed.map(({ id }) => ({ namespace: CHOSEN_IDS, id, value: null })),
         ...(retention ? raiseFloors(log, entries, retention.rule) : []),

@@ -26,6 +26,9 @@ export const indexedPart = (key: string): string => `substr(${key}, 3, 5)`
 /** SQL that starts with AND, for a query on the view `events`, and its parameters. */
 export type Condition = readonly [sql: string, ...parameters: Array<string>]
 
+/** How far one statement scans when SQL does the filtering: a few milliseconds' worth. */
+export const MAX_SCANNED_EVENTS = 16_384
+
 /** Finds the events of one stream by index. */
 export const ofStream = (key: string): Condition => [
   `AND in_stream AND ${indexedPart("key")} = ${indexedPart("?")} AND key = ?`,

@@ -219,5 +219,10 @@ export const logMigrations: Migrations = {
     "CREATE TABLE scrubs (requested INTEGER NOT NULL, done INTEGER NOT NULL)",
     // An older store may hold copies of rows that were deleted from it, so it begins with a request for a scrub.
     "INSERT INTO scrubs SELECT CASE WHEN seq > 0 THEN 1 ELSE 0 END, 0 FROM log_head",
+    `CREATE TABLE key_index (
+       base INTEGER NOT NULL, highest INTEGER NOT NULL, postings TEXT NOT NULL, PRIMARY KEY (base, highest))`,
+    // The last event that the index covers, and the newest that has been deleted. The index is built in the background.
+    "CREATE TABLE key_index_head (seq INTEGER NOT NULL, erased INTEGER NOT NULL)",
+    "INSERT INTO key_index_head VALUES (0, 0)",
   ],
 }

@@ -1,0 +1,22 @@
+import { it } from "@effect/vitest"
+import { layerPostgres } from "@evabus/adapter-postgres"
+import * as Effect from "effect/Effect"
+import * as Logger from "effect/Logger"
+import { afterAll, beforeAll } from "vitest"
+import { checkIndex, histories } from "../../eventbus/test/IndexModel.ts"
+import { type Postgres, startPostgres } from "./Server.ts"
+
+let server: Postgres
+beforeAll(async () => void (server = await startPostgres()), 120_000)
+afterAll(() => server[Symbol.asyncDispose]())
+
+it.live.prop(
+  "two nodes that publish, delete and crash share one key index, which answers as a plain filter does",
+  { history: histories },
+  ({ history }) =>
+    Effect.gen(function* () {
+      const url = yield* Effect.promise(() => server.database())
+      yield* Effect.provide(Effect.scoped(checkIndex(history, 2)), [layerPostgres(url), Logger.layer([])])
+    }),
+  { arbitrary: { seed: process.env["EVA_TEST_SEED"] ?? 1, runs: 20, size: 100 }, timeout: 240_000 },
+)

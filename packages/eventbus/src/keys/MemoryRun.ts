@@ -1,0 +1,74 @@
+import type { EvaError } from "@evabus/core"
+import * as Effect from "effect/Effect"
+import * as Semaphore from "effect/Semaphore"
+import type { Database } from "../store/Database.ts"
+import { hashOf, postingOf } from "./Postings.ts"
+
+/** A few milliseconds' worth. */
+const LOADED_EVENTS_PER_READ = 4096
+
+const SELECT_NAMES = `SELECT seq, key, correlation FROM event_rows
+  WHERE seq > ? AND seq <= ? AND (key IS NOT NULL OR correlation IS NOT NULL)`
+
+/** The hashes of one run's names, in the order of the log. It may still have those of deleted events. */
+export class MemoryRun {
+  /** The `seq` just before the run's first. */
+  readonly base: number
+  /** Two for each event: its key's, and its correlation's. */
+  readonly #hashes: Uint32Array
+  readonly #loading = Semaphore.makeUnsafe(1)
+  /** The events up to this `seq` were stored before this object was made, and have not been loaded. */
+  #unread: number
+
+  constructor(base: number, events: number, unread: number) {
+    this.base = base
+    this.#hashes = new Uint32Array(2 * events)
+    this.#unread = unread
+  }
+
+  add(seq: number, key: string | null | undefined, correlation: string | null | undefined): void {
+    const at = 2 * (seq - this.base - 1)
+    this.#hashes[at] = hashOf(key)
+    this.#hashes[at + 1] = hashOf(correlation)
+  }
+
+  /** Reads the names that it lacks of the events past `after`. */
+  load(database: Database["Service"], after: number): Effect.Effect<void, EvaError> {
+    if (this.#unread <= after) return Effect.void
+    const readMore = Effect.suspend(() => {
+      if (this.#unread <= after) return Effect.void
+      const from = Math.max(this.base, this.#unread - LOADED_EVENTS_PER_READ)
+      const read = database.rows<[number, string | null, string | null]>(SELECT_NAMES, [from, this.#unread])
+      return Effect.flatMap(read, (rows) => {
+        for (const [seq, key, correlation] of rows) this.add(seq, key, correlation)
+        this.#unread = from
+        return Effect.yieldNow
+      })
+    })
+    return Effect.flatMap(this.#loading.withPermit(readMore), () => this.load(database, after))
+  }
+
+  /** The first `limit` of the `seq`s from just past `after` to `end` that have `hash`. Load them first. */
+  find(hash: number, after: number, end: number, limit: number): Array<number> {
+    const hashes = this.#hashes.subarray(2 * (after - this.base), 2 * (end - this.base))
+    const seqs: Array<number> = []
+    for (let at = hashes.indexOf(hash); at !== -1 && seqs.length < limit; at = hashes.indexOf(hash, (at | 1) + 1))
+      seqs.push(after + 1 + (at >> 1))
+    return seqs
+  }
+
+  /** The sorted postings of the events that `isKept`. Load the whole run first. */
+  postings(isKept: (seq: number) => boolean): Float64Array {
+    const hashes = this.#hashes
+    const postings = new Float64Array(hashes.length)
+    let count = 0
+    for (let offset = 0; 2 * offset < hashes.length; offset++) {
+      if (!isKept(this.base + 1 + offset)) continue
+      const key = hashes[2 * offset]!
+      const correlation = hashes[2 * offset + 1]!
+      if (key !== 0) postings[count++] = postingOf(key, offset)
+      if (correlation !== 0 && correlation !== key) postings[count++] = postingOf(correlation, offset)
+    }
+    return postings.subarray(0, count).toSorted()
+  }
+}

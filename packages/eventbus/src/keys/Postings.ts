@@ -1,0 +1,45 @@
+// The index finds events by name. An event's names are its key and its correlation ID. A posting says that the event at
+// some offset in a run has a name with some hash. It is one 48-bit number, so postings sort by hash and then by offset.
+// All of this file is part of the store's format.
+import * as Context from "effect/Context"
+
+/** How many offsets a posting can hold. */
+export const OFFSETS: number = 2 ** 16
+const POSTING_BYTES = 6
+
+export interface Layout {
+  /** Run `n` covers the events just past `n * runEvents`. At most `OFFSETS`. */
+  readonly runEvents: number
+  /** How many postings one row holds. By default four rows fill a page of SQLite's. */
+  readonly blockPostings: number
+}
+
+/** Tests make it small, to reach several runs with few events. A store must be opened with the same layout every time. */
+export const IndexLayout: Context.Reference<Layout> = Context.Reference("evabus/IndexLayout", {
+  defaultValue: () => ({ runEvents: OFFSETS, blockPostings: 120 }),
+})
+
+/** FNV-1a over UTF-16 code units. It is 0 only for no name. */
+export const hashOf = (name: string | null | undefined): number => {
+  if (name === undefined || name === null) return 0
+  let hash = 0x81_1c_9d_c5
+  for (let index = 0; index < name.length; index++) hash = Math.imul(hash ^ name.charCodeAt(index), 0x01_00_01_93)
+  return hash >>> 0 || 1
+}
+
+export const postingOf = (hash: number, offset: number): number => hash * OFFSETS + offset
+
+/** As text, which both databases and every copy of a store treat alike. */
+export const encodeBlock = (postings: ArrayLike<number>): string => {
+  const bytes = Buffer.allocUnsafe(postings.length * POSTING_BYTES)
+  for (let index = 0; index < postings.length; index++)
+    bytes.writeUIntBE(postings[index]!, index * POSTING_BYTES, POSTING_BYTES)
+  return bytes.toString("base64")
+}
+
+export const decodeBlock = (text: string): Array<number> => {
+  const bytes = Buffer.from(text, "base64")
+  const postings: Array<number> = []
+  for (let at = 0; at < bytes.length; at += POSTING_BYTES) postings.push(bytes.readUIntBE(at, POSTING_BYTES))
+  return postings
+}
