@@ -1,5 +1,6 @@
 import { it } from "@effect/vitest"
 import { layerPostgres } from "@evabus/adapter-postgres"
+import { IsLengthy } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import * as Logger from "effect/Logger"
 import { afterAll, beforeAll } from "vitest"
@@ -16,7 +17,9 @@ it.live.prop(
   ({ history }) =>
     Effect.gen(function* () {
       const url = yield* Effect.promise(() => server.database())
-      yield* Effect.provide(Effect.scoped(checkIndex(history, 2)), [layerPostgres(url), Logger.layer([])])
+      // These processes' clocks end every wait at once, so a statement must have no time limit.
+      const check = Effect.provideService(Effect.scoped(checkIndex(history, 2)), IsLengthy, true)
+      yield* Effect.provide(check, [layerPostgres(url), Logger.layer([])])
     }),
   { arbitrary: { seed: process.env["EVA_TEST_SEED"] ?? 1, runs: 20, size: 100 }, timeout: 240_000 },
 )

@@ -40,6 +40,7 @@ const startWatched = Effect.fnUntraced(function* () {
   const statements: Array<string> = []
   const rows: typeof store.rows = (sql, parameters) => (statements.push(sql), store.rows(sql, parameters))
   const { log } = yield* Effect.provideService(startProcess(Layer.empty), Database, { ...store, rows })
+  statements.length = 0
   return { log, statements }
 })
 

@@ -6,6 +6,8 @@ import * as Context from "effect/Context"
 /** How many offsets a posting can hold. */
 export const OFFSETS: number = 2 ** 16
 const POSTING_BYTES = 6
+/** Six bytes are eight characters of base64, so a block can be cut between any two postings. */
+const POSTING_CHARACTERS = 8
 
 export interface Layout {
   /** Run `n` covers the events just past `n * runEvents`. At most `OFFSETS`. */
@@ -42,4 +44,15 @@ export const decodeBlock = (text: string): Array<number> => {
   const postings: Array<number> = []
   for (let at = 0; at < bytes.length; at += POSTING_BYTES) postings.push(bytes.readUIntBE(at, POSTING_BYTES))
   return postings
+}
+
+/** The last posting of a block that is not empty. */
+export const highestOf = (block: string): number => decodeBlock(block.slice(-POSTING_CHARACTERS))[0]!
+
+/** `block` without `posting`. Cutting the text is several times faster than decoding and encoding it. */
+export const without = (block: string, posting: number): string => {
+  const text = encodeBlock([posting])
+  let at = block.indexOf(text)
+  while (at !== -1 && at % POSTING_CHARACTERS !== 0) at = block.indexOf(text, at + 1)
+  return at === -1 ? block : block.slice(0, at) + block.slice(at + POSTING_CHARACTERS)
 }

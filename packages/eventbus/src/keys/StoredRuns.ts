@@ -4,7 +4,7 @@ import type { Entry } from "../Entry.ts"
 import type { Database } from "../store/Database.ts"
 import { bulk, type RowWrite, table } from "../store/Table.ts"
 import type { MemoryRun } from "./MemoryRun.ts"
-import { decodeBlock, encodeBlock, hashOf, type Layout, OFFSETS, postingOf } from "./Postings.ts"
+import { decodeBlock, encodeBlock, hashOf, highestOf, type Layout, OFFSETS, postingOf, without } from "./Postings.ts"
 
 // A row of `key_index` is a block of one run's sorted postings, named by the run's base and its own highest posting.
 // So the first row at or past a posting is the one that would hold it.
@@ -21,9 +21,9 @@ const selectFirstBlocks = bulk<[base: number, from: number, postings: string | n
   (tuples) => `SELECT column1, column2, (SELECT postings ${AT_OR_PAST}) FROM (VALUES ${tuples}) AS wanted`,
 )
 
-const selectHolders = bulk<[base: number, highest: number, postings: string]>(
+const selectHolders = bulk<[highest: number, postings: string]>(
   2,
-  (tuples) => `SELECT base, highest, postings FROM key_index
+  (tuples) => `SELECT highest, postings FROM key_index
     WHERE (base, highest) IN (SELECT column1, (SELECT highest ${AT_OR_PAST}) FROM (VALUES ${tuples}) AS wanted)`,
 )
 
@@ -32,8 +32,7 @@ const SELECT_NEXT_BLOCKS = "SELECT postings FROM key_index WHERE base = ? AND hi
 /** As one text, which is several times faster to read than a row for each. */
 const SELECT_SEQS = "SELECT string_agg(CAST(seq AS TEXT), ',') FROM event_rows WHERE seq > ? AND seq <= ?"
 
-const putBlock = (base: number, postings: ArrayLike<number>): RowWrite =>
-  blocks.put([base, postings[postings.length - 1]!], [encodeBlock(postings)])
+const putBlock = (base: number, block: string): RowWrite => blocks.put([base, highestOf(block)], [block])
 
 /** The runs that are in the store. They cover the log from its start, with no gap. */
 export interface StoredRuns {
@@ -97,7 +96,7 @@ export const makeStoredRuns = (database: Database["Service"], { runEvents, block
       const postings = run.postings((seq) => seq > doubtful || kept.has(seq))
       const writes: Array<RowWrite> = []
       for (let at = 0; at < postings.length; at += blockPostings)
-        writes.push(putBlock(base, postings.subarray(at, at + blockPostings)))
+        writes.push(putBlock(base, encodeBlock(postings.subarray(at, at + blockPostings))))
       yield* blocks.apply(database, writes)
       yield* database.rows("UPDATE key_index_head SET seq = ?", [base + runEvents])
     }),
@@ -108,18 +107,21 @@ export const makeStoredRuns = (database: Database["Service"], { runEvents, block
       const [end] = yield* readHead
       const indexed = entries.filter(({ seq }) => seq <= end)
       for (const [base, group] of Map.groupBy(indexed, ({ seq }) => baseOf(seq))) {
-        const doomed = new Set<number>()
-        for (const { seq, key, correlationId } of group)
-          for (const name of [key, correlationId])
-            if (name !== undefined) doomed.add(postingOf(hashOf(name), seq - base - 1))
-        const wanted = [...doomed].toSorted((a, b) => a - b).flatMap((posting) => [base, posting])
-        const holders = new Map((yield* selectHolders(database, wanted)).map(([, highest, text]) => [highest, text]))
+        const doomed = group
+          .flatMap(({ seq, key, correlationId }) =>
+            [key, correlationId].flatMap((name) => (name === undefined ? [] : postingOf(hashOf(name), seq - base - 1))),
+          )
+          .toSorted((a, b) => a - b)
+        const wanted = doomed.flatMap((posting) => [base, posting])
+        const holders = new Map(yield* selectHolders(database, wanted))
         const writes: Array<RowWrite> = []
-        for (const [highest, text] of holders) {
-          const left = decodeBlock(text).filter((posting) => !doomed.has(posting))
+        let next = 0
+        for (const highest of [...holders.keys()].toSorted((a, b) => a - b)) {
+          let left = holders.get(highest)!
+          for (; next < doomed.length && doomed[next]! <= highest; next++) left = without(left, doomed[next]!)
           // A row's name is a posting too, so it must not outlast its event.
-          if (left.at(-1) !== highest) writes.push(blocks.remove([base, highest]))
-          if (left.length > 0) writes.push(putBlock(base, left))
+          if (left === "" || highestOf(left) !== highest) writes.push(blocks.remove([base, highest]))
+          if (left !== "") writes.push(putBlock(base, left))
         }
         yield* blocks.apply(database, writes)
       }
