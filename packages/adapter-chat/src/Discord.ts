@@ -1,12 +1,12 @@
 import { derivedId } from "@evabus/agent-runtime"
 import { offering, required } from "@evabus/channel"
-import { invalid } from "@evabus/core"
+import { invalid, parseFields } from "@evabus/core"
 import * as Arr from "effect/Array"
 import * as Schema from "effect/Schema"
-import { createPublicKey, verify } from "node:crypto"
+import { createPublicKey, type KeyObject, verify } from "node:crypto"
 import { bridge, type ChatChannel } from "./Bridge.ts"
 import { caller, expectHost, postJson } from "./Http.ts"
-import { type Allow, baseUrl, type ChatOptions, expectAllow, expectOptions } from "./Options.ts"
+import { type Allow, baseUrl, type ChatOptions, chatParsers, expectAllow } from "./Options.ts"
 import { fileLink, parser, Text } from "./Platform.ts"
 import { fenced } from "./Text.ts"
 
@@ -80,19 +80,27 @@ const quiet = { allowed_mentions: { parse: [] }, flags: FLAG.suppressEmbeds }
 const aside = (content: string): Response =>
   Response.json({ type: RESPONSE.message, data: { ...quiet, content, flags: FLAG.ephemeral } })
 
-/** A Discord application: any of its slash commands is a message. Each channel or thread is a session. */
-export const discord = (options: DiscordOptions): ChatChannel<typeof Target.Type> => {
-  expectOptions("discord", options, ["botToken", "publicKey", "apiUrl"])
-  expectAllow("discord", options)
-  const headers = {
-    authorization: `Bot ${required("The botToken of discord", options.botToken)}`,
-    "user-agent": USER_AGENT,
-  }
-  const hex = required("The publicKey of discord", options.publicKey)
+const parsePublicKey = (given: string | undefined): KeyObject => {
+  const hex = required("The publicKey of discord", given)
   if (!/^[\da-f]{64}$/iu.test(hex)) throw invalid("The publicKey of discord must be 64 hex digits.")
   const jwk = { kty: "OKP", crv: "Ed25519", x: Buffer.from(hex, "hex").toString("base64url") }
-  const key = createPublicKey({ format: "jwk", key: jwk })
-  const api = baseUrl("The apiUrl of discord", options.apiUrl ?? "https://discord.com/api/v10")
+  return createPublicKey({ format: "jwk", key: jwk })
+}
+
+/** A Discord application: any of its slash commands is a message. Each channel or thread is a session. */
+export const discord = (options: DiscordOptions): ChatChannel<typeof Target.Type> => {
+  const {
+    botToken,
+    publicKey: key,
+    apiUrl: api,
+  } = parseFields("discord", options, {
+    ...chatParsers,
+    botToken: (given) => required("The botToken of discord", given),
+    publicKey: parsePublicKey,
+    apiUrl: (url) => baseUrl("The apiUrl of discord", url ?? "https://discord.com/api/v10"),
+  })
+  expectAllow("discord", options)
+  const headers = { authorization: `Bot ${botToken}`, "user-agent": USER_AGENT }
 
   return bridge(
     {

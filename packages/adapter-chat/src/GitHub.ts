@@ -1,8 +1,9 @@
 import { githubSignature, required } from "@evabus/channel"
+import { parseFields } from "@evabus/core"
 import * as Schema from "effect/Schema"
 import { bridge, type ChatChannel } from "./Bridge.ts"
 import { postJson } from "./Http.ts"
-import { baseUrl, type ChatOptions, expectOptions } from "./Options.ts"
+import { baseUrl, type ChatOptions, chatParsers } from "./Options.ts"
 import { parser } from "./Platform.ts"
 import { BUTTON } from "./Requests.ts"
 import { fenced, inertMarkdown } from "./Text.ts"
@@ -46,16 +47,24 @@ const parseComment = parser(
 
 /** Mentions in the comments of issues, pull requests and reviews. Without `allow`, it hears only a repository's insiders. */
 export const github = (options: GitHubOptions): ChatChannel<typeof Target.Type> => {
-  expectOptions("github", options, ["token", "webhookSecret", "username", "apiUrl"])
-  const token = typeof options.token === "function" ? options.token : required("The token of github", options.token)
-  const username = required("The username of github", options.username).replace(/^@/u, "")
-  const api = baseUrl("The apiUrl of github", options.apiUrl ?? "https://api.github.com")
+  const {
+    token,
+    webhookSecret,
+    username,
+    apiUrl: api,
+  } = parseFields("github", options, {
+    ...chatParsers,
+    token: (given) => (typeof given === "function" ? given : required("The token of github", given)),
+    webhookSecret: (given) => required("The webhookSecret of github", given),
+    username: (given) => required("The username of github", given).replace(/^@/u, ""),
+    apiUrl: (url) => baseUrl("The apiUrl of github", url ?? "https://api.github.com"),
+  })
 
   return bridge(
     {
       name: "github",
       maxCharacters: MAX_PART_CHARACTERS,
-      auth: githubSignature({ secret: required("The webhookSecret of github", options.webhookSecret) }),
+      auth: githubSignature({ secret: webhookSecret }),
       async read(request) {
         const kind = request.headers.get("x-github-event")
         if (kind !== "issue_comment" && kind !== "pull_request_review_comment") return undefined

@@ -1,5 +1,5 @@
 import type { ChannelOptions } from "@evabus/channel"
-import { EvaError, expectKeys, invalid, type Principal } from "@evabus/core"
+import { asGiven, EvaError, invalid, type Parsers, type Principal } from "@evabus/core"
 
 export interface ChatUser {
   /** The platform's own ID. */
@@ -20,13 +20,17 @@ export interface ChatOptions extends Pick<ChannelOptions<never, never>, "turnPol
   readonly allow?: Allow | undefined
 }
 
-/** Checks the options that all platforms share, and that there are no others but `own`. */
-export const expectOptions = (name: string, options: ChatOptions, own: ReadonlyArray<string>): void => {
-  expectKeys(name, options, [...own, "path", "allow", "turnPolicy", "retry", "uploadPolicy"])
-  const { allow = "anyone" } = options
-  const isList = Array.isArray(allow) && allow.every((id) => typeof id === "string")
-  if (allow !== "anyone" && !isList && typeof allow !== "function")
-    throw invalid(`allow must be a list of user IDs as strings, a function or "anyone".`)
+/** The options that all platforms share. `defineChannel` checks those that are passed on to it. */
+export const chatParsers: Parsers<ChatOptions> = {
+  path: asGiven,
+  allow(allow = "anyone") {
+    const isList = Array.isArray(allow) && allow.every((id) => typeof id === "string")
+    if (allow !== "anyone" && !isList && typeof allow !== "function")
+      throw invalid(`allow must be a list of user IDs as strings, a function or "anyone".`)
+  },
+  turnPolicy: asGiven,
+  retry: asGiven,
+  uploadPolicy: asGiven,
 }
 
 /** For a platform where any stranger can reach a bot. */

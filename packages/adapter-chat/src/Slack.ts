@@ -1,9 +1,9 @@
 import { offering, required } from "@evabus/channel"
-import { EvaError, invalid } from "@evabus/core"
+import { EvaError, invalid, parseFields } from "@evabus/core"
 import * as Schema from "effect/Schema"
 import { bridge, type ChatChannel } from "./Bridge.ts"
 import { caller, expectHost } from "./Http.ts"
-import { baseUrl, type ChatOptions, expectInstalled, expectOptions } from "./Options.ts"
+import { baseUrl, type ChatOptions, chatParsers, expectInstalled } from "./Options.ts"
 import { fileLink, type Message, parser, type Part, Text } from "./Platform.ts"
 
 /** The limit of a block's text. */
@@ -90,11 +90,17 @@ const contentOf = ({ text, verbatim, buttons }: Part): Record<string, unknown> =
 
 /** A Slack app: mentions, the threads that they start, and direct messages. Events and interactivity share one URL. */
 export const slack = (options: SlackOptions): ChatChannel<typeof Target.Type> => {
-  expectOptions("slack", options, ["botToken", "signingSecret", "apiUrl"])
+  const {
+    botToken: token,
+    signingSecret,
+    apiUrl,
+  } = parseFields("slack", options, {
+    ...chatParsers,
+    botToken: (given) => required("The botToken of slack", given),
+    signingSecret: (given) => required("The signingSecret of slack", given),
+    apiUrl: (url) => `${baseUrl("The apiUrl of slack", url ?? "https://slack.com/api")}/`,
+  })
   expectInstalled("@chat-adapter/slack")
-  const token = required("The botToken of slack", options.botToken)
-  const signingSecret = required("The signingSecret of slack", options.signingSecret)
-  const apiUrl = `${baseUrl("The apiUrl of slack", options.apiUrl ?? "https://slack.com/api")}/`
 
   const call = async (method: string, body: Record<string, unknown>, signal?: AbortSignal): Promise<void> => {
     const { callSlackApi } = await import("@chat-adapter/slack/api")

@@ -1,12 +1,12 @@
 import { credentials, type FileLink, offering, required } from "@evabus/channel"
-import { invalid } from "@evabus/core"
+import { ifGiven, invalid, parseFields } from "@evabus/core"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Schema from "effect/Schema"
 import type { JWTVerifyGetKey } from "jose"
 import { bridge, type ChatChannel } from "./Bridge.ts"
 import { caller, expectHost } from "./Http.ts"
-import { baseUrl, type ChatOptions, expectInstalled, expectOptions } from "./Options.ts"
+import { baseUrl, type ChatOptions, chatParsers, expectInstalled } from "./Options.ts"
 import { fileLink, parser, type Part, Text } from "./Platform.ts"
 
 /** Teams counts the whole activity against 100 kB, in UTF-16. */
@@ -84,18 +84,16 @@ const activityOf = ({ text, buttons }: Part): object => {
 
 /** A Microsoft Teams bot of one tenant: personal chats, and mentions elsewhere. */
 export const teams = (options: TeamsOptions): ChatChannel<typeof Target.Type> => {
-  expectOptions("teams", options, ["appId", "appPassword", "tenantId", "tokenUrl", "jwksUrl"])
+  const { appId, appPassword, tenantId, tokenUrl, jwksUrl } = parseFields("teams", options, {
+    ...chatParsers,
+    appId: (given) => required("The appId of teams", given),
+    appPassword: (given) => required("The appPassword of teams", given),
+    tenantId: (given) => required("The tenantId of teams", given),
+    tokenUrl: ifGiven((url) => baseUrl("The tokenUrl of teams", url)),
+    jwksUrl: (url) => baseUrl("The jwksUrl of teams", url ?? "https://login.botframework.com/v1/.well-known/keys"),
+  })
   expectInstalled("@chat-adapter/teams")
-  const app = {
-    appId: required("The appId of teams", options.appId),
-    appPassword: required("The appPassword of teams", options.appPassword),
-    tenantId: required("The tenantId of teams", options.tenantId),
-  }
-  const tokenUrl = options.tokenUrl === undefined ? undefined : baseUrl("The tokenUrl of teams", options.tokenUrl)
-  const jwksUrl = baseUrl(
-    "The jwksUrl of teams",
-    options.jwksUrl ?? "https://login.botframework.com/v1/.well-known/keys",
-  )
+  const app = { appId, appPassword, tenantId }
   let keys: JWTVerifyGetKey | undefined
 
   const signIn = Effect.promise(async () => {

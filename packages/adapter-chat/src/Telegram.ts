@@ -1,9 +1,9 @@
 import { offering, required, same } from "@evabus/channel"
-import { invalid } from "@evabus/core"
+import { invalid, parseFields } from "@evabus/core"
 import * as Schema from "effect/Schema"
 import { bridge, type ChatChannel } from "./Bridge.ts"
 import { caller, postJson } from "./Http.ts"
-import { type Allow, baseUrl, type ChatOptions, expectAllow, expectOptions } from "./Options.ts"
+import { type Allow, baseUrl, type ChatOptions, chatParsers, expectAllow } from "./Options.ts"
 import { fileLink, type Message, parser, Text } from "./Platform.ts"
 import { withoutMentions } from "./Text.ts"
 
@@ -78,16 +78,27 @@ const readMessage = (sent: typeof Sent.Type, username: string): Message | undefi
   }
 }
 
+const parseSecretToken = (given: string | undefined): string => {
+  const secret = required("The secretToken of telegram", given)
+  if (/^[\w-]{1,256}$/u.test(secret)) return secret
+  throw invalid("The secretToken of telegram must be at most 256 of A-Z, a-z, 0-9, _ and -, as setWebhook requires.")
+}
+
 /** A Telegram bot: private chats, and mentions and replies in groups. */
 export const telegram = (options: TelegramOptions): ChatChannel<typeof Target.Type> => {
-  expectOptions("telegram", options, ["botToken", "secretToken", "username", "apiUrl"])
+  const {
+    botToken: token,
+    secretToken: secret,
+    username,
+    apiUrl: api,
+  } = parseFields("telegram", options, {
+    ...chatParsers,
+    botToken: (given) => required("The botToken of telegram", given),
+    secretToken: parseSecretToken,
+    username: (given) => required("The username of telegram", given).replace(/^@/u, ""),
+    apiUrl: (url) => baseUrl("The apiUrl of telegram", url ?? "https://api.telegram.org"),
+  })
   expectAllow("telegram", options)
-  const token = required("The botToken of telegram", options.botToken)
-  const secret = required("The secretToken of telegram", options.secretToken)
-  if (!/^[\w-]{1,256}$/u.test(secret))
-    throw invalid("The secretToken of telegram must be at most 256 of A-Z, a-z, 0-9, _ and -, as setWebhook requires.")
-  const username = required("The username of telegram", options.username).replace(/^@/u, "")
-  const api = baseUrl("The apiUrl of telegram", options.apiUrl ?? "https://api.telegram.org")
 
   return bridge(
     {

@@ -4,6 +4,7 @@ import {
   EvaError,
   expectText,
   expectTextRecord,
+  fieldNames,
   invalid,
   type JsonObject,
   quote,
@@ -72,8 +73,8 @@ class Session {
 
 /** Serves capabilities with the tools of one MCP server. */
 export const mcpAdapter: AdapterType<McpOptions, McpOffer> = {
-  options: ["command", "args", "env", "cwd", "url", "headers"],
-  offerOptions: ["tool"],
+  options: fieldNames<McpOptions>({ command: true, args: true, env: true, cwd: true, url: true, headers: true }),
+  offerOptions: fieldNames<McpOffer>({ tool: true }),
   make(options, { dir }) {
     expectTextRecord("headers", options.headers)
     const server = {

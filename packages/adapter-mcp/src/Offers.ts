@@ -9,6 +9,7 @@ import {
   type McpOffer,
   quote,
 } from "@evabus/core"
+import * as Struct from "effect/Struct"
 
 /** What `eva mcp` and `/mcp` offer as tools. Nothing is offered unless it is named here. */
 export interface McpServerOptions {
@@ -18,8 +19,6 @@ export interface McpServerOptions {
   /** Topics to publish to. `{name}` stands for a segment that the caller fills in. */
   readonly topics?: ReadonlyArray<string> | undefined
 }
-
-const SECTIONS = ["agents", "capabilities", "topics"] as const
 
 /** The longest that models take. */
 const MAX_TOOL_NAME_CHARACTERS = 64
@@ -114,6 +113,13 @@ const topicOffer = (target: string, program: Program): McpOffer => {
   return { kind: "topic", name, target, description: `Publish an event to ${target}.`, inputSchema }
 }
 
+const offerMakers: Record<keyof McpServerOptions, typeof agentOffer> = {
+  agents: agentOffer,
+  capabilities: capabilityOffer,
+  topics: topicOffer,
+}
+const SECTIONS = Struct.keys(offerMakers)
+
 /** Checks the `mcp` of a project against what it defines, and describes each tool. */
 export const compileOffers = (
   options: McpServerOptions | undefined,
@@ -129,11 +135,7 @@ export const compileOffers = (
         section,
         index,
       )(undefined, () => {
-        const offer = { agents: agentOffer, capabilities: capabilityOffer, topics: topicOffer }[section](
-          target,
-          program,
-          descriptions,
-        )
+        const offer = offerMakers[section](target, program, descriptions)
         const name = offer.name
           .replaceAll(/[^\w-]/gu, (other) => (other < "\x80" ? "_" : other.codePointAt(0)!.toString(16)))
           .slice(0, MAX_TOOL_NAME_CHARACTERS)

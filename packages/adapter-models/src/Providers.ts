@@ -1,4 +1,4 @@
-import { didYouMean, invalid, quote, unknownKeys } from "@evabus/core"
+import { didYouMean, fieldNames, invalid, quote, unknownKeys } from "@evabus/core"
 import * as Predicate from "effect/Predicate"
 import type { Quirks } from "./Quirks.ts"
 
@@ -77,7 +77,13 @@ const vendors = new Map<string, Vendor>([
   ],
 ])
 
-const OPTIONS = ["api", "baseUrl", "apiKey", "headers", "contextWindow"]
+const OPTIONS = fieldNames<ProviderConfig>({
+  api: true,
+  baseUrl: true,
+  apiKey: true,
+  headers: true,
+  contextWindow: true,
+})
 const HEADER_NAME = /^[\w!#$%&'*+.^`|~-]+$/u
 
 export const fitsInHeader = (value: string): boolean => /^[ -~]*$/u.test(value.trim())

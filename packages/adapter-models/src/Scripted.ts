@@ -1,4 +1,13 @@
-import { EvaError, expectKeys, invalid, type Json, parseCount, type ReplyPart, type Usage } from "@evabus/core"
+import {
+  asGiven,
+  EvaError,
+  invalid,
+  type Json,
+  parseCount,
+  parseFields,
+  type ReplyPart,
+  type Usage,
+} from "@evabus/core"
 import type { Model, ModelMessage, ModelRequest, ToolResultMessage } from "@evabus/session"
 
 export interface ScriptedCall {
@@ -76,16 +85,25 @@ export const scriptedModel = (script: Script, options: ScriptOptions = {}): Mode
   if (typeof script !== "function" && !Array.isArray(script)) {
     throw invalid("scriptedModel takes a list of steps, or a function that returns one.")
   }
-  expectKeys("The second argument of scriptedModel", options, ["label", "contextWindow"])
-  const id = `scripted/${options.label ?? "model"}`
+  const { label, contextWindow } = parseFields("The second argument of scriptedModel", options, {
+    label: (given) => given ?? "model",
+    contextWindow: (tokens) => parseCount("contextWindow", tokens ?? DEFAULT_CONTEXT_WINDOW_TOKENS),
+  })
+  const id = `scripted/${label}`
   return {
     id,
-    contextWindowTokens: parseCount("contextWindow", options.contextWindow ?? DEFAULT_CONTEXT_WINDOW_TOKENS),
+    contextWindowTokens: contextWindow,
     async generate(request, { signal, onDelta }) {
       const given = await unlessAborted(signal, () => nextStep(id, script, request))
       const step = typeof given === "string" ? { text: given } : given
-      expectKeys(`A step of ${id} that is not a string`, step, ["text", "reasoning", "toolCalls", "usage"])
-      if (!Array.isArray(step.toolCalls ?? [])) throw invalid(`The toolCalls of a step of ${id} must be a list.`)
+      parseFields(`A step of ${id} that is not a string`, step, {
+        text: asGiven,
+        reasoning: asGiven,
+        toolCalls(calls) {
+          if (!Array.isArray(calls ?? [])) throw invalid(`The toolCalls of a step of ${id} must be a list.`)
+        },
+        usage: asGiven,
+      })
       const content: Array<ReplyPart> = []
       for (const type of ["reasoning", "text"] as const) {
         const text = step[type]
@@ -95,7 +113,7 @@ export const scriptedModel = (script: Script, options: ScriptOptions = {}): Mode
         content.push({ type, text })
       }
       for (const [index, call] of (step.toolCalls ?? []).entries()) {
-        expectKeys(`A tool call of ${id}`, call, ["name", "input", "id", "arguments"])
+        parseFields(`A tool call of ${id}`, call, { name: asGiven, input: asGiven, id: asGiven, arguments: asGiven })
         content.push({
           type: "tool-call",
           id: call.id ?? `call_${countReplies(request.messages) + 1}_${index + 1}`,

@@ -1,11 +1,12 @@
 import { oneOf } from "@evabus/agent-runtime"
-import { expectKeys, inert, type Json, type Redact } from "@evabus/core"
+import { expectObject, inert, type Json, parseFields, type Redact } from "@evabus/core"
 import * as Cause from "effect/Cause"
 import * as Formatter from "effect/Formatter"
 import * as Layer from "effect/Layer"
 import * as Logger from "effect/Logger"
 import * as EffectLevel from "effect/LogLevel"
 import * as References from "effect/References"
+import * as Struct from "effect/Struct"
 
 const levels = { debug: "Debug", info: "Info", warn: "Warn", error: "Error", none: "None" } as const
 
@@ -21,15 +22,17 @@ export interface LogOptions {
 }
 
 const parseLevel = (what: string, level: LogLevel): EffectLevel.LogLevel =>
-  levels[oneOf(what, level, ["debug", "info", "warn", "error", "none"])]
+  levels[oneOf(what, level, Struct.keys(levels))]
 
 export const checkLogs = (options: LogOptions): void => {
-  expectKeys("logs", options, ["level", "namespaces", "format"])
-  const { level = "info", namespaces = {}, format = "text" } = options
-  parseLevel("logs.level", level)
-  oneOf("logs.format", format, ["text", "json"])
-  expectKeys("logs.namespaces", namespaces, Object.keys(namespaces ?? {}))
-  for (const [name, each] of Object.entries(namespaces)) parseLevel(`logs.namespaces.${name}`, each)
+  parseFields("logs", options, {
+    level: (level = "info") => parseLevel("logs.level", level),
+    namespaces(namespaces = {}) {
+      expectObject("logs.namespaces", namespaces)
+      for (const [name, level] of Object.entries(namespaces)) parseLevel(`logs.namespaces.${name}`, level)
+    },
+    format: (format = "text") => oneOf("logs.format", format, ["text", "json"]),
+  })
 }
 
 const namespaceOf = (fields: Readonly<Record<string, unknown>>): string => {

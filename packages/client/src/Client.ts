@@ -3,7 +3,6 @@ import {
   type Eva,
   EvaError,
   type Event,
-  expectKeys,
   failedResponse,
   generatedRequestId,
   invalid,
@@ -11,6 +10,7 @@ import {
   isEvaError,
   isList,
   makeIds,
+  parseFields,
   parseMillis,
   type PublishInput,
   type Reloaded,
@@ -47,20 +47,25 @@ export interface Client extends Eva {
 const DEFAULT_RETRY_MILLIS = 10_000
 const CANCEL_AGAIN_MILLIS = 50
 
+const parseUrl = (given: string): string => {
+  const url = URL.parse(given)
+  if (url && /^https?:$/u.test(url.protocol) && url.href === url.origin + url.pathname)
+    return url.href.replace(/\/+$/u, "")
+  throw invalid(`The url must be like "http://127.0.0.1:7420": HTTP or HTTPS, with no user, query or fragment.`)
+}
+
 const connect = (options: ClientOptions): Connection => {
-  expectKeys("The argument of createClient", options, ["url", "token", "fetch", "retryFor"])
-  const { token, fetch: custom, retryFor = DEFAULT_RETRY_MILLIS } = options
-  const url = URL.parse(options.url)
-  if (!url || !/^https?:$/u.test(url.protocol) || url.href !== url.origin + url.pathname) {
-    throw invalid(`The url must be like "http://127.0.0.1:7420": HTTP or HTTPS, with no user, query or fragment.`)
-  }
-  if (!isToken(token)) throw invalid("The token must be printable ASCII with no spaces or line breaks, and not empty.")
-  return {
-    url: url.href.replace(/\/+$/u, ""),
-    token,
-    fetch: custom ? (address, init) => custom(new Request(address, init)) : (address, init) => fetch(address, init),
-    retryMillis: parseMillis("retryFor", retryFor),
-  }
+  const { retryFor, ...connection } = parseFields("The argument of createClient", options, {
+    url: parseUrl,
+    token(token) {
+      if (isToken(token)) return token
+      throw invalid("The token must be printable ASCII with no spaces or line breaks, and not empty.")
+    },
+    fetch: (custom): Connection["fetch"] =>
+      custom ? (address, init) => custom(new Request(address, init)) : (address, init) => fetch(address, init),
+    retryFor: (duration = DEFAULT_RETRY_MILLIS) => parseMillis("retryFor", duration),
+  })
+  return { ...connection, retryMillis: retryFor }
 }
 
 const aborted = (): EvaError => new EvaError({ kind: "cancelled", message: "The call was aborted." })

@@ -10,6 +10,11 @@ export const unknownKeys = (noun: string, value: object, known: ReadonlyArray<st
     .filter((name) => !known.includes(name))
     .map((name) => `unknown ${noun} ${quote(name)}.${didYouMean(name, known) || ` Known: ${known.join(", ")}.`}`)
 
+/** Throws unless `value` is an object, with any keys. */
+export const expectObject = (what: string, value: unknown): void => {
+  if (!Predicate.isObject(value)) throw invalid(`${what} must be an object.`)
+}
+
 /** Throws unless `value` is an object with none but the `known` keys. `what` opens the message: "An event". */
 export const expectKeys = (what: string, value: unknown, known: ReadonlyArray<string>): void => {
   if (!Predicate.isObject(value)) throw invalid(`${what} must be an object.`)
@@ -36,6 +41,9 @@ export const parseFields = <Fields extends object, All extends Parsers<Fields>>(
   // The result has a member for each parser.
   return Object.fromEntries(entries.map(([name, parse]) => [name, parse(Reflect.get(fields, name))])) as Parsed<All>
 }
+
+/** The names of the fields of `Fields`, for code that reports an unknown field itself. The compiler checks them. */
+export const fieldNames = <Fields>(fields: Record<keyof Fields, true>): Array<string> => Object.keys(fields)
 
 /** The parser of a field that needs no check of its own. */
 export const asGiven = <A>(value: A): A => value

@@ -87,3 +87,12 @@ test("publish refuses a bad topic literal", () => {
   // @ts-expect-error a wildcard
   expectTypeOf((eva: Core.Eva) => eva.publish({ topic: "/orders/*" })).toBeFunction()
 })
+
+test("field names must be all of a type's fields, and no others", () => {
+  type Fields = { readonly url: string; readonly token?: string }
+  expect(Core.fieldNames<Fields>({ url: true, token: true })).toEqual(["url", "token"])
+  // @ts-expect-error an optional field is left out
+  Core.fieldNames<Fields>({ url: true })
+  // @ts-expect-error the type has no such field
+  Core.fieldNames<Fields>({ url: true, token: true, port: true })
+})

@@ -1,6 +1,6 @@
 import { type ActorServices, type Bus, makeInspector } from "@evabus/agent-runtime"
 import { ConsoleLinkApi, ConsoleSignInApi, InspectApi } from "@evabus/api"
-import { attempt, EvaError, EventId, expectKeys, invalid, topic } from "@evabus/core"
+import { asGiven, attempt, EvaError, EventId, invalid, parseFields, topic } from "@evabus/core"
 import { EventLog } from "@evabus/eventbus"
 import { Executor } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
@@ -42,7 +42,7 @@ export const makeConsoleRoutes = Effect.fnUntraced(function* (
     }),
     ...implement(ConsoleSignInApi, "anyone", {
       signIn: Effect.fnUntraced(function* ({ payload }) {
-        yield* attempt(() => expectKeys("A sign-in", payload, ["code"]))
+        yield* attempt(() => parseFields("A sign-in", payload, { code: asGiven }))
         if (typeof payload.code !== "string") return yield* invalid("A sign-in needs the code of a link, as text.")
         const link = readPass(operatorToken, "link", payload.code, now())
         if (!link) return yield* spent("has expired, or is not this daemon's")

@@ -1,12 +1,14 @@
-import { type Bus } from "@evabus/agent-runtime"
+import type { Bus } from "@evabus/agent-runtime"
 import { ActorsApi, Api, DeadLettersApi, EventsApi, type Failure, HealthApi, RuntimeApi, WorkersApi } from "@evabus/api"
 import {
+  asGiven,
+  attempt,
   EvaError,
-  expectKeys,
   invalid,
   isEvaError,
   isList,
   MAX_EVENTS_PER_PUBLISH,
+  parseFields,
   type PublishInput,
   type Receipt,
 } from "@evabus/core"
@@ -99,7 +101,7 @@ export const makeRoutes = (bus: Bus["Service"], { busOf, closing, maxBodyBytes }
     ...implement(ActorsApi, ["operator", "scoped"], {
       invoke: ({ caller, payload }) => Effect.raceFirst(busOf(caller).invoke(payload), cutOff(caller, graceOver)),
       cancel: ({ caller, payload }) =>
-        Effect.try({ try: () => expectKeys("A cancellation", payload, ["requestId"]), catch: EvaError.from }).pipe(
+        attempt(() => parseFields("A cancellation", payload, { requestId: asGiven })).pipe(
           Effect.andThen(() => busOf(caller).cancel(payload.requestId)),
         ),
       state: ({ caller, params, query }) =>

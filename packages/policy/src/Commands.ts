@@ -1,6 +1,6 @@
-import { expectKeys, quote } from "@evabus/core"
+import { ifGiven, parseFields, quote } from "@evabus/core"
 import { expectDecision, expectList } from "./Checks.ts"
-import { allow, type Decision, DECISIONS, strictest, type Verdict } from "./Decision.ts"
+import { allow, type Decision, strictest, type Verdict } from "./Decision.ts"
 import { type FileRules, refusedNames } from "./Files.ts"
 import { readShell, type Words } from "./Shell.ts"
 
@@ -13,16 +13,18 @@ export interface CommandRules {
   readonly default?: Decision | undefined
 }
 
+const checkList =
+  (name: Decision) =>
+  (list: ReadonlyArray<string> | undefined): void =>
+    expectList(`commands.${name}`, list, /^[^\s*;|&"']+(?: [^\s*;|&"']+)*$/u, `plain words, such as "git status"`)
+
 export const checkCommandRules = (rules: CommandRules): void => {
-  expectKeys("commands", rules, [...DECISIONS, "default"])
-  for (const list of DECISIONS)
-    expectList(
-      `commands.${list}`,
-      rules[list],
-      /^[^\s*;|&"']+(?: [^\s*;|&"']+)*$/u,
-      `plain words, such as "git status"`,
-    )
-  if (rules.default !== undefined) expectDecision("commands.default", rules.default)
+  parseFields("commands", rules, {
+    allow: checkList("allow"),
+    ask: checkList("ask"),
+    deny: checkList("deny"),
+    default: ifGiven((decision) => expectDecision("commands.default", decision)),
+  })
 }
 
 /** Programs whose job is to run what their arguments say. */

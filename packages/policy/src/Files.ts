@@ -1,4 +1,4 @@
-import { expectKeys, quote } from "@evabus/core"
+import { parseFields, quote } from "@evabus/core"
 import { expectList } from "./Checks.ts"
 import { allow, type Verdict } from "./Decision.ts"
 
@@ -17,10 +17,14 @@ const SECRETS = [
 
 const TEMPLATES = [".env.example", ".env.sample", ".env.template"]
 
+const expectNames = (what: string, names: ReadonlyArray<string> | undefined): void =>
+  expectList(what, names, /^[^/]+$/u, `a name without "/", such as "*.sqlite"`)
+
 export const checkFileRules = (rules: FileRules): void => {
-  expectKeys("files", rules, ["allow", "deny"])
-  for (const list of ["allow", "deny"] as const)
-    expectList(`files.${list}`, rules[list], /^[^/]+$/u, `a name without "/", such as "*.sqlite"`)
+  parseFields("files", rules, {
+    allow: (names) => expectNames("files.allow", names),
+    deny: (names) => expectNames("files.deny", names),
+  })
 }
 
 const anyOf = (names: ReadonlyArray<string>): string =>

@@ -1,4 +1,4 @@
-import { expectKeys, invalid, quote } from "@evabus/core"
+import { expectObject, invalid, parseFields, quote } from "@evabus/core"
 import { expectList } from "./Checks.ts"
 import { allow, type Verdict } from "./Decision.ts"
 
@@ -37,21 +37,27 @@ const expectHosts = (what: string, hosts: ReadonlyArray<string> | undefined): vo
   if (unfit !== undefined) throw invalid(`${what} has ${quote(unfit)}. Write ${HOST_HINT}.`)
 }
 
-export const checkNetworkRules = (rules: NetworkRules): void => {
-  expectKeys("network", rules, ["allow", "allowPrivate", "unlisted", "credentials"])
-  const { unlisted = "ask", credentials = {} } = rules
-  expectHosts("network.allow", Array.isArray(rules.allow) ? rules.allow.filter((host) => host !== "*") : rules.allow)
-  expectHosts("network.allowPrivate", rules.allowPrivate)
-  if (unlisted !== "ask" && unlisted !== "deny") throw invalid(`network.unlisted must be "ask" or "deny".`)
-  expectKeys("network.credentials", credentials, Object.keys(credentials ?? {}))
+const checkCredentials = (credentials: NetworkRules["credentials"] = {}): void => {
+  expectObject("network.credentials", credentials)
   expectHosts("network.credentials", Object.keys(credentials))
   for (const [host, headers] of Object.entries(credentials)) {
-    expectKeys(`network.credentials for ${host}`, headers, Object.keys(headers ?? {}))
+    expectObject(`network.credentials for ${host}`, headers)
     for (const [name, value] of Object.entries(headers)) {
       if (!/^[\w-]+$/u.test(name) || typeof value !== "string" || !/^[ -~]+$/u.test(value))
         throw invalid(`network.credentials for ${host}: the header ${quote(name)} must be one line of ASCII text.`)
     }
   }
+}
+
+export const checkNetworkRules = (rules: NetworkRules): void => {
+  parseFields("network", rules, {
+    allow: (hosts) => expectHosts("network.allow", Array.isArray(hosts) ? hosts.filter((host) => host !== "*") : hosts),
+    allowPrivate: (hosts) => expectHosts("network.allowPrivate", hosts),
+    unlisted(decision = "ask") {
+      if (decision !== "ask" && decision !== "deny") throw invalid(`network.unlisted must be "ask" or "deny".`)
+    },
+    credentials: checkCredentials,
+  })
 }
 
 const deny = (reason: string): Verdict => ({ decision: "deny", reason })

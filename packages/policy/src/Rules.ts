@@ -1,4 +1,4 @@
-import { expectKeys, invalid, quote } from "@evabus/core"
+import { expectKeys, expectObject, ifGiven, invalid, parseFields, quote } from "@evabus/core"
 import { expectDecision } from "./Checks.ts"
 import { allow, type Decision, type Verdict } from "./Decision.ts"
 
@@ -23,17 +23,21 @@ export interface Subject {
 
 /** Throws for rules that are not well formed: a rule that is misspelt would let through what it was meant to stop. */
 export const checkRules = (rules: Rules): void => {
-  expectKeys("policy", rules, ["tools", "risk", "default"])
-  const { tools = {}, risk = {} } = rules
-  expectKeys("policy.tools", tools, Object.keys(tools ?? {}))
-  for (const [name, decision] of Object.entries(tools)) {
-    if (!/^(?:[\w.-]+\*?|\*)$/u.test(name))
-      throw invalid(`policy.tools has ${quote(name)}. Write a tool's name, or its start and "*".`)
-    expectDecision(`policy.tools.${name}`, decision)
-  }
-  expectKeys("policy.risk", risk, RISKS)
-  for (const [name, decision] of Object.entries(risk)) expectDecision(`policy.risk.${name}`, decision)
-  if (rules.default !== undefined) expectDecision("policy.default", rules.default)
+  parseFields("policy", rules, {
+    tools(tools = {}) {
+      expectObject("policy.tools", tools)
+      for (const [name, decision] of Object.entries(tools)) {
+        if (!/^(?:[\w.-]+\*?|\*)$/u.test(name))
+          throw invalid(`policy.tools has ${quote(name)}. Write a tool's name, or its start and "*".`)
+        expectDecision(`policy.tools.${name}`, decision)
+      }
+    },
+    risk(risk = {}) {
+      expectKeys("policy.risk", risk, RISKS)
+      for (const [name, decision] of Object.entries(risk)) expectDecision(`policy.risk.${name}`, decision)
+    },
+    default: ifGiven((decision) => expectDecision("policy.default", decision)),
+  })
 }
 
 /** What one layer says of a tool. */

@@ -5,6 +5,7 @@ import {
   EvaError,
   expectHttpUrl,
   expectTextRecord,
+  fieldNames,
   invalid,
   isEvaError,
   type Json,
@@ -88,8 +89,8 @@ const addQuery = (url: URL, input: Json): void => {
 
 /** One request for each call, to the one address that the project names. Redirects are not followed. */
 export const httpAdapter: AdapterType<HttpOptions, HttpOffer> = {
-  options: ["url", "headers"],
-  offerOptions: ["path", "method"],
+  options: fieldNames<HttpOptions>({ url: true, headers: true }),
+  offerOptions: fieldNames<HttpOffer>({ path: true, method: true }),
   make({ url: base, headers: given }) {
     expectHttpUrl("url", base)
     expectTextRecord("headers", given)

@@ -3,6 +3,7 @@ import {
   expectText,
   expectTextRecord,
   expectTexts,
+  fieldNames,
   isEvaError,
   parseForeignJson,
   quote,
@@ -46,8 +47,8 @@ const parseOutput = (text: string, redact: Redact): unknown => {
 
 /** One run of a program for each call, with the input as a line of JSON on its standard input. */
 export const processAdapter: AdapterType<ProcessOptions, ProcessOffer> = {
-  options: ["command", "args", "env", "cwd"],
-  offerOptions: ["args", "output"],
+  options: fieldNames<ProcessOptions>({ command: true, args: true, env: true, cwd: true }),
+  offerOptions: fieldNames<ProcessOffer>({ args: true, output: true }),
   make({ command, args: common = [], env: given, cwd: folder = "." }, { dir }) {
     expectText("command", command)
     expectTexts("args", common)
