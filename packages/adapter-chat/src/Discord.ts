@@ -159,7 +159,7 @@ export const discord = (options: DiscordOptions): ChatChannel<typeof Target.Type
       },
       async fetchFile(url) {
         expectHost(url, /^(?:cdn\.discordapp\.com|media\.discordapp\.net)$/u, api)
-        return caller("Discord")(url)
+        return caller("Discord", { downloads: true })(url)
       },
     },
     options,

@@ -1,5 +1,7 @@
-import { EvaError, invalid } from "@evabus/core"
+import { readAtMost } from "@evabus/agent-runtime"
+import { EvaError, invalid, MAX_SHORT_ANSWER_BYTES } from "@evabus/core"
 import * as Predicate from "effect/Predicate"
+import { text } from "node:stream/consumers"
 
 const CALL_TIMEOUT_MILLIS = 30_000
 const MAX_SHOWN_BODY_CHARACTERS = 300
@@ -25,9 +27,14 @@ const kindOf = (status: number, asksToWait: boolean): EvaError["kind"] => {
   return status === 401 ? "unauthenticated" : status === 403 ? "permission_denied" : "invalid_argument"
 }
 
+/** Fails as it is read if the body is too large, so that the status is known all the same. */
+const boundedBody = async function* (platform: string, { body }: Response): AsyncGenerator<Uint8Array> {
+  yield await readAtMost(`The answer of ${platform}`, body, MAX_SHORT_ANSWER_BYTES)
+}
+
 const refusal = async (platform: string, response: Response): Promise<EvaError> => {
   const { status } = response
-  const body = await response.text().catch(() => "")
+  const body = await text(boundedBody(platform, response)).catch((thrown: unknown) => EvaError.from(thrown).message)
   const retryAfterMs = askedWaitMillis(response, body)
   return new EvaError({
     kind: kindOf(status, retryAfterMs !== undefined),
@@ -36,15 +43,19 @@ const refusal = async (platform: string, response: Response): Promise<EvaError> 
   })
 }
 
+interface CallOptions {
+  readonly posts?: boolean
+  readonly downloads?: boolean
+  readonly signal?: AbortSignal | undefined
+}
+
 /**
  * A `fetch` whose failures tell the scheduler whether and when to try again. They never show the URL, since
- * Telegram's holds the token. A call that `posts` is not retried if it may have arrived.
+ * Telegram's holds the token. A call that `posts` is not retried if it may have arrived. The answer to a call that
+ * `downloads` is left to the channel's `uploadPolicy`, and any other must be short.
  */
 export const caller =
-  (
-    platform: string,
-    { posts = false, signal }: { posts?: boolean; signal?: AbortSignal | undefined } = {},
-  ): typeof fetch =>
+  (platform: string, { posts = false, downloads = false, signal }: CallOptions = {}): typeof fetch =>
   async (url, init) => {
     const deadline = AbortSignal.any([AbortSignal.timeout(CALL_TIMEOUT_MILLIS), ...(signal ? [signal] : [])])
     const response = await fetch(url, { ...init, signal: deadline }).catch(({ cause, name }: Error) => {
@@ -58,7 +69,8 @@ export const caller =
       })
     })
     if (!response.ok) throw await refusal(platform, response)
-    return response
+    if (downloads || !response.body) return response
+    return new Response(ReadableStream.from(boundedBody(platform, response)), response)
   }
 
 /** Posts a message, and frees the connection. */

@@ -162,7 +162,9 @@ export const slack = (options: SlackOptions): ChatChannel<typeof Target.Type> =>
       },
       async fetchFile(url) {
         expectHost(url, /^files\.slack(?:-gov)?\.com$/u, apiUrl)
-        const response = await caller("Slack")(url, { headers: { authorization: `Bearer ${token}` } })
+        const response = await caller("Slack", { downloads: true })(url, {
+          headers: { authorization: `Bearer ${token}` },
+        })
         // A token that may not read files gets the sign-in page, with status 200.
         if (!response.headers.get("content-type")?.startsWith("text/html")) return response
         await response.body?.cancel()

@@ -1,4 +1,4 @@
-import { credentials, type FileLink, offering, required } from "@evabus/channel"
+import { credentials, type FileLink, offering, remoteKeys, required } from "@evabus/channel"
 import { ifGiven, invalid, parseFields } from "@evabus/core"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
@@ -94,7 +94,7 @@ export const teams = (options: TeamsOptions): ChatChannel<typeof Target.Type> =>
   })
   expectInstalled("@chat-adapter/teams")
   const app = { appId, appPassword, tenantId }
-  let keys: JWTVerifyGetKey | undefined
+  let keys: Promise<JWTVerifyGetKey> | undefined
 
   const signIn = Effect.promise(async () => {
     const { resolveTeamsAccessToken } = await import("@chat-adapter/teams/api")
@@ -108,10 +108,10 @@ export const teams = (options: TeamsOptions): ChatChannel<typeof Target.Type> =>
       maxCharacters: MAX_PART_CHARACTERS,
       // The Chat SDK verifies only inside its whole app, and `jwt()` wants a `sub`, which these tokens lack.
       auth: offering("Bearer", async (request) => {
-        const { createRemoteJWKSet, jwtVerify } = await import("jose")
+        const { jwtVerify } = await import("jose")
         const jwt = credentials(request, "bearer")
         if (jwt === undefined) return false
-        const { payload } = await jwtVerify(jwt, (keys ??= createRemoteJWKSet(new URL(jwksUrl))), {
+        const { payload } = await jwtVerify(jwt, await (keys ??= remoteKeys(jwksUrl)), {
           issuer: ISSUER,
           audience: app.appId,
           algorithms: ["RS256"],
@@ -158,8 +158,9 @@ export const teams = (options: TeamsOptions): ChatChannel<typeof Target.Type> =>
       async fetchFile(url) {
         expectHost(url, /\.sharepoint\.com$/u, CONNECTOR)
         // A link to SharePoint carries its own permission.
-        if (new URL(url).origin !== CONNECTOR) return caller("Teams")(url)
-        return caller("Teams")(url, { headers: { authorization: `Bearer ${await Effect.runPromise(token)}` } })
+        const download = caller("Teams", { downloads: true })
+        if (new URL(url).origin !== CONNECTOR) return download(url)
+        return download(url, { headers: { authorization: `Bearer ${await Effect.runPromise(token)}` } })
       },
     },
     options,

@@ -141,7 +141,8 @@ export const telegram = (options: TelegramOptions): ChatChannel<typeof Target.Ty
       },
       async fetchFile(id) {
         const found = await caller("Telegram")(`${api}/bot${token}/getFile?file_id=${encodeURIComponent(id)}`)
-        return caller("Telegram")(`${api}/file/bot${token}/${parseFile(await found.json()).result.file_path}`)
+        const path = parseFile(await found.json()).result.file_path
+        return caller("Telegram", { downloads: true })(`${api}/file/bot${token}/${path}`)
       },
     },
     options,

@@ -104,6 +104,8 @@ test("Teams: from a signed activity to a plain reply, and a button", async () =>
     return (await deliver(eva, "/teams", JSON.stringify(activity), { authorization: `Bearer ${token}` })).status
   }
 
+  login.faults.push({ body: { keys, padding: " ".repeat(2 ** 21) } })
+  expect(await send({})).toBe(401)
   for (const claims of [{ aud: "other" }, { exp: nowSeconds() - 600 }, { serviceurl: login.url }])
     expect(await send({}, claims)).toBe(401)
   expect(await send({ channelData: { tenant: { id: "theirs" } } })).toBe(200)

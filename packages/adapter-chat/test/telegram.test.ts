@@ -81,6 +81,29 @@ test("a photo becomes an image part", async () => {
   expect(JSON.stringify(await logged(eva, "/eva/session/*/user.message"))).toContain(btoa("picture"))
 })
 
+test("a file lookup over the size limit is refused, and a file of that size is taken", async () => {
+  const { api, channel } = await setUp()
+  const eva = await start(channel)
+  const large = "x".repeat(2 ** 21)
+  api.faults.push({ body: { ok: true, result: { file_path: "photos/1.jpg" }, large } })
+  await update(eva, sent(1, undefined, { photo: [{ file_id: "big" }] }))
+  expect((await api.posted(0)).text).toContain("larger than the limit of 1048576 bytes")
+
+  api.faults.push(undefined, { body: large })
+  await update(eva, sent(2, undefined, { photo: [{ file_id: "big" }] }))
+  await until(async () => expect(JSON.stringify(await logged(eva)).includes(btoa(large))).toBe(true))
+})
+
+test("a refusal over the size limit is left unread, and its status still counts", async () => {
+  const { api, channel } = await setUp()
+  const refusal = { status: 502, body: "x".repeat(2 ** 21) }
+  api.faults.push(refusal, refusal)
+  const eva = await start(channel)
+  await update(eva, sent(1, "hi"))
+  const error = { message: expect.stringMatching(/502: .*larger than the limit/u) }
+  await until(async () => expect((await eva.deadLetters()).items).toMatchObject([{ attempts: 2, error }]))
+})
+
 test("a button fits in 64 bytes, and only an approver's press counts", async () => {
   const { api, channel } = await setUp()
   const eva = await start(channel, { approvals: { approvers: ["telegram:8"] } })

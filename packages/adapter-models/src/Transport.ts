@@ -1,4 +1,5 @@
-import { decodeJson, EvaError, expectParsable, type Usage } from "@evabus/core"
+import { readAtMost } from "@evabus/agent-runtime"
+import { decodeJson, EvaError, expectParsable, MAX_SHORT_ANSWER_BYTES, type Usage } from "@evabus/core"
 import type { Model } from "@evabus/session"
 import * as Sse from "effect/encoding/Sse"
 import { Fault } from "./Errors.ts"
@@ -21,6 +22,15 @@ export const SDK_OPTIONS = {
   logLevel: "off",
 } as const
 
+/** The SDKs read an error's body whole. If it is too large or breaks off, the status and the headers still count. */
+const boundedError = async ({ body, status, headers }: Response): Promise<Response> => {
+  const kept = await readAtMost("The error's body", body, MAX_SHORT_ANSWER_BYTES).catch(
+    (thrown: unknown) => EvaError.from(thrown).message,
+  )
+  // A server can send a higher status than `Response` takes.
+  return new Response(kept, { status: Math.min(status, 599), headers })
+}
+
 /**
  * A `fetch` for an SDK that sends the API's headers, the provider's, and no others. The SDKs add headers from
  * `process.env`, such as OPENAI_CUSTOM_HEADERS, with no option against it, whichever host they are calling.
@@ -33,7 +43,14 @@ export const fetchFor = (target: Target, apiHeaders: Record<string, string | und
   const headers = [...all]
   // A redirect would carry the key to another host. Without one, or a window, `fetch` does not copy the body.
   return (url, init) =>
-    fetch(url, { method: "POST", body: init?.body, signal: init?.signal, headers, redirect: "error", window: null })
+    fetch(url, {
+      method: "POST",
+      body: init?.body,
+      signal: init?.signal,
+      headers,
+      redirect: "error",
+      window: null,
+    }).then((response) => (response.ok || !response.body ? response : boundedError(response)))
 }
 
 /** How long a server may take to close a finished stream. Closing it at once would cost the kept-alive connection. */

@@ -30,6 +30,15 @@ describe.each(APIS)("%s", (api) => {
       { retryable: true, message: expect.stringContaining("Bad gateway"), context: { retryAfterMs: 3000 } },
     ],
     [
+      "an error page over the size limit is left unread, and its status and wait still count",
+      { http: { status: 503, body: "x".repeat(2 ** 21), headers: { "retry-after": "3" } } },
+      {
+        retryable: true,
+        message: expect.stringMatching(/HTTP 503: .*larger than the limit of 1048576 bytes/u),
+        context: { retryAfterMs: 3000 },
+      },
+    ],
+    [
       "an unknown model is not retryable",
       { http: { status: 404, body: { error: "no such model" } } },
       { kind: "not_found", retryable: false, message: expect.stringContaining("no such model") },

@@ -1,4 +1,13 @@
-import { asGiven, invalid, type JsonObject, parseFields, type Parsers, type Principal } from "@evabus/core"
+import { readAtMost } from "@evabus/agent-runtime"
+import {
+  asGiven,
+  invalid,
+  type JsonObject,
+  MAX_SHORT_ANSWER_BYTES,
+  parseFields,
+  type Parsers,
+  type Principal,
+} from "@evabus/core"
 import type { JWTVerifyGetKey } from "jose"
 import { type Authenticator, credentials } from "./Auth.ts"
 import { offering, required } from "./Authenticators.ts"
@@ -41,8 +50,17 @@ const verifying = (name: string, options: Claims, getKey: () => Promise<JWTVerif
   })
 }
 
-const remoteKeys = async (url: string): Promise<JWTVerifyGetKey> =>
-  (await import("jose")).createRemoteJWKSet(new URL(url))
+/** The keys at a JWKS URL. `jose` alone would read an answer of any size. */
+export const remoteKeys = async (url: string): Promise<JWTVerifyGetKey> => {
+  const { createRemoteJWKSet, customFetch } = await import("jose")
+  return createRemoteJWKSet(new URL(url), {
+    async [customFetch](address: string, init: RequestInit) {
+      const response = await fetch(address, init)
+      if (response.status !== 200) return response
+      return new Response(await readAtMost("The issuer's key set", response.body, MAX_SHORT_ANSWER_BYTES))
+    },
+  })
+}
 
 /** A JWT signed with a shared `secret`, or with one of the keys at `jwksUrl`. It must have `exp` and `sub`. */
 export const jwt = (
@@ -63,7 +81,8 @@ export const oidc = (options: Claims): Authenticator => {
   parseFields("oidc", options, claimParsers)
   return verifying("oidc", options, async () => {
     const url = `${options.issuer.replace(/\/$/u, "")}/.well-known/openid-configuration`
-    const document: unknown = await (await fetch(url, { signal: AbortSignal.timeout(DISCOVERY_TIMEOUT_MILLIS) })).json()
+    const { body } = await fetch(url, { signal: AbortSignal.timeout(DISCOVERY_TIMEOUT_MILLIS) })
+    const document: unknown = JSON.parse(new TextDecoder().decode(await readAtMost(url, body, MAX_SHORT_ANSWER_BYTES)))
     const { issuer, jwks_uri: keys }: { issuer?: unknown; jwks_uri?: unknown } = Object(document)
     if (issuer !== options.issuer || typeof keys !== "string")
       throw invalid(`${url} does not describe the issuer ${options.issuer}.`)

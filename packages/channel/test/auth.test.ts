@@ -159,6 +159,24 @@ test("OIDC finds an issuer's keys, and asks again after it was down", async () =
   }
 })
 
+test.each(["/.well-known/openid-configuration", "/keys"])("OIDC refuses a %s over the size limit", async (path) => {
+  const { publicKey, privateKey } = await generateKeyPair("ES256")
+  const keys = [await exportJWK(publicKey)]
+  let padding = " ".repeat(2 ** 21)
+  const server = createServer(({ url }, response) =>
+    response.end(JSON.stringify({ issuer, jwks_uri: `${issuer}/keys`, keys }) + (url === path ? padding : "")),
+  ).listen(0, "127.0.0.1")
+  onTestFinished(() => void server.close())
+  await once(server, "listening")
+  const issuer = `http://127.0.0.1:${(server.address() as AddressInfo).port}`
+  const headers = asBearer(await new SignJWT(claims(issuer)).setProtectedHeader({ alg: "ES256" }).sign(privateKey))
+
+  const knock = await door(oidc({ issuer, audience: "eva" }))
+  expect(await knock(headers)).toBe("Bearer")
+  padding = ""
+  expect(await knock(headers)).toEqual({ id: "ada" })
+})
+
 test("auth gives the session API users, who own their sessions and reach nothing else", async () => {
   const { eva, url, post } = await serve({
     agents: { support: defineAgent({ model: echo }) },

@@ -1,4 +1,5 @@
-import { EvaError } from "@evabus/core"
+import { readAtMost } from "@evabus/agent-runtime"
+import { EvaError, MAX_SHORT_ANSWER_BYTES } from "@evabus/core"
 import type * as Sdk from "@modelcontextprotocol/client"
 import * as Predicate from "effect/Predicate"
 import * as Schema from "effect/Schema"
@@ -55,8 +56,12 @@ const configuredDiscovery = (options: OAuthOptions, resource: string): Sdk.OAuth
   }
 }
 
-const timedFetch: Sdk.FetchLike = (url, init) =>
-  fetch(url, { ...init, signal: AbortSignal.timeout(OAUTH_REQUEST_MILLIS) })
+/** The SDK alone would wait for any time, and read an answer of any size. */
+const boundedFetch: Sdk.FetchLike = async (url, init) => {
+  const response = await fetch(url, { ...init, signal: AbortSignal.timeout(OAUTH_REQUEST_MILLIS) })
+  if (!response.body) return response
+  return new Response(await readAtMost("The provider's answer", response.body, MAX_SHORT_ANSWER_BYTES), response)
+}
 
 /** Throws unless a refusal came from the provider that the person was sent to (RFC 9207). */
 export const expectIssuer = async ({ discovery }: Grant, iss: string | undefined): Promise<void> => {
@@ -149,7 +154,7 @@ export const advance = async (options: OAuthOptions, grant: Grant, leg: Leg): Pr
   try {
     await auth(provider, {
       serverUrl,
-      fetchFn: timedFetch,
+      fetchFn: boundedFetch,
       ...(scope && { scope }),
       ...(resourceMetadataUrl && { resourceMetadataUrl: new URL(resourceMetadataUrl) }),
       ...(leg.code && { authorizationCode: leg.code }),

@@ -130,6 +130,17 @@ test("a client's own token is fetched once and needs no person", async () => {
   expect(grants).toEqual(["client_credentials"])
 })
 
+test("a provider's answer over the size limit is refused", async () => {
+  const { agent, tokens } = await setUp()
+  const { url } = await serve((_, __, response) =>
+    json(response, { access_token: "granted", token_type: "Bearer", padding: " ".repeat(2 ** 21) }),
+  )
+  const oauth = { tokenUrl: `${url}/token`, grant: "client_credentials", clientId: "app", clientSecret: "s" } as const
+  const { call } = await startAgent(agent({ oauth }))
+  expect((await call("crm__me")).text).toContain("larger than the limit of 1048576 bytes")
+  expect(tokens).toEqual([])
+})
+
 test("getToken is asked for the turn's user, and neither it nor a header's key reaches the model", async () => {
   const { agent, tokens } = await setUp()
   const { eva } = await startAgent(
