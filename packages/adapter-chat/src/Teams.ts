@@ -1,12 +1,12 @@
-import { credentials, type FileLink, offering, required } from "@evabus/channel"
-import { invalid } from "@evabus/core"
+import { credentials, type FileLink, offering, remoteKeys, required } from "@evabus/channel"
+import { ifGiven, invalid, parseFields } from "@evabus/core"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Schema from "effect/Schema"
 import type { JWTVerifyGetKey } from "jose"
 import { bridge, type ChatChannel } from "./Bridge.ts"
 import { caller, expectHost } from "./Http.ts"
-import { baseUrl, type ChatOptions, expectInstalled, expectOptions } from "./Options.ts"
+import { baseUrl, type ChatOptions, chatParsers, expectInstalled } from "./Options.ts"
 import { fileLink, parser, type Part, Text } from "./Platform.ts"
 
 /** Teams counts the whole activity against 100 kB, in UTF-16. */
@@ -84,19 +84,17 @@ const activityOf = ({ text, buttons }: Part): object => {
 
 /** A Microsoft Teams bot of one tenant: personal chats, and mentions elsewhere. */
 export const teams = (options: TeamsOptions): ChatChannel<typeof Target.Type> => {
-  expectOptions("teams", options, ["appId", "appPassword", "tenantId", "tokenUrl", "jwksUrl"])
+  const { appId, appPassword, tenantId, tokenUrl, jwksUrl } = parseFields("teams", options, {
+    ...chatParsers,
+    appId: (given) => required("The appId of teams", given),
+    appPassword: (given) => required("The appPassword of teams", given),
+    tenantId: (given) => required("The tenantId of teams", given),
+    tokenUrl: ifGiven((url) => baseUrl("The tokenUrl of teams", url)),
+    jwksUrl: (url) => baseUrl("The jwksUrl of teams", url ?? "https://login.botframework.com/v1/.well-known/keys"),
+  })
   expectInstalled("@chat-adapter/teams")
-  const app = {
-    appId: required("The appId of teams", options.appId),
-    appPassword: required("The appPassword of teams", options.appPassword),
-    tenantId: required("The tenantId of teams", options.tenantId),
-  }
-  const tokenUrl = options.tokenUrl === undefined ? undefined : baseUrl("The tokenUrl of teams", options.tokenUrl)
-  const jwksUrl = baseUrl(
-    "The jwksUrl of teams",
-    options.jwksUrl ?? "https://login.botframework.com/v1/.well-known/keys",
-  )
-  let keys: JWTVerifyGetKey | undefined
+  const app = { appId, appPassword, tenantId }
+  let keys: Promise<JWTVerifyGetKey> | undefined
 
   const signIn = Effect.promise(async () => {
     const { resolveTeamsAccessToken } = await import("@chat-adapter/teams/api")
@@ -110,10 +108,10 @@ export const teams = (options: TeamsOptions): ChatChannel<typeof Target.Type> =>
       maxCharacters: MAX_PART_CHARACTERS,
       // The Chat SDK verifies only inside its whole app, and `jwt()` wants a `sub`, which these tokens lack.
       auth: offering("Bearer", async (request) => {
-        const { createRemoteJWKSet, jwtVerify } = await import("jose")
+        const { jwtVerify } = await import("jose")
         const jwt = credentials(request, "bearer")
         if (jwt === undefined) return false
-        const { payload } = await jwtVerify(jwt, (keys ??= createRemoteJWKSet(new URL(jwksUrl))), {
+        const { payload } = await jwtVerify(jwt, await (keys ??= remoteKeys(jwksUrl)), {
           issuer: ISSUER,
           audience: app.appId,
           algorithms: ["RS256"],
@@ -160,8 +158,9 @@ export const teams = (options: TeamsOptions): ChatChannel<typeof Target.Type> =>
       async fetchFile(url) {
         expectHost(url, /\.sharepoint\.com$/u, CONNECTOR)
         // A link to SharePoint carries its own permission.
-        if (new URL(url).origin !== CONNECTOR) return caller("Teams")(url)
-        return caller("Teams")(url, { headers: { authorization: `Bearer ${await Effect.runPromise(token)}` } })
+        const download = caller("Teams", { downloads: true })
+        if (new URL(url).origin !== CONNECTOR) return download(url)
+        return download(url, { headers: { authorization: `Bearer ${await Effect.runPromise(token)}` } })
       },
     },
     options,
