@@ -189,7 +189,10 @@ export const makeReader = (
 
     findInAnyScope: Effect.fnUntraced(function* (id) {
       const start = scopedId("", id)
-      const unmerged = [...keyValue.unmerged(CHOSEN_IDS).filter((scoped) => scoped.startsWith(start))]
+      const unmerged = keyValue
+        .unmerged(CHOSEN_IDS)
+        .filter((scoped) => scoped.startsWith(start))
+        .toArray()
       // "!" sorts just after the space that comes before a scope.
       const merged = yield* database.rows<[string]>(`SELECT id FROM ${CHOSEN_IDS} WHERE id > ? AND id < ?`, [
         start,

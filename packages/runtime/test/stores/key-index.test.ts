@@ -20,18 +20,18 @@ test("a large old store gives whole traces before it is indexed, and its index s
 
   const upgraded = await startOnStore({ data: old })
   expect((await upgraded.eva.trace(root)).map(({ seq }) => seq)).toEqual(tree)
-  await until(async () => (await upgraded.sql(`SELECT 1 FROM key_index_head WHERE seq = ${RUN}`)).length > 0)
+  await until(async () => JSON.stringify(await upgraded.sql("SELECT seq FROM key_index_head")) === `[[${RUN}]]`)
   const { path } = await upgraded.eva.admin.backup({ to: join(folder(), "backup") })
 
   const data = join(folder(), "restored")
   await restoreBackup({ from: path, data })
   const { eva, sql } = await startOnStore({ data })
   expect((await eva.trace("#30000")).map(({ seq }) => seq)).toEqual(tree)
-  const size = async (): Promise<number> => Number((await sql("SELECT sum(length(postings)) FROM key_index"))[0]![0])
-  const before = await size()
+  const size = (more: number) => sql(`SELECT sum(length(postings)) + ${more} FROM key_index`)
+  const before = await size(0)
   await eva.admin.release()
   await eva.admin.prune({ rules: [{ pattern: "/child", maxAge: 0 }] })
   // Six of the children are in the stored run, with one posting of eight characters each.
-  expect(before - (await size())).toBe(6 * 8)
+  expect(await size(6 * 8)).toEqual(before)
   expect(await eva.trace(root)).toHaveLength(1)
 })
