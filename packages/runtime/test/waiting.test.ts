@@ -89,6 +89,66 @@ test("of two handlers that invoke each other's keys, one fails at once, and its 
   expect([await payloads(eva, "/done"), (await eva.deadLetters()).items]).toEqual([[null, null], []])
 })
 
+test("a callee that had begun when its call closed a cycle runs its steps once, though the caller is retried", async () => {
+  const both = Promise.withResolvers<void>()
+  let [isBroken, arrived] = [true, 0]
+  const charged: Array<string> = []
+  const calling = (own: string, other: string) =>
+    defineActor({
+      on: `/${own}`,
+      async handle({ topic }, ctx) {
+        if (topic !== `/${own}`) {
+          await ctx.step("charge", () => void charged.push(own))
+          if (isBroken) throw fatal()
+          return own
+        }
+        if (!isBroken && ++arrived >= 2) both.resolve()
+        if (!isBroken) await both.promise
+        return ctx.emit("/done", await ctx.invoke({ target: { agent: other } }))
+      },
+    })
+  const eva = await start({ actors: { a: calling("a", "b"), b: calling("b", "a") } })
+  const retryCallers = async () => {
+    const letters = (await eva.deadLetters()).items.filter(({ event }) => !event.requestId)
+    for (const { id } of letters) await eva.retryDeadLetter(id)
+    await idle(eva)
+  }
+  for (const topic of ["/a", "/b"]) await eva.publish({ topic, key: "k" }).then(() => idle(eva))
+  isBroken = false
+  await retryCallers()
+  expect((await eva.deadLetters()).items).toMatchObject([{ agent: "b", error: { kind: "conflict" } }])
+  await retryCallers()
+  expect([charged, await payloads(eva, "/done")]).toEqual([
+    ["b", "a"],
+    ["b", "a"],
+  ])
+})
+
+test("an agent that had taken a request when its call closed a cycle answers it once, though the caller is retried", async () => {
+  const asked: Array<string> = []
+  const caller = defineActor({
+    on: "/call",
+    async handle({ topic }, ctx) {
+      if (topic !== "/call") return
+      await until(async () => (await payloads(eva, "/eva/invoke/caller")).length > 0)
+      ctx.emit("/done", await ctx.invoke({ target: { agent: "a" }, input: "Second" }))
+    },
+  })
+  const back = defineTool({ description: "Calls.", execute: (_, ctx) => ctx.invoke({ target: { agent: "caller" } }) })
+  const model = scriptedModel(({ lastText, messages }) => {
+    if (messages.at(-1)!.role === "user") asked.push(lastText)
+    return messages.length === 1 ? { toolCalls: [{ name: "back" }] } : "Done."
+  })
+  const eva = await start({ actors: { caller }, agents: { a: defineAgent({ tools: { back }, model }) } })
+  await eva.publish({ topic: "/call", key: "k" })
+  await eva.invoke({ target: { agent: "a" }, key: "k", input: "First" })
+  const [letter] = await dead(eva)
+  expect(letter!.error.kind).toBe("conflict")
+  await eva.retryDeadLetter(letter!.id)
+  await idle(eva)
+  expect([asked, await payloads(eva, "/done")]).toEqual([["First", "Second"], ["Done."]])
+})
+
 test("a call to an agent that timed out gets the agent's late answer when it is retried", async () => {
   const caller = defineActor({
     on: "/call",

@@ -3,9 +3,24 @@ import type { Commit } from "@evabus/eventbus"
 import type { Delivery, Executor } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
 import type { Invocations } from "./Invocations.ts"
-import { isWithdrawn, responseEventId, type StoredRequest, timedOut } from "./Request.ts"
+import { isDropped, responseEventId, type StoredRequest, timedOut, withdrawalEventId } from "./Request.ts"
 
 const final = (error: EvaError): EvaError => new EvaError({ ...error.toJSON(), retryable: false })
+
+/** The request's response. A request that was withdrawn before any work on it began gets its withdrawal as that. */
+const findOrDrop = Effect.fnUntraced(function* (
+  invocations: Invocations["Service"],
+  request: StoredRequest,
+  { attempt, revived }: Delivery,
+  hasJournal: (() => Effect.Effect<boolean, EvaError>) | undefined,
+): Effect.fn.Return<InvokeResponse | undefined, EvaError> {
+  const response = yield* invocations.responses.find(responseEventId(request))
+  if (response || revived || attempt > 1) return response
+  const withdrawal = yield* invocations.responses.find(withdrawalEventId(request))
+  if (!withdrawal || (hasJournal && (yield* hasJournal()))) return undefined
+  invocations.recordFailure(request, withdrawal)
+  return withdrawal
+})
 
 /** The answering end of an invocation, for one delivery of its request. */
 export class Answering {
@@ -31,12 +46,16 @@ export class Answering {
   /**
    * Calls `giveUp`, now or later, once the deadline has passed or the caller has withdrawn the request, which is an
    * error of kind `cancelled`. If that may have happened while the request waited, it gives the look-up to run first.
+   * `hasJournal` tells whether an attempt that was cut off had begun the work.
    */
-  begin(giveUp: (error: EvaError) => void): Effect.Effect<void, EvaError> | undefined {
+  begin(
+    giveUp: (error: EvaError) => void,
+    hasJournal?: () => Effect.Effect<boolean, EvaError>,
+  ): Effect.Effect<void, EvaError> | undefined {
     const [request, { revived }, { responses }] = [this.#request, this.#delivery, this.#invocations]
     const onResponse = (response: InvokeResponse | undefined): void => {
       if (response && "error" in response) {
-        const kind = isWithdrawn(response) ? "cancelled" : response.error.kind
+        const kind = response.status === "cancelled" || isDropped(response) ? "cancelled" : response.error.kind
         return giveUp(new EvaError({ ...response.error, kind, retryable: false }))
       }
       const late = !response && this.#invocations.overdue(request, revived)
@@ -47,7 +66,8 @@ export class Answering {
     const { deadline } = request.note
     if (deadline !== undefined && !revived)
       this.#cancelAlarm = this.#executor.at(deadline, () => giveUp(final(timedOut(request))))
-    if (request.seq <= responses.lastFailure) return Effect.map(responses.find(id), onResponse)
+    if (request.seq <= responses.lastFailure)
+      return Effect.map(findOrDrop(this.#invocations, request, this.#delivery, hasJournal), onResponse)
     onResponse(undefined)
     return undefined
   }

@@ -6,7 +6,7 @@ import { endedError, type Journal } from "../journal/Journal.ts"
 import { type Author, expectDeclared, sourceOf } from "../run/Outbox.ts"
 import { addressOf, fingerprintOf } from "./Fingerprint.ts"
 import type { Invocations, Sent } from "./Invocations.ts"
-import { isWithdrawn, type Request, requestEventId, requestLineage, responseEventId } from "./Request.ts"
+import { type Request, requestEventId, requestLineage } from "./Request.ts"
 
 export type CallOptions = InvokeOptions & { readonly replyTo?: string | undefined }
 
@@ -183,7 +183,7 @@ export class Calls {
     }
   }
 
-  /** Sends a new request in one commit with its entry. `replaces` is the withdrawn request that it stands in for. */
+  /** Sends a new request in one commit with its entry. `replaces` is the dropped request that it stands in for. */
   async #send(
     name: string,
     { series, input, within }: Pick<Recorded[1], "series" | "input" | "within">,
@@ -210,7 +210,7 @@ export class Calls {
       const request = await executor.run(invocations.findRequest(entry.request))
       const sent = request && { request, isNew: false }
       if (request?.note.replyTo) return { sent, response: { status: "accepted", requestId: entry.requestId } }
-      return { sent, response: await executor.run(invocations.responses.find(responseEventId({ id: entry.request }))) }
+      return { sent, response: await executor.run(invocations.findOutcome({ id: entry.request })) }
     }
     const reading = lookUp()
     if (entry.ended) await this.#journal.turn(entry.ended, reading)
@@ -226,11 +226,8 @@ export class Calls {
     // The call is open again. If it kept the place of its failure, a later attempt would get its answer too early.
     if (entry.ended && !this.#journal.attempt.ended)
       this.#journal.write(this.#journal.rows.put(name, { ...entry, ended: undefined }))
-    if (hasFailed && isRetriedByPerson) {
-      if (response.status !== "cancelled" && isWithdrawn(response))
-        return this.#send(name, entry, draft, signal, entry.request)
-      await executor.run(invocations.retryResponder(sent.request))
-    }
+    if (hasFailed && isRetriedByPerson && !(await executor.run(invocations.retryResponder(sent.request))))
+      return this.#send(name, entry, draft, signal, entry.request)
     return this.#finish([name, entry], sent, signal)
   }
 

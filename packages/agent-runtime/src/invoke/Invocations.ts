@@ -44,6 +44,7 @@ import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
 import type { Intake } from "../bus/Intake.ts"
 import {
+  isDropped,
   isRequest,
   lateDraft,
   lateEventId,
@@ -55,6 +56,8 @@ import {
   responseEventId,
   type StoredRequest,
   timedOut,
+  withdrawalDraft,
+  withdrawalEventId,
 } from "./Request.ts"
 import { Responses } from "./Responses.ts"
 
@@ -187,13 +190,9 @@ class LoggedInvocations {
    */
   async wait({ request, isNew }: Sent, waiter: Waiter = {}): Promise<InvokeResponse> {
     const expire = (error: EvaError): void =>
-      this.#log.writer.record((commit) =>
-        this.answer(commit, request, failedResponse(request.requestId, error.toJSON()), RUNTIME),
-      )
-    // Only another node can have answered a request that was stored this instant.
-    const mayBeThere = !isNew || this.#log.peers.self !== ""
+      this.recordFailure(request, failedResponse(request.requestId, error.toJSON()))
     const deadline = waiter.isRevived ? undefined : request.note.deadline
-    const response = await this.#await(request, responseEventId(request), { ...waiter, mayBeThere, deadline }, expire)
+    const response = await this.#await(request, responseEventId(request), { ...waiter, isNew, deadline }, expire)
     if (!waiter.isRevived || response.status !== "timeout") return response
 
     // An agent finishes its turn though its caller has stopped waiting, and the answer is still wanted.
@@ -202,15 +201,39 @@ class LoggedInvocations {
     if (responder?.kind !== "agent") return response
     return this.#await(request, lateEventId(request), {
       ...waiter,
-      mayBeThere: true,
+      isNew: false,
       deadline: this.#executor.now() + patience,
     })
   }
 
-  /** A person's retry of a caller also retries the dead letter that failed its request, if there is one. */
-  retryResponder({ note, seq }: StoredRequest): Effect.Effect<void, EvaError> {
-    const retry = this.#subscriptions.deadLetters.resolve(deadLetterId(note.responder, seq), "retry")
-    return Effect.andThen(Effect.ignore(retry), this.#log.synced)
+  /** What a caller has been told of a request: that it closed a cycle, or else the event `id`. */
+  findOutcome(
+    request: Pick<Request, "id">,
+    id = responseEventId(request),
+  ): Effect.Effect<InvokeResponse | undefined, EvaError> {
+    return Effect.flatMap(this.responses.find(withdrawalEventId(request)), (withdrawal) =>
+      withdrawal ? Effect.succeed(withdrawal) : this.responses.find(id),
+    )
+  }
+
+  /**
+   * A person's retry of a caller takes back the request's withdrawal, and retries the dead letter that failed it. This
+   * gives false if the responder dropped the request without beginning it, so that only a new request can be answered.
+   */
+  readonly retryResponder: (request: StoredRequest) => Effect.Effect<boolean, EvaError> = Effect.fnUntraced(
+    { self: this },
+    function* (request) {
+      this.#log.writer.record((commit) => commit.write(releaseId(withdrawalEventId(request))))
+      const letter = deadLetterId(request.note.responder, request.seq)
+      yield* Effect.ignore(this.#subscriptions.deadLetters.resolve(letter, "retry"))
+      yield* this.#log.synced
+      return !isDropped(yield* this.responses.find(responseEventId(request)))
+    },
+  )
+
+  /** Gives the request a response that no handler made, with the next commit. */
+  recordFailure(request: Request, failure: InvokeResponse): void {
+    this.#log.writer.record((commit) => this.answer(commit, request, failure, RUNTIME))
   }
 
   /** Publishes the response, unless the request has one already. */
@@ -274,13 +297,16 @@ class LoggedInvocations {
   #await(
     request: StoredRequest,
     id: EventId,
-    { holds, stops, mayBeThere, deadline }: Waiter & { mayBeThere: boolean; deadline: number | undefined },
+    { holds, stops, isNew, deadline }: Waiter & { isNew: boolean; deadline: number | undefined },
     expire?: (error: EvaError) => void,
   ): Promise<InvokeResponse> {
+    // Only another node can have answered a request that was stored this instant.
+    const mayBeThere = !isNew || this.#log.peers.self !== ""
     return new Promise((resolve, reject) => {
       let [isOver, cancelAlarm]: [boolean, (() => void) | undefined] = [false, undefined]
       let stopAwaiting: (() => void) | undefined
       const end = (outcome: InvokeResponse | EvaError): void => {
+        if (isOver) return
         isOver = true
         stopListening()
         cancelAlarm?.()
@@ -292,7 +318,16 @@ class LoggedInvocations {
       }
       const fail = expire ?? ((error) => end(failedResponse(request.requestId, error.toJSON())))
       const on = this.#mailboxOf(request)
-      const wait: Wait = { on, seq: request.seq, holds, onDeadlock: (cycle) => fail(deadlock(cycle, request, on)) }
+      const onDeadlock = (cycle: ReadonlyArray<string>): void => {
+        const failure = failedResponse(request.requestId, deadlock(cycle, request, on).toJSON())
+        // A replay will find the withdrawal, so no answer may overtake it.
+        stopListening()
+        this.#log.writer.record(
+          (commit) => commit.publish(withdrawalDraft(request, failure)),
+          (outcome) => end(isEvaError(outcome) ? outcome : failure),
+        )
+      }
+      const wait: Wait = { on, seq: request.seq, holds, onDeadlock }
       const begin = (found?: InvokeResponse): void => {
         if (isOver) return
         if (found) return end(found)
@@ -303,7 +338,9 @@ class LoggedInvocations {
       const stopListening = this.responses.listen(id, end)
       stops?.add(end)
       if (mayBeThere)
-        this.#executor.run(this.responses.find(id)).then(begin, (error: unknown) => end(EvaError.from(error)))
+        this.#executor
+          .run(isNew ? this.responses.find(id) : this.findOutcome(request, id))
+          .then(begin, (error: unknown) => end(EvaError.from(error)))
       else begin()
     })
   }

@@ -48,6 +48,12 @@ export const responseEventId = ({ id }: Pick<Request, "id">): EventId => eventId
 /** The ID of an answer that came after the time-out had taken the response's ID. */
 export const lateEventId = ({ id }: Pick<Request, "id">): EventId => eventId("rl_", id.slice(3))
 
+/**
+ * The ID of the failure that a call gets when it closes a cycle of waits. The response's ID stays free, because only
+ * the responder knows whether it has begun: if so it goes on and answers, and if not it responds with this failure.
+ */
+export const withdrawalEventId = ({ id }: Pick<Request, "id">): EventId => eventId("rw_", id.slice(3))
+
 export const isRequest = (entry: Entry): entry is StoredRequest =>
   entry.requestId !== undefined && entry.note !== RESPONSE
 
@@ -73,6 +79,11 @@ export const lateDraft = (request: Request, response: InvokeResponse, source: st
   topic: REPLY_TOPIC,
 })
 
+export const withdrawalDraft = (request: Request, failure: InvokeResponse): Draft => ({
+  ...responseDraft(request, failure, request.source),
+  id: withdrawalEventId(request),
+})
+
 /**
  * The lineage of a request. A handler that sends the next request on each response works through a list of any length,
  * so its hops stop rising once they draw on the loop guard's budget, which is what stops it if the list has no end.
@@ -83,7 +94,6 @@ export const requestLineage = (cause: Entry): Lineage =>
 export const timedOut = ({ note }: Request): EvaError =>
   new EvaError({ kind: "timeout", message: `${note.responder} did not answer before the invocation's deadline.` })
 
-/** Whether the caller gave the request up, so that its responder should drop it and leave no dead letter. */
-export const isWithdrawn = (response: InvokeResponse): boolean =>
-  "error" in response &&
-  (response.status === "cancelled" || response.error.context?.["deadlock"] === response.requestId)
+/** Whether this response says that the request closed a cycle, and that its responder never began it. */
+export const isDropped = (response: InvokeResponse | undefined): boolean =>
+  response !== undefined && "error" in response && response.error.context?.["deadlock"] === response.requestId

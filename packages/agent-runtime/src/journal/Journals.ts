@@ -99,6 +99,12 @@ class JournalStore {
     })
   }
 
+  /** Whether earlier attempts at an actor's event have put anything on record. */
+  has(actor: string, seq: number): Effect.Effect<boolean, EvaError> {
+    const rows = new JournalRows({ actor, seq, scope: "" })
+    return Effect.map(this.read(rows), () => rows.byName.size > 0)
+  }
+
   /** Call it after a step has been added to `rows.running` or removed from there. */
   track(rows: JournalRows): void {
     const id = idOf(rows.run.actor, rows.run.seq)

@@ -134,7 +134,10 @@ export class Run implements Attempt, ContextSource {
     const request = requestFor(definition.name, entry)
     if (request) {
       this.#answering = new Answering(executor, invocations, request, this.delivery)
-      return this.#answering.begin((error) => (error.kind === "cancelled" ? skip(error) : this.abandon(error)))
+      return this.#answering.begin(
+        (error) => (error.kind === "cancelled" ? skip(error) : this.abandon(error)),
+        () => this.#actor.journals.has(definition.name, entry.seq),
+      )
     }
     this.#firing = timers.firing(definition.name, entry)
     return (

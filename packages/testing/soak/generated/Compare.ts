@@ -72,7 +72,8 @@ function* compareInvocations({ jobs }: Expected, facts: Facts, observer: Observe
   for (const [id, { output, request }] of jobs) {
     if (!request) continue
     const responses = facts.responses.get(id) ?? []
-    const withdrawn = responses.filter(({ payload }) => "error" in payload && isDeadlock(payload.error)).length
+    const conflicts = responses.filter(({ payload }) => "error" in payload && isDeadlock(payload.error))
+    const withdrawn = new Set(conflicts.map(({ requestId }) => requestId)).size
     const requests = facts.requests.get(id)?.length ?? 0
     if (requests > 1 + withdrawn) yield `Sent twice: ${id} was requested ${requests} times.`
 
