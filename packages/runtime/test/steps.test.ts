@@ -85,6 +85,24 @@ test("of steps side by side, only the one that failed runs again", async () => {
   expect([response, ran]).toMatchObject([{ output: range(3) }, [0, 1, 2, 0]])
 })
 
+test("a step that fails just as a parallel branch goes on to one of its name runs again", async () => {
+  const { response } = await perform(async ({ step, attempt }) => {
+    const gate = Promise.withResolvers<void>()
+    const flaky = async () => {
+      if (attempt > 1) return "first"
+      await gate.promise
+      // The other branch's step ends first, in the same instant.
+      for (let left = 20; left > 0; left--) await Promise.resolve()
+      throw new Error("down")
+    }
+    const failing = step("send", flaky)
+    const other = step("open", () => gate.resolve()).then(() => step("send", () => "second"))
+    await Promise.allSettled([failing, other])
+    return Promise.all([failing, other])
+  })
+  expect(response).toMatchObject({ output: ["first", "second"] })
+})
+
 test("a step that outlasts a time-out is waited for, not started again", async () => {
   const gate = Promise.withResolvers<string>()
   let runs = 0

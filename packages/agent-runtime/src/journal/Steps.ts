@@ -88,8 +88,11 @@ export class Steps {
     try {
       await this.#resolve(call)
     } catch (error) {
-      series.failures.push(...passed, [name, error, journal.nextEnding(), call.within])
-      await journal.turn(series.failures.at(-1)![2])
+      const ended = journal.nextEnding()
+      series.failures.push(...passed)
+      await journal.turn(ended)
+      // Only now can the handler go on from it. A parallel branch that went on earlier must not make it final.
+      series.failures.push([name, error, ended, call.within])
       throw error
     } finally {
       this.underWay--
