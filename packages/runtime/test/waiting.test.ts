@@ -124,7 +124,7 @@ test("a callee that had begun when its call closed a cycle runs its steps once, 
   ])
 })
 
-test("an agent that had taken a request when its call closed a cycle answers it once, though the caller is retried", async () => {
+test("a busy agent drops a call that closed a cycle, and is asked once when the caller is retried", async () => {
   const asked: Array<string> = []
   const caller = defineActor({
     on: "/call",

@@ -19,6 +19,10 @@ test("generated programs do what the model says, under every kind of fault", asy
   expect(Object.keys(faults)).toHaveLength(10)
 })
 
+test("a crash while a replay reads its answers leaves no unhandled rejection", async () => {
+  expect(await soak({ first: 6802, seeds: 1, shrinkMillis: 0 })).toMatchObject({ runs: 1 })
+})
+
 test("two keys that await each other both finish, once the one that failed is retried", async () => {
   const crossing = (own: string, other: string): Job =>
     job(own, own, { ...step(`${own} first`), millis: 5 }, { op: "call", job: job(`for ${own}`, other) })

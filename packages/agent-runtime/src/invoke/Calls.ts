@@ -1,4 +1,14 @@
-import { EvaError, expectKeys, invalid, type InvokeResponse, type Json, parseKey, quote, RequestId } from "@evabus/core"
+import {
+  EvaError,
+  expectKeys,
+  handled,
+  invalid,
+  type InvokeResponse,
+  type Json,
+  parseKey,
+  quote,
+  RequestId,
+} from "@evabus/core"
 import type { Delivery, Instance } from "@evabus/scheduler"
 import type { InvokeOptions } from "../define/Actor.ts"
 import { derivedId, type EntryOfKind } from "../journal/Entry.ts"
@@ -212,7 +222,7 @@ export class Calls {
       if (request?.note.replyTo) return { sent, response: { status: "accepted", requestId: entry.requestId } }
       return { sent, response: await executor.run(invocations.findOutcome({ id: entry.request })) }
     }
-    const reading = lookUp()
+    const reading = handled(lookUp())
     if (entry.ended) await this.#journal.turn(entry.ended, reading)
     const { sent, response } = await reading
     const hasFailed = response !== undefined && "error" in response

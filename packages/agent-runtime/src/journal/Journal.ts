@@ -1,4 +1,4 @@
-import { EvaError, invalid, quote } from "@evabus/core"
+import { EvaError, handled, invalid, quote } from "@evabus/core"
 import { type Write, writing } from "@evabus/eventbus"
 import type { Executor } from "@evabus/scheduler"
 import { AsyncLocalStorage } from "node:async_hooks"
@@ -73,7 +73,7 @@ export class Journal {
     this.attempt = attempt
     this.time = run.time
     this.rows = shared ?? new JournalRows(run)
-    this.loading = run.mayHaveRun && !shared ? executor.run(journals.read(this.rows)) : undefined
+    this.loading = run.mayHaveRun && !shared ? handled(executor.run(journals.read(this.rows))) : undefined
   }
 
   /** The name of the next entry with this label. A label that is used again, as in a loop, gets a number. */
