@@ -162,6 +162,23 @@ test.each([
   expect(await eva.deadLetters()).toEqual({ items: [] })
 })
 
+test("a retry that waits for its held key to be loaded fails when the runtime closes", async () => {
+  const options = { data: folder(), actors: { actor: recorder({ onDead: "hold" }, () => Promise.reject(fatal())) } }
+  const before = await start(options)
+  await send(before, 1)
+  const { id } = (await dead(before))[0]!
+  await before.close()
+
+  const { eva } = await startOnStore({ ...options, limits: { drain: 0 } }, (store) => ({
+    ...store,
+    rows: (sql, parameters) => (sql.startsWith("SELECT seq, retry") ? Effect.never : store.rows(sql, parameters)),
+  }))
+  const retried = eva.retryDeadLetter(id).catch((error: unknown) => error)
+  await eva.publish({ topic: "/later" })
+  await eva.close()
+  expect(await retried).toMatchObject({ kind: "unavailable" })
+})
+
 test("dead letters come in pages, by actor", async () => {
   const failing = recorder({}, () => Promise.reject(fatal()))
   const eva = await start({ actors: { a: failing, b: failing } })

@@ -250,6 +250,8 @@ export class Mailboxes {
         return Effect.fail(new EvaError({ kind: "unavailable", message: "Its key has just moved. Try again." }))
       // After a restart, a held mailbox is blocked only once the loader has come to it.
       if (!mailbox.unblock) {
+        // A store that has stopped or is failing may never load it.
+        if (this.#log.writer.refusal) return Effect.fail(this.#log.writer.refusal)
         this.load(true)
         return Effect.andThen(Effect.yieldNow, this.resolveHeld(key, seq, decision, writes))
       }
