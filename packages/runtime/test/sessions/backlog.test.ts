@@ -279,3 +279,28 @@ test("a tool that returns without awaiting its invocation lends its turn's place
   await send(eva, 1)
   expect(await left.promise).toMatchObject({ kind: "cancelled" })
 })
+
+test("a turn whose tool left an invocation behind calls its model again only when it has its place back", async () => {
+  const [began, release] = [Promise.withResolvers<void>(), Promise.withResolvers<void>()]
+  const calls: Array<string> = []
+  const leave = defineTool({
+    description: "Leaves",
+    execute: (_, ctx) => (void ctx.invoke({ target: { agent: "a" }, key: "other", input: "Inner" }), began.promise),
+  })
+  const model = scriptedModel(async ({ lastText, toolResults }) => {
+    if (toolResults.length > 0) return (calls.push("outer goes on"), "done")
+    if (lastText !== "Inner") return { toolCalls: [{ name: "leave" }] }
+    began.resolve()
+    await release.promise
+    return (calls.push("inner ends"), "done")
+  })
+  const eva = await start({ agents: agents({ model, tools: { leave }, concurrency: 1 }) })
+  await send(eva, 1)
+  await until(async () => (await payloads(eva, "/eva/session/a/action.result")).length > 0)
+  // A commit later, a turn that did not wait has called its model.
+  await eva.publish({ topic: "/later" })
+  await eva.publish({ topic: "/later" })
+  release.resolve()
+  await idle(eva)
+  expect(calls).toEqual(["inner ends", "outer goes on"])
+})

@@ -33,6 +33,7 @@ export class TurnRun {
   readonly #draining = new AbortController()
   readonly #watched = new Map<UserMessage, () => void>()
   readonly #cancelled = new Set<UserMessage>()
+  #placeBack: Promise<void> = Promise.resolve()
   readonly #ended = Promise.withResolvers<void>()
 
   constructor(live: Live, delivery: Delivery, toolServices: ToolServices) {
@@ -103,6 +104,7 @@ export class TurnRun {
       signal: controller.signal,
       draining: this.#draining.signal,
       report,
+      awaitPlace: (placeBack) => void (this.#placeBack = this.#placeBack.then(() => placeBack)),
       takeMessages: () =>
         live.withOrigins(
           () => takeable(live.state, live.spec.turnPolicy),
@@ -110,8 +112,8 @@ export class TurnRun {
         ),
     }
     // Begun on a microtask, so that no command reports from inside the change that called for it.
-    Promise.resolve()
-      .then(() => perform(work, command))
+    this.#placeBack
+      .then(() => (isCurrent() ? perform(work, command) : undefined))
       .then((outcome) => {
         if (!isCurrent()) return
         this.#running.delete(command.id)

@@ -23,6 +23,8 @@ export interface Work {
   readonly draining: AbortSignal
   /** Gives the machine an input. False if it did not apply, or the command is no longer wanted. */
   report(this: void, input: Input, extra?: Change): boolean
+  /** Starts no further command until `placeBack` resolves, since the turn's place is still lent. */
+  awaitPlace(this: void, placeBack: Promise<void>): void
   /** Moves into the turn whichever queued messages belong there. */
   takeMessages(this: void): Promise<void>
 }

@@ -52,6 +52,8 @@ export class CallEffects {
   readonly #operation: string
   readonly #updates: Array<[name: string, change: (current: Json | undefined) => unknown]> = []
   #calls: Calls | undefined
+  /** Resolves when all its invocations so far have settled, which each does once the turn has its place back. */
+  #invoked: Promise<void> = Promise.resolve()
   #hasEnded = false
 
   /** `part` sets apart code other than the tool's own, which must not find the tool's invocations or be found by it. */
@@ -83,9 +85,12 @@ export class CallEffects {
       log: makeLogger(executor, { agent: spec.name, session: live.id, tool }),
       emit: (topic: string | AnyTopic, payload?: unknown, options?: EmitOptions) =>
         this.outbox.emit(topic, payload, options),
-      invoke: (options: CallOptions, extra?: object) =>
+      invoke: (options: CallOptions, extra?: object) => {
+        const answer = (this.#calls ??= this.#makeCalls(abortSignal)).invoke(options, extra)
+        this.#invoked = Promise.allSettled([this.#invoked, answer]).then(() => {})
         // The caller states the type of the output.
-        (this.#calls ??= this.#makeCalls(abortSignal)).invoke(options, extra) as Promise<never>,
+        return answer as Promise<never>
+      },
       countUsage: (usage) => {
         this.usage = addUsage(this.usage ?? { input: 0, output: 0 }, Schema.decodeUnknownSync(Usage)(usage))
       },
@@ -113,6 +118,7 @@ export class CallEffects {
   end(): void {
     this.#hasEnded = true
     this.#calls?.end()
+    if (this.#calls?.awaiting) this.#work.awaitPlace(this.#invoked)
   }
 
   /** The values that this call changes, worked out from the session's present ones. */

@@ -43,6 +43,8 @@ export class Interpreter {
       return await this.#sequence(ops)
     } finally {
       underWay.delete(this.#activity)
+      const { holder, awaiting } = this.#activity
+      if (awaiting > 0) for (const other of underWay) other.isExcused ||= other.holder === holder
     }
   }
 

@@ -8,6 +8,8 @@ export interface Activity {
   readonly signal: AbortSignal
   /** How many invocations it awaits. */
   awaiting: number
+  /** It was running when another tool of its turn left an invocation behind, and so may run on while the place is lent. */
+  isExcused?: boolean
 }
 
 export interface StepRun {
@@ -49,7 +51,9 @@ export class Observer {
   checkConcurrency(services: object, node: Node): void {
     const live = [...this.underWay(services, node)].filter(({ signal }) => !signal.aborted)
     const holders = [...Map.groupBy(live, ({ holder }) => holder).values()]
-    const busy = holders.filter((activities) => activities.every(({ awaiting }) => awaiting === 0)).length
+    const busy = holders.filter((activities) =>
+      activities.every(({ awaiting, isExcused }) => awaiting === 0 && !isExcused),
+    ).length
     if (busy > node.concurrency)
       this.problems.push(`Concurrency exceeded: ${node.name} has ${busy} at work, and allows ${node.concurrency}.`)
   }
