@@ -1,5 +1,5 @@
 import { expect, test } from "vitest"
-import { defineActor } from "../src/index.ts"
+import { defineActor, defineAgent, defineTool, scriptedModel } from "../src/index.ts"
 import {
   aborted,
   dead,
@@ -167,6 +167,39 @@ test.each([[["caller"]], [["callee", "caller"]]])(
     for (const name of order) await eva.retryDeadLetter(letters.find(({ agent }) => agent === name)!.id)
     await idle(eva)
     expect([await payloads(eva, "/heard"), await eva.deadLetters()]).toEqual([[1], { items: [] }])
+  },
+)
+
+test.each(["step", "tool"])(
+  "closing does not wait for an idempotent %s that waits, nor cancel its call",
+  async (agent) => {
+    const ask = { target: callee, input: 2 }
+    const step = defineActor({
+      handle: (_, ctx) =>
+        ctx.step("outer", () => ctx.step("inner", ({ signal }) => ctx.invoke(ask, { signal }), { idempotent: true }), {
+          idempotent: true,
+        }),
+    })
+    const asking = defineTool({
+      description: "Asks.",
+      idempotent: true,
+      execute: (_, ctx) => ctx.invoke(ask, { signal: ctx.abortSignal }),
+    })
+    const model = scriptedModel(({ toolResults: [result] }) => result?.text ?? { toolCalls: [{ name: "asking" }] })
+    const options = { data: folder(), agents: { tool: defineAgent({ model, tools: { asking } }) } }
+    const before = await start({
+      ...options,
+      actors: { step },
+      workers: { callee: { on: [] } },
+      limits: { drain: "1 hour" },
+    })
+    await before.invoke({ target: { agent }, input: "Go", replyTo: "/heard" })
+    await until(async () => (await logged(before, "/eva/invoke/callee")).length > 0)
+    await before.close()
+    const eva = await start({ ...options, actors: { step, callee: counter } })
+    await idle(eva)
+    expect(await payloads(eva, "/heard")).toMatchObject([{ output: agent === "step" ? 2 : "2" }])
+    expect(await logged(eva, "/eva/invoke/callee")).toHaveLength(1)
   },
 )
 

@@ -4,6 +4,7 @@ import {
   handled,
   invalid,
   type InvokeResponse,
+  isEvaError,
   type Json,
   parseKey,
   quote,
@@ -62,8 +63,8 @@ export interface CallSite {
 
 /** The calling end of `ctx.invoke`, for one attempt of a handler or a tool. A retry's call finds its own first request. */
 export class Calls {
-  /** How many wait for a response. */
-  awaiting = 0
+  /** The calls that wait for a response, each with the step whose code made it. */
+  readonly awaiting = new Set<{ readonly within: string | undefined }>()
   readonly #invocations: Invocations["Service"]
   readonly #journal: Journal
   readonly #site: CallSite
@@ -88,8 +89,8 @@ export class Calls {
     if (label === "") throw invalid("An invocation's name cannot be empty.")
 
     const within = journal.enclosingStep()
-    const waits = draft.note.replyTo ? 0 : 1
-    this.awaiting += waits
+    const call = { within }
+    if (!draft.note.replyTo) this.awaiting.add(call)
     try {
       if (journal.loading) await journal.loading
       const input = fingerprintOf(draft)
@@ -108,7 +109,7 @@ export class Calls {
       // The response is on record, so another attempt would only find it again.
       throw new EvaError({ ...response.error, retryable: false })
     } finally {
-      this.awaiting -= waits
+      this.awaiting.delete(call)
     }
   }
 
@@ -255,7 +256,11 @@ export class Calls {
   async #wait(sent: Sent, signal: AbortSignal | undefined): Promise<InvokeResponse> {
     if (this.#journal.attempt.ended) throw endedError()
     const { delivery, holds } = this.#site
-    const cancel = (): void => void this.#journal.executor.fork(this.#invocations.cancelRequest(sent.request))
+    const cancel = (): void => {
+      // A stop aborts the attempt's own signal, and the next start waits for the same request.
+      if (delivery.draining && isEvaError(signal?.reason) && signal.reason.kind === "unavailable") return
+      this.#journal.executor.fork(this.#invocations.cancelRequest(sent.request))
+    }
     if (signal?.aborted) cancel()
     signal?.addEventListener("abort", cancel)
     const reclaim = delivery.lendPlace()

@@ -44,14 +44,14 @@ interface Call {
 
 /** The steps of one attempt. */
 export class Steps {
-  /** How many have not yet settled. */
-  underWay = 0
   /** Events to commit with the start of the next step that runs, and so before its code does. */
   readonly withNextStart: Array<Draft> = []
   readonly #journal: Journal
   readonly #maxResultBytes: number
   readonly #idempotencyKey: (name: string) => string
   readonly #series = new Map<string, Series>()
+  /** Those that have not yet settled. */
+  readonly #underWay = new Set<Call>()
   #hasCheckedOrder = false
 
   constructor(journal: Journal, maxResultBytes: number, idempotencyKey: (name: string) => string) {
@@ -83,7 +83,7 @@ export class Steps {
       passed,
     }
 
-    this.underWay++
+    this.#underWay.add(call)
     series.underWay++
     try {
       await this.#resolve(call)
@@ -95,7 +95,7 @@ export class Steps {
       series.failures.push([name, error, ended, call.within])
       throw error
     } finally {
-      this.underWay--
+      this.#underWay.delete(call)
       series.underWay--
     }
     const { state, ended } = journal.recorded(name, "Step")!
@@ -103,6 +103,13 @@ export class Steps {
     await journal.turn(ended!)
     if (state === "failed") throw new EvaError(decodeJson<ErrorJson>(result!))
     return result === null ? undefined : decodeJson(result)
+  }
+
+  /** Whether each step under way waits for one of `calls`, and may be cut off and run again. */
+  canBeCutOff(calls: Iterable<Pick<Call, "within">>): boolean {
+    const waiting = new Set(Array.from(calls, ({ within }) => within))
+    for (const name of waiting) if (name !== undefined) waiting.add(this.#journal.rows.byName.get(name)?.entry.within)
+    return this.#underWay.values().every(({ name, idempotent }) => idempotent && waiting.has(name))
   }
 
   /** Whether this call came beside another of its series, after an await that the journal knows nothing of. */

@@ -117,7 +117,8 @@ export class Run implements Attempt, ContextSource {
 
   /** Gives the event back if all that it does is wait for other work, which a draining runtime will not start. */
   releaseIfWaiting(): void {
-    if (this.#calls?.awaiting && !this.#steps?.underWay) this.release()
+    const awaiting = this.#calls?.awaiting
+    if (awaiting?.size && this.delivery.draining && (this.#steps?.canBeCutOff(awaiting) ?? true)) this.release()
   }
 
   /** Gives the event back, if its key is being drained. */

@@ -144,13 +144,15 @@ export const runTool = async (work: Work, callId: string): Promise<Outcome | und
         message: `It took longer than its timeout of ${timeoutMillis} ms.`,
       })),
   }
+  // Any other tool would have an unknown outcome, so it keeps its chance of an answer.
+  const outer = tool.idempotent ? AbortSignal.any([signal, effects.strandedSignal()]) : signal
   let output: unknown
   try {
-    output = await supervised(executor, signal, limit, async (inner) =>
+    output = await supervised(executor, outer, limit, async (inner) =>
       settled(executor, tool.execute(input.value, effects.context(step.context, inner, call.tool)), () => inner),
     )
   } catch (error) {
-    if (signal.aborted) return undefined
+    if (outer.aborted) return undefined
     const message = logFailure(live, `The tool ${call.tool} failed`, error)
     const isUnknown = (timedOut ?? EvaError.from(error).context?.["outcome"] === "unknown") && !tool.idempotent
     return finished(isUnknown ? { ...UNKNOWN, text: `${message} ${UNKNOWN.text}` } : failure(live, error, "failed"))

@@ -55,6 +55,7 @@ export class CallEffects {
   /** Resolves when all its invocations so far have settled, which each does once the turn has its place back. */
   #invoked: Promise<void> = Promise.resolve()
   #hasEnded = false
+  #stranded: AbortController | undefined
 
   /** `part` sets apart code other than the tool's own, which must not find the tool's invocations or be found by it. */
   constructor(work: Work, callId: string, ...part: Array<string>) {
@@ -88,6 +89,7 @@ export class CallEffects {
       invoke: (options: CallOptions, extra?: object) => {
         const answer = (this.#calls ??= this.#makeCalls(abortSignal)).invoke(options, extra)
         this.#invoked = Promise.allSettled([this.#invoked, answer]).then(() => {})
+        this.#abortIfStranded()
         // The caller states the type of the output.
         return answer as Promise<never>
       },
@@ -118,7 +120,19 @@ export class CallEffects {
   end(): void {
     this.#hasEnded = true
     this.#calls?.end()
-    if (this.#calls?.awaiting) this.#work.awaitPlace(this.#invoked)
+    this.#work.draining.removeEventListener("abort", this.#abortIfStranded)
+    if (this.#calls?.awaiting.size) this.#work.awaitPlace(this.#invoked)
+  }
+
+  /** A signal that aborts once the code awaits an invocation while the runtime stops, and so starts no callee. */
+  strandedSignal(): AbortSignal {
+    this.#work.draining.addEventListener("abort", this.#abortIfStranded)
+    return (this.#stranded ??= new AbortController()).signal
+  }
+
+  readonly #abortIfStranded = (): void => {
+    const { draining } = this.#work
+    if (draining.aborted && this.#calls?.awaiting.size) this.#stranded?.abort(draining.reason)
   }
 
   /** The values that this call changes, worked out from the session's present ones. */
