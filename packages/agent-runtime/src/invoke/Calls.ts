@@ -1,4 +1,15 @@
-import { EvaError, expectKeys, invalid, type InvokeResponse, type Json, parseKey, quote, RequestId } from "@evabus/core"
+import {
+  EvaError,
+  expectKeys,
+  handled,
+  invalid,
+  type InvokeResponse,
+  isEvaError,
+  type Json,
+  parseKey,
+  quote,
+  RequestId,
+} from "@evabus/core"
 import type { Delivery, Instance } from "@evabus/scheduler"
 import type { InvokeOptions } from "../define/Actor.ts"
 import { derivedId, type EntryOfKind } from "../journal/Entry.ts"
@@ -6,7 +17,7 @@ import { endedError, type Journal } from "../journal/Journal.ts"
 import { type Author, expectDeclared, sourceOf } from "../run/Outbox.ts"
 import { addressOf, fingerprintOf } from "./Fingerprint.ts"
 import type { Invocations, Sent } from "./Invocations.ts"
-import { isWithdrawn, type Request, requestEventId, requestLineage, responseEventId } from "./Request.ts"
+import { type Request, requestEventId, requestLineage } from "./Request.ts"
 
 export type CallOptions = InvokeOptions & { readonly replyTo?: string | undefined }
 
@@ -52,8 +63,8 @@ export interface CallSite {
 
 /** The calling end of `ctx.invoke`, for one attempt of a handler or a tool. A retry's call finds its own first request. */
 export class Calls {
-  /** How many wait for a response. */
-  awaiting = 0
+  /** The calls that wait for a response, each with the step whose code made it. */
+  readonly awaiting = new Set<{ readonly within: string | undefined }>()
   readonly #invocations: Invocations["Service"]
   readonly #journal: Journal
   readonly #site: CallSite
@@ -78,8 +89,8 @@ export class Calls {
     if (label === "") throw invalid("An invocation's name cannot be empty.")
 
     const within = journal.enclosingStep()
-    const waits = draft.note.replyTo ? 0 : 1
-    this.awaiting += waits
+    const call = { within }
+    if (!draft.note.replyTo) this.awaiting.add(call)
     try {
       if (journal.loading) await journal.loading
       const input = fingerprintOf(draft)
@@ -98,7 +109,7 @@ export class Calls {
       // The response is on record, so another attempt would only find it again.
       throw new EvaError({ ...response.error, retryable: false })
     } finally {
-      this.awaiting -= waits
+      this.awaiting.delete(call)
     }
   }
 
@@ -183,7 +194,7 @@ export class Calls {
     }
   }
 
-  /** Sends a new request in one commit with its entry. `replaces` is the withdrawn request that it stands in for. */
+  /** Sends a new request in one commit with its entry. `replaces` is the dropped request that it stands in for. */
   async #send(
     name: string,
     { series, input, within }: Pick<Recorded[1], "series" | "input" | "within">,
@@ -210,9 +221,9 @@ export class Calls {
       const request = await executor.run(invocations.findRequest(entry.request))
       const sent = request && { request, isNew: false }
       if (request?.note.replyTo) return { sent, response: { status: "accepted", requestId: entry.requestId } }
-      return { sent, response: await executor.run(invocations.responses.find(responseEventId({ id: entry.request }))) }
+      return { sent, response: await executor.run(invocations.findOutcome({ id: entry.request })) }
     }
-    const reading = lookUp()
+    const reading = handled(lookUp())
     if (entry.ended) await this.#journal.turn(entry.ended, reading)
     const { sent, response } = await reading
     const hasFailed = response !== undefined && "error" in response
@@ -226,11 +237,8 @@ export class Calls {
     // The call is open again. If it kept the place of its failure, a later attempt would get its answer too early.
     if (entry.ended && !this.#journal.attempt.ended)
       this.#journal.write(this.#journal.rows.put(name, { ...entry, ended: undefined }))
-    if (hasFailed && isRetriedByPerson) {
-      if (response.status !== "cancelled" && isWithdrawn(response))
-        return this.#send(name, entry, draft, signal, entry.request)
-      await executor.run(invocations.retryResponder(sent.request))
-    }
+    if (hasFailed && isRetriedByPerson && !(await executor.run(invocations.retryResponder(sent.request))))
+      return this.#send(name, entry, draft, signal, entry.request)
     return this.#finish([name, entry], sent, signal)
   }
 
@@ -248,7 +256,11 @@ export class Calls {
   async #wait(sent: Sent, signal: AbortSignal | undefined): Promise<InvokeResponse> {
     if (this.#journal.attempt.ended) throw endedError()
     const { delivery, holds } = this.#site
-    const cancel = (): void => void this.#journal.executor.fork(this.#invocations.cancelRequest(sent.request))
+    const cancel = (): void => {
+      // A stop aborts the attempt's own signal, and the next start waits for the same request.
+      if (delivery.draining && isEvaError(signal?.reason) && signal.reason.kind === "unavailable") return
+      this.#journal.executor.fork(this.#invocations.cancelRequest(sent.request))
+    }
     if (signal?.aborted) cancel()
     signal?.addEventListener("abort", cancel)
     const reclaim = delivery.lendPlace()
