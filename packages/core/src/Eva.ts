@@ -6,6 +6,7 @@ import type { InvokeInput, InvokeResponse } from "./Invoke.ts"
 import type { Json } from "./Json.ts"
 import type { MemoryCalls } from "./Notes.ts"
 import type { DeadLetterPage, Info, Lease, Status } from "./Reports.ts"
+import type { RunCalls } from "./Runs.ts"
 import type { TokenCalls } from "./SessionCalls.ts"
 import type { SessionMethods } from "./SessionHandle.ts"
 import type { TopicLiteral } from "./Topic.ts"
@@ -62,6 +63,7 @@ export interface Eva extends SessionMethods {
     /** Fires one now, beside its timetable. */
     run(name: string): Promise<Receipt>
   }
+  readonly runs: RunCalls
   readonly inspect: InspectCalls
   readonly admin: AdminCalls
   /** Stores all of the events or none. */

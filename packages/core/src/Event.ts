@@ -40,7 +40,7 @@ export const Event = Schema.Struct({
   payload: Schema.Json,
   /** Milliseconds since 1970, UTC. */
   time: Schema.Natural,
-  /** Who published it: `operator`, `user:<id>`, `actor:<name>`, `schedule:<name>` or `eva`. */
+  /** Who published it: `operator`, `user:<id>`, `actor:<name>`, `workflow:<name>`, `schedule:<name>` or `eva`. */
   source: Schema.String,
   key: Schema.optionalKey(Key),
   target: Schema.optionalKey(Target),

@@ -31,9 +31,11 @@ export const SubscriptionStatus = Schema.Struct({
   /** `orphaned`: its actor is gone from the project, and its backlog waits. */
   state: Schema.Literals(["active", "paused", "orphaned"]),
   patterns: Schema.Array(TopicPattern),
-  /** Events that it has not finished, the running ones included. */
+  /** Events that it has not finished, the running ones included and the `waiting` ones not. */
   backlog: Schema.Natural,
   running: Schema.Natural,
+  /** Only for a workflow: its runs that wait for an event, a time or an answer. */
+  waiting: Schema.optionalKey(Schema.Natural),
   /** Keys that wait for a retry, or are held by a dead letter. */
   blockedKeys: Schema.Natural,
   deadLetters: Schema.Natural,
@@ -98,7 +100,7 @@ export const Info = Schema.Struct({
     Schema.Struct({
       name: AgentId,
       /** A `worker` is a subscription that other processes pull from. */
-      kind: Schema.Literals(["actor", "agent", "worker"]),
+      kind: Schema.Literals(["actor", "agent", "worker", "workflow"]),
       on: Schema.Array(TopicPattern),
       /** Absent where the actor does not declare what it emits. */
       emits: Schema.optionalKey(Schema.Array(TopicPattern)),

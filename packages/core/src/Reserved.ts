@@ -8,6 +8,7 @@ export const TOPICS = {
   dead: "/eva/dead/",
   invoke: "/eva/invoke/",
   permission: "/eva/permission/",
+  run: "/eva/run/",
   schedule: "/eva/schedule/",
   timer: "/eva/timer/",
   wake: "/eva/wake/",

@@ -54,3 +54,6 @@ export const didYouMean = (name: string, known: Iterable<string>): string => {
     .toSorted((a, b) => a.edits - b.edits)
   return nearest ? ` Did you mean ${quote(nearest.candidate)}?` : ""
 }
+
+/** "a step" or "an actor". It goes by the first letter, which is right for the words of evabus's own. */
+export const withArticle = (noun: string): string => `${/^[aeiou]/u.test(noun) ? "an" : "a"} ${noun}`

@@ -22,6 +22,7 @@ import {
 } from "./operator/Pauses.ts"
 import { activityOf, checkpoints, readBacklog, statusOf } from "./operator/Status.ts"
 import { makeSteering } from "./operator/Steering.ts"
+import { makeUnfinished } from "./operator/Unfinished.ts"
 import type { Subscriber } from "./Subscriber.ts"
 import { Subscriptions } from "./Subscriptions.ts"
 import { migrations } from "./Tables.ts"
@@ -109,7 +110,7 @@ const make = Effect.gen(function* () {
   const start: Planner["start"] = Effect.fnUntraced(function* (plan) {
     leftovers = plan.leftovers
     dispatcher.load(yield* register(log, plan.subscribers, guardRenames(plan)))
-    log.writer.participants.add(partitions).add(dispatcher.wakeups).add(dispatcher)
+    log.writer.participants.add(partitions).add(dispatcher.watchers).add(dispatcher.storedWakes).add(dispatcher)
     dispatcher.paused = yield* lastingPauses(log)
     if (dispatcher.paused.has(HOLD)) yield* released.close
     hasStarted = true
@@ -132,7 +133,9 @@ const make = Effect.gen(function* () {
     receivers: (event) => dispatcher.router.receivers(event).map(({ name }) => name),
     closest: (event) => dispatcher.router.closest(event).map(({ name }) => name),
     wake: (name) => subscriptions.get(name)?.wake(),
-    isLoading: (name) => subscriptions.values().some((each) => (name ?? each.name) === each.name && each.isLoading),
+    isLoading: (name) =>
+      (name === undefined && dispatcher.storedWakes.isChecking) ||
+      subscriptions.values().some((each) => (name ?? each.name) === each.name && each.isLoading),
     hasRun: (name) => subscriptions.values().some((each) => each.name === name && each.running + each.attempts > 0),
     owns: (key) => partitions.owned.has(partitions.of(key)),
     isLeader: () => partitions.owned.has(0),
@@ -141,13 +144,15 @@ const make = Effect.gen(function* () {
     held: () =>
       released.isOpen() ? undefined : new EvaError({ kind: "unavailable", message: HELD_NOTICE, retryable: false }),
     waits: dispatcher.waits,
+    watch: (condition, listener) => dispatcher.watchers.watch(condition, listener),
+    unfinished: makeUnfinished(log, rpc, dispatcher),
     observers: dispatcher.observers,
     deadLetters: makeDeadLetters(log, rpc, dispatcher, (subscription, seq) => leftovers(subscription, seq)),
     steering: makeSteering(log, executor, rpc, dispatcher),
     status: statusOf(log, rpc, dispatcher),
     activity: activityOf(log, rpc, executor.now, dispatcher),
     checkpoint: checkpoints(log, rpc),
-    backlog: (name) => readBacklog(log, name),
+    backlog: (name) => readBacklog(log, dispatcher, name),
   }
   return Context.make(Scheduler, { start, replan }).pipe(
     Context.add(Subscriptions, view),

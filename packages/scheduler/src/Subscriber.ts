@@ -1,8 +1,9 @@
 import type { AgentId, EvaError, TopicPattern } from "@evabus/core"
 import type { Change, Commit, Entry, Outcome, Write } from "@evabus/eventbus"
-import type { RetryPolicy, Wake } from "./delivery/Retry.ts"
+import type { RetryPolicy, RetryState, Wake } from "./delivery/Retry.ts"
 import type { Rate } from "./flow/Limits.ts"
 import type { Instance } from "./flow/Waits.ts"
+import type { Condition } from "./wake/Conditions.ts"
 
 /** Topics that a subscription receives. With `share`, only that part of their keys, as for competing workers. */
 export interface Interest {
@@ -22,8 +23,11 @@ export interface LoopLimits {
 export type RunResult =
   /** Acknowledges the event. The key's next event may start at once. `done` is told when the commit is synced. */
   | { readonly _tag: "Complete"; readonly change?: Change | undefined; readonly done?: (outcome: Outcome) => void }
-  /** Gives up its place and its memory, and keeps its key. The event is delivered again at `wake`, or sooner. */
-  | { readonly _tag: "Suspend"; readonly wake: Wake; readonly change?: Change | undefined }
+  /**
+   * Gives up its place and its memory. The event is delivered again at `wake`, or sooner. With a `Wake` it keeps its key.
+   * With conditions it waits on disk alone, for the next event that meets one, and its key goes on.
+   */
+  | { readonly _tag: "Suspend"; readonly wake: Wake | ReadonlyArray<Condition>; readonly change?: Change | undefined }
   /** The event is tried again, or becomes a dead letter. */
   | { readonly _tag: "Fail"; readonly error: EvaError; readonly change?: Change | undefined }
   /** Gives the event back at no cost, because the runtime is stopping or its key is moving. */
@@ -45,6 +49,8 @@ export interface Delivery {
   readonly revival: number | undefined
   /** False only if no attempt at this event has begun before, in any process. */
   readonly mayHaveRun: boolean
+  /** If an event has just woken its run on disk: no event between `after` and `by` met any of that run's conditions. */
+  readonly woken: RetryState["woken"]
   /** The subscription's name, or if that was renamed while this event was unfinished, its name before. */
   readonly firstName: string
   /** The mailbox that this attempt keeps busy. */
@@ -61,6 +67,12 @@ export interface Delivery {
    * once the attempt has a place again.
    */
   lendPlace(): (resume: () => void) => void
+  /** `lendPlace` for a handler that may wait for long: any work may take its place, and a pause keeps it from going on. */
+  yieldPlace(): (resume: () => void) => void
+  /** Whether failing with `error` would make the event a dead letter. */
+  isFinal(error: EvaError): boolean
+  /** Counts attempts from 1 again, for a long run that has got past whatever failed. */
+  forgetFailures(): void
 }
 
 /** Whoever takes a subscription's events: an actor, an agent, or workers in other processes. */
@@ -76,6 +88,8 @@ export interface Subscriber {
   readonly loop: LoopLimits
   /** Its handlers run elsewhere, so they are never suspected of killing this process. */
   readonly remote?: boolean
+  /** Its runs wait on disk, and may later read any event that came after their own. */
+  readonly waitsOnDisk?: boolean
   /** Must not throw. */
   keyOf(entry: Entry): string
   /** Must not throw, and must end the delivery sooner or later. */
@@ -92,6 +106,8 @@ export interface Subscriber {
   whenRevived?(entry: Entry): ReadonlyArray<Write>
   /** Some deliveries are now `draining`. End with `Release` those that cannot finish by themselves. */
   whenDraining?(): void
+  /** A reload has replaced or removed this subscriber. End the deliveries that only wait. */
+  whenReplaced?(): void
   /** The time to finish is up. End every delivery that is `draining` with `Release`. */
   whenStopped?(): void
   /** Some keys are now another node's, or their events are erased: forget what is cached about keys that are not at work. */

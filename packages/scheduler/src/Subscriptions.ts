@@ -1,4 +1,5 @@
 import type { Activity, AgentId, EvaError, Status, Topic } from "@evabus/core"
+import type { Entry } from "@evabus/eventbus"
 import * as Context from "effect/Context"
 import type * as Effect from "effect/Effect"
 import type { Routable } from "./delivery/Routing.ts"
@@ -6,7 +7,9 @@ import type { Waits } from "./flow/Waits.ts"
 import type { DeadLetters } from "./operator/DeadLetters.ts"
 import type { Backlog } from "./operator/Status.ts"
 import type { Steering } from "./operator/Steering.ts"
+import type { Unfinished } from "./operator/Unfinished.ts"
 import type { Observer, Subscriber } from "./Subscriber.ts"
+import type { Condition } from "./wake/Conditions.ts"
 
 /** The subscriptions of a store: who they are, what they are doing, and what an operator can do to them. */
 export class Subscriptions extends Context.Service<
@@ -35,6 +38,9 @@ export class Subscriptions extends Context.Service<
     /** While a restored store is held, the error for whatever must wait for its release. */
     held(this: void): EvaError | undefined
     readonly waits: Waits
+    /** Tells `listener` of each new event that meets `condition`, during its commit, until the returned function is called. */
+    watch(this: void, condition: Condition, listener: (entry: Entry) => void): () => void
+    readonly unfinished: Unfinished
     /** Add an observer to be told of each attempt on this node. */
     readonly observers: Set<Observer>
     readonly deadLetters: DeadLetters

@@ -61,6 +61,11 @@ export const migrations: Migrations = {
     "ALTER TABLE pauses ADD COLUMN renamed_from TEXT",
     // On PostgreSQL, what the server called this store's tables at the latest start.
     "CREATE TABLE store_identity (oids TEXT NOT NULL)",
+    // One row for each condition of an event whose run waits on disk. The event also has a row in `pending`.
+    `CREATE TABLE wakes (
+       token TEXT, subscription TEXT, seq INTEGER, key TEXT NOT NULL, PRIMARY KEY (token, subscription, seq)) WITHOUT ROWID`,
+    // Every event up to it has been looked up in `wakes`.
+    "ALTER TABLE partitions ADD COLUMN checked INTEGER NOT NULL DEFAULT 0",
   ],
 }
 
@@ -74,6 +79,12 @@ export const pending: Table<[subscription: string, key: string, seq: number], [r
   "pending",
   ["subscription", "key", "seq"],
   ["retry"],
+)
+
+export const wakes: Table<[token: string, subscription: string, seq: number], [key: string]> = table(
+  "wakes",
+  ["token", "subscription", "seq"],
+  ["key"],
 )
 
 export const redeliveries: Table<

@@ -69,7 +69,7 @@ export const makePartitionOwner = (
     yield* waitUntil(finished, Infinity)
     yield* log.flush
     yield* Effect.yieldNow
-    yield* dispatcher.release(numbers)
+    yield* dispatcher.loadLock.withPermit(dispatcher.release(numbers))
   })
 
   const shutDown = Effect.gen(function* () {
@@ -90,8 +90,9 @@ export const makePartitionOwner = (
   })
 
   const hold: PartitionOwner["hold"] = (numbers) =>
-    Effect.acquireRelease(untilShutDown(dispatcher.loadLock.withPermit(take(numbers))), () =>
-      untilShutDown(handOver(numbers)),
+    Effect.acquireRelease(
+      untilShutDown(dispatcher.loadLock.withPermit(dispatcher.storedWakes.adopt(take(numbers)))),
+      () => untilShutDown(handOver(numbers)),
     )
   return { hold, shutDown }
 }

@@ -24,8 +24,11 @@ export class Partitions implements Participant {
   onChange = (): unknown => undefined
   /** The owned partitions that are being handed over. Nothing starts in them. */
   readonly leaving = new Set<number>()
+  /** Every event up to this `seq` has woken the runs that wait for it on disk. Each commit stores it. */
+  checked = 0
 
   readonly #log: Log
+  #checkedAtSeal = 0
   #marked = 0
   #running = 1
 
@@ -55,9 +58,14 @@ export class Partitions implements Participant {
     return this.leaving.size > 0 && this.leaving.has(this.of(key))
   }
 
+  beforeCommit(): void {
+    this.#checkedAtSeal = this.checked
+  }
+
   fence(routed: number): Effect.Effect<void, EvaError> {
-    const sql = "UPDATE partitions SET routed = ?, running = ? WHERE epoch = ? RETURNING 1"
-    return Effect.flatMap(this.#log.database.rows(sql, [routed, this.#running, this.epoch]), (marked) =>
+    const sql = "UPDATE partitions SET routed = ?, checked = ?, running = ? WHERE epoch = ? RETURNING 1"
+    const values = [routed, this.#checkedAtSeal, this.#running, this.epoch]
+    return Effect.flatMap(this.#log.database.rows(sql, values), (marked) =>
       marked.length >= this.#marked ? Effect.void : Effect.fail(fenced),
     )
   }
@@ -73,6 +81,8 @@ export class Partitions implements Participant {
     let crashed: ReadonlyArray<[number]> = []
     const claim = Effect.gen({ self: this }, function* () {
       crashed = yield* database.rows<[number]>(`SELECT number FROM partitions WHERE ${these} AND running = 1`)
+      const [least] = yield* database.rows<[number]>(`SELECT min(checked) FROM partitions WHERE ${these}`)
+      this.checked = Math.min(this.checked, least![0])
       yield* database.rows(`DELETE FROM pauses WHERE epoch IN (SELECT epoch FROM partitions WHERE ${these})`)
       yield* database.rows(`UPDATE partitions SET epoch = ?, running = 1 WHERE ${these}`, [this.epoch])
       yield* database.rows(

@@ -7,6 +7,7 @@ import { loopError, type LoopGuard } from "../flow/LoopGuard.ts"
 import type { Instance } from "../flow/Waits.ts"
 import type { Delivery, Observer, RunResult, Subscriber } from "../Subscriber.ts"
 import type { Executor } from "../time/Executor.ts"
+import type { StoredWakes } from "../wake/StoredWakes.ts"
 import { type Announcement, deadLetter } from "./DeadLetter.ts"
 import type { Item, Mailbox } from "./Mailbox.ts"
 import type { Mailboxes } from "./Mailboxes.ts"
@@ -32,6 +33,7 @@ export class SubscriberGeneration {
 
   /** Resolves when the last attempt has ended and recorded its outcome. Call it once no more attempts can start. */
   end(): Promise<void> {
+    this.subscriber.whenReplaced?.()
     return this.running === 0 ? Promise.resolve() : (this.#over ??= Promise.withResolvers()).promise
   }
 }
@@ -45,6 +47,9 @@ export interface AttemptOwner {
   readonly loops: LoopGuard
   readonly isolation: Isolation
   readonly places: Places
+  readonly storedWakes: StoredWakes
+  /** Counts an attempt that has yielded its place, or with -1, one that no longer has. */
+  countYielded(change: 1 | -1): void
   /** Whether the runtime has begun to stop, or to hand over this key. */
   isDraining(key: string): boolean
   /** Looks for work that can start. */
@@ -57,10 +62,11 @@ export interface AttemptOwner {
 export class Attempt implements Delivery {
   readonly entry: Entry
   readonly key: string
-  readonly attempt: number
+  attempt: number
   readonly revived: boolean
   readonly revival: number | undefined
   readonly mayHaveRun: boolean
+  readonly woken: RetryState["woken"]
   ended = false
 
   readonly #owner: AttemptOwner
@@ -69,7 +75,7 @@ export class Attempt implements Delivery {
   readonly #mailbox: Mailbox
   readonly #item: Item
   readonly #began: number
-  #place: "held" | "lent" | "none" = "none"
+  #place: "held" | "lent" | "yielded" | "none" = "none"
   #isActive = false
   /** How many invocations its handler awaits. */
   #awaiting = 0
@@ -94,6 +100,11 @@ export class Attempt implements Delivery {
     this.revived = retry?.origin === "revived"
     this.revival = retry?.revival
     this.mayHaveRun = isInherited || retry !== undefined
+    this.woken = retry?.woken
+  }
+
+  get hasYielded(): boolean {
+    return this.#place === "yielded"
   }
 
   get draining(): boolean {
@@ -137,7 +148,15 @@ export class Attempt implements Delivery {
       }
       case "Suspend": {
         const { failures, origin, revival } = this.#item.retry ?? {}
-        return this.#block({ failures, origin, revival, blocker: { _tag: "Suspended", ...result.wake } }, result.change)
+        const { wake, change } = result
+        if (!("length" in wake))
+          return this.#block({ failures, origin, revival, blocker: { _tag: "Suspended", ...wake } }, change)
+        return log.writer.record((commit) => {
+          change?.(commit)
+          this.#close()
+          const asleep = this.#owner.storedWakes.add(commit, this.#subscriber.name, this.key, this.entry.seq, wake)
+          mailboxes.finish(commit, this.#mailbox, { failures, origin, revival, ...asleep })
+        })
       }
       case "Fail":
         return this.#fail(new EvaError(storedError(result.error, executor.redact)), result.change)
@@ -166,6 +185,41 @@ export class Attempt implements Delivery {
       this.#owner.wake()
     }
     return (resume) => (--this.#awaiting > 0 || this.ended ? resume() : this.#reclaimPlace(resume))
+  }
+
+  yieldPlace(): (resume: () => void) => void {
+    const owner = this.#owner
+    this.waiting()
+    owner.places.free(this.#place === "lent")
+    this.#place = "yielded"
+    owner.countYielded(1)
+    owner.wake()
+    return (resume) => {
+      owner.places.requestFree(() => {
+        if (this.ended) return
+        owner.places.take()
+        this.#place = "held"
+        owner.countYielded(-1)
+        this.#setActive(true)
+        resume()
+      })
+      owner.wake()
+    }
+  }
+
+  isFinal(error: EvaError): boolean {
+    return afterFailure(this.#subscriber.retry, this.attempt, error, 0)._tag === "GiveUp"
+  }
+
+  forgetFailures(): void {
+    if (this.attempt === 1) return
+    this.attempt = 1
+    const row = this.#owner.mailboxes.pending.store(this.#item, {
+      ...this.#item.retry,
+      failures: undefined,
+      blocker: undefined,
+    })
+    this.#owner.log.writer.record(writing(row))
   }
 
   #reclaimPlace(resume: () => void): void {
@@ -300,7 +354,8 @@ export class Attempt implements Delivery {
     this.#mailbox.attempt = undefined
     this.#setActive(false)
     this.#leaveTurn()
-    if (this.#place !== "none") this.#owner.places.free(this.#place === "lent")
+    if (this.#place === "yielded") this.#owner.countYielded(-1)
+    else if (this.#place !== "none") this.#owner.places.free(this.#place === "lent")
     this.#place = "none"
     this.#owner.onEnd()
     this.#generation.onEnd()

@@ -6,6 +6,11 @@ import type { Executor } from "../time/Executor.ts"
 
 export const deadLetterId = (subscription: string, seq: number): string => `${subscription}:${seq}`
 
+export const parseDeadLetterId = (id: string): [seq: number, subscription: string] | undefined => {
+  const [, name, seq] = /^(.+):([1-9]\d{0,14})$/u.exec(id) ?? []
+  return name === undefined ? undefined : [Number(seq), name]
+}
+
 /**
  * `afresh` resets the announcement's hops, so that the loop guard lets a listener handle the news of a stopped loop.
  */

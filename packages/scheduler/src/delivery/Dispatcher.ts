@@ -9,12 +9,15 @@ import { Pacer } from "../flow/Limits.ts"
 import { WaitGraph } from "../flow/Waits.ts"
 import type { Interest, Observer, Subscriber } from "../Subscriber.ts"
 import type { Executor } from "../time/Executor.ts"
+import { StoredWakes } from "../wake/StoredWakes.ts"
+import { makeWakeups, type Wakeups } from "../wake/Wakeups.ts"
+import { Watchers } from "../wake/Watchers.ts"
 import type { SubscriberGeneration } from "./Attempt.ts"
 import { Cursor } from "./Cursor.ts"
 import type { Registration } from "./Registry.ts"
+import type { RetryState } from "./Retry.ts"
 import { Router } from "./Routing.ts"
 import { Subscription, type SubscriptionOwner } from "./Subscription.ts"
-import { makeWakeups, type Wakeups } from "./Wakeups.ts"
 
 /** A subscription whose actor is gone. Its events stay in the log, behind its cursor. */
 export interface Orphan {
@@ -43,7 +46,9 @@ export class Dispatcher implements Participant, SubscriptionOwner {
   readonly pacer: Pacer
   readonly isolation: Isolation
   readonly waits: WaitGraph
+  readonly watchers = new Watchers()
   readonly wakeups: Wakeups
+  readonly storedWakes: StoredWakes
 
   readonly #log: Log
   readonly #executor: Executor["Service"]
@@ -57,7 +62,8 @@ export class Dispatcher implements Participant, SubscriptionOwner {
     this.pacer = new Pacer(executor.now)
     this.isolation = new Isolation(executor, () => this.wakeAll())
     this.waits = new WaitGraph(log)
-    this.wakeups = makeWakeups(log, executor)
+    this.wakeups = makeWakeups(log, executor, this.watchers)
+    this.storedWakes = new StoredWakes(log, executor, this)
   }
 
   /** Opens the subscriptions and orphans that a start finds. */
@@ -88,6 +94,13 @@ export class Dispatcher implements Participant, SubscriptionOwner {
     this.#orphanRouter = new Router(orphans)
   }
 
+  enqueue(name: string, key: string, seq: number, retry: RetryState): boolean {
+    const subscription = this.subscriptions.get(name)
+    if (!subscription || subscription.isDetached) return false
+    subscription.enqueueWoken(key, seq, retry)
+    return true
+  }
+
   wakeAll(): void {
     for (const { wake } of this.subscriptions.values()) wake()
   }
@@ -105,7 +118,7 @@ export class Dispatcher implements Participant, SubscriptionOwner {
   get quiet(): boolean {
     const busy = ({ running, isLoading, subscriber }: Subscription): boolean =>
       isLoading || (running > 0 && !subscriber.remote) || (subscriber.isBusy?.() ?? false)
-    return !this.subscriptions.values().some(busy)
+    return !this.storedWakes.isChecking && !this.subscriptions.values().some(busy)
   }
 
   beforeCommit(commit: Pick<Commit, "write">): void {

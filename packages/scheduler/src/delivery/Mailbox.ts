@@ -29,7 +29,7 @@ export class Mailbox {
   /** The most events to load next. It starts again from 1 after a suspension, since the next event may suspend too. */
   readAhead = Infinity
   /** The attempt that is under way. */
-  attempt: { readonly ended: boolean } | undefined
+  attempt: { readonly ended: boolean; readonly hasYielded: boolean } | undefined
   /** Set once its events have been left to their rows, as when its partition is handed over. */
   gone = false
   /** The loader's round in which the mailbox ran out of events in memory. */

@@ -9,12 +9,14 @@ import { LoopGuard } from "../flow/LoopGuard.ts"
 import type { Wait, WaitGraph } from "../flow/Waits.ts"
 import type { Interest, Observer, Subscriber } from "../Subscriber.ts"
 import type { Executor } from "../time/Executor.ts"
+import type { StoredWakes } from "../wake/StoredWakes.ts"
+import type { Wakeups } from "../wake/Wakeups.ts"
 import { Attempt, type AttemptOwner, SubscriberGeneration } from "./Attempt.ts"
 import { Cursor } from "./Cursor.ts"
 import { Mailboxes } from "./Mailboxes.ts"
 import { REREAD_MILLIS } from "./PendingRows.ts"
 import type { Registration } from "./Registry.ts"
-import type { Wakeups } from "./Wakeups.ts"
+import type { RetryState } from "./Retry.ts"
 
 /** What a subscription needs of the dispatcher, which coordinates all subscriptions. */
 export interface SubscriptionOwner {
@@ -23,6 +25,7 @@ export interface SubscriptionOwner {
   readonly isolation: Isolation
   readonly waits: WaitGraph
   readonly wakeups: Wakeups
+  readonly storedWakes: StoredWakes
   readonly observers: ReadonlySet<Observer>
   /** The subscriptions with progress that the next commit must store. */
   readonly unsaved: Set<Subscription>
@@ -40,6 +43,7 @@ export class Subscription implements AttemptOwner {
   readonly observers: ReadonlySet<Observer>
   subscriber: Subscriber
   readonly isolation: Isolation
+  readonly storedWakes: StoredWakes
   readonly cursor: Cursor
   readonly mailboxes: Mailboxes
   readonly places = new Places()
@@ -48,7 +52,9 @@ export class Subscription implements AttemptOwner {
   generation: SubscriberGeneration
   /** Set while a reload adds the subscription, and after a reload has removed it. It starts nothing meanwhile. */
   isDetached = false
+  /** The attempts under way, except the `yielded` ones, which wait without a place. */
   running = 0
+  yielded = 0
   /** How many attempts have ended in this process. */
   attempts = 0
 
@@ -77,6 +83,7 @@ export class Subscription implements AttemptOwner {
     this.log = log
     this.executor = executor
     this.isolation = owner.isolation
+    this.storedWakes = owner.storedWakes
     this.observers = owner.observers
     this.subscriber = subscriber
     this.cursor = new Cursor(log, registration, partitions.count)
@@ -130,6 +137,17 @@ export class Subscription implements AttemptOwner {
     if (!this.#pumping) this.#owner.pacer.request(this.#pump)
   }
 
+  /** Takes an event whose run has been woken on disk. That is no new start, so it does not wait for `rate`. */
+  enqueueWoken(key: string, seq: number, retry: RetryState): void {
+    this.mailboxes.enqueueStored(key, seq, retry)
+    if (this.#rate) this.mailboxes.markUnrated(key, seq)
+  }
+
+  countYielded(change: 1 | -1): void {
+    this.yielded += change
+    this.running -= change
+  }
+
   onEnd(): void {
     this.running--
     this.attempts++
@@ -156,6 +174,7 @@ export class Subscription implements AttemptOwner {
     places.giveBack(subscriber.concurrency)
     if (this.isDetached || this.#owner.phase !== "running" || this.#owner.paused.has(this.name)) return
     this.#pumping = true
+    places.giveFree(subscriber.concurrency)
     while (!isolation.blocksStarts && (subscriber.hasRoom?.() ?? true)) {
       const mailbox = mailboxes.peek(places.openTo(subscriber.concurrency))
       if (!mailbox) break
@@ -164,7 +183,8 @@ export class Subscription implements AttemptOwner {
         break
       }
       const { entry, retry } = mailbox.items[mailbox.next]!
-      if (this.#rate && (subscriber.isRated?.(entry) ?? true)) {
+      if (retry?.woken) mailboxes.unmarkUnrated(mailbox)
+      else if (this.#rate && (subscriber.isRated?.(entry) ?? true)) {
         if (mailboxes.unmarkUnrated(mailbox)) continue
         if (this.#isThrottled(this.#rate)) break
       }

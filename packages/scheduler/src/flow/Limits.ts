@@ -9,6 +9,8 @@ export class Places {
   #lent = 0
   /** Handlers that have their answer, and wait to get their place back. */
   #returning: Array<() => void> = []
+  /** Handlers that gave their place up, and want one again. */
+  readonly #resuming = MutableList.make<() => void>()
 
   /** Which work may start now. */
   openTo(limit: number): "any" | "awaited" | "none" {
@@ -35,6 +37,16 @@ export class Places {
 
   reclaim(): void {
     this.#lent--
+  }
+
+  /** Queues a handler that has no place. `resume` must call `take`, unless the place is no longer needed. */
+  requestFree(resume: () => void): void {
+    MutableList.append(this.#resuming, resume)
+  }
+
+  /** Gives free places to the handlers that asked for one, which come before any new work. */
+  giveFree(limit: number): void {
+    while (this.#resuming.length > 0 && this.#taken < limit) MutableList.takeN(this.#resuming, 1)[0]!()
   }
 
   /** Returns places to the handlers that lent them, which come before any new work. */

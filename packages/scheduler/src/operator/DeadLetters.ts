@@ -17,7 +17,7 @@ import {
 import { type Log, toEvent, type Write, writing } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import type { Rpc } from "../cluster/Rpc.ts"
-import { deadLetterId } from "../delivery/DeadLetter.ts"
+import { deadLetterId, parseDeadLetterId } from "../delivery/DeadLetter.ts"
 import type { Dispatcher } from "../delivery/Dispatcher.ts"
 import { deadLetters, pending } from "../Tables.ts"
 
@@ -27,6 +27,7 @@ type Decision = "retry" | "drop"
 export interface DeadLetters {
   /** One page, oldest event first. */
   list(this: void, query: DeadLetterQuery): Effect.Effect<DeadLetterPage, EvaError>
+  has(this: void, id: string): Effect.Effect<boolean, EvaError>
   /** Has the node that owns the dead letter's key retry or drop it. */
   resolve(this: void, id: string, decision: Decision): Effect.Effect<void, EvaError>
   /** The writes that delete every dead letter of these events, for when the events are erased. */
@@ -37,11 +38,6 @@ export interface DeadLetters {
 
 const COUNT_LOST =
   "SELECT count(*) FROM dead_letters WHERE NOT EXISTS (SELECT 1 FROM events WHERE events.seq = dead_letters.seq)"
-
-const parseId = (id: string): [seq: number, subscription: string] | undefined => {
-  const [, name, seq] = /^(.+):([1-9]\d{0,14})$/u.exec(id) ?? []
-  return name === undefined ? undefined : [Number(seq), name]
-}
 
 const missing = (id: string): EvaError =>
   new EvaError({ kind: "not_found", message: `There is no dead letter ${quote(id)}.` })
@@ -57,7 +53,7 @@ export const makeDeadLetters = (
 
   /** Returns false if another node owns the key. */
   const resolveHere = Effect.fnUntraced(function* (id: string, decision: Decision) {
-    const [seq, name] = parseId(id) ?? (yield* missing(id))
+    const [seq, name] = parseDeadLetterId(id) ?? (yield* missing(id))
     if (writer.storageError) return yield* writer.storageError
     const sql = "SELECT key, held FROM dead_letters WHERE seq = ? AND subscription = ?"
     const [key, held] = (yield* database.rows<[string, number]>(sql, [seq, name]))[0] ?? (yield* missing(id))
@@ -101,7 +97,7 @@ export const makeDeadLetters = (
 
   return {
     list: Effect.fnUntraced(function* ({ agent, after, limit }) {
-      const start = after === undefined ? [0, ""] : (parseId(after) ?? (yield* badCursor()))
+      const start = after === undefined ? [0, ""] : (parseDeadLetterId(after) ?? (yield* badCursor()))
       const most = yield* attempt(() => parseLimit(limit))
       const rows = yield* database.rows<[number, AgentId, number, number, string]>(
         `SELECT seq, subscription, attempts, time, error FROM dead_letters
@@ -120,6 +116,14 @@ export const makeDeadLetters = (
       })
       return { ...page, items }
     }),
+    has: (id) =>
+      Effect.map(
+        database.rows(
+          "SELECT 1 FROM dead_letters WHERE seq = ? AND subscription = ?",
+          parseDeadLetterId(id) ?? [0, ""],
+        ),
+        (rows) => rows.length > 0,
+      ),
     resolve: Effect.fnUntraced(function* (id, decision) {
       if (yield* resolveAt(log.peers.self, [id, decision])) return
       for (const node of yield* log.peers.others) if (yield* resolveAt(node, [id, decision])) return

@@ -4,6 +4,7 @@ import * as Effect from "effect/Effect"
 import * as Stream from "effect/Stream"
 import type { Dispatcher } from "../delivery/Dispatcher.ts"
 import { positions } from "../delivery/Registry.ts"
+import { decodeRetryState } from "../delivery/Retry.ts"
 import { pauses } from "../Tables.ts"
 import { redeliver } from "./Redelivery.ts"
 
@@ -52,7 +53,8 @@ export const planRemoval = Effect.fnUntraced(function* (
     const [entry] = yield* log.reader.at([seq])
     if (!entry || wasSent(entry)) continue
     if (isDead) letters.push(seq)
-    else owed.set(seq, [key, retry])
+    // A run that is asleep is woken, and stores its conditions again under the new name.
+    else owed.set(seq, [key, retry && JSON.stringify({ ...decodeRetryState(retry), asleep: undefined })])
   }
   const where = (entry: Entry): boolean => position.isMeant(entry) && !wasSent(entry)
   yield* Stream.runForEach(log.followers.range(position.given, yield* log.writer.level, { where }), (entry) =>
@@ -72,7 +74,7 @@ export const planRemoval = Effect.fnUntraced(function* (
         JSON.stringify(former),
       ])
     }
-    for (const table of ["cursors", "pending", "redeliveries", "dead_letters", "former_names"])
+    for (const table of ["cursors", "pending", "wakes", "redeliveries", "dead_letters", "former_names"])
       yield* database.rows(`DELETE FROM ${table} WHERE subscription = ?`, [name])
     yield* database.rows("DELETE FROM subscriptions WHERE name = ?", [name])
   })

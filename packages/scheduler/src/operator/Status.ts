@@ -5,9 +5,10 @@ import * as Result from "effect/Result"
 import type { Rpc } from "../cluster/Rpc.ts"
 import type { Dispatcher } from "../delivery/Dispatcher.ts"
 import { type Position, positions } from "../delivery/Registry.ts"
+import { IS_ASLEEP } from "../delivery/Retry.ts"
 import { possibleRenames } from "./Pauses.ts"
 
-type Load = Pick<SubscriptionStatus, "backlog" | "running" | "blockedKeys">
+type Load = Pick<SubscriptionStatus, "backlog" | "running" | "blockedKeys"> & { readonly waiting: number }
 
 /** What one node has in its memory. */
 interface Report {
@@ -15,18 +16,19 @@ interface Report {
   readonly loads: Array<Load & { readonly name: string }>
 }
 
-/** Returns an Effect that collects every node's `answer`, this node's first. A silent node has `undefined`. */
-const survey = <A>(
+/** Returns a function that collects every node's `answer`, this node's first. A silent node has `undefined`. */
+export const survey = <Question, A>(
   log: Log,
   rpc: Rpc["Service"],
   name: string,
-  answer: Effect.Effect<A, EvaError>,
-): Effect.Effect<Array<[node: string, answer: A | undefined]>, EvaError> => {
-  const call = rpc.offer(name, (_: null) => answer)
-  return Effect.map(Effect.all([answer, rpc.toOthers(call, null)], { concurrency: 2 }), ([own, others]) => [
-    [log.peers.self, own],
-    ...Array.from(others, ([node, result]): [string, A | undefined] => [node, Result.getOrUndefined(result)]),
-  ])
+  answer: (question: Question) => Effect.Effect<A, EvaError>,
+): ((question: Question) => Effect.Effect<Array<[node: string, answer: A | undefined]>, EvaError>) => {
+  const call = rpc.offer(name, answer)
+  return (question) =>
+    Effect.map(Effect.all([answer(question), rpc.toOthers(call, question)], { concurrency: 2 }), ([own, others]) => [
+      [log.peers.self, own],
+      ...Array.from(others, ([node, result]): [string, A | undefined] => [node, Result.getOrUndefined(result)]),
+    ])
 }
 
 const report = Effect.fnUntraced(function* (log: Log, dispatcher: Dispatcher): Effect.fn.Return<Report, EvaError> {
@@ -36,8 +38,14 @@ const report = Effect.fnUntraced(function* (log: Log, dispatcher: Dispatcher): E
   const loads: Report["loads"] = []
   for (const { name, cursor } of dispatcher.all()) {
     const unread = yield* cursor.unread
-    const { mailboxes, running = 0 } = dispatcher.subscriptions.get(name) ?? {}
-    loads.push({ name, backlog: unread + (mailboxes?.unfinished ?? 0), running, blockedKeys: mailboxes?.blocked ?? 0 })
+    const { mailboxes, running = 0, yielded: waiting = 0 } = dispatcher.subscriptions.get(name) ?? {}
+    loads.push({
+      name,
+      backlog: unread + (mailboxes?.unfinished ?? 0) - waiting,
+      running,
+      waiting,
+      blockedKeys: mailboxes?.blocked ?? 0,
+    })
   }
   // After this, the outcome of every event that has left the backlog can be read.
   yield* upToDate
@@ -48,7 +56,7 @@ const report = Effect.fnUntraced(function* (log: Log, dispatcher: Dispatcher): E
 export const statusOf = (log: Log, rpc: Rpc["Service"], dispatcher: Dispatcher): Effect.Effect<Status, EvaError> => {
   const { partitions } = dispatcher
   const { database, writer, peers } = log
-  const askAll = survey(log, rpc, "status", report(log, dispatcher))
+  const askAll = survey(log, rpc, "status", () => report(log, dispatcher))(null)
   const count = (from: string, ...parameters: Array<string>): Effect.Effect<number, EvaError> =>
     Effect.map(database.rows<[number]>(`SELECT count(*) FROM ${from}`, parameters), ([row]) => row![0])
 
@@ -76,6 +84,9 @@ export const statusOf = (log: Log, rpc: Rpc["Service"], dispatcher: Dispatcher):
         patterns: interests.map(({ pattern }) => pattern),
         backlog: total("backlog") + stored + (redelivered.get(name) ?? 0),
         running: total("running"),
+        ...(dispatcher.subscriptions.get(name)?.subscriber.waitsOnDisk && {
+          waiting: total("waiting") + (yield* count(`pending WHERE subscription = ? AND ${IS_ASLEEP}`, name)),
+        }),
         blockedKeys: total("blockedKeys"),
         deadLetters: yield* count("dead_letters WHERE subscription = ?", name),
         ...(renamedFrom && { renamedFrom }),
@@ -106,7 +117,7 @@ export const activityOf = (
   { subscriptions }: Dispatcher,
 ): Effect.Effect<Activity, EvaError> => {
   const own = Effect.sync(() => Array.from(subscriptions.values(), ({ name, attempts }) => ({ name, attempts })))
-  return Effect.map(survey(log, rpc, "activity", own), (answers) => {
+  return Effect.map(survey(log, rpc, "activity", () => own)(null), (answers) => {
     const byName = Map.groupBy(
       answers.flatMap(([, each]) => each ?? []),
       ({ name }) => name,
@@ -124,7 +135,7 @@ export const activityOf = (
 
 /** Has each node that answers read the whole log and store its progress, which an idle node would not do. */
 export const checkpoints = (log: Log, rpc: Rpc["Service"]): Effect.Effect<void, EvaError> =>
-  Effect.asVoid(survey(log, rpc, "checkpoint", Effect.asVoid(Effect.andThen(log.writer.level, log.flush))))
+  Effect.asVoid(survey(log, rpc, "checkpoint", () => Effect.asVoid(Effect.andThen(log.writer.level, log.flush)))(null))
 
 /** An event that a subscription's cursor has passed, and that it has not finished. */
 export interface UnfinishedEvent {
@@ -146,6 +157,8 @@ export interface Backlog {
   readonly head: number
   readonly positions: ReadonlyMap<string, Position>
   readonly events: ReadonlyArray<UnfinishedEvent>
+  /** The subscriptions whose runs wait on disk, orphans included. Such a run may read events that came after its own. */
+  readonly waitingOnDisk: ReadonlySet<string>
 }
 
 // One statement, since an event can pass from one of these tables to another.
@@ -156,7 +169,11 @@ const UNFINISHED = `SELECT subscription, events.seq, topic, events.key, coalesce
   CROSS JOIN events WHERE events.seq = unfinished.seq`
 
 /** Work passes from a cursor to a row. They are read in that order, so no event is missed on its way. */
-export const readBacklog = Effect.fnUntraced(function* (log: Log, only?: string): Effect.fn.Return<Backlog, EvaError> {
+export const readBacklog = Effect.fnUntraced(function* (
+  log: Log,
+  { subscriptions }: Dispatcher,
+  only?: string,
+): Effect.fn.Return<Backlog, EvaError> {
   type Row = [string, number, string, string | null, string | null, string, UnfinishedEvent["state"]]
   const { head } = log.writer
   const all = yield* positions(log)
@@ -172,5 +189,7 @@ export const readBacklog = Effect.fnUntraced(function* (log: Log, only?: string)
     mailbox,
     state,
   }))
-  return { head, positions: all, events }
+  const stored = yield* log.database.rows<[string]>("SELECT DISTINCT subscription FROM wakes")
+  const declared = subscriptions.values().flatMap(({ name, subscriber }) => (subscriber.waitsOnDisk ? [name] : []))
+  return { head, positions: all, events, waitingOnDisk: new Set([...stored.flat(), ...declared]) }
 })

@@ -1,8 +1,9 @@
-import { SetMap } from "@evabus/core"
-import { type Entry, type Log, type Participant, retryStorage } from "@evabus/eventbus"
+import { parsePattern } from "@evabus/core"
+import { type Entry, type Log, retryStorage } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
+import type { Blocker, Wake } from "../delivery/Retry.ts"
 import type { Executor } from "../time/Executor.ts"
-import type { Blocker, Wake } from "./Retry.ts"
+import type { Watchers } from "./Watchers.ts"
 
 /** Further back than this, it costs less to wake the run and let it look than to search the log for it. */
 const MAX_SEARCHED_EVENTS = 1024
@@ -10,14 +11,12 @@ const MAX_SEARCHED_EVENTS = 1024
 type AwaitedEvent = NonNullable<Wake["event"]>
 
 /** Ends the waits of blocked mailboxes: when their time comes, or when the event that they wait for is stored. */
-export interface Wakeups extends Participant {
+export interface Wakeups {
   /** Calls `wake` when `blocker` may be over, and never synchronously. Returns the function that cancels this. */
   watch(blocker: Blocker, wake: () => void): () => void
 }
 
-export const makeWakeups = (log: Log, { at, now, fork }: Executor["Service"]): Wakeups => {
-  const byKey = new SetMap<string, { readonly topic: string; wake(): void }>()
-
+export const makeWakeups = (log: Log, { at, now, fork }: Executor["Service"], watchers: Watchers): Wakeups => {
   /** An event that has been erased since `after` may have been the awaited one, so a gap in the log counts too. */
   const mayHaveCome = Effect.fnUntraced(function* ({ topic, key, after }: AwaitedEvent) {
     if (log.writer.head - after > MAX_SEARCHED_EVENTS) return true
@@ -32,10 +31,10 @@ export const makeWakeups = (log: Log, { at, now, fork }: Executor["Service"]): W
   }, retryStorage)
 
   const watchLog = (event: AwaitedEvent, wake: () => void): (() => void) => {
-    const { topic, key } = event
-    const sleeper = { topic, wake }
-    fork(Effect.map(mayHaveCome(event), (has) => queueMicrotask(() => has && byKey.get(key)?.has(sleeper) && wake())))
-    return byKey.add(key, sleeper)
+    let isOver = false
+    fork(Effect.map(mayHaveCome(event), (has) => queueMicrotask(() => has && !isOver && wake())))
+    const stop = watchers.watch({ pattern: parsePattern(event.topic), key: event.key }, wake)
+    return () => ((isOver = true), stop())
   }
 
   return {
@@ -45,10 +44,6 @@ export const makeWakeups = (log: Log, { at, now, fork }: Executor["Service"]): W
       const { until, event } = blocker
       const cancels = [until === undefined ? undefined : at(until, wake), event && watchLog(event, wake)]
       return () => cancels.forEach((cancel) => cancel?.())
-    },
-    afterCommit(entries) {
-      if (byKey.size === 0) return
-      for (const { key = "", topic } of entries) byKey.get(key)?.forEach((each) => each.topic === topic && each.wake())
     },
   }
 }

@@ -1,0 +1,129 @@
+import { covers, decodeJson, type JsonObject, parsePattern, segmentsOf, type TopicPattern } from "@evabus/core"
+import type { Entry } from "@evabus/eventbus"
+import * as Predicate from "effect/Predicate"
+import { hash } from "node:crypto"
+
+/** The events that something waits for. */
+export interface Condition {
+  readonly pattern: TopicPattern
+  /** Empty for events without a key. Absent for any key. */
+  readonly key?: string | undefined
+  /** Fields of the payload, and the values that they must have. */
+  readonly where?: JsonObject | undefined
+}
+
+// A condition is split into its shape, which says what to compare, and its values. A program has few shapes however many
+// runs wait, so an event finds its waiters with one look-up for each shape.
+
+/** `pattern` has `*` for the segments that are compared, and `segments` has their indexes. */
+type Shape = readonly [pattern: TopicPattern, segments: ReadonlyArray<number>, hasKey: boolean, fields: Array<string>]
+
+/** Comes between the two parts of a token. JSON text never has it. */
+const SEPARATOR = "\t"
+
+const sortKeys = (_: string, value: unknown): unknown =>
+  Predicate.isObject(value) ? Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1))) : value
+
+/** The same text for equal values, whatever the order of their fields. */
+export const canonicalJson = (value: unknown): string => JSON.stringify(value, sortKeys)
+
+/** The start of a topic that stays in the shape: one segment, or two of the runtime's own topics. */
+const scopeOf = (topic: string): string => {
+  const end = topic.indexOf("/", topic.startsWith("/eva/") ? 5 : 1)
+  return end === -1 ? topic : topic.slice(0, end)
+}
+
+const shapeOf = ({ pattern, key, where = {} }: Condition): Shape => {
+  const [all, kept] = [segmentsOf(pattern), segmentsOf(scopeOf(pattern)).length]
+  const compared = all.flatMap((segment, index) => (index < kept || segment.startsWith("*") ? [] : [index]))
+  const general = all.map((segment, index) => (compared.includes(index) ? "*" : segment))
+  return [parsePattern(`/${general.join("/")}`), compared, key !== undefined, Object.keys(where).sort()]
+}
+
+/** Undefined if the payload lacks one of the fields. */
+const valuesOf = (
+  [, segments, hasKey, fields]: Shape,
+  topic: string,
+  key = "",
+  payload: unknown,
+): string | undefined => {
+  const all = segments.length > 0 ? segmentsOf(topic) : []
+  const text = JSON.stringify([hasKey && key, ...segments.map((index) => all[index])])
+  if (fields.length === 0) return text
+  if (!Predicate.isObject(payload) || !fields.every((field) => Object.hasOwn(payload, field))) return undefined
+  return (
+    text +
+    JSON.stringify(
+      fields.map((field) => payload[field]),
+      sortKeys,
+    )
+  )
+}
+
+/** Text that is the same for a condition and for each event that meets it. */
+export const tokenOf = (condition: Condition): string => {
+  const shape = shapeOf(condition)
+  return JSON.stringify(shape) + SEPARATOR + valuesOf(shape, condition.pattern, condition.key, condition.where)
+}
+
+export const shapeIn = (token: string): string => token.slice(0, token.indexOf(SEPARATOR))
+
+/** A token of bounded length, for an index. It keeps its shape. */
+export const shortToken = (token: string): string => shapeIn(token) + SEPARATOR + hash("sha1", token, "base64url")
+
+/** Text that sorts after every token of this shape, and before those of the next. */
+export const pastShape = (shape: string): string => `${shape}\n`
+
+/** Whether an event meets a condition. One that has a target is for that target alone. */
+export const meets = (entry: Entry, { pattern, key, where }: Condition): boolean => {
+  if (entry.target || (key !== undefined && key !== (entry.key ?? "")) || !covers(pattern, entry.topic)) return false
+  const payload = where && decodeJson(entry.json)
+  return Object.entries(where ?? {}).every(
+    ([field, value]) =>
+      Predicate.isObject(payload) &&
+      Object.hasOwn(payload, field) &&
+      canonicalJson(payload[field]) === canonicalJson(value),
+  )
+}
+
+const NONE: ReadonlyArray<never> = []
+
+/** The shapes of some conditions, which tell the tokens that an event has. */
+export class Shapes {
+  /** By scope, or under "" if that has a wildcard. */
+  readonly #all = new Map<string, Map<string, Shape>>()
+  readonly #known = new Set<string>()
+
+  get size(): number {
+    return this.#known.size
+  }
+
+  add(text: string): void {
+    if (this.#known.has(text)) return
+    this.#known.add(text)
+    const shape = decodeJson<Shape>(text)
+    const scope = scopeOf(shape[0]).includes("*") ? "" : scopeOf(shape[0])
+    this.#all.set(scope, (this.#all.get(scope) ?? new Map<string, Shape>()).set(text, shape))
+  }
+
+  /** Whether the event has any token, as far as its envelope tells. */
+  mayMatch(entry: Entry): boolean {
+    return this.#fitting(entry).length > 0
+  }
+
+  tokensOf(entry: Entry): ReadonlyArray<string> {
+    const fitting = this.#fitting(entry)
+    if (fitting.length === 0) return NONE
+    const payload = fitting.some(([, [, , , fields]]) => fields.length > 0) ? decodeJson(entry.json) : undefined
+    return fitting.flatMap(([text, shape]) => {
+      const values = valuesOf(shape, entry.topic, entry.key, payload)
+      return values === undefined ? [] : text + SEPARATOR + values
+    })
+  }
+
+  #fitting({ topic, target }: Entry): ReadonlyArray<[text: string, shape: Shape]> {
+    const [scoped, unscoped] = [this.#all.get(scopeOf(topic)), this.#all.get("")]
+    if (target || (!scoped && !unscoped)) return NONE
+    return [...(scoped ?? []), ...(unscoped ?? [])].filter(([, [pattern]]) => covers(pattern, topic))
+  }
+}

@@ -1,0 +1,141 @@
+import type { EvaError } from "@evabus/core"
+import { bulk, type Commit, type Entry, type Log, type Participant, retryStorage } from "@evabus/eventbus"
+import * as Effect from "effect/Effect"
+import type * as Semaphore from "effect/Semaphore"
+import type { Partitions } from "../cluster/Partitions.ts"
+import { decodeRetryState, type RetryState } from "../delivery/Retry.ts"
+import { pending, wakes } from "../Tables.ts"
+import type { Executor } from "../time/Executor.ts"
+import { type Condition, pastShape, shapeIn, Shapes, shortToken, tokenOf } from "./Conditions.ts"
+
+type Row = [token: string, subscription: string, seq: number, key: string, retry: string]
+
+const selectWaiting = bulk<Row>(
+  1,
+  (tokens) => `SELECT token, wakes.subscription, wakes.seq, wakes.key, retry FROM wakes CROSS JOIN pending
+    WHERE token IN (${tokens}) AND pending.subscription = wakes.subscription AND pending.key = wakes.key AND pending.seq = wakes.seq`,
+)
+
+/** What `StoredWakes` needs of the dispatcher. */
+interface Owner {
+  readonly partitions: Partitions
+  readonly loadLock: Semaphore.Semaphore
+  /** Puts a woken event in its mailbox. False if its subscription is not at work here, and will read its row later. */
+  enqueue(subscription: string, key: string, seq: number, retry: RetryState): boolean
+}
+
+/**
+ * Wakes the runs that wait on disk. Each has a row of `wakes` for each of its conditions, and only their shapes are in
+ * memory. This follows the log, and looks up the tokens of the events that fit a shape. `partitions.checked` is how far
+ * it has come, so after a crash it goes on from there.
+ */
+export class StoredWakes implements Participant {
+  /** Whether events are being looked up right now. */
+  isChecking = false
+  readonly #log: Log
+  readonly #fork: Executor["Service"]["fork"]
+  readonly #owner: Owner
+  readonly #shapes = new Shapes()
+  /** Whether rows have changed since the table was last read. */
+  #hasChanged = false
+  #isAdopting = false
+
+  constructor(log: Log, { fork }: Executor["Service"], owner: Owner) {
+    this.#log = log
+    this.#fork = fork
+    this.#owner = owner
+    owner.partitions.checked = log.writer.head
+  }
+
+  /** Has the next event that meets one of `conditions` wake a run. Gives what its `pending` row must say. */
+  add(
+    commit: Commit,
+    subscription: string,
+    key: string,
+    seq: number,
+    conditions: ReadonlyArray<Condition>,
+  ): RetryState {
+    const tokens = [...new Set(conditions.map((each) => shortToken(tokenOf(each))))]
+    for (const token of tokens) {
+      this.#shapes.add(shapeIn(token))
+      commit.write(wakes.put([token, subscription, seq], [key]))
+    }
+    this.#hasChanged = true
+    return { asleep: { after: this.#log.writer.head, tokens } }
+  }
+
+  /** Runs `take`, which claims partitions, and then checks the events that their last owner had not. Hold `loadLock`. */
+  readonly adopt: (take: Effect.Effect<void, EvaError>) => Effect.Effect<void, EvaError> = Effect.fnUntraced(
+    { self: this },
+    function* (take) {
+      this.#isAdopting = true
+      yield* take
+      const next = "SELECT token FROM wakes WHERE token > ? ORDER BY token LIMIT 1"
+      for (let after = ""; ;) {
+        const [row] = yield* retryStorage(this.#log.database.rows<[string]>(next, [after]))
+        if (!row) break
+        this.#shapes.add(shapeIn(row[0]))
+        after = pastShape(shapeIn(row[0]))
+      }
+      this.#isAdopting = false
+      if (this.#shapes.size === 0) this.#owner.partitions.checked = this.#log.writer.head
+      else this.#check()
+    },
+  )
+
+  afterCommit(entries: ReadonlyArray<Entry>): void {
+    if (this.isChecking || this.#isAdopting) return
+    if (this.#shapes.size > 0 && entries.some((entry) => this.#shapes.mayMatch(entry))) this.#check()
+    else this.#owner.partitions.checked = this.#log.writer.head
+  }
+
+  #check(): void {
+    if (this.isChecking) return
+    this.isChecking = true
+    this.#fork(this.#checkAll())
+  }
+
+  readonly #checkAll = Effect.fnUntraced({ self: this }, function* (): Effect.fn.Return<void, EvaError> {
+    const { partitions, loadLock } = this.#owner
+    // The yield also lets the commit that called for this be announced to the end.
+    while ((yield* Effect.yieldNow, partitions.checked < this.#log.writer.head))
+      yield* loadLock.withPermit(retryStorage(this.#checkPage()))
+    this.isChecking = false
+  })
+
+  readonly #checkPage = Effect.fnUntraced({ self: this }, function* (): Effect.fn.Return<void, EvaError> {
+    const [log, shapes, { partitions }] = [this.#log, this.#shapes, this.#owner]
+    const { entries, through } = yield* log.reader.page(partitions.checked, {
+      where: (entry) => shapes.mayMatch(entry),
+    })
+    const found = entries.flatMap((entry) =>
+      shapes.tokensOf(entry).map((token) => [shortToken(token), entry.seq] as const),
+    )
+    const byToken = Map.groupBy(found, ([token]) => token)
+    if (byToken.size > 0 && this.#hasChanged) {
+      this.#hasChanged = false
+      yield* log.synced
+    }
+
+    const rows = (yield* selectWaiting(log.database, [...byToken.keys()])).filter(([, , , key]) =>
+      partitions.owned.has(partitions.of(key)),
+    )
+    for (const matches of Map.groupBy(rows, ([, subscription, seq]) => `${seq} ${subscription}`).values()) {
+      const [, subscription, seq, key, text] = matches[0]!
+      const { asleep: { after, tokens } = { after: Infinity, tokens: [] }, ...retry } = decodeRetryState(text)!
+      const by = matches.reduce(
+        (first, [token]) => Math.min(first, byToken.get(token)!.find(([, each]) => each > after)?.[1] ?? Infinity),
+        Infinity,
+      )
+      if (by === Infinity) continue
+      const woken = { ...retry, woken: { after, by } }
+      log.writer.record((commit) => {
+        commit.write(tokens.map((token) => wakes.remove([token, subscription, seq])))
+        if (!this.#owner.enqueue(subscription, key, seq, woken))
+          commit.write(pending.put([subscription, key, seq], [JSON.stringify(woken)]))
+      })
+      this.#hasChanged = true
+    }
+    partitions.checked = through
+  })
+}

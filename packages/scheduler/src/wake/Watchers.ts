@@ -1,0 +1,23 @@
+import { SetMap } from "@evabus/core"
+import type { Entry, Participant } from "@evabus/eventbus"
+import { type Condition, shapeIn, Shapes, tokenOf } from "./Conditions.ts"
+
+/** Tells code in memory of the new events that it waits for. */
+export class Watchers implements Participant {
+  readonly #listeners = new SetMap<string, (entry: Entry) => void>()
+  readonly #shapes = new Shapes()
+
+  /** `listener` is called while a commit is being announced, so it must not call user code. Gives the function that stops it. */
+  watch(condition: Condition, listener: (entry: Entry) => void): () => void {
+    const token = tokenOf(condition)
+    this.#shapes.add(shapeIn(token))
+    return this.#listeners.add(token, listener)
+  }
+
+  afterCommit(entries: ReadonlyArray<Entry>): void {
+    for (const entry of entries) {
+      if (this.#listeners.size === 0) return
+      for (const token of this.#shapes.tokensOf(entry)) this.#listeners.get(token)?.forEach((each) => each(entry))
+    }
+  }
+}
