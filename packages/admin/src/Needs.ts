@@ -1,4 +1,4 @@
-import { type Needs, type Retain, retainForActors } from "@evabus/agent-runtime"
+import { type Needs, type Retain, retainForActors, retainForWorkflows } from "@evabus/agent-runtime"
 import type { EvaError } from "@evabus/core"
 import type { Entry, EventLog } from "@evabus/eventbus"
 import type { Backlog } from "@evabus/scheduler"
@@ -18,7 +18,7 @@ const retainSignIns: Retain = () =>
   )
 
 /** One for each package that has unfinished work beyond the scheduler's backlog. */
-const OWNERS: ReadonlyArray<Retain> = [retainForActors, retainForSessions, retainSignIns]
+const OWNERS: ReadonlyArray<Retain> = [retainForActors, retainForWorkflows, retainForSessions, retainSignIns]
 
 /** Work that is being deleted, and so needs no event. */
 interface Ignored {

@@ -19,12 +19,13 @@ import { Generations, makeGenerations } from "./reload/Generations.ts"
 import { ActorTimers } from "./run/NamedTimers.ts"
 import { hasStoredState, statefulActors } from "./run/StoredData.ts"
 import { migrateActors } from "./Tables.ts"
+import { makeRuns, Runs } from "./workflow/Runs.ts"
 
 /** What runs use, and what outlives a reload. */
 export type RunServices = Generations | Invocations | Journals | ActorTimers
 
 /** What each generation has of its own. Its `Executor` runs users' Effects in the context that the program was given. */
-export type ProgramServices = Bus | Generation | OpenRoutes | Executor
+export type ProgramServices = Bus | Runs | Generation | OpenRoutes | Executor
 
 /** A plain object with the members of a class's instance, so that a user can spread it to replace one of them. */
 const toPlain = <S extends object>(instance: S): S => {
@@ -91,7 +92,8 @@ export const layerProgram = (
         leftovers: (subscription, seq) => [journals.forget(subscription, seq)],
       }
       yield* generations.propose({ generation, plan, announce: Deferred.succeed(started, undefined) })
-      return Context.add(own, Bus, yield* Effect.provideContext(makeBus, own))
+      const [bus, workflowRuns] = yield* Effect.provideContext(Effect.all([makeBus, makeRuns]), own)
+      return own.pipe(Context.add(Bus, bus), Context.add(Runs, workflowRuns))
     }),
   )
 
@@ -101,14 +103,18 @@ export interface UnknownOption<Name> {
 }
 
 /**
- * Runs actors, workers and schedules on a scheduler, and needs the services that the actors' Effects need. It fails
+ * Runs actors, workflows, workers and schedules on a scheduler, and needs the services that the actors' Effects need. It fails
  * with every problem in `options` at once. To wrap or replace `Invocations`, pass your own `runs`.
  */
 // The index signature lets `Options` be inferred from an object that has only unknown options.
 export const layerBus = <Options extends BusOptions | (BusOptions & Record<string, unknown>)>(
   options: Options & { readonly [Name in Exclude<keyof Options, keyof BusOptions>]: UnknownOption<Name> },
   runs: RunsLayer = layerRuns,
-): Layer.Layer<ProgramServices, EvaError, SchedulerServices | RequirementsOf<Options["actors"]>> =>
+): Layer.Layer<
+  ProgramServices,
+  EvaError,
+  SchedulerServices | RequirementsOf<Options["actors"]> | RequirementsOf<Options["workflows"]>
+> =>
   Layer.unwrap(
     attempt(() => {
       if (!Predicate.isObject(options)) throw invalid("layerBus takes an object, such as { actors }.")

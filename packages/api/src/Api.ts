@@ -23,6 +23,7 @@ import { ConsoleLinkApi, ConsoleSignInApi, InspectApi } from "./ConsoleApi.ts"
 import { MemoryApi } from "./MemoryApi.ts"
 import { MetricsApi } from "./MetricsApi.ts"
 import { ReloadApi } from "./ReloadApi.ts"
+import { RunsApi } from "./RunsApi.ts"
 import { SchedulesApi } from "./SchedulesApi.ts"
 import { SessionsApi, TokensApi } from "./SessionsApi.ts"
 import { AFTER_HEADER } from "./Wire.ts"
@@ -162,5 +163,5 @@ export const Api = HttpApi.make("evabus")
     MemoryApi,
     AdminApi,
   )
-  .add(InspectApi, ConsoleLinkApi, ConsoleSignInApi)
+  .add(RunsApi, InspectApi, ConsoleLinkApi, ConsoleSignInApi)
   .annotateMerge(OpenApi.annotations({ title: "evabus", version: "1" }))

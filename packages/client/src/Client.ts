@@ -138,6 +138,11 @@ export const createClient = (options: ClientOptions): Client => {
       list: () => run(async () => (await send(connection, "GET /v1/schedules")).items),
       run: (name) => run(() => send(connection, "POST /v1/schedules/:name/run", { params: { name }, manner: "once" })),
     },
+    runs: {
+      list: (query) => run(() => send(connection, "GET /v1/runs", { query })),
+      get: (id) => run(() => send(connection, "GET /v1/runs/:id", { params: { id } })),
+      cancel: (id) => run(() => send(connection, "POST /v1/runs/:id/cancel", { params: { id } })),
+    },
     inspect: inspectCalls(shared),
     admin: adminCalls(shared),
     console: consoleCalls(shared),

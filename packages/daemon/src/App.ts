@@ -1,6 +1,6 @@
 import { Metrics } from "@evabus/adapter-telemetry"
 import { Admin } from "@evabus/admin"
-import { type ActorServices, Bus, lateBound, makeScheduleCalls, OpenRoutes } from "@evabus/agent-runtime"
+import { type ActorServices, Bus, lateBound, makeScheduleCalls, OpenRoutes, Runs } from "@evabus/agent-runtime"
 import { DEFAULT_MAX_BODY_BYTES } from "@evabus/api"
 import { Tokens } from "@evabus/auth"
 import { AgentChannels, UserAuth } from "@evabus/channel"
@@ -26,6 +26,7 @@ import { type Editors, makeProtocolRouter } from "./ProtocolRoutes.ts"
 import { makeReloadRoutes, perGeneration, type Reloading } from "./Reloading.ts"
 import { type Answer, failure, makeRouter, type Router } from "./Router.ts"
 import { makeRoutes } from "./Routes.ts"
+import { makeRunRoutes } from "./RunRoutes.ts"
 import { makeScheduleRoutes } from "./ScheduleRoutes.ts"
 import { type ScopedBus, scopedBus } from "./ScopedBus.ts"
 import { makeSessionRoutes } from "./SessionRoutes.ts"
@@ -33,7 +34,7 @@ import { showingErrorsTo } from "./ShownErrors.ts"
 import { admitUsers } from "./Users.ts"
 
 /** What the daemon serves. */
-export type Served = Bus | ActorServices | Sessions | Tokens
+export type Served = Runs | Bus | ActorServices | Sessions | Tokens
 
 /** Room in a body for what surrounds the largest payload. */
 const ENVELOPE_BYTES = 64 * 1024
@@ -74,6 +75,7 @@ export const makeRouters = Effect.fnUntraced(function* (
     ...makeSessionRoutes(sessions, tokens, closing),
     ...(yield* makeConsoleRoutes(token)),
     ...makeReloadRoutes(reloading),
+    ...makeRunRoutes(yield* Runs),
     ...makeScheduleRoutes(yield* makeScheduleCalls),
     ...Option.toArray(yield* Effect.serviceOption(Metrics)).flatMap((metrics) => makeMetricsRoutes(bus, metrics)),
     ...Option.toArray(yield* Effect.serviceOption(Admin)).flatMap(makeAdminRoutes),

@@ -7,6 +7,7 @@ import {
   makeInspector,
   makeScheduleCalls,
   OpenRoutes,
+  Runs,
 } from "@evabus/agent-runtime"
 import { Tokens } from "@evabus/auth"
 import {
@@ -25,6 +26,7 @@ import {
   type PublishInput,
   type Receipt,
   type Reloaded,
+  type RunCalls,
   sessionMethods,
   type SessionMethods,
   type TokenCalls,
@@ -77,7 +79,7 @@ export interface Runtime<A extends Actors = Actors> extends Omit<Eva, "state"> {
 const promiseFacade = (
   bus: Bus["Service"],
   run: Run,
-): Omit<Eva, "close" | "tokens" | "memory" | "schedules" | "inspect" | "admin" | keyof SessionMethods> => {
+): Omit<Eva, "close" | "tokens" | "memory" | "schedules" | "runs" | "inspect" | "admin" | keyof SessionMethods> => {
   function publish(event: PublishInput): Promise<Receipt>
   function publish(events: ReadonlyArray<PublishInput>): Promise<ReadonlyArray<Receipt>>
   function publish(events: PublishInput | ReadonlyArray<PublishInput>): Promise<Receipt | ReadonlyArray<Receipt>> {
@@ -161,6 +163,12 @@ const scheduleFacade = (context: Context.Context<ActorServices>, run: Run): Eva[
   return { list: () => run(schedules.list), run: (name) => run(schedules.run(name)) }
 }
 
+const runFacade = (runs: Runs["Service"], run: Run): RunCalls => ({
+  list: (query = {}) => run(runs.list(query)),
+  get: (id) => run(runs.get(id)),
+  cancel: (id) => run(runs.cancel(id)),
+})
+
 const adminFacade = (admin: Admin["Service"], run: Run): AdminCalls => ({
   backup: (request) => run(admin.backup({ ...request, to: request?.to && resolve(request.to) })),
   held: () => run(admin.held()),
@@ -203,6 +211,7 @@ export const startRuntime = async <A extends Actors>(
     memory: lateBound(() => memoryFacade(reloading.current(), run)),
     schedules: lateBound(() => scheduleFacade(reloading.current(), run)),
     inspect: lateBound(() => inspectFacade(reloading.current(), run)),
+    runs: runFacade(following(Runs), run),
     admin: adminFacade(following(Admin), run),
     // The actor's own handler wrote the state, so it has the actor's type.
     state: (actor: string, key?: string) => eva.state(actor, key) as Promise<never>,

@@ -31,7 +31,7 @@ export interface Proposal {
 /** What those who send to an actor need to know of it. */
 export interface Addressee {
   readonly name: AgentId
-  readonly kind: "actor" | "agent" | "worker"
+  readonly kind: "actor" | "agent" | "worker" | "workflow"
   /** What it is, where that means that no target, route or invocation may name it. */
   readonly internal?: string | undefined
   /** Throws for an invocation's input that it could not handle. */

@@ -12,6 +12,7 @@ import {
   parseKey,
   parsePattern,
   type TopicPattern,
+  withArticle,
 } from "@evabus/core"
 import {
   belowFloor,
@@ -100,7 +101,7 @@ export const makeBus: Effect.Effect<Bus["Service"], never, ActorServices> = Effe
       const definition = intake.actor(name)
       if (isWorker(definition)) return definition.pool
       throw invalid(
-        `${name} is an ${definition.kind}, which runs here. Only a subscription declared under workers is pulled.`,
+        `${name} is ${withArticle(definition.kind)}, which runs here. Only a subscription declared under workers is pulled.`,
       )
     })
 

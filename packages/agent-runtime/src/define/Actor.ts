@@ -62,7 +62,7 @@ export interface InvokeOptions {
   readonly key?: string | undefined
   /** Identifies the call across attempts, so that its first request stands even if the input differs on a retry. */
   readonly name?: string | undefined
-  /** Defaults to 5 minutes, or with `replyTo`, to none. */
+  /** Defaults to 5 minutes, or to none with `replyTo`, for a workflow and from a workflow. */
   readonly timeoutMs?: number | undefined
 }
 
@@ -158,7 +158,7 @@ export type TopicsLiteral<On> = [On] extends [Checked<On>] ? On : NoInfer<Checke
 /** Works like `NoInfer`, but does not show in an editor's hover. */
 type Given<A> = [A, A][[A] extends [unknown] ? 0 | 1 : never]
 
-type GivenTopics<On> = [On] extends [never] ? string : NoInfer<On>
+export type GivenTopics<On> = [On] extends [never] ? string : NoInfer<On>
 
 /** The type of the events that match `On`. */
 export type EventOf<On> =

@@ -14,16 +14,19 @@ import {
   parsePattern,
   type Parsers,
   quote,
+  withArticle,
 } from "@evabus/core"
 import { type Interest, isSchedule, parseSchedule, payloadOf, type ScheduleDefinition } from "@evabus/scheduler"
 import type * as Duration from "effect/Duration"
 import { checkGrants } from "../capability/Grants.ts"
 import { workerDefinition, type WorkerOptions } from "../pull/Workers.ts"
 import { actorDefinition } from "../run/OpenActor.ts"
+import { workflowDefinition } from "../workflow/OpenWorkflow.ts"
 import { type AnyActor, isActor } from "./Actor.ts"
 import type { ActorDefinition, Program } from "./ActorDefinition.ts"
 import { Findings, listOf, oneOf, type Problem } from "./Checks.ts"
 import { type AnyTopic, isTypedTopic } from "./TypedTopic.ts"
+import { type AnyWorkflow, isWorkflow } from "./Workflow.ts"
 
 /** Sends a pattern to actors, beside whatever their own `on` names. */
 export interface Route {
@@ -43,6 +46,7 @@ export interface Limits {
 /** What runs on the bus without models or channels. */
 export interface BusOptions {
   readonly actors?: Readonly<Record<string, AnyActor>> | undefined
+  readonly workflows?: Readonly<Record<string, AnyWorkflow>> | undefined
   readonly schedules?: Readonly<Record<string, ScheduleDefinition>> | undefined
   readonly routes?: ReadonlyArray<Route> | undefined
   readonly workers?: Readonly<Record<string, WorkerOptions>> | undefined
@@ -64,6 +68,7 @@ export interface Definitions extends BusOptions {
 /** The options that `compile` checks. It does so itself, because it reports a problem for each member of an option. */
 export const busOptionParsers: Parsers<BusOptions> = {
   actors: asGiven,
+  workflows: asGiven,
   schedules: asGiven,
   routes: asGiven,
   workers: asGiven,
@@ -124,7 +129,8 @@ export const compile = (
   const add = (section: string, name: AgentId, make: () => ActorDefinition | undefined): void =>
     findings.at(section, name)(undefined, () => {
       const existing = actors.get(name)
-      if (existing) throw invalid(`The name ${quote(name)} is taken by an ${existing.kind}. Rename one of them.`)
+      if (existing)
+        throw invalid(`The name ${quote(name)} is taken by ${withArticle(existing.kind)}. Rename one of them.`)
       // Set first, so that a route to an actor with a problem is not reported as a second problem.
       interests.set(name, [])
       const definition = make()
@@ -135,6 +141,12 @@ export const compile = (
     add("actors", name, () => {
       if (!isActor(actor)) throw invalid("This is not an actor. Make one with defineActor({ on, handle }).")
       return actorDefinition(name, actor.options, maxPayloadBytes, findings, actor.resources)
+    })
+  }
+  for (const [name, workflow] of findings.named("workflows", definitions.workflows)) {
+    add("workflows", name, () => {
+      if (!isWorkflow(workflow)) throw invalid("This is not a workflow. Make one with defineWorkflow({ on, run }).")
+      return workflowDefinition(name, workflow.options, findings)
     })
   }
   for (const [name, worker] of findings.named("workers", definitions.workers)) {

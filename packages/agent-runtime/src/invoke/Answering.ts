@@ -8,7 +8,7 @@ import { isDropped, responseEventId, type StoredRequest, timedOut, withdrawalEve
 const final = (error: EvaError): EvaError => new EvaError({ ...error.toJSON(), retryable: false })
 
 /** The request's response. A request that was withdrawn before any work on it began gets its withdrawal as that. */
-const findOrDrop = Effect.fnUntraced(function* (
+export const findOrDrop = Effect.fnUntraced(function* (
   invocations: Invocations["Service"],
   request: StoredRequest,
   { attempt, revived }: Delivery,

@@ -61,6 +61,20 @@ export interface CallSite {
   readonly holds: Instance | undefined
 }
 
+/** A workflow's part in one of its calls. */
+export interface CallHost {
+  /** Is told the entry's name before anything happens, and may throw to refuse the call. */
+  admit(name: string): void
+  /** Is given the wait for the response, in place of lending the run's place. The call goes on when this resolves. */
+  wait(sent: Sent, response: Promise<InvokeResponse>): Promise<InvokeResponse>
+}
+
+/** How the caller waits. */
+interface Waiting {
+  readonly signal: AbortSignal | undefined
+  readonly host: CallHost | undefined
+}
+
 /** The calling end of `ctx.invoke`, for one attempt of a handler or a tool. A retry's call finds its own first request. */
 export class Calls {
   /** The calls that wait for a response, each with the step whose code made it. */
@@ -79,7 +93,11 @@ export class Calls {
   }
 
   /** The output, or with `replyTo`, the acceptance. Aborting `signal` cancels the invocation. */
-  async invoke(options: CallOptions, extra: { readonly signal?: AbortSignal } = {}): Promise<Json | InvokeResponse> {
+  async invoke(
+    options: CallOptions,
+    extra: { readonly signal?: AbortSignal } = {},
+    host?: CallHost,
+  ): Promise<Json | InvokeResponse> {
     expectKeys("An invocation", options, ["target", "input", "key", "name", "timeoutMs", "replyTo"])
     expectKeys("The options of invoke", extra, ["signal"])
     const journal = this.#journal
@@ -96,14 +114,12 @@ export class Calls {
       const input = fingerprintOf(draft)
       const match = this.#match(draft, input, label)
       const recorded = match instanceof Promise ? await match : match
+      const [series, waiting] = [label ?? addressOf(draft), { signal: extra.signal, host }]
+      const name = recorded?.[0] ?? this.#newName(series)
+      host?.admit(name)
       const response = await (recorded
-        ? this.#replay(recorded, draft, extra.signal)
-        : this.#send(
-            this.#newName(label ?? addressOf(draft)),
-            { series: label ?? addressOf(draft), input, within },
-            draft,
-            extra.signal,
-          ))
+        ? this.#replay(recorded, draft, waiting)
+        : this.#send(name, { series, input, within }, draft, waiting))
       if (response.status === "completed") return response.output
       if (response.status === "accepted") return response
       // The response is on record, so another attempt would only find it again.
@@ -199,7 +215,7 @@ export class Calls {
     name: string,
     { series, input, within }: Pick<Recorded[1], "series" | "input" | "within">,
     draft: Request,
-    signal: AbortSignal | undefined,
+    waiting: Waiting,
     replaces = "",
   ): Promise<InvokeResponse> {
     const {
@@ -210,10 +226,10 @@ export class Calls {
     const request = { ...draft, id: requestEventId(draft.source, requestId), requestId }
     const entry = { _tag: "Invocation", request: request.id, requestId, series, input, within, revival } as const
     const sent = await this.#invocations.send(request, this.#journal.rows.put(name, entry))
-    return this.#finish([name, entry], sent, signal)
+    return this.#finish([name, entry], sent, waiting)
   }
 
-  async #replay([name, recorded]: Recorded, draft: Request, signal: AbortSignal | undefined): Promise<InvokeResponse> {
+  async #replay([name, recorded]: Recorded, draft: Request, waiting: Waiting): Promise<InvokeResponse> {
     const [{ executor }, invocations, { delivery }] = [this.#journal, this.#invocations, this.#site]
     const isRetriedByPerson = delivery.revived && delivery.revival !== recorded.revival
     const entry = { ...recorded, revival: delivery.revival }
@@ -227,8 +243,9 @@ export class Calls {
     if (entry.ended) await this.#journal.turn(entry.ended, reading)
     const { sent, response } = await reading
     const hasFailed = response !== undefined && "error" in response
-    // A person's retry may turn a failure into an answer.
-    if (response && entry.ended && !(hasFailed && delivery.revived && response.status !== "cancelled")) return response
+    // A person's retry may turn a failure into an answer. A workflow has itself reopened the calls that it failed on.
+    const isReopened = hasFailed && delivery.revived && response.status !== "cancelled" && !waiting.host
+    if (response && entry.ended && !isReopened) return response
 
     if (!sent) {
       const message = `The request ${entry.requestId} was deleted from the log, so its answer is lost. Drop this dead letter.`
@@ -238,22 +255,22 @@ export class Calls {
     if (entry.ended && !this.#journal.attempt.ended)
       this.#journal.write(this.#journal.rows.put(name, { ...entry, ended: undefined }))
     if (hasFailed && isRetriedByPerson && !(await executor.run(invocations.retryResponder(sent.request))))
-      return this.#send(name, entry, draft, signal, entry.request)
-    return this.#finish([name, entry], sent, signal)
+      return this.#send(name, entry, draft, waiting, entry.request)
+    return this.#finish([name, entry], sent, waiting)
   }
 
   /** Waits for the response, and then for its turn in the journal. */
-  async #finish([name, entry]: Recorded, sent: Sent, signal: AbortSignal | undefined): Promise<InvokeResponse> {
+  async #finish([name, entry]: Recorded, sent: Sent, waiting: Waiting): Promise<InvokeResponse> {
     const journal = this.#journal
     const { requestId, note } = sent.request
-    const response = note.replyTo ? ({ status: "accepted", requestId } as const) : await this.#wait(sent, signal)
+    const response = note.replyTo ? ({ status: "accepted", requestId } as const) : await this.#wait(sent, waiting)
     const ended = journal.nextEnding()
     if (!journal.attempt.ended) journal.write(journal.rows.put(name, { ...entry, ended }))
     await journal.turn(ended)
     return response
   }
 
-  async #wait(sent: Sent, signal: AbortSignal | undefined): Promise<InvokeResponse> {
+  async #wait(sent: Sent, { signal, host }: Waiting): Promise<InvokeResponse> {
     if (this.#journal.attempt.ended) throw endedError()
     const { delivery, holds } = this.#site
     const cancel = (): void => {
@@ -263,12 +280,15 @@ export class Calls {
     }
     if (signal?.aborted) cancel()
     signal?.addEventListener("abort", cancel)
-    const reclaim = delivery.lendPlace()
+    const reclaim = host ? undefined : delivery.lendPlace()
+    // A request that was sent after a person's retry has a deadline like any other.
+    const isRevived = delivery.revived && sent.request.seq <= (delivery.revival ?? Infinity)
     try {
-      return await this.#invocations.wait(sent, { holds, stops: this.#stops, isRevived: delivery.revived })
+      const response = this.#invocations.wait(sent, { holds, stops: this.#stops, isRevived })
+      return await (host?.wait(sent, response) ?? response)
     } finally {
       signal?.removeEventListener("abort", cancel)
-      await new Promise<void>(reclaim)
+      if (reclaim) await new Promise<void>(reclaim)
     }
   }
 }

@@ -142,8 +142,10 @@ class LoggedInvocations {
     const intake = this.#intake()
     const requestId = RequestId.parse(input.requestId ?? generatedRequestId(this.#nextId()))
     const replyTo = input.replyTo === undefined ? undefined : intake.topic(input.replyTo)
-    const { timeoutMs = replyTo ? undefined : DEFAULT_TIMEOUT_MILLIS } = input
     const { draft, responder } = this.#address(input, caller, requestId)
+    const mayTakeLong =
+      replyTo || caller.source.startsWith("workflow:") || intake.actors.get(responder)?.kind === "workflow"
+    const { timeoutMs = mayTakeLong ? undefined : DEFAULT_TIMEOUT_MILLIS } = input
     const replyKey = caller.replyKey ?? draft.key
     const note: RequestNote = {
       responder,
@@ -195,10 +197,10 @@ class LoggedInvocations {
     const response = await this.#await(request, responseEventId(request), { ...waiter, isNew, deadline }, expire)
     if (!waiter.isRevived || response.status !== "timeout") return response
 
-    // An agent finishes its turn though its caller has stopped waiting, and the answer is still wanted.
+    // An agent or a workflow goes on though its caller has stopped waiting, and the answer is still wanted.
     const patience = Math.max(DEFAULT_TIMEOUT_MILLIS, (request.note.deadline ?? 0) - request.time)
     const responder = this.#intake().actors.get(request.note.responder)
-    if (responder?.kind !== "agent") return response
+    if (responder?.kind !== "agent" && responder?.kind !== "workflow") return response
     return this.#await(request, lateEventId(request), {
       ...waiter,
       isNew: false,

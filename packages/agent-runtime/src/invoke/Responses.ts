@@ -4,7 +4,7 @@ import * as Effect from "effect/Effect"
 import { RESPONSE } from "./Request.ts"
 
 /** Gets a response while its commit is being announced, so it must not call user code. An error means that the log has stopped. */
-export type Listener = (response: InvokeResponse | EvaError) => void
+export type Listener = (response: InvokeResponse | EvaError, entry?: Entry) => void
 
 /** Finds responses in the log by their events' IDs, and tells listeners of new ones. */
 export class Responses implements Participant {
@@ -19,10 +19,11 @@ export class Responses implements Participant {
   }
 
   afterCommit(entries: ReadonlyArray<Entry>): void {
-    for (const { note, id, json, seq } of entries) {
+    for (const entry of entries) {
+      const { note, id, json, seq } = entry
       if (note !== RESPONSE) continue
       if (!json.startsWith('{"status":"completed"')) this.lastFailure = seq
-      this.#listeners.get(id)?.forEach((listener) => listener(decodeJson<InvokeResponse>(json)))
+      this.#listeners.get(id)?.forEach((listener) => listener(decodeJson<InvokeResponse>(json), entry))
     }
   }
 

@@ -1,4 +1,4 @@
-import { EventId, RequestId } from "@evabus/core"
+import { ErrorJson, EventId, RequestId, TopicPattern } from "@evabus/core"
 import type { Entry } from "@evabus/eventbus"
 import * as Schema from "effect/Schema"
 import { hash } from "node:crypto"
@@ -14,13 +14,27 @@ const common = {
   within: Schema.optional(Schema.String),
 }
 
+const Condition = Schema.Struct({
+  pattern: TopicPattern,
+  key: Schema.optional(Schema.String),
+  where: Schema.optional(Schema.JsonObject),
+})
+
+/** Set while nothing awaits the entry, as after it has lost a race. */
+const isIdle = Schema.optional(Schema.Boolean)
+
+/** The names of the entries whose failures the next attempt tries again. */
+const reopen = Schema.optional(Schema.Array(Schema.String))
+
 /** One thing that a run has done, as `journal_entries` stores it. A new kind of entry is a new member here. */
 export const JournalEntry = Schema.TaggedUnion({
   Step: {
-    /** `failed`: it threw, and the handler went on to another step of the same name. */
+    /** `failed`: it threw, in a workflow or in a handler that went on to another step of the same name. */
     state: Schema.Literals(["started", "done", "failed"]),
     /** Steps of this name were called in an order that a replay cannot repeat. */
     unordered: Schema.optional(Schema.Literal(true)),
+    /** For a finished step that has an `undo`: its place among those of the whole run. */
+    undo: Schema.optional(Schema.Natural),
     ...common,
   },
   /** Its response is in the log. */
@@ -34,6 +48,64 @@ export const JournalEntry = Schema.TaggedUnion({
     input: Schema.String,
     /** The `revival` of the last attempt that made this call. Each retry by a person tries a failed call once more. */
     revival: Schema.optional(Schema.Natural),
+    ...common,
+  },
+  // The rest are a workflow's.
+  Sleep: { until: Schema.Finite, isIdle, ...common },
+  /** Its result is the event that it took. It has timed out if it has ended without one. */
+  Wait: {
+    condition: Condition,
+    /** Whether it passes over events that do not fit a typed topic. */
+    isTyped: Schema.Boolean,
+    until: Schema.optional(Schema.Finite),
+    /** The head of the log when it began. */
+    head: Schema.Natural,
+    /** The run has taken every event up to this `seq` that meets the condition. */
+    searched: Schema.optional(Schema.Natural),
+    taken: Schema.optional(Schema.Natural),
+    isIdle,
+    ...common,
+  },
+  Emit: {
+    topic: Schema.String,
+    key: Schema.String,
+    /** A hash of its payload. */
+    input: Schema.String,
+    /** The `order` of the ending that the code had last been told of. */
+    after: Schema.Natural,
+    ...common,
+  },
+  /** Its items are the entries of a scope of its own, and each item that is under way has a scope too. */
+  Map: { total: Schema.Natural, input: Schema.String, ...common },
+  /** The outcome of a map's item. Its result is the output or the error. */
+  Item: {
+    state: Schema.Literals(["done", "failed"]),
+    /** Whether it has a step with an `undo`, for which its journal is kept. */
+    hasUndo: Schema.optional(Schema.Literal(true)),
+    /** The events that its waits took. */
+    taken: Schema.optional(Schema.Array(Schema.Natural)),
+    reopen,
+    ...common,
+  },
+  /** How often a step has been undone, which goes into its idempotency key. */
+  Undone: { count: Schema.Natural, ...common },
+  /** What is known of the run as a whole. Its result is the payload of its latest restart. */
+  Run: {
+    /** The `revival` under which `overlap` let it begin, or 0. */
+    admitted: Schema.optional(Schema.Natural),
+    /** The `seq` of the run that it waits for before it begins. */
+    behind: Schema.optional(Schema.Natural),
+    /** Set while its steps are being undone. */
+    undoing: Schema.optional(Schema.Struct({ error: ErrorJson, reopen, hasFailed: Schema.optional(Schema.Boolean) })),
+    restart: Schema.optional(
+      Schema.Struct({
+        count: Schema.Natural,
+        time: Schema.Finite,
+        /** What it took before: single events, and for some conditions, every event up to a `seq`. */
+        taken: Schema.Array(Schema.Natural),
+        searched: Schema.Array(Schema.Struct({ condition: Condition, isTyped: Schema.Boolean, seq: Schema.Natural })),
+      }),
+    ),
     ...common,
   },
 })

@@ -1,4 +1,4 @@
-import { EvaError, handled, invalid, quote } from "@evabus/core"
+import { EvaError, handled, invalid, quote, withArticle } from "@evabus/core"
 import { type Write, writing } from "@evabus/eventbus"
 import type { Executor } from "@evabus/scheduler"
 import { AsyncLocalStorage } from "node:async_hooks"
@@ -34,7 +34,23 @@ export const afterMicrotasks = (): Promise<void> =>
   new Promise((resolve) => queueMicrotask(() => process.nextTick(resolve)))
 
 /** The step whose code is running. Timers keep this value alive, so it names its journal without holding it. */
-const runningStep = new AsyncLocalStorage<{ readonly journal: symbol; readonly name: string }>()
+const runningStep = new AsyncLocalStorage<{
+  readonly journal: symbol
+  readonly family: symbol
+  readonly name: string
+}>()
+
+const kindName = (kind: JournalEntry["_tag"]): string => withArticle(kind.toLowerCase())
+
+/** The run that a journal is for. */
+interface Subject extends RunId {
+  readonly mayHaveRun: boolean
+  readonly time: number
+  /** Given where the journal has been read already. */
+  readonly rows?: JournalRows
+  /** Shared by the journals of one attempt, where it has several. */
+  readonly family?: symbol
+}
 
 /**
  * One attempt's use of a run's journal. It names the entries, and tells the handler of their ends one at a time, in
@@ -52,22 +68,22 @@ export class Journal {
   /** True while the handler's code runs because an entry has ended, which a replay repeats. */
   isResuming = false
 
+  /** The `order` of the ending that the handler was told of last. */
+  told = 0
+
   readonly #id = Symbol()
+  readonly #family: symbol
   readonly #kinds = new Map<string, JournalEntry["_tag"]>()
   readonly #uses = new Map<string, number>()
   /** Newest first, once sorted. */
   readonly #due: Array<Due> = []
   #isSorted = true
-  #isDraining = false
+  #draining: Promise<void> | undefined
   #lastTold = 0
 
-  constructor(
-    executor: Executor["Service"],
-    journals: Journals["Service"],
-    run: RunId & { readonly mayHaveRun: boolean; readonly time: number },
-    attempt: Attempt,
-  ) {
-    const shared = run.mayHaveRun ? journals.inMemory(run) : undefined
+  constructor(executor: Executor["Service"], journals: Journals["Service"], run: Subject, attempt: Attempt) {
+    const shared = run.rows ?? (run.mayHaveRun ? journals.inMemory(run).get(run.scope) : undefined)
+    this.#family = run.family ?? this.#id
     this.executor = executor
     this.store = journals
     this.attempt = attempt
@@ -79,8 +95,11 @@ export class Journal {
   /** The name of the next entry with this label. A label that is used again, as in a loop, gets a number. */
   nextName(label: string, kind: JournalEntry["_tag"]): string {
     let name = label
-    if ((this.#kinds.get(name) ?? kind) !== kind)
-      throw invalid(`The name ${quote(label)} is used for both a step and an invocation. Rename one.`)
+    const first = this.#kinds.get(name) ?? kind
+    if (first !== kind) {
+      const both = [first, kind].map(kindName).sort().join(" and ")
+      throw invalid(`The name ${quote(label)} is used for both ${both}. Rename one.`)
+    }
     const within = this.enclosingStep()
     const counter = within === undefined ? label : `${within}\0${label}`
     const isOfAnotherStep = (): boolean => (this.rows.byName.get(name)?.entry.within ?? within) !== within
@@ -93,13 +112,18 @@ export class Journal {
 
   /** Runs a step's code, so that `enclosingStep` tells which calls it makes. */
   inStep<A>(name: string, code: () => A): A {
-    return runningStep.run({ journal: this.#id, name }, code)
+    return runningStep.run({ journal: this.#id, family: this.#family, name }, code)
   }
 
   /** The step whose code is making the present call, if one is. */
   enclosingStep(): string | undefined {
     const step = runningStep.getStore()
     return step?.journal === this.#id ? step.name : undefined
+  }
+
+  /** Whether the present call comes from the code of a step of this attempt, in any of its journals. */
+  get isInStep(): boolean {
+    return runningStep.getStore()?.family === this.#family
   }
 
   /** Whether an entry was made inside a step that has ended. That step does not run again, so no call repeats the entry. */
@@ -113,7 +137,7 @@ export class Journal {
     const entry = this.rows.byName.get(name)?.entry
     // The tag was just compared, which does not narrow a type parameter.
     if (!entry || entry._tag === kind) return entry as EntryOfKind<Kind> | undefined
-    const message = `${quote(name)} is on record as ${entry._tag === "Step" ? "a step" : "an invocation"}, and the code now uses that name for something else. Rename the new one.`
+    const message = `${quote(name)} is on record as ${kindName(entry._tag)}, and the code now uses that name for something else. Rename the new one.`
     return this.refuse(new EvaError({ kind: "conflict", message }))
   }
 
@@ -138,12 +162,20 @@ export class Journal {
     return new Promise((resume) => {
       this.#isSorted &&= this.#due.length === 0 || order < this.#due.at(-1)!.order
       this.#due.push({ order, time, reading, resume })
-      if (!this.#isDraining) void this.#drain()
+      this.#draining ??= this.#drain()
     })
   }
 
+  /** Resolves once the handler has been told of every ending that it has asked for, and has got as far as it can. */
+  async quiet(): Promise<void> {
+    for (let order = -1; this.#draining || order !== this.rows.lastOrder;) {
+      await this.#draining
+      order = this.rows.lastOrder
+      await afterMicrotasks()
+    }
+  }
+
   async #drain(): Promise<void> {
-    this.#isDraining = true
     for (let hasPaused = false; ;) {
       await afterMicrotasks()
       this.isResuming = false
@@ -162,11 +194,12 @@ export class Journal {
         hasPaused = false
         this.#due.pop()
         this.#lastTold = Math.max(this.#lastTold, next.order)
+        if (Number.isInteger(next.order)) this.told = next.order
         this.time = Math.max(this.time, next.time)
         this.isResuming = true
         next.resume()
       }
     }
-    this.#isDraining = false
+    this.#draining = undefined
   }
 }

@@ -1,4 +1,4 @@
-import type { EvaError } from "@evabus/core"
+import { type EvaError, SetMap } from "@evabus/core"
 import { EventLog, type Log, retryStorage, table, type Table, type Write } from "@evabus/eventbus"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
@@ -6,7 +6,7 @@ import * as Layer from "effect/Layer"
 import * as Schema from "effect/Schema"
 import { JournalEntry } from "./Entry.ts"
 
-/** Names a journal: an actor's event, or with a `scope`, one tool call of the turn that an event began. */
+/** Names a journal: an actor's event, or with a `scope`, a part of its work: a tool call, or an item of a map. */
 export interface RunId {
   readonly actor: string
   readonly seq: number
@@ -28,7 +28,15 @@ const entries: Table<Key, [entry: string, result: string | null]> = table(
 )
 const decodeEntry = Schema.decodeUnknownSync(Schema.fromJsonString(JournalEntry))
 
+const NONE: ReadonlyMap<string, JournalRows> = new Map()
+
 const idOf = (actor: string, seq: number): string => `${actor} ${seq}`
+
+/** How much some journals hold. */
+export interface JournalSize {
+  entries: number
+  characters: number
+}
 
 /** A journal's rows in memory. Two attempts share them while a step that the earlier one began is still running. */
 export class JournalRows {
@@ -43,6 +51,8 @@ export class JournalRows {
   lastOrder = 0
   /** Set once the run is over and its rows are deleted, so that a step which ends later leaves none behind. */
   isClosed = false
+  /** Kept up to date with these rows, and shared by the scopes of a workflow's run. */
+  size: JournalSize = { entries: 0, characters: 0 }
 
   constructor(run: RunId) {
     this.run = run
@@ -50,14 +60,37 @@ export class JournalRows {
 
   put(name: string, entry: JournalEntry, result: string | null = null): Array<Write> {
     const { actor, seq, scope } = this.run
-    this.byName.set(name, { entry, result })
+    this.#count(this.byName.get(name), -1)
+    this.keep(name, { entry, result })
     return this.isClosed ? [] : [entries.put([actor, seq, scope, name], [JSON.stringify(entry), result])]
   }
 
   remove(name: string): Write {
     const { actor, seq, scope } = this.run
+    this.#count(this.byName.get(name), -1)
     this.byName.delete(name)
     return entries.remove([actor, seq, scope, name])
+  }
+
+  /** Adds a row that is stored already. */
+  keep(name: string, row: Row): void {
+    const { entry } = row
+    this.byName.set(name, row)
+    this.lastOrder = Math.max(this.lastOrder, entry._tag === "Emit" ? entry.after : (entry.ended?.order ?? 0))
+    this.#count(row, 1)
+  }
+
+  /** Counts these rows in `size` from now on. */
+  countIn(size: JournalSize): this {
+    this.size = size
+    for (const row of this.byName.values()) this.#count(row, 1)
+    return this
+  }
+
+  #count(row: Row | undefined, sign: 1 | -1): void {
+    if (!row) return
+    this.size.entries += sign
+    this.size.characters += sign * (row.result?.length ?? 0)
   }
 }
 
@@ -74,15 +107,16 @@ export class Journals extends Context.Service<Journals, { [Member in keyof Journ
 class JournalStore {
   readonly log: Log
   /** The journals that have a step running, by actor and event. */
-  readonly #busy = new Map<string, JournalRows>()
+  readonly #busy = new SetMap<string, JournalRows>()
 
   constructor(log: Log) {
     this.log = log
   }
 
-  /** The rows of an earlier attempt in this process, if one of its steps is still running. */
-  inMemory({ actor, seq }: RunId): JournalRows | undefined {
-    return this.#busy.size > 0 ? this.#busy.get(idOf(actor, seq)) : undefined
+  /** By scope, the rows of an earlier attempt in this process that have a step still running. */
+  inMemory({ actor, seq }: Omit<RunId, "scope">): ReadonlyMap<string, JournalRows> {
+    const busy = this.#busy.size > 0 ? this.#busy.get(idOf(actor, seq)) : undefined
+    return busy ? new Map(Array.from(busy, (rows) => [rows.run.scope, rows])) : NONE
   }
 
   /** Reads a journal into `rows`, once all that earlier attempts wrote is synced. */
@@ -91,11 +125,21 @@ class JournalStore {
     const sql = "SELECT name, entry, result FROM journal_entries WHERE actor = ? AND seq = ? AND scope = ?"
     const select = retryStorage(this.log.database.rows<[string, string, string | null]>(sql, [actor, seq, scope]))
     return Effect.map(Effect.andThen(this.log.synced, select), (found) => {
-      for (const [name, text, result] of found) {
-        const entry = decodeEntry(text)
-        rows.byName.set(name, { entry, result })
-        rows.lastOrder = Math.max(rows.lastOrder, entry.ended?.order ?? 0)
+      for (const [name, text, result] of found) rows.keep(name, { entry: decodeEntry(text), result })
+    })
+  }
+
+  /** Reads the journals of an actor's event in every scope, once all that was written to them is synced. */
+  readAll(actor: string, seq: number): Effect.Effect<Map<string, JournalRows>, EvaError> {
+    const sql = "SELECT scope, name, entry, result FROM journal_entries WHERE actor = ? AND seq = ?"
+    const select = retryStorage(this.log.database.rows<[string, string, string, string | null]>(sql, [actor, seq]))
+    return Effect.map(Effect.andThen(this.log.synced, select), (found) => {
+      const all = new Map<string, JournalRows>()
+      for (const [scope, name, text, result] of found) {
+        if (!all.has(scope)) all.set(scope, new JournalRows({ actor, seq, scope }))
+        all.get(scope)!.keep(name, { entry: decodeEntry(text), result })
       }
+      return all
     })
   }
 
@@ -108,21 +152,21 @@ class JournalStore {
   /** Call it after a step has been added to `rows.running` or removed from there. */
   track(rows: JournalRows): void {
     const id = idOf(rows.run.actor, rows.run.seq)
-    if (rows.running.size > 0 && !rows.isClosed) this.#busy.set(id, rows)
-    else if (this.#busy.get(id) === rows) this.#busy.delete(id)
+    if (rows.running.size > 0 && !rows.isClosed) this.#busy.add(id, rows)
+    else this.#busy.remove(id, rows)
   }
 
   /** Whether a step of this actor is running and has not been told to stop. Its result is worth waiting for. */
   isBusy(actor: string): boolean {
     return this.#busy
       .values()
+      .flatMap((all) => all)
       .some(({ run, running }) => run.actor === actor && running.values().some(({ attempt }) => !attempt.isAborted))
   }
 
   /** The write that deletes the journals of an actor's event, in every scope. */
   forget(actor: string, seq: number): Write {
-    const rows = this.inMemory({ actor, seq, scope: "" })
-    if (rows) {
+    for (const rows of this.inMemory({ actor, seq }).values()) {
       rows.isClosed = true
       this.track(rows)
     }

@@ -42,6 +42,19 @@ interface Call {
   readonly passed: ReadonlyArray<Failure>
 }
 
+export const outcomeUnknown = (names: ReadonlyArray<string>): EvaError => {
+  const message =
+    `Outcome unknown: step ${names.map(quote).join(", ")} was cut off, and may or may not have had its effect. ` +
+    "Find out, then retry this dead letter to run it again, or drop it."
+  return new EvaError({ kind: "internal", message, context: { outcomeUnknown: names } })
+}
+
+/** How a step's error is stored, where every failure goes on record. */
+export interface FailureCodec {
+  encode(thrown: unknown): string
+  decode(text: string): unknown
+}
+
 /** The steps of one attempt. */
 export class Steps {
   /** Events to commit with the start of the next step that runs, and so before its code does. */
@@ -49,26 +62,36 @@ export class Steps {
   readonly #journal: Journal
   readonly #maxResultBytes: number
   readonly #idempotencyKey: (name: string) => string
+  readonly #failures: FailureCodec | undefined
   readonly #series = new Map<string, Series>()
   /** Those that have not yet settled. */
   readonly #underWay = new Set<Call>()
   #hasCheckedOrder = false
 
-  constructor(journal: Journal, maxResultBytes: number, idempotencyKey: (name: string) => string) {
+  constructor(
+    journal: Journal,
+    maxResultBytes: number,
+    idempotencyKey: (name: string) => string,
+    failures?: FailureCodec,
+  ) {
+    this.#failures = failures
     this.#journal = journal
     this.#maxResultBytes = maxResultBytes
     this.#idempotencyKey = idempotencyKey
   }
 
+  /** `admit` is told the entry's name before anything happens, and may throw to refuse the call. */
   async run(
     label: string,
     code: Call["code"],
     options: StepOptions & Partial<Pick<Call, "signal">> = {},
+    admit?: (name: string) => void,
   ): Promise<unknown> {
     if (typeof label !== "string" || typeof code !== "function") throw invalid("A step takes a name and a function.")
     expectKeys("A step", options, ["idempotent", "signal"])
     const journal = this.#journal
     const name = journal.nextName(parseKey(label), "Step")
+    admit?.(name)
     const series = this.#series.get(label) ?? { underWay: 0, wasJustCalled: false, failures: [] }
     this.#series.set(label, series)
     const passed = series.failures.splice(0)
@@ -101,7 +124,8 @@ export class Steps {
     const { state, ended } = journal.recorded(name, "Step")!
     const { result } = journal.rows.byName.get(name)!
     await journal.turn(ended!)
-    if (state === "failed") throw new EvaError(decodeJson<ErrorJson>(result!))
+    if (state === "failed")
+      throw this.#failures ? this.#failures.decode(result!) : new EvaError(decodeJson<ErrorJson>(result!))
     return result === null ? undefined : decodeJson(result)
   }
 
@@ -184,7 +208,13 @@ export class Steps {
       value = await journal.inStep(name, () => settled(executor, code(context), () => attempt.signal))
     } catch (error) {
       // A step that was aborted may have had its effect all the same, so it stays on record as started.
-      if (!attempt.isAborted && !signal?.aborted) strikeOut()
+      if (attempt.isAborted || signal?.aborted) throw error
+      // No code hears of a failure that comes after its attempt, so the next attempt tries the step again.
+      if (this.#failures && !attempt.ended) {
+        const failed = { _tag: "Step", state: "failed", unordered, within, ended: journal.nextEnding() } as const
+        return journal.write(rows.put(name, failed, this.#failures.encode(error)))
+      }
+      strikeOut()
       throw error
     }
     // A later attempt has run it again, and that run's result is the one that counts.
@@ -226,10 +256,7 @@ export class Steps {
     const names = Array.from(rows.byName)
       .filter(([name, { entry }]) => entry._tag === "Step" && !entry.ended && !rows.running.has(name))
       .map(([name]) => name)
-    const message =
-      `Outcome unknown: step ${names.map(quote).join(", ")} was cut off, and may or may not have had its effect. ` +
-      "Find out, then retry this dead letter to run it again, or drop it."
-    const error = new EvaError({ kind: "internal", message, context: { outcomeUnknown: names } })
+    const error = outcomeUnknown(names)
     return this.#journal.refuse(
       error,
       names.map((name) => rows.remove(name)),

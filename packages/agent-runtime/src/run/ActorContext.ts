@@ -34,18 +34,24 @@ export interface ContextSource {
   releaseIfWaiting(): void
 }
 
-/** Runs `work` as a step, in a fiber that has the caller's services and is interrupted with the caller. */
-const stepEffect = <A, E, R>(
-  ctx: ActorContext<unknown>,
+/**
+ * Runs `work` as a step, in a fiber that has the caller's services and is interrupted with the caller. `toError` is given
+ * what the step threw, where that is not the failure of `work` itself.
+ */
+export const stepEffect = <A, E, R>(
+  ctx: Pick<ActorContext<unknown>, "step">,
   name: string,
   work: Effect.Effect<A, E, R> | ((step: StepContext) => Effect.Effect<A, E, R>),
   options: StepOptions | undefined,
+  toError: (thrown: unknown) => E | EvaError = EvaError.from,
 ): Effect.Effect<A, E | EvaError, R> =>
   Effect.contextWith((services) =>
-    Effect.callback<A, E | EvaError, R>((resume, signal) => {
+    Effect.callback<A, E | EvaError, R>((resume, interruption) => {
       let running: Promise<Exit.Exit<A, E>> | undefined
       let failure: { readonly thrown: unknown; readonly cause: Cause.Cause<E> } | undefined
-      const run = async ({ idempotencyKey }: StepContext): Promise<A> => {
+      const run = async (step: StepContext): Promise<A> => {
+        const { idempotencyKey } = step
+        const signal = AbortSignal.any([interruption, step.signal])
         const effect = Effect.suspend(() => {
           const given = Effect.isEffect(work) || typeof work !== "function" ? work : work({ idempotencyKey, signal })
           if (Effect.isEffect(given)) return given
@@ -58,18 +64,26 @@ const stepEffect = <A, E, R>(
         failure = { thrown: Cause.squash(exit.cause), cause: exit.cause }
         throw failure.thrown
       }
-      const withSignal = { ...options, signal }
+      const withSignal = { ...options, signal: interruption }
       ctx.step(name, run, withSignal).then(
         (value) => resume(Effect.succeed(value)),
         (thrown: unknown) =>
           resume(
-            failure && Object.is(failure.thrown, thrown) ? Effect.failCause(failure.cause) : EvaError.from(thrown),
+            failure && Object.is(failure.thrown, thrown)
+              ? Effect.failCause(failure.cause)
+              : Effect.fail(toError(thrown)),
           ),
       )
       // An interrupted caller waits for the step's finalizers.
       return Effect.asVoid(Effect.promise(async () => running))
     }),
   )
+
+const workflowsOnly = (method: string) => (): never => {
+  throw invalid(
+    `ctx.${method} is for workflows, since an actor holds its key until it returns. Use a workflow (defineWorkflow), or keep state and set a timer.`,
+  )
+}
 
 /** A handler's `ctx`. Its members are getters, so that each works when destructured and costs nothing when unused. */
 export class Context implements ActorContext<unknown> {
@@ -155,6 +169,19 @@ export class Context implements ActorContext<unknown> {
 
   get now(): ActorContext["now"] {
     return () => this.#run.time
+  }
+
+  // Not in the type. They tell a handler in JavaScript, or one that was copied from a workflow, what to do.
+  get waitFor(): () => never {
+    return workflowsOnly("waitFor")
+  }
+
+  get sleep(): () => never {
+    return workflowsOnly("sleep")
+  }
+
+  get map(): () => never {
+    return workflowsOnly("map")
   }
 
   /** For the runtime's own handlers: commits `event` with the start of their next step. */

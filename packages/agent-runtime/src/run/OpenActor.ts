@@ -3,11 +3,9 @@ import {
   decodeJson,
   encodeJson,
   EvaError,
-  expectSync,
   ifGiven,
   invalid,
   parseCount,
-  parseKey,
   parseMillis,
   quote,
   storedError,
@@ -24,15 +22,13 @@ import { Invocations } from "../invoke/Invocations.ts"
 import { Journals } from "../journal/Journals.ts"
 import { Context } from "./ActorContext.ts"
 import { ActorEvents } from "./ActorEvents.ts"
+import { makeKeys } from "./Keys.ts"
 import { ActorTimers, timerName } from "./NamedTimers.ts"
 import { sourceOf } from "./Outbox.ts"
 import { Run, type RunningActor } from "./Run.ts"
 import { States } from "./States.ts"
 
-const DEFAULT_CONCURRENCY = 128
-
-/** The key of events for which `key` threw. Their runs call `key` again, so that its error becomes a dead letter. */
-const UNKEYED = "\u0001key failed"
+export const DEFAULT_CONCURRENCY = 128
 
 type Options = ActorOptions<string, unknown>
 
@@ -78,10 +74,7 @@ export const actorDefinition = (
   const present = (entry: Entry): ActorEvent => events.present(entry) as ActorEvent
   const isTimer = (entry: Entry): boolean => timerName(entry) !== undefined
 
-  const chooseKey = (entry: Entry): string => {
-    const explicit = !key || isTimer(entry) || (entry.requestId && entry.target && entry.key)
-    return explicit ? (entry.key ?? "") : parseKey(expectSync("key", key(present(entry))) ?? "")
-  }
+  const keys = makeKeys(key && ((entry) => key(present(entry))))
 
   const definition: ActorDefinition = {
     name,
@@ -108,13 +101,7 @@ export const actorDefinition = (
         timeoutMillis: timeout,
         underWay: new Set(),
         call(entry, ctx) {
-          if (key && ctx.key === UNKEYED) {
-            chooseKey(entry)
-            throw new EvaError({
-              kind: "conflict",
-              message: "key failed for this event when it arrived. Retry this dead letter.",
-            })
-          }
+          keys.expectChosen(entry, ctx.key)
           const result =
             onTimer && isTimer(entry)
               ? onTimer({ name: timerName(entry)!, payload: decodeJson(entry.json) }, ctx)
@@ -134,13 +121,7 @@ export const actorDefinition = (
         interests,
         ...policy,
         ...invocations.hooks(name, sourceOf(definition)),
-        keyOf(entry) {
-          try {
-            return chooseKey(entry)
-          } catch {
-            return UNKEYED
-          }
-        },
+        keyOf: keys.keyOf,
         run: (delivery) => new Run(actor, delivery).start(),
         // A step can still be running after its attempt has failed. Draining waits for it, to record its result.
         isBusy: () => journals.isBusy(name),

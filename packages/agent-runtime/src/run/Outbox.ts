@@ -32,6 +32,30 @@ export interface Author {
 
 export const sourceOf = ({ kind, name }: Author["definition"]): string => `${kind}:${name}`
 
+export type TypedEmitOptions = EmitOptions & { readonly params?: object }
+
+/** Checks a call of `ctx.emit`, and makes its event. */
+export const emitted = (
+  intake: Intake,
+  author: Omit<Author, "token">,
+  to: string | AnyTopic,
+  payload: unknown,
+  options: TypedEmitOptions,
+): Draft => {
+  const { definition, cause } = author
+  expectKeys(
+    "The options of emit",
+    options,
+    isTypedTopic(to) ? ["key", "delay", "target", "params"] : ["key", "delay", "target"],
+  )
+  const { key = author.key, target, params = {} } = options
+  const topic = isTypedTopic(to) ? to.topic(params) : to
+  const event = intake.draft({ topic, payload, key, target }, sourceOf(definition), childOf(cause))
+  if (isTypedTopic(to) && !intake.topics.includes(to)) to.shape.parse(`The payload of ${to.template}`, payload)
+  expectDeclared(definition, event.topic)
+  return event
+}
+
 /** The events and timers of one piece of work, held back until its outcome is recorded. */
 export class Outbox {
   readonly #intake: Intake
@@ -50,21 +74,11 @@ export class Outbox {
     this.#author = author
   }
 
-  emit(to: string | AnyTopic, payload: unknown, options: EmitOptions & { readonly params?: object } = {}): void {
-    const { definition, cause } = this.#author
-    expectKeys(
-      "The options of emit",
-      options,
-      isTypedTopic(to) ? ["key", "delay", "target", "params"] : ["key", "delay", "target"],
-    )
-    const { key = this.#author.key, delay, target, params = {} } = options
-    const topic = isTypedTopic(to) ? to.topic(params) : to
-    const event = this.#intake.draft({ topic, payload, key, target }, sourceOf(definition), childOf(cause))
-    if (isTypedTopic(to) && !this.#intake.topics.includes(to)) to.shape.parse(`The payload of ${to.template}`, payload)
-    expectDeclared(definition, event.topic)
+  emit(to: string | AnyTopic, payload: unknown, options: TypedEmitOptions = {}): void {
+    const event = emitted(this.#intake, this.#author, to, payload, options)
     this.#count(event)
-    if (delay === undefined) this.#events.push(event)
-    else this.#delayed.push(this.#actorTimers.after(parseMillis("delay", delay), event))
+    if (options.delay === undefined) this.#events.push(event)
+    else this.#delayed.push(this.#actorTimers.after(parseMillis("delay", options.delay), event))
   }
 
   setTimer(name: string, delay: unknown, payload: unknown): void {

@@ -1,0 +1,178 @@
+import type { EvaError, InvokeResponse, Json, PatternLiteral } from "@evabus/core"
+import type * as Duration from "effect/Duration"
+import type * as Effect from "effect/Effect"
+import * as Predicate from "effect/Predicate"
+import type {
+  ActorContext,
+  ActorOptions,
+  Awaitable,
+  DeliveryOptions,
+  EffectContext,
+  EventOf,
+  GivenTopics,
+  Requires,
+  ServicesOf,
+  StepContext,
+  StepOptions,
+  Topics,
+} from "./Actor.ts"
+import type { AnyTopic, Params, TypedTopic } from "./TypedTopic.ts"
+
+export interface UndoableStepOptions<A, R = never> extends StepOptions {
+  /** Takes the step's effect back, as a step of its own, if the run fails for good or is cancelled. */
+  readonly undo?: ((result: A, step: StepContext) => Awaitable<unknown, R>) | undefined
+}
+
+export interface SleepOptions {
+  /** Aborting it ends the wait with an error of kind `cancelled`. */
+  readonly signal?: AbortSignal | undefined
+}
+
+export interface WaitOptions<On = string> extends SleepOptions {
+  /** Defaults to `ctx.key`. Null matches any key. */
+  readonly key?: string | null | undefined
+  /** Fields of the payload, and the values that they must have. */
+  readonly where?: (On extends string ? Readonly<Record<string, Json>> : Partial<InputOfTopic<On>>) | undefined
+  /** Values for a typed topic's parameters. One that is left out matches any segment. */
+  readonly params?:
+    | (On extends TypedTopic<infer Template, unknown, unknown> ? Partial<Params<Template>> : never)
+    | undefined
+  /** How long to wait, or until when. The wait then gives null. */
+  readonly timeout?: Duration.Input | Date | undefined
+}
+
+type InputOfTopic<On> = On extends TypedTopic<string, infer Input, unknown> ? Input : never
+
+type TopicArgument<On> = On extends string ? PatternLiteral<On> : On
+
+type Endless<On> = WaitOptions<NoInfer<On>> & { readonly timeout?: undefined }
+
+export interface MapOptions {
+  /** The most items under way at once, those that wait included. Defaults to 16. */
+  readonly concurrency?: number | undefined
+  /** Gives each item's outcome, as `Promise.allSettled` does, instead of throwing if some fail. */
+  readonly settle?: boolean | undefined
+}
+
+/** What code gives, whether at once, with a Promise or with an Effect. */
+type OutputOf<Result> = Result extends Effect.Effect<infer A, unknown, unknown> ? A : Awaited<Result>
+
+type ItemCode<Item, Result> = (item: Item, ctx: WorkflowContext, index: number) => Result
+
+/** A workflow's calls for a handler that is an Effect. Interrupting a wait makes it take nothing. */
+export interface WorkflowEffectContext extends Pick<EffectContext, "invoke" | "cancel"> {
+  /** Its failure is a copy with the same `_tag` and fields, so that a replay fails in the same way. */
+  readonly step: <A, E, R, UndoR = never>(
+    name: string,
+    run: Effect.Effect<A, E, R> | ((step: StepContext) => Effect.Effect<A, E, R>),
+    options?: UndoableStepOptions<A, UndoR>,
+  ) => Effect.Effect<A, E | EvaError, R | UndoR>
+  readonly sleep: (name: string, until: Duration.Input | Date) => Effect.Effect<void, EvaError>
+  readonly waitFor: {
+    <const On extends string | AnyTopic>(
+      name: string,
+      on: TopicArgument<On>,
+      options?: Omit<Endless<On>, "signal">,
+    ): Effect.Effect<EventOf<On>, EvaError>
+    <const On extends string | AnyTopic>(
+      name: string,
+      on: TopicArgument<On>,
+      options: Omit<WaitOptions<NoInfer<On>>, "signal">,
+    ): Effect.Effect<EventOf<On> | null, EvaError>
+  }
+  readonly map: {
+    <Item, A, R>(
+      name: string,
+      items: ReadonlyArray<Item>,
+      run: ItemCode<Item, Effect.Effect<A, unknown, R>>,
+      options: MapOptions & { readonly settle: true },
+    ): Effect.Effect<Array<PromiseSettledResult<A>>, EvaError, R>
+    <Item, A, R>(
+      name: string,
+      items: ReadonlyArray<Item>,
+      run: ItemCode<Item, Effect.Effect<A, unknown, R>>,
+      options?: MapOptions & { readonly settle?: false | undefined },
+    ): Effect.Effect<Array<A>, EvaError, R>
+  }
+}
+
+/** A run's `ctx`. Each item of a `map` gets one of its own. */
+export interface WorkflowContext extends Pick<ActorContext, "attempt" | "services" | "log" | "invoke" | "now"> {
+  /** The run's ID, as `eva.runs` has it. */
+  readonly runId: string
+  /** The run's key, or in a `map`, the item's. Emits, invocations and waits use it unless they are given another. */
+  readonly key: string | undefined
+  /** Aborted when the run is cancelled, or by a stop that cannot wait any longer. */
+  readonly signal: AbortSignal
+  /** Publishes an event once, however often this code is replayed, and no later than the next step, wait or end. */
+  readonly emit: ActorContext["emit"]
+  /** Cancels an invocation that this workflow made with `replyTo`, unless it has ended, and gives its response. */
+  readonly cancel: (requestId: string) => Promise<InvokeResponse>
+  /** Runs an effect on the outside world, and records its result, which must be JSON, or a copy of its error. */
+  readonly step: <A>(
+    name: string,
+    run: (step: StepContext) => Awaitable<A>,
+    options?: UndoableStepOptions<NoInfer<A>>,
+  ) => Promise<A>
+  readonly sleep: (name: string, until: Duration.Input | Date, options?: SleepOptions) => Promise<void>
+  /** Takes the first matching event since the run's own that the run has not taken, even one that came before this call. */
+  readonly waitFor: {
+    <const On extends string | AnyTopic>(
+      name: string,
+      on: TopicArgument<On>,
+      options?: Endless<On>,
+    ): Promise<EventOf<On>>
+    <const On extends string | AnyTopic>(
+      name: string,
+      on: TopicArgument<On>,
+      options: WaitOptions<NoInfer<On>>,
+    ): Promise<EventOf<On> | null>
+  }
+  /** Runs code for each item, with a journal of its own, and gives the outputs in order. Items and outputs must be JSON. */
+  readonly map: {
+    <Item, Result>(
+      name: string,
+      items: ReadonlyArray<Item>,
+      run: ItemCode<Item, Result>,
+      options: MapOptions & { readonly settle: true },
+    ): Promise<Array<PromiseSettledResult<OutputOf<Result>>>>
+    <Item, Result>(
+      name: string,
+      items: ReadonlyArray<Item>,
+      run: ItemCode<Item, Result>,
+      options?: MapOptions & { readonly settle?: false | undefined },
+    ): Promise<Array<OutputOf<Result>>>
+  }
+  /** Begins the same run again with an empty journal, and with `payload` as its event's. Its steps are no longer undone. */
+  readonly restart: (payload: unknown) => Promise<never>
+  readonly effect: WorkflowEffectContext
+}
+
+/** What becomes of a second event for a key whose run is live. */
+export type Overlap = "allow" | "queue" | "skip" | "replace"
+
+export interface WorkflowOptions<On, Emits = Topics, Result = unknown>
+  extends
+    Omit<DeliveryOptions, "ordered" | "onDead">,
+    Pick<ActorOptions<On, undefined, Emits>, "on" | "emits" | "capabilities" | "key"> {
+  /** Defaults to `allow`, which runs both. */
+  readonly overlap?: Overlap | undefined
+  /** What it returns is the run's output. */
+  run(event: EventOf<GivenTopics<On>>, ctx: WorkflowContext): Result
+}
+
+export interface Workflow<R = never> extends Requires<R> {
+  readonly _tag: "Workflow"
+  readonly options: WorkflowOptions<string>
+}
+
+export type AnyWorkflow = Workflow<unknown>
+
+/** Code that each event starts a run of. A run's variables are its state, and it may wait for weeks at no cost. */
+export const defineWorkflow = <const On extends Topics = string, const Emits extends Topics = Topics, Result = unknown>(
+  options: WorkflowOptions<On, Emits, Result>,
+): Workflow<ServicesOf<Result>> =>
+  // The runtime checks each payload against `on` before it calls `run`.
+  ({ _tag: "Workflow", options: options as never })
+
+export const isWorkflow = (value: unknown): value is AnyWorkflow => Predicate.isTagged(value, "Workflow")

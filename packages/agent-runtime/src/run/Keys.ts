@@ -1,0 +1,35 @@
+import { conflict, expectSync, parseKey } from "@evabus/core"
+import type { Entry } from "@evabus/eventbus"
+import { timerName } from "./NamedTimers.ts"
+
+/** The key of events for which `key` threw. Their runs call `key` again, so that its error becomes a dead letter. */
+const UNKEYED = "\u0001key failed"
+
+/** Gives events their keys, by the option `key` if there is one. */
+export interface Keys {
+  /** Never throws. */
+  keyOf(this: void, entry: Entry): string
+  /** Throws if `key` failed for this event. */
+  expectChosen(entry: Entry, key: string | undefined): void
+}
+
+export const makeKeys = (choose: ((entry: Entry) => string | undefined) | undefined): Keys => {
+  const chooseKey = (entry: Entry): string => {
+    const explicit = !choose || timerName(entry) !== undefined || (entry.requestId && entry.target && entry.key)
+    return explicit ? (entry.key ?? "") : parseKey(expectSync("key", choose(entry)) ?? "")
+  }
+  return {
+    keyOf(entry) {
+      try {
+        return chooseKey(entry)
+      } catch {
+        return UNKEYED
+      }
+    },
+    expectChosen(entry, key) {
+      if (!choose || key !== UNKEYED) return
+      chooseKey(entry)
+      throw conflict("key failed for this event when it arrived. Retry this dead letter.")
+    },
+  }
+}

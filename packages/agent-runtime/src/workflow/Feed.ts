@@ -1,0 +1,143 @@
+import { EvaError } from "@evabus/core"
+import { type Entry, retryStorage } from "@evabus/eventbus"
+import { meets } from "@evabus/scheduler"
+import * as Effect from "effect/Effect"
+import type { Scope } from "./Scope.ts"
+import type { Search } from "./Taken.ts"
+
+/** How many events of one key a search reads at a time. */
+const PAGE_EVENTS = 64
+
+/** A wait, as its feed sees it. */
+export interface Taker {
+  readonly label: string
+  /** Later for a wait that the code began later, and the same for waits that it began together. */
+  readonly began: number
+  /** Throws for an event that the wait's typed topic does not allow. */
+  present(entry: Entry): unknown
+  /** Ends the wait: with the event, or with a time-out if the event came too late for it. */
+  take(entry: Entry): void
+}
+
+/** Finds the events that meet one condition, in the order of the log, for the waits of one scope that want them. */
+export class Feed {
+  readonly #scope: Scope
+  readonly #search: Search
+  readonly #id: string
+  readonly #takers = new Set<Taker>()
+  #found: Array<Entry> = []
+  /** How far the log has been read. While the feed watches, that is its head. */
+  #through = 0
+  #stopWatching: (() => void) | undefined
+  /** Whether a search or an offer is under way. */
+  #isBusy = false
+
+  constructor(scope: Scope, search: Search, id: string) {
+    this.#scope = scope
+    this.#search = search
+    this.#id = id
+  }
+
+  /** The run has taken every event up to this `seq` that meets the condition. */
+  get searched(): number {
+    const [next] = this.#found
+    return next ? next.seq - 1 : this.#stopWatching ? this.#scope.run.workflow.log.writer.head : this.#through
+  }
+
+  /** The next event, if it has been found and its `seq` is at most `last`. */
+  nextUpTo(last: number): Entry | undefined {
+    const [next] = this.#found
+    return next && next.seq <= last && !this.#scope.run.taken.has(next) ? next : undefined
+  }
+
+  /** Gives the function that takes the wait out again. */
+  add(taker: Taker): () => void {
+    this.#takers.add(taker)
+    this.#advance()
+    return () => {
+      this.#takers.delete(taker)
+      if (this.#takers.size === 0) this.#pause(this.#scope.run.workflow.log.writer.head)
+    }
+  }
+
+  #pause(through: number): void {
+    if (this.#stopWatching) this.#through = through
+    this.#stopWatching?.()
+    this.#stopWatching = undefined
+    this.#scope.run.taken.advance(this.#search, this.searched, this.#id)
+  }
+
+  #advance(): void {
+    const { run, arbiter } = this.#scope
+    const { log, subscriptions } = run.workflow
+    const [taker] = this.#takers
+    if (this.#isBusy || this.#stopWatching || !taker) return
+    while (this.#found[0] && !this.#isFor(taker, this.#found[0])) this.#found.shift()
+    const [next] = this.#found
+    this.#through = Math.max(this.#through, run.taken.searched(this.#id))
+    if (next) {
+      this.#isBusy = true
+      arbiter.offer({ time: next.time, seq: next.seq, take: () => this.#give(next) })
+    } else if (this.#through < log.writer.head) run.activity.fork(this.#read())
+    else {
+      this.#stopWatching = subscriptions.watch(this.#search.condition, (entry) => {
+        const done = arbiter.search()
+        this.#found.push(entry)
+        this.#pause(entry.seq)
+        // A schema is user code, which must not run while a commit is announced.
+        queueMicrotask(() => (this.#advance(), done()))
+      })
+    }
+  }
+
+  #isFor(taker: Taker, entry: Entry): boolean {
+    if (this.#scope.run.taken.has(entry)) return false
+    try {
+      if (this.#search.isTyped) taker.present(entry)
+      return true
+    } catch (thrown) {
+      this.#scope.run.log.warn(
+        `The wait "${taker.label}" passed over the event ${entry.id}. ${EvaError.from(thrown).message}`,
+      )
+      return false
+    }
+  }
+
+  /**
+   * The oldest wait gets the event, unless the code has since begun another of the same name. The older one may then be
+   * inside a function that lost a race, where nothing shows that it has lost.
+   */
+  #give(entry: Entry): boolean {
+    let [taker] = this.#scope.run.taken.has(entry) ? [] : this.#takers
+    if (taker) for (const each of this.#takers) if (each.label === taker.label && each.began > taker.began) taker = each
+    taker?.take(entry)
+    this.#isBusy = false
+    this.#advance()
+    return taker !== undefined
+  }
+
+  async #read(): Promise<void> {
+    const { log, executor } = this.#scope.run.workflow
+    const { condition } = this.#search
+    const { pattern, key } = condition
+    const done = this.#scope.arbiter.search()
+    this.#isBusy = true
+    const filter = {
+      key: key || undefined,
+      within: { patterns: [pattern] },
+      where: (entry: Entry) => meets(entry, { pattern, key }),
+    }
+    const page = retryStorage(log.reader.page(this.#through, filter, key ? PAGE_EVENTS : undefined))
+    // The yield keeps a long search from starving the writer.
+    const { entries, through } = await executor.run(
+      Effect.tap(page, (read) =>
+        !key && log.writer.head - read.through > PAGE_EVENTS ? Effect.yieldNow : Effect.void,
+      ),
+    )
+    this.#found = entries.filter((entry) => meets(entry, condition))
+    this.#through = through
+    this.#isBusy = false
+    this.#advance()
+    done()
+  }
+}

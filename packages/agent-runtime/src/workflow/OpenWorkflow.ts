@@ -1,0 +1,129 @@
+import { type AgentId, decodeJson, ifGiven, publicError } from "@evabus/core"
+import { type Entry, EventLog, releaseId } from "@evabus/eventbus"
+import { Executor, type Subscriber, Subscriptions, Timers } from "@evabus/scheduler"
+import * as Effect from "effect/Effect"
+import { parseGrants } from "../capability/Grants.ts"
+import type { Topics } from "../define/Actor.ts"
+import { type ActorDefinition, Generation } from "../define/ActorDefinition.ts"
+import { deliveryParsers, expectFunction, type Findings, listOf, oneOf, patternsOf } from "../define/Checks.ts"
+import { type ActorEvent, isTypedTopic } from "../define/TypedTopic.ts"
+import type { WorkflowOptions } from "../define/Workflow.ts"
+import { Invocations } from "../invoke/Invocations.ts"
+import { Journals } from "../journal/Journals.ts"
+import { ActorEvents } from "../run/ActorEvents.ts"
+import { makeKeys } from "../run/Keys.ts"
+import { ActorTimers } from "../run/NamedTimers.ts"
+import { DEFAULT_CONCURRENCY } from "../run/OpenActor.ts"
+import { sourceOf } from "../run/Outbox.ts"
+import { failureCodec } from "./Failures.ts"
+import { Lingering } from "./Lingering.ts"
+import { ANY_CANCEL, cancelDraft, endDraft, endId, type RunRef } from "./RunEvents.ts"
+import { callCode } from "./WorkflowContext.ts"
+import { type RunningWorkflow, WorkflowRun } from "./WorkflowRun.ts"
+
+/** Checks a workflow's options, and makes the definition that runs it. */
+export const workflowDefinition = (
+  name: AgentId,
+  options: WorkflowOptions<string>,
+  findings: Findings,
+): ActorDefinition | undefined => {
+  const { ordered: _, onDead: __, ...delivery } = deliveryParsers(DEFAULT_CONCURRENCY, undefined)
+  const parsed = findings.parse(["workflows", name], options, {
+    run: (code) => (expectFunction("run", code, true), code.bind(options)),
+    key: (code) => (expectFunction("key", code), code?.bind(options)),
+    on: patternsOf,
+    emits: ifGiven(patternsOf),
+    capabilities: parseGrants,
+    overlap: (overlap = "allow") => oneOf("overlap", overlap, ["allow", "queue", "skip", "replace"]),
+    ...delivery,
+  })
+  if (!parsed) return undefined
+  const { run, key, on, emits, capabilities, overlap, ...policy } = parsed
+  const heard = listOf<Topics>(options.on).flat()
+  const events = new ActorEvents(heard)
+  // `present` has checked the payload against the schema that gave the handler its type.
+  const present = (entry: Entry): ActorEvent => events.present(entry) as ActorEvent
+  const keys = makeKeys(key && ((entry) => key(present(entry))))
+  const refOf = (entry: Entry): RunRef => ({ workflow: name, entry, key: keys.keyOf(entry) })
+
+  const definition: ActorDefinition = {
+    name,
+    kind: "workflow",
+    on,
+    emits,
+    grants: capabilities,
+    topics: [...heard, ...listOf<Topics>(options.emits)].filter(isTypedTopic),
+    checkInput: (input) => events.fit(input),
+    whenCancelled: (_log, request) =>
+      Effect.succeed([cancelDraft(refOf(request), "The caller cancelled the invocation.")]),
+    open: Effect.fnUntraced(function* (interests) {
+      const [log, executor, generation, subscriptions] = yield* Effect.all([
+        EventLog,
+        Executor,
+        Generation,
+        Subscriptions,
+      ])
+      const [invocations, journals, timers, actorTimers] = yield* Effect.all([
+        Invocations,
+        Journals,
+        Timers,
+        ActorTimers,
+      ])
+      const underWay = new Map<number, WorkflowRun>()
+      const workflow: RunningWorkflow = {
+        definition,
+        overlap,
+        log,
+        executor,
+        generation,
+        subscriptions,
+        invocations,
+        journals,
+        timers,
+        actorTimers,
+        underWay,
+        failures: failureCodec(executor.redact),
+        lingering: new Lingering(executor),
+        slow: new Set(),
+        lastCancel: log.writer.head,
+        prepare(entry, runKey) {
+          keys.expectChosen(entry, runKey)
+          const event = generation.stamp(present(entry))
+          return (scope) => callCode(scope, (ctx) => run(event, ctx))
+        },
+      }
+      const stopHearing = subscriptions.watch(ANY_CANCEL, (entry) => {
+        workflow.lastCancel = entry.seq
+        underWay.get(decodeJson<{ seq: number }>(entry.json).seq)?.hear(entry)
+      })
+      yield* Effect.addFinalizer(() => Effect.sync(stopHearing))
+
+      const hooks = invocations.hooks(name, sourceOf(definition))
+      const leave = (): void => underWay.forEach((each) => each.leaveIfDue())
+      const subscriber: Subscriber = {
+        name,
+        interests,
+        ...policy,
+        ordered: false,
+        onDead: "skip",
+        waitsOnDisk: true,
+        keyOf: keys.keyOf,
+        run: (given) => new WorkflowRun(workflow, given).start(),
+        whenDead(commit, entry, error) {
+          hooks.whenDead!(commit, entry, error)
+          // A workflow that hears its own ends would otherwise get one more for each that the loop guard stops.
+          if (entry.hops <= policy.loop.maxHops)
+            commit.publish(endDraft(refOf(entry), { status: "failed", error: publicError(error, executor.redact) }))
+        },
+        whenRevived: (entry) => [...hooks.whenRevived!(entry), releaseId(endId(name, entry.seq))],
+        isBusy: () => journals.isBusy(name),
+        whenDraining: leave,
+        // The new generation becomes the current one just after this call.
+        whenReplaced: () => queueMicrotask(leave),
+        whenStopped: () => underWay.forEach((each) => each.release()),
+      }
+      return [subscriber]
+    }),
+  }
+  return definition
+}

@@ -1,0 +1,280 @@
+import { EvaError, invalid, MAX_KEY_BYTES, parseKey } from "@evabus/core"
+import { retryStorage, type Write } from "@evabus/eventbus"
+import * as Effect from "effect/Effect"
+import { AsyncLocalStorage } from "node:async_hooks"
+import { derivedId, type JournalEntry, operationId } from "../journal/Entry.ts"
+import { type Attempt, Journal } from "../journal/Journal.ts"
+import { outcomeUnknown, Steps } from "../journal/Steps.ts"
+import type { Activity } from "./Activity.ts"
+import { Arbiter } from "./Arbiter.ts"
+import { Emits } from "./Emits.ts"
+import { causesOf } from "./Failures.ts"
+import { Invoking } from "./Invoking.ts"
+import { Tracked } from "./Tracked.ts"
+import { Waits } from "./Waits.ts"
+import type { WorkflowRun } from "./WorkflowRun.ts"
+
+/** One call of a `ctx` method that has an entry. */
+export interface Call {
+  /** What the code was given. */
+  readonly promise: Tracked<unknown>
+  /** The default key of the `ctx` that was called. */
+  readonly key: string
+  /** How many calls of the scope had ended when this one was made. */
+  readonly began: number
+  /** Says which entry the call is. It throws if the call is new and the run takes no new work. */
+  admit(this: void, name: string): void
+  /** Gives the call the next name for `label`, and admits it. */
+  name(label: string, kind: JournalEntry["_tag"]): string
+  /** Awaits something for which the run needs no place. */
+  waiting<A>(wait: Promise<A>): Promise<A>
+  /** Says that the call's answer is a time-out, which a person's retry may try again. */
+  timedOut(): void
+  /** Throws so that the call never settles. */
+  withhold(): never
+}
+
+const WITHHELD = new EvaError({ kind: "cancelled", message: "The run takes no new work." })
+
+/** The item whose code is running. Timers keep this value alive, so it names its scope without holding it. */
+const runningItem = new AsyncLocalStorage<{ readonly family: symbol; readonly id: string }>()
+
+/** Code that has one journal: a run's own, or that of one item of a map. */
+export class Scope implements Attempt {
+  readonly run: WorkflowRun
+  readonly id: string
+  readonly key: string
+  readonly journal: Journal
+  /** Whether it, or an item within it, has a step with an `undo`. */
+  hasUndo = false
+  /** Once the run's cancellation has been thrown here, the code may go on to clean up. */
+  hasHeardOfCancellation = false
+  /** Resolves if an item stops because it needs a person. */
+  readonly abandoned: Promise<void>
+  readonly #abandon: () => void
+  readonly #parent: Scope | undefined
+  #hasEnded = false
+  #blocked = 0
+  #settled = 0
+  /** The calls that failed or timed out. The code has made no call since the one at `#followed`. */
+  readonly #failures: Array<{ readonly name: string; readonly error?: unknown }> = []
+  #followed = 0
+  #steps: Steps | undefined
+  #arbiter: Arbiter | undefined
+  #waits: Waits | undefined
+  #invoking: Invoking | undefined
+  #emits: Emits | undefined
+
+  constructor(run: WorkflowRun, id: string, parent?: Scope) {
+    const { executor, journals } = run.workflow
+    const { restart } = run.journal.run
+    const rows = run.journal.rowsOf(id)
+    const time = parent?.journal.time ?? restart?.time ?? run.delivery.entry.time
+    const path = `${run.firstId}${restart ? `.${restart.count}` : ""}/${id}`
+    this.run = run
+    this.id = id
+    this.#parent = parent
+    this.key = !parent
+      ? run.delivery.key
+      : Buffer.byteLength(path) <= MAX_KEY_BYTES
+        ? path
+        : `${run.firstId}/${derivedId(path)}`
+    this.journal = new Journal(
+      executor,
+      journals,
+      { ...rows.run, mayHaveRun: false, time, rows, family: run.family },
+      this,
+    )
+    ;({ promise: this.abandoned, resolve: this.#abandon } = Promise.withResolvers<void>())
+    run.scopes.set(id, this)
+    run.countUnblocked(1)
+  }
+
+  get ended(): boolean {
+    return this.#hasEnded || this.run.delivery.ended
+  }
+
+  /** False once only recorded calls are answered, as while the run's steps are undone. */
+  get isOpen(): boolean {
+    return !this.ended && !this.run.isSealed
+  }
+
+  get isCancelled(): boolean {
+    return this.run.cancellation !== undefined
+  }
+
+  get signal(): AbortSignal {
+    return this.run.signal
+  }
+
+  get isAborted(): boolean {
+    return this.run.isAborted
+  }
+
+  get activity(): Activity {
+    return this.run.activity
+  }
+
+  get steps(): Steps {
+    const { generation, failures } = this.run.workflow
+    const keyOf = (name: string): string => this.operation(name, this.run.journal.timesUndone(this.journal.rows, name))
+    return (this.#steps ??= new Steps(this.journal, generation.program.maxPayloadBytes, keyOf, failures))
+  }
+
+  get arbiter(): Arbiter {
+    return (this.#arbiter ??= new Arbiter(this))
+  }
+
+  get waits(): Waits {
+    return (this.#waits ??= new Waits(this))
+  }
+
+  get invoking(): Invoking {
+    return (this.#invoking ??= new Invoking(this))
+  }
+
+  get emits(): Emits {
+    return (this.#emits ??= new Emits(this))
+  }
+
+  /** The scope that a call on this one's `ctx` belongs to. Inside an item that is the item's, whichever `ctx` is used. */
+  get current(): Scope {
+    const item = runningItem.getStore()
+    const isWithin = item?.family === this.run.family && (this.id === "" || item.id.startsWith(`${this.id}/`))
+    return (isWithin && this.run.scopes.get(item.id)) || this
+  }
+
+  /** An ID that is the same on every attempt, for something that this scope does. */
+  operation(...parts: Array<string | number>): string {
+    const { firstName, entry } = this.run.delivery
+    return operationId(firstName, entry, JSON.stringify([this.run.journal.run.restart?.count ?? 0, this.id, ...parts]))
+  }
+
+  /** Makes the scope of an item. */
+  open(id: string): Scope {
+    return new Scope(this.run, id, this)
+  }
+
+  /** Runs an item's code. */
+  async enter<A>(code: () => Promise<A>): Promise<A> {
+    return runningItem.run({ family: this.run.family, id: this.id }, code)
+  }
+
+  /** Makes a call for the code. Its promise never settles once the scope has ended, since no code may run after that. */
+  call(method: string, key: string, start: (call: Call) => Promise<unknown>): Promise<unknown> {
+    const { run, journal } = this
+    let settle: Pick<PromiseWithResolvers<unknown>, "resolve" | "reject">
+    const promise = new Tracked<unknown>((resolve, reject) => (settle = { resolve, reject }))
+    if (this.ended) return (run.onLateCall(), promise)
+
+    let name: string | undefined
+    let done = run.activity.begin()
+    const call: Call = {
+      promise,
+      key,
+      began: this.#settled,
+      admit: (given) => {
+        this.#admit(given, method)
+        name = given
+      },
+      name(label, kind) {
+        if (typeof label !== "string" || label === "") throw invalid(`ctx.${method} takes a name first.`)
+        call.admit(journal.nextName(parseKey(label), kind))
+        return name!
+      },
+      waiting: (wait) => {
+        done()
+        return wait.finally(() => (done = run.activity.begin()))
+      },
+      timedOut: () => void this.#failures.push({ name: name! }),
+      withhold() {
+        throw WITHHELD
+      },
+    }
+    const end = (finish: () => void): void => {
+      done()
+      this.#settled++
+      if (!this.ended) finish()
+    }
+    const message = `ctx.${method} was called inside a step, which cannot wait. Call it before or after that step.`
+    this.#followed = this.#failures.length
+    ;(method !== "step" && journal.isInStep ? Promise.reject(invalid(message)) : start(call)).then(
+      (value) => end(() => settle.resolve(value)),
+      (error: unknown) =>
+        end(() => {
+          if (error === WITHHELD) return
+          if (name !== undefined && journal.rows.byName.get(name)?.entry.ended) this.#failures.push({ name, error })
+          this.hasHeardOfCancellation ||= run.isCancellation(error, journal.time)
+          settle.reject(error)
+        }),
+    )
+    return promise
+  }
+
+  /**
+   * The entries to try again after the code has thrown `thrown`: those whose errors it rethrew, and those after which it
+   * made no call. It has gone on from the others, so they stay as they are.
+   */
+  failedOn(thrown: unknown): Array<string> {
+    const [causes, isFinal] = [causesOf(thrown), this.run.delivery.isFinal(EvaError.from(thrown))]
+    return this.#failures
+      .filter((failure, index) =>
+        "error" in failure ? index >= this.#followed || causes.has(failure.error) : index >= this.#followed && isFinal,
+      )
+      .map(({ name }) => name)
+  }
+
+  markUndoable(): void {
+    this.hasUndo = true
+    this.#parent?.markUndoable()
+  }
+
+  /** Counts the waits and maps that the code is blocked on. The run is at rest only if every scope has one. */
+  countBlocked(change: 1 | -1): void {
+    const wasBlocked = this.#blocked > 0
+    this.#blocked += change
+    if (!this.#hasEnded && wasBlocked !== this.#blocked > 0) this.run.countUnblocked(wasBlocked ? 1 : -1)
+  }
+
+  catchUp(): Promise<unknown> {
+    const { executor, log } = this.run.workflow
+    return executor.run(Effect.andThen(log.synced, retryStorage(log.writer.level)))
+  }
+
+  /** Throws the run's cancellation at the scope's waits, and cancels its invocations. */
+  cancel(): void {
+    this.#invoking?.cancel()
+    this.#arbiter?.decide()
+  }
+
+  /** An item that needs a person stops alone, so that its map can let the others end. */
+  abandon(error: EvaError, writes: ReadonlyArray<Write> = []): void {
+    if (this.ended) return
+    const steps = error.context?.["outcomeUnknown"]
+    const named =
+      this.#parent && Array.isArray(steps) ? outcomeUnknown(steps.map((name) => `${this.id}/${String(name)}`)) : error
+    this.run.abandon(named, writes, this.#parent !== undefined && this.isOpen)
+    this.end()
+    this.#abandon()
+  }
+
+  /** Stops its waits. Its requests stand, and its steps that are running go on. */
+  end(): void {
+    if (this.#hasEnded) return
+    this.#arbiter?.close()
+    this.#hasEnded = true
+    this.#invoking?.calls.end()
+    if (this.run.scopes.get(this.id) === this) this.run.scopes.delete(this.id)
+    if (this.#blocked === 0) this.run.countUnblocked(-1)
+    for (const item of this.#blocked > 0 ? this.run.scopes.values() : []) if (item.#parent === this) item.end()
+  }
+
+  #admit(name: string, method: string): void {
+    const { run, journal } = this
+    if (journal.rows.byName.has(name) || journal.isInStep) return
+    if (!run.takesNewWork()) throw WITHHELD
+    const mayCleanUp = this.hasHeardOfCancellation && (method === "step" || method === "invoke")
+    if (run.cancellation && !mayCleanUp) throw run.cancellation
+    run.expectRoom(1)
+  }
+}
