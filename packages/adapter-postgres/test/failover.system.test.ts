@@ -12,7 +12,7 @@ import { type Postgres, startPostgres } from "./Server.ts"
 
 let server: Postgres
 beforeAll(async () => void (server = await startPostgres()), 120_000)
-afterAll(() => server[Symbol.asyncDispose]())
+afterAll(() => server[Symbol.asyncDispose](), 120_000)
 
 /** Publishes as a sender should: again and again, with one ID, until there is a receipt. */
 const send = (eva: Eva, event: { topic: string; payload: number; key?: string }): Promise<void> => {

@@ -9,7 +9,7 @@ import { type Postgres, startPostgres } from "./Server.ts"
 
 let server: Postgres
 beforeAll(async () => void (server = await startPostgres()), 120_000)
-afterAll(() => server[Symbol.asyncDispose]())
+afterAll(() => server[Symbol.asyncDispose](), 120_000)
 
 it.live.prop(
   "two nodes that publish, delete and crash share one key index, which answers as a plain filter does",

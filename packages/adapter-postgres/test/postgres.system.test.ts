@@ -27,7 +27,7 @@ import { type Postgres, startPostgres } from "./Server.ts"
 
 let server: Postgres
 beforeAll(async () => void (server = await startPostgres()), 120_000)
-afterAll(() => server[Symbol.asyncDispose]())
+afterAll(() => server[Symbol.asyncDispose](), 120_000)
 
 describe("the store's contract", () => {
   for (const { name, run } of storeContract) test(name, async () => run(layerPostgres(await server.database())))
