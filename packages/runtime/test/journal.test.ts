@@ -279,3 +279,22 @@ test("steps that run again in another order each find their own inner step", asy
   })
   expect(response).toMatchObject({ output: ["hat", "shoes"] })
 })
+
+test("an inner step that threw does not trade places with a parallel step of its name", async () => {
+  const sent: Array<string> = []
+  const { response } = await perform(async ({ step, attempt }) => {
+    const send = (item: string) =>
+      step("send", () =>
+        item === "inner" && attempt === 1 ? Promise.reject(new Error("down")) : (sent.push(item), item),
+      )
+    const sends = [
+      step("outer", () => send("inner")),
+      step("a", () => {})
+        .then(() => step("b", () => {}))
+        .then(() => send("top")),
+    ]
+    await Promise.allSettled(sends)
+    return Promise.all(sends)
+  })
+  expect([response, sent]).toMatchObject([{ output: ["inner", "top"] }, ["top", "inner"]])
+})

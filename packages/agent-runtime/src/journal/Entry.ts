@@ -41,6 +41,9 @@ export type JournalEntry = typeof JournalEntry.Type
 
 export type EntryOfKind<Kind extends JournalEntry["_tag"]> = Extract<JournalEntry, { _tag: Kind }>
 
+/** The entry that marks a journal from format 2, which did not name an inner step after its outer one. */
+export const PLAIN_NAMES = "eva:plain names"
+
 /** A short ID that is always the same for the same `parts`, and for no others. */
 export const derivedId = (...parts: ReadonlyArray<string | number>): string =>
   hash("sha256", JSON.stringify(parts)).slice(0, 32)

@@ -81,12 +81,9 @@ export class Journal {
     let name = label
     if ((this.#kinds.get(name) ?? kind) !== kind)
       throw invalid(`The name ${quote(label)} is used for both a step and an invocation. Rename one.`)
-    const within = this.enclosingStep()
-    const counter = within === undefined ? label : `${within}\0${label}`
-    const isOfAnotherStep = (): boolean => (this.rows.byName.get(name)?.entry.within ?? within) !== within
-    let uses = this.#uses.get(counter) ?? 1
-    while (this.#kinds.has(name) || isOfAnotherStep()) name = `${label}#${++uses}`
-    if (uses > 1) this.#uses.set(counter, uses)
+    let uses = this.#uses.get(label) ?? 1
+    while (this.#kinds.has(name)) name = `${label}#${++uses}`
+    if (uses > 1) this.#uses.set(label, uses)
     this.#kinds.set(name, kind)
     return name
   }

@@ -3,7 +3,7 @@ import { type Database, type Entry, type Migration, scanEvents, seqInId } from "
 import * as Effect from "effect/Effect"
 import { addressOf, fingerprintOf } from "../invoke/Fingerprint.ts"
 import { isRequest, type StoredRequest } from "../invoke/Request.ts"
-import type { JournalEntry } from "./Entry.ts"
+import { type JournalEntry, PLAIN_NAMES } from "./Entry.ts"
 import type { RunId } from "./Journals.ts"
 
 // Format 2 kept steps in a table of their own, and had no record of a run's invocations but their events.
@@ -16,7 +16,8 @@ const ended = { order: 0, time: 0 }
 export const adoptSteps: Migration = `INSERT INTO journal_entries SELECT actor, seq, '', name,
   CASE WHEN result IS NULL THEN ${step({ state: "started" })}
     WHEN substr(result, 1, 1) = '!' THEN ${step({ state: "failed", ended })} ELSE ${step({ state: "done", ended })} END,
-  CASE WHEN substr(result, 1, 1) = '!' THEN substr(result, 2) ELSE nullif(result, '') END FROM steps`
+  CASE WHEN substr(result, 1, 1) = '!' THEN substr(result, 2) ELSE nullif(result, '') END FROM steps
+  UNION ALL SELECT DISTINCT actor, seq, '', '${PLAIN_NAMES}', ${step({ state: "done", ended })}, NULL FROM steps`
 
 export type OldRun = (request: StoredRequest) => Effect.Effect<ReadonlyArray<RunId>, EvaError>
 

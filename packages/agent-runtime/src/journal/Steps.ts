@@ -12,7 +12,7 @@ import {
 import type { Draft, Write } from "@evabus/eventbus"
 import type { Awaitable, StepContext, StepOptions } from "../define/Actor.ts"
 import { settled } from "../run/UserCode.ts"
-import type { Ending } from "./Entry.ts"
+import { type Ending, PLAIN_NAMES } from "./Entry.ts"
 import { afterMicrotasks, endedError, type Journal } from "./Journal.ts"
 
 /** The steps that have one label. */
@@ -61,14 +61,17 @@ export class Steps {
   }
 
   async run(
-    label: string,
+    given: string,
     code: Call["code"],
     options: StepOptions & Partial<Pick<Call, "signal">> = {},
   ): Promise<unknown> {
-    if (typeof label !== "string" || typeof code !== "function") throw invalid("A step takes a name and a function.")
+    if (typeof given !== "string" || typeof code !== "function") throw invalid("A step takes a name and a function.")
     expectKeys("A step", options, ["idempotent", "signal"])
     const journal = this.#journal
-    const name = journal.nextName(parseKey(label), "Step")
+    const [own, within] = [parseKey(given), journal.enclosingStep()]
+    // An inner step's turn among other steps of its name depends on timing, so it is named after its outer step.
+    const label = within === undefined || journal.rows.byName.has(PLAIN_NAMES) ? own : `${within} > ${own}`
+    const name = journal.nextName(label, "Step")
     const series = this.#series.get(label) ?? { underWay: 0, wasJustCalled: false, failures: [] }
     this.#series.set(label, series)
     const passed = series.failures.splice(0)
@@ -79,7 +82,7 @@ export class Steps {
       signal,
       idempotent: options.idempotent === true,
       unordered: this.#isUnordered(series),
-      within: journal.enclosingStep(),
+      within,
       passed,
     }
 
@@ -92,7 +95,7 @@ export class Steps {
       series.failures.push(...passed)
       await journal.turn(ended)
       // Only now can the handler go on from it. A parallel branch that went on earlier must not make it final.
-      series.failures.push([name, error, ended, call.within])
+      series.failures.push([name, error, ended, within])
       throw error
     } finally {
       this.#underWay.delete(call)

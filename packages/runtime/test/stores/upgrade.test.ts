@@ -2,7 +2,7 @@ import { layerSqlite } from "@evabus/adapter-sqlite"
 import { STORE_FORMAT } from "@evabus/eventbus"
 import { expect, test } from "vitest"
 import * as evabus from "../../src/index.ts"
-import { dead, folder, idle, payloads, query, range, startAt } from "../helpers.ts"
+import { dead, folder, idle, payloads, query, range, startAt, until } from "../helpers.ts"
 import { digestAfterUpgrade, OLD_LOGS } from "./digests.ts"
 import { inFlight } from "./in-flight.ts"
 import { project, WRITTEN } from "./project.ts"
@@ -71,6 +71,18 @@ test("work that was in flight under format 2 finishes, with nothing sent or run 
   expect([(await eva.deadLetters()).items, (await eva.status()).timers]).toEqual([[], 0])
   await eva.close()
   expect(query(data, "SELECT * FROM journal_entries")).toEqual([])
+})
+
+test("a step inside a step finds the result that format 2 stored under its plain name", async () => {
+  const billing = evabus.defineActor({
+    on: "/orders",
+    handle: async (_, ctx) => ctx.emit("/charged", await ctx.step("outer", () => ctx.step("charge", () => "again"))),
+  })
+  const { actors, agents } = project(true)
+  const { eva } = await startAt(WRITTEN, { agents, actors: { ...actors, billing }, data: unpack(2) })
+  await eva.retryDeadLetter((await dead(eva))[0]!.id)
+  await until(async () => (await payloads(eva, "/charged")).length > 0)
+  expect(await payloads(eva, "/charged")).toEqual([13])
 })
 
 test("a table changes only with a new format", async () => {
