@@ -10,6 +10,7 @@ const library = defineConfig({
     // The subpaths that are not packages of their own.
     effect: "packages/runtime/src/effect.ts",
     react: "packages/client/src/react.ts",
+    "ai-sdk": "packages/adapter-models/src/ai-sdk/index.ts",
     eva: "packages/cli/src/bin.ts",
     "html-worker": "packages/toolbox/src/web/html-worker.ts",
     "lua-worker": "packages/adapter-lua/src/lua-worker.ts",

@@ -3,11 +3,12 @@ import type { ModelCall, ModelMessage, ModelReply, ModelRequest } from "@evabus/
 import { IMAGES_AND_PDF, PDF, userParts } from "./Attachments.ts"
 import { Fault, unfinished } from "./Errors.ts"
 import { finishOf, type FinishReasons } from "./Finish.ts"
-import { BLANK, callId, callName, isBlank, opaqueText } from "./History.ts"
-import { memoize, parseObject, stringify, withList } from "./Json.ts"
+import { BLANK, callId, callName, canThink, isBlank, opaqueText } from "./History.ts"
+import { memoize, parseObject, patched, stringify, withList } from "./Json.ts"
+import { outputFormat, systemText } from "./OutputSchema.ts"
+import { bodyOptions } from "./ProviderOptions.ts"
 import type { Target } from "./Providers.ts"
 import { PLAIN_CALL_ID, type Quirks, REASONING_BUDGET_TOKENS } from "./Quirks.ts"
-import { outputFormat, systemText, toolSchema } from "./Schemas.ts"
 import { type Connect, fetchFor, readEvents, SDK_OPTIONS, usageOf } from "./Transport.ts"
 
 import Anthropic from "@anthropic-ai/sdk"
@@ -83,14 +84,6 @@ const encodeMessage = (message: ModelMessage, cached: boolean): string => {
   return stringify({ role: message.role === "assistant" ? "assistant" : "user", content })
 }
 
-/** With a budget, a turn that is under way must have begun with thinking. One that another model began has not. */
-const canThink = (messages: ReadonlyArray<ModelMessage>): boolean => {
-  const replies = messages.filter((message) => message.role === "assistant")
-  const answered = replies.findLastIndex(({ content }) => !content.some((part) => part.type === "tool-call"))
-  const opening = replies[answered + 1]?.content[0]
-  return opening === undefined || (opening.type === "reasoning" && opening.opaque !== undefined)
-}
-
 const thinkingOf = (
   request: ModelRequest,
   quirks: Quirks,
@@ -126,12 +119,14 @@ const settings = (
     stream: true,
     max_tokens: maxTokens,
     thinking,
+    // The SDK's types have dropped this field, which older models and other servers still take.
+    ...(request.temperature !== undefined && { temperature: request.temperature }),
     ...(system && { system: [{ type: "text", text: system, ...CACHED }] }),
     ...(request.tools.length > 0 && {
       tools: request.tools.map((tool) => ({
         name: tool.name,
         description: tool.description,
-        input_schema: { ...toolSchema(tool.inputSchema), type: "object" },
+        input_schema: { ...tool.inputSchema, type: "object" },
       })),
     }),
     ...(request.webSearch && { tools: [{ type: "web_search_20250305", name: "web_search", max_uses: MAX_SEARCHES }] }),
@@ -186,7 +181,8 @@ const sourcesOf = (blocks: ReadonlyArray<OpenBlock>): Pick<ModelReply, "sources"
   }
 }
 
-const readReply = async (target: Target, response: Response, { onDelta }: ModelCall): Promise<ModelReply> => {
+const readReply = async (target: Target, response: Response, call: ModelCall): Promise<ModelReply> => {
+  const { onDelta } = call
   const blocks: Array<OpenBlock> = []
   const byIndex = new Map<number, OpenBlock>()
   const usage: Partial<Anthropic.MessageDeltaUsage> = {}
@@ -194,7 +190,7 @@ const readReply = async (target: Target, response: Response, { onDelta }: ModelC
   // Counts are running totals, and null where they have not changed.
   const count = (counts: object | undefined): void =>
     void Object.assign(usage, Object.fromEntries(Object.entries(counts ?? {}).filter(([, value]) => value !== null)))
-  await readEvents<StreamEvent>(target, response, (event) => {
+  await readEvents<StreamEvent>(target, response, call, (event) => {
     if (event.type === "error") throw new Fault(event.error)
     if (event.type === "message_stop") return (seen.stopped = true)
     if (event.type === "message_start") count(event.message.usage)
@@ -254,7 +250,7 @@ export const connect: Connect = (target) => {
     const messages = request.messages.map((message, index, all) =>
       index === all.length - 1 ? encodeMessage(message, true) : encode(message),
     )
-    const body = withList(settings(request, target), "messages", messages)
+    const body = withList(patched(settings(request, target), bodyOptions(request, target)), "messages", messages)
     const options = { body, headers: { "content-type": "application/json" }, signal: call.signal, stream: true }
     return readReply(target, await client.post("/v1/messages", options).asResponse(), call)
   }

@@ -6,6 +6,7 @@ import { memoize } from "./Json.ts"
 export const PDF = "application/pdf"
 export const IMAGES = /^image\/(?:png|jpeg|gif|webp)$/u
 export const IMAGES_AND_PDF = /^(?:image\/(?:png|jpeg|gif|webp)|application\/pdf)$/u
+export const GEMINI_MEDIA = /^(?:image\/(?:png|jpeg|webp|heic|heif)|application\/pdf|audio\/.*|video\/.*)$/u
 const TEXT = /^text\/|[/+](?:json|xml|yaml|x-yaml|x-ndjson|javascript|toml|sql)$/u
 
 export const dataUrl = ({ mediaType, data }: FilePart): string => `data:${mediaType};base64,${data}`

@@ -18,6 +18,9 @@ export class Fault extends Error {
 
 export const unfinished = (): Fault => new Fault({ message: "The reply ended before its finish marker." })
 
+/** Who was called, and with which secrets. An AI SDK provider does not always tell its address. */
+type Callee = Pick<Target, "id" | "apiKey" | "keySource" | "headers"> & { readonly baseUrl: string | undefined }
+
 const MAX_DETAIL_CHARACTERS = 600
 /** Anything shorter is a placeholder for a server that checks no key, and would blot out ordinary words. */
 const MIN_SECRET_CHARACTERS = 4
@@ -97,11 +100,11 @@ const waitMillis = (thrown: unknown, details: Array<unknown>, text: string): num
 const isSpent = (violation: unknown): boolean =>
   String(field(violation, "quotaId")).includes("PerDay") || field(violation, "quotaValue") === "0"
 
-const redact = ({ apiKey = "", headers, baseUrl }: Target, text: string): string =>
+const redact = ({ apiKey = "", headers, baseUrl }: Callee, text: string): string =>
   [
     apiKey,
     ...Object.values(headers).flatMap((value) => value.trim().split(" ").slice(-1)),
-    ...new URL(baseUrl).searchParams.values(),
+    ...(baseUrl ? new URL(baseUrl).searchParams.values() : []),
   ]
     .filter((secret) => secret.length >= MIN_SECRET_CHARACTERS)
     .reduce((clean, secret) => clean.replaceAll(secret, "[hidden]"), text)
@@ -112,10 +115,11 @@ const redact = ({ apiKey = "", headers, baseUrl }: Target, text: string): string
 const rootCause = (thrown: unknown): unknown =>
   thrown instanceof Error && thrown.cause ? rootCause(thrown.cause) : thrown
 
-const connectionFailure = (target: Target, thrown: unknown): ErrorInit => {
+const connectionFailure = (target: Callee, thrown: unknown): ErrorInit => {
   const cause = rootCause(thrown)
   const reason = [field(cause, "message"), field(cause, "code")].find((text) => Predicate.isString(text) && text !== "")
-  const message = `The connection to ${target.id} at ${new URL(target.baseUrl).origin} failed: ${redact(target, String(reason))}`
+  const where = target.baseUrl ? ` at ${new URL(target.baseUrl).origin}` : ""
+  const message = `The connection to ${target.id}${where} failed: ${redact(target, String(reason))}`
   // `fetch` has no code for a redirect, which another attempt would only meet again.
   return { kind: "unavailable", message, retryable: reason !== "unexpected redirect" }
 }
@@ -158,7 +162,7 @@ const isOverflow = ({ status, codes, text }: Complaint): boolean =>
   (status === 429 && OVER_ALLOWANCE_TEXT.test(text)) ||
   codes.some((code) => OVERFLOW_CODES.has(code))
 
-const judge = (target: Target, thrown: unknown): ErrorInit => {
+const judge = (target: Callee, thrown: unknown): ErrorInit => {
   const { id, keySource, apiKey } = target
   const given = field(thrown, "status")
   if (given === undefined && field(thrown, "error") === undefined) return connectionFailure(target, thrown)
@@ -190,5 +194,5 @@ const judge = (target: Target, thrown: unknown): ErrorInit => {
 }
 
 /** Whatever a model call threw, as an EvaError that holds no key. It has no `cause`, which nobody has redacted. */
-export const classify = (target: Target, thrown: unknown): EvaError =>
+export const classify = (target: Callee, thrown: unknown): EvaError =>
   isEvaError(thrown) ? thrown : new EvaError(judge(target, thrown))

@@ -3,15 +3,15 @@ import type { ModelCall, ModelMessage, ModelReply, ModelRequest, Source } from "
 import * as Gemini from "@google/genai"
 import { Fault, unfinished } from "./Errors.ts"
 import { finishOf, type FinishReasons } from "./Finish.ts"
-import { userParts } from "./Attachments.ts"
+import { GEMINI_MEDIA, userParts } from "./Attachments.ts"
 import { BLANK, callId, callName, opaqueText } from "./History.ts"
-import { memoize, parseObject, stringify } from "./Json.ts"
+import { type JsonObject, memoize, parseObject, patched, stringify } from "./Json.ts"
+import { outputFormat, systemText } from "./OutputSchema.ts"
+import { bodyOptions } from "./ProviderOptions.ts"
 import { FOREIGN_SIGNATURE, PLAIN_CALL_ID, type Quirks, REASONING_BUDGET_TOKENS } from "./Quirks.ts"
-import { outputFormat, systemText, toolSchema } from "./Schemas.ts"
 import { type Connect, fetchFor, PLACEHOLDER_KEY, usageOf } from "./Transport.ts"
 
 const API_VERSION = "v1beta"
-const MEDIA = /^(?:image\/(?:png|jpeg|webp|heic|heif)|application\/pdf|audio\/.*|video\/.*)$/u
 const LEVELS = { low: Gemini.ThinkingLevel.LOW, medium: Gemini.ThinkingLevel.MEDIUM, high: Gemini.ThinkingLevel.HIGH }
 
 const FINISH_REASONS: FinishReasons = {
@@ -64,7 +64,7 @@ const wireContent = (message: ModelMessage, quirks: Quirks): Gemini.Content => {
   if (message.role === "assistant") return { role: "model", parts: modelParts(message.content, quirks) }
   const parts =
     message.role === "user"
-      ? userParts(message.content, MEDIA).map((part) =>
+      ? userParts(message.content, GEMINI_MEDIA).map((part) =>
           part.type === "text" ? { text: part.text } : { inlineData: { mimeType: part.mediaType, data: part.data } },
         )
       : message.results.map(({ id, name, text, isError }) => ({
@@ -91,11 +91,12 @@ const settings = (request: ModelRequest, quirks: Quirks): Gemini.GenerateContent
   const functionDeclarations = request.tools.map((tool) => ({
     name: wireName(tool.name),
     description: tool.description,
-    parametersJsonSchema: toolSchema(tool.inputSchema),
+    parametersJsonSchema: tool.inputSchema,
   }))
   return {
     systemInstruction: systemText(request).toWellFormed() || undefined,
     maxOutputTokens: request.maxOutputTokens,
+    temperature: request.temperature,
     thinkingConfig: thinkingOf(request, quirks),
     automaticContinuation: false,
     ...(functionDeclarations.length > 0 && { tools: [{ functionDeclarations }] }),
@@ -134,7 +135,6 @@ const readReply = async (
   let reason: string | undefined
   let usage: Gemini.GenerateContentResponseUsageMetadata | undefined
   for await (const { candidates, promptFeedback, usageMetadata } of chunks) {
-    call.onDelta("text", "")
     for (const part of candidates?.[0]?.content?.parts ?? []) addPart(content, part, call)
     for (const { web } of candidates?.[0]?.groundingMetadata?.groundingChunks ?? [])
       if (web?.uri) sources.push({ url: web.uri, title: web.title })
@@ -158,26 +158,43 @@ const readReply = async (
 /** Google's Gemini API, which caches a repeated prefix by itself. */
 export const connect: Connect = (target) => {
   const send = fetchFor(target, { "x-goog-api-key": target.apiKey })
-  // The SDK's own error drops the headers, and Retry-After with them.
-  const fetch: typeof send = async (url, init) => {
-    const response = await send(url, init)
-    if (response.ok) return response
-    const text = await response.text()
-    throw new Fault(parseObject(text) ?? text, response.status, response.headers)
-  }
+  const fetchWith =
+    (options: JsonObject, { onDelta }: ModelCall): typeof send =>
+    async (url, init) => {
+      const given = init?.body
+      const isChanged = typeof given === "string" && Object.keys(options).length > 0
+      const response = await send(url, {
+        ...init,
+        body: isChanged ? stringify(patched(JSON.parse(given), options)) : given,
+      })
+      if (!response.ok) {
+        // The SDK's own error drops the headers, and Retry-After with them.
+        const text = await response.text()
+        throw new Fault(parseObject(text) ?? text, response.status, response.headers)
+      }
+      // The SDK passes over the comments that a gateway sends while its model is still at work.
+      const watch = new TransformStream<Uint8Array, Uint8Array>({
+        transform(bytes, controller) {
+          onDelta("text", "")
+          controller.enqueue(bytes)
+        },
+      })
+      return new Response(response.body?.pipeThrough(watch), response)
+    }
   // The SDK adds the version to the URL, so one that is there already is moved.
   const [, baseUrl = target.baseUrl, apiVersion = API_VERSION] = /^(.*)\/(v\d\w*)\/?$/u.exec(target.baseUrl) ?? []
   const client = new Gemini.GoogleGenAI({
     apiKey: PLACEHOLDER_KEY,
     vertexai: false,
     apiVersion,
-    httpOptions: { baseUrl, fetch },
+    httpOptions: { baseUrl },
   })
   const encode = memoize((message: ModelMessage): Gemini.Content =>
     JSON.parse(stringify(wireContent(message, target.quirks))),
   )
   return async (request, call) => {
-    const config = { ...settings(request, target.quirks), abortSignal: call.signal }
+    const httpOptions = { fetch: fetchWith(bodyOptions(request, target), call) }
+    const config = { ...settings(request, target.quirks), httpOptions, abortSignal: call.signal }
     try {
       return await readReply(
         await client.models.generateContentStream({

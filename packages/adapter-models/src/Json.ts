@@ -7,6 +7,21 @@ export const isJsonObject = (value: Json | undefined): value is JsonObject => Pr
 
 export const objectOr = (value: Json | undefined): JsonObject => (isJsonObject(value) ? value : {})
 
+export const listOr = (value: Json | undefined): ReadonlyArray<Json> => (Array.isArray(value) ? value : [])
+
+export const mapValues = (object: JsonObject, change: (value: Json, name: string) => Json): JsonObject =>
+  Object.fromEntries(Object.entries(object).map(([name, value]) => [name, change(value, name)]))
+
+/** `fields` under `patch`, as in a JSON Merge Patch: objects merge, null removes a field, and the rest replaces. */
+export const patched = (fields: unknown, patch: JsonObject): Record<string, unknown> => {
+  const merged = new Map(Predicate.isObject(fields) ? Object.entries(fields) : [])
+  for (const [name, value] of Object.entries(patch)) {
+    if (value === null) merged.delete(name)
+    else merged.set(name, isJsonObject(value) ? patched(merged.get(name), value) : value)
+  }
+  return Object.fromEntries(merged)
+}
+
 /** Converts each object once, so that a long history costs little more than a short one. */
 export const memoize = <K extends object, V>(convert: (key: K) => V): ((key: K) => V) => {
   const cache = new WeakMap<K, V>()

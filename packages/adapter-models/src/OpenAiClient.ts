@@ -1,5 +1,3 @@
-import type { ModelRequest } from "@evabus/session"
-import { callId } from "./History.ts"
 import type { Target } from "./Providers.ts"
 import { fetchFor, SDK_OPTIONS } from "./Transport.ts"
 
@@ -18,6 +16,3 @@ export const openAiPost = (
   const headers = { "content-type": "application/json" }
   return (body, signal) => client.post(path, { body, headers, signal }).asResponse()
 }
-
-/** OpenAI refuses a key of more than 64 characters. */
-export const cacheKeyOf = ({ cacheKey }: ModelRequest): string => callId(cacheKey, /^.{1,64}$/u)

@@ -4,12 +4,13 @@ import type { Responses } from "openai/resources/responses/responses"
 import { dataUrl, IMAGES_AND_PDF, PDF, userParts } from "./Attachments.ts"
 import { Fault, unfinished } from "./Errors.ts"
 import { finishOf, type FinishReasons } from "./Finish.ts"
-import { BLANK, callArguments, callId, callName, opaqueOf, opaqueText, resultText } from "./History.ts"
-import { type JsonObject, memoize, stringify, withList } from "./Json.ts"
-import { cacheKeyOf, openAiPost } from "./OpenAiClient.ts"
+import { BLANK, cacheKeyOf, callArguments, callId, callName, opaqueOf, opaqueText, resultText } from "./History.ts"
+import { type JsonObject, memoize, patched, stringify, withList } from "./Json.ts"
+import { openAiPost } from "./OpenAiClient.ts"
+import { outputFormat, systemText } from "./OutputSchema.ts"
+import { bodyOptions } from "./ProviderOptions.ts"
 import type { Target } from "./Providers.ts"
 import { effortFor } from "./Quirks.ts"
-import { outputFormat, systemText, toolSchema } from "./Schemas.ts"
 import { type Connect, readEvents, usageOf } from "./Transport.ts"
 
 const CALL_ID = /^[\w-]{1,64}$/u
@@ -75,6 +76,7 @@ const settings = (request: ModelRequest, { name, quirks }: Target): Responses.Re
     model: name,
     stream: true,
     store: false,
+    temperature: request.temperature,
     instructions: systemText(request) || undefined,
     prompt_cache_key: cacheKeyOf(request),
     max_output_tokens: maxOutputTokens && Math.max(maxOutputTokens, MIN_OUTPUT_TOKENS),
@@ -84,7 +86,7 @@ const settings = (request: ModelRequest, { name, quirks }: Target): Responses.Re
         type: "function",
         name: tool.name,
         description: tool.description,
-        parameters: toolSchema(tool.inputSchema),
+        parameters: tool.inputSchema,
         strict: false,
       })),
     }),
@@ -127,10 +129,11 @@ const replyParts = (item: Responses.ResponseOutputItem): Array<ReplyPart> => {
   return [{ type: "reasoning", text, ...(body && { opaque: { id, summary, ...body } }) }]
 }
 
-const readReply = async (target: Target, response: Response, { onDelta }: ModelCall): Promise<ModelReply> => {
+const readReply = async (target: Target, response: Response, call: ModelCall): Promise<ModelReply> => {
+  const { onDelta } = call
   const done: Array<Responses.ResponseOutputItem> = []
   const seen: { final?: Responses.Response } = {}
-  await readEvents<Responses.ResponseStreamEvent>(target, response, (event) => {
+  await readEvents<Responses.ResponseStreamEvent>(target, response, call, (event) => {
     switch (event.type) {
       case "response.output_text.delta":
       case "response.refusal.delta":
@@ -185,7 +188,11 @@ export const connect: Connect = (target) => {
   const post = openAiPost(target, "/responses")
   const encode = memoize((message: ModelMessage) => wireItems(message).map(stringify).join(","))
   return async (request, call) => {
-    const body = withList(settings(request, target), "input", request.messages.map(encode))
+    const body = withList(
+      patched(settings(request, target), bodyOptions(request, target)),
+      "input",
+      request.messages.map(encode),
+    )
     return readReply(target, await post(body, call.signal), call)
   }
 }

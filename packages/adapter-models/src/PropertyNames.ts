@@ -1,7 +1,6 @@
 import type { ReplyPart } from "@evabus/core"
 import type { JsonSchema, Model } from "@evabus/session"
 import { type JsonObject, memoize, objectOr, parseObject } from "./Json.ts"
-import { toolSchema } from "./Schemas.ts"
 
 const PLAIN = /^[\w.-]{1,64}$/u
 /** Leaves room for a number. */
@@ -13,8 +12,7 @@ const renameKeys = (object: JsonObject, names: Renaming): JsonObject =>
   Object.fromEntries(Object.entries(object).map(([name, value]) => [names.get(name) ?? name, value]))
 
 /** A schema whose properties have plain names, and the own name of each that changed. */
-const plainForm = memoize((given: JsonSchema): { schema: JsonSchema; ownNames: Renaming } => {
-  const schema = toolSchema(given)
+const plainForm = memoize((schema: JsonSchema): { schema: JsonSchema; ownNames: Renaming } => {
   const { required } = schema
   const properties = objectOr(schema["properties"])
   const [aliases, ownNames] = [new Map<string, string>(), new Map<string, string>()]
@@ -25,7 +23,7 @@ const plainForm = memoize((given: JsonSchema): { schema: JsonSchema; ownNames: R
     aliases.set(name, alias)
     ownNames.set(alias, name)
   }
-  if (aliases.size === 0) return { schema: given, ownNames }
+  if (aliases.size === 0) return { schema, ownNames }
   // The title keeps what the alias loses, such as a name in another script.
   const titled = Object.entries(properties).map(([name, property]) => [
     aliases.get(name) ?? name,

@@ -5,6 +5,14 @@ import type { Quirks } from "./Quirks.ts"
 const APIS = ["anthropic", "openai-responses", "openai-chat", "google"] as const
 export type Api = (typeof APIS)[number]
 
+/** What a model is, where its name does not say. */
+export interface ModelConfig {
+  /** The vendor's name for the model behind a deployment or an alias, such as `gpt-5.5`. */
+  readonly baseModel?: string | undefined
+  /** In tokens. */
+  readonly contextWindow?: number | undefined
+}
+
 /** One entry of `providers` in eva.yaml. */
 export interface ProviderConfig {
   readonly api: Api
@@ -14,6 +22,8 @@ export interface ProviderConfig {
   readonly headers?: Readonly<Record<string, string>> | undefined
   /** In tokens, for every model of this provider. */
   readonly contextWindow?: number | undefined
+  /** By the name that requests carry. A model need not be listed. */
+  readonly models?: Readonly<Record<string, ModelConfig>> | undefined
 }
 
 export interface ProviderProblem {
@@ -34,6 +44,7 @@ export interface Endpoint {
   readonly needsKey: boolean
   readonly headers: Readonly<Record<string, string>>
   readonly contextWindow: number | undefined
+  readonly models: ReadonlyMap<string, ModelConfig>
 }
 
 interface Vendor {
@@ -83,7 +94,9 @@ const OPTIONS = fieldNames<ProviderConfig>({
   apiKey: true,
   headers: true,
   contextWindow: true,
+  models: true,
 })
+const MODEL_OPTIONS = fieldNames<ModelConfig>({ baseModel: true, contextWindow: true })
 const HEADER_NAME = /^[\w!#$%&'*+.^`|~-]+$/u
 
 export const fitsInHeader = (value: string): boolean => /^[ -~]*$/u.test(value.trim())
@@ -98,7 +111,30 @@ const diagnoseUrl = (value: unknown, api: unknown): string | undefined => {
   return undefined
 }
 
-function* diagnose(name: string, config: unknown): Generator<[path: Array<string>, message: string]> {
+type Diagnosis = Generator<[path: Array<string>, message: string]>
+
+function* diagnoseWindow(path: Array<string>, tokens: unknown): Diagnosis {
+  if (tokens !== undefined && !(Number.isSafeInteger(tokens) && Number(tokens) >= 1))
+    yield [[...path, "contextWindow"], "contextWindow must be a whole number of tokens, at least 1."]
+}
+
+function* diagnoseModels(models: unknown = {}): Diagnosis {
+  if (!Predicate.isObject(models)) return yield [["models"], "models must map models' names to what they are."]
+  for (const [name, model] of Object.entries(models)) {
+    const path = ["models", name]
+    if (!Predicate.isObject(model)) {
+      yield [path, "a model must be an object, such as { baseModel: gpt-5.5 }."]
+      continue
+    }
+    for (const message of unknownKeys("option", model, MODEL_OPTIONS)) yield [path, message]
+    const { baseModel = name, contextWindow } = model
+    if (typeof baseModel !== "string" || baseModel === "")
+      yield [[...path, "baseModel"], "baseModel must be a model's name."]
+    yield* diagnoseWindow(path, contextWindow)
+  }
+}
+
+function* diagnose(name: string, config: unknown): Diagnosis {
   if (!/^[\w.-]+$/u.test(name)) yield [[], `a provider's name has only letters, digits, "_", "." and "-".`]
   if (name === "scripted") yield [[], `the name "scripted" is reserved.`]
   if (!Predicate.isObject(config)) return yield [[], "a provider must be an object with api and baseUrl."]
@@ -118,9 +154,8 @@ function* diagnose(name: string, config: unknown): Generator<[path: Array<string
     yield [["baseUrl"], `baseUrl is required, such as "http://127.0.0.1:11434/v1".`]
   }
   if (apiKey !== undefined && typeof apiKey !== "string") yield [["apiKey"], "apiKey must be a string."]
-  if (contextWindow !== undefined && !(Number.isSafeInteger(contextWindow) && Number(contextWindow) >= 1)) {
-    yield [["contextWindow"], "contextWindow must be a whole number of tokens, at least 1."]
-  }
+  yield* diagnoseWindow([], contextWindow)
+  yield* diagnoseModels(config["models"])
   if (headers === undefined) return
   if (!Predicate.isObject(headers)) return yield [["headers"], "headers must map names to values."]
   for (const [header, value] of Object.entries(headers)) {
@@ -148,6 +183,7 @@ const configured = (name: string, config: ProviderConfig, baseUrl: string): Endp
   needsKey: false,
   headers: config.headers ?? {},
   contextWindow: config.contextWindow,
+  models: new Map(Object.entries(config.models ?? {})),
 })
 
 const builtIn = (name: string, vendor: Vendor, config: ProviderConfig, env: Env): Endpoint => {

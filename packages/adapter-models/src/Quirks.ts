@@ -13,14 +13,26 @@ export interface Quirks {
   readonly reasoning: "budget" | "effort" | "refused" | "unknown"
   /** What any lower effort becomes, since some models cannot stop reasoning. */
   readonly leastEffort: Effort
+  /** It has the efforts low and high, and none between. */
+  readonly skipsMedium: boolean
+  /** In chat completions, `thinking.type` turns reasoning on and off. */
+  readonly thinkingSwitch: boolean
+  /** Whether its text may begin with a `<think>` block. `opened`: the prompt ends with that tag, so only the closing one comes. */
+  readonly thinkTags: "leading" | "opened" | "never"
+  /** When it takes a temperature: `unless-asked` to reason, or only `if-told-not` to. At other times it would refuse one. */
+  readonly temperature: "always" | "unless-asked" | "if-told-not" | "never"
+  /** It caches a prompt only up to a mark. */
+  readonly cacheMarks: boolean
+  /** Tools' schemas must be in Moonshot's subset of JSON Schema. */
+  readonly moonshotSchemas: boolean
   /** Signed reasoning is refused once the instructions, the tools or an earlier message have changed. */
   readonly boundReasoning: boolean
   /** The names of a tool's parameters may hold only ASCII letters, digits, "_", "." and "-". */
   readonly plainProperties: boolean
   /** A step's first tool call must carry a thought signature. */
   readonly signedCalls: boolean
-  /** In chat completions, a message with tool calls must have `reasoning_content`. */
-  readonly reasonedCalls: boolean
+  /** In chat completions, which earlier replies must have `reasoning_content`, even those that came with none. */
+  readonly reasonedReplies: "none" | "calls" | "all"
   /** In chat completions, a user message may follow nothing but a reply. */
   readonly alternating: boolean
   /** The tool call IDs that it accepts in chat completions. */
@@ -31,6 +43,8 @@ export interface Quirks {
   readonly openAiFields: boolean
   /** It takes PDF files in chat completions. */
   readonly pdf: boolean
+  /** It takes audio and video, where its API does. */
+  readonly audioAndVideo: boolean
 }
 
 export const PLAIN_CALL_ID = /^[\w-]{1,40}$/u
@@ -46,19 +60,33 @@ const defaults: Quirks = {
   maxOutputTokens: 8192,
   reasoning: "unknown",
   leastEffort: "none",
+  skipsMedium: false,
+  thinkingSwitch: false,
+  thinkTags: "leading",
+  temperature: "always",
+  cacheMarks: false,
+  moonshotSchemas: false,
   boundReasoning: false,
   plainProperties: false,
   signedCalls: false,
-  reasonedCalls: false,
+  reasonedReplies: "none",
   alternating: false,
   callIds: /^.{1,40}$/u,
   outputSchema: "without-tools",
   openAiFields: false,
   pdf: false,
+  audioAndVideo: false,
 }
 
-/** Every matching row applies, in order. A family's first row is its newest models, so a future one is like them. */
-const table: ReadonlyArray<readonly [name: RegExp, quirks: Partial<Quirks>]> = [
+const DEEPSEEK = /(?:^|\.)deepseek\.com$/u
+const MOONSHOT = /(?:^|\.)(?:moonshot\.(?:ai|cn)|kimi\.com)$/u
+const ZAI = /(?:^|\.)(?:z\.ai|bigmodel\.cn)$/u
+
+/**
+ * Every matching row applies, in order. A family's first row is its newest models, so a future one is like them. A row
+ * with a host is a habit of that vendor's server, which others that serve the same open model do not share.
+ */
+const table: ReadonlyArray<readonly [name: RegExp, quirks: Partial<Quirks>, host?: RegExp]> = [
   [
     /^claude-/u,
     {
@@ -66,6 +94,9 @@ const table: ReadonlyArray<readonly [name: RegExp, quirks: Partial<Quirks>]> = [
       maxOutputTokens: 32_000,
       reasoning: "effort",
       leastEffort: "low",
+      thinkTags: "never",
+      temperature: "never",
+      cacheMarks: true,
       boundReasoning: true,
       plainProperties: true,
       callIds: PLAIN_CALL_ID,
@@ -79,6 +110,9 @@ const table: ReadonlyArray<readonly [name: RegExp, quirks: Partial<Quirks>]> = [
   [/^claude-(?:3|\w+-4)/u, { boundReasoning: false, leastEffort: "none" }],
   [/^claude-(?:3|\w+-4(?![-.][6-9]))/u, { contextWindowTokens: 200_000, reasoning: "budget" }],
   [/^claude-(?:3|\w+-4(?![-.][5-9]))/u, { outputSchema: "never" }],
+  [/^claude-(?:3|\w+-4(?![-.][7-9]))/u, { temperature: "unless-asked" }],
+  // Bedrock refuses a cache mark for these.
+  [/^claude-3-(?:haiku|sonnet|opus|5-sonnet)/u, { cacheMarks: false }],
 
   [
     /^(?:gpt-\d|o\d)/u,
@@ -86,6 +120,8 @@ const table: ReadonlyArray<readonly [name: RegExp, quirks: Partial<Quirks>]> = [
       contextWindowTokens: 922_000,
       reasoning: "effort",
       leastEffort: "low",
+      thinkTags: "never",
+      temperature: "if-told-not",
       outputSchema: "always",
       openAiFields: true,
       pdf: true,
@@ -100,6 +136,7 @@ const table: ReadonlyArray<readonly [name: RegExp, quirks: Partial<Quirks>]> = [
   [/^gpt-5-pro/u, { leastEffort: "high" }],
   [/^o\d/u, { contextWindowTokens: 200_000 }],
   [/^gpt-(?:[34]|.*-chat)/u, { contextWindowTokens: 128_000, reasoning: "refused" }],
+  [/^gpt-[34]/u, { temperature: "always" }],
   [/^gpt-4\.1/u, { contextWindowTokens: 1_000_000 }],
   [/^gpt-(?:3|4$|4-)/u, { outputSchema: "never" }],
 
@@ -109,7 +146,9 @@ const table: ReadonlyArray<readonly [name: RegExp, quirks: Partial<Quirks>]> = [
       contextWindowTokens: 1_048_576,
       reasoning: "effort",
       leastEffort: "low",
+      thinkTags: "never",
       signedCalls: true,
+      audioAndVideo: true,
       outputSchema: "always",
     },
   ],
@@ -118,23 +157,51 @@ const table: ReadonlyArray<readonly [name: RegExp, quirks: Partial<Quirks>]> = [
   [/^gemini-2\.0/u, { reasoning: "refused" }],
 
   [/^gpt-oss/u, { leastEffort: "low" }],
-  [/^deepseek-(?:chat|reasoner|v\d+-)/u, { reasonedCalls: true, outputSchema: "never" }],
+  [/^deepseek-(?:flash|pro|v[4-9])/u, { reasonedReplies: "all", skipsMedium: true, outputSchema: "never" }],
+  [/^deepseek-(?:chat|reasoner|v3-)/u, { reasonedReplies: "calls", outputSchema: "never" }],
+  [/^/u, { thinkingSwitch: true, outputSchema: "never" }, DEEPSEEK],
+
+  // Kimi's calls have IDs such as `functions.<name>:0`, and it writes broken calls once it sees others in the history.
+  [/^(?:kimi|moonshot)-/u, { moonshotSchemas: true, callIds: /^.{1,128}$/u }],
+  [/^kimi-(?:k2-thinking|k2[.p]\d|k[3-9]|for-coding)/u, { reasonedReplies: "calls" }],
+  [/^/u, { moonshotSchemas: true, reasoning: "refused" }, MOONSHOT],
+  [/^kimi-(?:k2\.\d|k[3-9])/u, { temperature: "never" }, MOONSHOT],
+  [/^kimi-k2\.[56]/u, { thinkingSwitch: true }, MOONSHOT],
+  [/^kimi-k[3-9]/u, { reasoning: "effort", leastEffort: "low", skipsMedium: true }],
+
+  [/^glm-/u, { thinkingSwitch: true, reasoning: "refused" }, ZAI],
+  [/^(?:deepseek-r1|qwq|qwen3.*-thinking|minimax-m2)/u, { thinkTags: "opened" }],
   [/^\w*(?:stral|xtral)/u, { callIds: /^[A-Za-z0-9]{9}$/u, alternating: true }],
   [/^gemma/u, { alternating: true }],
 ]
 
-/** The effort that was asked for, or the least that the model takes. */
-export const effortFor = (asked: ReasoningEffort, { leastEffort }: Quirks): Effort =>
-  EFFORTS.indexOf(asked) < EFFORTS.indexOf(leastEffort) ? leastEffort : asked
+/** The effort that was asked for, or the next above it that the model takes. */
+export const effortFor = (asked: ReasoningEffort, { leastEffort, skipsMedium }: Quirks): Effort => {
+  if (asked === "medium" && skipsMedium) return "high"
+  return EFFORTS.indexOf(asked) < EFFORTS.indexOf(leastEffort) ? leastEffort : asked
+}
 
-/** A gateway's prefix, as in `anthropic/claude-opus-5`, and a fine-tune's `ft:` are ignored. */
-export const quirksOf = (name: string): Quirks => {
-  const family = name
-    .slice(name.lastIndexOf("/") + 1)
-    .toLowerCase()
-    .replace(/^ft:/u, "")
+export const takesTemperature = (reasoning: ReasoningEffort | undefined, quirks: Quirks): boolean => {
+  const isOff = reasoning === "none" && quirks.leastEffort === "none"
+  if (quirks.temperature === "unless-asked") return isOff || reasoning === undefined
+  return quirks.temperature === "always" || (quirks.temperature === "if-told-not" && isOff)
+}
+
+/** What gateways and clouds add to a model's own name, and what stands in its place. */
+const DECORATIONS: ReadonlyArray<readonly [RegExp, string]> = [
+  [/^.*\//u, ""], // anthropic/claude-opus-5, and Bedrock's ARNs
+  [/^(?:ft:|databricks-)/u, ""],
+  [/[:@[].*/u, ""], // Vertex's @20250929, OpenRouter's :free, Ollama's tags
+  [/\bdeepseek\./u, "deepseek-"], // Bedrock's us.deepseek.r1-v1:0
+  [/^(?:(?:us-gov|[a-z]+)\.)+(?=[a-z])(.*?)(?:-v\d+)?$/u, "$1"], // Bedrock's us.anthropic.claude-opus-4-6-v1
+]
+
+/** `host` is that of the server, where it is known. */
+export const quirksOf = (name: string, host = ""): Quirks => {
+  const own = DECORATIONS.reduce((text, [pattern, kept]) => text.replace(pattern, kept), name.toLowerCase())
   return table.reduce<Quirks>(
-    (all, [pattern, quirks]) => (pattern.test(family) ? { ...all, ...quirks } : all),
+    (all, [pattern, quirks, server]) =>
+      pattern.test(own) && (server?.test(host) ?? true) ? { ...all, ...quirks } : all,
     defaults,
   )
 }

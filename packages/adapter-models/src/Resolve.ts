@@ -1,8 +1,9 @@
 import { EvaError, invalid, quote } from "@evabus/core"
-import type { Model, ModelReply } from "@evabus/session"
+import type { Model } from "@evabus/session"
+import { adapt } from "./Adapt.ts"
 import { survivingBadFiles } from "./Attachments.ts"
 import { classify } from "./Errors.ts"
-import { withPlainNames } from "./PropertyNames.ts"
+import { bodyOptions } from "./ProviderOptions.ts"
 import {
   type Api,
   type Endpoint,
@@ -12,7 +13,7 @@ import {
   type ProviderConfig,
   type Target,
 } from "./Providers.ts"
-import { quirksOf } from "./Quirks.ts"
+import { quirksOf, takesTemperature } from "./Quirks.ts"
 import { echoModel } from "./Scripted.ts"
 import type { Connect } from "./Transport.ts"
 
@@ -41,16 +42,6 @@ const diagnoseKey = (id: string, { apiKey, needsKey, keySource }: Endpoint): str
   return fitsInHeader(apiKey) ? undefined : `${keySource} holds a line break or another character that no API key has.`
 }
 
-const FENCED = /^```(?:json)?[ \r]*\n(.*)\n```$/su
-
-/** A model that is only asked for JSON, not held to it, often wraps it in a Markdown fence. */
-const unfence = (reply: ModelReply): ModelReply => ({
-  ...reply,
-  content: reply.content.map((part) =>
-    part.type === "text" ? { ...part, text: FENCED.exec(part.text.trim())?.[1] ?? part.text } : part,
-  ),
-})
-
 const load = async (target: Target): Promise<Model["generate"]> => {
   const api = apis[target.api]
   try {
@@ -66,8 +57,7 @@ const attempt = (target: Target): Model["generate"] => {
   return async (request, call) => {
     try {
       const generate = await (connected ??= load(target))
-      const reply = await generate(request, call)
-      return request.outputSchema ? unfence(reply) : reply
+      return await generate(request, call)
     } catch (thrown) {
       if (!call.signal.aborted) throw classify(target, thrown)
       throw new EvaError({ kind: "cancelled", message: `The call to ${target.id} was cancelled.` })
@@ -90,16 +80,23 @@ export const resolveModel = (id: string, { providers = {}, env }: ResolveOptions
   }
   const endpoint = endpointOf(provider, providers, env)
   expectInstalled(id, apis[endpoint.api].sdk)
-  const target: Target = { ...endpoint, id, name, quirks: quirksOf(name) }
+  const { baseModel = name, contextWindow = endpoint.contextWindow } = endpoint.models.get(name) ?? {}
+  const quirks = quirksOf(baseModel, new URL(endpoint.baseUrl).hostname)
+  const target: Target = { ...endpoint, id, name, quirks }
   const keyProblem = diagnoseKey(id, endpoint)
-  const generate = attempt(target)
+  const generate = adapt(attempt(target), quirks)
   return {
     id,
     problem: keyProblem,
-    contextWindowTokens: endpoint.contextWindow ?? target.quirks.contextWindowTokens,
+    contextWindowTokens: contextWindow ?? quirks.contextWindowTokens,
     searchesWeb: endpoint.api !== "openai-chat",
+    ignores(settings) {
+      bodyOptions(settings, target)
+      const others = Object.keys(settings.providerOptions ?? {}).filter((key) => key !== provider)
+      return { temperature: !takesTemperature(settings.reasoning, quirks), providerOptions: others }
+    },
     generate: keyProblem
       ? () => Promise.reject(new EvaError({ kind: "unauthenticated", message: keyProblem }))
-      : survivingBadFiles(target.quirks.plainProperties ? withPlainNames(generate) : generate),
+      : survivingBadFiles(generate),
   }
 }

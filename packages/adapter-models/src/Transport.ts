@@ -1,6 +1,6 @@
 import { readAtMost } from "@evabus/agent-runtime"
 import { decodeJson, EvaError, expectParsable, MAX_SHORT_ANSWER_BYTES, type Usage } from "@evabus/core"
-import type { Model } from "@evabus/session"
+import type { Model, ModelCall } from "@evabus/session"
 import * as Sse from "effect/encoding/Sse"
 import { Fault } from "./Errors.ts"
 import { parseObject } from "./Json.ts"
@@ -64,6 +64,7 @@ const CLOSE_GRACE_MILLIS = 250
 export const readEvents = async <A>(
   target: Target,
   response: Response,
+  { onDelta }: ModelCall,
   onEvent: (event: A) => boolean | void,
 ): Promise<void> => {
   const reader: ReadableStreamDefaultReader<Uint8Array> | undefined = response.body?.getReader()
@@ -83,8 +84,11 @@ export const readEvents = async <A>(
     for (let read = await reader.read(); !read.done; read = await reader.read()) {
       const text = decoder.decode(read.value, { stream: true })
       opening ??= text
+      const before = events
       const tooLarge = parser.feed(text)
       if (tooLarge) throw tooLarge
+      // A gateway sends comments while its model is still at work.
+      if (events === before && !closing) onDelta("text", "")
     }
     parser.feed("\n\n")
   } catch (thrown) {

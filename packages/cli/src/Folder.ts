@@ -54,9 +54,11 @@ export const announced = (dir: string): (typeof Address.Type & { readonly alive:
 
 export const storedToken = (dir: string): string | undefined => readIfPresent(tokenFile(dir))?.trim()
 
+export const dotEnv = (dir: string): NodeJS.Dict<string> => parseEnv(readIfPresent(join(dir, ".env")) ?? "")
+
 /** A variable from the environment, or else from the project's `.env`. An empty one counts as unset. */
 export const setting = (dir: string, name: "EVA_URL" | "EVA_TOKEN" | "EVA_DATABASE_URL"): string | undefined =>
-  process.env[name] || parseEnv(readIfPresent(join(dir, ".env")) ?? "")[name] || undefined
+  process.env[name] || dotEnv(dir)[name] || undefined
 
 /** Whether there is a daemon to ask: one that EVA_URL names, or the folder's own. */
 export const hasDaemon = (dir: string): boolean =>

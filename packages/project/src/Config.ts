@@ -10,7 +10,7 @@ import { type Findings, type Path, type Place, readProse } from "./Findings.ts"
  */
 const sections: ReadonlyMap<string, ReadonlyArray<RegExp>> = new Map([
   ["model", []],
-  ["providers", [/^providers\.[^.]+\.contextWindow$/u]],
+  ["providers", [/^providers\..+\.contextWindow$/u]],
   ["policy", []],
   ["mcp", []],
   ["logs", []],

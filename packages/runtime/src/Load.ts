@@ -31,6 +31,7 @@ export const modules: Record<string, () => Promise<object>> = {
   "evabus/core": () => import("@evabus/core"),
   "evabus/tools": () => import("@evabus/toolbox"),
   "evabus/chat": () => import("@evabus/adapter-chat"),
+  "evabus/ai-sdk": () => import("@evabus/adapter-models/ai-sdk"),
   "evabus/client": () => import("@evabus/client"),
 }
 

@@ -29,7 +29,12 @@ export const webSearch: Tool<{ readonly query: string }, SearchResult> = defineT
  * The provider runs its search tool itself, out of the gate's reach. So that tool is offered only in a separate request,
  * which holds nothing but a query that has passed the gate, and never beside the conversation.
  */
-const search = async (model: Model | undefined, query: string, ctx: ToolContext): Promise<SearchResult> => {
+const search = async (
+  { providerOptions }: AgentSpec,
+  model: Model | undefined,
+  query: string,
+  ctx: ToolContext,
+): Promise<SearchResult> => {
   if (!model?.searchesWeb) throw new EvaError({ kind: "unsupported", message: "This model has no web search." })
   const reply = await model.generate(
     {
@@ -37,6 +42,7 @@ const search = async (model: Model | undefined, query: string, ctx: ToolContext)
       messages: [{ role: "user", content: [{ type: "text", text: query }] }],
       tools: [],
       webSearch: true,
+      providerOptions,
       cacheKey: ctx.session.id,
     },
     { signal: ctx.abortSignal, onDelta() {} },
@@ -70,7 +76,10 @@ export const webSearching = (policies: ReadonlyArray<Rules | undefined>, spec: (
       context: (ctx, { pick }) =>
         isRemoved(spec(), "web_search")
           ? {}
-          : { searchWeb: (query) => handled(pick("model", spec().model).then((model) => search(model, query, ctx))) },
+          : {
+              searchWeb: (query) =>
+                handled(pick("model", spec().model).then((model) => search(spec(), model, query, ctx))),
+            },
     },
   ]
 }

@@ -18,7 +18,7 @@ export interface Reply {
   readonly retryAfterSeconds?: number
   /** Streams the content, and then, in place of the finish marker: closes, drops the socket, hangs, or sends an error. */
   readonly cut?: "end" | "reset" | "stall" | "error"
-  /** These very events, in place of the above. */
+  /** These very events, in place of the above. One that starts with ":" is a comment. */
   readonly events?: ReadonlyArray<object | string>
   /** This very response. */
   readonly http?: Answer
@@ -63,6 +63,8 @@ export interface Dialect {
   /** Throws whatever the vendor would answer with a 400. */
   accept(request: Incoming): Conversation
   stream(reply: Reply, request: Incoming): { content: Array<object>; ending: Array<object | string>; error: object }
+  /** An event's bytes, where the stream is not of server-sent events. */
+  frame?(event: object | string): Buffer
   refusal(message: string): Answer
   failure(kind: Failure, details: { key: string; seconds: number }): Answer
 }

@@ -50,6 +50,8 @@ const Body = z.strictObject({
   model: z.string(),
   stream: z.literal(true),
   max_tokens: z.int().min(1).max(64_000),
+  temperature: z.number().max(1).optional(),
+  top_k: z.int().optional(),
   system: z.array(Text).optional(),
   messages: z.array(z.strictObject({ role: z.enum(["user", "assistant"]), content: z.array(Block).min(1) })).min(1),
   tools: z
@@ -110,6 +112,10 @@ const checkThinking = (body: Body, turns: Array<Turn>, betas: string): void => {
     "Thinking cannot be disabled on this model.",
   )
   demand(!model.includes("haiku-4-5") || !output_config?.effort, "This model does not support effort.")
+  demand(
+    body.temperature === undefined || (takesBudget && thinking?.type !== "enabled"),
+    "temperature is not supported.",
+  )
   const binding = thinking?.type === "adaptive" ? thinking.block_binding : undefined
   demand(!binding || betas.includes("thinking-binding-controls-2026-08-01"), "block_binding needs its beta header.")
   for (const block of turns.flatMap((turn) => turn.content)) {

@@ -52,6 +52,8 @@ const Body = z.strictObject({
     .optional(),
   generationConfig: z
     .strictObject({
+      temperature: z.number().optional(),
+      topK: z.int().optional(),
       maxOutputTokens: z.int().optional(),
       responseMimeType: z.literal("application/json").optional(),
       responseJsonSchema: object.optional(),

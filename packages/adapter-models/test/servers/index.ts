@@ -31,6 +31,8 @@ export interface ServerOptions {
   readonly apiKey?: string | null
   /** A longer request is an overflow. */
   readonly maxRequestBytes?: number
+  /** In place of the API's own: a cloud that serves models in its own way. */
+  readonly dialect?: Dialect
 }
 
 export interface ModelServer extends AsyncDisposable {
@@ -62,7 +64,8 @@ const stream = async (response: ServerResponse, dialect: Dialect, reply: Reply, 
   for (const event of events) {
     const name =
       dialect.namedEvents && typeof event === "object" && "type" in event ? `event: ${String(event.type)}\r\n` : ""
-    const frame = `${name}data: ${typeof event === "string" ? event : JSON.stringify(event)}\r\n\r\n`
+    const data = typeof event === "string" ? event : JSON.stringify(event)
+    const frame = dialect.frame?.(event) ?? (data.startsWith(":") ? `${data}\n\n` : `${name}data: ${data}\r\n\r\n`)
     if (!reply.trickle) response.write(frame)
     else for (const byte of Buffer.from(frame)) await setImmediate(response.write(Uint8Array.of(byte)))
   }
@@ -79,7 +82,7 @@ const parseStrictly = (text: string): unknown =>
 /** Plays one vendor on loopback, and refuses what that vendor is documented or known to refuse. */
 export const startModelServer = async (api: Api, options: ServerOptions = {}): Promise<ModelServer> => {
   const { script = () => "ok", apiKey = "sk-test-0123456789", maxRequestBytes = Infinity } = options
-  const dialect = dialects[api]
+  const dialect = options.dialect ?? dialects[api]
   const queue: Array<Reply | string> = []
   const requests: Array<SeenRequest> = []
   const refusals: Array<string> = []

@@ -14,10 +14,20 @@ import {
   trailing,
 } from "./openai.ts"
 
+const Text = z.strictObject({
+  type: z.literal("text"),
+  text: z.string(),
+  cache_control: z.strictObject({ type: z.literal("ephemeral") }).optional(),
+})
+const text = z.string().or(z.array(Text).transform((parts) => parts.map((part) => part.text).join("")))
+
 const ChatBody = z.strictObject({
   model: z.string(),
   stream: z.literal(true),
   stream_options: z.strictObject({ include_usage: z.boolean() }).optional(),
+  temperature: z.number().optional(),
+  top_k: z.int().optional(),
+  thinking: z.strictObject({ type: z.enum(["enabled", "disabled"]) }).optional(),
   max_tokens: z.int().optional(),
   max_completion_tokens: z.int().optional(),
   prompt_cache_key: cacheKey,
@@ -35,8 +45,8 @@ const ChatBody = z.strictObject({
   messages: z
     .array(
       z.discriminatedUnion("role", [
-        z.strictObject({ role: z.literal("system"), content: z.string() }),
-        z.strictObject({ role: z.literal("tool"), tool_call_id: z.string(), content: z.string() }),
+        z.strictObject({ role: z.literal("system"), content: text }),
+        z.strictObject({ role: z.literal("tool"), tool_call_id: z.string(), content: text }),
         z.strictObject({
           role: z.literal("user"),
           content: z
@@ -44,7 +54,7 @@ const ChatBody = z.strictObject({
             .or(
               z.array(
                 z.discriminatedUnion("type", [
-                  z.strictObject({ type: z.literal("text"), text: z.string() }),
+                  Text,
                   z.strictObject({ type: z.literal("image_url"), image_url: z.strictObject({ url: imageUrl }) }),
                   z.strictObject({ type: z.literal("file"), file: z.strictObject(pdf) }),
                 ]),
@@ -60,7 +70,7 @@ const ChatBody = z.strictObject({
           tool_calls: z
             .array(
               z.strictObject({
-                id: z.string().min(1).max(40),
+                id: z.string().min(1),
                 type: z.literal("function"),
                 function: z.strictObject({ name, arguments: objectText }),
                 extra_content: object.optional(),
@@ -100,6 +110,10 @@ export const openAiChat: Dialect = {
       isOpenAi || model.startsWith("gemini-3") || !tools || !response_format,
       "A response format cannot be combined with tools.",
     )
+    demand(
+      model.includes("claude") || !JSON.stringify(request.body).includes('"cache_control"'),
+      "Unknown field cache_control.",
+    )
     checkEffort(model, body.reasoning_effort)
     const open = new Set<string>()
     for (const [index, message] of messages.entries()) {
@@ -112,7 +126,7 @@ export const openAiChat: Dialect = {
       if (message.role !== "assistant") continue
       demand(message.content || message.tool_calls, "An assistant message needs content or tool calls.")
       demand(
-        !model.startsWith("deepseek") || !message.tool_calls || message.reasoning_content !== undefined,
+        !(message.tool_calls ? /^(?:deepseek|kimi)/u : /^deepseek-v4/u).test(model) || message.reasoning_content,
         "reasoning_content must be passed back.",
       )
       demand(
@@ -121,6 +135,7 @@ export const openAiChat: Dialect = {
       )
       for (const { id } of message.tool_calls ?? []) {
         demand(!open.has(id) && (!isMistral || /^[A-Za-z0-9]{9}$/u.test(id)), `Invalid tool call id ${id}.`)
+        demand(id.length <= 40 || model.startsWith("kimi"), "The tool call id is too long.")
         open.add(id)
       }
     }

@@ -20,6 +20,8 @@ const ResponsesBody = z.strictObject({
   model: z.string(),
   stream: z.literal(true),
   store: z.literal(false),
+  temperature: z.number().optional(),
+  service_tier: z.string().optional(),
   instructions: z.string().optional(),
   prompt_cache_key: cacheKey,
   max_output_tokens: z.int().min(16).optional(),
@@ -92,7 +94,13 @@ export const openAiResponses: Dialect = {
   namedEvents: true,
 
   accept(request) {
-    const { model, input, tools, text, reasoning, include, instructions } = ResponsesBody.parse(request.body)
+    const { model, input, tools, text, reasoning, include, instructions, temperature } = ResponsesBody.parse(
+      request.body,
+    )
+    demand(
+      temperature === undefined || model.startsWith("gpt-4") || reasoning?.effort === "none",
+      "temperature is not supported.",
+    )
     checkEffort(model, reasoning?.effort)
     demand(!model.startsWith("gpt-4") || !include, "Encrypted content is not supported with this model.")
     const open = new Set<string>()

@@ -7,6 +7,7 @@ import * as Flag from "effect/cli/Flag"
 import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
 import type { Shared } from "../Input.ts"
+import { useProxy } from "../Proxy.ts"
 
 export const optional = <A>(flag: Flag.Flag<A>, description: string): Flag.Flag<A | undefined> =>
   flag.pipe(Flag.withDescription(description), Flag.optional, Flag.map(Option.getOrUndefined))
@@ -60,7 +61,10 @@ export const lazily: <Input, Export extends string = "run">(
   Command.withHandler(command, (input) =>
     Effect.flatMap(root, (shared) =>
       Effect.tryPromise({
-        try: async () => Reflect.get(await load(), name ?? "run")({ ...input, ...shared }),
+        try: async () => {
+          await useProxy(shared.dir)
+          return Reflect.get(await load(), name ?? "run")({ ...input, ...shared })
+        },
         catch: EvaError.from,
       }),
     ),

@@ -4,7 +4,7 @@ import type { Rules } from "@evabus/policy"
 import type { RetryOptions } from "@evabus/scheduler"
 import type * as Duration from "effect/Duration"
 import * as Predicate from "effect/Predicate"
-import type { Model, ReasoningEffort } from "../model/Model.ts"
+import type { Model, ModelSettings } from "../model/Model.ts"
 import type { AnyTool } from "../tools/Tool.ts"
 import type { MaybeDynamic } from "./Dynamic.ts"
 
@@ -28,18 +28,14 @@ export type InstructionsSlot = MaybeDynamic<string | Instructions>
 export type AgentAccess = "users" | "operator" | ((principal: Principal) => boolean | undefined)
 
 /** What an agent is made of, as far as sessions go. */
-export interface SessionOptions<On = string, Emits = Topics, Reply extends string = string> extends Pick<
-  DeliveryOptions,
-  "from" | "rate" | "loop"
-> {
+export interface SessionOptions<On = string, Emits = Topics, Reply extends string = string>
+  extends ModelSettings, Pick<DeliveryOptions, "from" | "rate" | "loop"> {
   /** What it is for, as told to those who might call it. */
   readonly description?: string | undefined
   /** `provider/name`, or a model of your own. Defaults to the project's. */
   readonly model?: MaybeDynamic<string | Model> | undefined
   /** Tried in order, each once the one before it has failed for good. */
   readonly fallback?: string | Model | ReadonlyArray<string | Model> | undefined
-  readonly reasoning?: ReasoningEffort | undefined
-  readonly maxOutputTokens?: number | undefined
   /** For model calls. */
   readonly retry?: RetryOptions | undefined
   /** How long a model may be silent before the call is given up and retried. Defaults to 4 minutes. */

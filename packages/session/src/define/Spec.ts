@@ -38,7 +38,7 @@ import {
 import { checkRules, type Rules } from "@evabus/policy"
 import type { Subscriber } from "@evabus/scheduler"
 import * as Predicate from "effect/Predicate"
-import type { Model, ReasoningEffort } from "../model/Model.ts"
+import type { Model, ModelSettings, ReasoningEffort } from "../model/Model.ts"
 import { type AnyTool, checkTool, checkToolName } from "../tools/Tool.ts"
 import {
   type AgentAccess,
@@ -47,8 +47,9 @@ import {
   isInstructions,
   type SessionOptions,
 } from "./Agent.ts"
-import { mapDynamic, type MaybeDynamic } from "./Dynamic.ts"
+import { isDynamic, mapDynamic, type MaybeDynamic } from "./Dynamic.ts"
 import type { Equipment } from "./Equipment.ts"
+import { expectUsed, parseProviderOptions, parseTemperature } from "./ModelSettings.ts"
 
 /** What the project around an agent gives it. */
 export interface ProjectDefaults {
@@ -77,7 +78,7 @@ const defaultLimits = {
 }
 
 /** An agent that has been checked. */
-export interface AgentSpec extends Pick<SessionOptions, "description" | "reasoning" | "maxOutputTokens" | "message"> {
+export interface AgentSpec extends ModelSettings, Pick<SessionOptions, "description" | "message"> {
   readonly name: AgentId
   readonly isSubagent: boolean
   /** The agent whose subagent it is. */
@@ -180,6 +181,8 @@ const parsers = {
   fallback: asGiven,
   reasoning: ifGiven((effort: ReasoningEffort) => oneOf("reasoning", effort, ["none", "low", "medium", "high"])),
   maxOutputTokens: ifGiven((count: number) => parseCount("maxOutputTokens", count)),
+  temperature: ifGiven(parseTemperature),
+  providerOptions: ifGiven(parseProviderOptions),
   retry,
   stallTimeout: (timeout) => parseMillis("stallTimeout", timeout ?? "4 minutes"),
   instructions: asGiven,
@@ -245,6 +248,17 @@ export const parseAgent = (
     })
   }
 
+  const model = check("model", () => mapDynamic(options.model ?? around.model, toModel))!
+  const fallback = check("fallback", () => listOf(options.fallback).map(toModel)) ?? []
+  const settings = {
+    reasoning: parsed("reasoning"),
+    maxOutputTokens: parsed("maxOutputTokens"),
+    temperature: parsed("temperature"),
+    providerOptions: parsed("providerOptions"),
+  }
+  const choices = isDynamic(model) ? Object.values(model.options) : listOf(model)
+  check(undefined, () => expectUsed(settings, [...choices, ...fallback]))
+
   const heard: Topics | undefined = options.on
   const [on, reply, emits] = [parsed("on"), parsed("reply"), parsed("emits")]
   const isSubagent = around.parent !== undefined
@@ -254,10 +268,9 @@ export const parseAgent = (
     parent: around.parent,
     access: parsed("access") ?? (isSubagent || heard !== undefined ? "operator" : "users"),
     description: parsed("description"),
-    model: check("model", () => mapDynamic(options.model ?? around.model, toModel))!,
-    fallback: check("fallback", () => listOf(options.fallback).map(toModel)) ?? [],
-    reasoning: parsed("reasoning"),
-    maxOutputTokens: parsed("maxOutputTokens"),
+    model,
+    fallback,
+    ...settings,
     stallMillis: parsed("stallTimeout"),
     instructions: listOf<InstructionsSlot>(options.instructions).flatMap((slot, index) =>
       listOf(findings.at(...path, "instructions", index)(undefined, () => mapDynamic(slot, parseInstructions))),

@@ -1,4 +1,4 @@
-import type { ContentPart, Json, ReplyPart, Usage } from "@evabus/core"
+import type { ContentPart, Json, JsonObject, ReplyPart, Usage } from "@evabus/core"
 
 export type JsonSchema = { readonly [keyword: string]: Json }
 
@@ -28,16 +28,23 @@ export interface ToolSpec {
 
 export type ReasoningEffort = "none" | "low" | "medium" | "high"
 
+/** How an agent wants its models to answer. Each is the provider's default, when absent. */
+export interface ModelSettings {
+  readonly reasoning?: ReasoningEffort | undefined
+  readonly maxOutputTokens?: number | undefined
+  /** A model that would refuse one is not sent it. */
+  readonly temperature?: number | undefined
+  /** A vendor's own options, by the provider's name: fields of the request's body, or the AI SDK's `providerOptions`. */
+  readonly providerOptions?: Readonly<Record<string, JsonObject>> | undefined
+}
+
 /** A message object that appears in two requests is the same object, unchanged, so a WeakMap may cache its wire form. */
-export interface ModelRequest {
+export interface ModelRequest extends ModelSettings {
   readonly system: string
   readonly messages: ReadonlyArray<ModelMessage>
   readonly tools: ReadonlyArray<ToolSpec>
   /** The final answer's text must be JSON of this shape. */
   readonly outputSchema?: JsonSchema | undefined
-  /** The provider's default, when absent. */
-  readonly reasoning?: ReasoningEffort | undefined
-  readonly maxOutputTokens?: number | undefined
   /** Lets the provider run its own web search. Only for a model that `searchesWeb`, with no tools, and for one reply. */
   readonly webSearch?: boolean | undefined
   /** The same for every request of one session, for providers that route their prompt cache by a key. */
@@ -88,5 +95,7 @@ export interface Model {
   readonly contextWindowTokens: number
   /** Whether its provider has a web search tool. */
   readonly searchesWeb?: boolean | undefined
+  /** Which of `settings` it would not send, so that an agent is refused at load if none of its models would. */
+  ignores?(settings: ModelSettings): { readonly temperature: boolean; readonly providerOptions: ReadonlyArray<string> }
   generate(request: ModelRequest, call: ModelCall): Promise<ModelReply>
 }

@@ -198,6 +198,7 @@ class Step {
       system: summaryInstructions(plan, this.#cutOffSummaries),
       messages: [userText(plan.transcript)],
       tools: [],
+      providerOptions: this.#work.live.spec.providerOptions,
       cacheKey: this.#work.live.id,
     }
     const reply = await this.#generate(model, request, undefined)
@@ -238,6 +239,8 @@ class Step {
       outputSchema: this.#output?.jsonSchema(),
       reasoning: spec.reasoning,
       maxOutputTokens: spec.maxOutputTokens,
+      temperature: spec.temperature,
+      providerOptions: spec.providerOptions,
       cacheKey: live.id,
     }
     const reply = await this.#generate(model, request, new Deltas(this.#work))
