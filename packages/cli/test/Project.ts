@@ -27,7 +27,9 @@ export interface Options {
   readonly input?: string | Uint8Array
 }
 
-const inherited = Object.fromEntries(Object.entries(process.env).filter(([name]) => !name.startsWith("EVA_")))
+const inherited = Object.fromEntries(
+  Object.entries(process.env).filter(([name]) => !/^EVA_|^(?:https?|no)_proxy$/iu.test(name)),
+)
 
 /** A temporary project folder in which `eva` runs as a real process. Both end with the test. */
 export class Project {

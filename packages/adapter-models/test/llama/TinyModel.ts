@@ -14,7 +14,7 @@ const REPLIES = {
 
 /**
  * Qwen's layout, from which llama.cpp works out how calls are written. A message that ends in "forever" gets the endless
- * reply, any other that could use a tool gets the call, and the rest get the answer.
+ * reply. A tool's result and a transcript to summarise get the answer, and any other message gets the call.
  */
 const TEMPLATE = [
   `{% if tools %}${START}system\n<tools>{% for tool in tools %}\n{{ tool | tojson }}{% endfor %}\n</tools>${END}\n{% endif %}`,

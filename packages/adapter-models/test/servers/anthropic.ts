@@ -49,7 +49,7 @@ type Turn = { role: string; content: Array<z.infer<typeof Block>> }
 const Body = z.strictObject({
   model: z.string(),
   stream: z.literal(true),
-  max_tokens: z.int().min(1).max(64_000),
+  max_tokens: z.int().min(1).max(128_000),
   temperature: z.number().max(1).optional(),
   top_k: z.int().optional(),
   system: z.array(Text).optional(),
@@ -57,7 +57,12 @@ const Body = z.strictObject({
   tools: z
     .array(
       z.union([
-        z.strictObject({ name: z.string().regex(TOOL_NAME), description: z.string(), input_schema: object }),
+        z.strictObject({
+          name: z.string().regex(TOOL_NAME),
+          description: z.string(),
+          input_schema: object,
+          eager_input_streaming: z.boolean().optional(),
+        }),
         z.strictObject({
           type: z.literal("web_search_20250305"),
           name: z.literal("web_search"),

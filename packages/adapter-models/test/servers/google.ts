@@ -37,7 +37,7 @@ const Content = z.strictObject({ role: z.enum(["user", "model"]), parts: z.array
 
 const Body = z.strictObject({
   contents: z.array(Content).min(1),
-  systemInstruction: Content.optional(),
+  systemInstruction: Content.partial({ role: true }).optional(),
   tools: z
     .array(
       z.union([
@@ -59,9 +59,12 @@ const Body = z.strictObject({
       responseJsonSchema: object.optional(),
       thinkingConfig: z
         .strictObject({
-          includeThoughts: z.boolean(),
+          includeThoughts: z.boolean().optional(),
           thinkingBudget: z.int().max(24_576).optional(),
-          thinkingLevel: z.enum(["LOW", "MEDIUM", "HIGH"]).optional(),
+          thinkingLevel: z
+            .string()
+            .regex(/^(?:low|medium|high)$/iu)
+            .optional(),
         })
         .optional(),
     })
@@ -134,7 +137,8 @@ export const google: Dialect = {
       tools: searches ? ["(search)"] : declarations.map((declaration) => declaration.name),
       lastText:
         contents.flatMap(({ role, parts }) => (role === "user" ? parts : [])).findLast((part) => part.text)?.text ?? "",
-      toolResults: contents.at(-1)?.parts.flatMap((part) => Object.values(part.functionResponse?.response ?? {})) ?? [],
+      toolResults:
+        contents.at(-1)?.parts.flatMap((part) => Object.values(part.functionResponse?.response ?? {}).slice(-1)) ?? [],
     }
   },
 

@@ -21,12 +21,13 @@ const ResponsesBody = z.strictObject({
   stream: z.literal(true),
   store: z.literal(false),
   temperature: z.number().optional(),
+  user: z.string().optional(),
   service_tier: z.string().optional(),
   instructions: z.string().optional(),
   prompt_cache_key: cacheKey,
   max_output_tokens: z.int().min(16).optional(),
   include: z.array(z.literal("reasoning.encrypted_content")).optional(),
-  reasoning: z.strictObject({ effort, summary: z.literal("auto").optional() }).optional(),
+  reasoning: z.strictObject({ effort, summary: z.enum(["auto", "detailed"]).optional() }).optional(),
   text: z.strictObject({ format: z.strictObject({ type: z.literal("json_schema"), ...format }) }).optional(),
   tools: z
     .array(
@@ -51,12 +52,17 @@ const ResponsesBody = z.strictObject({
             content: z.array(
               z.discriminatedUnion("type", [
                 z.strictObject({ type: z.literal("input_text"), text: z.string() }),
-                z.strictObject({ type: z.literal("input_image"), image_url: imageUrl, detail: z.literal("auto") }),
+                z.strictObject({
+                  type: z.literal("input_image"),
+                  image_url: imageUrl,
+                  detail: z.literal("auto").optional(),
+                }),
                 z.strictObject({ type: z.literal("input_file"), ...pdf }),
               ]),
             ),
           })
           .transform((item) => ({ ...item, type: "user" as const })),
+        z.strictObject({ type: assistant.type.default("message"), role: z.literal("developer"), content: z.string() }),
         z.strictObject({ ...assistant, type: assistant.type.default("message"), content: z.string() }),
         z.strictObject({
           ...assistant,
@@ -114,7 +120,7 @@ export const openAiResponses: Dialect = {
           item.encrypted_content === sign(model, item.id, item.summary),
           "The encrypted content could not be verified.",
         )
-        demand(next && "id" in next, `${item.id} was provided without its required following item.`)
+        demand(next && next.type !== "user", `${item.id} was provided without its required following item.`)
       } else if (id?.endsWith("_reasoned")) {
         const previous = input[index - 1]
         demand(previous && "id" in previous, `${id} was provided without its required reasoning item.`)
@@ -126,7 +132,7 @@ export const openAiResponses: Dialect = {
     const said = input.findLast((item) => item.type === "user")?.content ?? []
     return {
       model,
-      system: instructions ?? "",
+      system: instructions ?? input.find((item) => item.type === "message" && item.role === "developer")?.content ?? "",
       tools: tools?.map((tool) => (tool.type === "function" ? tool.name : "(search)")) ?? [],
       lastText: said.findLast((part) => part.type === "input_text")?.text ?? "",
       toolResults: trailing(input, (item) => (item.type === "function_call_output" ? item.output : undefined)),
@@ -138,7 +144,12 @@ export const openAiResponses: Dialect = {
     const { reasoning, text, finish } = reply
     const suffix = `${++responseCount}${reasoning === undefined ? "" : "_reasoned"}`
     const output: Array<object> = []
-    const content: Array<object> = [{ type: "response.created", response: { status: "in_progress", output: [] } }]
+    const content: Array<object> = [
+      {
+        type: "response.created",
+        response: { id: `resp_${suffix}`, created_at: 1, model, status: "in_progress", output: [] },
+      },
+    ]
     const add = (
       item: { id: string; type: string; [field: string]: unknown },
       type: string,
@@ -146,8 +157,22 @@ export const openAiResponses: Dialect = {
     ): void => {
       const output_index = output.push(item) - 1
       content.push(
-        { type: "response.output_item.added", output_index, item: { id: item.id, type: item.type } },
-        ...deltas.map((delta) => ({ type: `response.${type}.delta`, output_index, item_id: item.id, delta })),
+        {
+          type: "response.output_item.added",
+          output_index,
+          item: {
+            id: item.id,
+            type: item.type,
+            ...(item.type === "function_call" && { call_id: item["call_id"], name: item["name"], arguments: "" }),
+          },
+        },
+        ...deltas.map((delta) => ({
+          type: `response.${type}.delta`,
+          output_index,
+          item_id: item.id,
+          summary_index: 0,
+          delta,
+        })),
         { type: "response.output_item.done", output_index, item },
       )
     }
@@ -184,7 +209,14 @@ export const openAiResponses: Dialect = {
     }
     for (const [index, call] of callsOf(reply).entries()) {
       add(
-        { id: `fc_${index}_${suffix}`, type: "function_call", call_id: call.id, name: call.name, arguments: call.text },
+        {
+          id: `fc_${index}_${suffix}`,
+          type: "function_call",
+          call_id: call.id,
+          name: call.name,
+          arguments: call.text,
+          status: "completed",
+        },
         "function_call_arguments",
         halves(call.text),
       )
@@ -211,6 +243,7 @@ export const openAiResponses: Dialect = {
       ],
       error: {
         type: "response.failed",
+        sequence_number: content.length,
         response: { status: "failed", error: { code: "server_error", message: "The server had an error." } },
       },
     }
