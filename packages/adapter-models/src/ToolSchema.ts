@@ -103,7 +103,8 @@ const typed = ({ if: _if, then: _then, else: _else, ...node }: JsonSchema): Json
     return { ...(type ? { ...(description && { description }), ...(title && { title }) } : rest), anyOf: branches }
   }
   if (type || allOf) return node
-  const implied = values ? listOr(values).map(typeOf) : properties ? ["object"] : items ? ["array"] : TYPES
+  const implied =
+    listOr(values).length > 0 ? listOr(values).map(typeOf) : properties ? ["object"] : items ? ["array"] : TYPES
   const types = [...new Set(implied)]
   return { type: types.length === 1 ? types[0]! : types, ...rest }
 }
