@@ -2,6 +2,7 @@ import type { ContentPart, ReplyPart, Usage } from "./Content.ts"
 import type { ErrorJson } from "./EvaError.ts"
 import type { Json } from "./Json.ts"
 import type { Principal } from "./Principal.ts"
+import type { Omissions, Recovery } from "./Recovery.ts"
 
 export type JsonObject = { readonly [name: string]: Json }
 
@@ -116,6 +117,7 @@ export interface SessionData {
       readonly turn: number
       readonly messages: ReadonlyArray<Message>
       readonly compaction?: Compaction
+      readonly omitted?: Omissions
       readonly values: JsonObject
       readonly uncertain: ReadonlyArray<{ readonly tool: string; readonly input?: Json }>
     }
@@ -133,6 +135,8 @@ export interface SessionData {
     readonly outputSchema?: JsonObject
     /** Code asks for this one call, and no model takes part. */
     readonly call?: { readonly tool: string; readonly input: Json }
+    /** Its turn only summarises the history, and the message does not join the conversation. */
+    readonly compact?: true
     readonly turnPolicy?: TurnPolicy
     /**
      * The dead letter of `event` was retried, so its failed turn goes on. `text` is then no request, but a note that the
@@ -159,6 +163,17 @@ export interface SessionData {
     readonly error: ErrorJson
     readonly delayMs: number
     readonly usage?: Usage
+    /** How the next attempt is made. Absent where a restart cut the reply off, which changes nothing about that. */
+    readonly recovery?: Recovery
+  }
+  /** The provider has answered a minimal request, so its failures may have to do with this session's request. */
+  "model.checked": { readonly model: string; readonly usage: Usage }
+  /** The step waits for the provider: it is `unavailable`, it has `throttled` its callers, or its `rate` is used up. */
+  "model.waiting": {
+    readonly model: string
+    readonly reason: "unavailable" | "throttled" | "rate"
+    /** When the wait began, in milliseconds since 1970. */
+    readonly since: number
   }
   "message.completed": {
     readonly text: string
@@ -201,7 +216,8 @@ export interface SessionData {
     readonly background?: true
   }
   "subagent.completed": { readonly sessionId: string; readonly usage: Usage }
-  "context.compacted": Compaction & { readonly usage: Usage }
+  /** A summary on `trial` is a recovery from a failed call. It lasts only if the model then answers. */
+  "context.compacted": Compaction & { readonly usage: Usage; readonly trial?: true }
   /** `output` is the answer as JSON, where an `outputSchema` asked for that. */
   "turn.completed": {
     readonly turn: number

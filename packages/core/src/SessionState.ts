@@ -1,6 +1,7 @@
 import { replyText, type Usage } from "./Content.ts"
 import type { Json } from "./Json.ts"
 import { bus, type Principal } from "./Principal.ts"
+import { FOUND_TOOLS, moveOmissions, type Omissions, type Recovery } from "./Recovery.ts"
 import type {
   CallResult,
   Compaction,
@@ -52,6 +53,14 @@ export interface Turn {
   readonly resumed?: Pick<FailedTurn, "events" | "answer">
   /** How many replies the model has given. */
   readonly steps: number
+  /** How many tokens the session had used when it began. */
+  readonly tokensBefore: number
+  /** Set from a failed model call until the step has its reply. */
+  readonly recovery?: Recovery | undefined
+  /** The summary that belongs to the last of `recovery.reductions`. */
+  readonly trialCompaction?: Compaction | undefined
+  /** Set from a wait for the provider until the step has its reply. */
+  readonly waiting?: SessionData["model.waiting"] | undefined
   /** The reply that is streaming in. */
   readonly draft: { readonly model: string; readonly text: string; readonly reasoning: string } | undefined
   readonly calls: ReadonlyArray<Call>
@@ -71,6 +80,8 @@ export interface SessionState {
   /** The whole conversation, whatever was compacted. */
   readonly messages: ReadonlyArray<Message>
   readonly compaction?: Compaction | undefined
+  /** What requests leave out, because the provider answered only without it. */
+  readonly omitted?: Omissions | undefined
   readonly queue: ReadonlyArray<UserMessage>
   /** How many turns have started. */
   readonly turns: number
@@ -138,7 +149,7 @@ export const failedTurnOf = ({ failed }: SessionState, seq: number | undefined):
 
 /** Takes a failed turn's messages out of the conversation, and corrects every index into it. */
 const without = (state: SessionState, turn: FailedTurn): SessionState => {
-  const { messages, failed, compaction } = state
+  const { messages, failed, compaction, omitted } = state
   const moved = (index: number): number =>
     index <= turn.from ? index : Math.max(turn.from, index - turn.to + turn.from)
   return {
@@ -148,6 +159,8 @@ const without = (state: SessionState, turn: FailedTurn): SessionState => {
     // The last turn is put back where it was, so a summary of its first steps still stands.
     compaction:
       compaction && turn.to < messages.length ? { ...compaction, keptFrom: moved(compaction.keptFrom) } : compaction,
+    omitted:
+      omitted && moveOmissions(omitted, (index) => (index >= turn.from && index < turn.to ? undefined : moved(index))),
     measured: undefined,
   }
 }
@@ -178,7 +191,7 @@ const take = (state: SessionState, count: number): SessionState => {
   const taken = state.queue.slice(0, count)
   const [first] = taken
   const start = first?.retry ? resume(state, first) : state
-  const said = taken.filter(({ retry }) => !retry).map(toMessage)
+  const said = taken.filter(({ retry, compact }) => !retry && !compact).map(toMessage)
   const next = { ...start, queue: state.queue.slice(count), messages: [...start.messages, ...said] }
   return inTurn(next, ({ inputs }) => ({ inputs: [...inputs, ...taken] }))
 }
@@ -225,6 +238,26 @@ const withResult = (
   return inTurn({ ...next, messages: [...next.messages, { role: "tool", results }] }, () => ({ calls: [] }))
 }
 
+/** Omissions that lie behind the summary no longer matter. */
+const compacted = (state: SessionState, compaction: Compaction): SessionState => ({
+  ...state,
+  compaction,
+  measured: undefined,
+  omitted: state.omitted && moveOmissions(state.omitted, (index) => (index < compaction.keptFrom ? undefined : index)),
+})
+
+/** Ends a step's recovery once the model has answered. Later requests leave out what that request did. */
+const recovered = (state: SessionState): SessionState => {
+  const { recovery, trialCompaction, waiting } = state.turn ?? {}
+  if (!recovery && !waiting) return state
+  let next = inTurn(state, () => ({ recovery: undefined, trialCompaction: undefined, waiting: undefined }))
+  if (recovery?.omitted) {
+    const { foundTools, ...omitted } = recovery.omitted
+    next = { ...next, omitted, ...(foundTools && { values: { ...state.values, [FOUND_TOOLS]: [] } }) }
+  }
+  return trialCompaction ? compacted(next, trialCompaction) : next
+}
+
 /** An ended session stays ended, though it still gives a cancelled turn to a message that slipped in. */
 const awake = (state: SessionState): SessionState =>
   state.turn && state.status !== "running" && state.status !== "completed" ? { ...state, status: "running" } : state
@@ -237,6 +270,7 @@ export const foldSession = (state: SessionState, { type, data }: SessionFact): S
       const inherited = fork && {
         messages: fork.messages,
         compaction: fork.compaction,
+        omitted: fork.omitted,
         values: fork.values,
         uncertain: fork.uncertain,
         turns: fork.turn,
@@ -248,7 +282,8 @@ export const foldSession = (state: SessionState, { type, data }: SessionFact): S
     case "user.message":
       return { ...state, queue: [...state.queue, data] }
     case "turn.started": {
-      const turn = { number: data.turn, inputs: [], from: state.messages.length, steps: 0, draft: undefined, calls: [] }
+      const [from, tokensBefore] = [state.messages.length, state.usage.input + state.usage.output]
+      const turn = { number: data.turn, inputs: [], from, steps: 0, tokensBefore, draft: undefined, calls: [] }
       return take(awake({ ...state, turns: data.turn, turn }), data.messages.length)
     }
     case "turn.steered":
@@ -266,7 +301,17 @@ export const foldSession = (state: SessionState, { type, data }: SessionFact): S
     case "reasoning.delta":
       return inTurn(state, ({ draft }) => ({ draft: draft && { ...draft, reasoning: draft.reasoning + data.text } }))
     case "model.retried":
-      return inTurn(spend(state, data.usage), () => ({ draft: undefined }))
+      return inTurn(spend(state, data.usage), ({ recovery: before, trialCompaction }) => {
+        const { recovery = before } = data
+        const stands = recovery?.reductions?.at(-1) === before?.reductions?.at(-1)
+        return { draft: undefined, recovery, trialCompaction: stands ? trialCompaction : undefined }
+      })
+    case "model.checked":
+      return inTurn(spend(state, data.usage), ({ recovery }) => ({
+        recovery: recovery && { ...recovery, check: "passed" },
+      }))
+    case "model.waiting":
+      return inTurn(state, () => ({ waiting: data }))
     case "message.completed": {
       const content = data.content ?? [{ type: "text", text: data.text }]
       const messages = [
@@ -274,7 +319,7 @@ export const foldSession = (state: SessionState, { type, data }: SessionFact): S
         { role: "assistant", model: state.turn?.draft?.model ?? "", content } as const,
       ]
       const measured = { tokens: data.usage.input + data.usage.output, messages: messages.length }
-      const next = { ...state, messages, measured, usage: addUsage(state.usage, data.usage) }
+      const next = { ...recovered(state), messages, measured, usage: addUsage(state.usage, data.usage) }
       return inTurn(next, ({ steps }) => ({ steps: steps + 1, draft: undefined }))
     }
     case "actions.requested":
@@ -311,8 +356,8 @@ export const foldSession = (state: SessionState, { type, data }: SessionFact): S
       return { ...state, children, usage: addUsage(state.usage, data.usage) }
     }
     case "context.compacted": {
-      const { usage, ...compaction } = data
-      return { ...state, compaction, measured: undefined, usage: addUsage(state.usage, usage) }
+      const { usage, trial, ...compaction } = data
+      return spend(trial ? inTurn(state, () => ({ trialCompaction: compaction })) : compacted(state, compaction), usage)
     }
     case "turn.completed":
       return { ...awake(spend(state, data.usage)), turn: undefined, failed: failedAfter(state, data) }

@@ -143,6 +143,8 @@ const TYPES: Record<SessionEventType, true> = {
   "model.delta": true,
   "reasoning.delta": true,
   "model.retried": true,
+  "model.checked": true,
+  "model.waiting": true,
   "message.completed": true,
   "actions.requested": true,
   "permission.requested": true,

@@ -209,11 +209,11 @@ class SessionService {
       })
       if (!chosen)
         return yield* invalid(`This session has no finished turn ${JSON.stringify(request.turn)} to fork at.`)
-      const { agent, owner, messages, compaction, values, uncertain, turns: turn } = chosen
+      const { agent, owner, messages, compaction, omitted, values, uncertain, turns: turn } = chosen
       return yield* this.#create({
         agent,
         owner,
-        fork: { sessionId: id, turn, messages, compaction, values, uncertain },
+        fork: { sessionId: id, turn, messages, compaction, omitted, values, uncertain },
       })
     })
   }
