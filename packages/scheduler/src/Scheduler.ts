@@ -135,6 +135,7 @@ const make = Effect.gen(function* () {
     isLoading: (name) => subscriptions.values().some((each) => (name ?? each.name) === each.name && each.isLoading),
     hasRun: (name) => subscriptions.values().some((each) => each.name === name && each.running + each.attempts > 0),
     owns: (key) => partitions.owned.has(partitions.of(key)),
+    share: () => partitions.share,
     isLeader: () => partitions.owned.has(0),
     isClosing: () => dispatcher.phase === "closing",
     // Not retryable: only a person ends a hold.

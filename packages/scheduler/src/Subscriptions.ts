@@ -28,6 +28,8 @@ export class Subscriptions extends Context.Service<
     hasRun(this: void, name: string): boolean
     /** Whether this process handles the key's events. Outside a cluster it handles all keys. */
     owns(this: void, key: string): boolean
+    /** The part of all keys that this process handles, from 0 to 1. */
+    share(this: void): number
     /** True on one node of a cluster, for chores that only one should do. A process that runs alone is that node. */
     isLeader(this: void): boolean
     /** True once the runtime starts no more handlers, because it is closing. */

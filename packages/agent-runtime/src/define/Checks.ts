@@ -43,6 +43,15 @@ export const expectFunction = (what: string, value: unknown, required = false): 
   if (typeof value !== "function" && (required || value !== undefined)) throw invalid(`${what} must be a function.`)
 }
 
+export const parseRate = (rate: DeliveryOptions["rate"]): Subscriber["rate"] => {
+  if (rate === undefined) return undefined
+  const { limit, per } = parseFields("rate", rate, {
+    limit: (value) => parseCount("rate.limit", value),
+    per: (value) => parseMillis("rate.per", value),
+  })
+  return { limit, perMillis: per }
+}
+
 /** The parsers of `DeliveryOptions`. What they give is a subscriber's policy. */
 export const deliveryParsers = (
   defaultConcurrency: number,
@@ -57,14 +66,7 @@ export const deliveryParsers = (
       throw invalid(`onDead: "hold" keeps a key waiting, which needs order.`)
     return oneOf("onDead", onDead, ["skip", "hold"])
   },
-  rate(rate) {
-    if (rate === undefined) return undefined
-    const { limit, per } = parseFields("rate", rate, {
-      limit: (value) => parseCount("rate.limit", value),
-      per: (value) => parseMillis("rate.per", value),
-    })
-    return { limit, perMillis: per }
-  },
+  rate: parseRate,
   loop: (loop = {}) =>
     parseFields("loop", loop, {
       maxHops: (count = DEFAULT_LOOP_LIMITS.maxHops) => parseCount("loop.maxHops", count),

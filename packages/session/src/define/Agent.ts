@@ -44,18 +44,28 @@ export interface SessionOptions<On = string, Emits = Topics, Reply extends strin
   readonly retry?: RetryOptions | undefined
   /** How long a model may be silent before the call is given up and retried. Defaults to 4 minutes. */
   readonly stallTimeout?: Duration.Input | undefined
+  /** How long a turn that an event began waits for a provider that is down or answers 429. Defaults to 1 day. */
+  readonly outageTimeout?: Duration.Input | undefined
 
   readonly instructions?: InstructionsSlot | ReadonlyArray<InstructionsSlot> | undefined
   readonly tools?: Readonly<Record<string, MaybeDynamic<AnyTool>>> | undefined
   /** Every answer is JSON of this shape. */
   readonly outputSchema?: AnySchema | undefined
-  /** Older history is summarised once a request fills `threshold` of the window, by default 0.9. */
-  readonly compaction?: false | { readonly threshold?: number | undefined } | undefined
+  /**
+   * Older history is summarised once a request fills `threshold` of the window, by default 0.9, or holds `tokens`. With
+   * neither given, that is at 200,000 tokens at the latest.
+   */
+  readonly compaction?:
+    | false
+    | { readonly threshold?: number | undefined; readonly tokens?: number | undefined }
+    | undefined
   readonly limits?:
     | {
         /** Defaults to 50. */
         readonly stepsPerTurn?: number | undefined
-        /** Input and output together, over all steps. Defaults to 10 million. */
+        /** Input and output together, over all of a turn's steps. Defaults to 10 million. */
+        readonly tokensPerTurn?: number | undefined
+        /** The same over all turns. A session that has reached it answers no more. No limit, when absent. */
         readonly tokensPerSession?: number | undefined
         /** A message, with its images and files in base64. Defaults to 8 MiB. */
         readonly messageBytes?: number | undefined

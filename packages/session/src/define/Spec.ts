@@ -11,6 +11,7 @@ import {
   listOf,
   oneOf,
   parseGrants,
+  parseRate,
   patternsOf,
   type Problem,
   type Shape,
@@ -38,6 +39,7 @@ import {
 import { checkRules, type Rules } from "@evabus/policy"
 import type { Subscriber } from "@evabus/scheduler"
 import * as Predicate from "effect/Predicate"
+import type { CompactionRule } from "../model/Compaction.ts"
 import type { Model, ReasoningEffort } from "../model/Model.ts"
 import { type AnyTool, checkTool, checkToolName } from "../tools/Tool.ts"
 import {
@@ -63,13 +65,14 @@ export interface ProjectDefaults {
 }
 
 const DEFAULT_CONCURRENCY = 32
-const DEFAULT_COMPACTION_THRESHOLD = 0.9
+const DEFAULT_COMPACTION: CompactionRule = { threshold: 0.9, tokens: 200_000 }
 /** Leaves room for the prefixes of the subscriptions that are named after it. */
 const MAX_NAME_CHARACTERS = 100
 
 const defaultLimits = {
   stepsPerTurn: 50,
-  tokensPerSession: 10_000_000,
+  tokensPerTurn: 10_000_000,
+  tokensPerSession: Infinity,
   messageBytes: 8 * 1024 * 1024,
   queuedMessages: 1000,
   toolResultBytes: 50_000,
@@ -86,12 +89,13 @@ export interface AgentSpec extends Pick<SessionOptions, "description" | "reasoni
   readonly model: MaybeDynamic<Model>
   readonly fallback: ReadonlyArray<Model>
   readonly stallMillis: number
+  readonly outageMillis: number
   readonly instructions: ReadonlyArray<MaybeDynamic<InstructionsOptions>>
   readonly tools: ReadonlyMap<string, MaybeDynamic<AnyTool>>
   readonly equipment: ReadonlyArray<Equipment>
   readonly output: Shape | undefined
   /** Absent where compaction is off. */
-  readonly compactAt: number | undefined
+  readonly compaction: CompactionRule | undefined
   readonly limits: typeof defaultLimits
   readonly turnPolicy: TurnPolicy
   /** Its `retry` is for model calls. */
@@ -110,8 +114,10 @@ export interface AgentSpec extends Pick<SessionOptions, "description" | "reasoni
 export const parseModel = (model: string | Model | undefined, resolve: ProjectDefaults["resolveModel"]): Model => {
   if (typeof model === "string") return resolve(model)
   if (model === undefined) throw invalid(`It has no model. Set model, such as "anthropic/<name>", here or in eva.yaml.`)
-  if (Predicate.hasProperty(model, "generate") && typeof model.id === "string" && model.contextWindowTokens > 0)
+  if (Predicate.hasProperty(model, "generate") && typeof model.id === "string" && model.contextWindowTokens > 0) {
+    parseRate(model.rate)
     return model
+  }
   throw invalid(`A model must be "provider/name", or an object with id, contextWindowTokens and generate.`)
 }
 
@@ -137,13 +143,19 @@ const parseLimits = (limits: SessionOptions["limits"] = {}): AgentSpec["limits"]
   }
 }
 
-const parseCompaction = (compaction: SessionOptions["compaction"] = {}): number | undefined => {
+const parseCompaction = (compaction: SessionOptions["compaction"] = {}): CompactionRule | undefined => {
   if (compaction === false) return undefined
-  const { threshold = DEFAULT_COMPACTION_THRESHOLD } = parseFields("compaction", compaction, {
-    threshold: asGiven<number | undefined>,
+  return parseFields("compaction", compaction, {
+    threshold(threshold = DEFAULT_COMPACTION.threshold) {
+      if (threshold > 0 && threshold <= 1) return threshold
+      throw invalid("compaction.threshold must be above 0 and at most 1.")
+    },
+    tokens(tokens) {
+      if (tokens !== undefined) return parseCount("compaction.tokens", tokens)
+      // Whoever names a share of a large window has asked for that much.
+      return compaction.threshold === undefined ? DEFAULT_COMPACTION.tokens : Infinity
+    },
   })
-  if (threshold > 0 && threshold <= 1) return threshold
-  throw invalid("compaction.threshold must be above 0 and at most 1.")
 }
 
 const parseApprovals = (
@@ -182,6 +194,7 @@ const parsers = {
   maxOutputTokens: ifGiven((count: number) => parseCount("maxOutputTokens", count)),
   retry,
   stallTimeout: (timeout) => parseMillis("stallTimeout", timeout ?? "4 minutes"),
+  outageTimeout: (timeout) => parseMillis("outageTimeout", timeout ?? "1 day"),
   instructions: asGiven,
   tools: asGiven,
   outputSchema: ifGiven((schema: AnySchema) => {
@@ -259,13 +272,14 @@ export const parseAgent = (
     reasoning: parsed("reasoning"),
     maxOutputTokens: parsed("maxOutputTokens"),
     stallMillis: parsed("stallTimeout"),
+    outageMillis: parsed("outageTimeout"),
     instructions: listOf<InstructionsSlot>(options.instructions).flatMap((slot, index) =>
       listOf(findings.at(...path, "instructions", index)(undefined, () => mapDynamic(slot, parseInstructions))),
     ),
     tools,
     equipment: around.equipment,
     output: parsed("outputSchema"),
-    compactAt: check("compaction", () => parseCompaction(options.compaction)),
+    compaction: check("compaction", () => parseCompaction(options.compaction)),
     limits: parsed("limits"),
     turnPolicy: parsed("turnPolicy"),
     delivery: {

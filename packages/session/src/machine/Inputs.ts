@@ -15,6 +15,17 @@ import type { ModelReply } from "../model/Model.ts"
 
 type Fact<Type extends SessionFact["type"]> = Extract<SessionFact, { type: Type }>
 
+/** What a step records on its way to a reply. */
+export type Progress = Fact<
+  | "model.delta"
+  | "model.retried"
+  | "model.checked"
+  | "model.waiting"
+  | "context.built"
+  | "reasoning.delta"
+  | "context.compacted"
+>
+
 /** Why a tool's call goes on waiting after its code has returned. */
 export type Pause =
   | { readonly _tag: "Question"; readonly prompt: string; readonly options?: ReadonlyArray<string> | undefined }
@@ -28,10 +39,9 @@ export type Ruling = Verdict & { readonly parsed?: Json | undefined; readonly ou
 export type Input =
   // From the commands.
   | { readonly _tag: "Take" }
-  | {
-      readonly _tag: "Progress"
-      readonly fact: Fact<"context.built" | "model.delta" | "reasoning.delta" | "model.retried" | "context.compacted">
-    }
+  | { readonly _tag: "Progress"; readonly fact: Progress }
+  /** Ends a turn that was asked to compact. Without `compaction`, there was nothing to summarise. */
+  | { readonly _tag: "Summarised"; readonly compaction?: Fact<"context.compacted">["data"] | undefined }
   | { readonly _tag: "Replied"; readonly reply: ModelReply; readonly output?: Json | undefined }
   | {
       readonly _tag: "GaveUp"
@@ -96,6 +106,7 @@ export const takeable = ({ status, turn, queue }: SessionState, fallback: TurnPo
         message.retry !== undefined ||
         (!turn && lead?.retry !== undefined) ||
         message.outputSchema !== undefined ||
+        (message.compact ?? lead?.compact) !== undefined ||
         !(turn ? ["steer"] : ["steer", "merge"]).includes(message.turnPolicy ?? fallback)),
   )
   return apart === -1 ? queue.length : apart

@@ -32,6 +32,11 @@ const respond = (moves: Moves, input: Input, settings: Settings): void => {
       }
       break
     }
+    case "Summarised":
+      if (!awaitsModel) break
+      if (input.compaction) moves.record({ type: "context.compacted", data: input.compaction })
+      moves.complete({ stopReason: "final" })
+      break
     case "GaveUp":
       if (awaitsModel)
         moves.complete({ stopReason: input.stopReason, error: input.error, ...(input.usage && { usage: input.usage }) })

@@ -1,10 +1,16 @@
-import { type Message, resultText, type SessionState } from "@evabus/core"
-import { BYTES_PER_TOKEN, clip, messageTokens } from "./History.ts"
+import { type Message, resultText, type SessionData, type SessionState } from "@evabus/core"
+import { BYTES_PER_TOKEN, clip, messageTokens, requestTokens } from "./History.ts"
+import { asSent } from "./Reduced.ts"
 
 /** Shares of the room that history has: what is kept word for word, what the summariser reads, and what it may write. */
 const KEPT_SHARE = 0.25
 const TRANSCRIPT_SHARE = 0.7
 const SUMMARY_SHARE = 0.15
+
+/** A history that is shorter than this is not why a request fails, and a summary in less room would say too little. */
+export const MIN_ROOM_TOKENS = 2000
+/** The share of the history's size that a second, shorter summary is given as its room. */
+const SHORT_SHARE = 0.25
 
 /** On the large side, so that a summary of the length that was asked for fits. */
 const BYTES_PER_WORD = 8
@@ -68,11 +74,14 @@ const fit = (entries: ReadonlyArray<string>, maxBytes: number): string => {
   return entries.map((entry) => clip(entry, cap)).join("\n")
 }
 
-/** What to summarise so that history fits well within `roomTokens`, or undefined where nothing is left that could be. */
-export const planCompaction = (
-  { messages, compaction }: SessionState,
-  roomTokens: number,
-): CompactionPlan | undefined => {
+/**
+ * What to summarise so that history fits well within `roomTokens`, or undefined where nothing is left that could be.
+ * No message before index `atLeast` is kept.
+ */
+const planCompaction = (state: SessionState, roomTokens: number, atLeast = 0): CompactionPlan | undefined => {
+  const { compaction } = state
+  // A correction is no part of the history.
+  const messages = asSent(state).messages.slice(0, state.messages.length)
   const from = compaction?.keptFrom ?? 0
   // The latest message, which the model has not yet read, is never summarised away.
   let keptFrom = messages.at(-1)?.role === "user" ? messages.length - 1 : messages.length
@@ -81,6 +90,7 @@ export const planCompaction = (
     if (tokens > roomTokens * KEPT_SHARE) break
     if (messages[index]!.role !== "tool") keptFrom = index
   }
+  keptFrom = Math.max(keptFrom, atLeast)
   if (keptFrom <= from || roomTokens <= 0) return undefined
 
   const bytes = (share: number): number => Math.ceil(roomTokens * share * BYTES_PER_TOKEN)
@@ -88,3 +98,62 @@ export const planCompaction = (
   const transcript = earlier + fit(messages.slice(from, keptFrom).map(render), bytes(TRANSCRIPT_SHARE - SUMMARY_SHARE))
   return { keptFrom, transcript, maxSummaryBytes: bytes(SUMMARY_SHARE) }
 }
+
+export const historyTokens = (state: SessionState): number => requestTokens({ ...state, measured: undefined }, 0)
+
+/** A request is compacted once it is past `threshold` of the window, or past `tokens`. */
+export interface CompactionRule {
+  readonly threshold: number
+  readonly tokens: number
+}
+
+/** In tokens: the next request, its instructions and tools, and the model's window. */
+interface Size {
+  readonly tokens: number
+  readonly fixedTokens: number
+  readonly windowTokens: number
+}
+
+/** The summary that must be made before the model is asked for a reply, if there is one. */
+export const nextSummary = (
+  state: SessionState,
+  rule: CompactionRule | undefined,
+  { tokens, fixedTokens, windowTokens }: Size,
+  hasSummarised: boolean,
+): { readonly why: "request" | "trial" | "threshold"; readonly plan: CompactionPlan } | undefined => {
+  const { recovery, trialCompaction, inputs, from } = state.turn!
+  const reduction = recovery?.reductions?.at(-1)
+  // However long the instructions and tools are, `tokens` leaves the history as much room again.
+  const limit = rule ? Math.min(windowTokens * rule.threshold, Math.max(rule.tokens, 2 * fixedTokens)) : windowTokens
+  const room = limit - fixedTokens
+  const shrunk = (share: number): number => Math.min(room, Math.max(historyTokens(state) * share, MIN_ROOM_TOKENS))
+  const planned = (
+    why: "request" | "trial" | "threshold",
+    roomTokens: number,
+    atLeast?: number,
+  ): ReturnType<typeof nextSummary> => {
+    const plan = planCompaction(state, roomTokens, atLeast)
+    return plan && { why, plan }
+  }
+
+  if (inputs[0]!.compact) return planned("request", reduction ? shrunk(SHORT_SHARE) : room, state.messages.length)
+  if (trialCompaction) return undefined
+  if (reduction === "summary") return planned("trial", shrunk(1))
+  if (reduction === "shortSummary") return planned("trial", shrunk(SHORT_SHARE), from)
+  if (!rule || tokens <= limit || hasSummarised) return undefined
+  if (tokens <= windowTokens && (reduction || recovery?.skipsSummary)) return undefined
+  // No history is given up for a message that cannot fit even alone.
+  const latest = asSent(state).messages[state.messages.length - 1]
+  if (latest?.role === "user" && fixedTokens + messageTokens(latest) > windowTokens) return undefined
+  return planned("threshold", room)
+}
+
+/** The last resort, which needs no model: the turn under way goes on without the turns before it. */
+export const withoutPast = ({ turn }: SessionState): SessionData["context.compacted"] => ({
+  summary:
+    "The earlier conversation is left out, because your provider failed on every request that held it. " +
+    "If you need something from it, tell the user so and ask.",
+  keptFrom: turn!.from,
+  usage: { input: 0, output: 0 },
+  trial: true,
+})

@@ -1,3 +1,4 @@
+import type { DeliveryOptions } from "@evabus/agent-runtime"
 import type { ContentPart, Json, ReplyPart, Usage } from "@evabus/core"
 
 export type JsonSchema = { readonly [keyword: string]: Json }
@@ -82,10 +83,12 @@ export interface ModelCall {
 export interface Model {
   /** Why every call would fail, where that is known without making one. */
   readonly problem?: string | undefined
-  /** `provider/name`. */
+  /** `provider/name`. The models of one provider share its pause after a 429 or an outage. */
   readonly id: string
   /** How many tokens a request may hold. */
   readonly contextWindowTokens: number
+  /** How many calls its provider takes, counted over all agents and all its models that have the same `rate`. */
+  readonly rate?: DeliveryOptions["rate"]
   /** Whether its provider has a web search tool. */
   readonly searchesWeb?: boolean | undefined
   generate(request: ModelRequest, call: ModelCall): Promise<ModelReply>

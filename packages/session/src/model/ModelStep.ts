@@ -1,68 +1,12 @@
-import { makeLogger, type Shape, toShape } from "@evabus/agent-runtime"
-import {
-  EvaError,
-  invalid,
-  type Json,
-  publicError,
-  replyText,
-  resultText,
-  type SessionFact,
-  type SessionState,
-  type Usage,
-} from "@evabus/core"
-import { afterFailure } from "@evabus/scheduler"
-import * as Effect from "effect/Effect"
-import { type Outcome, supervised, synced, type Work } from "../run/Work.ts"
-import { type CompactionPlan, fitSummary, planCompaction, summaryInstructions } from "./Compaction.ts"
-import { clip, messageTokens, requestTokens, toModelMessages, userText } from "./History.ts"
-import type { Model, ModelReply, ModelRequest } from "./Model.ts"
-import { hasCalls, hasText, parseJson, parseReply, repeatsCall } from "./Reply.ts"
+import { makeLogger } from "@evabus/agent-runtime"
+import { bus, EvaError, publicError, resultText, type SessionState, unavailable, type Usage } from "@evabus/core"
+import type { Outcome, Suspended, Work } from "../run/Work.ts"
+import { Attempt, type Failed } from "./Attempt.ts"
+import { nextRung } from "./Ladder.ts"
+import type { Model, ModelReply } from "./Model.ts"
+import type { Caller, Hold } from "./Providers.ts"
+import { reductionsFor } from "./Reductions.ts"
 import { type Prompt, StepContext } from "./StepContext.ts"
-
-/** Smooth enough to watch, and it bounds the commits and the disk that a slow stream costs. */
-const MIN_INTERVAL_MILLIS = 30
-
-/** Stores a streaming reply. Its first words go out at once, and deltas that arrive together are stored as one. */
-class Deltas {
-  readonly #work: Work
-  #kind: "text" | "reasoning" = "text"
-  #text = ""
-  #flushedAt = -Infinity
-  #cancel: (() => void) | undefined
-
-  constructor(work: Work) {
-    this.#work = work
-  }
-
-  add(kind: "text" | "reasoning", text: string): void {
-    // A user's model may pass on a chunk that has no text.
-    if (typeof text !== "string" || text === "") return
-    if (kind !== this.#kind) this.flush()
-    this.#kind = kind
-    this.#text += text
-    if (this.#cancel) return
-    const { executor } = this.#work.live
-    const due = this.#flushedAt + MIN_INTERVAL_MILLIS
-    if (due > executor.now()) this.#cancel = executor.at(due, () => this.flush())
-    else {
-      const immediate = setImmediate(() => this.flush())
-      this.#cancel = () => clearImmediate(immediate)
-    }
-  }
-
-  flush(): void {
-    this.#cancel?.()
-    this.#cancel = undefined
-    if (this.#text === "") return
-    const fact = {
-      type: this.#kind === "text" ? "model.delta" : "reasoning.delta",
-      data: { text: this.#text },
-    } as const
-    this.#text = ""
-    this.#flushedAt = this.#work.live.executor.now()
-    this.#work.report({ _tag: "Progress", fact })
-  }
-}
 
 const NO_TOKENS = { input: 0, output: 0 }
 
@@ -81,16 +25,8 @@ const directReply = ({ turn, messages }: SessionState): ModelReply | undefined =
   return { content, finish: "stop", usage: NO_TOKENS }
 }
 
-/** How often one step halves its idea of the window when the provider says that a request is too long. */
-const MAX_OVERFLOWS = 3
-const MAX_REFUSAL_BYTES = 600
-/** A reply that is cut off with this much of the window in use was stopped by the window, not by its output limit. */
-const FULL_WINDOW_SHARE = 0.98
-
-/** Some models take tool results for the end of their turn, and stay silent until the request changes. It is not stored. */
-const REMINDER = userText(
-  "Your last reply was empty. The tool calls above have already run, so do not repeat them. Go on, or say what came of them.",
-)
+/** A person is not told of a wait for their own retry that is shorter than this. */
+const NOTABLE_WAIT_MILLIS = 3000
 
 const giveUp = ({ live }: Work, stopReason: "limit" | "error", error: EvaError, usage?: Usage): Outcome => {
   // The session's users can read its events, so the stack goes only to the operator's log.
@@ -99,11 +35,8 @@ const giveUp = ({ live }: Work, stopReason: "limit" | "error", error: EvaError, 
   return { input: { _tag: "GaveUp", stopReason, error: publicError(error, live.executor.redact), usage } }
 }
 
-const tryAgain = (providerCode: string, message: string): EvaError =>
-  new EvaError({ kind: "unavailable", providerCode, message })
-
 const limitReached = ({ live: { state, spec } }: Work): EvaError | undefined => {
-  const { stepsPerTurn, tokensPerSession } = spec.limits
+  const { stepsPerTurn, tokensPerTurn, tokensPerSession } = spec.limits
   const reached = (limit: string, what: string): EvaError =>
     new EvaError({
       kind: "resource_exhausted",
@@ -111,222 +44,166 @@ const limitReached = ({ live: { state, spec } }: Work): EvaError | undefined => 
       message: `${what} (limits.${limit}).`,
       context: { limit },
     })
-  if (state.turn!.steps >= stepsPerTurn)
-    return reached("stepsPerTurn", `The turn reached its limit of ${stepsPerTurn} steps`)
-  if (state.usage.input + state.usage.output < tokensPerSession) return undefined
-  return reached("tokensPerSession", `The session reached its limit of ${tokensPerSession} tokens`)
+  const { steps, tokensBefore } = state.turn!
+  const tokens = state.usage.input + state.usage.output
+  if (steps >= stepsPerTurn) return reached("stepsPerTurn", `The turn reached its limit of ${stepsPerTurn} steps`)
+  if (tokens >= tokensPerSession)
+    return reached("tokensPerSession", `The session reached its limit of ${tokensPerSession} tokens`)
+  if (tokens - tokensBefore < tokensPerTurn) return undefined
+  return reached("tokensPerTurn", `The turn reached its limit of ${tokensPerTurn} tokens`)
 }
 
-/** One step of a turn. It fits the request, sends it, and retries or falls back until there is a reply. */
+/** Whether an event began the turn, or the turn of a session above it, so that no person waits for the answer. */
+const isUnattended = ({ turn, parent, owner }: SessionState): boolean =>
+  turn!.inputs.every(
+    ({ event, principal = owner }) => event !== undefined || (parent !== undefined && principal.id === bus.id),
+  )
+
+/** One of the agent's models, as this step would call it. */
+interface Choice {
+  readonly index: number
+  readonly model: Model
+  readonly caller: Caller
+}
+
+/**
+ * One step of a turn, from where its events have left it until it has a reply, gives up, or has to wait. All that must
+ * outlast a wait is in `turn.recovery`.
+ */
 class Step {
   readonly #work: Work
-  readonly #step: StepContext
-  readonly #prompt: Prompt
-  readonly #output: Shape | undefined
-  /** What this attempt's reply cost. It counts even if the reply is refused. */
-  #usage: Usage | undefined
-  #emptyReplies = 0
-  #cutOffSummaries = 0
+  readonly #patienceMillis: number
+  #context: StepContext
+  #prompt: Prompt | undefined
+  #hasSummarised = false
 
-  constructor(work: Work, step: StepContext, prompt: Prompt) {
-    const { state, spec } = work.live
-    const schema = state.turn!.inputs[0]!.outputSchema
+  constructor(work: Work) {
+    const { live, signal } = work
     this.#work = work
-    this.#step = step
-    this.#prompt = prompt
-    this.#output = schema ? toShape(schema) : spec.output
+    this.#patienceMillis = isUnattended(live.state) ? live.spec.outageMillis : 0
+    this.#context = new StepContext(live, signal, true)
   }
 
-  /** Undefined if the runtime began to stop while it waited to try again. */
-  async run(): Promise<Outcome | undefined> {
+  /** Undefined if the runtime has begun to stop. */
+  async run(): Promise<Outcome | Suspended | undefined> {
     const { live, signal, draining } = this.#work
-    const { retry } = live.spec.delivery
-    const models = [...this.#prompt.models]
-    // `mustShrink` lasts only until a compaction has answered the overflow, so a later retry does not compact again.
-    for (let attempt = 1, overflows = 0, mustShrink = false; ;) {
-      const model = models[0]!
-      this.#usage = undefined
-      let window = model.contextWindowTokens
-      if (mustShrink) window = Math.min(window, requestTokens(live.state, this.#prompt.tokens)) / 2 ** (overflows - 1)
-      try {
-        await this.#fit(model, window, mustShrink)
-        mustShrink = false
-        return await this.#ask(model)
-      } catch (thrown) {
-        signal.throwIfAborted()
-        const error = EvaError.from(thrown)
-        const verdict = afterFailure(retry, attempt++, error, live.executor.chance())
-        let delayMs = 0
-        if (error.context?.["overflow"] === true && live.spec.compactAt && overflows < MAX_OVERFLOWS)
-          [overflows, mustShrink] = [overflows + 1, true]
-        else if (verdict._tag === "Retry" && verdict.delayMillis <= retry.maxDelayMillis) delayMs = verdict.delayMillis
-        else if (models.shift() && models.length > 0) [attempt, overflows, mustShrink] = [1, 0, false]
-        else return giveUp(this.#work, "error", error, this.#usage)
+    do {
+      const limit = limitReached(this.#work)
+      if (limit) return giveUp(this.#work, "limit", limit)
+      const { until } = live.state.turn!.recovery ?? {}
+      if (until !== undefined && until > live.executor.now()) return { until }
 
-        this.#noteRetry(model, error, delayMs)
-        const limit = limitReached(this.#work)
-        if (limit) return giveUp(this.#work, "limit", limit)
-        if (delayMs > 0)
-          await live.executor
-            .run(Effect.sleep(delayMs), { signal: AbortSignal.any([signal, draining]) })
-            .catch(() => {})
-        if (signal.aborted || draining.aborted) return undefined
-      }
-    }
+      const models = await this.#context.models()
+      signal.throwIfAborted()
+      const choice = this.#choose(models)
+      if (!("model" in choice)) return choice
+      this.#prompt ??= await this.#context.prompt()
+      signal.throwIfAborted()
+
+      const result = await new Attempt(this.#work, this.#context, this.#prompt, choice).make(this.#hasSummarised)
+      signal.throwIfAborted()
+      if (result._tag === "Ended") return result.outcome
+      this.#hasSummarised ||= result._tag === "Summarised"
+      const ending = result._tag === "Failed" ? this.#recover(choice, models.length, result) : undefined
+      if (ending) return ending
+    } while (!draining.aborted)
+    return undefined
   }
 
-  /** Summarises older history if the request is too near the window, or the provider has said that it is past it. */
-  async #fit(model: Model, window: number, overflowed: boolean): Promise<void> {
-    const { live } = this.#work
-    const { compactAt } = live.spec
-    const fixed = this.#prompt.tokens
-    if (!compactAt || (!overflowed && requestTokens(live.state, fixed) <= window * compactAt)) return
-
-    const plan = planCompaction(live.state, window * compactAt - fixed)
-    const fits = (): boolean => requestTokens(live.state, fixed) <= model.contextWindowTokens
-    if (plan) await this.#compact(model, plan, !overflowed && fits())
-    if ((overflowed && !plan) || !fits()) {
-      throw invalid(
-        `The instructions, the tools and the latest message do not fit in the window of ${model.id}. Send less.`,
-      )
-    }
-  }
-
-  /** Only a whole summary takes the place of history. Where the request `fits` without one, a refusal fails no turn. */
-  async #compact(model: Model, plan: CompactionPlan, fits: boolean): Promise<void> {
-    const request = {
-      system: summaryInstructions(plan, this.#cutOffSummaries),
-      messages: [userText(plan.transcript)],
-      tools: [],
-      cacheKey: this.#work.live.id,
-    }
-    const reply = await this.#generate(model, request, undefined)
-    this.#usage = reply.usage
-    if (reply.finish === "length") {
-      this.#cutOffSummaries++
-      throw tryAgain("cut_off_summary", `The summary of the conversation that ${model.id} gave was cut off.`)
-    }
-    if (reply.finish === "refusal") {
-      const refusal = this.#refusal(`${model.id} declined to summarise the conversation.`, reply)
-      if (!fits) throw refusal
-      this.#noteRetry(model, refusal, 0)
-    } else {
-      if (!hasText(reply)) throw tryAgain("empty_reply", `${model.id} gave an empty summary of the conversation.`)
-      const summary = fitSummary(plan, replyText(reply.content).trim())
-      this.#note({ type: "context.compacted", data: { summary, keptFrom: plan.keptFrom, usage: reply.usage } })
-    }
-    this.#usage = undefined
-  }
-
-  async #ask(model: Model): Promise<Outcome> {
-    const { live } = this.#work
-    const { state, spec } = live
-    const { system, preamble, tools } = this.#prompt
-    const tokens = requestTokens(state, this.#prompt.tokens)
-    const choices = this.#step.choices.size > 0 && { choices: Object.fromEntries(this.#step.choices) }
-    this.#note({
-      type: "context.built",
-      data: { model: model.id, messages: state.messages.length, tokens, ...choices },
-    })
-
-    // One empty reply is usually chance, so the same request is tried once more first.
-    const reminds = this.#emptyReplies > 1 && state.messages.at(-1)?.role === "tool"
-    const request: ModelRequest = {
-      system,
-      messages: [...preamble, ...toModelMessages(state, model.id), ...(reminds ? [REMINDER] : [])],
-      tools,
-      outputSchema: this.#output?.jsonSchema(),
-      reasoning: spec.reasoning,
-      maxOutputTokens: spec.maxOutputTokens,
-      cacheKey: live.id,
-    }
-    const reply = await this.#generate(model, request, new Deltas(this.#work))
-    // The session's limit must hold for a provider that reports no usage too.
-    const usage =
-      reply.usage.input > 0
-        ? reply.usage
-        : { input: tokens, output: messageTokens({ role: "assistant", model: model.id, content: reply.content }) }
-    this.#usage = usage
-    if (reply.finish === "refusal") throw this.#refusal(`${model.id} declined to answer.`, reply)
-    if (reply.finish === "length" && this.#filledWindow(model, usage)) {
-      const message = `The window of ${model.id} ran out during its reply.`
-      throw new EvaError({ kind: "invalid_argument", message, context: { overflow: true } })
-    }
-    if (reply.finish === "stop" && !hasText(reply) && !hasCalls(reply)) {
-      this.#emptyReplies++
-      throw tryAgain("empty_reply", `${model.id} gave an empty reply.`)
-    }
-    // A model may take the reminder for a new request.
-    if (reminds && repeatsCall(state, reply))
-      throw tryAgain("repeated_call", `${model.id} was asked for its answer, and repeated a call that has run.`)
-    return { input: { _tag: "Replied", reply: { ...reply, usage }, output: this.#structured(reply) } }
-  }
-
-  /** Whether a compaction would give a reply that was cut off more room. Most APIs report a full window as `length`. */
-  #filledWindow({ contextWindowTokens }: Model, { input, output }: Usage): boolean {
+  /** The model to call now. One that other sessions have found to be down is passed over. */
+  #choose(models: ReadonlyArray<Model>): Choice | Outcome | Suspended {
     const { state, spec } = this.#work.live
-    return (
-      spec.compactAt !== undefined &&
-      state.messages.length > 1 &&
-      output < (spec.maxOutputTokens ?? Infinity) &&
-      input + output >= contextWindowTokens * FULL_WINDOW_SHARE
+    const { recovery } = state.turn!
+    // A deploy may have taken a fallback away.
+    const first = Math.min(recovery?.model ?? 0, models.length - 1)
+    const isChecking = recovery?.check !== undefined
+    let soonest: [Model, Hold] | undefined
+    for (let index = first; index < models.length; index++) {
+      if (index > first && recovery?.spent?.includes(index)) continue
+      const model = models[index]!
+      const caller = {
+        retry: spec.delivery.retry,
+        isPatient: this.#patienceMillis > 0,
+        isFallback: index > 0,
+        isChecking,
+      }
+      const hold = this.#work.providers.hold(model, caller)
+      if (!hold) return { index, model, caller }
+      if (!soonest || !hold.down || hold.until < soonest[1].until) soonest = [model, hold]
+      // A check and a reduction are about one model.
+      if (!hold.down || isChecking || recovery?.reductions) break
+    }
+    return this.#wait(...soonest!)
+  }
+
+  #wait(model: Model, hold: Hold): Outcome | Suspended {
+    const { live, providers } = this.#work
+    this.#noteWait(model, hold)
+    const { recovery, waiting, steps } = live.state.turn!
+    const line = this.#patienceMillis === 0 || steps > 0 ? "urgent" : "backlog"
+    if (hold.reason === "rate") return { until: providers.placeInLine(model, hold, line) }
+
+    const since = Math.min(waiting!.since, recovery?.since ?? Infinity)
+    const deadline = this.#patienceMillis > 0 ? since + this.#patienceMillis : Infinity
+    // A person's turn counts another's probe in place of attempts of its own, if that was made since it last tried.
+    const isOver =
+      this.#patienceMillis > 0
+        ? live.executor.now() >= deadline
+        : hold.down && hold.down.failedAt > Math.max(since, recovery?.failedAt ?? since)
+    if (!isOver) return { until: Math.min(providers.placeInLine(model, hold, line), deadline) }
+    return giveUp(
+      this.#work,
+      "error",
+      hold.down?.error ?? unavailable(`Calls to ${model.id} stayed paused for too long.`),
     )
   }
 
-  #refusal(what: string, { content }: ModelReply): EvaError {
-    const words = clip(this.#work.live.executor.redact(replyText(content)), MAX_REFUSAL_BYTES)
-    return new EvaError({ kind: "permission_denied", providerCode: "refusal", message: `${what} ${words}`.trim() })
+  /** Records how the next attempt is made, or gives the turn's ending. */
+  #recover(
+    { index, model, caller }: Choice,
+    models: number,
+    { failure, purpose, usage, now }: Failed,
+  ): Outcome | undefined {
+    const { live, providers, signal, report } = this.#work
+    const { state, spec, executor } = live
+    const before = state.turn!.recovery
+    const rung = nextRung(before, failure, {
+      now,
+      chance: executor.chance(),
+      retry: spec.delivery.retry,
+      patienceMillis: this.#patienceMillis,
+      model: index,
+      models,
+      purpose,
+      answeredAt: providers.answeredAt(model),
+      endsWithResults: state.messages.at(-1)?.role === "tool",
+      reductions: reductionsFor(state, failure, spec.compaction !== undefined),
+    })
+    if (rung._tag === "GiveUp") return giveUp(this.#work, "error", failure.error, usage)
+
+    const { recovery } = rung
+    const delayMs = recovery.until - now
+    const error = publicError(failure.error, executor.redact)
+    const data = { model: model.id, error, delayMs, ...(usage && { usage }), recovery }
+    report({ _tag: "Progress", fact: { type: "model.retried", data } })
+    const hold = rung._tag === "Wait" && delayMs >= NOTABLE_WAIT_MILLIS && providers.hold(model, caller)
+    if (hold) this.#noteWait(model, hold)
+    if (recovery.omitted?.foundTools !== before?.omitted?.foundTools) {
+      this.#context = new StepContext(live, signal, true)
+      this.#prompt = undefined
+    }
+    return undefined
   }
 
-  async #generate(model: Model, request: ModelRequest, deltas: Deltas | undefined): Promise<ModelReply> {
-    const { live, signal, delivery } = this.#work
-    const { executor } = live
-    const { stallMillis } = live.spec
-    delivery.waiting()
-    await synced(this.#work)
-
-    let heardAt = executor.now()
-    let listening = true
-    const onDelta = (kind: "text" | "reasoning", text: string): void => {
-      heardAt = executor.now()
-      if (listening) deltas?.add(kind, text)
-    }
-    const stall = {
-      deadline: () => heardAt + stallMillis,
-      error: () => new EvaError({ kind: "timeout", message: `${model.id} was silent for ${stallMillis} ms.` }),
-    }
-    try {
-      const reply = await supervised(executor, signal, stall, (inner) =>
-        model.generate(request, { signal: inner, onDelta }),
-      )
-      return parseReply(model.id, reply)
-    } finally {
-      listening = false
-      deltas?.flush()
-    }
-  }
-
-  /** The answer as JSON, where one is owed. One that does not fit is worth another try. */
-  #structured(reply: ModelReply): Json | undefined {
-    if (!this.#output || reply.finish === "length" || hasCalls(reply)) return undefined
-    const output = parseJson(replyText(reply.content))
-    try {
-      if (output === undefined) throw invalid("The model's answer is not JSON, which outputSchema asks for.")
-      this.#output.parse("The model's answer", output)
-      return output
-    } catch (error) {
-      throw new EvaError({ ...EvaError.from(error).toJSON(), retryable: true })
-    }
-  }
-
-  #noteRetry({ id }: Model, thrown: EvaError, delayMs: number): void {
-    const error = publicError(thrown, this.#work.live.executor.redact)
-    const usage = this.#usage
-    this.#note({ type: "model.retried", data: { model: id, error, delayMs, ...(usage && { usage }) } })
-  }
-
-  #note(fact: Extract<SessionFact, { type: "context.built" | "model.retried" | "context.compacted" }>): void {
-    this.#work.report({ _tag: "Progress", fact })
+  /** Once for a step, so that a long outage adds nothing to the log of a turn that only waits. */
+  #noteWait({ id }: Model, { reason }: Hold): void {
+    const { live, report } = this.#work
+    const { waiting } = live.state.turn!
+    if (waiting && (waiting.reason !== "rate" || reason === "rate")) return
+    report({
+      _tag: "Progress",
+      fact: { type: "model.waiting", data: { model: id, reason, since: live.executor.now() } },
+    })
   }
 }
 
@@ -337,7 +214,7 @@ const INTERRUPTED = {
 } as const
 
 /** The command `CallModel`. */
-export const callModel = async (work: Work): Promise<Outcome | undefined> => {
+export const callModel = async (work: Work): Promise<Outcome | Suspended | undefined> => {
   const { live, signal, report } = work
   await work.takeMessages()
   signal.throwIfAborted()
@@ -350,15 +227,10 @@ export const callModel = async (work: Work): Promise<Outcome | undefined> => {
 
   const direct = directReply(live.state)
   if (direct) return { input: { _tag: "Replied", reply: direct } }
-
-  const limit = limitReached(work)
-  if (limit) return giveUp(work, "limit", limit)
   try {
-    const step = new StepContext(live, signal, true)
-    const prompt = await step.prompt()
-    signal.throwIfAborted()
-    return await new Step(work, step, prompt).run()
+    return await new Step(work).run()
   } catch (error) {
+    signal.throwIfAborted()
     return giveUp(work, "error", EvaError.from(error))
   }
 }

@@ -28,7 +28,7 @@ export const parseJson = (text: string): Json | undefined => {
 }
 
 /** Undefined for arguments that are not JSON. */
-const inputOf = (call: ToolCallPart): Json | undefined =>
+export const inputOf = (call: ToolCallPart): Json | undefined =>
   call.arguments.trim() === "" ? {} : parseJson(call.arguments)
 
 /** The events for a model's reply. Each call gets an ID that no other in the session has. */

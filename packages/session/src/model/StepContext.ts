@@ -11,7 +11,6 @@ import type { Model, ModelMessage, ToolSpec } from "./Model.ts"
 
 /** What a step's request holds beside the conversation. */
 export interface Prompt {
-  readonly models: ReadonlyArray<Model>
   readonly system: string
   readonly preamble: ReadonlyArray<ModelMessage>
   readonly tools: ReadonlyArray<ToolSpec>
@@ -68,11 +67,15 @@ export class StepContext {
     return tools
   }
 
-  async prompt(): Promise<Prompt> {
-    const { model: slot, fallback, instructions, equipment, gate } = this.#spec
-    const model = await this.#pick("model", slot)
+  /** The agent's model, and then its fallbacks. */
+  async models(): Promise<ReadonlyArray<Model>> {
+    const model = await this.#pick("model", this.#spec.model)
     if (!model) throw invalid("defineDynamic chose no model. Its choose must always name one.")
+    return [model, ...this.#spec.fallback]
+  }
 
+  async prompt(): Promise<Prompt> {
+    const { instructions, equipment, gate } = this.#spec
     const said = { system: new Array<string>(), user: new Array<string>() }
     for (const [index, each] of instructions.entries()) {
       const { content = "", role = "system" } = (await this.#pick(`instructions.${index}`, each)) ?? {}
@@ -93,7 +96,7 @@ export class StepContext {
       tools.push({ name, description: tool.description, inputSchema: facts.inputSchema })
       tokens += facts.tokens
     }
-    return { models: [model, ...fallback], system, preamble: said.user.map(userText), tools, tokens }
+    return { system, preamble: said.user.map(userText), tools, tokens }
   }
 
   async #pick<A>(slot: string, value: MaybeDynamic<A>): Promise<A | undefined> {

@@ -42,10 +42,13 @@ export const control = (live: Live, delivery: Delivery): Promise<void> => {
   return live.withOrigins(
     () => countCancelled(live, input),
     () => {
+      const { recovery, waiting } = live.state.turn ?? {}
       if (input._tag === "ChildEnded") childEnded(live, input)
       else if (input._tag === "Cancel") cancel(live, entry.seq)
       else live.apply(input)
-      const needsWaking = !live.onChange && commandsOf(live.state).length > 0
+      // The delivery of a turn that waited for its model is suspended, and must end with the turn.
+      const endsWait = (recovery ?? waiting) !== undefined && !live.state.turn
+      const needsWaking = !live.onChange && (endsWait || commandsOf(live.state).length > 0)
       delivery.end({
         _tag: "Complete",
         change: (commit) => commit.publish(needsWaking ? wakeDraft(live, childOf(entry)) : []),

@@ -15,6 +15,7 @@ import type * as Scope from "effect/Scope"
 import { isDynamic } from "../define/Dynamic.ts"
 import type { AgentSpec } from "../define/Spec.ts"
 import type { Model } from "../model/Model.ts"
+import { Providers } from "../model/Providers.ts"
 import { controlTopic, messageTopic, parseMessage, wakeDraft, wakeTopic } from "../Records.ts"
 import { messageFrom, sharedParticipant } from "../Stored.ts"
 import { AwaitedTurns } from "./AwaitedTurns.ts"
@@ -57,12 +58,13 @@ const subscribers = Effect.fnUntraced(function* (
   const toolServices = { invocations, journals: yield* Journals, actorTimers: yield* ActorTimers }
   // Two copies of one session would each record a history of their own, so all generations share them.
   const sessions = yield* sharedParticipant(`sessions ${name}`, () => new LiveSessions(log, name))
+  const providers = yield* Providers.shared
   const runs = new Set<TurnRun>()
 
   const runTurn = async (live: Live, delivery: Delivery): Promise<void> => {
     live.code = code
     live.runs++
-    const run = new TurnRun(live, delivery, toolServices)
+    const run = new TurnRun(live, delivery, toolServices, providers)
     try {
       await live.withOrigins()
       if (delivery.draining) return delivery.end({ _tag: "Release" })

@@ -4,15 +4,16 @@ import type { Change } from "@evabus/eventbus"
 import type { Delivery, RunResult } from "@evabus/scheduler"
 import { type Command, commandsOf, type Input, takeable } from "../machine/Inputs.ts"
 import { callModel } from "../model/ModelStep.ts"
-import { wakeDraft } from "../Records.ts"
+import type { Providers } from "../model/Providers.ts"
+import { wakeDraft, wakeTopic } from "../Records.ts"
 import { judgeCalls, runTool } from "../tools/ToolCalls.ts"
 import type { Live } from "./Live.ts"
-import type { Outcome, ToolServices, Work } from "./Work.ts"
+import type { Outcome, Suspended, ToolServices, Work } from "./Work.ts"
 
 const superseded = new EvaError({ kind: "cancelled", message: "The turn was cancelled." })
 const stopping = new EvaError({ kind: "unavailable", message: "The runtime is stopping." })
 
-const perform = (work: Work, command: Command): Promise<Outcome | undefined> => {
+const perform = (work: Work, command: Command): Promise<Outcome | Suspended | undefined> => {
   if (command._tag === "RunTool") return runTool(work, command.callId)
   if (command._tag === "Judge") return judgeCalls(work)
   if (command._tag === "CallModel") return callModel(work)
@@ -27,6 +28,7 @@ export class TurnRun {
   readonly #live: Live
   readonly #delivery: Delivery
   readonly #toolServices: ToolServices
+  readonly #providers: Providers
   /** The number of the turn that this delivery runs. */
   #turn = 0
   readonly #running = new Map<string, AbortController>()
@@ -35,7 +37,8 @@ export class TurnRun {
   readonly #cancelled = new Set<UserMessage>()
   readonly #ended = Promise.withResolvers<void>()
 
-  constructor(live: Live, delivery: Delivery, toolServices: ToolServices) {
+  constructor(live: Live, delivery: Delivery, toolServices: ToolServices, providers: Providers) {
+    this.#providers = providers
     this.#toolServices = toolServices
     this.#live = live
     this.#delivery = delivery
@@ -89,6 +92,12 @@ export class TurnRun {
     this.#end({ _tag: "Complete", change: needsWaking ? wake : undefined })
   }
 
+  /** A cancellation publishes a wake event, so the messages behind a turn that waits need not wait out its time. */
+  #suspend({ until }: Suspended): void {
+    const { agent, id, log } = this.#live
+    this.#end({ _tag: "Suspend", wake: { until, event: { topic: wakeTopic(agent), key: id, after: log.writer.head } } })
+  }
+
   #perform(command: Command): void {
     const live = this.#live
     const controller = new AbortController()
@@ -100,6 +109,7 @@ export class TurnRun {
       live,
       delivery: this.#delivery,
       toolServices: this.#toolServices,
+      providers: this.#providers,
       signal: controller.signal,
       draining: this.#draining.signal,
       report,
@@ -115,7 +125,8 @@ export class TurnRun {
       .then((outcome) => {
         if (!isCurrent()) return
         this.#running.delete(command.id)
-        if (!outcome || !live.apply(outcome.input, outcome.extra)) this.#reconcile()
+        if (outcome && "until" in outcome) this.#suspend(outcome)
+        else if (!outcome || !live.apply(outcome.input, outcome.extra)) this.#reconcile()
       })
       .catch((error: unknown) => {
         // The model's and the tools' failures are results. What gets here is retried like any handler's.

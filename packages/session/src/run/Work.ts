@@ -3,6 +3,7 @@ import { storedError } from "@evabus/core"
 import type { Change } from "@evabus/eventbus"
 import type { Delivery, Executor } from "@evabus/scheduler"
 import type { Input } from "../machine/Inputs.ts"
+import type { Providers } from "../model/Providers.ts"
 import type { Live } from "./Live.ts"
 
 /** What a tool's `ctx.invoke` and `ctx.emit` use. */
@@ -17,6 +18,7 @@ export interface Work {
   readonly live: Live
   readonly delivery: Delivery
   readonly toolServices: ToolServices
+  readonly providers: Providers
   /** Aborted once the command is no longer wanted. */
   readonly signal: AbortSignal
   /** Aborted once the runtime starts to stop. */
@@ -31,6 +33,11 @@ export interface Work {
 export interface Outcome {
   readonly input: Input
   readonly extra?: Change
+}
+
+/** Ends a command that has to wait. The turn gives up its place, and is delivered again at `until` or sooner. */
+export interface Suspended {
+  readonly until: number
 }
 
 /** Waits until all that the session has recorded is on disk. Nothing may touch the outside world before that. */

@@ -7,9 +7,11 @@ import type { EquipmentContext } from "../define/Equipment.ts"
 import type { Ruling } from "../machine/Inputs.ts"
 import type { JsonSchema } from "../model/Model.ts"
 import { logFailure, supervised, type Work } from "../run/Work.ts"
+import { expectNoLoop } from "./Repeats.ts"
+import { expand, fieldOf, listAt } from "./Schemas.ts"
 import { type AnyTool, factsOf, type ToolContext } from "./Tool.ts"
 import { CallEffects } from "./ToolContext.ts"
-import { fieldOf, inputJson, isPlainObject, parseInput } from "./ToolInput.ts"
+import { inputJson, isPlainObject, parseInput } from "./ToolInput.ts"
 
 // A function that tests `input.amount > 50` on an input without `amount` answers "no need to ask". So it is given a
 // copy that notes each read of a field that is neither there nor declared.
@@ -19,25 +21,6 @@ const PROBE = /^(?:then|toJSON|~.*)$/u
 /** What an approval function ported from eve reads. These are a mistake even where the input is a record. */
 const EVE_FIELDS = ["toolInput", "toolName", "approvedTools"]
 const INDEX = /^-?\d+$/u
-
-const listAt = (schema: unknown, keyword: string): Array<unknown> => [fieldOf(schema, keyword) ?? []].flat()
-
-/** `schemas`, and all that they refer to or combine. */
-const expand = (root: JsonSchema, schemas: ReadonlyArray<unknown>): Array<unknown> => {
-  const found = new Set(schemas)
-  for (const schema of found) {
-    const reference = fieldOf(schema, "$ref")
-    if (typeof reference === "string") {
-      const names = reference.split("/").slice(1)
-      found.add(
-        names.reduce<unknown>((so, name) => fieldOf(so, name.replaceAll("~1", "/").replaceAll("~0", "~")), root),
-      )
-    }
-    for (const keyword of ["anyOf", "oneOf", "allOf", "then", "else"])
-      for (const each of listAt(schema, keyword)) found.add(each)
-  }
-  return [...found]
-}
 
 /** The schemas that `schema` declares for a field. Merely allowing other fields declares none. */
 const declaredFor = (schema: unknown, name: string, isRoot: boolean): Array<unknown> => {
@@ -113,6 +96,7 @@ export const judgeCall = async (work: Work, call: Call, tool: AnyTool, equipped:
   const { state, spec, code, executor } = live
   const { risk, inputSchema, timeoutMillis } = factsOf(tool)
   const input = parseInput(tool, call)
+  expectNoLoop(state, call, risk)
   live.judged.set(call.callId, { code, input })
   // Judged again, a function must not be given the responses to what it invoked about the earlier input.
   const part = call.phase === "requested" ? [] : [JSON.stringify(input.json)]
@@ -128,13 +112,13 @@ export const judgeCall = async (work: Work, call: Call, tool: AnyTool, equipped:
     const effects = new CallEffects(work, call.callId, "approval", ...part)
     let verdict: Verdict
     try {
-      const own = watchedInput(input.value, call.input, inputSchema, missing)
+      const own = watchedInput(input.value, input.given, inputSchema, missing)
       const answer = await supervised(executor, signal, limit, async (inner) =>
         settled(executor, approval(own, effects.approvalContext(equipped, inner, call.tool)), () => inner),
       )
       verdict = toVerdict(answer)
       // An instance of a class cannot always be copied.
-      if (!isDeepStrictEqual(inputJson(input.value, call), input.json))
+      if (!isDeepStrictEqual(inputJson(input.value, input.given), input.json))
         verdict = strictest([ask("Its approval function tried to change the input."), verdict])
     } catch (error) {
       signal.throwIfAborted()

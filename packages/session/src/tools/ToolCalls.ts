@@ -20,6 +20,7 @@ import { StepContext } from "../model/StepContext.ts"
 import type { Live } from "../run/Live.ts"
 import { logFailure, type Outcome, supervised, synced, type Work } from "../run/Work.ts"
 import { judgeCall } from "./Permission.ts"
+import { noteRepeat } from "./Repeats.ts"
 import { delegation } from "./Subagents.ts"
 import { type AnyTool, factsOf, Suspension } from "./Tool.ts"
 import { CallEffects } from "./ToolContext.ts"
@@ -166,7 +167,7 @@ export const runTool = async (work: Work, callId: string): Promise<Outcome | und
         : { input: { _tag: "Paused", callId, pause: wait } }
     }
     // Reported with no await after the values are worked out, so that no other call's update can come between.
-    const result = success(live, call.tool, tool, output)
+    const result = noteRepeat(live.state, call, factsOf(tool).risk, success(live, call.tool, tool, output))
     report({ _tag: "Finished", callId, result, values: effects.values(), usage: effects.usage }, (commit) =>
       effects.outbox.flush(commit),
     )

@@ -1,6 +1,8 @@
 import { type Call, inputOf, invalid, type Json } from "@evabus/core"
 import * as Predicate from "effect/Predicate"
 import { isDeepStrictEqual } from "node:util"
+import { mendArguments } from "./Mending.ts"
+import { fieldOf } from "./Schemas.ts"
 import { type AnyTool, factsOf } from "./Tool.ts"
 
 /** What a tool's schema makes of a model's arguments. */
@@ -9,11 +11,9 @@ export interface ToolInput {
   readonly value: unknown
   /** The same as JSON: what the log stores and a person is shown. */
   readonly json: Json
+  /** What the schema was given: the model's arguments, mended if it refused them as they stood. */
+  readonly given: Json
 }
-
-/** An own field of `value`, if it has one. */
-export const fieldOf = (value: unknown, name: string): unknown =>
-  Predicate.isObjectKeyword(value) && Object.hasOwn(value, name) ? Reflect.get(value, name) : undefined
 
 export const isPlainObject = (value: unknown): value is Record<string, unknown> =>
   Predicate.isObject(value) && [Object.prototype, null].includes(Object.getPrototypeOf(value))
@@ -37,17 +37,27 @@ const describe = (value: unknown, given: unknown, ancestors: ReadonlyArray<unkno
 }
 
 /** A schema's output as JSON. A Date is its ISO text, a BigInt its digits, a Set or a Map a list, and bytes are base64. */
-export const inputJson = (value: unknown, call: Call): Json =>
-  JSON.parse(JSON.stringify(describe(value, call.input, []) ?? null))
+export const inputJson = (value: unknown, given: Json): Json =>
+  JSON.parse(JSON.stringify(describe(value, given, []) ?? null))
 
-/** Checks a call's arguments. It throws what the model should be told. */
-export const parseInput = (tool: AnyTool, call: Call): ToolInput => {
-  if (call.input === undefined) throw invalid("The arguments are not valid JSON.")
-  if (!Predicate.isObject(call.input)) throw invalid("The arguments must be a JSON object.")
-  const copy = structuredClone(call.input)
+const parseGiven = (tool: AnyTool, given: Json): ToolInput => {
+  if (!Predicate.isObject(given)) throw invalid("The arguments must be a JSON object.")
+  const copy = structuredClone(given)
   const shape = factsOf(tool).input
   const value = shape ? shape.parse("The input", copy) : copy
-  return { value, json: inputJson(value, call) }
+  return { value, json: inputJson(value, given), given }
+}
+
+/** Checks a call's arguments. It throws what the model should be told. */
+export const parseInput = (tool: AnyTool, { input }: Call): ToolInput => {
+  if (input === undefined) throw invalid("The arguments are not valid JSON.")
+  try {
+    return parseGiven(tool, input)
+  } catch (error) {
+    const mended = mendArguments(input, factsOf(tool).inputSchema)
+    if (isDeepStrictEqual(mended, input)) throw error
+    return parseGiven(tool, mended)
+  }
 }
 
 /** `value`, with each default that the schema has filled in set back to what is on record. */
@@ -73,12 +83,13 @@ export const permittedInput = (
   history: { readonly judged: ToolInput | undefined; readonly wasAskedAgain: boolean },
 ): ToolInput | undefined => {
   const json = inputOf(call)
-  const ifPermitted = (value: unknown): ToolInput | undefined =>
-    isDeepStrictEqual(inputJson(value, call), json) ? { value, json } : undefined
   const fresh = parseInput(tool, call)
+  const { given } = fresh
+  const ifPermitted = (value: unknown): ToolInput | undefined =>
+    isDeepStrictEqual(inputJson(value, given), json) ? { value, json, given } : undefined
   if (isDeepStrictEqual(fresh.json, json)) return fresh
   const judged = history.judged && ifPermitted(history.judged.value)
   if (judged) return judged
   const varies = history.wasAskedAgain || !isDeepStrictEqual(parseInput(tool, call).json, fresh.json)
-  return varies ? ifPermitted(withRecordedDefaults(fresh.value, call.input, json)) : undefined
+  return varies ? ifPermitted(withRecordedDefaults(fresh.value, given, json)) : undefined
 }

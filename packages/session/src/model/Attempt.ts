@@ -1,0 +1,259 @@
+import { toShape } from "@evabus/agent-runtime"
+import { EvaError, invalid, type Json, replyText, type SessionState, type Usage } from "@evabus/core"
+import type { Progress } from "../machine/Inputs.ts"
+import { type Outcome, supervised, synced, type Work } from "../run/Work.ts"
+import { type CompactionPlan, fitSummary, nextSummary, summaryInstructions, withoutPast } from "./Compaction.ts"
+import { Deltas } from "./Deltas.ts"
+import { failureOf } from "./Failure.ts"
+import { clip, messageTokens, requestTokens, toModelMessages, userText } from "./History.ts"
+import type { Failure, Purpose } from "./Ladder.ts"
+import type { Model, ModelReply, ModelRequest } from "./Model.ts"
+import type { Caller, Permit } from "./Providers.ts"
+import { asSent } from "./Reduced.ts"
+import { hasCalls, hasText, parseJson, parseReply, repeatsCall } from "./Reply.ts"
+import type { Prompt, StepContext } from "./StepContext.ts"
+
+const MAX_REFUSAL_BYTES = 600
+/** How much of an answer that does not fit, and of the reason, the model is shown again. */
+const MAX_CORRECTION_BYTES = 4000
+/** A reply that is cut off with this much of the window in use was stopped by the window, not by its output limit. */
+const FULL_WINDOW_SHARE = 0.98
+
+export interface Failed {
+  readonly _tag: "Failed"
+  readonly failure: Failure
+  readonly purpose: Purpose
+  /** What the reply cost. It counts even if the reply is refused. */
+  readonly usage: Usage | undefined
+  readonly now: number
+}
+
+/** After `Summarised`, `Checked` and `Held`, the step looks again at what it should do. */
+type Result =
+  | { readonly _tag: "Ended"; readonly outcome: Outcome }
+  | { readonly _tag: "Summarised" | "Checked" | "Held" }
+  | Failed
+
+const garbled = (providerCode: string, message: string): Failure => ({
+  _tag: "Garbled",
+  error: new EvaError({ kind: "unavailable", providerCode, message }),
+})
+
+const overflow = (message: string): Failure => ({
+  _tag: "Overflow",
+  error: new EvaError({ kind: "invalid_argument", message, context: { overflow: true } }),
+})
+
+/** At most one call of one model: the check, the summary or the reply that the session's state calls for. */
+export class Attempt {
+  readonly #work: Work
+  readonly #context: StepContext
+  readonly #prompt: Prompt
+  readonly #model: Model
+  readonly #caller: Caller
+  #purpose: Purpose = "reply"
+  #usage: Usage | undefined
+  #hasSpoken = false
+
+  constructor(work: Work, context: StepContext, prompt: Prompt, { model, caller }: { model: Model; caller: Caller }) {
+    this.#work = work
+    this.#context = context
+    this.#prompt = prompt
+    this.#model = model
+    this.#caller = caller
+  }
+
+  /** A step that `hasSummarised` asks for no second summary only because the request is still long. */
+  async make(hasSummarised: boolean): Promise<Result> {
+    const { state, spec } = this.#work.live
+    const { recovery, trialCompaction, inputs } = state.turn!
+    const { id, contextWindowTokens } = this.#model
+    if (recovery?.check === "due") return this.#call("check", (permit) => this.#check(permit))
+    if (recovery?.reductions?.at(-1) === "afresh" && !trialCompaction) {
+      this.#note({ type: "context.compacted", data: withoutPast(state) })
+      return { _tag: "Summarised" }
+    }
+
+    const sent = asSent(state)
+    const tokens = requestTokens(sent, this.#prompt.tokens)
+    const fits = tokens <= contextWindowTokens
+    const size = { tokens, fixedTokens: this.#prompt.tokens, windowTokens: contextWindowTokens }
+    const summary = nextSummary(state, spec.compaction, size, hasSummarised)
+    if (summary) {
+      const purpose = summary.why === "threshold" && fits ? "optionalSummary" : "summary"
+      return this.#call(purpose, (permit) => this.#summarise(permit, summary.plan, summary.why === "trial"))
+    }
+    if (inputs[0]!.compact) return { _tag: "Ended", outcome: { input: { _tag: "Summarised" } } }
+    // The size is an estimate, so with no summary to offer, the provider has the last word.
+    if (fits || !spec.compaction) return this.#call("reply", (permit) => this.#ask(permit, sent, tokens))
+    return this.#failed(
+      overflow(`The instructions, the tools and the latest message do not fit in the window of ${id}. Send less.`),
+    )
+  }
+
+  async #call(purpose: Purpose, call: (permit: Permit) => Promise<Result>): Promise<Result> {
+    const { live, providers, signal } = this.#work
+    const permit = providers.admit(this.#model, this.#caller)
+    if (!permit) return { _tag: "Held" }
+    this.#purpose = purpose
+    try {
+      return await call(permit)
+    } catch (thrown) {
+      signal.throwIfAborted()
+      const result = this.#failed(failureOf(EvaError.from(thrown), this.#hasSpoken && purpose !== "check"))
+      const { check } = live.state.turn!.recovery ?? {}
+      // Other sessions are not paused for a request that is known to fail by itself.
+      const isOwn = result.failure._tag === "Unavailable" && (check === "passed" || check === "confirmed")
+      if (!isOwn) permit.failed(result.failure, result.now)
+      return result
+    } finally {
+      permit.release()
+    }
+  }
+
+  async #check(permit: Permit): Promise<Result> {
+    const { usage } = await this.#generate(permit, this.#aside("", `Reply with the word "OK".`), undefined)
+    this.#note({ type: "model.checked", data: { model: this.#model.id, usage } })
+    return { _tag: "Checked" }
+  }
+
+  /** Only a whole summary takes the place of history. */
+  async #summarise(permit: Permit, plan: CompactionPlan, isTrial: boolean): Promise<Result> {
+    const { id } = this.#model
+    const { recovery, inputs } = this.#work.live.state.turn!
+    const request = this.#aside(summaryInstructions(plan, recovery?.cutOffSummaries ?? 0), plan.transcript)
+    const reply = await this.#generate(permit, request, undefined)
+    const usage = (this.#usage = reply.usage)
+    if (reply.finish === "length")
+      return this.#failed(garbled("cut_off_summary", `The summary of the conversation that ${id} gave was cut off.`))
+    if (reply.finish === "refusal") return this.#declined(`${id} declined to summarise the conversation.`, reply)
+    if (!hasText(reply)) return this.#failed(garbled("empty_reply", `${id} gave an empty summary of the conversation.`))
+
+    const compaction = { summary: fitSummary(plan, replyText(reply.content).trim()), keptFrom: plan.keptFrom, usage }
+    if (inputs[0]!.compact) return { _tag: "Ended", outcome: { input: { _tag: "Summarised", compaction } } }
+    this.#note({ type: "context.compacted", data: { ...compaction, ...(isTrial && { trial: true }) } })
+    return { _tag: "Summarised" }
+  }
+
+  async #ask(permit: Permit, sent: SessionState, tokens: number): Promise<Result> {
+    const { live } = this.#work
+    const { state, spec } = live
+    const { id } = this.#model
+    const { system, preamble, tools } = this.#prompt
+    const schema = state.turn!.inputs[0]!.outputSchema
+    const shape = schema ? toShape(schema) : spec.output
+    const choices = this.#context.choices.size > 0 && { choices: Object.fromEntries(this.#context.choices) }
+    this.#note({ type: "context.built", data: { model: id, messages: state.messages.length, tokens, ...choices } })
+
+    const request: ModelRequest = {
+      system,
+      messages: [...preamble, ...toModelMessages(sent, id)],
+      tools,
+      outputSchema: shape?.jsonSchema(),
+      reasoning: spec.reasoning,
+      maxOutputTokens: spec.maxOutputTokens,
+      cacheKey: live.id,
+    }
+    const reply = await this.#generate(permit, request, new Deltas(this.#work))
+    // The limits on tokens must hold for a provider that reports no usage too.
+    const usage = (this.#usage =
+      reply.usage.input > 0
+        ? reply.usage
+        : { input: tokens, output: messageTokens({ role: "assistant", model: id, content: reply.content }) })
+    if (reply.finish === "refusal") return this.#declined(`${id} declined to answer.`, reply)
+    if (reply.finish === "length" && this.#filledWindow(usage))
+      return this.#failed(overflow(`The window of ${id} ran out during its reply.`))
+    if (reply.finish === "stop" && !hasText(reply) && !hasCalls(reply))
+      return this.#failed(garbled("empty_reply", `${id} gave an empty reply.`))
+    // A model may take a correction for a new request.
+    if (state.turn!.recovery?.correction && repeatsCall(state, reply))
+      return this.#failed(garbled("repeated_call", `${id} was asked for its answer, and repeated a call that has run.`))
+
+    let output: Json | undefined
+    if (shape && reply.finish !== "length" && !hasCalls(reply)) {
+      const answer = replyText(reply.content)
+      try {
+        output = parseJson(answer)
+        if (output === undefined) throw invalid("The model's answer is not JSON, which outputSchema asks for.")
+        shape.parse("The model's answer", output)
+      } catch (error) {
+        return this.#misfit(answer, EvaError.from(error))
+      }
+    }
+    return { _tag: "Ended", outcome: { input: { _tag: "Replied", reply: { ...reply, usage }, output } } }
+  }
+
+  /** Whether a compaction would give a reply that was cut off more room. Most APIs report a full window as `length`. */
+  #filledWindow({ input, output }: Usage): boolean {
+    const { state, spec } = this.#work.live
+    return (
+      spec.compaction !== undefined &&
+      state.messages.length > 1 &&
+      output < (spec.maxOutputTokens ?? Infinity) &&
+      input + output >= this.#model.contextWindowTokens * FULL_WINDOW_SHARE
+    )
+  }
+
+  /** A request that holds nothing of the agent's own. */
+  #aside(system: string, text: string): ModelRequest {
+    return { system, messages: [userText(text)], tools: [], cacheKey: this.#work.live.id }
+  }
+
+  async #generate(permit: Permit, request: ModelRequest, deltas: Deltas | undefined): Promise<ModelReply> {
+    const { live, signal, delivery } = this.#work
+    const { executor } = live
+    const { stallMillis } = live.spec
+    const model = this.#model
+    delivery.waiting()
+    await synced(this.#work)
+
+    let heardAt = executor.now()
+    let listening = true
+    const onDelta = (kind: "text" | "reasoning", text: string): void => {
+      heardAt = executor.now()
+      if (!listening) return
+      // Calls that wait for this one as their probe need not wait for the whole reply.
+      if (text && !this.#hasSpoken) permit.answered()
+      this.#hasSpoken ||= Boolean(text)
+      deltas?.add(kind, text)
+    }
+    const stall = {
+      deadline: () => heardAt + stallMillis,
+      error: () => new EvaError({ kind: "timeout", message: `${model.id} was silent for ${stallMillis} ms.` }),
+    }
+    try {
+      const reply = await supervised(executor, signal, stall, (inner) =>
+        model.generate(request, { signal: inner, onDelta }),
+      )
+      permit.answered()
+      return parseReply(model.id, reply)
+    } finally {
+      listening = false
+      deltas?.flush()
+    }
+  }
+
+  #declined(what: string, { content }: ModelReply): Failed {
+    const words = clip(this.#work.live.executor.redact(replyText(content)), MAX_REFUSAL_BYTES)
+    const message = `${what} ${words}`.trim()
+    const error = new EvaError({ kind: "permission_denied", providerCode: "refusal", message })
+    return this.#failed({ _tag: "Declined", error })
+  }
+
+  #misfit(answer: string, error: EvaError): Failed {
+    const reason = clip(this.#work.live.executor.redact(error.message), MAX_CORRECTION_BYTES)
+    const correction = {
+      answer: clip(answer.trim(), MAX_CORRECTION_BYTES),
+      text: `That answer was not accepted. ${reason}\nAnswer again, with only JSON that fits the schema. Repeat no tool call.`,
+    }
+    return this.#failed({ _tag: "Misfit", correction, error: new EvaError({ ...error.toJSON(), retryable: true }) })
+  }
+
+  #failed(failure: Failure): Failed {
+    return { _tag: "Failed", failure, purpose: this.#purpose, usage: this.#usage, now: this.#work.live.executor.now() }
+  }
+
+  #note(fact: Progress): void {
+    this.#work.report({ _tag: "Progress", fact })
+  }
+}
