@@ -4,6 +4,7 @@ import {
   emptySession,
   type Eva,
   EvaError,
+  filesOf,
   foldSession,
   type InputRequest,
   invalid,
@@ -36,6 +37,9 @@ interface Prompt {
   isCancelled: boolean
   readonly end: (outcome: StopReason | EvaError) => void
 }
+
+/** For one event. Their base64 then fits in one message of the protocol. */
+const MAX_SHOWN_FILE_BYTES = 8 * 1024 * 1024
 
 /** One session, open in one editor. It follows the log, so the editor sees every turn, whoever began it. */
 export class Thread {
@@ -133,7 +137,7 @@ export class Thread {
     for await (const event of this.#session.events({ follow: false, signal: this.#closed.signal })) {
       const before = this.#fold(event)
       if (event.type === "session.created") admit(this.state)
-      if (history === "replay") await this.#show(updatesFor(before, event, false))
+      if (history === "replay") await this.#show(updatesFor(before, event, false, await this.#filesOf(event)))
     }
     if (history === "replay") await this.#show(said(this.state.turn?.draft?.text ?? ""))
     await this.#showQuestion()
@@ -145,10 +149,22 @@ export class Thread {
       const before = this.#fold(event)
       const [prompt] = this.#prompts
       const isEcho = event.type === "user.message" && event.data.id === prompt?.id
-      if (!isEcho) await this.#show(updatesFor(before, event, true))
+      if (!isEcho) await this.#show(updatesFor(before, event, true, await this.#filesOf(event)))
       await this.#react(event, prompt)
     }
     this.close()
+  }
+
+  /** The files that an editor is shown with a message, or with a fork's history. */
+  async #filesOf(event: SessionEvent): Promise<Map<string, string>> {
+    const files = new Map<string, string>()
+    let room = MAX_SHOWN_FILE_BYTES
+    for (const { id, bytes } of event.type === "action.result" ? [] : filesOf(event)) {
+      if (bytes > room) continue
+      room -= bytes
+      files.set(id, Buffer.from(await this.#session.file(id)).toString("base64"))
+    }
+    return files
   }
 
   #fold(event: SessionEvent): SessionState {

@@ -10,6 +10,7 @@ import {
   type SessionData,
   type SessionEvent,
   type SessionState,
+  type StoredPart,
   visible,
   visibleJson,
 } from "@evabus/core"
@@ -104,20 +105,25 @@ const finished = (state: SessionState, result: SessionData["action.result"]): Ar
   return [update, { sessionUpdate: "plan", entries: output.todos.map((item) => ({ ...item, priority: "medium" })) }]
 }
 
-const toBlock = (part: ContentPart): ContentBlock => {
+/** The bytes of an event's files in base64, by ID. */
+type FileData = ReadonlyMap<string, string>
+
+const toBlock = (part: StoredPart, files: FileData): ContentBlock => {
   if (part.type === "text") return part
-  const { data, mediaType: mimeType, name = "attachment" } = part
+  const { id, mediaType: mimeType, name = "attachment" } = part
+  const data = files.get(id)
+  if (data === undefined) return { type: "text", text: `[${name}, ${part.bytes} bytes: not shown]` }
   return part.type === "image"
     ? { type: "image", data, mimeType }
     : { type: "resource", resource: { uri: name, blob: data, mimeType } }
 }
 
-const heard = (parts: ReadonlyArray<ContentPart>): Array<SessionUpdate> =>
-  parts.map((part) => ({ sessionUpdate: "user_message_chunk", content: toBlock(part) }))
+const heard = (parts: ReadonlyArray<StoredPart>, files: FileData): Array<SessionUpdate> =>
+  parts.map((part) => ({ sessionUpdate: "user_message_chunk", content: toBlock(part, files) }))
 
-const inherited = (message: Message): Array<SessionUpdate> => {
+const inherited = (message: Message, files: FileData): Array<SessionUpdate> => {
   if (message.role === "tool") return []
-  if (message.role === "user") return heard(message.content)
+  if (message.role === "user") return heard(message.content, files)
   return message.content.flatMap((part) => (part.type === "text" ? said(part.text) : []))
 }
 
@@ -126,13 +132,16 @@ export const updatesFor = (
   state: SessionState,
   { type, data }: SessionEvent,
   isLive: boolean,
+  files: FileData,
 ): Array<SessionUpdate> => {
   const streamed = (isLive && state.turn?.draft?.text) || ""
   switch (type) {
     case "session.created":
-      return data.fork?.messages.flatMap(inherited) ?? []
+      return data.fork?.messages.flatMap((message) => inherited(message, files)) ?? []
     case "user.message":
-      return data.retry ? aside("[A failed turn goes on.]") : heard(data.content ?? [{ type: "text", text: data.text }])
+      return data.retry
+        ? aside("[A failed turn goes on.]")
+        : heard(data.content ?? [{ type: "text", text: data.text }], files)
     case "model.delta":
       return isLive ? said(data.text) : []
     case "reasoning.delta":

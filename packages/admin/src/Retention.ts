@@ -11,11 +11,12 @@ import {
   parsePattern,
   type Pruned,
   type RetentionRule,
+  SUBSCRIPTIONS,
   type TopicPattern,
 } from "@evabus/core"
 import { type Entry, erase, EventLog, type Log } from "@evabus/eventbus"
 import { Executor, Subscriptions } from "@evabus/scheduler"
-import { eventsOf, familyOf, type Member } from "@evabus/session"
+import { endUnneededSessions, eventsOf, familyOf, type Member } from "@evabus/session"
 import * as Effect from "effect/Effect"
 import { forgetFamily } from "./Deletion.ts"
 import { findNeeded } from "./Needs.ts"
@@ -87,6 +88,8 @@ export const prune = Effect.fnUntraced(function* (
   const [head, time] = [yield* log.writer.level, now()]
   yield* subscriptions.checkpoint
   const { isNeeded } = yield* findNeeded(yield* subscriptions.backlog())
+  const agents = subscriptions.names().filter((name) => subscriptions.subscriber(SUBSCRIPTIONS.control + name))
+  if (!dryRun) yield* endUnneededSessions(log, agents, isNeeded)
   const tally = { events: 0, sessions: 0, spared: 0 }
   // One bit an event, so that one which several rules or groups reach is counted once.
   const [expired, taken] = [new Bits(head), new Bits(head)]

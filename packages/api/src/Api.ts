@@ -32,7 +32,11 @@ const { optionalKey } = Schema
 
 export const HealthApi = HttpApiGroup.make("health").add(
   get("health", "/v1/health", {
-    success: Schema.Struct({ ready: Schema.Literal(true), maxBodyBytes: Schema.Natural }),
+    success: Schema.Struct({
+      ready: Schema.Literal(true),
+      maxBodyBytes: Schema.Natural,
+      maxMessageBodyBytes: Schema.Natural,
+    }),
     error: HttpApiSchema.status(503)(Failure),
   }).annotate(OpenApi.Summary, "Whether the daemon can store events"),
 )

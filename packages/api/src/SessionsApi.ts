@@ -125,6 +125,11 @@ export const SessionsApi = HttpApiGroup.make("sessions")
       headers: { "last-event-id": optionalKey(Seq), ...proof },
       success: SessionStream,
     }).annotate(OpenApi.Summary, "Read a session's events as NDJSON, or as SSE with Accept: text/event-stream"),
+    get("file", "/v1/session/:id/files/:file", {
+      params: { ...params, file: Text },
+      headers: proof,
+      success: HttpApiSchema.StreamUint8Array(),
+    }).annotate(OpenApi.Summary, "Download a file that a session's events name"),
     get("waiting", "/v1/approvals", {
       query: page,
       success: Struct({ items: Schema.Array(WaitingInput), next: optionalKey(Text) }),

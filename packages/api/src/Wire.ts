@@ -23,3 +23,6 @@ export const fromSegment = (segment: string): string => (segment.startsWith("~")
 /** Whether a session does nothing more after this event until someone acts. A stream with `until=waiting` ends there. */
 export const isResting = ({ type }: { readonly type: string }): boolean =>
   type === "session.waiting" || type === "session.completed"
+
+/** Whether an operation, as `<method> <path>`, takes a message. Its body may then be larger, by the message's files. */
+export const takesFiles = (operation: string): boolean => /^POST \/v1\/session(?:\/:id(?:\/turn)?)?$/u.test(operation)

@@ -15,7 +15,7 @@ import {
 } from "@evabus/core"
 import { type Draft, EventLog } from "@evabus/eventbus"
 import { Executor } from "@evabus/scheduler"
-import { entering, findSession, sessionAt, Sessions } from "@evabus/session"
+import { entering, findSession, sessionAt, Sessions, wholeFile } from "@evabus/session"
 import * as Effect from "effect/Effect"
 import * as Stream from "effect/Stream"
 import { type CallTracker, trackCalls } from "./CallTracker.ts"
@@ -89,7 +89,8 @@ export const argsMaker = Effect.fnUntraced(function* (
           }),
         )
       const send: ChannelSession<unknown>["send"] = async (inbound, given = {}) => {
-        const message = typeof inbound === "string" ? inbound : await withFiles(options, inbound)
+        const message =
+          typeof inbound === "string" ? inbound : await withFiles(options, inbound, sessions.fileBytes(agent()))
         const { id, state } = given
         // A state that cannot be stored is refused before a session is made.
         const json = state === undefined ? undefined : intake.json("The channel's state", state)
@@ -116,6 +117,7 @@ export const argsMaker = Effect.fnUntraced(function* (
         end: () => track(at(principal, (who, id) => sessions.end(who, id, {}))),
         id: (given) => track(run(locate(speaker(given)))),
         waiting: () => track(at(principal, (who, id) => sessions.waitingIn(who, id))),
+        file: (file) => track(at(principal, (who, id) => Effect.flatMap(sessions.file(who, id, file), wholeFile))),
         events(query = {}) {
           const opened = Effect.flatMap(locate(principal), (id) => sessions.stream(vouchFor(principal), id, query))
           const events = Stream.unwrap(Effect.map(opened, ({ stream }) => stream))

@@ -52,6 +52,8 @@ export interface ChannelSession<State> {
   id(options?: SpeakerOptions): Promise<string>
   /** Its open approvals and questions, oldest first. */
   waiting(): Promise<ReadonlyArray<InputRequest>>
+  /** The bytes of a file that its events name. */
+  file(id: string): Promise<Uint8Array<ArrayBuffer>>
   events(query?: SessionStreamQuery): AsyncIterable<SessionEvent>
 }
 

@@ -23,8 +23,10 @@ export const layerChannels = (
     AgentChannels,
     Effect.gen(function* () {
       const [executor, routes, makeArgs] = [yield* Executor, yield* OpenRoutes, yield* argsMaker(channels)]
-      routes.all.push(...channels.flatMap((spec) => inboundRoutes(executor, makeArgs, spec)))
-      lateServicesOf(yield* Generation).resolve([makeArgs, yield* Sessions])
+      const sessions = yield* Sessions
+      for (const spec of channels)
+        routes.all.push(...inboundRoutes(executor, makeArgs, spec, spec.agent && sessions.fileBytes(spec.agent.name)))
+      lateServicesOf(yield* Generation).resolve([makeArgs, sessions])
       return channels.flatMap(({ name, agent }) => (agent ? [name] : []))
     }),
   )

@@ -97,11 +97,13 @@ export const inboundRoutes = (
   executor: Executor["Service"],
   makeArgs: MakeArgs,
   spec: ChannelSpec,
+  fileBytes: number | undefined,
 ): Array<OpenRoute> => {
   const { routes = [], cors } = spec.definition.options
   const served = routes.map((route): OpenRoute => ({
     method: route.method,
     path: route.path,
+    fileBytes,
     async handle(request, params) {
       const headers = Object.entries(corsHeaders(spec, request))
       const response = await serve(executor, makeArgs, spec, route, request, params)

@@ -3,9 +3,6 @@ import { type ContentPart, EvaError, invalid, type MessageInput, quote, tooLarge
 import { isUint8Array } from "node:util/types"
 import type { ChannelOptions, FileLink, InboundMessage } from "./Channel.ts"
 
-/** Its base64 then fits in a message of the default size. */
-const DEFAULT_MAX_FILE_BYTES = 5 * 1024 * 1024
-
 type Options = Pick<ChannelOptions<unknown, unknown>, "uploadPolicy" | "fetchFile">
 
 const download = async ({ fetchFile }: Options, { url }: FileLink, maxBytes: number): Promise<string> => {
@@ -21,10 +18,18 @@ const download = async ({ fetchFile }: Options, { url }: FileLink, maxBytes: num
   )
 }
 
-/** The message with its linked files fetched. It throws for a file that the channel's `uploadPolicy` does not allow. */
-export const withFiles = async (options: Options, message: InboundMessage): Promise<MessageInput> => {
+/**
+ * The message with its linked files fetched. It throws for a file that the channel's `uploadPolicy` does not allow, and
+ * stops fetching at `fileBytes` in all.
+ */
+export const withFiles = async (
+  options: Options,
+  message: InboundMessage,
+  fileBytes: number,
+): Promise<MessageInput> => {
   if (typeof message === "string") return message
-  const { maxBytes = DEFAULT_MAX_FILE_BYTES, mediaTypes } = options.uploadPolicy ?? {}
+  const { maxBytes = fileBytes, mediaTypes } = options.uploadPolicy ?? {}
+  let total = 0
   const parts: Array<ContentPart> = []
   for (const part of message) {
     if (part.type === "text") {
@@ -37,7 +42,9 @@ export const withFiles = async (options: Options, message: InboundMessage): Prom
     if (mediaTypes && !mediaTypes.some(allows))
       throw invalid(`This channel takes no files of type ${quote(mediaType)}.`)
     const data = "url" in part ? await download(options, part, maxBytes) : part.data
-    if (Buffer.byteLength(data, "base64") > maxBytes) throw tooLarge("A file", maxBytes)
+    const bytes = Buffer.byteLength(data, "base64")
+    if (bytes > maxBytes) throw tooLarge("A file", maxBytes)
+    if ((total += bytes) > fileBytes) throw tooLarge("The size of the files (limits.fileBytes)", fileBytes)
     parts.push({ type, mediaType, data, ...(name !== undefined && { name }) })
   }
   return parts

@@ -3,6 +3,7 @@ import {
   EvaError,
   foldSession,
   type InputRequest,
+  type MessageInput,
   openRequests,
   type Session,
   type SessionData,
@@ -44,7 +45,7 @@ export class Conversation {
     }
   }
 
-  async send(message: string): Promise<void> {
+  async send(message: MessageInput): Promise<void> {
     const { id } = await this.#session.post(message)
     await this.follow(id)
   }

@@ -28,24 +28,36 @@ const parse = (bytes: Uint8Array): unknown => {
   return text === "" ? undefined : parseSentJson(text, notJson)
 }
 
-async function* splitLines(source: AsyncIterable<Buffer>): AsyncGenerator<Array<Buffer>> {
+/** Decides from its start whether a line that is too long is passed over, as if it were blank. */
+type MaySkip = (start: string) => boolean
+
+const START_BYTES = 512
+
+async function* splitLines(source: AsyncIterable<Buffer>, maySkip: MaySkip): AsyncGenerator<Array<Buffer>> {
   // The pieces of an unfinished line. Joining them at each chunk would copy a long line hundreds of times.
   const pieces: Array<Buffer> = []
   let unfinishedBytes = 0
+  let isSkipping = false
+  const isSkipped = (bytes: number): boolean =>
+    (isSkipping ||= bytes > MAX_JSON_LINE_BYTES && maySkip(Buffer.concat(pieces, START_BYTES).toString()))
   for await (const chunk of source) {
     const lines: Array<Buffer> = []
     let start = 0
     for (let end = chunk.indexOf(NEWLINE); end >= 0; end = chunk.indexOf(NEWLINE, start)) {
       const last = chunk.subarray(start, end)
-      lines.push(pieces.length === 0 ? last : Buffer.concat([...pieces.splice(0), last]))
+      if (isSkipped(unfinishedBytes + last.length)) lines.push(Buffer.alloc(0))
+      else lines.push(pieces.length === 0 ? last : Buffer.concat([...pieces, last]))
+      pieces.length = 0
+      isSkipping = false
       start = end + 1
       unfinishedBytes = 0
     }
     pieces.push(chunk.subarray(start))
     unfinishedBytes += chunk.length - start
     yield lines
+    if (isSkipped(unfinishedBytes)) pieces.length = 0
     // Handed on unfinished, to be refused without waiting for its end.
-    if (unfinishedBytes > MAX_JSON_LINE_BYTES) break
+    else if (unfinishedBytes > MAX_JSON_LINE_BYTES) break
   }
   yield [Buffer.concat(pieces)]
 }
@@ -57,9 +69,10 @@ async function* splitLines(source: AsyncIterable<Buffer>): AsyncGenerator<Array<
 export async function* readNdjson<A>(
   source: AsyncIterable<Buffer>,
   convert: (value: unknown, line: number) => A,
+  maySkip: MaySkip = () => false,
 ): AsyncGenerator<Array<Line<A>>> {
   let number = 0
-  for await (const group of splitLines(source)) {
+  for await (const group of splitLines(source, maySkip)) {
     const lines: Array<Line<A>> = []
     try {
       for (const bytes of group) {

@@ -17,14 +17,21 @@ process.stderr.on("error", () => {})
 export const outputClosed: AbortSignal = closing.signal
 
 /** Writes a result to standard output, and waits while the reader is behind. */
-export const print = async (lines: string | ReadonlyArray<string>): Promise<void> => {
+export const print = (lines: string | ReadonlyArray<string>): Promise<void> =>
+  write(block(typeof lines === "string" ? [lines] : lines))
+
+/** {@link print} for a piece of a line, or with its newline, the last piece. */
+export const printPiece = (text: string): Promise<void> => write(inertProse(text))
+
+/** {@link print} for bytes, as they are. */
+export const write = async (output: string | Uint8Array): Promise<void> => {
   if (outputClosed.aborted) return
   // Lines printed in one tick share one system call.
   if (process.stdout.writableCorked === 0) {
     process.stdout.cork()
     process.nextTick(() => process.stdout.uncork())
   }
-  const hasRoom = process.stdout.write(block(typeof lines === "string" ? [lines] : lines))
+  const hasRoom = process.stdout.write(output)
   if (!hasRoom) await once(process.stdout, "drain").catch(() => {})
 }
 

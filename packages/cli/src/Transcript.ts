@@ -1,6 +1,15 @@
 import { styleText } from "node:util"
-import { inert, type InputRequest, type Json, resultText, type SessionEvent, visible, visibleJson } from "@evabus/core"
-import { preview } from "./Format.ts"
+import {
+  filesOf,
+  inert,
+  type InputRequest,
+  type Json,
+  resultText,
+  type SessionEvent,
+  visible,
+  visibleJson,
+} from "@evabus/core"
+import { count, preview } from "./Format.ts"
 import { inertProse } from "./Output.ts"
 
 /** What a request asks. An approval shows its whole input, because that is what is being approved. */
@@ -64,6 +73,7 @@ export class Transcript {
   replay(event: SessionEvent): void {
     if (event.type === "user.message" && !event.data.retry) {
       for (const line of event.data.text.split(/\r?\n/u)) this.note(`> ${line}`, "bold")
+      this.#noteFiles(event)
     } else this.#write(event)
   }
 
@@ -89,6 +99,12 @@ export class Transcript {
     }
     const note = noteOf(event)
     if (note !== undefined) this.note(note)
+    if (type === "action.result") this.#noteFiles(event)
+  }
+
+  #noteFiles(event: SessionEvent): void {
+    for (const { id, name = "A file", mediaType, bytes } of filesOf(event))
+      this.note(`+ ${visible(name)} (${mediaType}, ${count(bytes, "byte")}) ${id}`)
   }
 
   #say(text: string): void {

@@ -89,6 +89,15 @@ export const sessionCalls = ({ connection, nextId, run, orClosing }: Shared): Se
       run(() => send(connection, "POST /v1/session/:id/fork", { ...about(id, request), manner: "once" })),
     get: (id, { continuationToken } = {}) =>
       run(() => send(connection, "GET /v1/session/:id", { params: { id }, continuationToken })),
+    file: (id, file, { continuationToken }) =>
+      run(() =>
+        persist(
+          connection,
+          "GET /v1/session/:id/files/:file",
+          { params: { id, file }, continuationToken },
+          async (response) => new Uint8Array(await response.arrayBuffer()),
+        ),
+      ),
     list: (query) => run(() => send(connection, "GET /v1/session", { query })),
     waiting: (query) => run(() => send(connection, "GET /v1/approvals", { query })),
     stream,

@@ -1,5 +1,5 @@
 import type { Operations, ParamsOf, SuccessOf } from "@evabus/api"
-import { CONTINUATION_HEADER, DEFAULT_MAX_BODY_BYTES, isToken, toSegment } from "@evabus/api/wire"
+import { CONTINUATION_HEADER, DEFAULT_MAX_BODY_BYTES, isToken, takesFiles, toSegment } from "@evabus/api/wire"
 import {
   decodeJson,
   ErrorJson,
@@ -161,7 +161,8 @@ export const persist = async <Name extends keyof Operations, A>(
 ): Promise<A> => {
   // The daemon hangs up on a body past its limit, and that can look like an outage to one who is still sending.
   if (call.body !== undefined && exceedsBytes(call.body, DEFAULT_MAX_BODY_BYTES)) {
-    const { maxBodyBytes } = await send(connection, "GET /v1/health")
+    const health = await send(connection, "GET /v1/health")
+    const maxBodyBytes = takesFiles(operation) ? health.maxMessageBodyBytes : health.maxBodyBytes
     if (exceedsBytes(call.body, maxBodyBytes)) throw tooLarge("The request body", maxBodyBytes)
   }
   const backoff = new Backoff(connection.retryMillis)

@@ -16,6 +16,16 @@ export type FilePart = Named<typeof FilePart.Type>
 export const ContentPart = Schema.Union([TextPart, FilePart]).annotate({ identifier: "ContentPart" })
 export type ContentPart = typeof ContentPart.Type
 
+/** A file as a session's events hold it. `session.file(id)` gives its bytes. */
+export interface StoredFile extends Omit<FilePart, "data"> {
+  /** Follows from the bytes alone: `f_` and the first 32 hex digits of their SHA-256. */
+  readonly id: string
+  readonly bytes: number
+}
+
+/** A piece of a message as a session's events hold it. */
+export type StoredPart = typeof TextPart.Type | StoredFile
+
 /** What a provider needs back unchanged, such as a reasoning signature. Only the model that made it ever sees it. */
 const opaque = Schema.optionalKey(Schema.Json)
 

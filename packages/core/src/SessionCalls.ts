@@ -106,6 +106,7 @@ export interface SessionCalls {
   fork(sessionId: string, request: Continuing & { readonly turn?: number | undefined }): Promise<SessionGrant>
   /** Only an anonymous caller needs the continuation token to read. */
   get(sessionId: string, request?: Continuing): Promise<SessionSummary>
+  file(sessionId: string, fileId: string, request: Continuing): Promise<Uint8Array<ArrayBuffer>>
   list(query: SessionQuery): Promise<Paged<SessionSummary>>
   stream(sessionId: string, query: SessionStreamQuery & Continuing & Abortable): AsyncIterable<SessionEvent>
   waiting(query: PageQuery): Promise<Paged<WaitingInput>>

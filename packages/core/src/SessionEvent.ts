@@ -1,4 +1,4 @@
-import type { ContentPart, ReplyPart, Usage } from "./Content.ts"
+import type { ReplyPart, StoredFile, StoredPart, Usage } from "./Content.ts"
 import type { ErrorJson } from "./EvaError.ts"
 import type { Json } from "./Json.ts"
 import type { Principal } from "./Principal.ts"
@@ -16,11 +16,13 @@ export interface CallResult {
   readonly output?: Json
   /** What the model is told, where that is not simply `output`. */
   readonly text?: string
+  /** What the tool attached. */
+  readonly files?: ReadonlyArray<StoredFile>
 }
 
 /** One entry of a conversation. */
 export type Message =
-  | { readonly role: "user"; readonly content: ReadonlyArray<ContentPart> }
+  | { readonly role: "user"; readonly content: ReadonlyArray<StoredPart> }
   | { readonly role: "assistant"; readonly model: string; readonly content: ReadonlyArray<ReplyPart> }
   | {
       readonly role: "tool"
@@ -111,6 +113,8 @@ export interface SessionData {
     /** The session whose sandbox this one shares. */
     readonly workspace?: string
     readonly editor?: Editor
+    /** An event without a key began it, so it ends once it has answered that event. */
+    readonly singleUse?: true
     readonly fork?: {
       readonly sessionId: string
       readonly turn: number
@@ -125,7 +129,7 @@ export interface SessionData {
     readonly id: string
     readonly text: string
     /** The whole message, where it has more than text. */
-    readonly content?: ReadonlyArray<ContentPart>
+    readonly content?: ReadonlyArray<StoredPart>
     /** Its sender, where that is not the session's owner. */
     readonly principal?: Principal
     /** The event on the bus that it was made from. */
@@ -231,3 +235,20 @@ export type SessionEvent = SessionFact & { readonly seq: number; readonly time: 
 /** What the model is told of a call. */
 export const resultText = ({ text, output }: CallResult): string =>
   text ?? (typeof output === "string" ? output : JSON.stringify(output ?? null))
+
+const filesAmong = (parts: ReadonlyArray<StoredPart> = []): Array<StoredFile> =>
+  parts.filter((part) => part.type !== "text")
+
+/** The files in some messages, oldest first. */
+export const filesIn = (messages: ReadonlyArray<Message> = []): Array<StoredFile> =>
+  messages.flatMap((message) => {
+    if (message.role === "tool") return message.results.flatMap(({ files = [] }) => files)
+    return message.role === "user" ? filesAmong(message.content) : []
+  })
+
+/** The files that an event names. */
+export const filesOf = ({ type, data }: SessionFact): ReadonlyArray<StoredFile> => {
+  if (type === "user.message") return [...filesAmong(data.content), ...filesIn(data.retry?.carried?.messages)]
+  if (type === "session.created") return filesIn(data.fork?.messages)
+  return (type === "action.result" && data.files) || []
+}

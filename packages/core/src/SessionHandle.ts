@@ -48,6 +48,8 @@ export interface Session {
   /** A new session with this one's history up to the end of `turn`, by default its last. */
   fork(options?: { readonly turn?: number }): Promise<Session>
   events(query?: SessionStreamQuery & Abortable): AsyncIterable<SessionEvent>
+  /** The bytes of a file that its events name. */
+  file(id: string): Promise<Uint8Array<ArrayBuffer>>
   /** The fold of its events so far. */
   state(): Promise<SessionState>
   summary(): Promise<SessionSummary>
@@ -157,6 +159,7 @@ export const sessionMethods = (calls: SessionCalls): SessionMethods => {
         return open(grant.sessionId, grant.continuationToken)
       },
       events: (query = {}) => calls.stream(id, { ...query, continuationToken }),
+      file: (fileId) => calls.file(id, fileId, { continuationToken }),
       async state() {
         let state = emptySession
         for await (const event of session.events({ follow: false })) state = foldSession(state, event)

@@ -67,6 +67,7 @@ export interface SessionState {
   readonly parent?: ParentCall
   readonly workspace?: string
   readonly editor?: Editor
+  readonly singleUse?: true
   readonly status: SessionStatus
   /** The whole conversation, whatever was compacted. */
   readonly messages: ReadonlyArray<Message>
@@ -328,9 +329,13 @@ export const foldSession = (state: SessionState, { type, data }: SessionFact): S
 /** Folds a session's stored events. `foldSession` copies the queue for each message, which this does only once. */
 export class SessionFold {
   /** The state so far, with an empty `queue`. */
-  withoutQueue: SessionState = emptySession
+  withoutQueue: SessionState
   readonly #messages: Array<UserMessage> = []
   #taken = 0
+
+  constructor(start: SessionState = emptySession) {
+    this.withoutQueue = start
+  }
 
   add(fact: SessionFact): void {
     if (fact.type === "user.message") return void this.#messages.push(fact.data)

@@ -20,7 +20,11 @@ export interface Caller {
 export type Audience = "anyone" | ReadonlyArray<Caller["kind"]>
 
 /** Gives the request's caller, or refuses it. */
-export type Admit = (request: HttpServerRequest, audience: Audience) => Effect.Effect<Caller, EvaError>
+export type Admit = (
+  request: HttpServerRequest,
+  audience: Audience,
+  fileBytes?: number,
+) => Effect.Effect<Caller, EvaError>
 
 const UNKNOWN: Caller = { kind: "unknown", principal: bus }
 const OPERATOR: Caller = { kind: "operator", principal: operator }

@@ -17,7 +17,7 @@ import * as Option from "effect/Option"
 import type * as Scope from "effect/Scope"
 import { type Caller, makeAdmit, refuseForeignHost, refuseForeignOrigin } from "./Access.ts"
 import { makeAdminRoutes } from "./AdminRoutes.ts"
-import { releaseBody } from "./Body.ts"
+import { largestBody, releaseBody } from "./Body.ts"
 import { consolePages, makeConsoleRoutes } from "./ConsoleRoutes.ts"
 import { makeMemoryRoutes } from "./MemoryRoutes.ts"
 import { makeMetricsRoutes } from "./MetricsRoutes.ts"
@@ -63,6 +63,8 @@ export const makeRouters = Effect.fnUntraced(function* (
   const [bus, sessions, tokens] = [yield* Bus, yield* Sessions, yield* Tokens]
   const { now, redact } = yield* Executor
   const maxBodyBytes = Math.max(DEFAULT_MAX_BODY_BYTES, bus.maxPayloadBytes + ENVELOPE_BYTES)
+  const maxFileBytes = sessions.fileBytes()
+  const maxMessageBodyBytes = largestBody({ maxBytes: maxBodyBytes, fileBytes: maxFileBytes })
   const channels = yield* AgentChannels
   const operatorsBus = showingErrorsTo(operator, bus, redact)
   const busOf = ({ kind, principal, scope = {} }: Caller): ScopedBus =>
@@ -70,7 +72,7 @@ export const makeRouters = Effect.fnUntraced(function* (
       ? operatorsBus
       : showingErrorsTo(principal, scopedBus({ bus, sessions, channels }, principal, scope), redact)
   const routes = [
-    ...makeRoutes(bus, { busOf, closing, maxBodyBytes }),
+    ...makeRoutes(bus, { busOf, closing, maxBodyBytes, maxMessageBodyBytes }),
     ...makeSessionRoutes(sessions, tokens, closing),
     ...(yield* makeConsoleRoutes(token)),
     ...makeReloadRoutes(reloading),
@@ -84,7 +86,7 @@ export const makeRouters = Effect.fnUntraced(function* (
     open: [makeOpenRouter((yield* OpenRoutes).all, maxBodyBytes), consolePages],
     sameOrigin: [
       yield* makeProtocolRouter({ admit, busOf, closing, maxBodyBytes, editors }),
-      makeRouter(routes, admit, maxBodyBytes, redact),
+      makeRouter(routes, admit, { maxBodyBytes, maxFileBytes }, redact),
     ],
   }
 })

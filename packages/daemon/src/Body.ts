@@ -3,7 +3,6 @@ import {
   invalid,
   isEvaError,
   MAX_JSON_DEPTH,
-  MAX_PARSED_JSON_BYTES,
   maxParsedBytes,
   measureJson,
   parseSentJson,
@@ -29,6 +28,7 @@ const BUDGET_BYTES = 64 * 1024 * 1024
 /** For how long an upload may keep others waiting. It is less than they wait. */
 const MAX_BLOCKING_SECONDS = 5
 const FORM_FIELD_BYTES = 512
+const MAX_PARSED_BESIDE_FILES_BYTES = 8 * 1024 * 1024
 
 // The budgets belong to the process, as its memory does.
 const uploads = new Budget(BUDGET_BYTES)
@@ -41,10 +41,20 @@ const budgets = {
 
 export interface BodyRules {
   readonly maxBytes: number
+  /** For a route that takes a message: the most bytes of files, whose base64 may come on top of `maxBytes`. */
+  readonly fileBytes?: number | undefined
   readonly budget: keyof typeof budgets
   /** How many parsed copies of the body the route makes. */
   readonly copies?: number
 }
+
+/** The largest body under these rules. */
+export const largestBody = ({ maxBytes, fileBytes = 0 }: Pick<BodyRules, "maxBytes" | "fileBytes">): number =>
+  maxBytes + Math.ceil(fileBytes / 3) * 4
+
+/** The most that parsing may add to a body's text. A body that needs the room for files is a few long strings. */
+const parseLimit = ({ maxBytes }: BodyRules, body: Buffer, text: string): number =>
+  body.length > maxBytes ? MAX_PARSED_BESIDE_FILES_BYTES : maxParsedBytes(text)
 
 /** Gives back the memory that was set aside for the request's body. */
 export const releaseBody = (request: HttpServerRequest): undefined => {
@@ -115,11 +125,15 @@ const readBytes: (request: HttpServerRequest, maxBytes: number) => Effect.Effect
 const decoder = new TextDecoder()
 
 /** About what users' code would make of a body by parsing it, as JSON or as a form, and the most that it may. */
-const measureRaw = (body: Buffer, type = ""): { readonly bytes: number; readonly maxBytes: number } => {
+const measureRaw = (
+  rules: BodyRules,
+  body: Buffer,
+  type = "",
+): { readonly bytes: number; readonly maxBytes: number } => {
   const separator = /form-urlencoded/iu.test(type) ? "&" : /multipart\/form-data/iu.test(type) ? "\r\n--" : undefined
   // curl calls any body a form, so the type does not rule out JSON.
   const text = /^\s*(?:[[{]|$)/u.test(decoder.decode(body.subarray(0, 64))) ? decoder.decode(body) : ""
-  const maxBytes = text === "" ? MAX_PARSED_JSON_BYTES : maxParsedBytes(text)
+  const maxBytes = parseLimit(rules, body, text)
   let { bytes } = measureJson(text, maxBytes)
   for (let at = 0; separator && bytes <= maxBytes && (at = body.indexOf(separator, at) + 1) > 0;)
     bytes += FORM_FIELD_BYTES
@@ -132,10 +146,10 @@ export const toWebRequest = Effect.fnUntraced(function* (
   rules: BodyRules,
 ): Effect.fn.Return<(signal: AbortSignal) => Request, EvaError> {
   const { method, headers, source, url } = request
-  const body = method === "GET" || method === "HEAD" ? null : yield* readBytes(request, rules.maxBytes)
+  const body = method === "GET" || method === "HEAD" ? null : yield* readBytes(request, largestBody(rules))
   if (body) {
     kept.set(request, body)
-    const { bytes, maxBytes } = measureRaw(body, headers["content-type"])
+    const { bytes, maxBytes } = measureRaw(rules, body, headers["content-type"])
     if (bytes > maxBytes) return yield* tooManyValues(BODY, maxBytes)
     yield* holdParsed(request, rules, body.length, bytes) ?? Effect.void
   }
@@ -155,13 +169,13 @@ export const readJson: (request: HttpServerRequest, rules: BodyRules) => Effect.
     const { "content-type": type, "content-encoding": encoding = "identity" } = request.headers
     if (type !== undefined && !/^application\/json\s*(?:;|$)/iu.test(type)) return yield* notJson(type)
     if (encoding !== "identity") return yield* invalid(`Send the body uncompressed, not as ${quote(encoding)}.`)
-    const body = yield* readBytes(request, rules.maxBytes)
+    const body = yield* readBytes(request, largestBody(rules))
     if (body.length === 0) return undefined
     if (type === undefined) return yield* notJson(type)
     if (!isUtf8(body)) return yield* invalid(`${BODY} is not valid UTF-8.`)
     let text: string | undefined = decoder.decode(body)
     const { copies = 1 } = rules
-    const maxBytes = Math.floor(maxParsedBytes(text) / copies)
+    const maxBytes = Math.floor(parseLimit(rules, body, text) / copies)
     const { bytes, depth } = measureJson(text, maxBytes)
     if (depth > MAX_JSON_DEPTH + ENVELOPE_LEVELS)
       return yield* invalid(`${BODY} has JSON nested deeper than ${MAX_JSON_DEPTH} levels.`)

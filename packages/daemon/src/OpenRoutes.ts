@@ -9,12 +9,12 @@ import { toWebRequest } from "./Body.ts"
 import { pathOf, type Router, routerOptions } from "./Router.ts"
 
 const answer = Effect.fnUntraced(function* (
-  { handle }: OpenRoute,
+  { handle, fileBytes }: OpenRoute,
   request: HttpServerRequest,
   params: Readonly<Record<string, string>>,
   maxBodyBytes: number,
 ) {
-  const web = yield* toWebRequest(request, { maxBytes: maxBodyBytes, budget: "lasting" })
+  const web = yield* toWebRequest(request, { maxBytes: maxBodyBytes, fileBytes, budget: "lasting" })
   return yield* Effect.tryPromise((signal) => handle(web(signal), params)).pipe(
     // Only an `EvaError` was written for the caller to read.
     Effect.catch(({ cause }) => (isEvaError(cause) ? Effect.fail(cause) : Effect.die(cause))),

@@ -1,4 +1,12 @@
-import { ActorsApi, fromSegment, type ParamsOf, type PayloadOf, type QueryOf, type SuccessOf } from "@evabus/api"
+import {
+  ActorsApi,
+  fromSegment,
+  type ParamsOf,
+  type PayloadOf,
+  type QueryOf,
+  type SuccessOf,
+  takesFiles,
+} from "@evabus/api"
 import { type ErrorJson, EvaError, invalid, quote, type Redact } from "@evabus/core"
 import { errorFor } from "@evabus/session"
 import * as Effect from "effect/Effect"
@@ -76,11 +84,17 @@ const success = (endpoint: HttpApiEndpoint.Top, value: unknown): Response.HttpSe
   return Response.jsonUnsafe(value, { status: Number(schema.ast.context?.annotations?.["httpApiStatus"] ?? 200) })
 }
 
-const readPayload = Effect.fnUntraced(function* (route: Route, request: HttpServerRequest, maxBytes: number) {
+const readPayload = Effect.fnUntraced(function* (
+  route: Route,
+  request: HttpServerRequest,
+  maxBytes: number,
+  fileBytes: number,
+) {
   const schema = route.endpoint.payload.get("application/json")?.schemas[0]
   if (schema === undefined) return undefined
   const payload = yield* readJson(request, {
     maxBytes,
+    fileBytes,
     budget: route.endpoint === ActorsApi.endpoints.invoke ? "lasting" : "brief",
   })
   if (payload !== undefined) return payload
@@ -98,12 +112,13 @@ export const pathOf = ({ url }: HttpServerRequest): string => url.split("?", 1)[
 export const makeRouter = (
   routes: ReadonlyArray<Route>,
   admit: Admit,
-  maxBodyBytes: number,
+  { maxBodyBytes, maxFileBytes }: { readonly maxBodyBytes: number; readonly maxFileBytes: number },
   redact: Redact,
 ): Router => {
   const router = FindMyWay.make<Route>(routerOptions)
   // Every path of the contract starts with a slash, which `Top` does not record.
   for (const route of routes) router.on(route.endpoint.method, route.endpoint.path as `/${string}`, route)
+  const withFiles = new Set(routes.filter(({ endpoint: { method, path } }) => takesFiles(`${method} ${path}`)))
   const methods = [...new Set(routes.map(({ endpoint }) => endpoint.method))]
 
   const noRoute = (method: string, path: string, shown: Call<never>["shown"]): Response.HttpServerResponse => {
@@ -117,7 +132,8 @@ export const makeRouter = (
   const answer = Effect.fnUntraced(function* (request: HttpServerRequest) {
     const path = pathOf(request)
     const found = router.find(request.method === "HEAD" ? "GET" : request.method, path)
-    const caller = yield* admit(request, found?.handler.audience ?? ["operator", "user", "scoped"])
+    const fileBytes = found && withFiles.has(found.handler) ? maxFileBytes : 0
+    const caller = yield* admit(request, found?.handler.audience ?? ["operator", "user", "scoped"], fileBytes)
     const shown = (error: EvaError): ErrorJson => errorFor(caller.principal, error, redact)
     if (!found) return noRoute(request.method, path, shown)
 
@@ -127,7 +143,7 @@ export const makeRouter = (
       params: yield* decodeFields("path", endpoint.params, names),
       query: yield* readQuery(endpoint.query, request.url.slice(path.length)),
       headers: yield* decodeFields("header", endpoint.headers, request.headers),
-      payload: yield* readPayload(found.handler, request, maxBodyBytes),
+      payload: yield* readPayload(found.handler, request, maxBodyBytes, fileBytes),
       caller,
       request,
       shown,

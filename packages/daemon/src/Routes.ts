@@ -62,15 +62,15 @@ interface Settings {
   /** Fails when the server begins to close, and so ends whatever waits. */
   readonly closing: Effect.Effect<never, EvaError>
   readonly maxBodyBytes: number
+  readonly maxMessageBodyBytes: number
 }
 
 /** The routes of the bus. */
-export const makeRoutes = (bus: Bus["Service"], { busOf, closing, maxBodyBytes }: Settings): ReadonlyArray<Route> => {
+export const makeRoutes = (bus: Bus["Service"], { busOf, closing, ...limits }: Settings): ReadonlyArray<Route> => {
   const graceOver = Effect.tapError(closing, () => Effect.sleep(INVOKE_GRACE_MILLIS))
   return [
     ...implement(HealthApi, "anyone", {
-      health: () =>
-        Effect.flatMap(bus.ready, (ready) => (ready ? Effect.succeed({ ready, maxBodyBytes }) : notReady())),
+      health: () => Effect.flatMap(bus.ready, (ready) => (ready ? Effect.succeed({ ready, ...limits }) : notReady())),
     }),
     ...implement(RuntimeApi, ["operator"], {
       info: () => bus.info,

@@ -4,6 +4,7 @@ import type { EvaError, SessionEvent } from "@evabus/core"
 import type { Sessions } from "@evabus/session"
 import * as Arr from "effect/Array"
 import * as Effect from "effect/Effect"
+import * as Response from "effect/http/HttpServerResponse"
 import * as Option from "effect/Option"
 import * as Stream from "effect/Stream"
 import { cutOff } from "./Access.ts"
@@ -11,6 +12,14 @@ import { implement, type Route } from "./Router.ts"
 import { streamResponse } from "./Streams.ts"
 
 type Events = Stream.Stream<SessionEvent, EvaError>
+
+/** A file's type is its sender's word, so a browser must not run one as a page of this origin. */
+const DOWNLOAD_HEADERS = {
+  "content-disposition": "attachment",
+  "content-security-policy": "sandbox; default-src 'none'",
+  "x-content-type-options": "nosniff",
+  "cache-control": "no-store",
+}
 
 // A reader that hangs up loses its connection; one whose stream ends can use it for the next turn.
 const untilResting = (
@@ -58,6 +67,11 @@ export const makeSessionRoutes = (
     cancel: ({ caller, params, payload }) => Effect.as(sessions.cancel(caller.principal, params.id, payload), {}),
     end: ({ caller, params, payload }) => Effect.as(sessions.end(caller.principal, params.id, payload), {}),
     fork: ({ caller, params, payload }) => sessions.fork(caller.principal, params.id, payload),
+    file: ({ caller, params, headers }) =>
+      Effect.map(
+        sessions.file(caller.principal, params.id, params.file, { continuationToken: headers[CONTINUATION_HEADER] }),
+        ({ mediaType, stream }) => Response.stream(stream, { contentType: mediaType, headers: DOWNLOAD_HEADERS }),
+      ),
     waiting: ({ caller, query }) => sessions.waiting(caller.principal, query),
     stream: ({ caller, params, query: { follow = true, until, ...query }, headers, ...call }) => {
       const continuationToken = headers[CONTINUATION_HEADER] ?? query.continuationToken

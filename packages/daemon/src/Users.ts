@@ -17,12 +17,12 @@ export const admitUsers = Effect.fnUntraced(function* (
   const { held } = yield* Subscriptions
   const challenge = challengesOf([...auth, { challenge: "Bearer" }])
 
-  return (request, audience) =>
+  return (request, audience, fileBytes) =>
     Effect.catchIf(
       admit(request, audience),
       ({ kind }) => kind === "unauthenticated",
       Effect.fnUntraced(function* (refusal): Effect.fn.Return<Caller, EvaError> {
-        const web = yield* toWebRequest(request, { maxBytes: maxBodyBytes, budget: "brief" })
+        const web = yield* toWebRequest(request, { maxBytes: maxBodyBytes, fileBytes, budget: "brief" })
         const user = yield* Effect.promise((signal) => identify(auth, web(signal), log.warn))
         // An anonymous caller has shown no credentials, and other ones might open the route.
         if (!audience.includes("user"))

@@ -6,7 +6,7 @@ import type * as Stream from "effect/Stream"
 import type { Peers } from "./Cluster.ts"
 import type { Draft, Entry } from "./Entry.ts"
 import type { Database } from "./store/Database.ts"
-import type { Outcome } from "./write/Batch.ts"
+import type { Attachment, Outcome } from "./write/Batch.ts"
 import type { Change, Write } from "./write/Commit.ts"
 import type { Participant } from "./write/Writer.ts"
 
@@ -64,7 +64,7 @@ export interface LogWriter {
   /** Set once the runtime has started. Until then, damage fails all that waits for a commit, and so fails the start. */
   staysOpenOnDamage: boolean
   /** Stores a sender's events, all or none. A full queue or a failing store refuses them: try again with the same IDs. */
-  append(this: void, events: ReadonlyArray<Draft>, done: (outcome: Outcome) => void): void
+  append(this: void, events: ReadonlyArray<Draft>, done: (outcome: Outcome) => void, attachment?: Attachment): void
   /**
    * Stores the runtime's own work, in the order of the calls, however many tries that takes. An event whose ID is taken
    * is dropped. `done` gets an error only when the log has stopped. If `change` throws, so does this.

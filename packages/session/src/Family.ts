@@ -11,8 +11,9 @@ import {
 import { type Entry, EventLog, type Log, type Write } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import * as Stream from "effect/Stream"
+import { releaseBlobs } from "./Blobs.ts"
 import { addressId } from "./Records.ts"
-import { ADDRESSES, sessionOrigins, waitingInputs } from "./Tables.ts"
+import { ADDRESSES, sessionOrigins, snapshots, waitingInputs } from "./Tables.ts"
 
 export interface Member {
   readonly id: string
@@ -47,14 +48,15 @@ export const eventsOf = (
 ): Effect.Effect<Array<Entry>, EvaError> =>
   Stream.runCollect(log.followers.range(0, log.writer.head, { stream: session, where }))
 
-/** The writes that take sessions out of every index. */
+/** The writes that take sessions out of every index, and delete their snapshots and the blobs that only they use. */
 export const forgetSessions = Effect.fnUntraced(function* (
   log: Log,
   members: ReadonlyArray<Omit<Member, "status">>,
 ): Effect.fn.Return<Array<Write>, EvaError> {
-  const writes: Array<Write> = []
+  const ids = members.map(({ id }) => id)
+  const writes: Array<Write> = [releaseBlobs(log.database, ids)]
   for (const { id, agent, key } of members) {
-    writes.push(sessionOrigins.remove([id]))
+    writes.push(sessionOrigins.remove([id]), snapshots.remove([id]))
     const requests = yield* log.database.rows<[string]>("SELECT request FROM waiting_inputs WHERE session = ?", [id])
     for (const [request] of requests) writes.push(waitingInputs.remove([id, request]))
     if (key === null) continue

@@ -1,7 +1,9 @@
 import { adoptRequests, derivedId, type OldRun } from "@evabus/agent-runtime"
-import { decodeJson, type SessionData } from "@evabus/core"
+import { type ContentPart, decodeJson, type SessionData, type StoredPart } from "@evabus/core"
 import { type Entry, type Migration, ofStream, scanEvents } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
+import { type Blob, insertBlobs } from "./Blobs.ts"
+import { splitFile } from "./Files.ts"
 
 /** Format 2 numbered a tool's calls to each address. No call that is under way has a higher number than this. */
 const MAX_CALLS_TO_ONE_ADDRESS = 10_000
@@ -57,4 +59,32 @@ export const adoptToolsRequests: Migration = Effect.fnUntraced(function* (databa
     })
   const first = steps.values().reduce((least, { requestedAt }) => Math.min(least, requestedAt), Number.MAX_SAFE_INTEGER)
   yield* adoptRequests(database, "agent", first, runsOf)
+})
+
+/** Where format 2 had files: in a message, and in the history that a fork began with. */
+interface OldPayload {
+  content?: Array<ContentPart | StoredPart>
+  fork?: { messages: Array<{ role: string; content?: Array<ContentPart | StoredPart> }> }
+}
+
+const WITH_FILES = `SELECT seq FROM events WHERE in_stream
+  AND (topic LIKE '%/user.message' OR topic LIKE '%/session.created') AND payload LIKE '%"mediaType":%'`
+
+/** Takes the files' bytes out of format 2's events, one event at a time. */
+export const moveFilesOut: Migration = Effect.fnUntraced(function* (database) {
+  for (const [seq] of yield* database.rows<[number]>(WITH_FILES)) {
+    const [row] = yield* database.rows<[string, string]>("SELECT key, payload FROM events WHERE seq = ?", [seq])
+    const [session, payload] = [row![0], decodeJson<OldPayload>(row![1])]
+    const blobs: Array<Blob> = []
+    for (const message of [payload, ...(payload.fork?.messages ?? [])]) {
+      message.content &&= message.content.map((part) => {
+        if (!("data" in part)) return part
+        const { file, blob } = splitFile(part)
+        blobs.push(blob)
+        return file
+      })
+    }
+    yield* insertBlobs(database, session, blobs)
+    yield* database.rows("UPDATE event_rows SET payload = ? WHERE seq = ?", [JSON.stringify(payload), seq])
+  }
 })

@@ -4,6 +4,7 @@ import { type Entry, EventLog, type Log, type Participant } from "@evabus/eventb
 import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
 import { typeOf } from "./Records.ts"
+import { readMark, visitSince } from "./Snapshots.ts"
 import { sharedParticipant } from "./Stored.ts"
 
 /** Past this many, all counts are dropped, and each is read from the log again when it is next needed. */
@@ -68,16 +69,20 @@ export class Queues implements Participant {
   readonly read: (session: string) => Effect.Effect<void, EvaError> = Effect.fnUntraced(
     { self: this },
     function* (session) {
-      const { reader, writer } = this.#log
       const load = { queued: 0, isInTurn: false }
-      for (let position = 0; !this.#synced.has(session);) {
-        if (position >= writer.head) return this.#keep(session, load)
-        const page = yield* reader.page(position, { stream: session, where: isCounted })
-        for (const entry of page.entries) count(load, entry)
-        position = page.through
-      }
+      yield* visitSince(
+        this.#log,
+        { stream: session, where: isCounted },
+        yield* readMark(this.#log, session),
+        (entry) => count(load, entry),
+        () => this.#synced.has(session) || this.#keep(session, load),
+      )
     },
   )
+
+  isSubmitting(session: string): boolean {
+    return this.#submitted.has(session)
+  }
 
   /** Counts a message that is being submitted. Call the function that this gives when its commit has ended. */
   submit(session: string): () => void {

@@ -14,6 +14,7 @@ import * as Option from "effect/Option"
 import type * as Scope from "effect/Scope"
 import * as Stream from "effect/Stream"
 import { addressId, type Creation, creation, messageTopic, ROOT, toSessionEvent } from "./Records.ts"
+import { readSnapshot, visitSince } from "./Snapshots.ts"
 import { ADDRESSES } from "./Tables.ts"
 
 // Reads sessions from what is synced, so it works on any node. The node that runs a session has a `Live` for it.
@@ -26,21 +27,32 @@ export const storedEvents = (
 ): Stream.Stream<SessionEvent, EvaError> =>
   Stream.map(log.followers.stream(after, { stream: session }, follow), toSessionEvent)
 
-/** The fold of its events so far, and the last one's `seq`. `visit` sees each event with the state after it, less the queue. */
-export const storedState = (
+/** A session's present state, from its snapshot, so that summarised messages may be empty. It holds all events up to `seq`. */
+export const storedState = Effect.fnUntraced(function* (
   log: Log,
   session: string,
-  visit?: (state: SessionState, event: SessionEvent) => void,
-): Effect.Effect<{ state: SessionState; seq: number }, EvaError> =>
-  Stream.runFold(
-    storedEvents(log, session, 0, false),
-    () => ({ fold: new SessionFold(), seq: 0 }),
-    ({ fold }, event) => {
+): Effect.fn.Return<{ state: SessionState; seq: number }, EvaError> {
+  const snapshot = yield* readSnapshot(log, session)
+  const fold = new SessionFold(snapshot?.state)
+  let seq = 0
+  const add = (entry: Entry): void => fold.add(toSessionEvent(entry))
+  yield* visitSince(log, { stream: session }, snapshot, add, () => (seq = log.writer.head))
+  return { state: fold.state(), seq }
+})
+
+/** Each event of a session from its start, with the whole state after it, less the queue. */
+export const storedHistory = (
+  log: Log,
+  session: string,
+): Stream.Stream<{ readonly event: SessionEvent; readonly state: SessionState }, EvaError> =>
+  Stream.suspend(() => {
+    const fold = new SessionFold()
+    // A page's states would each hold a copy of the list of messages.
+    return Stream.map(Stream.rechunk(storedEvents(log, session, 0, false), 1), (event) => {
       fold.add(event)
-      visit?.(fold.withoutQueue, event)
-      return { fold, seq: event.seq }
-    },
-  ).pipe(Effect.map(({ fold, seq }) => ({ state: fold.state(), seq })))
+      return { event, state: fold.withoutQueue }
+    })
+  })
 
 /** The first event past `after` that is wanted, or else the one that ends the session. */
 export const awaitEvent = (

@@ -1,10 +1,10 @@
 import { createKeyValueTable, type Migrations, type Table, table } from "@evabus/eventbus"
-import { adoptToolsRequests } from "./Migration.ts"
+import { adoptToolsRequests, moveFilesOut } from "./Migration.ts"
 
 /** From an agent and a key to its session. */
 export const ADDRESSES = "session_addresses"
 
-// Sessions live in the log. These tables only index them, and hold what must stay out of it: the continuation tokens' hashes.
+// Sessions live in the log. These tables index them, and hold what must stay out of it: continuation tokens' hashes and blobs.
 export const migrations: Migrations = {
   1: [
     createKeyValueTable(ADDRESSES),
@@ -18,7 +18,16 @@ export const migrations: Migrations = {
        data TEXT NOT NULL, PRIMARY KEY (session, request))`,
     "CREATE INDEX waiting_inputs_by_age ON waiting_inputs (time, session, request)",
   ],
-  3: [adoptToolsRequests],
+  3: [
+    adoptToolsRequests,
+    "CREATE TABLE session_blobs (id TEXT, part INTEGER, data TEXT NOT NULL, PRIMARY KEY (id, part))",
+    "CREATE TABLE session_blob_uses (session TEXT, id TEXT, type TEXT, PRIMARY KEY (session, id)) WITHOUT ROWID",
+    "CREATE INDEX session_blob_uses_by_id ON session_blob_uses (id)",
+    moveFilesOut,
+    // A later format that changes `SessionState` or its fold must empty this table.
+    `CREATE TABLE session_snapshots (
+       session TEXT PRIMARY KEY, message INTEGER NOT NULL, turn INTEGER NOT NULL, state TEXT NOT NULL)`,
+  ],
 }
 
 /** The half of a session's row that never changes. */
@@ -34,3 +43,9 @@ export const waitingInputs: Table<
   [session: string, request: string],
   [agent: string, owner: string, kind: string, time: number, data: string]
 > = table("waiting_inputs", ["session", "request"], ["agent", "owner", "kind", "time", "data"])
+
+export const snapshots: Table<[session: string], [message: number, turn: number, state: string]> = table(
+  "session_snapshots",
+  ["session"],
+  ["message", "turn", "state"],
+)

@@ -14,7 +14,7 @@ import {
 } from "@evabus/core"
 import type { Runtime } from "@evabus/runtime"
 import type { Actors } from "@evabus/runtime/ports"
-import { Sessions } from "@evabus/session"
+import { Sessions, wholeFile } from "@evabus/session"
 import * as Context from "effect/Context"
 import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
@@ -143,6 +143,8 @@ export const makeHandle = async <A extends Actors>(world: World): Promise<TestRu
     end: (id, request) => call(viaSessions((sessions) => sessions.end(operator, id, request))),
     fork: (id, request) => call(viaSessions((sessions) => sessions.fork(operator, id, request))),
     get: (id) => call(viaSessions((sessions) => sessions.get(operator, id))),
+    file: (id, fileId) =>
+      call(viaSessions((sessions) => Effect.flatMap(sessions.file(operator, id, fileId), wholeFile))),
     list: (query) => call(viaSessions((sessions) => sessions.list(operator, query))),
     waiting: (query) => call(viaSessions((sessions) => sessions.waiting(operator, query))),
     stream: (id, query) =>

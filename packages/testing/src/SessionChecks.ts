@@ -8,11 +8,11 @@ import {
   type SessionEvent,
   type SessionState,
 } from "@evabus/core"
-import { type ModelMessage, toModelMessages } from "@evabus/session"
+import { type HistoryMessage, type ModelMessage, toModelMessages } from "@evabus/session"
 import type { Rule, Violation } from "./Evidence.ts"
 
 /** What a strict provider would refuse in a history, if anything. */
-export const diagnoseHistory = (messages: ReadonlyArray<ModelMessage>): string | undefined => {
+export const diagnoseHistory = (messages: ReadonlyArray<ModelMessage | HistoryMessage>): string | undefined => {
   if (messages[0] && messages[0].role !== "user") return "A history does not start with a user's message."
   const seen = new Set<string>()
   let unanswered: Array<string> = []

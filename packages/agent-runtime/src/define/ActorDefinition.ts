@@ -85,6 +85,8 @@ export interface OpenRoute {
   readonly method: string
   /** `:name` stands for one segment. */
   readonly path: string
+  /** How many bytes of files its body may hold, beyond the limit on any body. */
+  readonly fileBytes?: number | undefined
   handle(this: void, request: Request, params: Readonly<Record<string, string>>): Promise<Response>
 }
 

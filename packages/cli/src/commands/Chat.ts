@@ -1,8 +1,9 @@
 import { isUtf8 } from "node:buffer"
 import { DEFAULT_MAX_BODY_BYTES } from "@evabus/api/wire"
-import { type Eva, EvaError, invalid, openRequests, type Session, tooLarge } from "@evabus/core"
+import { type Eva, EvaError, invalid, type MessageInput, openRequests, type Session, tooLarge } from "@evabus/core"
 import { Conversation } from "../Conversation.ts"
 import { withDaemon } from "../Daemon.ts"
+import { readPart } from "../Files.ts"
 import type { Shared } from "../Input.ts"
 import { Keyboard } from "../Keyboard.ts"
 import { print } from "../Output.ts"
@@ -12,6 +13,7 @@ import { describeRequest, Transcript } from "../Transcript.ts"
 interface Input extends Shared {
   readonly agent: string | undefined
   readonly message: string | undefined
+  readonly files: ReadonlyArray<string>
   readonly resume: string | undefined
   readonly continuationToken: string | undefined
 }
@@ -59,7 +61,7 @@ const expectAnswer = ({ ending, state }: Conversation, { id }: Session): void =>
   throw new EvaError({ kind: "conflict", message: [`Session ${id} waits for a person.`, ...lines].join("\n") })
 }
 
-const chat = async (session: Session, { message, resume, json }: Input): Promise<void> => {
+const chat = async (session: Session, { resume, json }: Input, message: MessageInput | undefined): Promise<void> => {
   const leave = new AbortController()
   const transcript = new Transcript(process.stderr)
   const keyboard = process.stdin.isTTY && !json ? new Keyboard(() => leave.abort()) : undefined
@@ -113,9 +115,11 @@ export const run = async (given: Input): Promise<void> => {
   if (input.continuationToken !== undefined && input.resume === undefined) {
     throw invalid("--continuation-token goes with --resume.")
   }
-  const message = input.message ?? (process.stdin.isTTY ? undefined : await readPiped())
-  if (message?.trim() === "" || (message === undefined && input.json)) {
+  const text = input.message ?? (process.stdin.isTTY ? undefined : await readPiped())
+  const files = await Promise.all(input.files.map(readPart))
+  const message = files.length > 0 ? [{ type: "text", text: text ?? "" } as const, ...files] : text
+  if (files.length === 0 && (text?.trim() === "" || (text === undefined && input.json))) {
     throw invalid(`There is no message. Pipe one in, or give one: eva chat ${input.agent ?? "<agent>"} "Hello there".`)
   }
-  await withDaemon(input.dir, async (eva) => chat(await openSession(eva, input), { ...input, message }))
+  await withDaemon(input.dir, async (eva) => chat(await openSession(eva, input), input, message))
 }

@@ -1,15 +1,17 @@
 import {
   emptySession,
   foldSession,
+  invalid,
   openRequests,
   type Paged,
   type SessionQuery,
   type SessionSummary,
 } from "@evabus/core"
 import { withDaemon } from "../Daemon.ts"
+import { ExportedFiles } from "../Files.ts"
 import { count, instant, more, table } from "../Format.ts"
 import type { Shared } from "../Input.ts"
-import { outputClosed, print, show } from "../Output.ts"
+import { outputClosed, print, printPiece, show, write } from "../Output.ts"
 import { Transcript } from "../Transcript.ts"
 
 interface One extends Shared {
@@ -55,9 +57,20 @@ export const read = ({ dir, json, session: id }: One): Promise<void> =>
     for (const request of openRequests(state)) transcript.request(request)
   })
 
-export const exportEvents = ({ dir, session }: One): Promise<void> =>
+export const exportEvents = ({ dir, session: id }: One): Promise<void> =>
   withDaemon(dir, async (eva) => {
-    for await (const event of eva.sessions.open(session).events({ follow: false, signal: outputClosed })) {
-      await print(JSON.stringify(event))
-    }
+    const [session, files] = [eva.sessions.open(id), new ExportedFiles()]
+    for await (const event of session.events({ follow: false, signal: outputClosed }))
+      for await (const piece of files.fill(session, event, JSON.stringify(event))) await printPiece(piece)
   })
+
+export const download = async ({ dir, json, session, file }: One & { readonly file: string }): Promise<void> => {
+  if (!json && process.stdout.isTTY)
+    throw invalid("A file may hold any bytes. Send it to a file with >, or add --json.")
+  await withDaemon(dir, async (eva) => {
+    const bytes = await eva.sessions.open(session).file(file)
+    await (json
+      ? print(JSON.stringify({ id: file, data: Buffer.from(bytes.buffer).toString("base64") }))
+      : write(bytes))
+  })
+}

@@ -10,15 +10,18 @@ import {
   type ImportedEvent,
   invalid,
   isReserved,
+  isSessionTopic,
   operator,
+  type SessionFact,
 } from "@evabus/core"
 import * as Schema from "effect/Schema"
 import { withDaemon } from "../Daemon.ts"
+import { ExportedFiles } from "../Files.ts"
 import { count } from "../Format.ts"
 import { sendLines } from "../Import.ts"
 import type { Shared } from "../Input.ts"
 import { type Line, readNdjson } from "../Ndjson.ts"
-import { outputClosed, print, progress, show } from "../Output.ts"
+import { outputClosed, printPiece, progress, show } from "../Output.ts"
 import { stopSignal } from "../Signals.ts"
 
 const CHUNK_BYTES = 512 * 1024
@@ -27,17 +30,18 @@ interface Exporting extends Shared, Pick<EventQuery, "pattern" | "after"> {
   readonly file: string | undefined
 }
 
-/** Gives `write` the log's lines in runs, with progress on standard error, and counts them. */
-const copyLog = (
-  { dir, pattern, after }: Exporting,
-  write: (lines: Array<string>) => Promise<unknown>,
-): Promise<number> =>
+/** Gives `write` the log's text in runs, with progress on standard error, and counts them. */
+const copyLog = ({ dir, pattern, after }: Exporting, write: (text: string) => Promise<unknown>): Promise<number> =>
   withDaemon(dir, async (eva) => {
     const stopped = stopSignal()
     const { head } = await eva.inspect.activity()
-    const lines: Array<string> = []
-    const tell = progress()
-    let [events, bytes] = [0, 0]
+    const [tell, files] = [progress(), new ExportedFiles()]
+    let [events, text] = [0, ""]
+    const flush = async (seq: number): Promise<void> => {
+      await write(text)
+      text = ""
+      tell(`${count(events, "event")} so far, up to seq ${seq} of ${head}`)
+    }
     for await (const event of eva.events({
       pattern,
       after,
@@ -45,21 +49,24 @@ const copyLog = (
       signal: AbortSignal.any([stopped, outputClosed]),
     })) {
       const line = JSON.stringify(event)
-      lines.push(line)
       events++
-      if ((bytes += line.length) < CHUNK_BYTES) continue
-      bytes = 0
-      await write(lines.splice(0))
-      tell(`${count(events, "event")} so far, up to seq ${event.seq} of ${head}`)
+      if (isSessionTopic(event.topic) && line.includes('"mediaType":')) {
+        // Only the runtime publishes under /eva, and it wrote this data for this type.
+        const fact = { type: event.topic.split("/").at(-1), data: event.payload } as SessionFact
+        for await (const piece of files.fill(eva.sessions.open(event.key!), fact, line)) {
+          text += piece
+          await flush(event.seq)
+        }
+      } else if ((text += `${line}\n`).length >= CHUNK_BYTES) await flush(event.seq)
     }
     if (stopped.aborted) throw new EvaError({ kind: "cancelled", message: "Interrupted." })
-    if (lines.length > 0) await write(lines)
+    if (text !== "") await write(text)
     return events
   })
 
 export const exportEvents = async (input: Exporting): Promise<void> => {
   const { file, json } = input
-  if (file === undefined || file === "-") return copyLog(input, print).then(() => undefined)
+  if (file === undefined || file === "-") return copyLog(input, printPiece).then(() => undefined)
   if (existsSync(file)) throw new EvaError({ kind: "conflict", message: `${file} exists. Name a new file.` })
   // Under another name until it is whole, so that a cut-off export is never taken for all of the log.
   const draft = `${file}.partial-${process.pid}`
@@ -67,7 +74,7 @@ export const exportEvents = async (input: Exporting): Promise<void> => {
     throw invalid(`${file} cannot be written: ${EvaError.from(error).message}.`)
   })
   try {
-    const events = await copyLog(input, (lines) => output.appendFile(`${lines.join("\n")}\n`))
+    const events = await copyLog(input, (text) => output.appendFile(text))
     await output.sync()
     await rename(draft, file)
     await show(json, { events, file }, () => `Exported ${count(events, "event")} to ${file}.`)
@@ -78,6 +85,8 @@ export const exportEvents = async (input: Exporting): Promise<void> => {
 
 /** The sources of what handling the other events would publish again. */
 const EMITTED = /^(?:actor|agent|worker|capability):|^eva$/u
+
+const SESSION_LINE = /^\{"seq":\d+,"id":"[^"]+","topic":"\/eva\/session\//u
 
 const isEvent = Schema.is(Event)
 
@@ -122,9 +131,11 @@ export const importEvents = ({ dir, json, file, derived }: Importing): Promise<v
       const cause = causationSource !== undefined && { causationId, causationSource }
       return { id, topic, payload, key, target, source: senderOf(event), ...cause }
     }
+    // With its files, a session's event can be longer than any line that is read.
+    const isSessionLine = (start: string): boolean => SESSION_LINE.test(start) && ++skipped.runtime > 0
     async function* read(): AsyncGenerator<Array<Line<ImportedEvent>>> {
       const source = file === "-" ? process.stdin : createReadStream(file, { highWaterMark: CHUNK_BYTES })
-      for await (const lines of readNdjson(addAbortSignal(stopSignal(), source), parseEvent)) {
+      for await (const lines of readNdjson(addAbortSignal(stopSignal(), source), parseEvent, isSessionLine)) {
         yield lines.flatMap(({ number, value: event }) => {
           const value = toInput(event)
           return value ? [{ number, value }] : []

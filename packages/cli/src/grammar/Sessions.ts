@@ -15,6 +15,7 @@ const deleteSession = Command.make("delete", { session: operand("session", "Its 
 export const chat = Command.make("chat", {
   agent: optionalOperand("agent", "May be left out where there is only one"),
   message: optionalOperand("message", "Send this, print the answer and end; so does piped input"),
+  files: repeated("file", "Send this image or document with the message"),
   resume: text("resume", "Go on with this session"),
   continuationToken,
 }).pipe(
@@ -23,6 +24,7 @@ export const chat = Command.make("chat", {
   Command.withExamples([
     { command: "eva chat support", description: "Ctrl-C cancels the turn, and a second one leaves" },
     { command: `eva chat support "Where is order 7?"`, description: "One turn" },
+    { command: `eva chat support "Is this paid?" --file invoice.pdf`, description: "One turn, with a file" },
     { command: "git diff | eva chat reviewer", description: "One turn, with the input as its message" },
   ]),
 )
@@ -49,8 +51,13 @@ export const sessions = Command.make("sessions").pipe(
     ),
     Command.make("export", { session }).pipe(
       lazily(loadSessions, "exportEvents"),
-      Command.withDescription("Print a session's events as JSONL"),
+      Command.withDescription("Print a session's events as JSONL, with its files"),
       Command.withExamples([{ command: "eva sessions export s_4kq8 > session.jsonl" }]),
+    ),
+    Command.make("file", { session, file: operand("file", 'Its ID, as "eva sessions show" prints it') }).pipe(
+      lazily(loadSessions, "download"),
+      Command.withDescription("Print the bytes of a file in a session"),
+      Command.withExamples([{ command: "eva sessions file s_4kq8 f_9c1e > invoice.pdf" }]),
     ),
     deleteSession,
   ]),

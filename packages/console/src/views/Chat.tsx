@@ -57,7 +57,7 @@ export const Chat = ({ sessionId }: { sessionId: string }): ReactNode => {
               Its reply and its tool calls appear as they happen.
             </Empty>
           )}
-          <Transcript session={session} />
+          <Transcript session={session} sessionId={sessionId} />
           {requests.map((request) => (
             <Request key={request.requestId} sessionId={sessionId} request={request} />
           ))}

@@ -1,9 +1,10 @@
 import {
   type Call,
   type CallResult,
-  type ContentPart,
   type ReplyPart,
   resultText,
+  type StoredFile,
+  type StoredPart,
   type ToolCallPart,
   visible,
   visibleJson,
@@ -11,8 +12,9 @@ import {
 import type { LiveSession } from "@evabus/client/react"
 import { Bot, Paperclip, Wrench } from "lucide-react"
 import { type ReactNode, useState } from "react"
+import { useAction } from "../Data.ts"
 import { clip } from "../Format.ts"
-import { Badge, JsonView, type Tone } from "../Parts.tsx"
+import { Badge, JsonView, Problem, type Tone } from "../Parts.tsx"
 import { href } from "../Route.ts"
 
 const PAGE_MESSAGES = 100
@@ -31,7 +33,32 @@ const tones: Record<CallResult["status"] | Call["phase"], Tone> = {
   unknown: "warn",
 }
 
-const ToolCall = (props: { part: ToolCallPart; call: Partial<Call>; session: LiveSession }): ReactNode => {
+const Download = ({ file, sessionId }: { file: StoredFile; sessionId: string }): ReactNode => {
+  const { busy, error, run } = useAction()
+  const save = (): void =>
+    run(async (eva) => {
+      // Without its media type, so that no file can be opened as a page of the console's origin.
+      const blob = new Blob([await eva.sessions.open(sessionId).file(file.id)], { type: "application/octet-stream" })
+      const url = URL.createObjectURL(blob)
+      Object.assign(document.createElement("a"), { href: url, download: file.name ?? file.id }).click()
+      URL.revokeObjectURL(url)
+    })
+  return (
+    <div className="row">
+      <button className="quiet" title="Download" disabled={busy} onClick={save}>
+        <Paperclip /> {visible(file.name ?? file.mediaType)}
+      </button>
+      <Problem error={error} />
+    </div>
+  )
+}
+
+const ToolCall = (props: {
+  part: ToolCallPart
+  call: Partial<Call>
+  session: LiveSession
+  sessionId: string
+}): ReactNode => {
   const { id, name } = props.part
   const { phase = "requested", result, authorization, parsed } = props.call
   const input = parsed === undefined ? props.part.arguments.split("\n").map(visible).join("\n") : visibleJson(parsed, 0)
@@ -60,6 +87,9 @@ const ToolCall = (props: { part: ToolCallPart; call: Partial<Call>; session: Liv
         ) : (
           <pre className="json">{resultText(result)}</pre>
         ))}
+      {result?.files?.map((file, index) => (
+        <Download key={index} file={file} sessionId={props.sessionId} />
+      ))}
     </details>
   )
 }
@@ -72,7 +102,15 @@ const Reasoning = ({ text }: { text: string }): ReactNode =>
     </details>
   )
 
-const Said = ({ content, queued }: { content: ReadonlyArray<ContentPart>; queued?: boolean }): ReactNode => (
+const Said = ({
+  content,
+  queued,
+  sessionId,
+}: {
+  content: ReadonlyArray<StoredPart>
+  queued?: boolean
+  sessionId: string
+}): ReactNode => (
   <div className={queued ? "said queued" : "said"}>
     {content.map((part, index) =>
       part.type === "text" ? (
@@ -80,15 +118,13 @@ const Said = ({ content, queued }: { content: ReadonlyArray<ContentPart>; queued
           {part.text}
         </p>
       ) : (
-        <p key={index} className="row">
-          <Paperclip /> {part.name ?? part.mediaType}
-        </p>
+        <Download key={index} file={part} sessionId={sessionId} />
       ),
     )}
   </div>
 )
 
-export const Transcript = ({ session }: { session: LiveSession }): ReactNode => {
+export const Transcript = ({ session, sessionId }: { session: LiveSession; sessionId: string }): ReactNode => {
   const { messages, turn, queue, status, compaction } = session.state
   const [shown, setShown] = useState(PAGE_MESSAGES)
   const first = Math.max(0, messages.length - shown)
@@ -102,7 +138,7 @@ export const Transcript = ({ session }: { session: LiveSession }): ReactNode => 
   }
   const replied = (part: ReplyPart, index: number, key: string): ReactNode => {
     if (part.type === "tool-call")
-      return <ToolCall key={key} part={part} call={callOf(index, part.id)} session={session} />
+      return <ToolCall key={key} part={part} call={callOf(index, part.id)} session={session} sessionId={sessionId} />
     if (part.type === "reasoning") return <Reasoning key={key} text={part.text} />
     return (
       part.text && (
@@ -124,7 +160,7 @@ export const Transcript = ({ session }: { session: LiveSession }): ReactNode => 
               The model now sees only a summary of what is above.
             </p>
           ),
-          message.role === "user" && <Said key={index} content={message.content} />,
+          message.role === "user" && <Said key={index} content={message.content} sessionId={sessionId} />,
           ...(message.role === "assistant"
             ? message.content.map((part, at) => replied(part, index, `${index}.${at}`))
             : []),
@@ -133,7 +169,12 @@ export const Transcript = ({ session }: { session: LiveSession }): ReactNode => 
       <Reasoning text={turn?.draft?.reasoning ?? ""} />
       {status === "running" && turn?.calls.length === 0 && <p className="prose reply streaming">{turn.draft?.text}</p>}
       {queue.map(({ id, text, content, retry }) => (
-        <Said key={id} content={content ?? [{ type: "text", text: retry ? "Retry of a failed turn" : text }]} queued />
+        <Said
+          key={id}
+          content={content ?? [{ type: "text", text: retry ? "Retry of a failed turn" : text }]}
+          sessionId={sessionId}
+          queued
+        />
       ))}
     </>
   )

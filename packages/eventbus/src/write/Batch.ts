@@ -8,12 +8,21 @@ import { CHOSEN_IDS, fromRow, pushRow, selectEvents } from "../store/EventRows.t
 
 export type Outcome = ReadonlyArray<Receipt> | EvaError
 
+/** Rows that are stored with a sender's events. They are not stored if the events are refused, or all are repeats. */
+export interface Attachment {
+  /** The memory that it holds while it waits for a commit. */
+  readonly bytes: number
+  /** Runs inside the commit. */
+  readonly write: Effect.Effect<void, EvaError>
+}
+
 /** Events that are stored together or not at all. */
 export interface Submission {
   readonly events: ReadonlyArray<Draft>
   /** A sender's events may be refused. The runtime's own are kept until they are stored. */
   readonly fromSender: boolean
   readonly done: ((outcome: Outcome) => void) | undefined
+  readonly attachment?: Attachment | undefined
 }
 
 /** The scope of the IDs that the runtime chooses. A sender's scope is its source. */
@@ -31,6 +40,7 @@ export interface Batch {
   readonly adjacentIds: Array<ChosenId>
   readonly scatteredIds: Array<ChosenId>
   readonly outcomes: Array<Outcome>
+  readonly attachments: Array<Attachment>
 }
 
 const sameContent = (a: Draft, b: Draft): boolean =>
@@ -87,10 +97,10 @@ export const planBatch = Effect.fnUntraced(function* (
     seqs.forEach((seq, index) => seq !== null && holders.set(range.ids[index]!, stored.get(seq)!))
   }
 
-  const batch: Batch = { entries: [], rows: [], adjacentIds: [], scatteredIds: [], outcomes: [] }
+  const batch: Batch = { entries: [], rows: [], adjacentIds: [], scatteredIds: [], outcomes: [], attachments: [] }
   const prefix = idPrefix(time)
   let nextId = 0
-  for (const { events, fromSender } of submissions) {
+  for (const { events, fromSender, attachment } of submissions) {
     const before = {
       entries: batch.entries.length,
       rows: batch.rows.length,
@@ -126,6 +136,7 @@ export const planBatch = Effect.fnUntraced(function* (
       const taken = [...batch.adjacentIds.splice(before.adjacent), ...batch.scatteredIds.splice(before.scattered)]
       for (const [id] of taken) holders.delete(id)
     }
+    if (attachment && batch.entries.length > before.entries) batch.attachments.push(attachment)
     batch.outcomes.push(conflict ?? receipts)
   }
   return batch

@@ -8,7 +8,7 @@ import type { KeyValueStore } from "../kv/KeyValue.ts"
 import { type Database, isDamage, STORAGE_RETRY_MILLIS } from "../store/Database.ts"
 import { CHOSEN_IDS, insertEvents } from "../store/EventRows.ts"
 import type { RowWrite, TableWriter } from "../store/Table.ts"
-import { type Batch, type Outcome, planBatch, type Submission } from "./Batch.ts"
+import { type Attachment, type Batch, type Outcome, planBatch, type Submission } from "./Batch.ts"
 import { Cadence } from "./Cadence.ts"
 import { type Change, type Commit, CommitBuilder, type Write } from "./Commit.ts"
 import type { Head } from "./Head.ts"
@@ -55,8 +55,8 @@ const MAX_QUEUED_CHARACTERS = 256 * 1024 * 1024
 /** Stands for the memory that an event takes beside its payload. */
 const ENVELOPE_CHARACTERS = 256
 
-const weightOf = (events: ReadonlyArray<Draft>): number =>
-  events.reduce((sum, { json }) => sum + json.length + ENVELOPE_CHARACTERS, 0)
+const weightOf = ({ events, attachment }: Submission): number =>
+  events.reduce((sum, { json }) => sum + json.length + ENVELOPE_CHARACTERS, attachment?.bytes ?? 0)
 
 const overloaded = new EvaError({
   kind: "resource_exhausted",
@@ -113,12 +113,13 @@ export class Writer {
   }
 
   /** Stores a sender's events. A storage error refuses them, and the sender may try again with the same IDs. */
-  append(events: ReadonlyArray<Draft>, done: (outcome: Outcome) => void): void {
+  append(events: ReadonlyArray<Draft>, done: (outcome: Outcome) => void, attachment?: Attachment): void {
     if (this.refusal) return done(this.refusal)
-    const weight = weightOf(events)
+    const submission = { events, fromSender: true, done, attachment }
+    const weight = weightOf(submission)
     if (this.#appends.length > 0 && this.#queuedWeight + weight > MAX_QUEUED_CHARACTERS) return done(overloaded)
     this.#queuedWeight = this.#appends.length > 0 ? this.#queuedWeight + weight : weight
-    this.#appends.push({ events, fromSender: true, done })
+    this.#appends.push(submission)
     this.#wake(true)
   }
 
@@ -206,6 +207,7 @@ export class Writer {
     const overflow = this.#appends.findIndex((submission) => {
       if (events >= MAX_APPENDED_EVENTS_PER_COMMIT || characters >= MAX_APPENDED_CHARACTERS_PER_COMMIT) return true
       events += submission.events.length
+      characters += submission.attachment?.bytes ?? 0
       for (const { json } of submission.events) characters += json.length
       return false
     })
@@ -226,7 +228,7 @@ export class Writer {
       if (!(yield* this.#landed())) return
     } else {
       const taken = this.#appends.splice(0, submissions.length - this.#sealedRecords.length)
-      if (this.#appends.length > 0) for (const { events } of taken) this.#queuedWeight -= weightOf(events)
+      if (this.#appends.length > 0) for (const each of taken) this.#queuedWeight -= weightOf(each)
       this.#answering = submissions
     }
 
@@ -250,6 +252,7 @@ export class Writer {
       if (batch.rows.length > 0) yield* insertEvents(database, batch.rows)
       if (batch.adjacentIds.length > 0) yield* keyValue.fill(CHOSEN_IDS, batch.adjacentIds)
       for (const [table, rows] of this.#sealedRows) yield* table.apply(database, rows.values())
+      for (const attachment of batch.attachments) yield* attachment.write
       const { write, synced } = keyValue.prepare([[CHOSEN_IDS, batch.scatteredIds]])
       yield* write
       return { batch, after, synced }

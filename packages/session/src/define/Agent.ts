@@ -1,15 +1,18 @@
-import type { AnySchema, DeliveryOptions, EventOf, Topics, TopicsLiteral } from "@evabus/agent-runtime"
+import type { AnySchema, Awaitable, DeliveryOptions, EventOf, Topics, TopicsLiteral } from "@evabus/agent-runtime"
 import type { MessageInput, Principal, TopicLiteral, TurnPolicy } from "@evabus/core"
 import type { Rules } from "@evabus/policy"
 import type { RetryOptions } from "@evabus/scheduler"
 import type * as Duration from "effect/Duration"
 import * as Predicate from "effect/Predicate"
 import type { Model, ReasoningEffort } from "../model/Model.ts"
-import type { AnyTool } from "../tools/Tool.ts"
+import type { AnyTool, TurnContext } from "../tools/Tool.ts"
 import type { MaybeDynamic } from "./Dynamic.ts"
 
+/** Gives the instructions for one turn, or nothing. It runs as the turn first calls the model, and again after a restart. */
+export type InstructionsFunction = (ctx: TurnContext) => Awaitable<string | undefined>
+
 export interface InstructionsOptions {
-  readonly content: string
+  readonly content: string | InstructionsFunction
   /** `system`, the default, goes in the system prompt; `user` goes ahead of the conversation, as a message. */
   readonly role?: "system" | "user" | undefined
 }
@@ -22,7 +25,7 @@ export const defineInstructions = (options: InstructionsOptions): Instructions =
 
 export const isInstructions = (value: unknown): value is Instructions => Predicate.isTagged(value, "Instructions")
 
-export type InstructionsSlot = MaybeDynamic<string | Instructions>
+export type InstructionsSlot = MaybeDynamic<string | InstructionsFunction | Instructions>
 
 /** Who may talk to an agent beside the operator. A function lets in those for whom it returns `true`, and cannot be async. */
 export type AgentAccess = "users" | "operator" | ((principal: Principal) => boolean | undefined)
@@ -57,8 +60,12 @@ export interface SessionOptions<On = string, Emits = Topics, Reply extends strin
         readonly stepsPerTurn?: number | undefined
         /** Input and output together, over all steps. Defaults to 10 million. */
         readonly tokensPerSession?: number | undefined
-        /** A message, with its images and files in base64. Defaults to 8 MiB. */
+        /** A message's text. Defaults to 8 MiB. */
         readonly messageBytes?: number | undefined
+        /** The files of one message, or of one tool's result, together. Defaults to 32 MiB. */
+        readonly fileBytes?: number | undefined
+        /** The files in one request to the model. The newest always go, and older ones up to this. Defaults to 20 MiB. */
+        readonly requestFileBytes?: number | undefined
         /** How many messages may wait in one session. Sending another is refused. Defaults to 1,000. */
         readonly queuedMessages?: number | undefined
         /** What the model is shown of one result. Defaults to 50,000. */
@@ -67,6 +74,8 @@ export interface SessionOptions<On = string, Emits = Topics, Reply extends strin
         readonly subagentDepth?: number | undefined
       }
     | undefined
+  /** Ends a session once it has been idle for this long. One that waits for a person is not idle. */
+  readonly endAfter?: Duration.Input | undefined
   readonly turnPolicy?: TurnPolicy | undefined
   /** The most turns under way at once. One that is parked does not count. Defaults to 32. */
   readonly concurrency?: number | undefined

@@ -37,6 +37,7 @@ import {
 } from "@evabus/core"
 import { checkRules, type Rules } from "@evabus/policy"
 import type { Subscriber } from "@evabus/scheduler"
+import type * as Duration from "effect/Duration"
 import * as Predicate from "effect/Predicate"
 import type { Model, ReasoningEffort } from "../model/Model.ts"
 import { type AnyTool, checkTool, checkToolName } from "../tools/Tool.ts"
@@ -71,6 +72,9 @@ const defaultLimits = {
   stepsPerTurn: 50,
   tokensPerSession: 10_000_000,
   messageBytes: 8 * 1024 * 1024,
+  fileBytes: 32 * 1024 * 1024,
+  // In base64 that is 28 MB, and Anthropic takes requests of up to 32 MB.
+  requestFileBytes: 20 * 1024 * 1024,
   queuedMessages: 1000,
   toolResultBytes: 50_000,
   subagentDepth: 3,
@@ -93,6 +97,7 @@ export interface AgentSpec extends Pick<SessionOptions, "description" | "reasoni
   /** Absent where compaction is off. */
   readonly compactAt: number | undefined
   readonly limits: typeof defaultLimits
+  readonly endAfterMillis: number | undefined
   readonly turnPolicy: TurnPolicy
   /** Its `retry` is for model calls. */
   readonly delivery: Pick<Subscriber, "from" | "rate" | "loop" | "concurrency" | "retry">
@@ -115,14 +120,18 @@ export const parseModel = (model: string | Model | undefined, resolve: ProjectDe
   throw invalid(`A model must be "provider/name", or an object with id, contextWindowTokens and generate.`)
 }
 
+const isContent = (given: unknown): given is InstructionsOptions["content"] =>
+  typeof given === "string" || typeof given === "function"
+
 const parseInstructions = (given: unknown): InstructionsOptions => {
-  if (typeof given === "string") return { content: given }
-  if (!isInstructions(given)) throw invalid("Instructions must be text, or come from defineInstructions({ content }).")
+  if (isContent(given)) return { content: given }
+  if (!isInstructions(given))
+    throw invalid("Instructions must be text or a function, or come from defineInstructions({ content }).")
   return parseFields("defineInstructions", given, {
     _tag: asGiven,
     content(content) {
-      if (typeof content === "string") return content
-      throw invalid("The content of instructions must be text.")
+      if (isContent(content)) return content
+      throw invalid("The content of instructions must be text or a function.")
     },
     role: (role) => oneOf("role", role ?? "system", ["system", "user"]),
   })
@@ -191,6 +200,7 @@ const parsers = {
   }),
   compaction: parseCompaction,
   limits: parseLimits,
+  endAfter: ifGiven((time: Duration.Input) => parseMillis("endAfter", time)),
   turnPolicy: (policy = "queue") => parseTurnPolicy(policy),
   concurrency,
   access: ifGiven(parseAccess),
@@ -267,6 +277,7 @@ export const parseAgent = (
     output: parsed("outputSchema"),
     compactAt: check("compaction", () => parseCompaction(options.compaction)),
     limits: parsed("limits"),
+    endAfterMillis: parsed("endAfter"),
     turnPolicy: parsed("turnPolicy"),
     delivery: {
       from: parsed("from"),

@@ -67,7 +67,8 @@ export type Control =
       readonly principal?: Principal | undefined
     }
   | { readonly _tag: "Cancel" }
-  | { readonly _tag: "End"; readonly by: string }
+  /** With `ifIdleAfter`, it applies only if the session is at rest and has had exactly that many turns. */
+  | { readonly _tag: "End"; readonly by: string; readonly ifIdleAfter?: number }
 
 /** Work that runs outside the mailbox. Its `id` is the same for as long as it is wanted. */
 export type Command =

@@ -1,32 +1,41 @@
-import { type ContentPart, type Message, type ReplyPart, resultText, type SessionState } from "@evabus/core"
+import { type Message, type ReplyPart, resultText, type SessionState, type StoredPart } from "@evabus/core"
 import type { ModelMessage } from "./Model.ts"
+
+/** A {@link ModelMessage} whose files have not been read yet. */
+export type HistoryMessage = Exclude<ModelMessage, { role: "user" }> | Extract<Message, { role: "user" }>
 
 /** Close enough for prose and for JSON, in any script, where the provider has given no count. */
 export const BYTES_PER_TOKEN = 4
 const IMAGE_TOKENS = 1600
 /** A document's pages are far fewer tokens than its bytes. */
-const FILE_CHARACTERS_PER_TOKEN = 40
+const DOCUMENT_BYTES_PER_TOKEN = 30
+/** A large document is mostly pictures, so its size tells little. The provider's own count corrects this after one call. */
+const MAX_DOCUMENT_TOKENS = 20_000
+const TEXT_FILE_BYTES_PER_TOKEN = 3
 const MESSAGE_TOKENS = 4
 
 export const textTokens = (text: string): number => Math.ceil(Buffer.byteLength(text) / BYTES_PER_TOKEN)
 
-const partTokens = (part: ContentPart): number => {
+const partTokens = (part: StoredPart): number => {
   if (part.type === "text") return textTokens(part.text)
   if (part.type === "image") return IMAGE_TOKENS
-  return Math.ceil(
-    part.data.length / (part.mediaType.startsWith("text/") ? BYTES_PER_TOKEN : FILE_CHARACTERS_PER_TOKEN),
-  )
+  if (part.mediaType.startsWith("text/")) return Math.ceil(part.bytes / TEXT_FILE_BYTES_PER_TOKEN)
+  return Math.min(MAX_DOCUMENT_TOKENS, Math.ceil(part.bytes / DOCUMENT_BYTES_PER_TOKEN))
 }
 
 const count = (message: Message): Array<number> => {
   if (message.role === "user") return message.content.map(partTokens)
-  if (message.role === "tool") return message.results.map((result) => textTokens(resultText(result)))
+  if (message.role === "tool")
+    return message.results.flatMap((result) => [
+      textTokens(resultText(result)),
+      ...(result.files ?? []).map(partTokens),
+    ])
   return message.content.map((part) => textTokens(part.type === "tool-call" ? part.name + part.arguments : part.text))
 }
 
 // A message never changes, so what is derived from it is cached. A turn then pays only for its new messages.
 const tokenCounts = new WeakMap<Message, number>()
-const conversions = new WeakMap<Message, { readonly model: string; readonly converted: ModelMessage | undefined }>()
+const conversions = new WeakMap<Message, { readonly model: string; readonly converted: Array<HistoryMessage> }>()
 
 export const messageTokens = (message: Message): number => {
   let tokens = tokenCounts.get(message)
@@ -48,8 +57,8 @@ export const requestTokens = ({ messages, compaction, measured }: SessionState, 
     measured ? measured.tokens + tokensFrom(messages, measured.messages) : 0,
   )
 
-const convert = (message: Message, model: string): ModelMessage | undefined => {
-  if (message.role === "user") return message
+const convert = (message: Message, model: string): Array<HistoryMessage> => {
+  if (message.role === "user") return [message]
   if (message.role === "tool") {
     const results = message.results.map((result) => ({
       id: result.callId,
@@ -57,7 +66,12 @@ const convert = (message: Message, model: string): ModelMessage | undefined => {
       text: resultText(result),
       isError: result.status !== "ok",
     }))
-    return { role: "tool", results }
+    // Most APIs take only text in a result, and all take files in a user's message.
+    const content = message.results.flatMap(({ tool, callId, files }): Array<StoredPart> => {
+      const text = `The tool ${tool} attached this to the result of its call ${callId}. It is not from the user.`
+      return files ? [{ type: "text", text }, ...files] : []
+    })
+    return [{ role: "tool", results }, ...(content.length > 0 ? [{ role: "user", content } as const] : [])]
   }
   const own: ReadonlyArray<ReplyPart> =
     message.model === model
@@ -67,24 +81,27 @@ const convert = (message: Message, model: string): ModelMessage | undefined => {
   const content = own.filter(
     (part) => part.type === "tool-call" || part.opaque !== undefined || part.text.trim() !== "",
   )
-  return says ? { role: "assistant", content } : undefined
+  return says ? [{ role: "assistant", content }] : []
 }
 
-export const userText = (text: string): ModelMessage => ({ role: "user", content: [{ type: "text", text }] })
+export const userText = (text: string): ModelMessage & HistoryMessage => ({
+  role: "user",
+  content: [{ type: "text", text }],
+})
 
 /**
  * Stored history as `model` may be sent it. Calls and results are paired by the fold already. What only another model
  * understands is left out, and the rest never changes between compactions, so that prompt caches hit.
  */
-export const toModelMessages = ({ messages, compaction }: SessionState, model: string): Array<ModelMessage> => {
-  const history = compaction
+export const toModelMessages = ({ messages, compaction }: SessionState, model: string): Array<HistoryMessage> => {
+  const history: Array<HistoryMessage> = compaction
     ? [userText(`A summary of the conversation so far, which goes on from here:\n\n${compaction.summary}`)]
     : []
   for (let index = compaction?.keptFrom ?? 0; index < messages.length; index++) {
     const message = messages[index]!
     let known = conversions.get(message)
     if (known?.model !== model) conversions.set(message, (known = { model, converted: convert(message, model) }))
-    if (known.converted) history.push(known.converted)
+    for (const each of known.converted) history.push(each)
   }
   return history
 }

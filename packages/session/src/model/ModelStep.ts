@@ -17,6 +17,7 @@ import { type CompactionPlan, fitSummary, planCompaction, summaryInstructions } 
 import { clip, messageTokens, requestTokens, toModelMessages, userText } from "./History.ts"
 import type { Model, ModelReply, ModelRequest } from "./Model.ts"
 import { hasCalls, hasText, parseJson, parseReply, repeatsCall } from "./Reply.ts"
+import { loadFiles } from "./RequestFiles.ts"
 import { type Prompt, StepContext } from "./StepContext.ts"
 
 /** Smooth enough to watch, and it bounds the commits and the disk that a slow stream costs. */
@@ -231,9 +232,12 @@ class Step {
 
     // One empty reply is usually chance, so the same request is tried once more first.
     const reminds = this.#emptyReplies > 1 && state.messages.at(-1)?.role === "tool"
+    const history = toModelMessages(state, model.id)
+    await synced(this.#work)
+    const loaded = await live.executor.run(loadFiles(live.log.database, history, spec.limits.requestFileBytes))
     const request: ModelRequest = {
       system,
-      messages: [...preamble, ...toModelMessages(state, model.id), ...(reminds ? [REMINDER] : [])],
+      messages: [...preamble, ...loaded, ...(reminds ? [REMINDER] : [])],
       tools,
       outputSchema: this.#output?.jsonSchema(),
       reasoning: spec.reasoning,

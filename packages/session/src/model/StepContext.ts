@@ -1,10 +1,12 @@
 import { settled } from "@evabus/agent-runtime"
-import { EvaError, invalid, quote } from "@evabus/core"
+import { EvaError, invalid, quote, type UserMessage } from "@evabus/core"
 import type { Executor } from "@evabus/scheduler"
+import type { InstructionsFunction } from "../define/Agent.ts"
 import { isDynamic, type MaybeDynamic } from "../define/Dynamic.ts"
 import type { EquipmentContext } from "../define/Equipment.ts"
 import type { AgentSpec } from "../define/Spec.ts"
 import type { Live } from "../run/Live.ts"
+import { supervised } from "../run/Work.ts"
 import { type AnyTool, factsOf } from "../tools/Tool.ts"
 import { textTokens, userText } from "./History.ts"
 import type { Model, ModelMessage, ToolSpec } from "./Model.ts"
@@ -17,6 +19,9 @@ export interface Prompt {
   readonly tools: ReadonlyArray<ToolSpec>
   readonly tokens: number
 }
+
+/** By a turn's first message, what each instructions function gave. A prompt that stays the same keeps the provider's cache. */
+const turnInstructions = new WeakMap<UserMessage, Map<InstructionsFunction, string>>()
 
 /** The model, instructions and tools that an agent has for one step of one session. */
 export class StepContext {
@@ -76,7 +81,8 @@ export class StepContext {
     const said = { system: new Array<string>(), user: new Array<string>() }
     for (const [index, each] of instructions.entries()) {
       const { content = "", role = "system" } = (await this.#pick(`instructions.${index}`, each)) ?? {}
-      if (content.trim() !== "") said[role].push(content.trim())
+      const text = (typeof content === "string" ? content : await this.#instruct(content)).trim()
+      if (text !== "") said[role].push(text)
     }
     for (const each of equipment) {
       const text = each.instructions && (await each.instructions(this.context))
@@ -94,6 +100,34 @@ export class StepContext {
       tokens += facts.tokens
     }
     return { models: [model, ...fallback], system, preamble: said.user.map(userText), tools, tokens }
+  }
+
+  async #instruct(give: InstructionsFunction): Promise<string> {
+    const [executor, { stallMillis }, { state, abortSignal }] = [this.#executor, this.#spec, this.context]
+    const message = state.turn!.inputs[0]!
+    const texts = turnInstructions.get(message) ?? new Map<InstructionsFunction, string>()
+    if (texts.has(give)) return texts.get(give)!
+
+    const deadline = executor.now() + stallMillis
+    const limit = {
+      deadline: () => deadline,
+      error: () => new EvaError({ kind: "timeout", message: `It gave nothing in ${stallMillis} ms (stallTimeout).` }),
+    }
+    const { state: _, pick: __, decide: ___, ...ctx } = this.context
+    try {
+      const text: unknown = await supervised(executor, abortSignal, limit, async (inner) =>
+        settled(executor, give({ ...ctx, abortSignal: inner }), () => inner),
+      )
+      if (text !== undefined && typeof text !== "string")
+        throw invalid(
+          `It must give text, or nothing. It gave ${text === null ? "null" : `a value of type ${typeof text}`}.`,
+        )
+      turnInstructions.set(message, texts.set(give, text ?? ""))
+      return text ?? ""
+    } catch (thrown) {
+      const error = EvaError.from(thrown).toJSON()
+      throw new EvaError({ ...error, message: `The instructions function failed. ${error.message}` })
+    }
   }
 
   async #pick<A>(slot: string, value: MaybeDynamic<A>): Promise<A | undefined> {

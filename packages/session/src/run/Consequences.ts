@@ -35,6 +35,8 @@ type Ending = SessionData["turn.completed"]
 
 const CANCELLED: ErrorJson = { kind: "cancelled", retryable: false, message: "The turn was cancelled." }
 
+const ENDED: ErrorJson = { kind: "conflict", retryable: true, message: "The session ended as this event reached it." }
+
 const toParent = ({ state: { parent }, lineage }: Subject, control: Control): Array<Draft> =>
   parent ? [controlDraft({ agent: parent.agent, id: parent.sessionId }, control, lineage)] : []
 
@@ -79,12 +81,14 @@ export const makeConsequences = Effect.fnUntraced(function* (
         json: JSON.stringify(response),
       })
     }
-    if (ending.error) {
+    // With several nodes, an event can reach a session just as `endAfter` ends it. A retry takes it to the key's next one.
+    const error = ending.error ?? (state.status === "completed" && spec.endAfterMillis !== undefined && ENDED)
+    if (error) {
       const letter = {
         subscription: spec.name,
         entry: origin,
         key: origin.key ?? "",
-        error: new EvaError(ending.error),
+        error: new EvaError(error),
         attempts: 1,
       }
       deadLetter(commit, executor, letter)
@@ -124,6 +128,10 @@ export const makeConsequences = Effect.fnUntraced(function* (
       case "turn.started":
       case "session.waiting":
         return commit.write(progress(subject))
+
+      // The session's idle time counts from here.
+      case "subagent.completed":
+        return state.turn ? undefined : commit.write(progress(subject))
 
       case "turn.completed":
         return turnEnded(commit, subject, before, data)

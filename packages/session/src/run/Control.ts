@@ -1,6 +1,7 @@
 import { childOf, decodeJson } from "@evabus/core"
 import type { Delivery } from "@evabus/scheduler"
 import { commandsOf, type Control, takeable } from "../machine/Inputs.ts"
+import type { Queues } from "../Queues.ts"
 import { wakeDraft } from "../Records.ts"
 import { backgroundReport, childResult } from "../tools/Subagents.ts"
 import { abandoned, cancelChildren } from "./Consequences.ts"
@@ -29,6 +30,12 @@ const cancel = (live: Live, seq: number): void => {
   else if (live.entryOf(first).seq < seq) live.apply({ _tag: "Cancel" })
 }
 
+/** Whether `input` is the end of an idle session that has been used since. A message may still be on its way to the disk. */
+const isStale = (live: Live, input: Control, queues: Queues): boolean =>
+  input._tag === "End" &&
+  input.ifIdleAfter !== undefined &&
+  (!live.isAtRest || live.state.turns !== input.ifIdleAfter || queues.isSubmitting(live.id))
+
 /** How many queued messages `input` would cancel. */
 const countCancelled = ({ state, spec }: Live, input: Control): number => {
   if (input._tag === "End") return Infinity
@@ -36,7 +43,7 @@ const countCancelled = ({ state, spec }: Live, input: Control): number => {
 }
 
 /** Applies an answer, a cancellation or an event from a parent or a subagent, at once, whatever the session is busy with. */
-export const control = (live: Live, delivery: Delivery): Promise<void> => {
+export const control = (live: Live, delivery: Delivery, queues: Queues): Promise<void> => {
   const { entry } = delivery
   const input = decodeJson<Control>(entry.json)
   return live.withOrigins(
@@ -44,7 +51,7 @@ export const control = (live: Live, delivery: Delivery): Promise<void> => {
     () => {
       if (input._tag === "ChildEnded") childEnded(live, input)
       else if (input._tag === "Cancel") cancel(live, entry.seq)
-      else live.apply(input)
+      else if (!isStale(live, input, queues)) live.apply(input)
       const needsWaking = !live.onChange && commandsOf(live.state).length > 0
       delivery.end({
         _tag: "Complete",

@@ -8,6 +8,7 @@ import {
   expectSync,
   type FailedTurn,
   failedTurnOf,
+  filesIn,
   invalid,
   type Message,
   type MessageInput,
@@ -21,10 +22,12 @@ import { type Entry, EventLog, type Log, retryStorage } from "@evabus/eventbus"
 import { type Delivery, Executor, Subscriptions } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
+import { keepBlobs } from "../Blobs.ts"
 import { untrusted } from "../define/Agent.ts"
 import type { AgentSpec } from "../define/Spec.ts"
+import { parseMessage } from "../Files.ts"
 import { type Load, Queues } from "../Queues.ts"
-import { type Creation, creation, factDraft, factTopic, parseMessage } from "../Records.ts"
+import { type Creation, creation, factDraft, factTopic } from "../Records.ts"
 import { findOrMake, findSession, messageFrom, storedState } from "../Stored.ts"
 
 const NOTE =
@@ -140,14 +143,16 @@ export const makeInbox = Effect.fnUntraced(function* (
     }
     const { entry } = delivery
     const { seq, id, topic } = entry
-    const said = retry?.message ?? parseMessage(toMessage(generation, spec, entry), spec.limits.messageBytes)
+    const { said, blobs } = retry
+      ? { said: retry.message, blobs: filesIn(retry.message.retry?.carried?.messages) }
+      : parseMessage(toMessage(generation, spec, entry), spec.limits)
     const data = { id, ...said, event: { seq, id, topic } }
     const message = factDraft({ agent, id: session.id }, { type: "user.message", data }, childOf(entry))
     delivery.end({
       _tag: "Complete",
       change(commit) {
         commit.publish([...session.events, message])
-        commit.write(session.writes)
+        commit.write([...session.writes, ...keepBlobs(log.database, session.id, blobs)])
       },
       done: queues.submit(session.id),
     })
@@ -162,7 +167,7 @@ export const makeInbox = Effect.fnUntraced(function* (
       const to = (session: Creation): Effect.Effect<void, EvaError> => offer(delivery, session, retry)
       if (retry?.sessionId) yield* to({ id: retry.sessionId, events: [], writes: [] })
       else if (key) yield* Effect.flatten(findOrMake(log, executor, { agent, owner: bus, key }, lineage, to))
-      else yield* to(creation(executor, { agent, owner: bus }, lineage))
+      else yield* to(creation(executor, { agent, owner: bus, singleUse: true }, lineage))
     }
   }, retryStorage)
 

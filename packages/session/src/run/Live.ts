@@ -22,6 +22,7 @@ import type { AgentSpec } from "../define/Spec.ts"
 import type { Input } from "../machine/Inputs.ts"
 import { transition } from "../machine/Machine.ts"
 import { type Address, factDraft, messageTopic, ROOT, toSessionEvent } from "../Records.ts"
+import { readSnapshot, takeSnapshot, visitSince } from "../Snapshots.ts"
 import type { ToolInput } from "../tools/ToolInput.ts"
 import type { Consequences } from "./Consequences.ts"
 
@@ -40,6 +41,13 @@ const redacted = (input: Input, redact: Redact): Input => {
   const { type, data } = input.fact
   return { ...input, fact: { type, data: { ...data, error: shown(data.error) } } }
 }
+
+const END: Input = { _tag: "End", by: "eva" }
+
+/** About 50 short turns, which load in a few milliseconds. */
+const MIN_CHARACTERS_PER_SNAPSHOT = 64_000
+/** Snapshots write at most this many times what the events do. */
+const SNAPSHOT_WRITE_RATIO = 8
 
 /** An agent as one generation has loaded it. */
 export interface AgentCode {
@@ -73,6 +81,8 @@ export class Live implements Address {
   runs = 0
   /** The `seq` of the newest message that it has seen. */
   lastMessage = 0
+  /** How much of `characters` is the latest snapshot. */
+  #snapshotCharacters = 0
   readonly #provenance = new WeakMap<UserMessage, Provenance>()
 
   constructor(log: Log, code: AgentCode, id: string) {
@@ -94,26 +104,34 @@ export class Live implements Address {
     return this.code.executor
   }
 
-  /** Folds the session's stored events, and calls `loaded` as it reaches the log's head. */
+  /** Whether the session is idle, with no message waiting and no subagent at work. */
+  get isAtRest(): boolean {
+    const { status, turn, queue, children } = this.state
+    return status === "idle" && !turn && queue.length + children.length + this.reportsUnderWay.size === 0
+  }
+
+  /** Folds the session's events since its snapshot, and calls `loaded` as it reaches the log's head. */
   readonly load: (loaded: () => void) => Effect.Effect<Live, EvaError> = Effect.fnUntraced(
     { self: this },
     function* (loaded) {
-      const { reader, writer, synced } = this.log
-      const fold = new SessionFold()
-      yield* synced
-      for (let position = 0; position < writer.head;) {
-        const page = yield* retryStorage(reader.page(position, { stream: this.id }))
-        for (const entry of page.entries) {
-          const event = this.#read(entry)
-          fold.add(event)
-          if (event.type === "turn.started") this.#follow(fold.withoutQueue)
-        }
-        position = page.through
+      yield* this.log.synced
+      const snapshot = yield* readSnapshot(this.log, this.id)
+      const fold = new SessionFold(snapshot?.state)
+      this.characters = this.#snapshotCharacters = snapshot?.characters ?? 0
+      this.lineage = snapshot?.lineage ?? ROOT
+      this.lastMessage = snapshot?.message ?? 0
+      const add = (entry: Entry): void => {
+        const event = this.#read(entry)
+        fold.add(event)
+        if (event.type === "turn.started") this.#follow(fold.withoutQueue)
       }
-      this.state = fold.state()
-      loaded()
+      yield* visitSince(this.log, { stream: this.id }, snapshot, add, () => {
+        this.state = fold.state()
+        loaded()
+      })
       return this
     },
+    retryStorage,
   )
 
   /** Queues a message that has just been stored. */
@@ -126,7 +144,8 @@ export class Live implements Address {
     const { now, redact } = this.executor
     const { turnPolicy, approvalMillis } = this.spec
     const expiresAt = approvalMillis === undefined ? undefined : now() + approvalMillis
-    const facts = transition(this.state, redacted(input, redact), { turnPolicy, expiresAt }).events
+    const settings = { turnPolicy, expiresAt }
+    const facts = transition(this.state, redacted(input, redact), settings).events
     if (facts.length === 0) return false
 
     const { state, lineage } = this
@@ -134,6 +153,8 @@ export class Live implements Address {
       this.log.writer.record((commit) => {
         for (const fact of facts) this.#advance(commit, fact)
         extra?.(commit)
+        if (this.state.singleUse && this.state.turns > 0 && this.state.failed.length === 0 && this.isAtRest)
+          for (const fact of transition(this.state, END, settings).events) this.#advance(commit, fact)
       })
     } catch (error) {
       // What is in memory must stay the fold of what is recorded.
@@ -194,6 +215,23 @@ export class Live implements Address {
     this.characters += draft.json.length
     commit.publish(draft)
     this.code.consequences(commit, this, before, fact)
+    if (fact.type === "turn.completed" && this.#needsSnapshot()) this.#snapshot(commit, before.turn!.inputs.at(-1)!)
+  }
+
+  #needsSnapshot(): boolean {
+    const since = this.characters - this.#snapshotCharacters
+    const isDue = since >= Math.max(MIN_CHARACTERS_PER_SNAPSHOT, this.#snapshotCharacters / SNAPSHOT_WRITE_RATIO)
+    return isDue && this.state.status !== "completed"
+  }
+
+  /** Stores a snapshot, and lets go in memory of all that it leaves out. */
+  #snapshot(commit: Commit, lastTaken: UserMessage): void {
+    const { queue } = this.state
+    const { state, characters, write } = takeSnapshot(this.id, this.entryOf(lastTaken).seq, this.state, this.lineage)
+    commit.write(write)
+    this.state = { ...state, queue }
+    this.#snapshotCharacters = characters
+    this.characters = queue.reduce((sum, message) => sum + this.entryOf(message).json.length, characters)
   }
 
   #follow({ turn }: SessionState): void {

@@ -14,12 +14,15 @@ import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
 import { isDynamic } from "../define/Dynamic.ts"
 import type { AgentSpec } from "../define/Spec.ts"
+import { parseMessage } from "../Files.ts"
 import type { Model } from "../model/Model.ts"
-import { controlTopic, messageTopic, parseMessage, wakeDraft, wakeTopic } from "../Records.ts"
+import { Queues } from "../Queues.ts"
+import { controlTopic, messageTopic, wakeDraft, wakeTopic } from "../Records.ts"
 import { messageFrom, sharedParticipant } from "../Stored.ts"
 import { AwaitedTurns } from "./AwaitedTurns.ts"
 import { makeConsequences } from "./Consequences.ts"
 import { control } from "./Control.ts"
+import { expireIdleSessions } from "./Expiry.ts"
 import { makeInbox } from "./Inbox.ts"
 import { type Live, LiveSessions } from "./Live.ts"
 import { TurnRun } from "./TurnRun.ts"
@@ -57,7 +60,9 @@ const subscribers = Effect.fnUntraced(function* (
   const toolServices = { invocations, journals: yield* Journals, actorTimers: yield* ActorTimers }
   // Two copies of one session would each record a history of their own, so all generations share them.
   const sessions = yield* sharedParticipant(`sessions ${name}`, () => new LiveSessions(log, name))
+  const queues = yield* Queues.shared
   const runs = new Set<TurnRun>()
+  if (spec.endAfterMillis !== undefined) yield* Effect.forkScoped(expireIdleSessions(name, spec.endAfterMillis))
 
   const runTurn = async (live: Live, delivery: Delivery): Promise<void> => {
     live.code = code
@@ -75,7 +80,7 @@ const subscribers = Effect.fnUntraced(function* (
   }
   const runControl = (live: Live, delivery: Delivery): Promise<void> => {
     if (live.runs === 0) live.code = code
-    return control(live, delivery)
+    return control(live, delivery, queues)
   }
   const inSession = (work: typeof runTurn) => (delivery: Delivery) =>
     sessions.use(code, delivery.key, (live) => work(live, delivery))
@@ -118,9 +123,7 @@ export const agentDefinition = (spec: AgentSpec): ActorDefinition => {
       tools: [...spec.tools.keys()],
     },
     checkInput: (input) =>
-      typeof input === "string" && !spec.message
-        ? parseMessage(input, spec.limits.messageBytes)
-        : spec.events.fit(input),
+      typeof input === "string" && !spec.message ? parseMessage(input, spec.limits).said : spec.events.fit(input),
     // Waking a parked turn is enough, since a turn first checks whether its caller has cancelled.
     whenCancelled: (log, request) =>
       Effect.map(messageFrom(log, spec.name, request, request.seq), (message) =>

@@ -24,6 +24,14 @@ export const iterate = <A>(
 ): AsyncIterable<A> =>
   Stream.toAsyncIterable(signal ? Stream.interruptWhen(Stream.unwrap(stream), aborted(signal)) : Stream.unwrap(stream))
 
+/** The bytes of a file that `Sessions.file` has opened. */
+export const wholeFile = ({
+  stream,
+}: {
+  readonly stream: Stream.Stream<Buffer, EvaError>
+}): Effect.Effect<Uint8Array<ArrayBuffer>, EvaError> =>
+  Effect.map(Stream.runCollect(stream), (parts) => new Uint8Array(Buffer.concat(parts)))
+
 /**
  * Sessions as `principal` has them, for those who write Promises. An owner needs no continuation token here, as the
  * protocols that are served through it have no place for one. An anonymous caller owns the sessions that were made
@@ -45,6 +53,7 @@ export const callsAs = (sessions: Sessions["Service"], principal: Principal, run
     end: (id, request) => run(sessions.end(at(id), id, request)),
     fork: (id, request) => run(Effect.map(sessions.fork(at(id), id, request), remember)),
     get: (id, request) => run(sessions.get(at(id), id, request)),
+    file: (id, fileId, request) => run(Effect.flatMap(sessions.file(at(id), id, fileId, request), wholeFile)),
     list: (query) => run(sessions.list(principal, query)),
     waiting: (query) => run(sessions.waiting(principal, query)),
     stream: (id, { signal, ...query }) =>

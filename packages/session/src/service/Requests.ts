@@ -22,8 +22,10 @@ import {
 } from "@evabus/core"
 import type { Draft } from "@evabus/eventbus"
 import { type Executor, randomId } from "@evabus/scheduler"
+import type { Blob } from "../Blobs.ts"
 import { type AgentSpec, parseTurnPolicy } from "../define/Spec.ts"
-import { type Address, factDraft, parseMessage, ROOT } from "../Records.ts"
+import { parseMessage } from "../Files.ts"
+import { type Address, factDraft, ROOT } from "../Records.ts"
 import { type Access, entryOf, isUnproven, refuse, takesSessions } from "./Access.ts"
 import type { SessionRow } from "./Directory.ts"
 
@@ -103,7 +105,7 @@ export const messageDraft = (
   principal: Principal,
   row: SessionRow,
   request: SendRequest,
-): { data: SessionData["user.message"]; draft: Draft } => {
+): { data: SessionData["user.message"]; draft: Draft; blobs: ReadonlyArray<Blob> } => {
   const { owner, sessionId } = row.summary
   const { outputSchema, turnPolicy } = request
   if (outputSchema !== undefined) {
@@ -113,9 +115,10 @@ export const messageDraft = (
       throw invalid("Only the operator's outputSchema may hold a pattern.")
     toShape(outputSchema)
   }
+  const { said, blobs } = parseMessage(request.message, spec.limits)
   const data = {
     id: request.id === undefined ? randomId(executor) : EventId.parse(request.id),
-    ...parseMessage(request.message, spec.limits.messageBytes),
+    ...said,
     ...(principal.id !== owner && { principal }),
     ...(outputSchema && { outputSchema }),
     ...(turnPolicy !== undefined && { turnPolicy: parseTurnPolicy(turnPolicy) }),
@@ -123,6 +126,7 @@ export const messageDraft = (
   const id = request.id === undefined ? undefined : EventId.parse(derivedId(sessionId, request.id).slice(0, 20))
   return {
     data,
+    blobs,
     draft: { ...factDraft(addressOf(row), { type: "user.message", data }, ROOT), id, source: sourceOf(principal) },
   }
 }

@@ -18,6 +18,7 @@ import {
   type CreateSessionRequest,
   EvaError,
   expectKeys,
+  filesIn,
   type InputAnswer,
   type InputRequest,
   invalid,
@@ -26,13 +27,13 @@ import {
   type PageQuery,
   parseFields,
   type Principal,
+  quote,
   type Receipt,
   type SendRequest,
   type SessionData,
   type SessionEvent,
   type SessionGrant,
   type SessionQuery,
-  type SessionState,
   type SessionStreamQuery,
   type SessionSummary,
   type WaitingInput,
@@ -43,12 +44,15 @@ import * as Arr from "effect/Array"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
+import * as Option from "effect/Option"
 import * as Stream from "effect/Stream"
+import { attachBlobs, type Blob, keepBlobs, mediaTypeOf, streamBlob } from "../Blobs.ts"
 import type { AgentSpec } from "../define/Spec.ts"
+import { parseMessage } from "../Files.ts"
 import type { Control } from "../machine/Inputs.ts"
 import { Queues } from "../Queues.ts"
-import { controlDraft, creation, factDraft, parseMessage, ROOT } from "../Records.ts"
-import { awaitEvent, storedEvents, storedState } from "../Stored.ts"
+import { controlDraft, creation, factDraft, ROOT } from "../Records.ts"
+import { awaitEvent, storedEvents, storedHistory, storedState } from "../Stored.ts"
 import { migrations } from "../Tables.ts"
 import { Access } from "./Access.ts"
 import { Directory, type SessionRow } from "./Directory.ts"
@@ -115,15 +119,15 @@ class SessionService {
       attempt(() => {
         parseFields("A new session", request, { agent: asGiven, message: asGiven, editor: asGiven })
         const spec = chooseAgent(this.#access, this.#agents, owner, request.agent)
-        const message =
-          request.message === undefined ? undefined : parseMessage(request.message, spec.limits.messageBytes)
+        const message = request.message === undefined ? undefined : parseMessage(request.message, spec.limits)
         const editor = request.editor === undefined ? undefined : admitEditor(owner, spec, request.editor)
         return { agent: spec.name, message, editor }
       }),
       ({ agent, message, editor }) =>
         this.#create(
           { agent, owner, ...(editor && { editor }) },
-          message && { id: randomId(this.#executor), ...message },
+          message && { id: randomId(this.#executor), ...message.said },
+          message?.blobs,
         ),
     )
   }
@@ -144,10 +148,10 @@ class SessionService {
       if (row.summary.status === "completed")
         return yield* conflict("This session has ended. Start a new one, or fork it.")
       const spec = yield* attempt(() => this.#present(row.summary.agent))
-      const { data, draft } = yield* attempt(() =>
+      const { data, draft, blobs } = yield* attempt(() =>
         messageDraft(this.#generation, this.#executor, spec, principal, row, request),
       )
-      const [receipt] = yield* this.#enqueue(id, draft, spec.limits.queuedMessages)
+      const [receipt] = yield* this.#enqueue(id, draft, blobs, spec.limits.queuedMessages)
       return { id: data.id, seq: receipt!.seq, duplicate: receipt!.duplicate }
     },
   )
@@ -202,19 +206,18 @@ class SessionService {
   ): Result<SessionGrant> {
     return Effect.gen({ self: this }, function* () {
       yield* this.#open(principal, id, request, ["turn"])
-      let chosen: SessionState | undefined
-      yield* storedState(this.#log, id, (state, { type }) => {
-        const isBoundary = type === "turn.completed" || type === "session.created"
-        if (isBoundary && state.turns === (request.turn ?? state.turns)) chosen = state
-      })
-      if (!chosen)
+      const chosen = yield* storedHistory(this.#log, id).pipe(
+        Stream.filter(({ event: { type }, state }) => {
+          const isBoundary = type === "turn.completed" || type === "session.created"
+          return isBoundary && state.turns === (request.turn ?? state.turns)
+        }),
+        Stream.runLast,
+      )
+      if (Option.isNone(chosen))
         return yield* invalid(`This session has no finished turn ${JSON.stringify(request.turn)} to fork at.`)
-      const { agent, owner, messages, compaction, values, uncertain, turns: turn } = chosen
-      return yield* this.#create({
-        agent,
-        owner,
-        fork: { sessionId: id, turn, messages, compaction, values, uncertain },
-      })
+      const { agent, owner, messages, compaction, values, uncertain, turns: turn } = chosen.value.state
+      const fork = { sessionId: id, turn, messages, compaction, values, uncertain }
+      return yield* this.#create({ agent, owner, fork }, undefined, filesIn(messages))
     })
   }
 
@@ -222,6 +225,28 @@ class SessionService {
     return Effect.flatMap(this.#directory.find(id), (row) =>
       attempt(() => (expectMayRead(this.#access, principal, row, request), row.summary)),
     )
+  }
+
+  /** A file that the session's events name, for whoever may read those. */
+  file(
+    principal: Principal,
+    id: string,
+    fileId: string,
+    request: Continuing = {},
+  ): Result<{ readonly mediaType: string; readonly stream: Stream.Stream<Buffer, EvaError> }> {
+    return Effect.gen({ self: this }, function* () {
+      yield* this.get(principal, id, request)
+      if (typeof fileId !== "string") return yield* invalid("A file's ID must be text.")
+      const mediaType = yield* mediaTypeOf(this.#log.database, id, fileId)
+      if (mediaType !== undefined) return { mediaType, stream: streamBlob(this.#log.database, fileId) }
+      return yield* new EvaError({ kind: "not_found", message: `This session has no file ${quote(fileId)}.` })
+    })
+  }
+
+  /** The most bytes of files that `agent` takes in one message, or without it, that any agent takes. */
+  fileBytes(agent?: string): number {
+    const specs = this.#agents.values().filter(({ name }) => name === (agent ?? name))
+    return Math.max(0, ...specs.map(({ limits }) => limits.fileBytes))
   }
 
   list(principal: Principal, query: SessionQuery): Result<Paged<SessionSummary>> {
@@ -258,17 +283,18 @@ class SessionService {
   }
 
   /** Appends a message, unless `limit` wait in its session already. The repeat of a stored message is never refused. */
-  #enqueue(id: string, draft: Draft, limit: number): Result<ReadonlyArray<Receipt>> {
+  #enqueue(id: string, draft: Draft, blobs: ReadonlyArray<Blob>, limit: number): Result<ReadonlyArray<Receipt>> {
     const append = submitted((done) => {
       const ended = this.#queues.submit(id)
-      this.#log.writer.append([draft], (outcome) => {
+      const settle: typeof done = (outcome) => {
         ended()
         done(outcome)
-      })
+      }
+      this.#log.writer.append([draft], settle, attachBlobs(this.#log.database, id, blobs))
     })
     return Effect.suspend(() => {
       const load = this.#queues.peek(id)
-      if (!load) return Effect.andThen(this.#queues.read(id), () => this.#enqueue(id, draft, limit))
+      if (!load) return Effect.andThen(this.#queues.read(id), () => this.#enqueue(id, draft, blobs, limit))
       if (load.queued < limit) return append
       const message = `${limit} messages are waiting in this session (limits.queuedMessages). Send more once it has answered some.`
       const full = new EvaError({ kind: "resource_exhausted", message, context: { limit: "queuedMessages" } })
@@ -297,7 +323,11 @@ class SessionService {
     )
   }
 
-  #create(origin: SessionData["session.created"], message?: SessionData["user.message"]): Result<SessionGrant> {
+  #create(
+    origin: SessionData["session.created"],
+    message?: SessionData["user.message"],
+    blobs: ReadonlyArray<Blob> = [],
+  ): Result<SessionGrant> {
     return Effect.suspend(() => {
       if (this.#log.writer.refusal) return Effect.fail(this.#log.writer.refusal)
       const { secret, hash } = makeSecret("eva_session")
@@ -305,7 +335,7 @@ class SessionService {
       const first = message && factDraft({ agent: origin.agent, id }, { type: "user.message", data: message }, ROOT)
       const change: Change = (commit) => {
         commit.publish(first ? [...events, { ...first, source: sourceOf(origin.owner) }] : events)
-        commit.write(writes)
+        commit.write([...writes, ...keepBlobs(this.#log.database, id, blobs)])
       }
       return Effect.as(this.#log.commit(change), { sessionId: id, continuationToken: secret })
     })

@@ -2,8 +2,9 @@ import { type CallResult, invalid, type Principal, resultText, type RootSession 
 import type { Draft } from "@evabus/eventbus"
 import { randomId } from "@evabus/scheduler"
 import { untrusted } from "../define/Agent.ts"
+import { parseMessage } from "../Files.ts"
 import { clip } from "../model/History.ts"
-import { creation, factDraft, parseMessage } from "../Records.ts"
+import { creation, factDraft } from "../Records.ts"
 import type { Live } from "../run/Live.ts"
 import type { Outcome } from "../run/Work.ts"
 import type { Suspension } from "./Tool.ts"
@@ -28,7 +29,7 @@ export const delegation = (
   const { principal } = state.turn!.inputs[0]!
   const message = {
     id: randomId(executor),
-    ...parseMessage(wait.message, spec.limits.messageBytes),
+    ...parseMessage(wait.message, spec.limits).said,
     ...(principal && { principal }),
   }
   // A subagent answers only after its own background work, so only the topmost session can go on without it.

@@ -17,7 +17,17 @@ import {
   type Shape,
   toShape,
 } from "@evabus/agent-runtime"
-import { asGiven, type Event, invalid, type Json, parseMillis, type Principal, quote, type Usage } from "@evabus/core"
+import {
+  asGiven,
+  type Event,
+  type FilePart,
+  invalid,
+  type Json,
+  parseMillis,
+  type Principal,
+  quote,
+  type Usage,
+} from "@evabus/core"
 import { type ApprovalRule, type Risk, RISKS } from "@evabus/policy"
 import type * as Duration from "effect/Duration"
 import * as Predicate from "effect/Predicate"
@@ -79,6 +89,8 @@ export interface ToolContext extends TurnContext {
   getSkill(this: void, name: string): Promise<SkillHandle>
   /** Has the model's provider search the web. Policy must name `web_search`. */
   searchWeb(this: void, query: string): Promise<SearchResult>
+  /** Adds an image or a document to the call's result, for the model to see. It is not kept if the tool throws. */
+  attach(this: void, file: FilePart): void
   /** Adds the tokens of a model call that the tool made itself to the session's, with the call's result. */
   countUsage(this: void, usage: Usage): void
   readonly values: TurnContext["values"] & {

@@ -13,6 +13,7 @@ import {
   quote,
   resultText,
 } from "@evabus/core"
+import { keepBlobs } from "../Blobs.ts"
 import type { Ruling } from "../machine/Inputs.ts"
 import { UNKNOWN, wasCutOff } from "../machine/Moves.ts"
 import { clip } from "../model/History.ts"
@@ -166,10 +167,12 @@ export const runTool = async (work: Work, callId: string): Promise<Outcome | und
         : { input: { _tag: "Paused", callId, pause: wait } }
     }
     // Reported with no await after the values are worked out, so that no other call's update can come between.
-    const result = success(live, call.tool, tool, output)
-    report({ _tag: "Finished", callId, result, values: effects.values(), usage: effects.usage }, (commit) =>
-      effects.outbox.flush(commit),
-    )
+    const { files, blobs } = effects.attached
+    const result = { ...success(live, call.tool, tool, output), ...(files.length > 0 && { files }) }
+    report({ _tag: "Finished", callId, result, values: effects.values(), usage: effects.usage }, (commit) => {
+      effects.outbox.flush(commit)
+      commit.write(keepBlobs(live.log.database, live.id, blobs))
+    })
     return undefined
   } catch (error) {
     logFailure(live, `The result of ${call.tool} was refused`, error)

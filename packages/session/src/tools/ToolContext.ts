@@ -25,13 +25,14 @@ import type { Entry } from "@evabus/eventbus"
 import type { Instance } from "@evabus/scheduler"
 import * as Schema from "effect/Schema"
 import type { EquipmentContext } from "../define/Equipment.ts"
+import { FileSet } from "../Files.ts"
 import type { Live } from "../run/Live.ts"
 import type { Work } from "../run/Work.ts"
 import { waitingRoot } from "./Subagents.ts"
 import type { ToolContext } from "./Tool.ts"
 
 const refuseEffect = (): never => {
-  throw invalid("An approval function may read and invoke, but not emit or update: nothing of it is committed.")
+  throw invalid("An approval function may read and invoke, but not emit, attach or update: nothing of it is committed.")
 }
 
 /** The mailbox that callers of the agent wait on while a tool of this session waits. */
@@ -44,6 +45,7 @@ const heldBy = (live: Live): Instance | undefined => {
 /** What one run of a tool does beside returning: it commits with the result, or not at all. */
 export class CallEffects {
   readonly outbox: Outbox
+  readonly attached: FileSet
   usage: Usage | undefined
   readonly #work: Work
   readonly #callId: string
@@ -60,6 +62,7 @@ export class CallEffects {
     const { id, spec, state, generation } = live
     this.#work = work
     this.#callId = callId
+    this.attached = new FileSet(spec.limits.fileBytes)
     this.#operation = derivedId(id, callId, ...part)
     this.#message = live.entryOf(state.turn!.inputs[0]!)
     this.#author = {
@@ -86,6 +89,7 @@ export class CallEffects {
       invoke: (options: CallOptions, extra?: object) =>
         // The caller states the type of the output.
         (this.#calls ??= this.#makeCalls(abortSignal)).invoke(options, extra) as Promise<never>,
+      attach: (file) => void this.attached.add(file),
       countUsage: (usage) => {
         this.usage = addUsage(this.usage ?? { input: 0, output: 0 }, Schema.decodeUnknownSync(Usage)(usage))
       },
@@ -106,7 +110,7 @@ export class CallEffects {
   /** The `ctx` of a tool's approval function. */
   approvalContext(equipped: EquipmentContext, signal: AbortSignal, tool: string): ToolContext {
     const ctx = this.context(equipped, signal, tool)
-    return { ...ctx, emit: refuseEffect, values: { get: ctx.values.get, update: refuseEffect } }
+    return { ...ctx, emit: refuseEffect, attach: refuseEffect, values: { get: ctx.values.get, update: refuseEffect } }
   }
 
   /** Stops waiting for invocations that the code left behind, so that the turn gets its place back. Their requests stand. */
