@@ -5,12 +5,13 @@ import { type Outcome, supervised, synced, type Work } from "../run/Work.ts"
 import { type CompactionPlan, fitSummary, nextSummary, summaryInstructions, withoutPast } from "./Compaction.ts"
 import { Deltas } from "./Deltas.ts"
 import { failureOf } from "./Failure.ts"
-import { clip, messageTokens, requestTokens, toModelMessages, userText } from "./History.ts"
+import { clip, type HistoryMessage, messageTokens, requestTokens, toModelMessages, userText } from "./History.ts"
 import type { Failure, Purpose } from "./Ladder.ts"
-import type { Model, ModelReply, ModelRequest } from "./Model.ts"
+import type { Model, ModelMessage, ModelReply, ModelRequest } from "./Model.ts"
 import type { Caller, Permit } from "./Providers.ts"
 import { asSent } from "./Reduced.ts"
 import { hasCalls, hasText, parseJson, parseReply, repeatsCall } from "./Reply.ts"
+import { hasNoFiles, loadFiles } from "./RequestFiles.ts"
 import type { Prompt, StepContext } from "./StepContext.ts"
 
 const MAX_REFUSAL_BYTES = 600
@@ -145,9 +146,10 @@ export class Attempt {
     const choices = this.#context.choices.size > 0 && { choices: Object.fromEntries(this.#context.choices) }
     this.#note({ type: "context.built", data: { model: id, messages: state.messages.length, tokens, ...choices } })
 
+    const history = toModelMessages(sent, id)
     const request: ModelRequest = {
       system,
-      messages: [...preamble, ...toModelMessages(sent, id)],
+      messages: [...preamble, ...(history.every(hasNoFiles) ? history : await this.#withFiles(history))],
       tools,
       outputSchema: shape?.jsonSchema(),
       reasoning: spec.reasoning,
@@ -181,6 +183,12 @@ export class Attempt {
       }
     }
     return { _tag: "Ended", outcome: { input: { _tag: "Replied", reply: { ...reply, usage }, output } } }
+  }
+
+  async #withFiles(history: ReadonlyArray<HistoryMessage>): Promise<Array<ModelMessage>> {
+    const { executor, log, spec } = this.#work.live
+    await synced(this.#work)
+    return executor.run(loadFiles(log.database, history, spec.limits.requestFileBytes))
   }
 
   /** Whether a compaction would give a reply that was cut off more room. Most APIs report a full window as `length`. */

@@ -1,4 +1,4 @@
-import { type Correction, type Message, type Omissions, quote, type SessionState } from "@evabus/core"
+import { type Correction, type Message, type Omissions, quote, resultText, type SessionState, type StoredFile } from "@evabus/core"
 
 const memoized = (change: (message: Message) => Message): ((message: Message) => Message) => {
   const changed = new WeakMap<Message, Message>()
@@ -13,14 +13,18 @@ const WHY = "was left out, because your provider refused a request that held it"
 // History drops the reasoning and the opaque data of any other model.
 const withoutReasoning = memoized((message) => (message.role === "assistant" ? { ...message, model: "none" } : message))
 
+const fileNote = ({ name, mediaType }: StoredFile): string => `[The file ${quote(name ?? mediaType)} ${WHY}. Tell the user.]`
+
 const withoutFiles = memoized((message) => {
-  if (message.role !== "user") return message
-  const content = message.content.map((part) =>
-    part.type === "text"
-      ? part
-      : ({ type: "text", text: `[The file ${quote(part.name ?? part.mediaType)} ${WHY}. Tell the user.]` } as const),
-  )
-  return { ...message, content }
+  if (message.role === "assistant") return message
+  if (message.role === "tool") {
+    const results = message.results.map(({ files, ...result }) =>
+      files ? { ...result, text: [resultText(result), ...files.map(fileNote)].join("\n") } : result,
+    )
+    return { role: "tool", results }
+  }
+  const content = message.content.map((part) => (part.type === "text" ? part : ({ type: "text", text: fileNote(part) } as const)))
+  return { role: "user", content }
 })
 
 const withoutContent = memoized((message) => {

@@ -1,4 +1,4 @@
-import { FOUND_TOOLS, type Message, type Omissions, type Reduction, type SessionState } from "@evabus/core"
+import { filesIn, FOUND_TOOLS, type Message, type Omissions, type Reduction, type SessionState } from "@evabus/core"
 import { historyTokens, MIN_ROOM_TOKENS } from "./Compaction.ts"
 import type { Failure } from "./Ladder.ts"
 
@@ -19,8 +19,7 @@ const ORDER = {
   content: ["unanswered", "shortSummary", "afresh"],
 } as const satisfies Record<string, ReadonlyArray<Reduction>>
 
-const hasFiles = (message: Message): boolean =>
-  message.role === "user" && message.content.some(({ type }) => type !== "text")
+const hasFiles = (message: Message): boolean => filesIn([message]).length > 0
 
 const hasReasoning = (message: Message): boolean =>
   message.role === "assistant" &&

@@ -22,10 +22,10 @@ const isSame = (a: Pick<Call, "tool" | "input">, b: Pick<Call, "tool" | "input">
  * The successful runs of this same call since the user last spoke, and since the model last made a call that was new.
  * So running the tests after each edit is no repeat, and going back and forth between two calls is.
  */
-const repeatsOf = ({ messages, compaction }: SessionState, call: Call): Array<Run> => {
+const repeatsOf = ({ messages }: SessionState, call: Call): Array<Run> => {
   const from = messages.findLastIndex(({ role }) => role === "user") + 1
   const runs: Array<Run> = []
-  for (let step = Math.max(from, compaction?.keptFrom ?? 0); step + 1 < messages.length; step++) {
+  for (let step = from; step + 1 < messages.length; step++) {
     const [reply, next] = [messages[step]!, messages[step + 1]!]
     if (reply.role !== "assistant" || next.role !== "tool") continue
     for (const [index, part] of reply.content.filter((each) => each.type === "tool-call").entries())
