@@ -16,6 +16,9 @@ export class Fault extends Error {
   }
 }
 
+/** The provider is up, and this reply of its model is of no use. */
+export class BadReply extends Fault {}
+
 export const unfinished = (): Fault => new Fault({ message: "The reply ended before its finish marker." })
 
 const MAX_DETAIL_CHARACTERS = 600
@@ -32,7 +35,7 @@ const OVERFLOW_CODES = new Set([
   "model_context_window_exceeded",
   "model_length",
 ])
-/** Most providers have no code for an overflow. Consulted only on a 400, which is never retried. */
+/** Most providers have no code for an overflow. Knowing their words only saves attempts: a session finds any overflow. */
 const OVERFLOW_TEXT = [
   /(?:prompt|input) (?:is )?too long/iu, // Anthropic, Bedrock, Ollama
   /(?:input|prompt) token count.*exceeds/iu, // Gemini, Copilot
@@ -154,7 +157,8 @@ const isQuota = ({ status, codes, text, details }: Complaint): boolean =>
 
 const isOverflow = ({ status, codes, text }: Complaint): boolean =>
   status === 413 ||
-  (status === 400 && OVERFLOW_TEXT.some((wording) => wording.test(text))) ||
+  // An error inside a stream has no status, and counts as a 500.
+  ((status === 400 || status === 500) && OVERFLOW_TEXT.some((wording) => wording.test(text))) ||
   (status === 429 && OVER_ALLOWANCE_TEXT.test(text)) ||
   codes.some((code) => OVERFLOW_CODES.has(code))
 
@@ -185,6 +189,7 @@ const judge = (target: Target, thrown: unknown): ErrorInit => {
     ...known,
     kind: kindByStatus.get(status) ?? (status < 500 ? "invalid_argument" : "unavailable"),
     ...((advice === "true" || advice === "false") && { retryable: advice === "true" }),
+    ...(thrown instanceof BadReply && { context: { badReply: true } }),
     ...(wait !== undefined && { context: { retryAfterMs: wait } }),
   }
 }

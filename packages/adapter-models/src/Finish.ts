@@ -1,6 +1,6 @@
 import type { ReplyPart } from "@evabus/core"
 import type { ModelReply } from "@evabus/session"
-import { Fault } from "./Errors.ts"
+import { BadReply } from "./Errors.ts"
 
 /** A vendor's finish reasons, by what they mean. `calls` is a normal finish that announces tool calls. */
 export type FinishReasons = Readonly<Partial<Record<ModelReply["finish"] | "calls", ReadonlyArray<string>>>>
@@ -14,7 +14,7 @@ export const finishOf = (
   if (stop?.includes(reason)) return "stop"
   if (length?.includes(reason)) return "length"
   if (refusal?.includes(reason)) return "refusal"
-  if (!calls?.includes(reason)) throw new Fault({ code: reason, message: `The reply stopped early: ${reason}.` })
+  if (!calls?.includes(reason)) throw new BadReply({ code: reason, message: `The reply stopped early: ${reason}.` })
   if (content.some(({ type }) => type === "tool-call")) return "stop"
-  throw new Fault({ code: reason, message: "The reply announced a tool call and held none." })
+  throw new BadReply({ code: reason, message: "The reply announced a tool call and held none." })
 }

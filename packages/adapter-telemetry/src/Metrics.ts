@@ -57,7 +57,9 @@ const make = Effect.gen(function* () {
 
   const countSessionEvent = ({ topic, json }: Entry): void => {
     const [, , , agent = "", type] = topic.split("/")
-    if (["message.completed", "context.compacted", "model.retried", "turn.completed"].includes(type!)) {
+    if (
+      ["message.completed", "context.compacted", "model.retried", "model.checked", "turn.completed"].includes(type!)
+    ) {
       const { usage } = decodeJson<{ usage?: Usage }>(json)
       if (usage)
         for (const direction of ["input", "output"] as const) record(tokens, { agent, direction }, usage[direction])

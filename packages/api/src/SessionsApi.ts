@@ -58,6 +58,8 @@ const SessionStream = HttpApiSchema.WithHeaders(
   { [AFTER_HEADER]: Seq },
 )
 
+const MessageReceipt = accepted(Struct({ id: Text, seq: Seq, duplicate: Schema.Boolean }))
+
 const Sending = Struct({
   ...continuing,
   message: Message,
@@ -83,7 +85,7 @@ export const SessionsApi = HttpApiGroup.make("sessions")
     post("send", "/v1/session/:id", {
       params,
       payload: Sending,
-      success: accepted(Struct({ id: Text, seq: Seq, duplicate: Schema.Boolean })),
+      success: MessageReceipt,
     }).annotate(OpenApi.Summary, "Send a message"),
     post("turn", "/v1/session/:id/turn", { params, payload: Sending, success: SessionStream }).annotate(
       OpenApi.Summary,
@@ -99,6 +101,11 @@ export const SessionsApi = HttpApiGroup.make("sessions")
       }),
       success: accepted(Struct({ seq: Seq })),
     }).annotate(OpenApi.Summary, "Decide an approval, or answer a question"),
+    post("compact", "/v1/session/:id/compact", {
+      params,
+      payload: Struct(continuing),
+      success: MessageReceipt,
+    }).annotate(OpenApi.Summary, "Queue a turn that replaces the history with a summary"),
     post("cancel", "/v1/session/:id/cancel", {
       params,
       payload: Struct(continuing),

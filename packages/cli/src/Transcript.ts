@@ -22,6 +22,12 @@ export const describeRequest = (request: InputRequest): Array<string> =>
         ...(request.outcomeUnknown ? ["  It was cut off before, and may have had its effect already."] : []),
       ]
 
+const WAITS = {
+  unavailable: "its provider does not answer",
+  throttled: "its provider has asked for fewer calls",
+  rate: "its provider's rate is used up",
+}
+
 /** What there is to say of an event, beside the conversation itself. */
 const noteOf = ({ type, data }: SessionEvent): string | undefined => {
   if (type === "action.result") {
@@ -29,6 +35,7 @@ const noteOf = ({ type, data }: SessionEvent): string | undefined => {
   }
   if (type === "input.resolved") return `${data.decision ?? `answered ${JSON.stringify(data.answer)}`}, by ${data.by}`
   if (type === "model.retried") return `${data.model} failed, and is asked again: ${data.error.message}`
+  if (type === "model.waiting") return `The turn waits for ${data.model}: ${WAITS[data.reason]}.`
   if (type === "authorization.required") return `Sign in to ${data.connection}: ${data.url}`
   if (type === "subagent.called") return `${data.agent} works on it in session ${data.sessionId}`
   if (type === "user.message" && data.retry) return "A dead letter was retried, and its turn goes on."

@@ -77,6 +77,8 @@ export const sessionCalls = ({ connection, nextId, run, orClosing }: Shared): Se
     send: (id, request) =>
       run(() => send(connection, "POST /v1/session/:id", about(id, { ...request, id: request.id ?? nextId() }))),
     answer: (id, request) => run(() => send(connection, "POST /v1/session/:id/input", about(id, request))),
+    compact: (id, request) =>
+      run(() => send(connection, "POST /v1/session/:id/compact", { ...about(id, request), manner: "once" })),
     cancel: (id, request) =>
       run(async () => {
         await send(connection, "POST /v1/session/:id/cancel", { ...about(id, request), manner: "once" })

@@ -101,6 +101,7 @@ export interface SessionCalls {
   turn?(this: void, sessionId: string, request: SendRequest): Promise<Sent>
   /** Gives the `seq` of the `input.resolved` event. */
   answer(sessionId: string, request: InputAnswer & Continuing): Promise<{ readonly seq: number }>
+  compact(sessionId: string, request: Continuing): Promise<MessageReceipt>
   cancel(sessionId: string, request: Continuing): Promise<void>
   end(sessionId: string, request: Continuing): Promise<void>
   fork(sessionId: string, request: Continuing & { readonly turn?: number | undefined }): Promise<SessionGrant>

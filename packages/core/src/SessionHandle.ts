@@ -41,6 +41,8 @@ export interface Session {
   post(message: MessageInput, options?: SendOptions): Promise<MessageReceipt>
   /** Answers an approval or a question, and follows the turn from there. */
   answer(answer: InputAnswer): TurnStream
+  /** Queues a turn in which the model only summarises the conversation. Later requests hold that summary in its place. */
+  compact(): TurnStream
   /** Ends the turn under way. Messages that wait stay queued. */
   cancel(): Promise<void>
   /** Ends the session for good. Its events stay. */
@@ -151,6 +153,11 @@ export const sessionMethods = (calls: SessionCalls): SessionMethods => {
         turnStream(
           session,
           inOrder(() => calls.answer(id, { ...answer, continuationToken })),
+        ),
+      compact: () =>
+        turnStream(
+          session,
+          inOrder(() => calls.compact(id, { continuationToken })),
         ),
       cancel: () => inOrder(() => calls.cancel(id, { continuationToken })),
       end: () => inOrder(() => calls.end(id, { continuationToken })),

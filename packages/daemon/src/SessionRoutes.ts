@@ -64,6 +64,7 @@ export const makeSessionRoutes = (
         ),
       ),
     answer: ({ caller, params, payload }) => sessions.answer(caller.principal, params.id, payload),
+    compact: ({ caller, params, payload }) => sessions.compact(caller.principal, params.id, payload),
     cancel: ({ caller, params, payload }) => Effect.as(sessions.cancel(caller.principal, params.id, payload), {}),
     end: ({ caller, params, payload }) => Effect.as(sessions.end(caller.principal, params.id, payload), {}),
     fork: ({ caller, params, payload }) => sessions.fork(caller.principal, params.id, payload),

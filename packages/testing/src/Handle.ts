@@ -139,6 +139,7 @@ export const makeHandle = async <A extends Actors>(world: World): Promise<TestRu
       return send(viaSessions((sessions) => sessions.send(operator, session, { ...request, id })))
     },
     answer: (id, request) => send(viaSessions((sessions) => sessions.answer(operator, id, request))),
+    compact: (id, request) => call(viaSessions((sessions) => sessions.compact(operator, id, request))),
     cancel: (id, request) => call(viaSessions((sessions) => sessions.cancel(operator, id, request))),
     end: (id, request) => call(viaSessions((sessions) => sessions.end(operator, id, request))),
     fork: (id, request) => call(viaSessions((sessions) => sessions.fork(operator, id, request))),

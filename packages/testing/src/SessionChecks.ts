@@ -60,6 +60,9 @@ const diagnoseOrder = (state: SessionState, { type, data }: SessionEvent): strin
     case "context.built":
       if (turn?.draft) return "the reply before it was neither completed nor retried"
       return turn?.calls.length === 0 ? undefined : "no turn is waiting for the model"
+    case "model.waiting":
+    case "model.checked":
+      return turn?.calls.length === 0 && !turn.draft ? undefined : "no turn is waiting for the model"
     case "model.delta":
     case "reasoning.delta":
     case "message.completed":

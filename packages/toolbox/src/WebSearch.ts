@@ -6,10 +6,12 @@ import {
   defineTool,
   type Equipment,
   type Model,
+  Providers,
   type SearchResult,
   type Tool,
   type ToolContext,
 } from "@evabus/session"
+import * as Effect from "effect/Effect"
 import * as Schema from "effect/Schema"
 import { isRemoved } from "./Removal.ts"
 
@@ -29,9 +31,17 @@ export const webSearch: Tool<{ readonly query: string }, SearchResult> = defineT
  * The provider runs its search tool itself, out of the gate's reach. So that tool is offered only in a separate request,
  * which holds nothing but a query that has passed the gate, and never beside the conversation.
  */
-const search = async (model: Model | undefined, query: string, ctx: ToolContext): Promise<SearchResult> => {
+const search = async (
+  providers: Providers,
+  spec: AgentSpec,
+  model: Model | undefined,
+  query: string,
+  ctx: ToolContext,
+): Promise<SearchResult> => {
   if (!model?.searchesWeb) throw new EvaError({ kind: "unsupported", message: "This model has no web search." })
-  const reply = await model.generate(
+  const reply = await providers.generate(
+    model,
+    spec.delivery.retry,
     {
       system: INSTRUCTIONS,
       messages: [{ role: "user", content: [{ type: "text", text: query }] }],
@@ -39,7 +49,7 @@ const search = async (model: Model | undefined, query: string, ctx: ToolContext)
       webSearch: true,
       cacheKey: ctx.session.id,
     },
-    { signal: ctx.abortSignal, onDelta() {} },
+    ctx.abortSignal,
   )
   ctx.countUsage(reply.usage)
   const summary = replyText(reply.content)
@@ -63,14 +73,20 @@ export const namesWebSearch = (policies: ReadonlyArray<Rules | undefined>): bool
 
 export const webSearching = (policies: ReadonlyArray<Rules | undefined>, spec: () => AgentSpec): Array<Equipment> => {
   if (!namesWebSearch(policies)) return []
+  /** Set when the equipment opens. */
+  let providers: Providers
   return [
     {
+      open: Effect.map(Providers.shared, (shared) => void (providers = shared)),
       tools: async ({ pick }): Promise<Record<string, AnyTool>> =>
         (await pick("model", spec().model))?.searchesWeb ? { web_search: webSearch } : {},
       context: (ctx, { pick }) =>
         isRemoved(spec(), "web_search")
           ? {}
-          : { searchWeb: (query) => handled(pick("model", spec().model).then((model) => search(model, query, ctx))) },
+          : {
+              searchWeb: (query) =>
+                handled(pick("model", spec().model).then((model) => search(providers, spec(), model, query, ctx))),
+            },
     },
   ]
 }

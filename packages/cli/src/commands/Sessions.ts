@@ -1,5 +1,8 @@
 import {
+  conflict,
+  type Continuing,
   emptySession,
+  EvaError,
   foldSession,
   invalid,
   openRequests,
@@ -74,3 +77,17 @@ export const download = async ({ dir, json, session, file }: One & { readonly fi
       : write(bytes))
   })
 }
+
+export const compact = ({ dir, json, session, continuationToken }: One & Continuing): Promise<void> =>
+  withDaemon(dir, async (eva) => {
+    let summary: string | null = null
+    for await (const { type, data } of eva.sessions.open(session, continuationToken).compact()) {
+      if (type === "context.compacted") summary = data.summary
+      if (type === "turn.completed" && data.error) throw new EvaError(data.error)
+      if (type === "session.completed" || (type === "turn.completed" && data.stopReason === "cancelled"))
+        throw new EvaError({ kind: "cancelled", message: "The compaction was cancelled." })
+      if (type === "session.waiting")
+        throw conflict("The session waits for a person. It will be compacted once that turn has ended.")
+    }
+    await show(json, { summary }, () => summary?.split("\n") ?? ["There was nothing to summarise."])
+  })

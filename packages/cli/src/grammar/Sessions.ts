@@ -32,7 +32,7 @@ export const chat = Command.make("chat", {
 const loadSessions = () => import("../commands/Sessions.ts")
 
 export const sessions = Command.make("sessions").pipe(
-  Command.withDescription("List, read, export or delete agents' conversations"),
+  Command.withDescription("List, read, export, compact or delete agents' conversations"),
   Command.withSubcommands([
     Command.make("list", {
       agent: text("agent", "Only this agent's"),
@@ -58,6 +58,11 @@ export const sessions = Command.make("sessions").pipe(
       lazily(loadSessions, "download"),
       Command.withDescription("Print the bytes of a file in a session"),
       Command.withExamples([{ command: "eva sessions file s_4kq8 f_9c1e > invoice.pdf" }]),
+    ),
+    Command.make("compact", { session, continuationToken }).pipe(
+      lazily(loadSessions, "compact"),
+      Command.withDescription("Have the model summarise a conversation, and send it that summary from then on"),
+      Command.withExamples([{ command: "eva sessions compact s_4kq8" }]),
     ),
     deleteSession,
   ]),

@@ -166,6 +166,11 @@ export const Transcript = ({ session, sessionId }: { session: LiveSession; sessi
             : []),
         ]
       })}
+      {turn?.waiting && !turn.draft && (
+        <p className="muted">
+          Waiting for {turn.waiting.model} ({turn.waiting.reason}).
+        </p>
+      )}
       <Reasoning text={turn?.draft?.reasoning ?? ""} />
       {status === "running" && turn?.calls.length === 0 && <p className="prose reply streaming">{turn.draft?.text}</p>}
       {queue.map(({ id, text, content, retry }) => (

@@ -13,6 +13,12 @@ export interface EquipmentContext extends TurnContext {
   decide(this: void, slot: string, make: () => Promise<string>): Promise<string>
 }
 
+/** What is left of a request for tools that can be found by a search instead. */
+export interface ToolRoom {
+  readonly count: number
+  readonly tokens: number
+}
+
 /**
  * The port for all that adds to an agent: a sandbox, a connection, skills, memory. It gives tools and instructions, and
  * runs nothing itself, so each of its tools passes the same gate as any other.
@@ -26,6 +32,8 @@ export interface Equipment {
   admitEditor?(this: void, id: string): Editor
   /** Asked before every step and every call, so keep it cheap, and give the same objects again. */
   tools?(ctx: EquipmentContext): Readonly<Record<string, AnyTool>> | Promise<Readonly<Record<string, AnyTool>>>
+  /** Like `tools`, for equipment that may have more than a request can hold. It is asked last, and keeps within `room`. */
+  toolsWithin?(ctx: EquipmentContext, room: ToolRoom): Promise<Readonly<Record<string, AnyTool>>>
   /** Added after the agent's own. Text that changes from step to step spoils the provider's prompt cache. */
   instructions?(ctx: EquipmentContext): string | undefined | Promise<string | undefined>
   /** Members that it adds to the `ctx` of every tool. */

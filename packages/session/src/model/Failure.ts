@@ -8,7 +8,8 @@ export const failureOf = (error: EvaError, hasSpoken: boolean): Failure => {
   if (providerCode === "refusal") return { _tag: "Declined", error }
   if (retryable) {
     if (kind === "resource_exhausted") return { _tag: "Throttled", error }
-    return { _tag: !hasSpoken && (kind === "unavailable" || kind === "timeout") ? "Unavailable" : "Garbled", error }
+    const hasAnswered = hasSpoken || context?.["badReply"] === true
+    return { _tag: !hasAnswered && (kind === "unavailable" || kind === "timeout") ? "Unavailable" : "Garbled", error }
   }
   const isAboutAccount = kind === "unauthenticated" || kind === "resource_exhausted"
   return { _tag: isAboutAccount || providerCode === "malformed_reply" ? "Hopeless" : "Rejected", error }

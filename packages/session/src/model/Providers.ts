@@ -1,10 +1,11 @@
 import { Generation, makeLogger, parseRate } from "@evabus/agent-runtime"
-import type { EvaError } from "@evabus/core"
+import { EvaError } from "@evabus/core"
 import { Executor, RateLimit, type RetryPolicy, Subscriptions } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
+import { failureOf } from "./Failure.ts"
 import { type Failure, MAX_PROBE_MILLIS } from "./Ladder.ts"
-import type { Model } from "./Model.ts"
+import type { Model, ModelReply, ModelRequest } from "./Model.ts"
 
 /** A lone server error is common, and says little about the next call. */
 const FAILURES_BEFORE_PAUSE = 2
@@ -147,6 +148,27 @@ export class Providers {
       release()
     }
     return { answered, failed, release }
+  }
+
+  /** A call that a tool makes. It waits in place for the pause and the rate, and its failure is the tool's to report. */
+  async generate(model: Model, retry: RetryPolicy, request: ModelRequest, signal: AbortSignal): Promise<ModelReply> {
+    const { now, run } = this.#executor
+    const caller = { retry, isPatient: true, isFallback: false, isChecking: false }
+    let permit: Permit | undefined
+    while (!(permit = this.admit(model, caller))) {
+      const hold = this.hold(model, caller)
+      if (hold) await run(Effect.sleep(this.placeInLine(model, hold, "urgent") - now()), { signal })
+    }
+    try {
+      const reply = await model.generate(request, { signal, onDelta() {} })
+      permit.answered()
+      return reply
+    } catch (error) {
+      if (!signal.aborted) permit.failed(failureOf(EvaError.from(error), false), now())
+      throw error
+    } finally {
+      permit.release()
+    }
   }
 
   #pause(provider: Provider, { id }: Model, failure: Failure, retry: RetryPolicy, isProbe: boolean, now: number): void {

@@ -19,6 +19,11 @@ export interface Prompt {
   readonly tokens: number
 }
 
+/** OpenAI, and many servers that follow it, refuse a request with more. */
+const MAX_TOOLS = 128
+/** How much of the window the tools of an agent's connections may take. */
+const FITTED_TOOLS_SHARE = 0.4
+
 /** By a turn's first message, what each instructions function gave. A prompt that stays the same keeps the provider's cache. */
 const turnInstructions = new WeakMap<UserMessage, Map<InstructionsFunction, string>>()
 
@@ -68,6 +73,15 @@ export class StepContext {
       const tool = isDynamic(slot) ? await this.#pick(`tools.${name}`, slot) : slot
       if (tool) tools.set(name, tool)
       else tools.delete(name)
+    }
+    const fitted = this.#spec.equipment.filter((equipment) => equipment.toolsWithin !== undefined)
+    const { model: slot } = this.#spec
+    const model = isDynamic(slot) ? await this.#pick("model", slot) : slot
+    const tokens = (model?.contextWindowTokens ?? Infinity) * FITTED_TOOLS_SHARE
+    for (const [index, equipment] of fitted.entries()) {
+      const count = Math.floor((MAX_TOOLS - tools.size) / (fitted.length - index))
+      for (const [name, tool] of Object.entries(await equipment.toolsWithin!(this.context, { count, tokens })))
+        if (!this.#spec.tools.has(name)) tools.set(name, tool)
     }
     return tools
   }

@@ -49,6 +49,7 @@ export const callsAs = (sessions: Sessions["Service"], principal: Principal, run
     create: (request) => run(Effect.map(sessions.create(principal, request), remember)),
     send: (id, request) => run(sessions.send(at(id), id, request)),
     answer: (id, request) => run(sessions.answer(at(id), id, request)),
+    compact: (id, request) => run(sessions.compact(at(id), id, request)),
     cancel: (id, request) => run(sessions.cancel(at(id), id, request)),
     end: (id, request) => run(sessions.end(at(id), id, request)),
     fork: (id, request) => run(Effect.map(sessions.fork(at(id), id, request), remember)),

@@ -98,16 +98,18 @@ export const admitEditor = (principal: Principal, { equipment }: AgentSpec, id: 
   return admit(id)
 }
 
+export type Posting = SendRequest & Pick<SessionData["user.message"], "compact">
+
 export const messageDraft = (
   { intake }: Generation["Service"],
   executor: Executor["Service"],
   spec: AgentSpec,
   principal: Principal,
   row: SessionRow,
-  request: SendRequest,
+  request: Posting,
 ): { data: SessionData["user.message"]; draft: Draft; blobs: ReadonlyArray<Blob> } => {
   const { owner, sessionId } = row.summary
-  const { outputSchema, turnPolicy } = request
+  const { outputSchema, turnPolicy, compact } = request
   if (outputSchema !== undefined) {
     intake.json("outputSchema", outputSchema)
     // Anyone with a session can send one, and a pattern can be written to keep the validator busy for hours.
@@ -120,6 +122,7 @@ export const messageDraft = (
     id: request.id === undefined ? randomId(executor) : EventId.parse(request.id),
     ...said,
     ...(principal.id !== owner && { principal }),
+    ...(compact && { compact }),
     ...(outputSchema && { outputSchema }),
     ...(turnPolicy !== undefined && { turnPolicy: parseTurnPolicy(turnPolicy) }),
   }

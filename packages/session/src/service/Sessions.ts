@@ -67,6 +67,7 @@ import {
   isOwner,
   messageDraft,
   parseAnswer,
+  type Posting,
   sourceOf,
 } from "./Requests.ts"
 import { factFor } from "./ShownErrors.ts"
@@ -141,20 +142,29 @@ class SessionService {
     )
   }
 
-  readonly send: (principal: Principal, id: string, request: SendRequest) => Result<MessageReceipt> = Effect.fnUntraced(
-    { self: this },
-    function* (principal, id, request) {
-      const row = yield* this.#open(principal, id, request, ["message", "id", "outputSchema", "turnPolicy"])
-      if (row.summary.status === "completed")
-        return yield* conflict("This session has ended. Start a new one, or fork it.")
-      const spec = yield* attempt(() => this.#present(row.summary.agent))
+  send(principal: Principal, id: string, request: SendRequest): Result<MessageReceipt> {
+    const opened = this.#open(principal, id, request, ["message", "id", "outputSchema", "turnPolicy"])
+    return Effect.flatMap(opened, (row) => this.#post(principal, row, request))
+  }
+
+  /** Queues a turn that only summarises the history. */
+  compact(principal: Principal, id: string, request: Continuing): Result<MessageReceipt> {
+    return Effect.flatMap(this.#open(principal, id, request, []), (row) =>
+      this.#post(principal, row, { message: "Summarise the conversation so far.", compact: true }),
+    )
+  }
+
+  readonly #post: (principal: Principal, row: SessionRow, request: Posting) => Result<MessageReceipt> =
+    Effect.fnUntraced({ self: this }, function* (principal, row, request) {
+      const { status, agent, sessionId } = row.summary
+      if (status === "completed") return yield* conflict("This session has ended. Start a new one, or fork it.")
+      const spec = yield* attempt(() => this.#present(agent))
       const { data, draft, blobs } = yield* attempt(() =>
         messageDraft(this.#generation, this.#executor, spec, principal, row, request),
       )
-      const [receipt] = yield* this.#enqueue(id, draft, blobs, spec.limits.queuedMessages)
+      const [receipt] = yield* this.#enqueue(sessionId, draft, blobs, spec.limits.queuedMessages)
       return { id: data.id, seq: receipt!.seq, duplicate: receipt!.duplicate }
-    },
-  )
+    })
 
   /** Succeeds once the answer is on record, as it also does for the same answer again. */
   answer(principal: Principal, id: string, request: InputAnswer & Continuing): Result<{ readonly seq: number }> {

@@ -1,5 +1,4 @@
 import type { Json } from "@evabus/core"
-import * as Predicate from "effect/Predicate"
 import type { JsonSchema } from "../model/Model.ts"
 import { parseJson } from "../model/Reply.ts"
 import { expand, fieldOf, listAt } from "./Schemas.ts"
@@ -51,8 +50,8 @@ export const mendArguments = (input: Json, root: JsonSchema): Json => {
     const meant = typeof given === "string" && !takes(schemas, given) ? unquoted(given) : undefined
     const value = meant !== undefined && typeof meant !== "string" && takes(schemas, meant) ? meant : given
     if (Array.isArray(value)) return value.map((item: Json, index) => mend(item, itemSchemas(schemas, index)))
-    if (!Predicate.isObject(value)) return value
-    const fields = Object.entries<Json>(value).flatMap(([name, field]) => {
+    if (typeof value !== "object" || value === null) return value
+    const fields = Object.entries(value).flatMap(([name, field]) => {
       const own = propertySchemas(schemas, name)
       const isAbsent =
         field === null &&

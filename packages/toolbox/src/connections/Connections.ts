@@ -9,6 +9,7 @@ import { Account, type Connection } from "./Account.ts"
 import type { ConnectionOptions, Protocol } from "./Connection.ts"
 import { checkConnectionName, prefixOf } from "./Names.ts"
 import { namesServer } from "./OAuth.ts"
+import { chooseOffer, toolsNamed } from "./Offer.ts"
 import { checkCombination, commonParsers, isPerUser } from "./Options.ts"
 import { foundTools, searchTool } from "./Search.ts"
 import { connectionPath, SignIns } from "./SignIns.ts"
@@ -74,19 +75,14 @@ const openSignIns = Effect.fnUntraced(function* (
   return signIns
 })
 
-const offered = async (account: Account, ctx: EquipmentContext): Promise<Array<[string, AnyTool]>> => {
+/** Brings the account's catalog up to date, and gives the tools that this step has called, whether or not they were offered. */
+const calledTools = async (account: Account, ctx: EquipmentContext): Promise<Array<readonly [string, AnyTool]>> => {
   const { link, connection } = account
   const called = (ctx.state.turn?.calls ?? []).flatMap(({ tool, phase }) =>
     phase !== "done" && tool.startsWith(prefixOf(connection.name)) ? [tool] : [],
   )
   await (called.length > 0 && !link.catalog ? link.ready().catch(() => {}) : link.refresh())
-  const { catalog } = link
-  if (!catalog) return called.map((name) => [name, account.placeholder(name)])
-  const names = catalog.isLarge ? [...foundTools(ctx).toSorted(), ...called] : catalog.names()
-  return names.flatMap((name) => {
-    const tool = catalog.tool(name)
-    return tool ? [[name, tool]] : []
-  })
+  return link.catalog ? toolsNamed([link.catalog], called) : called.map((name) => [name, account.placeholder(name)])
 }
 
 /** An agent's `connections`, as equipment. Nothing connects until a step needs its tools. */
@@ -153,16 +149,20 @@ export const equipConnections = (slots: Slots, protocols: Protocols, given: Equi
       }),
       probes: Object.fromEntries(connections.map((each) => [`connection ${each.name}`, () => probe(each)])),
       instructions: () => instructions,
-      async tools(ctx) {
+      async toolsWithin(ctx, room) {
         const mine = accountsOf(ctx)
-        const tools = (await Promise.all(mine.map((account) => offered(account, ctx)))).flat()
+        const called = (await Promise.all(mine.map((account) => calledTools(account, ctx)))).flat()
+        const { tools, needsSearch } = chooseOffer(
+          mine.map(({ link }) => link.catalog),
+          foundTools(ctx),
+          room,
+        )
         // A search that was parked for a sign-in must still find its tool, even if every catalog turns out to be small.
         const isSearching = ctx.state.turn?.calls.some(
           ({ tool, phase }) => tool === "connection_search" && phase !== "done",
         )
-        if (isSearching || mine.some(({ link }) => link.catalog?.isLarge ?? true))
-          tools.push(["connection_search", search])
-        return Object.fromEntries(tools)
+        if (isSearching || needsSearch) tools.push(["connection_search", search])
+        return Object.fromEntries([...tools, ...called])
       },
     },
   ]

@@ -1,23 +1,23 @@
-import { didYouMean, invalid, type Json, quote } from "@evabus/core"
-import { type AnyTool, clip, defineTool, Suspension, type TurnContext } from "@evabus/session"
+import { didYouMean, FOUND_TOOLS, invalid, type Json, quote } from "@evabus/core"
+import { type AnyTool, clip, defineTool, type EquipmentContext, Suspension, type TurnContext } from "@evabus/session"
 import * as Predicate from "effect/Predicate"
 import * as Schema from "effect/Schema"
 import type { Account } from "./Account.ts"
 import { needsSignIn } from "./Credentials.ts"
 
-const FOUND = "eva.connections.found"
 /** Past this, the tools that were found longest ago are no longer offered. */
 const MAX_FOUND_TOOLS = 60
 const DEFAULT_HITS = 8
-const MAX_HITS = 20
+export const MAX_HITS = 20
 const MAX_QUERY_CHARACTERS = 500
 const MAX_SUMMARY_BYTES = 300
 
 const namesIn = (value: Json | undefined): Array<string> =>
   Array.isArray(value) ? value.filter(Predicate.isString) : []
 
-/** The tools that this session's searches have found. */
-export const foundTools = (ctx: TurnContext): Array<string> => namesIn(ctx.values.get(FOUND))
+/** The tools that this session's searches have found, with the best hit of the latest search last. */
+export const foundTools = ({ state: { turn, values } }: EquipmentContext): Array<string> =>
+  turn?.recovery?.omitted?.foundTools ? [] : namesIn(values[FOUND_TOOLS])
 
 const Input = Schema.Struct({
   query: Schema.optionalKey(
@@ -69,8 +69,8 @@ export const searchTool = (accountsOf: (ctx: TurnContext) => Array<Account>): An
         const tool = catalog.tool(name)
         if (tool) tools.push({ name, description: clip(tool.description, MAX_SUMMARY_BYTES) })
       }
-      const names = tools.map(({ name }) => name)
-      ctx.values.update(FOUND, (before) =>
+      const names = tools.map(({ name }) => name).toReversed()
+      ctx.values.update(FOUND_TOOLS, (before) =>
         [...namesIn(before).filter((name) => !names.includes(name)), ...names].slice(-MAX_FOUND_TOOLS),
       )
       return { tools, matches: hits.length, ...(unavailable.length > 0 && { unavailable }) }
