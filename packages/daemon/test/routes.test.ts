@@ -75,6 +75,7 @@ const ROUTES: Record<string, Row> = {
   "POST /v1/session/:id": owned({ message: "hi" }),
   "POST /v1/session/:id/turn": owned({ message: "hi" }),
   "POST /v1/session/:id/input": owned({ requestId: "req_1", decision: "deny" }),
+  "POST /v1/session/:id/compact": owned({}),
   "POST /v1/session/:id/cancel": owned({}),
   "POST /v1/session/:id/end": owned({}),
   "POST /v1/session/:id/fork": owned({}),
