@@ -200,6 +200,22 @@ export const suites: ReadonlyArray<Suite> = [
     ],
   },
   {
+    name: "sessions",
+    runs: 1,
+    needsModel: false,
+    contenders: [
+      { name: "5000-turns", file: "scale/sessions.ts", steps: ["turns"] },
+      { name: "100-photos", file: "scale/sessions.ts", steps: ["photos"] },
+      { name: "3-pdfs", file: "scale/sessions.ts", steps: ["documents"] },
+    ],
+    columns: [
+      { metric: "peakRssMegabytes", title: "peak RSS, MB", decimals: 0 },
+      { metric: "newMillis", title: "after a restart, ms: a new session's turn", decimals: 0 },
+      { metric: "firstMillis", title: "this session's first", decimals: 0 },
+      { metric: "secondMillis", title: "its second", decimals: 0 },
+    ],
+  },
+  {
     name: "parked",
     runs: 1,
     needsModel: true,

@@ -1,8 +1,10 @@
+import { filesIn } from "@evabus/core"
 import { defineActor, defineAgent, defineTool, type Runtime, scriptedModel } from "@evabus/runtime"
 import { checkLog } from "@evabus/testing"
 import { afterAll, beforeAll, expect, test } from "vitest"
 import { type Postgres, startPostgres } from "../../adapter-postgres/test/Server.ts"
 import { logged, payloads, range, start, until } from "../../runtime/test/helpers.ts"
+import { photo } from "../../runtime/test/files.ts"
 import { keys } from "./Nodes.ts"
 
 let server: Postgres
@@ -56,3 +58,38 @@ test.each(["", "inner"])(
     expect(await payloads(eva, "/out")).toMatchObject(range(2 * keys.length).map(() => ({ output: "done" })))
   },
 )
+
+test("files and snapshots serve a session on whichever node runs it, and go when it is deleted", async () => {
+  const file = photo("a", 1_000_000)
+  const model = scriptedModel(({ messages }) => String(JSON.stringify(messages[0]).includes(file.data)))
+  const database = await server.database()
+  const options = { database, agents: { a: defineAgent({ model }) } }
+  const [one, two] = await Promise.all([start({ ...options, cluster: "a:1" }), start({ ...options, cluster: "b:1" })])
+  await until(async () => (await one.status()).nodes!.filter(({ partitions }) => partitions.length === 8).length === 2)
+  const ids = await Promise.all(range(6).map(async () => (await one.sessions.create({ message: [file] })).id))
+  const ask = (eva: Runtime) =>
+    Promise.all(ids.map(async (id) => (await eva.sessions.open(id).send("x".repeat(70_000))).text))
+  expect(await ask(two)).toEqual(ids.map(() => "true"))
+  await one.close()
+  expect(await ask(two)).toEqual(ids.map(() => "true"))
+  const [{ id } = { id: "" }] = filesIn((await two.sessions.open(ids[0]!).state()).messages)
+  expect(Buffer.from(await two.sessions.open(ids[0]!).file(id)).toString("base64")).toBe(file.data)
+
+  const counts = [
+    "session_blobs WHERE part = 0 AND id LIKE 'f%'",
+    "session_snapshots",
+    "session_blob_uses WHERE id LIKE 'f%'",
+  ]
+  const stored = () =>
+    server.query(database, counts.map((from) => `SELECT count(*) FROM eva.${from}`).join(" UNION ALL "))
+  expect(await stored()).toBe("1\n6\n6")
+  for (const each of ids) await two.admin.deleteSession(each)
+  expect(await stored()).toBe("0\n0\n0")
+})
+
+test("endAfter ends idle sessions on every node", async () => {
+  const eva = await pair({ agents: { a: defineAgent({ ...listening, model: "scripted/echo", endAfter: "1 second" }) } })
+  await eva.publish(keys.map((key) => ({ topic: "/in", key })))
+  await until(async () => (await eva.sessions.list({ status: "completed" })).items.length === keys.length)
+  expect(await eva.admin.prune({ rules: [{ maxBytes: 1 }] })).toMatchObject({ sessions: keys.length })
+})

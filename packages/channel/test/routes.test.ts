@@ -235,7 +235,7 @@ test("linked files are fetched, and one that uploadPolicy refuses stores nothing
   expect(await Promise.all(refused.map(status))).toEqual([413, 413, 400, 503])
   expect(await facts(eva, "session.created")).toEqual([])
   expect(await status({ url: "abcd" })).toBe(200)
-  expect(await facts(eva, "user.message")).toMatchObject([{ content: [{ text: "see" }, { data: btoa("abcd") }] }])
+  expect(await facts(eva, "user.message")).toMatchObject([{ content: [{ text: "see" }, { bytes: 4 }] }])
 })
 
 test("only the origins in cors may call from a page", async () => {

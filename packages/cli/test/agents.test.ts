@@ -1,3 +1,5 @@
+import { readFileSync, writeFileSync } from "node:fs"
+import { join } from "node:path"
 import { expect, test } from "vitest"
 import { patiently, Project } from "./Project.ts"
 
@@ -59,4 +61,33 @@ test("Ctrl-C cancels the turn, which status counts under its agent", async () =>
   expect((await project.run(["status"])).stdout).toMatch(/ON\nsupport \(agent\) +active +\d+ +1 [^\n]*\n$/u)
   chat.child.kill("SIGINT")
   expect(await chat.ended).toMatchObject({ code: 1, stdout: expect.stringContaining('"stopReason":"cancelled"') })
+})
+
+test("a file goes in with chat, and comes back by its ID and in both exports, which import still reads", async () => {
+  const project = await served()
+  const pdf = Buffer.alloc(13_000_000, "%PDF\u0000")
+  writeFileSync(join(project.dir, "a.pdf"), pdf)
+  project.write("b.ts", "export {}")
+  const chat = await project.run(["chat", "support", "Read", "--file", "a.pdf", "--file", "b.ts"])
+  const id = /--resume (\S+)/u.exec(chat.stderr)![1]!
+  const { stdout } = await project.run(["sessions", "show", id])
+  expect(stdout).toContain("+ a.pdf (application/pdf, 13,000,000 bytes) f_")
+  const file = /b\.ts \(text\/plain, 9 bytes\) (\S+)/u.exec(stdout)![1]!
+  expect((await project.run(["sessions", "file", id, file])).stdout).toBe("export {}")
+
+  const holdsBoth = (lines: string): boolean =>
+    lines.split("\n").some((line) => {
+      const { data, payload = data } = JSON.parse(line || "{}")
+      return payload?.content?.[1].data === pdf.toString("base64") && payload.content[2].data === btoa("export {}")
+    })
+  expect(holdsBoth((await project.run(["sessions", "export", id])).stdout)).toBe(true)
+  await project.json("emit", "/after", "1")
+  const [exported] = await project.json("export", "log.jsonl")
+  expect(holdsBoth(readFileSync(join(project.dir, "log.jsonl"), "utf8"))).toBe(true)
+  expect(await (await served()).json("import", "log.jsonl")).toMatchObject([
+    { stored: 1, skipped: { runtime: Object(exported).events - 1 } },
+  ])
+  expect(await project.run(["chat", "Read", "--file", "none.pdf"])).toMatchObject({
+    stderr: expect.stringContaining("none.pdf cannot be read"),
+  })
 })

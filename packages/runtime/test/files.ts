@@ -1,4 +1,5 @@
 import { execFileSync } from "node:child_process"
+import type { FilePart } from "../src/index.ts"
 
 /** The files under `data` that hold `text`. Another process reads them, since closing one here would drop the store's lock. */
 export const holders = (data: string, text: string): Array<string> => {
@@ -8,3 +9,11 @@ export const holders = (data: string, text: string): Array<string> => {
     console.log(JSON.stringify(found.map(({ name }) => name)))`
   return JSON.parse(execFileSync(process.execPath, ["-e", script, data, text], { encoding: "utf8" }))
 }
+
+/** An image whose bytes are its name, over and over. */
+export const photo = (name: string, bytes = 1000): FilePart => ({
+  type: "image",
+  mediaType: "image/png",
+  name,
+  data: Buffer.alloc(bytes, `${name} photo `).toString("base64"),
+})

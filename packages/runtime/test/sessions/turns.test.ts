@@ -70,11 +70,12 @@ test("a message with an ID is taken once", async () => {
 
 test("an image reaches the model; a message that is too large, empty or malformed is refused", async () => {
   const model = watched(() => "A cat.")
-  const { session } = await chat({ model, limits: { messageBytes: 100 } })
+  const { session } = await chat({ model, limits: { messageBytes: 100, fileBytes: 75 } })
   const image = { type: "image", mediaType: "image/png", data: "aGk=" } as const
   await session.send([{ type: "text", text: "What is it?" }, image])
   expect(model.requests[0]!.messages).toMatchObject([{ content: [{ text: "What is it?" }, image] }])
-  await expect(async () => session.send([{ ...image, data: "A".repeat(104) }])).rejects.toThrow(/100 bytes/u)
+  await expect(async () => session.send([{ ...image, data: "A".repeat(104) }])).rejects.toThrow(/75 bytes/u)
+  await expect(async () => session.send("a".repeat(101))).rejects.toThrow(/100 bytes/u)
   await expect(async () => session.send([{ ...image, data: "not base64!" }])).rejects.toThrow(/base64/u)
   await expect(async () => session.send(" \n")).rejects.toThrow("empty")
   expect(await dataOf(session, "user.message")).toHaveLength(1)

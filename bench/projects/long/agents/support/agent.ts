@@ -1,0 +1,3 @@
+import { defineAgent } from "evabus"
+
+export default defineAgent({ limits: { tokensPerSession: 1e12 } })

@@ -1,0 +1,3 @@
+model: local/bench
+providers:
+  local: { api: openai-chat, baseUrl: "${LONG_MODEL_URL}" }
