@@ -84,7 +84,7 @@ test("a file goes in with chat, and comes back by its ID and in both exports, wh
   await project.json("emit", "/after", "1")
   const [exported] = await project.json("export", "log.jsonl")
   expect(holdsBoth(readFileSync(join(project.dir, "log.jsonl"), "utf8"))).toBe(true)
-  expect(await (await served()).json("import", "log.jsonl")).toMatchObject([
+  expect(await (await served()).json("import", join(project.dir, "log.jsonl"))).toMatchObject([
     { stored: 1, skipped: { runtime: Object(exported).events - 1 } },
   ])
   expect(await project.run(["chat", "Read", "--file", "none.pdf"])).toMatchObject({
