@@ -1,3 +1,4 @@
+import type { DeliveryOptions } from "@evabus/agent-runtime"
 import type { ContentPart, Json, ReplyPart, Usage } from "@evabus/core"
 
 export type JsonSchema = { readonly [keyword: string]: Json }
@@ -77,15 +78,19 @@ export interface ModelCall {
  *
  * `generate` rejects with an `EvaError` whose `retryable` says whether another attempt could help. Its `context` has
  * `retryAfterMs` where the provider named a wait, and `overflow: true` where the request was too long for the window.
+ * A retryable `unavailable` or `timeout` before any text counts as an outage, unless `context.badReply` says that the
+ * provider did answer. A retryable `resource_exhausted` counts as a 429.
  * A stream that ends without its finish marker is a retryable error. No error holds a key.
  */
 export interface Model {
   /** Why every call would fail, where that is known without making one. */
   readonly problem?: string | undefined
-  /** `provider/name`. */
+  /** `provider/name`. The models of one provider share its pause after a 429 or an outage. */
   readonly id: string
   /** How many tokens a request may hold. */
   readonly contextWindowTokens: number
+  /** How many calls its provider takes, counted over all agents and all its models that have the same `rate`. */
+  readonly rate?: DeliveryOptions["rate"]
   /** Whether its provider has a web search tool. */
   readonly searchesWeb?: boolean | undefined
   generate(request: ModelRequest, call: ModelCall): Promise<ModelReply>

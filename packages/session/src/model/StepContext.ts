@@ -13,12 +13,16 @@ import type { Model, ModelMessage, ToolSpec } from "./Model.ts"
 
 /** What a step's request holds beside the conversation. */
 export interface Prompt {
-  readonly models: ReadonlyArray<Model>
   readonly system: string
   readonly preamble: ReadonlyArray<ModelMessage>
   readonly tools: ReadonlyArray<ToolSpec>
   readonly tokens: number
 }
+
+/** OpenAI, and many servers that follow it, refuse a request with more. */
+const MAX_TOOLS = 128
+/** How much of the window the tools of an agent's connections may take. */
+const FITTED_TOOLS_SHARE = 0.4
 
 /** By a turn's first message, what each instructions function gave. A prompt that stays the same keeps the provider's cache. */
 const turnInstructions = new WeakMap<UserMessage, Map<InstructionsFunction, string>>()
@@ -70,14 +74,27 @@ export class StepContext {
       if (tool) tools.set(name, tool)
       else tools.delete(name)
     }
+    const fitted = this.#spec.equipment.filter((equipment) => equipment.toolsWithin !== undefined)
+    const { model: slot } = this.#spec
+    const model = isDynamic(slot) ? await this.#pick("model", slot) : slot
+    const tokens = (model?.contextWindowTokens ?? Infinity) * FITTED_TOOLS_SHARE
+    for (const [index, equipment] of fitted.entries()) {
+      const count = Math.floor((MAX_TOOLS - tools.size) / (fitted.length - index))
+      for (const [name, tool] of Object.entries(await equipment.toolsWithin!(this.context, { count, tokens })))
+        if (!this.#spec.tools.has(name)) tools.set(name, tool)
+    }
     return tools
   }
 
-  async prompt(): Promise<Prompt> {
-    const { model: slot, fallback, instructions, equipment, gate } = this.#spec
-    const model = await this.#pick("model", slot)
+  /** The agent's model, and then its fallbacks. */
+  async models(): Promise<ReadonlyArray<Model>> {
+    const model = await this.#pick("model", this.#spec.model)
     if (!model) throw invalid("defineDynamic chose no model. Its choose must always name one.")
+    return [model, ...this.#spec.fallback]
+  }
 
+  async prompt(): Promise<Prompt> {
+    const { instructions, equipment, gate } = this.#spec
     const said = { system: new Array<string>(), user: new Array<string>() }
     for (const [index, each] of instructions.entries()) {
       const { content = "", role = "system" } = (await this.#pick(`instructions.${index}`, each)) ?? {}
@@ -99,7 +116,7 @@ export class StepContext {
       tools.push({ name, description: tool.description, inputSchema: facts.inputSchema })
       tokens += facts.tokens
     }
-    return { models: [model, ...fallback], system, preamble: said.user.map(userText), tools, tokens }
+    return { system, preamble: said.user.map(userText), tools, tokens }
   }
 
   async #instruct(give: InstructionsFunction): Promise<string> {

@@ -16,6 +16,7 @@ import { isDynamic } from "../define/Dynamic.ts"
 import type { AgentSpec } from "../define/Spec.ts"
 import { parseMessage } from "../Files.ts"
 import type { Model } from "../model/Model.ts"
+import { Providers } from "../model/Providers.ts"
 import { Queues } from "../Queues.ts"
 import { controlTopic, messageTopic, wakeDraft, wakeTopic } from "../Records.ts"
 import { messageFrom, sharedParticipant } from "../Stored.ts"
@@ -60,6 +61,7 @@ const subscribers = Effect.fnUntraced(function* (
   const toolServices = { invocations, journals: yield* Journals, actorTimers: yield* ActorTimers }
   // Two copies of one session would each record a history of their own, so all generations share them.
   const sessions = yield* sharedParticipant(`sessions ${name}`, () => new LiveSessions(log, name))
+  const providers = yield* Providers.shared
   const queues = yield* Queues.shared
   const runs = new Set<TurnRun>()
   if (spec.endAfterMillis !== undefined) yield* Effect.forkScoped(expireIdleSessions(name, spec.endAfterMillis))
@@ -67,7 +69,7 @@ const subscribers = Effect.fnUntraced(function* (
   const runTurn = async (live: Live, delivery: Delivery): Promise<void> => {
     live.code = code
     live.runs++
-    const run = new TurnRun(live, delivery, toolServices)
+    const run = new TurnRun(live, delivery, toolServices, providers)
     try {
       await live.withOrigins()
       if (delivery.draining) return delivery.end({ _tag: "Release" })
