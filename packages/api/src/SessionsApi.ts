@@ -137,6 +137,11 @@ export const SessionsApi = HttpApiGroup.make("sessions")
       headers: proof,
       success: HttpApiSchema.StreamUint8Array(),
     }).annotate(OpenApi.Summary, "Download a file that a session's events name"),
+    get("request", "/v1/session/:id/request", {
+      params,
+      query: { seq: optionalKey(Seq) },
+      success: Struct({ seq: Seq, model: Text, request: Schema.JsonObject }),
+    }).annotate(OpenApi.Summary, "What the model was sent in a session's last request, or the last up to seq"),
     get("waiting", "/v1/approvals", {
       query: page,
       success: Struct({ items: Schema.Array(WaitingInput), next: optionalKey(Text) }),

@@ -32,6 +32,10 @@ test("chat prints the answer alone, spells out control characters, and resumes",
     expect.objectContaining({ type: "turn.completed", data: { turn: 2, stopReason: "final" } }),
   )
   expect((await project.run(["sessions", "show", id])).stdout).toContain("> Hello\n\\u001b[2JHello\nBye\n> again\n")
+  const [seq] = /^\d+/mu.exec((await project.run(["sessions", "show", id, "--requests"])).stdout)!
+  expect(JSON.parse((await project.run(["sessions", "show", id, "--request", seq])).stdout)).toMatchObject({
+    request: { system: "Help.", messages: [{ content: [{ text: "Hello" }] }] },
+  })
   expect((await project.json("sessions", "export", id))[0]).toMatchObject({ type: "session.created" })
 })
 

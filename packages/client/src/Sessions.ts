@@ -100,6 +100,7 @@ export const sessionCalls = ({ connection, nextId, run, orClosing }: Shared): Se
           async (response) => new Uint8Array(await response.arrayBuffer()),
         ),
       ),
+    request: (id, query) => run(() => send(connection, "GET /v1/session/:id/request", { params: { id }, query })),
     list: (query) => run(() => send(connection, "GET /v1/session", { query })),
     waiting: (query) => run(() => send(connection, "GET /v1/approvals", { query })),
     stream,

@@ -93,6 +93,15 @@ export interface Sent {
   events(this: void): AsyncIterable<SessionEvent>
 }
 
+/** What a model was sent. */
+export interface PastRequest {
+  /** Of its `context.built`, or for a summary, its `context.compacted`. */
+  readonly seq: number
+  readonly model: string
+  /** The `ModelRequest` that the model's `generate` was given. */
+  readonly request: JsonObject
+}
+
 /** The session routes, one method each. */
 export interface SessionCalls {
   create(request: CreateSessionRequest): Promise<SessionGrant>
@@ -108,6 +117,7 @@ export interface SessionCalls {
   /** Only an anonymous caller needs the continuation token to read. */
   get(sessionId: string, request?: Continuing): Promise<SessionSummary>
   file(sessionId: string, fileId: string, request: Continuing): Promise<Uint8Array<ArrayBuffer>>
+  request(sessionId: string, query: { readonly seq?: number | undefined }): Promise<PastRequest>
   list(query: SessionQuery): Promise<Paged<SessionSummary>>
   stream(sessionId: string, query: SessionStreamQuery & Continuing & Abortable): AsyncIterable<SessionEvent>
   waiting(query: PageQuery): Promise<Paged<WaitingInput>>

@@ -103,6 +103,13 @@ export interface CarriedTurn {
   readonly answer?: Json | undefined
 }
 
+/** The hashes under which the parts of a request that are not its conversation are stored. */
+export interface PromptIds {
+  readonly instructions: ReadonlyArray<string>
+  /** The tool list, with the request's settings. */
+  readonly tools: string
+}
+
 /** The `data` of each type of session event. */
 export interface SessionData {
   "session.created": {
@@ -158,6 +165,8 @@ export interface SessionData {
     readonly tokens: number
     /** What each `defineDynamic` chose for this step, where it chose anew, and which notes were recalled. */
     readonly choices?: { readonly [slot: string]: string | null }
+    /** Absent where it is the same as for the session's last request. */
+    readonly prompt?: PromptIds
   }
   "model.delta": { readonly text: string }
   "reasoning.delta": { readonly text: string }
@@ -221,7 +230,12 @@ export interface SessionData {
   }
   "subagent.completed": { readonly sessionId: string; readonly usage: Usage }
   /** A summary on `trial` is a recovery from a failed call. It lasts only if the model then answers. */
-  "context.compacted": Compaction & { readonly usage: Usage; readonly trial?: true }
+  "context.compacted": Compaction & {
+    readonly usage: Usage
+    readonly trial?: true
+    /** The hash under which the request for the summary is stored. */
+    readonly request?: string
+  }
   /** `output` is the answer as JSON, where an `outputSchema` asked for that. */
   "turn.completed": {
     readonly turn: number

@@ -7,6 +7,7 @@ import type {
   InputAnswer,
   MessageInput,
   MessageReceipt,
+  PastRequest,
   SendOptions,
   Sent,
   SessionCalls,
@@ -52,6 +53,8 @@ export interface Session {
   events(query?: SessionStreamQuery & Abortable): AsyncIterable<SessionEvent>
   /** The bytes of a file that its events name. */
   file(id: string): Promise<Uint8Array<ArrayBuffer>>
+  /** The last request to its model, or the last one up to the event at `seq`. Only the operator may ask. */
+  request(query?: { readonly seq?: number | undefined }): Promise<PastRequest>
   /** The fold of its events so far. */
   state(): Promise<SessionState>
   summary(): Promise<SessionSummary>
@@ -167,6 +170,7 @@ export const sessionMethods = (calls: SessionCalls): SessionMethods => {
       },
       events: (query = {}) => calls.stream(id, { ...query, continuationToken }),
       file: (fileId) => calls.file(id, fileId, { continuationToken }),
+      request: (query = {}) => calls.request(id, query),
       async state() {
         let state = emptySession
         for await (const event of session.events({ follow: false })) state = foldSession(state, event)

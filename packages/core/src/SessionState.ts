@@ -11,6 +11,7 @@ import type {
   JsonObject,
   Message,
   ParentCall,
+  PromptIds,
   SessionData,
   SessionFact,
 } from "./SessionEvent.ts"
@@ -99,6 +100,8 @@ export interface SessionState {
   readonly uncertain: ReadonlyArray<Pick<Call, "tool" | "input">>
   /** The values of `defineState`, by name. */
   readonly values: JsonObject
+  /** Of its last request. */
+  readonly prompt?: PromptIds | undefined
   /** What each `defineDynamic` last chose, and in which turn. */
   readonly choices: { readonly [slot: string]: { readonly name: string | null; readonly turn: number } }
 }
@@ -295,7 +298,9 @@ export const foldSession = (state: SessionState, { type, data }: SessionFact): S
       )
       const next =
         chosen.length > 0 ? { ...state, choices: { ...state.choices, ...Object.fromEntries(chosen) } } : state
-      return inTurn(next, () => ({ draft: { model: data.model, text: "", reasoning: "" } }))
+      return inTurn(data.prompt ? { ...next, prompt: data.prompt } : next, () => ({
+        draft: { model: data.model, text: "", reasoning: "" },
+      }))
     }
     case "model.delta":
       return inTurn(state, ({ draft }) => ({ draft: draft && { ...draft, text: draft.text + data.text } }))
@@ -357,7 +362,7 @@ export const foldSession = (state: SessionState, { type, data }: SessionFact): S
       return { ...state, children, usage: addUsage(state.usage, data.usage) }
     }
     case "context.compacted": {
-      const { usage, trial, ...compaction } = data
+      const { usage, trial, request: _, ...compaction } = data
       return spend(trial ? inTurn(state, () => ({ trialCompaction: compaction })) : compacted(state, compaction), usage)
     }
     case "turn.completed":

@@ -73,6 +73,7 @@ export const makeSessionRoutes = (
         sessions.file(caller.principal, params.id, params.file, { continuationToken: headers[CONTINUATION_HEADER] }),
         ({ mediaType, stream }) => Response.stream(stream, { contentType: mediaType, headers: DOWNLOAD_HEADERS }),
       ),
+    request: ({ caller, params, query }) => sessions.request(caller.principal, params.id, query),
     waiting: ({ caller, query }) => sessions.waiting(caller.principal, query),
     stream: ({ caller, params, query: { follow = true, until, ...query }, headers, ...call }) => {
       const continuationToken = headers[CONTINUATION_HEADER] ?? query.continuationToken

@@ -93,6 +93,7 @@ export {
   type MessageReceipt,
   type Note,
   type Paged,
+  type PastRequest,
   type PendingTimer,
   type Principal,
   type Pruned,

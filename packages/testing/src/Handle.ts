@@ -146,6 +146,7 @@ export const makeHandle = async <A extends Actors>(world: World): Promise<TestRu
     get: (id) => call(viaSessions((sessions) => sessions.get(operator, id))),
     file: (id, fileId) =>
       call(viaSessions((sessions) => Effect.flatMap(sessions.file(operator, id, fileId), wholeFile))),
+    request: (id, query) => call(viaSessions((sessions) => sessions.request(operator, id, query))),
     list: (query) => call(viaSessions((sessions) => sessions.list(operator, query))),
     waiting: (query) => call(viaSessions((sessions) => sessions.waiting(operator, query))),
     stream: (id, query) =>

@@ -7,6 +7,7 @@ import {
   invalid,
   openRequests,
   type Paged,
+  type Session,
   type SessionQuery,
   type SessionSummary,
 } from "@evabus/core"
@@ -44,9 +45,35 @@ const describe = ({ items, next }: Paged<SessionSummary>): Array<string> =>
 export const list = ({ dir, json, ...query }: SessionQuery & Shared): Promise<void> =>
   withDaemon(dir, async (eva) => show(json, await eva.sessions.list(query), describe))
 
-export const read = ({ dir, json, session: id }: One): Promise<void> =>
+const printRequest = async (session: Session, which: string, json: boolean): Promise<void> => {
+  if (!/^(?:last|\d{1,15})$/u.test(which)) throw invalid('--request takes a seq, as --requests lists them, or "last".')
+  const found = await session.request(which === "last" ? {} : { seq: Number(which) })
+  await show(json, found, () => JSON.stringify(found, null, 2).split("\n"))
+}
+
+const listRequests = async (session: Session, json: boolean): Promise<void> => {
+  const items: Array<{ seq: number; time: number; turn: number; for: "reply" | "summary" }> = []
+  let turn = 0
+  for await (const { seq, time, type, data } of session.events({ follow: false })) {
+    if (type === "turn.started") turn = data.turn
+    else if (type === "context.built") items.push({ seq, time, turn, for: "reply" })
+    else if (type === "context.compacted" && data.request) items.push({ seq, time, turn, for: "summary" })
+  }
+  const rows = items.map((item) => [String(item.seq), instant(item.time), item.turn, item.for])
+  await show(json, { items }, () => table([["SEQ", "TIME", "TURN", "FOR"], ...rows]))
+}
+
+interface Reading extends One {
+  readonly requests: boolean
+  readonly request: string | undefined
+}
+
+export const read = ({ dir, json, session: id, requests, request }: Reading): Promise<void> =>
   withDaemon(dir, async (eva) => {
     const session = eva.sessions.open(id)
+    if (requests && request !== undefined) throw invalid("Give --requests or --request, not both.")
+    if (request !== undefined) return printRequest(session, request, json)
+    if (requests) return listRequests(session, json)
     const summary = await session.summary()
     if (json) return print(JSON.stringify({ ...summary, messages: (await session.state()).messages }))
     const { agent, owner, status, turns, tokens } = summary
@@ -57,7 +84,7 @@ export const read = ({ dir, json, session: id }: One): Promise<void> =>
       state = foldSession(state, event)
       transcript.replay(event)
     }
-    for (const request of openRequests(state)) transcript.request(request)
+    for (const waiting of openRequests(state)) transcript.request(waiting)
   })
 
 export const exportEvents = ({ dir, session: id }: One): Promise<void> =>

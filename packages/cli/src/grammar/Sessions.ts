@@ -44,10 +44,17 @@ export const sessions = Command.make("sessions").pipe(
       Command.withDescription("List sessions, newest first"),
       Command.withExamples([{ command: "eva sessions list --agent support --status parked" }]),
     ),
-    Command.make("show", { session }).pipe(
+    Command.make("show", {
+      session,
+      requests: toggle("requests", "List its requests to the model instead"),
+      request: text("request", 'Print what the model was sent instead: a seq from --requests, or "last"'),
+    }).pipe(
       lazily(loadSessions, "read"),
       Command.withDescription("Print a session's conversation"),
-      Command.withExamples([{ command: "eva sessions show s_4kq8" }]),
+      Command.withExamples([
+        { command: "eva sessions show s_4kq8" },
+        { command: "eva sessions show s_4kq8 --request last" },
+      ]),
     ),
     Command.make("export", { session }).pipe(
       lazily(loadSessions, "exportEvents"),

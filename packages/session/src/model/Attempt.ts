@@ -1,5 +1,7 @@
 import { toShape } from "@evabus/agent-runtime"
 import { EvaError, invalid, type Json, replyText, type SessionState, type Usage } from "@evabus/core"
+import { type Change, writing } from "@evabus/eventbus"
+import { type Blob, keepBlobs } from "../Blobs.ts"
 import type { Progress } from "../machine/Inputs.ts"
 import { type Outcome, supervised, synced, type Work } from "../run/Work.ts"
 import { type CompactionPlan, fitSummary, nextSummary, summaryInstructions, withoutPast } from "./Compaction.ts"
@@ -11,6 +13,7 @@ import type { Model, ModelMessage, ModelReply, ModelRequest } from "./Model.ts"
 import type { Caller, Permit } from "./Providers.ts"
 import { asSent } from "./Reduced.ts"
 import { hasCalls, hasText, parseJson, parseReply, repeatsCall } from "./Reply.ts"
+import { changedPrompt, type Settings, summaryBlob, toRequest } from "./Request.ts"
 import { hasNoFiles, loadFiles } from "./RequestFiles.ts"
 import type { Prompt, StepContext } from "./StepContext.ts"
 
@@ -130,9 +133,10 @@ export class Attempt {
     if (reply.finish === "refusal") return this.#declined(`${id} declined to summarise the conversation.`, reply)
     if (!hasText(reply)) return this.#failed(garbled("empty_reply", `${id} gave an empty summary of the conversation.`))
 
-    const compaction = { summary: fitSummary(plan, replyText(reply.content).trim()), keptFrom: plan.keptFrom, usage }
-    if (inputs[0]!.compact) return { _tag: "Ended", outcome: { input: { _tag: "Summarised", compaction } } }
-    this.#note({ type: "context.compacted", data: { ...compaction, ...(isTrial && { trial: true }) } })
+    const [summary, blob] = [fitSummary(plan, replyText(reply.content).trim()), summaryBlob(id, request)]
+    const [compaction, extra] = [{ summary, keptFrom: plan.keptFrom, usage, request: blob.id }, this.#keep([blob])]
+    if (inputs[0]!.compact) return { _tag: "Ended", outcome: { input: { _tag: "Summarised", compaction }, extra } }
+    this.#note({ type: "context.compacted", data: { ...compaction, ...(isTrial && { trial: true }) } }, extra)
     return { _tag: "Summarised" }
   }
 
@@ -140,22 +144,26 @@ export class Attempt {
     const { live } = this.#work
     const { state, spec } = live
     const { id } = this.#model
-    const { system, preamble, tools } = this.#prompt
+    const { instructions, tools } = this.#prompt
     const schema = state.turn!.inputs[0]!.outputSchema
     const shape = schema ? toShape(schema) : spec.output
     const choices = this.#context.choices.size > 0 && { choices: Object.fromEntries(this.#context.choices) }
-    this.#note({ type: "context.built", data: { model: id, messages: state.messages.length, tokens, ...choices } })
-
-    const history = toModelMessages(sent, id)
-    const request: ModelRequest = {
-      system,
-      messages: [...preamble, ...(history.every(hasNoFiles) ? history : await this.#withFiles(history))],
+    const settings: Settings = {
       tools,
       outputSchema: shape?.jsonSchema(),
       reasoning: spec.reasoning,
       maxOutputTokens: spec.maxOutputTokens,
-      cacheKey: live.id,
+      requestFileBytes: spec.limits.requestFileBytes,
     }
+    const changed = changedPrompt(spec, state, instructions, settings)
+    const built = { model: id, messages: state.messages.length, tokens, ...choices }
+    if (changed)
+      this.#note({ type: "context.built", data: { ...built, prompt: changed.prompt } }, this.#keep(changed.blobs))
+    else this.#note({ type: "context.built", data: built })
+
+    const history = toModelMessages(sent, id)
+    const messages = history.every(hasNoFiles) ? history : await this.#withFiles(history)
+    const request = toRequest(live.id, instructions, settings, messages)
     const reply = await this.#generate(permit, request, new Deltas(this.#work))
     // The limits on tokens must hold for a provider that reports no usage too.
     const usage = (this.#usage =
@@ -261,7 +269,12 @@ export class Attempt {
     return { _tag: "Failed", failure, purpose: this.#purpose, usage: this.#usage, now: this.#work.live.executor.now() }
   }
 
-  #note(fact: Progress): void {
-    this.#work.report({ _tag: "Progress", fact })
+  #keep(blobs: ReadonlyArray<Blob>): Change {
+    const { log, id } = this.#work.live
+    return writing(keepBlobs(log.database, id, blobs))
+  }
+
+  #note(fact: Progress, extra?: Change): void {
+    this.#work.report({ _tag: "Progress", fact }, extra)
   }
 }

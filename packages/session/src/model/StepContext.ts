@@ -8,13 +8,13 @@ import type { AgentSpec } from "../define/Spec.ts"
 import type { Live } from "../run/Live.ts"
 import { supervised } from "../run/Work.ts"
 import { type AnyTool, factsOf } from "../tools/Tool.ts"
-import { textTokens, userText } from "./History.ts"
-import type { Model, ModelMessage, ToolSpec } from "./Model.ts"
+import { textTokens } from "./History.ts"
+import type { Model, ToolSpec } from "./Model.ts"
+import type { Instruction } from "./Request.ts"
 
 /** What a step's request holds beside the conversation. */
 export interface Prompt {
-  readonly system: string
-  readonly preamble: ReadonlyArray<ModelMessage>
+  readonly instructions: ReadonlyArray<Instruction>
   readonly tools: ReadonlyArray<ToolSpec>
   readonly tokens: number
 }
@@ -95,20 +95,19 @@ export class StepContext {
 
   async prompt(): Promise<Prompt> {
     const { instructions, equipment, gate } = this.#spec
-    const said = { system: new Array<string>(), user: new Array<string>() }
+    const said = new Array<Instruction>()
     for (const [index, each] of instructions.entries()) {
       const { content = "", role = "system" } = (await this.#pick(`instructions.${index}`, each)) ?? {}
       const text = (typeof content === "string" ? content : await this.#instruct(content)).trim()
-      if (text !== "") said[role].push(text)
+      if (text !== "") said.push({ role, text })
     }
     for (const each of equipment) {
       const text = each.instructions && (await each.instructions(this.context))
-      if (text) said.system.push(text)
+      if (text) said.push({ role: "system", text })
     }
 
-    const system = said.system.join("\n\n")
     const tools: Array<ToolSpec> = []
-    let tokens = textTokens(system + said.user.join(""))
+    let tokens = said.reduce((sum, { text }) => sum + textTokens(text), 0)
     for (const [name, tool] of await this.tools()) {
       const facts = factsOf(tool)
       // A tool that would always be refused is not offered.
@@ -116,7 +115,7 @@ export class StepContext {
       tools.push({ name, description: tool.description, inputSchema: facts.inputSchema })
       tokens += facts.tokens
     }
-    return { system, preamble: said.user.map(userText), tools, tokens }
+    return { instructions: said, tools, tokens }
   }
 
   async #instruct(give: InstructionsFunction): Promise<string> {

@@ -55,6 +55,7 @@ export const callsAs = (sessions: Sessions["Service"], principal: Principal, run
     fork: (id, request) => run(Effect.map(sessions.fork(at(id), id, request), remember)),
     get: (id, request) => run(sessions.get(at(id), id, request)),
     file: (id, fileId, request) => run(Effect.flatMap(sessions.file(at(id), id, fileId, request), wholeFile)),
+    request: (id, query) => run(sessions.request(principal, id, query)),
     list: (query) => run(sessions.list(principal, query)),
     waiting: (query) => run(sessions.waiting(principal, query)),
     stream: (id, { signal, ...query }) =>

@@ -19,13 +19,17 @@ import {
   EvaError,
   expectKeys,
   filesIn,
+  ifGiven,
   type InputAnswer,
   type InputRequest,
   invalid,
+  isOperator,
   type MessageReceipt,
   type Paged,
   type PageQuery,
+  parseCount,
   parseFields,
+  type PastRequest,
   type Principal,
   quote,
   type Receipt,
@@ -50,11 +54,12 @@ import { attachBlobs, type Blob, keepBlobs, mediaTypeOf, streamBlob } from "../B
 import type { AgentSpec } from "../define/Spec.ts"
 import { parseMessage } from "../Files.ts"
 import type { Control } from "../machine/Inputs.ts"
+import { rebuildRequest } from "../model/Request.ts"
 import { Queues } from "../Queues.ts"
 import { controlDraft, creation, factDraft, ROOT } from "../Records.ts"
 import { awaitEvent, storedEvents, storedHistory, storedState } from "../Stored.ts"
 import { migrations } from "../Tables.ts"
-import { Access } from "./Access.ts"
+import { Access, refuse } from "./Access.ts"
 import { Directory, type SessionRow } from "./Directory.ts"
 import {
   addressOf,
@@ -250,6 +255,18 @@ class SessionService {
       const mediaType = yield* mediaTypeOf(this.#log.database, id, fileId)
       if (mediaType !== undefined) return { mediaType, stream: streamBlob(this.#log.database, fileId) }
       return yield* new EvaError({ kind: "not_found", message: `This session has no file ${quote(fileId)}.` })
+    })
+  }
+
+  /** Only the operator may see one, since an agent's instructions and tools are not for its users. */
+  request(principal: Principal, id: string, query: { readonly seq?: number | undefined }): Result<PastRequest> {
+    return Effect.gen({ self: this }, function* () {
+      if (!isOperator(principal)) return yield* refuse("Only the operator may see what a model was sent.")
+      const { seq = Infinity } = yield* attempt(() =>
+        parseFields("The query", query, { seq: ifGiven((value: number) => parseCount("seq", value)) }),
+      )
+      yield* this.#directory.find(id)
+      return yield* rebuildRequest(this.#log, id, seq)
     })
   }
 
