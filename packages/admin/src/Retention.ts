@@ -16,7 +16,7 @@ import {
 } from "@evabus/core"
 import { type Entry, erase, EventLog, type Log } from "@evabus/eventbus"
 import { Executor, Subscriptions } from "@evabus/scheduler"
-import { endUnneededSessions, eventsOf, familyOf, type Member } from "@evabus/session"
+import { endUnneededSessions, eventsOf, familyOf, measureFiles, type Member } from "@evabus/session"
 import * as Effect from "effect/Effect"
 import { forgetFamily } from "./Deletion.ts"
 import { findNeeded } from "./Needs.ts"
@@ -98,13 +98,22 @@ export const prune = Effect.fnUntraced(function* (
     const cutoff = time - maxAgeMillis
     const query = { topicPrefix: pattern.split("/*")[0]!, until: maxBytes === Infinity ? cutoff : undefined }
     let bytes = 0
+    const counted = new Set<string>()
     for (let before = head + 1; before > 1;) {
       const page = yield* log.reader.envelopesBefore(before, query)
       before = page.next
+      const weighed = maxBytes === Infinity || bytes > maxBytes ? [] : page.found.map(({ entry }) => entry)
+      const files = yield* measureFiles(
+        log,
+        weighed.filter(({ topic }) => covers(pattern, topic)),
+        counted,
+      )
       const groups: Array<Group> = []
       for (const { entry, size } of page.found) {
         const { seq, topic } = entry
-        if (!covers(pattern, topic) || ((bytes += size) <= maxBytes && entry.time > cutoff) || taken.has(seq)) continue
+        if (!covers(pattern, topic)) continue
+        bytes += size + (files.get(seq) ?? 0)
+        if ((bytes <= maxBytes && entry.time > cutoff) || taken.has(seq)) continue
         if (expired.add(seq)) tally.spared++
         const inSession = isSessionTopic(topic)
         if (isNeeded(entry) || (inSession && !topic.endsWith("/session.completed"))) continue

@@ -2,17 +2,18 @@ import type { Retain } from "@evabus/agent-runtime"
 import {
   decodeJson,
   type EvaError,
+  filesOf,
   isSessionTopic,
   SESSION_TOPICS,
   type SessionData,
   type SessionStatus,
   SUBSCRIPTIONS,
 } from "@evabus/core"
-import { type Entry, EventLog, type Log, type Write } from "@evabus/eventbus"
+import { bulk, type Entry, EventLog, type Log, type Write } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import * as Stream from "effect/Stream"
 import { releaseBlobs } from "./Blobs.ts"
-import { addressId } from "./Records.ts"
+import { addressId, toSessionEvent, typeOf } from "./Records.ts"
 import { ADDRESSES, sessionOrigins, snapshots, waitingInputs } from "./Tables.ts"
 
 export interface Member {
@@ -101,6 +102,32 @@ export const retainForSessions: Retain = Effect.fnUntraced(function* ({ backlog,
     (unfinished.get(originOf(entry) ?? 0) ?? []).some(({ subscription }) =>
       entry.topic.startsWith(`${SESSION_TOPICS}${subscription}/`),
     )
+})
+
+const selectWithFiles = bulk<[seq: number]>(
+  1,
+  (seqs) => `SELECT seq FROM events WHERE seq IN (${seqs}) AND payload LIKE '%"mediaType":%'`,
+)
+const NAMING_FILES = new Set(["session.created", "user.message", "action.result"])
+
+/** By `seq`, the disk that the files of `entries` take. A file counts at its newest event, and its ID joins `counted`. */
+export const measureFiles = Effect.fnUntraced(function* (
+  log: Log,
+  entries: ReadonlyArray<Entry>,
+  counted: Set<string>,
+): Effect.fn.Return<Map<number, number>, EvaError> {
+  const seqs = entries.flatMap(({ topic, seq }) =>
+    isSessionTopic(topic) && NAMING_FILES.has(typeOf(topic)) ? seq : [],
+  )
+  const sizes = new Map<number, number>()
+  for (const seq of (yield* selectWithFiles(log.database, seqs)).flat().toSorted((a, b) => b - a)) {
+    for (const { id, bytes } of (yield* log.reader.at([seq])).map(toSessionEvent).flatMap(filesOf)) {
+      // Files are stored in base64.
+      if (!counted.has(id)) sizes.set(seq, (sizes.get(seq) ?? 0) + Math.ceil((bytes * 4) / 3))
+      counted.add(id)
+    }
+  }
+  return sizes
 })
 
 /** How many requests for input are open, and how many unfinished sessions have a token of their own. */

@@ -4,7 +4,7 @@ import { join } from "node:path"
 import { expect, test } from "vitest"
 import { defineAgent, defineTool, type FilePart, type ModelRequest, restoreBackup } from "../../src/index.ts"
 import { holders, photo } from "../files.ts"
-import { dead, fatal, folder, payloads, query, range, start, startOnStore, until } from "../helpers.ts"
+import { dead, fatal, folder, idle, payloads, query, range, start, startOnStore, until } from "../helpers.ts"
 import { unpack } from "../stores/unpack.ts"
 import { chat, dataOf, history, watched } from "./kit.ts"
 
@@ -118,13 +118,15 @@ test.each(["deletion", "retention"])("%s leaves no byte of a file, once no fork 
 })
 
 test("a failed turn takes its files to another session, where they outlast the first", async () => {
-  const model = watched(() => (model.requests.length === 1 ? Promise.reject(fatal()) : "Seen."))
+  let isDown = true
+  const model = watched(() => (isDown ? Promise.reject(fatal()) : "Seen."))
   const a = defineAgent({ on: "/in", reply: "/out", model, message: () => [photo("a")] })
   const eva = await start({ agents: { a } })
   await eva.publish({ topic: "/in", key: "ada" })
   const [letter] = await dead(eva)
   const first = (await eva.sessions.list()).items[0]!.sessionId
   await eva.sessions.open(first).end()
+  isDown = false
   await eva.retryDeadLetter(letter!.id)
   await until(async () => (await payloads(eva, "/out")).length === 2)
   await eva.admin.deleteSession(first)
@@ -156,4 +158,16 @@ test("the files in the events of 0.1.0 move out of them, and their sessions go o
   expect(await sessions[1]!.post(again, { id: "first" })).toMatchObject({ duplicate: true })
   for (const { id } of sessions) await eva.admin.deleteSession(id)
   expect([sessions.length, holders(data, files[1]!.data.slice(0, 40))]).toEqual([2, []])
+})
+
+test("retention's maxBytes counts files, each once", async () => {
+  const eva = await start({ agents: { a: defineAgent({ model: "scripted/echo" }) } })
+  for (const name of ["old", "twice", "twice", "new"]) {
+    const session = await eva.sessions.create()
+    await session.send([photo(name, 300_000)])
+    await session.end()
+  }
+  await idle(eva)
+  const prune = (maxBytes: number) => eva.admin.prune({ rules: [{ maxBytes }], dryRun: true })
+  expect([(await prune(900_000)).sessions, (await prune(700_000)).sessions]).toEqual([0, 2])
 })
