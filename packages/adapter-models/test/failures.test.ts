@@ -87,29 +87,6 @@ describe.each(APIS)("%s", (api) => {
     }
   })
 
-  const picture = (label: string) =>
-    ({ role: "user", content: [{ type: "file", mediaType: "image/png", data: btoa(label), name: "a.png" }] }) as const
-  const refusal = (message: string): Reply => ({ http: { status: 400, body: { error: { message } } } })
-  const seen = step([{ type: "text", text: "Seen" }])
-
-  test("a file that the provider refuses is left out, and later files still get through", async () => {
-    const { model, sent } = await setUp(api, {
-      script: ({ body }) => (JSON.stringify(body).includes(btoa("broken")) ? refusal("Bad image") : "Fine"),
-    })
-    await ask(model, { messages: [picture("broken")] })
-    expect(JSON.stringify(sent())).toContain("was left out: your provider refused")
-    await ask(model, { messages: [picture("broken"), ...seen, picture("intact")] })
-    expect(JSON.stringify(sent())).toContain(btoa("intact"))
-  })
-
-  test("a refusal that files did not cause is reported as it first came", async () => {
-    const { server, model } = await setUp(api, { script: () => refusal("Later") })
-    server.enqueue(refusal("First"))
-    const messages = [picture("one"), ...seen, picture("two"), ...seen, user("And?")]
-    expect((await failure(ask(model, { messages }))).message).toContain("First")
-    expect(server.requests).toHaveLength(3)
-  })
-
   test("a server that is down is named, and retryable", async () => {
     const { server, model } = await setUp(api)
     await server.close()

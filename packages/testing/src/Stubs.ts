@@ -6,6 +6,7 @@ import {
   mapDynamic,
   type Model,
   type ToolContext,
+  type ToolRoom,
   type TurnContext,
 } from "@evabus/session"
 import * as Predicate from "effect/Predicate"
@@ -62,9 +63,9 @@ export const refit = (agents: ReadonlyArray<AgentSpec>, { models = {}, tools = {
       get(_, member) {
         const value: unknown = Reflect.get(equipment, member)
         if (!Predicate.isFunction(value)) return value
-        if (member !== "tools" && member !== "instructions") return value.bind(equipment)
-        return async (ctx: TurnContext) => {
-          const given = value.call(equipment, ctx)
+        if (member !== "tools" && member !== "toolsWithin" && member !== "instructions") return value.bind(equipment)
+        return async (ctx: TurnContext, room?: ToolRoom) => {
+          const given = value.call(equipment, ctx, room)
           const answer = await (wrap ? wrap.answer(given, ctx.abortSignal) : given)
           if (member === "instructions") return answer
           return Object.fromEntries(Object.entries<AnyTool>(answer).map(([name, tool]) => [name, fit(name, tool)]))

@@ -33,7 +33,7 @@ export const webSearch: Tool<{ readonly query: string }, SearchResult> = defineT
  */
 const search = async (
   providers: Providers,
-  spec: AgentSpec,
+  { providerOptions, delivery }: AgentSpec,
   model: Model | undefined,
   query: string,
   ctx: ToolContext,
@@ -41,12 +41,13 @@ const search = async (
   if (!model?.searchesWeb) throw new EvaError({ kind: "unsupported", message: "This model has no web search." })
   const reply = await providers.generate(
     model,
-    spec.delivery.retry,
+    delivery.retry,
     {
       system: INSTRUCTIONS,
       messages: [{ role: "user", content: [{ type: "text", text: query }] }],
       tools: [],
       webSearch: true,
+      providerOptions,
       cacheKey: ctx.session.id,
     },
     ctx.abortSignal,

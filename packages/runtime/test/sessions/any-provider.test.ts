@@ -1,11 +1,11 @@
 import { diagnoseHistory } from "../../../testing/src/SessionChecks.ts"
 import { expect, test } from "vitest"
-import { defineTool, type Model, type ModelCall, type ModelReply, type ModelRequest } from "../../src/index.ts"
+import { defineTool, type Model, type ModelReply, type ModelRequest } from "../../src/index.ts"
 import { range, seeded } from "../helpers.ts"
 import { dataOf } from "./kit.ts"
 import { failure, isSummary, shown, world } from "./provider-kit.ts"
 
-type Trick = (call: ModelCall) => ModelReply
+type Trick = (call: Parameters<Model["generate"]>[1]) => ModelReply
 
 const usage = { input: 0, output: 0 }
 const reply = (content: ModelReply["content"], finish: ModelReply["finish"] = "stop"): ModelReply => ({

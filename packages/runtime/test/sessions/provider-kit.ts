@@ -1,4 +1,4 @@
-import type { Step } from "@evabus/adapter-models"
+import type { Script } from "@evabus/adapter-models"
 import type { ErrorInit } from "@evabus/core"
 import { createTestRuntime, type TestRuntime } from "@evabus/testing"
 import { onTestFinished } from "vitest"
@@ -35,7 +35,7 @@ export const isSummary = ({ system }: ModelRequest): boolean => system.startsWit
 /** A model that throws what `refuse` gives, and otherwise plays `script`. It keeps every request. */
 export const picky = (
   refuse: (request: ModelRequest) => EvaError | false | undefined,
-  script: (request: ModelRequest & { lastText: string }) => Step = () => "ok",
+  script: Exclude<Script, ReadonlyArray<unknown>> = () => "ok",
   more: Partial<Model> = {},
 ): Model & { requests: Array<ModelRequest> } => {
   const inner = scriptedModel((request) => (isSummary(request) ? "A summary." : script(request)))

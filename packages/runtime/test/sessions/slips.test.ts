@@ -65,7 +65,12 @@ describe.each([
 
   test("arguments that would need a guess run nothing", async () => {
     const counts = ["", "3.5", "007", "1,000", "three", "9007199254740993", "true"].map((count) => ({ count }))
-    const inputs = [...counts, { tags: "red" }, { lines: [{ price: null }] }, { lines: [{ price: 1, gift: "yes" }] }]
+    const inputs: Array<Json> = [
+      ...counts,
+      { tags: "red" },
+      { lines: [{ price: null }] },
+      { lines: [{ price: 1, gift: "yes" }] },
+    ]
     expect(await run(inputs)).toEqual(inputs.map(() => "error"))
   })
 })
@@ -139,7 +144,7 @@ describe("connections' tools", () => {
     return defineOpenApiConnection({ description: "An API", baseUrl: "http://127.0.0.1:1", approval: never(), spec })
   }
   const searching = ({ messages, lastText }: { messages: ReadonlyArray<{ role: string }>; lastText: string }) =>
-    messages.at(-1)?.role === "user" && lastText !== "Hi"
+    messages.at(-1)?.role === "user" && kinds.includes(lastText)
       ? { toolCalls: [{ name: "connection_search", input: { query: lastText, limit: 20 } }] }
       : "ok"
   const kinds = ["apple", "brick", "cloud", "drum", "eagle"]

@@ -41,7 +41,7 @@ import type { Subscriber } from "@evabus/scheduler"
 import type * as Duration from "effect/Duration"
 import * as Predicate from "effect/Predicate"
 import type { CompactionRule } from "../model/Compaction.ts"
-import type { Model, ReasoningEffort } from "../model/Model.ts"
+import type { Model, ModelSettings, ReasoningEffort } from "../model/Model.ts"
 import { type AnyTool, checkTool, checkToolName } from "../tools/Tool.ts"
 import {
   type AgentAccess,
@@ -50,8 +50,9 @@ import {
   isInstructions,
   type SessionOptions,
 } from "./Agent.ts"
-import { mapDynamic, type MaybeDynamic } from "./Dynamic.ts"
+import { isDynamic, mapDynamic, type MaybeDynamic } from "./Dynamic.ts"
 import type { Equipment } from "./Equipment.ts"
+import { expectUsed, parseProviderOptions, parseTemperature } from "./ModelSettings.ts"
 
 /** What the project around an agent gives it. */
 export interface ProjectDefaults {
@@ -84,7 +85,7 @@ const defaultLimits = {
 }
 
 /** An agent that has been checked. */
-export interface AgentSpec extends Pick<SessionOptions, "description" | "reasoning" | "maxOutputTokens" | "message"> {
+export interface AgentSpec extends ModelSettings, Pick<SessionOptions, "description" | "message"> {
   readonly name: AgentId
   readonly isSubagent: boolean
   /** The agent whose subagent it is. */
@@ -201,6 +202,8 @@ const parsers = {
   fallback: asGiven,
   reasoning: ifGiven((effort: ReasoningEffort) => oneOf("reasoning", effort, ["none", "low", "medium", "high"])),
   maxOutputTokens: ifGiven((count: number) => parseCount("maxOutputTokens", count)),
+  temperature: ifGiven(parseTemperature),
+  providerOptions: ifGiven(parseProviderOptions),
   retry,
   stallTimeout: (timeout) => parseMillis("stallTimeout", timeout ?? "4 minutes"),
   outageTimeout: (timeout) => parseMillis("outageTimeout", timeout ?? "1 day"),
@@ -268,6 +271,17 @@ export const parseAgent = (
     })
   }
 
+  const model = check("model", () => mapDynamic(options.model ?? around.model, toModel))!
+  const fallback = check("fallback", () => listOf(options.fallback).map(toModel)) ?? []
+  const settings = {
+    reasoning: parsed("reasoning"),
+    maxOutputTokens: parsed("maxOutputTokens"),
+    temperature: parsed("temperature"),
+    providerOptions: parsed("providerOptions"),
+  }
+  const choices = isDynamic(model) ? Object.values(model.options) : listOf(model)
+  check(undefined, () => expectUsed(settings, [...choices, ...fallback]))
+
   const heard: Topics | undefined = options.on
   const [on, reply, emits] = [parsed("on"), parsed("reply"), parsed("emits")]
   const isSubagent = around.parent !== undefined
@@ -277,10 +291,9 @@ export const parseAgent = (
     parent: around.parent,
     access: parsed("access") ?? (isSubagent || heard !== undefined ? "operator" : "users"),
     description: parsed("description"),
-    model: check("model", () => mapDynamic(options.model ?? around.model, toModel))!,
-    fallback: check("fallback", () => listOf(options.fallback).map(toModel)) ?? [],
-    reasoning: parsed("reasoning"),
-    maxOutputTokens: parsed("maxOutputTokens"),
+    model,
+    fallback,
+    ...settings,
     stallMillis: parsed("stallTimeout"),
     outageMillis: parsed("outageTimeout"),
     instructions: listOf<InstructionsSlot>(options.instructions).flatMap((slot, index) =>

@@ -153,6 +153,8 @@ export class Attempt {
       outputSchema: shape?.jsonSchema(),
       reasoning: spec.reasoning,
       maxOutputTokens: spec.maxOutputTokens,
+      temperature: spec.temperature,
+      providerOptions: spec.providerOptions,
       requestFileBytes: spec.limits.requestFileBytes,
     }
     const changed = changedPrompt(spec, state, instructions, settings)
@@ -210,9 +212,10 @@ export class Attempt {
     )
   }
 
-  /** A request that holds nothing of the agent's own. */
+  /** A request without the agent's instructions and tools. */
   #aside(system: string, text: string): ModelRequest {
-    return { system, messages: [userText(text)], tools: [], cacheKey: this.#work.live.id }
+    const { id, spec } = this.#work.live
+    return { system, messages: [userText(text)], tools: [], providerOptions: spec.providerOptions, cacheKey: id }
   }
 
   async #generate(permit: Permit, request: ModelRequest, deltas: Deltas | undefined): Promise<ModelReply> {
