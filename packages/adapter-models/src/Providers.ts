@@ -1,4 +1,6 @@
-import { didYouMean, fieldNames, invalid, quote, unknownKeys } from "@evabus/core"
+import { parseRate } from "@evabus/agent-runtime"
+import { didYouMean, EvaError, fieldNames, invalid, quote, unknownKeys } from "@evabus/core"
+import type { Model } from "@evabus/session"
 import * as Predicate from "effect/Predicate"
 import type { Quirks } from "./Quirks.ts"
 
@@ -22,6 +24,8 @@ export interface ProviderConfig {
   readonly headers?: Readonly<Record<string, string>> | undefined
   /** In tokens, for every model of this provider. */
   readonly contextWindow?: number | undefined
+  /** How many model calls it takes, across all agents. */
+  readonly rate?: Model["rate"]
   /** By the name that requests carry. A model need not be listed. */
   readonly models?: Readonly<Record<string, ModelConfig>> | undefined
 }
@@ -44,6 +48,7 @@ export interface Endpoint {
   readonly needsKey: boolean
   readonly headers: Readonly<Record<string, string>>
   readonly contextWindow: number | undefined
+  readonly rate: Model["rate"]
   readonly models: ReadonlyMap<string, ModelConfig>
 }
 
@@ -94,6 +99,7 @@ const OPTIONS = fieldNames<ProviderConfig>({
   apiKey: true,
   headers: true,
   contextWindow: true,
+  rate: true,
   models: true,
 })
 const MODEL_OPTIONS = fieldNames<ModelConfig>({ baseModel: true, contextWindow: true })
@@ -155,6 +161,12 @@ function* diagnose(name: string, config: unknown): Diagnosis {
   }
   if (apiKey !== undefined && typeof apiKey !== "string") yield [["apiKey"], "apiKey must be a string."]
   yield* diagnoseWindow([], contextWindow)
+  try {
+    // `parseRate` checks whatever it is given.
+    parseRate(config["rate"] as Model["rate"])
+  } catch (error) {
+    yield [["rate"], EvaError.from(error).message]
+  }
   yield* diagnoseModels(config["models"])
   if (headers === undefined) return
   if (!Predicate.isObject(headers)) return yield [["headers"], "headers must map names to values."]
@@ -183,6 +195,7 @@ const configured = (name: string, config: ProviderConfig, baseUrl: string): Endp
   needsKey: false,
   headers: config.headers ?? {},
   contextWindow: config.contextWindow,
+  rate: config.rate,
   models: new Map(Object.entries(config.models ?? {})),
 })
 

@@ -1,7 +1,6 @@
 import { EvaError, invalid, quote } from "@evabus/core"
 import type { Model } from "@evabus/session"
 import { adapt } from "./Adapt.ts"
-import { survivingBadFiles } from "./Attachments.ts"
 import { classify } from "./Errors.ts"
 import { bodyOptions } from "./ProviderOptions.ts"
 import {
@@ -89,6 +88,7 @@ export const resolveModel = (id: string, { providers = {}, env }: ResolveOptions
     id,
     problem: keyProblem,
     contextWindowTokens: contextWindow ?? quirks.contextWindowTokens,
+    rate: endpoint.rate,
     searchesWeb: endpoint.api !== "openai-chat",
     ignores(settings) {
       bodyOptions(settings, target)
@@ -97,6 +97,6 @@ export const resolveModel = (id: string, { providers = {}, env }: ResolveOptions
     },
     generate: keyProblem
       ? () => Promise.reject(new EvaError({ kind: "unauthenticated", message: keyProblem }))
-      : survivingBadFiles(generate),
+      : generate,
   }
 }

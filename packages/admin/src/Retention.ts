@@ -11,11 +11,12 @@ import {
   parsePattern,
   type Pruned,
   type RetentionRule,
+  SUBSCRIPTIONS,
   type TopicPattern,
 } from "@evabus/core"
 import { type Entry, erase, EventLog, type Log } from "@evabus/eventbus"
 import { Executor, Subscriptions } from "@evabus/scheduler"
-import { eventsOf, familyOf, type Member } from "@evabus/session"
+import { endUnneededSessions, eventsOf, familyOf, measureFiles, type Member } from "@evabus/session"
 import * as Effect from "effect/Effect"
 import { forgetFamily } from "./Deletion.ts"
 import { findNeeded } from "./Needs.ts"
@@ -87,6 +88,8 @@ export const prune = Effect.fnUntraced(function* (
   const [head, time] = [yield* log.writer.level, now()]
   yield* subscriptions.checkpoint
   const { isNeeded } = yield* findNeeded(yield* subscriptions.backlog())
+  const agents = subscriptions.names().filter((name) => subscriptions.subscriber(SUBSCRIPTIONS.control + name))
+  if (!dryRun) yield* endUnneededSessions(log, agents, isNeeded)
   const tally = { events: 0, sessions: 0, spared: 0 }
   // One bit an event, so that one which several rules or groups reach is counted once.
   const [expired, taken] = [new Bits(head), new Bits(head)]
@@ -95,13 +98,22 @@ export const prune = Effect.fnUntraced(function* (
     const cutoff = time - maxAgeMillis
     const query = { topicPrefix: pattern.split("/*")[0]!, until: maxBytes === Infinity ? cutoff : undefined }
     let bytes = 0
+    const counted = new Set<string>()
     for (let before = head + 1; before > 1;) {
       const page = yield* log.reader.envelopesBefore(before, query)
       before = page.next
+      const weighed = maxBytes === Infinity || bytes > maxBytes ? [] : page.found.map(({ entry }) => entry)
+      const files = yield* measureFiles(
+        log,
+        weighed.filter(({ topic }) => covers(pattern, topic)),
+        counted,
+      )
       const groups: Array<Group> = []
       for (const { entry, size } of page.found) {
         const { seq, topic } = entry
-        if (!covers(pattern, topic) || ((bytes += size) <= maxBytes && entry.time > cutoff) || taken.has(seq)) continue
+        if (!covers(pattern, topic)) continue
+        bytes += size + (files.get(seq) ?? 0)
+        if ((bytes <= maxBytes && entry.time > cutoff) || taken.has(seq)) continue
         if (expired.add(seq)) tally.spared++
         const inSession = isSessionTopic(topic)
         if (isNeeded(entry) || (inSession && !topic.endsWith("/session.completed"))) continue

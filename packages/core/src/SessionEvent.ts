@@ -1,7 +1,8 @@
-import type { ContentPart, ReplyPart, Usage } from "./Content.ts"
+import type { ReplyPart, StoredFile, StoredPart, Usage } from "./Content.ts"
 import type { ErrorJson } from "./EvaError.ts"
 import type { Json } from "./Json.ts"
 import type { Principal } from "./Principal.ts"
+import type { Omissions, Recovery } from "./Recovery.ts"
 
 export type JsonObject = { readonly [name: string]: Json }
 
@@ -16,11 +17,13 @@ export interface CallResult {
   readonly output?: Json
   /** What the model is told, where that is not simply `output`. */
   readonly text?: string
+  /** What the tool attached. */
+  readonly files?: ReadonlyArray<StoredFile>
 }
 
 /** One entry of a conversation. */
 export type Message =
-  | { readonly role: "user"; readonly content: ReadonlyArray<ContentPart> }
+  | { readonly role: "user"; readonly content: ReadonlyArray<StoredPart> }
   | { readonly role: "assistant"; readonly model: string; readonly content: ReadonlyArray<ReplyPart> }
   | {
       readonly role: "tool"
@@ -100,6 +103,13 @@ export interface CarriedTurn {
   readonly answer?: Json | undefined
 }
 
+/** The hashes under which the parts of a request that are not its conversation are stored. */
+export interface PromptIds {
+  readonly instructions: ReadonlyArray<string>
+  /** The tool list, with the request's settings. */
+  readonly tools: string
+}
+
 /** The `data` of each type of session event. */
 export interface SessionData {
   "session.created": {
@@ -111,11 +121,14 @@ export interface SessionData {
     /** The session whose sandbox this one shares. */
     readonly workspace?: string
     readonly editor?: Editor
+    /** An event without a key began it, so it ends once it has answered that event. */
+    readonly singleUse?: true
     readonly fork?: {
       readonly sessionId: string
       readonly turn: number
       readonly messages: ReadonlyArray<Message>
       readonly compaction?: Compaction
+      readonly omitted?: Omissions
       readonly values: JsonObject
       readonly uncertain: ReadonlyArray<{ readonly tool: string; readonly input?: Json }>
     }
@@ -125,7 +138,7 @@ export interface SessionData {
     readonly id: string
     readonly text: string
     /** The whole message, where it has more than text. */
-    readonly content?: ReadonlyArray<ContentPart>
+    readonly content?: ReadonlyArray<StoredPart>
     /** Its sender, where that is not the session's owner. */
     readonly principal?: Principal
     /** The event on the bus that it was made from. */
@@ -133,6 +146,8 @@ export interface SessionData {
     readonly outputSchema?: JsonObject
     /** Code asks for this one call, and no model takes part. */
     readonly call?: { readonly tool: string; readonly input: Json }
+    /** Its turn only summarises the history, and the message does not join the conversation. */
+    readonly compact?: true
     readonly turnPolicy?: TurnPolicy
     /**
      * The dead letter of `event` was retried, so its failed turn goes on. `text` is then no request, but a note that the
@@ -150,6 +165,8 @@ export interface SessionData {
     readonly tokens: number
     /** What each `defineDynamic` chose for this step, where it chose anew, and which notes were recalled. */
     readonly choices?: { readonly [slot: string]: string | null }
+    /** Absent where it is the same as for the session's last request. */
+    readonly prompt?: PromptIds
   }
   "model.delta": { readonly text: string }
   "reasoning.delta": { readonly text: string }
@@ -159,6 +176,17 @@ export interface SessionData {
     readonly error: ErrorJson
     readonly delayMs: number
     readonly usage?: Usage
+    /** How the next attempt is made. Absent where a restart cut the reply off, which changes nothing about that. */
+    readonly recovery?: Recovery
+  }
+  /** The provider has answered a minimal request, so its failures may have to do with this session's request. */
+  "model.checked": { readonly model: string; readonly usage: Usage }
+  /** The step waits for the provider: it is `unavailable`, it has `throttled` its callers, or its `rate` is used up. */
+  "model.waiting": {
+    readonly model: string
+    readonly reason: "unavailable" | "throttled" | "rate"
+    /** When the wait began, in milliseconds since 1970. */
+    readonly since: number
   }
   "message.completed": {
     readonly text: string
@@ -201,7 +229,13 @@ export interface SessionData {
     readonly background?: true
   }
   "subagent.completed": { readonly sessionId: string; readonly usage: Usage }
-  "context.compacted": Compaction & { readonly usage: Usage }
+  /** A summary on `trial` is a recovery from a failed call. It lasts only if the model then answers. */
+  "context.compacted": Compaction & {
+    readonly usage: Usage
+    readonly trial?: true
+    /** The hash under which the request for the summary is stored. */
+    readonly request?: string
+  }
   /** `output` is the answer as JSON, where an `outputSchema` asked for that. */
   "turn.completed": {
     readonly turn: number
@@ -231,3 +265,20 @@ export type SessionEvent = SessionFact & { readonly seq: number; readonly time: 
 /** What the model is told of a call. */
 export const resultText = ({ text, output }: CallResult): string =>
   text ?? (typeof output === "string" ? output : JSON.stringify(output ?? null))
+
+const filesAmong = (parts: ReadonlyArray<StoredPart> = []): Array<StoredFile> =>
+  parts.filter((part) => part.type !== "text")
+
+/** The files in some messages, oldest first. */
+export const filesIn = (messages: ReadonlyArray<Message> = []): Array<StoredFile> =>
+  messages.flatMap((message) => {
+    if (message.role === "tool") return message.results.flatMap(({ files = [] }) => files)
+    return message.role === "user" ? filesAmong(message.content) : []
+  })
+
+/** The files that an event names. */
+export const filesOf = ({ type, data }: SessionFact): ReadonlyArray<StoredFile> => {
+  if (type === "user.message") return [...filesAmong(data.content), ...filesIn(data.retry?.carried?.messages)]
+  if (type === "session.created") return filesIn(data.fork?.messages)
+  return (type === "action.result" && data.files) || []
+}

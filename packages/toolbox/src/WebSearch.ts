@@ -6,10 +6,12 @@ import {
   defineTool,
   type Equipment,
   type Model,
+  Providers,
   type SearchResult,
   type Tool,
   type ToolContext,
 } from "@evabus/session"
+import * as Effect from "effect/Effect"
 import * as Schema from "effect/Schema"
 import { isRemoved } from "./Removal.ts"
 
@@ -30,13 +32,16 @@ export const webSearch: Tool<{ readonly query: string }, SearchResult> = defineT
  * which holds nothing but a query that has passed the gate, and never beside the conversation.
  */
 const search = async (
-  { providerOptions }: AgentSpec,
+  providers: Providers,
+  { providerOptions, delivery }: AgentSpec,
   model: Model | undefined,
   query: string,
   ctx: ToolContext,
 ): Promise<SearchResult> => {
   if (!model?.searchesWeb) throw new EvaError({ kind: "unsupported", message: "This model has no web search." })
-  const reply = await model.generate(
+  const reply = await providers.generate(
+    model,
+    delivery.retry,
     {
       system: INSTRUCTIONS,
       messages: [{ role: "user", content: [{ type: "text", text: query }] }],
@@ -45,7 +50,7 @@ const search = async (
       providerOptions,
       cacheKey: ctx.session.id,
     },
-    { signal: ctx.abortSignal, onDelta() {} },
+    ctx.abortSignal,
   )
   ctx.countUsage(reply.usage)
   const summary = replyText(reply.content)
@@ -69,8 +74,11 @@ export const namesWebSearch = (policies: ReadonlyArray<Rules | undefined>): bool
 
 export const webSearching = (policies: ReadonlyArray<Rules | undefined>, spec: () => AgentSpec): Array<Equipment> => {
   if (!namesWebSearch(policies)) return []
+  /** Set when the equipment opens. */
+  let providers: Providers
   return [
     {
+      open: Effect.map(Providers.shared, (shared) => void (providers = shared)),
       tools: async ({ pick }): Promise<Record<string, AnyTool>> =>
         (await pick("model", spec().model))?.searchesWeb ? { web_search: webSearch } : {},
       context: (ctx, { pick }) =>
@@ -78,7 +86,7 @@ export const webSearching = (policies: ReadonlyArray<Rules | undefined>, spec: (
           ? {}
           : {
               searchWeb: (query) =>
-                handled(pick("model", spec().model).then((model) => search(spec(), model, query, ctx))),
+                handled(pick("model", spec().model).then((model) => search(providers, spec(), model, query, ctx))),
             },
     },
   ]

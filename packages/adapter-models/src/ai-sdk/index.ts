@@ -1,9 +1,8 @@
-import { EvaError, expectText, ifGiven, invalid, parseCount, parseFields } from "@evabus/core"
+import { asGiven, EvaError, expectText, ifGiven, invalid, parseCount, parseFields } from "@evabus/core"
 import type { Model } from "@evabus/session"
 import { type LanguageModel, wrapLanguageModel } from "ai"
 import * as Predicate from "effect/Predicate"
 import { adapt } from "../Adapt.ts"
-import { survivingBadFiles } from "../Attachments.ts"
 import type { ModelConfig } from "../Providers.ts"
 import { quirksOf, takesTemperature } from "../Quirks.ts"
 import { toEvaError } from "./Failure.ts"
@@ -13,13 +12,14 @@ import { readReply } from "./Reply.ts"
 export interface AiSdkModelOptions extends ModelConfig {
   /** `provider/name`, as events show it. Defaults to the model's own. Give one to tell two regions or accounts apart. */
   readonly id?: string | undefined
+  readonly rate?: Model["rate"]
 }
 
 /** Makes a language model of the AI SDK, such as `bedrock("...")`, an agent's `model` or `fallback`. */
 export const aiSdkModel = (model: Exclude<LanguageModel, string>, options: AiSdkModelOptions = {}): Model => {
   if (!Predicate.hasProperty(model, "doStream") || !Predicate.hasProperty(model, "modelId"))
     throw invalid(`aiSdkModel takes a language model of the AI SDK, such as bedrock("<name>") or gateway("<name>").`)
-  const { id, baseModel, contextWindow } = parseFields("The second argument of aiSdkModel", options, {
+  const { id, baseModel, contextWindow, rate } = parseFields("The second argument of aiSdkModel", options, {
     id(given) {
       if (given === undefined || (typeof given === "string" && /^[^/\s]+\/\S/u.test(given)))
         return given ?? `${model.provider}/${model.modelId}`
@@ -27,6 +27,8 @@ export const aiSdkModel = (model: Exclude<LanguageModel, string>, options: AiSdk
     },
     baseModel: ifGiven((name: string) => (expectText("baseModel", name), name)),
     contextWindow: ifGiven((tokens: number) => parseCount("contextWindow", tokens)),
+    // The agent that is given the model checks it.
+    rate: asGiven<Model["rate"]>,
   })
   const quirks = quirksOf(baseModel ?? model.modelId)
   // This brings a provider that was written for an older AI SDK up to the current interface.
@@ -45,7 +47,8 @@ export const aiSdkModel = (model: Exclude<LanguageModel, string>, options: AiSdk
   return {
     id,
     contextWindowTokens: contextWindow ?? quirks.contextWindowTokens,
+    rate,
     ignores: ({ reasoning }) => ({ temperature: !takesTemperature(reasoning, quirks), providerOptions: [] }),
-    generate: survivingBadFiles(adapt(attempt, quirks)),
+    generate: adapt(attempt, quirks),
   }
 }

@@ -11,6 +11,7 @@ import {
   listOf,
   oneOf,
   parseGrants,
+  parseRate,
   patternsOf,
   type Problem,
   type Shape,
@@ -37,7 +38,9 @@ import {
 } from "@evabus/core"
 import { checkRules, type Rules } from "@evabus/policy"
 import type { Subscriber } from "@evabus/scheduler"
+import type * as Duration from "effect/Duration"
 import * as Predicate from "effect/Predicate"
+import type { CompactionRule } from "../model/Compaction.ts"
 import type { Model, ModelSettings, ReasoningEffort } from "../model/Model.ts"
 import { type AnyTool, checkTool, checkToolName } from "../tools/Tool.ts"
 import {
@@ -64,14 +67,18 @@ export interface ProjectDefaults {
 }
 
 const DEFAULT_CONCURRENCY = 32
-const DEFAULT_COMPACTION_THRESHOLD = 0.9
+const DEFAULT_COMPACTION: CompactionRule = { threshold: 0.9, tokens: 200_000 }
 /** Leaves room for the prefixes of the subscriptions that are named after it. */
 const MAX_NAME_CHARACTERS = 100
 
 const defaultLimits = {
   stepsPerTurn: 50,
-  tokensPerSession: 10_000_000,
+  tokensPerTurn: 10_000_000,
+  tokensPerSession: Infinity,
   messageBytes: 8 * 1024 * 1024,
+  fileBytes: 32 * 1024 * 1024,
+  // In base64 that is 28 MB, and Anthropic takes requests of up to 32 MB.
+  requestFileBytes: 20 * 1024 * 1024,
   queuedMessages: 1000,
   toolResultBytes: 50_000,
   subagentDepth: 3,
@@ -87,13 +94,15 @@ export interface AgentSpec extends ModelSettings, Pick<SessionOptions, "descript
   readonly model: MaybeDynamic<Model>
   readonly fallback: ReadonlyArray<Model>
   readonly stallMillis: number
+  readonly outageMillis: number
   readonly instructions: ReadonlyArray<MaybeDynamic<InstructionsOptions>>
   readonly tools: ReadonlyMap<string, MaybeDynamic<AnyTool>>
   readonly equipment: ReadonlyArray<Equipment>
   readonly output: Shape | undefined
   /** Absent where compaction is off. */
-  readonly compactAt: number | undefined
+  readonly compaction: CompactionRule | undefined
   readonly limits: typeof defaultLimits
+  readonly endAfterMillis: number | undefined
   readonly turnPolicy: TurnPolicy
   /** Its `retry` is for model calls. */
   readonly delivery: Pick<Subscriber, "from" | "rate" | "loop" | "concurrency" | "retry">
@@ -111,19 +120,25 @@ export interface AgentSpec extends ModelSettings, Pick<SessionOptions, "descript
 export const parseModel = (model: string | Model | undefined, resolve: ProjectDefaults["resolveModel"]): Model => {
   if (typeof model === "string") return resolve(model)
   if (model === undefined) throw invalid(`It has no model. Set model, such as "anthropic/<name>", here or in eva.yaml.`)
-  if (Predicate.hasProperty(model, "generate") && typeof model.id === "string" && model.contextWindowTokens > 0)
+  if (Predicate.hasProperty(model, "generate") && typeof model.id === "string" && model.contextWindowTokens > 0) {
+    parseRate(model.rate)
     return model
+  }
   throw invalid(`A model must be "provider/name", or an object with id, contextWindowTokens and generate.`)
 }
 
+const isContent = (given: unknown): given is InstructionsOptions["content"] =>
+  typeof given === "string" || typeof given === "function"
+
 const parseInstructions = (given: unknown): InstructionsOptions => {
-  if (typeof given === "string") return { content: given }
-  if (!isInstructions(given)) throw invalid("Instructions must be text, or come from defineInstructions({ content }).")
+  if (isContent(given)) return { content: given }
+  if (!isInstructions(given))
+    throw invalid("Instructions must be text or a function, or come from defineInstructions({ content }).")
   return parseFields("defineInstructions", given, {
     _tag: asGiven,
     content(content) {
-      if (typeof content === "string") return content
-      throw invalid("The content of instructions must be text.")
+      if (isContent(content)) return content
+      throw invalid("The content of instructions must be text or a function.")
     },
     role: (role) => oneOf("role", role ?? "system", ["system", "user"]),
   })
@@ -138,13 +153,19 @@ const parseLimits = (limits: SessionOptions["limits"] = {}): AgentSpec["limits"]
   }
 }
 
-const parseCompaction = (compaction: SessionOptions["compaction"] = {}): number | undefined => {
+const parseCompaction = (compaction: SessionOptions["compaction"] = {}): CompactionRule | undefined => {
   if (compaction === false) return undefined
-  const { threshold = DEFAULT_COMPACTION_THRESHOLD } = parseFields("compaction", compaction, {
-    threshold: asGiven<number | undefined>,
+  return parseFields("compaction", compaction, {
+    threshold(threshold = DEFAULT_COMPACTION.threshold) {
+      if (threshold > 0 && threshold <= 1) return threshold
+      throw invalid("compaction.threshold must be above 0 and at most 1.")
+    },
+    tokens(tokens) {
+      if (tokens !== undefined) return parseCount("compaction.tokens", tokens)
+      // Whoever names a share of a large window has asked for that much.
+      return compaction.threshold === undefined ? DEFAULT_COMPACTION.tokens : Infinity
+    },
   })
-  if (threshold > 0 && threshold <= 1) return threshold
-  throw invalid("compaction.threshold must be above 0 and at most 1.")
 }
 
 const parseApprovals = (
@@ -185,6 +206,7 @@ const parsers = {
   providerOptions: ifGiven(parseProviderOptions),
   retry,
   stallTimeout: (timeout) => parseMillis("stallTimeout", timeout ?? "4 minutes"),
+  outageTimeout: (timeout) => parseMillis("outageTimeout", timeout ?? "1 day"),
   instructions: asGiven,
   tools: asGiven,
   outputSchema: ifGiven((schema: AnySchema) => {
@@ -194,6 +216,7 @@ const parsers = {
   }),
   compaction: parseCompaction,
   limits: parseLimits,
+  endAfter: ifGiven((time: Duration.Input) => parseMillis("endAfter", time)),
   turnPolicy: (policy = "queue") => parseTurnPolicy(policy),
   concurrency,
   access: ifGiven(parseAccess),
@@ -272,14 +295,16 @@ export const parseAgent = (
     fallback,
     ...settings,
     stallMillis: parsed("stallTimeout"),
+    outageMillis: parsed("outageTimeout"),
     instructions: listOf<InstructionsSlot>(options.instructions).flatMap((slot, index) =>
       listOf(findings.at(...path, "instructions", index)(undefined, () => mapDynamic(slot, parseInstructions))),
     ),
     tools,
     equipment: around.equipment,
     output: parsed("outputSchema"),
-    compactAt: check("compaction", () => parseCompaction(options.compaction)),
+    compaction: check("compaction", () => parseCompaction(options.compaction)),
     limits: parsed("limits"),
+    endAfterMillis: parsed("endAfter"),
     turnPolicy: parsed("turnPolicy"),
     delivery: {
       from: parsed("from"),

@@ -1,22 +1,31 @@
 import { settled } from "@evabus/agent-runtime"
-import { EvaError, invalid, quote } from "@evabus/core"
+import { EvaError, invalid, quote, type UserMessage } from "@evabus/core"
 import type { Executor } from "@evabus/scheduler"
+import type { InstructionsFunction } from "../define/Agent.ts"
 import { isDynamic, type MaybeDynamic } from "../define/Dynamic.ts"
 import type { EquipmentContext } from "../define/Equipment.ts"
 import type { AgentSpec } from "../define/Spec.ts"
 import type { Live } from "../run/Live.ts"
+import { supervised } from "../run/Work.ts"
 import { type AnyTool, factsOf } from "../tools/Tool.ts"
-import { textTokens, userText } from "./History.ts"
-import type { Model, ModelMessage, ToolSpec } from "./Model.ts"
+import { textTokens } from "./History.ts"
+import type { Model, ToolSpec } from "./Model.ts"
+import type { Instruction } from "./Request.ts"
 
 /** What a step's request holds beside the conversation. */
 export interface Prompt {
-  readonly models: ReadonlyArray<Model>
-  readonly system: string
-  readonly preamble: ReadonlyArray<ModelMessage>
+  readonly instructions: ReadonlyArray<Instruction>
   readonly tools: ReadonlyArray<ToolSpec>
   readonly tokens: number
 }
+
+/** OpenAI, and many servers that follow it, refuse a request with more. */
+const MAX_TOOLS = 128
+/** How much of the window the tools of an agent's connections may take. */
+const FITTED_TOOLS_SHARE = 0.4
+
+/** By a turn's first message, what each instructions function gave. A prompt that stays the same keeps the provider's cache. */
+const turnInstructions = new WeakMap<UserMessage, Map<InstructionsFunction, string>>()
 
 /** The model, instructions and tools that an agent has for one step of one session. */
 export class StepContext {
@@ -65,27 +74,40 @@ export class StepContext {
       if (tool) tools.set(name, tool)
       else tools.delete(name)
     }
+    const fitted = this.#spec.equipment.filter((equipment) => equipment.toolsWithin !== undefined)
+    const { model: slot } = this.#spec
+    const model = isDynamic(slot) ? await this.#pick("model", slot) : slot
+    const tokens = (model?.contextWindowTokens ?? Infinity) * FITTED_TOOLS_SHARE
+    for (const [index, equipment] of fitted.entries()) {
+      const count = Math.floor((MAX_TOOLS - tools.size) / (fitted.length - index))
+      for (const [name, tool] of Object.entries(await equipment.toolsWithin!(this.context, { count, tokens })))
+        if (!this.#spec.tools.has(name)) tools.set(name, tool)
+    }
     return tools
   }
 
-  async prompt(): Promise<Prompt> {
-    const { model: slot, fallback, instructions, equipment, gate } = this.#spec
-    const model = await this.#pick("model", slot)
+  /** The agent's model, and then its fallbacks. */
+  async models(): Promise<ReadonlyArray<Model>> {
+    const model = await this.#pick("model", this.#spec.model)
     if (!model) throw invalid("defineDynamic chose no model. Its choose must always name one.")
+    return [model, ...this.#spec.fallback]
+  }
 
-    const said = { system: new Array<string>(), user: new Array<string>() }
+  async prompt(): Promise<Prompt> {
+    const { instructions, equipment, gate } = this.#spec
+    const said = new Array<Instruction>()
     for (const [index, each] of instructions.entries()) {
       const { content = "", role = "system" } = (await this.#pick(`instructions.${index}`, each)) ?? {}
-      if (content.trim() !== "") said[role].push(content.trim())
+      const text = (typeof content === "string" ? content : await this.#instruct(content)).trim()
+      if (text !== "") said.push({ role, text })
     }
     for (const each of equipment) {
       const text = each.instructions && (await each.instructions(this.context))
-      if (text) said.system.push(text)
+      if (text) said.push({ role: "system", text })
     }
 
-    const system = said.system.join("\n\n")
     const tools: Array<ToolSpec> = []
-    let tokens = textTokens(system + said.user.join(""))
+    let tokens = said.reduce((sum, { text }) => sum + textTokens(text), 0)
     for (const [name, tool] of await this.tools()) {
       const facts = factsOf(tool)
       // A tool that would always be refused is not offered.
@@ -93,7 +115,35 @@ export class StepContext {
       tools.push({ name, description: tool.description, inputSchema: facts.inputSchema })
       tokens += facts.tokens
     }
-    return { models: [model, ...fallback], system, preamble: said.user.map(userText), tools, tokens }
+    return { instructions: said, tools, tokens }
+  }
+
+  async #instruct(give: InstructionsFunction): Promise<string> {
+    const [executor, { stallMillis }, { state, abortSignal }] = [this.#executor, this.#spec, this.context]
+    const message = state.turn!.inputs[0]!
+    const texts = turnInstructions.get(message) ?? new Map<InstructionsFunction, string>()
+    if (texts.has(give)) return texts.get(give)!
+
+    const deadline = executor.now() + stallMillis
+    const limit = {
+      deadline: () => deadline,
+      error: () => new EvaError({ kind: "timeout", message: `It gave nothing in ${stallMillis} ms (stallTimeout).` }),
+    }
+    const { state: _, pick: __, decide: ___, ...ctx } = this.context
+    try {
+      const text: unknown = await supervised(executor, abortSignal, limit, async (inner) =>
+        settled(executor, give({ ...ctx, abortSignal: inner }), () => inner),
+      )
+      if (text !== undefined && typeof text !== "string")
+        throw invalid(
+          `It must give text, or nothing. It gave ${text === null ? "null" : `a value of type ${typeof text}`}.`,
+        )
+      turnInstructions.set(message, texts.set(give, text ?? ""))
+      return text ?? ""
+    } catch (thrown) {
+      const error = EvaError.from(thrown).toJSON()
+      throw new EvaError({ ...error, message: `The instructions function failed. ${error.message}` })
+    }
   }
 
   async #pick<A>(slot: string, value: MaybeDynamic<A>): Promise<A | undefined> {

@@ -24,6 +24,14 @@ export const iterate = <A>(
 ): AsyncIterable<A> =>
   Stream.toAsyncIterable(signal ? Stream.interruptWhen(Stream.unwrap(stream), aborted(signal)) : Stream.unwrap(stream))
 
+/** The bytes of a file that `Sessions.file` has opened. */
+export const wholeFile = ({
+  stream,
+}: {
+  readonly stream: Stream.Stream<Buffer, EvaError>
+}): Effect.Effect<Uint8Array<ArrayBuffer>, EvaError> =>
+  Effect.map(Stream.runCollect(stream), (parts) => new Uint8Array(Buffer.concat(parts)))
+
 /**
  * Sessions as `principal` has them, for those who write Promises. An owner needs no continuation token here, as the
  * protocols that are served through it have no place for one. An anonymous caller owns the sessions that were made
@@ -41,10 +49,13 @@ export const callsAs = (sessions: Sessions["Service"], principal: Principal, run
     create: (request) => run(Effect.map(sessions.create(principal, request), remember)),
     send: (id, request) => run(sessions.send(at(id), id, request)),
     answer: (id, request) => run(sessions.answer(at(id), id, request)),
+    compact: (id, request) => run(sessions.compact(at(id), id, request)),
     cancel: (id, request) => run(sessions.cancel(at(id), id, request)),
     end: (id, request) => run(sessions.end(at(id), id, request)),
     fork: (id, request) => run(Effect.map(sessions.fork(at(id), id, request), remember)),
     get: (id, request) => run(sessions.get(at(id), id, request)),
+    file: (id, fileId, request) => run(Effect.flatMap(sessions.file(at(id), id, fileId, request), wholeFile)),
+    request: (id, query) => run(sessions.request(principal, id, query)),
     list: (query) => run(sessions.list(principal, query)),
     waiting: (query) => run(sessions.waiting(principal, query)),
     stream: (id, { signal, ...query }) =>
