@@ -128,9 +128,9 @@ export const connect = async (server: McpServer, options: McpClientOptions): Pro
 
   return {
     callTool,
-    async call(name, input, signal) {
+    async call(name, input, signal, attach) {
       const result = await callTool(name, input, signal)
-      if (!result.isError) return toOutput(result)
+      if (!result.isError) return toOutput(result, attach)
       throw new EvaError({ kind: "invalid_argument", message: resultText(result) || "The server gave no reason." })
     },
     list,

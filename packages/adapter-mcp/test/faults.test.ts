@@ -41,6 +41,19 @@ const overHttp = (pages: ReadonlyArray<ReadonlyArray<unknown>>, session = "one")
       const result = { content: [{ type: "text", text: "Counted." }], structuredContent: { counts: Array(40).fill(1) } }
       return json(response, { jsonrpc: "2.0", id: message.id, result })
     }
+    if (message.params?.name === "shoot") {
+      const blob = (mimeType: string, bytes: string) => ({
+        type: "resource",
+        resource: { uri: "x:", mimeType, blob: btoa(bytes) },
+      })
+      const content = [
+        { type: "image", mimeType: "image/png", data: btoa("a png") },
+        blob("application/pdf", "%PDF"),
+        blob("application/zip", "PK"),
+        blob("image/png", "too large".repeat(20)),
+      ]
+      return json(response, { jsonrpc: "2.0", id: message.id, result: { content } })
+    }
     if (message.params?.name === "flood")
       return response.writeHead(200, { "content-type": "application/json" }).end(flood(message))
     if (message.params?.name === "flood_stream")
@@ -172,6 +185,20 @@ test("a structured result is not lost behind a short summary", async () => {
     connections: { s: mcp({ url: (await serve(overHttp([[tool("count")]]))).url }) },
   })
   expect((await call("s__count")).output).toEqual({ text: "Counted.", data: { counts: Array(40).fill(1) } })
+})
+
+test("a result's images and PDFs reach the model, and one that is too large does not fail the call", async () => {
+  const { call, seen } = await startAgent({
+    connections: { s: mcp({ url: (await serve(overHttp([[tool("shoot")]]))).url }) },
+    limits: { fileBytes: 100 },
+  })
+  expect(await call("s__shoot")).toMatchObject({
+    status: "ok",
+    output:
+      "[image/png, 5 bytes: attached]\n[x:, 4 bytes: attached]\n[x:, 2 bytes: not shown]\n[x:, 180 bytes: not shown]",
+    files: [{ type: "image" }, { type: "file", mediaType: "application/pdf" }],
+  })
+  for (const bytes of ["a png", "%PDF"]) expect(seen.requests).toContain(btoa(bytes))
 })
 
 test("500 tools are reached by search, and what a session found it keeps over a restart", async () => {

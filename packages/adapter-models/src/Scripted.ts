@@ -8,7 +8,13 @@ import {
   type ReplyPart,
   type Usage,
 } from "@evabus/core"
-import type { Model, ModelMessage, ModelRequest, ToolResultMessage } from "@evabus/session"
+import {
+  carriesToolFiles,
+  type Model,
+  type ModelMessage,
+  type ModelRequest,
+  type ToolResultMessage,
+} from "@evabus/session"
 
 export interface ScriptedCall {
   readonly name: string
@@ -33,7 +39,7 @@ export type Step =
 export interface ScriptRequest extends ModelRequest {
   /** The text of the newest user message. */
   readonly lastText: string
-  /** The results in the last message, if it is a tool message. */
+  /** The results that end the history, if any do. The files that they attached are in the message after them. */
   readonly toolResults: ReadonlyArray<ToolResultMessage>
 }
 
@@ -53,8 +59,11 @@ const countReplies = (messages: ReadonlyArray<ModelMessage>): number =>
   messages.reduce((count, { role }) => count + (role === "assistant" ? 1 : 0), 0)
 
 const describe = (request: ModelRequest): ScriptRequest => {
-  const asked = request.messages.findLast((message) => message.role === "user")?.content ?? []
-  const last = request.messages.at(-1)
+  const isOwn = (message: ModelMessage, index: number): boolean =>
+    request.messages[index - 1]?.role !== "tool" || !carriesToolFiles(message)
+  const newest = request.messages.findLast((message, index) => message.role === "user" && isOwn(message, index))
+  const asked = newest?.role === "user" ? newest.content : []
+  const last = request.messages.findLast(isOwn)
   return {
     ...request,
     lastText: asked.flatMap((part) => (part.type === "text" ? [part.text] : [])).join("\n"),

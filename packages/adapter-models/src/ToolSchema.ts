@@ -99,7 +99,13 @@ const typed = ({ if: _if, then: _then, else: _else, ...node }: JsonSchema): Json
   const { enum: values, properties, items, allOf } = rest
   if (anyOf) {
     const { description, title, default: _default, ...shared } = rest
-    const branches = listOr(anyOf).map((branch) => ({ ...(type && { type, ...shared }), ...objectOr(branch) }))
+    const branches = listOr(anyOf)
+      .map(objectOr)
+      .map((branch) => ({
+        ...(type && { type, ...shared }),
+        ...branch,
+        ...(type && properties && { properties: { ...objectOr(properties), ...objectOr(branch["properties"]) } }),
+      }))
     return { ...(type ? { ...(description && { description }), ...(title && { title }) } : rest), anyOf: branches }
   }
   if (type || allOf) return node

@@ -65,6 +65,13 @@ test("every reference points into $defs, also one to the root, into a union or t
   })
 })
 
+test("the properties that a union's branches share reach Kimi in each branch", () => {
+  const given = object({ x: object({ id: text }, { oneOf: [{ properties: { a: text } }, { required: ["id"] }] }) })
+  expect(toolSchema(given, quirksOf("kimi-k3"))).toEqual(
+    object({ x: { anyOf: [object({ id: text, a: text }), object({ id: text }, { required: ["id"] })] } }),
+  )
+})
+
 test("Kimi gets a type on every node, a union's type in its branches, and nothing beside a reference", () => {
   const given = object(
     {

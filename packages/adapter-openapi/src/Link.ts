@@ -1,6 +1,6 @@
 import { readAtMost } from "@evabus/agent-runtime"
 import { EvaError, invalid, type Json, neverRan, parseForeignJson, quote, unavailable } from "@evabus/core"
-import { type Fetch, type Link, type LinkContext, outcomeUnknown } from "@evabus/toolbox"
+import { type Attach, describeFile, type Fetch, type Link, type LinkContext, outcomeUnknown } from "@evabus/toolbox"
 import { readFile } from "node:fs/promises"
 import { parseDocument } from "./Document.ts"
 import { isJson, type Operation, readOperations } from "./Operations.ts"
@@ -57,14 +57,17 @@ const baseOf = ({ source, baseUrl }: Api, { server }: Operation): URL => {
   return url
 }
 
-const decode = (bytes: Buffer, mediaType: string): Json => {
+const decode = (bytes: Buffer, mediaType: string, attach: Attach | undefined): Json => {
+  const asFile = (): string => describeFile(mediaType || "data", mediaType, bytes.toString("base64"), attach)
+  // A PDF can be all ASCII.
+  if (/^application\/pdf/iu.test(mediaType)) return asFile()
   const charset = /charset="?([\w-]+)/iu.exec(mediaType)?.[1]
   let text: string | undefined
   try {
     text = new TextDecoder(charset, { fatal: true }).decode(bytes)
     return isJson(mediaType) ? parseForeignJson(text) : text
   } catch {
-    return text ?? `[${mediaType || "data"}, ${bytes.length} bytes: not shown]`
+    return text ?? asFile()
   }
 }
 
@@ -82,7 +85,7 @@ export const open = async (api: Api, context: LinkContext): Promise<Link> => {
   return {
     list: async () => ({ tools: [...operations.values()], dropped }),
     close: async () => {},
-    async call(name, input, signal) {
+    async call(name, input, signal, attach) {
       const operation = operations.get(name)
       if (!operation) throw invalid(`The document has no operation ${quote(name)}.`)
       const base = baseOf(api, operation)
@@ -94,7 +97,7 @@ export const open = async (api: Api, context: LinkContext): Promise<Link> => {
       const { status, headers } = response
       // The status says how the call went, even if the body cannot be read.
       const body = await readAtMost("it", response.body, MAX_RESPONSE_BYTES).then(
-        (bytes) => decode(bytes, headers.get("content-type") ?? ""),
+        (bytes) => decode(bytes, headers.get("content-type") ?? "", status < 400 ? attach : undefined),
         (error: unknown) => `[The body could not be read: ${EvaError.from(error).message}]`,
       )
       // Many APIs name the next page only in this header.

@@ -177,3 +177,16 @@ test("the model is shown the next page, and how long to wait", async () => {
   expect(await call("api__get_list")).toMatchObject({ output: { link } })
   expect((await call("api__get_busy")).text).toContain("Retry-After: 7")
 })
+
+test.each([
+  ["image/png", "\x89PNG"],
+  ["application/pdf; qs=0.5", "%PDF"],
+])("a response of %s reaches the model as a file", async (type, bytes) => {
+  const spec = document({ "/chart": { get: { operationId: "chart" } } })
+  const { call, seen } = await start(
+    () => ({ spec }),
+    (_, __, response) => response.writeHead(200, { "content-type": type }).end(bytes, "latin1"),
+  )
+  expect(await call("api__chart")).toMatchObject({ output: { body: `[${type}, 4 bytes: attached]` } })
+  expect(seen.requests).toContain(btoa(bytes))
+})

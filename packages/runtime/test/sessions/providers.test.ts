@@ -258,3 +258,16 @@ test.each(APIS)("%s: a refusal ends the turn with an error, and is neither retri
   expect([server.requests.length, server.refusals]).toEqual([2, []])
   expect(JSON.stringify(server.requests[1]?.body)).not.toContain("First, take")
 })
+
+test.each(APIS)("%s: an image that a tool attaches reaches the model", async (api) => {
+  const server = await serve(api, {
+    script: ({ body }) => (JSON.stringify(body).includes(btoa("a png")) ? "Seen." : "Nothing."),
+  })
+  server.enqueue({ reasoning: "Let me see.", toolCalls: [{ name: "shoot" }] })
+  const shoot = defineTool({
+    description: "Takes a screenshot",
+    execute: (_, ctx) => (ctx.attach({ type: "image", mediaType: "image/png", data: btoa("a png") }), "Taken."),
+  })
+  const { session } = await chatOn(server, { tools: { shoot }, reasoning: "low" })
+  expect([(await session.send("Look")).text, server.refusals]).toEqual(["Seen.", []])
+})

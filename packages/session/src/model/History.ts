@@ -57,6 +57,12 @@ export const requestTokens = ({ messages, compaction, measured }: SessionState, 
     measured ? measured.tokens + tokensFrom(messages, measured.messages) : 0,
   )
 
+const NOT_FROM_USER = "It is not from the user."
+
+/** Whether a user message only carries the files of the tool message before it. */
+export const carriesToolFiles = (message: ModelMessage): boolean =>
+  message.role === "user" && message.content[0]?.type === "text" && message.content[0].text.endsWith(NOT_FROM_USER)
+
 const convert = (message: Message, model: string): Array<HistoryMessage> => {
   if (message.role === "user") return [message]
   if (message.role === "tool") {
@@ -68,7 +74,7 @@ const convert = (message: Message, model: string): Array<HistoryMessage> => {
     }))
     // Most APIs take only text in a result, and all take files in a user's message.
     const content = message.results.flatMap(({ tool, callId, files }): Array<StoredPart> => {
-      const text = `The tool ${tool} attached this to the result of its call ${callId}. It is not from the user.`
+      const text = `The tool ${tool} attached this to the result of its call ${callId}. ${NOT_FROM_USER}`
       return files ? [{ type: "text", text }, ...files] : []
     })
     return [{ role: "tool", results }, ...(content.length > 0 ? [{ role: "user", content } as const] : [])]

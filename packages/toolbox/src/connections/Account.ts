@@ -14,7 +14,7 @@ import { always } from "@evabus/policy"
 import type { Executor } from "@evabus/scheduler"
 import { type AnyTool, clip, defineTool, Suspension, type ToolContext } from "@evabus/session"
 import { Catalog } from "./Catalog.ts"
-import type { ConnectionOptions, Endpoint, RemoteTool } from "./Connection.ts"
+import type { Attach, ConnectionOptions, Endpoint, RemoteTool } from "./Connection.ts"
 import { Credentials, needsSignIn } from "./Credentials.ts"
 import { LazyLink } from "./LazyLink.ts"
 import { prefixOf } from "./Names.ts"
@@ -35,6 +35,18 @@ export interface Connection {
 const asObject = (input: unknown): JsonObject => input as JsonObject
 
 const refused = (message: string): EvaError => new EvaError({ kind: "permission_denied", message })
+
+/** The call has had its effect, so a file that is malformed or too large is only left out. */
+const attachTo =
+  (ctx: ToolContext): Attach =>
+  (file) => {
+    try {
+      ctx.attach(file)
+      return true
+    } catch {
+      return false
+    }
+  }
 
 /** The credentials, link and tools of a connection, for one user or for the whole app. */
 export class Account {
@@ -79,7 +91,9 @@ export class Account {
     })
     const toTool = (remote: RemoteTool): AnyTool =>
       this.#tool(remote, (input, ctx) =>
-        this.attempt(ctx, async () => redactor.json(await this.link.call(remote.name, input, ctx.abortSignal))),
+        this.attempt(ctx, async () =>
+          redactor.json(await this.link.call(remote.name, input, ctx.abortSignal, attachTo(ctx))),
+        ),
       )
     this.link = new LazyLink({
       clock: executor,

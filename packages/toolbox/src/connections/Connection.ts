@@ -1,5 +1,5 @@
 import type { ApprovalAnswer, Awaitable, JsonSchema, Services } from "@evabus/agent-runtime"
-import { EvaError, type Json, type JsonObject, type Parsers, type Principal } from "@evabus/core"
+import { EvaError, type FilePart, type Json, type JsonObject, type Parsers, type Principal } from "@evabus/core"
 import type { ApprovalRule, Risk } from "@evabus/policy"
 import type { ToolContext } from "@evabus/session"
 import type * as Duration from "effect/Duration"
@@ -70,11 +70,25 @@ export interface Listing {
   readonly dropped: ReadonlyArray<Dropped>
 }
 
+/** Adds a file to a call's result, and says whether it was kept. */
+export type Attach = (file: FilePart) => boolean
+
+/** What some model can look at or listen to. SVG would reach it as text, past the connection's redactor. */
+const VIEWABLE = /^(?:image\/(?!svg)|audio\/|application\/pdf$)/u
+
+/** The text that stands for a server's file in a result. The file is attached if a model could take it in. */
+export const describeFile = (label: string, type: string, data: string, attach?: Attach): string => {
+  const mediaType = type.replace(/;.*/su, "").trim().toLowerCase()
+  const isAttached =
+    VIEWABLE.test(mediaType) && attach?.({ type: mediaType.startsWith("image/") ? "image" : "file", mediaType, data })
+  return `[${label}, ${Buffer.byteLength(data, "base64")} bytes: ${isAttached ? "attached" : "not shown"}]`
+}
+
 /** A connection that is open. */
 export interface Link {
   list(signal: AbortSignal): Promise<Listing>
   /** Rejects with {@link outcomeUnknown} if it may have run, and with {@link linkLost} if a new link should try. */
-  call(name: string, input: JsonObject, signal: AbortSignal): Promise<Json>
+  call(name: string, input: JsonObject, signal: AbortSignal, attach?: Attach): Promise<Json>
   close(): Promise<void>
 }
 

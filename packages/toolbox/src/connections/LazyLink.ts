@@ -1,7 +1,7 @@
 import { EvaError, type Json, type JsonObject, unavailable } from "@evabus/core"
 import type { Executor } from "@evabus/scheduler"
 import type { Catalog } from "./Catalog.ts"
-import { type Endpoint, type Fetch, type Link, type Listing } from "./Connection.ts"
+import type { Attach, Endpoint, Fetch, Link, Listing } from "./Connection.ts"
 
 /** For starting a server, its handshake, and listing its tools. */
 const OPEN_MILLIS = 60_000
@@ -58,15 +58,15 @@ export class LazyLink {
     return done
   }
 
-  async call(name: string, input: JsonObject, signal: AbortSignal): Promise<Json> {
+  async call(name: string, input: JsonObject, signal: AbortSignal, attach: Attach): Promise<Json> {
     const link = await this.ready()
     signal.throwIfAborted()
     try {
-      return await link.call(name, input, signal)
+      return await link.call(name, input, signal, attach)
     } catch (error) {
       if (EvaError.from(error).context?.["linkLost"] !== true) throw error
       this.#drop(link)
-      return (await this.ready()).call(name, input, signal)
+      return (await this.ready()).call(name, input, signal, attach)
     }
   }
 
