@@ -16,7 +16,13 @@ export class Fault extends Error {
   }
 }
 
+/** The provider is up, and this reply of its model is of no use. */
+export class BadReply extends Fault {}
+
 export const unfinished = (): Fault => new Fault({ message: "The reply ended before its finish marker." })
+
+/** Who was called, and with which secrets. An AI SDK provider does not always tell its address. */
+type Callee = Pick<Target, "id" | "apiKey" | "keySource" | "headers"> & { readonly baseUrl: string | undefined }
 
 const MAX_DETAIL_CHARACTERS = 600
 /** Anything shorter is a placeholder for a server that checks no key, and would blot out ordinary words. */
@@ -32,7 +38,7 @@ const OVERFLOW_CODES = new Set([
   "model_context_window_exceeded",
   "model_length",
 ])
-/** Most providers have no code for an overflow. Consulted only on a 400, which is never retried. */
+/** Most providers have no code for an overflow. Knowing their words only saves attempts: a session finds any overflow. */
 const OVERFLOW_TEXT = [
   /(?:prompt|input) (?:is )?too long/iu, // Anthropic, Bedrock, Ollama
   /(?:input|prompt) token count.*exceeds/iu, // Gemini, Copilot
@@ -97,11 +103,11 @@ const waitMillis = (thrown: unknown, details: Array<unknown>, text: string): num
 const isSpent = (violation: unknown): boolean =>
   String(field(violation, "quotaId")).includes("PerDay") || field(violation, "quotaValue") === "0"
 
-const redact = ({ apiKey = "", headers, baseUrl }: Target, text: string): string =>
+const redact = ({ apiKey = "", headers, baseUrl }: Callee, text: string): string =>
   [
     apiKey,
     ...Object.values(headers).flatMap((value) => value.trim().split(" ").slice(-1)),
-    ...new URL(baseUrl).searchParams.values(),
+    ...(baseUrl ? new URL(baseUrl).searchParams.values() : []),
   ]
     .filter((secret) => secret.length >= MIN_SECRET_CHARACTERS)
     .reduce((clean, secret) => clean.replaceAll(secret, "[hidden]"), text)
@@ -112,10 +118,11 @@ const redact = ({ apiKey = "", headers, baseUrl }: Target, text: string): string
 const rootCause = (thrown: unknown): unknown =>
   thrown instanceof Error && thrown.cause ? rootCause(thrown.cause) : thrown
 
-const connectionFailure = (target: Target, thrown: unknown): ErrorInit => {
+const connectionFailure = (target: Callee, thrown: unknown): ErrorInit => {
   const cause = rootCause(thrown)
   const reason = [field(cause, "message"), field(cause, "code")].find((text) => Predicate.isString(text) && text !== "")
-  const message = `The connection to ${target.id} at ${new URL(target.baseUrl).origin} failed: ${redact(target, String(reason))}`
+  const where = target.baseUrl ? ` at ${new URL(target.baseUrl).origin}` : ""
+  const message = `The connection to ${target.id}${where} failed: ${redact(target, String(reason))}`
   // `fetch` has no code for a redirect, which another attempt would only meet again.
   return { kind: "unavailable", message, retryable: reason !== "unexpected redirect" }
 }
@@ -154,11 +161,12 @@ const isQuota = ({ status, codes, text, details }: Complaint): boolean =>
 
 const isOverflow = ({ status, codes, text }: Complaint): boolean =>
   status === 413 ||
-  (status === 400 && OVERFLOW_TEXT.some((wording) => wording.test(text))) ||
+  // An error inside a stream has no status, and counts as a 500.
+  ((status === 400 || status === 500) && OVERFLOW_TEXT.some((wording) => wording.test(text))) ||
   (status === 429 && OVER_ALLOWANCE_TEXT.test(text)) ||
   codes.some((code) => OVERFLOW_CODES.has(code))
 
-const judge = (target: Target, thrown: unknown): ErrorInit => {
+const judge = (target: Callee, thrown: unknown): ErrorInit => {
   const { id, keySource, apiKey } = target
   const given = field(thrown, "status")
   if (given === undefined && field(thrown, "error") === undefined) return connectionFailure(target, thrown)
@@ -185,10 +193,11 @@ const judge = (target: Target, thrown: unknown): ErrorInit => {
     ...known,
     kind: kindByStatus.get(status) ?? (status < 500 ? "invalid_argument" : "unavailable"),
     ...((advice === "true" || advice === "false") && { retryable: advice === "true" }),
+    ...(thrown instanceof BadReply && { context: { badReply: true } }),
     ...(wait !== undefined && { context: { retryAfterMs: wait } }),
   }
 }
 
 /** Whatever a model call threw, as an EvaError that holds no key. It has no `cause`, which nobody has redacted. */
-export const classify = (target: Target, thrown: unknown): EvaError =>
+export const classify = (target: Callee, thrown: unknown): EvaError =>
   isEvaError(thrown) ? thrown : new EvaError(judge(target, thrown))

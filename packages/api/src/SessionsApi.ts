@@ -58,6 +58,8 @@ const SessionStream = HttpApiSchema.WithHeaders(
   { [AFTER_HEADER]: Seq },
 )
 
+const MessageReceipt = accepted(Struct({ id: Text, seq: Seq, duplicate: Schema.Boolean }))
+
 const Sending = Struct({
   ...continuing,
   message: Message,
@@ -83,7 +85,7 @@ export const SessionsApi = HttpApiGroup.make("sessions")
     post("send", "/v1/session/:id", {
       params,
       payload: Sending,
-      success: accepted(Struct({ id: Text, seq: Seq, duplicate: Schema.Boolean })),
+      success: MessageReceipt,
     }).annotate(OpenApi.Summary, "Send a message"),
     post("turn", "/v1/session/:id/turn", { params, payload: Sending, success: SessionStream }).annotate(
       OpenApi.Summary,
@@ -99,6 +101,11 @@ export const SessionsApi = HttpApiGroup.make("sessions")
       }),
       success: accepted(Struct({ seq: Seq })),
     }).annotate(OpenApi.Summary, "Decide an approval, or answer a question"),
+    post("compact", "/v1/session/:id/compact", {
+      params,
+      payload: Struct(continuing),
+      success: MessageReceipt,
+    }).annotate(OpenApi.Summary, "Queue a turn that replaces the history with a summary"),
     post("cancel", "/v1/session/:id/cancel", {
       params,
       payload: Struct(continuing),
@@ -125,6 +132,16 @@ export const SessionsApi = HttpApiGroup.make("sessions")
       headers: { "last-event-id": optionalKey(Seq), ...proof },
       success: SessionStream,
     }).annotate(OpenApi.Summary, "Read a session's events as NDJSON, or as SSE with Accept: text/event-stream"),
+    get("file", "/v1/session/:id/files/:file", {
+      params: { ...params, file: Text },
+      headers: proof,
+      success: HttpApiSchema.StreamUint8Array(),
+    }).annotate(OpenApi.Summary, "Download a file that a session's events name"),
+    get("request", "/v1/session/:id/request", {
+      params,
+      query: { seq: optionalKey(Seq) },
+      success: Struct({ seq: Seq, model: Text, request: Schema.JsonObject }),
+    }).annotate(OpenApi.Summary, "What the model was sent in a session's last request, or the last up to seq"),
     get("waiting", "/v1/approvals", {
       query: page,
       success: Struct({ items: Schema.Array(WaitingInput), next: optionalKey(Text) }),

@@ -1,6 +1,15 @@
 import { styleText } from "node:util"
-import { inert, type InputRequest, type Json, resultText, type SessionEvent, visible, visibleJson } from "@evabus/core"
-import { preview } from "./Format.ts"
+import {
+  filesOf,
+  inert,
+  type InputRequest,
+  type Json,
+  resultText,
+  type SessionEvent,
+  visible,
+  visibleJson,
+} from "@evabus/core"
+import { count, preview } from "./Format.ts"
 import { inertProse } from "./Output.ts"
 
 /** What a request asks. An approval shows its whole input, because that is what is being approved. */
@@ -13,6 +22,12 @@ export const describeRequest = (request: InputRequest): Array<string> =>
         ...(request.outcomeUnknown ? ["  It was cut off before, and may have had its effect already."] : []),
       ]
 
+const WAITS = {
+  unavailable: "its provider does not answer",
+  throttled: "its provider has asked for fewer calls",
+  rate: "its provider's rate is used up",
+}
+
 /** What there is to say of an event, beside the conversation itself. */
 const noteOf = ({ type, data }: SessionEvent): string | undefined => {
   if (type === "action.result") {
@@ -20,6 +35,7 @@ const noteOf = ({ type, data }: SessionEvent): string | undefined => {
   }
   if (type === "input.resolved") return `${data.decision ?? `answered ${JSON.stringify(data.answer)}`}, by ${data.by}`
   if (type === "model.retried") return `${data.model} failed, and is asked again: ${data.error.message}`
+  if (type === "model.waiting") return `The turn waits for ${data.model}: ${WAITS[data.reason]}.`
   if (type === "authorization.required") return `Sign in to ${data.connection}: ${data.url}`
   if (type === "subagent.called") return `${data.agent} works on it in session ${data.sessionId}`
   if (type === "user.message" && data.retry) return "A dead letter was retried, and its turn goes on."
@@ -64,6 +80,7 @@ export class Transcript {
   replay(event: SessionEvent): void {
     if (event.type === "user.message" && !event.data.retry) {
       for (const line of event.data.text.split(/\r?\n/u)) this.note(`> ${line}`, "bold")
+      this.#noteFiles(event)
     } else this.#write(event)
   }
 
@@ -89,6 +106,12 @@ export class Transcript {
     }
     const note = noteOf(event)
     if (note !== undefined) this.note(note)
+    if (type === "action.result") this.#noteFiles(event)
+  }
+
+  #noteFiles(event: SessionEvent): void {
+    for (const { id, name = "A file", mediaType, bytes } of filesOf(event))
+      this.note(`+ ${visible(name)} (${mediaType}, ${count(bytes, "byte")}) ${id}`)
   }
 
   #say(text: string): void {

@@ -77,6 +77,8 @@ export const sessionCalls = ({ connection, nextId, run, orClosing }: Shared): Se
     send: (id, request) =>
       run(() => send(connection, "POST /v1/session/:id", about(id, { ...request, id: request.id ?? nextId() }))),
     answer: (id, request) => run(() => send(connection, "POST /v1/session/:id/input", about(id, request))),
+    compact: (id, request) =>
+      run(() => send(connection, "POST /v1/session/:id/compact", { ...about(id, request), manner: "once" })),
     cancel: (id, request) =>
       run(async () => {
         await send(connection, "POST /v1/session/:id/cancel", { ...about(id, request), manner: "once" })
@@ -89,6 +91,16 @@ export const sessionCalls = ({ connection, nextId, run, orClosing }: Shared): Se
       run(() => send(connection, "POST /v1/session/:id/fork", { ...about(id, request), manner: "once" })),
     get: (id, { continuationToken } = {}) =>
       run(() => send(connection, "GET /v1/session/:id", { params: { id }, continuationToken })),
+    file: (id, file, { continuationToken }) =>
+      run(() =>
+        persist(
+          connection,
+          "GET /v1/session/:id/files/:file",
+          { params: { id, file }, continuationToken },
+          async (response) => new Uint8Array(await response.arrayBuffer()),
+        ),
+      ),
+    request: (id, query) => run(() => send(connection, "GET /v1/session/:id/request", { params: { id }, query })),
     list: (query) => run(() => send(connection, "GET /v1/session", { query })),
     waiting: (query) => run(() => send(connection, "GET /v1/approvals", { query })),
     stream,

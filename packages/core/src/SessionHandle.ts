@@ -7,6 +7,7 @@ import type {
   InputAnswer,
   MessageInput,
   MessageReceipt,
+  PastRequest,
   SendOptions,
   Sent,
   SessionCalls,
@@ -41,6 +42,8 @@ export interface Session {
   post(message: MessageInput, options?: SendOptions): Promise<MessageReceipt>
   /** Answers an approval or a question, and follows the turn from there. */
   answer(answer: InputAnswer): TurnStream
+  /** Queues a turn in which the model only summarises the conversation. Later requests hold that summary in its place. */
+  compact(): TurnStream
   /** Ends the turn under way. Messages that wait stay queued. */
   cancel(): Promise<void>
   /** Ends the session for good. Its events stay. */
@@ -48,6 +51,10 @@ export interface Session {
   /** A new session with this one's history up to the end of `turn`, by default its last. */
   fork(options?: { readonly turn?: number }): Promise<Session>
   events(query?: SessionStreamQuery & Abortable): AsyncIterable<SessionEvent>
+  /** The bytes of a file that its events name. */
+  file(id: string): Promise<Uint8Array<ArrayBuffer>>
+  /** The last request to its model, or the last one up to the event at `seq`. Only the operator may ask. */
+  request(query?: { readonly seq?: number | undefined }): Promise<PastRequest>
   /** The fold of its events so far. */
   state(): Promise<SessionState>
   summary(): Promise<SessionSummary>
@@ -150,6 +157,11 @@ export const sessionMethods = (calls: SessionCalls): SessionMethods => {
           session,
           inOrder(() => calls.answer(id, { ...answer, continuationToken })),
         ),
+      compact: () =>
+        turnStream(
+          session,
+          inOrder(() => calls.compact(id, { continuationToken })),
+        ),
       cancel: () => inOrder(() => calls.cancel(id, { continuationToken })),
       end: () => inOrder(() => calls.end(id, { continuationToken })),
       async fork(options) {
@@ -157,6 +169,8 @@ export const sessionMethods = (calls: SessionCalls): SessionMethods => {
         return open(grant.sessionId, grant.continuationToken)
       },
       events: (query = {}) => calls.stream(id, { ...query, continuationToken }),
+      file: (fileId) => calls.file(id, fileId, { continuationToken }),
+      request: (query = {}) => calls.request(id, query),
       async state() {
         let state = emptySession
         for await (const event of session.events({ follow: false })) state = foldSession(state, event)

@@ -8,11 +8,11 @@ import {
   type SessionEvent,
   type SessionState,
 } from "@evabus/core"
-import { type ModelMessage, toModelMessages } from "@evabus/session"
+import { type HistoryMessage, type ModelMessage, toModelMessages } from "@evabus/session"
 import type { Rule, Violation } from "./Evidence.ts"
 
 /** What a strict provider would refuse in a history, if anything. */
-export const diagnoseHistory = (messages: ReadonlyArray<ModelMessage>): string | undefined => {
+export const diagnoseHistory = (messages: ReadonlyArray<ModelMessage | HistoryMessage>): string | undefined => {
   if (messages[0] && messages[0].role !== "user") return "A history does not start with a user's message."
   const seen = new Set<string>()
   let unanswered: Array<string> = []
@@ -60,6 +60,9 @@ const diagnoseOrder = (state: SessionState, { type, data }: SessionEvent): strin
     case "context.built":
       if (turn?.draft) return "the reply before it was neither completed nor retried"
       return turn?.calls.length === 0 ? undefined : "no turn is waiting for the model"
+    case "model.waiting":
+    case "model.checked":
+      return turn?.calls.length === 0 && !turn.draft ? undefined : "no turn is waiting for the model"
     case "model.delta":
     case "reasoning.delta":
     case "message.completed":

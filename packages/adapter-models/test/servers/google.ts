@@ -37,7 +37,7 @@ const Content = z.strictObject({ role: z.enum(["user", "model"]), parts: z.array
 
 const Body = z.strictObject({
   contents: z.array(Content).min(1),
-  systemInstruction: Content.optional(),
+  systemInstruction: Content.partial({ role: true }).optional(),
   tools: z
     .array(
       z.union([
@@ -52,14 +52,19 @@ const Body = z.strictObject({
     .optional(),
   generationConfig: z
     .strictObject({
+      temperature: z.number().optional(),
+      topK: z.int().optional(),
       maxOutputTokens: z.int().optional(),
       responseMimeType: z.literal("application/json").optional(),
       responseJsonSchema: object.optional(),
       thinkingConfig: z
         .strictObject({
-          includeThoughts: z.boolean(),
+          includeThoughts: z.boolean().optional(),
           thinkingBudget: z.int().max(24_576).optional(),
-          thinkingLevel: z.enum(["LOW", "MEDIUM", "HIGH"]).optional(),
+          thinkingLevel: z
+            .string()
+            .regex(/^(?:low|medium|high)$/iu)
+            .optional(),
         })
         .optional(),
     })
@@ -132,7 +137,8 @@ export const google: Dialect = {
       tools: searches ? ["(search)"] : declarations.map((declaration) => declaration.name),
       lastText:
         contents.flatMap(({ role, parts }) => (role === "user" ? parts : [])).findLast((part) => part.text)?.text ?? "",
-      toolResults: contents.at(-1)?.parts.flatMap((part) => Object.values(part.functionResponse?.response ?? {})) ?? [],
+      toolResults:
+        contents.at(-1)?.parts.flatMap((part) => Object.values(part.functionResponse?.response ?? {}).slice(-1)) ?? [],
     }
   },
 

@@ -70,11 +70,12 @@ test("a message with an ID is taken once", async () => {
 
 test("an image reaches the model; a message that is too large, empty or malformed is refused", async () => {
   const model = watched(() => "A cat.")
-  const { session } = await chat({ model, limits: { messageBytes: 100 } })
+  const { session } = await chat({ model, limits: { messageBytes: 100, fileBytes: 75 } })
   const image = { type: "image", mediaType: "image/png", data: "aGk=" } as const
   await session.send([{ type: "text", text: "What is it?" }, image])
   expect(model.requests[0]!.messages).toMatchObject([{ content: [{ text: "What is it?" }, image] }])
-  await expect(async () => session.send([{ ...image, data: "A".repeat(104) }])).rejects.toThrow(/100 bytes/u)
+  await expect(async () => session.send([{ ...image, data: "A".repeat(104) }])).rejects.toThrow(/75 bytes/u)
+  await expect(async () => session.send("a".repeat(101))).rejects.toThrow(/100 bytes/u)
   await expect(async () => session.send([{ ...image, data: "not base64!" }])).rejects.toThrow(/base64/u)
   await expect(async () => session.send(" \n")).rejects.toThrow("empty")
   expect(await dataOf(session, "user.message")).toHaveLength(1)
@@ -194,7 +195,10 @@ test("compaction inside one long turn parts no call from its result, and keeps r
     if (tools.length === 0) return "A summary."
     return ++steps < 30 ? { toolCalls: [{ name: "read" }, { name: "read" }] } : "done"
   }, 20_000)
-  const { session } = await chat({ model, tools: { read: noting([], "read", { execute: () => "x".repeat(4000) }) } })
+  const { session } = await chat({
+    model,
+    tools: { read: noting([], "read", { risk: "read", execute: () => "x".repeat(4000) }) },
+  })
   expect((await session.send("go")).text).toBe("done")
   expect((await dataOf(session, "context.compacted")).length).toBeGreaterThan(2)
   for (const { messages } of model.requests) {

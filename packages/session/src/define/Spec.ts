@@ -11,6 +11,7 @@ import {
   listOf,
   oneOf,
   parseGrants,
+  parseRate,
   patternsOf,
   type Problem,
   type Shape,
@@ -37,8 +38,10 @@ import {
 } from "@evabus/core"
 import { checkRules, type Rules } from "@evabus/policy"
 import type { Subscriber } from "@evabus/scheduler"
+import type * as Duration from "effect/Duration"
 import * as Predicate from "effect/Predicate"
-import type { Model, ReasoningEffort } from "../model/Model.ts"
+import type { CompactionRule } from "../model/Compaction.ts"
+import type { Model, ModelSettings, ReasoningEffort } from "../model/Model.ts"
 import { type AnyTool, checkTool, checkToolName } from "../tools/Tool.ts"
 import {
   type AgentAccess,
@@ -47,8 +50,9 @@ import {
   isInstructions,
   type SessionOptions,
 } from "./Agent.ts"
-import { mapDynamic, type MaybeDynamic } from "./Dynamic.ts"
+import { isDynamic, mapDynamic, type MaybeDynamic } from "./Dynamic.ts"
 import type { Equipment } from "./Equipment.ts"
+import { expectUsed, parseProviderOptions, parseTemperature } from "./ModelSettings.ts"
 
 /** What the project around an agent gives it. */
 export interface ProjectDefaults {
@@ -63,21 +67,25 @@ export interface ProjectDefaults {
 }
 
 const DEFAULT_CONCURRENCY = 32
-const DEFAULT_COMPACTION_THRESHOLD = 0.9
+const DEFAULT_COMPACTION: CompactionRule = { threshold: 0.9, tokens: 200_000 }
 /** Leaves room for the prefixes of the subscriptions that are named after it. */
 const MAX_NAME_CHARACTERS = 100
 
 const defaultLimits = {
   stepsPerTurn: 50,
-  tokensPerSession: 10_000_000,
+  tokensPerTurn: 10_000_000,
+  tokensPerSession: Infinity,
   messageBytes: 8 * 1024 * 1024,
+  fileBytes: 32 * 1024 * 1024,
+  // In base64 that is 28 MB, and Anthropic takes requests of up to 32 MB.
+  requestFileBytes: 20 * 1024 * 1024,
   queuedMessages: 1000,
   toolResultBytes: 50_000,
   subagentDepth: 3,
 }
 
 /** An agent that has been checked. */
-export interface AgentSpec extends Pick<SessionOptions, "description" | "reasoning" | "maxOutputTokens" | "message"> {
+export interface AgentSpec extends ModelSettings, Pick<SessionOptions, "description" | "message"> {
   readonly name: AgentId
   readonly isSubagent: boolean
   /** The agent whose subagent it is. */
@@ -86,13 +94,15 @@ export interface AgentSpec extends Pick<SessionOptions, "description" | "reasoni
   readonly model: MaybeDynamic<Model>
   readonly fallback: ReadonlyArray<Model>
   readonly stallMillis: number
+  readonly outageMillis: number
   readonly instructions: ReadonlyArray<MaybeDynamic<InstructionsOptions>>
   readonly tools: ReadonlyMap<string, MaybeDynamic<AnyTool>>
   readonly equipment: ReadonlyArray<Equipment>
   readonly output: Shape | undefined
   /** Absent where compaction is off. */
-  readonly compactAt: number | undefined
+  readonly compaction: CompactionRule | undefined
   readonly limits: typeof defaultLimits
+  readonly endAfterMillis: number | undefined
   readonly turnPolicy: TurnPolicy
   /** Its `retry` is for model calls. */
   readonly delivery: Pick<Subscriber, "from" | "rate" | "loop" | "concurrency" | "retry">
@@ -110,19 +120,25 @@ export interface AgentSpec extends Pick<SessionOptions, "description" | "reasoni
 export const parseModel = (model: string | Model | undefined, resolve: ProjectDefaults["resolveModel"]): Model => {
   if (typeof model === "string") return resolve(model)
   if (model === undefined) throw invalid(`It has no model. Set model, such as "anthropic/<name>", here or in eva.yaml.`)
-  if (Predicate.hasProperty(model, "generate") && typeof model.id === "string" && model.contextWindowTokens > 0)
+  if (Predicate.hasProperty(model, "generate") && typeof model.id === "string" && model.contextWindowTokens > 0) {
+    parseRate(model.rate)
     return model
+  }
   throw invalid(`A model must be "provider/name", or an object with id, contextWindowTokens and generate.`)
 }
 
+const isContent = (given: unknown): given is InstructionsOptions["content"] =>
+  typeof given === "string" || typeof given === "function"
+
 const parseInstructions = (given: unknown): InstructionsOptions => {
-  if (typeof given === "string") return { content: given }
-  if (!isInstructions(given)) throw invalid("Instructions must be text, or come from defineInstructions({ content }).")
+  if (isContent(given)) return { content: given }
+  if (!isInstructions(given))
+    throw invalid("Instructions must be text or a function, or come from defineInstructions({ content }).")
   return parseFields("defineInstructions", given, {
     _tag: asGiven,
     content(content) {
-      if (typeof content === "string") return content
-      throw invalid("The content of instructions must be text.")
+      if (isContent(content)) return content
+      throw invalid("The content of instructions must be text or a function.")
     },
     role: (role) => oneOf("role", role ?? "system", ["system", "user"]),
   })
@@ -137,13 +153,19 @@ const parseLimits = (limits: SessionOptions["limits"] = {}): AgentSpec["limits"]
   }
 }
 
-const parseCompaction = (compaction: SessionOptions["compaction"] = {}): number | undefined => {
+const parseCompaction = (compaction: SessionOptions["compaction"] = {}): CompactionRule | undefined => {
   if (compaction === false) return undefined
-  const { threshold = DEFAULT_COMPACTION_THRESHOLD } = parseFields("compaction", compaction, {
-    threshold: asGiven<number | undefined>,
+  return parseFields("compaction", compaction, {
+    threshold(threshold = DEFAULT_COMPACTION.threshold) {
+      if (threshold > 0 && threshold <= 1) return threshold
+      throw invalid("compaction.threshold must be above 0 and at most 1.")
+    },
+    tokens(tokens) {
+      if (tokens !== undefined) return parseCount("compaction.tokens", tokens)
+      // Whoever names a share of a large window has asked for that much.
+      return compaction.threshold === undefined ? DEFAULT_COMPACTION.tokens : Infinity
+    },
   })
-  if (threshold > 0 && threshold <= 1) return threshold
-  throw invalid("compaction.threshold must be above 0 and at most 1.")
 }
 
 const parseApprovals = (
@@ -180,8 +202,11 @@ const parsers = {
   fallback: asGiven,
   reasoning: ifGiven((effort: ReasoningEffort) => oneOf("reasoning", effort, ["none", "low", "medium", "high"])),
   maxOutputTokens: ifGiven((count: number) => parseCount("maxOutputTokens", count)),
+  temperature: ifGiven(parseTemperature),
+  providerOptions: ifGiven(parseProviderOptions),
   retry,
   stallTimeout: (timeout) => parseMillis("stallTimeout", timeout ?? "4 minutes"),
+  outageTimeout: (timeout) => parseMillis("outageTimeout", timeout ?? "1 day"),
   instructions: asGiven,
   tools: asGiven,
   outputSchema: ifGiven((schema: AnySchema) => {
@@ -191,6 +216,7 @@ const parsers = {
   }),
   compaction: parseCompaction,
   limits: parseLimits,
+  endAfter: ifGiven((time: Duration.Input) => parseMillis("endAfter", time)),
   turnPolicy: (policy = "queue") => parseTurnPolicy(policy),
   concurrency,
   access: ifGiven(parseAccess),
@@ -245,6 +271,17 @@ export const parseAgent = (
     })
   }
 
+  const model = check("model", () => mapDynamic(options.model ?? around.model, toModel))!
+  const fallback = check("fallback", () => listOf(options.fallback).map(toModel)) ?? []
+  const settings = {
+    reasoning: parsed("reasoning"),
+    maxOutputTokens: parsed("maxOutputTokens"),
+    temperature: parsed("temperature"),
+    providerOptions: parsed("providerOptions"),
+  }
+  const choices = isDynamic(model) ? Object.values(model.options) : listOf(model)
+  check(undefined, () => expectUsed(settings, [...choices, ...fallback]))
+
   const heard: Topics | undefined = options.on
   const [on, reply, emits] = [parsed("on"), parsed("reply"), parsed("emits")]
   const isSubagent = around.parent !== undefined
@@ -254,19 +291,20 @@ export const parseAgent = (
     parent: around.parent,
     access: parsed("access") ?? (isSubagent || heard !== undefined ? "operator" : "users"),
     description: parsed("description"),
-    model: check("model", () => mapDynamic(options.model ?? around.model, toModel))!,
-    fallback: check("fallback", () => listOf(options.fallback).map(toModel)) ?? [],
-    reasoning: parsed("reasoning"),
-    maxOutputTokens: parsed("maxOutputTokens"),
+    model,
+    fallback,
+    ...settings,
     stallMillis: parsed("stallTimeout"),
+    outageMillis: parsed("outageTimeout"),
     instructions: listOf<InstructionsSlot>(options.instructions).flatMap((slot, index) =>
       listOf(findings.at(...path, "instructions", index)(undefined, () => mapDynamic(slot, parseInstructions))),
     ),
     tools,
     equipment: around.equipment,
     output: parsed("outputSchema"),
-    compactAt: check("compaction", () => parseCompaction(options.compaction)),
+    compaction: check("compaction", () => parseCompaction(options.compaction)),
     limits: parsed("limits"),
+    endAfterMillis: parsed("endAfter"),
     turnPolicy: parsed("turnPolicy"),
     delivery: {
       from: parsed("from"),

@@ -22,8 +22,10 @@ import {
 } from "@evabus/core"
 import type { Draft } from "@evabus/eventbus"
 import { type Executor, randomId } from "@evabus/scheduler"
+import type { Blob } from "../Blobs.ts"
 import { type AgentSpec, parseTurnPolicy } from "../define/Spec.ts"
-import { type Address, factDraft, parseMessage, ROOT } from "../Records.ts"
+import { parseMessage } from "../Files.ts"
+import { type Address, factDraft, ROOT } from "../Records.ts"
 import { type Access, entryOf, isUnproven, refuse, takesSessions } from "./Access.ts"
 import type { SessionRow } from "./Directory.ts"
 
@@ -96,16 +98,18 @@ export const admitEditor = (principal: Principal, { equipment }: AgentSpec, id: 
   return admit(id)
 }
 
+export type Posting = SendRequest & Pick<SessionData["user.message"], "compact">
+
 export const messageDraft = (
   { intake }: Generation["Service"],
   executor: Executor["Service"],
   spec: AgentSpec,
   principal: Principal,
   row: SessionRow,
-  request: SendRequest,
-): { data: SessionData["user.message"]; draft: Draft } => {
+  request: Posting,
+): { data: SessionData["user.message"]; draft: Draft; blobs: ReadonlyArray<Blob> } => {
   const { owner, sessionId } = row.summary
-  const { outputSchema, turnPolicy } = request
+  const { outputSchema, turnPolicy, compact } = request
   if (outputSchema !== undefined) {
     intake.json("outputSchema", outputSchema)
     // Anyone with a session can send one, and a pattern can be written to keep the validator busy for hours.
@@ -113,16 +117,19 @@ export const messageDraft = (
       throw invalid("Only the operator's outputSchema may hold a pattern.")
     toShape(outputSchema)
   }
+  const { said, blobs } = parseMessage(request.message, spec.limits)
   const data = {
     id: request.id === undefined ? randomId(executor) : EventId.parse(request.id),
-    ...parseMessage(request.message, spec.limits.messageBytes),
+    ...said,
     ...(principal.id !== owner && { principal }),
+    ...(compact && { compact }),
     ...(outputSchema && { outputSchema }),
     ...(turnPolicy !== undefined && { turnPolicy: parseTurnPolicy(turnPolicy) }),
   }
   const id = request.id === undefined ? undefined : EventId.parse(derivedId(sessionId, request.id).slice(0, 20))
   return {
     data,
+    blobs,
     draft: { ...factDraft(addressOf(row), { type: "user.message", data }, ROOT), id, source: sourceOf(principal) },
   }
 }

@@ -18,21 +18,26 @@ import {
   type CreateSessionRequest,
   EvaError,
   expectKeys,
+  filesIn,
+  ifGiven,
   type InputAnswer,
   type InputRequest,
   invalid,
+  isOperator,
   type MessageReceipt,
   type Paged,
   type PageQuery,
+  parseCount,
   parseFields,
+  type PastRequest,
   type Principal,
+  quote,
   type Receipt,
   type SendRequest,
   type SessionData,
   type SessionEvent,
   type SessionGrant,
   type SessionQuery,
-  type SessionState,
   type SessionStreamQuery,
   type SessionSummary,
   type WaitingInput,
@@ -43,14 +48,18 @@ import * as Arr from "effect/Array"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
+import * as Option from "effect/Option"
 import * as Stream from "effect/Stream"
+import { attachBlobs, type Blob, keepBlobs, mediaTypeOf, streamBlob } from "../Blobs.ts"
 import type { AgentSpec } from "../define/Spec.ts"
+import { parseMessage } from "../Files.ts"
 import type { Control } from "../machine/Inputs.ts"
+import { rebuildRequest } from "../model/Request.ts"
 import { Queues } from "../Queues.ts"
-import { controlDraft, creation, factDraft, parseMessage, ROOT } from "../Records.ts"
-import { awaitEvent, storedEvents, storedState } from "../Stored.ts"
+import { controlDraft, creation, factDraft, ROOT } from "../Records.ts"
+import { awaitEvent, storedEvents, storedHistory, storedState } from "../Stored.ts"
 import { migrations } from "../Tables.ts"
-import { Access } from "./Access.ts"
+import { Access, refuse } from "./Access.ts"
 import { Directory, type SessionRow } from "./Directory.ts"
 import {
   addressOf,
@@ -63,6 +72,7 @@ import {
   isOwner,
   messageDraft,
   parseAnswer,
+  type Posting,
   sourceOf,
 } from "./Requests.ts"
 import { factFor } from "./ShownErrors.ts"
@@ -115,15 +125,15 @@ class SessionService {
       attempt(() => {
         parseFields("A new session", request, { agent: asGiven, message: asGiven, editor: asGiven })
         const spec = chooseAgent(this.#access, this.#agents, owner, request.agent)
-        const message =
-          request.message === undefined ? undefined : parseMessage(request.message, spec.limits.messageBytes)
+        const message = request.message === undefined ? undefined : parseMessage(request.message, spec.limits)
         const editor = request.editor === undefined ? undefined : admitEditor(owner, spec, request.editor)
         return { agent: spec.name, message, editor }
       }),
       ({ agent, message, editor }) =>
         this.#create(
           { agent, owner, ...(editor && { editor }) },
-          message && { id: randomId(this.#executor), ...message },
+          message && { id: randomId(this.#executor), ...message.said },
+          message?.blobs,
         ),
     )
   }
@@ -137,20 +147,29 @@ class SessionService {
     )
   }
 
-  readonly send: (principal: Principal, id: string, request: SendRequest) => Result<MessageReceipt> = Effect.fnUntraced(
-    { self: this },
-    function* (principal, id, request) {
-      const row = yield* this.#open(principal, id, request, ["message", "id", "outputSchema", "turnPolicy"])
-      if (row.summary.status === "completed")
-        return yield* conflict("This session has ended. Start a new one, or fork it.")
-      const spec = yield* attempt(() => this.#present(row.summary.agent))
-      const { data, draft } = yield* attempt(() =>
+  send(principal: Principal, id: string, request: SendRequest): Result<MessageReceipt> {
+    const opened = this.#open(principal, id, request, ["message", "id", "outputSchema", "turnPolicy"])
+    return Effect.flatMap(opened, (row) => this.#post(principal, row, request))
+  }
+
+  /** Queues a turn that only summarises the history. */
+  compact(principal: Principal, id: string, request: Continuing): Result<MessageReceipt> {
+    return Effect.flatMap(this.#open(principal, id, request, []), (row) =>
+      this.#post(principal, row, { message: "Summarise the conversation so far.", compact: true }),
+    )
+  }
+
+  readonly #post: (principal: Principal, row: SessionRow, request: Posting) => Result<MessageReceipt> =
+    Effect.fnUntraced({ self: this }, function* (principal, row, request) {
+      const { status, agent, sessionId } = row.summary
+      if (status === "completed") return yield* conflict("This session has ended. Start a new one, or fork it.")
+      const spec = yield* attempt(() => this.#present(agent))
+      const { data, draft, blobs } = yield* attempt(() =>
         messageDraft(this.#generation, this.#executor, spec, principal, row, request),
       )
-      const [receipt] = yield* this.#enqueue(id, draft, spec.limits.queuedMessages)
+      const [receipt] = yield* this.#enqueue(sessionId, draft, blobs, spec.limits.queuedMessages)
       return { id: data.id, seq: receipt!.seq, duplicate: receipt!.duplicate }
-    },
-  )
+    })
 
   /** Succeeds once the answer is on record, as it also does for the same answer again. */
   answer(principal: Principal, id: string, request: InputAnswer & Continuing): Result<{ readonly seq: number }> {
@@ -202,19 +221,18 @@ class SessionService {
   ): Result<SessionGrant> {
     return Effect.gen({ self: this }, function* () {
       yield* this.#open(principal, id, request, ["turn"])
-      let chosen: SessionState | undefined
-      yield* storedState(this.#log, id, (state, { type }) => {
-        const isBoundary = type === "turn.completed" || type === "session.created"
-        if (isBoundary && state.turns === (request.turn ?? state.turns)) chosen = state
-      })
-      if (!chosen)
+      const chosen = yield* storedHistory(this.#log, id).pipe(
+        Stream.filter(({ event: { type }, state }) => {
+          const isBoundary = type === "turn.completed" || type === "session.created"
+          return isBoundary && state.turns === (request.turn ?? state.turns)
+        }),
+        Stream.runLast,
+      )
+      if (Option.isNone(chosen))
         return yield* invalid(`This session has no finished turn ${JSON.stringify(request.turn)} to fork at.`)
-      const { agent, owner, messages, compaction, values, uncertain, turns: turn } = chosen
-      return yield* this.#create({
-        agent,
-        owner,
-        fork: { sessionId: id, turn, messages, compaction, values, uncertain },
-      })
+      const { agent, owner, messages, compaction, omitted, values, uncertain, turns: turn } = chosen.value.state
+      const fork = { sessionId: id, turn, messages, compaction, omitted, values, uncertain }
+      return yield* this.#create({ agent, owner, fork }, undefined, filesIn(messages))
     })
   }
 
@@ -222,6 +240,40 @@ class SessionService {
     return Effect.flatMap(this.#directory.find(id), (row) =>
       attempt(() => (expectMayRead(this.#access, principal, row, request), row.summary)),
     )
+  }
+
+  /** A file that the session's events name, for whoever may read those. */
+  file(
+    principal: Principal,
+    id: string,
+    fileId: string,
+    request: Continuing = {},
+  ): Result<{ readonly mediaType: string; readonly stream: Stream.Stream<Buffer, EvaError> }> {
+    return Effect.gen({ self: this }, function* () {
+      yield* this.get(principal, id, request)
+      if (typeof fileId !== "string") return yield* invalid("A file's ID must be text.")
+      const mediaType = yield* mediaTypeOf(this.#log.database, id, fileId)
+      if (mediaType !== undefined) return { mediaType, stream: streamBlob(this.#log.database, fileId) }
+      return yield* new EvaError({ kind: "not_found", message: `This session has no file ${quote(fileId)}.` })
+    })
+  }
+
+  /** Only the operator may see one, since an agent's instructions and tools are not for its users. */
+  request(principal: Principal, id: string, query: { readonly seq?: number | undefined }): Result<PastRequest> {
+    return Effect.gen({ self: this }, function* () {
+      if (!isOperator(principal)) return yield* refuse("Only the operator may see what a model was sent.")
+      const { seq = Infinity } = yield* attempt(() =>
+        parseFields("The query", query, { seq: ifGiven((value: number) => parseCount("seq", value)) }),
+      )
+      yield* this.#directory.find(id)
+      return yield* rebuildRequest(this.#log, id, seq)
+    })
+  }
+
+  /** The most bytes of files that `agent` takes in one message, or without it, that any agent takes. */
+  fileBytes(agent?: string): number {
+    const specs = this.#agents.values().filter(({ name }) => name === (agent ?? name))
+    return Math.max(0, ...specs.map(({ limits }) => limits.fileBytes))
   }
 
   list(principal: Principal, query: SessionQuery): Result<Paged<SessionSummary>> {
@@ -258,17 +310,18 @@ class SessionService {
   }
 
   /** Appends a message, unless `limit` wait in its session already. The repeat of a stored message is never refused. */
-  #enqueue(id: string, draft: Draft, limit: number): Result<ReadonlyArray<Receipt>> {
+  #enqueue(id: string, draft: Draft, blobs: ReadonlyArray<Blob>, limit: number): Result<ReadonlyArray<Receipt>> {
     const append = submitted((done) => {
       const ended = this.#queues.submit(id)
-      this.#log.writer.append([draft], (outcome) => {
+      const settle: typeof done = (outcome) => {
         ended()
         done(outcome)
-      })
+      }
+      this.#log.writer.append([draft], settle, attachBlobs(this.#log.database, id, blobs))
     })
     return Effect.suspend(() => {
       const load = this.#queues.peek(id)
-      if (!load) return Effect.andThen(this.#queues.read(id), () => this.#enqueue(id, draft, limit))
+      if (!load) return Effect.andThen(this.#queues.read(id), () => this.#enqueue(id, draft, blobs, limit))
       if (load.queued < limit) return append
       const message = `${limit} messages are waiting in this session (limits.queuedMessages). Send more once it has answered some.`
       const full = new EvaError({ kind: "resource_exhausted", message, context: { limit: "queuedMessages" } })
@@ -297,7 +350,11 @@ class SessionService {
     )
   }
 
-  #create(origin: SessionData["session.created"], message?: SessionData["user.message"]): Result<SessionGrant> {
+  #create(
+    origin: SessionData["session.created"],
+    message?: SessionData["user.message"],
+    blobs: ReadonlyArray<Blob> = [],
+  ): Result<SessionGrant> {
     return Effect.suspend(() => {
       if (this.#log.writer.refusal) return Effect.fail(this.#log.writer.refusal)
       const { secret, hash } = makeSecret("eva_session")
@@ -305,7 +362,7 @@ class SessionService {
       const first = message && factDraft({ agent: origin.agent, id }, { type: "user.message", data: message }, ROOT)
       const change: Change = (commit) => {
         commit.publish(first ? [...events, { ...first, source: sourceOf(origin.owner) }] : events)
-        commit.write(writes)
+        commit.write([...writes, ...keepBlobs(this.#log.database, id, blobs)])
       }
       return Effect.as(this.#log.commit(change), { sessionId: id, continuationToken: secret })
     })
