@@ -61,7 +61,11 @@ export const migrations: Migrations = {
     "ALTER TABLE pauses ADD COLUMN renamed_from TEXT",
     // On PostgreSQL, what the server called this store's tables at the latest start.
     "CREATE TABLE store_identity (oids TEXT NOT NULL)",
-    // One row for each condition of an event whose run waits on disk. The event also has a row in `pending`.
+    // The unfinished events whose runs wait on disk for an event past `since`. No start reads them. `tokens` is a JSON array.
+    `CREATE TABLE suspended (
+       subscription TEXT, key TEXT, seq INTEGER, retry TEXT NOT NULL, since INTEGER NOT NULL, tokens TEXT NOT NULL,
+       PRIMARY KEY (subscription, key, seq)) WITHOUT ROWID`,
+    // One row for each of their conditions.
     `CREATE TABLE wakes (
        token TEXT, subscription TEXT, seq INTEGER, key TEXT NOT NULL, PRIMARY KEY (token, subscription, seq)) WITHOUT ROWID`,
     // Every event up to it has been looked up in `wakes`.
@@ -80,6 +84,11 @@ export const pending: Table<[subscription: string, key: string, seq: number], [r
   ["subscription", "key", "seq"],
   ["retry"],
 )
+
+export const suspended: Table<
+  [subscription: string, key: string, seq: number],
+  [retry: string, since: number, tokens: string]
+> = table("suspended", ["subscription", "key", "seq"], ["retry", "since", "tokens"])
 
 export const wakes: Table<[token: string, subscription: string, seq: number], [key: string]> = table(
   "wakes",

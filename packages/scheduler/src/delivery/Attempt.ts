@@ -154,8 +154,9 @@ export class Attempt implements Delivery {
         return log.writer.record((commit) => {
           change?.(commit)
           this.#close()
-          const asleep = this.#owner.storedWakes.add(commit, this.#subscriber.name, this.key, this.entry.seq, wake)
-          mailboxes.finish(commit, this.#mailbox, { failures, origin, revival, ...asleep })
+          mailboxes.finish(commit, this.#mailbox)
+          const run = [this.#subscriber.name, this.key, this.entry.seq] as const
+          this.#owner.storedWakes.add(commit, run, { failures, origin, revival }, wake)
         })
       }
       case "Fail":

@@ -195,11 +195,10 @@ export class Mailboxes {
     if (mailbox?.queue) this.#enqueue(mailbox.isWaiting ? this.#ready : this.#unloaded, mailbox)
   }
 
-  /** Takes the mailbox's first event off it, in the commit that holds its outcome. With `asleep`, it keeps that row. */
-  finish(commit: Commit, mailbox: Mailbox, asleep?: RetryState): void {
+  /** Takes the mailbox's first event off it, in the commit that holds its outcome. */
+  finish(commit: Commit, mailbox: Mailbox): void {
     const item = mailbox.items[mailbox.next++]!
     this.#finish(commit, item)
-    if (asleep) commit.write(this.pending.put(item.key, item.entry.seq, asleep))
     if (this.#awaited.size > 0) this.#waits.finished(this.#name, mailbox.id, item.entry.seq)
     if (this.#unrated.size > 0 && this.#unrated.get(mailbox.id) === item.entry.seq) this.#unrated.delete(mailbox.id)
     if (mailbox.next * 2 >= mailbox.items.length) {

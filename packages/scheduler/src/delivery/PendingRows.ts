@@ -4,7 +4,7 @@ import * as Effect from "effect/Effect"
 import { pending } from "../Tables.ts"
 import type { Item, Mailbox } from "./Mailbox.ts"
 import { type FormerName, formerNamesOf } from "./Registry.ts"
-import { type Blocker, decodeRetryState, IS_ASLEEP, isUntried, type RetryState } from "./Retry.ts"
+import { type Blocker, decodeRetryState, isUntried, type RetryState } from "./Retry.ts"
 
 /** Holding the stored cursor back costs a row for each partition, so fewer events than this get rows of their own. */
 const MIN_EVENTS_BEHIND_CURSOR = 32
@@ -103,11 +103,11 @@ export class PendingRows {
     return { writes, lagsAt: lags ? this.#fresh[0]!.entry.seq - 1 : undefined }
   }
 
-  /** The mailboxes that have rows, oldest first. Where order is off, each row is a mailbox. A run that is asleep has none. */
+  /** The mailboxes that have rows, oldest first. Where order is off, each row is a mailbox. */
   mailboxes(ordered: boolean): Effect.Effect<ReadonlyArray<[key: string, seq: number, count: number]>, EvaError> {
     const sql = ordered
-      ? `SELECT key, 0, count(*) FROM pending WHERE subscription = ? AND NOT ${IS_ASLEEP} GROUP BY key ORDER BY min(seq)`
-      : `SELECT key, seq, 1 FROM pending WHERE subscription = ? AND NOT ${IS_ASLEEP} ORDER BY seq`
+      ? "SELECT key, 0, count(*) FROM pending WHERE subscription = ? GROUP BY key ORDER BY min(seq)"
+      : "SELECT key, seq, 1 FROM pending WHERE subscription = ? ORDER BY seq"
     const rows = this.#log.database.rows<[string, number, number]>(sql, [this.#name])
     return Effect.andThen(this.loadFormerNames(), retryStorage(rows))
   }
@@ -119,7 +119,7 @@ export class PendingRows {
       const { database, reader } = this.#log
       const rows = yield* database.rows<[seq: number, retry: string | null, isKept: number]>(
         `SELECT seq, retry, EXISTS (SELECT 1 FROM events WHERE events.seq = pending.seq) FROM pending
-         WHERE subscription = ? AND key = ? AND seq >= ? AND NOT ${IS_ASLEEP} ORDER BY seq LIMIT ?`,
+         WHERE subscription = ? AND key = ? AND seq >= ? ORDER BY seq LIMIT ?`,
         [this.#name, key, typeof id === "number" ? id : 0, limit],
       )
       const deleted = rows.filter(([, , isKept]) => !isKept).map(([seq]) => seq)

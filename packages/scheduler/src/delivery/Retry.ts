@@ -70,9 +70,7 @@ const RetryState = Schema.Struct({
   /** The head of the log when a person retried it, which tells that retry from earlier ones. */
   revival: Schema.optional(Schema.Natural),
   blocker: Schema.optional(Blocker),
-  /** Set while its run waits on disk for an event past `after`. `tokens` name its rows in `wakes`. */
-  asleep: Schema.optional(Schema.Struct({ after: Schema.Natural, tokens: Schema.Array(Schema.String) })),
-  /** Set once the event `by` has ended that wait. It was the first past `after` to meet a condition. */
+  /** Set once the event `by` has woken its run on disk. It was the first past `after` to meet a condition. */
   woken: Schema.optional(Schema.Struct({ after: Schema.Natural, by: Schema.Natural })),
 })
 export type RetryState = typeof RetryState.Type
@@ -81,9 +79,6 @@ const decode = Schema.decodeUnknownSync(Schema.fromJsonString(RetryState))
 
 export const decodeRetryState = (text: string | null): RetryState | undefined =>
   text === null ? undefined : decode(text)
-
-/** SQL that is true for a row of `pending` whose run waits on disk. */
-export const IS_ASLEEP = `coalesce(retry, '') LIKE '%"asleep"%'`
 
 /** Whether the event has never been started. A replay counts as new. */
 export const isUntried = (retry: RetryState | undefined): boolean =>

@@ -4,11 +4,12 @@ import * as Effect from "effect/Effect"
 import * as Stream from "effect/Stream"
 import type { Dispatcher } from "../delivery/Dispatcher.ts"
 import { positions } from "../delivery/Registry.ts"
-import { decodeRetryState } from "../delivery/Retry.ts"
 import { pauses } from "../Tables.ts"
 import { redeliver } from "./Redelivery.ts"
 
+// A suspended run is woken, and stores its conditions again under the new name.
 const STORED = `SELECT seq, key, retry, 0 FROM pending WHERE subscription = ?
+  UNION ALL SELECT seq, key, retry, 0 FROM suspended WHERE subscription = ?
   UNION ALL SELECT seq, key, retry, 0 FROM redeliveries WHERE subscription = ?
   UNION ALL SELECT seq, key, NULL, 1 FROM dead_letters WHERE subscription = ?`
 
@@ -47,14 +48,13 @@ export const planRemoval = Effect.fnUntraced(function* (
   const letters: Array<number> = []
 
   type Row = [seq: number, key: string, retry: string | null, isDead: number]
-  const stored = yield* database.rows<Row>(STORED, [name, name, name])
+  const stored = yield* database.rows<Row>(STORED, [name, name, name, name])
   const former = { ...position.progress, unfinished: stored.map(([seq]) => seq) }
   for (const [seq, key, retry, isDead] of stored) {
     const [entry] = yield* log.reader.at([seq])
     if (!entry || wasSent(entry)) continue
     if (isDead) letters.push(seq)
-    // A run that is asleep is woken, and stores its conditions again under the new name.
-    else owed.set(seq, [key, retry && JSON.stringify({ ...decodeRetryState(retry), asleep: undefined })])
+    else owed.set(seq, [key, retry])
   }
   const where = (entry: Entry): boolean => position.isMeant(entry) && !wasSent(entry)
   yield* Stream.runForEach(log.followers.range(position.given, yield* log.writer.level, { where }), (entry) =>
@@ -74,7 +74,7 @@ export const planRemoval = Effect.fnUntraced(function* (
         JSON.stringify(former),
       ])
     }
-    for (const table of ["cursors", "pending", "wakes", "redeliveries", "dead_letters", "former_names"])
+    for (const table of ["cursors", "pending", "suspended", "wakes", "redeliveries", "dead_letters", "former_names"])
       yield* database.rows(`DELETE FROM ${table} WHERE subscription = ?`, [name])
     yield* database.rows("DELETE FROM subscriptions WHERE name = ?", [name])
   })

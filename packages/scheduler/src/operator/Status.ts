@@ -5,7 +5,6 @@ import * as Result from "effect/Result"
 import type { Rpc } from "../cluster/Rpc.ts"
 import type { Dispatcher } from "../delivery/Dispatcher.ts"
 import { type Position, positions } from "../delivery/Registry.ts"
-import { IS_ASLEEP } from "../delivery/Retry.ts"
 import { possibleRenames } from "./Pauses.ts"
 
 type Load = Pick<SubscriptionStatus, "backlog" | "running" | "blockedKeys"> & { readonly waiting: number }
@@ -77,7 +76,10 @@ export const statusOf = (log: Log, rpc: Rpc["Service"], dispatcher: Dispatcher):
       const isActive = dispatcher.subscriptions.has(name)
       const total = (field: keyof Load): number => loads.get(name)?.reduce((sum, load) => sum + load[field], 0) ?? 0
       const renamedFrom = isActive ? renames.get(name) : undefined
-      const stored = isActive ? 0 : yield* count("pending WHERE subscription = ?", name)
+      const stored = isActive
+        ? 0
+        : (yield* count("pending WHERE subscription = ?", name)) +
+          (yield* count("suspended WHERE subscription = ?", name))
       subscriptions.push({
         name,
         state: !isActive ? "orphaned" : dispatcher.paused.has(name) ? "paused" : "active",
@@ -85,7 +87,7 @@ export const statusOf = (log: Log, rpc: Rpc["Service"], dispatcher: Dispatcher):
         backlog: total("backlog") + stored + (redelivered.get(name) ?? 0),
         running: total("running"),
         ...(dispatcher.subscriptions.get(name)?.subscriber.waitsOnDisk && {
-          waiting: total("waiting") + (yield* count(`pending WHERE subscription = ? AND ${IS_ASLEEP}`, name)),
+          waiting: total("waiting") + (yield* count("suspended WHERE subscription = ?", name)),
         }),
         blockedKeys: total("blockedKeys"),
         deadLetters: yield* count("dead_letters WHERE subscription = ?", name),
@@ -165,6 +167,7 @@ export interface Backlog {
 const UNFINISHED = `SELECT subscription, events.seq, topic, events.key, coalesce(correlation, id), unfinished.key, state FROM (
     SELECT subscription, seq, key, 'pending' AS state FROM redeliveries
     UNION ALL SELECT subscription, seq, key, 'pending' FROM pending
+    UNION ALL SELECT subscription, seq, key, 'pending' FROM suspended
     UNION ALL SELECT subscription, seq, key, CASE WHEN held = 1 THEN 'held' ELSE 'dead' END FROM dead_letters) AS unfinished
   CROSS JOIN events WHERE events.seq = unfinished.seq`
 
@@ -189,7 +192,7 @@ export const readBacklog = Effect.fnUntraced(function* (
     mailbox,
     state,
   }))
-  const stored = yield* log.database.rows<[string]>("SELECT DISTINCT subscription FROM wakes")
+  const stored = yield* log.database.rows<[string]>("SELECT DISTINCT subscription FROM suspended")
   const declared = subscriptions.values().flatMap(({ name, subscriber }) => (subscriber.waitsOnDisk ? [name] : []))
   return { head, positions: all, events, waitingOnDisk: new Set([...stored.flat(), ...declared]) }
 })

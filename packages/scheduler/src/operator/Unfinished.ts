@@ -4,7 +4,7 @@ import * as Effect from "effect/Effect"
 import type { Rpc } from "../cluster/Rpc.ts"
 import type { Dispatcher } from "../delivery/Dispatcher.ts"
 import { positions } from "../delivery/Registry.ts"
-import { decodeRetryState, IS_ASLEEP } from "../delivery/Retry.ts"
+import { decodeRetryState } from "../delivery/Retry.ts"
 import { survey } from "./Status.ts"
 
 /** Where one subscription is with one event that it has not finished. */
@@ -41,10 +41,20 @@ export interface Unfinished {
   ): Effect.Effect<{ readonly before: number | undefined; readonly after: number | undefined }, EvaError>
 }
 
-const IS_WAITING = `(${IS_ASLEEP} OR coalesce(retry, '') LIKE '%"Backoff"%')`
+type Row = [state: UnfinishedRun["state"], seq: number, key: string, text: string | null, time: number]
 
-const NEIGHBOURS = `SELECT (SELECT max(seq) FROM pending WHERE subscription = ? AND key = ? AND seq < ?),
-  (SELECT min(seq) FROM pending WHERE subscription = ? AND key = ? AND seq > ?)`
+/** The rows of each table that have a state. Whether a run is in memory, and running or waiting there, they cannot tell. */
+const SOURCES: ReadonlyArray<readonly [state: UnfinishedRun["state"], sql: string]> = [
+  ["queued", `CAST(NULL AS TEXT) AS text, 0 AS time FROM pending WHERE coalesce(retry, '') NOT LIKE '%"Backoff"%'`],
+  ["waiting", `retry AS text, 0 AS time FROM pending WHERE retry LIKE '%"Backoff"%'`],
+  ["waiting", "CAST(NULL AS TEXT) AS text, 0 AS time FROM suspended WHERE 1 = 1"],
+  ["dead", "error AS text, time FROM dead_letters WHERE 1 = 1"],
+]
+
+const nearest = (table: string): string =>
+  `SELECT max(seq) AS earlier, CAST(NULL AS INTEGER) AS later FROM ${table} WHERE subscription = ? AND key = ? AND seq < ?
+   UNION ALL SELECT NULL, min(seq) FROM ${table} WHERE subscription = ? AND key = ? AND seq > ?`
+const NEIGHBOURS = `SELECT max(earlier), min(later) FROM (${nearest("pending")} UNION ALL ${nearest("suspended")}) AS found`
 
 export const makeUnfinished = (log: Log, rpc: Rpc["Service"], { subscriptions, unsaved }: Dispatcher): Unfinished => {
   /** Gives a row to each of a subscription's unfinished events that has none. */
@@ -68,27 +78,17 @@ export const makeUnfinished = (log: Log, rpc: Rpc["Service"], { subscriptions, u
   return {
     list: Effect.fnUntraced(function* ({ subscription, key, state, from, to, limit }) {
       const inMemory = (yield* attempts(subscription)).flatMap(([, each]) => each ?? [])
-      const where = `WHERE subscription = ? AND seq BETWEEN ? AND ? ${key === undefined ? "" : "AND key = ?"}`
-      const values = [subscription, from, to, ...(key === undefined ? [] : [key]), limit + inMemory.length]
-      const narrower = {
-        queued: `AND NOT ${IS_WAITING}`,
-        waiting: `AND ${IS_WAITING}`,
-        running: "AND 1 = 0",
-        dead: "AND 1 = 0",
-      }
-      // One statement, since an event can pass from one table to the other.
-      const rows = yield* log.database.rows<[seq: number, key: string, text: string | null, deadAt: number | null]>(
-        `SELECT seq, key, text, time FROM (
-           SELECT subscription, seq, key, retry AS text, CAST(NULL AS INTEGER) AS time FROM pending WHERE 1 = 1 ${state ? narrower[state] : ""}
-           UNION ALL SELECT subscription, seq, key, error, time FROM dead_letters WHERE 1 = ${Number((state ?? "dead") === "dead")}
-         ) AS unfinished ${where} ORDER BY seq DESC LIMIT ? + 0`,
-        values,
-      )
-      const stored = rows.map(([seq, key, text, time]): UnfinishedRun => {
-        if (time !== null) return { subscription, seq, key, state: "dead", letter: { error: decodeJson(text!), time } }
-        const { asleep, blocker } = decodeRetryState(text) ?? {}
-        const retryAt = blocker?._tag === "Backoff" ? blocker.until : undefined
-        return { subscription, seq, key, state: asleep || retryAt !== undefined ? "waiting" : "queued", retryAt }
+      const where = `AND subscription = ? AND seq BETWEEN ? AND ? ${key === undefined ? "" : "AND key = ?"}`
+      const sources = SOURCES.filter(([each]) => (state ?? each) === each)
+      const selects = sources.map(([each, sql]) => `SELECT '${each}' AS state, seq, key, ${sql} ${where}`)
+      const values = sources.flatMap(() => [subscription, from, to, ...(key === undefined ? [] : [key])])
+      // One statement, since an event can pass from one table to another.
+      const sql = `${selects.join(" UNION ALL ")} ORDER BY seq DESC LIMIT ? + 0`
+      const rows = sources.length === 0 ? [] : yield* log.database.rows<Row>(sql, [...values, limit + inMemory.length])
+      const stored = rows.map(([state, seq, key, text, time]): UnfinishedRun => {
+        if (state === "dead") return { subscription, seq, key, state, letter: { error: decodeJson(text!), time } }
+        const { blocker } = decodeRetryState(text) ?? {}
+        return { subscription, seq, key, state, retryAt: blocker?._tag === "Backoff" ? blocker.until : undefined }
       })
       return [...new Map([...stored, ...inMemory].map((run) => [run.seq, run])).values()]
         .filter(
@@ -107,7 +107,7 @@ export const makeUnfinished = (log: Log, rpc: Rpc["Service"], { subscriptions, u
 
     neighbours: Effect.fnUntraced(function* ({ subscription, key, seq }) {
       yield* persist(subscription)
-      const values = [subscription, key, seq, subscription, key, seq]
+      const values = Array.from({ length: 4 }, () => [subscription, key, seq]).flat()
       const [row] = yield* retryStorage(log.database.rows<[number | null, number | null]>(NEIGHBOURS, values))
       return { before: row![0] ?? undefined, after: row![1] ?? undefined }
     }),

@@ -1,19 +1,21 @@
-import type { EvaError } from "@evabus/core"
+import { decodeJson, type EvaError } from "@evabus/core"
 import { bulk, type Commit, type Entry, type Log, type Participant, retryStorage } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import type * as Semaphore from "effect/Semaphore"
 import type { Partitions } from "../cluster/Partitions.ts"
 import { decodeRetryState, type RetryState } from "../delivery/Retry.ts"
-import { pending, wakes } from "../Tables.ts"
+import { pending, suspended, wakes } from "../Tables.ts"
 import type { Executor } from "../time/Executor.ts"
 import { type Condition, pastShape, shapeIn, Shapes, shortToken, tokenOf } from "./Conditions.ts"
 
-type Row = [token: string, subscription: string, seq: number, key: string, retry: string]
+type Row = [token: string, subscription: string, seq: number, key: string, retry: string, since: number, tokens: string]
 
 const selectWaiting = bulk<Row>(
   1,
-  (tokens) => `SELECT token, wakes.subscription, wakes.seq, wakes.key, retry FROM wakes CROSS JOIN pending
-    WHERE token IN (${tokens}) AND pending.subscription = wakes.subscription AND pending.key = wakes.key AND pending.seq = wakes.seq`,
+  (
+    tokens,
+  ) => `SELECT token, wakes.subscription, wakes.seq, wakes.key, retry, since, tokens FROM wakes CROSS JOIN suspended
+    WHERE token IN (${tokens}) AND suspended.subscription = wakes.subscription AND suspended.key = wakes.key AND suspended.seq = wakes.seq`,
 )
 
 /** What `StoredWakes` needs of the dispatcher. */
@@ -25,8 +27,8 @@ interface Owner {
 }
 
 /**
- * Wakes the runs that wait on disk. Each has a row of `wakes` for each of its conditions, and only their shapes are in
- * memory. This follows the log, and looks up the tokens of the events that fit a shape. `partitions.checked` is how far
+ * Wakes the runs that wait on disk. Each has a row of `suspended`, and one of `wakes` for each of its conditions. Only
+ * their shapes are in memory. This follows the log, and looks up the tokens of the events that fit a shape. `partitions.checked` is how far
  * it has come, so after a crash it goes on from there.
  */
 export class StoredWakes implements Participant {
@@ -47,21 +49,22 @@ export class StoredWakes implements Participant {
     owner.partitions.checked = log.writer.head
   }
 
-  /** Has the next event that meets one of `conditions` wake a run. Gives what its `pending` row must say. */
+  /** Has the next event that meets one of `conditions` wake a run. */
   add(
     commit: Commit,
-    subscription: string,
-    key: string,
-    seq: number,
+    [subscription, key, seq]: readonly [string, string, number],
+    retry: RetryState,
     conditions: ReadonlyArray<Condition>,
-  ): RetryState {
+  ): void {
     const tokens = [...new Set(conditions.map((each) => shortToken(tokenOf(each))))]
     for (const token of tokens) {
       this.#shapes.add(shapeIn(token))
       commit.write(wakes.put([token, subscription, seq], [key]))
     }
     this.#hasChanged = true
-    return { asleep: { after: this.#log.writer.head, tokens } }
+    commit.write(
+      suspended.put([subscription, key, seq], [JSON.stringify(retry), this.#log.writer.head, JSON.stringify(tokens)]),
+    )
   }
 
   /** Runs `take`, which claims partitions, and then checks the events that their last owner had not. Hold `loadLock`. */
@@ -121,16 +124,16 @@ export class StoredWakes implements Participant {
       partitions.owned.has(partitions.of(key)),
     )
     for (const matches of Map.groupBy(rows, ([, subscription, seq]) => `${seq} ${subscription}`).values()) {
-      const [, subscription, seq, key, text] = matches[0]!
-      const { asleep: { after, tokens } = { after: Infinity, tokens: [] }, ...retry } = decodeRetryState(text)!
+      const [, subscription, seq, key, retry, after, tokens] = matches[0]!
       const by = matches.reduce(
         (first, [token]) => Math.min(first, byToken.get(token)!.find(([, each]) => each > after)?.[1] ?? Infinity),
         Infinity,
       )
       if (by === Infinity) continue
-      const woken = { ...retry, woken: { after, by } }
+      const woken = { ...decodeRetryState(retry), woken: { after, by } }
       log.writer.record((commit) => {
-        commit.write(tokens.map((token) => wakes.remove([token, subscription, seq])))
+        commit.write(suspended.remove([subscription, key, seq]))
+        commit.write(decodeJson<Array<string>>(tokens).map((token) => wakes.remove([token, subscription, seq])))
         if (!this.#owner.enqueue(subscription, key, seq, woken))
           commit.write(pending.put([subscription, key, seq], [JSON.stringify(woken)]))
       })
