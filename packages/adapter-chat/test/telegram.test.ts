@@ -1,5 +1,5 @@
 import { telegram } from "@evabus/adapter-chat"
-import type { Runtime } from "@evabus/runtime"
+import { EvaError, type Runtime, scriptedModel } from "@evabus/runtime"
 import { expect, test } from "vitest"
 import { deliver, fakeApi, HOSTILE, logged, start, tempDir, until } from "./Fakes.ts"
 
@@ -50,6 +50,14 @@ test("a long reply waits out retry_after, and arrives whole and in order", async
   await update(await start(channel), sent(1, text))
   await until(() => expect(api.calls.map(({ body }) => body.text).join("")).toBe(text))
   expect(api.calls[1]!.time - api.refused[0]!.time).toBeGreaterThanOrEqual(990)
+})
+
+test("a person is told while the turn waits for its model", async () => {
+  const { api, channel } = await setUp()
+  const busy = new EvaError({ kind: "resource_exhausted", message: "Busy.", context: { retryAfterMs: 60_000 } })
+  const eva = await start(channel, { model: scriptedModel(() => Promise.reject(busy)) })
+  await update(eva, sent(1, "hi"))
+  await until(() => expect(api.calls.map(({ body }) => body.text)).toEqual([expect.stringContaining("cannot reach my model")]))
 })
 
 test("a platform that stays down makes a dead letter, which does not show the token", async () => {

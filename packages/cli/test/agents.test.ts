@@ -39,6 +39,14 @@ test("chat prints the answer alone, spells out control characters, and resumes",
   expect((await project.json("sessions", "export", id))[0]).toMatchObject({ type: "session.created" })
 })
 
+test("sessions compact prints the summary, and says when there is nothing to summarise", async () => {
+  const project = await served()
+  const id = /--resume (\S+)/u.exec((await project.run(["chat"], { input: "Hello" })).stderr)![1]!
+  expect(await project.json("sessions", "compact", id)).toEqual([{ summary: expect.stringContaining("User: Hello") }])
+  expect(await project.run(["sessions", "compact", id])).toMatchObject({ code: 0, stdout: "There was nothing to summarise.\n" })
+  expect((await project.run(["sessions", "compact", "s_none"])).code).toBe(2)
+})
+
 test("a chat that nobody can answer parks, and its approval is given from another command", async () => {
   const project = await served()
   const token = await project.run(["token", "create", "ada"])

@@ -26,7 +26,7 @@ test("a backlog waits out an outage and a crash, visibly and in no place, while 
   await eva.advance("2 minutes")
   const before = model.requests.length
   await eva.advance("5 minutes")
-  expect(model.requests.length - before).toBeOneOf([9, 10])
+  expect(model.requests.length - before).toBeOneOf([19, 20])
   expect(await eva.published("/eva/session/*/model.waiting")).toHaveLength(20)
   expect((await eva.status()).subscriptions.filter(({ name }) => name.startsWith("eva:turns:"))).toMatchObject([
     { backlog: 10, running: 0 },
@@ -63,7 +63,7 @@ test("the subagent of a turn that an event began waits too", async () => {
   expect(await eva.published("/out")).toMatchObject([{ payload: { output: "ok" } }])
 })
 
-test.each([17, 60, 100, 125, 160, 190])(
+test.each([17, 40, 60, 80, 100, 125])(
   "an outage of %i seconds leaves nothing out of a session's history",
   async (seconds) => {
     const { state, model } = provider(undefined)
@@ -192,4 +192,14 @@ test("a provider's rate counts every model call of every agent, and a person doe
   expect([await statuses(eva), times.length]).toEqual([range(30).map(() => "completed"), 62])
   expect(Math.min(...times.slice(5).map((time, index) => time - times[index]!))).toBeGreaterThanOrEqual(60_000)
   expect(await eva.published("/eva/session/*/model.retried")).toEqual([])
+})
+
+test("a turn that has waited for its provider counts against its agent's rate once, even if its session left memory", async () => {
+  const { state, model } = provider(failure("resource_exhausted", { context: { retryAfterMs: 60_000 } }), { contextWindowTokens: 1_000_000 })
+  const eva = await world({ a: { model, rate: { limit: 20, per: "1 hour" } } })
+  await eva.publish(range(20).map((index) => ({ topic: "/a", key: `k${index}`, payload: "word ".repeat(180_000) })))
+  await eva.settle()
+  state.error = undefined
+  await eva.advance("2 minutes")
+  expect(await statuses(eva)).toHaveLength(20)
 })

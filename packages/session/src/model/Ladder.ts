@@ -43,7 +43,7 @@ export type Rung =
   | { readonly _tag: "GiveUp" }
 
 /** The longest time between two tries of a provider that is down, unless it names a longer one. */
-export const MAX_PROBE_MILLIS = 30_000
+export const MAX_PROBE_MILLIS = 15_000
 
 /** Some models take tool results for the end of their turn, and stay silent until the request changes. */
 const REMINDER: Correction = {

@@ -64,6 +64,9 @@ const subscribers = Effect.fnUntraced(function* (
   const providers = yield* Providers.shared
   const queues = yield* Queues.shared
   const runs = new Set<TurnRun>()
+  /** The sessions whose turn waits for its model. It has counted against `rate`, and they may have left memory since. */
+  const waiting = yield* generation.share(`waiting turns ${name}`, () => new Set<string>())
+  const noteWaiting = ({ id, state: { turn } }: Live): void => void ((turn?.recovery ?? turn?.waiting) ? waiting.add(id) : waiting.delete(id))
   if (spec.endAfterMillis !== undefined) yield* Effect.forkScoped(expireIdleSessions(name, spec.endAfterMillis))
 
   const runTurn = async (live: Live, delivery: Delivery): Promise<void> => {
@@ -78,11 +81,12 @@ const subscribers = Effect.fnUntraced(function* (
     } finally {
       runs.delete(run)
       live.runs--
+      noteWaiting(live)
     }
   }
   const runControl = (live: Live, delivery: Delivery): Promise<void> => {
     if (live.runs === 0) live.code = code
-    return control(live, delivery, queues)
+    return control(live, delivery, queues).then(() => noteWaiting(live))
   }
   const inSession = (work: typeof runTurn) => (delivery: Delivery) =>
     sessions.use(code, delivery.key, (live) => work(live, delivery))
@@ -95,9 +99,12 @@ const subscribers = Effect.fnUntraced(function* (
       ...subscriber(SUBSCRIPTIONS.turns + name, inSession(runTurn), messageTopic(name), wakeTopic(name)),
       concurrency,
       rate,
-      isRated: (entry) => sessions.mayStartTurn(entry),
+      isRated: (entry) => !waiting.has(entry.key ?? "") && sessions.mayStartTurn(entry),
       whenDraining: () => runs.forEach((run) => run.drain()),
-      whenReleased: () => sessions.forgetResting(),
+      whenReleased() {
+ waiting.clear()
+ sessions.forgetResting()
+},
       whenStopped: () => runs.forEach((run) => run.stop()),
     },
   ]
