@@ -57,7 +57,9 @@ test("a person is told while the turn waits for its model", async () => {
   const busy = new EvaError({ kind: "resource_exhausted", message: "Busy.", context: { retryAfterMs: 60_000 } })
   const eva = await start(channel, { model: scriptedModel(() => Promise.reject(busy)) })
   await update(eva, sent(1, "hi"))
-  await until(() => expect(api.calls.map(({ body }) => body.text)).toEqual([expect.stringContaining("cannot reach my model")]))
+  await until(() =>
+    expect(api.calls.map(({ body }) => body.text)).toEqual([expect.stringContaining("cannot reach my model")]),
+  )
 })
 
 test("a platform that stays down makes a dead letter, which does not show the token", async () => {

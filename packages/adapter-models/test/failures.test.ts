@@ -145,6 +145,16 @@ test.each([
   expect((await failure(ask(model))).context).toEqual({ overflow: true })
 })
 
+test("an overflow is recognised inside a stream, and a bad finish is told from an outage", async () => {
+  const { server, model } = await setUp("openai-chat")
+  server.enqueue(
+    { events: [{ error: { message: "This is past the context length." } }] },
+    { events: [{ choices: [{ index: 0, delta: {}, finish_reason: "tool_calls" }] }] },
+  )
+  expect((await failure(ask(model))).context).toEqual({ overflow: true })
+  expect((await failure(ask(model))).context).toEqual({ badReply: true })
+})
+
 test("an error inside a Responses stream is judged by its code", async () => {
   const { server, model } = await setUp("openai-responses")
   server.enqueue(

@@ -140,7 +140,10 @@ test("every fault in providers is reported at its place, and no value is repeate
 
 test("a provider's rate is checked, and goes to each of its models", () => {
   const withRate = (limit: number) =>
-    resolveModel("openai/m", { env: {}, providers: { openai: { api: "openai-chat", rate: { limit, per: "1 minute" } } } })
+    resolveModel("openai/m", {
+      env: {},
+      providers: { openai: { api: "openai-chat", rate: { limit, per: "1 minute" } } },
+    })
   expect(withRate(50).rate).toEqual({ limit: 50, per: "1 minute" })
   expect(() => withRate(0)).toThrow("providers.openai.rate: rate.limit must be a whole number")
 })

@@ -43,7 +43,10 @@ test("sessions compact prints the summary, and says when there is nothing to sum
   const project = await served()
   const id = /--resume (\S+)/u.exec((await project.run(["chat"], { input: "Hello" })).stderr)![1]!
   expect(await project.json("sessions", "compact", id)).toEqual([{ summary: expect.stringContaining("User: Hello") }])
-  expect(await project.run(["sessions", "compact", id])).toMatchObject({ code: 0, stdout: "There was nothing to summarise.\n" })
+  expect(await project.run(["sessions", "compact", id])).toMatchObject({
+    code: 0,
+    stdout: "There was nothing to summarise.\n",
+  })
   expect((await project.run(["sessions", "compact", "s_none"])).code).toBe(2)
 })
 

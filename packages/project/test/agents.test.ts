@@ -180,7 +180,8 @@ test.each<[Files, string]>([
 })
 
 test("providers take variables, and a number where they need one", async () => {
-  const yaml = 'providers:\n  local: { api: openai-chat, apiKey: "${A:-007}", contextWindow: "${B:-8192}", rate: { limit: "${C:-50}", per: 1 minute } }'
+  const yaml =
+    'providers:\n  local: { api: openai-chat, apiKey: "${A:-007}", contextWindow: "${B:-8192}", rate: { limit: "${C:-50}", per: 1 minute } }'
   expect(await unchecked({ "eva.yaml": yaml })).toMatchObject({
     providers: { local: { apiKey: "007", contextWindow: 8192, rate: { limit: 50 } } },
   })

@@ -195,7 +195,9 @@ test("a provider's rate counts every model call of every agent, and a person doe
 })
 
 test("a turn that has waited for its provider counts against its agent's rate once, even if its session left memory", async () => {
-  const { state, model } = provider(failure("resource_exhausted", { context: { retryAfterMs: 60_000 } }), { contextWindowTokens: 1_000_000 })
+  const { state, model } = provider(failure("resource_exhausted", { context: { retryAfterMs: 60_000 } }), {
+    contextWindowTokens: 1_000_000,
+  })
   const eva = await world({ a: { model, rate: { limit: 20, per: "1 hour" } } })
   await eva.publish(range(20).map((index) => ({ topic: "/a", key: `k${index}`, payload: "word ".repeat(180_000) })))
   await eva.settle()
