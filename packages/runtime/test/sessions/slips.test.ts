@@ -169,7 +169,7 @@ describe("connections' tools", () => {
 
   test("that searches have found never fill the window", async () => {
     const model = picky(() => false, searching, { contextWindowTokens: 12_000 })
-    const { session } = await chat({ model, connections: { shop }, defaultTools: false })
+    const { session } = await chat({ model, connections: { shop } })
     for (const kind of [...kinds, "Hi"]) expect((await session.send(kind)).text).toBe("ok")
     expect(model.requests.at(-1)!.tools.some(({ name }) => name.includes("eagle"))).toBe(true)
     expect(await dataOf(session, "model.retried")).toEqual([])

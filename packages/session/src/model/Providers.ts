@@ -11,6 +11,7 @@ import type { Model, ModelReply, ModelRequest } from "./Model.ts"
 const FAILURES_BEFORE_PAUSE = 2
 /** Waiting turns wake at least this far apart, so that any number of them costs little and none floods the provider. */
 const MIN_SPACING_MILLIS = 10
+const MAX_MARGIN_MILLIS = 500
 
 /** A provider's calls are paused from a 429 or an outage until a probe is answered. */
 interface Pause {
@@ -70,6 +71,12 @@ export interface Permit {
   failed(failure: Failure, now: number): void
   /** Call it however the call ends, so that a probe that was cancelled makes way for another. */
   release(): void
+}
+
+/** The provider counts a call when it arrives, and some take longer to get there than others, so the window has a margin. */
+const makeLimit = ({ limit, perMillis }: NonNullable<ReturnType<typeof parseRate>>): Limit => {
+  const window = perMillis + Math.min(perMillis / 10, MAX_MARGIN_MILLIS)
+  return { starts: new RateLimit({ limit, perMillis: window }), spacingMillis: window / limit, freeAt: 0 }
 }
 
 const applies = ({ reason, failing, working }: Pause, { id }: Model, { isFallback, isChecking }: Caller): boolean =>
@@ -227,8 +234,7 @@ export class Providers {
 
     const rate = parseRate(model.rate)
     const key = JSON.stringify(rate ?? null)
-    if (rate && !provider.limits.has(key))
-      provider.limits.set(key, { starts: new RateLimit(rate), spacingMillis: rate.perMillis / rate.limit, freeAt: 0 })
+    if (rate && !provider.limits.has(key)) provider.limits.set(key, makeLimit(rate))
     const found = { provider, limit: provider.limits.get(key) }
     this.#byModel.set(model, found)
     return found
