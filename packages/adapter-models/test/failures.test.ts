@@ -1,5 +1,5 @@
 import { describe, expect, test, vi } from "vitest"
-import { ask, failure, setUp, step, user } from "./harness.ts"
+import { ask, failure, setUp } from "./harness.ts"
 import { type Api, APIS, type Reply } from "./servers/index.ts"
 
 describe.each(APIS)("%s", (api) => {

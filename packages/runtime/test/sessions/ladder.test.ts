@@ -102,6 +102,15 @@ test("a history that cannot even be summarised is left out, and the model is tol
   expect(shown(model.requests.at(-1))).toMatch(/earlier conversation is left out.*Hello\?/u)
 })
 
+test("a server that cuts every reply off, because its window is smaller than was thought, gets a summary", async () => {
+  const inner = picky(() => false)
+  const cutOff = { content: [], finish: "length", usage: { input: 4096, output: 0 } } as const
+  const generate: typeof inner.generate = async (request, call) =>
+    shown(request).length > 16_000 ? cutOff : inner.generate(request, call)
+  const { say } = await talk({ model: { ...inner, generate } })
+  for (const _ of range(5)) expect(await say(filler)).toMatchObject({ stopReason: "final", text: "ok" })
+})
+
 test("a message that a filter refuses fails its own turn at once, and not the next", async () => {
   const refusal = failure("permission_denied", { providerCode: "refusal" })
   const model = picky((request) => shown(request).includes("forbidden") && refusal)

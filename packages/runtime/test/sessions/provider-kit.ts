@@ -19,8 +19,7 @@ export const failure = (kind: ErrorInit["kind"], more: Partial<ErrorInit> = {}):
 export const world = async (agents: Record<string, AgentOptions>, seed = 1): Promise<TestRuntime> => {
   const message = ({ payload }: { payload: unknown }): string => String(payload)
   const defined = Object.entries(agents).map(
-    ([name, options]) =>
-      [name, defineAgent({ on: `/${name}`, reply: "/out", message, ...options } as AgentOptions)] as const,
+    ([name, options]) => [name, defineAgent({ on: `/${name}`, reply: "/out", message, ...options })] as const,
   )
   const eva = await createTestRuntime({ seed, agents: Object.fromEntries(defined) })
   onTestFinished(() => eva.close())

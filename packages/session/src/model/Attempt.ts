@@ -4,7 +4,14 @@ import { type Change, writing } from "@evabus/eventbus"
 import { type Blob, keepBlobs } from "../Blobs.ts"
 import type { Progress } from "../machine/Inputs.ts"
 import { type Outcome, supervised, synced, type Work } from "../run/Work.ts"
-import { type CompactionPlan, fitSummary, nextSummary, summaryInstructions, withoutPast } from "./Compaction.ts"
+import {
+  type CompactionPlan,
+  fitSummary,
+  MIN_ROOM_TOKENS,
+  nextSummary,
+  summaryInstructions,
+  withoutPast,
+} from "./Compaction.ts"
 import { Deltas } from "./Deltas.ts"
 import { failureOf } from "./Failure.ts"
 import { clip, type HistoryMessage, messageTokens, requestTokens, toModelMessages, userText } from "./History.ts"
@@ -22,6 +29,8 @@ const MAX_REFUSAL_BYTES = 600
 const MAX_CORRECTION_BYTES = 4000
 /** A reply that is cut off with this much of the window in use was stopped by the window, not by its output limit. */
 const FULL_WINDOW_SHARE = 0.98
+/** No provider's own output limit is this low, so a reply that is cut off sooner met a window that is smaller than was thought. */
+const MIN_OUTPUT_LIMIT = 200
 
 export interface Failed {
   readonly _tag: "Failed"
@@ -208,7 +217,8 @@ export class Attempt {
       spec.compaction !== undefined &&
       state.messages.length > 1 &&
       output < (spec.maxOutputTokens ?? Infinity) &&
-      input + output >= this.#model.contextWindowTokens * FULL_WINDOW_SHARE
+      (input + output >= this.#model.contextWindowTokens * FULL_WINDOW_SHARE ||
+        (input > MIN_ROOM_TOKENS && output < MIN_OUTPUT_LIMIT))
     )
   }
 

@@ -66,8 +66,10 @@ const subscribers = Effect.fnUntraced(function* (
   const runs = new Set<TurnRun>()
   /** The sessions whose turn waits for its model. It has counted against `rate`, and they may have left memory since. */
   const waiting = yield* generation.share(`waiting turns ${name}`, () => new Set<string>())
-  const noteWaiting = ({ id, state: { turn } }: Live): void =>
-    void ((turn?.recovery ?? turn?.waiting) ? waiting.add(id) : waiting.delete(id))
+  const noteWaiting = ({ id, state: { turn } }: Live): void => {
+    if (turn?.recovery ?? turn?.waiting) waiting.add(id)
+    else waiting.delete(id)
+  }
   if (spec.endAfterMillis !== undefined) yield* Effect.forkScoped(expireIdleSessions(name, spec.endAfterMillis))
 
   const runTurn = async (live: Live, delivery: Delivery): Promise<void> => {
