@@ -12,7 +12,7 @@ import {
 import type { Draft, Write } from "@evabus/eventbus"
 import type { Awaitable, StepContext, StepOptions } from "../define/Actor.ts"
 import { settled } from "../run/UserCode.ts"
-import type { Ending } from "./Entry.ts"
+import { type Ending, PLAIN_NAMES } from "./Entry.ts"
 import { afterMicrotasks, endedError, type Journal } from "./Journal.ts"
 
 /** The steps that have one label. */
@@ -42,33 +42,59 @@ interface Call {
   readonly passed: ReadonlyArray<Failure>
 }
 
+export const outcomeUnknown = (names: ReadonlyArray<string>): EvaError => {
+  const message =
+    `Outcome unknown: step ${names.map(quote).join(", ")} was cut off, and may or may not have had its effect. ` +
+    "Find out, then retry this dead letter to run it again, or drop it."
+  return new EvaError({ kind: "internal", message, context: { outcomeUnknown: names } })
+}
+
+/** How a step's error is stored, where every failure goes on record. */
+export interface FailureCodec {
+  encode(thrown: unknown): string
+  decode(text: string): unknown
+}
+
 /** The steps of one attempt. */
 export class Steps {
-  /** How many have not yet settled. */
-  underWay = 0
   /** Events to commit with the start of the next step that runs, and so before its code does. */
   readonly withNextStart: Array<Draft> = []
   readonly #journal: Journal
   readonly #maxResultBytes: number
   readonly #idempotencyKey: (name: string) => string
+  readonly #failures: FailureCodec | undefined
   readonly #series = new Map<string, Series>()
+  /** Those that have not yet settled. */
+  readonly #underWay = new Set<Call>()
   #hasCheckedOrder = false
 
-  constructor(journal: Journal, maxResultBytes: number, idempotencyKey: (name: string) => string) {
+  constructor(
+    journal: Journal,
+    maxResultBytes: number,
+    idempotencyKey: (name: string) => string,
+    failures?: FailureCodec,
+  ) {
+    this.#failures = failures
     this.#journal = journal
     this.#maxResultBytes = maxResultBytes
     this.#idempotencyKey = idempotencyKey
   }
 
+  /** `admit` is told the entry's name before anything happens, and may throw to refuse the call. */
   async run(
-    label: string,
+    given: string,
     code: Call["code"],
     options: StepOptions & Partial<Pick<Call, "signal">> = {},
+    admit?: (name: string) => void,
   ): Promise<unknown> {
-    if (typeof label !== "string" || typeof code !== "function") throw invalid("A step takes a name and a function.")
+    if (typeof given !== "string" || typeof code !== "function") throw invalid("A step takes a name and a function.")
     expectKeys("A step", options, ["idempotent", "signal"])
     const journal = this.#journal
-    const name = journal.nextName(parseKey(label), "Step")
+    const [own, within] = [parseKey(given), journal.enclosingStep()]
+    // An inner step's turn among other steps of its name depends on timing, so it is named after its outer step.
+    const label = within === undefined || journal.rows.byName.has(PLAIN_NAMES) ? own : `${within} > ${own}`
+    const name = journal.nextName(label, "Step")
+    admit?.(name)
     const series = this.#series.get(label) ?? { underWay: 0, wasJustCalled: false, failures: [] }
     this.#series.set(label, series)
     const passed = series.failures.splice(0)
@@ -79,27 +105,38 @@ export class Steps {
       signal,
       idempotent: options.idempotent === true,
       unordered: this.#isUnordered(series),
-      within: journal.enclosingStep(),
+      within,
       passed,
     }
 
-    this.underWay++
+    this.#underWay.add(call)
     series.underWay++
     try {
       await this.#resolve(call)
     } catch (error) {
-      series.failures.push(...passed, [name, error, journal.nextEnding(), call.within])
-      await journal.turn(series.failures.at(-1)![2])
+      const ended = journal.nextEnding()
+      series.failures.push(...passed)
+      await journal.turn(ended)
+      // Only now can the handler go on from it. A parallel branch that went on earlier must not make it final.
+      series.failures.push([name, error, ended, within])
       throw error
     } finally {
-      this.underWay--
+      this.#underWay.delete(call)
       series.underWay--
     }
     const { state, ended } = journal.recorded(name, "Step")!
     const { result } = journal.rows.byName.get(name)!
     await journal.turn(ended!)
-    if (state === "failed") throw new EvaError(decodeJson<ErrorJson>(result!))
+    if (state === "failed")
+      throw this.#failures ? this.#failures.decode(result!) : new EvaError(decodeJson<ErrorJson>(result!))
     return result === null ? undefined : decodeJson(result)
+  }
+
+  /** Whether each step under way waits for one of `calls`, and may be cut off and run again. */
+  canBeCutOff(calls: Iterable<Pick<Call, "within">>): boolean {
+    const waiting = new Set(Array.from(calls, ({ within }) => within))
+    for (const name of waiting) if (name !== undefined) waiting.add(this.#journal.rows.byName.get(name)?.entry.within)
+    return this.#underWay.values().every(({ name, idempotent }) => idempotent && waiting.has(name))
   }
 
   /** Whether this call came beside another of its series, after an await that the journal knows nothing of. */
@@ -174,7 +211,13 @@ export class Steps {
       value = await journal.inStep(name, () => settled(executor, code(context), () => attempt.signal))
     } catch (error) {
       // A step that was aborted may have had its effect all the same, so it stays on record as started.
-      if (!attempt.isAborted && !signal?.aborted) strikeOut()
+      if (attempt.isAborted || signal?.aborted) throw error
+      // No code hears of a failure that comes after its attempt, so the next attempt tries the step again.
+      if (this.#failures && !attempt.ended) {
+        const failed = { _tag: "Step", state: "failed", unordered, within, ended: journal.nextEnding() } as const
+        return journal.write(rows.put(name, failed, this.#failures.encode(error)))
+      }
+      strikeOut()
       throw error
     }
     // A later attempt has run it again, and that run's result is the one that counts.
@@ -216,10 +259,7 @@ export class Steps {
     const names = Array.from(rows.byName)
       .filter(([name, { entry }]) => entry._tag === "Step" && !entry.ended && !rows.running.has(name))
       .map(([name]) => name)
-    const message =
-      `Outcome unknown: step ${names.map(quote).join(", ")} was cut off, and may or may not have had its effect. ` +
-      "Find out, then retry this dead letter to run it again, or drop it."
-    const error = new EvaError({ kind: "internal", message, context: { outcomeUnknown: names } })
+    const error = outcomeUnknown(names)
     return this.#journal.refuse(
       error,
       names.map((name) => rows.remove(name)),

@@ -1,4 +1,12 @@
-import { type Correction, type Message, type Omissions, quote, resultText, type SessionState, type StoredFile } from "@evabus/core"
+import {
+  type Correction,
+  type Message,
+  type Omissions,
+  quote,
+  resultText,
+  type SessionState,
+  type StoredFile,
+} from "@evabus/core"
 
 const memoized = (change: (message: Message) => Message): ((message: Message) => Message) => {
   const changed = new WeakMap<Message, Message>()
@@ -13,7 +21,8 @@ const WHY = "was left out, because your provider refused a request that held it"
 // History drops the reasoning and the opaque data of any other model.
 const withoutReasoning = memoized((message) => (message.role === "assistant" ? { ...message, model: "none" } : message))
 
-const fileNote = ({ name, mediaType }: StoredFile): string => `[The file ${quote(name ?? mediaType)} ${WHY}. Tell the user.]`
+const fileNote = ({ name, mediaType }: StoredFile): string =>
+  `[The file ${quote(name ?? mediaType)} ${WHY}. Tell the user.]`
 
 const withoutFiles = memoized((message) => {
   if (message.role === "assistant") return message
@@ -23,7 +32,9 @@ const withoutFiles = memoized((message) => {
     )
     return { role: "tool", results }
   }
-  const content = message.content.map((part) => (part.type === "text" ? part : ({ type: "text", text: fileNote(part) } as const)))
+  const content = message.content.map((part) =>
+    part.type === "text" ? part : ({ type: "text", text: fileNote(part) } as const),
+  )
   return { role: "user", content }
 })
 

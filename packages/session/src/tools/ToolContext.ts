@@ -54,7 +54,10 @@ export class CallEffects {
   readonly #operation: string
   readonly #updates: Array<[name: string, change: (current: Json | undefined) => unknown]> = []
   #calls: Calls | undefined
+  /** Resolves when all its invocations so far have settled, which each does once the turn has its place back. */
+  #invoked: Promise<void> = Promise.resolve()
   #hasEnded = false
+  #stranded: AbortController | undefined
 
   /** `part` sets apart code other than the tool's own, which must not find the tool's invocations or be found by it. */
   constructor(work: Work, callId: string, ...part: Array<string>) {
@@ -86,9 +89,13 @@ export class CallEffects {
       log: makeLogger(executor, { agent: spec.name, session: live.id, tool }),
       emit: (topic: string | AnyTopic, payload?: unknown, options?: EmitOptions) =>
         this.outbox.emit(topic, payload, options),
-      invoke: (options: CallOptions, extra?: object) =>
+      invoke: (options: CallOptions, extra?: object) => {
+        const answer = (this.#calls ??= this.#makeCalls(abortSignal)).invoke(options, extra)
+        this.#invoked = Promise.allSettled([this.#invoked, answer]).then(() => {})
+        this.#abortIfStranded()
         // The caller states the type of the output.
-        (this.#calls ??= this.#makeCalls(abortSignal)).invoke(options, extra) as Promise<never>,
+        return answer as Promise<never>
+      },
       attach: (file) => void this.attached.add(file),
       countUsage: (usage) => {
         this.usage = addUsage(this.usage ?? { input: 0, output: 0 }, Schema.decodeUnknownSync(Usage)(usage))
@@ -117,6 +124,19 @@ export class CallEffects {
   end(): void {
     this.#hasEnded = true
     this.#calls?.end()
+    this.#work.draining.removeEventListener("abort", this.#abortIfStranded)
+    if (this.#calls?.awaiting.size) this.#work.awaitPlace(this.#invoked)
+  }
+
+  /** A signal that aborts once the code awaits an invocation while the runtime stops, and so starts no callee. */
+  strandedSignal(): AbortSignal {
+    this.#work.draining.addEventListener("abort", this.#abortIfStranded)
+    return (this.#stranded ??= new AbortController()).signal
+  }
+
+  readonly #abortIfStranded = (): void => {
+    const { draining } = this.#work
+    if (draining.aborted && this.#calls?.awaiting.size) this.#stranded?.abort(draining.reason)
   }
 
   /** The values that this call changes, worked out from the session's present ones. */
