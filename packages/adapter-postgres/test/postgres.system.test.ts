@@ -5,6 +5,7 @@ import { createRuntime, defineActor, defineAgent, defineMemory, moveStore, type 
 import { checkLog, storeContract } from "@evabus/testing"
 import { afterAll, beforeAll, describe, expect, test, vi } from "vitest"
 import { counter, Project } from "../../cli/test/Project.ts"
+import { photo } from "../../runtime/test/files.ts"
 import {
   dead,
   fatal,
@@ -188,6 +189,20 @@ test("invocations that were in flight under format 2 are not sent again on Postg
   await eva.retryDeadLetter((await eva.deadLetters()).items.find(({ agent }) => agent === "refund")!.id)
   await expect.poll(() => payloads(eva, "/refunded"), { timeout: 20_000 }).toHaveLength(1)
   expect([effects, (await logged(eva, "/eva/invoke/*")).length]).toEqual([[], 5])
+})
+
+test("the files in the events of format 2 move out of them on PostgreSQL, and files that are out already are moved whole", async () => {
+  const agents = { a: defineAgent({ model: "scripted/echo" }) }
+  for (const isUpgraded of [false, true]) {
+    const [data, database] = [unpack("2-files"), await server.database()]
+    if (isUpgraded) await (await start({ data, agents })).close()
+    await moveStore({ data, to: database })
+    const eva = await start({ data, database, agents })
+    const session = eva.sessions.open((await eva.sessions.list()).items[0]!.sessionId)
+    await session.send("Again")
+    expect(JSON.stringify(await session.request())).toContain(photo("b", 100_000).data)
+    expect(JSON.stringify(await logged(eva))).not.toContain(photo("a").data)
+  }
 })
 
 test("notes that were moved are found by their stems, the rarest word first, and new ones join them", async () => {

@@ -93,7 +93,9 @@ export const makeSessionRoutes = (
         }),
       )
     },
-  }),
+  }).map((route): Route =>
+    route.endpoint === SessionsApi.endpoints.request ? { ...route, audience: ["operator"] } : route,
+  ),
   ...implement(TokensApi, ["operator"], {
     create: ({ payload }) => tokens.create(payload),
     list: () => Effect.map(tokens.list, (items) => ({ items })),

@@ -73,7 +73,7 @@ const ROUTES: Record<string, Row> = {
   "GET /v1/session/:id": owned(),
   "GET /v1/session/:id/stream": { ...owned(), send: "GET /v1/session/:id/stream?follow=false" },
   "GET /v1/session/:id/files/:file": owned(),
-  "GET /v1/session/:id/request": { ...owned(), admits: OPERATORS },
+  "GET /v1/session/:id/request": OPERATOR,
   "POST /v1/session/:id": owned({ message: "hi" }),
   "POST /v1/session/:id/turn": owned({ message: "hi" }),
   "POST /v1/session/:id/input": owned({ requestId: "req_1", decision: "deny" }),

@@ -36,6 +36,8 @@ test("every request can be rebuilt as it was sent, after a deploy that changes a
     ],
     reasoning: "low",
     maxOutputTokens: 500,
+    temperature: 0.2,
+    providerOptions: { scripted: { seed: 7 } },
     limits: { requestFileBytes: 2000 },
     retry: { delay: 1 },
   })
