@@ -1,5 +1,5 @@
 import { describe, expect, test, vi } from "vitest"
-import { ask, failure, setUp, step, user } from "./harness.ts"
+import { ask, failure, setUp } from "./harness.ts"
 import { type Api, APIS, type Reply } from "./servers/index.ts"
 
 describe.each(APIS)("%s", (api) => {
@@ -143,6 +143,16 @@ test.each([
   const { server, model } = await setUp("openai-chat")
   server.enqueue({ http: { status: 400, body } })
   expect((await failure(ask(model))).context).toEqual({ overflow: true })
+})
+
+test("an overflow is recognised inside a stream, and a bad finish is told from an outage", async () => {
+  const { server, model } = await setUp("openai-chat")
+  server.enqueue(
+    { events: [{ error: { message: "This is past the context length." } }] },
+    { events: [{ choices: [{ index: 0, delta: {}, finish_reason: "tool_calls" }] }] },
+  )
+  expect((await failure(ask(model))).context).toEqual({ overflow: true })
+  expect((await failure(ask(model))).context).toEqual({ badReply: true })
 })
 
 test("an error inside a Responses stream is judged by its code", async () => {
