@@ -14,7 +14,7 @@ const usage = `Usage: npm run bench -- [suite...] [options]
   --profile    Write CPU profiles of evabus's processes to bench/.profiles
 
 Suites and their contenders:
-${suites.map((suite) => `  ${suite.name.padEnd(9)}${suite.contenders.map(({ name }) => name).join(", ")}`).join("\n")}`
+${suites.map((suite) => `  ${suite.name.padEnd(10)}${suite.contenders.map(({ name }) => name).join(", ")}`).join("\n")}`
 
 const refuseUnknown = (what: string, asked: ReadonlyArray<string>, known: ReadonlyArray<{ name: string }>): void => {
   const names = [...new Set(known.map(({ name }) => name))]

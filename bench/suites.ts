@@ -80,6 +80,20 @@ export const suites: ReadonlyArray<Suite> = [
     ],
   },
   {
+    name: "workflows",
+    runs: 3,
+    needsModel: false,
+    contenders: [
+      { name: "evabus-daemon", file: "workflows/evabus.ts", steps: ["daemon"], isolated: true },
+      { name: "restate", file: "workflows/restate.ts", steps: ["overHttp"], peer: restate, isolated: true },
+    ],
+    columns: [
+      { metric: "callsPerSecond1", title: "HTTP, runs/s: 1 caller", decimals: 0, against: ["restate"] },
+      { metric: "callsPerSecond64", title: "64 callers", decimals: 0, against: ["restate"] },
+      { metric: "callsPerSecond256", title: "256 callers", decimals: 0, against: ["restate"] },
+    ],
+  },
+  {
     name: "postgres",
     runs: 3,
     needsModel: false,
@@ -214,6 +228,13 @@ export const suites: ReadonlyArray<Suite> = [
       { metric: "firstMillis", title: "this session's first", decimals: 0 },
       { metric: "secondMillis", title: "its second", decimals: 0 },
     ],
+  },
+  {
+    name: "waiting",
+    runs: 1,
+    needsModel: false,
+    contenders: [{ name: "evabus", file: "scale/waiting.ts", steps: ["fill", "start"] }],
+    columns: [...startUp, { metric: "wakeMillis", title: "waking one run, ms", decimals: 2 }],
   },
   {
     name: "parked",

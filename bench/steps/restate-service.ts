@@ -1,6 +1,13 @@
-// The process that Restate calls: the handler of projects/counter, as a virtual object.
+// The process that Restate calls: projects/counter as a virtual object, and projects/order as a workflow.
 import { createServer } from "node:http2"
-import { createEndpointHandler, object, type ObjectContext } from "@restatedev/restate-sdk"
+import {
+  createEndpointHandler,
+  object,
+  type ObjectContext,
+  workflow,
+  type WorkflowContext,
+  type WorkflowSharedContext,
+} from "@restatedev/restate-sdk"
 
 const counter = object({
   name: "counter",
@@ -15,5 +22,21 @@ const counter = object({
   },
 })
 
+const order = workflow({
+  name: "order",
+  handlers: {
+    async run(ctx: WorkflowContext) {
+      await ctx.run("reserve", () => null)
+      const amount = await ctx.promise<number>("payment")
+      await ctx.run("ship", () => null)
+      return amount
+    },
+    async pay(ctx: WorkflowSharedContext, amount: number) {
+      await ctx.promise<number>("payment").resolve(amount)
+      return null
+    },
+  },
+})
+
 // Not the SDK's `serve`, which listens on every interface. Over HTTP/2, one stream carries all of an invocation's steps.
-createServer(createEndpointHandler({ services: [counter] })).listen(Number(process.argv[2]), "127.0.0.1")
+createServer(createEndpointHandler({ services: [counter, order] })).listen(Number(process.argv[2]), "127.0.0.1")

@@ -3,10 +3,10 @@ import { writeFileSync } from "node:fs"
 import { join } from "node:path"
 import { fileURLToPath } from "node:url"
 import { request } from "undici"
-import type { Step } from "../harness/Job.ts"
+import type { Job, Step } from "../harness/Job.ts"
 import { until } from "../harness/Measure.ts"
 import { freePort, startServer } from "../harness/Server.ts"
-import { connectionsTo } from "./Connections.ts"
+import { type Connections, connectionsTo } from "./Connections.ts"
 import { HTTP_STEPS, measureServed } from "./Workload.ts"
 
 // The program itself: the package's command is a Node process around it, which cannot pass a SIGKILL on.
@@ -35,7 +35,8 @@ const answers = (url: string): Promise<boolean> =>
     () => false,
   )
 
-export const overHttp: Step = async (job) => {
+/** Starts Restate and the process with its handlers, and calls `work` with connections to its ingress. */
+export const withRestate = async (job: Job, work: (http: Connections) => Promise<void>): Promise<void> => {
   await using service = await startServer(
     process.execPath,
     (port) => [join(import.meta.dirname, "restate-service.ts"), port],
@@ -61,8 +62,13 @@ export const overHttp: Step = async (job) => {
   await until(() => answers(`http://${ingress}/counter/ready/read`))
 
   await using http = connectionsTo(`http://${ingress}`)
-  await measureServed(job, {
-    add: (key) => http.send(key, `/counter/${key}/add`, HTTP_STEPS),
-    read: (key) => http.send(key, `/counter/${key}/read`),
-  })
+  await work(http)
 }
+
+export const overHttp: Step = (job) =>
+  withRestate(job, (http) =>
+    measureServed(job, {
+      add: (key) => http.send(key, `/counter/${key}/add`, HTTP_STEPS),
+      read: (key) => http.send(key, `/counter/${key}/read`),
+    }),
+  )

@@ -1,7 +1,7 @@
 // The process that the crash tests kill. Usage: victim.ts <scene> <data folder>
 import { writeSync } from "node:fs"
 import { setTimeout as sleep } from "node:timers/promises"
-import { createRuntime, defineActor, type EvaError } from "../src/index.ts"
+import { createRuntime, defineActor, defineWorkflow, type EvaError } from "../src/index.ts"
 
 const [scene = "", data] = process.argv.slice(2)
 const say = (line: string): void => void writeSync(1, `${line}\n`)
@@ -25,6 +25,19 @@ const scenes: Record<string, () => Promise<unknown>> = {
       await eva.publish(Array.from({ length: 10 }, (_, key) => ({ topic: "/in", key: `k${key}`, payload: next + key })))
       say(String(next + 10))
     }
+  },
+
+  async map() {
+    const items = Array.from({ length: 20_000 }, (_, n) => n)
+    const flow = defineWorkflow({
+      on: "/go",
+      run: (_, ctx) =>
+        ctx.map("all", items, (n, item) =>
+          item.step("work", () => (n === 12_000 ? die() : say(String(n)), n), { idempotent: true }),
+        ),
+    })
+    const eva = await createRuntime({ ...host, workflows: { flow } })
+    await eva.publish({ topic: "/go" })
   },
 
   async flooded() {

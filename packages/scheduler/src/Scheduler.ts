@@ -153,7 +153,7 @@ const make = Effect.gen(function* () {
     status: statusOf(log, rpc, dispatcher),
     activity: activityOf(log, rpc, executor.now, dispatcher),
     checkpoint: checkpoints(log, rpc),
-    backlog: (name) => readBacklog(log, dispatcher, name),
+    backlog: (name) => readBacklog(log, name),
   }
   return Context.make(Scheduler, { start, replan }).pipe(
     Context.add(Subscriptions, view),

@@ -57,6 +57,7 @@ export const migrations: Migrations = {
     "ALTER TABLE schedules ADD COLUMN reached INTEGER NOT NULL DEFAULT 0",
     // Whether the latest start or reload declared the subscription.
     "ALTER TABLE subscriptions ADD COLUMN declared INTEGER NOT NULL DEFAULT 1",
+    "ALTER TABLE subscriptions ADD COLUMN waits_on_disk INTEGER NOT NULL DEFAULT 0",
     // For the pause of an actor that may have been renamed: its possible old names, as a JSON array.
     "ALTER TABLE pauses ADD COLUMN renamed_from TEXT",
     // On PostgreSQL, what the server called this store's tables at the latest start.

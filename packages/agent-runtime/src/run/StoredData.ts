@@ -102,7 +102,8 @@ export const readActorData = Effect.fnUntraced(function* (
       for (const { id, due, event } of waiting) {
         const name = id.slice(actor.length + 1)
         timers.cancel(commit, id)
-        if (successor && moves(theirArmed, name))
+        // A timer without a target wakes a workflow's run, which sets it again under its new name.
+        if (successor && event.target && moves(theirArmed, name))
           timers.set(commit, `${successor} ${name}`, due, { ...event, target: { agent: successor } })
       }
     },

@@ -295,7 +295,7 @@ export class WorkflowRun implements Attempt {
   }
 
   get #timerId(): string {
-    return `run/${this.firstId}`
+    return `${this.workflow.definition.name} run ${this.delivery.entry.seq}`
   }
 
   #cancelIds(): Array<Entry["id"]> {
@@ -324,7 +324,7 @@ export class WorkflowRun implements Attempt {
       Effect.map(({ journal, cancel }) => {
         this.journal = journal
         this.replayedWeight = this.weight
-        if (this.delivery.woken)
+        if (this.delivery.mayHaveRun)
           this.workflow.log.writer.record((commit) => this.workflow.timers.cancel(commit, this.#timerId))
         if (cancel) this.#cancel(cancel)
       }),

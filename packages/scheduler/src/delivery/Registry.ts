@@ -24,12 +24,20 @@ const START_CURSORS = `INSERT INTO cursors SELECT ?, number, ? FROM partitions W
 const SAVE =
   "INSERT INTO subscriptions (name, interests) VALUES (?, ?) ON CONFLICT (name) DO UPDATE SET interests = excluded.interests"
 
+/** The subscriptions, orphans included, whose subscribers have `waitsOnDisk`. */
+export const waitingOnDisk = (database: Log["database"]): Effect.Effect<Set<string>, EvaError> =>
+  Effect.map(
+    database.rows<[string]>("SELECT name FROM subscriptions WHERE waits_on_disk = 1"),
+    (rows) => new Set(rows.flat()),
+  )
+
 const reconcile = Effect.fnUntraced(function* (
   { database }: Log,
   subscribers: ReadonlyArray<Subscriber>,
   head: number,
 ): Effect.fn.Return<Array<Registration>, EvaError> {
   const stored = new Map(yield* database.rows<[AgentId, string]>("SELECT name, interests FROM subscriptions"))
+  const wereWaiting = yield* waitingOnDisk(database)
   const registrations: Array<Registration> = []
   for (const subscriber of subscribers) {
     const { name, interests } = subscriber
@@ -46,6 +54,9 @@ const reconcile = Effect.fnUntraced(function* (
       history = [...history.slice(needed), { after, interests }]
       yield* database.rows(SAVE, [name, JSON.stringify(history)])
     }
+    const waitsOnDisk = subscriber.waitsOnDisk ?? false
+    if (waitsOnDisk !== wereWaiting.has(name))
+      yield* database.rows("UPDATE subscriptions SET waits_on_disk = ? WHERE name = ?", [Number(waitsOnDisk), name])
     registrations.push({ name, subscriber, history })
   }
   for (const [name, text] of stored) registrations.push({ name, subscriber: undefined, history: decodeHistory(text) })

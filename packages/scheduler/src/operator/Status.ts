@@ -4,7 +4,7 @@ import * as Effect from "effect/Effect"
 import * as Result from "effect/Result"
 import type { Rpc } from "../cluster/Rpc.ts"
 import type { Dispatcher } from "../delivery/Dispatcher.ts"
-import { type Position, positions } from "../delivery/Registry.ts"
+import { type Position, positions, waitingOnDisk } from "../delivery/Registry.ts"
 import { possibleRenames } from "./Pauses.ts"
 
 type Load = Pick<SubscriptionStatus, "backlog" | "running" | "blockedKeys"> & { readonly waiting: number }
@@ -172,11 +172,7 @@ const UNFINISHED = `SELECT subscription, events.seq, topic, events.key, coalesce
   CROSS JOIN events WHERE events.seq = unfinished.seq`
 
 /** Work passes from a cursor to a row. They are read in that order, so no event is missed on its way. */
-export const readBacklog = Effect.fnUntraced(function* (
-  log: Log,
-  { subscriptions }: Dispatcher,
-  only?: string,
-): Effect.fn.Return<Backlog, EvaError> {
+export const readBacklog = Effect.fnUntraced(function* (log: Log, only?: string): Effect.fn.Return<Backlog, EvaError> {
   type Row = [string, number, string, string | null, string | null, string, UnfinishedEvent["state"]]
   const { head } = log.writer
   const all = yield* positions(log)
@@ -192,7 +188,5 @@ export const readBacklog = Effect.fnUntraced(function* (
     mailbox,
     state,
   }))
-  const stored = yield* log.database.rows<[string]>("SELECT DISTINCT subscription FROM suspended")
-  const declared = subscriptions.values().flatMap(({ name, subscriber }) => (subscriber.waitsOnDisk ? [name] : []))
-  return { head, positions: all, events, waitingOnDisk: new Set([...stored.flat(), ...declared]) }
+  return { head, positions: all, events, waitingOnDisk: yield* waitingOnDisk(log.database) }
 })
