@@ -17,7 +17,10 @@ describe.each(PAUSES)("a map whose items wait %s", (_, pause) => {
     const id = await go()
     const keys = async () => (await eva.published("/asked")).map(({ key }) => key)
     expect(await keys()).toEqual([`${id}/ask/0`, `${id}/ask/1`])
-    for (const n of [1, 2]) (await pause(eva), await send("/answer", `answer ${n}`, (await keys())[n]))
+    for (const n of [1, 2]) {
+      await pause(eva)
+      await send("/answer", `answer ${n}`, (await keys())[n])
+    }
     expect(await get(id)).toMatchObject({
       journal: [{ kind: "map", progress: { total: 3, done: 2, failed: 0 } }],
       waitingFor: [{ item: "ask/0", name: "answer" }],
@@ -35,8 +38,11 @@ describe.each(PAUSES)("a map whose items wait %s", (_, pause) => {
       }),
     )
     const id = await go()
-    for (const n of range(4)) (await pause(eva), await send("/n", n))
-    expect(((await get(id)).output as Array<number>).toSorted()).toEqual(range(4))
+    for (const n of range(4)) {
+      await pause(eva)
+      await send("/n", n)
+    }
+    expect(((await get(id)).output as Array<number>).toSorted((a, b) => a - b)).toEqual(range(4))
   })
 
   test("can be cancelled half way", async () => {

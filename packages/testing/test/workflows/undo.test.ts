@@ -111,7 +111,11 @@ describe.each(PAUSES)("after waiting %s", (_, pause) => {
       { overlap },
     )
     const ids = []
-    for (const n of [1, 2, 3]) (ids.push(await go(n)), await pause(eva), await eva.advance(1))
+    for (const n of [1, 2, 3]) {
+      ids.push(await go(n))
+      await pause(eva)
+      await eva.advance(1)
+    }
     await eva.advance("4 hours")
     expect(did).toEqual(expected)
     expect(await Promise.all(ids.map(async (id) => (await get(id)).status))).toEqual(statuses)

@@ -38,7 +38,10 @@ describe.each(PAUSES)("a run that waits %s", (_, pause) => {
     const id = await go()
     for (const n of [1, 2]) await send("/n", n)
     await eva.advance("1 hour")
-    for (const n of [3, 4, 5]) (await pause(eva), await send("/n", n))
+    for (const n of [3, 4, 5]) {
+      await pause(eva)
+      await send("/n", n)
+    }
     expect((await get(id)).output).toEqual([1, 2, 3, 4])
   })
 
@@ -76,8 +79,10 @@ describe.each(PAUSES)("a run that waits %s", (_, pause) => {
       ["/a", "a1"],
       ["/b", "b1"],
       ["/a", "a2"],
-    ] as const)
-      (await pause(eva), await send(topic, payload))
+    ] as const) {
+      await pause(eva)
+      await send(topic, payload)
+    }
     await eva.advance("4 hours")
     expect((await get(id)).output).toEqual(["a1", "b1", "a2"])
   })
@@ -111,8 +116,10 @@ describe.each(PAUSES)("a run that waits %s", (_, pause) => {
       ["/chair", 2],
       ["/vote", 3],
       ["/vote", 4],
-    ] as const)
-      (await pause(eva), await send(topic, payload))
+    ] as const) {
+      await pause(eva)
+      await send(topic, payload)
+    }
     expect((await get(id)).output).toEqual([1, 3, 2, 4])
   })
 
@@ -218,7 +225,10 @@ describe.each(PAUSES)("a run that waits %s", (_, pause) => {
     })
     const id = await go([])
     await send("/early", "kept")
-    for (const n of [1, 2, 3]) (await pause(eva), await send("/n", n))
+    for (const n of [1, 2, 3]) {
+      await pause(eva)
+      await send("/n", n)
+    }
     expect(await get(id)).toMatchObject({ output: [[1, 2, 3], "kept"], journal: [{ name: "next" }, { name: "early" }] })
   })
 })
@@ -259,7 +269,10 @@ test("a time-out of zero takes an event that is there already", async () => {
 test("a loop of waits replays a number of entries that grows only with its length", async () => {
   let calls = 0
   const { eva, go, get } = await setUp(async (_, ctx) => {
-    for (let round = 0; round < 1200; round++) (calls++, await ctx.sleep("round", "1 hour"))
+    for (let round = 0; round < 1200; round++) {
+      calls++
+      await ctx.sleep("round", "1 hour")
+    }
   })
   const id = await go()
   await eva.advance("1201 hours")
@@ -285,7 +298,10 @@ test("a long run has all its attempts again after each wait", async () => {
   const flaky = (n: number) => (tried.has(n) ? n : (tried.add(n), Promise.reject(new Error("flaky"))))
   const { eva, go, get } = await setUp(
     async (_, ctx) => {
-      for (let n = 0; n < 4; n++) (await ctx.step("flaky", () => flaky(n)), await ctx.sleep("day", "1 day"))
+      for (let n = 0; n < 4; n++) {
+        await ctx.step("flaky", () => flaky(n))
+        await ctx.sleep("day", "1 day")
+      }
     },
     { retry: { attempts: 2 } },
   )
