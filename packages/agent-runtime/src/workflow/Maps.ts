@@ -6,7 +6,8 @@ import { derivedId, type EntryOfKind } from "../journal/Entry.ts"
 import type { JournalRows, Row } from "../journal/Journals.ts"
 import { storedFailure } from "./Failures.ts"
 import { mapScope } from "./RunJournal.ts"
-import type { Call, Scope } from "./Scope.ts"
+import type { Scope } from "./Scope.ts"
+import type { Call } from "./Views.ts"
 
 const DEFAULT_CONCURRENCY = 16
 const MAX_ITEMS_BYTES = 64 * 1024 * 1024

@@ -18,8 +18,9 @@ import { sourceOf } from "../run/Outbox.ts"
 import { failureCodec } from "./Failures.ts"
 import { Lingering } from "./Lingering.ts"
 import { ANY_CANCEL, cancelDraft, endDraft, endId, type RunRef } from "./RunEvents.ts"
+import type { RunningWorkflow } from "./Views.ts"
 import { callCode } from "./WorkflowContext.ts"
-import { type RunningWorkflow, WorkflowRun } from "./WorkflowRun.ts"
+import { type Prepare, WorkflowRun } from "./WorkflowRun.ts"
 
 /** Checks a workflow's options, and makes the definition that runs it. */
 export const workflowDefinition = (
@@ -81,16 +82,15 @@ export const workflowDefinition = (
         journals,
         timers,
         actorTimers,
-        underWay,
         failures: failureCodec(executor.redact),
         lingering: new Lingering(executor),
         slow: new Set(),
         lastCancel: log.writer.head,
-        prepare(entry, runKey) {
-          keys.expectChosen(entry, runKey)
-          const event = generation.stamp(present(entry))
-          return (scope) => callCode(scope, (ctx) => run(event, ctx))
-        },
+      }
+      const prepare: Prepare = (entry, runKey) => {
+        keys.expectChosen(entry, runKey)
+        const event = generation.stamp(present(entry))
+        return (scope) => callCode(scope, (ctx) => run(event, ctx))
       }
       const stopHearing = subscriptions.watch(ANY_CANCEL, (entry) => {
         workflow.lastCancel = entry.seq
@@ -108,7 +108,7 @@ export const workflowDefinition = (
         onDead: "skip",
         waitsOnDisk: true,
         keyOf: keys.keyOf,
-        run: (given) => new WorkflowRun(workflow, given).start(),
+        run: (given) => new WorkflowRun(workflow, given, prepare, underWay).start(),
         whenDead(commit, entry, error) {
           hooks.whenDead!(commit, entry, error)
           // A workflow that hears its own ends would otherwise get one more for each that the loop guard stops.

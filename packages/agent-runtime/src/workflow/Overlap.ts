@@ -4,7 +4,7 @@ import { deadLetterId, type Delivery } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
 import { cancelDraft, endOf } from "./RunEvents.ts"
 import { RunJournal } from "./RunJournal.ts"
-import type { RunningWorkflow } from "./WorkflowRun.ts"
+import type { RunningWorkflow } from "./Views.ts"
 
 /** What `overlap` says of a run that has not begun. `hasEnded` tells if the run ahead has ended since it was seen. */
 export type Admission =

@@ -6,7 +6,7 @@ import { findOrDrop } from "../invoke/Answering.ts"
 import { isDropped, type StoredRequest } from "../invoke/Request.ts"
 import { endId } from "./RunEvents.ts"
 import { RunJournal } from "./RunJournal.ts"
-import type { RunningWorkflow } from "./WorkflowRun.ts"
+import type { RunningWorkflow } from "./Views.ts"
 
 interface Stored {
   readonly journal: RunJournal

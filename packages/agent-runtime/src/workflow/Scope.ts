@@ -2,37 +2,17 @@ import { EvaError, invalid, MAX_KEY_BYTES, parseKey } from "@evabus/core"
 import { retryStorage, type Write } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import { AsyncLocalStorage } from "node:async_hooks"
-import { derivedId, type JournalEntry, operationId } from "../journal/Entry.ts"
+import { derivedId, operationId } from "../journal/Entry.ts"
 import { type Attempt, Journal } from "../journal/Journal.ts"
 import { outcomeUnknown, Steps } from "../journal/Steps.ts"
 import type { Activity } from "./Activity.ts"
-import { Arbiter } from "./Arbiter.ts"
-import { Emits } from "./Emits.ts"
+import { Arbiter } from "./calls/Arbiter.ts"
+import { Emits } from "./calls/Emits.ts"
 import { causesOf } from "./Failures.ts"
-import { Invoking } from "./Invoking.ts"
-import { Tracked } from "./Tracked.ts"
-import { Waits } from "./Waits.ts"
-import type { WorkflowRun } from "./WorkflowRun.ts"
-
-/** One call of a `ctx` method that has an entry. */
-export interface Call {
-  /** What the code was given. */
-  readonly promise: Tracked<unknown>
-  /** The default key of the `ctx` that was called. */
-  readonly key: string
-  /** How many calls of the scope had ended when this one was made. */
-  readonly began: number
-  /** Says which entry the call is. It throws if the call is new and the run takes no new work. */
-  admit(this: void, name: string): void
-  /** Gives the call the next name for `label`, and admits it. */
-  name(label: string, kind: JournalEntry["_tag"]): string
-  /** Awaits something for which the run needs no place. */
-  waiting<A>(wait: Promise<A>): Promise<A>
-  /** Says that the call's answer is a time-out, which a person's retry may try again. */
-  timedOut(): void
-  /** Throws so that the call never settles. */
-  withhold(): never
-}
+import { Invoking } from "./calls/Invoking.ts"
+import { Tracked } from "./calls/Tracked.ts"
+import type { Call, RunView, ScopeView } from "./Views.ts"
+import { Waits } from "./calls/Waits.ts"
 
 const WITHHELD = new EvaError({ kind: "cancelled", message: "The run takes no new work." })
 
@@ -40,18 +20,19 @@ const WITHHELD = new EvaError({ kind: "cancelled", message: "The run takes no ne
 const runningItem = new AsyncLocalStorage<{ readonly family: symbol; readonly id: string }>()
 
 /** Code that has one journal: a run's own, or that of one item of a map. */
-export class Scope implements Attempt {
-  readonly run: WorkflowRun
+export class Scope implements Attempt, ScopeView {
+  readonly run: RunView
   readonly id: string
   readonly key: string
   readonly journal: Journal
   /** Whether it, or an item within it, has a step with an `undo`. */
   hasUndo = false
-  /** Once the run's cancellation has been thrown here, the code may go on to clean up. */
   hasHeardOfCancellation = false
   /** Resolves if an item stops because it needs a person. */
   readonly abandoned: Promise<void>
   readonly #abandon: () => void
+  /** By ID, the run's scopes whose code has not ended. */
+  readonly #all: Map<string, Scope>
   readonly #parent: Scope | undefined
   #hasEnded = false
   #blocked = 0
@@ -65,7 +46,7 @@ export class Scope implements Attempt {
   #invoking: Invoking | undefined
   #emits: Emits | undefined
 
-  constructor(run: WorkflowRun, id: string, parent?: Scope) {
+  constructor(run: RunView, all: Map<string, Scope>, id: string, parent?: Scope) {
     const { executor, journals } = run.workflow
     const { restart } = run.journal.run
     const rows = run.journal.rowsOf(id)
@@ -86,7 +67,7 @@ export class Scope implements Attempt {
       this,
     )
     ;({ promise: this.abandoned, resolve: this.#abandon } = Promise.withResolvers<void>())
-    run.scopes.set(id, this)
+    this.#all = all.set(id, this)
     run.countUnblocked(1)
   }
 
@@ -94,7 +75,6 @@ export class Scope implements Attempt {
     return this.#hasEnded || this.run.delivery.ended
   }
 
-  /** False once only recorded calls are answered, as while the run's steps are undone. */
   get isOpen(): boolean {
     return !this.ended && !this.run.isSealed
   }
@@ -141,10 +121,9 @@ export class Scope implements Attempt {
   get current(): Scope {
     const item = runningItem.getStore()
     const isWithin = item?.family === this.run.family && (this.id === "" || item.id.startsWith(`${this.id}/`))
-    return (isWithin && this.run.scopes.get(item.id)) || this
+    return (isWithin && this.#all.get(item.id)) || this
   }
 
-  /** An ID that is the same on every attempt, for something that this scope does. */
   operation(...parts: Array<string | number>): string {
     const { firstName, entry } = this.run.delivery
     return operationId(firstName, entry, JSON.stringify([this.run.journal.run.restart?.count ?? 0, this.id, ...parts]))
@@ -152,7 +131,7 @@ export class Scope implements Attempt {
 
   /** Makes the scope of an item. */
   open(id: string): Scope {
-    return new Scope(this.run, id, this)
+    return new Scope(this.run, this.#all, id, this)
   }
 
   /** Runs an item's code. */
@@ -264,9 +243,9 @@ export class Scope implements Attempt {
     this.#arbiter?.close()
     this.#hasEnded = true
     this.#invoking?.calls.end()
-    if (this.run.scopes.get(this.id) === this) this.run.scopes.delete(this.id)
+    if (this.#all.get(this.id) === this) this.#all.delete(this.id)
     if (this.#blocked === 0) this.run.countUnblocked(-1)
-    for (const item of this.#blocked > 0 ? this.run.scopes.values() : []) if (item.#parent === this) item.end()
+    for (const item of this.#blocked > 0 ? this.#all.values() : []) if (item.#parent === this) item.end()
   }
 
   #admit(name: string, method: string): void {

@@ -1,26 +1,18 @@
 import { decodeJson, EvaError, quote, storedError } from "@evabus/core"
-import type { Awaitable, StepContext } from "../define/Actor.ts"
 import { Journal } from "../journal/Journal.ts"
 import { outcomeUnknown, Steps } from "../journal/Steps.ts"
 import { settled } from "../run/UserCode.ts"
 import { UNDO_SCOPE } from "./RunJournal.ts"
-import type { Scope } from "./Scope.ts"
-import type { WorkflowRun } from "./WorkflowRun.ts"
+import type { RunView, Undo } from "./Views.ts"
 
 /** How long undoing waits for a replay to reach the next step that is on record with an `undo`. */
 const REPLAY_MILLIS = 2000
 const MAX_SHOWN_CHARACTERS = 48
 
-export interface Undo {
-  readonly scope: Scope
-  readonly name: string
-  readonly idempotent: boolean
-  code(result: unknown, step: StepContext): Awaitable<unknown>
-}
-
 /** The `undo` functions of one attempt. The journal has their order, and only a replay of the code has the functions. */
 export class Undos {
-  readonly #run: WorkflowRun
+  readonly #run: RunView
+  readonly #quiet: () => Promise<unknown>
   readonly #all: Array<Undo> = []
   readonly #running = new Set<Promise<unknown>>()
   readonly #replays: Array<() => void> = []
@@ -29,7 +21,9 @@ export class Undos {
   #count = 0
   #onClaimed: (() => void) | undefined
 
-  constructor(run: WorkflowRun) {
+  /** `quiet` waits until the run's code has got as far as it can. */
+  constructor(run: RunView, quiet: () => Promise<unknown>) {
+    this.#quiet = quiet
     this.#run = run
     for (const rows of run.journal.scopes.values()) {
       for (const [name, { entry }] of rows.byName) {
@@ -44,7 +38,6 @@ export class Undos {
     return this.#all.length === 0 && this.#count === 0
   }
 
-  /** Adds the `undo` of a step that has just been called. */
   add(undo: Undo, step: Promise<unknown>): void {
     const { scope, name } = undo
     scope.markUndoable()
@@ -62,7 +55,6 @@ export class Undos {
     this.#running.add(ended)
   }
 
-  /** Has `replay` called if the run comes to be undone. It must call the code that has more `undo` functions. */
   beforeUndoing(replay: () => void): void {
     this.#replays.push(replay)
     this.#onClaimed?.()
@@ -97,8 +89,9 @@ export class Undos {
     for (const { scope, name, idempotent, code, number, result } of done.sort((a, b) => b.number - a.number)) {
       const idempotencyKey = scope.operation(name, run.journal.timesUndone(scope.journal.rows, name), "undo")
       const step = { idempotencyKey, signal: run.signal }
-      const undo = async (): Promise<void> =>
-        void (await settled(executor, code(result === null ? undefined : decodeJson(result), step), () => step.signal))
+      const undo = async (): Promise<void> => {
+        await settled(executor, code(result === null ? undefined : decodeJson(result), step), () => step.signal)
+      }
       await steps
         .run(`undo ${name.slice(0, MAX_SHOWN_CHARACTERS).toWellFormed()} (${number})`, undo, { idempotent })
         .catch((thrown: unknown) => {
@@ -114,7 +107,7 @@ export class Undos {
     const { executor } = this.#run.workflow
     for (let isStuck = false; ;) {
       for (const replay of this.#replays.splice(0)) replay()
-      await Promise.all([...this.#running, ...this.#run.scopes.values().map(({ journal }) => journal.quiet())])
+      await Promise.all([...this.#running, this.#quiet()])
       if (this.#replays.length > 0 || this.#running.size > 0) continue
       if (this.#unclaimed.size === 0 || isStuck) return
       const { promise, resolve } = Promise.withResolvers<boolean>()

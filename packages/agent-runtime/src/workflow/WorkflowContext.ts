@@ -12,8 +12,9 @@ import { stepEffect } from "../run/ActorContext.ts"
 import type { TypedEmitOptions } from "../run/Outbox.ts"
 import { settled } from "../run/UserCode.ts"
 import { runMap } from "./Maps.ts"
-import type { Call, Scope } from "./Scope.ts"
-import type { GivenWaitOptions } from "./Waits.ts"
+import type { Scope } from "./Scope.ts"
+import type { Call } from "./Views.ts"
+import type { GivenWaitOptions } from "./calls/Waits.ts"
 
 type StepCode = (step: StepContext) => Awaitable<unknown>
 type ItemCode = (item: never, ctx: WorkflowContext, index: number) => unknown

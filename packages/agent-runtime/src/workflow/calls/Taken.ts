@@ -1,7 +1,7 @@
 import type { Entry } from "@evabus/eventbus"
 import { canonicalJson, type Condition, type Delivery, meets } from "@evabus/scheduler"
-import type { EntryOfKind } from "../journal/Entry.ts"
-import type { RunJournal } from "./RunJournal.ts"
+import type { EntryOfKind } from "../../journal/Entry.ts"
+import type { RunJournal } from "../RunJournal.ts"
 
 /** How many conditions and single events a restart remembers. It keeps the latest. */
 const MAX_CARRIED = 1000

@@ -21,7 +21,7 @@ export class Tracked<A> extends Promise<A> {
   #branches: Array<{ readonly callbacks: ReadonlyArray<object>; readonly derived: Tracked<unknown> }> = []
 
   static {
-    Object.defineProperty(this.prototype, "constructor", {
+    void Object.defineProperty(this.prototype, "constructor", {
       get(this: Tracked<unknown>) {
         if (#awaits in this) this.#use(1)
         // Anything else would make `await` and the combinators wrap the promise in a new one.

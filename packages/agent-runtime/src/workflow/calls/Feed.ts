@@ -2,8 +2,8 @@ import { EvaError } from "@evabus/core"
 import { type Entry, retryStorage } from "@evabus/eventbus"
 import { meets } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
-import type { Scope } from "./Scope.ts"
 import type { Search } from "./Taken.ts"
+import type { ScopeView } from "../Views.ts"
 
 /** How many events of one key a search reads at a time. */
 const PAGE_EVENTS = 64
@@ -21,7 +21,7 @@ export interface Taker {
 
 /** Finds the events that meet one condition, in the order of the log, for the waits of one scope that want them. */
 export class Feed {
-  readonly #scope: Scope
+  readonly #scope: ScopeView
   readonly #search: Search
   readonly #id: string
   readonly #takers = new Set<Taker>()
@@ -32,7 +32,7 @@ export class Feed {
   /** Whether a search or an offer is under way. */
   #isBusy = false
 
-  constructor(scope: Scope, search: Search, id: string) {
+  constructor(scope: ScopeView, search: Search, id: string) {
     this.#scope = scope
     this.#search = search
     this.#id = id

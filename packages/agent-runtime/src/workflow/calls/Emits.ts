@@ -1,8 +1,8 @@
 import { parseMillis, SetMap } from "@evabus/core"
-import type { AnyTopic } from "../define/TypedTopic.ts"
-import { derivedId, type EntryOfKind } from "../journal/Entry.ts"
-import { emitted, type TypedEmitOptions } from "../run/Outbox.ts"
-import type { Scope } from "./Scope.ts"
+import type { AnyTopic } from "../../define/TypedTopic.ts"
+import { derivedId, type EntryOfKind } from "../../journal/Entry.ts"
+import { emitted, type TypedEmitOptions } from "../../run/Outbox.ts"
+import type { ScopeView } from "../Views.ts"
 
 type Emit = EntryOfKind<"Emit">
 
@@ -19,12 +19,12 @@ const identities = ({ topic, key, input, after }: Emit): [string, string] => [
  * the same payload, which outlasts a deploy, or that followed the same entry, which outlasts a payload that varies.
  */
 export class Emits {
-  readonly #scope: Scope
+  readonly #scope: ScopeView
   /** The recorded emits that this attempt has not repeated, under both of their identities. */
   readonly #unclaimed = new SetMap<string, Emit>()
   #count = 0
 
-  constructor(scope: Scope) {
+  constructor(scope: ScopeView) {
     const { journal } = (this.#scope = scope)
     const recorded = [...journal.rows.byName].filter(([name]) => name.startsWith(NAME))
     for (const [name, { entry }] of recorded.sort(([a], [b]) => a.length - b.length || (a < b ? -1 : 1))) {

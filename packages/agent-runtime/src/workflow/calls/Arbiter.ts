@@ -1,7 +1,7 @@
 import type { Commit } from "@evabus/eventbus"
 import type { Condition } from "@evabus/scheduler"
-import type { Journal } from "../journal/Journal.ts"
-import type { Activity } from "./Activity.ts"
+import type { Journal } from "../../journal/Journal.ts"
+import type { Activity } from "../Activity.ts"
 import type { Tracked } from "./Tracked.ts"
 
 /** A sleep, a wait for an event or an invocation that has not ended. */
@@ -17,7 +17,7 @@ export interface OpenWait {
   /** Stores how far it has looked, because the run is leaving memory. */
   onSuspend?(commit: Commit): void
   /** Ends it at once, because the run is cancelled. */
-  cancel?(): void
+  readonly cancel?: () => void
 }
 
 /** Something that has happened and may end a wait. A time that has come has the `seq` 0. */
@@ -116,11 +116,11 @@ export class Arbiter {
 
   async #decideAll(): Promise<void> {
     const { journal, activity } = this.#owner
-    do {
+    for (;;) {
       await journal.quiet()
       if (activity.placed) await activity.placed
       else if (!this.#owner.isOpen || !(await this.#decideNext())) break
-    } while (true)
+    }
     this.#isDeciding = false
     if (this.#changed.size > 0 || (this.#offers.length > 0 && this.#searches === 0)) this.decide()
   }

@@ -17,14 +17,13 @@ import {
 } from "@evabus/core"
 import type { Entry } from "@evabus/eventbus"
 import * as Predicate from "effect/Predicate"
-import { type AnyTopic, isTypedTopic } from "../define/TypedTopic.ts"
-import type { SleepOptions } from "../define/Workflow.ts"
-import type { EntryOfKind } from "../journal/Entry.ts"
-import { ActorEvents } from "../run/ActorEvents.ts"
-import type { OpenWait } from "./Arbiter.ts"
-import { Feed, type Taker } from "./Feed.ts"
-import type { Call, Scope } from "./Scope.ts"
+import { type AnyTopic, isTypedTopic } from "../../define/TypedTopic.ts"
+import type { SleepOptions } from "../../define/Workflow.ts"
+import { ActorEvents } from "../../run/ActorEvents.ts"
+import { Feed } from "./Feed.ts"
+import { OpenEventWait, OpenSleep } from "./OpenWaits.ts"
 import { type Search, searchId } from "./Taken.ts"
+import type { Call, ScopeView } from "../Views.ts"
 
 const MAX_WHERE_BYTES = 4096
 
@@ -35,8 +34,6 @@ export interface GivenWaitOptions extends SleepOptions {
   readonly params?: unknown
   readonly timeout?: unknown
 }
-
-type WaitEntry = EntryOfKind<"Sleep" | "Wait">
 
 const parseUntil = (what: string, until: unknown, now: number): number => {
   if (!(until instanceof Date)) return now + parseMillis(what, until)
@@ -79,10 +76,10 @@ const patternOf = (on: string | AnyTopic, params: unknown): TopicPattern => {
 
 /** One scope's sleeps and waits for events. */
 export class Waits {
-  readonly #scope: Scope
+  readonly #scope: ScopeView
   readonly #feeds = new Map<string, Feed>()
 
-  constructor(scope: Scope) {
+  constructor(scope: ScopeView) {
     this.#scope = scope
   }
 
@@ -91,7 +88,8 @@ export class Waits {
     const { journal } = this.#scope
     const until = parseUntil("A sleep", time, journal.executor.now())
     const name = call.name(label, "Sleep")
-    await this.#resolve(call, name, journal.recorded(name, "Sleep") ?? { _tag: "Sleep", until }, signal)
+    const entry = journal.recorded(name, "Sleep") ?? { _tag: "Sleep", until }
+    await this.#resolve(call, name, entry.ended ? undefined : new OpenSleep(this.#scope, call, name, entry, signal))
   }
 
   async waitFor(call: Call, label: string, on: string | AnyTopic, options: GivenWaitOptions = {}): Promise<unknown> {
@@ -111,11 +109,9 @@ export class Waits {
     const isCurrent = recorded && (recorded.ended || searchId(recorded) === searchId(search))
     const entry = isCurrent ? recorded : { ...(recorded ?? first), ...search, searched: undefined }
     const events = new ActorEvents([on])
-    const result = await this.#resolve(call, name, entry, signal, {
-      label,
-      search,
-      present: (each) => events.present(each),
-    })
+    const wanted = { label, events, feed: this.#feedOf(search) }
+    const open = entry.ended ? undefined : new OpenEventWait(this.#scope, call, name, entry, signal, wanted)
+    const result = await this.#resolve(call, name, open)
     if (result === null) return (call.timedOut(), null)
     try {
       return run.workflow.generation.stamp(events.present(decodeJson<Entry>(result)))
@@ -124,99 +120,16 @@ export class Waits {
     }
   }
 
-  /** Gives the entry's result once it has ended, and it is its turn. */
-  async #resolve(
-    call: Call,
-    name: string,
-    entry: WaitEntry,
-    signal: AbortSignal | undefined,
-    wanted?: Pick<Taker, "label" | "present"> & { readonly search: Search },
-  ): Promise<string | null> {
+  /** Waits for an entry that is open, and gives its result once it is its turn. */
+  async #resolve(call: Call, name: string, open: OpenSleep | undefined): Promise<string | null> {
     const { journal } = this.#scope
-    if (!entry.ended) await call.waiting(this.#wait(call, name, entry, signal, wanted))
+    if (open) await call.waiting(open.begin())
     const {
       entry: { ended },
       result,
     } = journal.rows.byName.get(name)!
     await journal.turn(ended!)
     return result
-  }
-
-  /** Resolves once the entry's end is in the journal. */
-  #wait(
-    call: Call,
-    name: string,
-    first: WaitEntry,
-    signal: AbortSignal | undefined,
-    wanted: (Pick<Taker, "label" | "present"> & { readonly search: Search }) | undefined,
-  ): Promise<void> {
-    const { journal, arbiter, run } = this.#scope
-    const { executor, rows } = journal
-    const { promise, resolve, reject } = Promise.withResolvers<void>()
-    const { until } = first
-    let entry = first
-    const store = (fields: Partial<Omit<EntryOfKind<"Wait">, "_tag" | "until">>, result?: string): void =>
-      journal.write(rows.put(name, (entry = { ...entry, ...fields }), result))
-    const setIdle = (isIdle: boolean): void => void (isIdle !== (entry.isIdle ?? false) && store({ isIdle }))
-    const abort = (): void =>
-      giveUp(new EvaError({ kind: "cancelled", message: `The wait ${quote(name)} was aborted.` }))
-    const leave = (): void => {
-      signal?.removeEventListener("abort", abort)
-      arbiter.remove(wait)
-    }
-    const giveUp = (error: EvaError): void => {
-      leave()
-      if (this.#scope.isOpen) setIdle(true)
-      reject(error)
-    }
-    const end = (event?: Entry): void => {
-      if (event) run.taken.add(event)
-      const searched = feed && { searched: event?.seq ?? feed.searched, taken: event?.seq }
-      store({ ...searched, ended: journal.nextEnding() }, event && JSON.stringify(event))
-      leave()
-      run.delivery.forgetFailures()
-      resolve()
-    }
-
-    const feed = wanted && this.#feedOf(wanted.search)
-    const isLate = ({ time, seq }: Entry): boolean =>
-      until !== undefined && Math.min(time, executor.now()) >= until && entry._tag === "Wait" && seq > entry.head
-    const taker = wanted && {
-      ...wanted,
-      began: call.began,
-      take: (event: Entry) => end(isLate(event) ? undefined : event),
-    }
-    const ring = (): void =>
-      arbiter.offer({
-        time: until!,
-        seq: 0,
-        take: () => {
-          if (!arbiter.wanted.has(wait)) return false
-          // An event that was there when the wait began is in time, however short its time-out.
-          end(entry._tag === "Wait" ? feed!.nextUpTo(entry.head) : undefined)
-          return true
-        },
-      })
-    const wait: OpenWait = {
-      promise: call.promise,
-      condition: wanted?.search.condition,
-      until,
-      watch() {
-        setIdle(false)
-        const stopFeed = taker && feed!.add(taker)
-        const stopAlarm =
-          until === undefined ? undefined : until <= executor.now() ? void ring() : executor.at(until, ring)
-        return () => (stopFeed?.(), stopAlarm?.())
-      },
-      onIdle: () => setIdle(true),
-      onSuspend: (commit) => commit.write(feed ? rows.put(name, { ...entry, ...{ searched: feed.searched } }) : []),
-      cancel: () => giveUp(run.cancellation!),
-    }
-    if (rows.byName.get(name)?.entry !== entry) store({})
-    arbiter.add(wait)
-    if (signal?.aborted) abort()
-    else signal?.addEventListener("abort", abort)
-    return promise
   }
 
   #feedOf(search: Search): Feed {

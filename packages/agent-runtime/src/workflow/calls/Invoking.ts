@@ -1,21 +1,21 @@
 import { type InvokeResponse, type Json, parsePattern, REPLY_TOPIC } from "@evabus/core"
 import { type Entry, retryStorage } from "@evabus/eventbus"
-import { type CallOptions, Calls } from "../invoke/Calls.ts"
-import type { Sent } from "../invoke/Invocations.ts"
-import { responseEventId, type StoredRequest } from "../invoke/Request.ts"
+import { type CallOptions, Calls } from "../../invoke/Calls.ts"
+import type { Sent } from "../../invoke/Invocations.ts"
+import { responseEventId, type StoredRequest } from "../../invoke/Request.ts"
 import type { OpenWait } from "./Arbiter.ts"
-import type { Call, Scope } from "./Scope.ts"
+import type { Call, ScopeView } from "../Views.ts"
 
 const REPLIES = parsePattern(REPLY_TOPIC)
 
 /** One scope's invocations. `Calls` makes and matches them, and here their responses take their turn among the waits. */
 export class Invoking {
   readonly calls: Calls
-  readonly #scope: Scope
+  readonly #scope: ScopeView
   /** The requests that have no response yet, and that a cancellation of the run would cancel. */
   readonly #unanswered = new Set<StoredRequest>()
 
-  constructor(scope: Scope) {
+  constructor(scope: ScopeView) {
     const { run, journal, key } = scope
     const { delivery, workflow } = run
     this.#scope = scope
