@@ -1,3 +1,4 @@
+import { filesOf } from "@evabus/core"
 import {
   type AgentOptions,
   always,
@@ -124,6 +125,17 @@ export const deliver = (
 
 export const logged = async (eva: Runtime, pattern = "/eva/**"): Promise<Array<Body>> =>
   (await Array.fromAsync(eva.events({ pattern, after: 0, follow: false }))).map(({ payload }) => payload)
+
+/** The bytes of every file in a message, as text. */
+export const filesSent = async (eva: Runtime): Promise<Array<string>> => {
+  const texts: Array<string> = []
+  for (const { sessionId } of (await eva.sessions.list()).items) {
+    const session = eva.sessions.open(sessionId)
+    for await (const event of session.events({ follow: false }))
+      for (const { id } of filesOf(event)) texts.push(new TextDecoder().decode(await session.file(id)))
+  }
+  return texts
+}
 
 export const hmac = (secret: string, signed: string): string =>
   createHmac("sha256", secret).update(signed).digest("hex")

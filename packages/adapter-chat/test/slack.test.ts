@@ -5,6 +5,7 @@ import { expect, test } from "vitest"
 import {
   deliver,
   fakeApi,
+  filesSent,
   hmac,
   HOSTILE,
   logged,
@@ -211,7 +212,7 @@ test("a file becomes a part, and one that is refused leaves the words and a note
   await signed(eva, inThread("foreign", "1.3", files(elsewhere.url, "image/png")))
   await api.posted(3)
   const [first, second, third] = await logged(eva, "/eva/session/*/user.message")
-  expect(JSON.stringify(first)).toContain(btoa("picture"))
+  expect([first.content[1].type, await filesSent(eva)]).toEqual(["image", ["picture"]])
   expect(second.text).toMatch(/^zip\s+\[Not attached: "a". This channel takes no files/u)
   expect(third.text).toContain("not on the platform's own servers")
   expect(api.calls[0]).toMatchObject({ path: "/files/a", authorization: "Bearer xoxb" })

@@ -1,7 +1,7 @@
 import { telegram } from "@evabus/adapter-chat"
 import { EvaError, type Runtime, scriptedModel } from "@evabus/runtime"
 import { expect, test } from "vitest"
-import { deliver, fakeApi, HOSTILE, logged, start, tempDir, until } from "./Fakes.ts"
+import { deliver, fakeApi, filesSent, HOSTILE, logged, start, tempDir, until } from "./Fakes.ts"
 
 const secrets = { botToken: "1:hush", secretToken: "secret", username: "eva_bot" }
 
@@ -88,7 +88,8 @@ test("a photo becomes an image part", async () => {
   const eva = await start(channel)
   await update(eva, sent(1, undefined, { caption: "look", photo: [{ file_id: "small" }, { file_id: "big" }] }))
   await api.posted(2)
-  expect(JSON.stringify(await logged(eva, "/eva/session/*/user.message"))).toContain(btoa("picture"))
+  expect(await logged(eva, "/eva/session/*/user.message")).toMatchObject([{ content: [{}, { type: "image" }] }])
+  expect(await filesSent(eva)).toEqual(["picture"])
 })
 
 test("a file lookup over the size limit is refused, and a file of that size is taken", async () => {
@@ -101,7 +102,7 @@ test("a file lookup over the size limit is refused, and a file of that size is t
 
   api.faults.push(undefined, { body: large })
   await update(eva, sent(2, undefined, { photo: [{ file_id: "big" }] }))
-  await until(async () => expect(JSON.stringify(await logged(eva)).includes(btoa(large))).toBe(true))
+  await until(async () => expect((await filesSent(eva)).includes(large)).toBe(true))
 })
 
 test("a refusal over the size limit is left unread, and its status still counts", async () => {
