@@ -142,6 +142,9 @@ const inCall = (state: SessionState, callId: string, change: (call: Call) => Par
     calls: calls.map((call) => (call.callId === callId ? { ...call, ...change(call) } : call)),
   }))
 
+/** For a long conversation, `concat` is several times as fast as a spread, which copies the list again to grow it. */
+const withMessages = ({ messages }: SessionState, more: ReadonlyArray<Message>): Array<Message> => messages.concat(more)
+
 const toMessage = ({ text, content }: UserMessage): Message => ({
   role: "user",
   content: content ?? [{ type: "text", text }],
@@ -196,7 +199,7 @@ const take = (state: SessionState, count: number): SessionState => {
   const [first] = taken
   const start = first?.retry ? resume(state, first) : state
   const said = taken.filter(({ retry, compact }) => !retry && !compact).map(toMessage)
-  const next = { ...start, queue: state.queue.slice(count), messages: [...start.messages, ...said] }
+  const next = { ...start, queue: state.queue.slice(count), messages: withMessages(start, said) }
   return inTurn(next, ({ inputs }) => ({ inputs: [...inputs, ...taken] }))
 }
 
@@ -239,7 +242,7 @@ const withResult = (
       : [],
   )
   if (calls.length === 0 || results.length < calls.length) return next
-  return inTurn({ ...next, messages: [...next.messages, { role: "tool", results }] }, () => ({ calls: [] }))
+  return inTurn({ ...next, messages: withMessages(next, [{ role: "tool", results }]) }, () => ({ calls: [] }))
 }
 
 /** Omissions that lie behind the summary no longer matter. */
@@ -320,10 +323,7 @@ export const foldSession = (state: SessionState, { type, data }: SessionFact): S
       return inTurn(state, () => ({ waiting: data }))
     case "message.completed": {
       const content = data.content ?? [{ type: "text", text: data.text }]
-      const messages = [
-        ...state.messages,
-        { role: "assistant", model: state.turn?.draft?.model ?? "", content } as const,
-      ]
+      const messages = withMessages(state, [{ role: "assistant", model: state.turn?.draft?.model ?? "", content }])
       const measured = { tokens: data.usage.input + data.usage.output, messages: messages.length }
       const next = { ...recovered(state), messages, measured, usage: addUsage(state.usage, data.usage) }
       return inTurn(next, ({ steps }) => ({ steps: steps + 1, draft: undefined }))

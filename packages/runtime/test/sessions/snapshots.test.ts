@@ -97,7 +97,7 @@ test("a failed turn that was summarised long ago is retried with its own message
   const { world, model, agents } = counting({
     on: "/in",
     reply: "/out",
-    message: ({ payload }) => long(String(payload)),
+    message: ({ payload }: { payload: unknown }) => long(String(payload)),
   })
   const data = folder()
   let eva = await start({ data, agents })
