@@ -73,6 +73,19 @@ test("a permission request shows all that the tool will get, with hidden charact
   expect(editor.updates.findLast((update) => "rawInput" in update)).toMatchObject({ rawInput })
 })
 
+test("an editor that loads a session is shown its images", async () => {
+  const { token, as } = await start()
+  const editor = await as(token)
+  editor.decide = () => "allow"
+  const [sessionId, image] = [await editor.open("/"), { type: "image", mimeType: "image/png", data: "aGk=" } as const]
+  await editor.agent.request("session/prompt", { sessionId, prompt: [image] })
+  const again = await as(token)
+  await again.agent.request("session/load", { sessionId, cwd: "/workspace", mcpServers: [] })
+  await expect
+    .poll(() => again.updates, patiently)
+    .toContainEqual({ sessionUpdate: "user_message_chunk", content: image })
+})
+
 test("no request can give a session a folder or a server", async () => {
   const { data, url, token, as, user } = await start()
   const operator = await as(token)

@@ -1,6 +1,6 @@
 import { createClient } from "@evabus/client"
 import { holdStore, type Runtime } from "@evabus/runtime"
-import { mkdtempSync, rmSync } from "node:fs"
+import { mkdtempSync, readFileSync, rmSync } from "node:fs"
 import { tmpdir } from "node:os"
 import { join } from "node:path"
 import type { Browser, Locator, Page } from "playwright-core"
@@ -198,6 +198,15 @@ test("a chat streams replies as text, stops a turn, runs a tool once it is allow
   expect(await thread.getByText("I want a refund").count()).toBe(1)
   await thread.getByRole("link", { name: "Open subagent" }).click()
   await page.getByRole("link", { name: "Called by support" }).waitFor()
+})
+
+test("a file in a transcript is saved under its name", async () => {
+  const { page, eva } = await visit()
+  const session = await eva.sessions.create()
+  await session.send([{ type: "file", mediaType: "text/html", name: "page.html", data: btoa(MARKUP) }])
+  await page.evaluate(`location.hash = "#/sessions?id=${session.id}"`)
+  const [download] = await Promise.all([page.waitForEvent("download"), button(page, "page.html").click()])
+  expect([download.suggestedFilename(), readFileSync(await download.path(), "utf8")]).toEqual(["page.html", MARKUP])
 })
 
 test("the inbox settles approvals and questions from any session", async () => {
