@@ -13,6 +13,7 @@ const library = defineConfig({
     "ai-sdk": "packages/adapter-models/src/ai-sdk/index.ts",
     eva: "packages/cli/src/bin.ts",
     "html-worker": "packages/toolbox/src/web/html-worker.ts",
+    "openapi-worker": "packages/adapter-openapi/src/openapi-worker.ts",
     "lua-worker": "packages/adapter-lua/src/lua-worker.ts",
     "sandbox-worker": "packages/adapter-sandbox/src/sandbox-worker.ts",
   },

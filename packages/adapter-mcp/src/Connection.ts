@@ -4,6 +4,8 @@ import { resolve } from "node:path"
 import type { McpClient, McpClientOptions, McpServer } from "./Client.ts"
 
 export interface McpConnectionOptions extends ConnectionOptions {
+  /** As in a `.mcp.json`. It must agree with `command` or `url`. */
+  readonly type?: "stdio" | "http" | undefined
   /** A program that speaks MCP on its standard input and output. No shell reads it. */
   readonly command?: string | undefined
   readonly args?: ReadonlyArray<string> | undefined
@@ -35,6 +37,9 @@ export const parseServer = (options: Partial<McpConnectionOptions>): McpServer =
     const stray = names.find((name) => options[name] !== undefined)
     if (stray) throw invalid(`${stray} does not go with a ${kind}.`)
   }
+  const type = url === undefined ? "stdio" : "http"
+  if (options.type !== undefined && options.type !== type)
+    throw invalid(`type must be "stdio" with a command, or "http" with a url. HTTP+SSE is not supported.`)
   if (url !== undefined) {
     refuse("url", "command", "args", "env", "cwd")
     expectHttpUrl("url", url)
@@ -50,7 +55,7 @@ export const parseServer = (options: Partial<McpConnectionOptions>): McpServer =
 }
 
 export const mcpProtocol: Protocol<McpConnectionOptions> = {
-  options: { command: asGiven, args: asGiven, env: asGiven, cwd: asGiven, url: asGiven },
+  options: { type: asGiven, command: asGiven, args: asGiven, env: asGiven, cwd: asGiven, url: asGiven },
   endpoint(options) {
     const server = parseServer(options)
     return {

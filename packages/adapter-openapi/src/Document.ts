@@ -2,19 +2,12 @@ import { EvaError, invalid, type Json, type JsonObject, quote } from "@evabus/co
 import { upgrade } from "@scalar/openapi-upgrader"
 import * as Predicate from "effect/Predicate"
 import { parse as parseYaml } from "yaml"
-
-export const isObject = (value: Json | undefined): value is JsonObject => Predicate.isObject(value)
-
-/** Documents in the wild hold anything anywhere, so a part that is not what it should be reads as empty. */
-export const objectAt = (value: Json | undefined): JsonObject => (isObject(value) ? value : {})
-export const listAt = (value: Json | undefined): ReadonlyArray<Json> => (Array.isArray(value) ? value : [])
-export const textAt = (value: Json | undefined): string => (typeof value === "string" ? value : "")
+import { objectAt, textAt } from "./Json.ts"
 
 /** A document of any version, as OpenAPI 3.1, whose schemas are JSON Schema. */
-export const parseDocument = (source: string | object): JsonObject => {
+export const parseDocument = (text: string): JsonObject => {
   let read: unknown
   try {
-    const text = typeof source === "string" ? source.replace(/^\uFEFF/u, "") : JSON.stringify(source)
     // JSON is YAML too, but its own parser is many times faster. The round trip unshares what YAML's aliases share.
     read = JSON.parse(/^\s*\{/u.test(text) ? text : JSON.stringify(parseYaml(text, { merge: true, logLevel: "error" })))
   } catch (error) {

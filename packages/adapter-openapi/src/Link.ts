@@ -2,8 +2,10 @@ import { readAtMost } from "@evabus/agent-runtime"
 import { EvaError, invalid, type Json, neverRan, parseForeignJson, quote, unavailable } from "@evabus/core"
 import { type Attach, describeFile, type Fetch, type Link, type LinkContext, outcomeUnknown } from "@evabus/toolbox"
 import { readFile } from "node:fs/promises"
-import { parseDocument } from "./Document.ts"
-import { isJson, type Operation, readOperations } from "./Operations.ts"
+import type { Given } from "./Given.ts"
+import { isJson } from "./Json.ts"
+import type { Operation } from "./Operations.ts"
+import { readDocument } from "./Reading.ts"
 import { toRequest } from "./Request.ts"
 
 const MAX_DOCUMENT_BYTES = 64 * 1024 * 1024
@@ -16,7 +18,7 @@ interface Api {
   /** A string is a file's path. */
   readonly source: URL | string | object
   readonly baseUrl: string | undefined
-  readonly givenHeaders: ReadonlyArray<string>
+  readonly given: Given
 }
 
 /** Follows only redirects that stay with the origin, which has the credentials already, and that change nothing. */
@@ -30,7 +32,7 @@ const send = async (fetch: Fetch, url: URL, init: RequestInit, redirects = 0): P
   return send(fetch, next, init, redirects + 1)
 }
 
-const download = async (url: URL, { baseUrl }: Api, context: LinkContext): Promise<string> => {
+const download = async (url: URL, { baseUrl }: Api, context: LinkContext): Promise<Buffer> => {
   const init = { method: "GET", signal: context.signal }
   try {
     let response = await fetch(url, init)
@@ -39,7 +41,7 @@ const download = async (url: URL, { baseUrl }: Api, context: LinkContext): Promi
       response = await send(context.fetch, url, init)
     }
     const bytes = await readAtMost("The document", response.body, MAX_DOCUMENT_BYTES)
-    if (response.ok) return bytes.toString()
+    if (response.ok) return bytes
     throw unavailable(`Its document was answered with HTTP ${response.status}.`)
   } catch (error) {
     throw neverRan(error) ?? unavailable("Its document could not be fetched.")
@@ -73,14 +75,13 @@ const decode = (bytes: Buffer, mediaType: string, attach: Attach | undefined): J
 
 export const open = async (api: Api, context: LinkContext): Promise<Link> => {
   const { source } = api
-  const document = parseDocument(
+  const bytes =
     source instanceof URL
       ? await download(source, api, context)
       : typeof source === "string"
-        ? await readFile(source, "utf8")
-        : source,
-  )
-  const { operations, dropped } = readOperations(document, api.givenHeaders)
+        ? await readFile(source)
+        : Buffer.from(JSON.stringify(source))
+  const { operations, dropped } = await readDocument({ bytes, given: api.given }, context.signal)
 
   return {
     list: async () => ({ tools: [...operations.values()], dropped }),

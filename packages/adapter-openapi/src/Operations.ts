@@ -1,6 +1,8 @@
 import { EvaError, invalid, type Json, type JsonObject } from "@evabus/core"
 import type { Dropped, RemoteTool } from "@evabus/toolbox"
-import { follow, isObject, listAt, objectAt, textAt } from "./Document.ts"
+import { follow } from "./Document.ts"
+import { type Given, isGiven, withoutToken } from "./Given.ts"
+import { isForm, isJson, isObject, listAt, objectAt, textAt } from "./Json.ts"
 import { Schemas } from "./Schemas.ts"
 import { type Style, styleOf } from "./Styles.ts"
 
@@ -21,9 +23,6 @@ const DEFAULT_STYLES: Readonly<Record<string, string>> = {
   query: "form",
   cookie: "form",
 }
-
-/** Headers that are never the model's to set. */
-const OWN_HEADERS = ["accept", "authorization", "content-length", "content-type", "host"]
 
 export interface Parameter extends Style {
   /** Its name in the tool's input. */
@@ -48,10 +47,6 @@ export interface Operation extends RemoteTool {
   readonly parameters: ReadonlyArray<Parameter>
   readonly body: Body | undefined
 }
-
-export const isJson = (mediaType: string): boolean => /[/+]json\s*(?:;|$)/iu.test(mediaType)
-export const isForm = (mediaType: string): boolean =>
-  /^(?:application\/x-www-form-urlencoded|multipart\/form-data)/iu.test(mediaType)
 
 const described = (schema: JsonObject, { description }: JsonObject): JsonObject =>
   textAt(description) ? { ...schema, description: textAt(description) } : schema
@@ -81,7 +76,7 @@ const within = (range: string): string => {
 const readOperation = (
   document: JsonObject,
   { path, item, method }: { path: string; item: JsonObject; method: keyof typeof RISK_BY_METHOD },
-  hiddenHeaders: ReadonlyArray<string>,
+  given: Given,
 ): Omit<Operation, "name"> => {
   const operation = objectAt(item[method])
   const schemas = new Schemas(document)
@@ -99,7 +94,8 @@ const readOperation = (
     const files = fields.flatMap(([name, field]) => (isFile(document, field) ? [name] : []))
     body = { mediaType, files, encoding: objectAt(encoding) }
     const shape = isJson(mediaType) || isForm(mediaType) ? schemas.take(schema) : { type: "string", title: mediaType }
-    properties.set("body", described(shape, request))
+    const tokens = given.hasToken && isForm(mediaType) ? fields.map(([name]) => name) : []
+    properties.set("body", described(withoutToken(shape, tokens), request))
     if (request["required"] === true) required.push("body")
   }
 
@@ -114,7 +110,7 @@ const readOperation = (
     const [name, place] = [textAt(each["name"]), textAt(each["in"])]
     if (place === "querystring") throw invalid("It has a querystring parameter, which is not supported.")
     if (!Object.hasOwn(DEFAULT_STYLES, place)) return []
-    if (place === "header" && hiddenHeaders.includes(name.toLowerCase())) return []
+    if (isGiven(given, place, name)) return []
     // Some models take only these characters in an argument's name.
     let key = name.replaceAll(/[^\w.-]/gu, "_")
     while (properties.has(key)) key = `${place}_${key}`
@@ -126,15 +122,20 @@ const readOperation = (
 
   const $defs = schemas.definitions()
   const said = [operation["summary"], operation["description"]].map(textAt).filter(Boolean)
+  const tokens = given.hasToken ? parameters.flatMap(({ key, place }) => (place === "path" ? [] : [key])) : []
   return {
+    summary: textAt(operation["summary"]) || textAt(operation["description"]).split(/\n|\.\s/u, 1)[0],
     description: [`${method.toUpperCase()} ${path}`, ...new Set(said)].join("\n"),
-    inputSchema: {
-      type: "object",
-      properties: Object.fromEntries(properties),
-      required,
-      additionalProperties: false,
-      ...(Object.keys($defs).length > 0 && { $defs }),
-    },
+    inputSchema: withoutToken(
+      {
+        type: "object",
+        properties: Object.fromEntries(properties),
+        required,
+        additionalProperties: false,
+        ...(Object.keys($defs).length > 0 && { $defs }),
+      },
+      tokens,
+    ),
     risk: RISK_BY_METHOD[method],
     method: method.toUpperCase(),
     path,
@@ -149,9 +150,8 @@ const isMethod = (key: string): key is keyof typeof RISK_BY_METHOD => Object.has
 /** A document's operations by name. An operation that cannot be read is dropped, and the others are kept. */
 export const readOperations = (
   document: JsonObject,
-  givenHeaders: ReadonlyArray<string>,
+  given: Given,
 ): { operations: Map<string, Operation>; dropped: Array<Dropped> } => {
-  const hiddenHeaders = [...OWN_HEADERS, ...givenHeaders.map((name) => name.toLowerCase())]
   const operations = new Map<string, Operation>()
   const dropped: Array<Dropped> = []
   const orDrop = (name: string, read: () => void): void => {
@@ -171,7 +171,7 @@ export const readOperations = (
         const name = textAt(objectAt(item[method])["operationId"]) || byPath
         orDrop(name, () => {
           if (operations.has(name)) throw invalid("Another operation has its name. Give each its own operationId.")
-          operations.set(name, { name, ...readOperation(document, { path, item, method }, hiddenHeaders) })
+          operations.set(name, { name, ...readOperation(document, { path, item, method }, given) })
         })
       }
     })

@@ -1,10 +1,15 @@
 import { invalid, type Json, type JsonObject, quote } from "@evabus/core"
-import { isObject, objectAt, textAt } from "./Document.ts"
-import { type Body, isForm, isJson, type Operation, type Parameter } from "./Operations.ts"
+import { bodyJson } from "./Integers.ts"
+import { isForm, isJson, isObject, objectAt, textAt } from "./Json.ts"
+import type { Body, Operation, Parameter } from "./Operations.ts"
 import { inPath, pieces, plain, styleOf } from "./Styles.ts"
 
-const encodeBody = ({ mediaType, files, encoding }: Body, value: Json): string | FormData => {
-  if (isJson(mediaType)) return JSON.stringify(value)
+const encodeBody = (
+  { mediaType, files, encoding }: Body,
+  { inputSchema }: Operation,
+  value: Json,
+): string | FormData => {
+  if (isJson(mediaType)) return bodyJson(inputSchema, value)
   if (!isForm(mediaType)) return plain(value)
   const fields = Object.entries(objectAt(value)).filter(([, field]) => field !== null)
   if (!mediaType.startsWith("multipart/")) {
@@ -68,7 +73,7 @@ export const toRequest = (operation: Operation, base: URL, input: JsonObject): {
   if (given("cookie").length > 0) headers.set("cookie", given("cookie").flatMap(inCookie).join("; "))
 
   const value = input["body"]
-  const body = operation.body && value !== undefined ? encodeBody(operation.body, value) : null
+  const body = operation.body && value !== undefined ? encodeBody(operation.body, operation, value) : null
   if (operation.body && typeof body === "string") headers.set("content-type", operation.body.mediaType)
   return { url, init: { method: operation.method, headers, body } }
 }

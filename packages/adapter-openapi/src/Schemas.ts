@@ -1,5 +1,7 @@
 import type { Json, JsonObject } from "@evabus/core"
-import { follow, isObject, listAt, lookUp, objectAt, textAt } from "./Document.ts"
+import { follow, lookUp } from "./Document.ts"
+import { widen } from "./Integers.ts"
+import { isObject, listAt, objectAt, textAt } from "./Json.ts"
 
 /** How many references deep a schema is spelt out. In a large API, everything refers to everything in the end. */
 const MAX_DEPTH_REFERENCES = 6
@@ -65,7 +67,7 @@ export class Schemas {
       if (keyword.startsWith("exclusive") && typeof value === "boolean") return []
       return PLAIN.has(keyword) ? [[keyword, value]] : []
     })
-    return Object.fromEntries(kept)
+    return widen(Object.fromEntries(kept))
   }
 
   #refer(reference: string, depth: number): string {

@@ -1,5 +1,5 @@
 import type { Json, JsonObject } from "@evabus/core"
-import { isObject, textAt } from "./Document.ts"
+import { isObject, textAt } from "./Json.ts"
 
 const SEPARATORS: Readonly<Record<string, string>> = { spaceDelimited: "%20", pipeDelimited: "%7C" }
 

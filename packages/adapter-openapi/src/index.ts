@@ -35,13 +35,15 @@ const locate = ({ spec, baseDir = "." }: OpenApiConnectionOptions): URL | string
 export const openApiProtocol: Protocol<OpenApiConnectionOptions> = {
   options: { spec: asGiven, baseUrl: ifGiven((url) => expectHttpUrl("baseUrl", url)) },
   endpoint(options) {
-    const { baseUrl, headers = {}, oauth } = options
+    const { baseUrl, headers = {}, oauth, getToken } = options
     const source = locate(options)
     if (oauth && !baseUrl) throw invalid("With oauth, give a baseUrl, so that no document decides where tokens go.")
+    const query = baseUrl ? [...new URL(baseUrl).searchParams.keys()] : []
+    const isBearer = Object.keys(headers).some((name) => name.toLowerCase() === "authorization")
+    const given = { headers: Object.keys(headers), query, hasToken: isBearer || Boolean(oauth ?? getToken) }
     return {
       urls: [...(baseUrl ? [baseUrl] : []), ...(source instanceof URL ? [source.href] : [])],
-      open: async (context) =>
-        (await import("./Link.ts")).open({ source, baseUrl, givenHeaders: Object.keys(headers) }, context),
+      open: async (context) => (await import("./Link.ts")).open({ source, baseUrl, given }, context),
     }
   },
 }

@@ -46,6 +46,8 @@ export interface BodyRules {
   readonly budget: keyof typeof budgets
   /** How many parsed copies of the body the route makes. */
   readonly copies?: number
+  /** The content types that are JSON. Defaults to `application/json`. */
+  readonly jsonType?: RegExp
 }
 
 /** The largest body under these rules. */
@@ -157,6 +159,20 @@ export const toWebRequest = Effect.fnUntraced(function* (
   return (signal) => new Request(address, { method, headers, body, signal })
 })
 
+const compressed = (encoding: string): EvaError => invalid(`Send the body uncompressed, not as ${quote(encoding)}.`)
+
+/** The request's body, for a route that stores it as text without parsing it. */
+export const readRaw: (request: HttpServerRequest, rules: BodyRules) => Effect.Effect<Buffer, EvaError> =
+  Effect.fnUntraced(function* (request, rules) {
+    const { "content-encoding": encoding = "identity" } = request.headers
+    if (encoding !== "identity") return yield* compressed(encoding)
+    const body = yield* readBytes(request, largestBody(rules))
+    yield* holdParsed(request, rules, body.length, body.length) ?? Effect.void
+    return body
+  })
+
+const JSON_TYPE = /^application\/json\s*(?:;|$)/iu
+
 const notJson = (type: string | undefined): EvaError =>
   invalid(
     `The body must be JSON${type === undefined ? "" : `, not ${quote(type)}`}. ` +
@@ -167,8 +183,8 @@ const notJson = (type: string | undefined): EvaError =>
 export const readJson: (request: HttpServerRequest, rules: BodyRules) => Effect.Effect<unknown, EvaError> =
   Effect.fnUntraced(function* (request, rules) {
     const { "content-type": type, "content-encoding": encoding = "identity" } = request.headers
-    if (type !== undefined && !/^application\/json\s*(?:;|$)/iu.test(type)) return yield* notJson(type)
-    if (encoding !== "identity") return yield* invalid(`Send the body uncompressed, not as ${quote(encoding)}.`)
+    if (type !== undefined && !(rules.jsonType ?? JSON_TYPE).test(type)) return yield* notJson(type)
+    if (encoding !== "identity") return yield* compressed(encoding)
     const body = yield* readBytes(request, largestBody(rules))
     if (body.length === 0) return undefined
     if (type === undefined) return yield* notJson(type)

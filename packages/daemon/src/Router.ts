@@ -1,5 +1,6 @@
 import {
   ActorsApi,
+  EventsApi,
   fromSegment,
   type ParamsOf,
   type PayloadOf,
@@ -18,6 +19,7 @@ import * as Record from "effect/Record"
 import * as Schema from "effect/Schema"
 import type { Admit, Audience, Caller } from "./Access.ts"
 import { readJson } from "./Body.ts"
+import { isCloudEvent } from "./CloudEvents.ts"
 import { decodeFields, readQuery } from "./Query.ts"
 
 /** One request to the endpoint `E`. */
@@ -92,6 +94,8 @@ const readPayload = Effect.fnUntraced(function* (
 ) {
   const schema = route.endpoint.payload.get("application/json")?.schemas[0]
   if (schema === undefined) return undefined
+  // Its handler reads such a body.
+  if (route.endpoint === EventsApi.endpoints.publish && isCloudEvent(request)) return undefined
   const payload = yield* readJson(request, {
     maxBytes,
     fileBytes,

@@ -15,6 +15,7 @@ import {
 import * as Effect from "effect/Effect"
 import * as OpenApi from "effect/http-api/OpenApi"
 import { type Caller, cutOff } from "./Access.ts"
+import { isCloudEvent, publishCloudEvents } from "./CloudEvents.ts"
 import { type Call, implement, type Route } from "./Router.ts"
 import type { ScopedBus } from "./ScopedBus.ts"
 import { streamResponse } from "./Streams.ts"
@@ -78,8 +79,10 @@ export const makeRoutes = (bus: Bus["Service"], { busOf, closing, ...limits }: S
       openapi: () => Effect.sync(() => OpenApi.fromApi(Api)),
     }),
     ...implement(EventsApi, ["operator", "scoped"], {
-      publish: ({ caller, payload }) =>
-        Effect.map(busOf(caller).publish(eventsOf(payload)), (receipts) => shapedLike(payload, receipts)),
+      publish: ({ caller, payload, request }) =>
+        isCloudEvent(request)
+          ? publishCloudEvents(request, busOf(caller), limits.maxBodyBytes)
+          : Effect.map(busOf(caller).publish(eventsOf(payload)), (receipts) => shapedLike(payload, receipts)),
       batch: ({ caller, payload, shown }) => publishEach(busOf(caller), payload, shown),
       read: ({ caller, query, headers, ...call }) =>
         // An EventSource reconnects to the same URL, so its header outranks the query.

@@ -41,6 +41,8 @@ export class Findings {
   readonly #problems = new Map<string, ProjectProblem>()
   readonly #explained: Array<Path> = []
   readonly #ignored: Array<{ file: string; reason: string }> = []
+  readonly #remarks = new Map<string, { file: string; reason: string }>()
+  readonly #used = new Set<string>()
 
   constructor(dir: string) {
     this.#dir = dir
@@ -81,8 +83,19 @@ export class Findings {
     this.#ignored.push({ file: this.show(file), reason })
   }
 
+  /** Lists an oddity of a file that is loaded all the same. */
+  remark({ file, line }: Place, reason: string): void {
+    const shown = this.show(file) + (line === undefined ? "" : `:${line}`)
+    this.#remarks.set(`${shown} ${reason}`, { file: shown, reason })
+  }
+
+  /** Notes that something names `file`, which is then not ignored, wherever it lies. */
+  use(file: string): void {
+    this.#used.add(this.show(file))
+  }
+
   get ignored(): ReadonlyArray<{ file: string; reason: string }> {
-    return this.#ignored.toSorted(byFile)
+    return [...this.#ignored.filter(({ file }) => !this.#used.has(file)), ...this.#remarks.values()].toSorted(byFile)
   }
 
   /** Throws one error for all of the problems, if there are any. */

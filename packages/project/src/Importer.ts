@@ -4,6 +4,7 @@ import { relative, sep } from "node:path"
 import { fileURLToPath, pathToFileURL } from "node:url"
 import { EvaError, quote } from "@evabus/core"
 import { ResolverFactory } from "oxc-resolver"
+import { findEveSpellings } from "./EveSpellings.ts"
 import { type Findings, type Place, placeAt, readText } from "./Findings.ts"
 import { compile, isTypeScript, type Source } from "./Source.ts"
 
@@ -32,6 +33,9 @@ const adviseOn = (message: string): string => {
 }
 
 const explainMissing = (specifier: string, reason: string): string => {
+  if (/^eve(?:\/|$)/u.test(specifier))
+    return `${quote(specifier)} is eve's. Import from "evabus", and see docs/coming-from-eve.md in its package.`
+  if (specifier.startsWith("#")) return `cannot find ${quote(specifier)}. Check "imports" in package.json.`
   if (!reason.startsWith("Cannot find module")) {
     return `cannot resolve ${quote(specifier)}: ${reason}. Check package.json and tsconfig.json.`
   }
@@ -126,13 +130,15 @@ export class Importer {
     seen.add(file)
     const source = this.#findings.attempt(file, () => this.#source(file))
     if (!source) return false
-    for (const { message, ...place } of source.problems) this.#findings.report(place, message)
+    for (const { message, ...place } of [...source.problems, ...findEveSpellings(file, source.text)])
+      this.#findings.report(place, message)
 
     let sound = source.problems.length === 0
     for (const { specifier, type } of source.imports) {
       if (!specifier) continue
       const target = this.#resolve(specifier, file)
       if (target.kind === "source") sound = (await this.#prepare(target.file, seen)) && sound
+      if (target.kind === "raw") this.#findings.use(target.file)
       if (target.kind === "provided") this.#provided.set(specifier, await this.#modules[specifier]!())
       // An `import()` may be of an optional package, with its own `catch`.
       if (target.kind === "missing" && type !== "dynamic") {

@@ -11,17 +11,21 @@ export interface Form {
   readonly example: readonly [key: string, value: string]
   /** Quotes what people leave unquoted and YAML would trip on. Each line must keep its number. */
   readonly mend: (header: string) => string
+  /** The file may be all text, with no front matter. */
+  readonly isOptional?: boolean
 }
 
 /** A file's front matter and the text below it, or nothing once its problems are reported. */
 export const readMarkdown = async (
   file: string,
-  { noun, example: [key, value], mend }: Form,
+  { noun, example: [key, value], mend, isOptional }: Form,
   findings: Findings,
 ): Promise<(Part<Record<string, unknown>> & { readonly body: string }) | undefined> => {
   const text = findings.attempt(file, () => readProse(file))
   if (text === undefined) return undefined
   const match = FRONT_MATTER.exec(text)
+  if (!match && isOptional && !/^\s*---/u.test(text))
+    return { value: {}, body: text.trim(), locate: () => ({ file, line: 1 }) }
   if (!match) {
     const message = /^\s*---/u.test(text)
       ? 'the front matter never ends. Close it with a line of "---".'

@@ -109,7 +109,7 @@ const load = async (options: LoadOptions): Promise<Project> => {
   }
   for (const name of names.filter((each) => /^auth\.m?[jt]s$/u.test(each)))
     admit(folders, "auth", await loadFile(join(dir, name), authKind, loader), findings)
-  const agents = await loadAgents(loader)
+  const agents = await loadAgents({ ...loader, env })
   if (agents.size > 0)
     folders.set(
       "agents",

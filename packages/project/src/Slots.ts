@@ -16,7 +16,7 @@ const reportTwice = (given: Part, file: string, what: string, findings: Findings
   findings.report(given.locate([]), `${what} is set here, and by ${findings.show(file)} too. Keep one of them.`)
 
 /** The members from files beside those that `agent.ts` gives. */
-const merge = (found: Members, source: string, given: Part, findings: Findings): Part => {
+export const merge = (found: Members, source: string, given: Part, findings: Findings): Part => {
   const members = new Map(found)
   const { value = {} } = given
   if (!Predicate.isObject(value) || Predicate.hasProperty(value, "_tag")) {

@@ -51,6 +51,7 @@ export const SLOTS: Readonly<Record<Exclude<keyof AgentOptions, keyof SessionOpt
   channels: { isListed: true },
   schedules: { isListed: true },
   disallowedTools: { isListed: false },
+  mcpConfig: { isListed: false },
   defaultTools: { isListed: false },
   instrumentation: { isListed: false },
   sandbox: { isListed: false },

@@ -159,6 +159,13 @@ export const compileAgents = (
       subagents.map(([tool]) => tool),
       place,
     )
+    // The loader has taken this option from each agent that has a folder.
+    place.findings.at(...place.path)("mcpConfig", () => {
+      if (options.mcpConfig !== undefined)
+        throw invalid(
+          "mcpConfig is read only from the agent.ts of a folder. Here, give each server to defineMcpConnection.",
+        )
+    })
     const tools = { ...mounted.tools, ...own }
     for (const [tool, { id, child }] of subagents) {
       // A missing description is reported when the subagent itself is checked.

@@ -21,6 +21,9 @@ const BUILT_IN_TOOLS = [
   "connection_search",
 ]
 
+/** These come with an agent's own skills and connections, which would be of no use without them. */
+const BROUGHT_TOOLS = ["load_skill", "copy_skill", "connection_search"]
+
 export interface DisabledTool {
   readonly _tag: "DisabledTool"
 }
@@ -38,7 +41,7 @@ export interface ToolChoices {
   readonly tools?: Readonly<Record<string, MaybeDynamic<AnyTool> | DisabledTool>> | undefined
   /** Tools of any kind that the agent may not have: names, or the start of a name and `*`. */
   readonly disallowedTools?: ReadonlyArray<string> | undefined
-  /** False removes every built-in tool that `tools` does not name. */
+  /** False removes every built-in tool that `tools` does not name, except those for skills and connections. */
   readonly defaultTools?: boolean | undefined
 }
 
@@ -72,7 +75,7 @@ export const parseRemovals = (
     for (const name of disallowedTools) deny(name, [...BUILT_IN_TOOLS, ...names])
   })
   if (check("defaultTools", () => oneOf("defaultTools", defaultTools, [true, false])) === false)
-    denied.push(...BUILT_IN_TOOLS.filter((name) => !names.includes(name)))
+    denied.push(...BUILT_IN_TOOLS.filter((name) => !names.includes(name) && !BROUGHT_TOOLS.includes(name)))
 
   return {
     tools: Object.fromEntries(own),

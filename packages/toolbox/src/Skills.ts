@@ -34,7 +34,8 @@ export type SkillSlots = Readonly<Record<string, MaybeDynamic<Skill>>>
 /** Instructions that a model loads when it needs them. */
 export const defineSkill = (options: SkillOptions): Skill => ({ ...options, _tag: "Skill" })
 
-const MAX_DESCRIPTION_CHARACTERS = 1024
+/** The Agent Skills format allows 1,024, which published skills pass. Every request carries each description. */
+const MAX_DESCRIPTION_CHARACTERS = 4096
 
 const parseSkill = (skill: Skill): Skill & { readonly dir: string | undefined } => {
   if (!Predicate.isTagged(skill, "Skill"))

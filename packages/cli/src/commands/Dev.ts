@@ -16,7 +16,8 @@ import { type Input, serve } from "./Serve.ts"
 const QUIET_MILLIS = 100
 
 const isPassedOver = (path: string): boolean =>
-  path !== ".env" && path.split(sep).some((step) => step === "node_modules" || step.startsWith("."))
+  path !== ".env" &&
+  path.split(sep).some((step) => step === "node_modules" || (step.startsWith(".") && step !== ".mcp.json"))
 
 /** Logs, databases and editors' backups must not cause a reload, least of all if a handler writes them. */
 const isSource = (path: string): boolean =>

@@ -12,10 +12,8 @@ import {
   type Topic,
   type TopicLiteral,
 } from "@evabus/core"
-import * as Cron from "effect/Cron"
-import * as DateTime from "effect/DateTime"
-import * as Option from "effect/Option"
 import * as Predicate from "effect/Predicate"
+import { type CronExpression, parseCron } from "./CronExpression.ts"
 
 export interface TimetableOptions {
   /** Five fields, or six with seconds first; or `@hourly`, `@daily`, `@weekly`, `@monthly`, `@yearly`. */
@@ -60,38 +58,12 @@ export interface Schedule {
   readonly name: string
   readonly expression: string
   readonly timeZone: string
-  readonly cron: Cron.Cron
+  readonly cron: CronExpression
   readonly catchUp: "one" | "all" | "none"
   readonly topic: Topic
   readonly json: string | undefined
   readonly key: string | undefined
   readonly target?: { readonly agent: AgentId }
-}
-
-const aliases = new Map([
-  ["@hourly", "0 * * * *"],
-  ["@daily", "0 0 * * *"],
-  ["@weekly", "0 0 * * 0"],
-  ["@monthly", "0 0 1 * *"],
-  ["@yearly", "0 0 1 1 *"],
-])
-
-const parseCron = (expression: string, timeZone: string): Cron.Cron => {
-  if (typeof expression !== "string") throw invalid(`cron must be a string such as "0 9 * * 1-5".`)
-  if (typeof timeZone !== "string" || Option.isNone(DateTime.zoneFromString(timeZone))) {
-    throw invalid(`timeZone ${JSON.stringify(timeZone)} is unknown. Use an IANA name such as "Europe/Paris".`)
-  }
-  const fields = (aliases.get(expression) ?? expression).trim().split(/\s+/u)
-  // When clocks go back, an interval runs through both copies of the hour, and a fixed time fires once.
-  const onDstOverlap = fields.at(-4)?.startsWith("*") ? "both" : "earlier"
-  const parsed = Cron.parse(fields.join(" "), timeZone, { onDstOverlap })
-  if (parsed._tag === "Failure") throw invalid(`cron ${quote(expression)} is not valid: ${parsed.failure.message}.`)
-  try {
-    Cron.next(parsed.success, 0)
-  } catch {
-    throw invalid(`cron ${quote(expression)} names a date that never comes.`)
-  }
-  return parsed.success
 }
 
 /** Leaves room for the instant in the ID of each run. */
@@ -126,4 +98,4 @@ export const payloadOf = ({ json }: Schedule, instant: number): string =>
   json ?? JSON.stringify({ scheduledFor: new Date(instant).toISOString() })
 
 /** The schedule's first instant after `time`. */
-export const nextRun = ({ cron }: Schedule, time: number): number => Cron.next(cron, time).getTime()
+export const nextRun = ({ cron }: Schedule, time: number): number => cron.next(time)

@@ -1,6 +1,5 @@
 import { type EvaError, EventId, type Receipt } from "@evabus/core"
 import { type Draft, type Log, releaseId, retryStorage, type Write, writing } from "@evabus/eventbus"
-import * as Cron from "effect/Cron"
 import * as Effect from "effect/Effect"
 import { schedules } from "../Tables.ts"
 import { MaxSleepMillis } from "./Executor.ts"
@@ -29,7 +28,7 @@ const dueRuns = (schedule: Schedule, first: number, now: number): Array<number> 
   const runs = [first]
   if (schedule.catchUp !== "all") {
     const missedSeveral = nextRun(schedule, first) <= now
-    return missedSeveral ? [Cron.prev(schedule.cron, now - (now % 1000) + 1000).getTime()] : runs
+    return missedSeveral ? [schedule.cron.prev(now - (now % 1000) + 1000)] : runs
   }
   for (
     let run = nextRun(schedule, first);

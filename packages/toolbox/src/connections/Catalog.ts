@@ -1,5 +1,6 @@
 import { EvaError, invalid, quote } from "@evabus/core"
 import { type AnyTool, checkTool } from "@evabus/session"
+import { setImmediate as yieldToOthers } from "node:timers/promises"
 import type { ConnectionOptions, Dropped, Listing, RemoteTool } from "./Connection.ts"
 import { toolName, wildcard } from "./Names.ts"
 
@@ -8,6 +9,9 @@ import type MiniSearch from "minisearch"
 /** A connection with more tools than this is reached through `connection_search`. */
 const MAX_OFFERED_TOOLS = 30
 const MAX_SCHEMA_CHARACTERS = 100_000
+const TOOLS_INDEXED_AT_ONCE = 25
+/** Past any score that words alone can reach. */
+const EXACT_SCORE = 1e9
 
 export interface Shelf {
   readonly connection: string
@@ -18,6 +22,23 @@ export interface Shelf {
 
 /** `getUserById` and `get_user_by_id` have the same words. */
 const words = (text: string): Array<string> => text.split(/[^\p{L}\p{N}]+|(?<=\p{Ll})(?=\p{Lu})/u)
+
+const termsOf = (text: string): Array<string> => words(text).flatMap((word) => word.toLowerCase() || [])
+
+/** A tool's own summary, or else the first sentence of its description. */
+const summaryOf = ({ summary, description }: RemoteTool): string =>
+  summary || (description.trimStart().split(/\n|\.\s/u, 1)[0] ?? "")
+
+/**
+ * In a large API, dozens of tools have every word of a query. The one that is meant has few other words in its summary,
+ * which a score for each word cannot see.
+ */
+const rank = (score: number, query: ReadonlyArray<string>, tool: RemoteTool): number => {
+  const summary = termsOf(summaryOf(tool))
+  if ([summary, termsOf(tool.name)].some((terms) => terms.join() === query.join())) return EXACT_SCORE + score
+  const [asked, said] = [new Set(query), new Set(summary)]
+  return score * (1 + (4 * asked.intersection(said).size) / asked.union(said).size)
+}
 
 /** One listing of a connection's tools, under the names that the model uses. */
 export class Catalog {
@@ -76,14 +97,22 @@ export class Catalog {
 
   /** With no words to look for, every tool matches. */
   async search(query: string): Promise<Array<{ readonly name: string; readonly score: number }>> {
-    if (words(query).every((word) => word === "")) return this.names().map((name) => ({ name, score: 0 }))
-    this.#index ??= import("minisearch").then(({ default: Index }) => {
-      const index = new Index({ fields: ["id", "description"], tokenize: words })
-      index.addAll([...this.#remote].map(([id, { description }]) => ({ id, description })))
-      return index
-    })
-    const hits = (await this.#index).search(query, { boost: { id: 3 }, prefix: true, fuzzy: 0.2 })
-    return hits.map(({ id, score }) => ({ name: String(id), score }))
+    const terms = termsOf(query)
+    if (terms.length === 0) return this.names().map((name) => ({ name, score: 0 }))
+    const index = await (this.#index ??= this.#buildIndex())
+    return index
+      .search(query, { boost: { id: 2, summary: 3 }, prefix: (term) => term.length > 2, fuzzy: 0.2 })
+      .map(({ id, score }) => ({ name: String(id), score: rank(score, terms, this.#remote.get(id)!) }))
+  }
+
+  async #buildIndex(): Promise<MiniSearch> {
+    const { default: Index } = await import("minisearch")
+    const index = new Index({ fields: ["id", "summary", "description"], tokenize: words })
+    for (const [id, tool] of this.#remote) {
+      if (index.documentCount % TOOLS_INDEXED_AT_ONCE === 0) await yieldToOthers()
+      index.add({ id, summary: summaryOf(tool), description: tool.description })
+    }
+    return index
   }
 
   #drop(dropped: Dropped): void {

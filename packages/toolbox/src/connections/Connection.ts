@@ -36,7 +36,7 @@ export type ConnectionApproval =
 /** What every kind of connection takes. */
 export interface ConnectionOptions {
   /** Tells the model what the connection is for. */
-  readonly description: string
+  readonly description?: string | undefined
   /** By the server's names for them. `*` stands for any text, and `block` wins. */
   readonly tools?: { readonly allow?: ReadonlyArray<string>; readonly block?: ReadonlyArray<string> } | undefined
   /** For all of its tools. Without one, those that are not marked read-only ask every time. */
@@ -55,6 +55,8 @@ export interface ConnectionOptions {
 
 export interface RemoteTool {
   readonly name: string
+  /** What it does, in one line. The search weighs this most. */
+  readonly summary?: string | undefined
   readonly description: string
   readonly inputSchema: JsonSchema
   readonly risk: Risk

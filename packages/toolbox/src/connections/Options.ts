@@ -48,7 +48,7 @@ const checkOAuth = (oauth: OAuthOptions): void => {
 /** The options that every kind of connection takes. */
 export const commonParsers: Parsers<ConnectionOptions & { readonly _tag?: string }> = {
   _tag: asGiven,
-  description: (description) => expectText("description", description),
+  description: ifGiven((description) => expectText("description", description)),
   tools: (tools = {}) =>
     parseFields("tools", tools, {
       allow: (names) => expectTexts("tools.allow", names),

@@ -2,6 +2,7 @@ import { didYouMean, FOUND_TOOLS, invalid, type Json, quote } from "@evabus/core
 import { type AnyTool, clip, defineTool, type EquipmentContext, Suspension, type TurnContext } from "@evabus/session"
 import * as Predicate from "effect/Predicate"
 import * as Schema from "effect/Schema"
+import { setImmediate as yieldToOthers } from "node:timers/promises"
 import type { Account } from "./Account.ts"
 import { needsSignIn } from "./Credentials.ts"
 
@@ -66,6 +67,8 @@ export const searchTool = (accountsOf: (ctx: TurnContext) => Array<Account>): An
       const tools: Array<{ name: string; description: string }> = []
       for (const { name, catalog } of hits) {
         if (tools.length === limit) break
+        // Each tool's schema is compiled here, which takes a while for a large one.
+        await yieldToOthers()
         const tool = catalog.tool(name)
         if (tool) tools.push({ name, description: clip(tool.description, MAX_SUMMARY_BYTES) })
       }
