@@ -37,6 +37,7 @@ const noteOf = ({ type, data }: SessionEvent): string | undefined => {
   if (type === "model.retried") return `${data.model} failed, and is asked again: ${data.error.message}`
   if (type === "model.waiting") return `The turn waits for ${data.model}: ${WAITS[data.reason]}.`
   if (type === "authorization.required") return `Sign in to ${data.connection}: ${data.url}`
+  if (type === "tool.waiting") return `${data.tool} waits for the run ${data.runs.map(({ runId }) => runId).join(", ")}`
   if (type === "subagent.called") return `${data.agent} works on it in session ${data.sessionId}`
   if (type === "user.message" && data.retry) return "A dead letter was retried, and its turn goes on."
   if (type === "context.compacted") return "The earlier conversation was summarized."

@@ -211,6 +211,8 @@ export interface SessionData {
     readonly reason?: string
   }
   "tool.started": { readonly callId: string; readonly tool: string }
+  "tool.waiting": WorkflowWait & { readonly callId: string; readonly tool: string }
+  "tool.woken": { readonly callId: string; readonly tool: string }
   /** `values` are the `defineState` values that the call changed, and `usage` is what its own model calls took. */
   "action.result": CallResult & {
     readonly callId: string
@@ -247,6 +249,22 @@ export interface SessionData {
   }
   "session.waiting": { readonly reason: "idle" | "parked" }
   "session.completed": { readonly by: string }
+}
+
+/** A workflow's run that a tool has invoked. `until` is the invocation's deadline. */
+export type AwaitedRun = {
+  readonly workflow: string
+  readonly runId: string
+  readonly requestId: string
+  readonly until?: number | undefined
+}
+
+/** A tool's wait for the first of some workflows to answer. */
+export type WorkflowWait = {
+  readonly id: string
+  readonly runs: ReadonlyArray<AwaitedRun>
+  /** Whether the tool may run again from its start without a person's say, should it leave memory. */
+  readonly repeatable: boolean
 }
 
 /** What a message does when a turn is under way: waits for its own, waits to share the next, or joins this one. */

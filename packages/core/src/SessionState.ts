@@ -14,6 +14,7 @@ import type {
   PromptIds,
   SessionData,
   SessionFact,
+  WorkflowWait,
 } from "./SessionEvent.ts"
 
 export type UserMessage = SessionData["user.message"]
@@ -26,11 +27,13 @@ export interface Call {
   readonly input?: Json
   /** What `execute` will get, where the tool's schema makes that differ from `input`. */
   readonly parsed?: Json | undefined
-  /** `waiting` is for a person, a sign-in or a subagent. */
+  /** `waiting` is for a person, a sign-in, a subagent or a workflow. */
   readonly phase: "requested" | "allowed" | "started" | "waiting" | "done"
   /** How often it was started since it was last allowed. */
   readonly starts: number
   readonly authorization?: { readonly connection: string; readonly url: string } | undefined
+  /** Set from a wait for workflows until the tool goes on. */
+  readonly parked?: WorkflowWait | undefined
   readonly result?: CallResult
 }
 
@@ -230,7 +233,7 @@ const withResult = (
 ): SessionState => {
   const cutOff = result.status === "unknown" ? (state.turn?.calls.filter((call) => call.callId === callId) ?? []) : []
   const next = {
-    ...inCall(state, callId, () => ({ phase: "done", result, authorization: undefined })),
+    ...inCall(state, callId, () => ({ phase: "done", result, authorization: undefined, parked: undefined })),
     ...(values && { values: { ...state.values, ...values } }),
     ...(usage && { usage: addUsage(state.usage, usage) }),
     ...(cutOff.length > 0 && { uncertain: [...state.uncertain, ...cutOff.map(({ input }) => ({ tool, input }))] }),
@@ -331,11 +334,17 @@ export const foldSession = (state: SessionState, { type, data }: SessionFact): S
     case "actions.requested":
       return inTurn(state, () => ({ calls: data.calls.map((call) => ({ ...call, phase: "requested", starts: 0 })) }))
     case "permission.requested":
-      return inCall(state, data.callId, () => ({ parsed: data.input }))
+      return inCall(state, data.callId, () => ({ parsed: data.input, parked: undefined }))
     case "permission.resolved":
       return data.decision === "allow" ? inCall(state, data.callId, () => ({ phase: "allowed", starts: 0 })) : state
     case "tool.started":
-      return inCall(state, data.callId, ({ starts }) => ({ phase: "started", starts: starts + 1 }))
+      return inCall(state, data.callId, ({ starts }) => ({ phase: "started", starts: starts + 1, parked: undefined }))
+    case "tool.waiting": {
+      const { callId, tool: _, ...parked } = data
+      return inCall(state, callId, () => ({ phase: "waiting", parked }))
+    }
+    case "tool.woken":
+      return awake(inCall(state, data.callId, () => ({ phase: "allowed", starts: 0 })))
     case "action.result":
       return awake(withResult(state, data))
     case "input.requested": {

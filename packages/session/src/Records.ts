@@ -14,7 +14,7 @@ import {
 } from "@evabus/core"
 import { type Draft, type Entry, RUNTIME, type Write } from "@evabus/eventbus"
 import { Executor, randomId } from "@evabus/scheduler"
-import type { Control } from "./machine/Inputs.ts"
+import type { CancelInvocations, Control } from "./machine/Inputs.ts"
 import { ADDRESSES, sessionOrigins, sessionProgress } from "./Tables.ts"
 
 /** One session's place on the bus. */
@@ -56,7 +56,7 @@ const draft = (
 export const factDraft = ({ agent, id }: Address, { type, data }: SessionFact, lineage: Lineage): Draft =>
   draft(factTopic(agent, type), id, JSON.stringify(data), lineage)
 
-export const controlDraft = ({ agent, id }: Address, control: Control, lineage: Lineage): Draft =>
+export const controlDraft = ({ agent, id }: Address, control: Control | CancelInvocations, lineage: Lineage): Draft =>
   draft(controlTopic(agent), id, JSON.stringify(control), lineage)
 
 /** Asks for a delivery of the agent's turns subscription, for work that has no message's delivery ahead of it. */
@@ -118,6 +118,8 @@ const TYPES: Record<SessionEventType, true> = {
   "permission.requested": true,
   "permission.resolved": true,
   "tool.started": true,
+  "tool.waiting": true,
+  "tool.woken": true,
   "action.result": true,
   "input.requested": true,
   "input.resolved": true,

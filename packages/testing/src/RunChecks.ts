@@ -85,10 +85,11 @@ function* checkToolRuns(runs: ReadonlyArray<ToolRun>, events: ReadonlyArray<Even
       const allows = known.filter(
         ({ type, data }) => type === "permission.resolved" && data.decision === "allow",
       ).length
+      const repeats = known.filter(({ type, data }) => type === "tool.waiting" && data.repeatable).length
       const call = `${tool} (${callId} of ${sessionId})`
       if (allows === 0)
         yield { rule: "a tool runs only behind a recorded permission", message: `${call} ran with none on disk.` }
-      else if (known.at(-1)?.type !== "tool.started" || (!idempotent && earlier >= allows))
+      else if (known.at(-1)?.type !== "tool.started" || (!idempotent && earlier >= allows + repeats))
         yield {
           rule: "a step or tool never runs twice by accident",
           message: `Run ${earlier + 1} of ${call} had no start of its own on disk.`,

@@ -70,6 +70,8 @@ const diagnoseOrder = (state: SessionState, { type, data }: SessionEvent): strin
     case "permission.requested":
     case "permission.resolved":
     case "tool.started":
+    case "tool.waiting":
+    case "tool.woken":
     case "action.result":
       return turn?.calls.some(({ callId, phase }) => callId === data.callId && phase !== "done")
         ? undefined
@@ -91,8 +93,9 @@ const diagnoseOrder = (state: SessionState, { type, data }: SessionEvent): strin
   }
 }
 
-/** Whether a session waits for a person or a subagent, which it may do for ever. */
-const isWaiting = ({ status, children }: SessionState): boolean => status === "parked" || children.length > 0
+/** Whether a session waits for a person, a subagent or a workflow, which it may do for ever. */
+const isWaiting = ({ status, children, turn }: SessionState): boolean =>
+  status === "parked" || children.length > 0 || (turn?.calls.some(({ phase }) => phase === "waiting") ?? false)
 
 /** The keys of those of an agent's sessions that wait for a person or a subagent. */
 export const waitingKeys = (events: ReadonlyArray<Event>, agent: string): Set<string | undefined> => {

@@ -17,12 +17,15 @@ import { endedError, type Journal } from "../journal/Journal.ts"
 import { type Author, expectDeclared, sourceOf } from "../run/Outbox.ts"
 import { addressOf, fingerprintOf } from "./Fingerprint.ts"
 import type { Invocations, Sent } from "./Invocations.ts"
-import { type Request, requestEventId, requestLineage } from "./Request.ts"
+import { type Notice, type Request, requestEventId, requestLineage } from "./Request.ts"
 
 export type CallOptions = InvokeOptions & { readonly replyTo?: string | undefined }
 
 /** How long a call that matches nothing on record waits for the recorded calls to the same address to be claimed. */
 const CLAIM_MILLIS = 2000
+
+const isStop = (signal: AbortSignal | undefined): boolean =>
+  isEvaError(signal?.reason) && signal.reason.kind === "unavailable"
 
 type Recorded = readonly [name: string, entry: EntryOfKind<"Invocation">]
 
@@ -56,9 +59,13 @@ export interface CallSite {
   readonly author: Author
   /** The same on every attempt, and for no other run. */
   readonly operation: string
-  readonly delivery: Delivery
+  readonly delivery: Pick<Delivery, "revived" | "revival" | "draining" | "lendPlace">
   /** The mailbox that stays busy while it waits, if any does. */
   readonly holds: Instance | undefined
+  /** Set where the code runs again only to get its answers, so it must make every recorded call before a new one. */
+  readonly isRepeat?: boolean
+  /** For a caller that leaves its delivery while it waits for a workflow. `wait` takes the place of lending. */
+  readonly parking?: Pick<CallHost, "wait"> & { readonly notice: Notice }
 }
 
 /** A workflow's part in one of its calls. */
@@ -143,7 +150,12 @@ export class Calls {
   /** Checks the call. Its request gets its real IDs once its place in the journal is known. */
   #prepare({ name: _, ...options }: CallOptions): Request {
     const { definition, cause, key: replyKey } = this.#site.author
-    const caller = { source: sourceOf(definition), lineage: requestLineage(cause), replyKey }
+    const caller = {
+      source: sourceOf(definition),
+      lineage: requestLineage(cause),
+      replyKey,
+      notice: this.#site.parking?.notice,
+    }
     const input = { ...options, key: options.key ?? replyKey, requestId: this.#site.operation }
     const request = this.#invocations.prepare(input, caller)
     if (!request.target) expectDeclared(definition, request.topic)
@@ -162,7 +174,12 @@ export class Calls {
     // A call that has been given a name since it was recorded is still the same call.
     const same =
       series?.claim(input) ?? (label === undefined ? undefined : this.#seriesOf(addressOf(draft))?.claim(input))
-    if (same || !series) return same
+    if (same) return same
+    if (this.#site.isRepeat && (label === undefined || !series?.size)) {
+      const open = [...this.#unclaimed!.values()].filter(({ size }) => size > 0)
+      if (open.length > 0) return Promise.all(open.map((each) => this.#awaitClaims(each, draft))).then(() => undefined)
+    }
+    if (!series) return undefined
 
     if (label !== undefined) {
       if (series.mismatched.has(input)) {
@@ -184,9 +201,10 @@ export class Calls {
     cancel()
     if (this.#journal.attempt.ended) throw endedError()
     if (series.size === 0) return undefined
-    const message =
-      `An earlier attempt invoked ${note.responder} with the key ${quote(key)} and another input, so this call may be that one or a new one. ` +
-      "Add a name to ctx.invoke: a named call keeps its first request. Retrying this dead letter with the name in place sends the call as a new one."
+    const message = this.#site.isRepeat
+      ? `This call ran again after waiting for a workflow, and invoked ${note.responder} with another key or input than before. The first invocation stands. Add a name to ctx.invoke: a named call keeps its first request.`
+      : `An earlier attempt invoked ${note.responder} with the key ${quote(key)} and another input, so this call may be that one or a new one. ` +
+        "Add a name to ctx.invoke: a named call keeps its first request. Retrying this dead letter with the name in place sends the call as a new one."
     return this.#journal.refuse(new EvaError({ kind: "conflict", message }))
   }
 
@@ -222,6 +240,8 @@ export class Calls {
       operation,
       delivery: { revival },
     } = this.#site
+    // A cancellation reads the journal once, and would miss a request that came later.
+    if (this.#journal.attempt.isAborted && !waiting.host) throw endedError()
     const requestId = RequestId.parse(derivedId(operation, name, replaces))
     const request = { ...draft, id: requestEventId(draft.source, requestId), requestId }
     const entry = { _tag: "Invocation", request: request.id, requestId, series, input, within, revival } as const
@@ -272,20 +292,23 @@ export class Calls {
 
   async #wait(sent: Sent, { signal, host }: Waiting): Promise<InvokeResponse> {
     if (this.#journal.attempt.ended) throw endedError()
-    const { delivery, holds } = this.#site
+    const { delivery, holds, parking } = this.#site
+    const waiter = host ?? (sent.request.note.notice && parking)
     const cancel = (): void => {
       // A stop aborts the attempt's own signal, and the next start waits for the same request.
-      if (delivery.draining && isEvaError(signal?.reason) && signal.reason.kind === "unavailable") return
+      if (delivery.draining && isStop(signal)) return
+      // A parked tool that leaves memory is stopped in the same way, and an Effect passes that on without the reason.
+      if (parking && isStop(this.#journal.attempt.signal)) return
       this.#journal.executor.fork(this.#invocations.cancelRequest(sent.request))
     }
     if (signal?.aborted) cancel()
     signal?.addEventListener("abort", cancel)
-    const reclaim = host ? undefined : delivery.lendPlace()
+    const reclaim = waiter ? undefined : delivery.lendPlace()
     // A request that was sent after a person's retry has a deadline like any other.
     const isRevived = delivery.revived && sent.request.seq <= (delivery.revival ?? Infinity)
     try {
       const response = this.#invocations.wait(sent, { holds, stops: this.#stops, isRevived })
-      return await (host?.wait(sent, response) ?? response)
+      return await (waiter?.wait(sent, response) ?? response)
     } finally {
       signal?.removeEventListener("abort", cancel)
       if (reclaim) await new Promise<void>(reclaim)

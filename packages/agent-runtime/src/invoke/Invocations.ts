@@ -21,6 +21,7 @@ import {
   TOPICS,
 } from "@evabus/core"
 import {
+  type Change,
   type Commit,
   type Draft,
   EventLog,
@@ -43,11 +44,14 @@ import * as Context from "effect/Context"
 import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
 import type { Intake } from "../bus/Intake.ts"
+import { openRequests } from "../journal/Journals.ts"
 import {
   isDropped,
   isRequest,
   lateDraft,
   lateEventId,
+  type Notice,
+  noticeDrafts,
   type Request,
   requestEventId,
   requestFor,
@@ -68,6 +72,8 @@ export interface Caller {
   readonly lineage: Lineage
   /** The key for a response to `replyTo`. Defaults to the request's. */
   readonly replyKey?: string | undefined
+  /** Kept with the request if it is an awaited one to a workflow. */
+  readonly notice?: Notice | undefined
 }
 
 export interface Waiter {
@@ -87,6 +93,12 @@ export interface Sent {
 
 /** Only a request that nobody waits for needs a timer in the store. */
 const hasStoredDeadline = ({ note }: Request): boolean => note.deadline !== undefined && note.replyTo !== undefined
+
+const cancelledResponse = ({ requestId }: Request): InvokeResponse =>
+  failedResponse(
+    requestId,
+    new EvaError({ kind: "cancelled", message: "The caller cancelled the invocation." }).toJSON(),
+  )
 
 const deadlock = (cycle: ReadonlyArray<string>, { requestId }: Request, [, key]: Instance): EvaError =>
   new EvaError({
@@ -143,8 +155,8 @@ class LoggedInvocations {
     const requestId = RequestId.parse(input.requestId ?? generatedRequestId(this.#nextId()))
     const replyTo = input.replyTo === undefined ? undefined : intake.topic(input.replyTo)
     const { draft, responder } = this.#address(input, caller, requestId)
-    const mayTakeLong =
-      replyTo || caller.source.startsWith("workflow:") || intake.actors.get(responder)?.kind === "workflow"
+    const isToWorkflow = intake.actors.get(responder)?.kind === "workflow"
+    const mayTakeLong = replyTo || caller.source.startsWith("workflow:") || isToWorkflow
     const { timeoutMs = mayTakeLong ? undefined : DEFAULT_TIMEOUT_MILLIS } = input
     const replyKey = caller.replyKey ?? draft.key
     const note: RequestNote = {
@@ -152,6 +164,7 @@ class LoggedInvocations {
       ...(timeoutMs !== undefined && { deadline: this.#executor.now() + parseCount("timeoutMs", timeoutMs) }),
       ...(replyTo && { replyTo }),
       ...(replyKey && { replyKey }),
+      ...(caller.notice && isToWorkflow && !replyTo && { notice: caller.notice }),
     }
     return { ...draft, id: requestEventId(caller.source, requestId), requestId, note }
   }
@@ -241,6 +254,7 @@ class LoggedInvocations {
   /** Publishes the response, unless the request has one already. */
   answer(commit: Commit, request: Request, response: InvokeResponse, source: string): void {
     commit.publish(responseDraft(request, response, source))
+    if (request.note.notice) commit.publish(noticeDrafts(request))
     if (hasStoredDeadline(request)) this.#timers.cancel(commit, request.id)
   }
 
@@ -280,18 +294,51 @@ class LoggedInvocations {
       return yield* new EvaError({ kind: "not_found", message: `There is no invocation ${quote(requestId)}.` })
     })
 
+  /** Cancels a request, and in the same commit the invocations that actors await for it, to any depth. */
   readonly cancelRequest: (request: StoredRequest) => Effect.Effect<InvokeResponse, EvaError> = Effect.fnUntraced(
     { self: this },
     function* (request) {
-      const error = new EvaError({ kind: "cancelled", message: "The caller cancelled the invocation." })
-      const responder = this.#intake().actors.get(request.note.responder)
-      const wakes = yield* responder?.whenCancelled?.(this.#log, request) ?? Effect.succeed([])
-      const cancelled = failedResponse(request.requestId, error.toJSON())
-      yield* this.#log.commit((commit) => {
-        this.answer(commit, request, cancelled, request.source)
+      yield* this.#log.commit(yield* this.#cancellation([request]))
+      return (yield* this.responses.find(responseEventId(request))) ?? cancelledResponse(request)
+    },
+  )
+
+  /** The change that cancels the invocations which a run awaits in `scopes`, or else in all of its journal. Stop its code first. */
+  cancelAwaited(actor: string, seq: number, scopes?: ReadonlyArray<string>): Effect.Effect<Change, EvaError> {
+    return Effect.flatMap(this.#awaitedBy(actor, seq, scopes), this.#cancellation)
+  }
+
+  readonly #awaitedBy = Effect.fnUntraced(
+    { self: this },
+    function* (
+      actor: string,
+      seq: number,
+      scopes?: ReadonlyArray<string>,
+    ): Effect.fn.Return<Array<StoredRequest>, EvaError> {
+      const awaited: Array<StoredRequest> = []
+      for (const id of yield* openRequests(this.#log, actor, seq, scopes)) {
+        const request = yield* this.findRequest(id)
+        if (request && !request.note.replyTo && !(yield* this.findOutcome(request))) awaited.push(request)
+      }
+      return awaited
+    },
+  )
+
+  /** An actor in backoff or in a backlog would not notice for long, so its journal is read here. Other kinds are woken. */
+  readonly #cancellation = Effect.fnUntraced(
+    { self: this },
+    function* (first: ReadonlyArray<StoredRequest>): Effect.fn.Return<Change, EvaError> {
+      const [requests, wakes] = [[...first], new Array<Draft>()]
+      for (const request of requests) {
+        const responder = this.#intake().actors.get(request.note.responder)
+        if (responder?.whenCancelled) wakes.push(...(yield* responder.whenCancelled(this.#log, request)))
+        else if (!(yield* this.responses.find(responseEventId(request))))
+          requests.push(...(yield* this.#awaitedBy(request.note.responder, request.seq)))
+      }
+      return (commit) => {
+        for (const request of requests) this.answer(commit, request, cancelledResponse(request), request.source)
         commit.publish(wakes)
-      })
-      return (yield* this.responses.find(responseEventId(request))) ?? cancelled
+      }
     },
   )
 
@@ -325,7 +372,7 @@ class LoggedInvocations {
         // A replay will find the withdrawal, so no answer may overtake it.
         stopListening()
         this.#log.writer.record(
-          (commit) => commit.publish(withdrawalDraft(request, failure)),
+          (commit) => commit.publish([withdrawalDraft(request, failure), ...noticeDrafts(request)]),
           (outcome) => end(isEvaError(outcome) ? outcome : failure),
         )
       }

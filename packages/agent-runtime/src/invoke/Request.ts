@@ -4,18 +4,22 @@ import {
   EvaError,
   type EventId,
   type InvokeResponse,
+  type JsonObject,
   type Lineage,
   orderedPartOf,
   REPLY_TOPIC,
   type RequestId,
   type Topic,
 } from "@evabus/core"
-import type { Draft, Entry } from "@evabus/eventbus"
+import { type Draft, type Entry, RUNTIME } from "@evabus/eventbus"
 import { FREE_HOPS } from "@evabus/scheduler"
 import { derivedId } from "../journal/Entry.ts"
 
 // An invocation is two events. A response's ID follows from its request's, so the log keeps only the first of the
 // answer, the time-out and the cancellation, and a caller finds it again after a crash.
+
+/** An event that is committed with the response, for a caller that waits outside memory. `requestId` joins its payload. */
+export type Notice = { readonly topic: Topic; readonly key: string; readonly payload: JsonObject }
 
 /** What the log keeps beside a request. */
 export type RequestNote = {
@@ -23,6 +27,7 @@ export type RequestNote = {
   readonly deadline?: number
   readonly replyTo?: Topic
   readonly replyKey?: string
+  readonly notice?: Notice
 }
 
 /** An event that asks for a response. */
@@ -72,6 +77,13 @@ export const responseDraft = (request: Request, response: InvokeResponse, source
   requestId: request.requestId,
   note: RESPONSE,
 })
+
+export const noticeDrafts = (request: Request): Array<Draft> => {
+  if (!request.note.notice) return []
+  const { topic, key, payload } = request.note.notice
+  const json = JSON.stringify({ ...payload, requestId: request.requestId })
+  return [{ ...childOf(request), topic, key, json, source: RUNTIME }]
+}
 
 export const lateDraft = (request: Request, response: InvokeResponse, source: string): Draft => ({
   ...responseDraft(request, response, source),

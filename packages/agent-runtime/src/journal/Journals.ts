@@ -1,4 +1,4 @@
-import { type EvaError, SetMap } from "@evabus/core"
+import { type EvaError, type EventId, SetMap } from "@evabus/core"
 import { EventLog, type Log, retryStorage, table, type Table, type Write } from "@evabus/eventbus"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
@@ -92,6 +92,24 @@ export class JournalRows {
     this.size.entries += sign
     this.size.characters += sign * (row.result?.length ?? 0)
   }
+}
+
+/** The requests of the invocations that a run has made and not seen end, in `scopes` or else in all. Any node may ask. */
+export const openRequests = (
+  log: Log,
+  actor: string,
+  seq: number,
+  scopes: ReadonlyArray<string> | undefined,
+): Effect.Effect<Array<EventId>, EvaError> => {
+  const sql = "SELECT scope, entry FROM journal_entries WHERE actor = ? AND seq = ?"
+  return Effect.map(
+    Effect.andThen(log.synced, retryStorage(log.database.rows<[string, string]>(sql, [actor, seq]))),
+    (rows) =>
+      rows.flatMap(([scope, text]) => {
+        const entry = decodeEntry(text)
+        return entry._tag === "Invocation" && !entry.ended && (scopes?.includes(scope) ?? true) ? entry.request : []
+      }),
+  )
 }
 
 /** Owns the table `journal_entries`. */

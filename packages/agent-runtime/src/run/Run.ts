@@ -54,6 +54,8 @@ export class Run implements Attempt, ContextSource {
   #calls: Calls | undefined
   #controller: AbortController | undefined
   #cancelTimeout: (() => void) | undefined
+  /** Set once a cancellation has stopped the handler. The delivery ends a moment later. */
+  #isCancelled = false
 
   constructor(actor: RunningActor, delivery: Delivery) {
     this.#actor = actor
@@ -61,7 +63,7 @@ export class Run implements Attempt, ContextSource {
   }
 
   get ended(): boolean {
-    return this.delivery.ended
+    return this.#isCancelled || this.delivery.ended
   }
 
   get signal(): AbortSignal {
@@ -130,19 +132,38 @@ export class Run implements Attempt, ContextSource {
   #checks(): Effect.Effect<void, EvaError> | undefined {
     const { definition, executor, invocations, timers } = this.#actor
     const { entry } = this.delivery
-    const skip = (reason: EvaError): void =>
-      this.#interrupt(reason, { _tag: "Complete", change: (commit) => this.#forgetJournal(commit) })
     const request = requestFor(definition.name, entry)
     if (request) {
       this.#answering = new Answering(executor, invocations, request, this.delivery)
       return this.#answering.begin(
-        (error) => (error.kind === "cancelled" ? skip(error) : this.abandon(error)),
+        (error) => (error.kind === "cancelled" ? this.#cancel(error) : this.abandon(error)),
         () => this.#actor.journals.has(definition.name, entry.seq),
       )
     }
     this.#firing = timers.firing(definition.name, entry)
     return (
-      this.#firing && Effect.map(this.#firing.isCurrent, (isCurrent) => (isCurrent ? undefined : skip(endedError())))
+      this.#firing &&
+      Effect.map(this.#firing.isCurrent, (isCurrent) => (isCurrent ? undefined : this.#skip(endedError())))
+    )
+  }
+
+  #skip(reason: EvaError): void {
+    this.#interrupt(reason, { _tag: "Complete", change: (commit) => this.#forgetJournal(commit) })
+  }
+
+  /** Stops the handler, and acknowledges the request in one commit with the cancellation of all that it awaits. */
+  #cancel(reason: EvaError): void {
+    if (this.ended) return
+    if (!this.#calls && !this.delivery.mayHaveRun) return this.#skip(reason)
+    const { definition, executor, invocations } = this.#actor
+    this.#isCancelled = true
+    this.#close()
+    this.#abort(reason)
+    executor.run(invocations.cancelAwaited(definition.name, this.delivery.entry.seq)).then(
+      (cancel) =>
+        this.delivery.end({ _tag: "Complete", change: (commit) => (cancel(commit), this.#forgetJournal(commit)) }),
+      // The log has stopped, and the next start finds the cancellation again.
+      () => this.delivery.end({ _tag: "Release" }),
     )
   }
 
@@ -202,6 +223,10 @@ export class Run implements Attempt, ContextSource {
   #interrupt(reason: EvaError, result: RunResult): void {
     if (this.ended) return
     this.#end(result)
+    this.#abort(reason)
+  }
+
+  #abort(reason: EvaError): void {
     this.isAborted = true
     ;(this.#controller ??= new AbortController()).abort(reason)
   }
@@ -209,6 +234,10 @@ export class Run implements Attempt, ContextSource {
   #end(result: RunResult): void {
     if (this.ended) return
     this.delivery.end(result)
+    this.#close()
+  }
+
+  #close(): void {
     this.#cancelTimeout?.()
     this.#answering?.end()
     this.#firing?.end()

@@ -9,6 +9,7 @@ import type {
   SessionState,
   TurnPolicy,
   Usage,
+  WorkflowWait,
 } from "@evabus/core"
 import type { Verdict } from "@evabus/policy"
 import type { ModelReply } from "../model/Model.ts"
@@ -31,6 +32,7 @@ export type Pause =
   | { readonly _tag: "Question"; readonly prompt: string; readonly options?: ReadonlyArray<string> | undefined }
   | { readonly _tag: "Authorization"; readonly connection: string; readonly url: string }
   | { readonly _tag: "Subagent"; readonly agent: string; readonly sessionId: string; readonly background: boolean }
+  | { readonly _tag: "Workflows"; readonly wait: WorkflowWait }
 
 /** The gate's verdict on a call. `parsed` is what `execute` will get, where that is not the model's arguments. */
 export type Ruling = Verdict & { readonly parsed?: Json | undefined; readonly outcomeUnknown?: boolean }
@@ -52,7 +54,8 @@ export type Input =
   | { readonly _tag: "Judged"; readonly rulings: ReadonlyMap<string, Ruling | CallResult> }
   /** A call had its permission, but for another input than the tool would now get. */
   | { readonly _tag: "Rejudged"; readonly callId: string; readonly ruling: Ruling }
-  | { readonly _tag: "Start"; readonly callId: string; readonly idempotent: boolean }
+  /** `resumes`: the run that parked the call is still in memory, and goes on. */
+  | { readonly _tag: "Start"; readonly callId: string; readonly idempotent: boolean; readonly resumes?: boolean }
   | { readonly _tag: "Paused"; readonly callId: string; readonly pause: Pause }
   | {
       readonly _tag: "Finished"
@@ -76,9 +79,19 @@ export type Control =
       readonly usage: Usage
       readonly principal?: Principal | undefined
     }
+  /** Wakes a call that is parked for this request, or in this wait. */
+  | { readonly _tag: "Responded"; readonly callId: string; readonly requestId?: string; readonly waitId?: string }
   | { readonly _tag: "Cancel" }
   /** With `ifIdleAfter`, it applies only if the session is at rest and has had exactly that many turns. */
   | { readonly _tag: "End"; readonly by: string; readonly ifIdleAfter?: number }
+
+/** A control event that follows a cancelled turn. The journals of its tools, under the message `seq`, are kept until then. */
+export interface CancelInvocations {
+  readonly _tag: "CancelInvocations"
+  readonly seq: number
+  /** Those of the calls that were open. Absent for all, when approval functions were at work. */
+  readonly scopes?: ReadonlyArray<string> | undefined
+}
 
 /** Work that runs outside the mailbox. Its `id` is the same for as long as it is wanted. */
 export type Command =

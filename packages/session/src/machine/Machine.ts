@@ -51,7 +51,7 @@ const respond = (moves: Moves, input: Input, settings: Settings): void => {
       if (call) moves.judge(call, input.ruling)
       break
     case "Start":
-      if (call) moves.start(call, input.idempotent)
+      if (call) moves.start(call, input.idempotent, input.resumes)
       break
     case "Paused":
       if (call?.phase === "started") moves.pause(call, input.pause)
@@ -71,6 +71,14 @@ const respond = (moves: Moves, input: Input, settings: Settings): void => {
           type: "authorization.completed",
           data: { callId: waiting.callId, connection: waiting.authorization.connection },
         })
+      break
+    }
+    case "Responded": {
+      const waiting = moves.callIn(input.callId, "waiting")
+      if (!waiting?.parked) break
+      const { callId, tool, parked } = waiting
+      if (parked.id === input.waitId || parked.runs.some(({ requestId }) => requestId === input.requestId))
+        moves.record({ type: "tool.woken", data: { callId, tool } })
       break
     }
     case "Relayed":
@@ -96,7 +104,7 @@ const respond = (moves: Moves, input: Input, settings: Settings): void => {
   }
 }
 
-/** Why nothing is left to run, unless something is or a subagent is at work. */
+/** Why nothing is left to run, unless something is or a subagent or a workflow is at work. */
 const waitingReason = (state: SessionState): "idle" | "parked" | undefined => {
   if (state.status === "completed" || commandsOf(state).length > 0) return undefined
   if (!state.turn) return "idle"

@@ -37,8 +37,10 @@ const RUN_AGAIN =
   "Outcome unknown: this call was cut off, and may or may not have had its effect. Allow it to run it again."
 
 /** Whether a run of this call may have had an effect that no result tells of. */
-export const wasCutOff = ({ requests }: SessionState, { callId, phase }: Call): boolean =>
-  phase === "started" || requests.some((request) => request.callId === callId && request.outcomeUnknown && !request.via)
+export const wasCutOff = ({ requests }: SessionState, { callId, phase, parked }: Call): boolean =>
+  phase === "started" ||
+  parked !== undefined ||
+  requests.some((request) => request.callId === callId && request.outcomeUnknown && !request.via)
 
 /** What one transition can do. Each move records events and folds them at once, so the next move sees their effect. */
 export class Moves {
@@ -85,7 +87,8 @@ export class Moves {
       if (!via) this.record({ type: "input.resolved", data: { requestId, decision: "cancelled", by: "eva" } })
     }
     for (const call of turn.calls) {
-      if (call.phase !== "done") this.finish(call, wasCutOff(this.state, call) ? UNKNOWN : CANCELLED)
+      if (call.phase !== "done")
+        this.finish(call, wasCutOff(this.state, call) && !call.parked?.repeatable ? UNKNOWN : CANCELLED)
     }
     this.complete({ stopReason: "cancelled" })
   }
@@ -112,9 +115,12 @@ export class Moves {
   }
 
   /** A call that has started before was cut off, and goes to a person unless it is safe to run again. */
-  start(call: Call, idempotent: boolean): void {
-    const { callId, tool } = call
-    if (call.phase === "allowed" || (idempotent && call.starts < MAX_STARTS))
+  start(call: Call, idempotent: boolean, resumes = false): void {
+    const { callId, tool, parked } = call
+    if (
+      (call.phase === "allowed" && (!parked || parked.repeatable || resumes)) ||
+      (idempotent && call.starts < MAX_STARTS)
+    )
       return this.record({ type: "tool.started", data: { callId, tool } })
     this.#requestPermission(call)
     this.#ask(call, { kind: "approval", prompt: RUN_AGAIN, outcomeUnknown: true })
@@ -124,6 +130,8 @@ export class Moves {
     const { callId } = call
     if (why._tag === "Question")
       return this.#ask(call, { kind: "question", prompt: why.prompt, ...(why.options && { options: why.options }) })
+    if (why._tag === "Workflows")
+      return this.record({ type: "tool.waiting", data: { callId, tool: call.tool, ...why.wait } })
     if (why._tag === "Authorization")
       return this.record({ type: "authorization.required", data: { callId, connection: why.connection, url: why.url } })
     const { agent, sessionId, background } = why

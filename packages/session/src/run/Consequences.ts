@@ -1,4 +1,4 @@
-import { Invocations, Journals, requestFor } from "@evabus/agent-runtime"
+import { derivedId, Invocations, Journals, requestFor } from "@evabus/agent-runtime"
 import {
   type CallResult,
   childOf,
@@ -52,8 +52,17 @@ export const abandoned = (subject: Subject): Array<Draft> =>
     usage: subject.state.usage,
   })
 
-/** Adds all that commits with a session's event: indexes, timers, replies, and events for its parent and its subagents. */
-export type Consequences = (commit: Commit, subject: Subject, before: SessionState, fact: SessionFact) => void
+/**
+ * Adds all that commits with a session's event: indexes, timers, replies, and events for its parent and its subagents.
+ * `start` is the state before the first event of the same transition.
+ */
+export type Consequences = (
+  commit: Commit,
+  subject: Subject,
+  before: SessionState,
+  fact: SessionFact,
+  start: SessionState,
+) => void
 
 export const makeConsequences = Effect.fnUntraced(function* (
   spec: AgentSpec,
@@ -114,16 +123,27 @@ export const makeConsequences = Effect.fnUntraced(function* (
       commit.publish(toParent(subject, { _tag: "ChildEnded", sessionId: id, result, usage: state.usage, principal }))
     // Once a subagent has failed, nobody would hear what its own subagents find.
     if (ending.stopReason === "cancelled" || (state.parent && ending.error)) commit.publish(cancelChildren(subject))
-    const [first] = before.turn?.steps ? before.turn.inputs : []
-    if (first) commit.write(journals.forget(subject.agent, subject.entryOf(first).seq))
+  }
+
+  /** Deletes the journals of a turn's tools, or if it has ended with calls open, has their invocations cancelled first. */
+  const closeJournals = (commit: Commit, subject: Subject, { turn }: SessionState, start: SessionState): void => {
+    if (!turn?.steps) return
+    const { seq } = subject.entryOf(turn.inputs[0]!)
+    const open = start.turn?.calls.filter(({ phase }) => phase !== "done") ?? []
+    if (open.length === 0) return commit.write(journals.forget(subject.agent, seq))
+    const scopes = open.some(({ phase }) => phase === "requested")
+      ? undefined
+      : open.map(({ callId }) => derivedId(subject.id, callId))
+    commit.publish(controlDraft(subject, { _tag: "CancelInvocations", seq, scopes }, subject.lineage))
   }
 
   const progress = ({ id, state: { status, turns, usage } }: Subject): Write =>
     sessionProgress.put([id], [status, turns, usage.input + usage.output, executor.now()])
 
-  return (commit, subject, before, { type, data }) => {
+  return (commit, subject, before, { type, data }, start) => {
     const { id, agent, state, lineage } = subject
     const timerId = (requestId: string): string => `approval/${id}/${requestId}`
+    const deadlineId = (callId: string): string => `deadline/${id}/${callId}`
     switch (type) {
       case "turn.started":
       case "session.waiting":
@@ -134,7 +154,23 @@ export const makeConsequences = Effect.fnUntraced(function* (
         return state.turn ? undefined : commit.write(progress(subject))
 
       case "turn.completed":
-        return turnEnded(commit, subject, before, data)
+        turnEnded(commit, subject, before, data)
+        return closeJournals(commit, subject, before, start)
+
+      // The tool itself records the time-out, so it is woken for the first deadline.
+      case "tool.waiting": {
+        const due = data.runs.reduce((first, { until = Infinity }) => Math.min(first, until), Infinity)
+        const wake: Control = { _tag: "Responded", callId: data.callId, waitId: data.id }
+        if (due < Infinity) timers.set(commit, deadlineId(data.callId), due, controlDraft(subject, wake, lineage))
+        return
+      }
+
+      case "tool.woken":
+      case "action.result": {
+        const { parked } = before.turn?.calls.find(({ callId }) => callId === data.callId) ?? {}
+        if (parked?.runs.some(({ until }) => until !== undefined)) timers.cancel(commit, deadlineId(data.callId))
+        return
+      }
 
       case "session.completed":
         if (state.key !== undefined && before.status !== "completed")

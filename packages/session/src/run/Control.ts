@@ -1,11 +1,12 @@
 import { childOf, decodeJson } from "@evabus/core"
 import type { Delivery } from "@evabus/scheduler"
-import { commandsOf, type Control, takeable } from "../machine/Inputs.ts"
+import { type CancelInvocations, commandsOf, type Control, takeable } from "../machine/Inputs.ts"
 import type { Queues } from "../Queues.ts"
 import { wakeDraft } from "../Records.ts"
 import { backgroundReport, childResult } from "../tools/Subagents.ts"
 import { abandoned, cancelChildren } from "./Consequences.ts"
 import type { Live } from "./Live.ts"
+import type { ToolServices } from "./Work.ts"
 
 const childEnded = (live: Live, input: Extract<Control, { _tag: "ChildEnded" }>): void => {
   const { turn, queue, children } = live.state
@@ -42,10 +43,21 @@ const countCancelled = ({ state, spec }: Live, input: Control): number => {
   return input._tag === "Cancel" && !state.turn ? takeable(state, spec.turnPolicy) : 0
 }
 
+const cancelInvocations = async (
+  { agent, executor }: Live,
+  delivery: Delivery,
+  { seq, scopes }: CancelInvocations,
+  { invocations, journals }: ToolServices,
+): Promise<void> => {
+  const cancel = await executor.run(invocations.cancelAwaited(agent, seq, scopes))
+  delivery.end({ _tag: "Complete", change: (commit) => (cancel(commit), commit.write(journals.forget(agent, seq))) })
+}
+
 /** Applies an answer, a cancellation or an event from a parent or a subagent, at once, whatever the session is busy with. */
-export const control = (live: Live, delivery: Delivery, queues: Queues): Promise<void> => {
+export const control = (live: Live, delivery: Delivery, queues: Queues, services: ToolServices): Promise<void> => {
   const { entry } = delivery
-  const input = decodeJson<Control>(entry.json)
+  const input = decodeJson<Control | CancelInvocations>(entry.json)
+  if (input._tag === "CancelInvocations") return cancelInvocations(live, delivery, input, services)
   return live.withOrigins(
     () => countCancelled(live, input),
     () => {
@@ -53,6 +65,7 @@ export const control = (live: Live, delivery: Delivery, queues: Queues): Promise
       if (input._tag === "ChildEnded") childEnded(live, input)
       else if (input._tag === "Cancel") cancel(live, entry.seq)
       else if (!isStale(live, input, queues)) live.apply(input)
+      services.parked.sweep(live)
       // The delivery of a turn that waited for its model is suspended, and must end with the turn.
       const endsWait = (recovery ?? waiting) !== undefined && !live.state.turn
       const needsWaking = !live.onChange && (endsWait || commandsOf(live.state).length > 0)

@@ -151,10 +151,10 @@ export class Live implements Address {
     const { state, lineage } = this
     try {
       this.log.writer.record((commit) => {
-        for (const fact of facts) this.#advance(commit, fact)
+        for (const fact of facts) this.#advance(commit, fact, state)
         extra?.(commit)
         if (this.state.singleUse && this.state.turns > 0 && this.state.failed.length === 0 && this.isAtRest)
-          for (const fact of transition(this.state, END, settings).events) this.#advance(commit, fact)
+          for (const fact of transition(this.state, END, settings).events) this.#advance(commit, fact, this.state)
       })
     } catch (error) {
       // What is in memory must stay the fold of what is recorded.
@@ -207,14 +207,14 @@ export class Live implements Address {
   }
 
   /** Folds a fact of its own, and adds it to the commit with all that follows from it. */
-  #advance(commit: Commit, fact: SessionFact): void {
+  #advance(commit: Commit, fact: SessionFact, start: SessionState): void {
     const before = this.state
     this.state = foldSession(before, fact)
     if (fact.type === "turn.started") this.#follow(this.state)
     const draft = factDraft(this, fact, this.lineage)
     this.characters += draft.json.length
     commit.publish(draft)
-    this.code.consequences(commit, this, before, fact)
+    this.code.consequences(commit, this, before, fact, start)
     if (fact.type === "turn.completed" && this.#needsSnapshot()) this.#snapshot(commit, before.turn!.inputs.at(-1)!)
   }
 

@@ -20,6 +20,7 @@ import { Providers } from "../model/Providers.ts"
 import { Queues } from "../Queues.ts"
 import { controlTopic, messageTopic, wakeDraft, wakeTopic } from "../Records.ts"
 import { messageFrom, sharedParticipant } from "../Stored.ts"
+import { ParkedRuns } from "../tools/ParkedRuns.ts"
 import { AwaitedTurns } from "./AwaitedTurns.ts"
 import { makeConsequences } from "./Consequences.ts"
 import { control } from "./Control.ts"
@@ -58,7 +59,10 @@ const subscribers = Effect.fnUntraced(function* (
   const { name } = spec
   const [log, executor, generation, invocations] = yield* Effect.all([EventLog, Executor, Generation, Invocations])
   const code = { spec, generation, executor, consequences: yield* makeConsequences(spec) }
-  const toolServices = { invocations, journals: yield* Journals, actorTimers: yield* ActorTimers }
+  const parked = new ParkedRuns()
+  yield* Effect.addFinalizer(() => Effect.sync(() => parked.clear()))
+  const hasWorkflows = generation.program.actors.values().some(({ kind }) => kind === "workflow")
+  const toolServices = { parked, hasWorkflows, invocations, journals: yield* Journals, actorTimers: yield* ActorTimers }
   // Two copies of one session would each record a history of their own, so all generations share them.
   const sessions = yield* sharedParticipant(`sessions ${name}`, () => new LiveSessions(log, name))
   const providers = yield* Providers.shared
@@ -85,11 +89,12 @@ const subscribers = Effect.fnUntraced(function* (
       runs.delete(run)
       live.runs--
       noteWaiting(live)
+      parked.sweep(live)
     }
   }
   const runControl = (live: Live, delivery: Delivery): Promise<void> => {
     if (live.runs === 0) live.code = code
-    return control(live, delivery, queues).then(() => noteWaiting(live))
+    return control(live, delivery, queues, toolServices).then(() => noteWaiting(live))
   }
   const inSession = (work: typeof runTurn) => (delivery: Delivery) =>
     sessions.use(code, delivery.key, (live) => work(live, delivery))

@@ -4,6 +4,7 @@ import type { Change } from "@evabus/eventbus"
 import type { Delivery, Executor } from "@evabus/scheduler"
 import type { Input } from "../machine/Inputs.ts"
 import type { Providers } from "../model/Providers.ts"
+import type { ParkedRuns } from "../tools/ParkedRuns.ts"
 import type { Live } from "./Live.ts"
 
 /** What a tool's `ctx.invoke` and `ctx.emit` use. */
@@ -11,6 +12,9 @@ export interface ToolServices {
   readonly invocations: Invocations["Service"]
   readonly journals: Journals["Service"]
   readonly actorTimers: ActorTimers["Service"]
+  readonly parked: ParkedRuns
+  /** Without any, no tool can park, and so none is watched for what it does. */
+  readonly hasWorkflows: boolean
 }
 
 /** What a command is run with. */

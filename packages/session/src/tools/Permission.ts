@@ -109,7 +109,7 @@ export const judgeCall = async (work: Work, call: Call, tool: AnyTool, equipped:
       deadline: () => deadline,
       error: () => new EvaError({ kind: "timeout", message: `It gave no answer in ${timeoutMillis} ms.` }),
     }
-    const effects = new CallEffects(work, call.callId, "approval", ...part)
+    const effects = new CallEffects(work, call.callId, { part: ["approval", ...part] })
     let verdict: Verdict
     try {
       const own = watchedInput(input.value, input.given, inputSchema, missing)

@@ -1,4 +1,3 @@
-import { settled } from "@evabus/agent-runtime"
 import {
   type Call,
   type CallResult,
@@ -19,13 +18,13 @@ import { UNKNOWN, wasCutOff } from "../machine/Moves.ts"
 import { clip } from "../model/History.ts"
 import { StepContext } from "../model/StepContext.ts"
 import type { Live } from "../run/Live.ts"
-import { logFailure, type Outcome, supervised, synced, type Work } from "../run/Work.ts"
+import { logFailure, type Outcome, synced, type Work } from "../run/Work.ts"
 import { judgeCall } from "./Permission.ts"
 import { noteRepeat } from "./Repeats.ts"
 import { delegation } from "./Subagents.ts"
 import { type AnyTool, factsOf, Suspension } from "./Tool.ts"
-import { CallEffects } from "./ToolContext.ts"
 import { permittedInput, type ToolInput } from "./ToolInput.ts"
+import { ToolRun } from "./ToolRun.ts"
 
 const shown = ({ spec }: Pick<Live, "spec">, text: string): string => {
   const kept = clip(text, spec.limits.toolResultBytes)
@@ -116,51 +115,41 @@ const checkAgain = async (
 /** The command `RunTool`. The machine wants it only for a call whose permission is on record. */
 export const runTool = async (work: Work, callId: string): Promise<Outcome | undefined> => {
   const { live, signal, report } = work
-  const { executor } = live
   const findCall = (): Call | undefined => live.state.turn?.calls.find((call) => call.callId === callId)
   const finished = (result: CallResult): Outcome => ({ input: { _tag: "Finished", callId, result } })
   const call = findCall()!
-  const step = new StepContext(live, signal, false)
-
-  let checked: Awaited<ReturnType<typeof checkAgain>>
-  try {
-    checked = await checkAgain(work, call, step)
-  } catch (error) {
-    return finished(wasCutOff(live.state, call) ? UNKNOWN : failure(live, error, "did not run"))
+  const resumed = call.parked && work.toolServices.parked.take(live, callId)
+  const run = resumed ?? new ToolRun(work, call)
+  if (resumed) resumed.moveTo(work)
+  else {
+    let checked: Awaited<ReturnType<typeof checkAgain>>
+    try {
+      checked = await checkAgain(work, call, run.step)
+    } catch (error) {
+      return finished(wasCutOff(live.state, call) ? UNKNOWN : failure(live, error, "did not run"))
+    }
+    if ("decision" in checked) return { input: { _tag: "Rejudged", callId, ruling: checked } }
+    run.prepare(call.tool, checked.tool, checked.input.value)
   }
-  if ("decision" in checked) return { input: { _tag: "Rejudged", callId, ruling: checked } }
-  const { tool, input } = checked
-  if (!report({ _tag: "Start", callId, idempotent: tool.idempotent === true }) || findCall()?.phase !== "started")
-    return undefined
+  const { tool, effects } = run
+  const start = { _tag: "Start", callId, idempotent: tool.idempotent === true, resumes: run === resumed } as const
+  if (!report(start) || findCall()?.phase !== "started") return undefined
   await synced(work)
 
-  const effects = new CallEffects(work, callId)
-  const { timeoutMillis } = factsOf(tool)
-  const deadline = executor.now() + timeoutMillis
-  let timedOut: EvaError | undefined
-  const limit = {
-    deadline: () => deadline,
-    error: () =>
-      (timedOut = new EvaError({
-        kind: "timeout",
-        message: `It took longer than its timeout of ${timeoutMillis} ms.`,
-      })),
-  }
   // Any other tool would have an unknown outcome, so it keeps its chance of an answer.
   const outer = tool.idempotent ? AbortSignal.any([signal, effects.strandedSignal()]) : signal
   let output: unknown
   try {
-    output = await supervised(executor, outer, limit, async (inner) =>
-      settled(executor, tool.execute(input.value, effects.context(step.context, inner, call.tool)), () => inner),
-    )
+    output = await run.proceed(outer)
   } catch (error) {
     if (outer.aborted) return undefined
     const message = logFailure(live, `The tool ${call.tool} failed`, error)
-    const isUnknown = (timedOut ?? EvaError.from(error).context?.["outcome"] === "unknown") && !tool.idempotent
+    const isUnknown = (run.timedOut ?? EvaError.from(error).context?.["outcome"] === "unknown") && !tool.idempotent
     return finished(isUnknown ? { ...UNKNOWN, text: `${message} ${UNKNOWN.text}` } : failure(live, error, "failed"))
   } finally {
-    effects.end()
+    if (!run.isParked) effects.end()
   }
+  if (run.isParked) return undefined
 
   try {
     if (output instanceof Suspension) {

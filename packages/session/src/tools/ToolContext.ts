@@ -3,6 +3,7 @@ import {
   type Author,
   type CallOptions,
   Calls,
+  type CallSite,
   derivedId,
   type EmitOptions,
   Journal,
@@ -47,7 +48,8 @@ export class CallEffects {
   readonly outbox: Outbox
   readonly attached: FileSet
   usage: Usage | undefined
-  readonly #work: Work
+  #work: Work
+  readonly #site: (() => Partial<CallSite>) | undefined
   readonly #callId: string
   readonly #author: Author
   readonly #message: Entry
@@ -57,13 +59,19 @@ export class CallEffects {
   /** Resolves when all its invocations so far have settled, which each does once the turn has its place back. */
   #invoked: Promise<void> = Promise.resolve()
   #hasEnded = false
+  #hasLeft = false
   #stranded: AbortController | undefined
 
   /** `part` sets apart code other than the tool's own, which must not find the tool's invocations or be found by it. */
-  constructor(work: Work, callId: string, ...part: Array<string>) {
+  constructor(
+    work: Work,
+    callId: string,
+    { part = [], site }: { part?: Array<string>; site?: () => Partial<CallSite> },
+  ) {
     const { live } = work
     const { id, spec, state, generation } = live
     this.#work = work
+    this.#site = site
     this.#callId = callId
     this.attached = new FileSet(spec.limits.fileBytes)
     this.#operation = derivedId(id, callId, ...part)
@@ -124,8 +132,19 @@ export class CallEffects {
   end(): void {
     this.#hasEnded = true
     this.#calls?.end()
+    if (this.#calls?.awaiting.size && !this.#hasLeft) this.#work.awaitPlace(this.#invoked)
+    this.leave()
+  }
+
+  /** Leaves the command that it ran in, as when its call parks. */
+  leave(): void {
+    this.#hasLeft = true
     this.#work.draining.removeEventListener("abort", this.#abortIfStranded)
-    if (this.#calls?.awaiting.size) this.#work.awaitPlace(this.#invoked)
+  }
+
+  moveTo(work: Work): void {
+    this.#hasLeft = false
+    this.#work = work
   }
 
   /** A signal that aborts once the code awaits an invocation while the runtime stops, and so starts no callee. */
@@ -180,6 +199,12 @@ export class CallEffects {
     }
     const run = { actor: agent, seq, time, scope: operation, mayHaveRun: true }
     const journal = new Journal(executor, toolServices.journals, run, attempt)
-    return new Calls(toolServices.invocations, journal, { author, operation, delivery, holds: heldBy(live) })
+    return new Calls(toolServices.invocations, journal, {
+      author,
+      operation,
+      delivery,
+      holds: heldBy(live),
+      ...this.#site?.(),
+    })
   }
 }
