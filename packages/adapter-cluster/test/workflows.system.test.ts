@@ -65,3 +65,40 @@ test("waiting runs follow their keys from node to node, through a join, a kill a
   await c.eva.admin.prune({ rules: [{ maxAge: 0 }] })
   expect((await c.eva.runs.list({ status: "waiting" })).items).toMatchObject([{ seq: queued.seq }])
 })
+
+test("turns that wait for workflows go on after a join and a kill, and nobody is asked", async () => {
+  await using postgres = await startPostgres()
+  const database = await postgres.database()
+  const project = new Project({
+    "workflows/fulfil.ts": `import { defineWorkflow } from "evabus"
+      export default defineWorkflow({ run: async (_, ctx) => (await ctx.waitFor("shipped", "/shipped")).payload })`,
+    "agents/shop/instructions.md": "Order it.",
+    "agents/shop/agent.ts": `import { defineAgent, scriptedModel } from "evabus"
+      export default defineAgent({ on: "/go", model: scriptedModel([{ toolCalls: [{ name: "order", input: {} }] }, { text: "done" }]) })`,
+    "agents/shop/tools/order.ts": `import { defineTool } from "evabus"
+      export default defineTool({
+        description: "Orders.",
+        execute: async (input, ctx) => 2 * (await ctx.invoke({ target: { agent: "fulfil" }, input })),
+      })`,
+  })
+  const facts = ({ eva }: Node, type: string) =>
+    Array.fromAsync(eva.events({ pattern: `/eva/session/shop/${type}`, follow: false }), ({ payload }) => payload)
+  const each = (topic: string) => range(RUNS).map((n) => ({ topic, key: `k${n}`, payload: n }))
+
+  const a = await launch(project, "a", database)
+  await a.eva.publish(each("/go"))
+  await expect.poll(() => facts(a, "tool.waiting"), PATIENTLY).toHaveLength(RUNS)
+  const b = await launch(project, "b", database)
+  await expect
+    .poll(async () => (await b.eva.status()).nodes?.map(({ partitions }) => partitions.length > 0), PATIENTLY)
+    .toEqual([true, true])
+  await b.eva.publish(each("/shipped").slice(RUNS / 2))
+  await expect.poll(() => facts(b, "turn.completed"), PATIENTLY).toHaveLength(RUNS / 2)
+  a.child.kill("SIGKILL")
+  await b.eva.publish(each("/shipped").slice(0, RUNS / 2))
+  await expect.poll(() => facts(b, "turn.completed"), PATIENTLY).toHaveLength(RUNS)
+  expect(await facts(b, "action.result")).toEqual(
+    expect.arrayContaining(range(RUNS).map((n) => expect.objectContaining({ output: 2 * n }))),
+  )
+  expect((await b.eva.runs.list()).items).toHaveLength(RUNS)
+})

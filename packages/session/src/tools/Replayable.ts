@@ -4,7 +4,7 @@ import { AsyncLocalStorage, createHook } from "node:async_hooks"
 const running = new AsyncLocalStorage<Replayable | undefined>()
 
 /** The kinds of asynchronous resource that only put work off, and reach nothing outside the process. */
-const INERT = new Set(["PROMISE", "Microtask", "TickObject"])
+const INERT = new Set(["PROMISE", "Microtask", "TickObject", "effect/Fiber"])
 
 /** It slows every promise, so it is enabled only from an entry into a tool's code until that code next waits. */
 const hook = createHook({ init: (_id, type) => (INERT.has(type) ? undefined : running.getStore()?.refute()) })

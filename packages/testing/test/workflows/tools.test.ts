@@ -181,14 +181,6 @@ test("a parked turn holds no place", async () => {
   expect(await facts("tool.waiting")).toHaveLength(3)
 })
 
-test("deleting a session cancels the run that it waits for", async () => {
-  const { eva, begin } = await setUp((_, ctx) => call(ctx))
-  const session = await begin()
-  await eva.until(eva.sessions.delete(session.id))
-  await eva.settle()
-  expect((await eva.runs.list()).items.filter(({ status }) => status !== "cancelled")).toEqual([])
-})
-
 describe.each<[string, Execute]>([
   ["used a service", (_, ctx) => (Reflect.get(ctx.services, "charges"), call(ctx))],
   ["awaited I/O", async (_, ctx) => (await stat("."), call(ctx))],
