@@ -1,4 +1,6 @@
+import { derivedId } from "@evabus/agent-runtime"
 import { childOf, decodeJson } from "@evabus/core"
+import type { Change } from "@evabus/eventbus"
 import type { Delivery } from "@evabus/scheduler"
 import { type CancelInvocations, commandsOf, type Control, takeable } from "../machine/Inputs.ts"
 import type { Queues } from "../Queues.ts"
@@ -53,18 +55,32 @@ const cancelInvocations = async (
   delivery.end({ _tag: "Complete", change: (commit) => (cancel(commit), commit.write(journals.forget(agent, seq))) })
 }
 
+const cancellationOfCalls = async (live: Live, { invocations }: ToolServices): Promise<Change | undefined> => {
+  const { turn } = live.state
+  const scopes = turn?.calls.flatMap(({ phase, callId }) => (phase === "done" ? [] : derivedId(live.id, callId)))
+  if (!scopes?.length) return undefined
+  return live.executor.run(invocations.cancelAwaited(live.agent, live.entryOf(turn!.inputs[0]!).seq, scopes))
+}
+
 /** Applies an answer, a cancellation or an event from a parent or a subagent, at once, whatever the session is busy with. */
-export const control = (live: Live, delivery: Delivery, queues: Queues, services: ToolServices): Promise<void> => {
+export const control = async (
+  live: Live,
+  delivery: Delivery,
+  queues: Queues,
+  services: ToolServices,
+): Promise<void> => {
   const { entry } = delivery
   const input = decodeJson<Control | CancelInvocations>(entry.json)
   if (input._tag === "CancelInvocations") return cancelInvocations(live, delivery, input, services)
+  // A session that has ended may be erased at once, with its journals and its `CancelInvocations`.
+  const cancelAwaited = input._tag === "End" && live.state.turn ? await cancellationOfCalls(live, services) : undefined
   return live.withOrigins(
     () => countCancelled(live, input),
     () => {
       const { recovery, waiting } = live.state.turn ?? {}
       if (input._tag === "ChildEnded") childEnded(live, input)
       else if (input._tag === "Cancel") cancel(live, entry.seq)
-      else if (!isStale(live, input, queues)) live.apply(input)
+      else if (!isStale(live, input, queues)) live.apply(input, cancelAwaited)
       services.parked.sweep(live)
       // The delivery of a turn that waited for its model is suspended, and must end with the turn.
       const endsWait = (recovery ?? waiting) !== undefined && !live.state.turn
