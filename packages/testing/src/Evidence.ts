@@ -54,6 +54,10 @@ export interface Answer {
   readonly output: unknown
 }
 
+/** The same for the emits of one workflow's run that have one payload. */
+export const emitId = (source: string, cause: string | undefined, payload: unknown): string =>
+  JSON.stringify([source, cause, payload ?? null])
+
 /** Something that is not in the log, and where it falls among the events. */
 export interface Note {
   readonly time: number
@@ -71,6 +75,10 @@ export class Evidence {
   readonly answers: Array<Answer> = []
   /** By idempotency key. `began` may have had its effect, and `recorded` has given its result to a handler. */
   readonly steps = new Map<string, { readonly actor: string; readonly state: "began" | "recorded" }>()
+  /** By `emitId`, and then by the part of the run that made them, the most such emits that one attempt made. */
+  readonly emits = new Map<string, Map<unknown, number>>()
+  /** By run, how often its code has called `ctx.restart`. */
+  readonly restarts = new Map<string, number>()
   /** The violations that are noticed as they happen. The checkers find the others afterwards. */
   readonly violations: Array<Violation> = []
   outcomes = 0

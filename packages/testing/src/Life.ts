@@ -98,13 +98,16 @@ export class Life {
     return wait.finally(() => this.#excused--)
   }
 
-  /**
-   * Counts a delivery as running until it ends, or until it waits for another delivery. For code that has no wrapper.
-   */
+  /** Counts a delivery as running until it ends, except while it waits. For code that does not report its own waits. */
   follow(delivery: Delivery): void {
     const waiting = delivery.waiting.bind(delivery)
     this.#working.add(delivery)
     delivery.waiting = () => (this.#working.delete(delivery), waiting())
+    const yieldPlace = delivery.yieldPlace.bind(delivery)
+    delivery.yieldPlace = () => {
+      const reclaim = yieldPlace()
+      return (resume) => reclaim(() => (this.activity++, this.#working.add(delivery), resume()))
+    }
   }
 
   /** Gives back what users' code answered, and counts that code as at work until it settles or `signal` aborts. */

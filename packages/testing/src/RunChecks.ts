@@ -18,6 +18,7 @@ import {
 import { checkLog } from "./LogChecks.ts"
 import { brief } from "./Outside.ts"
 import { sessionsIn, waitingKeys } from "./SessionChecks.ts"
+import { checkWaiting, checkWorkflows } from "./WorkflowChecks.ts"
 import type { Running } from "./World.ts"
 
 export const showViolations = (violations: ReadonlyArray<Violation>): string =>
@@ -133,6 +134,7 @@ export const checkRun = async (
     ...checkEmitted(outcomes, events, clock.now, status.timers),
     ...checkAnswers(evidence.answers, events),
     ...checkToolRuns(evidence.toolRuns, events),
+    ...checkWorkflows(evidence, outcomes, events),
   ]
 
   const done = new Set(outcomes.map(({ subscription, seq }) => `${subscription} ${seq}`))
@@ -141,7 +143,7 @@ export const checkRun = async (
       .receivers(event)
       .flatMap((name) => (done.has(`${name} ${event.seq}`) ? [] : [{ name, seq: event.seq, key: event.key }])),
   )
-  for (const { name, backlog, blockedKeys, deadLetters } of status.subscriptions) {
+  for (const { name, state, backlog, waiting = 0, blockedKeys, deadLetters } of status.subscriptions) {
     if (program.actors.get(name)?.kind === "worker") continue
     const { onDead } = subscriptions.subscriber(name) ?? {}
     const missing = owed.filter((each) => each.name === name)
@@ -150,12 +152,14 @@ export const checkRun = async (
     const isParked = parked.size > 0 && missing.every(({ key }) => key !== undefined && parked.has(key))
     const isHeld = blockedKeys > 0 && deadLetters > 0 && onDead === "hold"
     // A held letter that is dropped leaves no outcome.
-    const isLost = onDead !== "hold" && missing.length > backlog
+    const isLost = onDead !== "hold" && missing.length > backlog + waiting
     if (isLost || (finished && backlog > 0 && !isHeld && !isParked))
       found.push({
         rule: "nothing disappears",
         message: `${name} never finished ${missing.map(({ seq }) => `#${seq}`).join(", ") || "its backlog"}.`,
       })
+    else if (finished && waiting > 0 && state === "active")
+      for (const { seq } of missing) found.push(...checkWaiting(await runtime.runs.get(`${name}:${seq}`), clock.now))
   }
   return found
 }

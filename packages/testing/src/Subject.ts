@@ -8,6 +8,7 @@ import { join } from "node:path"
 import type { Life } from "./Life.ts"
 import { refit, type Stubs } from "./Stubs.ts"
 import { watchActor, watchModel, watchTool } from "./Watch.ts"
+import { watchWorkflow } from "./WatchWorkflow.ts"
 
 /** What is tested: definitions as `createRuntime` takes them, or a project's folder. */
 export type Definitions<A extends Actors = Actors> = Stubs &
@@ -34,18 +35,26 @@ export interface Subject {
   life: Life | undefined
 }
 
+/** What is malformed is passed on as it is, for the runtime to report. */
+const mapNamed = <A>(
+  named: Readonly<Record<string, A>> | undefined,
+  change: (name: string, value: A) => A,
+): Readonly<Record<string, A>> | undefined =>
+  Predicate.isObject(named)
+    ? Object.fromEntries(Object.entries(named).map(([name, value]) => [name, change(name, value)]))
+    : named
+
 export const prepare = async ({ models, tools, ...options }: Definitions): Promise<Subject> => {
   if ("data" in options) throw invalid("A test's store is in memory, so it takes no data folder.")
   const wrapped = new Set<string>()
   const current = (): Life => subject.life!
   const setup = await setUp(
     { token: "test-token", ...options, data: scratchFolder() } satisfies RuntimeOptions,
-    (loaded) => {
-      if (!Predicate.isObject(loaded.actors)) return loaded
-      for (const name of Object.keys(loaded.actors)) wrapped.add(name)
-      const actors = Object.entries(loaded.actors).map(([name, actor]) => [name, watchActor(current, name, actor)])
-      return { ...loaded, actors: Object.fromEntries(actors) }
-    },
+    ({ actors, workflows, ...loaded }) => ({
+      ...loaded,
+      actors: mapNamed(actors, (name, actor) => (wrapped.add(name), watchActor(current, name, actor))),
+      workflows: mapNamed(workflows, (name, workflow) => watchWorkflow(current, name, workflow)),
+    }),
   )
   refit(
     setup.agents,

@@ -1,76 +1,19 @@
-import {
-  type ActorContext,
-  type ActorDefinition,
-  type AnyActor,
-  type CallOptions,
-  type Invoke,
-  isActor,
-  listOf,
-  type StepContext,
-} from "@evabus/agent-runtime"
-import { decodeJson, EvaError, handled, isEvaError } from "@evabus/core"
+import { type ActorContext, type ActorDefinition, type AnyActor, isActor, listOf } from "@evabus/agent-runtime"
+import { EvaError } from "@evabus/core"
 import { type Change, type Commit, type Draft, EventLog } from "@evabus/eventbus"
 import { type Delivery, type Subscriber, Timers } from "@evabus/scheduler"
 import type { AnyTool, Model } from "@evabus/session"
 import * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
-import * as Result from "effect/Result"
 import { type Mark, type Outcome, outcomes } from "./Evidence.ts"
 import { forever, type Life } from "./Life.ts"
 import { diagnoseHistory } from "./SessionChecks.ts"
+import { watchInvoke, watchSteps } from "./WatchCalls.ts"
 
 // Wrappers around what the runtime is given. They gather evidence, let faults in, and change nothing else.
 
 /** Gives the current run of the process. */
 export type Current = () => Life
-
-const watchSteps = (life: Life, actor: string, step: ActorContext["step"]): ActorContext["step"] => {
-  const { steps, violations } = life.around.evidence
-  const watchedStep: ActorContext["step"] = async (name, code, options) => {
-    let key: string | undefined
-    const watched = (context: StepContext): ReturnType<typeof code> => {
-      if (life.dead) return forever()
-      const before = steps.get((key = context.idempotencyKey))?.state
-      if (before === "recorded" || (before && !options?.idempotent)) {
-        const message = `Step "${name}" of ${actor} ran again after it had ${before === "began" ? "begun" : "finished"}.`
-        violations.push({ rule: "a step or tool never runs twice by accident", message })
-      }
-      steps.set(key, { actor, state: "began" })
-      life.note(`step "${name}" of ${actor}`)
-      // A step that throws says that it had no effect.
-      const threw = (): void => void steps.delete(context.idempotencyKey)
-      try {
-        const answer = code(context)
-        if (Effect.isEffect(answer)) return Effect.onError(life.onOwnClock(answer), () => Effect.sync(threw))
-        if (Predicate.isPromiseLike(answer)) answer.then(undefined, threw)
-        return answer
-      } catch (error) {
-        threw()
-        throw error
-      }
-    }
-    const result = await step(name, typeof code === "function" ? watched : code, options)
-    // The handler gets the result before it is synced. A crash in between leaves the step's outcome unknown.
-    const recorded = (outcome: unknown): unknown => isEvaError(outcome) || steps.set(key!, { actor, state: "recorded" })
-    if (key !== undefined) life.log?.writer.record(undefined, recorded)
-    return result
-  }
-  return (...given) => handled(watchedStep(...given))
-}
-
-const watchInvoke =
-  (life: Life, caller: string, invoke: Invoke) =>
-  (request: CallOptions, options?: { readonly signal?: AbortSignal }): Promise<unknown> => {
-    // An invocation waits for other work on the bus, so it must not keep the test from settling.
-    const answer = life.excuse(invoke(request, options))
-    if (request?.name !== undefined || request?.replyTo !== undefined) return handled(answer)
-    // Copies, since the handler may change either.
-    const input = Result.try(() => decodeJson(JSON.stringify(request.input ?? null)))
-    const note = (output: unknown): unknown =>
-      life.around.evidence.answers.push({ caller, input: Result.getOrNull(input), output: structuredClone(output) })
-    answer.then(note, () => {})
-    return answer
-  }
 
 export const watchActor = (current: Current, name: string, actor: AnyActor): AnyActor => {
   // What is malformed is passed on as it is, for the runtime to report.
@@ -84,7 +27,7 @@ export const watchActor = (current: Current, name: string, actor: AnyActor): Any
       if (life.dead) return forever()
       Object.defineProperties(ctx, {
         step: { value: watchSteps(life, name, ctx.step) },
-        invoke: { value: watchInvoke(life, `actor:${name}`, ctx.invoke) },
+        invoke: { value: watchInvoke(life, `actor:${name}`, ctx.invoke, true) },
       })
       return life.track(code.call(actor.options, input, ctx), ctx.signal)
     }
@@ -99,7 +42,7 @@ export const watchTool = (current: Current, name: string, tool: AnyTool): AnyToo
     if (life.dead) return forever()
     const run = { sessionId: ctx.session.id, callId: ctx.callId, tool: name, idempotent: tool.idempotent === true }
     life.around.evidence.toolRuns.push({ ...run, head: life.head })
-    Object.defineProperty(ctx, "invoke", { value: watchInvoke(life, `agent:${ctx.session.agent}`, ctx.invoke) })
+    Object.defineProperty(ctx, "invoke", { value: watchInvoke(life, `agent:${ctx.session.agent}`, ctx.invoke, true) })
     return life.track(tool.execute(input, ctx), ctx.abortSignal)
   },
 })
@@ -152,6 +95,7 @@ const watchDelivery = (life: Life, { name, ordered }: Subscriber, delivery: Deli
   }
   const end = delivery.end.bind(delivery)
   delivery.end = (result) => {
+    if (result._tag === "Suspend" && Array.isArray(result.wake)) life.note(`${name} on #${entry.seq} waits on disk`)
     if (result._tag !== "Complete") return end(result)
     const change: Change = (commit) => {
       const [events, timers] = [new Array<Mark>(), new Array<Outcome["timers"][number]>()]
@@ -197,7 +141,7 @@ const watchSubscriber = (life: Life, subscriber: Subscriber, isWrapped: boolean)
   }
 }
 
-/** `isWrapped` says that the actor's handlers, tools and models report their own waits. A hook's handler does not. */
+/** `isWrapped` says that the actor's handlers, tools and models report their own waits. Of a hook or a workflow, the delivery does. */
 export const watchDefinition = (life: Life, definition: ActorDefinition, isWrapped: boolean): ActorDefinition =>
   definition.kind === "worker"
     ? definition

@@ -194,7 +194,7 @@ export class World<S extends object = object> implements Surroundings {
     return promise
   }
 
-  /** Lets time pass until every mailbox is empty, and the timers that are due within `horizonMillis` have fired. */
+  /** Lets time pass until every mailbox is empty, and the timers, sleeps and time-outs within `horizonMillis` are over. */
   async finish(horizonMillis: number): Promise<void> {
     const horizon = this.clock.now + horizonMillis
     const { actors } = this.#subject.setup.program
@@ -206,7 +206,9 @@ export class World<S extends object = object> implements Surroundings {
       const status = await (await this.running()).runtime.status().catch(() => undefined)
       // The runtime crashed in the meantime.
       if (!status) continue
-      const isTimerDue = status.timers > 0 && this.clock.next <= horizon && ticks < MAX_TICKS / 2
+      // A run that waits in memory has no stored timer yet.
+      const hasTimers = status.timers > 0 || status.subscriptions.some(({ waiting = 0 }) => waiting > 0)
+      const isTimerDue = hasTimers && this.clock.next <= horizon && ticks < MAX_TICKS / 2
       if (!isTimerDue && !hasBacklog(status)) return
       this.clock.tick()
     }

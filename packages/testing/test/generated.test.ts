@@ -20,7 +20,7 @@ test("generated programs do what the model says, under every kind of fault", asy
 })
 
 test("a crash while a replay reads its answers leaves no unhandled rejection", async () => {
-  expect(await soak({ first: 6802, seeds: 1, shrinkMillis: 0 })).toMatchObject({ runs: 1 })
+  expect(await soak({ first: 6802, seeds: 1, without: ["workflows"], shrinkMillis: 0 })).toMatchObject({ runs: 1 })
 })
 
 test("two keys that await each other both finish, once the one that failed is retried", async () => {
@@ -48,9 +48,9 @@ test("programs use every op and way to cancel, call back into a full node, and w
         jobsOf(program).some((each) => each.node === name && awaitedBy(each).some(({ node }) => node === name)),
     ),
   )
-  expect(new Set(ops.map(({ op }) => op)).size).toBe(8)
+  expect(new Set(ops.map(({ op }) => op)).size).toBe(12)
   expect(new Set(cancels)).toEqual(new Set(["signal", "id", "operator"]))
-  expect(new Set(reentered.map(({ kind }) => kind))).toEqual(new Set(["actor", "agent"]))
+  expect(new Set(reentered.map(({ kind }) => kind))).toEqual(new Set(["actor", "agent", "workflow"]))
   expect(programs.some((program) => expectedOf(program).hasKeyCycle)).toBe(true)
 })
 

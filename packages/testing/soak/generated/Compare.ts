@@ -1,11 +1,12 @@
 import type { DeadLetter, Event, InvokeResponse } from "@evabus/runtime"
 import type { TestRuntime } from "@evabus/testing"
 import { isDeepStrictEqual } from "node:util"
+import { compareFlows } from "./CompareFlows.ts"
 import { decoded } from "./Interpret.ts"
 import { type Expected, expectedOf, matches } from "./Model.ts"
 import { opsOfToolCall } from "./Nodes.ts"
 import type { Observer } from "./Observer.ts"
-import { DONE_TOPIC, type Output, type Program, REPLY_TOPIC } from "./Program.ts"
+import { DONE_TOPIC, flatten, type Op, type Output, type Program, REPLY_TOPIC } from "./Program.ts"
 
 // Holds a finished run against the model. Each problem begins with its kind, and then a colon.
 
@@ -32,6 +33,8 @@ const factsOf = (events: ReadonlyArray<Event>): Facts => {
   const jobOfRequest = new Map(requests.map(({ requestId, payload }) => [requestId, payload]))
   const responses = events.filter((event) => event.requestId && !isRequest(event)) as Array<Stored<InvokeResponse>>
   const finishes = events.flatMap((event) => {
+    if (/^\/eva\/run\/.*\/completed$/u.test(event.topic))
+      return [{ ...event, payload: (event.payload as unknown as { output: Output }).output }]
     if (event.topic !== DONE_TOPIC) return []
     // An actor emits its output, and an agent's `reply` wraps its output in a response.
     const payload = event.payload as unknown as Output | InvokeResponse
@@ -49,13 +52,17 @@ const factsOf = (events: ReadonlyArray<Event>): Facts => {
   }
 }
 
-function* compareJobs({ jobs }: Expected, { finishes }: Facts, isAgent: (job: unknown) => boolean): Generator<string> {
+function* compareJobs(
+  { jobs }: Expected,
+  { finishes }: Facts,
+  emitsEarly: (job: unknown) => boolean,
+): Generator<string> {
   const byJob = Map.groupBy(finishes, ({ payload }) => payload.job)
   for (const [id, { job, output, isCertain, emittedBy }] of jobs) {
     const own = byJob.get(id) ?? []
     const isDue = isCertain || (emittedBy !== undefined && byJob.has(emittedBy.id))
-    // A tool's events are published with its result, though its turn may be cancelled later.
-    const isBarred = emittedBy !== undefined && !isDue && !isAgent(emittedBy.id)
+    // A tool's or a workflow's events are published on the way, though the turn or the run may be cancelled later.
+    const isBarred = emittedBy !== undefined && !isDue && !emitsEarly(emittedBy.id)
     if (own.length > (isBarred ? 0 : 1) || (isDue && own.length === 0))
       yield `Wrong number of outcomes: ${id} finished ${own.length} times.`
     for (const { payload, key } of own) {
@@ -103,6 +110,8 @@ function* compareInvocations({ jobs }: Expected, facts: Facts, observer: Observe
   }
 }
 
+const mayThrow = (op: Op): boolean => ["throw", "break", "call"].includes(op.op) || "flaky" in op
+
 function* compareEffects({ jobs, steps }: Expected, facts: Facts, observer: Observer): Generator<string> {
   const byStep = Map.groupBy(observer.effects, ({ step }) => step)
   const allowedAgain = observer.allowedAgain.flatMap((input) => opsOfToolCall(input, (id) => jobs.get(id)!.job))
@@ -112,11 +121,14 @@ function* compareEffects({ jobs, steps }: Expected, facts: Facts, observer: Obse
       ({ event, error }) => event.payload === job.id && error.context?.["outcomeUnknown"],
     )
     const allowed = 1 + unknown.length + allowedAgain.filter((op) => op === step).length
-    if (!step.idempotent && runs.length > allowed) yield `Effect repeated: ${step.id} ran ${runs.length} times.`
+    // A step that was undone runs again under a new key. A failure that no code heard of is tried again.
+    const byKey = [...Map.groupBy(runs, ({ idempotencyKey }) => idempotencyKey).values()]
+    const mayRepeat = step.idempotent || (step.fails && flatten(job.ops).some(mayThrow))
+    if (!mayRepeat && byKey.some(({ length }) => length > allowed))
+      yield `Effect repeated: ${step.id} ran ${runs.length} times.`
     if (runs.length === 0 && isAwaited && facts.finishes.some(({ payload }) => payload.job === job.id))
       yield `Effect missing: ${job.id} finished without ${step.id}.`
-    if (new Set(runs.map(({ idempotencyKey }) => idempotencyKey)).size > 1)
-      yield `Idempotency key changed: ${step.id} ran under several.`
+    if (byKey.length > 1 && !step.undo) yield `Idempotency key changed: ${step.id} ran under several.`
     const cancelled = facts.responses.get(job.id)?.find(({ payload }) => payload.status === "cancelled")
     if (cancelled && runs.some(({ time }) => time > cancelled.time + CANCEL_WITHIN_MILLIS))
       yield `Cancellation ignored: ${step.id} ran long after ${job.id} was cancelled.`
@@ -127,7 +139,8 @@ function* compareEffects({ jobs, steps }: Expected, facts: Facts, observer: Obse
 function* compareLetters({ hasKeyCycle }: Expected, { letters }: Facts): Generator<string> {
   for (const { error, event } of letters) {
     const isExpected =
-      /^(?:Broken on purpose|Outcome unknown):/u.test(error.message) || (hasKeyCycle && isDeadlock(error))
+      /(?:^|failed\. (?:Item \d+: )?)(?:Broken on purpose|Outcome unknown):/u.test(error.message) ||
+      (hasKeyCycle && isDeadlock(error))
     if (!isExpected)
       yield `Unexpected dead letter: ${show(event.payload)} failed with ${error.kind}, "${error.message}"`
   }
@@ -157,16 +170,18 @@ const compareStates = async (
 
 export const compare = async (eva: TestRuntime, observer: Observer, program: Program): Promise<Array<string>> => {
   const expected = expectedOf(program)
-  const agents = new Set(program.nodes.filter(({ kind }) => kind === "agent").map(({ name }) => name))
-  const isAgent = (job: unknown): boolean =>
-    typeof job === "string" && agents.has(expected.jobs.get(job)?.job.node ?? "")
-  const facts = factsOf(await eva.published())
+  const early = new Set(program.nodes.filter(({ kind }) => kind !== "actor").map(({ name }) => name))
+  const emitsEarly = (job: unknown): boolean =>
+    typeof job === "string" && early.has(expected.jobs.get(job)?.job.node ?? "")
+  const events = await eva.published()
+  const facts = factsOf(events)
   return [
     ...observer.problems,
     ...compareLetters(expected, facts),
-    ...compareJobs(expected, facts, isAgent),
+    ...compareJobs(expected, facts, emitsEarly),
     ...compareInvocations(expected, facts, observer),
     ...compareEffects(expected, facts, observer),
+    ...compareFlows(program, expected, events, observer),
     ...(await compareStates(eva, program, expected, facts)),
   ]
 }

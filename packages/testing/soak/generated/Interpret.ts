@@ -1,4 +1,4 @@
-import { type ActorContext, EvaError, type InvokeResponse, isEvaError } from "@evabus/runtime"
+import { type ActorContext, EvaError, type InvokeResponse, isEvaError, type StepContext } from "@evabus/runtime"
 import { isDeepStrictEqual } from "node:util"
 import type { Activity, Observer } from "./Observer.ts"
 import { type Call, type Node, type Op, REPLY_TOPIC, type Step, topicOf } from "./Program.ts"
@@ -16,31 +16,42 @@ export type Context = Pick<ActorContext, "emit" | "invoke" | "step" | "cancel" |
   readonly now?: () => number
 }
 
+export const unavailable = (): never => {
+  throw new Error("This kind of node cannot do this op.")
+}
+
 /** Set beside each timer and cancelled by it, so that it must never fire. */
 export const watchdogOf = (job: string): string => `watchdog-${job}`
 
 /** An agent answers with JSON as text. */
 export const decoded = (output: unknown): unknown => (typeof output === "string" ? JSON.parse(output) : output)
 
+export const requestOf = ({ job, name, byTopic }: Call) => ({
+  target: byTopic ? { topic: topicOf(job.node) } : { agent: job.node },
+  key: job.key,
+  input: job.id,
+  name,
+})
+
 /** Carries out ops, for one attempt of a handler or one run of a tool. */
 export class Interpreter {
-  readonly #observer: Observer
+  protected readonly observer: Observer
   readonly #node: Node
   readonly #ctx: Context
   readonly #activity: Activity
 
   constructor(observer: Observer, node: Node, ctx: Context, holder: unknown) {
-    this.#observer = observer
+    this.observer = observer
     this.#node = node
     this.#ctx = ctx
     this.#activity = { holder, signal: ctx.signal, awaiting: 0 }
   }
 
   async run(ops: ReadonlyArray<Op>): Promise<Array<unknown>> {
-    const underWay = this.#observer.underWay(this.#ctx.services, this.#node).add(this.#activity)
-    this.#observer.checkConcurrency(this.#ctx.services, this.#node)
+    const underWay = this.observer.underWay(this.#ctx.services, this.#node).add(this.#activity)
+    this.observer.checkConcurrency(this.#ctx.services, this.#node)
     try {
-      return await this.#sequence(ops)
+      return await this.sequence(ops)
     } finally {
       underWay.delete(this.#activity)
       const { holder, awaiting } = this.#activity
@@ -48,25 +59,25 @@ export class Interpreter {
     }
   }
 
-  async #sequence(ops: ReadonlyArray<Op>): Promise<Array<unknown>> {
+  protected async sequence(ops: ReadonlyArray<Op>): Promise<Array<unknown>> {
     const values: Array<unknown> = []
-    for (const op of ops) values.push((await this.#op(op)) ?? null)
+    for (const op of ops) values.push((await this.op(op)) ?? null)
     return values
   }
 
-  async #op(op: Op): Promise<unknown> {
+  protected async op(op: Op): Promise<unknown> {
     const ctx = this.#ctx
     switch (op.op) {
       case "step":
-        return this.#step(op)
+        return ctx.step(op.name, this.codeOf(op), { idempotent: op.idempotent })
       case "call":
         return this.#call(op)
       case "all":
-        return Promise.all(op.branches.map((branch) => this.#sequence(branch)))
+        return Promise.all(op.branches.map((branch) => this.sequence(branch)))
       case "race": {
-        const entrants = op.entrants.map((each) => this.#op(each))
+        const entrants = op.entrants.map((each) => this.op(each))
         const winner = await Promise.race(entrants)
-        await Promise.all([this.#expectSame(op.id, winner), ...(op.awaitsLosers ? entrants : [])])
+        await Promise.all([this.expectSame(op.id, winner), ...(op.awaitsLosers ? entrants : [])])
         return winner
       }
       case "emit":
@@ -79,38 +90,44 @@ export class Interpreter {
         if (ctx.attempt <= op.attempts) throw new Error("Not yet.")
         return null
       case "break":
-        if (this.#observer.repaired.has(op.id)) return null
+        if (this.observer.repaired.has(op.id)) return null
         throw new EvaError({ kind: "invalid_argument", message: `Broken on purpose: ${op.id}` })
+      case "sleep":
+      case "wait":
+      case "map":
+      case "restart":
+        throw new Error(`Only a workflow can ${op.op}.`)
     }
   }
 
-  #step({ id, name, millis, idempotent, flaky }: Step): Promise<string> {
-    const { services, step } = this.#ctx
-    const { thrown } = this.#observer
-    const code = async ({ idempotencyKey }: { readonly idempotencyKey: string }): Promise<string> => {
+  protected codeOf({ id, millis, flaky, fails }: Step): (step: Pick<StepContext, "idempotencyKey">) => Promise<string> {
+    const { services } = this.#ctx
+    const { thrown, effects } = this.observer
+    return async ({ idempotencyKey }) => {
       const throws = flaky && !thrown.has(id) && thrown.add(id)
       if (!throws) await services.act(id, idempotencyKey)
       if (millis > 0) await services.sleep(millis)
       if (throws) throw new Error(`Flaky: ${id}`)
+      if (fails) throw new Error(`Fails: ${id}`)
+      effects.findLast(({ step }) => step === id)!.endedBefore = effects.length
       return id
     }
-    return step(name, code, { idempotent })
   }
 
   /** Records a race's winner and the time in a step, and holds every later attempt to them. */
-  async #expectSame(race: string, winner: unknown): Promise<void> {
+  protected async expectSame(race: string, winner: unknown): Promise<void> {
     const { now, step } = this.#ctx
     if (!now) return
     const seen = { winner, now: now() }
     const first = await step(race, () => seen, { idempotent: true })
     if (!isDeepStrictEqual(first, seen))
-      this.#observer.problems.push(`A replay differs: ${race} gave ${JSON.stringify([first, seen])}.`)
+      this.observer.problems.push(`A replay differs: ${race} gave ${JSON.stringify([first, seen])}.`)
   }
 
-  async #call({ job, name, byTopic, replyTo, cancel }: Call): Promise<unknown> {
+  async #call(call: Call): Promise<unknown> {
+    const { job, replyTo, cancel } = call
     const ctx = this.#ctx
-    const target = byTopic ? { topic: topicOf(job.node) } : { agent: job.node }
-    const request = { target, key: job.key, input: job.id, name }
+    const request = requestOf(call)
     if (replyTo) {
       const { status, requestId } = await ctx.invoke({ ...request, replyTo: REPLY_TOPIC })
       if (!cancel) return status
@@ -122,21 +139,21 @@ export class Interpreter {
     const controller = new AbortController()
     let abortedAt: number | undefined
     const abort = (): void => {
-      abortedAt = this.#observer.now()
+      abortedAt = this.observer.now()
       controller.abort()
     }
     if (cancel?.by === "signal") void ctx.services.sleep(cancel.afterMillis).then(abort)
     this.#activity.awaiting++
     try {
       const output = decoded(await ctx.invoke(request, { signal: controller.signal }))
-      if (abortedAt !== undefined) this.#observer.abortedInVain.push({ job: job.id, time: abortedAt })
+      if (abortedAt !== undefined) this.observer.abortedInVain.push({ job: job.id, time: abortedAt })
       return output
     } catch (error) {
       if (cancel && isEvaError(error) && error.kind === "cancelled") return "cancelled"
       throw error
     } finally {
       this.#activity.awaiting--
-      this.#observer.checkConcurrency(ctx.services, this.#node)
+      this.observer.checkConcurrency(ctx.services, this.#node)
     }
   }
 }

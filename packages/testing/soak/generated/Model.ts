@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from "node:util"
-import { awaitedBy, type Job, jobsOf, type Op, type Program, type Step } from "./Program.ts"
+import { awaitedBy, dropsRuns, type Job, jobsOf, type Op, type Program, type Step } from "./Program.ts"
 
 // What must come out of a program, whatever the faults, the load and the order. It knows nothing of the runtime.
 
@@ -37,6 +37,8 @@ export interface ExpectedStep {
   readonly job: Job
   /** Whether it has had its effect by the time that its job finishes. */
   readonly isAwaited: boolean
+  /** Whether a restart follows it, after which it is not undone. */
+  readonly isBeforeRestart: boolean
 }
 
 export interface Expected {
@@ -48,7 +50,7 @@ export interface Expected {
 
 const hasKeyCycle = (program: Program): boolean => {
   const isUnordered = ({ node }: Job): boolean =>
-    program.nodes.some(({ name, unordered }) => name === node && unordered)
+    program.nodes.some(({ name, unordered, overlap }) => name === node && (unordered || overlap === "allow"))
   const mailboxOf = (job: Job): string => (isUnordered(job) ? job.id : `${job.node} ${job.key}`)
   let waits = jobsOf(program).flatMap((job) => awaitedBy(job).map((callee) => [mailboxOf(job), mailboxOf(callee)]))
   // A wait for a mailbox that waits for nothing will end. What is left when there are no more of those is a cycle.
@@ -64,15 +66,40 @@ export const expectedOf = (program: Program): Expected => {
   const jobs = new Map<string, ExpectedJob>()
   const steps: Array<ExpectedStep> = []
 
-  const run = (job: Job, isCertain: boolean, { request, emittedBy }: Partial<ExpectedJob> = {}): unknown => {
+  const all = jobsOf(program)
+
+  const run = (
+    job: Job,
+    isStarted: boolean,
+    { request, emittedBy }: Partial<ExpectedJob> = {},
+    isDoomed = false,
+  ): unknown => {
+    const node = program.nodes.find(({ name }) => name === job.node)!
+    const mayBeDropped =
+      dropsRuns(node) && all.some((each) => each !== job && each.node === job.node && each.key === job.key)
+    const isCertain = isStarted && !mayBeDropped
+    // A run that is cancelled cancels what it awaits.
+    const passesOn = node.kind === "workflow" && (isDoomed || mayBeDropped || request?.mayBeCancelled === true)
+    let isBeforeRestart = job.ops.some(({ op }) => op === "restart")
     const valueOf = (op: Op, isAwaited: boolean): unknown => {
       switch (op.op) {
         case "step":
-          steps.push({ step: op, job, isAwaited })
+          steps.push({ step: op, job, isAwaited, isBeforeRestart })
           return op.id
+        case "sleep":
+        case "wait":
+          return op.id
+        case "map":
+          return op.items.map(({ ops, fails }) => {
+            const values = ops.map((each) => valueOf(each, true))
+            return fails ? "rejected" : values
+          })
+        case "restart":
+          isBeforeRestart = false
+          return null
         case "call": {
           const mayBeCancelled = op.cancel !== undefined
-          const asked = { mayBeCancelled, replyKey: op.replyTo ? job.key : undefined }
+          const asked = { mayBeCancelled: mayBeCancelled || passesOn, replyKey: op.replyTo ? job.key : undefined }
           const output = run(op.job, isCertain && isAwaited && !mayBeCancelled, { request: asked })
           return mayBeCancelled ? new OneOf(["cancelled", output]) : op.replyTo ? "accepted" : output
         }
@@ -90,14 +117,15 @@ export const expectedOf = (program: Program): Expected => {
       }
     }
     const output = { job: job.id, values: job.ops.map((op) => valueOf(op, true)) }
-    jobs.set(job.id, { job, output, isCertain, request, emittedBy })
+    jobs.set(job.id, { job, output, isCertain, request, emittedBy: mayBeDropped ? undefined : emittedBy })
     return output
   }
 
   for (const { via, jobs: roots } of program.bursts) {
     for (const job of roots) {
       const request = { mayBeCancelled: via === "cancel", replyKey: via === "invoke" ? undefined : job.key }
-      run(job, via !== "cancel", via === "publish" ? {} : { request })
+      if (via === "cancelRun") run(job, false, {}, true)
+      else run(job, via !== "cancel", via === "publish" ? {} : { request })
     }
   }
   return { jobs, steps, hasKeyCycle: hasKeyCycle(program) }

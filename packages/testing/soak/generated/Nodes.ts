@@ -1,15 +1,18 @@
 import {
   type ActorContext,
   type AnyActor,
+  type AnyWorkflow,
   defineActor,
   defineAgent,
   defineTool,
+  defineWorkflow,
   EvaError,
   scriptedModel,
   type ToolContext,
 } from "@evabus/runtime"
 import { z } from "zod"
-import { type Context, Interpreter, type Outside, watchdogOf } from "./Interpret.ts"
+import { relay, runFlow } from "./Flow.ts"
+import { type Context, Interpreter, type Outside, unavailable, watchdogOf } from "./Interpret.ts"
 import type { Observer } from "./Observer.ts"
 import {
   DONE_TOPIC,
@@ -73,10 +76,6 @@ export const opsOfToolCall = (input: unknown, jobOf: (id: string) => Job): Reado
   return branchesOf(jobOf(job).ops[op]!)[branch]!
 }
 
-const unavailable = (): never => {
-  throw new Error("A tool cannot do this op.")
-}
-
 const contextOfTool = (ctx: ToolContext): Context => ({
   emit: ctx.emit,
   invoke: ctx.invoke,
@@ -132,7 +131,17 @@ const agentOf = (node: Node, scope: Scope): ReturnType<typeof defineAgent> => {
   })
 }
 
+const workflowOf = (node: Node, scope: Scope): AnyWorkflow =>
+  defineWorkflow({
+    on: topicOf(node.name),
+    concurrency: node.concurrency,
+    overlap: node.overlap,
+    retry,
+    run: ({ payload }, ctx) => runFlow(scope.observer(), node, scope.job, payload, ctx),
+  })
+
 export interface Definitions {
+  readonly workflows: Record<string, AnyWorkflow>
   readonly actors: Record<string, AnyActor>
   readonly agents: Record<string, ReturnType<typeof defineAgent>>
 }
@@ -148,5 +157,7 @@ export const definitionsOf = (program: Program, observer: () => Observer): Defin
     Object.fromEntries(
       program.nodes.filter((node) => node.kind === kind).map((node) => [node.name, define(node, { job, observer })]),
     )
-  return { actors: ofKind("actor", actorOf), agents: ofKind("agent", agentOf) }
+  const workflows = ofKind("workflow", workflowOf)
+  const actors = { ...ofKind("actor", actorOf), ...(Object.keys(workflows).length > 0 && { relay }) }
+  return { actors, agents: ofKind("agent", agentOf), workflows }
 }

@@ -16,6 +16,8 @@ export interface StepRun {
   readonly step: string
   readonly idempotencyKey: string
   readonly time: number
+  /** How many effects there had been when its code returned. */
+  endedBefore?: number
 }
 
 /** What one run of a program is seen to do from outside. It outlives the crashes of that run. */
@@ -24,6 +26,8 @@ export class Observer {
   readonly effects: Array<StepRun> = []
   /** The flaky steps that have thrown. */
   readonly thrown = new Set<string>()
+  /** How often each `throw` op of a workflow has thrown. A wait starts the count of attempts afresh, so that will not do. */
+  readonly throws = new Map<object, number>()
   /** The `break` ops whose dead letters the operator has seen. */
   readonly repaired = new Set<string>()
   /** The input of each tool call that the operator allowed to run again. */

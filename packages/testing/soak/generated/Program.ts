@@ -2,7 +2,7 @@
 // and the node looks up what to do. Each job is started from exactly one place, so its ID names one run.
 
 /** A new kind needs an entry in `ABILITIES` (Generate.ts) and a definition (Nodes.ts). */
-export type NodeKind = "actor" | "agent"
+export type NodeKind = "actor" | "agent" | "workflow"
 
 export interface Node {
   readonly name: string
@@ -12,9 +12,12 @@ export interface Node {
   readonly unordered?: boolean
   /** An actor with `onDead: "hold"`. */
   readonly holds?: boolean
+  readonly overlap?: "allow" | "queue" | "skip" | "replace"
+  /** A workflow whose handler is an Effect. */
+  readonly effect?: boolean
 }
 
-/** One run of a handler, or one turn of an agent. */
+/** One run of a handler or a workflow, or one turn of an agent. */
 export interface Job {
   readonly id: string
   readonly node: string
@@ -31,7 +34,46 @@ export interface Step {
   readonly idempotent?: boolean
   /** Its first run throws, and has no effect. */
   readonly flaky?: boolean
+  readonly undo?: boolean
+  /** It has its effect and then throws, and the workflow catches that. */
+  readonly fails?: boolean
 }
+
+/** Its value is its ID. */
+export interface Sleep {
+  readonly op: "sleep"
+  readonly id: string
+  readonly name: string
+  readonly millis: number
+}
+
+/** Signals that some waits compete for. `match` is how those waits tell them from other events. */
+export interface Channel {
+  readonly id: string
+  readonly match: "own key" | "other key" | "any key" | "where"
+}
+
+/** Its value is its ID. Its job or item begins by sending one signal for it, so it always ends. */
+export interface Wait {
+  readonly op: "wait"
+  readonly id: string
+  readonly name: string
+  readonly channel: Channel
+  readonly timeoutMillis?: number | undefined
+  /** The signal is delayed, and then passes an actor `hops` times. Each hop puts it in a later commit. */
+  readonly signal: { readonly delayMillis: number; readonly hops: number }
+}
+
+/** An item's value is that of its ops, or with `fails`, "rejected". */
+export interface MapOp {
+  readonly op: "map"
+  readonly id: string
+  readonly concurrency: number
+  readonly settle: boolean
+  readonly items: ReadonlyArray<{ readonly ops: ReadonlyArray<Op>; readonly fails?: boolean }>
+}
+
+export type Entrant = Step | Call | Sleep | Wait
 
 export interface Call {
   readonly op: "call"
@@ -44,14 +86,16 @@ export interface Call {
 }
 
 export type Op =
-  | Step
-  | Call
+  | Entrant
+  | MapOp
+  /** The same run goes on with the ops after it. It is never nested. */
+  | { readonly op: "restart" }
   | { readonly op: "all"; readonly branches: ReadonlyArray<ReadonlyArray<Op>> }
   | {
       readonly op: "race"
       readonly id: string
       readonly awaitsLosers: boolean
-      readonly entrants: ReadonlyArray<Step | Call>
+      readonly entrants: ReadonlyArray<Entrant>
     }
   | { readonly op: "emit" | "timer"; readonly delayMillis: number; readonly job: Job }
   /** Throws on the first `attempts` attempts. */
@@ -59,10 +103,10 @@ export type Op =
   /** Makes a dead letter, until the operator has seen that letter. */
   | { readonly op: "break"; readonly id: string }
 
-/** Jobs that the outside world starts at one instant. `cancel` is `replyTo`, and then `eva.cancel`. */
+/** Jobs that the outside world starts at one instant. `cancel` is `replyTo`, and then `eva.cancel`. `cancelRun` is `publish`, and then `eva.runs.cancel`. */
 export interface Burst {
   readonly afterMillis: number
-  readonly via: "publish" | "invoke" | "replyTo" | "cancel"
+  readonly via: "publish" | "invoke" | "replyTo" | "cancel" | "cancelRun"
   /** A clean stop and a start follow at once. */
   readonly restarts?: boolean
   readonly jobs: ReadonlyArray<Job>
@@ -83,9 +127,40 @@ export const DONE_TOPIC = "/done"
 export const REPLY_TOPIC = "/replies"
 export const topicOf = (node: string): string => `/to/${node}`
 
+export const RELAY_TOPIC = "/relay"
+/** A workflow says on these what each wait took, which timed out, and who won each race. */
+export const TOOK_TOPIC = "/took"
+export const TIMED_OUT_TOPIC = "/timed-out"
+export const WON_TOPIC = "/won"
+
+/** `to` is the channel whose waits may take it. A decoy has none. */
+export interface Signal {
+  readonly id: string
+  readonly to: string | null
+}
+
+/** What a wait gave, and the run's time then. */
+export interface Taking {
+  readonly wait: string
+  readonly channel: string
+  readonly at: number
+  readonly signal?: string
+  /** The earliest that its deadline can be. */
+  readonly deadline?: number
+}
+
+/** Whether a later run of the same key can keep one of this node's from finishing. */
+export const dropsRuns = ({ overlap }: Node): boolean => overlap === "skip" || overlap === "replace"
+
+const nestedIn = (op: Op): ReadonlyArray<Op> =>
+  op.op === "all" ? op.branches.flat() : op.op === "race" ? op.entrants : []
+
+/** These ops and those nested in them that use the same journal. */
+export const inScope = (ops: ReadonlyArray<Op>): Array<Op> => ops.flatMap((op) => [op, ...inScope(nestedIn(op))])
+
 /** These ops and those nested in them, without the ops of the jobs that they start. */
 export const flatten = (ops: ReadonlyArray<Op>): Array<Op> =>
-  ops.flatMap((op) => [op, ...flatten(op.op === "all" ? op.branches.flat() : op.op === "race" ? op.entrants : [])])
+  inScope(ops).flatMap((op) => [op, ...(op.op === "map" ? op.items.flatMap((item) => flatten(item.ops)) : [])])
 
 const withDescendants = (job: Job): Array<Job> => [
   job,

@@ -10,10 +10,16 @@ const MAX_PAUSE_MILLIS = 10_000
 /** Far longer than any program's own waits, and shorter than an invocation's deadline, which would end a deadlock. */
 const MAX_STALL_MILLIS = 200_000
 const MAX_ROUNDS = 300
+const CANCEL_AFTER_MILLIS = [undefined, undefined, 0, 3, 5, 10, 30, 1000, 1005]
 
 const send = async (eva: TestRuntime, observer: Observer, { via, jobs }: Burst): Promise<void> => {
-  if (via === "publish") {
-    await eva.publish(jobs.map(({ id, node, key }) => ({ topic: topicOf(node), key, payload: id })))
+  if (via === "publish" || via === "cancelRun") {
+    const receipts = await eva.publish(jobs.map(({ id, node, key }) => ({ topic: topicOf(node), key, payload: id })))
+    for (const [index, { seq }] of via === "cancelRun" ? receipts.entries() : []) {
+      const pause = CANCEL_AFTER_MILLIS[Math.floor(eva.random() * CANCEL_AFTER_MILLIS.length)]
+      if (pause !== undefined) await eva.advance(pause)
+      await eva.runs.cancel(`${jobs[index]!.node}:${seq}`)
+    }
     return
   }
   const replyTo = via === "invoke" ? undefined : REPLY_TOPIC
@@ -69,7 +75,9 @@ const operate = async (eva: TestRuntime, observer: Observer, program: Program): 
       ;[pause, actedAt] = [FIRST_PAUSE_MILLIS, eva.now()]
       continue
     }
-    const busy = subscriptions.filter(({ backlog }) => backlog > 0).map(({ name, backlog }) => `${name} has ${backlog}`)
+    const busy = subscriptions.flatMap(({ name, backlog, waiting = 0 }) =>
+      backlog + waiting > 0 ? `${name} has ${backlog} and ${waiting} that wait` : [],
+    )
     if (busy.length === 0 && timers === 0) return
     if (eva.now() - actedAt > MAX_STALL_MILLIS)
       throw new Error(`Stalled: ${[...busy, `${timers} timers are set`].join(", ")}.`)

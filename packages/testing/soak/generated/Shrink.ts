@@ -1,4 +1,4 @@
-import type { Burst, Job, Op, Program } from "./Program.ts"
+import type { Burst, Job, MapOp, Op, Program } from "./Program.ts"
 
 // Each function gives the values that are one step smaller. All of them keep the rules that the generator follows.
 
@@ -19,6 +19,11 @@ const smallerOps = (op: Op): Array<Op> => {
       ...op,
       branches,
     }))
+  if (op.op === "map") {
+    const smallerItems = (item: MapOp["items"][number]): Array<typeof item> =>
+      smallerLists(item.ops, smallerOps).map((ops) => ({ ...item, ops }))
+    return smallerLists(op.items, smallerItems).map((items) => ({ ...op, items }))
+  }
   if (op.op === "race") return smallerLists(op.entrants, withSmallerJob, 1).map((entrants) => ({ ...op, entrants }))
   return withSmallerJob(op)
 }
