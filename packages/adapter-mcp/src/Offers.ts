@@ -13,7 +13,7 @@ import * as Struct from "effect/Struct"
 
 /** What `eva mcp` and `/mcp` offer as tools. Nothing is offered unless it is named here. */
 export interface McpServerOptions {
-  /** Agents, and actors to invoke. */
+  /** Agents, and actors and workflows to invoke. */
   readonly agents?: ReadonlyArray<string> | undefined
   readonly capabilities?: ReadonlyArray<string> | undefined
   /** Topics to publish to. `{name}` stands for a segment that the caller fills in. */
@@ -55,8 +55,11 @@ const agentOffer = (target: string, program: Program, descriptions: Descriptions
   if (resident.kind !== "agent") {
     const [only, second] = resident.on
     const input = nested("input", resident.topics.find(({ pattern }) => pattern === only && !second)?.shape)
-    const inputSchema = object({ input, key: text("The instance that answers.") })
-    return { kind: "actor", name: target, target, description: `Invoke the actor ${target}.`, inputSchema }
+    const [description, key] =
+      resident.kind === "workflow"
+        ? [`Run the workflow ${target}, and wait for its output.`, "The run's key."]
+        : [`Invoke the actor ${target}.`, "The instance that answers."]
+    return { kind: "actor", name: target, target, description, inputSchema: object({ input, key: text(key) }) }
   }
   const inputSchema = object({
     message: text("What to say. Leave it out, with a sessionId, to get the outcome of a turn that was waiting."),

@@ -29,9 +29,15 @@ const gaugesOf = ({ head, timers, subscriptions }: Status): Registry => {
   const record = recorder(registry)
   record(gauge("log_head", "The seq of the newest event."), {}, head)
   record(gauge("timers", "Timers and delayed events that have yet to fire."), {}, timers)
-  for (const { name: subscription, backlog, running, blockedKeys, deadLetters } of subscriptions) {
+  for (const { name: subscription, backlog, running, waiting, blockedKeys, deadLetters } of subscriptions) {
     record(gauge("backlog", "Events that a subscription has not finished."), { subscription }, backlog)
     record(gauge("running", "Attempts under way."), { subscription }, running)
+    if (waiting !== undefined)
+      record(
+        gauge("waiting", "Runs of a workflow that wait for an event, a time or an answer."),
+        { subscription },
+        waiting,
+      )
     record(gauge("blocked_keys", "Keys that wait for a retry or a person."), { subscription }, blockedKeys)
     record(gauge("dead_letters", "Dead letters that wait."), { subscription }, deadLetters)
   }

@@ -38,7 +38,7 @@ export const traceOf = (entry: Entry): string => entry.traceparent?.slice(3, 35)
 export const publisherOf = (entry: Entry, fallback?: string): string | undefined => {
   const { source, traceparent } = entry
   const cause = causeKey(entry)
-  const handler = /^(?:actor|agent|worker):(.+)$/u.exec(source)?.[1] ?? fallback
+  const handler = /^(?:actor|agent|worker|workflow):(.+)$/u.exec(source)?.[1] ?? fallback
   return cause && handler ? spanId(cause, handler) : traceparent?.slice(36, 52)
 }
 

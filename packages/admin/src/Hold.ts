@@ -54,9 +54,15 @@ export const reportHold: Effect.Effect<
   return {
     since,
     subscriptions: yield* Effect.forEach(
-      subscriptions.filter(({ backlog, deadLetters }) => backlog + deadLetters > 0),
-      ({ name, backlog, deadLetters }) =>
-        Effect.map(oldestEvents(name), (events) => ({ name, backlog, deadLetters, events })),
+      subscriptions.filter(({ backlog, waiting = 0, deadLetters }) => backlog + waiting + deadLetters > 0),
+      ({ name, backlog, waiting, deadLetters }) =>
+        Effect.map(oldestEvents(name), (events) => ({
+          name,
+          backlog,
+          ...(waiting && { waiting }),
+          deadLetters,
+          events,
+        })),
     ),
     timers,
     schedules: yield* overdueSchedules(log, program.schedules, now()),

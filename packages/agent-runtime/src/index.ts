@@ -20,7 +20,7 @@ export { isRequest, requestFor, responseEventId } from "./invoke/Request.ts"
 export {
   layerBus,
   layerProgram,
-  layerRuns,
+  layerRunServices,
   type ProgramServices,
   type RunServices,
   type RunsLayer,

@@ -38,7 +38,7 @@ const toPlain = <S extends object>(instance: S): S => {
 
 export type RunsLayer = Layer.Layer<RunServices, EvaError, SchedulerServices>
 
-export const layerRuns: RunsLayer = Layer.mergeAll(
+export const layerRunServices: RunsLayer = Layer.mergeAll(
   Journals.layer,
   ActorTimers.layer,
   Layer.effectContext(
@@ -109,7 +109,7 @@ export interface UnknownOption<Name> {
 // The index signature lets `Options` be inferred from an object that has only unknown options.
 export const layerBus = <Options extends BusOptions | (BusOptions & Record<string, unknown>)>(
   options: Options & { readonly [Name in Exclude<keyof Options, keyof BusOptions>]: UnknownOption<Name> },
-  runs: RunsLayer = layerRuns,
+  runs: RunsLayer = layerRunServices,
 ): Layer.Layer<
   ProgramServices,
   EvaError,

@@ -1,4 +1,4 @@
-import { Run, RunStatus, RunSummary } from "@evabus/core"
+import { RunDetails, RunStatus, RunSummary } from "@evabus/core"
 import * as HttpApiEndpoint from "effect/http-api/HttpApiEndpoint"
 import * as HttpApiGroup from "effect/http-api/HttpApiGroup"
 import * as OpenApi from "effect/http-api/OpenApi"
@@ -22,11 +22,11 @@ export const RunsApi = HttpApiGroup.make("runs")
       },
       success: Schema.Struct({ items: Schema.Array(RunSummary), next: text }),
     }).annotate(OpenApi.Summary, "A page of workflows' runs, the unfinished ones first"),
-    get("get", "/v1/runs/:id", { params, success: Run }).annotate(
+    get("get", "/v1/runs/:id", { params, success: RunDetails }).annotate(
       OpenApi.Summary,
       "A run, with its journal and what it waits for",
     ),
-    post("cancel", "/v1/runs/:id/cancel", { params, success: Run }).annotate(
+    post("cancel", "/v1/runs/:id/cancel", { params, success: RunDetails }).annotate(
       OpenApi.Summary,
       "Cancel a run, which then undoes its steps",
     ),

@@ -2,6 +2,7 @@ import * as Command from "effect/cli/Command"
 import * as Admin from "./grammar/Admin.ts"
 import * as Bus from "./grammar/Bus.ts"
 import * as Project from "./grammar/Project.ts"
+import * as Runs from "./grammar/Runs.ts"
 import * as Sessions from "./grammar/Sessions.ts"
 import { root } from "./grammar/Words.ts"
 
@@ -19,6 +20,7 @@ export const eva = root.pipe(
     Bus.tail,
     Bus.invoke,
     Bus.trace,
+    Runs.runs,
     Bus.dead,
     Bus.status,
     Bus.state,

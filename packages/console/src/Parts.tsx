@@ -1,5 +1,5 @@
 import { type EvaError, visibleJson } from "@evabus/core"
-import { Bot, Box, Cable, ChevronDown, ChevronRight, type LucideIcon, Search } from "lucide-react"
+import { Bot, Box, Cable, ChevronDown, ChevronRight, type LucideIcon, Search, Route } from "lucide-react"
 import { Fragment, type ReactNode, useMemo } from "react"
 import { instant, relative } from "./Format.ts"
 import { href, useRoute } from "./Route.ts"
@@ -7,7 +7,7 @@ import { href, useRoute } from "./Route.ts"
 /** Past this, JSON is shown without colours, which cost an element a token. */
 const MAX_COLOURED_CHARACTERS = 20_000
 
-export const kindIcons = { actor: Box, agent: Bot, worker: Cable }
+export const kindIcons = { actor: Box, agent: Bot, worker: Cable, workflow: Route }
 
 export type Tone = "good" | "warn" | "bad" | "accent" | undefined
 

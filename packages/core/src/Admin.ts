@@ -22,8 +22,10 @@ export const HoldReport = Schema.Struct({
     Schema.Struct({
       name: Schema.String,
       backlog: Schema.Natural,
+      /** Only for a workflow: its runs that wait, and go on from where the backup has them. */
+      waiting: Schema.optionalKey(Schema.Natural),
       deadLetters: Schema.Natural,
-      /** The oldest 20 of its backlog. */
+      /** The oldest 20 of its backlog and of its waiting runs. */
       events: Schema.Array(
         Schema.Struct({ seq: Seq, id: Schema.String, topic: Schema.String, key: Schema.optionalKey(Schema.String) }),
       ),

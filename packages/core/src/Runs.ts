@@ -64,7 +64,7 @@ export const RunEntry = Schema.Struct({
 export type RunEntry = Named<typeof RunEntry.Type>
 
 /** A run with its journal. */
-export const Run = Schema.Struct({
+export const RunDetails = Schema.Struct({
   ...summary,
   /** Absent once retention has deleted it. */
   event: Schema.optionalKey(Event),
@@ -77,8 +77,8 @@ export const Run = Schema.Struct({
   omitted: Schema.optionalKey(Schema.Natural),
   /** Up to 100 of the things that it waits for now. */
   waitingFor: Schema.Array(RunEntry),
-}).annotate({ identifier: "Run" })
-export type Run = Named<typeof Run.Type>
+}).annotate({ identifier: "RunDetails" })
+export type RunDetails = Named<typeof RunDetails.Type>
 
 export interface RunQuery extends PageQuery {
   readonly workflow?: string | undefined
@@ -90,7 +90,7 @@ export interface RunQuery extends PageQuery {
 export interface RunCalls {
   /** Unfinished runs and dead letters, newest first, and then the runs that have ended, latest first. */
   list(query?: RunQuery): Promise<Paged<RunSummary>>
-  get(id: string): Promise<Run>
+  get(id: string): Promise<RunDetails>
   /** Resolves once the cancellation is stored. The run then cleans up, undoes its steps and ends. */
-  cancel(id: string): Promise<Run>
+  cancel(id: string): Promise<RunDetails>
 }

@@ -22,6 +22,8 @@ export interface Kind {
   readonly is: (value: unknown) => boolean
   /** Any default export is passed on, for the runtime's check to judge. */
   readonly isOpen?: boolean
+  /** What to say of a definition that is easily put in this folder, and belongs in another. */
+  readonly misplaced?: { readonly is: Kind["is"]; readonly advice: string }
   /** Its folder may hold no definitions in folders of its own. */
   readonly isFlat?: boolean
   /** Its file is known by its name, and so cannot be a helper. */
@@ -59,6 +61,10 @@ export const loadFile = async (file: string, kind: Kind, { importer, findings }:
 
   const value = exports["default"]
   const locate = (keys: Path): Place => findKeys(file, importer.textOf(real), define, keys)
+  if (kind.misplaced?.is(value)) {
+    findings.report(locate([]), kind.misplaced.advice)
+    return { value: undefined, locate }
+  }
   if (is(value) || (kind.isOpen && value !== undefined)) return { value, locate }
 
   if (!kind.isNamed && value === undefined && locate([]).line === undefined && !Object.values(exports).some(is)) {

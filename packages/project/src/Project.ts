@@ -4,8 +4,10 @@ import {
   checkDefinitions,
   defineActor,
   defineCapability,
+  defineWorkflow,
   type Definitions,
   isActor,
+  isWorkflow,
   type Problem,
 } from "@evabus/agent-runtime"
 import { didYouMean, EvaError, invalid } from "@evabus/core"
@@ -52,7 +54,19 @@ const AGENT_FOLDERS = ["agents", "agent"]
  */
 const kinds: ReadonlyMap<string, Kind & { readonly standIn?: unknown }> = new Map(
   Object.entries({
-    actors: { define: "defineActor", is: isActor, readLua, standIn: defineActor({ handle() {} }) },
+    actors: {
+      define: "defineActor",
+      is: isActor,
+      readLua,
+      misplaced: { is: isWorkflow, advice: "this is a workflow. Move the file to workflows/." },
+      standIn: defineActor({ handle() {} }),
+    },
+    workflows: {
+      define: "defineWorkflow",
+      is: isWorkflow,
+      misplaced: { is: isActor, advice: "this is an actor. Move the file to actors/." },
+      standIn: defineWorkflow({ run() {} }),
+    },
     schedules: scheduleKind,
     channels: kindOf("Channel"),
     capabilities: { ...kindOf("Capability"), standIn: defineCapability({ execute() {} }) },
@@ -74,7 +88,9 @@ const narrow = (path: Path, message: string): Path => {
 
 const load = async (options: LoadOptions): Promise<Project> => {
   if (!statSync(options.dir, { throwIfNoEntry: false })?.isDirectory()) {
-    throw invalid(`${resolve(options.dir)} is not a folder. Name the one that holds actors/, agents/ or eva.yaml.`)
+    throw invalid(
+      `${resolve(options.dir)} is not a folder. Name the one that holds actors/, workflows/, agents/ or eva.yaml.`,
+    )
   }
   const dir = realpathSync.native(options.dir)
   const names = readdirSync(dir).toSorted()

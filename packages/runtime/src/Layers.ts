@@ -1,7 +1,7 @@
 import { layerLogs, layerSpans, Metrics } from "@evabus/adapter-telemetry"
 import { Admin } from "@evabus/admin"
 import {
-  layerRuns,
+  layerRunServices,
   type ProgramServices,
   type RequirementsOf,
   type RunServices,
@@ -51,7 +51,7 @@ const layerOfUser = ({ layer, telemetry }: Setup): Layer.Layer<never, EvaError> 
 
 /** The log, the scheduler, telemetry and the user's services, on any store. */
 export const layerShared = (setup: Setup): Layer.Layer<SharedServices, EvaError, Database> =>
-  Layer.merge(layerTelemetry(setup.telemetry), layerRuns).pipe(
+  Layer.merge(layerTelemetry(setup.telemetry), layerRunServices).pipe(
     Layer.provideMerge(Scheduler.layer),
     Layer.provide(EventLog.layer),
     Layer.provideMerge(Layer.succeed(Redaction, setup.telemetry.redact)),
@@ -90,16 +90,24 @@ const NOT_FOR_LAYER: Record<Exclude<keyof CodeOptions, keyof LayerOptions>, stri
 }
 
 /**
- * Runs actors, agents, channels and capabilities on a scheduler, and needs the services that their Effects need. It
+ * Runs actors, workflows, agents, channels and capabilities on a scheduler, and needs the services that their Effects need. It
  * fails with every problem in `options` at once. To wrap or replace `Invocations`, pass your own `runs`.
  */
-export const layerRuntime = <A extends Actors = Actors, Agents = unknown, Capabilities = unknown>(
-  options: LayerOptions<A> & { readonly agents?: Agents; readonly capabilities?: Capabilities },
-  runs: RunsLayer = layerRuns,
+export const layerRuntime = <A extends Actors = Actors, Agents = unknown, Capabilities = unknown, Workflows = unknown>(
+  options: LayerOptions<A> & {
+    readonly agents?: Agents
+    readonly capabilities?: Capabilities
+    readonly workflows?: Workflows
+  },
+  runs: RunsLayer = layerRunServices,
 ): Layer.Layer<
   RuntimeServices,
   EvaError,
-  SchedulerServices | RequirementsOf<A> | RequirementsOf<Agents> | RequirementsOf<Capabilities>
+  | SchedulerServices
+  | RequirementsOf<A>
+  | RequirementsOf<Agents>
+  | RequirementsOf<Capabilities>
+  | RequirementsOf<Workflows>
 > =>
   Layer.unwrap(
     attempt(() => {

@@ -77,8 +77,13 @@ export const hostRuntime = async <A extends Actors = Actors>(options: RuntimeOpt
 }
 
 /** Starts evabus in this process, on one SQLite file or on PostgreSQL, from definitions in code or from a project's folder. */
-export const createRuntime = async <A extends Actors = Actors, Agents = unknown, Capabilities = unknown>(
-  options: RuntimeOptions<A> & Provided<A, Agents, Capabilities>,
+export const createRuntime = async <
+  A extends Actors = Actors,
+  Agents = unknown,
+  Capabilities = unknown,
+  Workflows = unknown,
+>(
+  options: RuntimeOptions<A> & Provided<A, Agents, Capabilities, Workflows>,
 ): Promise<Runtime<A>> => (await hostRuntime<A>(options)).runtime
 
 /** Loads and checks the project in `dir`, and says how it is wired. It opens no store. */

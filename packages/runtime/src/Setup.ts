@@ -37,7 +37,7 @@ interface ProcessOptions {
   readonly cluster?: string | undefined
   /** The least that is written to standard error. Defaults to `info`. */
   readonly logLevel?: LogLevel | undefined
-  /** Provides the services that the Effects of handlers, tools and capabilities need. It closes after they have drained. */
+  /** Provides the services that the Effects of handlers, workflows, tools and capabilities need. It closes after they have drained. */
   readonly layer?: Layer.Layer<never, unknown> | undefined
 }
 
@@ -73,10 +73,13 @@ export interface RequiredServices<R> {
 type LayerFor<R> = [R] extends [never] ? unknown : RequiredServices<R>
 
 /** Infers the services that the definitions need, and demands a `layer` that provides them. */
-export type Provided<A, Agents = unknown, Capabilities = unknown> = {
+export type Provided<A, Agents = unknown, Capabilities = unknown, Workflows = unknown> = {
   readonly agents?: Agents
   readonly capabilities?: Capabilities
-} & NoInfer<LayerFor<RequirementsOf<A> | RequirementsOf<Agents> | RequirementsOf<Capabilities>>>
+  readonly workflows?: Workflows
+} & NoInfer<
+  LayerFor<RequirementsOf<A> | RequirementsOf<Agents> | RequirementsOf<Capabilities> | RequirementsOf<Workflows>>
+>
 
 /** All that a runtime starts from, checked. */
 export interface Setup extends StoreLocation {

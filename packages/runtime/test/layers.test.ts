@@ -15,7 +15,7 @@ import {
   Invocations,
   KeyValue,
   layerBus,
-  layerRuns,
+  layerRunServices,
   layerRuntime,
   layerSqlite,
   operator,
@@ -188,7 +188,7 @@ test("invocations can be wrapped, for both layers", async () => {
   }))
   const echo = defineActor({ handle: ({ payload }) => payload })
   const relay = defineActor({ handle: ({ payload }, ctx) => ctx.invoke({ target: { agent: "echo" }, input: payload }) })
-  const [options, runs] = [{ actors: { echo, relay } }, Layer.provideMerge(stamping, layerRuns)]
+  const [options, runs] = [{ actors: { echo, relay } }, Layer.provideMerge(stamping, layerRunServices)]
   for (const layer of [layerBus(options, runs), layerRuntime(options, runs)] as Array<
     ReturnType<typeof layerBus<object>>
   >) {

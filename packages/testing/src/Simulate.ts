@@ -121,8 +121,9 @@ export const simulate = async <
   S extends object = object,
   Agents = unknown,
   Capabilities = unknown,
+  Workflows = unknown,
 >(
-  options: SimulateOptions<A, S> & Provided<A, Agents, Capabilities>,
+  options: SimulateOptions<A, S> & Provided<A, Agents, Capabilities, Workflows>,
 ): Promise<SimulationReport> => {
   const {
     runs = 100,

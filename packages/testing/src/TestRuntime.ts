@@ -11,8 +11,9 @@ export const createTestRuntime = async <
   S extends object = object,
   Agents = unknown,
   Capabilities = unknown,
+  Workflows = unknown,
 >(
-  options: TestRuntimeOptions<A, S> & Provided<A, Agents, Capabilities>,
+  options: TestRuntimeOptions<A, S> & Provided<A, Agents, Capabilities, Workflows>,
 ): Promise<TestRuntime<A> & { readonly services: S }> => {
   const { seed, now, services, patience, wrapStore, ...definitions }: TestRuntimeOptions<A, S> = options
   const world = new World(await prepare(definitions), { seed, now, services, patience, wrapStore })

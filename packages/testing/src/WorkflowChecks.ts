@@ -1,4 +1,4 @@
-import { type Event, type Run, TOPICS } from "@evabus/core"
+import { type Event, type RunDetails, TOPICS } from "@evabus/core"
 import * as Predicate from "effect/Predicate"
 import { emitId, type Evidence, type Outcome, type Violation } from "./Evidence.ts"
 
@@ -37,7 +37,7 @@ export function* checkWorkflows(
 }
 
 /** Once all work has finished, a run may still wait, but not for a time that has passed. */
-export function* checkWaiting({ id, waitingFor }: Run, now: number): Generator<Violation> {
+export function* checkWaiting({ id, waitingFor }: RunDetails, now: number): Generator<Violation> {
   for (const { name, kind, until = Infinity } of waitingFor) {
     if (until < now && (kind === "sleep" || kind === "wait"))
       yield { rule: "nothing disappears", message: `The run ${id} was never woken from its ${kind} "${name}".` }

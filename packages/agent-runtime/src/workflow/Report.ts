@@ -1,4 +1,4 @@
-import { decodeJson, type Run, type RunEntry } from "@evabus/core"
+import { decodeJson, type RunDetails, type RunEntry } from "@evabus/core"
 import type { JournalRows, Row } from "../journal/Journals.ts"
 import { storedFailure } from "./Failures.ts"
 import { mapScope, type RunJournal, UNDO_SCOPE, UNDONE } from "./RunJournal.ts"
@@ -102,7 +102,7 @@ const entriesOf = (journal: RunJournal, rows: JournalRows | undefined, limit = I
   })
 }
 
-const newest = (journal: RunJournal, limit: number): Pick<Run, "journal" | "omitted"> => {
+const newest = (journal: RunJournal, limit: number): Pick<RunDetails, "journal" | "omitted"> => {
   const scopes = ["", UNDO_SCOPE].map((scope) => journal.scopes.get(scope))
   const entries = scopes.flatMap((rows) => entriesOf(journal, rows, limit)).slice(-limit)
   const total = scopes.reduce((sum, rows) => sum + (rows?.byName.size ?? 0), 0)
@@ -110,7 +110,7 @@ const newest = (journal: RunJournal, limit: number): Pick<Run, "journal" | "omit
 }
 
 /** What the event of a run's end keeps of its journal. That has no results, which may be large or private. */
-export const finalJournal = (journal: RunJournal): Pick<Run, "journal" | "omitted"> => {
+export const finalJournal = (journal: RunJournal): Pick<RunDetails, "journal" | "omitted"> => {
   const kept = newest(journal, MAX_FINAL_ENTRIES)
   const settle = ({ result: _, ...entry }: RunEntry): RunEntry =>
     entry.status === "waiting" || entry.status === "running" ? { ...entry, status: "idle" } : entry
@@ -118,7 +118,7 @@ export const finalJournal = (journal: RunJournal): Pick<Run, "journal" | "omitte
 }
 
 /** The journal of a run that has not ended, and what it waits for in any scope. */
-export const liveJournal = (journal: RunJournal): Pick<Run, "journal" | "omitted" | "waitingFor"> => {
+export const liveJournal = (journal: RunJournal): Pick<RunDetails, "journal" | "omitted" | "waitingFor"> => {
   const isFinished = (scope: string): boolean => {
     const cut = scope.lastIndexOf("/")
     return cut !== -1 && journal.scopes.get(scope.slice(0, cut))?.byName.has(scope.slice(cut + 1)) === true

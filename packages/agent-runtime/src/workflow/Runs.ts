@@ -11,7 +11,7 @@ import {
   parseKey,
   parseLimit,
   quote,
-  type Run,
+  type RunDetails,
   type RunEntry,
   type RunQuery,
   RunStatus,
@@ -37,16 +37,16 @@ export class Runs extends Context.Service<
   {
     /** Unfinished runs and dead letters, newest first, and then the runs that have ended, latest first. */
     list(this: void, query: RunQuery): Effect.Effect<Paged<RunSummary>, EvaError>
-    get(this: void, id: string): Effect.Effect<Run, EvaError>
+    get(this: void, id: string): Effect.Effect<RunDetails, EvaError>
     /** Succeeds once the cancellation is stored. A run that has ended is left as it is, unless it is a dead letter. */
-    cancel(this: void, id: string): Effect.Effect<Run, EvaError>
+    cancel(this: void, id: string): Effect.Effect<RunDetails, EvaError>
   }
 >()("evabus/Runs") {}
 
 const LAST_SEQ = Number.MAX_SAFE_INTEGER
 const UNFINISHED = { queued: "queued", running: "running", waiting: "waiting", failed: "dead" } as const
 
-/** A run, and the cursor of the page that follows it. */
+/** A run, and the cursor of the page that follows it. A cursor is one word, since people paste it into a shell. */
 type Listed = readonly [run: RunSummary, cursor: string]
 
 const unfinishedSummary = ({ subscription, seq, key, state, letter }: UnfinishedRun, { time }: Entry): RunSummary => ({
@@ -104,7 +104,7 @@ export const makeRuns: Effect.Effect<Runs["Service"], never, ActorServices> = Ef
     const listed: Array<Listed> = []
     for (const run of found.slice(0, limit)) {
       const entry = yield* entryAt(run.seq)
-      if (entry) listed.push([unfinishedSummary(run, entry), `u ${run.seq} ${run.subscription}`])
+      if (entry) listed.push([unfinishedSummary(run, entry), `u:${run.seq}:${run.subscription}`])
     }
     return listed
   })
@@ -139,7 +139,7 @@ export const makeRuns: Effect.Effect<Runs["Service"], never, ActorServices> = Ef
         if (!entry || (yield* log.reader.find(entry.id))?.seq !== seq) continue
         const ended = decodeJson<RunEnded>(entry.json)
         if (ended.status === "failed" && (yield* deadLetters.has(ended.run))) continue
-        if (listed.push([endedSummary(entry, ended), `e ${seq} `]) === limit) return listed
+        if (listed.push([endedSummary(entry, ended), `e:${seq}`]) === limit) return listed
       }
       before = next
     }
@@ -217,7 +217,7 @@ export const makeRuns: Effect.Effect<Runs["Service"], never, ActorServices> = Ef
           key: ifGiven(parseKey),
           status: ifGiven((status) => oneOf("status", status, RunStatus.literals)),
           limit: parseLimit,
-          after: (cursor = `u ${LAST_SEQ} `) => /^([ue]) (\d{1,16}) (.*)$/u.exec(String(cursor)),
+          after: (cursor = `u:${LAST_SEQ}`) => /^([ue]):(\d{1,16})(?::(.+))?$/u.exec(String(cursor)),
         }),
       )
       const [, part, seq, last = ""] = after ?? (yield* badCursor())

@@ -10,7 +10,7 @@ export const run = async ({ dir, json }: Shared): Promise<void> => {
   const { actors, schedules } = info
   // The usual cause is a deploy script in the wrong folder, which must not pass.
   if (actors.length + schedules.length === 0)
-    throw invalid(`${dir} has no actor, agent or schedule. Is it the project's folder?`)
+    throw invalid(`${dir} has no actor, workflow, agent or schedule. Is it the project's folder?`)
   const kinds = Map.groupBy(actors, ({ kind }) => kind)
   const parts = [...kinds].map(([kind, members]) => count(members.length, kind))
   await show(json, info, () => [

@@ -15,12 +15,12 @@ export const hold = async ({ dir, json }: Shared): Promise<void> => {
 const indented = (lines: ReadonlyArray<string>): Array<string> => lines.map((line) => `  ${line}`)
 
 const describeWork = ({ subscriptions, timers, schedules, approvals }: HoldReport): Array<string> => [
-  ...subscriptions.flatMap(({ name, backlog, deadLetters, events }) => [
-    `${ownerOf(name)}: ${count(backlog, "unfinished event")}${deadLetters > 0 ? ` and ${count(deadLetters, "dead letter")}` : ""}`,
+  ...subscriptions.flatMap(({ name, backlog, waiting = 0, deadLetters, events }) => [
+    `${ownerOf(name)}: ${count(backlog, "unfinished event")}${waiting > 0 ? `, ${count(waiting, "waiting run")}` : ""}${deadLetters > 0 ? ` and ${count(deadLetters, "dead letter")}` : ""}`,
     ...indented(
       table(events.map(({ seq, id, topic, key }) => [seq, id, topic, key ? `key=${JSON.stringify(key)}` : ""])),
     ),
-    ...(backlog > events.length ? [`  and ${count(backlog - events.length, "later event")}`] : []),
+    ...(backlog + waiting > events.length ? [`  and ${count(backlog + waiting - events.length, "later event")}`] : []),
   ]),
   ...(timers > 0 ? [count(timers, "timer")] : []),
   ...schedules.map((name) => `The missed runs of the schedule ${name}`),

@@ -46,7 +46,7 @@ const describe = (info: Info, source: string): Array<string> => {
   ])
   return [
     source,
-    ...section("Actors", actors.length > 0 ? table(actors) : ["None. Each file in actors/ is one."]),
+    ...section("Actors", actors.length > 0 ? table(actors) : ["None. Each file in actors/ or workflows/ is one."]),
     ...section("Agents", table(agents)),
     ...section("Schedules", table(schedules)),
     ...section("Capabilities", info.capabilities?.map(({ name }) => name) ?? []),

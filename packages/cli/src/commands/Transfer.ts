@@ -84,7 +84,7 @@ export const exportEvents = async (input: Exporting): Promise<void> => {
 }
 
 /** The sources of what handling the other events would publish again. */
-const EMITTED = /^(?:actor|agent|worker|capability):|^eva$/u
+const EMITTED = /^(?:actor|agent|worker|workflow|capability):|^eva$/u
 
 const SESSION_LINE = /^\{"seq":\d+,"id":"[^"]+","topic":"\/eva\/session\//u
 

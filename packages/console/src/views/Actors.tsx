@@ -73,7 +73,7 @@ const Actor = ({ name }: { name: string }): ReactNode => {
         Choose one from the list.
       </Empty>
     )
-  const { patterns, backlog, running, deadLetters } = subscription
+  const { patterns, backlog, running, waiting, deadLetters } = subscription
   const isPaused = subscription.state === "paused"
   const toggle = (): void => {
     const [old] = subscription.renamedFrom ?? []
@@ -109,6 +109,7 @@ const Actor = ({ name }: { name: string }): ReactNode => {
             Hears: patterns.length > 0 ? <Patterns of={patterns} /> : "only what is sent to it by name",
             Emits: actor?.emits && (actor.emits.length > 0 ? <Patterns of={actor.emits} /> : "nothing"),
             Backlog: `${count(backlog, "event")}, ${number(running)} running`,
+            Waiting: waiting === undefined ? undefined : count(waiting, "run"),
             "Dead letters":
               deadLetters > 0 ? (
                 <a className="bad" href={deadLettersOf(pulse, name)}>

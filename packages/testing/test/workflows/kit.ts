@@ -1,4 +1,4 @@
-import { defineWorkflow, type Run, type WorkflowOptions } from "evabus"
+import { defineWorkflow, type RunDetails, type WorkflowOptions } from "evabus"
 import { onTestFinished } from "vitest"
 import { createTestRuntime, type TestRuntimeOptions } from "../../src/index.ts"
 
@@ -19,7 +19,7 @@ export const setUp = async (
     return seq
   }
   const go = async (payload: unknown = null, key = "k") => `flow:${await send("/go", payload, key)}`
-  const get = (id: string): Promise<Run> => eva.runs.get(id)
+  const get = (id: string): Promise<RunDetails> => eva.runs.get(id)
   const payloads = async (pattern: string) => (await eva.published(pattern)).map(({ payload }) => payload)
   return { eva, send, go, get, payloads }
 }

@@ -1,0 +1,37 @@
+import { RunStatus } from "@evabus/core"
+import * as Command from "effect/cli/Command"
+import * as Flag from "effect/cli/Flag"
+import { lazily, operand, optional, page, text } from "./Words.ts"
+
+const load = () => import("../commands/Runs.ts")
+const id = operand("id", 'As "eva runs" prints it')
+
+const filters = {
+  workflow: text("workflow", "Only this workflow's"),
+  key: text("key", "Only those with this key"),
+  status: optional(Flag.Literals("status", RunStatus.literals), "Only those with this status"),
+  ...page,
+}
+
+export const runs = Command.make("runs", filters).pipe(
+  lazily(load, "list"),
+  Command.withDescription("List the runs of workflows, show one, or cancel one"),
+  Command.withSubcommands([
+    Command.make("list", filters).pipe(
+      lazily(load, "list"),
+      Command.withDescription("List runs, the unfinished ones first"),
+      Command.withExamples([{ command: "eva runs list --workflow fulfil --status waiting" }]),
+    ),
+    Command.make("show", { id }).pipe(
+      lazily(load, "inspect"),
+      Command.withDescription("Print a run's journal, and what it waits for"),
+      Command.withExamples([{ command: "eva runs show fulfil:42" }]),
+    ),
+    Command.make("cancel", { id }).pipe(
+      lazily(load, "cancel"),
+      Command.withDescription("Cancel a run, which then undoes its steps"),
+      Command.withExamples([{ command: "eva runs cancel fulfil:42" }]),
+    ),
+  ]),
+  Command.withExamples([{ command: "eva runs --key order-7" }, { command: "eva runs show fulfil:42" }]),
+)
