@@ -1,0 +1,14 @@
+import { defineChannel, POST, standardWebhooks } from "evabus"
+import { Alert, Health } from "../lib/topics.ts"
+
+const routes = Object.entries({ "/alerts/fired": Alert, "/alerts/healthy": Health }).map(([topic, schema]) =>
+  POST(topic, async (request, { publish }) => {
+    const { data: payload, error } = schema.safeParse(await request.json())
+    if (!payload) return new Response(error.message, { status: 400 })
+    // The ID is signed, so neither a redelivery nor a replay is stored twice.
+    await publish({ topic, payload, key: payload.service, id: request.headers.get("webhook-id")! })
+    return undefined
+  }),
+)
+
+export default defineChannel({ auth: standardWebhooks({ secret: process.env["ALERT_SECRET"] }), routes })
