@@ -5,6 +5,7 @@ import {
   defineAgent,
   defineSchedule,
   defineTool,
+  defineWorkflow,
   EvaError,
   type Model,
   type Runtime,
@@ -55,6 +56,9 @@ export const openShop = (data: string, world: World): Promise<Runtime> =>
     token: "operators-own-token",
     logLevel: "none",
     schedules: { nightly: defineSchedule({ cron: "0 2 * * *", topic: "/books/close" }) },
+    workflows: {
+      returns: defineWorkflow({ on: "/returns/opened", run: (_, ctx) => ctx.waitFor("parcel", "/returns/arrived") }),
+    },
     actors: {
       [world.billing ?? "billing"]: defineActor({
         on: ["/orders/placed", "/books/close"],

@@ -267,6 +267,14 @@ test("a paused actor shows its backlog, and works it off when resumed", async ()
   await page.getByRole("row", { name: "acme" }).getByText('{"orders":1}').waitFor()
 })
 
+test("a workflow is in the graph, and its page counts the runs that wait", async () => {
+  const { page, eva } = await visit()
+  await eva.publish({ topic: "/returns/opened", key: "acme" })
+  await page.locator(".node.workflow").click()
+  await page.getByRole("heading", { name: "returns" }).waitFor()
+  await expect.poll(() => page.locator("section.item").innerText(), patiently).toMatch(/Waiting\s+1 run/u)
+})
+
 test("with 100,000 events the page holds only a screenful, scrolls back with no gap, and finds an old one", async () => {
   const { page, eva } = await visit()
   await eva.publish({ topic: "/needle" })

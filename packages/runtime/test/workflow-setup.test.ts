@@ -44,3 +44,15 @@ test("a route takes a schedule's event to a workflow, and a held store reports t
     { name: "nap", backlog: 0, waiting: 1, events: [{ topic: "/year" }] },
   ])
 })
+
+test("the waiting runs of a workflow that was removed are still listed", async () => {
+  const data = folder()
+  {
+    const nap = defineWorkflow({ on: "/night", run: (_, ctx) => ctx.sleep("nap", "1 day") })
+    await using eva = await createRuntime({ data, workflows: { nap } })
+    await eva.publish({ topic: "/night" })
+    await expect.poll(() => eva.runs.list(), { timeout: 20_000 }).toMatchObject({ items: [{ status: "waiting" }] })
+  }
+  await using eva = await createRuntime({ data })
+  expect((await eva.runs.list()).items).toMatchObject([{ id: "nap:1", status: "waiting" }])
+})

@@ -78,7 +78,6 @@ export const makeRuns: Effect.Effect<Runs["Service"], never, ActorServices> = Ef
     Generation,
   ])
   const { unfinished, deadLetters } = subscriptions
-  const declared = [...program.actors.values()].flatMap(({ name, kind }) => (kind === "workflow" ? [name] : []))
   const entryAt = (seq: number): Effect.Effect<Entry | undefined, EvaError> =>
     Effect.map(log.reader.at([seq]), ([entry]) => entry)
 
@@ -97,7 +96,8 @@ export const makeRuns: Effect.Effect<Runs["Service"], never, ActorServices> = Ef
     const { workflow, key, status } = query
     const state = status && (Object.hasOwn(UNFINISHED, status) ? UNFINISHED[status as keyof typeof UNFINISHED] : null) // just checked
     if (state === null) return []
-    const pages = yield* Effect.forEach(workflow === undefined ? declared : [workflow], (subscription) =>
+    const names = workflow === undefined ? yield* unfinished.owners : [workflow]
+    const pages = yield* Effect.forEach(names, (subscription) =>
       unfinished.list({ subscription, key, state, from: 0, to: subscription < last ? before : before - 1, limit }),
     )
     const found = pages.flat().sort((a, b) => b.seq - a.seq || (a.subscription < b.subscription ? 1 : -1))

@@ -3,7 +3,7 @@ import { type Entry, type Log, retryStorage } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import type { Rpc } from "../cluster/Rpc.ts"
 import type { Dispatcher } from "../delivery/Dispatcher.ts"
-import { positions } from "../delivery/Registry.ts"
+import { positions, waitingOnDisk } from "../delivery/Registry.ts"
 import { decodeRetryState } from "../delivery/Retry.ts"
 import { survey } from "./Status.ts"
 
@@ -30,6 +30,8 @@ export interface UnfinishedQuery {
 
 /** Looks at single unfinished events of subscriptions whose order is off. */
 export interface Unfinished {
+  /** The subscriptions whose runs wait on disk, orphans included. */
+  readonly owners: Effect.Effect<ReadonlySet<string>, EvaError>
   /** Those that a subscription has taken from the log, newest first, on the nodes that answer. */
   list(this: void, query: UnfinishedQuery): Effect.Effect<Array<UnfinishedRun>, EvaError>
   /** Whether an event still waits in the log for a subscription to take it. */
@@ -76,6 +78,8 @@ export const makeUnfinished = (log: Log, rpc: Rpc["Service"], { subscriptions, u
   )
 
   return {
+    owners: Effect.suspend(() => waitingOnDisk(log.database)),
+
     list: Effect.fnUntraced(function* ({ subscription, key, state, from, to, limit }) {
       const inMemory = (yield* attempts(subscription)).flatMap(([, each]) => each ?? [])
       const where = `AND subscription = ? AND seq BETWEEN ? AND ? ${key === undefined ? "" : "AND key = ?"}`
