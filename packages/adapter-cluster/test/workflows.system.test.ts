@@ -66,7 +66,7 @@ test("waiting runs follow their keys from node to node, through a join, a kill a
   expect((await c.eva.runs.list({ status: "waiting" })).items).toMatchObject([{ seq: queued.seq }])
 })
 
-test("turns that wait for workflows go on after a join and a kill, and nobody is asked", async () => {
+test("turns that wait for workflows go on after a reload, a join and a kill, and nobody is asked", async () => {
   await using postgres = await startPostgres()
   const database = await postgres.database()
   const project = new Project({
@@ -88,11 +88,14 @@ test("turns that wait for workflows go on after a join and a kill, and nobody is
   const a = await launch(project, "a", database)
   await a.eva.publish(each("/go"))
   await expect.poll(() => facts(a, "tool.waiting"), PATIENTLY).toHaveLength(RUNS)
+  await a.eva.reload()
+  await a.eva.publish(each("/shipped").slice(-4))
+  await expect.poll(() => facts(a, "turn.completed"), PATIENTLY).toHaveLength(4)
   const b = await launch(project, "b", database)
   await expect
     .poll(async () => (await b.eva.status()).nodes?.map(({ partitions }) => partitions.length > 0), PATIENTLY)
     .toEqual([true, true])
-  await b.eva.publish(each("/shipped").slice(RUNS / 2))
+  await b.eva.publish(each("/shipped").slice(RUNS / 2, -4))
   await expect.poll(() => facts(b, "turn.completed"), PATIENTLY).toHaveLength(RUNS / 2)
   a.child.kill("SIGKILL")
   await b.eva.publish(each("/shipped").slice(0, RUNS / 2))

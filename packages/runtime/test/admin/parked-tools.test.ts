@@ -50,15 +50,6 @@ test("retention keeps what a parked tool needs, also once its answer has come", 
   expect(query(data, "SELECT * FROM journal_entries")).toEqual([])
 })
 
-test("a parked tool goes on after a reload", async () => {
-  const eva = await start(program())
-  await park(eva)
-  await eva.reload()
-  await eva.publish({ topic: "/shipped", key: "k", payload: "parcel" })
-  await until(async () => (await facts(eva, "turn.completed")).length === 1)
-  expect(await facts(eva, "action.result")).toMatchObject([{ output: "parcel" }])
-})
-
 test("deleting a session cancels the run that its tool waits for", async () => {
   const undone: Array<string> = []
   const undoable = defineWorkflow({
