@@ -1,19 +1,28 @@
 import { SetMap } from "@evabus/core"
 import type { Live } from "../run/Live.ts"
-import type { ToolRun } from "./ToolRun.ts"
 
 const MAX_RUNS = 1024
 /** A run keeps its session's state in memory. */
 const MAX_CHARACTERS = 16_000_000
 
+export interface ParkedRun {
+  readonly sessionId: string
+  readonly callId: string
+  readonly waitId: string | undefined
+  /** Such a run leaves memory first, since losing it costs nobody a question. */
+  readonly isRepeatable: boolean
+  cancel(): void
+  forget(): void
+}
+
 /** One agent's runs of tools that wait for workflows, as many as fit. They use one generation's code, and end with it. */
 export class ParkedRuns {
   /** Oldest first, each with its size. */
-  readonly #all = new Map<ToolRun, number>()
-  readonly #bySession = new SetMap<string, ToolRun>()
+  readonly #all = new Map<ParkedRun, number>()
+  readonly #bySession = new SetMap<string, ParkedRun>()
   #characters = 0
 
-  add(run: ToolRun, characters: number): void {
+  add(run: ParkedRun, characters: number): void {
     this.#all.set(run, characters)
     this.#bySession.add(run.sessionId, run)
     this.#characters += characters
@@ -24,7 +33,7 @@ export class ParkedRuns {
   }
 
   /** Removes and gives the run that made this call's latest wait, if that is here. */
-  take(live: Live, callId: string): ToolRun | undefined {
+  take(live: Live, callId: string): ParkedRun | undefined {
     this.sweep(live)
     const run = [...(this.#bySession.get(live.id) ?? [])].find((each) => each.callId === callId)
     return run && this.#remove(run)
@@ -44,7 +53,7 @@ export class ParkedRuns {
     for (const run of this.#all.keys()) this.#remove(run).forget()
   }
 
-  #remove(run: ToolRun): ToolRun {
+  #remove(run: ParkedRun): ParkedRun {
     this.#characters -= this.#all.get(run)!
     this.#all.delete(run)
     this.#bySession.remove(run.sessionId, run)

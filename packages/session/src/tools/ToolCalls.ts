@@ -119,8 +119,8 @@ export const runTool = async (work: Work, callId: string): Promise<Outcome | und
   const finished = (result: CallResult): Outcome => ({ input: { _tag: "Finished", callId, result } })
   const call = findCall()!
   const resumed = call.parked && work.toolServices.parked.take(live, callId)
-  const run = resumed ?? new ToolRun(work, call)
-  if (resumed) resumed.moveTo(work)
+  const run = resumed instanceof ToolRun ? resumed : new ToolRun(work, call)
+  if (run === resumed) run.moveTo(work)
   else {
     let checked: Awaited<ReturnType<typeof checkAgain>>
     try {

@@ -5,6 +5,7 @@ import type { Control } from "../machine/Inputs.ts"
 import { StepContext } from "../model/StepContext.ts"
 import { controlDraft, controlTopic } from "../Records.ts"
 import { supervised, type Work } from "../run/Work.ts"
+import type { ParkedRun } from "./ParkedRuns.ts"
 import { Replayable, unwatched } from "./Replayable.ts"
 import { type AnyTool, factsOf, type ToolContext } from "./Tool.ts"
 import { CallEffects } from "./ToolContext.ts"
@@ -16,7 +17,7 @@ const forgotten = new EvaError({ kind: "unavailable", message: "The tool has lef
  * One run of a tool's `execute`. While all that it awaits are workflows, its call is parked, and it belongs to no delivery.
  * It is then told nothing until a later delivery has recorded its start again, so a crash never hides what it went on to do.
  */
-export class ToolRun {
+export class ToolRun implements ParkedRun {
   readonly sessionId: string
   readonly callId: string
   readonly effects: CallEffects

@@ -15,7 +15,7 @@ const fulfil = defineWorkflow({
     ctx.emit("/began", payload)
     const event = await ctx.waitFor("shipped", "/shipped")
     if (event?.payload === "lost") throw new EvaError({ kind: "invalid_argument", message: "The parcel is lost." })
-    return `shipped ${String(payload)}`
+    return `shipped ${payload as string}`
   },
 })
 
