@@ -17,7 +17,7 @@ const workflows = {
       throw new EvaError({ kind: "conflict", message: "No stock.", cause: new Error("inner") })
     },
   }),
-  greet: defineWorkflow({ run: (event, ctx) => (ctx.emit("/greeted"), `Hello, ${String(event.payload)}`) }),
+  greet: defineWorkflow({ run: (event, ctx) => (ctx.emit("/greeted"), { hello: event.payload }) }),
 }
 
 test("the client lists, pages, shows and cancels runs, and the metrics count those that wait", async () => {
@@ -78,7 +78,7 @@ test("a workflow is an MCP tool, and what it emits is handled in a child of its 
     instrumentation: { all: defineInstrumentation({ onSpan: (span) => spans.push(span) }) },
   })
   const { result } = await mcp(url, asBearer(token), "tools/call", { name: "greet", arguments: { input: "Ada" } })
-  expect(JSON.stringify(result)).toContain("Hello, Ada")
+  expect(JSON.stringify(result)).toContain(`{"hello":"Ada"}`)
   await expect.poll(() => spans.length, patiently).toBe(2)
   const named = (name: string): Span => spans.find((span) => span.name === `process ${name}`)!
   expect(named("hear").parentSpanId).toBe(named("greet").spanId)
