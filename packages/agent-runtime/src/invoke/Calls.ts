@@ -63,6 +63,8 @@ export interface CallSite {
 
 /** A workflow's part in one of its calls. */
 export interface CallHost {
+  /** Whether the run is going on only to be cancelled, so that what it invoked must not be tried again. */
+  isCancelled(): boolean
   /** Is told the entry's name before anything happens, and may throw to refuse the call. */
   admit(name: string): void
   /** Is given the wait for the response, in place of lending the run's place. The call goes on when this resolves. */
@@ -231,7 +233,7 @@ export class Calls {
 
   async #replay([name, recorded]: Recorded, draft: Request, waiting: Waiting): Promise<InvokeResponse> {
     const [{ executor }, invocations, { delivery }] = [this.#journal, this.#invocations, this.#site]
-    const isRetriedByPerson = delivery.revived && delivery.revival !== recorded.revival
+    const isRetriedByPerson = delivery.revived && delivery.revival !== recorded.revival && !waiting.host?.isCancelled()
     const entry = { ...recorded, revival: delivery.revival }
     const lookUp = async (): Promise<{ sent: Sent | undefined; response: InvokeResponse | undefined }> => {
       const request = await executor.run(invocations.findRequest(entry.request))

@@ -26,6 +26,9 @@ const isIdle = Schema.optional(Schema.Boolean)
 /** The names of the entries whose failures the next attempt tries again. */
 const reopen = Schema.optional(Schema.Array(Schema.String))
 
+/** The ending that an entry had before it was undone. It has the same when it is redone, since the later entries stand. */
+const place = Schema.optional(Ending)
+
 /** One thing that a run has done, as `journal_entries` stores it. A new kind of entry is a new member here. */
 export const JournalEntry = Schema.TaggedUnion({
   Step: {
@@ -76,7 +79,7 @@ export const JournalEntry = Schema.TaggedUnion({
     ...common,
   },
   /** Its items are the entries of a scope of its own, and each item that is under way has a scope too. */
-  Map: { total: Schema.Natural, input: Schema.String, ...common },
+  Map: { total: Schema.Natural, input: Schema.String, place, ...common },
   /** The outcome of a map's item. Its result is the output or the error. */
   Item: {
     state: Schema.Literals(["done", "failed"]),
@@ -88,7 +91,7 @@ export const JournalEntry = Schema.TaggedUnion({
     ...common,
   },
   /** How often a step has been undone, which goes into its idempotency key. */
-  Undone: { count: Schema.Natural, ...common },
+  Undone: { count: Schema.Natural, place, ...common },
   /** What is known of the run as a whole. Its result is the payload of its latest restart. */
   Run: {
     /** The `revival` under which `overlap` let it begin, or 0. */
@@ -96,7 +99,14 @@ export const JournalEntry = Schema.TaggedUnion({
     /** The `seq` of the run that it waits for before it begins. */
     behind: Schema.optional(Schema.Natural),
     /** Set while its steps are being undone. */
-    undoing: Schema.optional(Schema.Struct({ error: ErrorJson, reopen, hasFailed: Schema.optional(Schema.Boolean) })),
+    undoing: Schema.optional(
+      Schema.Struct({
+        error: ErrorJson,
+        reopen,
+        hasFailed: Schema.optional(Schema.Boolean),
+        isCleanup: Schema.optional(Schema.Boolean),
+      }),
+    ),
     restart: Schema.optional(
       Schema.Struct({
         count: Schema.Natural,

@@ -163,6 +163,12 @@ export class Journal {
     })
   }
 
+  /** Tells the handler of no ending after `place` until `work`, which is to end there, has settled. */
+  keeping<A>(place: Ending | undefined, work: Promise<A>): Promise<A> {
+    if (place) void this.turn(place, work)
+    return work
+  }
+
   /** Resolves once the handler has been told of every ending that it has asked for, and has got as far as it can. */
   async quiet(): Promise<void> {
     for (let order = -1; this.#draining || order !== this.rows.lastOrder;) {

@@ -75,8 +75,9 @@ export class JournalRows {
   /** Adds a row that is stored already. */
   keep(name: string, row: Row): void {
     const { entry } = row
+    const ended = entry.ended ?? ("place" in entry ? entry.place : undefined)
     this.byName.set(name, row)
-    this.lastOrder = Math.max(this.lastOrder, entry._tag === "Emit" ? entry.after : (entry.ended?.order ?? 0))
+    this.lastOrder = Math.max(this.lastOrder, entry._tag === "Emit" ? entry.after : (ended?.order ?? 0))
     this.#count(row, 1)
   }
 

@@ -63,6 +63,8 @@ export class Steps {
   readonly #maxResultBytes: number
   readonly #idempotencyKey: (name: string) => string
   readonly #failures: FailureCodec | undefined
+  /** Gives the ending that a step must have, if it has run before and was undone. */
+  readonly #placeOf: ((name: string) => Ending | undefined) | undefined
   readonly #series = new Map<string, Series>()
   /** Those that have not yet settled. */
   readonly #underWay = new Set<Call>()
@@ -73,7 +75,9 @@ export class Steps {
     maxResultBytes: number,
     idempotencyKey: (name: string) => string,
     failures?: FailureCodec,
+    placeOf?: (name: string) => Ending | undefined,
   ) {
+    this.#placeOf = placeOf
     this.#failures = failures
     this.#journal = journal
     this.#maxResultBytes = maxResultBytes
@@ -112,7 +116,7 @@ export class Steps {
     this.#underWay.add(call)
     series.underWay++
     try {
-      await this.#resolve(call)
+      await journal.keeping(this.#placeOf?.(name), this.#resolve(call))
     } catch (error) {
       const ended = journal.nextEnding()
       series.failures.push(...passed)
@@ -179,6 +183,7 @@ export class Steps {
   async #execute({ name, code, passed, unordered, within, signal }: Call, startedBefore: boolean): Promise<void> {
     const journal = this.#journal
     const { rows, attempt, executor } = journal
+    const ending = (): Ending => this.#placeOf?.(name) ?? journal.nextEnding()
     const isSuperseded = (): boolean => rows.running.get(name)?.attempt !== attempt
     const strikeOut = (): void =>
       journal.write([name, ...passed.map(([each]) => each)].map((each) => rows.remove(each)))
@@ -214,7 +219,7 @@ export class Steps {
       if (attempt.isAborted || signal?.aborted) throw error
       // No code hears of a failure that comes after its attempt, so the next attempt tries the step again.
       if (this.#failures && !attempt.ended) {
-        const failed = { _tag: "Step", state: "failed", unordered, within, ended: journal.nextEnding() } as const
+        const failed = { _tag: "Step", state: "failed", unordered, within, ended: ending() } as const
         return journal.write(rows.put(name, failed, this.#failures.encode(error)))
       }
       strikeOut()
@@ -230,9 +235,7 @@ export class Steps {
       return journal.refuse(EvaError.from(error))
     }
     // Not awaited: it shares a commit with the next step's start or with the outcome.
-    journal.write(
-      rows.put(name, { _tag: "Step", state: "done", unordered, within, ended: journal.nextEnding() }, result),
-    )
+    journal.write(rows.put(name, { _tag: "Step", state: "done", unordered, within, ended: ending() }, result))
   }
 
   /** Refuses to replay steps whose results could reach the wrong calls. A person's retry then accepts the order. */

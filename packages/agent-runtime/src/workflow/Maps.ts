@@ -156,12 +156,13 @@ export const runMap = async (
   if (recorded?.ended) entry = recorded
   else {
     scope.countBlocked(1)
-    await call.waiting(mapping.run(concurrency))
+    const place = recorded?.place
+    await call.waiting(journal.keeping(place, mapping.run(concurrency)))
     scope.countBlocked(-1)
     run.stopIfAbandoned()
     if (!scope.isOpen) return call.withhold()
     if (mapping.outcomes.byName.size < items.length) throw run.cancellation!
-    journal.write(journal.rows.put(name, (entry = { ...entry, ended: journal.nextEnding() })))
+    journal.write(journal.rows.put(name, (entry = { ...entry, place, ended: place ?? journal.nextEnding() })))
   }
   await journal.turn(entry.ended!)
 

@@ -59,12 +59,13 @@ export const skip = (run: EndingRun): void => {
 /** Undoes the run's steps, and ends it as cancelled or as a dead letter. `reopen` names the failures that a retry tries again. */
 export const undoAndEnd = async (run: EndingRun, error: EvaError, reopen?: ReadonlyArray<string>): Promise<void> => {
   const { workflow, journal, undos, delivery } = run
+  const isCleanup = journal.run.undoing ? journal.run.undoing.isCleanup : run.cancellation && error.kind !== "cancelled"
   run.seal(error)
   await Promise.all(run.cancelling)
 
   let undone = new Set<number>()
   if (!undos.isEmpty && !run.ended) {
-    const { undoing = { error: error.toJSON(), reopen } } = journal.run
+    const { undoing = { error: error.toJSON(), reopen, isCleanup } } = journal.run
     workflow.log.writer.record(writing(journal.update({ undoing })))
     try {
       undone = await undos.undoAll()
@@ -77,8 +78,10 @@ export const undoAndEnd = async (run: EndingRun, error: EvaError, reopen?: Reado
     }
   }
   if (run.ended) return
-  if (error.kind === "cancelled")
-    return finish(run, { status: "cancelled", error: publicError(error, workflow.executor.redact) })
+  // A cancellation that comes while a failed run is being undone leaves nothing for a person to decide.
+  const cancellation = error.kind === "cancelled" ? error : !isCleanup && run.cancellation
+  if (cancellation)
+    return finish(run, { status: "cancelled", error: publicError(cancellation, workflow.executor.redact) })
   const writes = [...journal.reopen("", reopen), ...journal.reopenUndone((number) => undone.has(number))]
   if (journal.run.undoing) writes.push(...journal.update({ undoing: undefined }))
   const final = delivery.isFinal(error) ? error : new EvaError({ ...error.toJSON(), retryable: false })

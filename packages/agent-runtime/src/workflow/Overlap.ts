@@ -1,6 +1,6 @@
 import type { EvaError } from "@evabus/core"
 import { writing } from "@evabus/eventbus"
-import { deadLetterId, type Delivery } from "@evabus/scheduler"
+import { deadLetterId, type Delivery, type Neighbours } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
 import { cancelDraft, endOf } from "./RunEvents.ts"
 import { RunJournal } from "./RunJournal.ts"
@@ -11,6 +11,21 @@ export type Admission =
   | { readonly _tag: "Begin" | "Skip" }
   | { readonly _tag: "Wait"; readonly behind: number; readonly hasEnded: () => boolean }
 
+/** The later run of a key that has begun, if one has. Only runs that were retried can be waiting ahead of it. */
+const laterLiveRun = Effect.fnUntraced(function* (
+  { definition: { name }, subscriptions, journals }: RunningWorkflow,
+  key: string,
+  { after, revival }: Neighbours,
+): Effect.fn.Return<number | undefined, EvaError> {
+  while (after !== undefined) {
+    // What a run was admitted under before it failed says nothing of its retry.
+    if (new RunJournal(name, after, yield* journals.readAll(name, after)).run.admitted === (revival ?? 0)) return after
+    if (revival === undefined) break
+    ;({ after, revival } = yield* subscriptions.unfinished.neighbours({ subscription: name, key, seq: after }))
+  }
+  return undefined
+})
+
 /**
  * Applies `overlap`. The scheduler's unfinished events of a key are that key's live runs, in order, so there is no lock to
  * store. A run waits for the one just before it, and then looks again.
@@ -20,20 +35,17 @@ export const admit = Effect.fnUntraced(function* (
   { entry, key, revival }: Delivery,
   journal: RunJournal,
 ): Effect.fn.Return<Admission, EvaError> {
-  const { definition, overlap, subscriptions, journals, log } = workflow
+  const { definition, overlap, subscriptions, log } = workflow
   const { name } = definition
   const { admitted } = journal.run
   if (admitted === (revival ?? 0) || (revival === undefined && journal.hasBegun)) return { _tag: "Begin" }
 
   const ended = new Set<unknown>()
   const stop = subscriptions.watch({ pattern: endOf(0).pattern, key }, ({ id }) => ended.add(id))
-  const { before, after } = yield* subscriptions.unfinished.neighbours({ subscription: name, key, seq: entry.seq })
+  const next = yield* subscriptions.unfinished.neighbours({ subscription: name, key, seq: entry.seq })
+  const { before } = next
   // A person may have retried this run after a later one began.
-  const later =
-    revival === undefined || after === undefined
-      ? undefined
-      : new RunJournal(name, after, yield* journals.readAll(name, after))
-  const behind = before ?? (later?.run.admitted === undefined ? undefined : after)
+  const behind = before ?? (revival === undefined ? undefined : yield* laterLiveRun(workflow, key, next))
   const [first] = overlap === "replace" && before !== undefined ? yield* log.reader.at([before]) : []
   if (behind === undefined || (overlap === "skip" && revival === undefined)) {
     stop()

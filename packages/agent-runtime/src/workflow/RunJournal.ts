@@ -98,18 +98,28 @@ export class RunJournal {
   reopenUndone(isUndone: (number: number) => boolean): Array<Write> {
     const writes = [...this.scopes.values()].flatMap((rows) =>
       [...rows.byName].flatMap(([name, { entry }]) => {
-        if (entry._tag === "Map") return this.#reopenItems(rows, name, entry, ({ hasUndo }) => hasUndo === true)
+        if (entry._tag === "Map")
+          return this.#reopenItems(
+            rows,
+            name,
+            { ...entry, place: entry.ended ?? entry.place },
+            ({ hasUndo }) => hasUndo === true,
+          )
         if (entry._tag !== "Step" || entry.undo === undefined || !isUndone(entry.undo)) return []
         const count = this.timesUndone(rows, name) + 1
-        return [rows.remove(name), ...rows.put(UNDONE + name, { _tag: "Undone", count })]
+        return [rows.remove(name), ...rows.put(UNDONE + name, { _tag: "Undone", count, place: entry.ended })]
       }),
     )
     return [...writes, ...this.clear(UNDO_SCOPE)]
   }
 
   timesUndone(rows: JournalRows, step: string): number {
+    return this.undone(rows, step)?.count ?? 0
+  }
+
+  undone(rows: JournalRows, step: string): EntryOfKind<"Undone"> | undefined {
     const entry = rows.byName.get(UNDONE + step)?.entry
-    return entry?._tag === "Undone" ? entry.count : 0
+    return entry?._tag === "Undone" ? entry : undefined
   }
 
   #mapsIn(scope: string): Array<string> {

@@ -2,7 +2,7 @@ import { EvaError, invalid, MAX_KEY_BYTES, parseKey } from "@evabus/core"
 import { retryStorage, type Write } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import { AsyncLocalStorage } from "node:async_hooks"
-import { derivedId, operationId } from "../journal/Entry.ts"
+import { derivedId, type Ending, operationId } from "../journal/Entry.ts"
 import { type Attempt, Journal } from "../journal/Journal.ts"
 import { outcomeUnknown, Steps } from "../journal/Steps.ts"
 import type { Activity } from "./Activity.ts"
@@ -98,7 +98,8 @@ export class Scope implements Attempt, ScopeView {
   get steps(): Steps {
     const { generation, failures } = this.run.workflow
     const keyOf = (name: string): string => this.operation(name, this.run.journal.timesUndone(this.journal.rows, name))
-    return (this.#steps ??= new Steps(this.journal, generation.program.maxPayloadBytes, keyOf, failures))
+    const placeOf = (name: string): Ending | undefined => this.run.journal.undone(this.journal.rows, name)?.place
+    return (this.#steps ??= new Steps(this.journal, generation.program.maxPayloadBytes, keyOf, failures, placeOf))
   }
 
   get arbiter(): Arbiter {

@@ -80,6 +80,8 @@ const runStep = (
         return signal()
       },
     }
+    // It was cut off earlier, or the cancellation came while its start was being stored.
+    if (!isLeftAlone && run.cancellation) throw run.cancellation
     try {
       return await settled(run.workflow.executor, code(context), signal)
     } catch (thrown) {

@@ -321,7 +321,11 @@ export class WorkflowRun implements EndingRun {
     const counts = (): boolean => (this.stopIfAbandoned(), scope.isOpen)
     result.then(
       (output) => counts() && returned(this, output),
-      (thrown: unknown) => counts() && threw(this, thrown, scope.failedOn(thrown)),
+      (thrown: unknown) => {
+        // Only the code that cleans up after a cancellation can still fail the run.
+        const error = (!scope.hasHeardOfCancellation && this.cancellation) || thrown
+        return counts() && threw(this, error, scope.failedOn(error))
+      },
     )
   }
 

@@ -28,6 +28,13 @@ export interface UnfinishedQuery {
   readonly limit: number
 }
 
+export interface Neighbours {
+  readonly before: number | undefined
+  readonly after: number | undefined
+  /** The `revival` of the one after, if a person has retried it. */
+  readonly revival: number | undefined
+}
+
 /** Looks at single unfinished events of subscriptions whose order is off. */
 export interface Unfinished {
   /** Those that a subscription has taken from the log, newest first, on the nodes that answer. */
@@ -35,10 +42,7 @@ export interface Unfinished {
   /** Whether an event still waits in the log for a subscription to take it. */
   isUnread(this: void, subscription: string, entry: Entry): Effect.Effect<boolean, EvaError>
   /** The nearest unfinished events of the same key, not counting dead letters. Call it on the key's own node. */
-  neighbours(
-    this: void,
-    run: Pick<UnfinishedRun, "subscription" | "key" | "seq">,
-  ): Effect.Effect<{ readonly before: number | undefined; readonly after: number | undefined }, EvaError>
+  neighbours(this: void, run: Pick<UnfinishedRun, "subscription" | "key" | "seq">): Effect.Effect<Neighbours, EvaError>
 }
 
 type Row = [state: UnfinishedRun["state"], seq: number, key: string, text: string | null, time: number]
@@ -55,6 +59,9 @@ const nearest = (table: string): string =>
   `SELECT max(seq) AS earlier, CAST(NULL AS INTEGER) AS later FROM ${table} WHERE subscription = ? AND key = ? AND seq < ?
    UNION ALL SELECT NULL, min(seq) FROM ${table} WHERE subscription = ? AND key = ? AND seq > ?`
 const NEIGHBOURS = `SELECT max(earlier), min(later) FROM (${nearest("pending")} UNION ALL ${nearest("suspended")}) AS found`
+const RETRY = ["pending", "suspended"]
+  .map((table) => `SELECT retry FROM ${table} WHERE subscription = ? AND key = ? AND seq = ?`)
+  .join(" UNION ALL ")
 
 export const makeUnfinished = (log: Log, rpc: Rpc["Service"], { subscriptions, unsaved }: Dispatcher): Unfinished => {
   /** Gives a row to each of a subscription's unfinished events that has none. */
@@ -109,7 +116,10 @@ export const makeUnfinished = (log: Log, rpc: Rpc["Service"], { subscriptions, u
       yield* persist(subscription)
       const values = Array.from({ length: 4 }, () => [subscription, key, seq]).flat()
       const [row] = yield* retryStorage(log.database.rows<[number | null, number | null]>(NEIGHBOURS, values))
-      return { before: row![0] ?? undefined, after: row![1] ?? undefined }
+      const [before, after] = [row![0] ?? undefined, row![1] ?? undefined]
+      const at = after === undefined ? undefined : [subscription, key, after]
+      const [retry] = at ? yield* retryStorage(log.database.rows<[string | null]>(RETRY, [...at, ...at])) : []
+      return { before, after, revival: decodeRetryState(retry?.[0] ?? null)?.revival }
     }),
   }
 }

@@ -130,7 +130,8 @@ function* compareEffects({ jobs, steps }: Expected, facts: Facts, observer: Obse
       yield `Effect missing: ${job.id} finished without ${step.id}.`
     if (byKey.length > 1 && !step.undo) yield `Idempotency key changed: ${step.id} ran under several.`
     const cancelled = facts.responses.get(job.id)?.find(({ payload }) => payload.status === "cancelled")
-    if (cancelled && runs.some(({ time }) => time > cancelled.time + CANCEL_WITHIN_MILLIS))
+    // A step with an undo that was cut off runs again, since only its result can be undone.
+    if (cancelled && !step.undo && runs.some(({ time }) => time > cancelled.time + CANCEL_WITHIN_MILLIS))
       yield `Cancellation ignored: ${step.id} ran long after ${job.id} was cancelled.`
   }
 }

@@ -48,7 +48,7 @@ export class Invoking {
       return await this.calls.invoke(
         options?.key === undefined && call.key !== scope.key ? { ...options, key: call.key } : options,
         extra,
-        { admit, wait },
+        { admit, wait, isCancelled: () => scope.isCancelled && !isCleanup },
       )
     } finally {
       lookedUp?.()
