@@ -48,20 +48,21 @@ const watchContext = (attempt: Attempt, ctx: WorkflowContext): WorkflowContext =
   const counts = new Map<string, number>()
   // A replay skips the code of finished steps and items, so each emit that may come from there is a part of its own.
   let skippable = 0
-  const counted = <A>(call: Promise<A>): Promise<A> => {
+  const counted = <A>(start: () => Promise<A>): Promise<A> => {
     const end = (): number => skippable--
     skippable++
+    const call = start()
     peek(call, end, end)
     return call
   }
   const watchedStep = watchSteps(life, workflow, step)
   const members = {
-    step: (...given: Parameters<typeof step>) => counted(watchedStep(...given)),
+    step: (...given: Parameters<typeof step>) => counted(() => watchedStep(...given)),
     invoke: watchInvoke(life, source, invoke, false),
     map(name: string, items: ReadonlyArray<unknown>, code: ItemCode, options?: MapOptions & { settle?: false }) {
       const watched: ItemCode = (item, own, index) =>
         life.dead ? forever() : code(item, watchContext(attempt, own), index)
-      return counted(map(name, items, typeof code === "function" ? watched : code, options))
+      return counted(() => map(name, items, typeof code === "function" ? watched : code, options))
     },
     emit(topic: string, payload?: unknown, options?: object) {
       emit(topic, payload, options)

@@ -165,7 +165,7 @@ export class Steps {
     const recorded = journal.recorded(name, "Step")
     if (recorded?.ended) return
     // The step may have lost a race. The recorded ends are told first, so that the winner can interrupt it again.
-    if (recorded && call.signal) await journal.turn({ order: rows.lastOrder + 0.5, time: 0 })
+    if (recorded && call.signal && !this.#placeOf?.(name)) await journal.turn({ order: rows.lastOrder + 0.5, time: 0 })
     if (attempt.ended || call.signal?.aborted) throw endedError()
     if (recorded && !idempotent) return this.#giveUp()
 

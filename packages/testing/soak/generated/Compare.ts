@@ -86,7 +86,10 @@ function* compareInvocations({ jobs }: Expected, facts: Facts, observer: Observe
 
     // A failure is not the last word, since its dead letter is retried.
     const final = responses.filter(({ payload }) => payload.status !== "failed")
-    if (final.length > 1 || (final.length === 0 && requests > withdrawn))
+    // A cancelled run may fail as it cleans up. The retry of that dead letter says again that it was cancelled.
+    const repeats = facts.letters.filter(({ event }) => event.payload === id).length
+    const isCancelled = final.every(({ payload }) => payload.status === "cancelled")
+    if (final.length > 1 + (isCancelled ? repeats : 0) || (final.length === 0 && requests > withdrawn))
       yield `Wrong number of responses: ${id} has ${final.length}.`
     for (const { payload, topic, key, time } of final) {
       const isRight =

@@ -1,4 +1,4 @@
-import { type InvokeResponse, type Json, parsePattern, REPLY_TOPIC } from "@evabus/core"
+import { handled, type InvokeResponse, type Json, parsePattern, REPLY_TOPIC } from "@evabus/core"
 import { type Entry, retryStorage } from "@evabus/eventbus"
 import { type CallOptions, Calls } from "../../invoke/Calls.ts"
 import type { Sent } from "../../invoke/Invocations.ts"
@@ -71,6 +71,8 @@ export class Invoking {
     const { log, executor, invocations } = run.workflow
     const id = responseEventId(request)
     const { promise, resolve, reject } = Promise.withResolvers<void>()
+    // The attempt may end, and reject this, before anything awaits it.
+    void handled(promise)
     let at: Pick<Entry, "seq" | "time"> | undefined
     let isAnswered = false
     const offer = (): void =>
