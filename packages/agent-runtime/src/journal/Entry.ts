@@ -70,6 +70,8 @@ export const JournalEntry = Schema.TaggedUnion({
     ...common,
   },
   Emit: {
+    /** It came in or after a step that was undone. Redoing that step may change its payload, and it is then a new emit. */
+    isStale: Schema.optional(Schema.Literal(true)),
     topic: Schema.String,
     key: Schema.String,
     /** A hash of its payload. */

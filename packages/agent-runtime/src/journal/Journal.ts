@@ -12,6 +12,8 @@ export interface Attempt {
   readonly signal: AbortSignal
   /** Whether `signal` has aborted. Asking this does not create one, which is costly. */
   readonly isAborted: boolean
+  /** Whether a workflow's run has failed or been cancelled, so that what its code makes of an error no longer counts. */
+  readonly isUndoing?: boolean
   /** Ends the attempt with `error`, whatever its code would do with that error. */
   abandon(error: EvaError, writes?: ReadonlyArray<Write>): void
 }

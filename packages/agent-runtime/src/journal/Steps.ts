@@ -218,7 +218,7 @@ export class Steps {
       // A step that was aborted may have had its effect all the same, so it stays on record as started.
       if (attempt.isAborted || signal?.aborted) throw error
       // No code hears of a failure that comes after its attempt, so the next attempt tries the step again.
-      if (this.#failures && !attempt.ended) {
+      if (this.#failures && !attempt.ended && !attempt.isUndoing) {
         const failed = { _tag: "Step", state: "failed", unordered, within, ended: ending() } as const
         return journal.write(rows.put(name, failed, this.#failures.encode(error)))
       }

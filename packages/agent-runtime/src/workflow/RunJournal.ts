@@ -96,20 +96,27 @@ export class RunJournal {
 
   /** Takes undone steps off the record, with the outcomes of the items that they were in. */
   reopenUndone(isUndone: (number: number) => boolean): Array<Write> {
-    const writes = [...this.scopes.values()].flatMap((rows) =>
-      [...rows.byName].flatMap(([name, { entry }]) => {
+    const writes = [...this.scopes.values()].flatMap((rows) => {
+      const reopened = [...rows.byName].flatMap(([name, { entry }]) => {
+        const place = entry.ended ?? ("place" in entry ? entry.place : undefined)
+        let own: Array<Write> = []
         if (entry._tag === "Map")
-          return this.#reopenItems(
-            rows,
-            name,
-            { ...entry, place: entry.ended ?? entry.place },
-            ({ hasUndo }) => hasUndo === true,
-          )
-        if (entry._tag !== "Step" || entry.undo === undefined || !isUndone(entry.undo)) return []
-        const count = this.timesUndone(rows, name) + 1
-        return [rows.remove(name), ...rows.put(UNDONE + name, { _tag: "Undone", count, place: entry.ended })]
-      }),
-    )
+          own = this.#reopenItems(rows, name, { ...entry, place }, ({ hasUndo }) => hasUndo === true)
+        else if (entry._tag === "Step" && entry.undo !== undefined && isUndone(entry.undo)) {
+          const count = this.timesUndone(rows, name) + 1
+          own = [rows.remove(name), ...rows.put(UNDONE + name, { _tag: "Undone", count, place })]
+        }
+        return own.length > 0 ? [{ name, order: place?.order ?? Infinity, own }] : []
+      })
+      const names = new Set<unknown>(reopened.map(({ name }) => name))
+      const first = reopened.reduce((least, { order }) => Math.min(least, order), Infinity)
+      const stale = [...rows.byName].flatMap(([name, { entry }]) =>
+        entry._tag === "Emit" && (entry.after >= first || names.has(entry.within))
+          ? rows.put(name, { ...entry, isStale: true })
+          : [],
+      )
+      return [...reopened.flatMap(({ own }) => own), ...stale]
+    })
     return [...writes, ...this.clear(UNDO_SCOPE)]
   }
 

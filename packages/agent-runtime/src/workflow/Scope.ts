@@ -79,6 +79,10 @@ export class Scope implements Attempt, ScopeView {
     return !this.ended && !this.run.isSealed
   }
 
+  get isUndoing(): boolean {
+    return !this.run.takesEmits
+  }
+
   get isCancelled(): boolean {
     return this.run.cancellation !== undefined
   }

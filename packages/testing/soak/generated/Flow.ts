@@ -121,7 +121,10 @@ class Flow extends Interpreter {
       case "wait":
         return ctx.waitFor(op.name, topicOf(op.channel), optionsOf(op)).then(this.#afterWait(op))
       case "step": {
-        const result = ctx.step(op.name, this.codeOf(op), this.#stepOptions(op))
+        const code = (step: StepContext): Promise<string> =>
+          // A step that throws says that it had no effect, so only one that may run again heeds its signal.
+          this.codeOf(op)(step).then((value) => (op.idempotent && step.signal.throwIfAborted(), value))
+        const result = ctx.step(op.name, code, this.#stepOptions(op))
         return op.fails ? result.catch((error: unknown) => this.#fallBack(op, error)) : result
       }
     }

@@ -128,3 +128,50 @@ test("a cancelled run does not begin again an idempotent step that a crash cut o
   await eva.advance("5 seconds")
   expect([(await get(id)).status, runs]).toEqual(["cancelled", 1])
 })
+
+test("the retry of an undone run emits what its redone steps changed, and nothing that is the same", async () => {
+  let bookings = 0
+  const { eva, go, payloads } = await setUp(async (_, ctx) => {
+    ctx.emit("/said", `began at attempt ${bookings}`)
+    const book = () => (ctx.emit("/said", `booking ${++bookings}`), bookings)
+    const booking = await ctx.step("book", book, { undo() {} })
+    await ctx.step("log", () => null)
+    ctx.emit("/said", `booked ${booking}`)
+    ctx.emit("/said", "logged")
+    await ctx.sleep("nap", "1 minute")
+    if (booking === 1) throw broken
+    await ctx.sleep("replay", "1 minute")
+  })
+  const id = await go()
+  await eva.advance("1 hour")
+  await eva.retryDeadLetter(id)
+  await eva.advance("1 hour")
+  expect(await payloads("/said")).toEqual([
+    "began at attempt 0",
+    "booking 1",
+    "booked 1",
+    "logged",
+    "booking 2",
+    "booked 2",
+  ])
+  await eva.verify()
+})
+
+test("a step that was aborted because its run failed is run by the retry, and its error is not kept", async () => {
+  let isBroken = true
+  const { eva, go, get } = await setUp(async (_, ctx) => {
+    await ctx.step("book", () => null, { undo() {} })
+    const fetched = ctx.step("fetch", ({ signal }) =>
+      isBroken
+        ? new Promise((_resolve, reject) => signal.addEventListener("abort", () => reject(signal.reason)))
+        : "fetched",
+    )
+    await ctx.step("check", () => (isBroken ? Promise.reject(broken) : null))
+    return fetched.catch(() => "given up")
+  })
+  const id = await go()
+  isBroken = false
+  await eva.retryDeadLetter(id)
+  await eva.settle()
+  expect((await get(id)).output).toBe("fetched")
+})

@@ -9,9 +9,9 @@ type Emit = EntryOfKind<"Emit">
 const NAME = "\u0001emit "
 
 /** The two ways in which a replay finds an emit again: by its payload, or by its place in the code. */
-const identities = ({ topic, key, input, after }: Emit): [string, string] => [
+const identities = ({ topic, key, input, after, isStale }: Emit): [string, string] => [
   `${topic} ${input} ${key}`,
-  `${topic} ${after} ${key}`,
+  `${topic} ${isStale ? input : after} ${key}`,
 ]
 
 /**
