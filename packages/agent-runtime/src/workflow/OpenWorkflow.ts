@@ -85,6 +85,7 @@ export const workflowDefinition = (
         failures: failureCodec(executor.redact),
         lingering: new Lingering(executor),
         slow: new Set(),
+        lastEnds: new Map(),
         lastCancel: log.writer.head,
       }
       const prepare: Prepare = (entry, runKey) => {

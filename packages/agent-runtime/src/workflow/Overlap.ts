@@ -1,8 +1,8 @@
-import type { EvaError } from "@evabus/core"
-import { writing } from "@evabus/eventbus"
+import { decodeJson, type EvaError, TOPICS } from "@evabus/core"
+import { type Entry, retryStorage, writing } from "@evabus/eventbus"
 import { deadLetterId, type Delivery, type Neighbours } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
-import { cancelDraft, endOf } from "./RunEvents.ts"
+import { cancelDraft, endOf, type RunEnded } from "./RunEvents.ts"
 import { RunJournal } from "./RunJournal.ts"
 import type { RunningWorkflow } from "./Views.ts"
 
@@ -11,19 +11,69 @@ export type Admission =
   | { readonly _tag: "Begin" | "Skip" }
   | { readonly _tag: "Wait"; readonly behind: number; readonly hasEnded: () => boolean }
 
+const MAX_KNOWN_ENDS = 1024
+
+const admittedUnder = (
+  { definition: { name }, journals }: RunningWorkflow,
+  seq: number,
+): Effect.Effect<number | undefined, EvaError> =>
+  Effect.map(journals.readAll(name, seq), (scopes) => new RunJournal(name, seq, scopes).run.admitted)
+
 /** The later run of a key that has begun, if one has. Only runs that were retried can be waiting ahead of it. */
 const laterLiveRun = Effect.fnUntraced(function* (
-  { definition: { name }, subscriptions, journals }: RunningWorkflow,
+  workflow: RunningWorkflow,
   key: string,
   { after, revival }: Neighbours,
 ): Effect.fn.Return<number | undefined, EvaError> {
   while (after !== undefined) {
     // What a run was admitted under before it failed says nothing of its retry.
-    if (new RunJournal(name, after, yield* journals.readAll(name, after)).run.admitted === (revival ?? 0)) return after
+    if ((yield* admittedUnder(workflow, after)) === (revival ?? 0)) return after
     if (revival === undefined) break
-    ;({ after, revival } = yield* subscriptions.unfinished.neighbours({ subscription: name, key, seq: after }))
+    ;({ after, revival } = yield* workflow.subscriptions.unfinished.neighbours({
+      subscription: workflow.definition.name,
+      key,
+      seq: after,
+    }))
   }
   return undefined
+})
+
+/** If an earlier run of the key was live when the event `seq` was stored and has ended since, the `seq` of that end. */
+const endOfEarlierRun = Effect.fnUntraced(function* (
+  { definition: { name }, log, lastEnds }: RunningWorkflow,
+  key: string,
+  seq: number,
+): Effect.fn.Return<number | undefined, EvaError> {
+  const known = lastEnds.get(key)
+  if (known && known.run < seq && seq < known.end) return known.end
+  const where = (entry: Entry): boolean =>
+    entry.topic.startsWith(`${TOPICS.run}${name}/`) && !entry.topic.endsWith("/skipped") && (entry.key ?? "") === key
+  for (let [after, head] = [seq, log.writer.head]; after < head;) {
+    const { entries, through } = yield* retryStorage(log.reader.page(after, { key: key || undefined, where }))
+    const ends = entries.map(({ json, seq: end }) => ({ run: decodeJson<RunEnded>(json).seq, end }))
+    const found = ends.find(({ run }) => run < seq)
+    if (found) {
+      if (lastEnds.size >= MAX_KNOWN_ENDS) lastEnds.clear()
+      lastEnds.set(key, found)
+      return found.end
+    }
+    after = through
+    if (after < head) yield* Effect.yieldNow
+  }
+  return undefined
+})
+
+/** `skip` goes by when an event was stored, since that may be long before its run gets a place. */
+const isSkipped = Effect.fnUntraced(function* (
+  workflow: RunningWorkflow,
+  key: string,
+  seq: number,
+  before: number | undefined,
+): Effect.fn.Return<boolean, EvaError> {
+  if (before === undefined) return (yield* endOfEarlierRun(workflow, key, seq)) !== undefined
+  if ((yield* admittedUnder(workflow, before)) !== undefined) return true
+  // The run ahead does not count if it is going to be skipped for one that had ended before this event.
+  return ((yield* endOfEarlierRun(workflow, key, before)) ?? Infinity) > seq
 })
 
 /**
@@ -47,9 +97,10 @@ export const admit = Effect.fnUntraced(function* (
   // A person may have retried this run after a later one began.
   const behind = before ?? (revival === undefined ? undefined : yield* laterLiveRun(workflow, key, next))
   const [first] = overlap === "replace" && before !== undefined ? yield* log.reader.at([before]) : []
-  if (behind === undefined || (overlap === "skip" && revival === undefined)) {
+  const maySkip = overlap === "skip" && revival === undefined
+  if (behind === undefined || maySkip) {
     stop()
-    if (behind !== undefined) return { _tag: "Skip" }
+    if (maySkip && (yield* isSkipped(workflow, key, entry.seq, before))) return { _tag: "Skip" }
     log.writer.record(writing(journal.update({ admitted: revival ?? 0, behind: undefined })))
     return { _tag: "Begin" }
   }

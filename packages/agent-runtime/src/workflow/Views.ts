@@ -34,6 +34,8 @@ export interface RunningWorkflow {
   readonly actorTimers: ActorTimers["Service"]
   readonly failures: FailureCodec
   readonly lingering: Lingering
+  /** By key, the `seq`s of a run and of its end, so that each event of a burst need not search the log for them. */
+  readonly lastEnds: Map<string, { readonly run: number; readonly end: number }>
   /** The runs whose code awaits something outside their journal for longer than a run lingers. */
   readonly slow: Set<number>
   /** No run past this `seq` has been cancelled. */

@@ -127,8 +127,12 @@ function* compareUndos(
 function* compareOverlap(run: Run, runs: ReadonlyArray<Run>, { effects }: Observer): Generator<string> {
   const { job, node, seq, status } = run
   const earlier = runs.filter((each) => each.node === node && each.job.key === job.key && each.seq < seq)
-  if (status === "skipped" && !earlier.some(({ ends }) => ends.some((end) => end.seq > seq)))
+  const wasLive = ({ status: other, ends }: Run): boolean => other !== "skipped" && ends[0]!.seq > seq
+  const wasRetried = earlier.some(({ ends }) => ends.length > 1)
+  if (status === "skipped" && !earlier.some(wasLive) && !wasRetried)
     yield `Skipped in vain: ${job.id} came after the other runs of its key had ended.`
+  if (node.overlap === "skip" && status === "completed" && earlier.some(wasLive))
+    yield `Not skipped: ${job.id} came while a run of its key was live.`
   if (node.overlap === "allow") return
   const steps = new Set(flatten(job.ops).flatMap((op) => (op.op === "step" ? op.id : [])))
   const began = effects.find(({ step }) => steps.has(step))?.time ?? Infinity
