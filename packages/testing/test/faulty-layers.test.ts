@@ -9,7 +9,9 @@ import {
   simulate,
   type Store,
   storeContract,
+  type TestRuntime,
 } from "@evabus/testing"
+import { defineWorkflow } from "evabus"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import { expect, test } from "vitest"
@@ -97,6 +99,28 @@ test.each<[string, Rule, (store: Store) => Store]>([
     patience: 50,
   })
   await expect(faulty).rejects.toThrow(`Broken: ${rule}.`)
+})
+
+test.each<[string, string, (store: Store) => Store]>([
+  ["a waiting run that is not stored", "flow never finished #1", ignoring(/^INSERT INTO suspended/u)],
+  ["a sleep whose timer is dropped", 'never woken from its sleep "nap"', ignoring(/^INSERT INTO timers/u)],
+  [
+    "an emit that is not on record",
+    "An emit of workflow:flow is stored as #2 and",
+    altering(/^SELECT .* FROM journal_entries/su, (store, sql, values) =>
+      Effect.map(store.rows(sql, values), (rows) => rows.filter((row) => !row.join().includes('"Emit"'))),
+    ),
+  ],
+])("%s is found in a workflow", async (_, message, wrapStore) => {
+  const flow = defineWorkflow({
+    on: "/go",
+    run: (_event, ctx) => (ctx.emit("/began"), ctx.sleep("nap", "1 hour")),
+  })
+  const scenario = async (eva: TestRuntime): Promise<void> => {
+    await eva.publish({ topic: "/go" })
+    await eva.advance("2 hours")
+  }
+  await expect(simulate({ workflows: { flow }, scenario, wrapStore, faults: [], runs: 1 })).rejects.toThrow(message)
 })
 
 test("a store that accepts a stale epoch fails its contract", async () => {
