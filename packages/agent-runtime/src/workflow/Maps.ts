@@ -26,12 +26,15 @@ class Mapping {
   readonly #scope: Scope
   readonly #items: ReadonlyArray<unknown>
   readonly #code: ItemCode
+  /** The scope's time at the call. It moves on while items wait for their turn, and differently on a replay. */
+  readonly #time: number
   #next = 0
 
   constructor(scope: Scope, name: string, items: ReadonlyArray<unknown>, code: ItemCode) {
     this.#scope = scope
     this.#items = items
     this.#code = code
+    this.#time = scope.journal.time
     this.outcomes = scope.run.journal.rowsOf(mapScope(scope.id, name))
     // A finished item's code is replayed only if its steps must be undone, to get their `undo` functions.
     const toUndo = [...this.outcomes.byName].filter(([, { entry }]) => entry._tag === "Item" && entry.hasUndo)
@@ -65,7 +68,7 @@ class Mapping {
   }
 
   #start(index: number): { readonly item: Scope; readonly result: Promise<unknown> } {
-    const item = this.#scope.open(this.#idOf(index))
+    const item = this.#scope.open(this.#idOf(index), this.#time)
     return { item, result: item.enter(() => this.#code(item, this.#items[index], index)) }
   }
 

@@ -46,11 +46,11 @@ export class Scope implements Attempt, ScopeView {
   #invoking: Invoking | undefined
   #emits: Emits | undefined
 
-  constructor(run: RunView, all: Map<string, Scope>, id: string, parent?: Scope) {
+  constructor(run: RunView, all: Map<string, Scope>, id: string, parent?: Scope, began?: number) {
     const { executor, journals } = run.workflow
     const { restart } = run.journal.run
     const rows = run.journal.rowsOf(id)
-    const time = parent?.journal.time ?? restart?.time ?? run.delivery.entry.time
+    const time = began ?? restart?.time ?? run.delivery.entry.time
     const path = `${run.firstId}${restart ? `.${restart.count}` : ""}/${id}`
     this.run = run
     this.id = id
@@ -134,9 +134,9 @@ export class Scope implements Attempt, ScopeView {
     return operationId(firstName, entry, JSON.stringify([this.run.journal.run.restart?.count ?? 0, this.id, ...parts]))
   }
 
-  /** Makes the scope of an item. */
-  open(id: string): Scope {
-    return new Scope(this.run, this.#all, id, this)
+  /** Makes the scope of an item, whose `ctx.now()` begins at `time`. */
+  open(id: string, time: number): Scope {
+    return new Scope(this.run, this.#all, id, this, time)
   }
 
   /** Runs an item's code. */

@@ -61,7 +61,7 @@ export class Dispatcher implements Participant, SubscriptionOwner {
     this.partitions = partitions
     this.pacer = new Pacer(executor.now)
     this.isolation = new Isolation(executor, () => this.wakeAll())
-    this.waits = new WaitGraph(log)
+    this.waits = new WaitGraph(log, this.subscriptions)
     this.wakeups = makeWakeups(log, executor, this.watchers)
     this.storedWakes = new StoredWakes(log, executor, this)
   }

@@ -176,7 +176,7 @@ export class Subscription implements AttemptOwner {
     this.#pumping = true
     places.giveFree(subscriber.concurrency)
     while (!isolation.blocksStarts && (subscriber.hasRoom?.() ?? true)) {
-      const mailbox = mailboxes.peek(places.openTo(subscriber.concurrency))
+      const mailbox = mailboxes.peek(places.openTo(subscriber.concurrency, this.#owner.waits.countLong(this.name)))
       if (!mailbox) break
       if (!pacer.hasTime()) {
         pacer.request(this.#pump)

@@ -12,9 +12,13 @@ export class Places {
   /** Handlers that gave their place up, and want one again. */
   readonly #resuming = MutableList.make<() => void>()
 
-  /** Which work may start now. */
-  openTo(limit: number): "any" | "awaited" | "none" {
-    return this.#taken < limit ? "any" : this.#taken - this.#lent < limit ? "awaited" : "none"
+  /** Which work may start now. `long` of the lenders wait for a workflow, which may take weeks, so they lend to any work. */
+  openTo(limit: number, long = 0): "any" | "awaited" | "none" {
+    return this.#taken - Math.min(long, this.#lent) < limit
+      ? "any"
+      : this.#taken - this.#lent < limit
+        ? "awaited"
+        : "none"
   }
 
   take(): void {

@@ -30,6 +30,12 @@ export interface Waits {
   isAwaited(on: Instance, seq: number): boolean
 }
 
+/** A subscription, as the graph sees it. */
+interface Waited {
+  readonly subscriber: { readonly waitsOnDisk?: boolean }
+  wake(): void
+}
+
 /** The actors and agents around a cycle, from the one that `first` waits for and back to it. */
 const namesOf = (cycle: ReadonlyArray<Wait>, first: Wait): Array<string> => {
   const from = cycle.indexOf(first)
@@ -67,10 +73,14 @@ export class WaitGraph implements Waits {
   readonly #log: Pick<Log, "peers" | "writer">
   readonly #awaited = new Index()
   readonly #holding = new Index()
+  /** By the mailbox that they hold, the waits that lead to a workflow, directly or through other handlers. */
+  readonly #long = new Index()
+  readonly #subscriptions: Pick<ReadonlyMap<string, Waited>, "get">
   readonly #own = new Set<Wait>()
   readonly #foreign = new Map<string, { readonly waits: Array<Wait>; silentTicks: number }>()
 
-  constructor(log: Pick<Log, "peers" | "writer">) {
+  constructor(log: Pick<Log, "peers" | "writer">, subscriptions: Pick<ReadonlyMap<string, Waited>, "get">) {
+    this.#subscriptions = subscriptions
     this.#log = log
     log.peers.hear(ONE_WAIT, (text, node) => this.#hear(node, [decodeJson<Wait>(text)]))
     log.peers.hear(ALL_WAITS, (text, node) => {
@@ -91,6 +101,11 @@ export class WaitGraph implements Waits {
     return this.#awaited.of(subscription)
   }
 
+  /** How many of a subscription's handlers wait for a workflow. What a run on disk needs is not in this graph. */
+  countLong(subscription: string): number {
+    return this.#long.of(subscription).size
+  }
+
   isAwaited([subscription, mailbox]: Instance, seq: number): boolean {
     return [...(this.on(subscription).get(mailbox) ?? [])].some((wait) => wait.seq === seq)
   }
@@ -105,6 +120,7 @@ export class WaitGraph implements Waits {
   end(wait: Wait): void {
     this.#own.delete(wait)
     if (wait.holds) this.#holding.remove(wait.holds, wait)
+    if (wait.holds) this.#long.remove(wait.holds, wait)
     this.#awaited.remove(wait.on, wait)
     this.listeners.get(wait.on[0])?.(wait)
   }
@@ -120,7 +136,19 @@ export class WaitGraph implements Waits {
   #add(wait: Wait): void {
     this.#awaited.add(wait.on, wait)
     if (wait.holds) this.#holding.add(wait.holds, wait)
-    this.listeners.get(wait.on[0])?.(wait)
+    const [name, mailbox] = wait.on
+    if (this.#subscriptions.get(name)?.subscriber.waitsOnDisk || this.#long.of(name).has(mailbox)) this.#markLong(wait)
+    this.listeners.get(name)?.(wait)
+  }
+
+  #markLong(wait: Wait): void {
+    if (!wait.holds) return
+    const [name, mailbox] = wait.holds
+    const wasLong = this.#long.of(name).has(mailbox)
+    this.#long.add(wait.holds, wait)
+    if (wasLong) return
+    this.#subscriptions.get(name)?.wake()
+    for (const caller of this.on(name).get(mailbox) ?? []) this.#markLong(caller)
   }
 
   #hear(node: string, waits: ReadonlyArray<Wait>): void {

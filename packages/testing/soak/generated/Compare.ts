@@ -6,7 +6,7 @@ import { decoded } from "./Interpret.ts"
 import { type Expected, expectedOf, matches } from "./Model.ts"
 import { opsOfToolCall } from "./Nodes.ts"
 import type { Observer } from "./Observer.ts"
-import { DONE_TOPIC, flatten, type Op, type Output, type Program, REPLY_TOPIC } from "./Program.ts"
+import { DONE_TOPIC, flatten, type Job, type Op, type Output, type Program, REPLY_TOPIC } from "./Program.ts"
 
 // Holds a finished run against the model. Each problem begins with its kind, and then a colon.
 
@@ -115,7 +115,13 @@ function* compareInvocations({ jobs }: Expected, facts: Facts, observer: Observe
 
 const mayThrow = (op: Op): boolean => ["throw", "break", "call"].includes(op.op) || "flaky" in op
 
-function* compareEffects({ jobs, steps }: Expected, facts: Facts, observer: Observer): Generator<string> {
+function* compareEffects(
+  { nodes }: Program,
+  { jobs, steps }: Expected,
+  facts: Facts,
+  observer: Observer,
+): Generator<string> {
+  const isWorkflow = (job: Job): boolean => nodes.some(({ name, kind }) => name === job.node && kind === "workflow")
   const byStep = Map.groupBy(observer.effects, ({ step }) => step)
   const allowedAgain = observer.allowedAgain.flatMap((input) => opsOfToolCall(input, (id) => jobs.get(id)!.job))
   for (const { step, job, isAwaited } of steps) {
@@ -134,7 +140,9 @@ function* compareEffects({ jobs, steps }: Expected, facts: Facts, observer: Obse
     if (byKey.length > 1 && !step.undo) yield `Idempotency key changed: ${step.id} ran under several.`
     const cancelled = facts.responses.get(job.id)?.find(({ payload }) => payload.status === "cancelled")
     // A step with an undo that was cut off runs again, since only its result can be undone.
-    if (cancelled && !step.undo && runs.some(({ time }) => time > cancelled.time + CANCEL_WITHIN_MILLIS))
+    // A workflow that catches a cancelled invocation may go on, as it would to clean up.
+    const mayGoOn = step.undo || (isWorkflow(job) && flatten(job.ops).some((op) => op.op === "call" && op.cancel))
+    if (cancelled && !mayGoOn && runs.some(({ time }) => time > cancelled.time + CANCEL_WITHIN_MILLIS))
       yield `Cancellation ignored: ${step.id} ran long after ${job.id} was cancelled.`
   }
 }
@@ -184,7 +192,7 @@ export const compare = async (eva: TestRuntime, observer: Observer, program: Pro
     ...compareLetters(expected, facts),
     ...compareJobs(expected, facts, emitsEarly),
     ...compareInvocations(expected, facts, observer),
-    ...compareEffects(expected, facts, observer),
+    ...compareEffects(program, expected, facts, observer),
     ...compareFlows(program, expected, events, observer),
     ...(await compareStates(eva, program, expected, facts)),
   ]

@@ -169,3 +169,19 @@ test("items that differ on a replay are a dead letter, not each other's outputs"
   await eva.advance("2 days")
   expect((await get(id)).error?.message).toMatch(/The items of "all" differ/u)
 })
+
+test("an item begins at the time of its map, though another branch has moved on before its turn", async () => {
+  const { eva, go, get } = await setUp(async (_, ctx) => {
+    const began = ctx.now()
+    const nap = async (_item: number, own: typeof ctx): Promise<number> => {
+      const since = own.now() - began
+      await own.sleep("nap", "1 minute")
+      return since
+    }
+    const [times] = await Promise.all([ctx.map("naps", [1, 2], nap, { concurrency: 1 }), ctx.sleep("beside", 10)])
+    return times
+  })
+  const id = await go()
+  await eva.advance("1 hour")
+  expect((await get(id)).output).toEqual([0, 0])
+})
