@@ -103,7 +103,9 @@ export class WaitGraph implements Waits {
 
   /** How many of a subscription's handlers wait for a workflow. What a run on disk needs is not in this graph. */
   countLong(subscription: string): number {
-    return this.#long.of(subscription).size
+    // The turn of a session with a key holds that key of its agent's inbox.
+    const inbox = subscription.startsWith(SUBSCRIPTIONS.turns) && subscription.slice(SUBSCRIPTIONS.turns.length)
+    return this.#long.of(subscription).size + (inbox ? this.#long.of(inbox).size : 0)
   }
 
   isAwaited([subscription, mailbox]: Instance, seq: number): boolean {
@@ -147,7 +149,7 @@ export class WaitGraph implements Waits {
     const wasLong = this.#long.of(name).has(mailbox)
     this.#long.add(wait.holds, wait)
     if (wasLong) return
-    this.#subscriptions.get(name)?.wake()
+    for (const each of [name, SUBSCRIPTIONS.turns + name]) this.#subscriptions.get(each)?.wake()
     for (const caller of this.on(name).get(mailbox) ?? []) this.#markLong(caller)
   }
 
