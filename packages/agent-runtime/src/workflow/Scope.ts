@@ -2,7 +2,7 @@ import { EvaError, invalid, MAX_KEY_BYTES, parseKey } from "@evabus/core"
 import { retryStorage, type Write } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import { AsyncLocalStorage } from "node:async_hooks"
-import { derivedId, operationId } from "../journal/Entry.ts"
+import { derivedId, type Ending, operationId } from "../journal/Entry.ts"
 import { type Attempt, Journal } from "../journal/Journal.ts"
 import { outcomeUnknown, Steps } from "../journal/Steps.ts"
 import type { Activity } from "./Activity.ts"
@@ -46,11 +46,11 @@ export class Scope implements Attempt, ScopeView {
   #invoking: Invoking | undefined
   #emits: Emits | undefined
 
-  constructor(run: RunView, all: Map<string, Scope>, id: string, parent?: Scope) {
+  constructor(run: RunView, all: Map<string, Scope>, id: string, parent?: Scope, began?: number) {
     const { executor, journals } = run.workflow
     const { restart } = run.journal.run
     const rows = run.journal.rowsOf(id)
-    const time = parent?.journal.time ?? restart?.time ?? run.delivery.entry.time
+    const time = began ?? restart?.time ?? run.delivery.entry.time
     const path = `${run.firstId}${restart ? `.${restart.count}` : ""}/${id}`
     this.run = run
     this.id = id
@@ -79,6 +79,10 @@ export class Scope implements Attempt, ScopeView {
     return !this.ended && !this.run.isSealed
   }
 
+  get isUndoing(): boolean {
+    return !this.run.takesEmits
+  }
+
   get isCancelled(): boolean {
     return this.run.cancellation !== undefined
   }
@@ -98,7 +102,8 @@ export class Scope implements Attempt, ScopeView {
   get steps(): Steps {
     const { generation, failures } = this.run.workflow
     const keyOf = (name: string): string => this.operation(name, this.run.journal.timesUndone(this.journal.rows, name))
-    return (this.#steps ??= new Steps(this.journal, generation.program.maxPayloadBytes, keyOf, failures))
+    const placeOf = (name: string): Ending | undefined => this.run.journal.undone(this.journal.rows, name)?.place
+    return (this.#steps ??= new Steps(this.journal, generation.program.maxPayloadBytes, keyOf, failures, placeOf))
   }
 
   get arbiter(): Arbiter {
@@ -129,9 +134,9 @@ export class Scope implements Attempt, ScopeView {
     return operationId(firstName, entry, JSON.stringify([this.run.journal.run.restart?.count ?? 0, this.id, ...parts]))
   }
 
-  /** Makes the scope of an item. */
-  open(id: string): Scope {
-    return new Scope(this.run, this.#all, id, this)
+  /** Makes the scope of an item, whose `ctx.now()` begins at `time`. */
+  open(id: string, time: number): Scope {
+    return new Scope(this.run, this.#all, id, this, time)
   }
 
   /** Runs an item's code. */
