@@ -6,6 +6,7 @@ const giveUp = (message: string): EvaError => new EvaError({ kind: "cancelled", 
 
 export default defineWorkflow({
   on: Fired,
+  waitsFor: [Decided, Healthy],
   overlap: "skip", // A service has one incident at a time.
   async run({ payload: alert }, ctx) {
     const { deploy, ask } = ctx.services

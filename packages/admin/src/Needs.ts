@@ -1,7 +1,7 @@
 import { type Needs, type Retain, retainForActors, retainForWorkflows } from "@evabus/agent-runtime"
 import type { EvaError } from "@evabus/core"
 import type { Entry, EventLog } from "@evabus/eventbus"
-import type { Backlog } from "@evabus/scheduler"
+import type { Backlog, Subscriptions } from "@evabus/scheduler"
 import { retainForSessions } from "@evabus/session"
 import * as Clock from "effect/Clock"
 import * as Effect from "effect/Effect"
@@ -37,7 +37,7 @@ interface Needed {
 export const findNeeded = Effect.fnUntraced(function* (
   all: Backlog,
   ignored: Ignored = { work: () => false, key: () => false },
-): Effect.fn.Return<Needed, EvaError, EventLog> {
+): Effect.fn.Return<Needed, EvaError, EventLog | Subscriptions> {
   const backlog = { ...all, events: all.events.filter((event) => !ignored.work(event.subscription, event)) }
   const needs: Needs = {
     backlog,

@@ -90,6 +90,8 @@ export interface Subscriber {
   readonly remote?: boolean
   /** Its runs wait on disk, and may later read any event that came after their own. */
   readonly waitsOnDisk?: boolean
+  /** The only topics that they may read, where that is known. */
+  readonly waitsFor?: ReadonlyArray<TopicPattern> | undefined
   /** Must not throw. */
   keyOf(entry: Entry): string
   /** Must not throw, and must end the delivery sooner or later. */

@@ -157,6 +157,8 @@ export interface WorkflowOptions<On, Emits = Topics, Result = unknown>
     Pick<ActorOptions<On, undefined, Emits>, "on" | "emits" | "capabilities" | "key"> {
   /** Defaults to `allow`, which runs both. */
   readonly overlap?: Overlap | undefined
+  /** All that it may wait for, so that retention keeps no other events for it. Unchecked when absent. */
+  readonly waitsFor?: Topics | undefined
   /** What it returns is the run's output. */
   run(event: EventOf<GivenTopics<On>>, ctx: WorkflowContext): Result
 }

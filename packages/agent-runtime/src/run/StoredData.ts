@@ -10,7 +10,7 @@ import {
   seqInId,
   type Write,
 } from "@evabus/eventbus"
-import { type Backlog, Timers } from "@evabus/scheduler"
+import { type Backlog, type Subscriptions, Timers } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
 import type { Program } from "../define/ActorDefinition.ts"
 import { Journals } from "../journal/Journals.ts"
@@ -35,7 +35,7 @@ export interface Needs {
  * Adds a package's unfinished work to `needs`. Returns a test for finished events that such work may read again, which
  * is used only after every package has added its own.
  */
-export type Retain = (needs: Needs) => Effect.Effect<(entry: Entry) => boolean, EvaError, EventLog>
+export type Retain = (needs: Needs) => Effect.Effect<(entry: Entry) => boolean, EvaError, EventLog | Subscriptions>
 
 /** After a restart, a run looks up the requests and responses of its invocations instead of making them again. */
 export const retainForActors: Retain = ({ events, trees }) =>

@@ -35,6 +35,7 @@ export const workflowDefinition = (
     on: patternsOf,
     emits: ifGiven(patternsOf),
     capabilities: parseGrants,
+    waitsFor: ifGiven(patternsOf),
     overlap: (overlap = "allow") => oneOf("overlap", overlap, ["allow", "queue", "skip", "replace"]),
     ...delivery,
   })
@@ -53,7 +54,7 @@ export const workflowDefinition = (
     on,
     emits,
     grants: capabilities,
-    topics: [...heard, ...listOf<Topics>(options.emits)].filter(isTypedTopic),
+    topics: [...heard, ...listOf<Topics>(options.emits), ...listOf<Topics>(options.waitsFor)].filter(isTypedTopic),
     checkInput: (input) => events.fit(input),
     whenCancelled: (_log, request) =>
       Effect.succeed([cancelDraft(refOf(request), "The caller cancelled the invocation.")]),
@@ -74,6 +75,7 @@ export const workflowDefinition = (
       const workflow: RunningWorkflow = {
         definition,
         overlap,
+        waitsFor: policy.waitsFor,
         log,
         executor,
         generation,

@@ -1,4 +1,4 @@
-import type { EvaError } from "@evabus/core"
+import type { EvaError, TopicPattern } from "@evabus/core"
 import type { Log, Write } from "@evabus/eventbus"
 import type { Delivery, Executor, Subscriptions, Timers } from "@evabus/scheduler"
 import type { Awaitable, Logger, StepContext } from "../define/Actor.ts"
@@ -24,6 +24,7 @@ import type { Tracked } from "./calls/Tracked.ts"
 export interface RunningWorkflow {
   readonly definition: Author["definition"]
   readonly overlap: Overlap
+  readonly waitsFor: ReadonlyArray<TopicPattern> | undefined
   readonly log: Log
   readonly executor: Executor["Service"]
   readonly generation: Generation["Service"]

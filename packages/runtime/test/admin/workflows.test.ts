@@ -9,6 +9,7 @@ const ran: Array<string> = []
 
 const flow = defineWorkflow({
   on: "/go",
+  waitsFor: ["/gate", "/early"],
   async run({ payload }, ctx) {
     if (payload === "fail") throw fatal()
     const key = await ctx.step("first", ({ idempotencyKey }) => (ran.push(idempotencyKey), idempotencyKey))
@@ -87,7 +88,7 @@ test("a backup holds waiting runs", async () => {
 test("retention keeps what a waiting run may need, and takes the run once it has ended", async () => {
   const { data, seq, output } = await waiting()
   const eva = await start({ data, workflows: { flow } })
-  await eva.publish({ topic: "/early", key: "other" })
+  await eva.publish({ topic: "/unrelated", key: "k" })
   const prune = () => eva.admin.prune({ rules: [{ maxAge: 0 }] })
   await prune()
   expect((await logged(eva)).map(({ topic, key }) => `${topic} ${key}`)).toEqual(["/go k", "/early k"])
@@ -96,11 +97,10 @@ test("retention keeps what a waiting run may need, and takes the run once it has
   expect([await logged(eva), (await eva.runs.list()).items]).toEqual([[], []])
 })
 
-test("retention keeps the events of other keys on a topic that a run waits on", async () => {
+test("without waitsFor, retention keeps every event since a live run began", async () => {
   const votes = defineWorkflow({
     on: "/go",
     async run(_, ctx) {
-      await ctx.waitFor("vote", "/vote", { key: null })
       await ctx.waitFor("gate", "/gate")
       return (await ctx.waitFor("vote", "/vote", { key: null })).key
     },
@@ -113,7 +113,7 @@ test("retention keeps the events of other keys on a topic that a run waits on", 
   ])
   await reaches(eva, "votes:1", "waiting")
   await eva.admin.prune({ rules: [{ maxAge: 0 }] })
-  expect(await finish(eva, "votes:1")).toBe("b")
+  expect(await finish(eva, "votes:1")).toBe("a")
 })
 
 test("a replay of its event runs a cancelled run again", async () => {

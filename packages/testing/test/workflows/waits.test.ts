@@ -349,6 +349,14 @@ test.each([
   },
 )
 
+test("waitsFor has its typed topics checked as they are published, and refuses a wait for any other", async () => {
+  const Paid = defineTopic("/paid", z.number())
+  const { eva, go } = await setUp((_, ctx) => ctx.waitFor("other", "/other"), { waitsFor: Paid })
+  await expect(eva.publish({ topic: "/paid", payload: "much" })).rejects.toMatchObject({ kind: "invalid_argument" })
+  await go()
+  expect((await eva.dead())[0]!.error.message).toBe(`flow may not wait for "/other". Add it to its waitsFor.`)
+})
+
 test("waitFor in an actor says to use a workflow", async () => {
   const actor = defineActor({ on: "/in", handle: (_, ctx) => Reflect.get(ctx, "waitFor")("w", "/n") })
   const { eva, send } = await setUp(() => {}, {}, { actors: { actor } })

@@ -1,5 +1,6 @@
 import {
   asGiven,
+  covers,
   decodeJson,
   diagnoseSegment,
   encodeJson,
@@ -104,6 +105,9 @@ export class Waits {
     const search = { condition: { pattern: patternOf(on, params), key, where }, isTyped: isTypedTopic(on) }
     const name = call.name(label, "Wait")
     const recorded = journal.recorded(name, "Wait")
+    const { waitsFor, definition } = run.workflow
+    if (!recorded?.ended && waitsFor?.every((each) => !covers(each, search.condition.pattern)))
+      throw invalid(`${definition.name} may not wait for ${quote(search.condition.pattern)}. Add it to its waitsFor.`)
     const first = { _tag: "Wait", until: timeout, head: run.workflow.log.writer.head } as const
     // Its deadline is the one on record, and its condition is the one in today's code.
     const isCurrent = recorded && (recorded.ended || searchId(recorded) === searchId(search))
