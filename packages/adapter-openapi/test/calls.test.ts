@@ -190,3 +190,49 @@ test.each([
   expect(await call("api__chart")).toMatchObject({ output: { body: `[${type}, 4 bytes: attached]` } })
   expect(seen.requests).toContain(btoa(bytes))
 })
+
+test("the model is not asked for a credential that the connection sends", async () => {
+  const required = (name: string, description = "") => ({ name, in: "query", required: true, description })
+  const parameters = [required("token", "Authentication token."), required("access_token"), required("key")]
+  const spec = document({ "/who": { get: { operationId: "who", parameters } } })
+  const { call, received } = await start((url) => ({
+    spec,
+    baseUrl: `${url}?key=k`,
+    per: "app",
+    getToken: () => "ours",
+  }))
+  expect(await call("api__who", { token: "made up" })).toMatchObject({ status: "error" })
+  await call("api__who")
+  expect(received).toMatchObject([{ line: "GET /who?key=k", headers: { authorization: "Bearer ours" } }])
+})
+
+test("a 64-bit ID keeps every digit, and is a number in a JSON body", async () => {
+  const id = { $ref: "#/components/schemas/Id" }
+  const body = taking("application/json", { properties: { ids: { items: id }, note: { type: "string" } } })
+  const put = { operationId: "put", parameters: [{ name: "id", in: "path", schema: id }], ...body }
+  const spec = document({ "/{id}": { put } }, { Id: { type: "integer", format: "int64" } })
+  const { call, received } = await start(() => ({ spec }))
+  const big = "9007199254740993"
+  await call("api__put", { id: big, body: { ids: [big, 1], note: big } })
+  expect(await call("api__put", { id: "1x" })).toMatchObject({ status: "error" })
+  expect(received).toMatchObject([{ line: `PUT /v1/${big}`, body: `{"ids":[${big},1],"note":"${big}"}` }])
+})
+
+test("in a large document, an operation's own summary finds it first, also with defaultTools off", async () => {
+  const get = (operationId: string, summary: string, description: string) => ({
+    get: { operationId, summary, description },
+  })
+  const others = Array.from({ length: 300 }, (_, n) => [
+    `/pulls/${n}`,
+    get(`list-pull-requests-${n}`, `List kind ${n} for pull requests`, "Lists things of pull requests."),
+  ])
+  const spec = document({
+    ...Object.fromEntries(others),
+    "/prs": get("prs", "List pull requests", "Paged. ".repeat(99)),
+  })
+  const api = defineOpenApiConnection({ spec, baseUrl: "http://127.0.0.1:1" })
+  const { call } = await startAgent({ connections: { api }, defaultTools: false })
+  expect(await call("connection_search", { query: "list pull requests", limit: 1 })).toMatchObject({
+    output: { tools: [{ name: "api__prs" }], matches: 301 },
+  })
+})

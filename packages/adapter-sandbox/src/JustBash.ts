@@ -9,6 +9,14 @@ import { mount } from "./Mounts.ts"
 /** The worker's own deadline bounds the work, so the interpreter's counters need not. */
 const UNCOUNTED = Number.MAX_SAFE_INTEGER
 
+const MISSING = /^bash: (\S+): command not (?:found|available).*$/gmu
+const NO_PROGRAMS =
+  'This sandbox, just-bash, runs no real program, such as python or node. For those, the operator must choose backend: "bubblewrap" (on Linux) or "host" in defineSandbox.\n'
+
+/** Says why a program is missing, in place of the interpreter's advice, which is for a browser. */
+const explainMissing = (stderr: string): string =>
+  stderr.search(MISSING) < 0 ? stderr : stderr.replaceAll(MISSING, "bash: $1: command not found") + NO_PROGRAMS
+
 /** Runs in a worker, since the interpreter holds its thread. Without `send` it has no `curl`. */
 export const interpret = async (
   { command, root, cwd, env, timeoutMillis, outputBytes, memoryBytes }: Command,
@@ -45,5 +53,5 @@ export const interpret = async (
     .exec(command, { rawScript: true })
     .catch((error: Error) => ({ exitCode: 1, stdout: "", stderr: `bash: ${error.message}\n` }))
   const kept = (text: string): string => new Capture(outputBytes).add(Buffer.from(text)).text()
-  return { exitCode, stdout: kept(stdout), stderr: kept(stderr) }
+  return { exitCode, stdout: kept(stdout), stderr: kept(explainMissing(stderr)) }
 }

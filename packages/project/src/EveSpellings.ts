@@ -10,6 +10,10 @@ const SPELLINGS: ReadonlyArray<readonly [RegExp, string]> = [
     "getSkill(name).file(path) is eve's. Write (await ctx.getSkill(name)).text(path), or .bytes(path).",
   ],
   [
+    /\bctx\s*\.session\s*\??\.(?:turn\??\.(?:id|sequence)|parent)\b/gu,
+    "this field of ctx.session is eve's. Here it has id, agent, key, depth, and turn, a number.",
+  ],
+  [
     // Unless the file's own schema has a field of that name.
     /\bapproval\s*:?\s*(?:async\s*)?\(\s*\{[^}]*?\b(toolInput|toolName|approvedTools)\b(?<!\1\s*:[^]*\1)(?![^]*\b\1\s*:\s*(?:\{\s*type\b|\w+\.))/gu,
     "this approval takes eve's argument. Here it is (input, ctx), and a connection's also gets { name, risk }.",

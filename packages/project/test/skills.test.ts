@@ -35,13 +35,12 @@ test("a skill in one file has no folder", async () => {
 })
 
 test.each([
-  ["# Refunds", ":1: a skill starts with front matter"],
+  [clean.slice(4), ":1: description must say"],
+  [clean.replace("description", "Description"), ":1: description must say"],
   ["---\ndescription: a\n", ":1: the front matter never ends"],
-  ["---\n---\nBody", ":1: description must say"],
+  ["---\n---\n", ":1: description must say"],
   [described(""), ":3: description must say"],
-  [described("a".repeat(1025)), ":3: description must say"],
   [described("a\n  b\nname: again"), ":5: this key is set twice"],
-  [clean.replace("refunds", "other"), ':2: name must be "refunds"'],
 ])("a skill that cannot be read is reported with its file and line: %#", async (text, start) => {
   await expect(skillsOf({ "skills/refunds/SKILL.md": text })).rejects.toThrow(`agent/skills/refunds/SKILL.md${start}`)
 })
@@ -59,3 +58,18 @@ test("a key that has no effect is listed", async () => {
     { file: "agent/skills/a.md", reason: expect.stringContaining('"allowed-tools" has no effect') },
   ])
 })
+
+test.each([
+  ["refunds/SKILL.md", clean.replace("refunds", "acme-refunds"), "refunds", description, "its name on disk"],
+  ["refunds/SKILL.md", described("a".repeat(1025)), "refunds", "a".repeat(1025), "loaded whole"],
+  ["refunds.md", "# Money back\n\nAsk first.", "refunds", "Money back", "its first line"],
+  ["a.md", '---\ndescription: "Refund" means: money\nx: 1\n---', "a", '"Refund" means: money', "no effect"],
+  ["web/next.js/SKILL.md", "---\ndescription: a\n---", "next-js", "a", 'loaded as "next-js"'],
+])(
+  "an untidy skill with one clear reading is loaded, and its oddity listed: %#",
+  async (file, text, name, said, remark) => {
+    const definitions = await unchecked({ "agent/instructions.md": "A", [`agent/skills/${file}`]: text })
+    expect(Reflect.get(definitions, "agents").agent.options.skills).toMatchObject({ [name]: { description: said } })
+    expect(definitions.ignored).toMatchObject([{ reason: expect.stringContaining(remark) }])
+  },
+)

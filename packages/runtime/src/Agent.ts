@@ -27,6 +27,8 @@ export interface AgentOptions<On = string, Emits = Topics, Reply extends string 
   readonly instrumentation?: Readonly<Record<string, Instrumentation>> | undefined
   /** By prefix. */
   readonly connections?: Readonly<Record<string, McpConnection | OpenApiConnection>> | undefined
+  /** Files in the form of `.mcp.json`, from the project's folder, whose servers join `connections`. Only in `agent.ts`. */
+  readonly mcpConfig?: string | ReadonlyArray<string> | undefined
   readonly skills?: SkillSlots | undefined
   /** Each is a tool of this agent, and an agent of its own, named `<this agent>.<name>`. */
   readonly subagents?: Readonly<Record<string, Agent>> | undefined

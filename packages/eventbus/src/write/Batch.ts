@@ -50,8 +50,12 @@ const sameContent = (a: Draft, b: Draft): boolean =>
   isDeepStrictEqual(a.target, b.target) &&
   (a.json === b.json || isDeepStrictEqual(decodeJson(a.json), decodeJson(b.json)))
 
-const reused = (id: string): EvaError =>
-  new EvaError({ kind: "conflict", message: `The ID ${quote(id)} was already used for an event with other content.` })
+const reused = ({ id, seq }: Entry): EvaError =>
+  new EvaError({
+    kind: "conflict",
+    message: `The ID ${quote(id)} was already used for an event with other content.`,
+    context: { seq },
+  })
 
 /** The IDs of one kind in a commit, and the range that they span. */
 interface IdRange {
@@ -114,7 +118,7 @@ export const planBatch = Effect.fnUntraced(function* (
       const id = draft.id && ids[nextId++]!
       const holder = id && holders.get(id)
       if (holder) {
-        if (fromSender && !sameContent(holder, draft)) conflict ??= reused(holder.id)
+        if (fromSender && !sameContent(holder, draft)) conflict ??= reused(holder)
         placed.push(holder)
         return { id: holder.id, seq: holder.seq, duplicate: true }
       }
