@@ -124,7 +124,11 @@ const readOperation = (
   const said = [operation["summary"], operation["description"]].map(textAt).filter(Boolean)
   const tokens = given.hasToken ? parameters.flatMap(({ key, place }) => (place === "path" ? [] : [key])) : []
   return {
-    summary: textAt(operation["summary"]) || textAt(operation["description"]).split(/\n|\.\s/u, 1)[0],
+    summary:
+      textAt(operation["summary"]) ||
+      textAt(operation["description"])
+        .replaceAll(/<\/?\w+>/gu, "")
+        .split(/\n|\.\s/u, 1)[0],
     description: [`${method.toUpperCase()} ${path}`, ...new Set(said)].join("\n"),
     inputSchema: withoutToken(
       {

@@ -130,7 +130,7 @@ export class Importer {
     seen.add(file)
     const source = this.#findings.attempt(file, () => this.#source(file))
     if (!source) return false
-    for (const { message, ...place } of [...source.problems, ...findEveSpellings(file, source.text)])
+    for (const { message, ...place } of [...source.problems, ...findEveSpellings(file, source.text, this.#dir)])
       this.#findings.report(place, message)
 
     let sound = source.problems.length === 0

@@ -149,7 +149,7 @@ test.each<[Files, string]>([
   [{ "instructions.ts": 'export default "B"' }, "instructions.ts: agent/instructions.md exists too"],
   [{ "subagents/b/instructions.md": "B" }, "subagents/b: A subagent needs a description"],
   [{ "extensions/git/tools/log.ts": tool("aproval: 1") }, "extensions/git/tools/log.ts:5: unknown option"],
-  [{ "skills/a b.md": "---\ndescription: a\n---" }, "skills/a b.md:1: The skill name"],
+  [{ [`skills/${"a".repeat(65)}.md`]: "---\ndescription: a\n---" }, `skills/${"a".repeat(65)}.md:1: The skill name`],
   [{ "hooks/a/b.ts": "export default 3" }, "hooks/a/b.ts:1: "],
   [{ "sandbox.ts": "export default 3" }, "sandbox.ts:1: "],
   [{ "instructions/z.ts": "\nexport default 3" }, "instructions/z.ts:2: Instructions must be text"],

@@ -23,7 +23,9 @@ export interface Shelf {
 /** `getUserById` and `get_user_by_id` have the same words. */
 const words = (text: string): Array<string> => text.split(/[^\p{L}\p{N}]+|(?<=\p{Ll})(?=\p{Lu})/u)
 
-const termsOf = (text: string): Array<string> => words(text).flatMap((word) => word.toLowerCase() || [])
+/** Articles are left out: nearly every summary has one. */
+const termsOf = (text: string): Array<string> =>
+  words(text).flatMap((word) => (/^(?:an?|the|)$/iu.test(word) ? [] : [word.toLowerCase()]))
 
 /** A tool's own summary, or else the first sentence of its description. */
 const summaryOf = ({ summary, description }: RemoteTool): string =>
@@ -107,7 +109,7 @@ export class Catalog {
 
   async #buildIndex(): Promise<MiniSearch> {
     const { default: Index } = await import("minisearch")
-    const index = new Index({ fields: ["id", "summary", "description"], tokenize: words })
+    const index = new Index({ fields: ["id", "summary", "description"], tokenize: termsOf })
     for (const [id, tool] of this.#remote) {
       if (index.documentCount % TOOLS_INDEXED_AT_ONCE === 0) await yieldToOthers()
       index.add({ id, summary: summaryOf(tool), description: tool.description })
