@@ -82,13 +82,17 @@ const toConnection = (entry: Part<Fields>, name: string, env: Env, findings: Fin
     else if (given.has(option)) findings.report(entry.locate([key]), `another key says what ${key} does. Keep one.`)
     else given.set(option, childOf(entry, key, value))
   }
-  const leaveOut = (reason: string): undefined =>
-    void findings.remark(entry.locate([]), `the server ${quote(name)} is left out: ${reason}.`)
+  const leaveOut = (reason: string): undefined => {
+    findings.remark(entry.locate([]), `the server ${quote(name)} is left out: ${reason}.`)
+  }
   for (const flag of [given.get("disabled"), given.get("enabled")])
     if (flag && typeof flag.value !== "boolean") findings.report(flag.locate([]), "this must be true or false.")
   if (given.get("disabled")?.value === true || given.get("enabled")?.value === false) return leaveOut("it is disabled")
   if (given.get("type")?.value === "sse")
     return leaveOut("HTTP+SSE is not supported. Give its Streamable HTTP address, which often ends in /mcp")
+  // Text copied from a web page has these, and a server would only answer that the credential is wrong.
+  if (JSON.stringify(entry.value["headers"])?.includes("\u00a0"))
+    findings.report(entry.locate(["headers"]), "a header here has a no-break space. Replace it with a plain one.")
   for (const key of unused) {
     const hint = didYouMean(key, KEYS.keys())
     findings.remark(

@@ -57,6 +57,7 @@ test.each([
   ['{ "a": { "command": "x" },\n"a": { "command": "y" } }', ":2: this key is set twice"],
   [config({ a: { command: "x", env: { K: "${NOT_SET_ANYWHERE}" } } }), ":6: the variable NOT_SET_ANYWHERE is not set"],
   [config({ a: { type: "http", command: "x" } }), ':4: type must be "stdio" with a command'],
+  [config({ a: { url: "http://127.0.0.1:1", headers: { a: "Bearer\u00a0t" } } }), ":5: a header here has a no-break"],
   [config({ a: {} }), ":3: An MCP connection needs a command or a url"],
 ])("a .mcp.json with no clear reading is refused with its line: %#", async (text, problem) => {
   await expect(start({ "agent/instructions.md": "A", "agent/.mcp.json": text })).rejects.toThrow(

@@ -4,6 +4,7 @@ import { join } from "node:path"
 import { expect, test } from "vitest"
 import { folder, start } from "../../runtime/test/helpers.ts"
 import { ask, call, dataOf, puppet, toolNames } from "./agents.ts"
+import { startAgent } from "./connections/harness.ts"
 
 const refunds = { description: "Use for\nrefunds.", content: "Refund within 30 days." }
 
@@ -85,11 +86,18 @@ test("a dynamic skill is there only where it was chosen, and the choice is recor
 test("faulty skills are all named at load", async () => {
   const skills = {
     "a b": defineSkill(refunds),
-    long: defineSkill({ ...refunds, description: "x".repeat(1025) }),
+    long: defineSkill({ ...refunds, description: "x".repeat(4097) }),
     lost: defineSkill({ ...refunds, dir: join(folder(), "none") }),
     plain: refunds as never,
   }
   await expect(start({ agents: { a: defineAgent({ model: puppet(), skills }) } })).rejects.toThrow(
-    /skills.a b: The skill name.*\n.*long: .*1024.*\n.*lost: dir must.*\n.*plain: This is not a skill/u,
+    /skills.a b: The skill name.*\n.*long: .*4096.*\n.*lost: dir must.*\n.*plain: This is not a skill/u,
   )
+})
+
+test("a script that needs a program which the sandbox lacks is told of the back end to choose", async () => {
+  const { call } = await startAgent({})
+  expect(await call("bash", { command: "python3 fill.py" })).toMatchObject({
+    output: { exitCode: 127, stderr: expect.stringMatching(/^bash: python3: command not found\n.*"bubblewrap"/u) },
+  })
 })
