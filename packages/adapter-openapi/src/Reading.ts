@@ -7,7 +7,7 @@ import type { Given } from "./Given.ts"
 import type { Operation } from "./Operations.ts"
 
 /** A larger document is read in a thread of its own. A smaller one is read sooner than a thread starts. */
-const MAX_INLINE_BYTES = 32 * 1024
+const MAX_INLINE_BYTES = { json: 256 * 1024, yaml: 32 * 1024 }
 
 export interface Job {
   readonly bytes: Uint8Array
@@ -35,8 +35,9 @@ export const readDocument = async (
   job: Job,
   signal: AbortSignal,
 ): Promise<{ operations: Map<string, Operation>; dropped: ReadonlyArray<Dropped> }> => {
+  const format = job.bytes[0] === "{".charCodeAt(0) ? "json" : "yaml"
   const result =
-    job.bytes.length > MAX_INLINE_BYTES ? await inWorker(job, signal) : (await import("./Job.ts")).runJob(job)
+    job.bytes.length > MAX_INLINE_BYTES[format] ? await inWorker(job, signal) : (await import("./Job.ts")).runJob(job)
   if ("problem" in result) throw invalid(result.problem)
   const operations = result.operations.map(({ schema, ...rest }): [string, Operation] => {
     let parsed: JsonObject | undefined

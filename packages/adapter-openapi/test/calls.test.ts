@@ -224,7 +224,7 @@ test("in a large document, an operation's own summary finds it first, also with 
   })
   const others = Array.from({ length: 300 }, (_, n) => [
     `/pulls/${n}`,
-    get(`list-pull-requests-${n}`, `List kind ${n} for pull requests`, "Lists things of pull requests."),
+    get(`list-pull-requests-${n}`, `List kind ${n} for pull requests`, "Lists things of pull requests.".padEnd(1000)),
   ])
   const spec = document({
     ...Object.fromEntries(others),

@@ -40,7 +40,7 @@ const readSkill = async (file: string, name: string, findings: Findings): Promis
   }
   let summary = typeof description === "string" ? description.trim() : ""
   const isMisspelt = Object.keys(value).some(
-    (key) => didYouMean(key.toLowerCase(), ["description"]) || /^description$/iu.test(key),
+    (key) => didYouMean(key.toLowerCase(), ["description"]) || /description$/iu.test(key),
   )
   if (description === undefined && !isMisspelt) {
     summary = /^[# \t]*([^#\s].*)/mu.exec(body)?.[1]?.trim() ?? ""
