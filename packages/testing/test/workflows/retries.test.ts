@@ -175,3 +175,30 @@ test("a step that was aborted because its run failed is run by the retry, and it
   await eva.settle()
   expect((await get(id)).output).toBe("fetched")
 })
+
+test("an invocation that an Effect interrupts because a step beside it failed is made again by the retry", async () => {
+  let runs = 0
+  const callee = defineActor({ handle: () => Effect.as(Effect.sleep(50), "answer") })
+  const flaky = Effect.andThen(Effect.sleep(10), () => (++runs === 1 ? Effect.fail("Not yet.") : Effect.succeed("done")))
+  const { eva, go, get } = await setUp(
+    (_, { effect }) =>
+      Effect.all([effect.invoke({ target: { agent: "callee" } }), effect.step("flaky", flaky)], { concurrency: 2 }),
+    {},
+    { actors: { callee } },
+  )
+  const id = await go()
+  await eva.advance("1 minute")
+  expect(await get(id)).toMatchObject({ status: "completed", output: ["answer", "done"] })
+})
+
+test("an invocation that an Effect's time-out interrupts is not made again by a retry", async () => {
+  const callee = defineActor({ handle: () => Effect.sleep(50) })
+  const { eva, go, get, payloads } = await setUp(
+    (_, { effect }) => Effect.timeout(effect.invoke({ target: { agent: "callee" } }), 10),
+    {},
+    { actors: { callee } },
+  )
+  const id = await go()
+  await eva.advance("1 hour")
+  expect([(await get(id)).status, (await payloads("/eva/invoke/callee")).length]).toEqual(["failed", 1])
+})
