@@ -273,6 +273,8 @@ export class Calls {
       const message = `The request ${entry.requestId} was deleted from the log, so its answer is lost. Drop this dead letter.`
       return this.#journal.refuse(new EvaError({ kind: "not_found", message }))
     }
+    if (entry.isInterrupted && response?.status === "cancelled" && !waiting.host?.isCancelled())
+      return this.#send(name, entry, draft, waiting, entry.request)
     // The call is open again. If it kept the place of its failure, a later attempt would get its answer too early.
     if (entry.ended && !this.#journal.attempt.ended)
       this.#journal.write(this.#journal.rows.put(name, { ...entry, ended: undefined }))

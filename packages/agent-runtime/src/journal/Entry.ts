@@ -51,6 +51,8 @@ export const JournalEntry = Schema.TaggedUnion({
     input: Schema.String,
     /** The `revival` of the last attempt that made this call. Each retry by a person tries a failed call once more. */
     revival: Schema.optional(Schema.Natural),
+    /** A workflow's code aborted it on its way out with another call's error, so the retry sends a new request. */
+    isInterrupted: Schema.optional(Schema.Boolean),
     ...common,
   },
   // The rest are a workflow's.

@@ -88,7 +88,8 @@ export class RunJournal {
     const rows = this.rowsOf(scope)
     return names.flatMap((name) => {
       const entry = rows.byName.get(name)?.entry
-      if (entry?._tag === "Invocation") return rows.put(name, { ...entry, ended: undefined })
+      if (entry?._tag === "Invocation")
+        return rows.put(name, { ...entry, ended: undefined, isInterrupted: !entry.ended })
       if (entry?._tag !== "Map") return rows.remove(name)
       return this.#reopenItems(rows, name, entry, ({ state }) => state === "failed")
     })

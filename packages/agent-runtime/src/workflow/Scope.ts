@@ -40,6 +40,8 @@ export class Scope implements Attempt, ScopeView {
   /** The calls that failed or timed out. The code has made no call since the one at `#followed`. */
   readonly #failures: Array<{ readonly name: string; readonly error?: unknown }> = []
   #followed = 0
+  /** The invocations that the code has aborted since its last call. */
+  #interrupted: Array<string> = []
   #steps: Steps | undefined
   #arbiter: Arbiter | undefined
   #waits: Waits | undefined
@@ -171,6 +173,7 @@ export class Scope implements Attempt, ScopeView {
         return wait.finally(() => (done = run.activity.begin()))
       },
       timedOut: () => void this.#failures.push({ name: name! }),
+      interrupted: () => void this.#interrupted.push(name!),
       withhold() {
         throw WITHHELD
       },
@@ -182,6 +185,7 @@ export class Scope implements Attempt, ScopeView {
     }
     const message = `ctx.${method} was called inside a step, which cannot wait. Call it before or after that step.`
     this.#followed = this.#failures.length
+    if (this.#interrupted.length > 0) this.#interrupted = []
     ;(method !== "step" && journal.isInStep ? Promise.reject(invalid(message)) : start(call)).then(
       (value) => end(() => settle.resolve(value)),
       (error: unknown) =>
@@ -201,11 +205,13 @@ export class Scope implements Attempt, ScopeView {
    */
   failedOn(thrown: unknown): Array<string> {
     const [causes, isFinal] = [causesOf(thrown), this.run.delivery.isFinal(EvaError.from(thrown))]
-    return this.#failures
+    const names = this.#failures
       .filter((failure, index) =>
         "error" in failure ? index >= this.#followed || causes.has(failure.error) : index >= this.#followed && isFinal,
       )
       .map(({ name }) => name)
+    // Without a failed call, as after a time-out, the retry would only abort them again.
+    return names.length > 0 ? [...new Set([...names, ...this.#interrupted])] : names
   }
 
   markUndoable(): void {

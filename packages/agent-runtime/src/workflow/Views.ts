@@ -121,6 +121,8 @@ export interface Call {
   waiting<A>(wait: Promise<A>): Promise<A>
   /** Says that the call's answer is a time-out, which a person's retry may try again. */
   timedOut(): void
+  /** Says that the code has aborted the call, as an Effect does with the others when one branch fails. */
+  interrupted(): void
   /** Throws so that the call never settles. */
   withhold(): never
 }

@@ -108,6 +108,8 @@ class Generator {
   #serial = 0
   #ops = 0
   #opsLimit = 0
+  /** A branch that breaks on one attempt and not on the next would change which of the later calls of a name comes first. */
+  #hasBrokenBranch = false
 
   constructor(seed: number, without: ReadonlyArray<Feature>) {
     this.#random = randomOf(`program ${seed}`)
@@ -254,7 +256,13 @@ class Generator {
         weight("throw", 2, journal && site.item !== "settled"),
         () => ({ op: "throw", attempts: this.#pick([1, 1, 2]) }),
       ],
-      [weight("break", 1.5, journal && !site.mustSucceed), () => ({ op: "break", id: this.#id("b") })],
+      [
+        weight("break", 1.5, journal && !site.mustSucceed),
+        () => {
+          this.#hasBrokenBranch ||= isFlow && site.nesting > 0
+          return { op: "break", id: this.#id("b") }
+        },
+      ],
       [weight("sleep", 2, isFlow), () => this.#sleep()],
       [weight("wait", 6, isFlow), () => this.#wait(site)],
       [weight("map", 3, isFlow && hasRoom && site.nesting < 2), () => this.#map(inner)],
@@ -298,7 +306,7 @@ class Generator {
   }
 
   #name(shared: string, own: string): string {
-    return this.#has("repeatedNames") && this.#chance(0.7) ? shared : own
+    return this.#has("repeatedNames") && this.#chance(0.7) && !this.#hasBrokenBranch ? shared : own
   }
 
   #step({ node, mustSucceed, nesting, item }: Site): Step {

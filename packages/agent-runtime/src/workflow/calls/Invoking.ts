@@ -27,7 +27,11 @@ export class Invoking {
     })
   }
 
-  async invoke(call: Call, options: CallOptions, extra?: object): Promise<Json | InvokeResponse> {
+  async invoke(
+    call: Call,
+    options: CallOptions,
+    extra?: { readonly signal?: AbortSignal },
+  ): Promise<Json | InvokeResponse> {
     const scope = this.#scope
     const isCleanup = scope.hasHeardOfCancellation
     let lookedUp: (() => void) | undefined
@@ -40,7 +44,11 @@ export class Invoking {
     const wait = async (sent: Sent, response: Promise<InvokeResponse>): Promise<InvokeResponse> => {
       if (!isCleanup) this.#unanswered.add(sent.request)
       if (scope.isCancelled && !isCleanup) this.cancel()
+      const onAbort = (): void => call.interrupted()
+      if (extra?.signal?.aborted) onAbort()
+      extra?.signal?.addEventListener("abort", onAbort)
       await this.#turnOf(call, sent, response, () => lookedUp?.())
+      extra?.signal?.removeEventListener("abort", onAbort)
       this.#unanswered.delete(sent.request)
       return response
     }
