@@ -16,7 +16,7 @@ export const peek = <A>(
   onValue: (value: A) => unknown,
   onError = (): unknown => undefined,
 ): void => {
-  Object.defineProperty(promise, "constructor", { value: Promise, configurable: true })
+  void Object.defineProperty(promise, "constructor", { value: Promise, configurable: true })
   void Promise.prototype.then.call(promise, onValue, onError)
   Reflect.deleteProperty(promise, "constructor")
 }

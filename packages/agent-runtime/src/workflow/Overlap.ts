@@ -48,7 +48,8 @@ const endOfEarlierRun = Effect.fnUntraced(function* (
   if (known && known.run < seq && seq < known.end) return known.end
   const where = (entry: Entry): boolean =>
     entry.topic.startsWith(`${TOPICS.run}${name}/`) && !entry.topic.endsWith("/skipped") && (entry.key ?? "") === key
-  for (let [after, head] = [seq, log.writer.head]; after < head;) {
+  const { head } = log.writer
+  for (let after = seq; after < head;) {
     const { entries, through } = yield* retryStorage(log.reader.page(after, { key: key || undefined, where }))
     const ends = entries.map(({ json, seq: end }) => ({ run: decodeJson<RunEnded>(json).seq, end }))
     const found = ends.find(({ run }) => run < seq)

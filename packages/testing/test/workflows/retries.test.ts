@@ -57,7 +57,7 @@ test("retried runs of a queue take turns with each other, and with a later run t
     async ({ payload }, ctx) => {
       if (isBroken) throw broken
       ctx.emit("/began", payload)
-      await ctx.waitFor("turn", `/end/${String(payload)}`)
+      await ctx.waitFor("turn", "/end", { where: { run: payload } })
     },
     { overlap: "queue" },
   )
@@ -67,9 +67,9 @@ test("retried runs of a queue take turns with each other, and with a later run t
   for (const id of failed.toReversed()) await eva.retryDeadLetter(id)
   await eva.settle()
   expect(await payloads("/began")).toEqual(["c"])
-  await send("/end/c")
+  await send("/end", { run: "c" })
   expect(await payloads("/began")).toEqual(["c", "a"])
-  await send("/end/a")
+  await send("/end", { run: "a" })
   expect(await payloads("/began")).toEqual(["c", "a", "b"])
 })
 
@@ -179,7 +179,9 @@ test("a step that was aborted because its run failed is run by the retry, and it
 test("an invocation that an Effect interrupts because a step beside it failed is made again by the retry", async () => {
   let runs = 0
   const callee = defineActor({ handle: () => Effect.as(Effect.sleep(50), "answer") })
-  const flaky = Effect.andThen(Effect.sleep(10), () => (++runs === 1 ? Effect.fail("Not yet.") : Effect.succeed("done")))
+  const flaky = Effect.andThen(Effect.sleep(10), () =>
+    ++runs === 1 ? Effect.fail("Not yet.") : Effect.succeed("done"),
+  )
   const { eva, go, get } = await setUp(
     (_, { effect }) =>
       Effect.all([effect.invoke({ target: { agent: "callee" } }), effect.step("flaky", flaky)], { concurrency: 2 }),
