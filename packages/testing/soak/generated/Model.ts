@@ -78,8 +78,8 @@ export const expectedOf = (program: Program): Expected => {
     const mayBeDropped =
       dropsRuns(node) && all.some((each) => each !== job && each.node === job.node && each.key === job.key)
     const isCertain = isStarted && !mayBeDropped
-    // A run that is cancelled cancels what it awaits.
-    const passesOn = node.kind === "workflow" && (isDoomed || mayBeDropped || request?.mayBeCancelled === true)
+    // A job that is cancelled cancels what it awaits.
+    const passesOn = isDoomed || mayBeDropped || request?.mayBeCancelled === true
     let isBeforeRestart = job.ops.some(({ op }) => op === "restart")
     const valueOf = (op: Op, isAwaited: boolean): unknown => {
       switch (op.op) {
@@ -99,7 +99,10 @@ export const expectedOf = (program: Program): Expected => {
           return null
         case "call": {
           const mayBeCancelled = op.cancel !== undefined
-          const asked = { mayBeCancelled: mayBeCancelled || passesOn, replyKey: op.replyTo ? job.key : undefined }
+          const asked = {
+            mayBeCancelled: mayBeCancelled || (passesOn && !op.replyTo),
+            replyKey: op.replyTo ? job.key : undefined,
+          }
           const output = run(op.job, isCertain && isAwaited && !mayBeCancelled, { request: asked })
           return mayBeCancelled ? new OneOf(["cancelled", output]) : op.replyTo ? "accepted" : output
         }
