@@ -40,7 +40,7 @@ export class Scope implements Attempt, ScopeView {
   /** The calls that failed or timed out. The code has made no call since the one at `#followed`. */
   readonly #failures: Array<{ readonly name: string; readonly error?: unknown }> = []
   #followed = 0
-  /** The invocations that the code has aborted since its last call. */
+  /** The invocations that the code has aborted since a call failed, with no call in between. */
   #interrupted: Array<string> = []
   #steps: Steps | undefined
   #arbiter: Arbiter | undefined
@@ -173,7 +173,7 @@ export class Scope implements Attempt, ScopeView {
         return wait.finally(() => (done = run.activity.begin()))
       },
       timedOut: () => void this.#failures.push({ name: name! }),
-      interrupted: () => void this.#interrupted.push(name!),
+      interrupted: () => void (this.#failures.length > this.#followed && this.#interrupted.push(name!)),
       withhold() {
         throw WITHHELD
       },
