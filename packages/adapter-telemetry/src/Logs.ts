@@ -36,7 +36,7 @@ export const checkLogs = (options: LogOptions): void => {
 }
 
 const namespaceOf = (fields: Readonly<Record<string, unknown>>): string => {
-  const kind = ["actor", "agent", "channel"].find((name) => typeof fields[name] === "string")
+  const kind = ["actor", "workflow", "agent", "channel"].find((name) => typeof fields[name] === "string")
   return kind ? `${kind}.${String(fields[kind])}` : "runtime"
 }
 

@@ -1,6 +1,6 @@
 import type { AgentId, EvaError, TopicPattern } from "@evabus/core"
 import type { Change, Commit, Entry, Outcome, Write } from "@evabus/eventbus"
-import type { RetryPolicy, RetryState, Wake } from "./delivery/Retry.ts"
+import type { RetryPolicy, RetryState, ExpectedEvent, Wake } from "./delivery/Retry.ts"
 import type { Rate } from "./flow/Limits.ts"
 import type { Instance } from "./flow/Waits.ts"
 import type { Condition } from "./wake/Conditions.ts"
@@ -28,8 +28,13 @@ export type RunResult =
    * With conditions it waits on disk alone, for the next event that meets one, and its key goes on.
    */
   | { readonly _tag: "Suspend"; readonly wake: Wake | ReadonlyArray<Condition>; readonly change?: Change | undefined }
-  /** The event is tried again, or becomes a dead letter. */
-  | { readonly _tag: "Fail"; readonly error: EvaError; readonly change?: Change | undefined }
+  /** The event is tried again, or becomes a dead letter. `endedBy` ends the delay before that retry. */
+  | {
+      readonly _tag: "Fail"
+      readonly error: EvaError
+      readonly change?: Change | undefined
+      readonly endedBy?: ExpectedEvent
+    }
   /** Gives the event back at no cost, because the runtime is stopping or its key is moving. */
   | { readonly _tag: "Release" }
 

@@ -9,7 +9,7 @@ import {
   TOPICS,
 } from "@evabus/core"
 import { type Draft, type Entry, RUNTIME } from "@evabus/eventbus"
-import { type Condition, deadLetterId } from "@evabus/scheduler"
+import { type Condition, deadLetterId, type ExpectedEvent } from "@evabus/scheduler"
 import { derivedId } from "../journal/Entry.ts"
 
 // The events about a run. Its end is all that is kept of it, and the others wake it.
@@ -70,5 +70,10 @@ export const cancelDraft = (run: RunRef, message: string): Draft => ({
 const [WAKES, ENDS] = [parsePattern(`${TOPICS.wake}*`), parsePattern(`${TOPICS.run}*/*`)]
 
 export const ANY_CANCEL: Condition = { pattern: WAKES, where: { reason: "cancel" } }
+export const cancelOf = ({ workflow, entry: { seq } }: RunRef): ExpectedEvent => ({
+  id: cancelId(workflow, seq),
+  pattern: WAKES,
+  where: { seq },
+})
 export const wakeOf = (seq: number): Condition => ({ pattern: WAKES, where: { seq } })
 export const endOf = (seq: number): Condition => ({ pattern: ENDS, where: { seq } })

@@ -14,6 +14,9 @@ import { Tracked } from "./calls/Tracked.ts"
 import type { Call, RunView, ScopeView } from "./Views.ts"
 import { Waits } from "./calls/Waits.ts"
 
+/** How often code may catch its cancellation and wait again. A loop that does so would otherwise never yield the thread. */
+const MAX_IGNORED_CANCELLATIONS = 100
+
 const WITHHELD = new EvaError({ kind: "cancelled", message: "The run takes no new work." })
 
 /** The item whose code is running. Timers keep this value alive, so it names its scope without holding it. */
@@ -37,6 +40,9 @@ export class Scope implements Attempt, ScopeView {
   #hasEnded = false
   #blocked = 0
   #settled = 0
+  /** How often the cancellation has refused a call. Calls that were made together count once. */
+  #refusals = 0
+  #refusedAt = -1
   /** The calls that failed or timed out. The code has made no call since the one at `#followed`. */
   readonly #failures: Array<{ readonly name: string; readonly error?: unknown }> = []
   #followed = 0
@@ -158,7 +164,7 @@ export class Scope implements Attempt, ScopeView {
     const call: Call = {
       promise,
       key,
-      began: this.#settled,
+      settled: () => this.#settled,
       admit: (given) => {
         this.#admit(given, method)
         name = given
@@ -264,7 +270,11 @@ export class Scope implements Attempt, ScopeView {
     if (journal.rows.byName.has(name) || journal.isInStep) return
     if (!run.takesNewWork()) throw WITHHELD
     const mayCleanUp = this.hasHeardOfCancellation && (method === "step" || method === "invoke")
-    if (run.cancellation && !mayCleanUp) throw run.cancellation
-    run.expectRoom(1)
+    if (!run.cancellation || mayCleanUp) return run.expectRoom(1)
+    if (this.#refusedAt !== this.#settled) this.#refusals++
+    this.#refusedAt = this.#settled
+    if (this.#refusals <= MAX_IGNORED_CANCELLATIONS) throw run.cancellation
+    run.forceCancellation()
+    throw WITHHELD
   }
 }

@@ -87,6 +87,8 @@ export interface RunView extends Attempt {
   restart(json: string): void
   /** The code went on after the run had left memory, so it was awaiting something outside its journal. */
   onLateCall(): void
+  /** Undoes and ends a cancelled run without waiting for its code. */
+  forceCancellation(): void
 }
 
 /** Code that has one journal: a run's own, or that of one item of a map. */
@@ -112,8 +114,8 @@ export interface Call {
   readonly promise: Tracked<unknown>
   /** The default key of the `ctx` that was called. */
   readonly key: string
-  /** How many calls of the scope had ended when this one was made. */
-  readonly began: number
+  /** How many calls of the scope have ended by now. */
+  settled(): number
   /** Says which entry the call is. It throws if the call is new and the run takes no new work. */
   admit(this: void, name: string): void
   /** Gives the call the next name for `label`, and admits it. */

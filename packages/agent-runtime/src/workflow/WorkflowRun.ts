@@ -10,7 +10,7 @@ import { Activity } from "./Activity.ts"
 import { type EndingRun, finish, returned, skip, threw, undoAndEnd } from "./Outcome.ts"
 import { admit } from "./Overlap.ts"
 import { readRun } from "./ReadRun.ts"
-import { cancelId, endOf, type RunRef, wakeDraft, wakeOf } from "./RunEvents.ts"
+import { cancelId, cancelOf, endOf, type RunRef, wakeDraft, wakeOf } from "./RunEvents.ts"
 import { RunJournal } from "./RunJournal.ts"
 import { Scope } from "./Scope.ts"
 import { Taken } from "./calls/Taken.ts"
@@ -119,7 +119,7 @@ export class WorkflowRun implements EndingRun {
   get log(): Logger {
     const { entry, key } = this.delivery
     return makeLogger(this.workflow.executor, {
-      actor: this.workflow.definition.name,
+      workflow: this.workflow.definition.name,
       event: entry.id,
       ...(key && { key }),
     })
@@ -202,6 +202,11 @@ export class WorkflowRun implements EndingRun {
     })
   }
 
+  forceCancellation(): void {
+    this.log.warn("The run's code keeps catching its cancellation, so it was stopped. Rethrow that error.")
+    this.activity.fork(undoAndEnd(this, this.cancellation!))
+  }
+
   onLateCall(): void {
     if (!this.#hasSuspended) return
     this.#hasSuspended = false
@@ -246,7 +251,8 @@ export class WorkflowRun implements EndingRun {
 
   end(result: RunResult): void {
     if (this.ended) return
-    this.delivery.end(result)
+    const mayBeCancelled = result._tag === "Fail" && !this.cancellation
+    this.delivery.end(mayBeCancelled ? { ...result, endedBy: cancelOf(this.ref) } : result)
     this.workflow.lingering.remove(this)
     this.#underWay.delete(this.delivery.entry.seq)
     for (const scope of this.#scopes.values()) scope.end()
@@ -318,7 +324,12 @@ export class WorkflowRun implements EndingRun {
       result.catch(() => {})
       return this.activity.fork(undoAndEnd(this, new EvaError(undoing.error), undoing.reopen))
     }
-    const counts = (): boolean => (this.stopIfAbandoned(), scope.isOpen)
+    const counts = (): boolean => {
+      // The runtime interrupts an Effect as it stops, which is no reason to wake the run.
+      if (!delivery.draining) this.onLateCall()
+      this.stopIfAbandoned()
+      return scope.isOpen
+    }
     result.then(
       (output) => counts() && returned(this, output),
       (thrown: unknown) => {

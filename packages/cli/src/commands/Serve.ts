@@ -36,9 +36,12 @@ export const serve = async (
     onListening(Number(new URL(url).port || HTTP_PORT))
     const { actors, schedules, ignored } = await eva.info()
     const token = setting(dir, "EVA_TOKEN") === undefined ? relative(".", tokenFile(dir)) : "EVA_TOKEN"
+    const workflows = actors.filter(({ kind }) => kind === "workflow").length
+    const running =
+      count(actors.length - workflows, "actor") + (workflows > 0 ? `, ${count(workflows, "workflow")}` : "")
     await show(json, { url, pid: process.pid }, () => [
       `Listening on ${url}`,
-      `Running ${count(actors.length, "actor")} and ${count(schedules.length, "schedule")}. The token is in ${token}.`,
+      `Running ${running} and ${count(schedules.length, "schedule")}. The token is in ${token}.`,
     ])
     // A link is a credential, so it stays out of a service's log.
     if (process.stdout.isTTY && !json) await (await import("./Console.ts")).invite(url, secret)

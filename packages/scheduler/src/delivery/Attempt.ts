@@ -160,7 +160,7 @@ export class Attempt implements Delivery {
         })
       }
       case "Fail":
-        return this.#fail(new EvaError(storedError(result.error, executor.redact)), result.change)
+        return this.#fail(new EvaError(storedError(result.error, executor.redact)), result)
       case "Release":
         this.#unmark()
         // Tells the next attempt in this process that it is not the first.
@@ -296,7 +296,7 @@ export class Attempt implements Delivery {
     executor.fork(Effect.map(explain, (error) => this.#deadLetter(error, 0, undefined, announcement)))
   }
 
-  #fail(error: EvaError, change: Change | undefined): void {
+  #fail(error: EvaError, { change, endedBy }: Extract<RunResult, { _tag: "Fail" }>): void {
     const { executor } = this.#owner
     const verdict = afterFailure(this.#subscriber.retry, this.attempt, error, executor.chance())
     if (verdict._tag === "GiveUp") return this.#deadLetter(error, this.attempt, change)
@@ -304,6 +304,7 @@ export class Attempt implements Delivery {
       _tag: "Backoff",
       until: executor.now() + verdict.delayMillis,
       millis: verdict.delayMillis,
+      endedBy,
     } as const
     this.#block({ failures: this.attempt, origin: this.#item.retry?.origin, revival: this.revival, blocker }, change)
     this.#report(error)

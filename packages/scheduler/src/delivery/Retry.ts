@@ -48,10 +48,18 @@ export const Wake = Schema.Struct({
 })
 export type Wake = typeof Wake.Type
 
+/** An event whose ID is known before it is stored. It must fit `pattern` and `where`, by which it is watched for. */
+const ExpectedEvent = Schema.Struct({
+  id: Schema.String,
+  pattern: Schema.String,
+  where: Schema.Record(Schema.String, Schema.Finite),
+})
+export type ExpectedEvent = typeof ExpectedEvent.Type
+
 /** Why an event, and with it its key, does not run now. */
 const Blocker = Schema.TaggedUnion({
   /** `millis` is the length of the wait, which bounds it if the clock was ahead when `until` was worked out. */
-  Backoff: { until: Schema.Finite, millis: Schema.Finite },
+  Backoff: { until: Schema.Finite, millis: Schema.Finite, endedBy: Schema.optional(ExpectedEvent) },
   /** The event is a dead letter of an actor with `onDead: "hold"`. */
   Held: {},
   Suspended: Wake.fields,

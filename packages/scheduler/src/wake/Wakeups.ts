@@ -1,7 +1,7 @@
-import { parsePattern } from "@evabus/core"
+import { EventId, parsePattern } from "@evabus/core"
 import { type Entry, type Log, retryStorage } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
-import type { Blocker, Wake } from "../delivery/Retry.ts"
+import type { Blocker, ExpectedEvent, Wake } from "../delivery/Retry.ts"
 import type { Executor } from "../time/Executor.ts"
 import type { Watchers } from "./Watchers.ts"
 
@@ -37,12 +37,27 @@ export const makeWakeups = (log: Log, { at, now, fork }: Executor["Service"], wa
     return () => ((isOver = true), stop())
   }
 
+  const watchFor = ({ id, pattern, where }: ExpectedEvent, wake: () => void): (() => void) => {
+    let isOver = false
+    const find = retryStorage(log.reader.find(EventId.parse(id)))
+    fork(Effect.map(find, (found) => queueMicrotask(() => found && !isOver && wake())))
+    const stop = watchers.watch({ pattern: parsePattern(pattern), where }, (entry) => entry.id === id && wake())
+    return () => ((isOver = true), stop())
+  }
+
   return {
     watch(blocker, wake) {
       if (blocker._tag === "Held") return () => {}
-      if (blocker._tag === "Backoff") return at(Math.min(blocker.until, now() + blocker.millis), wake)
-      const { until, event } = blocker
-      const cancels = [until === undefined ? undefined : at(until, wake), event && watchLog(event, wake)]
+      const cancels =
+        blocker._tag === "Backoff"
+          ? [
+              at(Math.min(blocker.until, now() + blocker.millis), wake),
+              blocker.endedBy && watchFor(blocker.endedBy, wake),
+            ]
+          : [
+              blocker.until === undefined ? undefined : at(blocker.until, wake),
+              blocker.event && watchLog(blocker.event, wake),
+            ]
       return () => cancels.forEach((cancel) => cancel?.())
     },
   }

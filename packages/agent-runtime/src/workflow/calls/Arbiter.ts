@@ -24,7 +24,7 @@ export interface OpenWait {
 export interface Offer {
   readonly time: number
   readonly seq: number
-  /** Ends a wait and gives true, or gives false if no wait wants it any more. */
+  /** Ends a wait, or finds that some are no longer wanted, and gives true. Gives false if nothing has changed. */
   take(): boolean
 }
 

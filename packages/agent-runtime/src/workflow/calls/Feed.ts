@@ -11,8 +11,12 @@ const PAGE_EVENTS = 64
 /** A wait, as its feed sees it. */
 export interface Taker {
   readonly label: string
-  /** Later for a wait that the code began later, and the same for waits that it began together. */
+  /** Greater for a wait that the code awaited later, and the same for waits that it awaited together. */
+  readonly awaited: number
+  /** The same for when it was made. */
   readonly began: number
+  /** False if it has lost a race. After `true`, `take` must follow at once. */
+  confirm(): boolean
   /** Throws for an event that the wait's typed topic does not allow. */
   present(entry: Entry): unknown
   /** Ends the wait: with the event, or with a time-out if the event came too late for it. */
@@ -104,16 +108,17 @@ export class Feed {
   }
 
   /**
-   * The oldest wait gets the event, unless the code has since begun another of the same name. The older one may then be
+   * The wait that the code awaited last gets the event, and of several, the oldest. One that it awaited earlier may be
    * inside a function that lost a race, where nothing shows that it has lost.
    */
   #give(entry: Entry): boolean {
-    let [taker] = this.#scope.run.taken.has(entry) ? [] : this.#takers
-    if (taker) for (const each of this.#takers) if (each.label === taker.label && each.began > taker.began) taker = each
-    taker?.take(entry)
+    const takers = this.#scope.run.taken.has(entry)
+      ? []
+      : [...this.#takers].sort((a, b) => b.awaited - a.awaited || a.began - b.began)
+    takers.find((each) => each.confirm())?.take(entry)
     this.#isBusy = false
     this.#advance()
-    return taker !== undefined
+    return takers.length > 0
   }
 
   async #read(): Promise<void> {

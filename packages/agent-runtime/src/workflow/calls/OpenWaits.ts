@@ -102,6 +102,7 @@ export class OpenEventWait extends OpenSleep<EntryOfKind<"Wait">> implements Tak
   readonly condition: Condition
   readonly label: string
   readonly began: number
+  awaited = 0
   readonly #wanted: Wanted
 
   constructor(
@@ -115,7 +116,8 @@ export class OpenEventWait extends OpenSleep<EntryOfKind<"Wait">> implements Tak
     super(scope, call, name, entry, signal)
     this.condition = entry.condition
     this.label = wanted.label
-    this.began = call.began
+    this.began = call.settled()
+    call.promise.onUse = () => (this.awaited = call.settled())
     this.#wanted = wanted
   }
 
@@ -126,6 +128,10 @@ export class OpenEventWait extends OpenSleep<EntryOfKind<"Wait">> implements Tak
 
   present(event: Entry): unknown {
     return this.#wanted.events.present(event)
+  }
+
+  confirm(): boolean {
+    return this.promise.confirm()
   }
 
   take(event: Entry): void {

@@ -1,7 +1,16 @@
+import { Race } from "./Race.ts"
+
 /** For each callback that a combinator has given to promises: those promises, or "called" once one has called it. */
 const subscribers = new WeakMap<object, Set<Tracked<unknown>> | "called">()
 
 type Callback<In, Out> = ((value: In) => Out | PromiseLike<Out>) | null | undefined
+
+/** One call of `then`. */
+interface Branch {
+  readonly callbacks: ReadonlyArray<object>
+  readonly derived: Tracked<unknown>
+  readonly race: Race | undefined
+}
 
 /**
  * A promise that knows whether any code still wants its value. A wait takes an event only while it is wanted, so one
@@ -14,11 +23,13 @@ type Callback<In, Out> = ((value: In) => Out | PromiseLike<Out>) | null | undefi
 export class Tracked<A> extends Promise<A> {
   /** Called when `isWanted` may have changed. */
   onChange: (() => void) | undefined
+  /** Called when code awaits it or calls its `then`. Set only on a wait for an event, which alone needs `confirm`. */
+  onUse: (() => void) | undefined
   #awaits = 0
   #isUnused = true
   /** Set between a read of `constructor` and the `then` that may follow it. */
   #wasJustRead = false
-  #branches: Array<{ readonly callbacks: ReadonlyArray<object>; readonly derived: Tracked<unknown> }> = []
+  #branches: Array<Branch> = []
 
   static {
     void Object.defineProperty(this.prototype, "constructor", {
@@ -46,13 +57,29 @@ export class Tracked<A> extends Promise<A> {
     return this.#awaits > 0 || this.#branches.some(({ derived }) => derived.#isUnused || derived.isWanted)
   }
 
+  /**
+   * Like `isWanted`, but also finds the races that it has lost to other promises, such as those of async functions.
+   * It wins the races that are still open, so after `true` it must be the next call to end.
+   */
+  confirm(): boolean {
+    if (!this.isWanted) return false
+    const branches = this.#branches.filter(({ derived }) => derived.#isUnused || derived.isWanted)
+    if (this.#awaits > 0 || !branches.every(({ race }) => race?.isRace)) return true
+    this.#branches = branches.filter(({ race }) => race!.win((resolve, reject) => void super.then(resolve, reject)))
+    this.onChange?.()
+    return this.#branches.length > 0
+  }
+
   // oxlint-disable-next-line unicorn/no-thenable -- it is a promise
   override then<B = A, C = never>(onFulfilled?: Callback<A, B>, onRejected?: Callback<unknown, C>): Promise<B | C> {
     const awaits = this.#awaits - Number(this.#wasJustRead)
     const result = super.then(this.#watch(onFulfilled), this.#watch(onRejected))
     const derived = new Tracked<B | C>((resolve, reject) => void result.then(resolve, reject))
     derived.onChange = () => this.onChange?.()
-    this.#branches.push({ callbacks: [onFulfilled, onRejected].filter((each) => typeof each === "function"), derived })
+    const callbacks = [onFulfilled, onRejected].filter((each) => typeof each === "function")
+    // oxlint-disable-next-line typescript/unbound-method -- it only marks a place in the stack
+    const race = this.onUse && onFulfilled?.name === "" ? new Race(onFulfilled, this.then) : undefined
+    this.#branches.push({ callbacks, derived, race })
     this.#use(awaits - this.#awaits)
     this.#wasJustRead = false
     return derived
@@ -62,6 +89,7 @@ export class Tracked<A> extends Promise<A> {
     this.#awaits += awaits
     this.#isUnused = false
     this.#wasJustRead = true
+    this.onUse?.()
     this.onChange?.()
   }
 
