@@ -43,6 +43,8 @@ export const afterFailure = (policy: RetryPolicy, attempt: number, error: EvaErr
 
 /** What ends a suspension: the time `until`, or an event on `topic` with `key` that is stored past `after`. */
 export const Wake = Schema.Struct({
+  /** What `status` says that it waits for. Without one, that is earlier work on its key. */
+  reason: Schema.optional(Schema.Literals(["provider", "budget"])),
   until: Schema.optional(Schema.Finite),
   event: Schema.optional(Schema.Struct({ topic: Topic, key: Schema.String, after: Schema.Natural })),
 })

@@ -141,7 +141,7 @@ class Step {
     this.#noteWait(model, hold)
     const { recovery, waiting, steps } = live.state.turn!
     const line = this.#patienceMillis === 0 || steps > 0 ? "urgent" : "backlog"
-    if (hold.reason === "rate") return { until: providers.placeInLine(model, hold, line) }
+    if (hold.reason === "rate") return { reason: "provider", until: providers.placeInLine(model, hold, line) }
 
     const since = Math.min(waiting!.since, recovery?.since ?? Infinity)
     const deadline = this.#patienceMillis > 0 ? since + this.#patienceMillis : Infinity
@@ -150,7 +150,7 @@ class Step {
       this.#patienceMillis > 0
         ? live.executor.now() >= deadline
         : hold.down && hold.down.failedAt > Math.max(since, recovery?.failedAt ?? since)
-    if (!isOver) return { until: Math.min(providers.placeInLine(model, hold, line), deadline) }
+    if (!isOver) return { reason: "provider", until: Math.min(providers.placeInLine(model, hold, line), deadline) }
     return giveUp(
       this.#work,
       "error",

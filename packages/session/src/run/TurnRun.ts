@@ -94,9 +94,10 @@ export class TurnRun {
   }
 
   /** A cancellation publishes a wake event, so the messages behind a turn that waits need not wait out its time. */
-  #suspend({ until }: Suspended): void {
+  #suspend({ until, reason }: Suspended): void {
     const { agent, id, log } = this.#live
-    this.#end({ _tag: "Suspend", wake: { until, event: { topic: wakeTopic(agent), key: id, after: log.writer.head } } })
+    const event = { topic: wakeTopic(agent), key: id, after: log.writer.head }
+    this.#end({ _tag: "Suspend", wake: { reason, until, event } })
   }
 
   #perform(command: Command): void {

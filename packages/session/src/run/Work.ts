@@ -39,6 +39,8 @@ export interface Outcome {
 
 /** Ends a command that has to wait. The turn gives up its place, and is delivered again at `until` or sooner. */
 export interface Suspended {
+  /** What `status` says that it waits for. */
+  readonly reason: "provider" | "budget"
   readonly until: number
 }
 
