@@ -69,6 +69,18 @@ export const migrations: Migrations = {
     // One row for each of their conditions.
     `CREATE TABLE wakes (
        token TEXT, subscription TEXT, seq INTEGER, key TEXT NOT NULL, PRIMARY KEY (token, subscription, seq)) WITHOUT ROWID`,
+    "ALTER TABLE pending ADD COLUMN tenant TEXT NOT NULL DEFAULT ''",
+    "ALTER TABLE pending ADD COLUMN priority INTEGER NOT NULL DEFAULT 0",
+    // The key's partition, only for an event that waits in its tenant's overflow. No start opens a mailbox for such a row.
+    "ALTER TABLE pending ADD COLUMN overflow INTEGER",
+    "CREATE INDEX pending_overflow ON pending (subscription, tenant, priority, seq, overflow) WHERE overflow IS NOT NULL",
+    // The events of each unfinished batch. Every other table knows a batch by its first event, which is its `leader`.
+    `CREATE TABLE batches (
+       subscription TEXT, leader INTEGER, seq INTEGER, key TEXT NOT NULL, PRIMARY KEY (subscription, leader, seq)) WITHOUT ROWID`,
+    `CREATE TABLE rate_starts (
+       subscription TEXT, bucket TEXT, epoch INTEGER, serial INTEGER, time INTEGER NOT NULL,
+       PRIMARY KEY (subscription, bucket, epoch, serial)) WITHOUT ROWID`,
+    "CREATE TABLE permits (subscription TEXT, epoch INTEGER, claims TEXT NOT NULL, PRIMARY KEY (subscription, epoch))",
     // Every event up to it has been looked up in `wakes`.
     "ALTER TABLE partitions ADD COLUMN checked INTEGER NOT NULL DEFAULT 0",
   ],
@@ -80,10 +92,24 @@ export const cursors: Table<[subscription: string, partition: number], [seq: num
   ["seq"],
 )
 
-export const pending: Table<[subscription: string, key: string, seq: number], [retry: string | null]> = table(
-  "pending",
-  ["subscription", "key", "seq"],
-  ["retry"],
+export const pending: Table<
+  [subscription: string, key: string, seq: number],
+  [retry: string | null, tenant: string, priority: number, overflow: number | null]
+> = table("pending", ["subscription", "key", "seq"], ["retry", "tenant", "priority", "overflow"])
+
+export const batches: Table<[subscription: string, leader: number, seq: number], [key: string]> = table(
+  "batches",
+  ["subscription", "leader", "seq"],
+  ["key"],
+)
+
+export const rateStarts: Table<[subscription: string, bucket: string, epoch: number, serial: number], [time: number]> =
+  table("rate_starts", ["subscription", "bucket", "epoch", "serial"], ["time"])
+
+export const permits: Table<[subscription: string, epoch: number], [claims: string]> = table(
+  "permits",
+  ["subscription", "epoch"],
+  ["claims"],
 )
 
 export const suspended: Table<

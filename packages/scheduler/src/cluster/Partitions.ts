@@ -30,6 +30,7 @@ export class Partitions implements Participant {
   readonly #log: Log
   #checkedAtSeal = 0
   #marked = 0
+  #serial = 0
   #running = 1
 
   private constructor(log: Log, count: number, epoch: number) {
@@ -48,6 +49,15 @@ export class Partitions implements Participant {
   /** The part of all keys that is this process's, from 0 to 1. */
   get share(): number {
     return this.owned.size / this.count
+  }
+
+  /** With `epoch`, a name for a row that no other process can choose. */
+  nextSerial(): number {
+    return this.#serial++
+  }
+
+  owns(key: string): boolean {
+    return this.owned.has(this.of(key))
   }
 
   of(key: string): number {
@@ -90,7 +100,8 @@ export class Partitions implements Participant {
       )
       const redelivered = `FROM redeliveries WHERE ${these}`
       yield* database.rows(
-        `INSERT INTO pending SELECT subscription, key, seq, retry ${redelivered} ON CONFLICT DO NOTHING`,
+        `INSERT INTO pending (subscription, key, seq, retry) SELECT subscription, key, seq, retry ${redelivered}
+         ON CONFLICT DO NOTHING`,
       )
       yield* database.rows(`DELETE ${redelivered}`)
     })

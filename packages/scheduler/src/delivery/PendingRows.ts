@@ -1,8 +1,8 @@
 import type { AgentId, EvaError } from "@evabus/core"
 import { type Entry, type Log, retryStorage, type Write } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
-import { pending } from "../Tables.ts"
-import type { Item, Mailbox } from "./Mailbox.ts"
+import { batches, pending } from "../Tables.ts"
+import type { Item, Mailbox, Rank } from "./Mailbox.ts"
 import { type FormerName, formerNamesOf } from "./Registry.ts"
 import { type Blocker, decodeRetryState, isUntried, type RetryState } from "./Retry.ts"
 
@@ -11,9 +11,17 @@ const MIN_EVENTS_BEHIND_CURSOR = 32
 
 /** What a mailbox's first rows say. */
 export type FirstRows =
-  | { readonly _tag: "Deleted"; readonly seqs: ReadonlyArray<number> }
+  | { readonly _tag: "Deleted"; readonly seqs: ReadonlyArray<number>; readonly inOverflow: number }
+  /** A batch whose first event is deleted, or whose subscriber takes no batches any more. */
+  | { readonly _tag: "Broken"; readonly leader: number; readonly others: ReadonlyArray<number> }
   | { readonly _tag: "Blocked"; readonly blocker: Blocker }
-  | { readonly _tag: "Ready"; readonly items: ReadonlyArray<Item> }
+  | { readonly _tag: "Ready"; readonly items: ReadonlyArray<Item>; readonly isAll: boolean }
+
+/** A mailbox's rows of one priority. `seq` is the last, and `isKeyed` is 0 where the row is a mailbox by itself. */
+type Group = [key: string, isKeyed: number, seq: number, count: number, tenant: string, priority: number]
+
+/** Which rows are in their key's mailbox: all, none, or where order is off and there are batches, those not in one yet. */
+export type Keyed = "all" | "none" | "unbatched"
 
 /** The pause before reading again what could not be decoded. */
 export const REREAD_MILLIS = 1000
@@ -58,9 +66,10 @@ export class PendingRows {
     this.#fresh.push(item)
   }
 
-  put(key: string, seq: number, retry: RetryState | undefined): Write {
+  /** `overflow` is the key's partition, for a row that waits without a mailbox. */
+  put(key: string, seq: number, retry: RetryState | undefined, rank: Rank, overflow: number | null = null): Write {
     this.#passed = Math.max(this.#passed, seq)
-    return pending.put([this.#name, key, seq], [retry ? JSON.stringify(retry) : null])
+    return pending.put([this.#name, key, seq], [retry ? JSON.stringify(retry) : null, rank.tenant, rank.priority, overflow])
   }
 
   remove(key: string, seq: number): Write {
@@ -71,12 +80,25 @@ export class PendingRows {
   store(item: Item, retry: RetryState | undefined): Write {
     item.retry = retry
     item.place = "stored"
-    return this.put(item.key, item.entry.seq, retry)
+    return this.put(item.key, item.entry.seq, retry, item)
+  }
+
+  /** The writes that make `item` the leader of a batch. Its row has a retry state, which tells it from rows in no batch. */
+  storeBatch(item: Item, batch: ReadonlyArray<Entry>): Array<Write> {
+    const { key, entry, retry } = item
+    item.batch = batch
+    item.place = "stored"
+    const members = batch.map(({ seq }) => batches.put([this.#name, entry.seq, seq], [key]))
+    return [this.put(key, entry.seq, retry ?? {}, item), ...members]
+  }
+
+  removeBatch(leader: number): Write {
+    return batches.removeAll([this.#name, leader])
   }
 
   /** The write that deletes a finished item's row, if it has one. */
   finish(item: Item): Write | undefined {
-    const hadRow = item.place === "stored"
+    const hadRow = item.place !== "fresh"
     item.place = "finished"
     this.#passed = Math.max(this.#passed, item.entry.seq)
     return hadRow ? this.remove(item.key, item.entry.seq) : undefined
@@ -103,41 +125,87 @@ export class PendingRows {
     return { writes, lagsAt: lags ? this.#fresh[0]!.entry.seq - 1 : undefined }
   }
 
-  /** The mailboxes that have rows, oldest first. Where order is off, each row is a mailbox. */
-  mailboxes(ordered: boolean): Effect.Effect<ReadonlyArray<[key: string, seq: number, count: number]>, EvaError> {
-    const sql = ordered
-      ? "SELECT key, 0, count(*) FROM pending WHERE subscription = ? GROUP BY key ORDER BY min(seq)"
-      : "SELECT key, seq, 1 FROM pending WHERE subscription = ? ORDER BY seq"
-    const rows = this.#log.database.rows<[string, number, number]>(sql, [this.#name])
-    return Effect.andThen(this.loadFormerNames(), retryStorage(rows))
+  /** The rows outside the overflow, by mailbox and priority, oldest first. */
+  mailboxes(keyed: Keyed): Effect.Effect<ReadonlyArray<Group>, EvaError> {
+    const rows = "FROM pending WHERE subscription = ? AND overflow IS NULL"
+    const select = (sql: string): Effect.Effect<ReadonlyArray<Group>, EvaError> =>
+      retryStorage(this.#log.database.rows<Group>(sql, [this.#name]))
+    const byKey = (test: string): ReturnType<typeof select> =>
+      select(`SELECT key, 1, max(seq), count(*), min(tenant), priority ${rows} ${test} GROUP BY key, priority ORDER BY min(seq)`)
+    const single = (test: string): ReturnType<typeof select> =>
+      select(`SELECT key, 0, seq, 1, tenant, priority ${rows} ${test} ORDER BY seq`)
+    const groups =
+      keyed === "unbatched"
+        ? Effect.zipWith(single("AND retry IS NOT NULL"), byKey("AND retry IS NULL"), (a, b) => a.concat(b))
+        : (keyed === "all" ? byKey : single)("")
+    return Effect.andThen(this.loadFormerNames(), groups)
   }
 
   /** Reads up to `limit` of a mailbox's rows, and the events of those that may run. */
-  readonly readFirst: (mailbox: Mailbox, limit: number) => Effect.Effect<FirstRows, EvaError> = Effect.fnUntraced(
+  readonly readFirst: (
+    mailbox: Mailbox,
+    limit: number,
+    keyed: Keyed,
+    takesBatches: boolean,
+  ) => Effect.Effect<FirstRows, EvaError> = Effect.fnUntraced(
     { self: this },
-    function* ({ id, key, isDue }, limit): Effect.fn.Return<FirstRows, EvaError> {
+    function* ({ id, key, isDue }, limit, keyed, takesBatches): Effect.fn.Return<FirstRows, EvaError> {
       const { database, reader } = this.#log
-      const rows = yield* database.rows<[seq: number, retry: string | null, isKept: number]>(
-        `SELECT seq, retry, EXISTS (SELECT 1 FROM events WHERE events.seq = pending.seq) FROM pending
-         WHERE subscription = ? AND key = ? AND seq >= ? ORDER BY seq LIMIT ?`,
-        [this.#name, key, typeof id === "number" ? id : 0, limit],
+      type Row = [seq: number, retry: string | null, isKept: number, priority: number, overflow: number | null]
+      const which = typeof id === "number" ? "AND seq = ?" : keyed === "unbatched" ? "AND retry IS NULL" : ""
+      const rows = yield* database.rows<Row>(
+        `SELECT seq, retry, EXISTS (SELECT 1 FROM events WHERE events.seq = pending.seq), priority, overflow FROM pending
+         WHERE subscription = ? AND key = ? ${which} ORDER BY seq LIMIT ? + 0`,
+        [this.#name, key, ...(typeof id === "number" ? [id] : []), limit],
       )
-      const deleted = rows.filter(([, , isKept]) => !isKept).map(([seq]) => seq)
-      if (deleted.length > 0) return { _tag: "Deleted", seqs: deleted }
+      const [first] = rows
+      if (!first) return { _tag: "Ready", items: [], isAll: true }
+      // Only a row with a retry state can lead a batch, and such a row is loaded only as its mailbox's first.
+      const members = first[1] === null ? [] : yield* this.#members(first[0])
+      if (members.length > 0 && !(takesBatches && first[2]))
+        return { _tag: "Broken", leader: first[0], others: members.filter((seq) => seq !== first[0]) }
+      const deleted = rows.filter(([, retry, isKept], index) => !isKept && (index === 0 || retry === null))
+      if (deleted.length > 0) {
+        const inOverflow = deleted.filter(([, , , , overflow]) => overflow !== null).length
+        return { _tag: "Deleted", seqs: deleted.map(([seq]) => seq), inOverflow }
+      }
       const states = rows.map(([, text]) => decodeRetryState(text))
       const { blocker, failures } = states[0] ?? {}
       const isOver = blocker?._tag === "Backoff" && blocker.until <= this.#now()
       if (blocker && !isOver && (blocker._tag === "Held" || !isDue)) return { _tag: "Blocked", blocker }
 
       // An event that failed or was suspended may well do so again, so the events behind it stay on disk for now.
-      const tried = states.findIndex((retry, index) => index > 0 && !isUntried(retry))
-      const count = failures || blocker ? 1 : tried === -1 ? rows.length : tried
+      const tried = states.findIndex((retry, index) => index > 0 && !(isUntried(retry) && rows[index]![2]))
+      const count = failures || blocker || members.length > 0 ? 1 : tried === -1 ? rows.length : tried
       const entries = yield* reader.at(rows.slice(0, count).map(([seq]) => seq))
-      const items = entries.map((entry, index): Item => ({ entry, key, retry: states[index], place: "stored" }))
-      return { _tag: "Ready", items }
+      const batch = members.length > 0 ? yield* this.#entries(members) : undefined
+      const bySeq = new Map(rows.map((row, index) => [row[0], index]))
+      const items = entries.map((entry): Item => {
+        const index = bySeq.get(entry.seq)!
+        const [, , , priority, overflow] = rows[index]!
+        const place = overflow === null ? "stored" : "overflow"
+        return { entry, key, tenant: entry.tenant ?? "", priority, retry: states[index], place, batch }
+      })
+      return { _tag: "Ready", items, isAll: rows.length < limit && items.length === rows.length }
     },
     retryStorage,
     // A row that cannot be decoded delays its own key, and no other.
     Effect.catchDefect((defect) => Effect.as(Effect.logError(defect), UNREADABLE)),
   )
+
+  #members(leader: number): Effect.Effect<Array<number>, EvaError> {
+    const sql = "SELECT seq FROM batches WHERE subscription = ? AND leader = ? ORDER BY seq"
+    return Effect.map(this.#log.database.rows<[number]>(sql, [this.#name, leader]), (rows) => rows.flat())
+  }
+
+  /** Those of these events that are not erased. One read may give only the first few. */
+  readonly #entries = Effect.fnUntraced({ self: this }, function* (seqs: ReadonlyArray<number>) {
+    const found: Array<Entry> = []
+    for (let left = seqs; left.length > 0; ) {
+      const entries = yield* this.#log.reader.at(left)
+      found.push(...entries)
+      left = left.filter((seq) => seq > (entries.at(-1)?.seq ?? Infinity))
+    }
+    return found
+  })
 }

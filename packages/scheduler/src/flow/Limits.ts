@@ -1,65 +1,10 @@
 import * as MutableList from "effect/MutableList"
 
-/**
- * A subscription's `concurrency`. A handler that awaits an invocation lends its place, but only to work that a caller
- * awaits. If fresh work could take it, a long backlog would turn into as many invocations, which would all time out.
- */
-export class Places {
-  #taken = 0
-  #lent = 0
-  /** Handlers that have their answer, and wait to get their place back. */
-  #returning: Array<() => void> = []
-  /** Handlers that gave their place up, and want one again. */
-  readonly #resuming = MutableList.make<() => void>()
-
-  /** Which work may start now. */
-  openTo(limit: number): "any" | "awaited" | "none" {
-    return this.#taken < limit ? "any" : this.#taken - this.#lent < limit ? "awaited" : "none"
-  }
-
-  take(): void {
-    this.#taken++
-  }
-
-  free(wasLent: boolean): void {
-    this.#taken--
-    if (wasLent) this.#lent--
-  }
-
-  lend(): void {
-    this.#lent++
-  }
-
-  /** Queues a handler that wants its place back. `resume` must call `reclaim`, unless the place is no longer needed. */
-  request(resume: () => void): void {
-    this.#returning.push(resume)
-  }
-
-  reclaim(): void {
-    this.#lent--
-  }
-
-  /** Queues a handler that has no place. `resume` must call `take`, unless the place is no longer needed. */
-  requestFree(resume: () => void): void {
-    MutableList.append(this.#resuming, resume)
-  }
-
-  /** Gives free places to the handlers that asked for one, which come before any new work. */
-  giveFree(limit: number): void {
-    while (this.#resuming.length > 0 && this.#taken < limit) MutableList.takeN(this.#resuming, 1)[0]!()
-  }
-
-  /** Returns places to the handlers that lent them, which come before any new work. */
-  giveBack(limit: number): void {
-    let served = 0
-    while (served < this.#returning.length && this.#taken - this.#lent < limit) this.#returning[served++]!()
-    if (served > 0) this.#returning = this.#returning.slice(served)
-  }
-}
-
 export interface Rate {
   readonly limit: number
   readonly perMillis: number
+  /** Gives each tenant or each key a limit of its own. */
+  readonly by?: "tenant" | "key" | undefined
 }
 
 /** Allows `limit` starts in any window of `perMillis`, exactly: there is no burst beyond it. */

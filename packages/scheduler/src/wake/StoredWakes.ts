@@ -135,7 +135,7 @@ export class StoredWakes implements Participant {
         commit.write(suspended.remove([subscription, key, seq]))
         commit.write(decodeJson<Array<string>>(tokens).map((token) => wakes.remove([token, subscription, seq])))
         if (!this.#owner.enqueue(subscription, key, seq, woken))
-          commit.write(pending.put([subscription, key, seq], [JSON.stringify(woken)]))
+          commit.write(pending.put([subscription, key, seq], [JSON.stringify(woken), "", 0, null]))
       })
       this.#hasChanged = true
     }
