@@ -3,6 +3,7 @@ import { invalid } from "./EvaError.ts"
 import { AdapterId, AgentId, CapabilityName, EventId, GenerationId, Key, RequestId } from "./Id.ts"
 import type { Named } from "./Named.ts"
 import { textParser } from "./Parser.ts"
+import { Tenant } from "./Tenant.ts"
 import { isReserved, Topic } from "./Topic.ts"
 
 /** A position in the log. The first event has 1, so `after: 0` is the start. */
@@ -43,12 +44,14 @@ export const Event = Schema.Struct({
   /** Who published it: `operator`, `user:<id>`, `actor:<name>`, `workflow:<name>`, `schedule:<name>` or `eva`. */
   source: Schema.String,
   key: Schema.optionalKey(Key),
+  /** The customer that it belongs to. All that it causes inherits this. */
+  tenant: Schema.optionalKey(Tenant),
   target: Schema.optionalKey(Target),
   /** The ID of the event that began the chain. That event itself has none. */
   correlationId: Schema.optionalKey(EventId),
   /** The ID of the event whose handling led to this one. */
   causationId: Schema.optionalKey(EventId),
-  /** The `seq` of the event that began the chain, where a user or a channel chose its ID, which others may have too. */
+  /** The `seq` of the event that began the chain, where a user, a channel or a tenant has its own ID, which others may have too. */
   correlationSeq: Schema.optionalKey(Seq),
   /** The same for the cause. */
   causationSeq: Schema.optionalKey(Seq),
@@ -60,8 +63,9 @@ export const Event = Schema.Struct({
 }).annotate({ identifier: "Event" })
 export type Event = Named<typeof Event.Type>
 
-/** The fields that place an event in its causal tree. */
+/** The fields that place an event in its causal tree, and that it passes on. */
 export interface Lineage {
+  readonly tenant?: string | undefined
   readonly correlationId?: EventId | undefined
   readonly causationId?: EventId | undefined
   readonly correlationSeq?: number | undefined
@@ -77,9 +81,9 @@ type Parent = Lineage & Pick<Event, "id"> & { readonly [Field in keyof Ambiguity
 type Ambiguity = Required<Pick<Event, "seq" | "source" | "topic" | "requestId">>
 
 /** The event's `seq`, if its ID alone may not identify it. The runtime makes the IDs of invocations and under /eva. */
-const seqIfAmbiguous = ({ id, seq, source, topic, requestId }: Parent): number | undefined => {
-  if (source === undefined || !hasOwnIds(source) || requestId !== undefined || (topic && isReserved(topic)))
-    return undefined
+const seqIfAmbiguous = ({ id, seq, source, topic, requestId, tenant }: Parent): number | undefined => {
+  if (source === undefined || !(hasOwnIds(source) || (tenant !== undefined && source === "operator"))) return undefined
+  if (requestId !== undefined || (topic && isReserved(topic))) return undefined
   return id.startsWith("ev_") && id.endsWith(`_${seq}`) ? undefined : seq
 }
 
@@ -93,6 +97,7 @@ export const childOf = (parent: Parent): Lineage => {
     causationSeq,
     hops: parent.hops + 1,
     traceparent: parent.traceparent,
+    tenant: parent.tenant,
   }
 }
 
@@ -114,6 +119,7 @@ export const PublishRequest = Schema.Struct({
   topic: Topic,
   payload: Schema.optionalKey(Schema.Json),
   key: Schema.optionalKey(Key),
+  tenant: Schema.optionalKey(Tenant),
   /** Makes publishing safe to repeat: the same ID from the same sender is stored once. */
   id: Schema.optionalKey(EventId),
   target: Schema.optionalKey(Target),
@@ -126,6 +132,7 @@ export interface PublishInput<TopicText = string> {
   readonly topic: TopicText
   readonly payload?: unknown
   readonly key?: string | undefined
+  readonly tenant?: string | undefined
   readonly id?: string | undefined
   readonly target?: typeof Target.Encoded | undefined
   readonly causationId?: string | undefined

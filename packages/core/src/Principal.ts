@@ -1,12 +1,15 @@
 import * as Schema from "effect/Schema"
 import { Key } from "./Id.ts"
 import type { Named } from "./Named.ts"
+import { Tenant } from "./Tenant.ts"
 
 /** Someone who has proved who they are. */
 export const Principal = Schema.Struct({
   id: Key.check(Schema.isNonEmpty()),
+  /** The customer that they belong to. They can reach nothing outside it, and their ID counts only within it. */
+  tenant: Schema.optionalKey(Tenant),
   roles: Schema.optionalKey(Schema.Array(Schema.String)),
-  /** What else their sign-in said of them, such as a tenant. */
+  /** What else their sign-in said of them, such as a plan. */
   attributes: Schema.optionalKey(Schema.JsonObject),
 }).annotate({ identifier: "Principal" })
 export type Principal = Named<typeof Principal.Type>

@@ -115,6 +115,7 @@ export interface SessionData {
   "session.created": {
     readonly agent: string
     readonly owner: Principal
+    readonly tenant?: string
     /** The key or address that leads to this session. */
     readonly key?: string
     readonly parent?: ParentCall

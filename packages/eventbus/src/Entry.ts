@@ -58,6 +58,7 @@ export const toEntry = (draft: Draft, seq: number, time: number, prefix: string)
   json: draft.json,
   source: draft.source,
   key: draft.key,
+  tenant: draft.tenant,
   target: draft.target,
   correlationId: draft.correlationId,
   causationId: draft.causationId,
@@ -73,6 +74,7 @@ export const toEntry = (draft: Draft, seq: number, time: number, prefix: string)
 export const causedBy = (draft: Draft, cause: Entry): Draft => ({
   ...draft,
   ...childOf(cause),
+  tenant: draft.tenant,
   traceparent: draft.traceparent ?? cause.traceparent,
 })
 
@@ -89,6 +91,7 @@ export const toEvent = (entry: Entry): Event => {
     hops,
   }
   if (entry.key !== undefined) event.key = entry.key
+  if (entry.tenant !== undefined) event.tenant = entry.tenant
   if (entry.target) event.target = { ...entry.target }
   if (entry.correlationId) event.correlationId = entry.correlationId
   if (entry.causationId) event.causationId = entry.causationId

@@ -16,7 +16,7 @@ export {
   STORE_FORMAT,
 } from "./store/Migrations.ts"
 export { bulk, inCommit, type Table, table } from "./store/Table.ts"
-export { type Attachment, type Outcome, releaseId, RUNTIME } from "./write/Batch.ts"
+export { type Attachment, type Outcome, releaseId, RUNTIME, senderScope } from "./write/Batch.ts"
 export { LullMillis } from "./write/Cadence.ts"
 export { type Change, type Commit, type Write, writing } from "./write/Commit.ts"
 export { hasTable, storedEnd, storedFormat } from "./store/Health.ts"

@@ -7,6 +7,7 @@ import {
   isReserved,
   type Lineage,
   parseKey,
+  parseTenant,
   parseTopic,
   PatternIndex,
   quote,
@@ -25,6 +26,8 @@ export interface Proposal {
   readonly topic: unknown
   readonly payload?: unknown
   readonly key?: unknown
+  /** Without one, the event has the tenant of its lineage. With null it has none. */
+  readonly tenant?: unknown
   readonly target?: unknown
 }
 
@@ -61,7 +64,7 @@ export class Intake<Actor extends Addressee = Addressee> {
   }
 
   draft(
-    { topic: text, payload, key, target }: Proposal,
+    { topic: text, payload, key, tenant, target }: Proposal,
     source: string,
     lineage: Lineage,
   ): { -readonly [Field in keyof Draft]: Draft[Field] } {
@@ -73,6 +76,7 @@ export class Intake<Actor extends Addressee = Addressee> {
       json,
       source,
       key: key === undefined ? undefined : parseKey(key) || undefined,
+      tenant: tenant === undefined ? lineage.tenant : tenant === null ? undefined : parseTenant(tenant),
       id: undefined,
       target: target === undefined ? undefined : this.#target(target),
       correlationId: lineage.correlationId,

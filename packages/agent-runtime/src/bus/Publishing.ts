@@ -17,7 +17,7 @@ import type { Intake } from "./Intake.ts"
 /** The sender of what comes through the library, or with the operator's token. */
 export const OPERATOR: Sender = { source: "operator" }
 
-const FIELDS = ["topic", "payload", "key", "id", "target", "causationId", "traceparent"]
+const FIELDS = ["topic", "payload", "key", "tenant", "id", "target", "causationId", "traceparent"]
 const ROOT = { hops: 0 }
 
 export const noSuchEvent = (id: string): EvaError =>

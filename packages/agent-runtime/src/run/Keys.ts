@@ -1,4 +1,4 @@
-import { conflict, expectSync, parseKey } from "@evabus/core"
+import { conflict, expectSync, instanceKey, keyOfInstance, parseKey } from "@evabus/core"
 import type { Entry } from "@evabus/eventbus"
 import { timerName } from "./NamedTimers.ts"
 
@@ -7,27 +7,28 @@ const UNKEYED = "\u0001key failed"
 
 /** Gives events their keys, by the option `key` if there is one. */
 export interface Keys {
-  /** Never throws. */
+  /** The `instanceKey` of the instance that takes the event. Never throws. */
   keyOf(this: void, entry: Entry): string
   /** Throws if `key` failed for this event. */
   expectChosen(entry: Entry, key: string | undefined): void
 }
 
-export const makeKeys = (choose: ((entry: Entry) => string | undefined) | undefined): Keys => {
+export const makeKeys = (choose: ((entry: Entry) => string | undefined) | undefined, isShared = false): Keys => {
   const chooseKey = (entry: Entry): string => {
     const explicit = !choose || timerName(entry) !== undefined || (entry.requestId && entry.target && entry.key)
     return explicit ? (entry.key ?? "") : parseKey(expectSync("key", choose(entry)) ?? "")
   }
   return {
     keyOf(entry) {
+      const tenant = isShared ? undefined : entry.tenant
       try {
-        return chooseKey(entry)
+        return instanceKey(tenant, chooseKey(entry))
       } catch {
-        return UNKEYED
+        return instanceKey(tenant, UNKEYED)
       }
     },
     expectChosen(entry, key) {
-      if (!choose || key !== UNKEYED) return
+      if (!choose || key === undefined || keyOfInstance(key) !== UNKEYED) return
       chooseKey(entry)
       throw conflict("key failed for this event when it arrived. Retry this dead letter.")
     },

@@ -11,7 +11,7 @@ import type { Entry } from "../Entry.ts"
 import type { Log, Scrubber } from "../Log.ts"
 import { CHOSEN_IDS } from "../store/EventRows.ts"
 import { bulk, inCommit, table } from "../store/Table.ts"
-import { RUNTIME, scopedId } from "../write/Batch.ts"
+import { RUNTIME, scopedId, senderScope } from "../write/Batch.ts"
 import { type Write, writing } from "../write/Commit.ts"
 
 const MAX_ERASED_EVENTS_PER_COMMIT = 1024
@@ -54,8 +54,8 @@ export const erase = Effect.fnUntraced(function* (
   for (const entries of Arr.chunksOf(doomed, MAX_ERASED_EVENTS_PER_COMMIT)) {
     if (log.writer.refusal) yield* log.writer.refusal
     // An event does not store its ID's scope, so both are tried. A released ID may belong to another event by now.
-    const claims = entries.flatMap(({ id, source, seq }) =>
-      [source, RUNTIME].map((scope) => ({ id: scopedId(scope, id), seq: String(seq) })),
+    const claims = entries.flatMap((entry) =>
+      [senderScope(entry), RUNTIME].map((scope) => ({ id: scopedId(scope, entry.id), seq: String(entry.seq) })),
     )
     const ids = claims.map(({ id }) => id)
     const holders = yield* log.keyValue.read(CHOSEN_IDS, ids, "latest")

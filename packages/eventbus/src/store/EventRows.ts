@@ -40,7 +40,7 @@ export const ofStream = (key: string): Condition => [
 type Extra = [
   hops: number,
   cause?: EventId | null | undefined,
-  rest?: Pick<Draft, "target" | "requestId" | "traceparent" | "note"> | null,
+  rest?: Pick<Draft, "tenant" | "target" | "requestId" | "traceparent" | "note"> | null,
   correlationSeq?: number | null | undefined,
   causationSeq?: number,
 ]
@@ -69,8 +69,11 @@ export const selectEvents: Bulk<EventRow> = bulk(
 const encodeExtra = (draft: Draft): Value => {
   const { hops, causationId, correlationId, causationSeq, correlationSeq, target, requestId, traceparent, note } = draft
   const cause = causationId === correlationId && causationSeq === correlationSeq ? undefined : causationId
+  const { tenant } = draft
   const rest =
-    target || requestId || traceparent || note !== undefined ? { target, requestId, traceparent, note } : null
+    tenant || target || requestId || traceparent || note !== undefined
+      ? { tenant, target, requestId, traceparent, note }
+      : null
   if (cause && causationSeq) return JSON.stringify([hops, cause, rest, correlationSeq, causationSeq] satisfies Extra)
   if (correlationSeq) return JSON.stringify([hops, cause, rest, correlationSeq] satisfies Extra)
   if (rest) return JSON.stringify([hops, cause, rest] satisfies Extra)

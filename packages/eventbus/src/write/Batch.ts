@@ -1,4 +1,4 @@
-import { decodeJson, EvaError, quote, type Receipt } from "@evabus/core"
+import { decodeJson, EvaError, instanceKey, quote, type Receipt } from "@evabus/core"
 import * as Effect from "effect/Effect"
 import { isDeepStrictEqual } from "node:util"
 import { causedBy, type Draft, type Entry, idPrefix, toEntry } from "../Entry.ts"
@@ -25,8 +25,11 @@ export interface Submission {
   readonly attachment?: Attachment | undefined
 }
 
-/** The scope of the IDs that the runtime chooses. A sender's scope is its source. */
+/** The scope of the IDs that the runtime chooses. They are unique across tenants. */
 export const RUNTIME = "eva"
+
+/** The scope of the IDs that a sender chooses: its source, within the tenant. */
+export const senderScope = ({ source, tenant }: Pick<Draft, "source" | "tenant">): string => instanceKey(tenant, source)
 
 export const scopedId = (scope: string, id: string): string => `${id} ${scope}`
 
@@ -74,9 +77,10 @@ export const planBatch = Effect.fnUntraced(function* (
   const ids: Array<string> = []
   const ranges = new Map<string, IdRange>()
   for (const { events, fromSender } of submissions) {
-    for (const { id, source } of events) {
+    for (const event of events) {
+      const { id } = event
       if (!id) continue
-      const [scoped, kind] = [scopedId(fromSender ? source : RUNTIME, id), kindOf(id, fromSender)]
+      const [scoped, kind] = [scopedId(fromSender ? senderScope(event) : RUNTIME, id), kindOf(id, fromSender)]
       let range = ranges.get(kind)
       if (!range) ranges.set(kind, (range = { ids: [], lowest: id, highest: id, isVacant: false }))
       ids.push(scoped)

@@ -1,0 +1,47 @@
+import * as Schema from "effect/Schema"
+import { MAX_TENANT_BYTES } from "./Limits.ts"
+import { type Diagnose, textParser } from "./Parser.ts"
+import { exceedsBytes, quote } from "./Text.ts"
+
+const diagnoseTenant: Diagnose = (text) =>
+  text === "" || exceedsBytes(text, MAX_TENANT_BYTES) || /[\p{Cc}\p{Cs}]/u.test(text)
+    ? `The tenant ${quote(text)} must be 1 to ${MAX_TENANT_BYTES} bytes of text without control characters.`
+    : undefined
+
+/** Names one customer, whose events, instances and sessions are apart from all others'. */
+export const Tenant = Schema.String.check(Schema.makeFilter(diagnoseTenant))
+
+export const parseTenant: (input: unknown) => string = textParser("A tenant", diagnoseTenant)
+
+/** Checks a tenant that may be left out. */
+export const optionalTenant = (input: unknown): string | undefined =>
+  input === undefined ? undefined : parseTenant(input)
+
+/** Spread it into an object that has the field `tenant` only if there is one. */
+export const tenantField = (tenant: string | undefined): { readonly tenant?: string } =>
+  tenant === undefined ? {} : { tenant }
+
+// Both are part of the store's format. No tenant contains a control character.
+const OPENING = "\u001E\u0002\u001D"
+const SEPARATOR = "\u001F"
+
+/**
+ * One string for a tenant and a key, different for each pair. Without a tenant it is the key itself, unless that key
+ * imitates a tenant's.
+ */
+export const instanceKey = (tenant: string | undefined, key: string): string =>
+  tenant === undefined && !key.startsWith(OPENING) ? key : OPENING + (tenant ?? "") + SEPARATOR + key
+
+/** The tenant in an `instanceKey`. */
+export const tenantOfInstance = (instance: string): string | undefined =>
+  instance.startsWith(OPENING) ? instance.slice(OPENING.length, instance.indexOf(SEPARATOR)) || undefined : undefined
+
+/** The key in an `instanceKey`, as users know it. */
+export const keyOfInstance = (instance: string): string =>
+  instance.startsWith(OPENING) ? instance.slice(instance.indexOf(SEPARATOR) + 1) : instance
+
+/** All of a tenant's instance keys, and no others, are at least `from` and less than `to`. Each starts with `from`. */
+export const instanceRange = (tenant: string): [from: string, to: string] => [
+  OPENING + tenant + SEPARATOR,
+  `${OPENING}${tenant} `,
+]
