@@ -29,11 +29,13 @@ const gaugesOf = ({ head, timers, subscriptions }: Status): Registry => {
   const record = recorder(registry)
   record(gauge("log_head", "The seq of the newest event."), {}, head)
   record(gauge("timers", "Timers and delayed events that have yet to fire."), {}, timers)
-  for (const { name: subscription, backlog, running, blockedKeys, deadLetters } of subscriptions) {
+  for (const { name: subscription, backlog, running, blockedKeys, deadLetters, waitingFor = {} } of subscriptions) {
     record(gauge("backlog", "Events that a subscription has not finished."), { subscription }, backlog)
     record(gauge("running", "Attempts under way."), { subscription }, running)
     record(gauge("blocked_keys", "Keys that wait for a retry or a person."), { subscription }, blockedKeys)
     record(gauge("dead_letters", "Dead letters that wait."), { subscription }, deadLetters)
+    for (const [reason, count] of Object.entries(waitingFor))
+      record(gauge("waiting", "Events of the backlog that wait, by reason."), { subscription, reason }, count)
   }
   return registry
 }

@@ -1,4 +1,4 @@
-import type { SubscriptionStatus } from "./Reports.ts"
+import { type SubscriptionStatus, sumWaitingFor } from "./Reports.ts"
 
 /** An agent has three subscriptions: its own, and two that the runtime names after it. This is whose one is. */
 export const ownerOf = (subscription: string): string => subscription.replace(/^eva:(?:turns|control):/u, "")
@@ -16,6 +16,7 @@ export const byOwner = (
       state: parts.find(({ state }) => state !== "active")?.state ?? "active",
       backlog: sum("backlog"),
       running: sum("running"),
+      ...sumWaitingFor(parts),
       blockedKeys: sum("blockedKeys"),
       deadLetters: sum("deadLetters"),
     }

@@ -12,6 +12,8 @@ export const DeadLetter = Schema.Struct({
   id: Schema.String,
   agent: AgentId,
   event: Event,
+  /** For a batch: the `seq` of each of its events. `event` is the first, and a retry or a drop is for them all. */
+  batch: Schema.optionalKey(Schema.Array(Schema.Natural)),
   error: ErrorJson,
   attempts: Schema.Natural,
   /** When it was given up, in milliseconds since 1970. */
@@ -26,6 +28,31 @@ export const DeadLetterPage = Schema.Struct({
 })
 export type DeadLetterPage = Named<typeof DeadLetterPage.Type>
 
+const WAIT_REASONS = ["key", "concurrency", "rate", "batch", "retry", "provider", "budget"] as const
+
+/** `key` is earlier work on the event's key. `retry` is a failed event's delay, or a dead letter that holds the key. */
+export type WaitReason = (typeof WAIT_REASONS)[number]
+
+const WaitingFor = Schema.Record(Schema.Literals(WAIT_REASONS), Schema.optionalKey(Schema.Natural))
+/** How many events wait for each reason. */
+export type WaitingFor = typeof WaitingFor.Type
+
+/** Adds up why the work of several nodes or subscriptions waits. Spread it into a status, which has the field only if some does. */
+export const sumWaitingFor = (
+  parts: ReadonlyArray<{ readonly waitingFor?: WaitingFor | undefined }>,
+): { readonly waitingFor?: WaitingFor } => {
+  const sums = WAIT_REASONS.map((reason) => [reason, parts.reduce((sum, part) => sum + (part.waitingFor?.[reason] ?? 0), 0)] as const)
+  const some = sums.filter(([, count]) => count > 0)
+  return some.length === 0 ? {} : { waitingFor: Object.fromEntries(some) }
+}
+
+/** Such as "120 rate, 3 key", with the commonest reason first. */
+export const describeWaitingFor = (waitingFor: WaitingFor = {}): string =>
+  Object.entries(waitingFor)
+    .toSorted(([, a], [, b]) => b - a)
+    .map(([reason, count]) => `${count} ${reason}`)
+    .join(", ")
+
 export const SubscriptionStatus = Schema.Struct({
   name: AgentId,
   /** `orphaned`: its actor is gone from the project, and its backlog waits. */
@@ -36,6 +63,8 @@ export const SubscriptionStatus = Schema.Struct({
   running: Schema.Natural,
   /** Only for a workflow: its runs that wait for an event, a time or an answer. */
   waiting: Schema.optionalKey(Schema.Natural),
+  /** Why the events of the backlog that are not running wait. Absent if none does. */
+  waitingFor: Schema.optionalKey(WaitingFor),
   /** Keys that wait for a retry, or are held by a dead letter. */
   blockedKeys: Schema.Natural,
   deadLetters: Schema.Natural,

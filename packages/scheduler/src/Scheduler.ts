@@ -132,7 +132,11 @@ const make = Effect.gen(function* () {
     subscriber: (name) => subscriptions.get(name)?.subscriber,
     receivers: (event) => dispatcher.router.receivers(event).map(({ name }) => name),
     closest: (event) => dispatcher.router.closest(event).map(({ name }) => name),
-    wake: (name) => subscriptions.get(name)?.wake(),
+    wake(name) {
+      const subscription = subscriptions.get(name)
+      if (subscription?.subscriber.hasRoomFor) subscription.policy.ready.reopen()
+      subscription?.wake()
+    },
     isLoading: (name) =>
       (name === undefined && dispatcher.storedWakes.isChecking) ||
       subscriptions.values().some((each) => (name ?? each.name) === each.name && each.isLoading),

@@ -1,7 +1,9 @@
 import type { AgentId, EvaError, TopicPattern } from "@evabus/core"
 import type { Change, Commit, Entry, Outcome, Write } from "@evabus/eventbus"
 import type { RetryPolicy, RetryState, Wake } from "./delivery/Retry.ts"
+import type { Batching } from "./flow/Batching.ts"
 import type { Rate } from "./flow/Limits.ts"
+import type { Concurrency } from "./flow/Policy.ts"
 import type { Instance } from "./flow/Waits.ts"
 import type { Condition } from "./wake/Conditions.ts"
 
@@ -39,6 +41,8 @@ export type Observer = (subscription: string, delivery: Delivery, began: number,
 /** One attempt at one event. */
 export interface Delivery {
   readonly entry: Entry
+  /** For a subscriber with `batch`: all the events that this attempt is for, from `entry` on. They are the same on every attempt. */
+  readonly batch: ReadonlyArray<Entry> | undefined
   /** The instance that the event belongs to; empty for the one that takes events without a key. */
   readonly key: string
   /** From 1. */
@@ -81,8 +85,11 @@ export interface Subscriber {
   readonly interests: ReadonlyArray<Interest>
   readonly from: "start" | "end"
   readonly ordered: boolean
-  readonly concurrency: number
+  readonly concurrency: Concurrency
   readonly rate: Rate | undefined
+  readonly batch?: Batching | undefined
+  /** Higher goes first among one tenant's keys. It is asked once for each event, and may throw. */
+  readonly priority?: ((entry: Entry) => number) | undefined
   readonly retry: RetryPolicy
   readonly onDead: "skip" | "hold"
   readonly loop: LoopLimits
@@ -98,6 +105,8 @@ export interface Subscriber {
   isRated?(entry: Entry): boolean
   /** While false, nothing starts. Call `wake` on the subscription when it may have become true. */
   hasRoom?(): boolean
+  /** `hasRoom` for one tenant's events. The others go on meanwhile. */
+  hasRoomFor?(tenant: string | undefined): boolean
   /** Whether it has work under way outside its deliveries, which closing should wait for. */
   isBusy?(): boolean
   /** What to commit along with a dead letter. */

@@ -1,6 +1,7 @@
 export { deadLetter, deadLetterId, parseDeadLetterId } from "./delivery/DeadLetter.ts"
 export { Rpc } from "./cluster/Rpc.ts"
 export { Subscriptions } from "./Subscriptions.ts"
+export type { Batching } from "./flow/Batching.ts"
 export { RateLimit } from "./flow/Limits.ts"
 export { DEFAULT_LOOP_LIMITS, FREE_HOPS } from "./flow/LoopGuard.ts"
 export { afterFailure, parseRetry, type RetryOptions, type RetryPolicy } from "./delivery/Retry.ts"

@@ -1,4 +1,4 @@
-import { byOwner, HELD_NOTICE, renameNotice, type Status } from "@evabus/core"
+import { byOwner, describeWaitingFor, HELD_NOTICE, renameNotice, type Status } from "@evabus/core"
 import { withDaemon } from "../Daemon.ts"
 import { count, table } from "../Format.ts"
 import type { Shared } from "../Input.ts"
@@ -13,6 +13,11 @@ const describeNodes = ({ nodes, unplaced = [] }: Pick<Status, "nodes" | "unplace
   ])
   const waiting = `No node has ${count(unplaced.length, "partition")} (${unplaced.join(" ")}). Their work waits, and is not counted above.`
   return ["", ...table([["NODE", "STATE", "PARTITIONS"], ...rows]), ...(unplaced.length > 0 ? ["", waiting] : [])]
+}
+
+const describeWaits = (subscriptions: Status["subscriptions"]): Array<string> => {
+  const rows = byOwner(subscriptions).flatMap(({ name, waitingFor }) => (waitingFor ? [[name, describeWaitingFor(waitingFor)]] : []))
+  return rows.length === 0 ? [] : ["", ...table([["SUBSCRIPTION", "EVENTS WAITING FOR"], ...rows])]
 }
 
 const describe = ({ head, timers, subscriptions, held, ...cluster }: Status): Array<string> => [
@@ -31,6 +36,7 @@ const describe = ({ head, timers, subscriptions, held, ...cluster }: Status): Ar
       patterns.join(", "),
     ]),
   ]),
+  ...describeWaits(subscriptions),
   ...subscriptions.flatMap(({ name, renamedFrom }) => (renamedFrom ? ["", renameNotice(name, renamedFrom)] : [])),
   ...describeNodes(cluster),
 ]

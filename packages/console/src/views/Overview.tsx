@@ -16,11 +16,13 @@ const Stat = (props: { to: string; name: string; value: string; note: string; to
   </a>
 )
 
-export const Health = ({ of: { state, blockedKeys, backlog } }: { of: SubscriptionStatus }): ReactNode => {
+export const Health = ({ of: { state, blockedKeys, backlog, waitingFor } }: { of: SubscriptionStatus }): ReactNode => {
   const { held } = usePulse().status
   if (state !== "active") return <Badge tone="warn">{state}</Badge>
   if (held) return <Badge tone="warn">held</Badge>
   if (blockedKeys > 0) return <Badge tone="warn">{count(blockedKeys, "key")} blocked</Badge>
+  const limit = (["budget", "provider", "rate", "batch"] as const).find((reason) => waitingFor?.[reason])
+  if (limit) return <Badge tone={limit === "budget" || limit === "provider" ? "warn" : "accent"}>waits for a {limit}</Badge>
   return backlog > 0 ? <Badge tone="accent">working</Badge> : <Badge tone="good">up to date</Badge>
 }
 

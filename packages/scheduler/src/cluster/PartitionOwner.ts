@@ -62,6 +62,7 @@ export const makePartitionOwner = (
     const finished = (): boolean => attempts.every(({ ended }) => ended)
 
     isolation.drain()
+    dispatcher.retryPermits()
     for (const { subscriber } of dispatcher.atWork()) subscriber.whenDraining?.()
     yield* waitUntil(finished, now() + drainMillis)
     if (!finished()) for (const { subscriber } of dispatcher.atWork()) subscriber.whenStopped?.()
@@ -80,6 +81,7 @@ export const makePartitionOwner = (
     const atWork = dispatcher.atWork()
     timers.stop()
     isolation.drain()
+    dispatcher.retryPermits()
     for (const { subscriber } of atWork) subscriber.whenDraining?.()
     const finished = (): boolean => atWork.every(({ running, subscriber }) => running === 0 && !subscriber.isBusy?.())
     yield* waitUntil(finished, began + drainMillis)

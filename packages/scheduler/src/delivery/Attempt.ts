@@ -1,9 +1,11 @@
 import { EvaError, isEvaError, storedError } from "@evabus/core"
 import { type Change, type Entry, type Log, retryStorage, writing } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
+import type { Permits } from "../cluster/Permits.ts"
 import { type Isolation, planAfterCrash, type Turn } from "../flow/CrashIsolation.ts"
-import type { Places } from "../flow/Limits.ts"
+import { Queued } from "../flow/FairQueue.ts"
 import { loopError, type LoopGuard } from "../flow/LoopGuard.ts"
+import type { Policy } from "../flow/Policy.ts"
 import type { Instance } from "../flow/Waits.ts"
 import type { Delivery, Observer, RunResult, Subscriber } from "../Subscriber.ts"
 import type { Executor } from "../time/Executor.ts"
@@ -19,11 +21,13 @@ import { afterFailure, type Blocker, isUntried, type RetryState } from "./Retry.
 export class SubscriberGeneration {
   readonly subscriber: Subscriber
   readonly mailboxes: Mailboxes
+  readonly permits: Permits | undefined
   running = 0
   #over: PromiseWithResolvers<void> | undefined
 
-  constructor(subscriber: Subscriber, mailboxes: Mailboxes) {
+  constructor(subscriber: Subscriber, { mailboxes, permits }: Pick<AttemptOwner, "mailboxes" | "permits">) {
     this.subscriber = subscriber
+    this.permits = permits
     this.mailboxes = mailboxes
   }
 
@@ -38,6 +42,18 @@ export class SubscriberGeneration {
   }
 }
 
+/** A handler that wants a place again. `resume` takes one, unless it is no longer needed. */
+export class Resumption extends Queued {
+  readonly tenant: string
+  readonly resume: () => void
+
+  constructor(tenant: string, resume: () => void) {
+    super()
+    this.tenant = tenant
+    this.resume = resume
+  }
+}
+
 /** What an attempt needs of its subscription. */
 export interface AttemptOwner {
   readonly log: Log
@@ -46,7 +62,11 @@ export interface AttemptOwner {
   readonly mailboxes: Mailboxes
   readonly loops: LoopGuard
   readonly isolation: Isolation
-  readonly places: Places
+  readonly policy: Pick<Policy<Queued>, "take" | "free" | "lend" | "reclaim">
+  readonly permits: Permits | undefined
+  /** Queues a handler that has lent its place, and one that has given its place up. */
+  reclaimPlace(resumption: Resumption): void
+  requestPlace(resumption: Resumption): void
   readonly storedWakes: StoredWakes
   /** Counts an attempt that has yielded its place, or with -1, one that no longer has. */
   countYielded(change: 1 | -1): void
@@ -61,6 +81,7 @@ export interface AttemptOwner {
 /** One try at a mailbox's first event, from the guards before it to the commit that ends it. */
 export class Attempt implements Delivery {
   readonly entry: Entry
+  readonly batch: ReadonlyArray<Entry> | undefined
   readonly key: string
   attempt: number
   readonly revived: boolean
@@ -76,6 +97,7 @@ export class Attempt implements Delivery {
   readonly #item: Item
   readonly #began: number
   #place: "held" | "lent" | "yielded" | "none" = "none"
+  #hasPermit = false
   #isActive = false
   /** How many invocations its handler awaits. */
   #awaiting = 0
@@ -95,6 +117,7 @@ export class Attempt implements Delivery {
     this.#began = owner.executor.now()
     const { entry, key, retry } = (this.#item = mailbox.items[mailbox.next]!)
     this.entry = entry
+    this.batch = this.#item.batch
     this.key = key
     this.attempt = (retry?.failures ?? 0) + 1
     this.revived = retry?.origin === "revived"
@@ -119,18 +142,29 @@ export class Attempt implements Delivery {
     return [this.#subscriber.name, this.#mailbox.id]
   }
 
-  /** `isSuspect`: it may have been running when the process last died. */
-  start(isSuspect: boolean): void {
-    const { loops, places } = this.#owner
-    const { retry } = this.#item
+  /**
+   * `isSuspect`: it may have been running when the process last died. `isNewBatch`: its batch is not synced yet.
+   * `sharesRate`: it counts against a rate that the nodes of a cluster share.
+   */
+  start(isSuspect: boolean, isNewBatch: boolean, sharesRate: boolean): void {
+    const { loops, policy, permits } = this.#owner
+    const { retry, tenant } = this.#item
     if (retry?.crashes) return this.#isolate(retry)
-    places.take()
+    policy.take(tenant)
     this.#place = "held"
     const broken = isUntried(retry) && loops.check(this.entry)
     if (broken) return this.#stopLoop(broken)
-    this.#setActive(true)
-    if (isSuspect) this.#runMarked(undefined)
-    else this.#subscriber.run(this)
+    if (!permits || !(sharesRate || this.#sharesPlaces)) return this.#begin(isSuspect, isNewBatch)
+    permits.request({
+      tenant,
+      isRated: sharesRate,
+      isWanted: () => !this.draining,
+      answer: (isGranted) => {
+        this.#hasPermit = isGranted
+        if (isGranted && !this.draining) this.#begin(isSuspect, false)
+        else this.end({ _tag: "Release" })
+      },
+    })
   }
 
   end(result: RunResult): void {
@@ -140,6 +174,8 @@ export class Attempt implements Delivery {
       case "Complete": {
         const change: Change = (commit) => {
           result.change?.(commit)
+          // A dead letter keeps its batch for the retry.
+          if (this.batch && !this.#error) commit.write(mailboxes.pending.removeBatch(this.entry.seq))
           this.#close()
           mailboxes.finish(commit, this.#mailbox)
         }
@@ -178,34 +214,33 @@ export class Attempt implements Delivery {
   }
 
   lendPlace(): (resume: () => void) => void {
-    const { places } = this.#owner
     this.waiting()
     if (this.#awaiting++ === 0 && this.#place === "held") {
       this.#place = "lent"
-      places.lend()
+      this.#owner.policy.lend(this.#item.tenant)
+      this.#releasePermit()
       this.#owner.wake()
     }
     return (resume) => (--this.#awaiting > 0 || this.ended ? resume() : this.#reclaimPlace(resume))
   }
 
   yieldPlace(): (resume: () => void) => void {
-    const owner = this.#owner
+    const [owner, { tenant }] = [this.#owner, this.#item]
     this.waiting()
-    owner.places.free(this.#place === "lent")
+    owner.policy.free(tenant, this.#place === "lent")
+    this.#releasePermit()
     this.#place = "yielded"
     owner.countYielded(1)
     owner.wake()
-    return (resume) => {
-      owner.places.requestFree(() => {
-        if (this.ended) return
-        owner.places.take()
-        this.#place = "held"
-        owner.countYielded(-1)
-        this.#setActive(true)
-        resume()
-      })
-      owner.wake()
+    const take = (resume: () => void): void => {
+      if (this.ended) return
+      owner.policy.take(tenant)
+      this.#place = "held"
+      owner.countYielded(-1)
+      this.#setActive(true)
+      this.#regainPermit(() => this.ended || resume())
     }
+    return (resume) => owner.requestPlace(new Resumption(tenant, () => take(resume)))
   }
 
   isFinal(error: EvaError): boolean {
@@ -223,22 +258,52 @@ export class Attempt implements Delivery {
     this.#owner.log.writer.record(writing(row))
   }
 
+  get #sharesPlaces(): boolean {
+    const { isShared, perTenant } = this.#subscriber.concurrency
+    return isShared === true || perTenant !== undefined
+  }
+
+  #begin(isSuspect: boolean, isNewBatch: boolean): void {
+    this.#setActive(true)
+    if (isSuspect) this.#runMarked(undefined)
+    // Whatever the handler does, a crash must find the same batch.
+    else if (isNewBatch) this.#runAfter(undefined)
+    else this.#subscriber.run(this)
+  }
+
   #reclaimPlace(resume: () => void): void {
-    const { places } = this.#owner
-    places.request(() => {
-      if (this.#place === "lent" && this.#awaiting === 0) {
-        this.#place = "held"
-        places.reclaim()
-        this.#setActive(true)
-      }
+    const { tenant } = this.#item
+    const reclaim = (): void => {
+      if (this.#place !== "lent" || this.#awaiting > 0) return resume()
+      this.#place = "held"
+      this.#owner.policy.reclaim(tenant)
+      this.#setActive(true)
+      this.#regainPermit(resume)
+    }
+    this.#owner.reclaimPlace(new Resumption(tenant, reclaim))
+  }
+
+  /** In a cluster, a handler that has its place back must also get one among those that the nodes share. */
+  #regainPermit(resume: () => void): void {
+    const [{ permits }, { tenant }] = [this.#owner, this.#item]
+    if (!permits || !this.#sharesPlaces) return resume()
+    const isWanted = (): boolean => this.#place === "held" && !this.#hasPermit
+    const answer = (isGranted: boolean): void => {
+      if (isGranted && isWanted()) this.#hasPermit = true
+      else if (isGranted) permits.release(tenant)
       resume()
-    })
-    this.#owner.wake()
+    }
+    permits.request({ tenant, isRated: false, isWanted, answer })
+  }
+
+  #releasePermit(): void {
+    if (this.#hasPermit) this.#owner.permits!.release(this.#item.tenant)
+    this.#hasPermit = false
   }
 
   /** Queues the event for a turn in isolation. It takes no place meanwhile, so other keys go on. */
   #isolate(retry: RetryState): void {
-    const { log, isolation, places, mailboxes } = this.#owner
+    const { log, isolation, policy, mailboxes } = this.#owner
     const { crashes = 0 } = retry
     const plan = planAfterCrash(retry, this.#subscriber.retry.attempts - this.attempt + 1)
     if (plan._tag === "Poison") {
@@ -250,10 +315,10 @@ export class Attempt implements Delivery {
       isSlow: retry.isolation === "slow",
       releaseIfDraining: () => this.draining && this.end({ _tag: "Release" }),
       start: (isAlone) => {
-        places.take()
-        places.lend()
+        policy.take(this.#item.tenant)
+        policy.lend(this.#item.tenant)
         this.#place = "lent"
-        this.#reclaimPlace(() => this.#runMarked(isAlone && this.#turn ? "alone" : undefined))
+        this.#reclaimPlace(() => this.ended || this.#runMarked(isAlone && this.#turn ? "alone" : undefined))
       },
       expire: () => {
         this.#turn = undefined
@@ -266,11 +331,15 @@ export class Attempt implements Delivery {
 
   // Stored before the handler runs, so that a handler which kills the process is still found.
   #runMarked(isolation: RetryState["isolation"]): void {
-    const { log, mailboxes } = this.#owner
+    const { mailboxes } = this.#owner
     const { retry } = this.#item
     this.#isMarked = true
     const mark = mailboxes.pending.store(this.#item, { ...retry, isolation, crashes: (retry?.crashes ?? 0) + 1 })
-    log.writer.record(writing(mark), (outcome) =>
+    this.#runAfter(writing(mark))
+  }
+
+  #runAfter(change: Change | undefined): void {
+    this.#owner.log.writer.record(change, (outcome) =>
       queueMicrotask(() =>
         isEvaError(outcome) || this.draining ? this.end({ _tag: "Release" }) : this.#subscriber.run(this),
       ),
@@ -315,7 +384,7 @@ export class Attempt implements Delivery {
     const change: Change = (commit) => {
       along?.(commit)
       subscriber.whenDead?.(commit, entry, error)
-      const facts = { subscription: subscriber.name, entry, key, error, attempts, held, announcement }
+      const facts = { subscription: subscriber.name, entry, key, error, attempts, held, announcement, batch: this.batch }
       deadLetter(commit, this.#owner.executor, facts)
     }
     this.#error = error
@@ -356,7 +425,8 @@ export class Attempt implements Delivery {
     this.#setActive(false)
     this.#leaveTurn()
     if (this.#place === "yielded") this.#owner.countYielded(-1)
-    else if (this.#place !== "none") this.#owner.places.free(this.#place === "lent")
+    else if (this.#place !== "none") this.#owner.policy.free(this.#item.tenant, this.#place === "lent")
+    this.#releasePermit()
     this.#place = "none"
     this.#owner.onEnd()
     this.#generation.onEnd()

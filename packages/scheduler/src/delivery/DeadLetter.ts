@@ -19,6 +19,7 @@ export type Announcement = "announce" | "afresh" | "quiet"
 interface DeadLetterFacts {
   readonly subscription: AgentId
   readonly entry: Entry
+  readonly batch?: ReadonlyArray<Entry> | undefined
   readonly key: string
   readonly error: EvaError
   readonly attempts: number
@@ -49,7 +50,8 @@ export const deadLetter = (
   executor.fork(Effect.logWarning(`Dead letter ${id}: ${error.message}`))
   // Announcing a failure to handle an announcement would feed a listener its own failures without end.
   if (entry.topic.startsWith(TOPICS.dead)) return
-  const letter: DeadLetter = { id, agent: subscription, event: toEvent(entry), error, attempts, time }
+  const batch = facts.batch && { batch: facts.batch.map(({ seq }) => seq) }
+  const letter: DeadLetter = { id, agent: subscription, event: toEvent(entry), ...batch, error, attempts, time }
   const topic = parseTopic(TOPICS.dead + subscription)
   const hops = announcement === "afresh" ? 0 : lineage.hops
   const event = { ...lineage, hops, topic, key: key || undefined, source: RUNTIME, json: JSON.stringify(letter) }

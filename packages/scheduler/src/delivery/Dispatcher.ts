@@ -1,9 +1,10 @@
 import type { AgentId, EvaError } from "@evabus/core"
-import { type Commit, type Entry, type Log, type Participant, retryStorage, writing } from "@evabus/eventbus"
+import { type Commit, type Entry, type Log, type Participant, retryStorage, TICK, writing } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import * as Latch from "effect/Latch"
 import * as Semaphore from "effect/Semaphore"
 import type { Partitions } from "../cluster/Partitions.ts"
+import { PERMITS_CHANGED } from "../cluster/Permits.ts"
 import { Isolation } from "../flow/CrashIsolation.ts"
 import { Pacer } from "../flow/Limits.ts"
 import { WaitGraph } from "../flow/Waits.ts"
@@ -64,6 +65,8 @@ export class Dispatcher implements Participant, SubscriptionOwner {
     this.waits = new WaitGraph(log)
     this.wakeups = makeWakeups(log, executor, this.watchers)
     this.storedWakes = new StoredWakes(log, executor, this)
+    log.peers.hear(PERMITS_CHANGED, (name) => this.subscriptions.get(name)?.permits?.retry())
+    log.peers.hear(TICK, () => this.retryPermits())
   }
 
   /** Opens the subscriptions and orphans that a start finds. */
@@ -99,6 +102,11 @@ export class Dispatcher implements Participant, SubscriptionOwner {
     if (!subscription || subscription.isDetached) return false
     subscription.enqueueWoken(key, seq, retry)
     return true
+  }
+
+  /** Asks again for the permits that attempts wait for, and gives back those attempts whose keys are being drained. */
+  retryPermits(): void {
+    for (const { permits } of this.atWork()) permits?.retry()
   }
 
   wakeAll(): void {
@@ -148,12 +156,12 @@ export class Dispatcher implements Participant, SubscriptionOwner {
       const rows = yield* retryStorage(this.#log.database.rows<[string, number, number]>(sql))
       // A subscription that a reload has just added reads all of its partitions from the store later.
       const present = [...this.subscriptions.values()].filter(({ isDetached }) => !isDetached)
-      const recoveries = yield* Effect.forEach(present, ({ mailboxes }) => mailboxes.recover())
+      const recoveries = yield* Effect.forEach(present, (each) => each.recover(numbers))
 
       // Nothing below awaits, so no new event gets ahead of an older one of its key.
       const stored = Map.groupBy(rows, ([name]) => name)
       partitions.own(numbers)
-      for (const recover of recoveries) recover((key) => numbers.includes(partitions.of(key)))
+      for (const recover of recoveries) recover()
       for (const { name, cursor } of this.all())
         if (!this.subscriptions.get(name)?.isDetached)
           cursor.adopt(stored.get(name)?.map(([, ...given]) => given) ?? [])
@@ -170,7 +178,7 @@ export class Dispatcher implements Participant, SubscriptionOwner {
     return Effect.suspend(() => {
       const { partitions } = this
       for (const { mailboxes, subscriber } of this.atWork()) {
-        for (const mailbox of mailboxes.where((key) => numbers.includes(partitions.of(key)))) mailboxes.forget(mailbox)
+        mailboxes.forget(numbers)
         subscriber.whenReleased?.()
       }
       const writes = this.all().flatMap(({ cursor }) => [...cursor.release(numbers), ...cursor.checkpoint()])

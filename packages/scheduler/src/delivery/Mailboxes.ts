@@ -1,69 +1,103 @@
-import { type AgentId, EvaError } from "@evabus/core"
-import { type Commit, type Entry, type Log, type Write, writing } from "@evabus/eventbus"
+import { type AgentId, EvaError, tenantOfInstance, type WaitReason } from "@evabus/core"
+import { type Commit, type Entry, type Log, retryStorage, type Write, writing } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
+import type { Partitions } from "../cluster/Partitions.ts"
+import { type Batching, cutBatch, dueAt } from "../flow/Batching.ts"
+import { AWAITED, FairQueue, type Queued, UNRATED } from "../flow/FairQueue.ts"
 import type { WaitGraph } from "../flow/Waits.ts"
 import type { Subscriber } from "../Subscriber.ts"
 import type { Executor } from "../time/Executor.ts"
-import { type Item, Mailbox, type MailboxId, PriorityQueue } from "./Mailbox.ts"
-import { type FirstRows, PendingRows } from "./PendingRows.ts"
-import type { Blocker, RetryState } from "./Retry.ts"
 import type { Wakeups } from "../wake/Wakeups.ts"
+import { type Item, Mailbox, type MailboxId, type Rank } from "./Mailbox.ts"
+import { Overflow } from "./Overflow.ts"
+import { type FirstRows, type Keyed, PendingRows } from "./PendingRows.ts"
+import { type Blocker, isUntried, type RetryState } from "./Retry.ts"
+import { Window, WINDOW_EVENTS } from "./Window.ts"
 
-const WINDOW_EVENTS = 1024
-const WINDOW_CHARACTERS = 8_000_000
 const LOADED_EVENTS_PER_MAILBOX = 256
 /** What a mailbox may keep in memory even when slow keys have filled the window. */
 const ASSURED_EVENTS_PER_MAILBOX = 16
-/** Past this many keys with unfinished work, a subscription reads no further until some finish. */
+/** The mailboxes that a tenant may have open, and of those ready to start, even when others have used up the room. */
+const [ASSURED_OPEN, ASSURED_READY] = [16, 4]
+/** How many mailboxes are loaded, or opened from the overflow, before any that has run out meanwhile. */
+const MAILBOXES_PER_ROUND = 256
+/** Past this many keys with unfinished work, a subscription opens no more mailboxes until some finish. */
 const MAX_MAILBOXES = 100_000
+
+/** What the mailboxes need of their subscription. */
+interface Owner {
+  readonly name: AgentId
+  readonly log: Log
+  readonly executor: Executor["Service"]
+  readonly subscriber: Subscriber
+  readonly policy: { readonly ready: FairQueue<Queued> }
+  /** Whether it has a place free, and nothing that may take it. */
+  readonly isStarved: boolean
+  rankOf(entry: Entry): Rank
+  isUnrated(item: Item): boolean
+  wake(): void
+}
+
+/** The rank of an event of which only the key is at hand. */
+const rankOfKey = (key: string): Rank => ({ tenant: tenantOfInstance(key) ?? "", priority: 0 })
 
 /**
  * A subscription's mailboxes. They hold a bounded window of events in memory. A key that is slow or failing keeps the
- * rest of its events as rows, so it never fills the window, and the keys behind it in the log go on.
+ * rest of its events as rows, so it never fills the window, and the keys behind it in the log go on. In the same way, a
+ * tenant with many keys keeps the rest of them in the `Overflow`.
  */
 export class Mailboxes {
-  /** Unfinished events, in memory and on disk. */
-  unfinished = 0
   blocked = 0
+  /**
+   * Whether events may have to start out of the log's order. All are then taken from the log at once, since one that
+   * should go first may lie behind any number of others. It stays set from the first event with a tenant on.
+   */
+  takesAll = false
   readonly pending: PendingRows
+  readonly overflow: Overflow
 
+  readonly #owner: Owner
   readonly #log: Log
-  readonly #fork: Executor["Service"]["fork"]
+  readonly #partitions: Partitions
   readonly #waits: WaitGraph
   readonly #wakeups: Wakeups
-  readonly #ordered: boolean
-  readonly #changed: () => void
-  readonly #name: AgentId
-  readonly #awaited: ReadonlyMap<MailboxId, unknown>
+  readonly #keyed: Keyed
+  readonly #awaited: ReadonlyMap<MailboxId, Iterable<{ readonly seq: number }>>
   readonly #mailboxes = new Map<MailboxId, Mailbox>()
+  /** How many of them each tenant has, apart from "". */
+  readonly #opened = new Map<string, number>()
+  #tenanted = 0
+  #wasAtLimit = false
   /** Mailboxes whose next event is in memory, and those whose next event must be loaded first. */
-  readonly #ready = new PriorityQueue()
-  readonly #unloaded = new PriorityQueue()
-  /** By mailbox, the `seq` of its newest unfinished event that need not wait for `rate`. */
-  readonly #unrated = new Map<MailboxId, number>()
-  #events = 0
-  #characters = 0
+  readonly #ready: FairQueue<Queued>
+  readonly #unloaded: FairQueue<Mailbox> = new FairQueue((tenant) => (this.#shouldLoad(tenant) ? 0 : AWAITED))
+  /** By mailbox, the `seq` of an unfinished event that is loaded as soon as an awaited one, but takes no place that is lent. */
+  readonly #pressing = new Map<MailboxId, number>()
+  readonly #window = new Window()
+  /** Unfinished events, in memory and on disk, apart from the overflow. */
+  #unfinished = 0
   #loading = false
   #round = 0
 
-  /** `changed` is called when the loader has made a mailbox ready. */
-  constructor(
-    { name, ordered }: Pick<Subscriber, "name" | "ordered">,
-    log: Log,
-    executor: Executor["Service"],
-    waits: WaitGraph,
-    wakeups: Wakeups,
-    changed: () => void,
-  ) {
+  constructor(owner: Owner, partitions: Partitions, waits: WaitGraph, wakeups: Wakeups) {
+    const { name, log, executor, subscriber } = (this.#owner = owner)
     this.#log = log
-    this.#fork = executor.fork
+    this.#partitions = partitions
     this.#waits = waits
     this.#wakeups = wakeups
-    this.#name = name
     this.#awaited = waits.on(name)
+    this.#ready = owner.policy.ready
+    this.#keyed = subscriber.ordered ? "all" : subscriber.batch ? "unbatched" : "none"
     this.pending = new PendingRows(log, executor.now, name)
-    this.#ordered = ordered
-    this.#changed = changed
+    this.overflow = new Overflow(log, name, partitions, this.pending, (tenant, least) => {
+      const queued = this.#ready.lengthOf(tenant, least) + this.#unloaded.lengthOf(tenant, least)
+      return queued * 2 < this.#reach && !this.#hasNoRoom(tenant)
+    })
+  }
+
+  /** A batch that has begun counts as one. */
+  get unfinished(): number {
+    return this.#unfinished + this.overflow.length
   }
 
   get loading(): boolean {
@@ -72,23 +106,31 @@ export class Mailboxes {
 
   /** Whether the subscription has enough to do, so that further events should stay in the log. */
   get saturated(): boolean {
-    return (this.#isFull(1) && this.#ready.length > 0) || this.#unloaded.length >= WINDOW_EVENTS || this.isAtLimit
+    if (this.takesAll) return false
+    return (this.#window.isFull(1) && this.#ready.length > 0) || this.#unloaded.length >= WINDOW_EVENTS || this.isAtLimit
   }
 
   get isAtLimit(): boolean {
     return this.#mailboxes.size >= MAX_MAILBOXES
   }
 
-  /** Reads which mailboxes have rows. Returns the function that opens the mailboxes of the wanted keys. */
-  recover(): Effect.Effect<(isWanted: (key: string) => boolean) => void, EvaError> {
-    return Effect.map(this.pending.mailboxes(this.#ordered), (rows) => (isWanted) => {
-      for (const [key, seq, count] of rows) {
-        if (!isWanted(key)) continue
+  /** Reads which mailboxes have rows. Returns the function that opens those of these partitions. */
+  recover(numbers: ReadonlyArray<number>): Effect.Effect<() => void, EvaError> {
+    return Effect.zipWith(this.pending.mailboxes(this.#keyed), this.overflow.recover(numbers), (groups, adopt) => () => {
+      adopt()
+      this.takesAll ||= !this.overflow.isEmpty
+      for (const [key, isKeyed, seq, count, stored, priority] of groups) {
+        if (!numbers.includes(this.#partitions.of(key))) continue
+        const [id, tenant] = [isKeyed ? key : seq, stored || rankOfKey(key).tenant]
+        this.takesAll ||= tenant !== ""
         // Its events are loaded as its turn comes.
-        const mailbox = this.#open(key, seq)
-        this.unfinished += mailbox.onDisk = count
-        this.#enqueue(this.#unloaded, mailbox)
+        const mailbox = this.#mailboxes.get(id) ?? this.#open(id, key, tenant)
+        mailbox.hasOverflow = this.#mayHaveOverflow(id)
+        this.#countRows(mailbox, count)
+        this.#notePriority(mailbox, priority, seq)
+        this.#enqueue(mailbox)
       }
+      for (const [id, waits] of this.#awaited) for (const { seq } of waits) this.reprioritize(id, seq)
     })
   }
 
@@ -96,15 +138,10 @@ export class Mailboxes {
     return [...this.#mailboxes.values()].filter(({ key }) => isWanted(key))
   }
 
-  /** Removes an idle mailbox from memory. Its events stay as rows, for the next `recover` on any node. */
-  forget(mailbox: Mailbox): void {
-    mailbox.gone = true
-    mailbox.queue?.remove(mailbox)
-    mailbox.unblock?.()
-    this.#evict(mailbox)
-    this.unfinished -= mailbox.onDisk
-    this.#mailboxes.delete(mailbox.id)
-    this.#unrated.delete(mailbox.id)
+  /** Removes these partitions, or all, from memory. Their events stay as rows, for the next `recover` on any node. */
+  forget(numbers?: ReadonlyArray<number>): void {
+    for (const mailbox of this.where((key) => numbers?.includes(this.#partitions.of(key)) ?? true)) this.#forget(mailbox)
+    this.overflow.forget(numbers)
   }
 
   /** Sends every waiting mailbox back to its rows, so that older events which are added now come first. */
@@ -113,17 +150,20 @@ export class Mailboxes {
   }
 
   isRunning(seqs: ReadonlySet<number>): boolean {
-    return this.#mailboxes
-      .values()
-      .some((mailbox) => mailbox.attempt && seqs.has(mailbox.items[mailbox.next]!.entry.seq))
+    return this.#mailboxes.values().some(({ attempt, items, next }) => {
+      const item = attempt && items[next]!
+      return item && (item.batch ?? [item.entry]).some(({ seq }) => seqs.has(seq))
+    })
   }
 
   /** Drops events that are being deleted, unless they are running. The loader drops those that only have rows. */
   discard(seqs: ReadonlySet<number>): void {
-    for (const mailbox of this.#mailboxes.values()) {
+    for (const mailbox of this.where(() => true)) {
       const wasWaiting = mailbox.isWaiting
-      const deleted = mailbox.items.slice(mailbox.next + Number(!wasWaiting)).filter(({ entry }) => seqs.has(entry.seq))
-      for (const item of deleted) {
+      const idle = mailbox.items.slice(mailbox.next + Number(!wasWaiting))
+      const deleted = idle.filter(({ entry, batch }) => (batch ?? [entry]).some(({ seq }) => seqs.has(seq)))
+      // The loader keeps what is left of a batch.
+      for (const item of deleted.filter(({ batch }) => !batch)) {
         this.#log.writer.record((commit) => this.#finish(commit, item))
         mailbox.items.splice(mailbox.items.indexOf(item), 1)
       }
@@ -133,108 +173,151 @@ export class Mailboxes {
 
   /** Has the loader look at every blocked mailbox again, since the event that blocked it may be gone. */
   reconsider(): void {
-    for (const mailbox of this.#mailboxes.values()) mailbox.unblock?.()
+    for (const mailbox of this.where(() => true)) mailbox.unblock?.()
   }
 
   admit(entry: Entry, key: string): void {
-    const mailbox = this.#find(key, entry.seq)
-    if (mailbox && this.#overflows(mailbox, entry)) return this.enqueueStored(key, entry.seq, undefined)
-    const item: Item = { entry, key, retry: undefined, place: "fresh" }
-    this.unfinished++
-    this.pending.admit(item)
-    if (mailbox) return this.#hold(mailbox, item)
-    const opened = this.#open(key, entry.seq)
-    this.#hold(opened, item)
-    this.#enqueue(this.#ready, opened)
+    const { seq } = entry
+    const { tenant, priority } = this.#owner.rankOf(entry)
+    const item: Item = { entry, key, tenant, priority, retry: undefined, place: "fresh", batch: undefined }
+    const [id, { batch }] = [this.#idOf(key, seq, undefined), this.#owner.subscriber]
+    const isAlone = batch?.isAlone(entry) ?? false
+    let mailbox = this.#mailboxes.get(id)
+    const isNew = !mailbox
+    if (!mailbox) {
+      const isPressing = isAlone || this.#isPressing(id)
+      if (this.takesAll && !isPressing && (this.overflow.has(tenant) || this.#isCrowded(tenant)))
+        return this.overflow.add(key, seq, undefined, item, this.#round)
+      mailbox = this.#open(id, key, tenant)
+      mailbox.hasOverflow = this.#mayHaveOverflow(id)
+    }
+    const isLoaded = isNew ? !mailbox.hasOverflow : !this.#overflows(mailbox, entry)
+    if (isLoaded) {
+      this.#unfinished++
+      this.pending.admit(item)
+      this.#hold(mailbox, item)
+    } else this.#addRow(mailbox, seq, undefined, item)
+
+    const raises = this.#notePriority(mailbox, priority, seq)
+    if (mailbox.gathered) {
+      mailbox.gathered.lastAt = entry.time
+      if (isAlone) mailbox.gathered.dueUpTo = seq
+      const isDue = isAlone || mailbox.inMemory + mailbox.onDisk >= batch!.size
+      if (isDue && mailbox.reason === "batch") return mailbox.unblock!()
+    }
+    if (isNew) this.requeue(mailbox)
+    else if ((raises || isAlone) && mailbox.isQueued) this.#enqueue(mailbox)
   }
 
   /** Adds an event to its mailbox as a row alone. */
   enqueueStored(key: string, seq: number, retry: RetryState | undefined): void {
-    this.#log.writer.record(writing(this.pending.put(key, seq, retry)))
-    const existing = this.#find(key, seq)
-    const mailbox = existing ?? this.#open(key, seq)
-    this.unfinished++
-    mailbox.onDisk++
+    const [id, rank] = [this.#idOf(key, seq, retry), rankOfKey(key)]
+    const existing = this.#mailboxes.get(id)
+    const mailbox = existing ?? this.#open(id, key, rank.tenant)
+    if (!existing) mailbox.hasOverflow = this.#mayHaveOverflow(id)
+    this.#addRow(mailbox, seq, retry, rank)
     if (!existing) this.requeue(mailbox)
+    else if (mailbox.reason === "batch") mailbox.unblock!()
   }
 
-  /** The mailbox that should run next, if the free places are open to it. */
-  peek(openTo: "any" | "awaited" | "none"): Mailbox | undefined {
-    if (this.#unrated.size > 0) {
-      const { awaited, others } = this.#ready
-      for (const id of this.#unrated.keys()) {
-        const mailbox = this.#mailboxes.get(id)
-        if (mailbox?.queue === awaited ? openTo !== "none" : mailbox?.queue === others && openTo === "any")
-          return mailbox
-      }
-    }
-    return this.#ready.peek(openTo)
-  }
-
-  /** Lets the mailbox of an event that need not wait for `rate` go before the mailboxes that must. */
+  /** Has an event that need not wait for `rate` loaded before the events that must. */
   markUnrated(key: string, seq: number): void {
-    const id = this.#ordered ? key : seq
-    this.#unrated.set(id, seq)
+    const id = this.#keyed === "all" ? key : seq
+    this.#pressing.set(id, seq)
     this.reprioritize(id)
   }
 
-  /** Undoes `markUnrated`. False if the mailbox was not marked. */
-  unmarkUnrated({ id }: Mailbox): boolean {
-    return this.#unrated.delete(id)
+  /** Takes what the policy chose. A mailbox belongs to the caller until it is finished, requeued or blocked. */
+  take(chosen: Queued, tenant: string): void {
+    this.#ready.take(chosen)
+    this.#unloaded.reopen(tenant)
+    this.overflow.reopen(tenant)
+    this.load()
   }
 
-  /** Takes what `peek` gave. It belongs to the caller until it is finished, requeued or blocked. */
-  take(mailbox: Mailbox): void {
-    this.#ready.take(mailbox)
-    if (this.#unloaded.length > 0) this.load()
+  /**
+   * Makes a taken mailbox's first events one batch, for good: the others leave the mailbox, and only `batches` has them. Gives the
+   * mailbox that the batch runs in.
+   */
+  formBatch(commit: Commit, mailbox: Mailbox, batching: Batching): Mailbox {
+    const { count } = this.#cut(mailbox, batching)
+    const [leader, ...others] = mailbox.items.splice(mailbox.next, count) as [Item, ...Array<Item>]
+    for (const item of others) this.#finish(commit, item)
+    this.#window.count(leader, -1)
+    commit.write(this.pending.storeBatch(leader, [leader.entry, ...others.map(({ entry }) => entry)]))
+    this.#window.count(leader, 1)
+    mailbox.items.splice(mailbox.next, 0, leader)
+    if (mailbox.gathered) mailbox.gathered.isJustLoaded = false
+    if (this.#keyed === "all" || typeof mailbox.id === "number") return mailbox
+
+    const own = this.#open(leader.entry.seq, mailbox.key, mailbox.tenant)
+    own.items.push(mailbox.shift())
+    this.#notePriority(own, leader.priority, leader.entry.seq)
+    this.requeue(mailbox)
+    return own
   }
 
-  /** Moves a mailbox to the right queue, after a wait on it has begun or ended. */
-  reprioritize(id: MailboxId): void {
+  /** Moves a mailbox to the right queue, after a wait on it has begun or ended. `awaited` is the event of one that has begun. */
+  reprioritize(id: MailboxId, awaited?: number): void {
     const mailbox = this.#mailboxes.get(id)
-    if (mailbox?.queue) this.#enqueue(mailbox.isWaiting ? this.#ready : this.#unloaded, mailbox)
+    if (mailbox?.isQueued) this.#enqueue(mailbox)
+    if (mailbox || awaited === undefined || (this.overflow.isEmpty && this.#keyed !== "unbatched")) return
+    // Left in the overflow or out of a batch, the event might wait for the very place that its caller has lent.
+    if (typeof id === "string") return this.#fetch(id, id)
+    const found = Effect.map(retryStorage(this.#log.reader.at([id])), ([entry]) => {
+      if (!entry) return
+      const key = this.#owner.subscriber.keyOf(entry)
+      const gathering = this.#keyed === "unbatched" ? this.#mailboxes.get(key) : undefined
+      if (!gathering) return this.#fetch(this.#idOf(key, id, undefined), key, id)
+      gathering.gathered!.dueUpTo = Math.max(gathering.gathered!.dueUpTo, id)
+      this.reprioritize(key)
+    })
+    this.#owner.executor.fork(found)
   }
 
   /** Takes the mailbox's first event off it, in the commit that holds its outcome. */
   finish(commit: Commit, mailbox: Mailbox): void {
-    const item = mailbox.items[mailbox.next++]!
+    const item = mailbox.shift()
     this.#finish(commit, item)
-    if (this.#awaited.size > 0) this.#waits.finished(this.#name, mailbox.id, item.entry.seq)
-    if (this.#unrated.size > 0 && this.#unrated.get(mailbox.id) === item.entry.seq) this.#unrated.delete(mailbox.id)
-    if (mailbox.next * 2 >= mailbox.items.length) {
-      mailbox.items = mailbox.items.slice(mailbox.next)
-      mailbox.next = 0
-    }
+    if (this.#awaited.size > 0) this.#waits.finished(this.#owner.name, mailbox.id, item.entry.seq)
+    if (this.#pressing.size > 0 && this.#pressing.get(mailbox.id)! <= item.entry.seq) this.#pressing.delete(mailbox.id)
     this.requeue(mailbox)
   }
 
   requeue(mailbox: Mailbox): void {
     if (mailbox.gone) return
-    if (mailbox.next < mailbox.items.length) this.#enqueue(this.#ready, mailbox)
-    else if (mailbox.onDisk === 0) this.#mailboxes.delete(mailbox.id)
+    if (mailbox.gathered && mailbox.inMemory > 0 && this.#gather(mailbox, this.#owner.subscriber.batch!)) return
+    if (mailbox.inMemory > 0) this.#enqueue(mailbox)
+    else if (!mailbox.hasRows) this.#close(mailbox)
     else {
       mailbox.emptiedInRound = this.#round
-      this.#enqueue(this.#unloaded, mailbox)
+      this.#enqueue(mailbox)
       this.load()
     }
   }
 
   /** Moves a mailbox's events out of memory for as long as `blocker` says. */
   block(mailbox: Mailbox, blocker: Blocker): void {
-    this.#evict(mailbox)
-    const countsAsBlocked = blocker._tag !== "Suspended"
-    if (countsAsBlocked) this.blocked++
-    else mailbox.readAhead = 1
+    const isSuspended = blocker._tag === "Suspended"
     const cancel = this.#wakeups.watch(blocker, () => {
       mailbox.isDue = true
       mailbox.unblock?.()
     })
-    mailbox.unblock = () => {
+    if (!isSuspended) this.blocked++
+    else mailbox.readAhead = 1
+    this.#evict(mailbox)
+    this.#suspend(mailbox, isSuspended ? (blocker.reason ?? "key") : "retry", () => {
       cancel()
-      mailbox.unblock = undefined
-      if (countsAsBlocked) this.blocked--
-      this.requeue(mailbox)
-    }
+      if (!isSuspended) this.blocked--
+    })
+  }
+
+  /** Moves the events of a mailbox whose key has used up its rate out of memory, until its `unblock` is called. */
+  throttle(mailbox: Mailbox): void {
+    mailbox.dequeue()
+    mailbox.readAhead = 1
+    this.#evict(mailbox)
+    this.#suspend(mailbox, "rate")
   }
 
   /** Unblocks a key that a dead letter holds, with that event or without it, in one commit with `writes`. */
@@ -245,24 +328,22 @@ export class Mailboxes {
     writes: ReadonlyArray<Write>,
   ): Effect.Effect<void, EvaError> {
     return Effect.suspend(() => {
-      const mailbox = this.#find(key, seq)
+      const mailbox = this.#mailboxes.get(this.#idOf(key, seq, {}))
       if (!mailbox)
         return Effect.fail(new EvaError({ kind: "unavailable", message: "Its key has just moved. Try again." }))
       // After a restart, a held mailbox is blocked only once the loader has come to it.
       if (!mailbox.unblock) {
         // A store that has stopped or is failing may never load it.
         if (this.#log.writer.refusal) return Effect.fail(this.#log.writer.refusal)
-        this.load(true)
+        this.markUnrated(key, seq)
+        this.load()
         return Effect.andThen(Effect.yieldNow, this.resolveHeld(key, seq, decision, writes))
       }
       const write =
         decision === "retry"
-          ? this.pending.put(key, seq, { origin: "revived", revival: this.#log.writer.head })
+          ? this.pending.put(key, seq, { origin: "revived", revival: this.#log.writer.head }, mailbox)
           : this.pending.remove(key, seq)
-      if (decision === "drop") {
-        mailbox.onDisk--
-        this.unfinished--
-      }
+      if (decision === "drop") this.#countRows(mailbox, -1)
       this.#log.writer.record(writing([write, ...writes]))
       mailbox.unblock()
       return Effect.void
@@ -270,113 +351,292 @@ export class Mailboxes {
   }
 
   /** Loads events from their rows in the background, for as long as the window has room for them. */
-  load(evenIfFull = false): void {
-    if (this.#loading || !this.#canLoad(evenIfFull)) return
+  load(): void {
+    if (this.#loading || !this.#canLoad()) return
     this.#loading = true
-    this.#fork(this.#runLoader(evenIfFull))
+    this.#owner.executor.fork(this.#runLoader())
   }
 
-  #canLoad(evenIfFull: boolean): boolean {
-    const { awaited, others } = this.#unloaded
-    return awaited.length > 0 || (others.length > 0 && (evenIfFull || !(this.#isFull(3) && this.#ready.length > 0)))
+  #canLoad(): boolean {
+    return this.#nextToLoad() !== undefined || this.overflow.wantsScan
   }
 
-  readonly #runLoader = Effect.fnUntraced({ self: this }, function* (evenIfFull: boolean) {
+  #nextToLoad(): Mailbox | undefined {
+    if (this.#unloaded.length === 0) return undefined
+    return this.#unloaded.peek(this.#window.isAtLimit && !this.#owner.isStarved ? AWAITED : 0)
+  }
+
+  /** In a full window, a tenant gets only enough to take its next turns. */
+  #shouldLoad(tenant: string): boolean {
+    if (!this.#window.isFull(3)) return true
+    const assured = this.takesAll && !this.#window.isHeavy(3) && !this.#window.isAtLimit ? ASSURED_READY : 1
+    return this.#ready.lengthOf(tenant, this.#unloaded.highestOf(tenant)) < assured
+  }
+
+  readonly #runLoader = Effect.fnUntraced({ self: this }, function* () {
     do {
       const round = ++this.#round
+      // Loaded whatever comes during the sync, so that a steady stream of new events cannot starve those on disk.
+      const first = this.#nextToLoad()
       yield* this.#log.flush
-      // Loads at least one mailbox, so that a steady stream of new events cannot starve those on disk.
-      for (let count = 0; count === 0 || (count < WINDOW_EVENTS && this.#canLoad(evenIfFull)); count++) {
-        // Only a mailbox that was emptied before the sync: the rows of its finished events are gone by now.
-        const mailbox = [this.#unloaded.awaited.first, this.#unloaded.others.first].find(
-          (each) => each && each.emptiedInRound < round,
-        )
+      const emptied: Array<Mailbox> = []
+      for (let count = 0; count < (this.takesAll ? MAILBOXES_PER_ROUND : WINDOW_EVENTS); count++) {
+        const mailbox = count === 0 && first?.isQueued && first.inMemory === 0 ? first : this.#nextToLoad()
         if (!mailbox) break
-        mailbox.queue!.remove(mailbox)
-        const limit = this.#ordered && !this.#isFull(1) ? Math.min(mailbox.readAhead, LOADED_EVENTS_PER_MAILBOX) : 1
-        mailbox.readAhead *= 2
-        this.#refill(mailbox, yield* this.pending.readFirst(mailbox, limit))
-        if (this.#unloaded.awaited.first?.emptiedInRound === round) break
+        // Only a mailbox that was emptied before the sync: the rows of its finished events are gone by now.
+        if (mailbox.emptiedInRound === round && this.#isPressing(mailbox.id)) break
+        this.#unloaded.take(mailbox)
+        if (mailbox.emptiedInRound === round) emptied.push(mailbox)
+        else {
+          const takesBatches = this.#owner.subscriber.batch !== undefined
+          this.#refill(mailbox, yield* this.pending.readFirst(mailbox, this.#limitFor(mailbox), this.#keyed, takesBatches))
+        }
       }
-    } while (this.#canLoad(evenIfFull))
+      for (const mailbox of emptied) if (!mailbox.gone) this.#enqueue(mailbox)
+      for (let count = 0; count < MAILBOXES_PER_ROUND && this.overflow.wantsScan; count += ASSURED_OPEN)
+        yield* this.overflow.scan(round, this.#reach, ({ tenant, priority, rows }) => {
+          for (const [key, seq] of rows) {
+            const id = this.#idOf(key, seq, undefined)
+            const existing = this.#mailboxes.get(id)
+            const mailbox = existing ?? this.#open(id, key, tenant)
+            if (!existing) mailbox.hasOverflow = true
+            if (mailbox.hasOverflow) this.#notePriority(mailbox, priority, seq)
+            if (!existing) this.requeue(mailbox)
+            else if (mailbox.isQueued) this.#enqueue(mailbox)
+          }
+        })
+    } while (this.#canLoad())
     this.#loading = false
-    this.#changed()
+    this.#owner.wake()
   })
 
-  #enqueue(queue: PriorityQueue, mailbox: Mailbox): void {
-    const isAwaited = this.#awaited.size > 0 && this.#awaited.has(mailbox.id)
-    // An unrated event is loaded as soon as an awaited one, but takes no place that is lent.
-    queue.push(mailbox, isAwaited || (queue === this.#unloaded && this.#unrated.has(mailbox.id)))
+  /** How many rows of the overflow one scan reads. */
+  get #reach(): number {
+    return this.#mailboxes.size < 4 * WINDOW_EVENTS ? MAILBOXES_PER_ROUND : ASSURED_OPEN
+  }
+
+  #limitFor(mailbox: Mailbox): number {
+    if (mailbox.gathered) return this.#owner.subscriber.batch!.size
+    const window = this.#window
+    const assured = this.takesAll && !window.isHeavy(1) && !window.isAtLimit ? ASSURED_EVENTS_PER_MAILBOX : 1
+    const limit = Math.min(mailbox.readAhead, window.isFull(1) ? assured : LOADED_EVENTS_PER_MAILBOX)
+    mailbox.readAhead *= 2
+    return limit
+  }
+
+  #enqueue(mailbox: Mailbox): void {
+    const { id, priority, gathered } = mailbox
+    const first = mailbox.items[mailbox.next]
+    if (!first) return this.#unloaded.push(mailbox, mailbox.tenant, priority, this.#isPressing(id) || gathered?.dueUpTo ? AWAITED : 0)
+    // A wait names the mailbox that an unordered event will have once its batch is formed.
+    const isAwaited = this.#keyed === "unbatched" && gathered ? gathered.dueUpTo >= first.entry.seq : this.#isAwaited(id)
+    this.#ready.push(mailbox, first.tenant, priority, (isAwaited ? AWAITED : 0) | (this.#owner.isUnrated(first) ? UNRATED : 0))
+    if (first.tenant === mailbox.tenant) return
+    // A key that tenants share has left the queue of the tenant that it was opened for.
+    this.#unloaded.reopen(mailbox.tenant)
+    this.overflow.reopen(mailbox.tenant)
+  }
+
+  #isAwaited(id: MailboxId): boolean {
+    return this.#awaited.size > 0 && this.#awaited.has(id)
+  }
+
+  #isPressing(id: MailboxId): boolean {
+    return this.#isAwaited(id) || (this.#pressing.size > 0 && this.#pressing.has(id))
+  }
+
+  #cut({ items, next }: Mailbox, batching: Batching): ReturnType<typeof cutBatch> {
+    const first = items[next]!
+    if (first.batch || !isUntried(first.retry)) return { count: 1, isFull: true }
+    const entries = items.slice(next, next + batching.size).map(({ entry }) => entry)
+    return cutBatch(batching, entries)
+  }
+
+  /** Keeps a mailbox waiting until its next batch is due, and says whether it did. It may also send it back to its rows. */
+  #gather(mailbox: Mailbox, batching: Batching): boolean {
+    const [gathered, { at, now }] = [mailbox.gathered!, this.#owner.executor]
+    if (this.#cut(mailbox, batching).isFull) return false
+    if (mailbox.hasRows && !gathered.isJustLoaded) return (this.#evict(mailbox), false)
+    const { seq, time } = mailbox.items[mailbox.next]!.entry
+    // Where the clock was ahead when an event was stored, the wait counts from now.
+    const due = dueAt(batching, Math.min(time, now()), Math.min(gathered.lastAt, now()))
+    if (due <= now() || gathered.dueUpTo >= seq || mailbox.inMemory + mailbox.onDisk >= batching.size) return false
+    gathered.isJustLoaded = false
+    if (this.#window.isFull(2)) this.#evict(mailbox)
+    const isAhead = gathered.lastAt > now()
+    const cancel = at(due, () => {
+      if (isAhead) gathered.dueUpTo = seq
+      mailbox.unblock?.()
+    })
+    this.#suspend(mailbox, "batch", cancel)
+    return true
+  }
+
+  #suspend(mailbox: Mailbox, reason: WaitReason, atEnd?: () => void): void {
+    mailbox.reason = reason
+    mailbox.unblock = () => {
+      atEnd?.()
+      mailbox.unblock = mailbox.reason = undefined
+      this.requeue(mailbox)
+      this.#owner.wake()
+    }
+    this.#unloaded.reopen(mailbox.tenant)
+    this.overflow.reopen(mailbox.tenant)
   }
 
   #refill(mailbox: Mailbox, first: FirstRows): void {
     if (mailbox.gone) return
-    mailbox.isDue = false
+    const { key, gathered } = mailbox
+    if (first._tag !== "Broken") mailbox.isDue = false
     if (first._tag === "Blocked") return this.block(mailbox, first.blocker)
-    if (first._tag === "Deleted") {
-      this.#log.writer.record(writing(first.seqs.map((seq) => this.pending.remove(mailbox.key, seq))))
-      mailbox.onDisk -= first.seqs.length
-      this.unfinished -= first.seqs.length
+    if (first._tag === "Broken") {
+      this.#log.writer.record(writing(this.pending.removeBatch(first.leader)))
+      for (const seq of first.others) this.enqueueStored(key, seq, undefined)
+    } else if (first._tag === "Deleted") {
+      this.#log.writer.record(writing(first.seqs.map((seq) => this.pending.remove(key, seq))))
+      this.#countRows(mailbox, first.inOverflow - first.seqs.length)
+      this.overflow.count(key, -first.inOverflow)
     } else {
-      mailbox.onDisk -= first.items.length
-      for (const item of first.items) this.#hold(mailbox, item)
+      const inOverflow = first.items.filter(({ place }) => place === "overflow").length
+      mailbox.onDisk -= first.items.length - inOverflow
+      this.#unfinished += inOverflow
+      this.overflow.count(key, -inOverflow)
+      if (first.isAll) mailbox.hasOverflow = false
+      for (const item of first.items) {
+        this.#hold(mailbox, item)
+        this.#notePriority(mailbox, item.priority, item.entry.seq)
+        if (gathered) gathered.lastAt = Math.max(gathered.lastAt, item.entry.time)
+      }
+      if (gathered) gathered.isJustLoaded = true
     }
     this.requeue(mailbox)
-    this.#changed()
+    this.#owner.wake()
   }
 
   #finish(commit: Commit, item: Item): void {
     const removal = this.pending.finish(item)
     if (removal) commit.write(removal)
-    this.unfinished--
-    this.#drop(item)
+    this.#unfinished--
+    this.#window.count(item, -1)
+  }
+
+  /** Opens a mailbox for whatever rows the overflow has of it. */
+  #fetch(id: MailboxId, key: string, dueUpTo = 0): void {
+    if (this.#mailboxes.has(id) || this.overflow.isEmpty || !this.#partitions.owns(key)) return
+    const mailbox = this.#open(id, key, rankOfKey(key).tenant)
+    mailbox.hasOverflow = true
+    if (mailbox.gathered) mailbox.gathered.dueUpTo = dueUpTo
+    this.requeue(mailbox)
+  }
+
+  #forget(mailbox: Mailbox): void {
+    mailbox.gone = true
+    mailbox.dequeue()
+    mailbox.unblock?.()
+    this.#evict(mailbox)
+    this.#unfinished -= mailbox.onDisk
+    this.#close(mailbox)
   }
 
   #reopen(mailbox: Mailbox): void {
-    this.forget(mailbox)
-    const fresh = this.#open(mailbox.key, Number(mailbox.id))
-    this.unfinished += fresh.onDisk = mailbox.onDisk
+    this.#forget(mailbox)
+    const fresh = this.#open(mailbox.id, mailbox.key, mailbox.tenant)
+    this.#countRows(fresh, mailbox.onDisk)
+    fresh.hasOverflow = mailbox.hasOverflow
     this.requeue(fresh)
   }
 
   #overflows(mailbox: Mailbox, entry: Entry): boolean {
-    const length = mailbox.items.length - mailbox.next
-    const modest = length < ASSURED_EVENTS_PER_MAILBOX && entry.json.length < WINDOW_CHARACTERS / WINDOW_EVENTS
-    return mailbox.onDisk > 0 || length >= WINDOW_EVENTS || (this.#isFull(2) && !modest)
+    const [{ inMemory }, window] = [mailbox, this.#window]
+    if (mailbox.hasRows || inMemory >= Math.max(WINDOW_EVENTS, this.#owner.subscriber.batch?.size ?? 0)) return true
+    return window.isFull(2) && (inMemory >= ASSURED_EVENTS_PER_MAILBOX || !Window.fits(entry) || window.isAtLimit)
+  }
+
+  /** Whether a tenant has so much to do that its next keys should wait in the overflow. */
+  #isCrowded(tenant: string): boolean {
+    const unloaded = this.#unloaded.lengthOf(tenant)
+    if (unloaded >= WINDOW_EVENTS || this.#hasNoRoom(tenant)) return true
+    const assured = this.#window.isHeavy(4) || this.#window.isAtLimit ? 1 : ASSURED_READY
+    // With mailboxes to load, it stops before the loader does, so that new events cannot starve those.
+    return this.#window.isFull(unloaded > 0 ? 2 : 4) && unloaded + this.#ready.lengthOf(tenant) >= assured
+  }
+
+  #hasNoRoom(tenant: string): boolean {
+    if (!this.isAtLimit) return false
+    this.#wasAtLimit = true
+    return (tenant === "" ? this.#mailboxes.size - this.#tenanted : (this.#opened.get(tenant) ?? 0)) >= ASSURED_OPEN
+  }
+
+  /** A key without a tenant may be one that tenants share, so any tenant's overflow may have its rows. */
+  #mayHaveOverflow(id: MailboxId): boolean {
+    if (this.overflow.isEmpty || typeof id === "number") return false
+    const tenant = tenantOfInstance(id)
+    return tenant === undefined || this.overflow.has(tenant)
   }
 
   #evict(mailbox: Mailbox): void {
     const items = mailbox.items.slice(mailbox.next)
     const writes = this.pending.persist(items)
     if (writes.length > 0) this.#log.writer.record(writing(writes))
-    items.forEach((item) => this.#drop(item))
-    mailbox.onDisk += items.length
+    for (const item of items) this.#window.count(item, -1)
+    const inOverflow = items.filter(({ place }) => place === "overflow").length
+    mailbox.onDisk += items.length - inOverflow
+    mailbox.hasOverflow ||= inOverflow > 0
+    this.#unfinished -= inOverflow
+    this.overflow.count(mailbox.key, inOverflow)
     mailbox.items = []
     mailbox.next = 0
   }
 
-  #find(key: string, seq: number): Mailbox | undefined {
-    return this.#mailboxes.get(this.#ordered ? key : seq)
+  #addRow(mailbox: Mailbox, seq: number, retry: RetryState | undefined, rank: Rank): void {
+    this.#log.writer.record(writing(this.pending.put(mailbox.key, seq, retry, rank)))
+    this.#countRows(mailbox, 1)
   }
 
-  #open(key: string, seq: number): Mailbox {
-    const mailbox = new Mailbox(this.#ordered ? key : seq, key)
-    this.#mailboxes.set(mailbox.id, mailbox)
+  #countRows(mailbox: Mailbox, change: number): void {
+    mailbox.onDisk += change
+    this.#unfinished += change
+  }
+
+  /** Says whether that has changed the mailbox's own priority. */
+  #notePriority(mailbox: Mailbox, priority: number, seq: number): boolean {
+    if (!this.#owner.subscriber.priority) return false
+    const before = mailbox.priority
+    mailbox.notePriority(priority, seq)
+    return mailbox.priority !== before
+  }
+
+  #idOf(key: string, seq: number, retry: RetryState | undefined): MailboxId {
+    return this.#keyed === "all" || (this.#keyed === "unbatched" && !retry) ? key : seq
+  }
+
+  #open(id: MailboxId, key: string, tenant: string): Mailbox {
+    const mailbox = new Mailbox(id, key, tenant)
+    if (this.#owner.subscriber.batch && typeof id === "string") mailbox.gathered = { lastAt: 0, dueUpTo: 0, isJustLoaded: false }
+    this.#mailboxes.set(id, mailbox)
+    if (tenant !== "") this.#countOpen(tenant, 1)
     return mailbox
+  }
+
+  #close({ id, tenant }: Mailbox): void {
+    this.#mailboxes.delete(id)
+    if (this.#pressing.size > 0) this.#pressing.delete(id)
+    if (tenant !== "") this.#countOpen(tenant, -1)
+    this.#unloaded.reopen(tenant)
+    const hasEased = this.#wasAtLimit && this.#mailboxes.size < MAX_MAILBOXES - WINDOW_EVENTS
+    if (hasEased) this.#wasAtLimit = false
+    this.overflow.reopen(hasEased ? undefined : tenant)
+  }
+
+  #countOpen(tenant: string, change: 1 | -1): void {
+    const count = (this.#opened.get(tenant) ?? 0) + change
+    if (count === 0) this.#opened.delete(tenant)
+    else this.#opened.set(tenant, count)
+    this.#tenanted += change
   }
 
   #hold(mailbox: Mailbox, item: Item): void {
     mailbox.items.push(item)
-    this.#events++
-    this.#characters += item.entry.json.length
-  }
-
-  #drop(item: Item): void {
-    this.#events--
-    this.#characters -= item.entry.json.length
-  }
-
-  #isFull(windows: number): boolean {
-    return this.#events >= windows * WINDOW_EVENTS || this.#characters >= windows * WINDOW_CHARACTERS
+    this.#window.count(item, 1)
   }
 }

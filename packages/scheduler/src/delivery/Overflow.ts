@@ -75,11 +75,11 @@ export class Overflow {
   }
 
   has(tenant: string): boolean {
-    return this.#queue.lengthOf(tenant) > 0
+    return this.#ranges.size > 0 && this.#queue.lengthOf(tenant) > 0
   }
 
-  /** Call this when a tenant may have room for more mailboxes. */
-  reopen(tenant: string): void {
+  /** Call this when a tenant may have room for more mailboxes, or without `tenant`, when any may. */
+  reopen(tenant?: string): void {
     this.#queue.reopen(tenant)
   }
 

@@ -16,9 +16,6 @@ export interface Reconfigured {
   readonly drained: Effect.Effect<unknown>
 }
 
-const forgetMailboxes = ({ mailboxes }: Subscription): void =>
-  mailboxes.where(() => true).forEach((mailbox) => mailboxes.forget(mailbox))
-
 /** Loads a new subscription's work from the store, as a start would. Until then its events wait in the log. */
 const attach = Effect.fnUntraced(function* (
   log: Log,
@@ -28,13 +25,13 @@ const attach = Effect.fnUntraced(function* (
   const { name, cursor, mailboxes } = subscription
   const { partitions } = dispatcher
   for (;;) {
-    forgetMailboxes(subscription)
+    mailboxes.forget()
     yield* log.flush
     const sql = "SELECT number, seq FROM cursors WHERE subscription = ?"
     const given = yield* retryStorage(log.database.rows<[number, number]>(sql, [name]))
     // The commit that registered the subscription may also have paused it.
     if ((yield* retryStorage(storedPauses(log))).has(name)) dispatcher.paused.add(name)
-    const recover = yield* mailboxes.recover()
+    const recover = yield* subscription.recover([...partitions.owned])
     // A dead letter was retried meanwhile, and its row may have been missed.
     if (mailboxes.where(() => true).length > 0) continue
     // A later reload may have removed or replaced the subscription.
@@ -42,7 +39,7 @@ const attach = Effect.fnUntraced(function* (
     cursor.adopt(given.filter(([number]) => partitions.owned.has(number)))
     log.writer.record(writing(cursor.checkpoint()))
     if (dispatcher.subscriptions.get(name) !== subscription) return
-    recover((key) => partitions.owned.has(partitions.of(key)))
+    recover()
     subscription.isDetached = false
     return subscription.wake()
   }
@@ -67,8 +64,8 @@ export const reconfigure = (
   for (const registration of registrations) {
     const { name, subscriber } = registration
     const present = subscriptions.get(name)
-    // `ordered` decides what a mailbox is, so a change to it takes a new subscription.
-    if (present && subscriber?.ordered === present.subscriber.ordered) {
+    // `ordered` and `batch` decide what a mailbox is, so a change to either takes a new subscription.
+    if (present && subscriber?.ordered === present.subscriber.ordered && !subscriber.batch === !present.subscriber.batch) {
       present.replaceSubscriber(registration, subscriber)
       continue
     }
@@ -80,7 +77,7 @@ export const reconfigure = (
       present.isDetached = true
       present.cursor.redefine({ ...registration, subscriber: undefined })
       log.writer.record(writing(present.checkpoint()))
-      void olderEnded.then(() => forgetMailboxes(present))
+      void olderEnded.then(() => present.mailboxes.forget())
     }
     const before = known.get(name)
     if (subscriber) {

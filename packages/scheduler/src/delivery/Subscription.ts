@@ -1,22 +1,34 @@
-import type { AgentId, EvaError } from "@evabus/core"
+import { type AgentId, EvaError, type WaitingFor, type WaitReason } from "@evabus/core"
 import type { Entry, Log, Write } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import { isDeepStrictEqual } from "node:util"
 import type { Partitions } from "../cluster/Partitions.ts"
+import { Permits } from "../cluster/Permits.ts"
 import { type Isolation, Suspects } from "../flow/CrashIsolation.ts"
-import { type Pacer, Places, RateLimit } from "../flow/Limits.ts"
+import { UNRATED } from "../flow/FairQueue.ts"
+import { KeyThrottles } from "../flow/KeyThrottles.ts"
+import type { Pacer, Rate } from "../flow/Limits.ts"
 import { LoopGuard } from "../flow/LoopGuard.ts"
+import { Policy } from "../flow/Policy.ts"
+import { bucketOf, Rates } from "../flow/Rates.ts"
 import type { Wait, WaitGraph } from "../flow/Waits.ts"
 import type { Interest, Observer, Subscriber } from "../Subscriber.ts"
 import type { Executor } from "../time/Executor.ts"
 import type { StoredWakes } from "../wake/StoredWakes.ts"
 import type { Wakeups } from "../wake/Wakeups.ts"
-import { Attempt, type AttemptOwner, SubscriberGeneration } from "./Attempt.ts"
+import { Attempt, type AttemptOwner, Resumption, SubscriberGeneration } from "./Attempt.ts"
 import { Cursor } from "./Cursor.ts"
+import type { Item, Mailbox, Rank } from "./Mailbox.ts"
 import { Mailboxes } from "./Mailboxes.ts"
 import { REREAD_MILLIS } from "./PendingRows.ts"
 import type { Registration } from "./Registry.ts"
 import type { RetryState } from "./Retry.ts"
+
+/** Priorities are whole numbers from minus this to this. */
+const MAX_PRIORITY = 1000
+/** Nodes that share a rate ask for it again at slightly different times, so that no node is always first. */
+const SHARED_RATE_JITTER_MILLIS = 20
+const PLAIN: Rank = { tenant: "", priority: 0 }
 
 /** What a subscription needs of the dispatcher, which coordinates all subscriptions. */
 export interface SubscriptionOwner {
@@ -34,6 +46,8 @@ export interface SubscriptionOwner {
   readonly paused: ReadonlySet<string>
 }
 
+const reorders = ({ priority, batch, rate }: Subscriber): boolean => Boolean(priority ?? batch) || rate?.by === "key"
+
 /** Takes one subscriber's events from the log into its mailboxes, and starts them as its limits allow. */
 export class Subscription implements AttemptOwner {
   readonly name: AgentId
@@ -46,7 +60,11 @@ export class Subscription implements AttemptOwner {
   readonly storedWakes: StoredWakes
   readonly cursor: Cursor
   readonly mailboxes: Mailboxes
-  readonly places = new Places()
+  readonly policy: Policy<Mailbox | Resumption>
+  readonly rates: Rates
+  /** Only in a cluster. */
+  readonly permits: Permits | undefined
+  isStarved = false
   loops: LoopGuard
   readonly suspects: Suspects
   generation: SubscriberGeneration
@@ -59,7 +77,10 @@ export class Subscription implements AttemptOwner {
   attempts = 0
 
   readonly #owner: SubscriptionOwner
-  #rate: RateLimit | undefined
+  readonly #keyThrottles: KeyThrottles
+  /** Handlers that have their answer, and wait to get their place back. */
+  #returning: Array<Resumption> = []
+  #hasWarned = false
   /** The newest event that was stored before it last took on partitions. */
   #inheritedUpTo = 0
   /** The newest events that a handler, and that a caller outside, has waited for. */
@@ -68,7 +89,6 @@ export class Subscription implements AttemptOwner {
   #unratedUpTo = 0
   #pumping = false
   #reading = false
-  #throttled = false
 
   constructor(
     owner: SubscriptionOwner,
@@ -87,7 +107,12 @@ export class Subscription implements AttemptOwner {
     this.observers = owner.observers
     this.subscriber = subscriber
     this.cursor = new Cursor(log, registration, partitions.count)
-    this.mailboxes = new Mailboxes(subscriber, log, executor, waits, wakeups, this.wake)
+    this.policy = new Policy(subscriber.concurrency, (tenant) => this.subscriber.hasRoomFor?.(tenant || undefined) ?? true)
+    this.rates = new Rates(log, this.name, partitions)
+    this.permits = log.peers.self ? new Permits(log, executor.now, partitions.epoch, this) : undefined
+    this.#keyThrottles = new KeyThrottles(executor)
+    this.mailboxes = new Mailboxes(this, partitions, waits, wakeups)
+    this.mailboxes.takesAll = reorders(subscriber)
     this.cursor.onReposition = () => {
       this.#inheritedUpTo = log.writer.head
       this.mailboxes.pending.passAll()
@@ -95,21 +120,31 @@ export class Subscription implements AttemptOwner {
     waits.listeners.set(this.name, this.#onWait)
     for (const each of waits.on(this.name).values()) each.forEach(this.#onWait)
     this.loops = new LoopGuard(subscriber.loop)
-    this.#rate = subscriber.rate && new RateLimit(subscriber.rate)
     this.suspects = new Suspects(partitions)
-    this.generation = new SubscriberGeneration(subscriber, this.mailboxes)
+    this.generation = new SubscriberGeneration(subscriber, this)
   }
 
   /** Gives new attempts to `subscriber`. Those under way keep their keys and their places. */
   replaceSubscriber(registration: Registration, subscriber: Subscriber): void {
     const { loop, rate } = this.subscriber
     if (!isDeepStrictEqual(loop, subscriber.loop)) this.loops = new LoopGuard(subscriber.loop)
-    if (!isDeepStrictEqual(rate, subscriber.rate)) this.#rate = subscriber.rate && new RateLimit(subscriber.rate)
     this.subscriber = subscriber
+    this.#hasWarned = false
+    this.policy.reconfigure(subscriber.concurrency)
+    this.mailboxes.takesAll ||= reorders(subscriber)
+    if (subscriber.batch || !isDeepStrictEqual(rate, subscriber.rate))
+      for (const { reason, unblock } of this.mailboxes.where(() => true)) if (reason === "batch" || reason === "rate") unblock!()
     this.interests = subscriber.interests
-    this.generation = new SubscriberGeneration(subscriber, this.mailboxes)
+    this.generation = new SubscriberGeneration(subscriber, this)
     this.cursor.redefine(registration)
     this.wake()
+  }
+
+  /** Reads the stored work of these partitions. Gives the function that takes it on. */
+  recover(numbers: ReadonlyArray<number>): Effect.Effect<() => void, EvaError> {
+    const { rate } = this.subscriber
+    const starts = rate && !this.#isShared(rate) ? this.rates.recover(rate, this.executor.now()) : Effect.void
+    return Effect.andThen(starts, this.mailboxes.recover(numbers))
   }
 
   isDraining(key: string): boolean {
@@ -123,7 +158,8 @@ export class Subscription implements AttemptOwner {
 
   /** Takes an event straight from its commit, unless there is enough to do already. */
   offer(entry: Entry): void {
-    if (this.#rate && this.subscriber.isRated?.(entry) === false) {
+    if (entry.tenant !== undefined) this.mailboxes.takesAll = true
+    if (this.subscriber.rate && this.subscriber.isRated?.(entry) === false) {
       this.#unratedUpTo = entry.seq
       this.mailboxes.markUnrated(this.subscriber.keyOf(entry), entry.seq)
     }
@@ -140,7 +176,57 @@ export class Subscription implements AttemptOwner {
   /** Takes an event whose run has been woken on disk. That is no new start, so it does not wait for `rate`. */
   enqueueWoken(key: string, seq: number, retry: RetryState): void {
     this.mailboxes.enqueueStored(key, seq, retry)
-    if (this.#rate) this.mailboxes.markUnrated(key, seq)
+    if (this.subscriber.rate ?? this.subscriber.priority) this.mailboxes.markUnrated(key, seq)
+  }
+
+  rankOf(entry: Entry): Rank {
+    const { subscriber } = this
+    if (!subscriber.priority && entry.tenant === undefined) return PLAIN
+    return { tenant: entry.tenant ?? "", priority: subscriber.priority ? this.#priorityOf(subscriber.priority, entry) : 0 }
+  }
+
+  /** A run that has begun goes on before any new one starts, where a rate or a priority could otherwise hold it up. */
+  isUnrated({ entry, retry }: Item): boolean {
+    const { subscriber } = this
+    if (retry?.woken) return Boolean(subscriber.rate ?? subscriber.priority)
+    return subscriber.rate !== undefined && subscriber.isRated?.(entry) === false
+  }
+
+  reclaimPlace(resumption: Resumption): void {
+    this.#returning.push(resumption)
+    this.wake()
+  }
+
+  requestPlace(resumption: Resumption): void {
+    this.policy.ready.push(resumption, resumption.tenant, Infinity, UNRATED)
+    this.wake()
+  }
+
+  throttle(tenant: string, until: number): void {
+    const { rate } = this.subscriber
+    const scope = rate?.by === undefined ? undefined : tenant
+    if (!rate || !this.policy.throttle(scope)) return
+    const jitter = this.#isShared(rate) ? Math.floor(this.executor.chance() * SHARED_RATE_JITTER_MILLIS) : 0
+    this.executor.at(until + jitter, () => {
+      this.policy.unthrottle(scope)
+      this.wake()
+    })
+  }
+
+  /** How many events wait for each reason, `unread` of them in the log. An event counts under what holds up its key. */
+  waitingFor(unread: number): WaitingFor {
+    const counts = new Map<WaitReason, number>()
+    const add = (reason: WaitReason, count: number): unknown => count > 0 && counts.set(reason, (counts.get(reason) ?? 0) + count)
+    const isStopped = this.#owner.paused.has(this.name) || this.#owner.phase !== "running"
+    for (const { attempt, reason, tenant, inMemory, onDisk } of this.mailboxes.where(() => true)) {
+      if (attempt) add("key", inMemory + onDisk - 1)
+      else if (reason) add(reason, inMemory + onDisk)
+      else if (!isStopped) add(this.policy.isThrottled(tenant) ? "rate" : "concurrency", inMemory + onDisk)
+    }
+    // The keys of events that have no mailbox yet are not known. They wait behind the others.
+    const [[commonest] = ["concurrency" as const]] = [...counts].sort(([, a], [, b]) => b - a)
+    if (!isStopped) add(commonest, unread + this.mailboxes.overflow.length)
+    return Object.fromEntries(counts)
   }
 
   countYielded(change: 1 | -1): void {
@@ -161,46 +247,111 @@ export class Subscription implements AttemptOwner {
     return writes.concat(this.cursor.checkpoint(lagsAt))
   }
 
-  readonly #onWait = ({ on: [, mailbox], seq, holds }: Wait): void => {
+  readonly #onWait = (wait: Wait): void => {
+    const { on: [, mailbox], seq, holds } = wait
     const caller = holds ? "byHandler" : "fromOutside"
     this.#awaitedUpTo[caller] = Math.max(this.#awaitedUpTo[caller], seq)
-    this.mailboxes.reprioritize(mailbox)
+    this.mailboxes.reprioritize(mailbox, this.#owner.waits.on(this.name).get(mailbox)?.has(wait) ? seq : undefined)
     this.wake()
   }
 
   readonly #pump = (): void => {
-    const { mailboxes, subscriber, places } = this
-    const { pacer, partitions, isolation } = this.#owner
-    places.giveBack(subscriber.concurrency)
+    const { mailboxes, subscriber, policy, cursor } = this
+    const { pacer, isolation } = this.#owner
+    if (this.#returning.length > 0) this.#giveBack()
     if (this.isDetached || this.#owner.phase !== "running" || this.#owner.paused.has(this.name)) return
     this.#pumping = true
-    places.giveFree(subscriber.concurrency)
-    while (!isolation.blocksStarts && (subscriber.hasRoom?.() ?? true)) {
-      const mailbox = mailboxes.peek(places.openTo(subscriber.concurrency))
-      if (!mailbox) break
+    this.isStarved = false
+    // A batch would be cut short while more of its events are still to be read from the log.
+    const isCatchingUp = subscriber.batch !== undefined && cursor.isBefore(this.#inheritedUpTo)
+    while (!isCatchingUp && !isolation.blocksStarts && (subscriber.hasRoom?.() ?? true)) {
+      const chosen = policy.next()
+      if (!chosen) {
+        this.isStarved = policy.hasFreePlace
+        break
+      }
       if (!pacer.hasTime()) {
         pacer.request(this.#pump)
         break
       }
-      const { entry, retry } = mailbox.items[mailbox.next]!
-      if (retry?.woken) mailboxes.unmarkUnrated(mailbox)
-      else if (this.#rate && (subscriber.isRated?.(entry) ?? true)) {
-        if (mailboxes.unmarkUnrated(mailbox)) continue
-        if (this.#isThrottled(this.#rate)) break
-      }
-      mailboxes.take(mailbox)
-      if (partitions.isLeaving(mailbox.key)) continue
-      if (!retry && mailboxes.pending.wasFinished(entry, mailbox.key)) {
-        this.log.writer.record((commit) => mailboxes.finish(commit, mailbox))
-        continue
-      }
-      const attempt = new Attempt(this, mailbox, entry.seq <= this.#inheritedUpTo)
-      this.running++
-      attempt.start(this.suspects.includes(entry.seq, mailbox.key))
+      if (chosen instanceof Resumption) {
+        mailboxes.take(chosen, chosen.tenant)
+        chosen.resume()
+      } else this.#start(chosen)
     }
     this.#pumping = false
     mailboxes.load()
-    if (this.cursor.isBehind && !this.#reading && this.#shouldRead()) this.executor.fork(this.#readPage())
+    if (cursor.isBehind && !this.#reading && this.#shouldRead()) this.executor.fork(this.#readPage())
+  }
+
+  /** Returns places to the handlers that lent them, which come before any new work. */
+  #giveBack(): void {
+    const waiting = this.#returning
+    this.#returning = []
+    const left = waiting.filter((each) => !this.policy.mayReclaim(each.tenant) || (each.resume(), false))
+    this.#returning = left.concat(this.#returning)
+  }
+
+  /** Starts a mailbox's first event, unless a rate is used up. The policy then chooses that mailbox no more. */
+  #start(chosen: Mailbox): void {
+    const { mailboxes } = this
+    const { rate, batch } = this.subscriber
+    const item = chosen.items[chosen.next]!
+    const { entry, key, retry, tenant } = item
+    const isLeaving = this.#owner.partitions.isLeaving(key)
+    const wasFinished = !retry && !item.batch && mailboxes.pending.wasFinished(entry, key)
+    const isRated = rate !== undefined && !isLeaving && !wasFinished && !this.isUnrated(item)
+    if (isRated && !this.#takeStart(rate, chosen, tenant)) return
+    mailboxes.take(chosen, tenant)
+    if (isLeaving) return
+    if (wasFinished) return this.log.writer.record((commit) => mailboxes.finish(commit, chosen))
+
+    let mailbox = chosen
+    const isNewBatch = batch !== undefined && !item.batch
+    if (isNewBatch) this.log.writer.record((commit) => void (mailbox = mailboxes.formBatch(commit, chosen, batch)))
+    const attempt = new Attempt(this, mailbox, entry.seq <= this.#inheritedUpTo)
+    this.running++
+    attempt.start(this.suspects.includes(entry.seq, key), isNewBatch, isRated && this.#isShared(rate))
+  }
+
+  /** A rate that nodes share is counted later, with the attempt's permit. */
+  #takeStart(rate: Rate, mailbox: Mailbox, tenant: string): boolean {
+    if (!this.policy.isThrottled(tenant)) {
+      const now = this.executor.now()
+      const wait = this.#isShared(rate) ? 0 : this.rates.take(rate, bucketOf(rate, tenant, mailbox.key), now)
+      if (wait === 0) return true
+      if (rate.by === "key") {
+        this.mailboxes.throttle(mailbox)
+        this.#keyThrottles.add(mailbox.key, mailbox, rate, now + wait)
+        return false
+      }
+      this.throttle(tenant, now + wait)
+    }
+    // It may have been queued as unrated, and have become rated since.
+    this.mailboxes.reprioritize(mailbox.id)
+    return false
+  }
+
+  /** A key is on one node, so only that node counts its starts. */
+  #isShared({ by }: Rate): boolean {
+    return this.permits !== undefined && by !== "key"
+  }
+
+  /** A fault in `priority` must not cost an event its delivery, so it only brings a warning. */
+  #priorityOf(choose: (entry: Entry) => number, entry: Entry): number {
+    let [priority, fault] = [0, ""]
+    try {
+      const given = choose(entry)
+      if (Number.isInteger(given) && Math.abs(given) <= MAX_PRIORITY) return given + 0
+      if (typeof given === "number") priority = Math.round(Math.max(-MAX_PRIORITY, Math.min(given, MAX_PRIORITY))) || 0
+      fault = `It must return a whole number from -${MAX_PRIORITY} to ${MAX_PRIORITY}.`
+    } catch (thrown) {
+      fault = this.executor.redact(EvaError.from(thrown).message)
+    }
+    const message = `The priority function of ${this.name} failed on event ${entry.seq}, which gets ${priority}. ${fault}`
+    if (!this.#hasWarned) this.executor.fork(Effect.logWarning(message))
+    this.#hasWarned = true
+    return priority
   }
 
   /**
@@ -214,18 +365,6 @@ export class Subscription implements AttemptOwner {
     return cursor.isBefore(Math.max(fromOutside, this.#unratedUpTo)) && !mailboxes.isAtLimit
   }
 
-  #isThrottled(rate: RateLimit): boolean {
-    if (this.#throttled) return true
-    const now = this.executor.now()
-    const wait = rate.take(now, this.#owner.partitions.share)
-    if (wait === 0) return false
-    this.executor.at(now + wait, () => {
-      this.#throttled = false
-      this.wake()
-    })
-    return (this.#throttled = true)
-  }
-
   readonly #readPage = Effect.fnUntraced({ self: this }, function* (): Effect.fn.Return<void, EvaError> {
     this.#reading = true
     const read = this.cursor.advance((entries) => {
@@ -233,8 +372,9 @@ export class Subscription implements AttemptOwner {
       const mustSpill = this.mailboxes.saturated
       for (const entry of entries) {
         const key = this.subscriber.keyOf(entry)
+        if (entry.tenant !== undefined) this.mailboxes.takesAll = true
         if (this.mailboxes.pending.wasFinished(entry, key)) continue
-        if (mustSpill) this.mailboxes.enqueueStored(key, entry.seq, undefined)
+        if (mustSpill && !this.mailboxes.takesAll) this.mailboxes.enqueueStored(key, entry.seq, undefined)
         else this.mailboxes.admit(entry, key)
       }
     })

@@ -24,7 +24,7 @@ const requiredBy = ({ taken, lent }: Places, limit: number): Flags =>
  */
 export class Policy<A extends Queued> {
   /** The work that could start. */
-  readonly ready: FairQueue<A> = new FairQueue((tenant) => this.#requiredOf(tenant))
+  readonly ready: FairQueue<A> = new FairQueue((tenant) => (this.#hasRoomFor(tenant) ? this.#requiredOf(tenant) : CLOSED))
   #concurrency: Concurrency
   readonly #all: Places = { taken: 0, lent: 0 }
   readonly #untenanted: Places = { taken: 0, lent: 0 }
@@ -32,8 +32,12 @@ export class Policy<A extends Queued> {
   /** The tenants that have used up their rate. `undefined` stands for all. */
   readonly #throttled = new Set<string | undefined>()
 
-  constructor(concurrency: Concurrency) {
+  readonly #hasRoomFor: (tenant: string) => boolean
+
+  /** Call `ready.reopen` when `hasRoomFor` may have become true. */
+  constructor(concurrency: Concurrency, hasRoomFor: (tenant: string) => boolean = () => true) {
     this.#concurrency = concurrency
+    this.#hasRoomFor = hasRoomFor
   }
 
   /** Takes new limits, and forgets which rates were used up. Places that are taken stay so. */

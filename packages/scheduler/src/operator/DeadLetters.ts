@@ -14,12 +14,12 @@ import {
   toPage,
   unavailable,
 } from "@evabus/core"
-import { type Log, toEvent, type Write, writing } from "@evabus/eventbus"
+import { bulk, type Log, toEvent, type Write, writing } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import type { Rpc } from "../cluster/Rpc.ts"
 import { deadLetterId, parseDeadLetterId } from "../delivery/DeadLetter.ts"
 import type { Dispatcher } from "../delivery/Dispatcher.ts"
-import { deadLetters, pending } from "../Tables.ts"
+import { batches, deadLetters, pending } from "../Tables.ts"
 
 type Decision = "retry" | "drop"
 
@@ -38,6 +38,11 @@ export interface DeadLetters {
 
 const COUNT_LOST =
   "SELECT count(*) FROM dead_letters WHERE NOT EXISTS (SELECT 1 FROM events WHERE events.seq = dead_letters.seq)"
+
+const selectBatches = bulk<[subscription: string, leader: number, seq: number]>(
+  1,
+  (leaders) => `SELECT subscription, leader, seq FROM batches WHERE leader IN (${leaders}) ORDER BY seq`,
+)
 
 const missing = (id: string): EvaError =>
   new EvaError({ kind: "not_found", message: `There is no dead letter ${quote(id)}.` })
@@ -68,7 +73,7 @@ export const makeDeadLetters = (
 
     const extra =
       decision === "drop"
-        ? [...leftovers(name, seq), ...scrubber.request]
+        ? [...leftovers(name, seq), batches.removeAll([name, seq]), ...scrubber.request]
         : (subscription?.subscriber.whenRevived?.(entry) ?? [])
     const writes = [deadLetters.remove([seq, name]), ...extra]
     if (held && subscription) yield* subscription.mailboxes.resolveHeld(key, seq, decision, writes)
@@ -108,10 +113,13 @@ export const makeDeadLetters = (
       const page = toPage(rows, most, ([seq, name]) => deadLetterId(name, seq))
       const entries = yield* reader.at([...new Set(page.items.map(([seq]) => seq))])
       const bySeq = new Map(entries.map((entry) => [entry.seq, entry]))
+      const members = yield* selectBatches(database, [...bySeq.keys()])
+      const byLetter = Map.groupBy(members, ([name, leader]) => deadLetterId(name, leader))
       const items = page.items.flatMap(([seq, name, attempts, time, error]): Array<DeadLetter> => {
         const [id, entry] = [deadLetterId(name, seq), bySeq.get(seq)]
+        const batch = byLetter.get(id)?.map(([, , member]) => member)
         return entry
-          ? [{ id, agent: name, event: toEvent(entry), error: decodeJson<ErrorJson>(error), attempts, time }]
+          ? [{ id, agent: name, event: toEvent(entry), ...(batch && { batch }), error: decodeJson<ErrorJson>(error), attempts, time }]
           : []
       })
       return { ...page, items }
@@ -132,7 +140,7 @@ export const makeDeadLetters = (
     countLost: Effect.map(database.rows<[number]>(COUNT_LOST), ([row]) => row![0]),
     forget: (seqs) =>
       Effect.map(database.rows<[number, string]>("SELECT seq, subscription FROM dead_letters"), (rows) =>
-        rows.filter(([seq]) => seqs.has(seq)).map((key) => deadLetters.remove(key)),
+        rows.filter(([seq]) => seqs.has(seq)).flatMap(([seq, name]) => [deadLetters.remove([seq, name]), batches.removeAll([name, seq])]),
       ),
   }
 }

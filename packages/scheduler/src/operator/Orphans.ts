@@ -7,6 +7,8 @@ import { positions } from "../delivery/Registry.ts"
 import { pauses } from "../Tables.ts"
 import { redeliver } from "./Redelivery.ts"
 
+const TABLES = ["cursors", "pending", "suspended", "wakes", "redeliveries", "dead_letters", "former_names", "batches", "rate_starts", "permits"]
+
 // A suspended run is woken, and stores its conditions again under the new name.
 const STORED = `SELECT seq, key, retry, 0 FROM pending WHERE subscription = ?
   UNION ALL SELECT seq, key, retry, 0 FROM suspended WHERE subscription = ?
@@ -49,7 +51,8 @@ export const planRemoval = Effect.fnUntraced(function* (
 
   type Row = [seq: number, key: string, retry: string | null, isDead: number]
   const stored = yield* database.rows<Row>(STORED, [name, name, name, name])
-  const former = { ...position.progress, unfinished: stored.map(([seq]) => seq) }
+  const batched = yield* database.rows<[number]>("SELECT seq FROM batches WHERE subscription = ?", [name])
+  const former = { ...position.progress, unfinished: [...stored, ...batched].map(([seq]) => seq) }
   for (const [seq, key, retry, isDead] of stored) {
     const [entry] = yield* log.reader.at([seq])
     if (!entry || wasSent(entry)) continue
@@ -64,9 +67,13 @@ export const planRemoval = Effect.fnUntraced(function* (
     }),
   )
 
+  const leaders = yield* database.rows<[number]>("SELECT DISTINCT leader FROM batches WHERE subscription = ?", [name])
   const rewrite = Effect.gen(function* () {
     const move = "UPDATE dead_letters SET subscription = ? WHERE seq = ? AND subscription = ?"
     if (successor) for (const seq of letters) yield* database.rows(move, [successor.name, seq, name])
+    const moveBatch = "UPDATE batches SET subscription = ? WHERE leader = ? AND subscription = ?"
+    const moved = leaders.flat().filter((seq) => owed.has(seq) || letters.includes(seq))
+    if (successor) for (const seq of moved) yield* database.rows(moveBatch, [successor.name, seq, name])
     if (successor?.takesState) {
       yield* database.rows("UPDATE former_names SET subscription = ? WHERE subscription = ?", [successor.name, name])
       yield* database.rows("INSERT INTO former_names (subscription, progress) VALUES (?, ?)", [
@@ -74,7 +81,7 @@ export const planRemoval = Effect.fnUntraced(function* (
         JSON.stringify(former),
       ])
     }
-    for (const table of ["cursors", "pending", "suspended", "wakes", "redeliveries", "dead_letters", "former_names"])
+    for (const table of TABLES)
       yield* database.rows(`DELETE FROM ${table} WHERE subscription = ?`, [name])
     yield* database.rows("DELETE FROM subscriptions WHERE name = ?", [name])
   })

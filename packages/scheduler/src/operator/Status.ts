@@ -1,4 +1,4 @@
-import type { Activity, EvaError, Status, SubscriptionStatus } from "@evabus/core"
+import { type Activity, type EvaError, type Status, type SubscriptionStatus, sumWaitingFor, type WaitingFor } from "@evabus/core"
 import type { Log } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import * as Result from "effect/Result"
@@ -12,7 +12,7 @@ type Load = Pick<SubscriptionStatus, "backlog" | "running" | "blockedKeys"> & { 
 /** What one node has in its memory. */
 interface Report {
   readonly partitions: Array<number>
-  readonly loads: Array<Load & { readonly name: string }>
+  readonly loads: Array<Load & { readonly name: string; readonly waitingFor: WaitingFor | undefined }>
 }
 
 /** Returns a function that collects every node's `answer`, this node's first. A silent node has `undefined`. */
@@ -43,6 +43,7 @@ const report = Effect.fnUntraced(function* (log: Log, dispatcher: Dispatcher): E
       backlog: unread + (mailboxes?.unfinished ?? 0) - waiting,
       running,
       waiting,
+      waitingFor: dispatcher.subscriptions.get(name)?.waitingFor(unread),
       blockedKeys: mailboxes?.blocked ?? 0,
     })
   }
@@ -89,6 +90,7 @@ export const statusOf = (log: Log, rpc: Rpc["Service"], dispatcher: Dispatcher):
         ...(dispatcher.subscriptions.get(name)?.subscriber.waitsOnDisk && {
           waiting: total("waiting") + (yield* count("suspended WHERE subscription = ?", name)),
         }),
+        ...sumWaitingFor(loads.get(name) ?? []),
         blockedKeys: total("blockedKeys"),
         deadLetters: yield* count("dead_letters WHERE subscription = ?", name),
         ...(renamedFrom && { renamedFrom }),
@@ -164,12 +166,13 @@ export interface Backlog {
 }
 
 // One statement, since an event can pass from one of these tables to another.
-const UNFINISHED = `SELECT subscription, events.seq, topic, events.key, coalesce(correlation, id), unfinished.key, state FROM (
+const UNFINISHED = `SELECT unfinished.subscription, events.seq, topic, events.key, coalesce(correlation, id), unfinished.key, state FROM (
     SELECT subscription, seq, key, 'pending' AS state FROM redeliveries
     UNION ALL SELECT subscription, seq, key, 'pending' FROM pending
     UNION ALL SELECT subscription, seq, key, 'pending' FROM suspended
     UNION ALL SELECT subscription, seq, key, CASE WHEN held = 1 THEN 'held' ELSE 'dead' END FROM dead_letters) AS unfinished
-  CROSS JOIN events WHERE events.seq = unfinished.seq`
+  LEFT JOIN batches ON batches.subscription = unfinished.subscription AND leader = unfinished.seq
+  CROSS JOIN events WHERE events.seq = coalesce(batches.seq, unfinished.seq)`
 
 /** Work passes from a cursor to a row. They are read in that order, so no event is missed on its way. */
 export const readBacklog = Effect.fnUntraced(function* (log: Log, only?: string): Effect.fn.Return<Backlog, EvaError> {
@@ -178,7 +181,7 @@ export const readBacklog = Effect.fnUntraced(function* (log: Log, only?: string)
   const all = yield* positions(log)
   const rows = yield* only === undefined
     ? log.database.rows<Row>(UNFINISHED)
-    : log.database.rows<Row>(`${UNFINISHED} AND subscription = ?`, [only])
+    : log.database.rows<Row>(`${UNFINISHED} AND unfinished.subscription = ?`, [only])
   const events = rows.map(([subscription, seq, topic, key, root, mailbox, state]) => ({
     subscription,
     seq,
