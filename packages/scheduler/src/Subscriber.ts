@@ -45,6 +45,8 @@ export interface Delivery {
   readonly batch: ReadonlyArray<Entry> | undefined
   /** The instance that the event belongs to; empty for the one that takes events without a key. */
   readonly key: string
+  /** The highest among the events of its key that waited when it began. */
+  readonly priority: number
   /** From 1. */
   readonly attempt: number
   /** Whether an operator retried the event after it became a dead letter. */

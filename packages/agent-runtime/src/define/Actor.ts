@@ -174,15 +174,32 @@ export interface DeliveryOptions {
   readonly from?: "start" | "end" | undefined
   /** False lets events of one key run side by side. Only without state. */
   readonly ordered?: boolean | undefined
-  /** The most events under way at once, across all keys. */
-  readonly concurrency?: number | undefined
-  /** The most starts in any span of `per`. */
-  readonly rate?: { readonly limit: number; readonly per: Duration.Input } | undefined
+  /** The most events under way at once, across all keys, and with `perTenant`, for any one tenant. */
+  readonly concurrency?: number | { readonly limit?: number | undefined; readonly perTenant?: number | undefined } | undefined
+  /** The most starts in any span of `per`: in all, or with `by`, for each tenant or key. */
+  readonly rate?: { readonly limit: number; readonly per: Duration.Input; readonly by?: "tenant" | "key" | undefined } | undefined
   readonly retry?: RetryOptions | undefined
   /** After a dead letter, whether its key goes on (`skip`, the default) or waits for a person (`hold`). */
   readonly onDead?: "skip" | "hold" | undefined
   /** Raises the limits that stop endless chains of events: 64 hops, and 10,000 events past hop 8 of one tree. */
   readonly loop?: { readonly maxHops?: number | undefined; readonly budget?: number | undefined } | undefined
+}
+
+/** When a key's events are handed over together: at the first of these. */
+export interface BatchOptions {
+  /** Once there are this many. Defaults to 100. */
+  readonly size?: number | undefined
+  /** This long after the first of them. Defaults to 1 second, or with `quiet`, to no limit. */
+  readonly wait?: Duration.Input | undefined
+  /** Once the key has had no event for this long. */
+  readonly quiet?: Duration.Input | undefined
+}
+
+/** The flow options that look at events, and so need code. */
+export interface FlowOptions<On> {
+  /** A whole number from -1000 to 1000. A tenant's higher ones start first, but never before an earlier event of their key. */
+  priority?(this: void, event: EventOf<NoInfer<On>>): number
+  readonly batch?: BatchOptions | undefined
 }
 
 export interface ActorOptions<
@@ -191,7 +208,7 @@ export interface ActorOptions<
   Emits = Topics,
   Result = unknown,
   TimerResult = unknown,
-> extends DeliveryOptions {
+> extends DeliveryOptions, FlowOptions<On> {
   /** What wakes it, beside routes, targets and invocations. */
   readonly on?: TopicsLiteral<On> | undefined
   /** All that it may publish. Unchecked when absent. */
@@ -209,8 +226,10 @@ export interface ActorOptions<
   key?(event: EventOf<NoInfer<On>>): string | undefined
   /** How long one attempt may take. Unlimited when absent. */
   readonly timeout?: Duration.Input | undefined
-  /** What it returns is the output of an invocation. */
-  handle(event: EventOf<GivenTopics<On>>, ctx: ActorContext<Given<State>>): Result
+  /** What it returns is the output of an invocation. With `batch` it may be left out, and gets only invocations and timers. */
+  handle?(event: EventOf<GivenTopics<On>>, ctx: ActorContext<Given<State>>): Result
+  /** With `batch`: gets a key's events in order, and has one outcome for them all. */
+  handleBatch?(events: Array<EventOf<GivenTopics<On>>>, ctx: ActorContext<Given<State>>): Result
   /** Gets this instance's timers. Without it, they go to `handle`, on `/eva/timer/<name>`. */
   onTimer?(timer: Timer, ctx: ActorContext<Given<State>>): TimerResult
 }

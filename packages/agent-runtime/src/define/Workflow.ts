@@ -9,6 +9,7 @@ import type {
   DeliveryOptions,
   EffectContext,
   EventOf,
+  FlowOptions,
   GivenTopics,
   Requires,
   ServicesOf,
@@ -154,11 +155,14 @@ export type Overlap = "allow" | "queue" | "skip" | "replace"
 export interface WorkflowOptions<On, Emits = Topics, Result = unknown>
   extends
     Omit<DeliveryOptions, "ordered" | "onDead">,
+    FlowOptions<On>,
     Pick<ActorOptions<On, undefined, Emits>, "on" | "emits" | "capabilities" | "key"> {
   /** Defaults to `allow`, which runs both. */
   readonly overlap?: Overlap | undefined
   /** What it returns is the run's output. */
-  run(event: EventOf<GivenTopics<On>>, ctx: WorkflowContext): Result
+  run?(event: EventOf<GivenTopics<On>>, ctx: WorkflowContext): Result
+  /** With `batch`, in place of `run`: one run for a key's events, in order. An invocation is a batch of one. */
+  runBatch?(events: Array<EventOf<GivenTopics<On>>>, ctx: WorkflowContext): Result
 }
 
 export interface Workflow<R = never> extends Requires<R> {

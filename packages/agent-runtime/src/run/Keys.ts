@@ -13,6 +13,9 @@ export interface Keys {
   expectChosen(entry: Entry, key: string | undefined): void
 }
 
+/** Whether `key` failed for the events of this instance. */
+export const isUnkeyed = (key: string): boolean => keyOfInstance(key) === UNKEYED
+
 export const makeKeys = (choose: ((entry: Entry) => string | undefined) | undefined, isShared = false): Keys => {
   const chooseKey = (entry: Entry): string => {
     const explicit = !choose || timerName(entry) !== undefined || (entry.requestId && entry.target && entry.key)
@@ -28,7 +31,7 @@ export const makeKeys = (choose: ((entry: Entry) => string | undefined) | undefi
       }
     },
     expectChosen(entry, key) {
-      if (!choose || key === undefined || keyOfInstance(key) !== UNKEYED) return
+      if (!choose || key === undefined || !isUnkeyed(key)) return
       chooseKey(entry)
       throw conflict("key failed for this event when it arrived. Retry this dead letter.")
     },

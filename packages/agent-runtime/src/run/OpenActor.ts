@@ -16,13 +16,14 @@ import * as Effect from "effect/Effect"
 import { parseGrants } from "../capability/Grants.ts"
 import type { ActorOptions, AnyActor, Topics } from "../define/Actor.ts"
 import { type ActorDefinition, Generation } from "../define/ActorDefinition.ts"
-import { deliveryParsers, expectFunction, type Findings, listOf, patternsOf } from "../define/Checks.ts"
+import { deliveryParsers, expectBatchHandler, expectFunction, type Findings, listOf, parseBatch, patternsOf } from "../define/Checks.ts"
 import { type ActorEvent, isTypedTopic } from "../define/TypedTopic.ts"
 import { Invocations } from "../invoke/Invocations.ts"
+import { requestFor } from "../invoke/Request.ts"
 import { Journals } from "../journal/Journals.ts"
 import { Context } from "./ActorContext.ts"
 import { ActorEvents } from "./ActorEvents.ts"
-import { makeKeys } from "./Keys.ts"
+import { isUnkeyed, makeKeys } from "./Keys.ts"
 import { ActorTimers, timerName } from "./NamedTimers.ts"
 import { sourceOf } from "./Outbox.ts"
 import { Run, type RunningActor } from "./Run.ts"
@@ -42,7 +43,10 @@ export const actorDefinition = (
 ): ActorDefinition | undefined => {
   const delivery = deliveryParsers(DEFAULT_CONCURRENCY, options)
   const parsed = findings.parse(["actors", name], options, {
-    handle: (code) => (expectFunction("handle", code, true), code.bind(options)),
+    handle: (code) => (expectFunction("handle", code, !options.batch && !options.handleBatch), code?.bind(options)),
+    handleBatch: (code) => (expectBatchHandler("handleBatch", code, options.batch), code?.bind(options)),
+    batch: parseBatch,
+    priority: (code) => (expectFunction("priority", code), code),
     onTimer: (code) => (expectFunction("onTimer", code), code?.bind(options)),
     key: (code) => (expectFunction("key", code), code?.bind(options)),
     migrate: (code) => (expectFunction("migrate", code), code?.bind(options)),
@@ -66,13 +70,14 @@ export const actorDefinition = (
     },
   })
   if (!parsed) return undefined
-  const { handle, onTimer, key, migrate, on, emits, capabilities, timeout, state, version, ...policy } = parsed
+  const { handle, handleBatch, batch, priority, onTimer, key, migrate, on, emits, capabilities, timeout, state, version, ...policy } = parsed
   const stateSpec = state === undefined ? undefined : { actor: name, initial: state, version, migrate, maxBytes }
   const heard = listOf<Topics>(options.on).flat()
   const events = new ActorEvents(heard)
   // `present` has checked the payload against the schema that gave the handler its type.
   const present = (entry: Entry): ActorEvent => events.present(entry) as ActorEvent
   const isTimer = (entry: Entry): boolean => timerName(entry) !== undefined
+  const isCall = (entry: Entry): boolean => isTimer(entry) || requestFor(name, entry) !== undefined
 
   const keys = makeKeys(key && ((entry) => key(present(entry))))
 
@@ -100,12 +105,14 @@ export const actorDefinition = (
         states: stateSpec && (yield* States.make(stateSpec)),
         timeoutMillis: timeout,
         underWay: new Set(),
-        call(entry, ctx) {
+        call({ entry, batch: entries }, ctx) {
           keys.expectChosen(entry, ctx.key)
           const result =
             onTimer && isTimer(entry)
               ? onTimer({ name: timerName(entry)!, payload: decodeJson(entry.json) }, ctx)
-              : handle(generation.stamp(present(entry)), ctx)
+              : handle && (!entries || isCall(entry))
+                ? handle(generation.stamp(present(entry)), ctx)
+                : handleBatch!(entries!.map((each) => generation.stamp(present(each))), ctx)
           return Context.cancelInterruptedAfter(ctx, result)
         },
         explain(entry, thrown) {
@@ -122,6 +129,8 @@ export const actorDefinition = (
         ...policy,
         ...invocations.hooks(name, sourceOf(definition)),
         keyOf: keys.keyOf,
+        batch: batch && { ...batch, isAlone: (entry, instance) => isCall(entry) || isUnkeyed(instance) },
+        priority: priority && ((entry) => (isTimer(entry) ? 0 : priority(present(entry)))),
         run: (delivery) => new Run(actor, delivery).start(),
         // A step can still be running after its attempt has failed. Draining waits for it, to record its result.
         isBusy: () => journals.isBusy(name),

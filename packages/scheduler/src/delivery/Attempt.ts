@@ -83,6 +83,7 @@ export class Attempt implements Delivery {
   readonly entry: Entry
   readonly batch: ReadonlyArray<Entry> | undefined
   readonly key: string
+  readonly priority: number
   attempt: number
   readonly revived: boolean
   readonly revival: number | undefined
@@ -119,6 +120,7 @@ export class Attempt implements Delivery {
     this.entry = entry
     this.batch = this.#item.batch
     this.key = key
+    this.priority = mailbox.priority
     this.attempt = (retry?.failures ?? 0) + 1
     this.revived = retry?.origin === "revived"
     this.revival = retry?.revival

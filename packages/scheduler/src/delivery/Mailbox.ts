@@ -103,7 +103,12 @@ export class Mailbox extends Queued {
       this.items = this.items.slice(this.next)
       this.next = 0
     }
-    this.#priorities &&= this.#priorities.filter(([, last]) => last > item.entry.seq)
+    if (this.#priorities) this.passPriorities(item.entry.seq)
     return item
+  }
+
+  /** Forgets the priorities of its events up to `seq`. */
+  passPriorities(seq: number): void {
+    this.#priorities &&= this.#priorities.filter(([, last]) => last > seq)
   }
 }

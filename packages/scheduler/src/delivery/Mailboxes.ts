@@ -181,7 +181,7 @@ export class Mailboxes {
     const { tenant, priority } = this.#owner.rankOf(entry)
     const item: Item = { entry, key, tenant, priority, retry: undefined, place: "fresh", batch: undefined }
     const [id, { batch }] = [this.#idOf(key, seq, undefined), this.#owner.subscriber]
-    const isAlone = batch?.isAlone(entry) ?? false
+    const isAlone = batch?.isAlone(entry, key) ?? false
     let mailbox = this.#mailboxes.get(id)
     const isNew = !mailbox
     if (!mailbox) {
@@ -240,7 +240,7 @@ export class Mailboxes {
    * mailbox that the batch runs in.
    */
   formBatch(commit: Commit, mailbox: Mailbox, batching: Batching): Mailbox {
-    const { count } = this.#cut(mailbox, batching)
+    const [{ count }, { priority }] = [this.#cut(mailbox, batching), mailbox]
     const [leader, ...others] = mailbox.items.splice(mailbox.next, count) as [Item, ...Array<Item>]
     for (const item of others) this.#finish(commit, item)
     this.#window.count(leader, -1)
@@ -248,11 +248,15 @@ export class Mailboxes {
     this.#window.count(leader, 1)
     mailbox.items.splice(mailbox.next, 0, leader)
     if (mailbox.gathered) mailbox.gathered.isJustLoaded = false
-    if (this.#keyed === "all" || typeof mailbox.id === "number") return mailbox
+    mailbox.passPriorities(others.at(-1)?.entry.seq ?? leader.entry.seq)
+    if (this.#keyed === "all" || typeof mailbox.id === "number") {
+      this.#notePriority(mailbox, priority, leader.entry.seq)
+      return mailbox
+    }
 
     const own = this.#open(leader.entry.seq, mailbox.key, mailbox.tenant)
     own.items.push(mailbox.shift())
-    this.#notePriority(own, leader.priority, leader.entry.seq)
+    this.#notePriority(own, priority, leader.entry.seq)
     this.requeue(mailbox)
     return own
   }
@@ -449,7 +453,7 @@ export class Mailboxes {
     const first = items[next]!
     if (first.batch || !isUntried(first.retry)) return { count: 1, isFull: true }
     const entries = items.slice(next, next + batching.size).map(({ entry }) => entry)
-    return cutBatch(batching, entries)
+    return cutBatch(batching, first.key, entries)
   }
 
   /** Keeps a mailbox waiting until its next batch is due, and says whether it did. It may also send it back to its rows. */

@@ -10,17 +10,18 @@ export interface Batching {
   /** A batch is also full once its payloads have this many characters. */
   readonly characters: number
   /** Whether an event is a batch by itself, and makes the events before it due. Must not throw. */
-  isAlone(this: void, entry: Entry): boolean
+  isAlone(this: void, entry: Entry, key: string): boolean
 }
 
 /** How many of a key's next `entries` make a batch, and whether no later event could join it. */
 export const cutBatch = (
   { size, characters, isAlone }: Batching,
+  key: string,
   entries: ReadonlyArray<Entry>,
 ): { readonly count: number; readonly isFull: boolean } => {
   let total = 0
   for (const [count, entry] of entries.entries()) {
-    if (isAlone(entry)) return { count: Math.max(1, count), isFull: true }
+    if (isAlone(entry, key)) return { count: Math.max(1, count), isFull: true }
     total += entry.json.length
     if (total > characters) return { count: Math.max(1, count), isFull: true }
     if (count + 1 === size) return { count: size, isFull: true }

@@ -1,4 +1,4 @@
-import type { AnySchema, Awaitable, DeliveryOptions, EventOf, Topics, TopicsLiteral } from "@evabus/agent-runtime"
+import type { AnySchema, Awaitable, DeliveryOptions, EventOf, FlowOptions, Topics, TopicsLiteral } from "@evabus/agent-runtime"
 import type { MessageInput, Principal, TopicLiteral, TurnPolicy } from "@evabus/core"
 import type { Rules } from "@evabus/policy"
 import type { RetryOptions } from "@evabus/scheduler"
@@ -32,7 +32,7 @@ export type AgentAccess = "users" | "operator" | ((principal: Principal) => bool
 
 /** What an agent is made of, as far as sessions go. */
 export interface SessionOptions<On = string, Emits = Topics, Reply extends string = string>
-  extends ModelSettings, Pick<DeliveryOptions, "from" | "rate" | "loop"> {
+  extends ModelSettings, Pick<DeliveryOptions, "from" | "rate" | "loop">, FlowOptions<On> {
   /** What it is for, as told to those who might call it. */
   readonly description?: string | undefined
   /** `provider/name`, or a model of your own. Defaults to the project's. */
@@ -84,7 +84,7 @@ export interface SessionOptions<On = string, Emits = Topics, Reply extends strin
   readonly endAfter?: Duration.Input | undefined
   readonly turnPolicy?: TurnPolicy | undefined
   /** The most turns under way at once. One that is parked does not count. Defaults to 32. */
-  readonly concurrency?: number | undefined
+  readonly concurrency?: DeliveryOptions["concurrency"]
 
   /** For every way in but a channel. Defaults to `operator` for a subagent or an agent with `on`, and otherwise to `users`. */
   readonly access?: AgentAccess | undefined

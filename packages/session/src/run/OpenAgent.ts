@@ -20,11 +20,12 @@ import { Providers } from "../model/Providers.ts"
 import { Queues } from "../Queues.ts"
 import { controlTopic, messageTopic, wakeDraft, wakeTopic } from "../Records.ts"
 import { messageFrom, sharedParticipant } from "../Stored.ts"
+import { ParkedRuns } from "../tools/ParkedRuns.ts"
 import { AwaitedTurns } from "./AwaitedTurns.ts"
 import { makeConsequences } from "./Consequences.ts"
 import { control } from "./Control.ts"
 import { expireIdleSessions } from "./Expiry.ts"
-import { makeInbox } from "./Inbox.ts"
+import { inboxFlow, makeInbox, turnPriority } from "./Inbox.ts"
 import { type Live, LiveSessions } from "./Live.ts"
 import { TurnRun } from "./TurnRun.ts"
 
@@ -40,7 +41,7 @@ const subscriber = (
   interests: topics.map((topic) => ({ pattern: parsePattern(topic) })),
   from: "end",
   ordered: true,
-  concurrency: QUICK_CONCURRENCY,
+  concurrency: { limit: QUICK_CONCURRENCY },
   rate: undefined,
   retry: parseRetry(),
   onDead: "skip",
@@ -58,7 +59,10 @@ const subscribers = Effect.fnUntraced(function* (
   const { name } = spec
   const [log, executor, generation, invocations] = yield* Effect.all([EventLog, Executor, Generation, Invocations])
   const code = { spec, generation, executor, consequences: yield* makeConsequences(spec) }
-  const toolServices = { invocations, journals: yield* Journals, actorTimers: yield* ActorTimers }
+  const parked = new ParkedRuns()
+  yield* Effect.addFinalizer(() => Effect.sync(() => parked.clear()))
+  const hasWorkflows = generation.program.actors.values().some(({ kind }) => kind === "workflow")
+  const toolServices = { parked, hasWorkflows, invocations, journals: yield* Journals, actorTimers: yield* ActorTimers }
   // Two copies of one session would each record a history of their own, so all generations share them.
   const sessions = yield* sharedParticipant(`sessions ${name}`, () => new LiveSessions(log, name))
   const providers = yield* Providers.shared
@@ -85,23 +89,25 @@ const subscribers = Effect.fnUntraced(function* (
       runs.delete(run)
       live.runs--
       noteWaiting(live)
+      parked.sweep(live)
     }
   }
   const runControl = (live: Live, delivery: Delivery): Promise<void> => {
     if (live.runs === 0) live.code = code
-    return control(live, delivery, queues).then(() => noteWaiting(live))
+    return control(live, delivery, queues, toolServices).then(() => noteWaiting(live))
   }
   const inSession = (work: typeof runTurn) => (delivery: Delivery) =>
     sessions.use(code, delivery.key, (live) => work(live, delivery))
 
   const { from, loop, concurrency, rate } = spec.delivery
   return [
-    { ...subscriber(name, yield* makeInbox(spec)), interests, from, loop, ...invocations.hooks(name, `agent:${name}`) },
+    { ...subscriber(name, yield* makeInbox(spec)), interests, from, loop, ...inboxFlow(spec), ...invocations.hooks(name, `agent:${name}`) },
     subscriber(SUBSCRIPTIONS.control + name, inSession(runControl), controlTopic(name)),
     {
       ...subscriber(SUBSCRIPTIONS.turns + name, inSession(runTurn), messageTopic(name), wakeTopic(name)),
       concurrency,
       rate,
+      priority: spec.priority && turnPriority,
       isRated: (entry) => !waiting.has(entry.key ?? "") && sessions.mayStartTurn(entry),
       whenDraining: () => runs.forEach((run) => run.drain()),
       whenReleased() {
