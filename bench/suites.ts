@@ -132,6 +132,31 @@ export const suites: ReadonlyArray<Suite> = [
     ],
   },
   {
+    name: "fairness",
+    runs: 1,
+    needsModel: false,
+    contenders: [{ name: "evabus", file: "scale/tenants.ts", steps: ["flood", "restart"] }],
+    columns: [
+      { metric: "slowestStartMillis", title: "another tenant's slowest start, ms", decimals: 0 },
+      { metric: "peakRssMegabytes", title: "peak RSS, MB", decimals: 0 },
+      { metric: "readyMillis", title: "ready, ms", decimals: 0 },
+    ],
+  },
+  {
+    name: "tenants",
+    runs: 1,
+    needsModel: false,
+    contenders: [
+      { name: "no-tenants", file: "scale/tenants.ts", steps: ["none"] },
+      { name: "10-tenants", file: "scale/tenants.ts", steps: ["ten"] },
+      { name: "10000-tenants", file: "scale/tenants.ts", steps: ["tenThousand"] },
+    ],
+    columns: [
+      { metric: "eventsPerSecond", title: "events/s", decimals: 0, against: ["no-tenants", "10-tenants"] },
+      { metric: "backlogEventsPerSecond", title: "through a backlog, events/s", decimals: 0, against: ["no-tenants", "10-tenants"] },
+    ],
+  },
+  {
     name: "wide",
     runs: 1,
     needsModel: false,

@@ -144,7 +144,7 @@ property(
         const whenStopped = (): void => release(running)
         return [
           subscriber({
-            concurrency,
+            concurrency: { limit: concurrency },
             ordered,
             run,
             whenStopped,
@@ -220,7 +220,7 @@ property(
       const { key, entry } = delivery
       delivery.end({ _tag: "Complete", change: (commit) => commit.publish(draft("/done", entry.seq, { key })) })
     }
-    const start = startNode(() => Effect.succeed([subscriber({ concurrency, run, whenStopped: () => release(held) })]))
+    const start = startNode(() => Effect.succeed([subscriber({ concurrency: { limit: concurrency }, run, whenStopped: () => release(held) })]))
     let node = yield* start
     const inputs = Array.from({ length: total }, (_, index) => draft("/in", index + 1, { key: `k${index % keys}` }))
     yield* node.log.append(inputs)

@@ -91,7 +91,7 @@ class Step {
       const limit = limitReached(this.#work)
       if (limit) return giveUp(this.#work, "limit", limit)
       const { until } = live.state.turn!.recovery ?? {}
-      if (until !== undefined && until > live.executor.now()) return { until }
+      if (until !== undefined && until > live.executor.now()) return { reason: "provider", until }
 
       const models = await this.#context.models()
       signal.throwIfAborted()

@@ -6,7 +6,7 @@ type Options = WorkflowOptions<string>
 
 /** A runtime with one workflow, `flow`, which each event on `/go` starts. */
 export const setUp = async (
-  run: Options["run"],
+  run: NonNullable<Options["run"]>,
   options: Omit<Options, "run"> = {},
   rest: Pick<Extract<TestRuntimeOptions, { actors?: unknown }>, "actors" | "patience"> = {},
 ) => {

@@ -24,10 +24,12 @@ export class Taken {
   readonly #beforeRestart: Restart["searched"]
   readonly #searched = new Map<string, Search & { readonly seq: number }>()
 
-  constructor(journal: RunJournal, { entry: { seq }, woken }: Delivery) {
+  constructor(journal: RunJournal, { entry: { seq }, batch = [], woken }: Delivery) {
     const { restart } = journal.run
     this.#start = seq
     this.#seqs = new Set(restart?.taken)
+    // A run has taken the events of its own batch.
+    for (const entry of batch) this.add(entry)
     this.#beforeRestart = restart?.searched ?? []
     for (const each of this.#beforeRestart) this.advance(each, each.seq)
     for (const rows of journal.scopes.values()) {

@@ -1,0 +1,62 @@
+import { expect, test } from "vitest"
+import { startPostgres } from "../../adapter-postgres/test/Server.ts"
+import { range } from "../../runtime/test/helpers.ts"
+import { drained, keys, launchPair, type Node, PATIENTLY } from "./Nodes.ts"
+
+const timed = (options: string, first = ""): string => `import { defineActor } from "evabus"
+  export default defineActor({
+    ${options},
+    async handle(event, ctx) {
+      ${first}
+      const began = Date.now()
+      await new Promise((resolve) => setTimeout(resolve, 30))
+      ctx.emit("/done" + event.topic, { began, ended: Date.now() })
+    },
+  })`
+
+const files = {
+  "actors/one.ts": timed(
+    `on: "/one", concurrency: 1`,
+    `if (event.topic !== "/one") return
+     await ctx.invoke({ target: { agent: "one" }, key: "asked " + event.key })`,
+  ),
+  "actors/each.ts": timed(`on: "/each", concurrency: { limit: 3, perTenant: 2 }`),
+  "actors/rated.ts": timed(`on: "/rated", rate: { limit: 3, per: "1 hour", by: "tenant" }`),
+}
+
+interface Span {
+  readonly tenant: string | undefined
+  readonly began: number
+  readonly ended: number
+}
+
+const spans = async ({ eva }: Node, topic: string): Promise<Array<Span>> =>
+  (await Array.fromAsync(eva.events({ pattern: `/done${topic}`, follow: false }))).map(({ tenant, payload }) => ({
+    tenant,
+    // Only the actors above publish there.
+    ...(payload as Omit<Span, "tenant">),
+  }))
+
+const mostAtOnce = (all: ReadonlyArray<Span>): number =>
+  Math.max(...all.map(({ began: time }) => all.filter(({ began, ended }) => began <= time && time < ended).length))
+
+test("concurrency and rate hold across two nodes, with lent places, and after one is killed", async () => {
+  await using postgres = await startPostgres()
+  const [a, b] = await launchPair(files, await postgres.database())
+  const events = (topic: string) => ["x", "y"].flatMap((tenant) => keys.map((key) => ({ topic, key, tenant })))
+  await a.eva.publish([...events("/one"), ...events("/each")])
+  await drained(a)
+  const [one, each] = [await spans(a, "/one"), await spans(a, "/each")]
+  expect([one.length, mostAtOnce(one), each.length]).toEqual([32, 1, 32])
+  expect(mostAtOnce(each)).toBeLessThanOrEqual(3)
+  for (const own of Map.groupBy(each, ({ tenant }) => tenant).values()) expect(mostAtOnce(own)).toBeLessThanOrEqual(2)
+
+  await a.eva.publish(events("/rated"))
+  const rated = async (): Promise<unknown> => (await b.eva.status()).subscriptions.find(({ name }) => name === "rated")
+  await expect.poll(rated, PATIENTLY).toMatchObject({ backlog: 26, waitingFor: { rate: 26 } })
+  await a.eva.publish(range(3).flatMap(() => events("/each")))
+  a.child.kill("SIGKILL")
+  await expect.poll(async () => (await spans(b, "/each")).length, PATIENTLY).toBe(128)
+  await expect.poll(rated, PATIENTLY).toMatchObject({ backlog: 26, waitingFor: { rate: 26 } })
+  expect(await spans(b, "/rated")).toHaveLength(6)
+})
