@@ -43,6 +43,7 @@ export const workflowDefinition = (
     on: patternsOf,
     emits: ifGiven(patternsOf),
     capabilities: parseGrants,
+    waitsFor: ifGiven(patternsOf),
     overlap: (overlap = "allow") => oneOf("overlap", overlap, ["allow", "queue", "skip", "replace"]),
     ...delivery,
   })
@@ -61,7 +62,7 @@ export const workflowDefinition = (
     on,
     emits,
     grants: capabilities,
-    topics: [...heard, ...listOf<Topics>(options.emits)].filter(isTypedTopic),
+    topics: [...heard, ...listOf<Topics>(options.emits), ...listOf<Topics>(options.waitsFor)].filter(isTypedTopic),
     checkInput: (input) => events.fit(input),
     whenCancelled: (_log, request) =>
       Effect.succeed([cancelDraft(refOf(request), "The caller cancelled the invocation.")]),
@@ -82,6 +83,7 @@ export const workflowDefinition = (
       const workflow: RunningWorkflow = {
         definition,
         overlap,
+        waitsFor: policy.waitsFor,
         log,
         executor,
         generation,
@@ -93,6 +95,7 @@ export const workflowDefinition = (
         failures: failureCodec(executor.redact),
         lingering: new Lingering(executor),
         slow: new Set(),
+        lastEnds: new Map(),
         lastCancel: log.writer.head,
       }
       const prepare: Prepare = (entry, runKey, entries = [entry]) => {

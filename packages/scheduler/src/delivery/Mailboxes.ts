@@ -134,6 +134,12 @@ export class Mailboxes {
     })
   }
 
+  /** The tenant of a mailbox's first event, or of a key that is not open here. */
+  tenantOf(id: MailboxId): string {
+    const mailbox = this.#mailboxes.get(id)
+    return mailbox?.items[mailbox.next]?.tenant ?? rankOfKey(String(id)).tenant
+  }
+
   where(isWanted: (key: string) => boolean): Array<Mailbox> {
     return [...this.#mailboxes.values()].filter(({ key }) => isWanted(key))
   }

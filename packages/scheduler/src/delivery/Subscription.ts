@@ -261,6 +261,7 @@ export class Subscription implements AttemptOwner {
     if (this.#returning.length > 0) this.#giveBack()
     if (this.isDetached || this.#owner.phase !== "running" || this.#owner.paused.has(this.name)) return
     this.#pumping = true
+    this.#countLongLenders()
     this.isStarved = false
     // A batch would be cut short while more of its events are still to be read from the log.
     const isCatchingUp = subscriber.batch !== undefined && cursor.isBefore(this.#inheritedUpTo)
@@ -282,6 +283,13 @@ export class Subscription implements AttemptOwner {
     this.#pumping = false
     mailboxes.load()
     if (cursor.isBehind && !this.#reading && this.#shouldRead()) this.executor.fork(this.#readPage())
+  }
+
+  #countLongLenders(): void {
+    const { waits } = this.#owner
+    const count = waits.countLong(this.name)
+    const byTenant = count > 0 && this.subscriber.concurrency.perTenant !== undefined
+    this.policy.lendToAll(count, byTenant ? waits.long(this.name).map((id) => this.mailboxes.tenantOf(id)) : undefined)
   }
 
   /** Returns places to the handlers that lent them, which come before any new work. */

@@ -13,8 +13,8 @@ interface Places {
   lent: number
 }
 
-const requiredBy = ({ taken, lent }: Places, limit: number): Flags =>
-  taken < limit ? 0 : taken - lent < limit ? AWAITED : CLOSED
+const requiredBy = ({ taken, lent }: Places, limit: number, long = 0): Flags =>
+  taken - Math.min(long, lent) < limit ? 0 : taken - lent < limit ? AWAITED : CLOSED
 
 /**
  * Chooses what a subscription runs next. It knows no clock, mailbox or store. Events without a tenant count as the tenant "".
@@ -32,6 +32,8 @@ export class Policy<A extends Queued> {
   /** The tenants that have used up their rate. `undefined` stands for all. */
   readonly #throttled = new Set<string | undefined>()
 
+  #long = 0
+  #longByTenant: ReadonlyMap<string, ReadonlyArray<string>> | undefined
   readonly #hasRoomFor: (tenant: string) => boolean
 
   /** Call `ready.reopen` when `hasRoomFor` may have become true. */
@@ -50,11 +52,11 @@ export class Policy<A extends Queued> {
   /** The work that should start now, if any may. */
   next(): A | undefined {
     const rated = this.#throttled.size > 0 && this.#throttled.has(undefined) ? UNRATED : 0
-    return this.ready.peek(requiredBy(this.#all, this.#concurrency.limit) | rated)
+    return this.ready.peek(requiredBy(this.#all, this.#concurrency.limit, this.#long) | rated)
   }
 
   get hasFreePlace(): boolean {
-    return this.#all.taken < this.#concurrency.limit
+    return requiredBy(this.#all, this.#concurrency.limit, this.#long) === 0
   }
 
   take(tenant: string): void {
@@ -67,6 +69,13 @@ export class Policy<A extends Queued> {
 
   lend(tenant: string): void {
     this.#count(tenant, 0, 1)
+  }
+
+  /** Says how many lenders wait for a workflow, and their tenants. That may take weeks, so any work may take their places. */
+  lendToAll(count: number, tenants: ReadonlyArray<string> | undefined): void {
+    this.#long = count
+    this.#longByTenant = tenants && Map.groupBy(tenants, String)
+    if (this.#longByTenant) for (const tenant of this.#longByTenant.keys()) this.ready.reopen(tenant)
   }
 
   /** Whether a handler that lent its place may have it back. Ask this before `next`, since lenders come before new work. */
@@ -95,7 +104,7 @@ export class Policy<A extends Queued> {
     const { perTenant } = this.#concurrency
     const places = perTenant === undefined ? undefined : this.#placesOf(tenant)
     const rated = this.#throttled.size > 0 && this.#throttled.has(tenant) ? UNRATED : 0
-    return (places ? requiredBy(places, perTenant!) : 0) | rated
+    return (places ? requiredBy(places, perTenant!, this.#longByTenant?.get(tenant)?.length) : 0) | rated
   }
 
   #placesOf(tenant: string): Places | undefined {
