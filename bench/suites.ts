@@ -153,7 +153,12 @@ export const suites: ReadonlyArray<Suite> = [
     ],
     columns: [
       { metric: "eventsPerSecond", title: "events/s", decimals: 0, against: ["no-tenants", "10-tenants"] },
-      { metric: "backlogEventsPerSecond", title: "through a backlog, events/s", decimals: 0, against: ["no-tenants", "10-tenants"] },
+      {
+        metric: "backlogEventsPerSecond",
+        title: "through a backlog, events/s",
+        decimals: 0,
+        against: ["no-tenants", "10-tenants"],
+      },
     ],
   },
   {

@@ -67,7 +67,14 @@ const spread =
     const sink = defineActor({ on: "/bench", handle: () => void seen.count++ })
     const eva = await createRuntime({ data: join(job.dir, ".eva"), actors: { sink } })
     const publish = (n: number): ReturnType<Eva["publish"]> =>
-      eva.publish([{ topic: "/bench", payload: payloadOf(n), key: `k${n % KEYS}`, tenant: tenants ? `t${n % tenants}` : undefined }])
+      eva.publish([
+        {
+          topic: "/bench",
+          payload: payloadOf(n),
+          key: `k${n % KEYS}`,
+          tenant: tenants ? `t${n % tenants}` : undefined,
+        },
+      ])
     const time = async (metric: string, total: number, work: () => Promise<unknown>): Promise<void> => {
       const began = performance.now()
       await work()

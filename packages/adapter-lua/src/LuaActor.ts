@@ -23,7 +23,9 @@ interface LimitOptions {
 }
 
 /** The script's table `actor`. Its handlers are globals. */
-type Declared = Omit<ActorOptions<string, unknown>, "handle" | "onTimer" | "handleBatch" | "batch" | "priority"> & { readonly limits?: LimitOptions }
+type Declared = Omit<ActorOptions<string, unknown>, "handle" | "onTimer" | "handleBatch" | "batch" | "priority"> & {
+  readonly limits?: LimitOptions
+}
 
 /** What a script declares. */
 interface Description {

@@ -29,7 +29,15 @@ const gaugesOf = ({ head, timers, subscriptions }: Status): Registry => {
   const record = recorder(registry)
   record(gauge("log_head", "The seq of the newest event."), {}, head)
   record(gauge("timers", "Timers and delayed events that have yet to fire."), {}, timers)
-  for (const { name: subscription, backlog, running, waiting, waitingFor = {}, blockedKeys, deadLetters } of subscriptions) {
+  for (const {
+    name: subscription,
+    backlog,
+    running,
+    waiting,
+    waitingFor = {},
+    blockedKeys,
+    deadLetters,
+  } of subscriptions) {
     record(gauge("backlog", "Events that a subscription has not finished."), { subscription }, backlog)
     record(gauge("running", "Attempts under way."), { subscription }, running)
     if (waiting !== undefined)

@@ -41,7 +41,9 @@ export type WaitingFor = typeof WaitingFor.Type
 export const sumWaitingFor = (
   parts: ReadonlyArray<{ readonly waitingFor?: WaitingFor | undefined }>,
 ): { readonly waitingFor?: WaitingFor } => {
-  const sums = WAIT_REASONS.map((reason) => [reason, parts.reduce((sum, part) => sum + (part.waitingFor?.[reason] ?? 0), 0)] as const)
+  const sums = WAIT_REASONS.map(
+    (reason) => [reason, parts.reduce((sum, part) => sum + (part.waitingFor?.[reason] ?? 0), 0)] as const,
+  )
   const some = sums.filter(([, count]) => count > 0)
   return some.length === 0 ? {} : { waitingFor: Object.fromEntries(some) }
 }

@@ -220,7 +220,9 @@ property(
       const { key, entry } = delivery
       delivery.end({ _tag: "Complete", change: (commit) => commit.publish(draft("/done", entry.seq, { key })) })
     }
-    const start = startNode(() => Effect.succeed([subscriber({ concurrency: { limit: concurrency }, run, whenStopped: () => release(held) })]))
+    const start = startNode(() =>
+      Effect.succeed([subscriber({ concurrency: { limit: concurrency }, run, whenStopped: () => release(held) })]),
+    )
     let node = yield* start
     const inputs = Array.from({ length: total }, (_, index) => draft("/in", index + 1, { key: `k${index % keys}` }))
     yield* node.log.append(inputs)

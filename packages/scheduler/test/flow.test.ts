@@ -58,7 +58,8 @@ property(
       starts.set(bucket, times)
       // After a crash, a start is counted when it asks for its turn in isolation, which is earlier.
       const isExact = rate && steps.every(({ action }) => action !== "crash")
-      if (isExact && times.at(-1)! - times.at(-rate.limit - 1)! < rate.perMillis) faults.push(`${members} passes the rate.`)
+      if (isExact && times.at(-1)! - times.at(-rate.limit - 1)! < rate.perMillis)
+        faults.push(`${members} passes the rate.`)
     }
     const options = {
       run,
@@ -79,11 +80,13 @@ property(
     }
 
     let node = yield* start
-    const publish = (drafts: Array<Draft>): Effect.Effect<unknown, unknown> => node.log.commit((commit) => commit.publish(drafts))
+    const publish = (drafts: Array<Draft>): Effect.Effect<unknown, unknown> =>
+      node.log.commit((commit) => commit.publish(drafts))
     if (isFull) yield* publish(ballast)
     for (const { action, events } of steps) {
       const [first] = running
-      if (action === "publish") yield* publish(events.map(({ tenant, key, urgency }) => draft("/in", urgency, { tenant, key: `k${key}` })))
+      if (action === "publish")
+        yield* publish(events.map(({ tenant, key, urgency }) => draft("/in", urgency, { tenant, key: `k${key}` })))
       else if (action === "tick") yield* node.advance(1)
       else if (action === "restart" || action === "crash") {
         yield* stopNode(node, action)
@@ -98,7 +101,7 @@ property(
     }
 
     const total = node.log.writer.head
-    for (let ticks = 0; done.length < total && ticks < 400; ) {
+    for (let ticks = 0; done.length < total && ticks < 400;) {
       if (running.size > 0) Array.from(running).forEach(complete)
       else yield* (ticks++, node.advance(1))
       yield* node.settle
@@ -106,7 +109,8 @@ property(
     expect(faults).toEqual([])
     expect(done.map(({ seq }) => seq).sort((a, b) => a - b)).toEqual(Array.from({ length: total }, (_, n) => n + 1))
     if (ordered)
-      for (const own of Map.groupBy(done, ({ key }) => key).values()) expect(own).toEqual(own.toSorted((a, b) => a.seq - b.seq))
+      for (const own of Map.groupBy(done, ({ key }) => key).values())
+        expect(own).toEqual(own.toSorted((a, b) => a.seq - b.seq))
     expect((yield* node.status).subscriptions).toMatchObject([{ backlog: 0 }])
     expect(yield* node.log.database.rows("SELECT seq FROM pending UNION ALL SELECT seq FROM batches")).toEqual([])
   },
@@ -143,7 +147,10 @@ property(
       return node.settle
     })
 
-    for (const event of [draft("/in", 0, { tenant: "b", key: "k0" }), draft("/in", 1, { tenant: "a", key: "urgent" })]) {
+    for (const event of [
+      draft("/in", 0, { tenant: "b", key: "k0" }),
+      draft("/in", 1, { tenant: "a", key: "urgent" }),
+    ]) {
       yield* Effect.andThen(node.log.append([event]), node.settle)
       yield* endRunning
       expect(started.at(-1)).toBe(node.log.writer.head)

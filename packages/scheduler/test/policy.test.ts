@@ -38,7 +38,19 @@ property(
     perTenant: oneOf(undefined, 1, 2),
     steps: listOf(
       Arbitrary.all({
-        action: oneOf("add", "add", "add", "add", "end", "end", "lend", "reclaim", "withdraw", "throttle", "unthrottle"),
+        action: oneOf(
+          "add",
+          "add",
+          "add",
+          "add",
+          "end",
+          "end",
+          "lend",
+          "reclaim",
+          "withdraw",
+          "throttle",
+          "unthrottle",
+        ),
         tenant: oneOf(...TENANTS),
         priority: oneOf(0, 0, 1, -1),
         flags: oneOf(0, 0, 0, AWAITED, UNRATED, AWAITED | UNRATED),
@@ -57,7 +69,8 @@ property(
     const hasPlace = (tenant: string, withLent: boolean): boolean =>
       count(undefined, withLent) < limit && count(tenant, withLent) < (perTenant ?? Infinity)
     const mayStart = ({ tenant, flags }: Work): boolean =>
-      hasPlace(tenant, !(flags & AWAITED)) && Boolean(flags & UNRATED || !(throttled.has(tenant) || throttled.has(undefined)))
+      hasPlace(tenant, !(flags & AWAITED)) &&
+      Boolean(flags & UNRATED || !(throttled.has(tenant) || throttled.has(undefined)))
 
     for (const { action, tenant, priority, flags, which } of steps) {
       const [holder, waiter] = [[...running][which % running.size], [...queued][which % queued.size]]
@@ -76,7 +89,9 @@ property(
       for (let work = policy.next(); work; work = policy.next()) {
         const { tenant: chosen, priority: level, flags: kind } = work
         expect(mayStart(work)).toBe(true)
-        expect([...queued].find((each) => each.tenant === chosen && each.priority === level && each.flags === kind)).toBe(work)
+        expect(
+          [...queued].find((each) => each.tenant === chosen && each.priority === level && each.flags === kind),
+        ).toBe(work)
         for (const other of TENANTS) {
           const couldStart = other !== chosen && [...queued].some((each) => each.tenant === other && mayStart(each))
           passedOver.set(other, couldStart ? (passedOver.get(other) ?? 0) + 1 : 0)
@@ -100,7 +115,9 @@ property(
   function* (tenants) {
     yield* Effect.void
     const policy = new Policy<Work>({ limit: 1 })
-    tenants.forEach(({ extra, priority }, n) => Array.from({ length: 20 + extra }, () => new Work(policy, `t${n}`, priority)))
+    tenants.forEach(({ extra, priority }, n) =>
+      Array.from({ length: 20 + extra }, () => new Work(policy, `t${n}`, priority)),
+    )
     const started = Array.from({ length: 15 * tenants.length }, () => runNext(policy).tenant)
     const turns = tenants.map((_, n) => started.filter((tenant) => tenant === `t${n}`).length)
     for (const count of turns) expect(Math.abs(count - 15)).toBeLessThanOrEqual(2)
@@ -141,7 +158,9 @@ property(
       if (granted.has(request)) expect([all.length <= limit, own <= perTenant]).toEqual([true, true])
       else {
         expect(all.length >= limit || own >= perTenant).toBe(true)
-        expect([...granted].filter(({ tenant, since }) => tenant === request.tenant && since > request.since)).toEqual([])
+        expect([...granted].filter(({ tenant, since }) => tenant === request.tenant && since > request.since)).toEqual(
+          [],
+        )
       }
     }
   },

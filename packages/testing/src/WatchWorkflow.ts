@@ -1,4 +1,10 @@
-import { type AnyWorkflow, isWorkflow, type MapOptions, type WorkflowContext, type WorkflowEffectContext } from "@evabus/agent-runtime"
+import {
+  type AnyWorkflow,
+  isWorkflow,
+  type MapOptions,
+  type WorkflowContext,
+  type WorkflowEffectContext,
+} from "@evabus/agent-runtime"
 import * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
 import * as Result from "effect/Result"

@@ -119,7 +119,9 @@ describe("a batch", () => {
   test("is one message to an agent", async () => {
     const model = scriptedModel(() => "Noted.")
     const message = ({ payload }: { payload: unknown }): string => `Alert ${String(payload)}.`
-    const { eva, send } = await setUp({ agents: { triage: defineAgent({ model, on: "/in", message, batch: { quiet: "5 seconds" } }) } })
+    const { eva, send } = await setUp({
+      agents: { triage: defineAgent({ model, on: "/in", message, batch: { quiet: "5 seconds" } }) },
+    })
     await send([1, 2, 3])
     await eva.advance("5 seconds")
     expect(payloadsOf(await eva.published("/eva/session/triage/user.message"))).toMatchObject([
@@ -151,7 +153,11 @@ describe.each(["restart", "crash"] as const)("through a %s", (stop) => {
 
 test("a workflow's rate by key starts that key's runs in order, and holds up no other key", async () => {
   const seen: Array<unknown> = []
-  const flow = defineWorkflow({ on: "/in", rate: { limit: 2, per: "1 minute", by: "key" }, run: ({ payload }) => seen.push(payload) })
+  const flow = defineWorkflow({
+    on: "/in",
+    rate: { limit: 2, per: "1 minute", by: "key" },
+    run: ({ payload }) => seen.push(payload),
+  })
   const { eva, send } = await setUp({ workflows: { flow } })
   await send([1, 2, 3, 4, 5])
   await send(["other"], { key: "other" })
@@ -189,7 +195,9 @@ test("an agent's urgent event gets the next turn", async () => {
   const { eva, send } = await setUp({ agents: { triage: agent } })
   for (const key of ["a", "b", "c", "urgent"]) await send([key], { key })
   await eva.advance("1 minute")
-  const [messages, ends] = await Promise.all(["user.message", "turn.completed"].map((type) => eva.published(`/eva/session/triage/${type}`)))
+  const [messages, ends] = await Promise.all(
+    ["user.message", "turn.completed"].map((type) => eva.published(`/eva/session/triage/${type}`)),
+  )
   expect(ends!.map(({ key }) => key)).toEqual([messages![0]!.key, messages![3]!.key])
 })
 
@@ -216,7 +224,10 @@ test("status shows a turn that waits for its provider", async () => {
   })
   const { eva, send } = await setUp({ agents: { triage: defineAgent({ model, on: "/in" }) } })
   await send([1, 2])
-  expect([await waitingFor(eva, "eva:turns:triage"), await waitingFor(eva, "triage")]).toEqual([{ provider: 1 }, { key: 1 }])
+  expect([await waitingFor(eva, "eva:turns:triage"), await waitingFor(eva, "triage")]).toEqual([
+    { provider: 1 },
+    { key: 1 },
+  ])
 })
 
 test.each([

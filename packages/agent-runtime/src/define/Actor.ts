@@ -175,9 +175,14 @@ export interface DeliveryOptions {
   /** False lets events of one key run side by side. Only without state. */
   readonly ordered?: boolean | undefined
   /** The most events under way at once, across all keys, and with `perTenant`, for any one tenant. */
-  readonly concurrency?: number | { readonly limit?: number | undefined; readonly perTenant?: number | undefined } | undefined
+  readonly concurrency?:
+    | number
+    | { readonly limit?: number | undefined; readonly perTenant?: number | undefined }
+    | undefined
   /** The most starts in any span of `per`: in all, or with `by`, for each tenant or key. */
-  readonly rate?: { readonly limit: number; readonly per: Duration.Input; readonly by?: "tenant" | "key" | undefined } | undefined
+  readonly rate?:
+    | { readonly limit: number; readonly per: Duration.Input; readonly by?: "tenant" | "key" | undefined }
+    | undefined
   readonly retry?: RetryOptions | undefined
   /** After a dead letter, whether its key goes on (`skip`, the default) or waits for a person (`hold`). */
   readonly onDead?: "skip" | "hold" | undefined
@@ -202,13 +207,8 @@ export interface FlowOptions<On> {
   readonly batch?: BatchOptions | undefined
 }
 
-export interface ActorOptions<
-  On,
-  State,
-  Emits = Topics,
-  Result = unknown,
-  TimerResult = unknown,
-> extends DeliveryOptions, FlowOptions<On> {
+export interface ActorOptions<On, State, Emits = Topics, Result = unknown, TimerResult = unknown>
+  extends DeliveryOptions, FlowOptions<On> {
   /** What wakes it, beside routes, targets and invocations. */
   readonly on?: TopicsLiteral<On> | undefined
   /** All that it may publish. Unchecked when absent. */

@@ -93,8 +93,10 @@ export const parseBatch = (batch: BatchOptions | undefined): Omit<Batching, "isA
 
 /** Checks the function `name`, which takes the batches of a definition whose option `batch` is this. */
 export const expectBatchHandler = (name: string, code: unknown, batch: BatchOptions | undefined): void => {
-  if (batch === undefined && code !== undefined) throw invalid(`${name} needs the option batch, such as { size: 100, wait: "1 second" }.`)
-  if (batch !== undefined && code === undefined) throw invalid(`With batch, the events go to ${name}(events, ctx). Add it.`)
+  if (batch === undefined && code !== undefined)
+    throw invalid(`${name} needs the option batch, such as { size: 100, wait: "1 second" }.`)
+  if (batch !== undefined && code === undefined)
+    throw invalid(`With batch, the events go to ${name}(events, ctx). Add it.`)
   expectFunction(name, code)
 }
 

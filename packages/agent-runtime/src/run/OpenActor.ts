@@ -16,7 +16,15 @@ import * as Effect from "effect/Effect"
 import { parseGrants } from "../capability/Grants.ts"
 import type { ActorOptions, AnyActor, Topics } from "../define/Actor.ts"
 import { type ActorDefinition, Generation } from "../define/ActorDefinition.ts"
-import { deliveryParsers, expectBatchHandler, expectFunction, type Findings, listOf, parseBatch, patternsOf } from "../define/Checks.ts"
+import {
+  deliveryParsers,
+  expectBatchHandler,
+  expectFunction,
+  type Findings,
+  listOf,
+  parseBatch,
+  patternsOf,
+} from "../define/Checks.ts"
 import { type ActorEvent, isTypedTopic } from "../define/TypedTopic.ts"
 import { Invocations } from "../invoke/Invocations.ts"
 import { requestFor } from "../invoke/Request.ts"
@@ -70,7 +78,22 @@ export const actorDefinition = (
     },
   })
   if (!parsed) return undefined
-  const { handle, handleBatch, batch, priority, onTimer, key, migrate, on, emits, capabilities, timeout, state, version, ...policy } = parsed
+  const {
+    handle,
+    handleBatch,
+    batch,
+    priority,
+    onTimer,
+    key,
+    migrate,
+    on,
+    emits,
+    capabilities,
+    timeout,
+    state,
+    version,
+    ...policy
+  } = parsed
   const stateSpec = state === undefined ? undefined : { actor: name, initial: state, version, migrate, maxBytes }
   const heard = listOf<Topics>(options.on).flat()
   const events = new ActorEvents(heard)
@@ -112,7 +135,10 @@ export const actorDefinition = (
               ? onTimer({ name: timerName(entry)!, payload: decodeJson(entry.json) }, ctx)
               : handle && (!entries || isCall(entry))
                 ? handle(generation.stamp(present(entry)), ctx)
-                : handleBatch!(entries!.map((each) => generation.stamp(present(each))), ctx)
+                : handleBatch!(
+                    entries!.map((each) => generation.stamp(present(each))),
+                    ctx,
+                  )
           return Context.cancelInterruptedAfter(ctx, result)
         },
         explain(entry, thrown) {

@@ -5,7 +5,16 @@ import * as Effect from "effect/Effect"
 import { parseGrants } from "../capability/Grants.ts"
 import type { Topics } from "../define/Actor.ts"
 import { type ActorDefinition, Generation } from "../define/ActorDefinition.ts"
-import { deliveryParsers, expectBatchHandler, expectFunction, type Findings, listOf, oneOf, parseBatch, patternsOf } from "../define/Checks.ts"
+import {
+  deliveryParsers,
+  expectBatchHandler,
+  expectFunction,
+  type Findings,
+  listOf,
+  oneOf,
+  parseBatch,
+  patternsOf,
+} from "../define/Checks.ts"
 import { type ActorEvent, isTypedTopic } from "../define/TypedTopic.ts"
 import type { WorkflowOptions } from "../define/Workflow.ts"
 import { Invocations } from "../invoke/Invocations.ts"
@@ -32,7 +41,8 @@ export const workflowDefinition = (
   const { ordered: _, onDead: __, ...delivery } = deliveryParsers(DEFAULT_CONCURRENCY, undefined)
   const parsed = findings.parse(["workflows", name], options, {
     run(code) {
-      if (code && options.batch && options.runBatch) throw invalid("With batch, every run is one of runBatch. Remove run.")
+      if (code && options.batch && options.runBatch)
+        throw invalid("With batch, every run is one of runBatch. Remove run.")
       expectFunction("run", code, !options.batch && !options.runBatch)
       return code?.bind(options)
     },
@@ -119,7 +129,10 @@ export const workflowDefinition = (
         onDead: "skip",
         waitsOnDisk: true,
         keyOf: keys.keyOf,
-        batch: batch && { ...batch, isAlone: (entry, instance) => requestFor(name, entry) !== undefined || isUnkeyed(instance) },
+        batch: batch && {
+          ...batch,
+          isAlone: (entry, instance) => requestFor(name, entry) !== undefined || isUnkeyed(instance),
+        },
         priority: priority && ((entry) => priority(present(entry))),
         run: (given) => new WorkflowRun(workflow, given, prepare, underWay).start(),
         whenDead(commit, entry, error) {

@@ -308,7 +308,7 @@ export class WorkflowRun implements EndingRun {
     let code: ReturnType<Prepare>
     try {
       // After `ctx.restart`, a batch is the one event with the new payload.
-      const batch = journal.payload === undefined ? delivery.batch : undefined
+      const batch = journal.payload === null ? delivery.batch : undefined
       code = this.#prepare({ ...delivery.entry, json: journal.payload ?? delivery.entry.json }, delivery.key, batch)
     } catch (thrown) {
       return this.abandon(EvaError.from(thrown))

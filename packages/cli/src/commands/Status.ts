@@ -16,7 +16,9 @@ const describeNodes = ({ nodes, unplaced = [] }: Pick<Status, "nodes" | "unplace
 }
 
 const describeWaits = (subscriptions: Status["subscriptions"]): Array<string> => {
-  const rows = byOwner(subscriptions).flatMap(({ name, waitingFor }) => (waitingFor ? [[name, describeWaitingFor(waitingFor)]] : []))
+  const rows = byOwner(subscriptions).flatMap(({ name, waitingFor }) =>
+    waitingFor ? [[name, describeWaitingFor(waitingFor)]] : [],
+  )
   return rows.length === 0 ? [] : ["", ...table([["SUBSCRIPTION", "EVENTS WAITING FOR"], ...rows])]
 }
 

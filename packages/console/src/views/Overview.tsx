@@ -22,7 +22,8 @@ export const Health = ({ of: { state, blockedKeys, backlog, waitingFor } }: { of
   if (held) return <Badge tone="warn">held</Badge>
   if (blockedKeys > 0) return <Badge tone="warn">{count(blockedKeys, "key")} blocked</Badge>
   const limit = (["budget", "provider", "rate", "batch"] as const).find((reason) => waitingFor?.[reason])
-  if (limit) return <Badge tone={limit === "budget" || limit === "provider" ? "warn" : "accent"}>waits for a {limit}</Badge>
+  if (limit)
+    return <Badge tone={limit === "budget" || limit === "provider" ? "warn" : "accent"}>waits for a {limit}</Badge>
   return backlog > 0 ? <Badge tone="accent">working</Badge> : <Badge tone="good">up to date</Badge>
 }
 

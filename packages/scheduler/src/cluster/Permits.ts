@@ -115,7 +115,9 @@ export class Permits {
     this.#isStale = false
     const answers = new Map(this.#asked.filter((each) => !each.isWanted()).map((each) => [each, false]))
     const own = { held: [...this.#held], asked: this.#asked.filter((each) => !answers.has(each)) }
-    const others = [...rows].flatMap(([epoch, text]) => (epoch === this.#epoch ? [] : [[epoch, decodeJson<Claims>(text)] as const]))
+    const others = [...rows].flatMap(([epoch, text]) =>
+      epoch === this.#epoch ? [] : [[epoch, decodeJson<Claims>(text)] as const],
+    )
     const nodes = [...others, [this.#epoch, own] as const].toSorted(([a], [b]) => a - b).map(([, claims]) => claims)
     const placed = allot(subscriber.concurrency, nodes)
     for (const each of own.asked) if (placed.has(each)) answers.set(each, true)
@@ -135,7 +137,8 @@ export class Permits {
     const text = held.length + asked.length === 0 ? undefined : JSON.stringify({ held, asked } satisfies Claims)
     const hasChanged = text !== rows.get(this.#epoch)
     if (text === undefined && hasChanged) {
-      const sql = "DELETE FROM permits WHERE subscription = ? AND (epoch = ? OR epoch NOT IN (SELECT epoch FROM partitions))"
+      const sql =
+        "DELETE FROM permits WHERE subscription = ? AND (epoch = ? OR epoch NOT IN (SELECT epoch FROM partitions))"
       yield* database.rows(sql, [name, this.#epoch])
     } else if (hasChanged) yield* permits.apply(database, [permits.put([name, this.#epoch], [text!])])
 

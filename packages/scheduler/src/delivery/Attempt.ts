@@ -386,7 +386,16 @@ export class Attempt implements Delivery {
     const change: Change = (commit) => {
       along?.(commit)
       subscriber.whenDead?.(commit, entry, error)
-      const facts = { subscription: subscriber.name, entry, key, error, attempts, held, announcement, batch: this.batch }
+      const facts = {
+        subscription: subscriber.name,
+        entry,
+        key,
+        error,
+        attempts,
+        held,
+        announcement,
+        batch: this.batch,
+      }
       deadLetter(commit, this.#owner.executor, facts)
     }
     this.#error = error

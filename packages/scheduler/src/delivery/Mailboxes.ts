@@ -107,7 +107,9 @@ export class Mailboxes {
   /** Whether the subscription has enough to do, so that further events should stay in the log. */
   get saturated(): boolean {
     if (this.takesAll) return false
-    return (this.#window.isFull(1) && this.#ready.length > 0) || this.#unloaded.length >= WINDOW_EVENTS || this.isAtLimit
+    return (
+      (this.#window.isFull(1) && this.#ready.length > 0) || this.#unloaded.length >= WINDOW_EVENTS || this.isAtLimit
+    )
   }
 
   get isAtLimit(): boolean {
@@ -116,22 +118,26 @@ export class Mailboxes {
 
   /** Reads which mailboxes have rows. Returns the function that opens those of these partitions. */
   recover(numbers: ReadonlyArray<number>): Effect.Effect<() => void, EvaError> {
-    return Effect.zipWith(this.pending.mailboxes(this.#keyed), this.overflow.recover(numbers), (groups, adopt) => () => {
-      adopt()
-      this.takesAll ||= !this.overflow.isEmpty
-      for (const [key, isKeyed, seq, count, stored, priority] of groups) {
-        if (!numbers.includes(this.#partitions.of(key))) continue
-        const [id, tenant] = [isKeyed ? key : seq, stored || rankOfKey(key).tenant]
-        this.takesAll ||= tenant !== ""
-        // Its events are loaded as its turn comes.
-        const mailbox = this.#mailboxes.get(id) ?? this.#open(id, key, tenant)
-        mailbox.hasOverflow = this.#mayHaveOverflow(id)
-        this.#countRows(mailbox, count)
-        this.#notePriority(mailbox, priority, seq)
-        this.#enqueue(mailbox)
-      }
-      for (const [id, waits] of this.#awaited) for (const { seq } of waits) this.reprioritize(id, seq)
-    })
+    return Effect.zipWith(
+      this.pending.mailboxes(this.#keyed),
+      this.overflow.recover(numbers),
+      (groups, adopt) => () => {
+        adopt()
+        this.takesAll ||= !this.overflow.isEmpty
+        for (const [key, isKeyed, seq, count, stored, priority] of groups) {
+          if (!numbers.includes(this.#partitions.of(key))) continue
+          const [id, tenant] = [isKeyed ? key : seq, stored || rankOfKey(key).tenant]
+          this.takesAll ||= tenant !== ""
+          // Its events are loaded as its turn comes.
+          const mailbox = this.#mailboxes.get(id) ?? this.#open(id, key, tenant)
+          mailbox.hasOverflow = this.#mayHaveOverflow(id)
+          this.#countRows(mailbox, count)
+          this.#notePriority(mailbox, priority, seq)
+          this.#enqueue(mailbox)
+        }
+        for (const [id, waits] of this.#awaited) for (const { seq } of waits) this.reprioritize(id, seq)
+      },
+    )
   }
 
   /** The tenant of a mailbox's first event, or of a key that is not open here. */
@@ -146,7 +152,8 @@ export class Mailboxes {
 
   /** Removes these partitions, or all, from memory. Their events stay as rows, for the next `recover` on any node. */
   forget(numbers?: ReadonlyArray<number>): void {
-    for (const mailbox of this.where((key) => numbers?.includes(this.#partitions.of(key)) ?? true)) this.#forget(mailbox)
+    for (const mailbox of this.where((key) => numbers?.includes(this.#partitions.of(key)) ?? true))
+      this.#forget(mailbox)
     this.overflow.forget(numbers)
   }
 
@@ -399,7 +406,10 @@ export class Mailboxes {
         if (mailbox.emptiedInRound === round) emptied.push(mailbox)
         else {
           const takesBatches = this.#owner.subscriber.batch !== undefined
-          this.#refill(mailbox, yield* this.pending.readFirst(mailbox, this.#limitFor(mailbox), this.#keyed, takesBatches))
+          this.#refill(
+            mailbox,
+            yield* this.pending.readFirst(mailbox, this.#limitFor(mailbox), this.#keyed, takesBatches),
+          )
         }
       }
       for (const mailbox of emptied) if (!mailbox.gone) this.#enqueue(mailbox)
@@ -437,10 +447,22 @@ export class Mailboxes {
   #enqueue(mailbox: Mailbox): void {
     const { id, priority, gathered } = mailbox
     const first = mailbox.items[mailbox.next]
-    if (!first) return this.#unloaded.push(mailbox, mailbox.tenant, priority, this.#isPressing(id) || gathered?.dueUpTo ? AWAITED : 0)
+    if (!first)
+      return this.#unloaded.push(
+        mailbox,
+        mailbox.tenant,
+        priority,
+        this.#isPressing(id) || gathered?.dueUpTo ? AWAITED : 0,
+      )
     // A wait names the mailbox that an unordered event will have once its batch is formed.
-    const isAwaited = this.#keyed === "unbatched" && gathered ? gathered.dueUpTo >= first.entry.seq : this.#isAwaited(id)
-    this.#ready.push(mailbox, first.tenant, priority, (isAwaited ? AWAITED : 0) | (this.#owner.isUnrated(first) ? UNRATED : 0))
+    const isAwaited =
+      this.#keyed === "unbatched" && gathered ? gathered.dueUpTo >= first.entry.seq : this.#isAwaited(id)
+    this.#ready.push(
+      mailbox,
+      first.tenant,
+      priority,
+      (isAwaited ? AWAITED : 0) | (this.#owner.isUnrated(first) ? UNRATED : 0),
+    )
     if (first.tenant === mailbox.tenant) return
     // A key that tenants share has left the queue of the tenant that it was opened for.
     this.#unloaded.reopen(mailbox.tenant)
@@ -622,7 +644,8 @@ export class Mailboxes {
 
   #open(id: MailboxId, key: string, tenant: string): Mailbox {
     const mailbox = new Mailbox(id, key, tenant)
-    if (this.#owner.subscriber.batch && typeof id === "string") mailbox.gathered = { lastAt: 0, dueUpTo: 0, isJustLoaded: false }
+    if (this.#owner.subscriber.batch && typeof id === "string")
+      mailbox.gathered = { lastAt: 0, dueUpTo: 0, isJustLoaded: false }
     this.#mailboxes.set(id, mailbox)
     if (tenant !== "") this.#countOpen(tenant, 1)
     return mailbox

@@ -69,7 +69,10 @@ export class PendingRows {
   /** `overflow` is the key's partition, for a row that waits without a mailbox. */
   put(key: string, seq: number, retry: RetryState | undefined, rank: Rank, overflow: number | null = null): Write {
     this.#passed = Math.max(this.#passed, seq)
-    return pending.put([this.#name, key, seq], [retry ? JSON.stringify(retry) : null, rank.tenant, rank.priority, overflow])
+    return pending.put(
+      [this.#name, key, seq],
+      [retry ? JSON.stringify(retry) : null, rank.tenant, rank.priority, overflow],
+    )
   }
 
   remove(key: string, seq: number): Write {
@@ -131,7 +134,9 @@ export class PendingRows {
     const select = (sql: string): Effect.Effect<ReadonlyArray<Group>, EvaError> =>
       retryStorage(this.#log.database.rows<Group>(sql, [this.#name]))
     const byKey = (test: string): ReturnType<typeof select> =>
-      select(`SELECT key, 1, max(seq), count(*), min(tenant), priority ${rows} ${test} GROUP BY key, priority ORDER BY min(seq)`)
+      select(
+        `SELECT key, 1, max(seq), count(*), min(tenant), priority ${rows} ${test} GROUP BY key, priority ORDER BY min(seq)`,
+      )
     const single = (test: string): ReturnType<typeof select> =>
       select(`SELECT key, 0, seq, 1, tenant, priority ${rows} ${test} ORDER BY seq`)
     const groups =
@@ -201,7 +206,7 @@ export class PendingRows {
   /** Those of these events that are not erased. One read may give only the first few. */
   readonly #entries = Effect.fnUntraced({ self: this }, function* (seqs: ReadonlyArray<number>) {
     const found: Array<Entry> = []
-    for (let left = seqs; left.length > 0; ) {
+    for (let left = seqs; left.length > 0;) {
       const entries = yield* this.#log.reader.at(left)
       found.push(...entries)
       left = left.filter((seq) => seq > (entries.at(-1)?.seq ?? Infinity))

@@ -65,7 +65,11 @@ export const reconfigure = (
     const { name, subscriber } = registration
     const present = subscriptions.get(name)
     // `ordered` and `batch` decide what a mailbox is, so a change to either takes a new subscription.
-    if (present && subscriber?.ordered === present.subscriber.ordered && !subscriber.batch === !present.subscriber.batch) {
+    if (
+      present &&
+      subscriber?.ordered === present.subscriber.ordered &&
+      !subscriber.batch === !present.subscriber.batch
+    ) {
       present.replaceSubscriber(registration, subscriber)
       continue
     }

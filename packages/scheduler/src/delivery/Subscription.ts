@@ -107,7 +107,10 @@ export class Subscription implements AttemptOwner {
     this.observers = owner.observers
     this.subscriber = subscriber
     this.cursor = new Cursor(log, registration, partitions.count)
-    this.policy = new Policy(subscriber.concurrency, (tenant) => this.subscriber.hasRoomFor?.(tenant || undefined) ?? true)
+    this.policy = new Policy(
+      subscriber.concurrency,
+      (tenant) => this.subscriber.hasRoomFor?.(tenant || undefined) ?? true,
+    )
     this.rates = new Rates(log, this.name, partitions)
     this.permits = log.peers.self ? new Permits(log, executor.now, partitions.epoch, this) : undefined
     this.#keyThrottles = new KeyThrottles(executor)
@@ -133,7 +136,8 @@ export class Subscription implements AttemptOwner {
     this.policy.reconfigure(subscriber.concurrency)
     this.mailboxes.takesAll ||= reorders(subscriber)
     if (subscriber.batch || !isDeepStrictEqual(rate, subscriber.rate))
-      for (const { reason, unblock } of this.mailboxes.where(() => true)) if (reason === "batch" || reason === "rate") unblock!()
+      for (const { reason, unblock } of this.mailboxes.where(() => true))
+        if (reason === "batch" || reason === "rate") unblock!()
     this.interests = subscriber.interests
     this.generation = new SubscriberGeneration(subscriber, this)
     this.cursor.redefine(registration)
@@ -182,7 +186,10 @@ export class Subscription implements AttemptOwner {
   rankOf(entry: Entry): Rank {
     const { subscriber } = this
     if (!subscriber.priority && entry.tenant === undefined) return PLAIN
-    return { tenant: entry.tenant ?? "", priority: subscriber.priority ? this.#priorityOf(subscriber.priority, entry) : 0 }
+    return {
+      tenant: entry.tenant ?? "",
+      priority: subscriber.priority ? this.#priorityOf(subscriber.priority, entry) : 0,
+    }
   }
 
   /** A run that has begun goes on before any new one starts, where a rate or a priority could otherwise hold it up. */
@@ -216,7 +223,8 @@ export class Subscription implements AttemptOwner {
   /** How many events wait for each reason, `unread` of them in the log. An event counts under what holds up its key. */
   waitingFor(unread: number): WaitingFor {
     const counts = new Map<WaitReason, number>()
-    const add = (reason: WaitReason, count: number): unknown => count > 0 && counts.set(reason, (counts.get(reason) ?? 0) + count)
+    const add = (reason: WaitReason, count: number): unknown =>
+      count > 0 && counts.set(reason, (counts.get(reason) ?? 0) + count)
     const isStopped = this.#owner.paused.has(this.name) || this.#owner.phase !== "running"
     for (const { attempt, reason, tenant, inMemory, onDisk } of this.mailboxes.where(() => true)) {
       if (attempt) add("key", inMemory + onDisk - 1)
@@ -248,7 +256,11 @@ export class Subscription implements AttemptOwner {
   }
 
   readonly #onWait = (wait: Wait): void => {
-    const { on: [, mailbox], seq, holds } = wait
+    const {
+      on: [, mailbox],
+      seq,
+      holds,
+    } = wait
     const caller = holds ? "byHandler" : "fromOutside"
     this.#awaitedUpTo[caller] = Math.max(this.#awaitedUpTo[caller], seq)
     this.mailboxes.reprioritize(mailbox, this.#owner.waits.on(this.name).get(mailbox)?.has(wait) ? seq : undefined)

@@ -24,7 +24,9 @@ const requiredBy = ({ taken, lent }: Places, limit: number, long = 0): Flags =>
  */
 export class Policy<A extends Queued> {
   /** The work that could start. */
-  readonly ready: FairQueue<A> = new FairQueue((tenant) => (this.#hasRoomFor(tenant) ? this.#requiredOf(tenant) : CLOSED))
+  readonly ready: FairQueue<A> = new FairQueue((tenant) =>
+    this.#hasRoomFor(tenant) ? this.#requiredOf(tenant) : CLOSED,
+  )
   #concurrency: Concurrency
   readonly #all: Places = { taken: 0, lent: 0 }
   readonly #untenanted: Places = { taken: 0, lent: 0 }

@@ -119,7 +119,17 @@ export const makeDeadLetters = (
         const [id, entry] = [deadLetterId(name, seq), bySeq.get(seq)]
         const batch = byLetter.get(id)?.map(([, , member]) => member)
         return entry
-          ? [{ id, agent: name, event: toEvent(entry), ...(batch && { batch }), error: decodeJson<ErrorJson>(error), attempts, time }]
+          ? [
+              {
+                id,
+                agent: name,
+                event: toEvent(entry),
+                ...(batch && { batch }),
+                error: decodeJson<ErrorJson>(error),
+                attempts,
+                time,
+              },
+            ]
           : []
       })
       return { ...page, items }
@@ -140,7 +150,9 @@ export const makeDeadLetters = (
     countLost: Effect.map(database.rows<[number]>(COUNT_LOST), ([row]) => row![0]),
     forget: (seqs) =>
       Effect.map(database.rows<[number, string]>("SELECT seq, subscription FROM dead_letters"), (rows) =>
-        rows.filter(([seq]) => seqs.has(seq)).flatMap(([seq, name]) => [deadLetters.remove([seq, name]), batches.removeAll([name, seq])]),
+        rows
+          .filter(([seq]) => seqs.has(seq))
+          .flatMap(([seq, name]) => [deadLetters.remove([seq, name]), batches.removeAll([name, seq])]),
       ),
   }
 }

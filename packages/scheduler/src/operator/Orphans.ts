@@ -7,7 +7,18 @@ import { positions } from "../delivery/Registry.ts"
 import { pauses } from "../Tables.ts"
 import { redeliver } from "./Redelivery.ts"
 
-const TABLES = ["cursors", "pending", "suspended", "wakes", "redeliveries", "dead_letters", "former_names", "batches", "rate_starts", "permits"]
+const TABLES = [
+  "cursors",
+  "pending",
+  "suspended",
+  "wakes",
+  "redeliveries",
+  "dead_letters",
+  "former_names",
+  "batches",
+  "rate_starts",
+  "permits",
+]
 
 // A suspended run is woken, and stores its conditions again under the new name.
 const STORED = `SELECT seq, key, retry, 0 FROM pending WHERE subscription = ?
@@ -81,8 +92,7 @@ export const planRemoval = Effect.fnUntraced(function* (
         JSON.stringify(former),
       ])
     }
-    for (const table of TABLES)
-      yield* database.rows(`DELETE FROM ${table} WHERE subscription = ?`, [name])
+    for (const table of TABLES) yield* database.rows(`DELETE FROM ${table} WHERE subscription = ?`, [name])
     yield* database.rows("DELETE FROM subscriptions WHERE name = ?", [name])
   })
   const redelivered = successor

@@ -1,4 +1,11 @@
-import { type Activity, type EvaError, type Status, type SubscriptionStatus, sumWaitingFor, type WaitingFor } from "@evabus/core"
+import {
+  type Activity,
+  type EvaError,
+  type Status,
+  type SubscriptionStatus,
+  sumWaitingFor,
+  type WaitingFor,
+} from "@evabus/core"
 import type { Log } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import * as Result from "effect/Result"

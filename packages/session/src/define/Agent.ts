@@ -1,4 +1,12 @@
-import type { AnySchema, Awaitable, DeliveryOptions, EventOf, FlowOptions, Topics, TopicsLiteral } from "@evabus/agent-runtime"
+import type {
+  AnySchema,
+  Awaitable,
+  DeliveryOptions,
+  EventOf,
+  FlowOptions,
+  Topics,
+  TopicsLiteral,
+} from "@evabus/agent-runtime"
 import type { MessageInput, Principal, TopicLiteral, TurnPolicy } from "@evabus/core"
 import type { Rules } from "@evabus/policy"
 import type { RetryOptions } from "@evabus/scheduler"

@@ -1,4 +1,24 @@
-import { ActorEvents, type AnySchema, type AnyTopic, type Check, deliveryParsers, expectFunction, type Findings, Gate, isTypedTopic, listOf, oneOf, parseBatch, parseGrants, parseRate, patternsOf, type Problem, type Shape, type Topics, toShape } from "@evabus/agent-runtime"
+import {
+  ActorEvents,
+  type AnySchema,
+  type AnyTopic,
+  type Check,
+  deliveryParsers,
+  expectFunction,
+  type Findings,
+  Gate,
+  isTypedTopic,
+  listOf,
+  oneOf,
+  parseBatch,
+  parseGrants,
+  parseRate,
+  patternsOf,
+  type Problem,
+  type Shape,
+  type Topics,
+  toShape,
+} from "@evabus/agent-runtime"
 import {
   type AgentId,
   asGiven,

@@ -106,22 +106,38 @@ const toMessage = ({ stamp }: Generation["Service"], spec: AgentSpec, entry: Ent
 }
 
 /** A batch is one message: what each of its events would have said, in order. */
-const batchToMessage = (generation: Generation["Service"], spec: AgentSpec, entries: ReadonlyArray<Entry>): MessageInput => {
+const batchToMessage = (
+  generation: Generation["Service"],
+  spec: AgentSpec,
+  entries: ReadonlyArray<Entry>,
+): MessageInput => {
   if (entries.length === 1) return toMessage(generation, spec, entries[0]!)
   if (!spec.message) {
-    const events = entries.map((entry) => ({ topic: spec.events.present(entry).topic, key: entry.key, payload: decodeJson(entry.json) }))
+    const events = entries.map((entry) => ({
+      topic: spec.events.present(entry).topic,
+      key: entry.key,
+      payload: decodeJson(entry.json),
+    }))
     return untrusted(`A batch of ${events.length} events has arrived.`, events)
   }
   const messages = entries.map((entry) => toMessage(generation, spec, entry))
   if (messages.every((message) => typeof message === "string")) return messages.join("\n\n")
-  return messages.flatMap((message) => (typeof message === "string" ? [{ type: "text" as const, text: message }] : message))
+  return messages.flatMap((message) =>
+    typeof message === "string" ? [{ type: "text" as const, text: message }] : message,
+  )
 }
 
 /** About 50,000 tokens, so that a batch fits a model's window with the conversation before it. */
 const MAX_BATCH_CHARACTERS = 200_000
 
 /** The flow options that apply to an agent's inbox. An invocation or a schedule's prompt is a message by itself. */
-export const inboxFlow = ({ name, batch, priority, events, limits }: AgentSpec): Pick<Subscriber, "batch" | "priority"> => {
+export const inboxFlow = ({
+  name,
+  batch,
+  priority,
+  events,
+  limits,
+}: AgentSpec): Pick<Subscriber, "batch" | "priority"> => {
   const isPrompt = ({ topic }: Entry): boolean => topic.startsWith(TOPICS.schedule)
   return {
     batch: batch && {

@@ -101,7 +101,14 @@ const subscribers = Effect.fnUntraced(function* (
 
   const { from, loop, concurrency, rate } = spec.delivery
   return [
-    { ...subscriber(name, yield* makeInbox(spec)), interests, from, loop, ...inboxFlow(spec), ...invocations.hooks(name, `agent:${name}`) },
+    {
+      ...subscriber(name, yield* makeInbox(spec)),
+      interests,
+      from,
+      loop,
+      ...inboxFlow(spec),
+      ...invocations.hooks(name, `agent:${name}`),
+    },
     subscriber(SUBSCRIPTIONS.control + name, inSession(runControl), controlTopic(name)),
     {
       ...subscriber(SUBSCRIPTIONS.turns + name, inSession(runTurn), messageTopic(name), wakeTopic(name)),
