@@ -86,7 +86,7 @@ export const bridge = <Target>(platform: Platform<Target>, options: ChatOptions)
   const store = async (args: ChannelArgs<unknown>, message: Message, principal: Principal): Promise<void> => {
     const { address, id, text, files, isOverheard } = message
     if (args.describe().agent === undefined || (text === "" && files.length === 0)) return
-    if (isOverheard && !(await args.resolveSession(address))) return
+    if (isOverheard && !(await args.resolveSession(address, { tenant: principal.tenant }))) return
     const stored = args.to(channel, { inbox: address }).send(JSON.stringify({ text, files }), { id, principal })
     // The session is made now, so that the thread's next message finds it. Slack tells of one message twice, in two forms.
     await Promise.all([stored.catch(unlessConflict), args.from(address).id({ principal })])

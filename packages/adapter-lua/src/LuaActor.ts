@@ -56,6 +56,7 @@ const declaredParsers: Parsers<Declared> = {
   version: asGiven,
   migrate: asGiven,
   key: asGiven,
+  tenants: asGiven,
   timeout: asGiven,
   limits: asGiven,
   from: asGiven,

@@ -70,7 +70,7 @@ export const runHandler = async (
   ctx: Context,
 ): Promise<unknown> => {
   const { id } = start
-  const command = { ...start, ctx: { state: ctx.state, key: ctx.key, attempt: ctx.attempt } }
+  const command = { ...start, ctx: { state: ctx.state, key: ctx.key, tenant: ctx.tenant, attempt: ctx.attempt } }
   const answered: Array<readonly [Request, Answer]> = []
 
   // If another event ends the worker, this run starts over, and is given the answers that it already had.

@@ -1,10 +1,11 @@
-import { Generation, type Journals, oneOf } from "@evabus/agent-runtime"
+import { Generation, type Invocations, type Journals, oneOf } from "@evabus/agent-runtime"
 import { Tokens } from "@evabus/auth"
 import {
   type AdminCalls,
   asGiven,
   attempt,
   type BackupReport,
+  type DeletedTenant,
   EvaError,
   ifGiven,
   invalid,
@@ -25,6 +26,7 @@ import { HELD_CHECK, reportHold } from "./Hold.ts"
 import { importEvents } from "./Import.ts"
 import { parseRules, prune, type Rule } from "./Retention.ts"
 import { dropOrphan, pause, renameOrphan, replay, resume } from "./Subscriptions.ts"
+import { openTenantDeletions } from "./Tenants.ts"
 
 const FIRST_PRUNING_MILLIS = 60_000
 const PRUNING_INTERVAL_MILLIS = 3_600_000
@@ -33,7 +35,7 @@ type Operations = {
   readonly [Name in keyof AdminCalls]: (
     ...input: Required<Parameters<AdminCalls[Name]>>
   ) => Effect.Effect<Awaited<ReturnType<AdminCalls[Name]>>, EvaError>
-}
+} & { readonly deleteTenant: (tenant: string) => Effect.Effect<DeletedTenant, EvaError> }
 
 interface AdminOptions {
   /** The data folder. */
@@ -42,7 +44,16 @@ interface AdminOptions {
   readonly retention: ReadonlyArray<Rule>
 }
 
-type Requirements = EventLog | Executor | Subscriptions | Timers | Generation | Journals | Sessions | Tokens
+type Requirements =
+  | EventLog
+  | Executor
+  | Subscriptions
+  | Timers
+  | Generation
+  | Journals
+  | Invocations
+  | Sessions
+  | Tokens
 
 const parseFlag =
   (name: string) =>
@@ -73,6 +84,7 @@ const make = Effect.fnUntraced(function* (options: AdminOptions) {
   const [lockStore, lockPauses] = [yield* makeLock("store"), yield* makeLock("pauses")]
 
   const deleteSession = yield* openDeletions(data, lockStore)
+  const deleteTenant = yield* openTenantDeletions(data, lockStore)
 
   // The backups that are under way, by folder. A client that times out and asks again gets the same backup.
   const backups = new Map<string, Promise<BackupReport>>()
@@ -94,6 +106,7 @@ const make = Effect.fnUntraced(function* (options: AdminOptions) {
     replay: (actor, range) => lockStore(replay(actor, range)),
     import: (events) => Effect.provideContext(importEvents(events), context),
     deleteSession: (id) => held() ?? deleteSession(id),
+    deleteTenant: (tenant) => held() ?? deleteTenant(tenant),
     compact: () => lockStore(compact(log)),
     prune: (request) =>
       attempt(() => {

@@ -1,6 +1,6 @@
 import { workspaceFolder } from "@evabus/adapter-sandbox"
 import { forgetRuns, forgetStates, Generation, type Journals } from "@evabus/agent-runtime"
-import { conflict, type Deleted, EvaError, operator, SUBSCRIPTIONS } from "@evabus/core"
+import { conflict, type Deleted, EvaError, instanceKey, operator, SUBSCRIPTIONS } from "@evabus/core"
 import {
   type Entry,
   erase,
@@ -59,7 +59,7 @@ export const forgetFamily = Effect.fnUntraced(function* (
     catch: (error) => conflict(`A workspace could not be deleted. ${EvaError.from(error).message}`),
   })
   const [log, { names }] = [yield* EventLog, yield* Subscriptions]
-  const finished = ids.filter((id) => !unfinished.has(id))
+  const finished = family.flatMap(({ id, tenant }) => (unfinished.has(id) ? [] : instanceKey(tenant, id)))
   return [...(yield* forgetStates(names(), finished)), ...(yield* forgetSessions(log, family))]
 })
 

@@ -11,11 +11,12 @@ import {
   isList,
   MAX_EVENTS_PER_PUBLISH,
   operator,
+  optionalTenant,
   parseFields,
   quote,
   type Receipt,
 } from "@evabus/core"
-import { causedBy, type Draft, EventLog } from "@evabus/eventbus"
+import { causedBy, type Draft, EventLog, senderScope } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 
 const parseSender = (field: string, source: unknown = operator.id): string => {
@@ -38,6 +39,7 @@ export const importEvents = Effect.fnUntraced(function* (
         topic: asGiven,
         payload: asGiven,
         key: asGiven,
+        tenant: (tenant) => intake.closedTenants.expectOpen(optionalTenant(tenant)),
         target: asGiven,
         source: (value) => parseSender("source", value),
         causationId: ifGiven(EventId.parse),
@@ -52,14 +54,15 @@ export const importEvents = Effect.fnUntraced(function* (
   const drafts: Array<Draft> = []
   const indexes = new Map<string, number>()
   for (const { draft, causeSource } of checked) {
-    const { id, source, causationId } = draft
-    const causeIndex = causationId && indexes.get(`${causationId} ${causeSource}`)
-    indexes.set(`${id} ${source}`, drafts.length)
+    const { id, tenant, causationId } = draft
+    const causeScope = senderScope({ source: causeSource, tenant })
+    const causeIndex = causationId && indexes.get(`${causationId} ${causeScope}`)
+    indexes.set(`${id} ${senderScope(draft)}`, drafts.length)
     if (!causationId || causeIndex !== undefined) {
       drafts.push({ ...draft, causeIndex })
       continue
     }
-    const cause = yield* log.reader.find(causationId, causeSource)
+    const cause = yield* log.reader.find(causationId, causeScope)
     if (!cause)
       return yield* new EvaError({
         kind: "not_found",

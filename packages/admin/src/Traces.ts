@@ -25,7 +25,14 @@ export interface Traces {
 
 /** A session that is deleted, and whose events are not all erased yet. */
 export const Deletion = Schema.Struct({
-  family: Schema.Array(Schema.Struct({ id: Schema.String, agent: Schema.String, key: Schema.NullOr(Schema.String) })),
+  family: Schema.Array(
+    Schema.Struct({
+      id: Schema.String,
+      agent: Schema.String,
+      key: Schema.NullOr(Schema.String),
+      tenant: Schema.optional(Schema.String),
+    }),
+  ),
   /** The `seq`s that earlier searches found. The events that led to them may be erased by now. */
   inputs: Schema.Array(Schema.Natural),
   events: Schema.Array(Schema.Natural),

@@ -27,6 +27,7 @@ const migrations: Migrations = {
     adoptActorsRequests,
     // A caller that waits now keeps its own deadline.
     `DELETE FROM timers WHERE substr(id, 1, 3) = 'rq_' AND event LIKE '%"topic":"/eva/reply","%'`,
+    "CREATE TABLE closed_tenants (tenant TEXT PRIMARY KEY, since INTEGER NOT NULL)",
   ],
 }
 

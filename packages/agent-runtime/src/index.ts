@@ -36,7 +36,16 @@ export { derivedId } from "./journal/Entry.ts"
 export * from "./define/TypedTopic.ts"
 export * from "./capability/Gate.ts"
 export { describe, makeScheduleCalls, type ScheduleCalls } from "./define/Wiring.ts"
-export { forgetRuns, forgetStates, type Needs, readActorData, type Retain, retainForActors } from "./run/StoredData.ts"
+export {
+  forgetErasedRuns,
+  forgetRuns,
+  forgetStates,
+  forgetTenantStates,
+  type Needs,
+  readActorData,
+  type Retain,
+  retainForActors,
+} from "./run/StoredData.ts"
 export * from "./define/Workflow.ts"
 export { retainForWorkflows } from "./workflow/Retention.ts"
 export { Runs } from "./workflow/Runs.ts"

@@ -66,7 +66,7 @@ export const layerProgram = (
       const started = yield* Deferred.make<void>()
       const generation: Generation["Service"] = {
         program,
-        intake: new Intake(program),
+        intake: new Intake(program, generations.closedTenants),
         started: Deferred.await(started),
         isCurrent: () => generations.current() === generation,
         share: generations.share,
@@ -77,7 +77,12 @@ export const layerProgram = (
         Context.add(Executor, { ...(yield* Executor), run: Effect.runPromiseWith(yield* Effect.context()) }),
       )
 
-      const open = Effect.forEach(program.actors.values(), (actor) => actor.open(program.interests.get(actor.name)!))
+      const open = Effect.forEach(program.actors.values(), (actor) =>
+        Effect.flatMap(actor.open(program.interests.get(actor.name)!), (opened) =>
+          // One batch of a shared instance may hold the events of several tenants.
+          actor.isShared ? Effect.succeed(opened) : Effect.forEach(opened, generations.closedTenants.guard),
+        ),
+      )
       const subscribers = (yield* Effect.provideContext(open, own)).flat()
       const previous = generations.current()?.program
       const wereStateful = previous && statefulActors(previous)

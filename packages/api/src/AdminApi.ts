@@ -1,4 +1,15 @@
-import { BackupReport, Checkup, Deleted, Estate, HoldReport, Pruned, Receipt, Seq, Target } from "@evabus/core"
+import {
+  BackupReport,
+  Checkup,
+  Deleted,
+  DeletedTenant,
+  Estate,
+  HoldReport,
+  Pruned,
+  Receipt,
+  Seq,
+  Target,
+} from "@evabus/core"
 import * as HttpApiEndpoint from "effect/http-api/HttpApiEndpoint"
 import * as HttpApiGroup from "effect/http-api/HttpApiGroup"
 import * as OpenApi from "effect/http-api/OpenApi"
@@ -27,6 +38,7 @@ const ImportedEvent = Schema.Struct({
   topic: Schema.String,
   payload: optionalKey(Schema.Json),
   key: optionalKey(Schema.String),
+  tenant: optionalKey(Schema.String),
   target: optionalKey(Target),
   source: optionalKey(Schema.String),
   causationId: optionalKey(Schema.String),
@@ -71,6 +83,10 @@ export const AdminApi = HttpApiGroup.make("admin")
       params: { id: Schema.String },
       success: Deleted,
     }).annotate(OpenApi.Summary, "End a session and erase it"),
+    HttpApiEndpoint.delete("deleteTenant", "/v1/tenants/:tenant", {
+      params: { tenant: Schema.String },
+      success: DeletedTenant,
+    }).annotate(OpenApi.Summary, "Stop a tenant's work and erase all that is its"),
     post("compact", "/v1/compact", { success: Schema.Struct({ bytes: Schema.Natural }) }).annotate(
       OpenApi.Summary,
       "Write the file anew, while the bus waits",

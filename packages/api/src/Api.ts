@@ -30,6 +30,7 @@ import { AFTER_HEADER } from "./Wire.ts"
 
 const { get, post } = HttpApiEndpoint
 const { optionalKey } = Schema
+const tenant = optionalKey(Schema.String)
 
 export const HealthApi = HttpApiGroup.make("health").add(
   get("health", "/v1/health", {
@@ -64,14 +65,19 @@ export const EventsApi = HttpApiGroup.make("events")
       success: Schema.Array(Schema.Union([Receipts, Failure])),
     }).annotate(OpenApi.Summary, "Publish several times in one request, in order, each with its own result"),
     get("read", "/v1/events", {
-      query: { pattern: optionalKey(Schema.String), after: optionalKey(Seq), follow: optionalKey(Schema.Boolean) },
+      query: {
+        pattern: optionalKey(Schema.String),
+        tenant,
+        after: optionalKey(Seq),
+        follow: optionalKey(Schema.Boolean),
+      },
       headers: { "last-event-id": optionalKey(Seq) },
       success: HttpApiSchema.WithHeaders(HttpApiSchema.StreamNdjson({ schema: Schema.Union([Event, Failure]) }), {
         [AFTER_HEADER]: Seq,
       }),
     }).annotate(OpenApi.Summary, "Read the log as NDJSON, or as SSE with Accept: text/event-stream"),
     get("trace", "/v1/trace", {
-      query: { id: Schema.String },
+      query: { id: Schema.String, tenant },
       success: Schema.Struct({ events: Schema.Array(Event) }),
     }).annotate(OpenApi.Summary, "The causal tree that holds an event, the root first"),
   )
@@ -84,12 +90,12 @@ export const ActorsApi = HttpApiGroup.make("actors")
       "Ask an actor, and wait for its answer",
     ),
     post("cancel", "/v1/invoke/cancel", {
-      payload: Schema.Struct({ requestId: Schema.String }),
+      payload: Schema.Struct({ requestId: Schema.String, tenant }),
       success: InvokeResponse,
     }).annotate(OpenApi.Summary, "Cancel an invocation, unless it has ended"),
     get("state", "/v1/state/:actor", {
       params: { actor: Schema.String },
-      query: { key: optionalKey(Schema.String) },
+      query: { key: optionalKey(Schema.String), tenant },
       success: Schema.Struct({ state: Schema.Json }),
     }).annotate(OpenApi.Summary, "The state of one instance of an actor"),
   )
@@ -102,6 +108,7 @@ export const DeadLettersApi = HttpApiGroup.make("deadLetters")
     get("list", "/v1/dead-letters", {
       query: {
         agent: optionalKey(Schema.String),
+        tenant,
         after: optionalKey(Schema.String),
         limit: optionalKey(Schema.Natural),
       },
@@ -113,6 +120,7 @@ export const DeadLettersApi = HttpApiGroup.make("deadLetters")
   .middleware(Bearer)
 
 const PullRequest = Schema.Struct({
+  tenant,
   max: optionalKey(Schema.Natural),
   waitMs: optionalKey(Schema.Natural),
   leaseMs: optionalKey(Schema.Natural),

@@ -16,6 +16,7 @@ export const InspectApi = HttpApiGroup.make("inspect")
     get("history", "/v1/history", {
       query: {
         pattern: text,
+        tenant: text,
         runtime: optionalKey(Schema.Boolean),
         before: optionalKey(Seq),
         after: optionalKey(Seq),
@@ -25,11 +26,11 @@ export const InspectApi = HttpApiGroup.make("inspect")
     }).annotate(OpenApi.Summary, "A page of the log, newest first"),
     get("instances", "/v1/state/:actor/instances", {
       params: { actor: Schema.String },
-      query: { prefix: text, after: text, limit },
+      query: { prefix: text, tenant: text, after: text, limit },
       success: Schema.Struct({ items: Schema.Array(Instance), next: text }),
     }).annotate(OpenApi.Summary, "A page of an actor's keys, with their state"),
     get("timers", "/v1/timers", {
-      query: { after: text, limit },
+      query: { tenant: text, after: text, limit },
       success: Schema.Struct({ items: Schema.Array(PendingTimer), next: text }),
     }).annotate(OpenApi.Summary, "A page of timers, soonest first"),
     get("activity", "/v1/activity", { success: Activity }).annotate(OpenApi.Summary, "Counters, for rates"),

@@ -16,6 +16,7 @@ export const RunsApi = HttpApiGroup.make("runs")
       query: {
         workflow: text,
         key: text,
+        tenant: text,
         status: optionalKey(RunStatus),
         after: text,
         limit: optionalKey(Schema.Natural),

@@ -14,6 +14,7 @@ const accepted = HttpApiSchema.status(202)
 const params = { id: Text }
 const continuing = { continuationToken: optionalKey(Text) }
 const proof = { [CONTINUATION_HEADER]: optionalKey(Text) }
+const tenant = optionalKey(Text)
 const page = { after: optionalKey(Text), limit: optionalKey(Natural) }
 
 const Message = Schema.Union([Text, Schema.Array(ContentPart)])
@@ -24,6 +25,7 @@ const Summary = Struct({
   sessionId: Text,
   agent: Text,
   owner: Text,
+  tenant,
   key: optionalKey(Text),
   parent: optionalKey(Text),
   status: Status,
@@ -36,6 +38,9 @@ const Summary = Struct({
 const WaitingInput = Struct({
   sessionId: Text,
   agent: Text,
+  owner: Text,
+  tenant,
+  key: optionalKey(Text),
   time: Natural,
   requestId: Text,
   kind: Schema.Literals(["approval", "question"]),
@@ -71,11 +76,11 @@ const Sending = Struct({
 export const SessionsApi = HttpApiGroup.make("sessions")
   .add(
     post("create", "/v1/session", {
-      payload: Struct({ agent: optionalKey(Text), message: optionalKey(Message), editor: optionalKey(Text) }),
+      payload: Struct({ agent: optionalKey(Text), message: optionalKey(Message), tenant, editor: optionalKey(Text) }),
       success: accepted(Grant),
     }).annotate(OpenApi.Summary, "Start a session with an agent"),
     get("list", "/v1/session", {
-      query: { agent: optionalKey(Text), status: optionalKey(Status), key: optionalKey(Text), ...page },
+      query: { agent: optionalKey(Text), status: optionalKey(Status), key: optionalKey(Text), tenant, ...page },
       success: Struct({ items: Schema.Array(Summary), next: optionalKey(Text) }),
     }).annotate(OpenApi.Summary, "A page of the caller's sessions, newest first"),
     get("get", "/v1/session/:id", { params, headers: proof, success: Summary }).annotate(
@@ -143,7 +148,7 @@ export const SessionsApi = HttpApiGroup.make("sessions")
       success: Struct({ seq: Seq, model: Text, request: Schema.JsonObject }),
     }).annotate(OpenApi.Summary, "What the model was sent in a session's last request, or the last up to seq"),
     get("waiting", "/v1/approvals", {
-      query: page,
+      query: { tenant, ...page },
       success: Struct({ items: Schema.Array(WaitingInput), next: optionalKey(Text) }),
     }).annotate(OpenApi.Summary, "A page of the approvals and questions that the caller may answer, oldest first"),
   )

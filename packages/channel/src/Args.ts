@@ -1,17 +1,22 @@
 import { Bus, derivedId, Generation, makeLogger } from "@evabus/agent-runtime"
 import { parseUser } from "@evabus/auth"
 import {
+  attempt,
   childOf,
+  chooseTenant,
   type Continuing,
   decodeJson,
   EvaError,
   type Event,
   EventId,
+  expectKeys,
   type InputRequest,
+  type InTenant,
   invalid,
   type Lineage,
   parseKey,
   type Principal,
+  tenantField,
 } from "@evabus/core"
 import { type Draft, EventLog } from "@evabus/eventbus"
 import { Executor } from "@evabus/scheduler"
@@ -60,12 +65,23 @@ export const argsMaker = Effect.fnUntraced(function* (
         `The channel ${spec.name} belongs to no agent. Move it into an agent's channels/, or publish to a topic.`,
       )
     }
+    // A caller or a handover that has a tenant confines the channel's code to it. Otherwise that code may name any.
+    const limit = principal.tenant ?? handover?.tenant
+    const inTenant = (who: Principal, named: string | undefined): Principal => {
+      const tenant = chooseTenant(named, who.tenant)
+      return tenant === who.tenant ? who : { ...who, ...tenantField(tenant) }
+    }
     const speaker = (given?: SpeakerOptions): Principal =>
-      given?.principal && given.principal !== principal ? parseUser(given.principal) : principal
+      inTenant(given?.principal && given.principal !== principal ? parseUser(given.principal) : principal, limit)
+    const tenantIn = (given: InTenant = {}): string | undefined => {
+      expectKeys("The options", given, ["tenant"])
+      return chooseTenant(limit, given.tenant)
+    }
     const keyOf = (address: string): string => parseKey(`${spec.name}:${parseKey(address)}`)
-    const bind = (key: string, binding: Binding): Draft => ({
+    const bind = (key: string, tenant: string | undefined, binding: Binding): Draft => ({
       topic: channelTopic(spec, "bind"),
       key,
+      tenant,
       json: intake.json("The channel's state", binding),
       source,
       hops: 0,
@@ -73,37 +89,47 @@ export const argsMaker = Effect.fnUntraced(function* (
 
     const reached = new Set<string>()
     /** Records that the handover is an input of this session, so that deleting the session erases it too. */
-    const reach = (key: string): void => {
+    const reach = (key: string, tenant: string | undefined): void => {
       if (!handover || reached.has(key)) return
       reached.add(key)
-      const event = { topic: channelTopic(spec, "reached"), key, json: String(handover.seq), source, hops: 0 }
+      const event = { topic: channelTopic(spec, "reached"), key, tenant, json: String(handover.seq), source, hops: 0 }
       log.writer.record((commit) => commit.publish([event]))
     }
 
-    const session = (locate: (owner: Principal) => Effect.Effect<string, EvaError>): ChannelSession<unknown> => {
+    /** Where `tenant` is not known yet, the first speaker who has one decides it. */
+    const session = (
+      tenant: string | undefined,
+      locate: (owner: Principal) => Effect.Effect<string, EvaError>,
+    ): ChannelSession<unknown> => {
+      const member = (given?: SpeakerOptions): Principal => {
+        const who = inTenant(speaker(given), tenant)
+        tenant = who.tenant
+        return who
+      }
       const at = <A>(who: Principal, act: (who: Principal, id: string) => Effect.Effect<A, EvaError>): Promise<A> =>
         run(
           Effect.flatMap(locate(who), (id) => {
-            reach(id)
+            reach(id, who.tenant)
             return act(vouchFor(who), id)
           }),
         )
       const send: ChannelSession<unknown>["send"] = async (inbound, given = {}) => {
+        const who = member(given)
         const message =
           typeof inbound === "string" ? inbound : await withFiles(options, inbound, sessions.fileBytes(agent()))
         const { id, state } = given
         // A state that cannot be stored is refused before a session is made.
         const json = state === undefined ? undefined : intake.json("The channel's state", state)
         return at(
-          speaker(given),
-          Effect.fnUntraced(function* (who, sessionId) {
+          who,
+          Effect.fnUntraced(function* (vouched, sessionId) {
             if (json !== undefined) {
               // A repeated delivery must not turn the state back.
               const once = id === undefined ? undefined : EventId.parse(derivedId(sessionId, id, json))
-              yield* log.append([{ ...bind(sessionId, { state: decodeJson(json) }), id: once }])
+              yield* log.append([{ ...bind(sessionId, who.tenant, { state: decodeJson(json) }), id: once }])
             }
             return {
-              ...(yield* sessions.send(who, sessionId, { message, id, turnPolicy: options.turnPolicy })),
+              ...(yield* sessions.send(vouched, sessionId, { message, id, turnPolicy: options.turnPolicy })),
               sessionId,
             }
           }),
@@ -112,14 +138,14 @@ export const argsMaker = Effect.fnUntraced(function* (
       return {
         send: (message, given) => track(send(message, given)),
         answer: (answer, given) =>
-          track(at(speaker(given), (who, id) => Effect.asVoid(sessions.answer(who, id, answer)))),
-        cancel: () => track(at(principal, (who, id) => sessions.cancel(who, id, {}))),
-        end: () => track(at(principal, (who, id) => sessions.end(who, id, {}))),
-        id: (given) => track(run(locate(speaker(given)))),
-        waiting: () => track(at(principal, (who, id) => sessions.waitingIn(who, id))),
-        file: (file) => track(at(principal, (who, id) => Effect.flatMap(sessions.file(who, id, file), wholeFile))),
+          track(at(member(given), (who, id) => Effect.asVoid(sessions.answer(who, id, answer)))),
+        cancel: () => track(at(member(), (who, id) => sessions.cancel(who, id, {}))),
+        end: () => track(at(member(), (who, id) => sessions.end(who, id, {}))),
+        id: (given) => track(run(locate(member(given)))),
+        waiting: () => track(at(member(), (who, id) => sessions.waitingIn(who, id))),
+        file: (file) => track(at(member(), (who, id) => Effect.flatMap(sessions.file(who, id, file), wholeFile))),
         events(query = {}) {
-          const opened = Effect.flatMap(locate(principal), (id) => sessions.stream(vouchFor(principal), id, query))
+          const opened = Effect.flatMap(locate(member()), (id) => sessions.stream(vouchFor(member()), id, query))
           const events = Stream.unwrap(Effect.map(opened, ({ stream }) => stream))
           return Stream.toAsyncIterable(expired ? Stream.interruptWhen(events, expired) : events)
         },
@@ -128,10 +154,10 @@ export const argsMaker = Effect.fnUntraced(function* (
 
     const invokeTool = async (tool: string, input: unknown): Promise<ToolOutcome> => {
       const { sessionId } = await run(
-        sessions.call(principal, agent(), { tool, input: decodeJson(intake.json("The input", input)) }),
+        sessions.call(speaker(), agent(), { tool, input: decodeJson(intake.json("The input", input)) }),
       )
       const requests: Array<InputRequest> = []
-      for await (const { type, data } of session(() => Effect.succeed(sessionId)).events()) {
+      for await (const { type, data } of session(limit, () => Effect.succeed(sessionId)).events()) {
         if (type === "input.requested") requests.push(data)
         if (type === "session.waiting") break
         if (type === "action.result") return { sessionId, status: data.status, output: data.output, text: data.text }
@@ -140,27 +166,35 @@ export const argsMaker = Effect.fnUntraced(function* (
     }
 
     const attachSession = async (id: string, proof?: Continuing): Promise<ChannelSession<unknown>> => {
-      const summary = await run(sessions.get(viaChannel(principal), id, proof))
+      const summary = await run(sessions.get(viaChannel(speaker()), id, proof))
       if (summary.agent !== agent())
         throw new EvaError({ kind: "not_found", message: `That session is not one of ${agent()}.` })
-      await run(log.append([bind(id, {})]))
-      return session(() => Effect.succeed(id))
+      await run(log.append([bind(id, limit, {})]))
+      return session(limit, () => Effect.succeed(id))
     }
 
-    const resolveSession = async (address: string): Promise<ChannelSession<unknown> | undefined> => {
-      const id = await run(findSession(log, agent(), keyOf(address)))
-      return id === undefined ? undefined : session(() => Effect.succeed(id))
+    const resolveSession = async (address: string, given?: InTenant): Promise<ChannelSession<unknown> | undefined> => {
+      const tenant = tenantIn(given)
+      const id = await run(findSession(log, agent(), tenant, keyOf(address)))
+      return id === undefined ? undefined : session(tenant, () => Effect.succeed(id))
     }
 
     const args: ChannelArgs<unknown> = {
       principal,
       services: program.services,
-      publish: (event) => track(run(Effect.map(bus.publish([event], { source }), ([receipt]) => receipt!))),
-      from(address) {
+      publish: (event) =>
+        track(run(Effect.map(bus.publish([event], { source, tenant: limit }), ([receipt]) => receipt!))),
+      from(address, given) {
         const origin = { agent: agent(), key: keyOf(address) }
-        return session((owner) => sessionAt(log, executor, { ...origin, owner }, (id) => [bind(id, { address })]))
+        return session(tenantIn(given), (owner) => {
+          const { tenant } = owner
+          return Effect.andThen(
+            attempt(() => intake.closedTenants.expectOpen(tenant)),
+            sessionAt(log, executor, { ...origin, owner, tenant }, (id) => [bind(id, tenant, { address })]),
+          )
+        })
       },
-      resolveSession: (address) => track(resolveSession(address)),
+      resolveSession: (address, given) => track(resolveSession(address, given)),
       attachSession: (id, proof) => track(attachSession(id, proof)),
       answer: ({ sessionId, ...answer }, given) =>
         track(run(Effect.asVoid(sessions.answer(viaChannel(speaker(given)), sessionId, answer)))),
@@ -168,11 +202,13 @@ export const argsMaker = Effect.fnUntraced(function* (
         send(message, given) {
           if (!given?.principal) throw invalid("Say who speaks: to(channel, target).send(message, { principal }).")
           const other = findChannel(channels, channel, spec.agent?.name)
-          const event = handoverTo(other, { message, target, principal: speaker(given) })
+          const who = speaker(given)
+          intake.closedTenants.expectOpen(who.tenant)
+          const event = handoverTo(other, { message, target, principal: who })
           // One delivery may be passed on to several targets under its one ID, and two channels may choose the same ID.
           const route = other === spec ? [other.name] : [spec.name, other.name]
           const id = given.id === undefined ? undefined : EventId.parse(derivedId(...route, event.key, given.id))
-          const stored = log.append([{ ...event, ...lineage, id, source }])
+          const stored = log.append([{ ...event, ...lineage, tenant: who.tenant, id, source }])
           return track(run(Effect.map(stored, ([receipt]) => receipt!)))
         },
       }),

@@ -1,5 +1,15 @@
 import { parseUser } from "@evabus/auth"
-import { anonymous, asGiven, invalid, isAnonymous, parseFields, type Principal, rememberSecret } from "@evabus/core"
+import {
+  anonymous,
+  asGiven,
+  chooseTenant,
+  invalid,
+  isAnonymous,
+  parseFields,
+  type Principal,
+  rememberSecret,
+  tenantField,
+} from "@evabus/core"
 import { createHmac, hash, timingSafeEqual } from "node:crypto"
 import { type Auth, authenticate, type Authenticator, challengesOf, credentials, parseAuth } from "./Auth.ts"
 
@@ -94,6 +104,8 @@ export const forwarded = (options: { readonly by: Auth; readonly header?: string
     const forwarder = await authenticate(by, request, (fault) => faults.push(fault))
     if (!forwarder && faults.length > 0) throw invalid(faults.join(" "))
     if (!forwarder || isAnonymous(forwarder)) return false
-    return parseUser(stated.startsWith("{") ? JSON.parse(stated) : { id: stated })
+    const user = parseUser(stated.startsWith("{") ? JSON.parse(stated) : { id: stated })
+    // A forwarder that has a tenant speaks only for those in it.
+    return { ...user, ...tenantField(chooseTenant(forwarder.tenant, user.tenant)) }
   })
 }

@@ -6,6 +6,7 @@ import type {
   ErrorJson,
   InputAnswer,
   InputRequest,
+  InTenant,
   Json,
   MessageReceipt,
   Principal,
@@ -67,10 +68,10 @@ export interface ChannelArgs<State> {
   readonly principal: Principal
   readonly services: Services
   publish(this: void, event: PublishInput): Promise<Receipt>
-  /** The session of an address, such as a thread. It is made, once, when it is first used. */
-  from(this: void, address: string): ChannelSession<State>
+  /** The session of an address, such as a thread. It is made, once, when it is first used. Each tenant has its own, by default the speaker's. */
+  from(this: void, address: string, options?: InTenant): ChannelSession<State>
   /** The session of an address, if it has one. */
-  resolveSession(this: void, address: string): Promise<ChannelSession<State> | undefined>
+  resolveSession(this: void, address: string, options?: InTenant): Promise<ChannelSession<State> | undefined>
   /** A session of the caller's own, by ID, whose events then come to this channel too. An anonymous caller needs its token. */
   attachSession(this: void, sessionId: string, proof?: Continuing): Promise<ChannelSession<State>>
   /** Answers an approval or a question in any session, as far as that principal may. */
@@ -137,7 +138,7 @@ export const [GET, POST, PUT, PATCH, DELETE] = [
 /** What outbound code gets. It runs as a durable subscriber: a throw is retried, and at last is a dead letter. */
 export interface OutboundContext<State, Target> extends Pick<
   ActorContext,
-  "services" | "step" | "signal" | "log" | "attempt"
+  "tenant" | "services" | "step" | "signal" | "log" | "attempt"
 > {
   readonly agent: string
   readonly sessionId: string

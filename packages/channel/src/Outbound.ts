@@ -62,8 +62,9 @@ const post = async (
     if ((await executor.run(summary))?.owner !== bus.id) return
   }
 
-  const { services, step, signal, log, attempt } = ctx
+  const { tenant, services, step, signal, log, attempt } = ctx
   const outbound: OutboundContext<unknown, unknown> = {
+    tenant,
     services,
     step,
     signal,

@@ -33,6 +33,7 @@ export const eva = root.pipe(
     Admin.exportEvents,
     Admin.importEvents,
     Admin.prune,
+    Admin.tenants,
     Admin.compact,
     Admin.doctor,
     Admin.migrate,

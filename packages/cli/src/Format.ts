@@ -14,11 +14,13 @@ export const count = (amount: number, noun: string): string =>
 
 export const instant = (millis: number): string => new Date(millis).toISOString()
 
-/** Where an event is headed: its topic, then its key and target if it has them. */
-export const address = ({ topic, key, target }: Event): string =>
-  [topic, key && `key=${JSON.stringify(key)}`, target && `target=${Object.values(target).join()}`]
-    .filter(Boolean)
-    .join(" ")
+/** `name="value"` for each field that has a value. */
+export const labels = (fields: Readonly<Record<string, string | undefined>>): Array<string> =>
+  Object.entries(fields).flatMap(([name, value]) => (value ? `${name}=${JSON.stringify(value)}` : []))
+
+/** Where an event is headed: its topic, then its tenant, key and target if it has them. */
+export const address = ({ topic, tenant, key, target }: Event): string =>
+  [topic, ...labels({ tenant, key }), target && `target=${Object.values(target).join()}`].filter(Boolean).join(" ")
 
 /** The line that ends a page which is not the last. */
 export const more = (next: string | undefined): Array<string> =>

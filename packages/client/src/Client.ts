@@ -5,6 +5,7 @@ import {
   type Event,
   failedResponse,
   generatedRequestId,
+  type InTenant,
   invalid,
   type InvokeResponse,
   isEvaError,
@@ -92,8 +93,8 @@ export const createClient = (options: ClientOptions): Client => {
   const orClosing = (signal: AbortSignal | undefined): AbortSignal =>
     AbortSignal.any(signal ? [signal, closing.signal] : [closing.signal])
 
-  const cancel = (requestId: string): Promise<InvokeResponse> =>
-    send(connection, "POST /v1/invoke/cancel", { body: encode("The request ID", { requestId }) })
+  const cancel = (requestId: string, inTenant?: InTenant): Promise<InvokeResponse> =>
+    send(connection, "POST /v1/invoke/cancel", { body: encode("The request ID", { ...inTenant, requestId }) })
 
   const invoke: Eva["invoke"] = async (request, { signal } = {}) => {
     expectObject("An invocation", request)
@@ -106,7 +107,7 @@ export const createClient = (options: ClientOptions): Client => {
       await new Promise((resolve) => signal?.addEventListener("abort", resolve, { signal: over.signal }))
       for (;;) {
         try {
-          return await cancel(requestId)
+          return await cancel(requestId, { tenant: request.tenant })
         } catch (error) {
           // The cancellation can overtake the request that it is about.
           if (!isEvaError(error) || error.kind !== "not_found" || over.signal.aborted) throw error
@@ -133,6 +134,10 @@ export const createClient = (options: ClientOptions): Client => {
     ...sessionMethods(sessionCalls(shared)),
     tokens: tokenCalls(shared),
     memory: memoryCalls(shared),
+    tenants: {
+      delete: (tenant) =>
+        run(() => send(connection, "DELETE /v1/tenants/:tenant", { params: { tenant }, manner: "patient" })),
+    },
     reload: () => run(() => send(connection, "POST /v1/reload", { manner: "patient" })),
     schedules: {
       list: () => run(async () => (await send(connection, "GET /v1/schedules")).items),
@@ -149,9 +154,12 @@ export const createClient = (options: ClientOptions): Client => {
     // The daemon answers an event with a receipt and an array with an array, as the overloads say.
     publish: publish as Eva["publish"],
     invoke: (request, abortable) => run(() => invoke(request, abortable)),
-    cancel: (requestId) => run(() => cancel(requestId)),
-    state: (actor, key) =>
-      run(async () => (await send(connection, "GET /v1/state/:actor", { params: { actor }, query: { key } })).state),
+    cancel: (requestId, inTenant) => run(() => cancel(requestId, inTenant)),
+    state: (actor, key, inTenant) =>
+      run(
+        async () =>
+          (await send(connection, "GET /v1/state/:actor", { params: { actor }, query: { ...inTenant, key } })).state,
+      ),
     async *events({ signal, ...query } = {}) {
       try {
         yield* resume<Event>(connection, {
@@ -164,7 +172,8 @@ export const createClient = (options: ClientOptions): Client => {
         if (!signal?.aborted) throw error
       }
     },
-    trace: (id) => run(async () => (await send(connection, "GET /v1/trace", { query: { id } })).events),
+    trace: (id, inTenant) =>
+      run(async () => (await send(connection, "GET /v1/trace", { query: { ...inTenant, id } })).events),
     deadLetters: (query) => run(() => send(connection, "GET /v1/dead-letters", { query })),
     retryDeadLetter: (id) =>
       run(() => send(connection, "POST /v1/dead-letters/:id/retry", { params: { id }, manner: "once" })),

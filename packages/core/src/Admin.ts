@@ -60,6 +60,24 @@ export const Deleted = Schema.Struct({
 })
 export type Deleted = Named<typeof Deleted.Type>
 
+export const DeletedTenant = Schema.Struct({
+  events: Schema.Natural,
+  sessions: Schema.Natural,
+  states: Schema.Natural,
+  timers: Schema.Natural,
+  notes: Schema.Natural,
+  tokens: Schema.Natural,
+  /** Whether the SQLite file holds no copy of what was erased. If it is large, that may take some seconds more. */
+  compacted: Schema.Boolean,
+})
+export type DeletedTenant = Named<typeof DeletedTenant.Type>
+
+/** What only the operator may do to a tenant. */
+export interface TenantCalls {
+  /** Stops a tenant's work, and erases all that the store has of it. Once begun, it goes on after a restart. */
+  delete(tenant: string): Promise<DeletedTenant>
+}
+
 export const Pruned = Schema.Struct({
   events: Schema.Natural,
   sessions: Schema.Natural,

@@ -1,5 +1,5 @@
 import type { Abortable } from "./Options.ts"
-import type { AdminCalls } from "./Admin.ts"
+import type { AdminCalls, TenantCalls } from "./Admin.ts"
 import type { Event, PublishInput, Receipt } from "./Event.ts"
 import type { InspectCalls } from "./Inspection.ts"
 import type { InvokeInput, InvokeResponse } from "./Invoke.ts"
@@ -9,11 +9,14 @@ import type { DeadLetterPage, Info, Lease, Status } from "./Reports.ts"
 import type { RunCalls } from "./Runs.ts"
 import type { TokenCalls } from "./SessionCalls.ts"
 import type { SessionMethods } from "./SessionHandle.ts"
+import type { InTenant } from "./Tenant.ts"
 import type { TopicLiteral } from "./Topic.ts"
 
 export interface EventQuery {
   /** Defaults to every event, the runtime's own under `/eva` included. */
   readonly pattern?: string | undefined
+  /** Only this tenant's. */
+  readonly tenant?: string | undefined
   /** Only events past this `seq`; 0 is the start. Defaults to the log's end when following, and to the oldest kept when not. */
   readonly after?: number | undefined
   /** Whether to wait for more at the log's end. Defaults to true. */
@@ -22,6 +25,8 @@ export interface EventQuery {
 
 export interface DeadLetterQuery {
   readonly agent?: string | undefined
+  /** Only this tenant's. */
+  readonly tenant?: string | undefined
   /** The `next` of the page before. */
   readonly after?: string | undefined
   /** Defaults to 100; at most 1,000. */
@@ -29,6 +34,8 @@ export interface DeadLetterQuery {
 }
 
 export interface PullRequest {
+  /** Only this tenant's. */
+  readonly tenant?: string | undefined
   /** The most events to lease. Defaults to 1; at most 1,000. */
   readonly max?: number | undefined
   /** How long to wait when there is none. Defaults to 0; at most 60,000. */
@@ -57,6 +64,7 @@ export interface NackRequest {
 export interface Eva extends SessionMethods {
   readonly tokens: TokenCalls
   readonly memory: MemoryCalls
+  readonly tenants: TenantCalls
   readonly schedules: {
     /** Each with its next run, soonest first. */
     list(): Promise<Info["schedules"]>
@@ -73,13 +81,13 @@ export interface Eva extends SessionMethods {
   /** Rejects only when the request is refused; a failure is a response. Aborting `signal` cancels the invocation. */
   invoke(request: InvokeInput, options?: Abortable): Promise<InvokeResponse>
   /** Ends an invocation as `cancelled`, unless it has ended already, and gives its response. */
-  cancel(requestId: string): Promise<InvokeResponse>
+  cancel(requestId: string, options?: InTenant): Promise<InvokeResponse>
   /** An instance's state: the initial one if it has handled nothing, and null if the actor keeps none. */
-  state(actor: string, key?: string): Promise<Json>
+  state(actor: string, key?: string, options?: InTenant): Promise<Json>
   /** Aborting `signal` ends the iteration. */
   events(query?: EventQuery & Abortable): AsyncIterable<Event>
   /** Every event in the causal tree that holds the event `id`, the root first. `"#42"` names an event by its `seq`. */
-  trace(id: string): Promise<ReadonlyArray<Event>>
+  trace(id: string, options?: InTenant): Promise<ReadonlyArray<Event>>
   deadLetters(query?: DeadLetterQuery): Promise<DeadLetterPage>
   retryDeadLetter(id: string): Promise<void>
   dropDeadLetter(id: string): Promise<void>

@@ -2,11 +2,14 @@ import * as Schema from "effect/Schema"
 import { Event, Seq, Target } from "./Event.ts"
 import type { Named } from "./Named.ts"
 import type { Paged, PageQuery } from "./Paged.ts"
+import type { InTenant } from "./Tenant.ts"
 import { Topic } from "./Topic.ts"
 
 export interface HistoryQuery {
   /** Defaults to every event. */
   readonly pattern?: string | undefined
+  /** Only this tenant's. */
+  readonly tenant?: string | undefined
   /** False leaves out the runtime's own events, under `/eva`. */
   readonly runtime?: boolean | undefined
   /** Only events below this `seq`. Defaults to just past the log's end. */
@@ -28,12 +31,18 @@ export const HistoryPage = Schema.Struct({
 export type HistoryPage = Named<typeof HistoryPage.Type>
 
 export interface InstanceQuery extends PageQuery {
-  /** Only keys that start with this text. */
+  /** Only this tenant's. */
+  readonly tenant?: string | undefined
+  /** Only keys that start with this text: those of `tenant`, or without that, those that have no tenant. */
   readonly prefix?: string | undefined
 }
 
 /** One key of an actor, with its synced state. Events without a key have the empty one. */
-export const Instance = Schema.Struct({ key: Schema.String, state: Schema.Json })
+export const Instance = Schema.Struct({
+  key: Schema.String,
+  tenant: Schema.optionalKey(Schema.String),
+  state: Schema.Json,
+})
 export type Instance = Named<typeof Instance.Type>
 
 /** An event that will be published at `due`: a timer, a delayed event or a deadline. */
@@ -44,6 +53,7 @@ export const PendingTimer = Schema.Struct({
   payload: Schema.Json,
   source: Schema.String,
   key: Schema.optionalKey(Schema.String),
+  tenant: Schema.optionalKey(Schema.String),
   target: Schema.optionalKey(Target),
 }).annotate({ identifier: "PendingTimer" })
 export type PendingTimer = Named<typeof PendingTimer.Type>
@@ -63,7 +73,7 @@ export interface InspectCalls {
   /** The keys that have stored state, in order. */
   instances(actor: string, query?: InstanceQuery): Promise<Paged<Instance>>
   /** The soonest first. */
-  timers(query?: PageQuery): Promise<Paged<PendingTimer>>
+  timers(query?: PageQuery & InTenant): Promise<Paged<PendingTimer>>
   activity(): Promise<Activity>
 }
 

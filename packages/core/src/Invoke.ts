@@ -2,11 +2,13 @@ import * as Schema from "effect/Schema"
 import { ErrorJson } from "./EvaError.ts"
 import { AgentId, CapabilityName, Key, RequestId } from "./Id.ts"
 import type { Named, NamedUnion } from "./Named.ts"
+import { Tenant } from "./Tenant.ts"
 import { Topic } from "./Topic.ts"
 
 const fields = {
   input: Schema.optionalKey(Schema.Json),
   key: Schema.optionalKey(Key),
+  tenant: Schema.optionalKey(Tenant),
   /** Makes invoking safe to repeat: the same ID from the same sender runs once and gets the same response. */
   requestId: Schema.optionalKey(RequestId),
   timeoutMs: Schema.optionalKey(Schema.Int.check(Schema.isGreaterThan(0))),
@@ -37,6 +39,7 @@ export interface InvokeInput {
   readonly target: { readonly agent: string } | { readonly capability: string } | { readonly topic: string }
   readonly input?: unknown
   readonly key?: string | undefined
+  readonly tenant?: string | undefined
   readonly requestId?: string | undefined
   readonly timeoutMs?: number | undefined
   readonly replyTo?: string | undefined

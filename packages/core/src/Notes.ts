@@ -10,6 +10,7 @@ export const Note = Schema.Struct({
   slot: Schema.String,
   /** `user:<principal>`, `key:<an event's key>`, `scope:<what a scope function gave>`, `agent` or `shared`. */
   owner: Schema.String,
+  tenant: Schema.optionalKey(Schema.String),
   text: Schema.String,
   savedAt: Schema.Int,
   expiresAt: Schema.optionalKey(Schema.Int),
@@ -19,7 +20,10 @@ export type Note = Named<typeof Note.Type>
 export interface NoteQuery extends PageQuery {
   readonly agent?: string | undefined
   readonly slot?: string | undefined
+  /** An owner in `tenant`, or without that, one that has no tenant. */
   readonly owner?: string | undefined
+  /** Only this tenant's. */
+  readonly tenant?: string | undefined
 }
 
 /** Agents' memory, for the operator alone. */

@@ -1,7 +1,7 @@
 import * as Schema from "effect/Schema"
 import { Key } from "./Id.ts"
 import type { Named } from "./Named.ts"
-import { Tenant } from "./Tenant.ts"
+import { Tenant, type TenantLimit } from "./Tenant.ts"
 
 /** Someone who has proved who they are. */
 export const Principal = Schema.Struct({
@@ -21,6 +21,10 @@ export const operator: Principal = { id: "operator" }
 export const bus: Principal = { id: "eva" }
 
 export const isOperator = ({ id }: Principal): boolean => id === operator.id
+
+/** Only the operator crosses tenants. A user without one reaches only what has none. */
+export const tenantLimitOf = (principal: Principal): TenantLimit =>
+  isOperator(principal) ? undefined : (principal.tenant ?? null)
 
 /** Whoever `none()` lets in. Many people share this ID, so it is never proof that something is theirs. */
 export const anonymous: Principal = { id: "anonymous" }

@@ -104,6 +104,8 @@ export const Info = Schema.Struct({
       on: Schema.Array(TopicPattern),
       /** Absent where the actor does not declare what it emits. */
       emits: Schema.optionalKey(Schema.Array(TopicPattern)),
+      /** Absent where each tenant has its own instances. */
+      tenants: Schema.optionalKey(Schema.Literal("shared")),
       /** An agent's model. Where one is chosen as it runs, all that it may be, with " or " between them. */
       model: Schema.optionalKey(Schema.String),
       /** An agent's own tools. Those that a connection or a sandbox adds are known only in a session. */

@@ -24,6 +24,7 @@ const summary = {
   /** That of the event which began it. */
   seq: Seq,
   key: Schema.optionalKey(Schema.String),
+  tenant: Schema.optionalKey(Schema.String),
   status: RunStatus,
   /** When its event was stored, in milliseconds since 1970. */
   startedAt: Schema.Natural,
@@ -82,7 +83,10 @@ export type Run = Named<typeof Run.Type>
 
 export interface RunQuery extends PageQuery {
   readonly workflow?: string | undefined
+  /** A key of `tenant`, or without that, a key that has no tenant. */
   readonly key?: string | undefined
+  /** Only this tenant's. */
+  readonly tenant?: string | undefined
   readonly status?: RunStatus | undefined
 }
 

@@ -17,6 +17,8 @@ export interface CreateSessionRequest {
   /** May be left out where there is only one. */
   readonly agent?: string | undefined
   readonly message?: MessageInput | undefined
+  /** Defaults to the caller's. Only the operator can name another. */
+  readonly tenant?: string | undefined
   /** Set by `eva acp`: the name of what it left in the data folder for this session. */
   readonly editor?: string | undefined
 }
@@ -56,6 +58,7 @@ export interface SessionSummary {
   readonly sessionId: string
   readonly agent: string
   readonly owner: string
+  readonly tenant?: string
   readonly key?: string
   /** The session that called this one as a subagent. */
   readonly parent?: string
@@ -70,12 +73,23 @@ export interface SessionQuery extends PageQuery {
   readonly agent?: string | undefined
   readonly status?: SessionStatus | undefined
   readonly key?: string | undefined
+  /** Only this tenant's. */
+  readonly tenant?: string | undefined
+}
+
+export interface WaitingQuery extends PageQuery {
+  /** Only this tenant's. */
+  readonly tenant?: string | undefined
 }
 
 /** An approval or a question that waits, and where. */
 export interface WaitingInput extends InputRequest {
   readonly sessionId: string
   readonly agent: string
+  readonly owner: string
+  readonly tenant?: string
+  /** The key of its session, or of the topmost session that waits for it. */
+  readonly key?: string
   readonly time: number
 }
 
@@ -120,7 +134,7 @@ export interface SessionCalls {
   request(sessionId: string, query: { readonly seq?: number | undefined }): Promise<PastRequest>
   list(query: SessionQuery): Promise<Paged<SessionSummary>>
   stream(sessionId: string, query: SessionStreamQuery & Continuing & Abortable): AsyncIterable<SessionEvent>
-  waiting(query: PageQuery): Promise<Paged<WaitingInput>>
+  waiting(query: WaitingQuery): Promise<Paged<WaitingInput>>
 }
 
 /** What a bearer token may do. Its holder has sessions only with the agents in `names`. */

@@ -115,7 +115,7 @@ export interface SessionData {
   "session.created": {
     readonly agent: string
     readonly owner: Principal
-    readonly tenant?: string
+    readonly tenant?: string | undefined
     /** The key or address that leads to this session. */
     readonly key?: string
     readonly parent?: ParentCall

@@ -1,7 +1,7 @@
 import type { Abortable } from "./Options.ts"
 import type { ErrorJson } from "./EvaError.ts"
 import type { Json } from "./Json.ts"
-import type { Paged, PageQuery } from "./Paged.ts"
+import type { Paged } from "./Paged.ts"
 import type {
   CreateSessionRequest,
   InputAnswer,
@@ -15,6 +15,7 @@ import type {
   SessionStreamQuery,
   SessionSummary,
   WaitingInput,
+  WaitingQuery,
 } from "./SessionCalls.ts"
 import type { InputRequest, SessionEvent, StopReason } from "./SessionEvent.ts"
 import { emptySession, foldSession, openRequests, type SessionState } from "./SessionState.ts"
@@ -70,7 +71,7 @@ export interface SessionMethods {
   }
   readonly approvals: {
     /** The approvals and questions that the caller may answer, across all sessions, oldest first. */
-    list(query?: PageQuery): Promise<Paged<WaitingInput>>
+    list(query?: WaitingQuery): Promise<Paged<WaitingInput>>
     answer(answer: InputAnswer & { readonly sessionId: string }): Promise<void>
   }
 }

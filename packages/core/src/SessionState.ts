@@ -73,7 +73,7 @@ export type SessionStatus = "idle" | "running" | "parked" | "completed"
 export interface SessionState {
   readonly agent: string
   readonly owner: Principal
-  readonly tenant?: string
+  readonly tenant?: string | undefined
   readonly key?: string
   readonly parent?: ParentCall
   readonly workspace?: string

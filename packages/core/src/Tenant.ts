@@ -1,4 +1,5 @@
 import * as Schema from "effect/Schema"
+import { EvaError } from "./EvaError.ts"
 import { MAX_TENANT_BYTES } from "./Limits.ts"
 import { type Diagnose, textParser } from "./Parser.ts"
 import { exceedsBytes, quote } from "./Text.ts"
@@ -45,3 +46,23 @@ export const instanceRange = (tenant: string): [from: string, to: string] => [
   OPENING + tenant + SEPARATOR,
   `${OPENING}${tenant} `,
 ]
+
+/** What a caller can reach: one tenant, or with null only what has no tenant. Undefined is everything. */
+export type TenantLimit = string | null | undefined
+
+export const isWithin = (limit: TenantLimit, tenant: string | undefined): boolean =>
+  limit === undefined || limit === (tenant ?? null)
+
+/** The tenant that a caller means: the one that they name, or else their own. Throws if it is past their limit. */
+export const chooseTenant = (limit: TenantLimit, named: unknown): string | undefined => {
+  if (named === undefined) return limit ?? undefined
+  const tenant = parseTenant(named)
+  if (isWithin(limit, tenant)) return tenant
+  const own = typeof limit === "string" ? `belong to the tenant ${quote(limit)}` : "belong to no tenant"
+  throw new EvaError({ kind: "permission_denied", message: `You ${own}, and cannot act for ${quote(tenant)}.` })
+}
+
+/** Names a tenant in a call that otherwise means what has none. */
+export interface InTenant {
+  readonly tenant?: string | undefined
+}

@@ -15,6 +15,7 @@ export const makeAdminRoutes = (admin: Admin["Service"]): ReadonlyArray<Route> =
     replay: ({ params, payload }) => admin.replay(params.name, payload),
     import: ({ payload }) => admin.import(payload),
     deleteSession: ({ params }) => admin.deleteSession(params.id),
+    deleteTenant: ({ params }) => admin.deleteTenant(params.tenant),
     compact: () => admin.compact(),
     prune: ({ payload }) => admin.prune(payload),
     doctor: ({ query }) => admin.doctor(query),

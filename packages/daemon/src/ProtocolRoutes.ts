@@ -75,7 +75,13 @@ export const makeProtocolRouter: (
     const agent = new URL(request.url).searchParams.get("agent") ?? undefined
     const whole = body === undefined ? request : new Request(request, { method: "POST", body: JSON.stringify(body) })
     // A connection keeps the rights that it was opened with, so only a caller with those same rights may use it.
-    const rights = JSON.stringify([principal.id, principal.roles, principal.attributes, scope && (scope.names ?? [])])
+    const rights = JSON.stringify([
+      principal.id,
+      principal.tenant,
+      principal.roles,
+      principal.attributes,
+      scope && (scope.names ?? []),
+    ])
     return (editors.server ??= new AcpOverHttp()).fetch(whole, rights, {
       eva: sessionMethods(callsAs(editors.sessions, principal, runFor(caller))),
       agent,

@@ -94,18 +94,18 @@ export const makeRoutes = (bus: Bus["Service"], { busOf, closing, ...limits }: S
             }),
         ),
       trace: ({ caller, query }) =>
-        Effect.map(busOf(caller).trace(query.id), (events) => ({
+        Effect.map(busOf(caller).trace(query.id, { tenant: query.tenant }), (events) => ({
           events,
         })),
     }),
     ...implement(ActorsApi, ["operator", "scoped"], {
       invoke: ({ caller, payload }) => Effect.raceFirst(busOf(caller).invoke(payload), cutOff(caller, graceOver)),
       cancel: ({ caller, payload }) =>
-        attempt(() => parseFields("A cancellation", payload, { requestId: asGiven })).pipe(
-          Effect.andThen(() => busOf(caller).cancel(payload.requestId)),
+        attempt(() => parseFields("A cancellation", payload, { requestId: asGiven, tenant: asGiven })).pipe(
+          Effect.andThen(() => busOf(caller).cancel(payload.requestId, { tenant: payload.tenant })),
         ),
       state: ({ caller, params, query }) =>
-        Effect.map(busOf(caller).state(params.actor, query.key), (state) => ({ state })),
+        Effect.map(busOf(caller).state(params.actor, query.key, { tenant: query.tenant }), (state) => ({ state })),
     }),
     ...implement(DeadLettersApi, ["operator", "scoped"], {
       list: ({ caller, query }) => busOf(caller).deadLetters(query),

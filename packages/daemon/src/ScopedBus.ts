@@ -1,21 +1,26 @@
 import { type Bus, type Sender, userSource } from "@evabus/agent-runtime"
 import {
   attempt,
+  chooseTenant,
   conflict,
   covers,
   type DeadLetterPage,
   type DeadLetterQuery,
   EvaError,
+  type Event,
+  type InTenant,
   type InvokeInput,
   type InvokeResponse,
   isEvaError,
   isReserved,
+  isWithin,
   overlaps,
   parsePattern,
   parseTopic,
   type Principal,
   quote,
   targetField,
+  tenantLimitOf,
   type TokenScope,
   type Topic,
 } from "@evabus/core"
@@ -78,7 +83,18 @@ export const scopedBus = ({ bus, sessions, channels }: Served, principal: Princi
       if (target !== undefined) expectName(targetField(target, ["agent", "capability", "adapter"])[1])
     }
   }
-  const sender: Sender = { source: userSource(principal.id), sees }
+  const limit = tenantLimitOf(principal)
+  const sender: Sender = { source: userSource(principal.id), tenant: limit, sees }
+  const reads = ({ topic, tenant }: Event): boolean => isWithin(limit, tenant) && sees(topic)
+  /** Runs `work` for the holder's tenant, unless `query` names another. */
+  const inTenant = <Query extends InTenant, A>(
+    query: Query,
+    work: (query: Query) => Effect.Effect<A, EvaError>,
+  ): Effect.Effect<A, EvaError> =>
+    Effect.flatMap(
+      attempt(() => chooseTenant(limit, query.tenant)),
+      (tenant) => work({ ...query, tenant }),
+    )
 
   const guarded = <A>(check: () => void, work: () => Effect.Effect<A, EvaError>): Effect.Effect<A, EvaError> =>
     Effect.mapError(Effect.andThen(attempt(check), work), withoutHint)
@@ -118,7 +134,7 @@ export const scopedBus = ({ bus, sessions, channels }: Served, principal: Princi
         () => Effect.succeedNone,
       ),
     )
-    if (!Option.exists(event, (found) => found.seq === Number(seq) && sees(found.topic))) {
+    if (!Option.exists(event, (found) => found.seq === Number(seq) && reads(found))) {
       yield* denied(`This token may not read the event of ${quote(letter)}.`)
     }
   })
@@ -126,7 +142,7 @@ export const scopedBus = ({ bus, sessions, channels }: Served, principal: Princi
   // A page of others' letters is passed over, so that an empty page means that there are no more.
   const deadLetters = (query: DeadLetterQuery): Effect.Effect<DeadLetterPage, EvaError> =>
     Effect.flatMap(bus.deadLetters(query), (page) => {
-      const items = page.items.filter(({ event }) => sees(event.topic))
+      const items = page.items.filter(({ event }) => reads(event))
       return items.length === 0 && page.next !== undefined
         ? deadLetters({ ...query, after: page.next })
         : Effect.succeed({ ...page, items })
@@ -163,8 +179,13 @@ export const scopedBus = ({ bus, sessions, channels }: Served, principal: Princi
         },
         () => ("topic" in request.target ? invokeByTopic(request, request.target.topic) : bus.invoke(request, sender)),
       ),
-    cancel: (requestId) => bus.cancel(requestId, sender),
-    state: (actor, key) => Effect.andThen(expectPlain(actor), Effect.mapError(bus.state(actor, key), withoutHint)),
+    cancel: (requestId, options) => bus.cancel(requestId, options, sender),
+    state: Effect.fnUntraced(function* (actor, key, options = {}) {
+      yield* expectPlain(actor)
+      if ((yield* bus.info).actors.find(({ name }) => name === actor)?.tenants === "shared")
+        return yield* denied(`All tenants share the state of ${actor}, so only the operator may read it.`)
+      return yield* inTenant(options, (own) => Effect.mapError(bus.state(actor, key, own), withoutHint))
+    }),
     events: (query) =>
       guarded(
         () => {
@@ -174,28 +195,32 @@ export const scopedBus = ({ bus, sessions, channels }: Served, principal: Princi
           }
         },
         () =>
-          Effect.map(bus.events(query), ({ after, stream }) => ({
-            after,
-            stream: Stream.filter(stream, ({ topic }) => sees(topic)),
-          })),
+          Effect.map(
+            inTenant(query, (own) => bus.events(own)),
+            ({ after, stream }) => ({
+              after,
+              stream: Stream.filter(stream, reads),
+            }),
+          ),
       ),
-    trace: (eventId) => Effect.map(bus.trace(eventId, sender), (events) => events.filter(({ topic }) => sees(topic))),
-    deadLetters,
+    trace: (eventId, options) => Effect.map(bus.trace(eventId, options, sender), (events) => events.filter(reads)),
+    deadLetters: (query) => inTenant(query, deadLetters),
     retryDeadLetter: (letter) => Effect.andThen(expectLetter(letter), () => bus.retryDeadLetter(letter)),
     dropDeadLetter: (letter) => Effect.andThen(expectLetter(letter), () => bus.dropDeadLetter(letter)),
-    pull: (name, request) => Effect.andThen(expectPlain(name), Effect.mapError(bus.pull(name, request), withoutHint)),
+    pull: (name, request) =>
+      Effect.andThen(expectPlain(name), Effect.mapError(bus.pull(name, request, sender), withoutHint)),
     ack: (name, request) =>
       guarded(
         () => {
           expectName(name)
           expectEvents(field(request, "publish"))
         },
-        () => bus.ack(name, request),
+        () => bus.ack(name, request, sender),
       ),
     nack: (name, request) =>
       guarded(
         () => expectName(name),
-        () => bus.nack(name, request),
+        () => bus.nack(name, request, sender),
       ),
   }
 }

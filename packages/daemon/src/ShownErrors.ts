@@ -58,10 +58,10 @@ export const showingErrorsTo = (reader: Principal, bus: ScopedBus, redact: Redac
   return {
     ...bus,
     invoke: (request) => Effect.map(bus.invoke(request), response),
-    cancel: (requestId) => Effect.map(bus.cancel(requestId), response),
+    cancel: (requestId, options) => Effect.map(bus.cancel(requestId, options), response),
     events: (query) =>
       Effect.map(bus.events(query), ({ after, stream }) => ({ after, stream: Stream.map(stream, event) })),
-    trace: (id, sender) => Effect.map(bus.trace(id, sender), (events) => events.map(event)),
+    trace: (id, options) => Effect.map(bus.trace(id, options), (events) => events.map(event)),
     deadLetters: (query) =>
       Effect.map(bus.deadLetters(query), (page) => ({
         ...page,

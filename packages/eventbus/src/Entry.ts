@@ -74,7 +74,7 @@ export const toEntry = (draft: Draft, seq: number, time: number, prefix: string)
 export const causedBy = (draft: Draft, cause: Entry): Draft => ({
   ...draft,
   ...childOf(cause),
-  tenant: draft.tenant,
+  tenant: draft.tenant ?? cause.tenant,
   traceparent: draft.traceparent ?? cause.traceparent,
 })
 

@@ -82,6 +82,8 @@ export interface Filter {
   readonly key?: string | undefined
   /** Only the events with this key under the streams' topic prefix, found by index. */
   readonly stream?: string | undefined
+  /** Only this tenant's events. SQL skips the others. */
+  readonly tenant?: string | undefined
   /** Only topics that start with this text, which is whole segments. SQL skips the others. */
   readonly topicPrefix?: string | undefined
   /** Says that `where` accepts only events on these patterns or with this target, so that SQL can skip most others. */
@@ -104,8 +106,8 @@ export interface LogReader {
   at(this: void, seqs: ReadonlyArray<number>): Effect.Effect<ReadonlyArray<Entry>, EvaError>
   /** The event with this ID: one that the log made, or one that `scope` chose. The runtime is the default scope. */
   find(this: void, id: EventId, scope?: string): Effect.Effect<Entry | undefined, EvaError>
-  /** The oldest event with this ID, whoever chose it. It scans the log if nobody holds the ID. */
-  findInAnyScope(this: void, id: EventId): Effect.Effect<Entry | undefined, EvaError>
+  /** The oldest event with this ID, whoever chose it, or whoever in `tenant` did. It scans the log if nobody holds the ID. */
+  findInAnyScope(this: void, id: EventId, tenant?: string): Effect.Effect<Entry | undefined, EvaError>
   /** The events of `member`'s causal tree that are past `after`, in order and without the root, found by index. */
   descendants(this: void, member: Entry, after: number): Stream.Stream<Entry, EvaError>
   /** The events past `after` whose key or correlation is one of `names`, in order, found by index. */
@@ -114,7 +116,7 @@ export interface LogReader {
   envelopesBefore(
     this: void,
     before: number,
-    filter: { readonly topicPrefix: string; readonly until?: number | undefined },
+    filter: { readonly topicPrefix: string; readonly until?: number | undefined; readonly tenant?: string | undefined },
   ): Effect.Effect<{ found: Array<{ entry: Entry; size: number }>; next: number }, EvaError>
   /** Drops the newest events from memory. Call it when another process may have deleted some. */
   forgetRecent(this: void): void

@@ -6,7 +6,7 @@ export { createKeyValueTable, emptyJournal } from "./kv/KeyValue.ts"
 export { type Filter, KeyValue, type Log } from "./Log.ts"
 export { belowFloor, erase, floorOf, mergeJournal } from "./retention/Erasure.ts"
 export { damageError, Database, isDamage, IsLengthy, retryStorage, storageError, type Value } from "./store/Database.ts"
-export { ofStream } from "./store/EventRows.ts"
+export { likeTenant, maybeOfTenant, ofStream } from "./store/EventRows.ts"
 export {
   migrate,
   type Migration,

@@ -17,6 +17,7 @@ import {
   EvaError,
   expectKeys,
   type InspectCalls,
+  type InTenant,
   isEvaError,
   isList,
   type Json,
@@ -62,8 +63,8 @@ type StateOf<A> =
 /** evabus, running in this process. */
 export interface Runtime<A extends Actors = Actors> extends Omit<Eva, "state"> {
   /** An instance's synced state: the initial one if it has handled nothing, and null if the actor keeps none. */
-  state<Name extends keyof A & string>(actor: Name, key?: string): Promise<StateOf<A[Name]>>
-  state(actor: string, key?: string): Promise<Json>
+  state<Name extends keyof A & string>(actor: Name, key?: string, options?: InTenant): Promise<StateOf<A[Name]>>
+  state(actor: string, key?: string, options?: InTenant): Promise<Json>
   /** The whole HTTP API, to mount in a server of your own. */
   fetch(this: void, request: Request): Promise<Response>
   /** Serves the HTTP API until the runtime closes. */
@@ -79,7 +80,10 @@ export interface Runtime<A extends Actors = Actors> extends Omit<Eva, "state"> {
 const promiseFacade = (
   bus: Bus["Service"],
   run: Run,
-): Omit<Eva, "close" | "tokens" | "memory" | "schedules" | "runs" | "inspect" | "admin" | keyof SessionMethods> => {
+): Omit<
+  Eva,
+  "close" | "tokens" | "memory" | "tenants" | "schedules" | "runs" | "inspect" | "admin" | keyof SessionMethods
+> => {
   function publish(event: PublishInput): Promise<Receipt>
   function publish(events: ReadonlyArray<PublishInput>): Promise<ReadonlyArray<Receipt>>
   function publish(events: PublishInput | ReadonlyArray<PublishInput>): Promise<Receipt | ReadonlyArray<Receipt>> {
@@ -99,11 +103,11 @@ const promiseFacade = (
       if (signal.aborted)
         throw new EvaError({ kind: "cancelled", message: "The invocation was cancelled before it was sent." })
       const requestId = request.requestId ?? randomUUID()
-      const cancel = Effect.andThen(aborted(signal), bus.cancel(requestId))
+      const cancel = Effect.andThen(aborted(signal), bus.cancel(requestId, { tenant: request.tenant }))
       return run(Effect.raceFirst(bus.invoke({ ...request, requestId }), cancel))
     },
-    cancel: (requestId) => run(bus.cancel(requestId)),
-    state: (actor, key) => run(bus.state(actor, key)),
+    cancel: (requestId, options) => run(bus.cancel(requestId, options)),
+    state: (actor, key, options) => run(bus.state(actor, key, options)),
     events({ signal, ...query } = {}) {
       // Begun at the call, so that an event published before the first pull is not missed.
       const begun = Effect.runFork(bus.events(query))
@@ -112,7 +116,7 @@ const promiseFacade = (
         signal,
       )
     },
-    trace: (id) => run(bus.trace(id)),
+    trace: (id, options) => run(bus.trace(id, options)),
     deadLetters: (query = {}) => run(bus.deadLetters(query)),
     retryDeadLetter: (id) => run(bus.retryDeadLetter(id)),
     dropDeadLetter: (id) => run(bus.dropDeadLetter(id)),
@@ -212,9 +216,10 @@ export const startRuntime = async <A extends Actors>(
     schedules: lateBound(() => scheduleFacade(reloading.current(), run)),
     inspect: lateBound(() => inspectFacade(reloading.current(), run)),
     runs: runFacade(following(Runs), run),
+    tenants: { delete: (tenant) => run(following(Admin).deleteTenant(tenant)) },
     admin: adminFacade(following(Admin), run),
     // The actor's own handler wrote the state, so it has the actor's type.
-    state: (actor: string, key?: string) => eva.state(actor, key) as Promise<never>,
+    state: (actor: string, key?: string, options?: InTenant) => eva.state(actor, key, options) as Promise<never>,
     async fetch(request) {
       handler ??= daemon().then(({ makeFetch, token }) => run(makeFetch({ reloading, token })))
       return (await handler)(request)

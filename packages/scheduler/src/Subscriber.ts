@@ -39,7 +39,7 @@ export type Observer = (subscription: string, delivery: Delivery, began: number,
 /** One attempt at one event. */
 export interface Delivery {
   readonly entry: Entry
-  /** The instance that the event belongs to; empty for the one that takes events without a key. */
+  /** The `instanceKey` of the instance that the event belongs to. Without a tenant, it is empty for events without a key. */
   readonly key: string
   /** From 1. */
   readonly attempt: number
@@ -98,6 +98,10 @@ export interface Subscriber {
   isRated?(entry: Entry): boolean
   /** While false, nothing starts. Call `wake` on the subscription when it may have become true. */
   hasRoom?(): boolean
+  /** While false, none of this tenant's events start. Call `wake` as for `hasRoom`. */
+  hasRoomFor?(tenant: string | undefined): boolean
+  /** A tenant is being deleted. End the deliveries of its events with `Release`. */
+  whenDeleting?(tenant: string): void
   /** Whether it has work under way outside its deliveries, which closing should wait for. */
   isBusy?(): boolean
   /** What to commit along with a dead letter. */

@@ -8,6 +8,7 @@ import {
   type SessionData,
   type SessionStatus,
   SUBSCRIPTIONS,
+  tenantField,
 } from "@evabus/core"
 import { bulk, type Entry, EventLog, type Log, type Write } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
@@ -20,20 +21,34 @@ export interface Member {
   readonly id: string
   readonly agent: string
   readonly key: string | null
+  readonly tenant?: string | undefined
   readonly status: SessionStatus
 }
 
-const MEMBERS = "SELECT id, agent, key, status FROM sessions"
+const MEMBERS = "SELECT id, agent, key, status, tenant FROM sessions"
+
+type Row = [string, string, string | null, SessionStatus, string | null]
+
+const toMember = ([id, agent, key, status, tenant]: Row): Member => ({
+  id,
+  agent,
+  key,
+  status,
+  ...tenantField(tenant ?? undefined),
+})
+
+/** Some of a tenant's sessions. */
+export const sessionsOf = ({ database }: Log, tenant: string, limit: number): Effect.Effect<Array<Member>, EvaError> =>
+  Effect.map(database.rows<Row>(`${MEMBERS} WHERE tenant = ? LIMIT ?`, [tenant, limit]), (rows) => rows.map(toMember))
 
 /** A session that is nobody's subagent, and then its subagents' sessions, each after its parent. Empty for any other ID. */
 export const familyOf = Effect.fnUntraced(function* (
   { database }: Log,
   root: string,
 ): Effect.fn.Return<Array<Member>, EvaError> {
-  type Row = [string, string, string | null, SessionStatus]
   const rows = [...(yield* database.rows<Row>(`${MEMBERS} WHERE id = ? AND parent IS NULL`, [root]))]
   for (const [id] of rows) rows.push(...(yield* database.rows<Row>(`${MEMBERS} WHERE parent = ?`, [id])))
-  return rows.map(([id, agent, key, status]) => ({ id, agent, key, status }))
+  return rows.map(toMember)
 })
 
 export const isMessage = ({ topic }: Entry): boolean => isSessionTopic(topic) && topic.endsWith("/user.message")
@@ -56,12 +71,12 @@ export const forgetSessions = Effect.fnUntraced(function* (
 ): Effect.fn.Return<Array<Write>, EvaError> {
   const ids = members.map(({ id }) => id)
   const writes: Array<Write> = [releaseBlobs(log.database, ids)]
-  for (const { id, agent, key } of members) {
+  for (const { id, agent, tenant, key } of members) {
     writes.push(sessionOrigins.remove([id]), snapshots.remove([id]))
     const requests = yield* log.database.rows<[string]>("SELECT request FROM waiting_inputs WHERE session = ?", [id])
     for (const [request] of requests) writes.push(waitingInputs.remove([id, request]))
     if (key === null) continue
-    const address = addressId(agent, key)
+    const address = addressId(agent, tenant, key)
     const [holder] = yield* log.keyValue.read(ADDRESSES, [address], "latest")
     if (holder === id) writes.push({ namespace: ADDRESSES, id: address, value: null })
   }

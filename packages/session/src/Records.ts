@@ -1,6 +1,7 @@
 import {
   decodeJson,
   didYouMean,
+  instanceKey,
   invalid,
   type Lineage,
   quote,
@@ -21,6 +22,7 @@ import { ADDRESSES, sessionOrigins, sessionProgress } from "./Tables.ts"
 export interface Address {
   readonly agent: string
   readonly id: string
+  readonly tenant: string | undefined
 }
 
 /** The lineage of what a person does, which no event caused. */
@@ -37,12 +39,13 @@ export const typeOf = (topic: string): string => topic.slice(topic.lastIndexOf("
 
 const draft = (
   topic: Topic,
-  key: string,
+  { id: key, tenant }: Address,
   json: string,
   { correlationId, causationId, correlationSeq, causationSeq, hops, traceparent }: Lineage,
 ): Draft => ({
   topic,
   key,
+  tenant,
   json,
   source: RUNTIME,
   correlationId,
@@ -53,15 +56,15 @@ const draft = (
   traceparent,
 })
 
-export const factDraft = ({ agent, id }: Address, { type, data }: SessionFact, lineage: Lineage): Draft =>
-  draft(factTopic(agent, type), id, JSON.stringify(data), lineage)
+export const factDraft = (session: Address, { type, data }: SessionFact, lineage: Lineage): Draft =>
+  draft(factTopic(session.agent, type), session, JSON.stringify(data), lineage)
 
-export const controlDraft = ({ agent, id }: Address, control: Control, lineage: Lineage): Draft =>
-  draft(controlTopic(agent), id, JSON.stringify(control), lineage)
+export const controlDraft = (session: Address, control: Control, lineage: Lineage): Draft =>
+  draft(controlTopic(session.agent), session, JSON.stringify(control), lineage)
 
 /** Asks for a delivery of the agent's turns subscription, for work that has no message's delivery ahead of it. */
-export const wakeDraft = ({ agent, id }: Address, lineage: Lineage): Draft =>
-  draft(wakeTopic(agent), id, "null", lineage)
+export const wakeDraft = (session: Address, lineage: Lineage): Draft =>
+  draft(wakeTopic(session.agent), session, "null", lineage)
 
 export const toSessionEvent = ({
   seq,
@@ -72,7 +75,8 @@ export const toSessionEvent = ({
   // Only the runtime publishes under /eva, and it wrote this data for this type.
   ({ seq, type: typeOf(topic), time, data: decodeJson(json) }) as SessionEvent
 
-export const addressId = (agent: string, key: string): string => `${agent} ${key}`
+export const addressId = (agent: string, tenant: string | undefined, key: string): string =>
+  `${agent} ${instanceKey(tenant, key)}`
 
 /** A new session's ID, and what to record to make it. */
 export interface Creation {
@@ -87,14 +91,14 @@ export const creation = (
   lineage: Lineage,
   tokenHash: string | null = null,
 ): Creation => {
-  const { agent, owner, key, parent, fork } = origin
+  const { agent, owner, tenant, key, parent, fork } = origin
   const [id, now] = [`s_${randomId(executor)}`, executor.now()]
   const writes: Array<Write> = [
-    sessionOrigins.put([id], [agent, owner.id, key ?? null, parent?.sessionId ?? null, tokenHash, now]),
+    sessionOrigins.put([id], [agent, owner.id, key ?? null, parent?.sessionId ?? null, tokenHash, now, tenant ?? null]),
     sessionProgress.put([id], ["idle", fork?.turn ?? 0, 0, now]),
   ]
-  if (key !== undefined) writes.push({ namespace: ADDRESSES, id: addressId(agent, key), value: id })
-  return { id, events: [factDraft({ agent, id }, { type: "session.created", data: origin }, lineage)], writes }
+  if (key !== undefined) writes.push({ namespace: ADDRESSES, id: addressId(agent, tenant, key), value: id })
+  return { id, events: [factDraft({ agent, id, tenant }, { type: "session.created", data: origin }, lineage)], writes }
 }
 
 /** The event that lets a call go on which waits for a sign-in, or with `refusal`, fails it. */

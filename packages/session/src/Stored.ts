@@ -71,10 +71,13 @@ export const awaitEvent = (
 export const messageFrom = Effect.fnUntraced(function* (
   log: Log,
   agent: string,
-  origin: Pick<Entry, "id">,
+  origin: Pick<Entry, "id" | "tenant">,
   after: number,
 ): Effect.fn.Return<Entry | undefined, EvaError> {
-  const filter = { topicPrefix: messageTopic(agent), where: (entry: Entry) => entry.causationId === origin.id }
+  const filter = {
+    topicPrefix: messageTopic(agent),
+    where: (entry: Entry) => entry.causationId === origin.id && entry.tenant === origin.tenant,
+  }
   for (let position = after; position < log.writer.head;) {
     const { entries, through } = yield* log.reader.page(position, filter)
     if (entries[0]) return entries[0]
@@ -99,14 +102,20 @@ export const sharedParticipant = <A extends Participant>(
 
 interface Origin {
   readonly agent: string
+  readonly tenant: string | undefined
   readonly key: string
   /** The owner of the session, if one has to be made. */
   readonly owner: Principal
 }
 
 /** The session that a key leads to, if there is one that has not ended. */
-export const findSession = (log: Log, agent: string, key: string): Effect.Effect<string | undefined, EvaError> =>
-  Effect.map(log.keyValue.read(ADDRESSES, [addressId(agent, key)], "synced"), ([id]) => id ?? undefined)
+export const findSession = (
+  log: Log,
+  agent: string,
+  tenant: string | undefined,
+  key: string,
+): Effect.Effect<string | undefined, EvaError> =>
+  Effect.map(log.keyValue.read(ADDRESSES, [addressId(agent, tenant, key)], "synced"), ([id]) => id ?? undefined)
 
 /**
  * Hands `record` the session that a key leads to: one that exists, with nothing to record, or a new one. `record` must
@@ -119,7 +128,7 @@ export const findOrMake = <A>(
   lineage: Lineage,
   record: (session: Creation) => A,
 ): Effect.Effect<A, EvaError> => {
-  const address = addressId(origin.agent, origin.key)
+  const address = addressId(origin.agent, origin.tenant, origin.key)
   return Effect.map(keyValue.read(ADDRESSES, [address], "latest"), ([stored]) => {
     // Another caller may have made or ended the session since the read, and then the answer is in memory.
     const latest = keyValue.peek(ADDRESSES, address)
@@ -136,7 +145,7 @@ export const sessionAt = (
   along: (sessionId: string) => ReadonlyArray<Draft>,
 ): Effect.Effect<string, EvaError> => {
   const { writer, keyValue, exclusively, synced } = log
-  const address = addressId(origin.agent, origin.key)
+  const address = addressId(origin.agent, origin.tenant, origin.key)
   const work = Effect.gen(function* () {
     if (writer.refusal) return yield* writer.refusal
     const sessionId = yield* findOrMake(log, executor, origin, ROOT, ({ id, events, writes }) => {

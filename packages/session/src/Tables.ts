@@ -1,7 +1,7 @@
 import { createKeyValueTable, type Migrations, type Table, table } from "@evabus/eventbus"
 import { adoptToolsRequests, moveFilesOut } from "./Migration.ts"
 
-/** From an agent and a key to its session. */
+/** From an agent, a tenant and a key to its session. */
 export const ADDRESSES = "session_addresses"
 
 // Sessions live in the log. These tables index them, and hold what must stay out of it: continuation tokens' hashes and blobs.
@@ -24,6 +24,12 @@ export const migrations: Migrations = {
     "CREATE TABLE session_blob_uses (session TEXT, id TEXT, type TEXT, PRIMARY KEY (session, id)) WITHOUT ROWID",
     "CREATE INDEX session_blob_uses_by_id ON session_blob_uses (id)",
     moveFilesOut,
+    "ALTER TABLE sessions ADD COLUMN tenant TEXT",
+    "CREATE INDEX sessions_by_tenant ON sessions (tenant, created) WHERE tenant IS NOT NULL",
+    "ALTER TABLE waiting_inputs ADD COLUMN tenant TEXT",
+    "ALTER TABLE waiting_inputs ADD COLUMN key TEXT",
+    "UPDATE waiting_inputs SET key = (SELECT key FROM sessions WHERE id = waiting_inputs.session)",
+    "CREATE INDEX waiting_inputs_by_tenant ON waiting_inputs (tenant, time, session, request) WHERE tenant IS NOT NULL",
     // A later format that changes `SessionState` or its fold must empty this table.
     `CREATE TABLE session_snapshots (
        session TEXT PRIMARY KEY, message INTEGER NOT NULL, turn INTEGER NOT NULL, state TEXT NOT NULL)`,
@@ -33,16 +39,24 @@ export const migrations: Migrations = {
 /** The half of a session's row that never changes. */
 export const sessionOrigins: Table<
   [id: string],
-  [agent: string, owner: string, key: string | null, parent: string | null, token: string | null, created: number]
-> = table("sessions", ["id"], ["agent", "owner", "key", "parent", "token", "created"])
+  [
+    agent: string,
+    owner: string,
+    key: string | null,
+    parent: string | null,
+    token: string | null,
+    created: number,
+    tenant: string | null,
+  ]
+> = table("sessions", ["id"], ["agent", "owner", "key", "parent", "token", "created", "tenant"])
 
 export const sessionProgress: Table<[id: string], [status: string, turns: number, tokens: number, updated: number]> =
   table("sessions", ["id"], ["status", "turns", "tokens", "updated"])
 
 export const waitingInputs: Table<
   [session: string, request: string],
-  [agent: string, owner: string, kind: string, time: number, data: string]
-> = table("waiting_inputs", ["session", "request"], ["agent", "owner", "kind", "time", "data"])
+  [agent: string, owner: string, kind: string, time: number, data: string, tenant: string | null, key: string | null]
+> = table("waiting_inputs", ["session", "request"], ["agent", "owner", "kind", "time", "data", "tenant", "key"])
 
 export const snapshots: Table<[session: string], [message: number, turn: number, state: string]> = table(
   "session_snapshots",

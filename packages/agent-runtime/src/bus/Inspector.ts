@@ -9,18 +9,25 @@ import {
   type HistoryPage,
   type HistoryQuery,
   type Instance,
+  instanceKey,
   type InstanceQuery,
+  type InTenant,
   invalid,
   isReserved,
+  isWithin,
+  keyOfInstance,
+  optionalTenant,
   type Paged,
   type PageQuery,
   parseKey,
   parseLimit,
   parsePattern,
   type PendingTimer,
+  tenantField,
+  tenantOfInstance,
   type Topic,
 } from "@evabus/core"
-import { EventLog, toEvent } from "@evabus/eventbus"
+import { EventLog, maybeOfTenant, toEvent } from "@evabus/eventbus"
 import { Subscriptions, Timers } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
 import { type ActorServices, Generation } from "../define/ActorDefinition.ts"
@@ -39,17 +46,17 @@ const LAST = "\u{10FFFF}\u{10FFFF}"
 export interface Inspector {
   history(query: HistoryQuery): Effect.Effect<HistoryPage, EvaError>
   instances(actor: string, query: InstanceQuery): Effect.Effect<Paged<Instance>, EvaError>
-  timers(query: PageQuery): Effect.Effect<Paged<PendingTimer>, EvaError>
+  timers(query: PageQuery & InTenant): Effect.Effect<Paged<PendingTimer>, EvaError>
   readonly activity: Effect.Effect<Activity, EvaError>
 }
 
 /** Checks a query's keys, and gives a test of whether its page has room for one more item of that size. */
-const roomIn = (query: { readonly limit?: number | undefined }, keys: Array<string>) => {
-  expectKeys("The query", query, [...keys, "after", "limit"])
+const roomIn = (query: InTenant & { readonly limit?: number | undefined }, keys: Array<string>) => {
+  expectKeys("The query", query, [...keys, "tenant", "after", "limit"])
   const limit = parseLimit(query.limit)
   let [items, bytes] = [0, 0]
   const takes = (size: number): boolean => ((bytes += size) <= MAX_PAGE_BYTES || items === 0) && ++items <= limit
-  return { limit, takes }
+  return { limit, takes, tenant: optionalTenant(query.tenant) }
 }
 
 const parseSeq = (name: string, seq: unknown): number => {
@@ -87,7 +94,7 @@ export const makeInspector: Effect.Effect<Inspector, never, ActorServices> = Eff
   return {
     history: Effect.fnUntraced(function* (query) {
       const head = yield* log.writer.level
-      const { takes, pattern, after, before } = yield* attempt(() => ({
+      const { takes, tenant, pattern, after, before } = yield* attempt(() => ({
         ...roomIn(query, ["pattern", "runtime", "before"]),
         pattern: parsePattern(query.pattern ?? "/**"),
         after: parseSeq("after", query.after ?? 0),
@@ -97,8 +104,9 @@ export const makeInspector: Effect.Effect<Inspector, never, ActorServices> = Eff
       // Wider than the pattern: SQL only spares `covers` the rows that cannot match.
       const like = pattern.replace(/\/\*\*$|[*\\]/gu, "%")
       const hidden = query.runtime === false
+      const [ofTenant, ...tenantLike] = maybeOfTenant(tenant)
       const sql = `SELECT seq, topic, octet_length(payload) FROM events
-        WHERE seq < ? AND seq >= ? AND topic BETWEEN ? AND ? AND topic LIKE ?
+        WHERE seq < ? AND seq >= ? AND topic BETWEEN ? AND ? AND topic LIKE ? ${ofTenant}
         ${hidden ? "AND topic NOT BETWEEN '/eva/' AND '/eva/~'" : ""}
         ORDER BY seq DESC LIMIT ${SCAN_ROWS}`
 
@@ -106,7 +114,14 @@ export const makeInspector: Effect.Effect<Inspector, never, ActorServices> = Eff
       let next = before
       scanning: for (let scans = 0; next > after + 1 && scans < MAX_SCANS_PER_PAGE; scans++) {
         const from = Math.max(after + 1, next - SCAN_EVENTS)
-        const rows = yield* log.database.rows<[number, Topic, number]>(sql, [next, from, prefix, prefix + LAST, like])
+        const rows = yield* log.database.rows<[number, Topic, number]>(sql, [
+          next,
+          from,
+          prefix,
+          prefix + LAST,
+          like,
+          ...tenantLike,
+        ])
         for (const [seq, topic, size] of rows) {
           if (covers(pattern, topic) && !(hidden && isReserved(topic))) {
             if (!takes(size)) break scanning
@@ -117,16 +132,21 @@ export const makeInspector: Effect.Effect<Inspector, never, ActorServices> = Eff
         if (rows.length < SCAN_ROWS) next = from
         yield* Effect.yieldNow
       }
-      const items = (yield* log.reader.at(seqs.toReversed())).map(toEvent).map(stamp).toReversed()
+      const items = (yield* log.reader.at(seqs.toReversed()))
+        .filter((entry) => isWithin(tenant, entry.tenant))
+        .map(toEvent)
+        .map(stamp)
+        .toReversed()
       return { items, head, ...(next > after + 1 && { next }) }
     }),
 
     instances: Effect.fnUntraced(function* (actor, query) {
-      const { limit, takes, definition, start } = yield* attempt(() => ({
+      const { limit, takes, tenant, definition, prefix } = yield* attempt(() => ({
         ...roomIn(query, ["prefix"]),
         definition: intake.actor(actor),
-        start: `${actor} ${parseKey(query.prefix ?? "")}`,
+        prefix: parseKey(query.prefix ?? ""),
       }))
+      const start = `${actor} ${instanceKey(tenant, prefix)}`
       if (!definition.state) return { items: [] }
       // A cursor is an ID, not a key, so that the one after the empty key is not empty.
       const after = query.after ?? ""
@@ -141,20 +161,31 @@ export const makeInspector: Effect.Effect<Inspector, never, ActorServices> = Eff
       )
 
       const items: Array<Instance> = []
-      for (const id of smallest([...journaled, ...merged.flat()], limit + 1)) {
-        const key = id.slice(actor.length + 1)
-        const state = yield* Effect.provideContext(definition.state(key), context)
-        if (!takes(JSON.stringify(state).length)) return { items, next: `${actor} ${items.at(-1)!.key}` }
-        items.push({ key, state })
+      const ids = smallest([...journaled, ...merged.flat()], limit + 1)
+      for (const id of ids) {
+        const instance = id.slice(actor.length + 1)
+        const state = yield* Effect.provideContext(definition.state(instance), context)
+        if (!takes(JSON.stringify(state).length)) return { items, next: ids[items.length - 1]! }
+        items.push({ key: keyOfInstance(instance), ...tenantField(tenantOfInstance(instance)), state })
       }
       return { items }
     }),
 
     timers: Effect.fnUntraced(function* (query) {
-      const { limit, takes } = yield* attempt(() => roomIn(query, []))
-      const page = yield* timers.list({ after: query.after, limit }, takes)
-      const items = page.items.map(({ id, due, event: { topic, json, source, key, target } }): PendingTimer => {
-        return { id, due, topic, payload: decodeJson(json), source, ...(key && { key }), ...(target && { target }) }
+      const { limit, takes, tenant } = yield* attempt(() => roomIn(query, []))
+      const page = yield* timers.list({ after: query.after, limit, tenant }, takes)
+      const items = page.items.map(({ id, due, event }): PendingTimer => {
+        const { topic, json, source, key, target } = event
+        return {
+          id,
+          due,
+          topic,
+          payload: decodeJson(json),
+          source,
+          ...(key && { key }),
+          ...tenantField(event.tenant),
+          ...(target && { target }),
+        }
       })
       return { ...page, items }
     }),

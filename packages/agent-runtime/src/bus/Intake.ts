@@ -20,6 +20,7 @@ import type { Instance } from "@evabus/scheduler"
 import type * as Effect from "effect/Effect"
 import { CAPABILITY_PREFIX, noSuchCapability } from "../capability/Grants.ts"
 import type { AnyTopic } from "../define/TypedTopic.ts"
+import type { ClosedTenants } from "./ClosedTenants.ts"
 
 /** What anyone outside the runtime may say about an event, before it is checked. */
 export interface Proposal {
@@ -30,6 +31,10 @@ export interface Proposal {
   readonly tenant?: unknown
   readonly target?: unknown
 }
+
+/** The tenant that code names, or else that of its cause. */
+export const inheritedTenant = (named: unknown, lineage: Lineage): string | undefined =>
+  named === undefined ? lineage.tenant : named === null ? undefined : parseTenant(named)
 
 /** What those who send to an actor need to know of it. */
 export interface Addressee {
@@ -53,10 +58,15 @@ export class Intake<Actor extends Addressee = Addressee> {
   readonly actors: ReadonlyMap<string, Actor>
   /** The typed topics that every event is checked against. */
   readonly topics: ReadonlyArray<AnyTopic>
+  readonly closedTenants: ClosedTenants
   readonly #maxPayloadBytes: number
   readonly #typed: PatternIndex<AnyTopic>
 
-  constructor(program: Pick<Intake<Actor>, "actors" | "topics"> & { readonly maxPayloadBytes: number }) {
+  constructor(
+    program: Pick<Intake<Actor>, "actors" | "topics"> & { readonly maxPayloadBytes: number },
+    closedTenants: ClosedTenants,
+  ) {
+    this.closedTenants = closedTenants
     this.actors = program.actors
     this.topics = program.topics
     this.#maxPayloadBytes = program.maxPayloadBytes
@@ -76,7 +86,7 @@ export class Intake<Actor extends Addressee = Addressee> {
       json,
       source,
       key: key === undefined ? undefined : parseKey(key) || undefined,
-      tenant: tenant === undefined ? lineage.tenant : tenant === null ? undefined : parseTenant(tenant),
+      tenant: inheritedTenant(tenant, lineage),
       id: undefined,
       target: target === undefined ? undefined : this.#target(target),
       correlationId: lineage.correlationId,

@@ -1,14 +1,17 @@
 import {
+  chooseTenant,
   EvaError,
   EventId,
   expectKeys,
+  instanceKey,
   invalid,
+  isWithin,
   MAX_EVENTS_PER_PUBLISH,
   parseTraceparent,
   type PublishInput,
   quote,
 } from "@evabus/core"
-import { causedBy, type Draft, type Entry, type Log, type Outcome, RUNTIME } from "@evabus/eventbus"
+import { causedBy, type Draft, type Entry, type Log, type Outcome, RUNTIME, senderScope } from "@evabus/eventbus"
 import type { Executor } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
 import type { Sender } from "./Bus.ts"
@@ -23,18 +26,20 @@ const ROOT = { hops: 0 }
 export const noSuchEvent = (id: string): EvaError =>
   new EvaError({ kind: "not_found", message: `There is no event ${quote(id)}.` })
 
-/** Whether `sender` may name an event: its own, or one on a topic that it reads. */
-export const mayName = (sender: Sender, { source, topic }: Entry): boolean =>
-  source === sender.source || (sender.sees?.(topic) ?? true)
+/** Whether `sender` may name an event: within its tenant, its own or one on a topic that it reads. */
+export const mayName = (sender: Sender, { source, topic, tenant }: Entry): boolean =>
+  isWithin(sender.tenant, tenant) && (source === sender.source || (sender.sees?.(topic) ?? true))
 
-/** The event that `sender` means by `id`: its own, or else one that the operator or the runtime named. */
+/** The event that `sender` means by `id` in `tenant`: its own, or else one that the operator or the runtime named. */
 export const findEvent = Effect.fnUntraced(function* (
   { reader }: Log,
   id: EventId,
   sender: Sender,
+  tenant: string | undefined,
 ): Effect.fn.Return<Entry | undefined, EvaError> {
-  for (const source of new Set([sender.source, OPERATOR.source, RUNTIME])) {
-    const entry = yield* reader.find(id, source)
+  const scopes = [sender, OPERATOR].map(({ source }) => senderScope({ source, tenant }))
+  for (const scope of new Set([...scopes, RUNTIME])) {
+    const entry = yield* reader.find(id, scope)
     if (entry && mayName(sender, entry)) return entry
   }
   return undefined
@@ -84,9 +89,13 @@ export class Publishing {
       this.#executor.fork(Effect.uninterruptible(this.#drainQueue()))
   }
 
-  #draft(event: PublishInput, { source }: Sender): Draft {
+  #draft(event: PublishInput, { source, tenant: limit }: Sender): Draft {
     expectKeys("An event", event, FIELDS)
     const draft = this.#intake.draft(event, source, ROOT)
+    if (limit !== undefined || event.tenant !== undefined) {
+      draft.tenant = chooseTenant(limit, event.tenant)
+      this.#intake.closedTenants.expectOpen(draft.tenant)
+    }
     if (event.id !== undefined) draft.id = EventId.parse(event.id)
     if (event.causationId !== undefined) draft.causationId = EventId.parse(event.causationId)
     if (event.traceparent !== undefined) draft.traceparent = parseTraceparent(event.traceparent)
@@ -107,19 +116,21 @@ export class Publishing {
   /** Gives each event its place under the cause that it names, which may be an earlier one of the same list. */
   #link(drafts: ReadonlyArray<Draft>, sender: Sender): Effect.Effect<Array<Draft>, EvaError> {
     const log = this.#log
-    const siblings = new Map<EventId, number>()
-    const lookUp = Effect.fnUntraced(function* (id: EventId) {
+    const siblings = new Map<string, number>()
+    const lookUp = Effect.fnUntraced(function* (id: EventId, tenant: string | undefined) {
       // A cause that is not found may be in the commit under way.
-      const cause =
-        (yield* findEvent(log, id, sender)) ?? (yield* Effect.andThen(log.append([]), findEvent(log, id, sender)))
+      const find = findEvent(log, id, sender, tenant)
+      const cause = (yield* find) ?? (yield* Effect.andThen(log.append([]), find))
       return cause ?? (yield* noSuchEvent(id))
     })
     return Effect.forEach(drafts, (draft, index) => {
-      const { id, causationId } = draft
-      const causeIndex = causationId && siblings.get(causationId)
-      if (id) siblings.set(id, index)
+      const { id, causationId, tenant } = draft
+      const causeIndex = causationId && siblings.get(instanceKey(tenant, causationId))
+      if (id) siblings.set(instanceKey(tenant, id), index)
       if (causeIndex !== undefined) return Effect.succeed({ ...draft, causeIndex })
-      return causationId ? Effect.map(lookUp(causationId), (cause) => causedBy(draft, cause)) : Effect.succeed(draft)
+      return causationId
+        ? Effect.map(lookUp(causationId, tenant), (cause) => causedBy(draft, cause))
+        : Effect.succeed(draft)
     })
   }
 }

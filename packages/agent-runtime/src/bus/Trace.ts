@@ -1,4 +1,4 @@
-import { attempt, EvaError, EventId, eventKey, quote, treeKey } from "@evabus/core"
+import { attempt, EvaError, EventId, eventKey, isWithin, quote, treeKey } from "@evabus/core"
 import type { Entry, Log } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import * as Stream from "effect/Stream"
@@ -22,20 +22,21 @@ type Found = Effect.Effect<Entry | undefined, EvaError>
 const atSeq = (log: Log, seq: number): Found => Effect.map(log.reader.at([seq]), ([entry]) => entry)
 
 /** The event that `sender` means by an ID or by `#<seq>`. The operator also finds an ID that someone else chose. */
-const findNamed = Effect.fnUntraced(function* (log: Log, name: string, sender: Sender) {
+const findNamed = Effect.fnUntraced(function* (log: Log, name: string, sender: Sender, tenant: string | undefined) {
   if (typeof name === "string" && /^#\d{1,15}$/u.test(name)) {
     const entry = yield* atSeq(log, Number(name.slice(1)))
     return entry && mayName(sender, entry) ? entry : undefined
   }
   const id = yield* attempt(() => EventId.parse(name))
-  const entry = yield* findEvent(log, id, sender)
-  return entry ?? (sender.source === OPERATOR.source ? yield* log.reader.findInAnyScope(id) : undefined)
+  const entry = yield* findEvent(log, id, sender, tenant)
+  if (entry || sender.source !== OPERATOR.source) return entry
+  return yield* log.reader.findInAnyScope(id, tenant)
 })
 
 const findRoot = (log: Log, entry: Entry): Found => {
   const { correlationId, correlationSeq } = entry
   if (!correlationId) return Effect.succeed(entry)
-  const found = correlationSeq ? atSeq(log, correlationSeq) : findEvent(log, correlationId, OPERATOR)
+  const found = correlationSeq ? atSeq(log, correlationSeq) : findEvent(log, correlationId, OPERATOR, undefined)
   // Once a root is deleted, a later event may have its ID.
   return Effect.map(found, (root) =>
     root && root.seq < entry.seq && eventKey(root) === treeKey(entry) ? root : undefined,
@@ -47,10 +48,11 @@ export const trace = Effect.fnUntraced(function* (
   log: Log,
   name: string,
   sender: Sender,
+  tenant: string | undefined,
 ): Effect.fn.Return<Array<Entry>, EvaError> {
   yield* log.writer.level
-  const entry = yield* findNamed(log, name, sender)
-  if (!entry) return yield* noSuchEvent(name)
+  const entry = yield* findNamed(log, name, sender, tenant)
+  if (!entry || !isWithin(tenant, entry.tenant)) return yield* noSuchEvent(name)
   const root = yield* findRoot(log, entry)
   // Where the root has been deleted, the rest may lie anywhere.
   const rest = log.reader.descendants(entry, root?.seq ?? 0)

@@ -1,14 +1,19 @@
 import {
   attempt,
+  chooseTenant,
   conflict,
   covers,
   decodeJson,
   EvaError,
   type Event,
   expectKeys,
+  instanceKey,
+  type InTenant,
   invalid,
   type InvokeInput,
   type InvokeResponse,
+  isWithin,
+  optionalTenant,
   parseKey,
   parsePattern,
   type TopicPattern,
@@ -22,6 +27,7 @@ import {
   floorOf,
   type KeyValue,
   type Log,
+  senderScope,
   submitted,
   toEvent,
 } from "@evabus/eventbus"
@@ -60,6 +66,11 @@ export const expectReached = (log: Log, after: number): Effect.Effect<void, EvaE
     return new EvaError({ kind: "conflict", message, context: { head } })
   })
 
+const tenantIn = (options: InTenant, { tenant: limit }: Sender): string | undefined => {
+  expectKeys("The options", options, ["tenant"])
+  return chooseTenant(limit, options.tenant)
+}
+
 const asksTheSame = (a: Request, b: Request): boolean =>
   a.topic === b.topic &&
   a.key === b.key &&
@@ -80,8 +91,10 @@ export const makeBus: Effect.Effect<Bus["Service"], never, ActorServices> = Effe
   const publishing = new Publishing(log, intake, executor)
 
   const invoke = async (input: InvokeInput, sender: Sender): Promise<InvokeResponse> => {
-    expectKeys("An invocation", input, ["target", "input", "key", "requestId", "timeoutMs", "replyTo"])
-    const request = invocations.prepare(input, { source: sender.source, lineage: { hops: 0 } })
+    expectKeys("An invocation", input, ["target", "input", "key", "tenant", "requestId", "timeoutMs", "replyTo"])
+    const tenant = chooseTenant(sender.tenant, input.tenant)
+    intake.closedTenants.expectOpen(tenant)
+    const request = invocations.prepare(input, { source: sender.source, lineage: { hops: 0, tenant } })
     const {
       requestId,
       note: { responder, replyTo },
@@ -111,20 +124,22 @@ export const makeBus: Effect.Effect<Bus["Service"], never, ActorServices> = Effe
     publish: (events, sender) => submitted((done) => publishing.publish(events, done, sender)),
     invoke: (input, sender = OPERATOR) => Effect.tryPromise({ try: () => invoke(input, sender), catch: EvaError.from }),
     // The operator may also cancel what an actor or an agent has asked for.
-    cancel: (requestId, { source } = OPERATOR) =>
-      invocations.cancel(
-        source === OPERATOR.source ? [source, ...program.actors.values().map(sourceOf)] : [source],
-        requestId,
-      ),
+    cancel: Effect.fnUntraced(function* (requestId, options = {}, sender = OPERATOR) {
+      const own = senderScope({ source: sender.source, tenant: yield* attempt(() => tenantIn(options, sender)) })
+      const others = sender.source === OPERATOR.source ? program.actors.values().map(sourceOf) : []
+      return yield* invocations.cancel([own, ...others], requestId)
+    }),
 
-    state: Effect.fnUntraced(function* (actor, key = "") {
+    state: Effect.fnUntraced(function* (actor, key = "", options = {}) {
       const definition = yield* attempt(() => (parseKey(key), intake.actor(actor)))
-      return definition.state ? yield* Effect.provideContext(definition.state(key), context) : null
+      const tenant = yield* attempt(() => tenantIn(options, OPERATOR))
+      const instance = instanceKey(definition.isShared ? undefined : tenant, key)
+      return definition.state ? yield* Effect.provideContext(definition.state(instance), context) : null
     }),
 
     events: (query) =>
       attempt(() => {
-        expectKeys("The query", query, ["pattern", "after", "follow"])
+        expectKeys("The query", query, ["pattern", "tenant", "after", "follow"])
         const follow = oneOf("follow", query.follow ?? true, [true, false])
         const after = parseAfter(query.after ?? (follow ? log.writer.head : 0))
         const pattern = parsePattern(query.pattern ?? "/**")
@@ -133,15 +148,22 @@ export const makeBus: Effect.Effect<Bus["Service"], never, ActorServices> = Effe
         const gap = (position: number): EvaError | undefined => belowFloor(log, pattern, Math.max(position, accepted))
         const missed = gap(after)
         if (missed) throw missed
-        const filter = { ...(query.pattern !== undefined && filterFor(pattern)), gap }
+        const filter = {
+          ...(query.pattern !== undefined && filterFor(pattern)),
+          tenant: optionalTenant(query.tenant),
+          gap,
+        }
         return { after, stream: Stream.map(log.followers.stream(after, filter, follow), present) }
       }).pipe(Effect.tap(({ after }) => expectReached(log, after))),
 
-    trace: (id, sender = OPERATOR) => Effect.map(trace(log, id, sender), (entries) => entries.map(present)),
+    trace: Effect.fnUntraced(function* (id, options = {}, sender = OPERATOR) {
+      const entries = yield* trace(log, id, sender, yield* attempt(() => tenantIn(options, sender)))
+      return entries.filter(({ tenant }) => isWithin(sender.tenant, tenant)).map(present)
+    }),
 
     deadLetters: (query) =>
       Effect.andThen(
-        attempt(() => expectKeys("The query", query, ["agent", "after", "limit"])),
+        attempt(() => expectKeys("The query", query, ["agent", "tenant", "after", "limit"])),
         Effect.tap(
           Effect.suspend(() => deadLetters.list(query)),
           // A removed actor may have left letters, so a name is refused only if it has none.
@@ -155,9 +177,9 @@ export const makeBus: Effect.Effect<Bus["Service"], never, ActorServices> = Effe
     retryDeadLetter: (id) => deadLetters.resolve(id, "retry"),
     dropDeadLetter: (id) => deadLetters.resolve(id, "drop"),
 
-    pull: (name, request) => Effect.flatMap(pool(name), (workers) => workers.pull(request)),
-    ack: (name, request) => Effect.flatMap(pool(name), (workers) => workers.ack(request)),
-    nack: (name, request) => Effect.flatMap(pool(name), (workers) => workers.nack(request)),
+    pull: (name, request, sender) => Effect.flatMap(pool(name), (workers) => workers.pull(request, sender?.tenant)),
+    ack: (name, request, sender) => Effect.flatMap(pool(name), (workers) => workers.ack(request, sender?.tenant)),
+    nack: (name, request, sender) => Effect.flatMap(pool(name), (workers) => workers.nack(request, sender?.tenant)),
 
     status,
     info: Effect.sync(() => describe(program, executor.now())),

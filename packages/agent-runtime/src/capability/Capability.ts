@@ -36,6 +36,8 @@ export interface CapabilitySettings<Input = AnySchema> extends Pick<DeliveryOpti
 export interface CapabilityContext extends StepContext {
   /** Who asked, as an event's `source` has it: `operator`, `actor:billing`, `agent:support` or `user:<id>`. */
   readonly caller: string
+  /** The tenant that it was asked for. */
+  readonly tenant: string | undefined
   readonly maxOutputBytes: number
   readonly services: Services
   readonly log: Logger

@@ -144,7 +144,7 @@ export const capabilityDefinition = (
         Context.publishWithNextStep(actor, await admit(eventLog, program, gate, subject, event))
         // Only a schema's own `execute` can be given something other than JSON, and it is typed by that schema.
         const given = parseInput(event.payload) as Json
-        const ctx = { caller: event.source, maxOutputBytes, services, log }
+        const ctx = { caller: event.source, tenant: event.tenant, maxOutputBytes, services, log }
         return step(name, (running) => serve(given, { ...ctx, ...running }), { idempotent })
       }
       return yield* actorDefinition(id, { ...delivery, handle }, maxBytes, new Findings())!.open(interests)

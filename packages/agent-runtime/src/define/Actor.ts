@@ -36,6 +36,8 @@ export type ServicesOf<Result> = Result extends Effect.Effect<unknown, unknown, 
 export interface EmitOptions {
   /** Defaults to this instance's key. */
   readonly key?: string | undefined
+  /** Defaults to the tenant of the event that is being handled. Null is no tenant. */
+  readonly tenant?: string | null | undefined
   readonly delay?: Duration.Input | undefined
   readonly target?: typeof Target.Encoded | undefined
 }
@@ -60,6 +62,8 @@ export interface InvokeOptions {
   readonly input?: unknown
   /** Defaults to this instance's key. */
   readonly key?: string | undefined
+  /** Defaults to the tenant of the event that is being handled. Null is no tenant. */
+  readonly tenant?: string | null | undefined
   /** Identifies the call across attempts, so that its first request stands even if the input differs on a retry. */
   readonly name?: string | undefined
   /** Defaults to 5 minutes, or to none with `replyTo`, for a workflow and from a workflow. */
@@ -113,6 +117,8 @@ export interface ActorContext<State = undefined> {
   state: State
   /** This instance's key. */
   readonly key: string | undefined
+  /** The tenant of the event that is being handled. */
+  readonly tenant: string | undefined
   /** From 1. */
   readonly attempt: number
   readonly services: Services
@@ -207,6 +213,8 @@ export interface ActorOptions<
   migrate?(state: any, fromVersion: number): Given<State>
   /** Chooses the instance, in place of the event's own key. */
   key?(event: EventOf<NoInfer<On>>): string | undefined
+  /** With `shared`, all tenants have one instance for each key. By default each tenant has its own. */
+  readonly tenants?: "separate" | "shared" | undefined
   /** How long one attempt may take. Unlimited when absent. */
   readonly timeout?: Duration.Input | undefined
   /** What it returns is the output of an invocation. */

@@ -41,7 +41,10 @@ export interface ActorDefinition extends Addressee {
   readonly topics: ReadonlyArray<AnyTopic>
   /** Whether it declares a state. */
   readonly stateful?: boolean
-  state?(key: string): Effect.Effect<Json, EvaError, EventLog | KeyValue | Executor>
+  /** Whether all tenants share each key's instance. */
+  readonly isShared?: boolean
+  /** `instance` is an `instanceKey`. */
+  state?(instance: string): Effect.Effect<Json, EvaError, EventLog | KeyValue | Executor>
   /** Its subscribers, of which one has its name and `interests`. */
   open(
     interests: ReadonlyArray<Interest>,

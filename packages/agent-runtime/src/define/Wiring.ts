@@ -45,11 +45,12 @@ export const describe = (program: Program, now: number): Info => {
   const capabilities = describeCapabilities(definitions)
   const actors = definitions
     .filter(({ capability }) => !capability)
-    .map(({ name, kind, emits, has, details }) => ({
+    .map(({ name, kind, emits, isShared, has, details }) => ({
       name,
       kind,
       on: [...new Set(program.interests.get(name)!.map(({ pattern }) => pattern))],
       ...(emits && { emits }),
+      ...(isShared && { tenants: "shared" as const }),
       ...details,
       ...(has && { has }),
     }))

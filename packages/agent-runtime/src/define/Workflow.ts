@@ -97,7 +97,10 @@ export interface WorkflowEffectContext extends Pick<EffectContext, "invoke" | "c
 }
 
 /** A run's `ctx`. Each item of a `map` gets one of its own. */
-export interface WorkflowContext extends Pick<ActorContext, "attempt" | "services" | "log" | "invoke" | "now"> {
+export interface WorkflowContext extends Pick<
+  ActorContext,
+  "tenant" | "attempt" | "services" | "log" | "invoke" | "now"
+> {
   /** The run's ID, as `eva.runs` has it. */
   readonly runId: string
   /** The run's key, or in a `map`, the item's. Emits, invocations and waits use it unless they are given another. */
@@ -154,7 +157,7 @@ export type Overlap = "allow" | "queue" | "skip" | "replace"
 export interface WorkflowOptions<On, Emits = Topics, Result = unknown>
   extends
     Omit<DeliveryOptions, "ordered" | "onDead">,
-    Pick<ActorOptions<On, undefined, Emits>, "on" | "emits" | "capabilities" | "key"> {
+    Pick<ActorOptions<On, undefined, Emits>, "on" | "emits" | "capabilities" | "key" | "tenants"> {
   /** Defaults to `allow`, which runs both. */
   readonly overlap?: Overlap | undefined
   /** What it returns is the run's output. */

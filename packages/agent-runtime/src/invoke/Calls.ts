@@ -98,7 +98,7 @@ export class Calls {
     extra: { readonly signal?: AbortSignal } = {},
     host?: CallHost,
   ): Promise<Json | InvokeResponse> {
-    expectKeys("An invocation", options, ["target", "input", "key", "name", "timeoutMs", "replyTo"])
+    expectKeys("An invocation", options, ["target", "input", "key", "tenant", "name", "timeoutMs", "replyTo"])
     expectKeys("The options of invoke", extra, ["signal"])
     const journal = this.#journal
     if (journal.attempt.ended) throw endedError()

@@ -9,6 +9,7 @@ import {
   type InvokeInput,
   type InvokeResponse,
   isEvaError,
+  keyOfInstance,
   type Lineage,
   makeIds,
   parseCount,
@@ -28,6 +29,7 @@ import {
   releaseId,
   retryStorage,
   RUNTIME,
+  senderScope,
   type Write,
 } from "@evabus/eventbus"
 import {
@@ -42,7 +44,7 @@ import {
 import * as Context from "effect/Context"
 import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
-import type { Intake } from "../bus/Intake.ts"
+import { inheritedTenant, type Intake } from "../bus/Intake.ts"
 import {
   isDropped,
   isRequest,
@@ -62,6 +64,9 @@ import {
 import { Responses } from "./Responses.ts"
 
 const DEFAULT_TIMEOUT_MILLIS = 5 * 60_000
+
+/** Code may also ask for no tenant, with null. */
+type Invocation = Omit<InvokeInput, "tenant"> & { readonly tenant?: string | null | undefined }
 
 export interface Caller {
   readonly source: string
@@ -91,7 +96,7 @@ const hasStoredDeadline = ({ note }: Request): boolean => note.deadline !== unde
 const deadlock = (cycle: ReadonlyArray<string>, { requestId }: Request, [, key]: Instance): EvaError =>
   new EvaError({
     kind: "conflict",
-    message: `${cycle.join(" -> ")} would wait for itself on the key ${quote(String(key))}. Use another key, or replyTo.`,
+    message: `${cycle.join(" -> ")} would wait for itself on the key ${quote(keyOfInstance(String(key)))}. Use another key, or replyTo.`,
     context: { deadlock: requestId },
   })
 
@@ -138,7 +143,7 @@ class LoggedInvocations {
   }
 
   /** Checks an invocation, and makes its request. */
-  prepare(input: InvokeInput, caller: Caller): Request {
+  prepare(input: Invocation, caller: Caller): Request {
     const intake = this.#intake()
     const requestId = RequestId.parse(input.requestId ?? generatedRequestId(this.#nextId()))
     const replyTo = input.replyTo === undefined ? undefined : intake.topic(input.replyTo)
@@ -152,8 +157,9 @@ class LoggedInvocations {
       ...(timeoutMs !== undefined && { deadline: this.#executor.now() + parseCount("timeoutMs", timeoutMs) }),
       ...(replyTo && { replyTo }),
       ...(replyKey && { replyKey }),
+      ...(draft.tenant !== caller.lineage.tenant && { replyTenant: caller.lineage.tenant ?? null }),
     }
-    return { ...draft, id: requestEventId(caller.source, requestId), requestId, note }
+    return { ...draft, id: requestEventId(senderScope(draft), requestId), requestId, note }
   }
 
   /** Stores the request in one commit with `writes`, unless it is there already, and gives it as the log has it. */
@@ -360,7 +366,7 @@ class LoggedInvocations {
   }
 
   #address(
-    { target, input, key }: InvokeInput,
+    { target, input, key, tenant }: Invocation,
     { source, lineage }: Caller,
     requestId: RequestId,
   ): { draft: Draft; responder: AgentId } {
@@ -377,12 +383,13 @@ class LoggedInvocations {
         json,
         source,
         key: parseKey(key ?? "") || undefined,
+        tenant: inheritedTenant(tenant, lineage),
         target: { agent: definition.name },
       }
       return { draft, responder: definition.name }
     }
 
-    const draft = intake.draft({ topic: name, payload: input, key }, source, lineage)
+    const draft = intake.draft({ topic: name, payload: input, key, tenant }, source, lineage)
     const [first, ...others] = this.#subscriptions.closest({ ...draft, requestId })
     if (!first)
       throw new EvaError({ kind: "not_found", message: `Nobody hears ${quote(draft.topic)}, so nobody could answer.` })

@@ -23,6 +23,8 @@ export type RequestNote = {
   readonly deadline?: number
   readonly replyTo?: Topic
   readonly replyKey?: string
+  /** The caller's tenant, where the request has another. */
+  readonly replyTenant?: string | null
 }
 
 /** An event that asks for a response. */
@@ -37,7 +39,7 @@ const SOURCE_DIGITS = 16
 // A prefix and the rest of an ID always have an ID's shape.
 const eventId = (prefix: string, rest: string): EventId => (prefix + rest) as EventId
 
-/** Request IDs are each source's own. Generated ones keep their order, so that their index is written at its end. */
+/** Request IDs are each source's own, and a sender's source is its `senderScope`. Generated ones keep their order, so that their index is written at its end. */
 export const requestEventId = (source: string, requestId: string): EventId => {
   const ordered = orderedPartOf(requestId)
   return eventId("rq_", ordered ? ordered + derivedId(source).slice(0, SOURCE_DIGITS) : derivedId(source, requestId))
@@ -66,6 +68,7 @@ export const responseDraft = (request: Request, response: InvokeResponse, source
   id: responseEventId(request),
   topic: request.note.replyTo ?? REPLY_TOPIC,
   key: request.note.replyKey,
+  tenant: request.note.replyTenant === undefined ? request.tenant : (request.note.replyTenant ?? undefined),
   json: JSON.stringify(response),
   source,
   hops: request.hops,

@@ -16,6 +16,7 @@ const common = {
 
 const Condition = Schema.Struct({
   pattern: TopicPattern,
+  tenant: Schema.optional(Schema.NullOr(Schema.String)),
   key: Schema.optional(Schema.String),
   where: Schema.optional(Schema.JsonObject),
 })

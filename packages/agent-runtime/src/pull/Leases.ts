@@ -4,13 +4,17 @@ import {
   conflict,
   EvaError,
   expectKeys,
+  instanceKey,
   invalid,
   isEvaError,
+  isWithin,
+  keyOfInstance,
   type Lease,
   MAX_EVENTS_PER_PUBLISH,
   type NackRequest,
   quote,
   type Receipt,
+  type TenantLimit,
 } from "@evabus/core"
 import { closedError, EventLog, type Outcome, submitted, toEvent } from "@evabus/eventbus"
 import { type Delivery, Executor, randomId, type RunResult, type Subscriber, Subscriptions } from "@evabus/scheduler"
@@ -28,6 +32,7 @@ import { type Author, Outbox, sourceOf } from "../run/Outbox.ts"
 const MAX_PULLED_CHARACTERS = 8_000_000
 
 interface Pull {
+  readonly tenant: TenantLimit
   readonly max: number
   readonly taken: Array<Delivery>
   characters: number
@@ -42,19 +47,23 @@ interface HeldLease {
 
 /** A pull that has been checked. */
 export interface Terms {
+  readonly tenant?: TenantLimit
   readonly max: number
   readonly waitMs: number
   readonly leaseMs: number
 }
 
 export interface LeaseSource<Request> {
-  pull(this: void, request: Request): Effect.Effect<ReadonlyArray<Lease>, EvaError>
-  ack(this: void, request: AckRequest): Effect.Effect<ReadonlyArray<Receipt>, EvaError>
-  nack(this: void, request: NackRequest): Effect.Effect<void, EvaError>
+  pull(this: void, request: Request, limit?: TenantLimit): Effect.Effect<ReadonlyArray<Lease>, EvaError>
+  ack(this: void, request: AckRequest, limit?: TenantLimit): Effect.Effect<ReadonlyArray<Receipt>, EvaError>
+  nack(this: void, request: NackRequest, limit?: TenantLimit): Effect.Effect<void, EvaError>
 }
 
 type Leases = LeaseSource<Terms> & {
-  readonly subscriber: Pick<Subscriber, "remote" | "keyOf" | "run" | "hasRoom" | "whenDraining">
+  readonly subscriber: Pick<
+    Subscriber,
+    "remote" | "keyOf" | "run" | "hasRoom" | "hasRoomFor" | "whenDraining" | "whenDeleting"
+  >
 }
 
 const RELEASE = { _tag: "Release" } as const
@@ -80,11 +89,14 @@ export const makeLeases = Effect.fnUntraced(function* (
   }))
   const { pulls, held } = table
 
-  const find = (lease: unknown): HeldLease => {
+  const pullFor = (tenant: string | undefined): Pull | undefined =>
+    pulls.values().find((each) => isWithin(each.tenant, tenant))
+
+  const find = (lease: unknown, limit: TenantLimit): HeldLease => {
     if (typeof lease !== "string") throw invalid("lease must be the string that the pull gave.")
     if (log.writer.storageError) throw log.writer.storageError
     const found = held.get(lease)
-    if (found) return found
+    if (found && isWithin(limit, found.delivery.entry.tenant)) return found
     throw conflict(`The lease ${quote(lease)} has expired, or was used already.`)
   }
 
@@ -113,8 +125,8 @@ export const makeLeases = Effect.fnUntraced(function* (
     return Effect.as(answering?.begin(giveUp) ?? Effect.void, { lease, event, attempt: delivery.attempt, expiresAt })
   }
 
-  const pull = Effect.fnUntraced(function* ({ max, waitMs, leaseMs }: Terms) {
-    const own: Pull = { max, taken: [], characters: 0, served: Latch.makeUnsafe() }
+  const pull = Effect.fnUntraced(function* ({ tenant, max, waitMs, leaseMs }: Terms) {
+    const own: Pull = { tenant, max, taken: [], characters: 0, served: Latch.makeUnsafe() }
     yield* Effect.addFinalizer(() =>
       Effect.sync(() => {
         pulls.delete(own)
@@ -138,14 +150,14 @@ export const makeLeases = Effect.fnUntraced(function* (
     return leases.flatMap((each) => (each && held.has(each.lease) ? each : []))
   }, Effect.scoped)
 
-  const ack = (request: AckRequest, done: (outcome: Outcome) => void): void => {
+  const ack = (request: AckRequest, limit: TenantLimit, done: (outcome: Outcome) => void): void => {
     expectKeys("An ack", request, ["lease", "publish", "output"])
-    const { delivery, answering } = find(request.lease)
+    const { delivery, answering } = find(request.lease, limit)
     const { publish = [] } = request
     if (!Array.isArray(request.publish ?? []) || publish.length > MAX_EVENTS_PER_PUBLISH)
       throw invalid(`publish must be a list of at most ${MAX_EVENTS_PER_PUBLISH} events.`)
     const { entry, key } = delivery
-    const outbox = new Outbox(intake, timers, { definition, cause: entry, key, token: entry.seq })
+    const outbox = new Outbox(intake, timers, { definition, cause: entry, key: keyOfInstance(key), token: entry.seq })
     for (const event of publish) {
       expectKeys("An event in an ack", event, ["topic", "payload", "key"])
       outbox.emit(event.topic, event.payload, { key: event.key })
@@ -161,33 +173,37 @@ export const makeLeases = Effect.fnUntraced(function* (
     })
   }
 
-  const nack = (request: NackRequest): void => {
+  const nack = (request: NackRequest, limit: TenantLimit): void => {
     expectKeys("A nack", request, ["lease", "error", "retryable"])
     const { lease, error: message = "A worker refused the event.", retryable = true } = request
     if (typeof message !== "string") throw invalid("error must be a string.")
     const error = new EvaError({ kind: "internal", message, retryable: oneOf("retryable", retryable, [true, false]) })
-    find(lease)
+    find(lease, limit)
     end(lease, { _tag: "Fail", error })
   }
 
   return {
     pull,
-    ack: (request) => submitted((done) => ack(request, done)),
-    nack: (request) =>
+    ack: (request, limit) => submitted((done) => ack(request, limit, done)),
+    nack: (request, limit) =>
       Effect.andThen(
-        attempt(() => nack(request)),
+        attempt(() => nack(request, limit)),
         log.synced,
       ),
     subscriber: {
       remote: true,
-      keyOf: (entry) => entry.key ?? "",
+      keyOf: ({ tenant, key = "" }) => instanceKey(tenant, key),
       hasRoom: () => pulls.size > 0,
+      hasRoomFor: (tenant) => pullFor(tenant) !== undefined,
       run(delivery) {
-        const [first] = pulls
+        const first = pullFor(delivery.entry.tenant)
         if (!first) return delivery.end(RELEASE)
         first.characters += delivery.entry.json.length
         if (first.taken.push(delivery) === first.max || first.characters >= MAX_PULLED_CHARACTERS) pulls.delete(first)
         queueMicrotask(() => first.served.openUnsafe())
+      },
+      whenDeleting(tenant) {
+        for (const [lease, { delivery }] of held) if (delivery.entry.tenant === tenant) end(lease, RELEASE)
       },
       whenDraining() {
         table.closed = subscriptions.isClosing()

@@ -2,12 +2,14 @@ import {
   type AckRequest,
   type AgentId,
   attempt,
+  chooseTenant,
   type EvaError,
   ifGiven,
   type NackRequest,
   parseFields,
   parseWithin,
   type PullRequest,
+  type TenantLimit,
 } from "@evabus/core"
 import { EventLog } from "@evabus/eventbus"
 import { Executor, Rpc } from "@evabus/scheduler"
@@ -32,12 +34,18 @@ export interface WorkerOptions extends DeliveryOptions {
   readonly emits?: string | ReadonlyArray<string> | undefined
 }
 
-const parsePull = (request: PullRequest): Terms =>
+const parsePull = (request: PullRequest, limit: TenantLimit): Terms =>
   parseFields("A pull", request, {
+    tenant: (tenant) => chooseTenant(limit, tenant) ?? limit,
     max: (max) => parseWithin("max", max ?? 1, 1, MAX_PULLED_EVENTS),
     waitMs: (millis) => parseWithin("waitMs", millis ?? 0, 0, MAX_WAIT_MILLIS),
     leaseMs: (millis) => parseWithin("leaseMs", millis ?? DEFAULT_LEASE_MILLIS, 1, MAX_LEASE_MILLIS),
   })
+
+interface Limited<Request> {
+  readonly request: Request
+  readonly limit: TenantLimit
+}
 
 /** How long a pull waits on its own node before it asks the others again. */
 const ROUND_MILLIS = 200
@@ -49,8 +57,16 @@ const leaseFromAnyNode = Effect.fnUntraced(function* (
 ): Effect.fn.Return<LeaseSource<Terms>, never, EventLog | Rpc | Executor | Generation> {
   const [{ peers }, rpc, { now }, { isCurrent }] = yield* Effect.all([EventLog, Rpc, Executor, Generation])
   const pull = rpc.offer(`pull/${name}`, (terms: Terms) => local.pull(terms), isCurrent)
-  const ack = rpc.offer(`ack/${name}`, (request: AckRequest) => local.ack(request), isCurrent)
-  const nack = rpc.offer(`nack/${name}`, (request: NackRequest) => local.nack(request), isCurrent)
+  const ack = rpc.offer(
+    `ack/${name}`,
+    ({ request, limit }: Limited<AckRequest>) => local.ack(request, limit),
+    isCurrent,
+  )
+  const nack = rpc.offer(
+    `nack/${name}`,
+    ({ request, limit }: Limited<NackRequest>) => local.nack(request, limit),
+    isCurrent,
+  )
   let turn = 0
 
   // A lease from a node that has left goes to this node, which refuses it as expired.
@@ -74,8 +90,8 @@ const leaseFromAnyNode = Effect.fnUntraced(function* (
         if (leases.length > 0 || left <= ROUND_MILLIS) return leases
       }
     }),
-    ack: (request) => Effect.flatMap(nodeOf(request), (node) => ack(node, request)),
-    nack: (request) => Effect.flatMap(nodeOf(request), (node) => nack(node, request)),
+    ack: (request, limit) => Effect.flatMap(nodeOf(request), (node) => ack(node, { request, limit })),
+    nack: (request, limit) => Effect.flatMap(nodeOf(request), (node) => nack(node, { request, limit })),
   }
 })
 
@@ -114,9 +130,9 @@ export const workerDefinition = (
       const anywhere = yield* leaseFromAnyNode(name, local)
       pool = {
         ...anywhere,
-        pull: (request) =>
+        pull: (request, limit) =>
           Effect.flatMap(
-            attempt(() => parsePull(request)),
+            attempt(() => parsePull(request, limit)),
             anywhere.pull,
           ),
       }

@@ -4,6 +4,7 @@ import { Executor, type Plan, Scheduler, type SchedulerServices } from "@evabus/
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Scope from "effect/Scope"
+import { type ClosedTenants, makeClosedTenants } from "../bus/ClosedTenants.ts"
 import type { Generation, OpenRoutes } from "../define/ActorDefinition.ts"
 import { generations } from "../Tables.ts"
 
@@ -76,6 +77,7 @@ export class Generations extends Context.Service<
   Generations,
   Pick<Generation["Service"], "share" | "stamp"> & {
     readonly served: OpenRoutes["Service"]["served"]
+    readonly closedTenants: ClosedTenants
     /** Absent until the first program is open. */
     current(this: void): Generation["Service"] | undefined
     /** Names the scope whose closing drains every generation's work. By default it is the first program's. */
@@ -90,7 +92,7 @@ export class Generations extends Context.Service<
   }
 >()("evabus/Generations") {}
 
-export const makeGenerations: Effect.Effect<Generations["Service"], never, SchedulerServices> = Effect.gen(
+export const makeGenerations: Effect.Effect<Generations["Service"], EvaError, SchedulerServices> = Effect.gen(
   function* () {
     const [scheduler, log] = [yield* Scheduler, yield* EventLog]
     const ranges = new GenerationRanges(log, yield* Executor)
@@ -101,6 +103,7 @@ export const makeGenerations: Effect.Effect<Generations["Service"], never, Sched
 
     return {
       served: {},
+      closedTenants: yield* makeClosedTenants,
       current: () => current,
       drainWith: (scope) => void (drainScope = scope),
       share: <A>(key: string, make: () => A, release?: (value: A) => void) =>

@@ -1,4 +1,4 @@
-import { EvaError, handled, invalid, type InvokeResponse } from "@evabus/core"
+import { EvaError, handled, invalid, type InvokeResponse, keyOfInstance } from "@evabus/core"
 import type { Draft } from "@evabus/eventbus"
 import type { Delivery } from "@evabus/scheduler"
 import * as Cause from "effect/Cause"
@@ -98,7 +98,11 @@ export class Context implements ActorContext<unknown> {
   }
 
   get key(): string | undefined {
-    return this.#run.delivery.key || undefined
+    return keyOfInstance(this.#run.delivery.key) || undefined
+  }
+
+  get tenant(): string | undefined {
+    return this.#run.delivery.entry.tenant
   }
 
   get attempt(): number {

@@ -1,5 +1,6 @@
 import { conflict, expectSync, instanceKey, keyOfInstance, parseKey } from "@evabus/core"
 import type { Entry } from "@evabus/eventbus"
+import { oneOf } from "../define/Checks.ts"
 import { timerName } from "./NamedTimers.ts"
 
 /** The key of events for which `key` threw. Their runs call `key` again, so that its error becomes a dead letter. */
@@ -13,7 +14,11 @@ export interface Keys {
   expectChosen(entry: Entry, key: string | undefined): void
 }
 
-export const makeKeys = (choose: ((entry: Entry) => string | undefined) | undefined, isShared = false): Keys => {
+/** Whether the option `tenants` makes instances shared. */
+export const parseSharing = (tenants: "separate" | "shared" = "separate"): boolean =>
+  oneOf("tenants", tenants, ["separate", "shared"]) === "shared"
+
+export const makeKeys = (choose: ((entry: Entry) => string | undefined) | undefined, isShared: boolean): Keys => {
   const chooseKey = (entry: Entry): string => {
     const explicit = !choose || timerName(entry) !== undefined || (entry.requestId && entry.target && entry.key)
     return explicit ? (entry.key ?? "") : parseKey(expectSync("key", choose(entry)) ?? "")

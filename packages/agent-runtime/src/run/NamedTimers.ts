@@ -13,7 +13,7 @@ const FRESH_START_MILLIS = 1000
 export const timerName = ({ topic, target }: Entry): string | undefined =>
   target && topic.startsWith(TOPICS.timer) ? topic.slice(TOPICS.timer.length) : undefined
 
-const timerId = (actor: string, name: string, key: string): string => `${actor} ${name} ${key}`
+const timerId = (actor: string, name: string, instance: string): string => `${actor} ${name} ${instance}`
 
 /** A timer's event while it is being handled. */
 export interface Firing {
@@ -40,9 +40,9 @@ export class ActorTimers extends Context.Service<
     after(millis: number, event: Draft): Delayed
     delay(commit: Commit, id: string, delayed: Delayed): void
     /** Sets a timer, or without `next`, cancels it. */
-    change(commit: Commit, timer: [actor: string, name: string, key: string], token: string, next?: Delayed): void
+    change(commit: Commit, timer: [actor: string, name: string, instance: string], token: string, next?: Delayed): void
     /** Undefined for an event that is not a timer's. */
-    firing(actor: string, entry: Entry): Firing | undefined
+    firing(actor: string, entry: Entry, instance: string): Firing | undefined
   }
 >()("evabus/ActorTimers") {
   static readonly layer: Layer.Layer<ActorTimers, never, Timers | KeyValue | Executor> = Layer.effect(
@@ -60,14 +60,14 @@ export class ActorTimers extends Context.Service<
         change(commit, timer, token, next) {
           const id = timerId(...timer)
           handling.delete(id)
-          if (next) timers.set(commit, id, next.due, { ...next.event, note: token })
+          if (next) timers.set(commit, id, next.due, { ...next.event, note: token }, timer[2])
           else timers.cancel(commit, id)
           commit.write({ namespace: ARMED_TIMERS, id, value: next ? token : null })
         },
-        firing(actor, entry) {
+        firing(actor, entry, instance) {
           const name = timerName(entry)
           if (name === undefined) return undefined
-          const id = timerId(actor, name, entry.key ?? "")
+          const id = timerId(actor, name, instance)
           const isUnchanged = (): boolean => handling.get(id)?.has(entry) === true
           const stored = retryStorage(keyValue.read(ARMED_TIMERS, [id], "latest"))
           return {

@@ -22,7 +22,7 @@ import { Invocations } from "../invoke/Invocations.ts"
 import { Journals } from "../journal/Journals.ts"
 import { Context } from "./ActorContext.ts"
 import { ActorEvents } from "./ActorEvents.ts"
-import { makeKeys } from "./Keys.ts"
+import { makeKeys, parseSharing } from "./Keys.ts"
 import { ActorTimers, timerName } from "./NamedTimers.ts"
 import { sourceOf } from "./Outbox.ts"
 import { Run, type RunningActor } from "./Run.ts"
@@ -46,6 +46,7 @@ export const actorDefinition = (
     onTimer: (code) => (expectFunction("onTimer", code), code?.bind(options)),
     key: (code) => (expectFunction("key", code), code?.bind(options)),
     migrate: (code) => (expectFunction("migrate", code), code?.bind(options)),
+    tenants: parseSharing,
     on: patternsOf,
     emits: ifGiven(patternsOf),
     capabilities: parseGrants,
@@ -66,7 +67,20 @@ export const actorDefinition = (
     },
   })
   if (!parsed) return undefined
-  const { handle, onTimer, key, migrate, on, emits, capabilities, timeout, state, version, ...policy } = parsed
+  const {
+    handle,
+    onTimer,
+    key,
+    migrate,
+    on,
+    emits,
+    capabilities,
+    timeout,
+    state,
+    version,
+    tenants: isShared,
+    ...policy
+  } = parsed
   const stateSpec = state === undefined ? undefined : { actor: name, initial: state, version, migrate, maxBytes }
   const heard = listOf<Topics>(options.on).flat()
   const events = new ActorEvents(heard)
@@ -74,7 +88,7 @@ export const actorDefinition = (
   const present = (entry: Entry): ActorEvent => events.present(entry) as ActorEvent
   const isTimer = (entry: Entry): boolean => timerName(entry) !== undefined
 
-  const keys = makeKeys(key && ((entry) => key(present(entry))))
+  const keys = makeKeys(key && ((entry) => key(present(entry))), isShared)
 
   const definition: ActorDefinition = {
     name,
@@ -84,6 +98,7 @@ export const actorDefinition = (
     grants: capabilities,
     topics: [...heard, ...listOf<Topics>(options.emits)].filter(isTypedTopic),
     checkInput: (input) => events.fit(input),
+    isShared,
     stateful: stateSpec !== undefined,
     state: (instance) =>
       stateSpec ? Effect.flatMap(States.make(stateSpec), (states) => states.read(instance)) : Effect.succeed(null),
@@ -126,6 +141,7 @@ export const actorDefinition = (
         // A step can still be running after its attempt has failed. Draining waits for it, to record its result.
         isBusy: () => journals.isBusy(name),
         whenDraining: () => actor.underWay.forEach((run) => run.releaseIfWaiting()),
+        whenDeleting: (tenant) => actor.underWay.forEach((run) => run.delivery.entry.tenant === tenant && run.stop()),
         whenStopped: () => actor.underWay.forEach((run) => run.release()),
       }
       return yield* Effect.as(resources, [subscriber])

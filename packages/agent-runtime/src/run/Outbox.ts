@@ -26,6 +26,8 @@ export interface Author {
   readonly definition: Pick<Addressee, "name" | "kind"> & { readonly emits: ReadonlyArray<TopicPattern> | undefined }
   readonly cause: Entry
   readonly key: string
+  /** The `instanceKey` that its named timers are stored under. Only an actor has them. */
+  readonly instance?: string
   /** Tells this outbox from every other of the definition's. */
   readonly token: string | number
 }
@@ -46,11 +48,11 @@ export const emitted = (
   expectKeys(
     "The options of emit",
     options,
-    isTypedTopic(to) ? ["key", "delay", "target", "params"] : ["key", "delay", "target"],
+    isTypedTopic(to) ? ["key", "tenant", "delay", "target", "params"] : ["key", "tenant", "delay", "target"],
   )
-  const { key = author.key, target, params = {} } = options
+  const { key = author.key, tenant, target, params = {} } = options
   const topic = isTypedTopic(to) ? to.topic(params) : to
-  const event = intake.draft({ topic, payload, key, target }, sourceOf(definition), childOf(cause))
+  const event = intake.draft({ topic, payload, key, tenant, target }, sourceOf(definition), childOf(cause))
   if (isTypedTopic(to) && !intake.topics.includes(to)) to.shape.parse(`The payload of ${to.template}`, payload)
   expectDeclared(definition, event.topic)
   return event
@@ -102,14 +104,14 @@ export class Outbox {
   flush(commit: Commit): void {
     const {
       definition: { name: actor },
-      key,
+      instance = "",
       token,
     } = this.#author
     commit.publish(this.#events)
     for (const [index, delayed] of this.#delayed.entries())
       this.#actorTimers.delay(commit, `${actor}/${token}/${index}`, delayed)
     for (const [name, next] of this.#timers ?? [])
-      this.#actorTimers.change(commit, [actor, name, key], String(token), next)
+      this.#actorTimers.change(commit, [actor, name, instance], String(token), next)
   }
 
   #count({ json }: Draft): void {

@@ -1,4 +1,4 @@
-import { EvaError, invalid } from "@evabus/core"
+import { EvaError, invalid, keyOfInstance, tenantField } from "@evabus/core"
 import { type Commit, type Entry, type Write, writing } from "@evabus/eventbus"
 import type { Delivery, Executor, RunResult } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
@@ -73,11 +73,13 @@ export class Run implements Attempt, ContextSource {
   }
 
   get log(): Logger {
-    const { entry, key } = this.delivery
+    const { entry } = this.delivery
+    const key = keyOfInstance(this.delivery.key)
     return makeLogger(this.#actor.executor, {
       actor: this.#actor.definition.name,
       event: entry.id,
       ...(key && { key }),
+      ...tenantField(entry.tenant),
     })
   }
 
@@ -123,7 +125,12 @@ export class Run implements Attempt, ContextSource {
 
   /** Gives the event back, if its key is being drained. */
   release(): void {
-    if (this.delivery.draining) this.#interrupt(stopping, { _tag: "Release" })
+    if (this.delivery.draining) this.stop()
+  }
+
+  /** Gives the event back. */
+  stop(): void {
+    this.#interrupt(stopping, { _tag: "Release" })
   }
 
   /** What must be looked up first for a request or a timer, either of which may have become void in the mailbox. */
@@ -140,7 +147,7 @@ export class Run implements Attempt, ContextSource {
         () => this.#actor.journals.has(definition.name, entry.seq),
       )
     }
-    this.#firing = timers.firing(definition.name, entry)
+    this.#firing = timers.firing(definition.name, entry, this.delivery.key)
     return (
       this.#firing && Effect.map(this.#firing.isCurrent, (isCurrent) => (isCurrent ? undefined : skip(endedError())))
     )
@@ -242,6 +249,12 @@ export class Run implements Attempt, ContextSource {
 
   #author(): Author {
     const { entry, key } = this.delivery
-    return { definition: this.#actor.definition, cause: entry, key, token: entry.seq }
+    return {
+      definition: this.#actor.definition,
+      cause: entry,
+      key: keyOfInstance(key),
+      instance: key,
+      token: entry.seq,
+    }
   }
 }

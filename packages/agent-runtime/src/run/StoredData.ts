@@ -1,4 +1,4 @@
-import type { AgentId, EvaError } from "@evabus/core"
+import { type AgentId, type EvaError, instanceRange } from "@evabus/core"
 import {
   type Change,
   type Commit,
@@ -9,6 +9,7 @@ import {
   mergeJournal,
   seqInId,
   type Write,
+  writing,
 } from "@evabus/eventbus"
 import { type Backlog, Timers } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
@@ -104,7 +105,13 @@ export const readActorData = Effect.fnUntraced(function* (
         timers.cancel(commit, id)
         // A timer without a target wakes a workflow's run, which sets it again under its new name.
         if (successor && event.target && moves(theirArmed, name))
-          timers.set(commit, `${successor} ${name}`, due, { ...event, target: { agent: successor } })
+          timers.set(
+            commit,
+            `${successor} ${name}`,
+            due,
+            { ...event, target: { agent: successor } },
+            name.slice(name.indexOf(" ") + 1),
+          )
       }
     },
   }
@@ -135,6 +142,53 @@ export const forgetRuns = Effect.fnUntraced(function* (
     for (const id of [...deadlines, ...named]) timers.cancel(commit, id)
     commit.write(named.map((id) => ({ namespace: ARMED_TIMERS, id, value: null })))
   }
+})
+
+/** The writes that delete the journals whose events have been erased. */
+export const forgetErasedRuns: Effect.Effect<Array<Write>, EvaError, EventLog | Journals> = Effect.gen(function* () {
+  const [{ database }, journals] = [yield* EventLog, yield* Journals]
+  const runs = yield* database.rows<[string, number]>(
+    "SELECT DISTINCT actor, seq FROM journal_entries WHERE NOT EXISTS (SELECT 1 FROM events WHERE events.seq = journal_entries.seq)",
+  )
+  return runs.map(([actor, seq]) => journals.forget(actor, seq))
+})
+
+const MAX_FORGOTTEN_PER_COMMIT = 1024
+
+/** Deletes the states that `actors` have in a tenant, and the settings of their named timers. Gives the count of states. */
+export const forgetTenantStates = Effect.fnUntraced(function* (
+  actors: ReadonlyArray<string>,
+  tenant: string,
+): Effect.fn.Return<number, EvaError, EventLog> {
+  const log = yield* EventLog
+  const [from, to] = instanceRange(tenant)
+  /** Deletes the entries between two IDs that `isOwn` accepts. */
+  const forget = Effect.fnUntraced(function* (
+    namespace: string,
+    [first, end]: [string, string],
+    isOwn = (_: string): boolean => true,
+  ) {
+    let count = 0
+    for (let [after, isFirst] = [first, true]; ; isFirst = false) {
+      const sql = `SELECT id FROM ${namespace} WHERE id ${isFirst ? ">=" : ">"} ? AND id < ? ORDER BY id LIMIT ${MAX_FORGOTTEN_PER_COMMIT}`
+      const ids = (yield* log.database.rows<[string]>(sql, [after, end])).flat()
+      if (ids.length === 0) return count
+      const writes = ids.filter(isOwn).map((id) => ({ namespace, id, value: null }))
+      yield* writes.length > 0 ? log.commit(writing(writes)) : Effect.yieldNow
+      count += writes.length
+      after = ids.at(-1)!
+    }
+  })
+  yield* mergeJournal(log)
+  let states = 0
+  for (const actor of actors) {
+    states += yield* forget(STATES, [`${actor} ${from}`, `${actor} ${to}`])
+    // A timer's ID is its actor, its name and its instance, with spaces between.
+    yield* forget(ARMED_TIMERS, [`${actor} `, `${actor}!`], (id) =>
+      id.startsWith(from, id.indexOf(" ", actor.length + 1) + 1),
+    )
+  }
+  return states
 })
 
 /** The project's own actors and hooks that declare state. */

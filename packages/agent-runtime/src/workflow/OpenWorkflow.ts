@@ -11,7 +11,7 @@ import type { WorkflowOptions } from "../define/Workflow.ts"
 import { Invocations } from "../invoke/Invocations.ts"
 import { Journals } from "../journal/Journals.ts"
 import { ActorEvents } from "../run/ActorEvents.ts"
-import { makeKeys } from "../run/Keys.ts"
+import { makeKeys, parseSharing } from "../run/Keys.ts"
 import { ActorTimers } from "../run/NamedTimers.ts"
 import { DEFAULT_CONCURRENCY } from "../run/OpenActor.ts"
 import { sourceOf } from "../run/Outbox.ts"
@@ -32,6 +32,7 @@ export const workflowDefinition = (
   const parsed = findings.parse(["workflows", name], options, {
     run: (code) => (expectFunction("run", code, true), code.bind(options)),
     key: (code) => (expectFunction("key", code), code?.bind(options)),
+    tenants: parseSharing,
     on: patternsOf,
     emits: ifGiven(patternsOf),
     capabilities: parseGrants,
@@ -39,12 +40,12 @@ export const workflowDefinition = (
     ...delivery,
   })
   if (!parsed) return undefined
-  const { run, key, on, emits, capabilities, overlap, ...policy } = parsed
+  const { run, key, on, emits, capabilities, overlap, tenants: isShared, ...policy } = parsed
   const heard = listOf<Topics>(options.on).flat()
   const events = new ActorEvents(heard)
   // `present` has checked the payload against the schema that gave the handler its type.
   const present = (entry: Entry): ActorEvent => events.present(entry) as ActorEvent
-  const keys = makeKeys(key && ((entry) => key(present(entry))))
+  const keys = makeKeys(key && ((entry) => key(present(entry))), isShared)
   const refOf = (entry: Entry): RunRef => ({ workflow: name, entry, key: keys.keyOf(entry) })
 
   const definition: ActorDefinition = {
@@ -54,6 +55,7 @@ export const workflowDefinition = (
     emits,
     grants: capabilities,
     topics: [...heard, ...listOf<Topics>(options.emits)].filter(isTypedTopic),
+    isShared,
     checkInput: (input) => events.fit(input),
     whenCancelled: (_log, request) =>
       Effect.succeed([cancelDraft(refOf(request), "The caller cancelled the invocation.")]),
@@ -120,6 +122,7 @@ export const workflowDefinition = (
         whenDraining: leave,
         // The new generation becomes the current one just after this call.
         whenReplaced: () => queueMicrotask(leave),
+        whenDeleting: (tenant) => underWay.forEach((each) => each.delivery.entry.tenant === tenant && each.stop()),
         whenStopped: () => underWay.forEach((each) => each.release()),
       }
       return [subscriber]

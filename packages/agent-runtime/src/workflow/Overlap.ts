@@ -1,4 +1,4 @@
-import type { EvaError } from "@evabus/core"
+import { type EvaError, keyOfInstance } from "@evabus/core"
 import { writing } from "@evabus/eventbus"
 import { deadLetterId, type Delivery } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
@@ -26,7 +26,7 @@ export const admit = Effect.fnUntraced(function* (
   if (admitted === (revival ?? 0) || (revival === undefined && journal.hasBegun)) return { _tag: "Begin" }
 
   const ended = new Set<unknown>()
-  const stop = subscriptions.watch({ pattern: endOf(0).pattern, key }, ({ id }) => ended.add(id))
+  const stop = subscriptions.watch({ pattern: endOf(0).pattern, key: keyOfInstance(key) }, ({ id }) => ended.add(id))
   const { before, after } = yield* subscriptions.unfinished.neighbours({ subscription: name, key, seq: entry.seq })
   // A person may have retried this run after a later one began.
   const later =

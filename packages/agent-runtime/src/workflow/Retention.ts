@@ -1,4 +1,4 @@
-import { covers, decodeJson, type EvaError, type TopicPattern } from "@evabus/core"
+import { covers, decodeJson, type EvaError, keyOfInstance, type TopicPattern } from "@evabus/core"
 import { type Entry, EventLog } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import type { EntryOfKind } from "../journal/Entry.ts"
@@ -19,7 +19,7 @@ export const retainForWorkflows: Retain = Effect.fnUntraced(function* ({
   const { events, waitingOnDisk, positions, head } = backlog
   if (waitingOnDisk.size === 0) return () => false
   const runs = events.filter(({ subscription }) => waitingOnDisk.has(subscription))
-  const keys = new Map(runs.map(({ subscription, seq, mailbox }) => [`${subscription} ${seq}`, mailbox]))
+  const keys = new Map(runs.map(({ subscription, seq, mailbox }) => [`${subscription} ${seq}`, keyOfInstance(mailbox)]))
   const seqs = new Set(runs.map(({ seq }) => seq))
   // Each with the `seq` past which its events are kept.
   const [byKey, byWorkflow, byPattern] = [
@@ -28,7 +28,7 @@ export const retainForWorkflows: Retain = Effect.fnUntraced(function* ({
     new Map<TopicPattern, number>(),
   ]
   for (const { subscription, seq, mailbox } of runs) {
-    lower(byKey, mailbox, seq)
+    lower(byKey, keyOfInstance(mailbox), seq)
     lower(byWorkflow, subscription, seq)
   }
   const itemOf = (key = ""): number => Number(/:(\d+)(?:\.\d+)?\//u.exec(key)?.[1])

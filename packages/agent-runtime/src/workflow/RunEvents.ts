@@ -3,6 +3,7 @@ import {
   type ErrorJson,
   EventId,
   type Json,
+  keyOfInstance,
   parsePattern,
   parseTopic,
   type RunEntry,
@@ -18,6 +19,7 @@ import { derivedId } from "../journal/Entry.ts"
 export interface RunRef {
   readonly workflow: string
   readonly entry: Entry
+  /** An `instanceKey`. */
   readonly key: string
 }
 
@@ -46,7 +48,7 @@ export const cancelId = (workflow: string, seq: number): EventId => eventId("rc_
 const about = ({ entry, key }: RunRef, topic: string, payload: object): Draft => ({
   ...childOf(entry),
   topic: parseTopic(topic),
-  key: key || undefined,
+  key: keyOfInstance(key) || undefined,
   source: RUNTIME,
   json: JSON.stringify(payload),
 })

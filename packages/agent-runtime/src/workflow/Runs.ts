@@ -5,7 +5,11 @@ import {
   decodeJson,
   EvaError,
   ifGiven,
+  instanceKey,
   invalid,
+  isWithin,
+  keyOfInstance,
+  optionalTenant,
   type Paged,
   parseFields,
   parseKey,
@@ -16,6 +20,8 @@ import {
   type RunQuery,
   RunStatus,
   type RunSummary,
+  tenantField,
+  tenantOfInstance,
   toPage,
   TOPICS,
   withArticle,
@@ -44,26 +50,32 @@ export class Runs extends Context.Service<
 >()("evabus/Runs") {}
 
 const LAST_SEQ = Number.MAX_SAFE_INTEGER
+const SCANNED_RUNS = 4096
 const UNFINISHED = { queued: "queued", running: "running", waiting: "waiting", failed: "dead" } as const
 
 /** A run, and the cursor of the page that follows it. */
 type Listed = readonly [run: RunSummary, cursor: string]
 
-const unfinishedSummary = ({ subscription, seq, key, state, letter }: UnfinishedRun, { time }: Entry): RunSummary => ({
+const unfinishedSummary = (
+  { subscription, seq, key, state, letter }: UnfinishedRun,
+  { time, tenant }: Entry,
+): RunSummary => ({
   id: deadLetterId(subscription, seq),
   workflow: AgentId.parse(subscription),
   seq,
-  ...(key && { key }),
+  ...(keyOfInstance(key) && { key: keyOfInstance(key) }),
+  ...tenantField(tenant),
   status: state === "dead" ? "failed" : state,
   startedAt: time,
   ...(letter && { endedAt: letter.time, error: letter.error }),
 })
 
-const endedSummary = ({ key, time }: Entry, { run, seq, status, startedAt, error }: RunEnded): RunSummary => ({
+const endedSummary = ({ key, tenant, time }: Entry, { run, seq, status, startedAt, error }: RunEnded): RunSummary => ({
   id: run,
   workflow: AgentId.parse(run.slice(0, run.lastIndexOf(":"))),
   seq,
   ...(key && { key }),
+  ...tenantField(tenant),
   status,
   startedAt,
   endedAt: time,
@@ -89,16 +101,34 @@ export const makeRuns: Effect.Effect<Runs["Service"], never, ActorServices> = Ef
     return name
   }
 
+  const isShared = (workflow: string): boolean => program.actors.get(workflow)?.isShared === true
+
+  /** One workflow's unfinished runs, of the key and the tenant that are asked for. */
+  const listOf = Effect.fnUntraced(function* ({ key, tenant }: RunQuery, query: Parameters<typeof unfinished.list>[0]) {
+    const shared = isShared(query.subscription)
+    const instance = key === undefined ? undefined : instanceKey(shared ? undefined : tenant, key)
+    if (tenant === undefined) return yield* unfinished.list({ ...query, key: instance })
+    const found: Array<UnfinishedRun> = []
+    for (let { to } = query; found.length < query.limit; yield* Effect.yieldNow) {
+      const page = yield* unfinished.list({ ...query, key: instance, to, limit: SCANNED_RUNS })
+      for (const run of page)
+        if ((shared ? (yield* entryAt(run.seq))?.tenant : tenantOfInstance(run.key)) === tenant) found.push(run)
+      if (page.length < SCANNED_RUNS) break
+      to = page.at(-1)!.seq - 1
+    }
+    return found
+  })
+
   const listUnfinished = Effect.fnUntraced(function* (
     query: RunQuery,
     [before, last]: [number, string],
     limit: number,
   ) {
-    const { workflow, key, status } = query
+    const { workflow, status } = query
     const state = status && (Object.hasOwn(UNFINISHED, status) ? UNFINISHED[status as keyof typeof UNFINISHED] : null) // just checked
     if (state === null) return []
     const pages = yield* Effect.forEach(workflow === undefined ? declared : [workflow], (subscription) =>
-      unfinished.list({ subscription, key, state, from: 0, to: subscription < last ? before : before - 1, limit }),
+      listOf(query, { subscription, state, from: 0, to: subscription < last ? before : before - 1, limit }),
     )
     const found = pages.flat().sort((a, b) => b.seq - a.seq || (a.subscription < b.subscription ? 1 : -1))
     const listed: Array<Listed> = []
@@ -110,14 +140,15 @@ export const makeRuns: Effect.Effect<Runs["Service"], never, ActorServices> = Ef
   })
 
   /** The `seq`s of the events below `before` that end runs, latest first, a page at a time. */
-  const endsBefore = Effect.fnUntraced(function* ({ workflow, key, status }: RunQuery, before: number) {
+  const endsBefore = Effect.fnUntraced(function* ({ workflow, key, tenant, status }: RunQuery, before: number) {
     const topicPrefix = TOPICS.run + (workflow === undefined ? "" : `${workflow}/`)
     const isWanted = (entry: Entry): boolean =>
       entry.topic.startsWith(topicPrefix) &&
       (!status || entry.topic.endsWith(`/${status}`)) &&
-      (key ?? entry.key ?? "") === (entry.key ?? "")
+      (key ?? entry.key ?? "") === (entry.key ?? "") &&
+      isWithin(tenant ?? (key === undefined || isShared(entry.topic.split("/")[3]!) ? undefined : null), entry.tenant)
     if (!key) {
-      const { found, next } = yield* log.reader.envelopesBefore(before, { topicPrefix })
+      const { found, next } = yield* log.reader.envelopesBefore(before, { topicPrefix, tenant })
       return { seqs: found.flatMap(({ entry }) => (isWanted(entry) ? entry.seq : [])), next }
     }
     const seqs: Array<number> = []
@@ -215,6 +246,7 @@ export const makeRuns: Effect.Effect<Runs["Service"], never, ActorServices> = Ef
         parseFields("The query", given, {
           workflow: ifGiven(parseWorkflow),
           key: ifGiven(parseKey),
+          tenant: optionalTenant,
           status: ifGiven((status) => oneOf("status", status, RunStatus.literals)),
           limit: parseLimit,
           after: (cursor = `u ${LAST_SEQ} `) => /^([ue]) (\d{1,16}) (.*)$/u.exec(String(cursor)),
@@ -241,7 +273,9 @@ export const makeRuns: Effect.Effect<Runs["Service"], never, ActorServices> = Ef
       const entry = endedAt === undefined || isDeadLetter ? yield* entryAt(seq) : undefined
       if (!entry) return run
       if (log.writer.refusal) return yield* log.writer.refusal
-      yield* log.commit((commit) => commit.publish(cancelDraft({ workflow, entry, key }, "The run was cancelled.")))
+      yield* log.commit((commit) =>
+        commit.publish(cancelDraft({ workflow, entry, key: instanceKey(entry.tenant, key) }, "The run was cancelled.")),
+      )
       // Its steps may not have been undone yet, and only its code can do that.
       if (isDeadLetter) yield* deadLetters.resolve(id, "retry")
       return yield* get(id)

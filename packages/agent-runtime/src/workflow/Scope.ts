@@ -1,4 +1,4 @@
-import { EvaError, invalid, MAX_KEY_BYTES, parseKey } from "@evabus/core"
+import { EvaError, invalid, keyOfInstance, MAX_KEY_BYTES, parseKey } from "@evabus/core"
 import { retryStorage, type Write } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import { AsyncLocalStorage } from "node:async_hooks"
@@ -56,7 +56,7 @@ export class Scope implements Attempt, ScopeView {
     this.id = id
     this.#parent = parent
     this.key = !parent
-      ? run.delivery.key
+      ? keyOfInstance(run.delivery.key)
       : Buffer.byteLength(path) <= MAX_KEY_BYTES
         ? path
         : `${run.firstId}/${derivedId(path)}`

@@ -112,6 +112,10 @@ class RunContext implements WorkflowContext {
     return this.#scope.key || undefined
   }
 
+  get tenant(): string | undefined {
+    return this.#scope.run.delivery.entry.tenant
+  }
+
   get attempt(): number {
     return this.#scope.run.delivery.attempt
   }

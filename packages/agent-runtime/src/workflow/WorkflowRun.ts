@@ -1,4 +1,4 @@
-import { decodeJson, EvaError, invalid, isEvaError } from "@evabus/core"
+import { decodeJson, EvaError, invalid, isEvaError, keyOfInstance, tenantField } from "@evabus/core"
 import { type Change, type Entry, type Write, writing } from "@evabus/eventbus"
 import { type Condition, deadLetterId, type Delivery, type RunResult } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
@@ -121,7 +121,8 @@ export class WorkflowRun implements EndingRun {
     return makeLogger(this.workflow.executor, {
       actor: this.workflow.definition.name,
       event: entry.id,
-      ...(key && { key }),
+      ...(keyOfInstance(key) && { key: keyOfInstance(key) }),
+      ...tenantField(entry.tenant),
     })
   }
 
@@ -225,14 +226,20 @@ export class WorkflowRun implements EndingRun {
       waits.flatMap(({ condition }) => condition ?? []),
       (commit) => {
         for (const wait of waits) wait.onSuspend?.(commit)
-        if (until < Infinity) this.workflow.timers.set(commit, this.#timerId, until, wakeDraft(this.ref, "due"))
+        if (until < Infinity)
+          this.workflow.timers.set(commit, this.#timerId, until, wakeDraft(this.ref, "due"), this.ref.key)
       },
     )
   }
 
   /** Gives the event back though steps may be running, if its key is being drained. */
   release(): void {
-    if (!this.delivery.draining || this.ended) return
+    if (this.delivery.draining) this.stop()
+  }
+
+  /** Gives the event back though steps may be running. */
+  stop(): void {
+    if (this.ended) return
     this.end({ _tag: "Release" })
     this.isAborted = true
     for (const controller of [(this.#stop ??= new AbortController()), this.#interrupt]) controller?.abort(stopping)

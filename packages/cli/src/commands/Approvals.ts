@@ -1,6 +1,6 @@
-import type { Continuing, InputAnswer, Paged, PageQuery, WaitingInput } from "@evabus/core"
+import type { Continuing, InputAnswer, Paged, WaitingInput, WaitingQuery } from "@evabus/core"
 import { withDaemon } from "../Daemon.ts"
-import { instant, more } from "../Format.ts"
+import { instant, labels, more } from "../Format.ts"
 import type { Shared } from "../Input.ts"
 import { show } from "../Output.ts"
 import { describeRequest } from "../Transcript.ts"
@@ -9,13 +9,14 @@ const describe = ({ items, next }: Paged<WaitingInput>): Array<string> => [
   ...(items.length === 0 ? ["Nothing waits."] : []),
   ...items.flatMap((item) => [
     `${item.sessionId} ${item.requestId}  ${item.kind} for ${item.agent}  ${instant(item.time)}`,
+    `  ${labels({ tenant: item.tenant, key: item.key, owner: item.owner }).join("  ")}`,
     ...describeRequest(item).map((line) => `  ${line}`),
     ...(item.expiresAt === undefined ? [] : [`    Denied by itself at ${instant(item.expiresAt)}.`]),
   ]),
   ...more(next),
 ]
 
-export const list = ({ dir, json, ...query }: PageQuery & Shared): Promise<void> =>
+export const list = ({ dir, json, ...query }: WaitingQuery & Shared): Promise<void> =>
   withDaemon(dir, async (eva) => show(json, await eva.approvals.list(query), describe))
 
 type Settlement = InputAnswer & Continuing & Shared & { readonly session: string }

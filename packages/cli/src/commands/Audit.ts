@@ -5,6 +5,7 @@ import type { Shared } from "../Input.ts"
 import { outputClosed, show } from "../Output.ts"
 
 interface Input extends Shared {
+  readonly tenant: string | undefined
   readonly after: number | undefined
   readonly by: string | undefined
   readonly denied: boolean
@@ -44,10 +45,10 @@ async function* merged(one: AsyncIterable<Event>, other: AsyncIterable<Event>): 
   for (; !next.done; next = await rest.next()) yield next.value
 }
 
-export const run = ({ dir, json, after, by, denied }: Input): Promise<void> =>
+export const run = ({ dir, json, after, tenant, by, denied }: Input): Promise<void> =>
   withDaemon(dir, async (eva) => {
     const read = (pattern: string): AsyncIterable<Event> =>
-      eva.events({ pattern, after, follow: false, signal: outputClosed })
+      eva.events({ pattern, tenant, after, follow: false, signal: outputClosed })
     for await (const event of merged(read("/eva/session/*/permission.resolved"), read("/eva/permission/*"))) {
       const line = toLine(event)
       if ((by ?? line.by) === line.by && (!denied || line.decision !== "allow")) await show(json, line, describe)

@@ -12,6 +12,7 @@ import { describeRequest, Transcript } from "../Transcript.ts"
 
 interface Input extends Shared {
   readonly agent: string | undefined
+  readonly tenant: string | undefined
   readonly message: string | undefined
   readonly files: ReadonlyArray<string>
   readonly resume: string | undefined
@@ -38,10 +39,11 @@ const sortOperands = (input: Input): Input =>
     ? { ...input, agent: undefined, message: input.agent }
     : input
 
-const openSession = async (eva: Eva, { agent, resume, continuationToken }: Input): Promise<Session> => {
-  if (resume === undefined) return eva.sessions.create({ agent })
+const openSession = async (eva: Eva, { agent, tenant, resume, continuationToken }: Input): Promise<Session> => {
+  if (resume === undefined) return eva.sessions.create({ agent, tenant })
   const session = eva.sessions.open(resume, continuationToken)
   const summary = await session.summary()
+  if (tenant !== undefined && tenant !== summary.tenant) throw invalid("That session is not of that tenant.")
   if (agent !== undefined && agent !== summary.agent) throw invalid(`That session is with ${summary.agent}.`)
   return session
 }

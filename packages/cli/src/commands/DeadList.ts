@@ -14,5 +14,5 @@ const describe = ({ items, next }: DeadLetterPage): Array<string> => [
   ...more(next),
 ]
 
-export const run = ({ dir, json, agent, limit, after }: DeadLetterQuery & Shared): Promise<void> =>
-  withDaemon(dir, async (eva) => show(json, await eva.deadLetters({ agent, limit, after }), describe))
+export const run = ({ dir, json, agent, tenant, limit, after }: DeadLetterQuery & Shared): Promise<void> =>
+  withDaemon(dir, async (eva) => show(json, await eva.deadLetters({ agent, tenant, limit, after }), describe))

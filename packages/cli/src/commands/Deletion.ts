@@ -15,6 +15,14 @@ export const deleteSession = ({ dir, json, session }: Shared & { readonly sessio
     ])
   })
 
+export const deleteTenant = ({ dir, json, tenant }: Shared & { readonly tenant: string }): Promise<void> =>
+  withDaemon(dir, async (eva) =>
+    show(json, await eva.tenants.delete(tenant), ({ events, states, timers, sessions, notes, tokens }) => {
+      const counts = Object.entries({ event: events, state: states, timer: timers, session: sessions, note: notes })
+      return `Erased ${counts.map(([what, number]) => count(number, what)).join(", ")} and ${count(tokens, "token")}.`
+    }),
+  )
+
 export const compact = ({ dir, json }: Shared): Promise<void> =>
   withDaemon(dir, async (eva) =>
     show(json, await eva.admin.compact(), ({ bytes }) => `The store has ${count(bytes, "byte")}.`),

@@ -15,6 +15,7 @@ interface Input extends Shared {
   readonly topic: string | undefined
   readonly payload: string | undefined
   readonly key: string | undefined
+  readonly tenant: string | undefined
   readonly id: string | undefined
   readonly target: string | undefined
   readonly file: string | undefined
@@ -25,8 +26,9 @@ const READ_BYTES = 512 * 1024
 
 const isFile = (path: string): boolean => existsSync(path) && statSync(path).isFile()
 
-const routing = ({ key, target }: Input): Pick<PublishInput, "key" | "target"> => ({
+const routing = ({ key, tenant, target }: Input): Pick<PublishInput, "key" | "tenant" | "target"> => ({
   ...(key !== undefined && { key }),
+  ...(tenant !== undefined && { tenant }),
   ...(target !== undefined && { target: { agent: target } }),
 })
 

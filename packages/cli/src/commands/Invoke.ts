@@ -9,6 +9,7 @@ interface Input extends Shared {
   readonly target: string
   readonly input: string | undefined
   readonly key: string | undefined
+  readonly tenant: string | undefined
   readonly id: string | undefined
   readonly timeout: string | undefined
   readonly replyTo: string | undefined
@@ -16,11 +17,12 @@ interface Input extends Shared {
 
 const parseTimeout = (text: string): number => parseMillis("--timeout", /^\d+$/u.test(text) ? Number(text) : text)
 
-export const run = ({ dir, json, target, input, key, id, timeout, replyTo }: Input): Promise<void> => {
+export const run = ({ dir, json, target, input, key, tenant, id, timeout, replyTo }: Input): Promise<void> => {
   const request: InvokeInput = {
     target: target.startsWith("/") ? { topic: target } : { agent: target },
     input: parseJsonArgument("The input", input),
     key,
+    tenant,
     requestId: id,
     timeoutMs: timeout === undefined ? undefined : parseTimeout(timeout),
     replyTo,

@@ -1,13 +1,13 @@
 import type { Note, NoteQuery, Paged } from "@evabus/core"
 import { withDaemon } from "../Daemon.ts"
-import { instant, more } from "../Format.ts"
+import { instant, labels, more } from "../Format.ts"
 import type { Shared } from "../Input.ts"
 import { show } from "../Output.ts"
 
 const describe = ({ items, next }: Paged<Note>): Array<string> => [
   ...(items.length === 0 ? ["No notes."] : []),
-  ...items.flatMap(({ id, agent, slot, owner, text, savedAt, expiresAt }) => [
-    `${id}  ${instant(savedAt)}  ${agent ? `${agent}/` : ""}${slot}  ${owner}${expiresAt ? `  until ${instant(expiresAt)}` : ""}`,
+  ...items.flatMap(({ id, agent, slot, owner, tenant, text, savedAt, expiresAt }) => [
+    `${id}  ${instant(savedAt)}  ${agent ? `${agent}/` : ""}${slot}  ${[owner, ...labels({ tenant })].join("  ")}${expiresAt ? `  until ${instant(expiresAt)}` : ""}`,
     `  ${JSON.stringify(text)}`,
   ]),
   ...more(next),

@@ -13,7 +13,7 @@ import {
 } from "@evabus/core"
 import { withDaemon } from "../Daemon.ts"
 import { ExportedFiles } from "../Files.ts"
-import { count, instant, more, table } from "../Format.ts"
+import { count, instant, labels, more, table } from "../Format.ts"
 import type { Shared } from "../Input.ts"
 import { outputClosed, print, printPiece, show, write } from "../Output.ts"
 import { Transcript } from "../Transcript.ts"
@@ -28,10 +28,10 @@ const describe = ({ items, next }: Paged<SessionSummary>): Array<string> =>
     : [
         ...table([
           ["SESSION", "AGENT", "OWNER", "STATUS", "TURNS", "TOKENS", "UPDATED", "KEY"],
-          ...items.map(({ sessionId, agent, owner, status, turns, tokens, updatedAt, key = "" }) => [
+          ...items.map(({ sessionId, agent, owner, tenant, status, turns, tokens, updatedAt, key = "" }) => [
             sessionId,
             agent,
-            owner,
+            [owner, ...labels({ tenant })].join("  "),
             status,
             turns,
             tokens,

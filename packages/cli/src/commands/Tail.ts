@@ -7,9 +7,9 @@ import { outputClosed, show } from "../Output.ts"
 const describe = (event: Event): string =>
   [event.seq, instant(event.time), event.id, address(event), JSON.stringify(event.payload)].join("  ")
 
-export const run = ({ dir, json, pattern, after, follow }: EventQuery & Shared): Promise<void> =>
+export const run = ({ dir, json, pattern, tenant, after, follow }: EventQuery & Shared): Promise<void> =>
   withDaemon(dir, async (eva) => {
-    for await (const event of eva.events({ pattern, after, follow, signal: outputClosed })) {
+    for await (const event of eva.events({ pattern, tenant, after, follow, signal: outputClosed })) {
       await show(json, event, describe)
     }
   })

@@ -1,18 +1,19 @@
-import type { TokenInfo } from "@evabus/core"
+import { tenantField, type TokenInfo } from "@evabus/core"
 import { withDaemon } from "../Daemon.ts"
-import { instant, table } from "../Format.ts"
+import { instant, labels, table } from "../Format.ts"
 import type { Shared } from "../Input.ts"
 import { remark, show } from "../Output.ts"
 
 interface Grant extends Shared, Readonly<Record<"roles" | "publish" | "read" | "names", ReadonlyArray<string>>> {
   readonly user: string
+  readonly tenant: string | undefined
 }
 
-export const create = ({ dir, json, user, roles, ...lists }: Grant): Promise<void> =>
+export const create = ({ dir, json, user, tenant, roles, ...lists }: Grant): Promise<void> =>
   withDaemon(dir, async (eva) => {
     const granted = Object.entries(lists).filter(([, values]) => values.length > 0)
     const made = await eva.tokens.create({
-      principal: { id: user, ...(roles.length > 0 && { roles }) },
+      principal: { id: user, ...tenantField(tenant), ...(roles.length > 0 && { roles }) },
       scope: granted.length > 0 ? Object.fromEntries(granted) : undefined,
     })
     await show(json, made, ({ token }) => token)
@@ -26,7 +27,7 @@ const describe = ({ items }: { items: ReadonlyArray<TokenInfo> }): string | Arra
         ["ID", "USER", "CREATED", "ROLES", "PUBLISH", "READ", "NAMES"],
         ...items.map(({ id, principal, createdAt, scope = {} }) => [
           id,
-          principal.id,
+          [principal.id, ...labels({ tenant: principal.tenant })].join("  "),
           instant(createdAt),
           ...[principal.roles, scope.publish, scope.read, scope.names].map((values) => values?.join(", ") || "-"),
         ]),

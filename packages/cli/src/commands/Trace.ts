@@ -1,4 +1,4 @@
-import { causeKey, type Event, eventKey } from "@evabus/core"
+import { causeKey, type Event, eventKey, type InTenant } from "@evabus/core"
 import { withDaemon } from "../Daemon.ts"
 import { address, count, instant, preview } from "../Format.ts"
 import type { Shared } from "../Input.ts"
@@ -40,5 +40,5 @@ const draw = (events: ReadonlyArray<Event>): Array<string> => {
   return [`${count(events.length, "event")} over ${span(end - start)}, from ${instant(start)}`, ...lines]
 }
 
-export const run = ({ dir, json, id }: Shared & { readonly id: string }): Promise<void> =>
-  withDaemon(dir, async (eva) => show(json, await eva.trace(id), draw))
+export const run = ({ dir, json, id, tenant }: Shared & InTenant & { readonly id: string }): Promise<void> =>
+  withDaemon(dir, async (eva) => show(json, await eva.trace(id, { tenant }), draw))

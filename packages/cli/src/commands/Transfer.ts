@@ -8,6 +8,7 @@ import {
   type EventQuery,
   hasOwnIds,
   type ImportedEvent,
+  instanceKey,
   invalid,
   isReserved,
   isSessionTopic,
@@ -26,12 +27,15 @@ import { stopSignal } from "../Signals.ts"
 
 const CHUNK_BYTES = 512 * 1024
 
-interface Exporting extends Shared, Pick<EventQuery, "pattern" | "after"> {
+interface Exporting extends Shared, Pick<EventQuery, "pattern" | "tenant" | "after"> {
   readonly file: string | undefined
 }
 
 /** Gives `write` the log's text in runs, with progress on standard error, and counts them. */
-const copyLog = ({ dir, pattern, after }: Exporting, write: (text: string) => Promise<unknown>): Promise<number> =>
+const copyLog = (
+  { dir, pattern, tenant, after }: Exporting,
+  write: (text: string) => Promise<unknown>,
+): Promise<number> =>
   withDaemon(dir, async (eva) => {
     const stopped = stopSignal()
     const { head } = await eva.inspect.activity()
@@ -44,6 +48,7 @@ const copyLog = ({ dir, pattern, after }: Exporting, write: (text: string) => Pr
     }
     for await (const event of eva.events({
       pattern,
+      tenant,
       after,
       follow: false,
       signal: AbortSignal.any([stopped, outputClosed]),
@@ -100,9 +105,9 @@ const senderOf = ({ source }: Event): string => (hasOwnIds(source) ? source : op
 
 /** The sender of an event's cause, if the cause was imported and no other event can be meant. */
 const senderOfCause = (imported: IdSet, event: Event): string | undefined => {
-  const { causationId, causationSeq } = event
+  const { tenant, causationId, causationSeq } = event
   if (causationId === undefined) return undefined
-  const senders = imported.sendersOf(causationId)
+  const senders = imported.sendersOf(instanceKey(tenant, causationId))
   if (causationSeq !== undefined)
     return imported.sendersOf(`#${causationSeq}`).findLast((each) => senders.includes(each))
   return senders.length === 1 ? senders[0] : [senderOf(event), operator.id].find((each) => senders.includes(each))
@@ -119,17 +124,17 @@ export const importEvents = ({ dir, json, file, derived }: Importing): Promise<v
     // A cause must be in the store, and only of those that came in this file is that sure.
     using imported = new IdSet()
     const toInput = (event: Event): ImportedEvent | undefined => {
-      const { id, topic, payload, key, target, causationId, source } = event
+      const { id, topic, payload, key, tenant, target, causationId, source } = event
       const reason = isReserved(topic) ? "runtime" : !derived && EMITTED.test(source) ? "derived" : undefined
       if (reason) {
         skipped[reason]++
         return undefined
       }
       const causationSource = senderOfCause(imported, event)
-      imported.add(id, senderOf(event))
-      if (hasOwnIds(source)) imported.add(`#${event.seq}`, source)
+      imported.add(instanceKey(tenant, id), senderOf(event))
+      if (hasOwnIds(source) || tenant !== undefined) imported.add(`#${event.seq}`, senderOf(event))
       const cause = causationSource !== undefined && { causationId, causationSource }
-      return { id, topic, payload, key, target, source: senderOf(event), ...cause }
+      return { id, topic, payload, key, tenant, target, source: senderOf(event), ...cause }
     }
     // With its files, a session's event can be longer than any line that is read.
     const isSessionLine = (start: string): boolean => SESSION_LINE.test(start) && ++skipped.runtime > 0

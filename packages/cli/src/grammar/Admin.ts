@@ -1,6 +1,6 @@
 import * as Command from "effect/cli/Command"
 import * as Flag from "effect/cli/Flag"
-import { lazily, operand, optional, optionalOperand, text, toggle } from "./Words.ts"
+import { lazily, onlyTenant, operand, optional, optionalOperand, text, toggle } from "./Words.ts"
 
 const loadBackups = () => import("../commands/Backups.ts")
 const loadHold = () => import("../commands/Hold.ts")
@@ -97,6 +97,18 @@ export const prune = Command.make("prune", {
   Command.withExamples([{ command: `eva prune --pattern '/metrics/**' --max-age '7 days' --dry-run` }]),
 )
 
+export const tenants = Command.make("tenants").pipe(
+  Command.withDescription("Erase all that belongs to one customer"),
+  Command.withSubcommands([
+    Command.make("delete", { tenant: operand("tenant", "As its events and tokens name it") }).pipe(
+      lazily(loadDeletion, "deleteTenant"),
+      Command.withDescription("Stop a tenant's work, and erase its events, states, sessions, notes and tokens"),
+      Command.withExamples([{ command: "eva tenants delete acme" }]),
+    ),
+  ]),
+  Command.withExamples([{ command: "eva tenants delete acme" }]),
+)
+
 export const compact = Command.make("compact").pipe(
   lazily(loadDeletion, "compact"),
   Command.withDescription("Write the store anew without what was deleted. The bus waits meanwhile"),
@@ -106,6 +118,7 @@ export const compact = Command.make("compact").pipe(
 export const exportEvents = Command.make("export", {
   file: optionalOperand("file", "A new file; standard output by default"),
   pattern: text("pattern", "Only these topics"),
+  tenant: onlyTenant,
   after: optional(Flag.Int("after"), "Only events past this seq"),
 }).pipe(
   lazily(loadTransfer, "exportEvents"),

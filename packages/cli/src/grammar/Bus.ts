@@ -1,12 +1,13 @@
 import * as Argument from "effect/cli/Argument"
 import * as Command from "effect/cli/Command"
 import * as Flag from "effect/cli/Flag"
-import { lazily, operand, optional, optionalOperand, page, text, toggle } from "./Words.ts"
+import { lazily, onlyTenant, operand, optional, optionalOperand, page, text, toggle } from "./Words.ts"
 
 export const emit = Command.make("emit", {
   topic: optionalOperand("topic", "Such as /orders/placed; leave it out to read whole events, one a line"),
   payload: optionalOperand("payload", "JSON, or - to read payloads from standard input, one a line"),
   key: text("key", "Events with one key are handled in order, and share state"),
+  tenant: text("tenant", "The customer that it belongs to"),
   id: text("id", "Makes repeating the command safe; with a file, line N gets <id>:N"),
   target: text("target", "Deliver to this actor alone, whatever the topic"),
   file: optional(Flag.String("file").pipe(Flag.withAlias("f")), "An NDJSON file, or - for standard input"),
@@ -15,13 +16,17 @@ export const emit = Command.make("emit", {
   Command.withDescription("Publish an event, or a file of them"),
   Command.withExamples([
     { command: `eva emit /orders/placed '{"cents":1200}' --key acme`, description: "One event" },
-    { command: "eva emit --file events.ndjson", description: "Each line is { topic, payload?, key?, id?, target? }" },
+    {
+      command: "eva emit --file events.ndjson",
+      description: "Each line is { topic, payload?, key?, tenant?, id?, target? }",
+    },
     { command: "jq -c '.[]' orders.json | eva emit /orders/placed -", description: "Each line is a payload" },
   ]),
 )
 
 export const tail = Command.make("tail", {
   pattern: optionalOperand("pattern", "* is one segment, and a last ** is any number; all events if left out"),
+  tenant: onlyTenant,
   after: optional(Flag.Int("after"), "Start past this seq; 0 is the start of the log"),
   follow: Flag.Boolean("follow").pipe(
     Flag.withDescription("Wait for new events; --no-follow prints the stored ones and ends"),
@@ -40,6 +45,7 @@ export const invoke = Command.make("invoke", {
   target: operand("target", "An actor's or a capability's name, or a topic"),
   input: optionalOperand("input", "JSON"),
   key: text("key", "The instance that answers"),
+  tenant: text("tenant", "The customer that it is for"),
   id: text("id", "The request's ID: the same one runs once, and gets the same response"),
   timeout: text("timeout", 'How long to wait, such as "30 seconds", or in milliseconds'),
   replyTo: text("reply-to", "Do not wait: the response is published to this topic"),
@@ -51,6 +57,7 @@ export const invoke = Command.make("invoke", {
 
 export const trace = Command.make("trace", {
   id: operand("id", "The ID of any event in the tree, or '#42' for the one with that seq"),
+  tenant: text("tenant", "The tenant in which that ID was chosen"),
 }).pipe(
   lazily(() => import("../commands/Trace.ts")),
   Command.withDescription("Print what led to an event and what came of it, with timings"),
@@ -59,6 +66,7 @@ export const trace = Command.make("trace", {
 
 const deadList = Command.make("list", {
   agent: text("agent", "Only this actor's"),
+  tenant: onlyTenant,
   ...page,
 }).pipe(
   lazily(() => import("../commands/DeadList.ts")),
@@ -71,6 +79,7 @@ const deadSettle = (verb: "retry" | "drop", description: string) =>
     ids: operand("id", 'As "eva dead list" prints them').pipe(Argument.variadic()),
     all: toggle("all", "Every dead letter"),
     agent: text("agent", "With --all: only this actor's"),
+    tenant: text("tenant", "With --all: only this tenant's"),
   }).pipe(
     lazily(() => import("../commands/DeadSettle.ts").then(({ settle }) => ({ run: settle.bind(null, verb) }))),
     Command.withDescription(description),
@@ -99,6 +108,7 @@ export const status = Command.make("status").pipe(
 export const state = Command.make("state", {
   actor: operand("actor", "The actor's name"),
   key: optionalOperand("key", "The instance; leave it out for the one that gets events without a key"),
+  tenant: text("tenant", "The tenant whose instance it is"),
 }).pipe(
   lazily(() => import("../commands/State.ts")),
   Command.withDescription("Print an actor's state for one key"),

@@ -1,7 +1,7 @@
 import * as Argument from "effect/cli/Argument"
 import * as Command from "effect/cli/Command"
 import * as Flag from "effect/cli/Flag"
-import { lazily, operand, optional, optionalOperand, page, repeated, text, toggle } from "./Words.ts"
+import { lazily, onlyTenant, operand, optional, optionalOperand, page, repeated, text, toggle } from "./Words.ts"
 
 const session = operand("session", "The session's ID")
 const continuationToken = text("continuation-token", "The session's own token, which only the operator can do without")
@@ -16,6 +16,7 @@ export const chat = Command.make("chat", {
   agent: optionalOperand("agent", "May be left out where there is only one"),
   message: optionalOperand("message", "Send this, print the answer and end; so does piped input"),
   files: repeated("file", "Send this image or document with the message"),
+  tenant: text("tenant", "The customer that a new session belongs to"),
   resume: text("resume", "Go on with this session"),
   continuationToken,
 }).pipe(
@@ -38,6 +39,7 @@ export const sessions = Command.make("sessions").pipe(
       agent: text("agent", "Only this agent's"),
       status: optional(Flag.Literals("status", ["idle", "running", "parked", "completed"]), "Only those in this state"),
       key: text("key", "Only those that events with this key lead to"),
+      tenant: onlyTenant,
       ...page,
     }).pipe(
       lazily(loadSessions, "list"),
@@ -77,6 +79,7 @@ export const sessions = Command.make("sessions").pipe(
 )
 
 const loadApprovals = () => import("../commands/Approvals.ts")
+const waiting = { tenant: onlyTenant, ...page }
 const request = { session, requestId: operand("request", 'As "eva approvals list" prints it') }
 
 const decide = (decision: "allow" | "deny", description: string) =>
@@ -86,11 +89,11 @@ const decide = (decision: "allow" | "deny", description: string) =>
     Command.withExamples([{ command: `eva approvals ${decision} s_4kq8 <request>` }]),
   )
 
-export const approvals = Command.make("approvals", page).pipe(
+export const approvals = Command.make("approvals", waiting).pipe(
   lazily(loadApprovals, "list"),
   Command.withDescription("List and answer the approvals and questions that wait, across all sessions"),
   Command.withSubcommands([
-    Command.make("list", page).pipe(
+    Command.make("list", waiting).pipe(
       lazily(loadApprovals, "list"),
       Command.withDescription("List what waits, oldest first"),
       Command.withExamples([{ command: "eva approvals list" }]),
@@ -113,6 +116,7 @@ export const token = Command.make("token").pipe(
   Command.withSubcommands([
     Command.make("create", {
       user: operand("user", "The ID of the user whom it stands for"),
+      tenant: text("tenant", "The only customer whose work it can reach"),
       roles: repeated("role", "A role, as approvers name it"),
       publish: repeated("publish", "A pattern that it may publish to"),
       read: repeated("read", "A pattern that it may read"),
@@ -148,6 +152,7 @@ export const memory = Command.make("memory").pipe(
       agent: text("agent", "Only this agent's"),
       slot: text("slot", "Only this slot's"),
       owner: text("owner", "Only this owner's, such as user:ada"),
+      tenant: onlyTenant,
       ...page,
     }).pipe(
       lazily(loadMemory, "list"),
@@ -180,6 +185,7 @@ export const mcp = Command.make("mcp").pipe(
 
 export const audit = Command.make("audit", {
   after: optional(Flag.Int("after"), "Start past this seq"),
+  tenant: onlyTenant,
   by: text("by", 'Only the decisions of this principal, or of "policy"'),
   denied: toggle("denied", "Only refusals"),
 }).pipe(

@@ -21,6 +21,8 @@ export const toggle = (name: string, description: string): Flag.Flag<boolean> =>
 export const repeated = (name: string, description: string): Flag.Flag<ReadonlyArray<string>> =>
   Flag.String(name).pipe(Flag.withDescription(`${description}; may be repeated`), Flag.atLeast(0))
 
+export const onlyTenant = text("tenant", "Only this tenant's")
+
 /** The flags of a list that comes in pages. */
 export const page = {
   limit: optional(Flag.Int("limit"), "How many to print: 100 unless given, 1000 at most"),

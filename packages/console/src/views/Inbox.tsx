@@ -23,7 +23,9 @@ export const Inbox = (): ReactNode => {
         {data?.items.map((request) => (
           <Request key={`${request.sessionId} ${request.requestId}`} sessionId={request.sessionId} request={request}>
             <span className="faint">
-              <a href={href("sessions", { id: request.sessionId })}>{request.agent}</a> · <When time={request.time} />
+              <a href={href("sessions", { id: request.sessionId })}>{request.agent}</a> ·{" "}
+              {request.tenant && `tenant ${request.tenant} · `}
+              {request.key && `key ${request.key} · `}owner {request.owner} · <When time={request.time} />
             </span>
           </Request>
         ))}

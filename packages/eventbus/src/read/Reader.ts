@@ -1,4 +1,4 @@
-import { EvaError, treeKey } from "@evabus/core"
+import { EvaError, instanceRange, treeKey } from "@evabus/core"
 import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
 import * as Stream from "effect/Stream"
@@ -13,6 +13,7 @@ import {
   type EventRow,
   fromRow,
   MAX_SCANNED_EVENTS,
+  maybeOfTenant,
   ofStream,
   selectEvents,
   streamOf,
@@ -29,7 +30,8 @@ const leftBehind = new EvaError({ kind: "conflict", message: "Events were delete
 
 const justDeleted = new EvaError({ kind: "unavailable", message: "An event was deleted as it was read. Try again." })
 
-export const accepts = ({ where, key, stream, topicPrefix }: Filter, entry: Entry): boolean =>
+export const accepts = ({ where, key, tenant, stream, topicPrefix }: Filter, entry: Entry): boolean =>
+  (tenant === undefined || entry.tenant === tenant) &&
   (key === undefined || entry.key === key) &&
   (stream === undefined || streamOf(entry) === stream) &&
   (topicPrefix === undefined || entry.topic.startsWith(topicPrefix)) &&
@@ -127,6 +129,7 @@ export const makeReader = (
       stream !== undefined ? ofStream(stream) : topicPrefix !== undefined ? startingWith(topicPrefix) : [""],
       key === undefined ? [""] : ["AND key = ?", key],
       narrowing(filter.within),
+      maybeOfTenant(filter.tenant),
     ]
     // With a bare parameter as its limit, SQLite compiles the statement again at each run.
     const sql = `${SELECT_SMALL} WHERE seq > ? AND seq <= ? ${conditions.map(([text]) => text).join(" ")}
@@ -187,8 +190,9 @@ export const makeReader = (
       return entry?.id === id ? entry : undefined
     }),
 
-    findInAnyScope: Effect.fnUntraced(function* (id) {
-      const start = scopedId("", id)
+    findInAnyScope: Effect.fnUntraced(function* (id, tenant) {
+      const [from, to] = tenant === undefined ? [] : instanceRange(tenant)
+      const start = scopedId(from ?? "", id)
       const unmerged = keyValue
         .unmerged(CHOSEN_IDS)
         .filter((scoped) => scoped.startsWith(start))
@@ -196,7 +200,7 @@ export const makeReader = (
       // "!" sorts just after the space that comes before a scope.
       const merged = yield* database.rows<[string]>(`SELECT id FROM ${CHOSEN_IDS} WHERE id > ? AND id < ?`, [
         start,
-        `${id}!`,
+        to === undefined ? `${id}!` : scopedId(to, id),
       ])
       const holders = yield* keyValue.read(CHOSEN_IDS, [...unmerged, ...merged.flat()], "synced")
       const oldest = holders.reduce((least, seq) => Math.min(least, Number(seq ?? Infinity)), Infinity)
@@ -224,16 +228,19 @@ export const makeReader = (
       return named(after, names, ({ key, correlationId }) => wanted.has(key) || wanted.has(correlationId))
     },
 
-    envelopesBefore(before, { topicPrefix, until = Number.MAX_SAFE_INTEGER }) {
+    envelopesBefore(before, { topicPrefix, tenant, until = Number.MAX_SAFE_INTEGER }) {
       const from = Math.max(1, before - MAX_SCANNED_EVENTS)
       const [condition, ...parameters] = startingWith(topicPrefix)
+      const [ofTenant, ...like] = maybeOfTenant(tenant)
       const sql = `SELECT ${ENVELOPE_COLUMNS}, CAST(octet_length(payload) AS TEXT) FROM events
-        WHERE seq < ? AND seq >= ? AND time <= ? ${condition} ORDER BY seq DESC LIMIT ${MAX_PAGE_EVENTS}`
-      return Effect.map(database.rows<EventRow>(sql, [before, from, until, ...parameters]), (rows) => ({
-        found: rows.map((row) => ({
-          entry: { ...fromRow(row), json: "" },
-          size: row.slice(0, -1).reduce<number>((sum, cell) => sum + String(cell ?? "").length, Number(row[8])),
-        })),
+        WHERE seq < ? AND seq >= ? AND time <= ? ${condition} ${ofTenant} ORDER BY seq DESC LIMIT ${MAX_PAGE_EVENTS}`
+      return Effect.map(database.rows<EventRow>(sql, [before, from, until, ...parameters, ...like]), (rows) => ({
+        found: rows
+          .map((row) => ({
+            entry: { ...fromRow(row), json: "" },
+            size: row.slice(0, -1).reduce<number>((sum, cell) => sum + String(cell ?? "").length, Number(row[8])),
+          }))
+          .filter(({ entry }) => accepts({ tenant }, entry)),
         next: rows.length === MAX_PAGE_EVENTS ? rows.at(-1)![0] : from,
       }))
     },

@@ -36,6 +36,13 @@ export const ofStream = (key: string): Condition => [
   key,
 ]
 
+/** A LIKE pattern for JSON text that has this `tenant` field. Some other text matches it too. */
+export const likeTenant = (tenant: string): string => `%"tenant":${JSON.stringify(tenant).replaceAll("\\", "_")}%`
+
+/** A condition that all of a tenant's events meet, and a few others. Without a tenant, all events meet it. */
+export const maybeOfTenant = (tenant: string | undefined): Condition =>
+  tenant === undefined ? [""] : ["AND extra LIKE ?", likeTenant(tenant)]
+
 /** The rarer fields, as one JSON column. It is null for most roots and their children. A cause that is the root is left out. */
 type Extra = [
   hops: number,

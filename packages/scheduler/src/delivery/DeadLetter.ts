@@ -1,4 +1,13 @@
-import { type AgentId, childOf, type DeadLetter, type EvaError, parseTopic, storedError, TOPICS } from "@evabus/core"
+import {
+  type AgentId,
+  childOf,
+  type DeadLetter,
+  type EvaError,
+  keyOfInstance,
+  parseTopic,
+  storedError,
+  TOPICS,
+} from "@evabus/core"
 import { type Commit, type Entry, RUNTIME, toEvent } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import { deadLetters } from "../Tables.ts"
@@ -52,6 +61,13 @@ export const deadLetter = (
   const letter: DeadLetter = { id, agent: subscription, event: toEvent(entry), error, attempts, time }
   const topic = parseTopic(TOPICS.dead + subscription)
   const hops = announcement === "afresh" ? 0 : lineage.hops
-  const event = { ...lineage, hops, topic, key: key || undefined, source: RUNTIME, json: JSON.stringify(letter) }
+  const event = {
+    ...lineage,
+    hops,
+    topic,
+    key: keyOfInstance(key) || undefined,
+    source: RUNTIME,
+    json: JSON.stringify(letter),
+  }
   commit.publish(event)
 }

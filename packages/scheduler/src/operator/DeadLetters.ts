@@ -9,12 +9,14 @@ import {
   decodeJson,
   type ErrorJson,
   EvaError,
+  isWithin,
+  optionalTenant,
   parseLimit,
   quote,
   toPage,
   unavailable,
 } from "@evabus/core"
-import { type Log, toEvent, type Write, writing } from "@evabus/eventbus"
+import { type Log, maybeOfTenant, toEvent, type Write, writing } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import type { Rpc } from "../cluster/Rpc.ts"
 import { deadLetterId, parseDeadLetterId } from "../delivery/DeadLetter.ts"
@@ -96,21 +98,23 @@ export const makeDeadLetters = (
   )
 
   return {
-    list: Effect.fnUntraced(function* ({ agent, after, limit }) {
+    list: Effect.fnUntraced(function* ({ agent, tenant, after, limit }) {
       const start = after === undefined ? [0, ""] : (parseDeadLetterId(after) ?? (yield* badCursor()))
       const most = yield* attempt(() => parseLimit(limit))
+      const [ofTenant, ...like] = maybeOfTenant(yield* attempt(() => optionalTenant(tenant)))
       const rows = yield* database.rows<[number, AgentId, number, number, string]>(
         `SELECT seq, subscription, attempts, time, error FROM dead_letters
          WHERE (seq, subscription) > (?, ?) ${agent === undefined ? "" : "AND subscription = ?"}
+         ${ofTenant && `AND EXISTS (SELECT 1 FROM events WHERE events.seq = dead_letters.seq ${ofTenant})`}
          ORDER BY seq, subscription LIMIT ?`,
-        [...start, ...(agent === undefined ? [] : [agent]), most + 1],
+        [...start, ...(agent === undefined ? [] : [agent]), ...like, most + 1],
       )
       const page = toPage(rows, most, ([seq, name]) => deadLetterId(name, seq))
       const entries = yield* reader.at([...new Set(page.items.map(([seq]) => seq))])
       const bySeq = new Map(entries.map((entry) => [entry.seq, entry]))
       const items = page.items.flatMap(([seq, name, attempts, time, error]): Array<DeadLetter> => {
         const [id, entry] = [deadLetterId(name, seq), bySeq.get(seq)]
-        return entry
+        return entry && isWithin(tenant, entry.tenant)
           ? [{ id, agent: name, event: toEvent(entry), error: decodeJson<ErrorJson>(error), attempts, time }]
           : []
       })

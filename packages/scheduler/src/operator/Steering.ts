@@ -13,6 +13,9 @@ import { storeReplay, takeRedeliveries } from "./Redelivery.ts"
 
 type Result<A = void> = Effect.Effect<A, EvaError>
 
+const ofErased = (table: string): string =>
+  `FROM ${table} WHERE NOT EXISTS (SELECT 1 FROM events WHERE events.seq = ${table}.seq)`
+
 /** An operator's changes to subscriptions. Each change is stored, and every node then reads it from the store. */
 export interface Steering {
   /** The paused names. A name may be paused before it is declared. */
@@ -39,6 +42,8 @@ export interface Steering {
    * before erasing the events, and again after with `areErased`, which also clears what the nodes have cached.
    */
   discard(this: void, seqs: ReadonlyArray<number>, areErased: boolean): Result
+  /** Deletes every row that is about an event which has been erased. Call it after `discard`. */
+  readonly forgetErased: Result
   /** Calls `listener` whenever any node calls `discard`, until the scope closes. */
   onDiscard(this: void, listener: () => void): Effect.Effect<void, never, Scope.Scope>
 }
@@ -157,7 +162,35 @@ export const makeSteering = (
     }),
   )
 
+  const countErased = (name: string): Result<number> =>
+    Effect.map(
+      log.database.rows<[number]>(`SELECT count(*) ${ofErased("pending")} AND subscription = ?`, [name]),
+      ([row]) => row![0],
+    )
+  // Mailboxes count their rows, so only their own loader may delete those.
+  const dropErased = barrier(
+    log,
+    rpc,
+    partitions,
+    "drop-erased",
+    Effect.fnUntraced(function* (_: null) {
+      for (const { mailboxes, name } of dispatcher.atWork()) {
+        if ((yield* countErased(name)) === 0) continue
+        mailboxes.reconsider()
+        mailboxes.load(true)
+        return name
+      }
+      return undefined
+    }),
+  )
+  const deleteErased = Effect.forEach(
+    ["pending", "suspended", "wakes", "redeliveries", "dead_letters"],
+    (table) => Effect.suspend(() => log.database.rows(`DELETE ${ofErased(table)}`)),
+    { discard: true },
+  )
+
   return {
+    forgetErased: Effect.andThen(dropErased(null), Effect.asVoid(log.commit(writing(inCommit(deleteErased))))),
     paused: storedPauses(log),
     setPaused: (names, paused) =>
       store(names.map((name) => (paused ? pauses.put([name], [now(), null, null]) : pauses.remove([name])))),

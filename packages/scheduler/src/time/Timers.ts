@@ -1,5 +1,16 @@
-import { attempt, badCursor, decodeJson, type EvaError, type Paged, type PageQuery, parseLimit } from "@evabus/core"
-import { type Commit, type Draft, type Log, retryStorage, TICK } from "@evabus/eventbus"
+import {
+  attempt,
+  badCursor,
+  decodeJson,
+  type EvaError,
+  type InTenant,
+  isWithin,
+  optionalTenant,
+  type Paged,
+  type PageQuery,
+  parseLimit,
+} from "@evabus/core"
+import { type Commit, type Draft, likeTenant, type Log, retryStorage, TICK } from "@evabus/eventbus"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import type { Partitions } from "../cluster/Partitions.ts"
@@ -19,11 +30,11 @@ export interface Timer {
 export class Timers extends Context.Service<
   Timers,
   {
-    /** Has `event` published at `due`, in place of any timer `id`. */
-    set(commit: Commit, id: string, due: number, event: Draft): void
+    /** Has `event` published at `due`, in place of any timer `id`. The owner of `instance`, by default the event's key, fires it. */
+    set(commit: Commit, id: string, due: number, event: Draft, instance?: string): void
     cancel(commit: Commit, id: string): void
     /** One page of the stored timers, soonest first. `fits` is given each event's size, and must accept the first. */
-    list(query: PageQuery, fits?: (bytes: number) => boolean): Effect.Effect<Paged<Timer>, EvaError>
+    list(query: PageQuery & InTenant, fits?: (bytes: number) => boolean): Effect.Effect<Paged<Timer>, EvaError>
     /** The stored timers whose IDs start with `owner` and a space. */
     ownedBy(owner: string): Effect.Effect<Array<Timer>, EvaError>
     /** The stored timers that have `key` as their event's key and within their ID. It reads every ID. */
@@ -97,11 +108,11 @@ export const makeTimers = (log: Log, { now, at, fork }: Executor["Service"], par
     get firing() {
       return changed !== undefined
     },
-    set(commit, id, due, event) {
+    set(commit, id, due, event, instance = event.key ?? "") {
       changed?.ids.add(id)
       if (changed) changed.earliest = Math.min(changed.earliest, due)
       else arm(due)
-      commit.write(timers.put([id], [due, partitions.of(event.key ?? ""), JSON.stringify(event)]))
+      commit.write(timers.put([id], [due, partitions.of(instance), JSON.stringify(event)]))
     },
     cancel(commit, id) {
       changed?.ids.add(id)
@@ -111,11 +122,13 @@ export const makeTimers = (log: Log, { now, at, fork }: Executor["Service"], par
       const limit = yield* attempt(() => parseLimit(query.limit))
       const [, due, id = ""] = /^(\d{1,15}) (.*)$/su.exec(query.after ?? "0 ") ?? []
       if (due === undefined) return yield* badCursor()
-      const where = "(due, id) > (?, ?) ORDER BY due, id LIMIT ?"
-      const found = yield* sizes(where, [Number(due), id, limit + 1])
-      const items = yield* select(where, [Number(due), id, found.slice(0, limit).filter(fits).length])
-      const last = items.at(-1)
-      return { items, ...(last && items.length < found.length && { next: `${last.due} ${last.id}` }) }
+      const tenant = yield* attempt(() => optionalTenant(query.tenant))
+      const where = `(due, id) > (?, ?) ${tenant === undefined ? "" : "AND event LIKE ?"} ORDER BY due, id LIMIT ?`
+      const values = [Number(due), id, ...(tenant === undefined ? [] : [likeTenant(tenant)])]
+      const found = yield* sizes(where, [...values, limit + 1])
+      const read = yield* select(where, [...values, found.slice(0, limit).filter(fits).length])
+      const [items, last] = [read.filter(({ event }) => isWithin(tenant, event.tenant)), read.at(-1)]
+      return { items, ...(last && read.length < found.length && { next: `${last.due} ${last.id}` }) }
     }),
     // "!" sorts just after a space.
     ownedBy: (owner) => select("id >= ? AND id < ?", [`${owner} `, `${owner}!`]),

@@ -1,4 +1,13 @@
-import { covers, decodeJson, type JsonObject, parsePattern, segmentsOf, type TopicPattern } from "@evabus/core"
+import {
+  covers,
+  decodeJson,
+  isWithin,
+  type JsonObject,
+  parsePattern,
+  segmentsOf,
+  type TenantLimit,
+  type TopicPattern,
+} from "@evabus/core"
 import type { Entry } from "@evabus/eventbus"
 import * as Predicate from "effect/Predicate"
 import { hash } from "node:crypto"
@@ -8,6 +17,8 @@ export interface Condition {
   readonly pattern: TopicPattern
   /** Empty for events without a key. Absent for any key. */
   readonly key?: string | undefined
+  /** Null for events without a tenant. Absent for any tenant. */
+  readonly tenant?: TenantLimit
   /** Fields of the payload, and the values that they must have. */
   readonly where?: JsonObject | undefined
 }
@@ -16,7 +27,13 @@ export interface Condition {
 // runs wait, so an event finds its waiters with one look-up for each shape.
 
 /** `pattern` has `*` for the segments that are compared, and `segments` has their indexes. */
-type Shape = readonly [pattern: TopicPattern, segments: ReadonlyArray<number>, hasKey: boolean, fields: Array<string>]
+type Shape = readonly [
+  pattern: TopicPattern,
+  segments: ReadonlyArray<number>,
+  hasKey: boolean,
+  fields: Array<string>,
+  hasTenant: boolean,
+]
 
 /** Comes between the two parts of a token. JSON text never has it. */
 const SEPARATOR = "\t"
@@ -33,22 +50,28 @@ const scopeOf = (topic: string): string => {
   return end === -1 ? topic : topic.slice(0, end)
 }
 
-const shapeOf = ({ pattern, key, where = {} }: Condition): Shape => {
+const shapeOf = ({ pattern, key, tenant, where = {} }: Condition): Shape => {
   const [all, kept] = [segmentsOf(pattern), segmentsOf(scopeOf(pattern)).length]
   const compared = all.flatMap((segment, index) => (index < kept || segment.startsWith("*") ? [] : [index]))
   const general = all.map((segment, index) => (compared.includes(index) ? "*" : segment))
-  return [parsePattern(`/${general.join("/")}`), compared, key !== undefined, Object.keys(where).sort()]
+  return [
+    parsePattern(`/${general.join("/")}`),
+    compared,
+    key !== undefined,
+    Object.keys(where).sort(),
+    tenant !== undefined,
+  ]
 }
 
 /** Undefined if the payload lacks one of the fields. */
 const valuesOf = (
-  [, segments, hasKey, fields]: Shape,
+  [, segments, hasKey, fields, hasTenant]: Shape,
   topic: string,
-  key = "",
+  { key = "", tenant = null }: Pick<Condition, "key" | "tenant">,
   payload: unknown,
 ): string | undefined => {
   const all = segments.length > 0 ? segmentsOf(topic) : []
-  const text = JSON.stringify([hasKey && key, ...segments.map((index) => all[index])])
+  const text = JSON.stringify([hasKey && key, hasTenant && tenant, ...segments.map((index) => all[index])])
   if (fields.length === 0) return text
   if (!Predicate.isObject(payload) || !fields.every((field) => Object.hasOwn(payload, field))) return undefined
   return (
@@ -63,7 +86,7 @@ const valuesOf = (
 /** Text that is the same for a condition and for each event that meets it. */
 export const tokenOf = (condition: Condition): string => {
   const shape = shapeOf(condition)
-  return JSON.stringify(shape) + SEPARATOR + valuesOf(shape, condition.pattern, condition.key, condition.where)
+  return JSON.stringify(shape) + SEPARATOR + valuesOf(shape, condition.pattern, condition, condition.where)
 }
 
 export const shapeIn = (token: string): string => token.slice(0, token.indexOf(SEPARATOR))
@@ -75,7 +98,8 @@ export const shortToken = (token: string): string => shapeIn(token) + SEPARATOR 
 export const pastShape = (shape: string): string => `${shape}\n`
 
 /** Whether an event meets a condition. One that has a target is for that target alone. */
-export const meets = (entry: Entry, { pattern, key, where }: Condition): boolean => {
+export const meets = (entry: Entry, { pattern, key, tenant, where }: Condition): boolean => {
+  if (!isWithin(tenant, entry.tenant)) return false
   if (entry.target || (key !== undefined && key !== (entry.key ?? "")) || !covers(pattern, entry.topic)) return false
   const payload = where && decodeJson(entry.json)
   return Object.entries(where ?? {}).every(
@@ -116,7 +140,7 @@ export class Shapes {
     if (fitting.length === 0) return NONE
     const payload = fitting.some(([, [, , , fields]]) => fields.length > 0) ? decodeJson(entry.json) : undefined
     return fitting.flatMap(([text, shape]) => {
-      const values = valuesOf(shape, entry.topic, entry.key, payload)
+      const values = valuesOf(shape, entry.topic, entry, payload)
       return values === undefined ? [] : text + SEPARATOR + values
     })
   }

@@ -1,5 +1,5 @@
 import type { AnySchema, Awaitable, DeliveryOptions, EventOf, Topics, TopicsLiteral } from "@evabus/agent-runtime"
-import type { MessageInput, Principal, TopicLiteral, TurnPolicy } from "@evabus/core"
+import { type Json, type MessageInput, type Principal, type TopicLiteral, type TurnPolicy } from "@evabus/core"
 import type { Rules } from "@evabus/policy"
 import type { RetryOptions } from "@evabus/scheduler"
 import type * as Duration from "effect/Duration"
@@ -29,6 +29,25 @@ export type InstructionsSlot = MaybeDynamic<string | InstructionsFunction | Inst
 
 /** Who may talk to an agent beside the operator. A function lets in those for whom it returns `true`, and cannot be async. */
 export type AgentAccess = "users" | "operator" | ((principal: Principal) => boolean | undefined)
+
+/** What waits for a person. */
+export interface ApprovalRequest {
+  readonly session: {
+    readonly id: string
+    readonly agent: string
+    /** The ID of its owner: `eva` where an event began it. */
+    readonly owner: string
+    readonly tenant: string | undefined
+    readonly key: string | undefined
+  }
+  readonly tool: string
+  readonly input: Json
+}
+
+/** Principals' IDs, `role:<name>` or `owner`. A function lets those approve for whom it returns `true`, and cannot be async. */
+export type Approvers =
+  | ReadonlyArray<string>
+  | ((principal: Principal, request: ApprovalRequest) => boolean | undefined)
 
 /** What an agent is made of, as far as sessions go. */
 export interface SessionOptions<On = string, Emits = Topics, Reply extends string = string>
@@ -92,8 +111,8 @@ export interface SessionOptions<On = string, Emits = Topics, Reply extends strin
   readonly policy?: Rules | undefined
   readonly approvals?:
     | {
-        /** Who may approve beside the operator: principals' IDs, `role:<name>`, or `owner`. */
-        readonly approvers?: ReadonlyArray<string> | undefined
+        /** Who may approve beside the operator. Only those in the session's own tenant are considered. */
+        readonly approvers?: Approvers | undefined
         /** After this long, an approval is denied. Without it, one waits for good. */
         readonly timeout?: Duration.Input | undefined
       }

@@ -45,6 +45,7 @@ import type { Model, ModelSettings, ReasoningEffort } from "../model/Model.ts"
 import { type AnyTool, checkTool, checkToolName } from "../tools/Tool.ts"
 import {
   type AgentAccess,
+  type Approvers,
   type InstructionsOptions,
   type InstructionsSlot,
   isInstructions,
@@ -107,7 +108,7 @@ export interface AgentSpec extends ModelSettings, Pick<SessionOptions, "descript
   /** Its `retry` is for model calls. */
   readonly delivery: Pick<Subscriber, "from" | "rate" | "loop" | "concurrency" | "retry">
   readonly gate: Gate
-  readonly approvers: ReadonlyArray<string>
+  readonly approvers: Approvers
   readonly approvalMillis: number | undefined
   readonly on: ReadonlyArray<TopicPattern>
   readonly events: ActorEvents
@@ -174,8 +175,8 @@ const parseApprovals = (
   // The last two are for whoever connects the agent to its channels.
   expectKeys("approvals", approvals, ["approvers", "timeout", "channel", "target"])
   const { approvers = [], timeout } = approvals
-  if (!Array.isArray(approvals.approvers ?? []) || !approvers.every(Predicate.isString)) {
-    throw invalid(`approvals.approvers must be a list of IDs, "role:<name>" or "owner".`)
+  if (typeof approvers !== "function" && !(Array.isArray(approvers) && approvers.every(Predicate.isString))) {
+    throw invalid(`approvals.approvers must be a list of IDs, "role:<name>" or "owner", or a function.`)
   }
   return { approvers, approvalMillis: timeout === undefined ? undefined : parseMillis("approvals.timeout", timeout) }
 }

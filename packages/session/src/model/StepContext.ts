@@ -48,6 +48,7 @@ export class StepContext {
       session: { id, agent, key, turn, workspace, depth: parent?.depth ?? 0 },
       event: live.triggeringEvent(),
       principal: state.turn?.inputs[0]?.principal ?? owner,
+      tenant: state.tenant,
       services: generation.program.services,
       abortSignal,
       values: { get: (name) => (Object.hasOwn(state.values, name) ? structuredClone(state.values[name]) : undefined) },

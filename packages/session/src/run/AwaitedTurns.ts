@@ -48,7 +48,7 @@ export class AwaitedTurns implements Participant {
 
   /** Gives the function to call when the caller stops waiting. Only a request that is not `isNew` can have left the inbox. */
   begin(agent: string, request: Entry, holds: Instance | undefined, isNew: boolean): () => void {
-    const name = request.key ? addressId(agent, request.key) : request.id
+    const name = request.key ? addressId(agent, request.tenant, request.key) : request.id
     const callers = this.#callers.get(name) ?? { agent, count: 0, inInbox: new Set(), holds, waits: new Map() }
     this.#callers.set(name, callers)
     callers.inInbox.add(request.id)
@@ -71,8 +71,8 @@ export class AwaitedTurns implements Participant {
     for (const { topic, key: id = "", seq, json, causationId = "" } of entries) {
       const type = isSessionTopic(topic) ? typeOf(topic) : topic.startsWith(TOPICS.wake) ? "wake" : undefined
       if (type === "session.created") {
-        const { agent, key, parent } = decodeJson<SessionData["session.created"]>(json)
-        const own = this.#callers.get(key === undefined ? causationId : addressId(agent, key))
+        const { agent, tenant, key, parent } = decodeJson<SessionData["session.created"]>(json)
+        const own = this.#callers.get(key === undefined ? causationId : addressId(agent, tenant, key))
         if (own?.agent === agent) this.#await(own, { agent, id }, seq)
         if (parent)
           this.#bySession.get(parent.sessionId)?.forEach((callers) => this.#await(callers, { agent, id }, seq))
@@ -95,7 +95,7 @@ export class AwaitedTurns implements Participant {
   > {
     const [log, { agent }] = [this.#log, callers]
     const first = request.key
-      ? yield* findSession(log, agent, request.key)
+      ? yield* findSession(log, agent, request.tenant, request.key)
       : (yield* messageFrom(log, agent, request, request.seq))?.key
     const sessions: Array<[agent: string, id: string]> = first === undefined ? [] : [[agent, first]]
     for (const [agent, id] of sessions) {
@@ -106,7 +106,7 @@ export class AwaitedTurns implements Participant {
   })
 
   /** Awaits a session's deliveries up to the one of the event at `seq`. */
-  #await(callers: Callers, { agent, id }: Address, seq: number): void {
+  #await(callers: Callers, { agent, id }: Omit<Address, "tenant">, seq: number): void {
     const earlier = callers.waits.get(id)
     const wait: Wait = { on: [SUBSCRIPTIONS.turns + agent, id], seq, holds: callers.holds }
     callers.waits.set(id, wait)

@@ -6,6 +6,7 @@ import {
   EvaError,
   failedResponse,
   finalText,
+  instanceKey,
   type InvokeResponse,
   type Lineage,
   RequestId,
@@ -37,11 +38,13 @@ const CANCELLED: ErrorJson = { kind: "cancelled", retryable: false, message: "Th
 
 const ENDED: ErrorJson = { kind: "conflict", retryable: true, message: "The session ended as this event reached it." }
 
-const toParent = ({ state: { parent }, lineage }: Subject, control: Control): Array<Draft> =>
-  parent ? [controlDraft({ agent: parent.agent, id: parent.sessionId }, control, lineage)] : []
+const toParent = ({ state: { parent }, tenant, lineage }: Subject, control: Control): Array<Draft> =>
+  parent ? [controlDraft({ agent: parent.agent, id: parent.sessionId, tenant }, control, lineage)] : []
 
-export const cancelChildren = ({ state, lineage }: Subject): Array<Draft> =>
-  state.children.map(({ agent, sessionId }) => controlDraft({ agent, id: sessionId }, { _tag: "Cancel" }, lineage))
+export const cancelChildren = ({ state, tenant, lineage }: Subject): Array<Draft> =>
+  state.children.map(({ agent, sessionId }) =>
+    controlDraft({ agent, id: sessionId, tenant }, { _tag: "Cancel" }, lineage),
+  )
 
 /** For a subagent that is stopped between turns. Its parent ignores this if it has had its answer. */
 export const abandoned = (subject: Subject): Array<Draft> =>
@@ -87,7 +90,7 @@ export const makeConsequences = Effect.fnUntraced(function* (
       const letter = {
         subscription: spec.name,
         entry: origin,
-        key: origin.key ?? "",
+        key: instanceKey(origin.tenant, origin.key ?? ""),
         error: new EvaError(error),
         attempts: 1,
       }
@@ -138,7 +141,7 @@ export const makeConsequences = Effect.fnUntraced(function* (
 
       case "session.completed":
         if (state.key !== undefined && before.status !== "completed")
-          commit.write({ namespace: ADDRESSES, id: addressId(agent, state.key), value: null })
+          commit.write({ namespace: ADDRESSES, id: addressId(agent, state.tenant, state.key), value: null })
         commit.publish([...cancelChildren(subject), ...abandoned(subject)])
         return commit.write(progress(subject))
 
@@ -147,8 +150,12 @@ export const makeConsequences = Effect.fnUntraced(function* (
         const relayed = { ...data, requestId: `${id}.${requestId}`, via: via ?? { sessionId: id, requestId } }
         commit.publish(toParent(subject, { _tag: "Relayed", fact: { type, data: relayed } }))
         if (via) return
+        const { owner, tenant = null, key = state.parent?.root?.key ?? null } = state
         commit.write(
-          waitingInputs.put([id, requestId], [agent, state.owner.id, kind, executor.now(), JSON.stringify(data)]),
+          waitingInputs.put(
+            [id, requestId],
+            [agent, owner.id, kind, executor.now(), JSON.stringify(data), tenant, key],
+          ),
         )
         const expiry: Control = { _tag: "Answer", resolution: { requestId, decision: "deny", by: "eva" } }
         if (expiresAt !== undefined)

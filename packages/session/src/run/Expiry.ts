@@ -23,13 +23,13 @@ const endIdle = Effect.fnUntraced(function* (
   isDue: (session: string) => Effect.Effect<boolean, EvaError> = () => Effect.succeed(true),
 ): Effect.fn.Return<void, EvaError> {
   const lastOfPage = `SELECT max(id) FROM (SELECT id FROM sessions WHERE id > ? ORDER BY id LIMIT ${PAGE_SESSIONS}) AS page`
-  const idle = `SELECT id, agent, turns FROM sessions WHERE id > ? AND id <= ? AND status = 'idle' AND ${condition}`
+  const idle = `SELECT id, agent, turns, tenant FROM sessions WHERE id > ? AND id <= ? AND status = 'idle' AND ${condition}`
   for (let after = ""; ;) {
     const last = (yield* log.database.rows<[string | null]>(lastOfPage, [after]))[0]![0]
     if (last === null) return
-    const rows = yield* log.database.rows<[string, string, number]>(idle, [after, last, ...parameters])
-    const endings = (yield* Effect.filter(rows, ([id]) => isDue(id))).map(([id, agent, turns]) =>
-      controlDraft({ agent, id }, { _tag: "End", by: "eva", ifIdleAfter: turns }, ROOT),
+    const rows = yield* log.database.rows<[string, string, number, string | null]>(idle, [after, last, ...parameters])
+    const endings = (yield* Effect.filter(rows, ([id]) => isDue(id))).map(([id, agent, turns, tenant]) =>
+      controlDraft({ agent, id, tenant: tenant ?? undefined }, { _tag: "End", by: "eva", ifIdleAfter: turns }, ROOT),
     )
     yield* endings.length > 0 ? log.append(endings) : Effect.yieldNow
     after = last

@@ -73,7 +73,7 @@ const findRetry = Effect.fnUntraced(function* (
         : { sessionId: id, message: { text: NOTE, retry: {} } }
     })
 
-  const current = origin.key ? yield* findSession(log, agent, origin.key) : undefined
+  const current = origin.key ? yield* findSession(log, agent, origin.tenant, origin.key) : undefined
   let retry = current === undefined ? undefined : yield* retryIn(current)
   // A session that has ended may have had its turn carried to a later one, so the search goes on past it.
   for (let after = origin.seq; retry?.sessionId === undefined;) {
@@ -147,7 +147,11 @@ export const makeInbox = Effect.fnUntraced(function* (
       ? { said: retry.message, blobs: filesIn(retry.message.retry?.carried?.messages) }
       : parseMessage(toMessage(generation, spec, entry), spec.limits)
     const data = { id, ...said, event: { seq, id, topic } }
-    const message = factDraft({ agent, id: session.id }, { type: "user.message", data }, childOf(entry))
+    const message = factDraft(
+      { agent, id: session.id, tenant: entry.tenant },
+      { type: "user.message", data },
+      childOf(entry),
+    )
     delivery.end({
       _tag: "Complete",
       change(commit) {
@@ -161,13 +165,13 @@ export const makeInbox = Effect.fnUntraced(function* (
 
   const deliver = Effect.fnUntraced(function* (delivery: Delivery): Effect.fn.Return<void, EvaError> {
     const { entry } = delivery
-    const [{ key }, lineage] = [entry, childOf(entry)]
+    const [{ key, tenant }, lineage] = [entry, childOf(entry)]
     while (!delivery.ended) {
       const retry = delivery.revived ? yield* findRetry(log, agent, entry) : undefined
       const to = (session: Creation): Effect.Effect<void, EvaError> => offer(delivery, session, retry)
       if (retry?.sessionId) yield* to({ id: retry.sessionId, events: [], writes: [] })
-      else if (key) yield* Effect.flatten(findOrMake(log, executor, { agent, owner: bus, key }, lineage, to))
-      else yield* to(creation(executor, { agent, owner: bus, singleUse: true }, lineage))
+      else if (key) yield* Effect.flatten(findOrMake(log, executor, { agent, owner: bus, tenant, key }, lineage, to))
+      else yield* to(creation(executor, { agent, owner: bus, tenant, singleUse: true }, lineage))
     }
   }, retryStorage)
 

@@ -92,6 +92,10 @@ export class Live implements Address {
     this.id = id
   }
 
+  get tenant(): string | undefined {
+    return this.state.tenant
+  }
+
   get spec(): AgentSpec {
     return this.code.spec
   }

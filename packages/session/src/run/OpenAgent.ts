@@ -7,7 +7,7 @@ import {
   Journals,
   listOf,
 } from "@evabus/agent-runtime"
-import { AgentId, childOf, EvaError, parsePattern, SUBSCRIPTIONS, type Topic } from "@evabus/core"
+import { AgentId, childOf, EvaError, instanceKey, parsePattern, SUBSCRIPTIONS, type Topic } from "@evabus/core"
 import { EventLog } from "@evabus/eventbus"
 import { type Delivery, Executor, type Interest, parseRetry, type Subscriber, Subscriptions } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
@@ -96,7 +96,14 @@ const subscribers = Effect.fnUntraced(function* (
 
   const { from, loop, concurrency, rate } = spec.delivery
   return [
-    { ...subscriber(name, yield* makeInbox(spec)), interests, from, loop, ...invocations.hooks(name, `agent:${name}`) },
+    {
+      ...subscriber(name, yield* makeInbox(spec)),
+      interests,
+      from,
+      loop,
+      keyOf: ({ tenant, key = "" }) => instanceKey(tenant, key),
+      ...invocations.hooks(name, `agent:${name}`),
+    },
     subscriber(SUBSCRIPTIONS.control + name, inSession(runControl), controlTopic(name)),
     {
       ...subscriber(SUBSCRIPTIONS.turns + name, inSession(runTurn), messageTopic(name), wakeTopic(name)),
@@ -108,6 +115,7 @@ const subscribers = Effect.fnUntraced(function* (
         waiting.clear()
         sessions.forgetResting()
       },
+      whenDeleting: (tenant) => runs.forEach((run) => run.stopIfOf(tenant)),
       whenStopped: () => runs.forEach((run) => run.stop()),
     },
   ]
@@ -139,7 +147,7 @@ export const agentDefinition = (spec: AgentSpec): ActorDefinition => {
     // Waking a parked turn is enough, since a turn first checks whether its caller has cancelled.
     whenCancelled: (log, request) =>
       Effect.map(messageFrom(log, spec.name, request, request.seq), (message) =>
-        message ? [wakeDraft({ agent: spec.name, id: message.key! }, childOf(request))] : [],
+        message ? [wakeDraft({ agent: spec.name, id: message.key!, tenant: message.tenant }, childOf(request))] : [],
       ),
     whenAwaited: (request, holds, isNew) => awaited?.begin(spec.name, request, holds, isNew),
     open: Effect.fnUntraced(function* (interests) {

@@ -66,6 +66,10 @@ export class TurnRun {
     if (this.#delivery.draining) this.#end({ _tag: "Release" })
   }
 
+  stopIfOf(tenant: string): void {
+    if (this.#live.tenant === tenant) this.#end({ _tag: "Release" })
+  }
+
   /** Starts and aborts commands, so that those running are the ones that the state calls for. */
   #reconcile(): void {
     if (this.#delivery.ended) return

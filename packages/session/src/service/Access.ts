@@ -1,6 +1,7 @@
 import { EvaError, isAnonymous, isOperator, type Principal, quote } from "@evabus/core"
 import { mayApprove } from "@evabus/policy"
 import * as Predicate from "effect/Predicate"
+import type { ApprovalRequest } from "../define/Agent.ts"
 import type { AgentSpec } from "../define/Spec.ts"
 
 /** What the way that a principal came in adds to their rights, or takes from them. */
@@ -52,20 +53,25 @@ export class Access {
     if (access === "users") return undefined
     if (access === "operator")
       return refuse(`The agent ${agent} is open only to the operator. Its option "access" can let users in.`)
+    // A copy, so that the function cannot change who is asking.
+    const verdict = this.#ask(`access function of ${agent}`, () => access(structuredClone(principal)))
+    if (verdict === undefined)
+      return refuse(`The access function of ${agent} failed, so you are refused. The daemon's log says why.`)
+    return verdict ? undefined : refuse(`The agent ${agent} is not open to you.`)
+  }
+
+  /** The answer of the user's function, or undefined if it gave none. */
+  #ask(what: string, decide: () => unknown): boolean | undefined {
     try {
-      // A copy, so that the function cannot change who is asking.
-      const verdict: unknown = access(structuredClone(principal))
-      if (verdict === true) return undefined
-      if (!verdict) return refuse(`The agent ${agent} is not open to you.`)
+      const verdict = decide()
+      if (verdict === true || !verdict) return verdict === true
       if (!Predicate.isPromiseLike(verdict))
         throw new Error(`It must return true or false, not this ${typeof verdict}.`)
       Promise.resolve(verdict).catch(() => {})
       throw new Error("It must return true or false, not a promise, so it cannot be async.")
     } catch (thrown) {
-      this.#logError(
-        `The access function of ${agent} failed, so the caller was refused: ${EvaError.from(thrown).message}`,
-      )
-      return refuse(`The access function of ${agent} failed, so you are refused. The daemon's log says why.`)
+      this.#logError(`The ${what} failed, so the caller was refused: ${EvaError.from(thrown).message}`)
+      return undefined
     }
   }
 
@@ -83,11 +89,19 @@ export class Access {
 
   /**
    * Whether `principal` may decide an approval of `agent`. An approver needs no `access`, since an agent that only events
-   * wake has approvers too. One who approves only as the owner does.
+   * wake has approvers too. One who approves only as the owner does. A function has to be asked about each request,
+   * so without `request` this says whether there may be any.
    */
-  mayApprove(principal: Principal, agent: string, isOwner: boolean): boolean {
+  mayApprove(principal: Principal, agent: string, isOwner: boolean, request?: ApprovalRequest): boolean {
     if (!this.#isGranted(principal, agent)) return false
     const approvers = this.#agents.get(agent)?.approvers ?? []
+    if (typeof approvers === "function") {
+      if (isOperator(principal) || !request) return true
+      // All anonymous callers have one ID, so the function would take each for the owner.
+      if (isAnonymous(principal) && !isOwner) return false
+      const decide = (): unknown => approvers(structuredClone(principal), structuredClone(request))
+      return this.#ask(`approvers function of ${agent}`, decide) === true
+    }
     if (mayApprove(principal, approvers, "")) return true
     return isOwner && mayApprove(principal, approvers, principal.id) && !this.readRefusal(principal, agent)
   }

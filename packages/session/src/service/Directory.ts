@@ -3,14 +3,15 @@ import {
   asGiven,
   attempt,
   badCursor,
+  chooseTenant,
   decodeJson,
   EvaError,
   ifGiven,
   type InputRequest,
   isAnonymous,
   isOperator,
+  isWithin,
   type Paged,
-  type PageQuery,
   parseFields,
   parseLimit,
   type Principal,
@@ -19,13 +20,16 @@ import {
   type SessionQuery,
   type SessionStatus,
   type SessionSummary,
+  tenantLimitOf,
   toPage,
   type WaitingInput,
+  type WaitingQuery,
 } from "@evabus/core"
 import type { Database, Value } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
+import type { ApprovalRequest } from "../define/Agent.ts"
 import type { AgentSpec } from "../define/Spec.ts"
-import { type Access, entryOf } from "./Access.ts"
+import { type Access, entryOf, refuse } from "./Access.ts"
 
 export interface SessionRow {
   readonly summary: SessionSummary
@@ -33,18 +37,48 @@ export interface SessionRow {
 }
 
 type Text = string | null
-type Row = [string, string, string, Text, Text, Text, number, SessionStatus, number, number, number]
+type Row = [string, string, string, Text, Text, Text, number, SessionStatus, number, number, number, Text]
+type WaitingRow = [session: string, agent: string, owner: string, tenant: Text, key: Text, time: number, data: string]
 
 const SELECT_SESSIONS =
-  "SELECT id, agent, owner, key, parent, token, created, status, turns, tokens, updated FROM sessions"
+  "SELECT id, agent, owner, key, parent, token, created, status, turns, tokens, updated, tenant FROM sessions"
 
 const toRow = (row: Row): SessionRow => {
-  const [sessionId, agent, owner, key, parent, tokenHash, createdAt, status, turns, tokens, updatedAt] = row
-  const optional = { ...(key !== null && { key }), ...(parent !== null && { parent }) }
+  const [sessionId, agent, owner, key, parent, tokenHash, createdAt, status, turns, tokens, updatedAt, tenant] = row
+  const optional = {
+    ...(tenant !== null && { tenant }),
+    ...(key !== null && { key }),
+    ...(parent !== null && { parent }),
+  }
   return { summary: { sessionId, agent, owner, ...optional, status, turns, tokens, createdAt, updatedAt }, tokenHash }
 }
 
+const SCANNED_REQUESTS = 256
+
+/** A request, as an `approvers` function is asked about it. */
+export const approvalOf = (
+  { sessionId: id, agent, owner, tenant, key }: Pick<WaitingInput, "sessionId" | "agent" | "owner" | "tenant" | "key">,
+  { tool, input }: InputRequest,
+): ApprovalRequest => ({ session: { id, agent, owner, tenant, key }, tool, input })
+
 type Condition = readonly [sql: string, ...parameters: Array<Value>]
+
+/** The rows that `principal` can reach, or those of the tenant that they name. */
+const inTenant = (principal: Principal, named: unknown): Condition => {
+  const limit = tenantLimitOf(principal)
+  const tenant = chooseTenant(limit, named)
+  return tenant === undefined ? [limit === null ? "tenant IS NULL" : "1 = 1"] : ["tenant = ?", tenant]
+}
+
+const toWaiting = ([sessionId, agent, owner, tenant, key, time, data]: WaitingRow): WaitingInput => ({
+  sessionId,
+  agent,
+  owner,
+  ...(tenant !== null && { tenant }),
+  ...(key !== null && { key }),
+  time,
+  ...decodeJson<InputRequest>(data),
+})
 
 const agentAmong = (names: ReadonlyArray<string>): string => `agent IN (''${",?".repeat(names.length)})`
 
@@ -68,14 +102,16 @@ export class Directory {
     this.#agents = agents
   }
 
-  find(id: string): Effect.Effect<SessionRow, EvaError> {
+  /** A session that is within the tenant of `principal`. Every use of a session begins here. */
+  find(principal: Principal, id: string): Effect.Effect<SessionRow, EvaError> {
     return attempt(() => SessionId.parse(id)).pipe(
       Effect.flatMap((parsed) => this.#database.rows<Row>(`${SELECT_SESSIONS} WHERE id = ?`, [parsed])),
-      Effect.flatMap(([row]) =>
-        row
-          ? Effect.succeed(toRow(row))
-          : new EvaError({ kind: "not_found", message: `There is no session ${quote(id)}.` }),
-      ),
+      Effect.flatMap(([row]) => {
+        if (!row) return new EvaError({ kind: "not_found", message: `There is no session ${quote(id)}.` })
+        const found = toRow(row)
+        const isReached = isWithin(tenantLimitOf(principal), found.summary.tenant)
+        return isReached ? Effect.succeed(found) : refuse("This session belongs to someone else.")
+      }),
     )
   }
 
@@ -84,6 +120,7 @@ export class Directory {
       const {
         limit,
         after: cursor,
+        tenant,
         ...filters
       } = yield* attempt(() =>
         parseFields("The query", query, {
@@ -92,6 +129,7 @@ export class Directory {
             oneOf("status", status, ["idle", "running", "parked", "completed"]),
           ),
           key: asGiven<string | undefined>,
+          tenant: (named) => inTenant(principal, named),
           after: (after) => parseCursor(after, 1),
           limit: parseLimit,
         }),
@@ -99,6 +137,7 @@ export class Directory {
       const conditions = Object.entries(filters).flatMap(([column, value]): Array<Condition> =>
         value === undefined ? [] : [[`${column} = ?`, value]],
       )
+      conditions.push(tenant)
       if (!isOperator(principal)) conditions.push(this.#readableBy(principal))
       if (cursor) conditions.push(["(created, id) < (?, ?)", ...cursor])
       const rows = yield* this.#select<Row>(SELECT_SESSIONS, conditions, "created DESC, id DESC", limit)
@@ -111,12 +150,16 @@ export class Directory {
   }
 
   /** What `principal` may answer: the questions of their own sessions, and the approvals that they are an approver of. */
-  waiting(principal: Principal, query: PageQuery): Effect.Effect<Paged<WaitingInput>, EvaError> {
+  waiting(principal: Principal, query: WaitingQuery): Effect.Effect<Paged<WaitingInput>, EvaError> {
     return Effect.gen({ self: this }, function* () {
-      const { limit, after: cursor } = yield* attempt(() =>
-        parseFields("The query", query, { after: (after) => parseCursor(after, 2), limit: parseLimit }),
+      const { limit, after, tenant } = yield* attempt(() =>
+        parseFields("The query", query, {
+          tenant: (named) => inTenant(principal, named),
+          after: (given) => parseCursor(given, 2),
+          limit: parseLimit,
+        }),
       )
-      const conditions: Array<Condition> = cursor ? [["(time, session, request) > (?, ?, ?)", ...cursor]] : []
+      const conditions: Array<Condition> = [tenant]
       if (!isOperator(principal)) {
         const approving = (isOwner: boolean): Array<string> =>
           [...this.#agents.keys()].filter((name) => this.#access.mayApprove(principal, name, isOwner))
@@ -129,19 +172,25 @@ export class Directory {
           ...own,
         ])
       }
-      const select = "SELECT session, agent, time, data FROM waiting_inputs"
-      const rows = yield* this.#select<[string, string, number, string]>(
-        select,
-        conditions,
-        "time, session, request",
-        limit,
-      )
-      const items = rows.map(([sessionId, agent, time, data]) => ({
-        sessionId,
-        agent,
-        time,
-        ...decodeJson<InputRequest>(data),
-      }))
+      const select = "SELECT session, agent, owner, tenant, key, time, data FROM waiting_inputs"
+      const mayAnswer = (item: WaitingInput): boolean => {
+        const isOwner = item.owner === principal.id && !isAnonymous(principal)
+        return (
+          item.kind === "question" || this.#access.mayApprove(principal, item.agent, isOwner, approvalOf(item, item))
+        )
+      }
+      // An agent's function may refuse any number of the rows.
+      const items: Array<WaitingInput> = []
+      for (let cursor = after; items.length <= limit; yield* Effect.yieldNow) {
+        const past: Array<Condition> = cursor ? [["(time, session, request) > (?, ?, ?)", ...cursor]] : []
+        const size = cursor === after ? limit : SCANNED_REQUESTS
+        const rows = yield* this.#select<WaitingRow>(select, [...conditions, ...past], "time, session, request", size)
+        const read = rows.map(toWaiting)
+        items.push(...read.filter(mayAnswer))
+        if (read.length <= size) break
+        const { time, sessionId, requestId } = read.at(-1)!
+        cursor = [time, sessionId, requestId]
+      }
       return toPage(items, limit, ({ time, sessionId, requestId }) => `${time}~${sessionId}~${requestId}`)
     })
   }

@@ -33,7 +33,11 @@ import type { SessionRow } from "./Directory.ts"
 
 export const sourceOf = (principal: Principal): string =>
   isOperator(principal) ? principal.id : `user:${principal.id}`
-export const addressOf = ({ summary }: SessionRow): Address => ({ agent: summary.agent, id: summary.sessionId })
+export const addressOf = ({ summary }: SessionRow): Address => ({
+  agent: summary.agent,
+  id: summary.sessionId,
+  tenant: summary.tenant,
+})
 
 const holdsToken = ({ tokenHash }: SessionRow, { continuationToken }: Continuing): boolean =>
   typeof continuationToken === "string" && hashSecret(continuationToken) === tokenHash

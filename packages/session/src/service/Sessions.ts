@@ -13,6 +13,7 @@ import { makeSecret } from "@evabus/auth"
 import {
   asGiven,
   attempt,
+  chooseTenant,
   conflict,
   type Continuing,
   type CreateSessionRequest,
@@ -26,7 +27,6 @@ import {
   isOperator,
   type MessageReceipt,
   type Paged,
-  type PageQuery,
   parseCount,
   parseFields,
   type PastRequest,
@@ -40,9 +40,11 @@ import {
   type SessionQuery,
   type SessionStreamQuery,
   type SessionSummary,
+  tenantLimitOf,
   type WaitingInput,
+  type WaitingQuery,
 } from "@evabus/core"
-import { type Change, type Draft, EventLog, type Log, migrate, submitted } from "@evabus/eventbus"
+import { type Change, type Draft, EventLog, type Log, migrate, senderScope, submitted } from "@evabus/eventbus"
 import { Executor, randomId, type SchedulerServices, Subscriptions } from "@evabus/scheduler"
 import * as Arr from "effect/Array"
 import * as Context from "effect/Context"
@@ -60,7 +62,7 @@ import { controlDraft, creation, factDraft, ROOT } from "../Records.ts"
 import { awaitEvent, storedEvents, storedHistory, storedState } from "../Stored.ts"
 import { migrations } from "../Tables.ts"
 import { Access, refuse } from "./Access.ts"
-import { Directory, type SessionRow } from "./Directory.ts"
+import { approvalOf, Directory, type SessionRow } from "./Directory.ts"
 import {
   addressOf,
   admitAnswer,
@@ -123,15 +125,15 @@ class SessionService {
   create(owner: Principal, request: CreateSessionRequest): Result<SessionGrant> {
     return Effect.flatMap(
       attempt(() => {
-        parseFields("A new session", request, { agent: asGiven, message: asGiven, editor: asGiven })
+        parseFields("A new session", request, { agent: asGiven, message: asGiven, tenant: asGiven, editor: asGiven })
         const spec = chooseAgent(this.#access, this.#agents, owner, request.agent)
         const message = request.message === undefined ? undefined : parseMessage(request.message, spec.limits)
         const editor = request.editor === undefined ? undefined : admitEditor(owner, spec, request.editor)
-        return { agent: spec.name, message, editor }
+        return { agent: spec.name, tenant: chooseTenant(tenantLimitOf(owner), request.tenant), message, editor }
       }),
-      ({ agent, message, editor }) =>
+      ({ agent, tenant, message, editor }) =>
         this.#create(
-          { agent, owner, ...(editor && { editor }) },
+          { agent, owner, tenant, ...(editor && { editor }) },
           message && { id: randomId(this.#executor), ...message.said },
           message?.blobs,
         ),
@@ -143,7 +145,7 @@ class SessionService {
     const message = { id: randomId(this.#executor), text: `Run ${call.tool}.`, call }
     return Effect.flatMap(
       attempt(() => this.#expectReleased()),
-      () => this.#create({ agent, owner }, message),
+      () => this.#create({ agent, owner, tenant: owner.tenant }, message),
     )
   }
 
@@ -163,6 +165,7 @@ class SessionService {
     Effect.fnUntraced({ self: this }, function* (principal, row, request) {
       const { status, agent, sessionId } = row.summary
       if (status === "completed") return yield* conflict("This session has ended. Start a new one, or fork it.")
+      yield* this.#expectOpen(row.summary.tenant)
       const spec = yield* attempt(() => this.#present(agent))
       const { data, draft, blobs } = yield* attempt(() =>
         messageDraft(this.#generation, this.#executor, spec, principal, row, request),
@@ -175,13 +178,17 @@ class SessionService {
   answer(principal: Principal, id: string, request: InputAnswer & Continuing): Result<{ readonly seq: number }> {
     return Effect.gen({ self: this }, function* () {
       const { requestId, decision, answer } = yield* attempt(() => parseAnswer(this.#generation, request))
-      const row = yield* this.#directory.find(id)
+      const row = yield* this.#directory.find(principal, id)
       const { state, seq } = yield* storedState(this.#log, id)
       const asked = state.requests.find((each) => each.requestId === requestId)
       // A subagent's request is answered in its own session, by its own approvers.
-      const home = asked?.via ? yield* this.#directory.find(asked.via.sessionId) : row
+      const home = asked?.via ? yield* this.#directory.find(principal, asked.via.sessionId) : row
 
-      const isApprover = this.#access.mayApprove(principal, home.summary.agent, isOwner(principal, row, request))
+      const {
+        key = (asked?.via ? (yield* storedState(this.#log, asked.via.sessionId)).state : state).parent?.root?.key,
+      } = home.summary
+      const about = asked && approvalOf({ ...home.summary, ...(key !== undefined && { key }) }, asked)
+      const isApprover = this.#access.mayApprove(principal, home.summary.agent, isOwner(principal, row, request), about)
       yield* attempt(() => admitAnswer(this.#access, { principal, isApprover }, row, asked, request))
       yield* attempt(() => this.#expectReleased())
 
@@ -230,14 +237,14 @@ class SessionService {
       )
       if (Option.isNone(chosen))
         return yield* invalid(`This session has no finished turn ${JSON.stringify(request.turn)} to fork at.`)
-      const { agent, owner, messages, compaction, omitted, values, uncertain, turns: turn } = chosen.value.state
+      const { agent, owner, tenant, messages, compaction, omitted, values, uncertain, turns: turn } = chosen.value.state
       const fork = { sessionId: id, turn, messages, compaction, omitted, values, uncertain }
-      return yield* this.#create({ agent, owner, fork }, undefined, filesIn(messages))
+      return yield* this.#create({ agent, owner, tenant, fork }, undefined, filesIn(messages))
     })
   }
 
   get(principal: Principal, id: string, request: Continuing = {}): Result<SessionSummary> {
-    return Effect.flatMap(this.#directory.find(id), (row) =>
+    return Effect.flatMap(this.#directory.find(principal, id), (row) =>
       attempt(() => (expectMayRead(this.#access, principal, row, request), row.summary)),
     )
   }
@@ -265,7 +272,7 @@ class SessionService {
       const { seq = Infinity } = yield* attempt(() =>
         parseFields("The query", query, { seq: ifGiven((value: number) => parseCount("seq", value)) }),
       )
-      yield* this.#directory.find(id)
+      yield* this.#directory.find(principal, id)
       return yield* rebuildRequest(this.#log, id, seq)
     })
   }
@@ -280,7 +287,7 @@ class SessionService {
     return this.#directory.list(principal, query)
   }
 
-  waiting(principal: Principal, query: PageQuery): Result<Paged<WaitingInput>> {
+  waiting(principal: Principal, query: WaitingQuery): Result<Paged<WaitingInput>> {
     return this.#directory.waiting(principal, query)
   }
 
@@ -326,7 +333,7 @@ class SessionService {
       const message = `${limit} messages are waiting in this session (limits.queuedMessages). Send more once it has answered some.`
       const full = new EvaError({ kind: "resource_exhausted", message, context: { limit: "queuedMessages" } })
       return draft.id
-        ? Effect.flatMap(this.#log.reader.find(draft.id, draft.source), (first) => (first ? append : full))
+        ? Effect.flatMap(this.#log.reader.find(draft.id, senderScope(draft)), (first) => (first ? append : full))
         : full
     })
   }
@@ -340,7 +347,7 @@ class SessionService {
 
   /** A session that `principal` may continue, given a request with no fields but the token and `fields`. */
   #open(principal: Principal, id: string, request: Continuing, fields: ReadonlyArray<string>): Result<SessionRow> {
-    return Effect.flatMap(this.#directory.find(id), (row) =>
+    return Effect.flatMap(this.#directory.find(principal, id), (row) =>
       attempt(() => {
         expectKeys("The request", request, ["continuationToken", ...fields])
         expectMayContinue(this.#access, principal, row, request)
@@ -355,11 +362,13 @@ class SessionService {
     message?: SessionData["user.message"],
     blobs: ReadonlyArray<Blob> = [],
   ): Result<SessionGrant> {
-    return Effect.suspend(() => {
+    return Effect.flatMap(this.#expectOpen(origin.tenant), () => {
       if (this.#log.writer.refusal) return Effect.fail(this.#log.writer.refusal)
       const { secret, hash } = makeSecret("eva_session")
       const { id, events, writes } = creation(this.#executor, origin, ROOT, hash)
-      const first = message && factDraft({ agent: origin.agent, id }, { type: "user.message", data: message }, ROOT)
+      const first =
+        message &&
+        factDraft({ agent: origin.agent, id, tenant: origin.tenant }, { type: "user.message", data: message }, ROOT)
       const change: Change = (commit) => {
         commit.publish(first ? [...events, { ...first, source: sourceOf(origin.owner) }] : events)
         commit.write([...writes, ...keepBlobs(this.#log.database, id, blobs)])
@@ -374,6 +383,10 @@ class SessionService {
     if (held) throw held
   }
 
+  #expectOpen(tenant: string | undefined): Result<void> {
+    return attempt(() => this.#generation.intake.closedTenants.expectOpen(tenant))
+  }
+
   #present(agent: string): AgentSpec {
     const spec = this.#agents.get(agent)
     if (spec) return spec
@@ -382,7 +395,7 @@ class SessionService {
 
   #control(principal: Principal, row: SessionRow, control: Control): Result<void> {
     const draft = attempt(() => (this.#present(row.summary.agent), controlDraft(addressOf(row), control, ROOT)))
-    return Effect.flatMap(draft, (event) =>
+    return Effect.flatMap(Effect.andThen(this.#expectOpen(row.summary.tenant), draft), (event) =>
       Effect.asVoid(this.#log.append([{ ...event, source: sourceOf(principal) }])),
     )
   }

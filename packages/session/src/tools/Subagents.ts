@@ -37,6 +37,7 @@ export const delegation = (
   const origin = {
     agent,
     owner: state.owner,
+    tenant: state.tenant,
     parent: { sessionId: live.id, agent: live.agent, callId, depth, root },
     ...(wait.sharesWorkspace && { workspace: state.workspace ?? live.id }),
     ...(wait.sharesWorkspace && state.editor && { editor: state.editor }),
@@ -45,7 +46,10 @@ export const delegation = (
   return {
     input: { _tag: "Paused", callId, pause: { _tag: "Subagent", agent, sessionId: id, background: wait.background } },
     extra(commit) {
-      commit.publish([...events, factDraft({ agent, id }, { type: "user.message", data: message }, lineage)])
+      commit.publish([
+        ...events,
+        factDraft({ agent, id, tenant: state.tenant }, { type: "user.message", data: message }, lineage),
+      ])
       commit.write(writes)
     },
   }

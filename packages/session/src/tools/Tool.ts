@@ -55,6 +55,8 @@ export interface TurnContext {
   readonly event: Event | undefined
   /** Whom this turn acts for: whoever sent its message. */
   readonly principal: Principal
+  /** The session's tenant. */
+  readonly tenant: string | undefined
   readonly services: Services
   readonly abortSignal: AbortSignal
   /** The session's named values. `defineState` is the typed way to them. */

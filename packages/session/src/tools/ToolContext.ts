@@ -15,6 +15,7 @@ import {
   EvaError,
   expectSync,
   handled,
+  instanceKey,
   invalid,
   type Json,
   type JsonObject,
@@ -39,7 +40,9 @@ const refuseEffect = (): never => {
 const heldBy = (live: Live): Instance | undefined => {
   const root = waitingRoot(live)
   if (!root) return undefined
-  return root.key === undefined ? [SUBSCRIPTIONS.turns + root.agent, root.sessionId] : [root.agent, root.key]
+  return root.key === undefined
+    ? [SUBSCRIPTIONS.turns + root.agent, root.sessionId]
+    : [root.agent, instanceKey(live.tenant, root.key)]
 }
 
 /** What one run of a tool does beside returning: it commits with the result, or not at all. */

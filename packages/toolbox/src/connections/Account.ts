@@ -2,6 +2,7 @@ import { listOf, makeLogger } from "@evabus/agent-runtime"
 import {
   bus,
   EvaError,
+  instanceKey,
   invalid,
   isAnonymous,
   isOperator,
@@ -77,7 +78,10 @@ export class Account {
 
     this.connection = connection
     this.principal = principal
-    this.#id = JSON.stringify([agent, name, principal?.id, endpoint.urls, issuer, tokenUrl, clientId])
+    this.#id = instanceKey(
+      principal?.tenant,
+      JSON.stringify([agent, name, principal?.id, endpoint.urls, issuer, tokenUrl, clientId]),
+    )
     this.#redactor = redactor
     this.#signIns = signIns
     this.#credentials = new Credentials({

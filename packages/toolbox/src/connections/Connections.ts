@@ -1,5 +1,14 @@
 import { type FindingsAt, Generation, members, OpenRoutes } from "@evabus/agent-runtime"
-import { attempt, type EvaError, expectHttpUrl, invalid, type Principal, quote } from "@evabus/core"
+import {
+  attempt,
+  type EvaError,
+  expectHttpUrl,
+  instanceKey,
+  invalid,
+  type Principal,
+  quote,
+  tenantField,
+} from "@evabus/core"
 import { EventLog, migrate } from "@evabus/eventbus"
 import { Executor } from "@evabus/scheduler"
 import type { AnyTool, Equipment, EquipmentContext, TurnContext } from "@evabus/session"
@@ -96,8 +105,9 @@ export const equipConnections = (slots: Slots, protocols: Protocols, given: Equi
 
   const accountsOf = (ctx: TurnContext): Array<Account> =>
     connections.map((connection) => {
-      const principal = isPerUser(connection.options) ? ctx.principal : undefined
-      const key = `${connection.name} ${principal?.id ?? ""}`
+      // The operator, and the principal of an event, have an account in each tenant that they act for.
+      const principal = isPerUser(connection.options) ? { ...ctx.principal, ...tenantField(ctx.tenant) } : undefined
+      const key = instanceKey(principal?.tenant, `${connection.name} ${principal?.id ?? ""}`)
       const account = accounts.get(key) ?? makeAccount(connection, principal)
       account.principal = principal
       accounts.set(key, account)

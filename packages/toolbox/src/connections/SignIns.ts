@@ -18,7 +18,7 @@ const Waiting = Schema.Struct({
   ticket: Schema.String,
   connection: Schema.String,
   account: Schema.String,
-  session: Schema.Struct({ agent: Schema.String, id: Schema.String }),
+  session: Schema.Struct({ agent: Schema.String, id: Schema.String, tenant: Schema.optional(Schema.String) }),
   callId: Schema.String,
   challenge: Challenge,
   expiresAt: Schema.Number,
@@ -88,10 +88,10 @@ export class SignIns {
   /** Stores that this call waits, and gives the link that ends the wait. */
   async link(connection: string, account: string, challenge: Challenge, ctx: ToolContext): Promise<string> {
     const ticket = secret()
-    const session = { agent: ctx.session.agent, id: ctx.session.id }
+    const session = { agent: ctx.session.agent, id: ctx.session.id, tenant: ctx.tenant }
     const expiresAt = this.#executor.now() + LINK_MILLIS
     const waiting: Waiting = { ticket, connection, account, session, callId: ctx.callId, challenge, expiresAt }
-    await this.vault.commit(writing(this.vault.put(`ticket ${ticket}`, waiting, groupOf(account))))
+    await this.vault.commit(writing(this.vault.put(`ticket ${ticket}`, waiting, groupOf(account), ctx.tenant)))
     return `${this.#publicUrl ?? this.#served.url ?? ""}${ROOT}/sign-in/${ticket}`
   }
 
@@ -135,7 +135,7 @@ export class SignIns {
       now: this.#executor.now(),
       state: `${ticket}.${visit.state}`,
     })
-    const writes = [vault.put(`ticket ${ticket}`, { ...waiting, visit }, groupOf(account))]
+    const writes = [vault.put(`ticket ${ticket}`, { ...waiting, visit }, groupOf(account), waiting.session.tenant)]
     if (visit.grant.client) writes.push(vault.put(registration, visit.grant.client))
     await vault.commit(writing(writes))
     return new Response(null, {
@@ -167,7 +167,9 @@ export class SignIns {
   /** Lets the parked calls go on, and deletes their tickets. */
   #release(calls: ReadonlyArray<Waiting>, refusal?: string): Change {
     return (commit) => {
-      commit.publish(calls.map(({ session, callId }) => authorizedDraft(session, callId, refusal)))
+      commit.publish(
+        calls.map(({ session, callId }) => authorizedDraft({ tenant: undefined, ...session }, callId, refusal)),
+      )
       commit.write(calls.map(({ ticket }) => this.vault.remove(`ticket ${ticket}`)))
     }
   }

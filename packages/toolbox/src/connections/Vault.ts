@@ -1,6 +1,7 @@
-import { decodeJson, invalid } from "@evabus/core"
-import { type Change, type Log, type Migrations, table, type Write } from "@evabus/eventbus"
+import { decodeJson, type EvaError, invalid, tenantOfInstance } from "@evabus/core"
+import { type Change, inCommit, type Log, migrate, type Migrations, table, type Write } from "@evabus/eventbus"
 import type { Executor } from "@evabus/scheduler"
+import * as Effect from "effect/Effect"
 import * as Schema from "effect/Schema"
 import { createCipheriv, createDecipheriv, hash, randomBytes } from "node:crypto"
 import * as Fs from "node:fs"
@@ -11,10 +12,24 @@ export const migrations: Migrations = {
     "CREATE TABLE connection_secrets (id TEXT PRIMARY KEY, shelf TEXT NOT NULL, sealed TEXT NOT NULL)",
     "CREATE INDEX connection_secrets_by_shelf ON connection_secrets (shelf)",
   ],
+  3: ["ALTER TABLE connection_secrets ADD COLUMN tenant TEXT"],
 }
 
 /** The column `shelf` holds the hash of a value's group. */
-const secrets = table<[id: string], [shelf: string, sealed: string]>("connection_secrets", ["id"], ["shelf", "sealed"])
+const secrets = table<[id: string], [shelf: string, sealed: string, tenant: string | null]>(
+  "connection_secrets",
+  ["id"],
+  ["shelf", "sealed", "tenant"],
+)
+
+/** The write that deletes a tenant's credentials and sign-in links. */
+export const forgetCredentials = ({ database }: Log, tenant: string): Effect.Effect<Write, EvaError> =>
+  Effect.as(
+    migrate(database, "connections", migrations),
+    inCommit(
+      Effect.asVoid(Effect.suspend(() => database.rows("DELETE FROM connection_secrets WHERE tenant = ?", [tenant]))),
+    ),
+  )
 
 const KEY_FILE = "secret.key"
 const KEY_BYTES = 32
@@ -65,13 +80,17 @@ export class Vault {
     return this.#select(schema, "shelf", group)
   }
 
-  put(name: string, value: object, group = name): Write {
+  /** The value is deleted with `tenant`. An account's name is an `instanceKey`, and so gives its own. */
+  put(name: string, value: object, group = name, tenant = tenantOfInstance(name)): Write {
     const id = digest(name)
     const nonce = randomBytes(NONCE_BYTES)
     // The ID is authenticated with the value, so one user's row cannot be passed off as another's.
     const cipher = createCipheriv("aes-256-gcm", this.#key, nonce).setAAD(Buffer.from(id))
     const body = Buffer.concat([cipher.update(JSON.stringify(value)), cipher.final()])
-    return secrets.put([id], [digest(group), Buffer.concat([nonce, cipher.getAuthTag(), body]).toString("base64")])
+    return secrets.put(
+      [id],
+      [digest(group), Buffer.concat([nonce, cipher.getAuthTag(), body]).toString("base64"), tenant ?? null],
+    )
   }
 
   remove(name: string): Write {

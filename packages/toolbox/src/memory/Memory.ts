@@ -3,6 +3,7 @@ import {
   asGiven,
   bus,
   EvaError,
+  instanceKey,
   invalid,
   isAnonymous,
   type Note,
@@ -37,6 +38,7 @@ export interface MemoryOptions {
   /**
    * Who sees a note: the `user` that it was saved for, which is the default; everyone who talks to this `agent`; or, when
    * `shared`, every agent with a shared slot of this name. A function names the owner, or nobody to turn the slot off.
+   * No scope reaches past the session's tenant.
    */
   readonly scope?: "user" | "agent" | "shared" | ((ctx: TurnContext) => Awaitable<string | undefined>) | undefined
   /** How much text is put before the model at each turn. Defaults to 4,000; false leaves only search. */
@@ -122,14 +124,14 @@ const memorySlot = (agent: string, slot: string, memory: Memory): Equipment => {
     if (typeof scope === "function") {
       try {
         const owner = await settled({ run }, scope(ctx), () => ctx.abortSignal)
-        return owner ? [agent, slot, `scope:${parseOwner(owner)}`] : undefined
+        return owner ? [agent, slot, instanceKey(ctx.tenant, `scope:${parseOwner(owner)}`)] : undefined
       } catch (thrown) {
         const error = EvaError.from(thrown).toJSON()
         throw new EvaError({ ...error, message: `The scope of the memory ${quote(slot)} failed. ${error.message}` })
       }
     }
     const owner = scope === "user" ? userOf(ctx) : scope
-    return owner ? [scope === "shared" ? "" : agent, slot, owner] : undefined
+    return owner ? [scope === "shared" ? "" : agent, slot, instanceKey(ctx.tenant, owner)] : undefined
   }
 
   const ownNamespace = async (ctx: TurnContext): Promise<Namespace> => {

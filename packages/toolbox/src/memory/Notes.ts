@@ -2,14 +2,20 @@ import {
   attempt,
   badCursor,
   EvaError,
+  instanceKey,
+  instanceRange,
   invalid,
+  keyOfInstance,
   type Note,
   type NoteQuery,
+  optionalTenant,
   type Paged,
   parseFields,
   parseLimit,
   type Parsers,
   quote,
+  tenantField,
+  tenantOfInstance,
   toPage,
 } from "@evabus/core"
 import { EventLog, type Log, migrate, type Migrations, table, type Value, writing } from "@evabus/eventbus"
@@ -20,7 +26,7 @@ import { fullText } from "./FullText.ts"
 import { dropStaleKeys } from "./PageKeys.ts"
 import { termsOf } from "./Terms.ts"
 
-/** The notes that one turn can see. `agent` is empty for a slot that agents share. */
+/** The notes that one turn can see. `agent` is empty for a slot that agents share, and `owner` is an `instanceKey`. */
 export type Namespace = readonly [agent: string, slot: string, owner: string]
 
 type Result<A> = Effect.Effect<A, EvaError>
@@ -60,7 +66,8 @@ const toNote = ([id, agent, slot, owner, text, savedAt, expiresAt]: Row): Note =
   id,
   ...(agent && { agent }),
   slot,
-  owner,
+  owner: keyOfInstance(owner),
+  ...tenantField(tenantOfInstance(owner)),
   text,
   savedAt,
   ...(expiresAt !== null && { expiresAt }),
@@ -85,6 +92,7 @@ const queryParsers = {
   agent: textFilter("agent"),
   slot: textFilter("slot"),
   owner: textFilter("owner"),
+  tenant: optionalTenant,
   after(after) {
     if (!/^\d{1,15}$/u.test(textFilter("after")(after) ?? "0")) throw badCursor()
     return after === undefined ? undefined : Number(after)
@@ -154,7 +162,9 @@ export class Notes {
     const found = this.#select(`notes WHERE id IN (?${",?".repeat(ids.length - 1)})`, ...ids)
     const [agent, slot, owner] = namespace
     return Effect.map(found, (all) =>
-      all.filter((note) => (note.agent ?? "") === agent && note.slot === slot && note.owner === owner),
+      all.filter(
+        (note) => (note.agent ?? "") === agent && note.slot === slot && instanceKey(note.tenant, note.owner) === owner,
+      ),
     )
   }
 
@@ -187,8 +197,13 @@ export class Notes {
   /** Across all namespaces, for the operator. The last to be added comes first. */
   list(query: NoteQuery): Result<Paged<Note>> {
     return Effect.gen({ self: this }, function* () {
-      const { agent, slot, owner, after, limit } = yield* attempt(() => parseFields("The query", query, queryParsers))
-      const conditions = Object.entries({ "agent =": agent, "slot =": slot, "owner =": owner, "n <": after }).flatMap(
+      const { agent, slot, owner, tenant, after, limit } = yield* attempt(() =>
+        parseFields("The query", query, queryParsers),
+      )
+      const [from, to] = tenant === undefined ? [] : instanceRange(tenant)
+      const owners =
+        owner === undefined ? { "owner >=": from, "owner <": to } : { "owner =": instanceKey(tenant, owner) }
+      const conditions = Object.entries({ "agent =": agent, "slot =": slot, ...owners, "n <": after }).flatMap(
         ([test, value]) => (value === undefined ? [] : [{ sql: ` AND ${test} ?`, value }]),
       )
       const rows = yield* this.#log.database.rows<[number, ...Row]>(
@@ -211,6 +226,20 @@ export class Notes {
       yield* log.commit(writing([notes.remove([id]), ...log.scrubber.request]))
       if (namespace) return void this.#executor.fork(dropStaleKeys(log))
       return yield* Effect.asVoid(Effect.andThen(dropStaleKeys(log), log.scrubber.flush))
+    })
+  }
+
+  /** Deletes all of a tenant's notes, and gives their count. The caller requests the scrub. */
+  deleteTenant(tenant: string): Result<number> {
+    return Effect.gen({ self: this }, function* () {
+      const log = this.#log
+      const sql = `SELECT id FROM notes WHERE owner >= ? AND owner < ? LIMIT ${MAX_SWEPT_NOTES}`
+      for (let count = 0; ;) {
+        const ids = yield* log.database.rows<[string]>(sql, instanceRange(tenant))
+        if (ids.length === 0) return yield* Effect.as(dropStaleKeys(log), count)
+        yield* log.commit(writing(ids.map((id) => notes.remove(id))))
+        count += ids.length
+      }
     })
   }
 

@@ -119,13 +119,14 @@ export class Feed {
   async #read(): Promise<void> {
     const { log, executor } = this.#scope.run.workflow
     const { condition } = this.#search
-    const { pattern, key } = condition
+    const { pattern, key, tenant } = condition
     const done = this.#scope.arbiter.search()
     this.#isBusy = true
     const filter = {
       key: key || undefined,
+      tenant: tenant ?? undefined,
       within: { patterns: [pattern] },
-      where: (entry: Entry) => meets(entry, { pattern, key }),
+      where: (entry: Entry) => meets(entry, { pattern, key, tenant }),
     }
     const page = retryStorage(log.reader.page(this.#through, filter, key ? PAGE_EVENTS : undefined))
     // The yield keeps a long search from starving the writer.

@@ -101,7 +101,8 @@ export class Waits {
       timeout: ifGiven((given) => parseUntil("timeout", given, journal.executor.now())),
       signal: parseSignal,
     })
-    const search = { condition: { pattern: patternOf(on, params), key, where }, isTyped: isTypedTopic(on) }
+    const tenant = run.delivery.entry.tenant ?? null
+    const search = { condition: { pattern: patternOf(on, params), key, tenant, where }, isTyped: isTypedTopic(on) }
     const name = call.name(label, "Wait")
     const recorded = journal.recorded(name, "Wait")
     const first = { _tag: "Wait", until: timeout, head: run.workflow.log.writer.head } as const
