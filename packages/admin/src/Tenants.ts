@@ -7,13 +7,14 @@ import {
   type Journals,
 } from "@evabus/agent-runtime"
 import { Tokens } from "@evabus/auth"
-import { attempt, type DeletedTenant, EvaError, failedResponse, parseTenant } from "@evabus/core"
+import { attempt, type DeletedTenant, EvaError, failedResponse, type Paged, parseTenant } from "@evabus/core"
 import { type Entry, erase, EventLog, type Log, writing } from "@evabus/eventbus"
 import { type Executor, Subscriptions, Timers } from "@evabus/scheduler"
 import { sessionsOf } from "@evabus/session"
 import { forgetCredentials, Notes } from "@evabus/toolbox"
 import type * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
+import * as Fiber from "effect/Fiber"
 import type * as Scope from "effect/Scope"
 import { forgetFamily } from "./Deletion.ts"
 
@@ -61,8 +62,9 @@ const eraseEvents = Effect.fnUntraced(function* (tenant: string, after: number) 
 
 const eraseTimers = Effect.fnUntraced(function* (tenant: string) {
   const [log, timers] = [yield* EventLog, yield* Timers]
-  for (let [count, after]: [number, string | undefined] = [0, undefined]; ;) {
-    const { items, next } = yield* timers.list({ tenant, after, limit: ROWS_PER_COMMIT })
+  let after: string | undefined
+  for (let count = 0; ;) {
+    const { items, next }: Paged<{ readonly id: string }> = yield* timers.list({ tenant, after, limit: ROWS_PER_COMMIT })
     yield* log.commit((commit) => items.forEach(({ id }) => timers.cancel(commit, id)))
     count += items.length
     if ((after = next) === undefined) return count
@@ -125,9 +127,11 @@ export const openTenantDeletions = Effect.fnUntraced(function* (
   // Two nodes must not erase one tenant at once: the slower would go on after the name was free to be used again.
   const alone = <A>(work: Effect.Effect<A, EvaError, Erasing>): Effect.Effect<A, EvaError> =>
     inTurn(
-      Effect.contextWith((context: Context.Context<Erasing>) =>
-        log.exclusively("tenants", Effect.provideContext(work, context)),
-      ),
+      Effect.contextWith((context: Context.Context<Erasing>) => {
+        // In a fiber of its own, so that it is outside the transaction that holds the lock.
+        const start = Effect.sync(() => Effect.runForkWith(context)(work))
+        return log.exclusively("tenants", Effect.acquireUseRelease(start, Fiber.join, Fiber.interrupt))
+      }),
     )
 
   const finishAll = Effect.flatMap(closedTenants.all, (all) => Effect.forEach(all, (each) => eraseTenant(data, each)))

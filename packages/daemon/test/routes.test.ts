@@ -23,15 +23,17 @@ import { makeRouters } from "../src/App.ts"
 import { asBearer, ask, bodyOf, type Credentials, folder, issuer, rpc, signJwt, token } from "./harness.ts"
 
 const STRANGERS = ["nobody", "a wrong token", "a revoked token", "an expired JWT", "a console link"] as const
-const USERS = ["basic", "bearer", "a JWT", "a user's token"] as const
+const USERS = ["basic", "bearer", "a JWT", "a user's token", "a tenant's user"] as const
 const OPERATORS = ["the operator", "the console"] as const
-const KNOWN = [...USERS, "a sensor's token", "a granted token", ...OPERATORS] as const
+const KNOWN = [...USERS, "a sensor's token", "a granted token", "a tenant's token", ...OPERATORS] as const
 const ANYONE = [...STRANGERS, "anonymous", ...KNOWN, "the channel's secret"] as const
 type Caller = (typeof ANYONE)[number]
 
 const SIGNED_IN: ReadonlyArray<Caller> = ["anonymous", ...KNOWN]
 const TALKERS = SIGNED_IN.filter((caller) => caller !== "a sensor's token")
-const GRANTED: ReadonlyArray<Caller> = ["a granted token", ...OPERATORS]
+const GRANTED: ReadonlyArray<Caller> = ["a granted token", "a tenant's token", ...OPERATORS]
+/** For a route that names an event which has no tenant. */
+const UNTENANTED = GRANTED.filter((caller) => caller !== "a tenant's token")
 const SCOPED: ReadonlyArray<Caller> = ["a sensor's token", ...GRANTED]
 
 interface Row {
@@ -41,6 +43,8 @@ interface Row {
   readonly body?: object
   /** Sent again for someone else's session, which only the operator may reach. */
   readonly isOwned?: boolean
+  /** Sent again with a tenant that is not the caller's, which only the operator may name. */
+  readonly takesTenant?: boolean
 }
 
 const OPERATOR: Row = { admits: OPERATORS }
@@ -48,28 +52,30 @@ const OPEN: Row = { admits: ANYONE }
 const owned = (body?: object): Row => ({ admits: TALKERS, body, isOwned: true })
 const granted = (send?: string, body?: object): Row => ({ admits: GRANTED, send, body })
 
+const tenanted = (row: Row): Row => ({ ...row, takesTenant: true })
+
 /** Who gets past each route's checks. Anyone else gets 403 if the route knows who they are, and 401 if not. */
 const ROUTES: Record<string, Row> = {
   "GET /v1/health": OPEN,
   "GET /v1/info": OPERATOR,
   "GET /v1/status": OPERATOR,
   "GET /v1/openapi.json": OPERATOR,
-  "POST /v1/events": granted(undefined, { topic: "/shop/a" }),
+  "POST /v1/events": tenanted(granted(undefined, { topic: "/shop/a" })),
   "POST /v1/events/batch": { admits: SCOPED, body: [] },
-  "GET /v1/events": granted("GET /v1/events?follow=false"),
-  "GET /v1/trace": { admits: SCOPED },
-  "POST /v1/invoke": granted(undefined, { target: { agent: "echo" } }),
-  "POST /v1/invoke/cancel": { admits: SCOPED },
-  "GET /v1/state/:actor": granted("GET /v1/state/echo"),
-  "GET /v1/dead-letters": { admits: SCOPED },
-  "POST /v1/dead-letters/:id/retry": granted("POST /v1/dead-letters/echo:1/retry"),
-  "DELETE /v1/dead-letters/:id": granted("DELETE /v1/dead-letters/echo:1"),
-  "POST /v1/subscriptions/:name/pull": granted("POST /v1/subscriptions/packer/pull", { waitMs: 0 }),
+  "GET /v1/events": tenanted(granted("GET /v1/events?follow=false")),
+  "GET /v1/trace": tenanted({ admits: SCOPED, send: "GET /v1/trace?id=x" }),
+  "POST /v1/invoke": tenanted(granted(undefined, { target: { agent: "echo" } })),
+  "POST /v1/invoke/cancel": tenanted({ admits: SCOPED, body: { requestId: "x" } }),
+  "GET /v1/state/:actor": tenanted(granted("GET /v1/state/echo")),
+  "GET /v1/dead-letters": tenanted({ admits: SCOPED }),
+  "POST /v1/dead-letters/:id/retry": { admits: UNTENANTED, send: "POST /v1/dead-letters/echo:1/retry" },
+  "DELETE /v1/dead-letters/:id": { admits: UNTENANTED, send: "DELETE /v1/dead-letters/echo:1" },
+  "POST /v1/subscriptions/:name/pull": tenanted(granted("POST /v1/subscriptions/packer/pull", { waitMs: 0 })),
   "POST /v1/subscriptions/:name/ack": granted("POST /v1/subscriptions/packer/ack"),
   "POST /v1/subscriptions/:name/nack": granted("POST /v1/subscriptions/packer/nack"),
-  "POST /v1/session": { admits: TALKERS },
-  "GET /v1/session": { admits: SIGNED_IN },
-  "GET /v1/approvals": { admits: SIGNED_IN },
+  "POST /v1/session": tenanted({ admits: TALKERS }),
+  "GET /v1/session": tenanted({ admits: SIGNED_IN }),
+  "GET /v1/approvals": tenanted({ admits: SIGNED_IN }),
   "GET /v1/session/:id": owned(),
   "GET /v1/session/:id/stream": { ...owned(), send: "GET /v1/session/:id/stream?follow=false" },
   "GET /v1/session/:id/files/:file": owned(),
@@ -106,6 +112,7 @@ const ROUTES: Record<string, Row> = {
   "DELETE /v1/subscriptions/:name": OPERATOR,
   "POST /v1/subscriptions/:name/rename": OPERATOR,
   "POST /v1/subscriptions/:name/replay": OPERATOR,
+  "DELETE /v1/tenants/:tenant": OPERATOR,
   "POST /v1/compact": OPERATOR,
   "POST /v1/prune": OPERATOR,
   "GET /v1/doctor": { ...OPERATOR, send: "GET /v1/doctor?deep=x" },
@@ -166,7 +173,7 @@ const start = async () => {
   const { url } = await eva.listen({ port: 0 })
   await eva.publish({ topic: "/shop/first" })
 
-  const mint = (id: string, scope?: object) => eva.tokens.create({ principal: { id }, scope })
+  const mint = (id: string, scope?: object, tenant?: string) => eva.tokens.create({ principal: { id, ...(tenant && { tenant }) }, scope })
   const link = async (): Promise<string> =>
     (await bodyOf(ask(url, "POST /v1/console/link", asBearer(token)))).path.split("code=")[1]
   const revoked = await mint("rex")
@@ -185,11 +192,15 @@ const start = async () => {
     "a user's token": asBearer((await mint("uma")).token),
     "a sensor's token": asBearer((await mint("sensor", { publish: ["/sensors/**"] })).token),
     "a granted token": asBearer((await mint("shop", shop)).token),
+    "a tenant's user": asBearer((await mint("uma", undefined, "acme")).token),
+    "a tenant's token": asBearer((await mint("shop", shop, "acme")).token),
     "the operator": asBearer(token),
     "the console": asBearer((await bodyOf(ask(url, "POST /v1/console/sign-in", {}, { code: await link() }))).token),
     "the channel's secret": asBearer("hook"),
   }
-  return { url, callers, context }
+  // Another tenant's users, who have the IDs of these callers.
+  const namesakes = await Promise.all(["uma", "shop"].map(async (id) => asBearer((await mint(id, undefined, "globex")).token)))
+  return { url, callers, namesakes, context }
 }
 
 test("every route that the daemon serves has a row in the table", async () => {
@@ -200,7 +211,7 @@ test("every route that the daemon serves has a row in the table", async () => {
 })
 
 test.each(ANYONE)("every route admits or refuses %s as the table says", async (caller) => {
-  const { url, callers } = await start()
+  const { url, callers, namesakes } = await start()
   const credentials = callers[caller]
   const create = (as: Credentials) => bodyOf(ask(url, "POST /v1/session", as, { agent: "support" }))
   const outcome = async (route: string, headers: Credentials, body?: object): Promise<unknown> => {
@@ -217,8 +228,14 @@ test.each(ANYONE)("every route admits or refuses %s as the table says", async (c
 
   const [seen, expected]: [Record<string, unknown>, Record<string, unknown>] = [{}, {}]
   for (const [route, row] of Object.entries(ROUTES)) {
-    const { admits, send = route, body, isOwned } = row
+    const { admits, send = route, body, isOwned, takesTenant } = row
     expected[route] = admits.includes(caller) ? "admitted" : refusalOf(caller, row)
+    const onlyOperator = OPERATORS.some((each) => each === caller) ? "admitted" : refusalOf(caller, row)
+    if (takesTenant) {
+      const named = send.startsWith("GET") ? `${send}${send.includes("?") ? "&" : "?"}tenant=globex` : send
+      seen[`${route}, for another tenant`] = await outcome(named, {}, { ...body, tenant: "globex" })
+      expected[`${route}, for another tenant`] = onlyOperator
+    }
     if (!isOwned) {
       seen[route] = await outcome(
         send.replaceAll(/\/:\w+/gu, "/x"),
@@ -234,7 +251,14 @@ test.each(ANYONE)("every route admits or refuses %s as the table says", async (c
     for (const [index, other] of others.entries()) {
       const label = `${route}, of ${index === 0 ? "an anonymous caller" : "another user"}`
       seen[label] = await outcome(send.replace(":id", other.sessionId), proof, body)
-      expected[label] = OPERATORS.some((each) => each === caller) ? "admitted" : refusalOf(caller, row)
+      expected[label] = onlyOperator
+    }
+    for (const [index, namesake] of namesakes.entries()) {
+      const { sessionId: theirs, continuationToken: theirToken } = await create(namesake)
+      const label = `${route}, of another tenant's user ${index + 1}, with its token`
+      const shown = { "eva-continuation-token": theirToken }
+      seen[label] = await outcome(send.replace(":id", theirs), shown, { ...body, continuationToken: theirToken })
+      expected[label] = onlyOperator
     }
   }
   for (const route of ["GET /acp", "DELETE /acp", "GET /mcp", "DELETE /mcp", "GET /nowhere"]) {

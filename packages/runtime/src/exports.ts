@@ -77,6 +77,7 @@ export {
   type DeadLetter,
   type DeadLetterPage,
   type Deleted,
+  type DeletedTenant,
   emptySession,
   type Estate,
   type Eva,

@@ -15,6 +15,7 @@ export type Rule =
   | "order within a key"
   | "nothing disappears"
   | "a tool runs only behind a recorded permission"
+  | "tenants are apart"
   | "the log is well formed"
   | "session streams are well formed"
   | "model histories are well paired"

@@ -1,6 +1,7 @@
-import type { Event, Receipt } from "@evabus/core"
+import { type Event, instanceKey, type Receipt } from "@evabus/core"
 import type { Violation } from "./Evidence.ts"
 import { checkSession, sessionsIn } from "./SessionChecks.ts"
+import { checkTenants } from "./TenantChecks.ts"
 
 export interface LogClaims {
   /** What senders were given. Each must name an event in the log. */
@@ -17,21 +18,21 @@ export const checkLog = (
   events: ReadonlyArray<Event>,
   { receipts = [], finished }: LogClaims = {},
 ): Array<Violation> => {
-  const found: Array<Violation> = []
+  const found: Array<Violation> = [...checkTenants(events)]
   const ids = new Set<string>()
   const sent = new Map<string, number>()
   let previous = 0
-  for (const { seq, id, source, causationId, requestId } of events) {
+  for (const { seq, id, source, tenant, causationId, requestId } of events) {
     if (seq !== previous + 1) found.push({ rule: "the log is well formed", message: `#${seq} follows #${previous}.` })
     previous = seq
     if (causationId && !ids.has(causationId))
       found.push({ rule: "the log is well formed", message: `The cause of #${seq}, ${causationId}, is not before it.` })
     ids.add(id)
     // The runtime frees an invocation's IDs when its dead letter is retried, so only a sender's are for good.
-    const twin = source === "operator" && !requestId ? sent.get(id) : undefined
+    const twin = source === "operator" && !requestId ? sent.get(instanceKey(tenant, id)) : undefined
     if (twin)
       found.push({ rule: "an outcome is recorded once", message: `${id} is stored as #${twin} and as #${seq}.` })
-    if (source === "operator") sent.set(id, seq)
+    if (source === "operator") sent.set(instanceKey(tenant, id), seq)
   }
 
   const bySeq = new Map(events.map(({ seq, id }) => [seq, id]))

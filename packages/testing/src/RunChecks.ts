@@ -1,5 +1,5 @@
 import { Generation } from "@evabus/agent-runtime"
-import { decodeJson, type Event, TOPICS } from "@evabus/core"
+import { decodeJson, type Event, instanceKey, tenantOfInstance, TOPICS } from "@evabus/core"
 import { EventLog } from "@evabus/eventbus"
 import { Executor, Subscriptions } from "@evabus/scheduler"
 import * as Context from "effect/Context"
@@ -18,6 +18,7 @@ import {
 import { checkLog } from "./LogChecks.ts"
 import { brief } from "./Outside.ts"
 import { sessionsIn, waitingKeys } from "./SessionChecks.ts"
+import { crossing } from "./TenantChecks.ts"
 import type { Running } from "./World.ts"
 
 export const showViolations = (violations: ReadonlyArray<Violation>): string =>
@@ -135,11 +136,19 @@ export const checkRun = async (
     ...checkToolRuns(evidence.toolRuns, events),
   ]
 
+  const bySeq = new Map(events.map((event) => [event.seq, event]))
+  for (const { subscription, seq, key } of outcomes) {
+    // The subscriptions that run an agent's sessions are not definitions, and their keys are sessions' IDs.
+    const [definition, event] = [program.actors.get(subscription), bySeq.get(seq)]
+    if (key !== undefined && event && definition && !definition.isShared)
+      found.push(...crossing(`#${seq}`, event.tenant, `the instance of ${subscription} that took it`, tenantOfInstance(key)))
+  }
+
   const done = new Set(outcomes.map(({ subscription, seq }) => `${subscription} ${seq}`))
   const owed = events.flatMap((event) =>
     subscriptions
       .receivers(event)
-      .flatMap((name) => (done.has(`${name} ${event.seq}`) ? [] : [{ name, seq: event.seq, key: event.key }])),
+      .flatMap((name) => (done.has(`${name} ${event.seq}`) ? [] : [{ name, seq: event.seq, key: event.key && instanceKey(event.tenant, event.key) }])),
   )
   for (const { name, backlog, blockedKeys, deadLetters } of status.subscriptions) {
     if (program.actors.get(name)?.kind === "worker") continue

@@ -1,13 +1,4 @@
-import {
-  emptySession,
-  type Event,
-  foldSession,
-  isSessionTopic,
-  openRequests,
-  SESSION_TOPICS,
-  type SessionEvent,
-  type SessionState,
-} from "@evabus/core"
+import { emptySession, type Event, foldSession, instanceKey, isSessionTopic, openRequests, SESSION_TOPICS, type SessionEvent, type SessionState } from "@evabus/core"
 import { type HistoryMessage, type ModelMessage, toModelMessages } from "@evabus/session"
 import type { Rule, Violation } from "./Evidence.ts"
 
@@ -94,12 +85,12 @@ const diagnoseOrder = (state: SessionState, { type, data }: SessionEvent): strin
 /** Whether a session waits for a person or a subagent, which it may do for ever. */
 const isWaiting = ({ status, children }: SessionState): boolean => status === "parked" || children.length > 0
 
-/** The keys of those of an agent's sessions that wait for a person or a subagent. */
+/** The `instanceKey`s of those of an agent's sessions that wait for a person or a subagent. */
 export const waitingKeys = (events: ReadonlyArray<Event>, agent: string): Set<string | undefined> => {
   const own = events.filter(({ topic }) => topic.startsWith(`${SESSION_TOPICS}${agent}/`))
   const keyIfWaiting = (stream: ReadonlyArray<SessionEvent>): Array<string | undefined> =>
     stream[0]?.type === "session.created" && isWaiting(stream.reduce(foldSession, emptySession))
-      ? [stream[0].data.key]
+      ? [stream[0].data.key && instanceKey(stream[0].data.tenant, stream[0].data.key)]
       : []
   return new Set(sessionsIn(own).values().flatMap(keyIfWaiting))
 }

@@ -184,7 +184,7 @@ export const forgetTenantStates = Effect.fnUntraced(function* (
   for (const actor of actors) {
     states += yield* forget(STATES, [`${actor} ${from}`, `${actor} ${to}`])
     // A timer's ID is its actor, its name and its instance, with spaces between.
-    yield* forget(ARMED_TIMERS, [`${actor} `, `${actor}!`], (id) =>
+    yield* forget(ARMED_TIMERS, [`${actor} `, `${actor}!`], (id: string) =>
       id.startsWith(from, id.indexOf(" ", actor.length + 1) + 1),
     )
   }
