@@ -64,7 +64,11 @@ const eraseTimers = Effect.fnUntraced(function* (tenant: string) {
   const [log, timers] = [yield* EventLog, yield* Timers]
   let after: string | undefined
   for (let count = 0; ;) {
-    const { items, next }: Paged<{ readonly id: string }> = yield* timers.list({ tenant, after, limit: ROWS_PER_COMMIT })
+    const { items, next }: Paged<{ readonly id: string }> = yield* timers.list({
+      tenant,
+      after,
+      limit: ROWS_PER_COMMIT,
+    })
     yield* log.commit((commit) => items.forEach(({ id }) => timers.cancel(commit, id)))
     count += items.length
     if ((after = next) === undefined) return count
@@ -106,8 +110,8 @@ const eraseTenant = Effect.fnUntraced(function* (
   }
   yield* steering.forgetErased
   yield* log.commit(writing(yield* forgetErasedRuns))
-  const sessions = yield* eraseSessions(data, tenant)
   const states = yield* forgetTenantStates(names(), tenant)
+  const sessions = yield* eraseSessions(data, tenant)
   const notes = yield* (yield* Notes.open).deleteTenant(tenant)
   yield* intake.closedTenants.forget(tenant, [yield* forgetCredentials(log, tenant), ...log.scrubber.request])
   return { ...erased, sessions, states, notes, tokens: own.length, compacted: yield* log.scrubber.flush }

@@ -173,7 +173,8 @@ const start = async () => {
   const { url } = await eva.listen({ port: 0 })
   await eva.publish({ topic: "/shop/first" })
 
-  const mint = (id: string, scope?: object, tenant?: string) => eva.tokens.create({ principal: { id, ...(tenant && { tenant }) }, scope })
+  const mint = (id: string, scope?: object, tenant?: string) =>
+    eva.tokens.create({ principal: { id, ...(tenant && { tenant }) }, scope })
   const link = async (): Promise<string> =>
     (await bodyOf(ask(url, "POST /v1/console/link", asBearer(token)))).path.split("code=")[1]
   const revoked = await mint("rex")
@@ -199,7 +200,9 @@ const start = async () => {
     "the channel's secret": asBearer("hook"),
   }
   // Another tenant's users, who have the IDs of these callers.
-  const namesakes = await Promise.all(["uma", "shop"].map(async (id) => asBearer((await mint(id, undefined, "globex")).token)))
+  const namesakes = await Promise.all(
+    ["uma", "shop"].map(async (id) => asBearer((await mint(id, undefined, "globex")).token)),
+  )
   return { url, callers, namesakes, context }
 }
 

@@ -1,6 +1,7 @@
 import { createClient } from "@evabus/client"
 import {
   always,
+  type Approvers,
   bearer,
   defineActor,
   defineAgent,
@@ -28,7 +29,11 @@ const clients = async ({ eva, url }: Daemon, rights: { scope?: object; roles?: A
     onTestFinished(() => client.close())
     return client
   }
-  return { acme: await connect({ tenant: "acme" }), globex: await connect({ tenant: "globex" }), plain: await connect({}) }
+  return {
+    acme: await connect({ tenant: "acme" }),
+    globex: await connect({ tenant: "globex" }),
+    plain: await connect({}),
+  }
 }
 
 const counting = (tenants: "separate" | "shared") =>
@@ -109,11 +114,13 @@ test("a worker gets only its own tenant's events, however many of others' wait b
   const { lease } = leases[0]!
   await expect(globex.ack("packer", { lease })).rejects.toMatchObject({ kind: "conflict" })
   await acme.ack("packer", { lease, publish: [{ topic: "/packed" }] })
-  expect(await Array.fromAsync(acme.events({ pattern: "/packed", follow: false }))).toMatchObject([{ tenant: "acme", key: "k1" }])
+  expect(await Array.fromAsync(acme.events({ pattern: "/packed", follow: false }))).toMatchObject([
+    { tenant: "acme", key: "k1" },
+  ])
   expect(await daemon.eva.pull("packer", { max: 3, waitMs: 10_000 })).toHaveLength(3)
 })
 
-const rollingBack = (approvers: NonNullable<Parameters<typeof defineAgent>[0]["approvals"]>["approvers"]) =>
+const rollingBack = (approvers: Approvers) =>
   defineAgent({
     on: "/alert",
     message: ({ payload }) => String(payload),
@@ -122,7 +129,12 @@ const rollingBack = (approvers: NonNullable<Parameters<typeof defineAgent>[0]["a
     ),
     approvals: { approvers },
     tools: {
-      rollback: defineTool({ description: "Undo", inputSchema: { type: "object" }, approval: always(), execute: () => 1 }),
+      rollback: defineTool({
+        description: "Undo",
+        inputSchema: { type: "object" },
+        approval: always(),
+        execute: () => 1,
+      }),
     },
   })
 
@@ -160,18 +172,21 @@ test("an approvers function decides for each request, in lists and in answers", 
 
   const outcomes = []
   for (const { sessionId, requestId } of (await daemon.eva.approvals.list()).items)
-    outcomes.push(await acme.approvals.answer({ sessionId, requestId, decision: "allow" }).then(() => true, () => false))
+    outcomes.push(
+      await acme.approvals.answer({ sessionId, requestId, decision: "allow" }).then(
+        () => true,
+        () => false,
+      ),
+    )
   expect(outcomes).toEqual([false, false, false, false, true, true])
 })
 
 test("users with one ID in two tenants share no session, subagent or note", async () => {
   const model = scriptedModel(({ lastText, toolResults, ...request }) => {
     if (lastText === "recall") return String(JSON.stringify(request).includes("the code is 7"))
-    const calls = [
-      { name: "facts__save", input: { text: "the code is 7" } },
-      { name: "helper", input: { message: "hi" } },
-    ]
-    return toolResults.length > 0 ? "Saved." : { toolCalls: calls }
+    const save = { name: "facts__save", input: { text: "the code is 7" } }
+    const delegate = { name: "helper", input: { message: "hi" } }
+    return toolResults.length > 0 ? "Saved." : { toolCalls: [save, delegate] }
   })
   const subagents = { helper: defineAgent({ description: "Helps", model: "scripted/echo" }) }
   const daemon = await serve({
@@ -200,7 +215,7 @@ test("a channel takes the tenant from its caller, or names one if the caller has
     auth: [bearer({ token: "a", principal: { id: "hook", tenant: "acme" } }), bearer({ token: "any" })],
     routes: [
       POST("/say", async (request, { from, publish }) => {
-        const { tenant } = await request.json()
+        const { tenant } = await bodyOf(new Response(request.body))
         await publish({ topic: "/heard", tenant })
         return Response.json(await from("thread", { tenant }).send("hi"))
       }),
@@ -209,7 +224,7 @@ test("a channel takes the tenant from its caller, or names one if the caller has
   })
   const { url, eva } = await serve({ agents: { support: defineAgent({ model: "scripted/echo", channels: { hook } }) } })
   const say = (token: string, tenant?: string) => ask(url, "POST /say", asBearer(token), { tenant })
-  const sessions = []
+  const sessions: Array<string> = []
   for (const sent of [() => say("a"), () => say("any", "acme"), () => say("any", "globex"), () => say("any")]) {
     sessions.push((await bodyOf(sent())).sessionId)
     await vi.waitUntil(() => replies.length === sessions.length, { interval: 5 })
@@ -218,7 +233,9 @@ test("a channel takes the tenant from its caller, or names one if the caller has
   expect((await say("a", "globex")).status).toBe(403)
   const tenants = ["acme", "acme", "globex", undefined]
   expect(replies).toEqual(tenants.map((tenant) => [tenant, "thread"]))
-  expect((await Array.fromAsync(eva.events({ pattern: "/heard", follow: false }))).map(({ tenant }) => tenant)).toEqual(tenants)
+  expect((await Array.fromAsync(eva.events({ pattern: "/heard", follow: false }))).map(({ tenant }) => tenant)).toEqual(
+    tenants,
+  )
 })
 
 test("a forwarder that has a tenant can speak only for users in it", async () => {

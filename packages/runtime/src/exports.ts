@@ -130,6 +130,8 @@ export {
   defineDynamic,
   defineInstructions,
   defineState,
+  type ApprovalRequest,
+  type Approvers,
   defineTool,
   type Dynamic,
   type Instructions,

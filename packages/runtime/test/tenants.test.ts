@@ -35,7 +35,9 @@ test("one key is a different instance in each tenant, and no key can pass for a 
 
 test.each(["", "a\nb", "x".repeat(129), 7, null])("the tenant %j is refused", async (tenant) => {
   const eva = await start()
-  await expect(eva.publish({ topic: "/in/a", tenant: tenant as string })).rejects.toMatchObject({ kind: "invalid_argument" })
+  await expect(eva.publish({ topic: "/in/a", tenant: tenant as string })).rejects.toMatchObject({
+    kind: "invalid_argument",
+  })
 })
 
 test("emits, timers, invocations and dead letters inherit the tenant", async () => {
@@ -60,7 +62,9 @@ test("emits, timers, invocations and dead letters inherit the tenant", async () 
   for (const { tenant } of [acme, globex]) {
     const events = await Array.fromAsync(eva.events({ tenant, follow: false }))
     expect(events.map(({ topic, key }) => `${topic} ${key}`).toSorted()).toEqual(
-      ["/eva/dead/first", "/eva/invoke/second", "/eva/reply", "/eva/timer/again", "/in", "/out/later", "/out/now"].map((topic) => `${topic} k`),
+      ["/eva/dead/first", "/eva/invoke/second", "/eva/reply", "/eva/timer/again", "/in", "/out/later", "/out/now"].map(
+        (topic) => `${topic} k`,
+      ),
     )
     expect(events.find(({ topic }) => topic === "/out/now")?.payload).toBe(`${tenant} k`)
     expect((await eva.deadLetters({ tenant })).items.map(({ error }) => error.message)).toEqual([`${tenant} k`])

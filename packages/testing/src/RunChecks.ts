@@ -141,14 +141,20 @@ export const checkRun = async (
     // The subscriptions that run an agent's sessions are not definitions, and their keys are sessions' IDs.
     const [definition, event] = [program.actors.get(subscription), bySeq.get(seq)]
     if (key !== undefined && event && definition && !definition.isShared)
-      found.push(...crossing(`#${seq}`, event.tenant, `the instance of ${subscription} that took it`, tenantOfInstance(key)))
+      found.push(
+        ...crossing(`#${seq}`, event.tenant, `the instance of ${subscription} that took it`, tenantOfInstance(key)),
+      )
   }
 
   const done = new Set(outcomes.map(({ subscription, seq }) => `${subscription} ${seq}`))
   const owed = events.flatMap((event) =>
     subscriptions
       .receivers(event)
-      .flatMap((name) => (done.has(`${name} ${event.seq}`) ? [] : [{ name, seq: event.seq, key: event.key && instanceKey(event.tenant, event.key) }])),
+      .flatMap((name) =>
+        done.has(`${name} ${event.seq}`)
+          ? []
+          : [{ name, seq: event.seq, key: event.key && instanceKey(event.tenant, event.key) }],
+      ),
   )
   for (const { name, backlog, blockedKeys, deadLetters } of status.subscriptions) {
     if (program.actors.get(name)?.kind === "worker") continue

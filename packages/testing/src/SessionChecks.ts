@@ -1,4 +1,14 @@
-import { emptySession, type Event, foldSession, instanceKey, isSessionTopic, openRequests, SESSION_TOPICS, type SessionEvent, type SessionState } from "@evabus/core"
+import {
+  emptySession,
+  type Event,
+  foldSession,
+  instanceKey,
+  isSessionTopic,
+  openRequests,
+  SESSION_TOPICS,
+  type SessionEvent,
+  type SessionState,
+} from "@evabus/core"
 import { type HistoryMessage, type ModelMessage, toModelMessages } from "@evabus/session"
 import type { Rule, Violation } from "./Evidence.ts"
 

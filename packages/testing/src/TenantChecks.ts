@@ -3,8 +3,15 @@ import type { Violation } from "./Evidence.ts"
 
 const nameOf = (tenant: string | undefined): string => (tenant === undefined ? "no tenant" : `the tenant "${tenant}"`)
 
-export const crossing = (what: string, own: string | undefined, other: string, theirs: string | undefined): Array<Violation> =>
-  own === theirs ? [] : [{ rule: "tenants are apart", message: `${what} has ${nameOf(own)}, and ${other} has ${nameOf(theirs)}.` }]
+export const crossing = (
+  what: string,
+  own: string | undefined,
+  other: string,
+  theirs: string | undefined,
+): Array<Violation> =>
+  own === theirs
+    ? []
+    : [{ rule: "tenants are apart", message: `${what} has ${nameOf(own)}, and ${other} has ${nameOf(theirs)}.` }]
 
 /** Only code may name another tenant, so these always have that of their cause. */
 const inherits = ({ source, topic }: Event): boolean =>
@@ -20,7 +27,8 @@ export function* checkTenants(events: ReadonlyArray<Event>): Generator<Violation
   const sessions = new Map<string | undefined, string | undefined>()
   for (const event of events) {
     const { seq, topic, key, tenant, payload } = event
-    const against = (other: string, theirs: string | undefined): Array<Violation> => crossing(`#${seq}`, tenant, other, theirs)
+    const against = (other: string, theirs: string | undefined): Array<Violation> =>
+      crossing(`#${seq}`, tenant, other, theirs)
     const cause = byKey.get(causeKey(event))
     byKey.set(eventKey(event), event)
     bySeq.set(seq, event)

@@ -65,14 +65,21 @@ export const program = {
       memory: { facts: defineMemory() },
       approvals: { timeout: "1 day" },
       tools: { refund: defineTool({ description: "Pay", approval: always(), execute: () => 1 }) },
-      hooks: { last: defineHook({ on: "user.message", state: "", handle: ({ data }, ctx) => (ctx.state = data.text) }) },
+      hooks: {
+        last: defineHook({ on: "user.message", state: "", handle: ({ data }, ctx) => (ctx.state = data.text) }),
+      },
     }),
   },
 } as const
 
 /** Stores things whose every key, ID and payload names `tenant`, and waits until their work is at rest. */
 export const fill = async (eva: Runtime, tenant: string, flood: number): Promise<void> => {
-  const about = (topic: string, key: string | number) => ({ topic, tenant, key: `${tenant}-${key}`, payload: `${tenant}secret` })
+  const about = (topic: string, key: string | number) => ({
+    topic,
+    tenant,
+    key: `${tenant}-${key}`,
+    payload: `${tenant}secret`,
+  })
   await eva.admin.pause("paused")
   await eva.tokens.create({ principal: { id: `${tenant}-user`, tenant } })
   await eva.publish([
@@ -92,7 +99,8 @@ if (process.argv[1] === import.meta.filename) {
   await fill(eva, "globex", 10)
   await fill(eva, "acme", 5000)
   void eva.tenants.delete("acme")
-  const floods = async (): Promise<number> => (await Array.fromAsync(eva.events({ pattern: "/flood", follow: false }))).length
+  const floods = async (): Promise<number> =>
+    (await Array.fromAsync(eva.events({ pattern: "/flood", follow: false }))).length
   while ((await floods()) === 5010) await sleep(0)
   process.kill(process.pid, "SIGKILL")
 }

@@ -29,7 +29,13 @@ const belongings = async (eva: Runtime, tenant: string) => ({
 const NOTHING = { events: 0, state: "", timers: 0, letters: 0, runs: 0, sessions: 0, approvals: 0, notes: 0, tokens: 0 }
 
 const counts = async (eva: Runtime) =>
-  (await eva.status()).subscriptions.map(({ name, backlog, waiting, blockedKeys, deadLetters }) => [name, backlog, waiting, blockedKeys, deadLetters])
+  (await eva.status()).subscriptions.map(({ name, backlog, waiting, blockedKeys, deadLetters }) => [
+    name,
+    backlog,
+    waiting,
+    blockedKeys,
+    deadLetters,
+  ])
 
 // The state of a shared instance is not any tenant's, and neither is its key.
 const { total: _, ...separate } = program.actors
@@ -44,7 +50,13 @@ test("deleting a tenant stops its work, leaves no byte of it, and changes nothin
   const waiting = eva.invoke({ target: { agent: "stuck" }, key: "other", tenant: "acme" })
   expect(filesWith(data, "acmesecret")).not.toEqual([])
 
-  expect(await eva.tenants.delete("acme")).toMatchObject({ sessions: 1, states: 2, notes: 1, tokens: 1, compacted: true })
+  expect(await eva.tenants.delete("acme")).toMatchObject({
+    sessions: 1,
+    states: 2,
+    notes: 1,
+    tokens: 1,
+    compacted: true,
+  })
   expect(await waiting).toMatchObject({ status: "cancelled", error: { message: "The tenant was deleted." } })
   expect(filesWith(data, "acme")).toEqual([])
   expect(await belongings(eva, "acme")).toEqual(NOTHING)
@@ -57,7 +69,10 @@ test("deleting a tenant stops its work, leaves no byte of it, and changes nothin
 test("a deletion ends though the tenant's handlers and senders would go on for ever", async () => {
   const data = folder()
   const loop = { maxHops: 1e9, budget: 1e9 }
-  const eva = await start({ data, actors: { spin: defineActor({ on: "/spin", loop, handle: (_, ctx) => ctx.emit("/spin") }) } })
+  const eva = await start({
+    data,
+    actors: { spin: defineActor({ on: "/spin", loop, handle: (_, ctx) => ctx.emit("/spin") }) },
+  })
   const send = (): Promise<unknown> => eva.publish({ topic: "/spin", tenant: "acme" })
   await send()
   const refusal = (async () => {
@@ -82,6 +97,12 @@ test("a deletion that kill -9 cut off is finished by the next start, and none of
   await until(() => filesWith(data, "acmesecret").length === 0 && began.length === 2)
   expect(began).toEqual(["globex", "globex"])
   expect(await belongings(eva, "acme")).toEqual(NOTHING)
-  expect(await belongings(eva, "globex")).toMatchObject({ state: "globexsecret", letters: 3, runs: 2, approvals: 1, notes: 1 })
+  expect(await belongings(eva, "globex")).toMatchObject({
+    state: "globexsecret",
+    letters: 3,
+    runs: 2,
+    approvals: 1,
+    notes: 1,
+  })
   expect(await eva.state("total", "acme-key")).toBe(2)
 }, 60_000)

@@ -174,7 +174,10 @@ export const makeSteering = (
     partitions,
     "drop-erased",
     Effect.fnUntraced(function* (_: null) {
-      for (const { mailboxes, subscriber: { name } } of dispatcher.atWork()) {
+      for (const {
+        mailboxes,
+        subscriber: { name },
+      } of dispatcher.atWork()) {
         if ((yield* countErased(name)) === 0) continue
         mailboxes.reconsider()
         mailboxes.load(true)
