@@ -104,7 +104,12 @@ class Revocations {
 type Request = Parameters<TokenCalls["create"]>[0]
 
 const make = Effect.gen(function* () {
-  const [log, executor, { share }, { held }] = yield* Effect.all([EventLog, Executor, Generation, Subscriptions])
+  const [log, executor, { share, intake }, { held }] = yield* Effect.all([
+    EventLog,
+    Executor,
+    Generation,
+    Subscriptions,
+  ])
   const { database, writer } = log
   yield* migrate(database, "auth", migrations)
   const select = (condition: string, ...parameters: Array<string>): Effect.Effect<Array<TokenInfo>, EvaError> =>
@@ -125,6 +130,7 @@ const make = Effect.gen(function* () {
           scope: ifGiven(parseScope),
           principal: parseUser,
         })
+        intake.closedTenants.expectOpen(principal.tenant)
         return { principal, ...(scope && { scope }) }
       })
       if (writer.refusal) return yield* writer.refusal

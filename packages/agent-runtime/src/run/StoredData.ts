@@ -1,4 +1,4 @@
-import { type AgentId, type EvaError, instanceRange } from "@evabus/core"
+import { type AgentId, type EvaError, instanceRange, keyOfInstance } from "@evabus/core"
 import {
   type Change,
   type Commit,
@@ -86,7 +86,9 @@ export const readActorData = Effect.fnUntraced(function* (
   return {
     states: states.size,
     timers: waiting.length,
-    conflicts: Array.from(states.keys()).filter((key) => theirStates?.has(key)),
+    conflicts: Array.from(states.keys())
+      .filter((key) => theirStates?.has(key))
+      .map(keyOfInstance),
     remove(commit, prefer) {
       commit.write(inCommit(moveJournals))
       const moves = (theirs: Map<string, string> | undefined, name: string): boolean =>

@@ -33,9 +33,11 @@ const Instances = ({ name }: { name: string }): ReactNode => {
         </Empty>
       ) : (
         <Table columns={["Key", "State"]}>
-          {data?.items.map(({ key, state }) => (
-            <tr key={key}>
-              <td className="key">{key || <span className="faint">no key</span>}</td>
+          {data?.items.map(({ key, tenant, state }) => (
+            <tr key={JSON.stringify([tenant, key])}>
+              <td className="key">
+                {key || <span className="faint">no key</span>} {tenant && <Badge>{tenant}</Badge>}
+              </td>
               <td className="wide">
                 <details>
                   <summary>

@@ -21,6 +21,7 @@ const Letter = ({ letter: { id, agent, event, error, attempts, time } }: { lette
         <h3 className="grows">
           {agent} gave up on <code>{event.topic}</code>
         </h3>
+        {event.tenant && <Badge>tenant {event.tenant}</Badge>}
         {event.key && <Badge>{event.key}</Badge>}
         <span className="faint">
           {count(attempts, "attempt")} · <When time={time} />

@@ -68,7 +68,8 @@ export const Sessions = (): ReactNode => {
                 <span className="row">
                   {session.parent && <CornerDownRight aria-label="Subagent" />}
                   <strong className="grows">
-                    {session.agent} <span className="faint">{session.key}</span>
+                    {session.agent}{" "}
+                    <span className="faint">{[session.tenant, session.key].filter(Boolean).join(" · ")}</span>
                   </strong>
                   <Status of={session.status} />
                 </span>

@@ -85,7 +85,7 @@ export const fill = async (eva: Runtime, tenant: string, flood: number): Promise
   await eva.publish([
     { ...about("/keep", "key"), id: `${tenant}-id` },
     ...["/keep", "/bad", "/bad", "/stuck", "/stuck"].map((topic) => about(topic, "key")),
-    ...Array.from({ length: flood }, (_, index) => about("/flood", index % 2 === 0 ? index : "one")),
+    ...Array.from({ length: flood }, (_, index) => about("/flood", index % 3 === 0 ? "one" : index)),
   ])
   const isAtRest = async (): Promise<boolean> =>
     (await eva.approvals.list({ tenant })).items.length === 1 &&

@@ -124,6 +124,13 @@ export class Cursor {
     })
   }
 
+  /** Has `unread` count from the log again, after events have been erased from it. */
+  recount(): void {
+    const { head } = this.#log.writer
+    this.#left = 0
+    this.#inherited = { position: this.#position ?? head, end: head, count: 0 }
+  }
+
   /** How many of its events are still in the log. */
   readonly unread: Effect.Effect<number, EvaError> = Effect.gen({ self: this }, function* () {
     while (this.isBehind && this.#inherited.position < this.#inherited.end) {

@@ -174,6 +174,7 @@ export const makeSteering = (
     partitions,
     "drop-erased",
     Effect.fnUntraced(function* (_: null) {
+      for (const { cursor } of dispatcher.all()) cursor.recount()
       for (const {
         mailboxes,
         subscriber: { name },
