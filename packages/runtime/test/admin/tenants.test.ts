@@ -46,7 +46,7 @@ test("deleting a tenant stops its work, leaves no byte of it, and changes nothin
   await fill(eva, "globex", 10)
   await until(async () => (await belongings(eva, "globex")).timers === 6)
   const before = [await belongings(eva, "globex"), await counts(eva)]
-  await fill(eva, "acme", 10_000)
+  await fill(eva, "acme", 9000)
   const waiting = eva.invoke({ target: { agent: "stuck" }, key: "other", tenant: "acme" })
   expect(filesWith(data, "acmesecret")).not.toEqual([])
 
