@@ -2,11 +2,11 @@ export * from "./define/Actor.ts"
 export { ActorEvents } from "./run/ActorEvents.ts"
 export { actorDefinition } from "./run/OpenActor.ts"
 export { Answering } from "./invoke/Answering.ts"
-export { type CallOptions, Calls } from "./invoke/Calls.ts"
-export { Invocations } from "./invoke/Invocations.ts"
+export { type CallOptions, Calls, type CallSite } from "./invoke/Calls.ts"
+export { Invocations, type Sent } from "./invoke/Invocations.ts"
 export { Journals } from "./journal/Journals.ts"
 export { ActorTimers } from "./run/NamedTimers.ts"
-export { Journal } from "./journal/Journal.ts"
+export { afterMicrotasks, Journal } from "./journal/Journal.ts"
 export { adoptRequests, type OldRun } from "./journal/Migration.ts"
 export { makeLogger, settled } from "./run/UserCode.ts"
 export { Bus, type Sender, userSource } from "./bus/Bus.ts"
@@ -20,7 +20,7 @@ export { isRequest, requestFor, responseEventId } from "./invoke/Request.ts"
 export {
   layerBus,
   layerProgram,
-  layerRuns,
+  layerRunServices,
   type ProgramServices,
   type RunServices,
   type RunsLayer,

@@ -1,4 +1,4 @@
-import { causeKey, type Event, eventKey, isSessionTopic, type Run, type SessionFact, TOPICS } from "@evabus/core"
+import { causeKey, type Event, eventKey, isSessionTopic, type RunEntry, type SessionFact, TOPICS } from "@evabus/core"
 import type { Violation } from "./Evidence.ts"
 
 const nameOf = (tenant: string | undefined): string => (tenant === undefined ? "no tenant" : `the tenant "${tenant}"`)
@@ -36,7 +36,7 @@ export function* checkTenants(events: ReadonlyArray<Event>): Generator<Violation
 
     // Only the runtime publishes under /eva, so these topics say what their payload is.
     if (topic.startsWith(TOPICS.run)) {
-      const { journal = [] } = payload as Partial<Pick<Run, "journal">>
+      const { journal = [] } = payload as { readonly journal?: ReadonlyArray<RunEntry> }
       for (const taken of journal.flatMap((entry) => bySeq.get(entry.kind === "wait" ? (entry.seq ?? 0) : 0) ?? []))
         yield* against(`#${taken.seq}, which its run took,`, taken.tenant)
     } else if (isSessionTopic(topic)) {

@@ -4,18 +4,22 @@ import {
   EvaError,
   type EventId,
   type InvokeResponse,
+  type JsonObject,
   type Lineage,
   orderedPartOf,
   REPLY_TOPIC,
   type RequestId,
   type Topic,
 } from "@evabus/core"
-import type { Draft, Entry } from "@evabus/eventbus"
+import { type Draft, type Entry, RUNTIME } from "@evabus/eventbus"
 import { FREE_HOPS } from "@evabus/scheduler"
 import { derivedId } from "../journal/Entry.ts"
 
 // An invocation is two events. A response's ID follows from its request's, so the log keeps only the first of the
 // answer, the time-out and the cancellation, and a caller finds it again after a crash.
+
+/** An event that is committed with the response, for a caller that waits outside memory. `requestId` joins its payload. */
+export type Notice = { readonly topic: Topic; readonly key: string; readonly payload: JsonObject }
 
 /** What the log keeps beside a request. */
 export type RequestNote = {
@@ -25,6 +29,7 @@ export type RequestNote = {
   readonly replyKey?: string
   /** The caller's tenant, where the request has another. */
   readonly replyTenant?: string | null
+  readonly notice?: Notice
 }
 
 /** An event that asks for a response. */
@@ -39,7 +44,10 @@ const SOURCE_DIGITS = 16
 // A prefix and the rest of an ID always have an ID's shape.
 const eventId = (prefix: string, rest: string): EventId => (prefix + rest) as EventId
 
-/** Request IDs are each source's own, and a sender's source is its `senderScope`. Generated ones keep their order, so that their index is written at its end. */
+/**
+ * Request IDs are each source's own, and a sender's source is its `senderScope`. Generated ones keep their order, so that
+ * their index is written at its end.
+ */
 export const requestEventId = (source: string, requestId: string): EventId => {
   const ordered = orderedPartOf(requestId)
   return eventId("rq_", ordered ? ordered + derivedId(source).slice(0, SOURCE_DIGITS) : derivedId(source, requestId))
@@ -63,18 +71,28 @@ export const isRequest = (entry: Entry): entry is StoredRequest =>
 export const requestFor = (responder: string, entry: Entry): StoredRequest | undefined =>
   isRequest(entry) && entry.note.responder === responder ? entry : undefined
 
+const callersTenant = ({ tenant, note }: Request): string | undefined =>
+  note.replyTenant === undefined ? tenant : (note.replyTenant ?? undefined)
+
 export const responseDraft = (request: Request, response: InvokeResponse, source: string): Draft => ({
   ...childOf(request),
   id: responseEventId(request),
   topic: request.note.replyTo ?? REPLY_TOPIC,
   key: request.note.replyKey,
-  tenant: request.note.replyTenant === undefined ? request.tenant : (request.note.replyTenant ?? undefined),
+  tenant: callersTenant(request),
   json: JSON.stringify(response),
   source,
   hops: request.hops,
   requestId: request.requestId,
   note: RESPONSE,
 })
+
+export const noticeDrafts = (request: Request): Array<Draft> => {
+  if (!request.note.notice) return []
+  const { topic, key, payload } = request.note.notice
+  const json = JSON.stringify({ ...payload, requestId: request.requestId })
+  return [{ ...childOf(request), topic, key, tenant: callersTenant(request), json, source: RUNTIME }]
+}
 
 export const lateDraft = (request: Request, response: InvokeResponse, source: string): Draft => ({
   ...responseDraft(request, response, source),

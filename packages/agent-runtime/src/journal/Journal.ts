@@ -12,6 +12,8 @@ export interface Attempt {
   readonly signal: AbortSignal
   /** Whether `signal` has aborted. Asking this does not create one, which is costly. */
   readonly isAborted: boolean
+  /** Whether a workflow's run has failed or been cancelled, so that what its code makes of an error no longer counts. */
+  readonly isUndoing?: boolean
   /** Ends the attempt with `error`, whatever its code would do with that error. */
   abandon(error: EvaError, writes?: ReadonlyArray<Write>): void
 }
@@ -161,6 +163,12 @@ export class Journal {
       this.#due.push({ order, time, reading, resume })
       this.#draining ??= this.#drain()
     })
+  }
+
+  /** Tells the handler of no ending after `place` until `work`, which is to end there, has settled. */
+  keeping<A>(place: Ending | undefined, work: Promise<A>): Promise<A> {
+    if (place) void this.turn(place, work)
+    return work
   }
 
   /** Resolves once the handler has been told of every ending that it has asked for, and has got as far as it can. */

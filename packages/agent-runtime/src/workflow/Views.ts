@@ -1,4 +1,4 @@
-import type { EvaError } from "@evabus/core"
+import type { EvaError, TopicPattern } from "@evabus/core"
 import type { Log, Write } from "@evabus/eventbus"
 import type { Delivery, Executor, Subscriptions, Timers } from "@evabus/scheduler"
 import type { Awaitable, Logger, StepContext } from "../define/Actor.ts"
@@ -22,8 +22,9 @@ import type { Tracked } from "./calls/Tracked.ts"
 
 /** One workflow in one generation: its code, and the services that its runs use. */
 export interface RunningWorkflow {
-  readonly definition: Author["definition"]
+  readonly definition: Author["definition"] & { readonly isShared?: boolean }
   readonly overlap: Overlap
+  readonly waitsFor: ReadonlyArray<TopicPattern> | undefined
   readonly log: Log
   readonly executor: Executor["Service"]
   readonly generation: Generation["Service"]
@@ -34,6 +35,8 @@ export interface RunningWorkflow {
   readonly actorTimers: ActorTimers["Service"]
   readonly failures: FailureCodec
   readonly lingering: Lingering
+  /** By key, the `seq`s of a run and of its end, so that each event of a burst need not search the log for them. */
+  readonly lastEnds: Map<string, { readonly run: number; readonly end: number }>
   /** The runs whose code awaits something outside their journal for longer than a run lingers. */
   readonly slow: Set<number>
   /** No run past this `seq` has been cancelled. */
