@@ -22,7 +22,7 @@ import { forgetFamily } from "./Deletion.ts"
 type Erasing = EventLog | Executor | Subscriptions | Timers | Journals | Generation | Invocations | Tokens
 
 const ROWS_PER_COMMIT = 256
-/** How often a node looks for a deletion that was cut off, its own or another node's. */
+/** The pause before another try at a deletion that is unfinished, whichever node began it. */
 const RESUME_MILLIS = 10_000
 
 const GONE = new EvaError({ kind: "cancelled", message: "The tenant was deleted." }).toJSON()
@@ -140,11 +140,9 @@ export const openTenantDeletions = Effect.fnUntraced(function* (
 
   const finishAll = Effect.flatMap(closedTenants.all, (all) => Effect.forEach(all, (each) => eraseTenant(data, each)))
   const resume = Effect.suspend(() =>
-    closedTenants.isEmpty() || log.writer.refusal || held() || !isCurrent() || !isLeader()
-      ? Effect.void
-      : alone(finishAll),
+    log.writer.refusal || held() || !isCurrent() || !isLeader() ? Effect.void : alone(finishAll),
   ).pipe(Effect.catch(({ message }) => Effect.logWarning(`A deleted tenant is not all erased yet. ${message}`)))
-  yield* Effect.forkScoped(Effect.forever(Effect.andThen(resume, Effect.sleep(RESUME_MILLIS))))
+  yield* Effect.forkScoped(Effect.forever(Effect.all([closedTenants.untilAny, resume, Effect.sleep(RESUME_MILLIS)])))
 
   return (given) =>
     Effect.flatMap(

@@ -6,10 +6,12 @@ import {
   invalid,
   isReserved,
   type Json,
+  keyOfInstance,
   overlaps,
   parseCount,
   type PublishInput,
   quote,
+  tenantOfInstance,
 } from "@evabus/core"
 import type { Provided } from "@evabus/runtime/ports"
 import * as Arbitrary from "effect/Arbitrary"
@@ -85,9 +87,10 @@ export const checkActor = async <State = Json, S extends object = object, R = ne
         await world.finish(horizonMillis)
         const letter = (await eva.dead(name)).find((each) => !tolerate?.(each))
         if (letter) throw new Error(`${letter.event.topic} became a dead letter: ${letter.error.message}`)
-        for (const key of world.evidence.keys.get(name) ?? []) {
+        for (const instance of world.evidence.keys.get(name) ?? []) {
+          const [key, tenant] = [keyOfInstance(instance), tenantOfInstance(instance)]
           // The actor's own handler is what wrote it.
-          const state = (await eva.state(name, key)) as State
+          const state = (await eva.state(name, key, { tenant })) as State
           if ((await awaited(invariant?.(state, { key, eva, services: world.fakes }))) === false)
             throw new Error(`The invariant is false for key ${quote(key)}, whose state is ${JSON.stringify(state)}.`)
         }

@@ -74,9 +74,9 @@ const timersOf = new WeakMap<Commit, Array<Outcome["timers"][number]>>()
 
 const watchTimers = (timers: Timers["Service"]): void => {
   const [set, cancel] = [timers.set.bind(timers), timers.cancel.bind(timers)]
-  timers.set = (commit, id, due, event) => {
+  timers.set = (commit, id, due, event, instance) => {
     timersOf.get(commit)?.push({ id, due, event: markOf(event) })
-    set(commit, id, due, event)
+    set(commit, id, due, event, instance)
   }
   timers.cancel = (commit, id) => {
     timersOf.get(commit)?.push({ id })

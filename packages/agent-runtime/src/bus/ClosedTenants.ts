@@ -2,6 +2,7 @@ import { conflict, type EvaError, quote } from "@evabus/core"
 import { EventLog, retryStorage, table, TICK, type Write, writing } from "@evabus/eventbus"
 import { Executor, Rpc, type Subscriber } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
+import * as Latch from "effect/Latch"
 import type * as Scope from "effect/Scope"
 
 const closedTenants = table<[tenant: string], [since: number]>("closed_tenants", ["tenant"], ["since"])
@@ -10,7 +11,8 @@ const closedTenants = table<[tenant: string], [since: number]>("closed_tenants",
 export interface ClosedTenants {
   /** Reads them from the store. */
   readonly all: Effect.Effect<ReadonlySet<string>, EvaError>
-  isEmpty(): boolean
+  /** Waits until there is one. */
+  readonly untilAny: Effect.Effect<void>
   expectOpen(tenant: string | undefined): void
   /** Has every node stop the tenant's work. */
   close(tenant: string): Effect.Effect<void, EvaError>
@@ -24,11 +26,14 @@ export const makeClosedTenants: Effect.Effect<ClosedTenants, EvaError, EventLog 
   function* () {
     const [log, { fork, now }, rpc] = yield* Effect.all([EventLog, Executor, Rpc])
     const guarded = new Set<Subscriber>()
+    const hasAny = Latch.makeUnsafe()
     let closed = new Set<string>()
 
     const all = Effect.map(retryStorage(log.database.rows<[string]>("SELECT tenant FROM closed_tenants")), (rows) => {
       const before = closed
       closed = new Set(rows.flat())
+      if (closed.size > 0) hasAny.openUnsafe()
+      else hasAny.closeUnsafe()
       for (const tenant of closed.difference(before)) for (const each of guarded) each.whenDeleting?.(tenant)
       return closed
     })
@@ -41,7 +46,7 @@ export const makeClosedTenants: Effect.Effect<ClosedTenants, EvaError, EventLog 
 
     return {
       all,
-      isEmpty: () => closed.size === 0,
+      untilAny: hasAny.await,
       expectOpen(tenant) {
         if (tenant !== undefined && closed.has(tenant)) throw conflict(`The tenant ${quote(tenant)} is being deleted.`)
       },
