@@ -28,7 +28,7 @@ export const subscriber = (options: Pick<Subscriber, "run"> & Partial<Subscriber
   interests: [{ pattern: parsePattern("/in") }],
   from: "start",
   ordered: true,
-  concurrency: 100,
+  concurrency: { limit: 100 },
   rate: undefined,
   retry: RETRY,
   onDead: "skip",

@@ -19,7 +19,7 @@ export const watchActor = (current: Current, name: string, actor: AnyActor): Any
   // What is malformed is passed on as it is, for the runtime to report.
   if (!isActor(actor) || !Predicate.isObject(actor.options)) return actor
   const options = { ...actor.options }
-  for (const method of ["handle", "onTimer"] as const) {
+  for (const method of ["handle", "handleBatch", "onTimer"] as const) {
     const code: unknown = Reflect.get(options, method)
     if (!Predicate.isFunction(code)) continue
     options[method] = (input: unknown, ctx: ActorContext<unknown>) => {
@@ -117,6 +117,8 @@ const watchDelivery = (life: Life, { name, ordered }: Subscriber, delivery: Deli
         timers,
       }
       commit.write(outcomes.put([++evidence.outcomes], [JSON.stringify(outcome)]))
+      for (const { seq } of delivery.batch?.slice(1) ?? [])
+        commit.write(outcomes.put([++evidence.outcomes], [JSON.stringify({ ...outcome, seq, events: [], timers: [] })]))
     }
     end({ ...result, change })
   }

@@ -1,6 +1,7 @@
 import {
   AgentId,
   EvaError,
+  ifGiven,
   invalid,
   parseCount,
   type Parsed,
@@ -11,9 +12,9 @@ import {
   type TopicPattern,
   unknownKeys,
 } from "@evabus/core"
-import { DEFAULT_LOOP_LIMITS, parseRetry, type Subscriber } from "@evabus/scheduler"
+import { type Batching, DEFAULT_LOOP_LIMITS, parseRetry, type Subscriber } from "@evabus/scheduler"
 import * as Predicate from "effect/Predicate"
-import type { DeliveryOptions, Topics } from "./Actor.ts"
+import type { BatchOptions, DeliveryOptions, Topics } from "./Actor.ts"
 import { isTypedTopic } from "./TypedTopic.ts"
 
 /** One thing that is wrong with a runtime's definitions. */
@@ -43,13 +44,58 @@ export const expectFunction = (what: string, value: unknown, required = false): 
   if (typeof value !== "function" && (required || value !== undefined)) throw invalid(`${what} must be a function.`)
 }
 
-export const parseRate = (rate: DeliveryOptions["rate"]): Subscriber["rate"] => {
+export const parseRate = (rate: Omit<NonNullable<DeliveryOptions["rate"]>, "by"> | undefined): Subscriber["rate"] => {
   if (rate === undefined) return undefined
   const { limit, per } = parseFields("rate", rate, {
     limit: (value) => parseCount("rate.limit", value),
     per: (value) => parseMillis("rate.per", value),
   })
   return { limit, perMillis: per }
+}
+
+const parseDeliveryRate = (rate: DeliveryOptions["rate"]): Subscriber["rate"] => {
+  if (rate === undefined) return undefined
+  const { limit, per, by } = parseFields("rate", rate, {
+    limit: (value) => parseCount("rate.limit", value),
+    per: (value) => parseMillis("rate.per", value),
+    by: ifGiven((value: "tenant" | "key") => oneOf("rate.by", value, ["tenant", "key"])),
+  })
+  return { limit, perMillis: per, ...(by && { by }) }
+}
+
+/** A limit that the author chose holds for a whole cluster. The default only protects each process, and costs no commit. */
+const parseConcurrency = (given: DeliveryOptions["concurrency"], fallback: number): Subscriber["concurrency"] => {
+  if (given === undefined) return { limit: fallback }
+  if (!Predicate.isObject(given)) return { limit: parseCount("concurrency", given), isShared: true }
+  const { limit, perTenant } = parseFields("concurrency", given, {
+    limit: ifGiven((count: number) => parseCount("concurrency.limit", count)),
+    perTenant: ifGiven((count: number) => parseCount("concurrency.perTenant", count)),
+  })
+  return { limit: limit ?? Math.max(fallback, perTenant ?? 0), perTenant, isShared: limit !== undefined }
+}
+
+const [DEFAULT_BATCH_SIZE, MAX_BATCH_SIZE] = [100, 10_000]
+const DEFAULT_BATCH_WAIT_MILLIS = 1000
+const MAX_BATCH_CHARACTERS = 4_000_000
+
+/** Whoever opens the subscription says which events are never batched. */
+export const parseBatch = (batch: BatchOptions | undefined): Omit<Batching, "isAlone"> | undefined => {
+  if (batch === undefined) return undefined
+  const { size, wait, quiet } = parseFields("batch", batch, {
+    size: (count = DEFAULT_BATCH_SIZE) => parseCount("batch.size", count),
+    wait: (time) => (time === undefined ? undefined : parseMillis("batch.wait", time)),
+    quiet: (time) => (time === undefined ? undefined : parseMillis("batch.quiet", time)),
+  })
+  if (size > MAX_BATCH_SIZE) throw invalid(`batch.size must be at most ${MAX_BATCH_SIZE}.`)
+  const waitMillis = wait ?? (quiet === undefined ? DEFAULT_BATCH_WAIT_MILLIS : Infinity)
+  return { size, waitMillis, quietMillis: quiet ?? Infinity, characters: MAX_BATCH_CHARACTERS }
+}
+
+/** Checks the function `name`, which takes the batches of a definition whose option `batch` is this. */
+export const expectBatchHandler = (name: string, code: unknown, batch: BatchOptions | undefined): void => {
+  if (batch === undefined && code !== undefined) throw invalid(`${name} needs the option batch, such as { size: 100, wait: "1 second" }.`)
+  if (batch !== undefined && code === undefined) throw invalid(`With batch, the events go to ${name}(events, ctx). Add it.`)
+  expectFunction(name, code)
 }
 
 /** The parsers of `DeliveryOptions`. What they give is a subscriber's policy. */
@@ -59,14 +105,14 @@ export const deliveryParsers = (
 ): { readonly [Name in keyof DeliveryOptions]-?: (value: DeliveryOptions[Name]) => Subscriber[Name] } => ({
   from: (from = "end") => oneOf("from", from, ["start", "end"]),
   ordered: (value = true) => oneOf("ordered", value, [true, false]),
-  concurrency: (count = defaultConcurrency) => parseCount("concurrency", count),
+  concurrency: (given) => parseConcurrency(given, defaultConcurrency),
   retry: parseRetry,
   onDead(onDead = "skip") {
     if (onDead === "hold" && options?.ordered === false)
       throw invalid(`onDead: "hold" keeps a key waiting, which needs order.`)
     return oneOf("onDead", onDead, ["skip", "hold"])
   },
-  rate: parseRate,
+  rate: parseDeliveryRate,
   loop: (loop = {}) =>
     parseFields("loop", loop, {
       maxHops: (count = DEFAULT_LOOP_LIMITS.maxHops) => parseCount("loop.maxHops", count),

@@ -31,7 +31,7 @@ export interface RunningActor {
   readonly timeoutMillis: number | undefined
   /** The runs that did not end in the instant that they began. */
   readonly underWay: Set<Run>
-  call(entry: Entry, ctx: Context): unknown
+  call(delivery: Delivery, ctx: Context): unknown
   /** The error to record for what a handler threw. */
   explain(entry: Entry, thrown: unknown): EvaError
 }
@@ -185,7 +185,7 @@ export class Run implements Attempt, ContextSource {
     const { definition, executor, states, timeoutMillis } = this.#actor
     try {
       const ctx = new Context(this, states?.decode(stored))
-      const answer = this.#actor.call(this.delivery.entry, ctx)
+      const answer = this.#actor.call(this.delivery, ctx)
       if (!Predicate.isPromiseLike(answer) && !Effect.isEffect(answer)) return this.#succeed(ctx, stored, answer)
 
       settled(executor, answer, () => this.signal).then(

@@ -22,7 +22,7 @@ const MAX_JOURNAL_CHARACTERS = 128 * 1024 * 1024
 const CHARACTERS_PER_WEIGHT = 512
 
 /** Checks the event, and gives the function that runs the workflow's code on it. */
-export type Prepare = (entry: Entry, key: string) => (scope: Scope) => Promise<unknown>
+export type Prepare = (entry: Entry, key: string, batch?: ReadonlyArray<Entry>) => (scope: Scope) => Promise<unknown>
 
 /** One error for all that a map's items need a person for. */
 const combined = (errors: ReadonlyArray<EvaError>): EvaError => {
@@ -314,7 +314,9 @@ export class WorkflowRun implements EndingRun {
     const { undoing } = journal.run
     let code: ReturnType<Prepare>
     try {
-      code = this.#prepare({ ...delivery.entry, json: journal.payload ?? delivery.entry.json }, delivery.key)
+      // After `ctx.restart`, a batch is the one event with the new payload.
+      const batch = journal.payload === undefined ? delivery.batch : undefined
+      code = this.#prepare({ ...delivery.entry, json: journal.payload ?? delivery.entry.json }, delivery.key, batch)
     } catch (thrown) {
       return this.abandon(EvaError.from(thrown))
     }

@@ -1,23 +1,4 @@
-import {
-  ActorEvents,
-  type AnySchema,
-  type AnyTopic,
-  type Check,
-  deliveryParsers,
-  expectFunction,
-  type Findings,
-  Gate,
-  isTypedTopic,
-  listOf,
-  oneOf,
-  parseGrants,
-  parseRate,
-  patternsOf,
-  type Problem,
-  type Shape,
-  type Topics,
-  toShape,
-} from "@evabus/agent-runtime"
+import { ActorEvents, type AnySchema, type AnyTopic, type Check, deliveryParsers, expectFunction, type Findings, Gate, isTypedTopic, listOf, oneOf, parseBatch, parseGrants, parseRate, patternsOf, type Problem, type Shape, type Topics, toShape } from "@evabus/agent-runtime"
 import {
   type AgentId,
   asGiven,
@@ -86,7 +67,7 @@ const defaultLimits = {
 }
 
 /** An agent that has been checked. */
-export interface AgentSpec extends ModelSettings, Pick<SessionOptions, "description" | "message"> {
+export interface AgentSpec extends ModelSettings, Pick<SessionOptions, "description" | "message" | "priority"> {
   readonly name: AgentId
   readonly isSubagent: boolean
   /** The agent whose subagent it is. */
@@ -107,6 +88,7 @@ export interface AgentSpec extends ModelSettings, Pick<SessionOptions, "descript
   readonly turnPolicy: TurnPolicy
   /** Its `retry` is for model calls. */
   readonly delivery: Pick<Subscriber, "from" | "rate" | "loop" | "concurrency" | "retry">
+  readonly batch: ReturnType<typeof parseBatch>
   readonly gate: Gate
   readonly approvers: Approvers
   readonly approvalMillis: number | undefined
@@ -234,6 +216,8 @@ const parsers = {
   capabilities: ifGiven(parseGrants),
   from,
   rate,
+  batch: parseBatch,
+  priority: (priority) => (expectFunction("priority", priority), priority),
   loop,
 } satisfies Parsers<SessionOptions>
 
@@ -321,6 +305,8 @@ export const parseAgent = (
     topics: [...listOf<Topics>(heard), ...listOf<Topics>(options.emits)].filter(isTypedTopic),
     grants: parsed("capabilities"),
     message: options.message,
+    priority: parsed("priority"),
+    batch: parsed("batch"),
     reply,
     emits: reply ? [...emits, parsePattern(reply)] : emits,
   }

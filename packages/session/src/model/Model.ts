@@ -97,7 +97,7 @@ export interface Model {
   /** How many tokens a request may hold. */
   readonly contextWindowTokens: number
   /** How many calls its provider takes, counted over all agents and all its models that have the same `rate`. */
-  readonly rate?: DeliveryOptions["rate"]
+  readonly rate?: Omit<NonNullable<DeliveryOptions["rate"]>, "by"> | undefined
   /** Whether its provider has a web search tool. */
   readonly searchesWeb?: boolean | undefined
   /** Which of `settings` it would not send, so that an agent is refused at load if none of its models would. */

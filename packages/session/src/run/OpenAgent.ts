@@ -25,7 +25,7 @@ import { AwaitedTurns } from "./AwaitedTurns.ts"
 import { makeConsequences } from "./Consequences.ts"
 import { control } from "./Control.ts"
 import { expireIdleSessions } from "./Expiry.ts"
-import { makeInbox } from "./Inbox.ts"
+import { inboxFlow, makeInbox, turnPriority } from "./Inbox.ts"
 import { type Live, LiveSessions } from "./Live.ts"
 import { TurnRun } from "./TurnRun.ts"
 
@@ -41,7 +41,7 @@ const subscriber = (
   interests: topics.map((topic) => ({ pattern: parsePattern(topic) })),
   from: "end",
   ordered: true,
-  concurrency: QUICK_CONCURRENCY,
+  concurrency: { limit: QUICK_CONCURRENCY },
   rate: undefined,
   retry: parseRetry(),
   onDead: "skip",
@@ -107,6 +107,7 @@ const subscribers = Effect.fnUntraced(function* (
       from,
       loop,
       keyOf: ({ tenant, key = "" }) => instanceKey(tenant, key),
+      ...inboxFlow(spec),
       ...invocations.hooks(name, `agent:${name}`),
     },
     subscriber(SUBSCRIPTIONS.control + name, inSession(runControl), controlTopic(name)),
@@ -114,6 +115,7 @@ const subscribers = Effect.fnUntraced(function* (
       ...subscriber(SUBSCRIPTIONS.turns + name, inSession(runTurn), messageTopic(name), wakeTopic(name)),
       concurrency,
       rate,
+      priority: spec.priority && turnPriority,
       isRated: (entry) => !waiting.has(entry.key ?? "") && sessions.mayStartTurn(entry),
       whenDraining: () => runs.forEach((run) => run.drain()),
       whenReleased() {
