@@ -108,7 +108,7 @@ const eraseTenant = Effect.fnUntraced(function* (
     erased.events += events
     ;[after, found] = [head, timers + events]
   }
-  yield* steering.forgetErased
+  yield* steering.forgetTenant(tenant)
   yield* log.commit(writing(yield* forgetErasedRuns))
   const states = yield* forgetTenantStates(names(), tenant)
   const sessions = yield* eraseSessions(data, tenant)

@@ -96,6 +96,22 @@ test("code can name another tenant or none, and an answer comes back to the call
   expect(await seen(eva, "/answer")).toEqual([["acme", "k", expect.objectContaining({ output: "globex" })]])
 })
 
+test("what follows from a shared batch of several tenants belongs to none of them", async () => {
+  const options = { on: "/in", tenants: "shared", batch: { size: 2, wait: "1 hour" } } as const
+  const eva = await start({
+    actors: { actor: defineActor({ ...options, handleBatch: (_, ctx) => ctx.emit("/out/actor", ctx.tenant) }) },
+    workflows: { flow: defineWorkflow({ ...options, runBatch: (_, ctx) => ctx.emit("/out/flow", ctx.tenant) }) },
+  })
+  await eva.publish([acme, acme, acme, globex].map((each) => ({ topic: "/in", key: "k", ...each })))
+  await until(async () => (await logged(eva, "/out/*")).length === 4)
+  for (const topic of ["/out/actor", "/out/flow"])
+    expect(await seen(eva, topic)).toEqual([
+      ["acme", "k", "acme"],
+      [undefined, "k", null],
+    ])
+  expect(checkLog(await logged(eva))).toEqual([])
+})
+
 test("each tenant has its own event IDs, request IDs and traces", async () => {
   const eva = await start({
     actors: { echo: defineActor({ on: "/in", handle: (_, ctx) => (ctx.emit("/out", ctx.tenant), ctx.tenant) }) },

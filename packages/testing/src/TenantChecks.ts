@@ -32,7 +32,9 @@ export function* checkTenants(events: ReadonlyArray<Event>): Generator<Violation
     const cause = byKey.get(causeKey(event))
     byKey.set(eventKey(event), event)
     bySeq.set(seq, event)
-    if (cause && inherits(event)) yield* against(`its cause #${cause.seq}`, cause.tenant)
+    // What follows from a batch of several tenants has none.
+    if (cause && inherits(event) && (tenant !== undefined || isSessionTopic(topic)))
+      yield* against(`its cause #${cause.seq}`, cause.tenant)
 
     // Only the runtime publishes under /eva, so these topics say what their payload is.
     if (topic.startsWith(TOPICS.run)) {

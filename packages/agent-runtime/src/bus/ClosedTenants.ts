@@ -58,6 +58,7 @@ export const makeClosedTenants: Effect.Effect<ClosedTenants, EvaError, EventLog 
         const run: Subscriber["run"] = (delivery) => {
           const { tenant } = delivery.entry
           if (tenant === undefined || !closed.has(tenant)) return subscriber.run(delivery)
+          if (!log.peers.self) return delivery.end({ _tag: "Complete" })
           // The store decides, since another node may have finished the deletion, and the event may be a new customer's.
           const decide = (): void =>
             closed.has(tenant) ? delivery.end({ _tag: "Complete" }) : subscriber.run(delivery)

@@ -18,7 +18,7 @@ import type {
 import type { AnyTopic } from "../define/TypedTopic.ts"
 import type { CallOptions, Calls } from "../invoke/Calls.ts"
 import type { Steps } from "../journal/Steps.ts"
-import type { Outbox } from "./Outbox.ts"
+import { causeOf, type Outbox } from "./Outbox.ts"
 
 /** The run behind a `ctx`. */
 export interface ContextSource {
@@ -102,7 +102,7 @@ export class Context implements ActorContext<unknown> {
   }
 
   get tenant(): string | undefined {
-    return this.#run.delivery.entry.tenant
+    return causeOf(this.#run.delivery).tenant
   }
 
   get attempt(): number {

@@ -13,6 +13,7 @@ import {
   TOPICS,
 } from "@evabus/core"
 import type { Commit, Draft, Entry } from "@evabus/eventbus"
+import type { Delivery } from "@evabus/scheduler"
 import type { Addressee, Intake } from "../bus/Intake.ts"
 import type { EmitOptions } from "../define/Actor.ts"
 import { type AnyTopic, isTypedTopic } from "../define/TypedTopic.ts"
@@ -31,6 +32,10 @@ export interface Author {
   /** Tells this outbox from every other of the definition's. */
   readonly token: string | number
 }
+
+/** The event that a run's own events follow from. A batch of several tenants' events belongs to none of them. */
+export const causeOf = ({ entry, batch }: Delivery): Entry =>
+  batch?.some(({ tenant }) => tenant !== entry.tenant) ? { ...entry, tenant: undefined } : entry
 
 export const sourceOf = ({ kind, name }: Author["definition"]): string => `${kind}:${name}`
 

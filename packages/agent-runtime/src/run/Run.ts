@@ -15,7 +15,7 @@ import type { Journals } from "../journal/Journals.ts"
 import { Steps } from "../journal/Steps.ts"
 import { Context, type ContextSource } from "./ActorContext.ts"
 import type { ActorTimers, Firing } from "./NamedTimers.ts"
-import { type Author, Outbox, sourceOf } from "./Outbox.ts"
+import { type Author, causeOf, Outbox, sourceOf } from "./Outbox.ts"
 import type { States } from "./States.ts"
 import { makeLogger, settled } from "./UserCode.ts"
 
@@ -280,7 +280,7 @@ export class Run implements Attempt, ContextSource {
     const { entry, key } = this.delivery
     return {
       definition: this.#actor.definition,
-      cause: entry,
+      cause: causeOf(this.delivery),
       key: keyOfInstance(key),
       instance: key,
       token: entry.seq,

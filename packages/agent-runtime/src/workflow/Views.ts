@@ -14,6 +14,7 @@ import type { Author } from "../run/Outbox.ts"
 import type { Activity } from "./Activity.ts"
 import type { Arbiter } from "./calls/Arbiter.ts"
 import type { Lingering } from "./Lingering.ts"
+import type { RunRef } from "./RunEvents.ts"
 import type { RunJournal } from "./RunJournal.ts"
 import type { Taken } from "./calls/Taken.ts"
 import type { Tracked } from "./calls/Tracked.ts"
@@ -47,6 +48,7 @@ export interface RunningWorkflow {
 export interface RunView extends Attempt {
   readonly workflow: RunningWorkflow
   readonly delivery: Delivery
+  readonly ref: RunRef
   readonly id: string
   /** Its ID before any rename. */
   readonly firstId: string

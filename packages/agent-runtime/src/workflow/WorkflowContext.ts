@@ -115,7 +115,7 @@ class RunContext implements WorkflowContext {
   }
 
   get tenant(): string | undefined {
-    return this.#scope.run.delivery.entry.tenant
+    return this.#scope.run.ref.entry.tenant
   }
 
   get attempt(): number {

@@ -1,3 +1,4 @@
+import { causeOf } from "../run/Outbox.ts"
 import { decodeJson, EvaError, invalid, isEvaError, keyOfInstance, tenantField } from "@evabus/core"
 import { type Change, type Entry, type Write, writing } from "@evabus/eventbus"
 import { type Condition, deadLetterId, type Delivery, type RunResult } from "@evabus/scheduler"
@@ -73,7 +74,7 @@ export class WorkflowRun implements EndingRun {
     this.workflow = workflow
     this.delivery = delivery
     this.journal = new RunJournal(name, entry.seq)
-    this.ref = { workflow: name, entry, key }
+    this.ref = { workflow: name, entry: causeOf(delivery), key }
     this.request = requestFor(name, entry) ?? requestFor(delivery.firstName, entry)
     this.activity = new Activity(delivery, {
       onRest: () => this.#rest(),

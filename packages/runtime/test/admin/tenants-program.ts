@@ -43,6 +43,14 @@ export const program = {
     skips: failing("skip"),
     holds: failing("hold"),
     stuck: defineActor({ on: "/stuck", handle: (_, ctx) => forever(ctx.signal) }),
+    gathers: defineActor({ on: "/keep", batch: { size: 9, wait: "1 hour" }, handleBatch() {} }),
+    batches: defineActor({
+      on: "/stuck",
+      batch: { size: 2, wait: "1 hour" },
+      rate: { limit: 5, per: "1 hour", by: "tenant" },
+      handleBatch: (_, ctx) => forever(ctx.signal),
+    }),
+    pausedForAll: defineActor({ on: "/flood", tenants: "shared", key: () => "all", handle() {} }),
     paused: defineActor({ on: "/flood", handle() {} }),
   },
   workers: { packer: { on: "/bad" } },
@@ -80,7 +88,7 @@ export const fill = async (eva: Runtime, tenant: string, flood: number): Promise
     key: `${tenant}-${key}`,
     payload: `${tenant}secret`,
   })
-  await eva.admin.pause("paused")
+  for (const name of ["paused", "pausedForAll"]) await eva.admin.pause(name)
   await eva.tokens.create({ principal: { id: `${tenant}-user`, tenant } })
   await eva.publish([
     { ...about("/keep", "key"), id: `${tenant}-id` },

@@ -7,14 +7,12 @@ import type { Rpc } from "../cluster/Rpc.ts"
 import type { Dispatcher } from "../delivery/Dispatcher.ts"
 import { pauses } from "../Tables.ts"
 import type { Executor } from "../time/Executor.ts"
+import { makeForgetTenant } from "./ForgetTenant.ts"
 import { type OrphanWork, planRemoval, type Successor } from "./Orphans.ts"
 import { HOLD, lastingPauses, namesIn, resumeRenamed, storedPauses } from "./Pauses.ts"
 import { storeReplay, takeRedeliveries } from "./Redelivery.ts"
 
 type Result<A = void> = Effect.Effect<A, EvaError>
-
-const ofErased = (table: string): string =>
-  `FROM ${table} WHERE NOT EXISTS (SELECT 1 FROM events WHERE events.seq = ${table}.seq)`
 
 /** An operator's changes to subscriptions. Each change is stored, and every node then reads it from the store. */
 export interface Steering {
@@ -42,8 +40,8 @@ export interface Steering {
    * before erasing the events, and again after with `areErased`, which also clears what the nodes have cached.
    */
   discard(this: void, seqs: ReadonlyArray<number>, areErased: boolean): Result
-  /** Deletes every row that is about an event which has been erased. Call it after `discard`. */
-  readonly forgetErased: Result
+  /** Deletes the rows that are about a tenant's events, once those are discarded and erased. */
+  forgetTenant(this: void, tenant: string): Result
   /** Calls `listener` whenever any node calls `discard`, until the scope closes. */
   onDiscard(this: void, listener: () => void): Effect.Effect<void, never, Scope.Scope>
 }
@@ -162,39 +160,8 @@ export const makeSteering = (
     }),
   )
 
-  const countErased = (name: string): Result<number> =>
-    Effect.map(
-      log.database.rows<[number]>(`SELECT count(*) ${ofErased("pending")} AND subscription = ?`, [name]),
-      ([row]) => row![0],
-    )
-  // Mailboxes count their rows, so only their own loader may delete those.
-  const dropErased = barrier(
-    log,
-    rpc,
-    partitions,
-    "drop-erased",
-    Effect.fnUntraced(function* (_: null) {
-      for (const { cursor } of dispatcher.all()) cursor.recount()
-      for (const {
-        mailboxes,
-        subscriber: { name },
-      } of dispatcher.atWork()) {
-        if ((yield* countErased(name)) === 0) continue
-        mailboxes.reconsider()
-        mailboxes.load(true)
-        return name
-      }
-      return undefined
-    }),
-  )
-  const deleteErased = Effect.forEach(
-    ["pending", "suspended", "wakes", "redeliveries", "dead_letters"],
-    (table) => Effect.suspend(() => log.database.rows(`DELETE ${ofErased(table)}`)),
-    { discard: true },
-  )
-
   return {
-    forgetErased: Effect.andThen(dropErased(null), Effect.asVoid(log.commit(writing(inCommit(deleteErased))))),
+    forgetTenant: makeForgetTenant(log, rpc, dispatcher),
     paused: storedPauses(log),
     setPaused: (names, paused) =>
       store(names.map((name) => (paused ? pauses.put([name], [now(), null, null]) : pauses.remove([name])))),

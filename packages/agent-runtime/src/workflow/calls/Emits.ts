@@ -37,7 +37,7 @@ export class Emits {
   emit(key: string, to: string | AnyTopic, payload: unknown, options: TypedEmitOptions = {}): void {
     const { journal, run } = this.#scope
     const { definition, generation, log, actorTimers } = run.workflow
-    const event = emitted(generation.intake, { definition, cause: run.delivery.entry, key }, to, payload, options)
+    const event = emitted(generation.intake, { definition, cause: run.ref.entry, key }, to, payload, options)
     const delay = options.delay === undefined ? undefined : parseMillis("delay", options.delay)
     const entry: Emit = {
       _tag: "Emit",

@@ -20,7 +20,7 @@ export class Invoking {
     const { delivery, workflow } = run
     this.#scope = scope
     this.calls = new Calls(workflow.invocations, journal, {
-      author: { definition: workflow.definition, cause: delivery.entry, key, token: delivery.entry.seq },
+      author: { definition: workflow.definition, cause: run.ref.entry, key, token: delivery.entry.seq },
       operation: scope.operation("invoke"),
       delivery,
       holds: delivery.instance,

@@ -102,7 +102,7 @@ export class Waits {
       timeout: ifGiven((given) => parseUntil("timeout", given, journal.executor.now())),
       signal: parseSignal,
     })
-    const tenant = run.delivery.entry.tenant ?? null
+    const tenant = run.ref.entry.tenant ?? null
     const search = { condition: { pattern: patternOf(on, params), key, tenant, where }, isTyped: isTypedTopic(on) }
     const name = call.name(label, "Wait")
     const recorded = journal.recorded(name, "Wait")
