@@ -123,7 +123,7 @@ test("a worker gets only its own tenant's events, however many of others' wait b
 const rollingBack = (approvers: Approvers) =>
   defineAgent({
     on: "/alert",
-    message: ({ payload }) => String(payload),
+    message: ({ payload }) => JSON.stringify(payload),
     model: scriptedModel(({ lastText, toolResults }) =>
       toolResults.length > 0 ? "Done." : { toolCalls: [{ name: "rollback", input: { service: lastText } }] },
     ),

@@ -22,7 +22,7 @@ const failing = (onDead: "skip" | "hold") =>
     onDead,
     async handle({ payload }, ctx) {
       await ctx.step("first", () => payload)
-      throw new EvaError({ kind: "invalid_argument", message: String(payload) })
+      throw new EvaError({ kind: "invalid_argument", message: JSON.stringify(payload) })
     },
   })
 
@@ -34,7 +34,7 @@ export const program = {
       on: "/keep",
       state: "",
       handle({ payload }, ctx) {
-        ctx.state = String(payload)
+        ctx.state = JSON.stringify(payload)
         ctx.timer.set("later", "1 hour", payload)
         ctx.emit("/later", payload, { delay: "1 hour" })
       },
@@ -66,7 +66,7 @@ export const program = {
   agents: {
     support: defineAgent({
       on: "/keep",
-      message: ({ payload }) => String(payload),
+      message: ({ payload }) => JSON.stringify(payload),
       model: scriptedModel(({ lastText, toolResults }) => ({
         toolCalls: [toolResults.length > 0 ? { name: "refund" } : { name: "facts__save", input: { text: lastText } }],
       })),

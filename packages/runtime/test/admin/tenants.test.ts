@@ -63,7 +63,7 @@ test("deleting a tenant stops its work, leaves no byte of it, and changes nothin
   await until(async () => (await eva.status()).subscriptions.find(({ name }) => name === "pausedForAll")?.backlog === 0)
 
   await fill(eva, "acme", 0)
-  expect(await eva.state("keeper", "acme-key", { tenant: "acme" })).toBe("acmesecret")
+  expect(await eva.state("keeper", "acme-key", { tenant: "acme" })).toBe('"acmesecret"')
 })
 
 test("a deletion ends though the tenant's handlers and senders would go on for ever", async () => {
@@ -98,7 +98,7 @@ test("a deletion that kill -9 cut off is finished by the next start, and none of
   expect(began).toEqual(["globex", "globex"])
   expect(await belongings(eva, "acme")).toEqual(NOTHING)
   expect(await belongings(eva, "globex")).toMatchObject({
-    state: "globexsecret",
+    state: '"globexsecret"',
     letters: 3,
     runs: 2,
     approvals: 1,
