@@ -43,7 +43,7 @@ export interface Delivery {
   readonly entry: Entry
   /** For a subscriber with `batch`: all the events that this attempt is for, from `entry` on. They are the same on every attempt. */
   readonly batch: ReadonlyArray<Entry> | undefined
-  /** The instance that the event belongs to; empty for the one that takes events without a key. */
+  /** The `instanceKey` of the instance that the event belongs to. Without a tenant, it is empty for events without a key. */
   readonly key: string
   /** The highest among the events of its key that waited when it began. */
   readonly priority: number
@@ -111,6 +111,8 @@ export interface Subscriber {
   hasRoom?(): boolean
   /** `hasRoom` for one tenant's events. The others go on meanwhile. */
   hasRoomFor?(tenant: string | undefined): boolean
+  /** A tenant is being deleted. End the deliveries of its events with `Release`. */
+  whenDeleting?(tenant: string): void
   /** Whether it has work under way outside its deliveries, which closing should wait for. */
   isBusy?(): boolean
   /** What to commit along with a dead letter. */

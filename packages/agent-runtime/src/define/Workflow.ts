@@ -98,7 +98,10 @@ export interface WorkflowEffectContext extends Pick<EffectContext, "invoke" | "c
 }
 
 /** A run's `ctx`. Each item of a `map` gets one of its own. */
-export interface WorkflowContext extends Pick<ActorContext, "attempt" | "services" | "log" | "invoke" | "now"> {
+export interface WorkflowContext extends Pick<
+  ActorContext,
+  "tenant" | "attempt" | "services" | "log" | "invoke" | "now"
+> {
   /** The run's ID, as `eva.runs` has it. */
   readonly runId: string
   /** The run's key, or in a `map`, the item's. Emits, invocations and waits use it unless they are given another. */
@@ -156,7 +159,7 @@ export interface WorkflowOptions<On, Emits = Topics, Result = unknown>
   extends
     Omit<DeliveryOptions, "ordered" | "onDead">,
     FlowOptions<On>,
-    Pick<ActorOptions<On, undefined, Emits>, "on" | "emits" | "capabilities" | "key"> {
+    Pick<ActorOptions<On, undefined, Emits>, "on" | "emits" | "capabilities" | "key" | "tenants"> {
   /** Defaults to `allow`, which runs both. */
   readonly overlap?: Overlap | undefined
   /** All that it may wait for, so that retention keeps no other events for it. Unchecked when absent. */

@@ -1,4 +1,4 @@
-import { EvaError, handled, invalid, type InvokeResponse } from "@evabus/core"
+import { EvaError, handled, invalid, type InvokeResponse, keyOfInstance } from "@evabus/core"
 import type { Draft } from "@evabus/eventbus"
 import type { Delivery } from "@evabus/scheduler"
 import * as Cause from "effect/Cause"
@@ -18,7 +18,7 @@ import type {
 import type { AnyTopic } from "../define/TypedTopic.ts"
 import type { CallOptions, Calls } from "../invoke/Calls.ts"
 import type { Steps } from "../journal/Steps.ts"
-import type { Outbox } from "./Outbox.ts"
+import { causeOf, type Outbox } from "./Outbox.ts"
 
 /** The run behind a `ctx`. */
 export interface ContextSource {
@@ -98,7 +98,11 @@ export class Context implements ActorContext<unknown> {
   }
 
   get key(): string | undefined {
-    return this.#run.delivery.key || undefined
+    return keyOfInstance(this.#run.delivery.key) || undefined
+  }
+
+  get tenant(): string | undefined {
+    return causeOf(this.#run.delivery).tenant
   }
 
   get attempt(): number {

@@ -31,7 +31,7 @@ import { requestFor } from "../invoke/Request.ts"
 import { Journals } from "../journal/Journals.ts"
 import { Context } from "./ActorContext.ts"
 import { ActorEvents } from "./ActorEvents.ts"
-import { isUnkeyed, makeKeys } from "./Keys.ts"
+import { isUnkeyed, makeKeys, parseSharing } from "./Keys.ts"
 import { ActorTimers, timerName } from "./NamedTimers.ts"
 import { sourceOf } from "./Outbox.ts"
 import { Run, type RunningActor } from "./Run.ts"
@@ -58,6 +58,7 @@ export const actorDefinition = (
     onTimer: (code) => (expectFunction("onTimer", code), code?.bind(options)),
     key: (code) => (expectFunction("key", code), code?.bind(options)),
     migrate: (code) => (expectFunction("migrate", code), code?.bind(options)),
+    tenants: parseSharing,
     on: patternsOf,
     emits: ifGiven(patternsOf),
     capabilities: parseGrants,
@@ -92,6 +93,7 @@ export const actorDefinition = (
     timeout,
     state,
     version,
+    tenants: isShared,
     ...policy
   } = parsed
   const stateSpec = state === undefined ? undefined : { actor: name, initial: state, version, migrate, maxBytes }
@@ -102,7 +104,7 @@ export const actorDefinition = (
   const isTimer = (entry: Entry): boolean => timerName(entry) !== undefined
   const isCall = (entry: Entry): boolean => isTimer(entry) || requestFor(name, entry) !== undefined
 
-  const keys = makeKeys(key && ((entry) => key(present(entry))))
+  const keys = makeKeys(key && ((entry) => key(present(entry))), isShared)
 
   const definition: ActorDefinition = {
     name,
@@ -112,6 +114,7 @@ export const actorDefinition = (
     grants: capabilities,
     topics: [...heard, ...listOf<Topics>(options.emits)].filter(isTypedTopic),
     checkInput: (input) => events.fit(input),
+    isShared,
     stateful: stateSpec !== undefined,
     state: (instance) =>
       stateSpec ? Effect.flatMap(States.make(stateSpec), (states) => states.read(instance)) : Effect.succeed(null),
@@ -161,6 +164,7 @@ export const actorDefinition = (
         // A step can still be running after its attempt has failed. Draining waits for it, to record its result.
         isBusy: () => journals.isBusy(name),
         whenDraining: () => actor.underWay.forEach((run) => run.releaseIfWaiting()),
+        whenDeleting: (tenant) => actor.underWay.forEach((run) => run.delivery.entry.tenant === tenant && run.stop()),
         whenStopped: () => actor.underWay.forEach((run) => run.release()),
       }
       return yield* Effect.as(resources, [subscriber])

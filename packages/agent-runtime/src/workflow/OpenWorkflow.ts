@@ -21,7 +21,7 @@ import { Invocations } from "../invoke/Invocations.ts"
 import { requestFor } from "../invoke/Request.ts"
 import { Journals } from "../journal/Journals.ts"
 import { ActorEvents } from "../run/ActorEvents.ts"
-import { isUnkeyed, makeKeys } from "../run/Keys.ts"
+import { isUnkeyed, makeKeys, parseSharing } from "../run/Keys.ts"
 import { ActorTimers } from "../run/NamedTimers.ts"
 import { DEFAULT_CONCURRENCY } from "../run/OpenActor.ts"
 import { sourceOf } from "../run/Outbox.ts"
@@ -50,6 +50,7 @@ export const workflowDefinition = (
     batch: parseBatch,
     priority: (code) => (expectFunction("priority", code), code),
     key: (code) => (expectFunction("key", code), code?.bind(options)),
+    tenants: parseSharing,
     on: patternsOf,
     emits: ifGiven(patternsOf),
     capabilities: parseGrants,
@@ -58,12 +59,12 @@ export const workflowDefinition = (
     ...delivery,
   })
   if (!parsed) return undefined
-  const { run, runBatch, batch, priority, key, on, emits, capabilities, overlap, ...policy } = parsed
+  const { run, runBatch, batch, priority, key, on, emits, capabilities, overlap, tenants: isShared, ...policy } = parsed
   const heard = listOf<Topics>(options.on).flat()
   const events = new ActorEvents(heard)
   // `present` has checked the payload against the schema that gave the handler its type.
   const present = (entry: Entry): ActorEvent => events.present(entry) as ActorEvent
-  const keys = makeKeys(key && ((entry) => key(present(entry))))
+  const keys = makeKeys(key && ((entry) => key(present(entry))), isShared)
   const refOf = (entry: Entry): RunRef => ({ workflow: name, entry, key: keys.keyOf(entry) })
 
   const definition: ActorDefinition = {
@@ -73,6 +74,7 @@ export const workflowDefinition = (
     emits,
     grants: capabilities,
     topics: [...heard, ...listOf<Topics>(options.emits), ...listOf<Topics>(options.waitsFor)].filter(isTypedTopic),
+    isShared,
     checkInput: (input) => events.fit(input),
     whenCancelled: (_log, request) =>
       Effect.succeed([cancelDraft(refOf(request), "The caller cancelled the invocation.")]),
@@ -146,6 +148,7 @@ export const workflowDefinition = (
         whenDraining: leave,
         // The new generation becomes the current one just after this call.
         whenReplaced: () => queueMicrotask(leave),
+        whenDeleting: (tenant) => underWay.forEach((each) => each.delivery.entry.tenant === tenant && each.stop()),
         whenStopped: () => underWay.forEach((each) => each.release()),
       }
       return [subscriber]

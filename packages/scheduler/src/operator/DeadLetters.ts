@@ -9,12 +9,14 @@ import {
   decodeJson,
   type ErrorJson,
   EvaError,
+  isWithin,
+  optionalTenant,
   parseLimit,
   quote,
   toPage,
   unavailable,
 } from "@evabus/core"
-import { bulk, type Log, toEvent, type Write, writing } from "@evabus/eventbus"
+import { bulk, type Log, maybeOfTenant, toEvent, type Write, writing } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import type { Rpc } from "../cluster/Rpc.ts"
 import { deadLetterId, parseDeadLetterId } from "../delivery/DeadLetter.ts"
@@ -101,14 +103,16 @@ export const makeDeadLetters = (
   )
 
   return {
-    list: Effect.fnUntraced(function* ({ agent, after, limit }) {
+    list: Effect.fnUntraced(function* ({ agent, tenant, after, limit }) {
       const start = after === undefined ? [0, ""] : (parseDeadLetterId(after) ?? (yield* badCursor()))
       const most = yield* attempt(() => parseLimit(limit))
+      const [ofTenant, ...like] = maybeOfTenant(yield* attempt(() => optionalTenant(tenant)))
       const rows = yield* database.rows<[number, AgentId, number, number, string]>(
         `SELECT seq, subscription, attempts, time, error FROM dead_letters
          WHERE (seq, subscription) > (?, ?) ${agent === undefined ? "" : "AND subscription = ?"}
+         ${ofTenant && `AND EXISTS (SELECT 1 FROM events WHERE events.seq = dead_letters.seq ${ofTenant})`}
          ORDER BY seq, subscription LIMIT ?`,
-        [...start, ...(agent === undefined ? [] : [agent]), most + 1],
+        [...start, ...(agent === undefined ? [] : [agent]), ...like, most + 1],
       )
       const page = toPage(rows, most, ([seq, name]) => deadLetterId(name, seq))
       const entries = yield* reader.at([...new Set(page.items.map(([seq]) => seq))])
@@ -118,7 +122,7 @@ export const makeDeadLetters = (
       const items = page.items.flatMap(([seq, name, attempts, time, error]): Array<DeadLetter> => {
         const [id, entry] = [deadLetterId(name, seq), bySeq.get(seq)]
         const batch = byLetter.get(id)?.map(([, , member]) => member)
-        return entry
+        return entry && isWithin(tenant, entry.tenant)
           ? [
               {
                 id,

@@ -7,7 +7,7 @@ import {
   Journals,
   listOf,
 } from "@evabus/agent-runtime"
-import { AgentId, childOf, EvaError, parsePattern, SUBSCRIPTIONS, type Topic } from "@evabus/core"
+import { AgentId, childOf, EvaError, instanceKey, parsePattern, SUBSCRIPTIONS, type Topic } from "@evabus/core"
 import { EventLog } from "@evabus/eventbus"
 import { type Delivery, Executor, type Interest, parseRetry, type Subscriber, Subscriptions } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
@@ -106,6 +106,7 @@ const subscribers = Effect.fnUntraced(function* (
       interests,
       from,
       loop,
+      keyOf: ({ tenant, key = "" }) => instanceKey(tenant, key),
       ...inboxFlow(spec),
       ...invocations.hooks(name, `agent:${name}`),
     },
@@ -121,6 +122,7 @@ const subscribers = Effect.fnUntraced(function* (
         waiting.clear()
         sessions.forgetResting()
       },
+      whenDeleting: (tenant) => runs.forEach((run) => run.stopIfOf(tenant)),
       whenStopped: () => runs.forEach((run) => run.stop()),
     },
   ]
@@ -152,7 +154,7 @@ export const agentDefinition = (spec: AgentSpec): ActorDefinition => {
     // Waking a parked turn is enough, since a turn first checks whether its caller has cancelled.
     whenCancelled: (log, request) =>
       Effect.map(messageFrom(log, spec.name, request, request.seq), (message) =>
-        message ? [wakeDraft({ agent: spec.name, id: message.key! }, childOf(request))] : [],
+        message ? [wakeDraft({ agent: spec.name, id: message.key!, tenant: message.tenant }, childOf(request))] : [],
       ),
     whenAwaited: (request, holds, isNew) => awaited?.begin(spec.name, request, holds, isNew),
     open: Effect.fnUntraced(function* (interests) {
