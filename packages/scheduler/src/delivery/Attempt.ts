@@ -211,6 +211,7 @@ export class Attempt implements Delivery {
   waiting(): void {
     if (this.ended) return
     this.#unmark()
+    this.#noteBegun()
     this.#setActive(false)
     this.#leaveTurn()
   }
@@ -346,6 +347,14 @@ export class Attempt implements Delivery {
         isEvaError(outcome) || this.draining ? this.end({ _tag: "Release" }) : this.#subscriber.run(this),
       ),
     )
+  }
+
+  /** Retention lists only some of the rows that have no retry state, and must know of a handler that waits. */
+  #noteBegun(): void {
+    const item = this.#item
+    if (item.retry || (item.tenant === "" && item.place !== "overflow")) return
+    if (item.place === "fresh") item.retry = {}
+    else this.#owner.log.writer.record(writing(this.#owner.mailboxes.pending.store(item, {})))
   }
 
   #unmark(): void {

@@ -114,6 +114,10 @@ const positionOf = (progress: Progress): Position => {
   }
 }
 
+/** The position of a subscription if it had been given nothing past `seq`. */
+export const setBack = ({ progress }: Position, seq: number): Position =>
+  positionOf({ ...progress, given: progress.given.map((given) => Math.min(given, seq)) })
+
 /** The position of every stored subscription, by name. */
 export const positions = Effect.fnUntraced(function* (log: Log): Effect.fn.Return<Map<string, Position>, EvaError> {
   yield* log.flush

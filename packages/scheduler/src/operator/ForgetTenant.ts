@@ -26,7 +26,9 @@ export const makeForgetTenant = (
       const sql = "SELECT 1 FROM pending WHERE subscription = ? AND key >= ? AND key < ? LIMIT 1"
       for (const { cursor } of dispatcher.all()) cursor.recount()
       for (const { mailboxes, subscriber } of dispatcher.atWork()) {
-        if ((yield* database.rows(sql, [subscriber.name, ...instanceRange(tenant)])).length === 0) continue
+        const rows = yield* database.rows(sql, [subscriber.name, ...instanceRange(tenant)])
+        // The overflow finds rows by their tenant, so it must have come to them all before they lose that name.
+        if (rows.length === 0 && !mailboxes.overflow.has(tenant)) continue
         mailboxes.load()
         return subscriber.name
       }

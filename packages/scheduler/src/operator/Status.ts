@@ -11,7 +11,7 @@ import * as Effect from "effect/Effect"
 import * as Result from "effect/Result"
 import type { Rpc } from "../cluster/Rpc.ts"
 import type { Dispatcher } from "../delivery/Dispatcher.ts"
-import { type Position, positions, waitingOnDisk } from "../delivery/Registry.ts"
+import { type Position, positions, setBack, waitingOnDisk } from "../delivery/Registry.ts"
 import { possibleRenames } from "./Pauses.ts"
 
 type Load = Pick<SubscriptionStatus, "backlog" | "running" | "blockedKeys"> & { readonly waiting: number }
@@ -172,10 +172,17 @@ export interface Backlog {
   readonly waitingOnDisk: ReadonlySet<string>
 }
 
+/** Rows of events that would still be in the log if tenants did not take turns. A handler that waits has a retry state. */
+const UNTRIED = "retry IS NULL AND (tenant <> '' OR overflow IS NOT NULL)"
+/** Past this many, they are not listed, and their subscription counts as not having read the oldest of them. */
+const MAX_LISTED_UNTRIED = 50_000
+
 // One statement, since an event can pass from one of these tables to another.
-const UNFINISHED = `SELECT unfinished.subscription, events.seq, topic, events.key, coalesce(correlation, id), unfinished.key, state FROM (
+const unfinishedSql = (
+  except: string,
+): string => `SELECT unfinished.subscription, events.seq, topic, events.key, coalesce(correlation, id), unfinished.key, state FROM (
     SELECT subscription, seq, key, 'pending' AS state FROM redeliveries
-    UNION ALL SELECT subscription, seq, key, 'pending' FROM pending
+    UNION ALL SELECT subscription, seq, key, 'pending' FROM pending ${except}
     UNION ALL SELECT subscription, seq, key, 'pending' FROM suspended
     UNION ALL SELECT subscription, seq, key, CASE WHEN held = 1 THEN 'held' ELSE 'dead' END FROM dead_letters) AS unfinished
   LEFT JOIN batches ON batches.subscription = unfinished.subscription AND leader = unfinished.seq
@@ -186,9 +193,17 @@ export const readBacklog = Effect.fnUntraced(function* (log: Log, only?: string)
   type Row = [string, number, string, string | null, string | null, string, UnfinishedEvent["state"]]
   const { head } = log.writer
   const all = yield* positions(log)
+  const sql = `SELECT subscription, min(seq) FROM pending WHERE ${UNTRIED} GROUP BY subscription HAVING count(*) > ${MAX_LISTED_UNTRIED}`
+  const long = new Map(only === undefined ? yield* log.database.rows<[string, number]>(sql) : [])
+  for (const [name, oldest] of long) {
+    const position = all.get(name)
+    if (position) all.set(name, setBack(position, oldest - 1))
+  }
+  const names = [...long.keys()]
+  const except = names.length === 0 ? "" : `WHERE NOT (${UNTRIED} AND subscription IN (${names.map(() => "?").join()}))`
   const rows = yield* only === undefined
-    ? log.database.rows<Row>(UNFINISHED)
-    : log.database.rows<Row>(`${UNFINISHED} AND unfinished.subscription = ?`, [only])
+    ? log.database.rows<Row>(unfinishedSql(except), names)
+    : log.database.rows<Row>(`${unfinishedSql("")} AND unfinished.subscription = ?`, [only])
   const events = rows.map(([subscription, seq, topic, key, root, mailbox, state]) => ({
     subscription,
     seq,
