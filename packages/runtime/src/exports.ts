@@ -21,6 +21,7 @@ export {
   type ActorContext,
   type ActorEvent,
   type ActorOptions,
+  type BatchOptions,
   type AnyActor,
   type AnyWorkflow,
   type Capability,

@@ -125,7 +125,8 @@ class Generator {
 
   program(): Program {
     const bursts = this.#times(this.#pick([1, 1, 2, 3]), (index) => this.#burst(index))
-    return { nodes: this.#nodes, bursts: bursts.filter(({ jobs }) => jobs.length > 0) }
+    const nodes = this.#nodes.map((node) => (this.#chance(0.3) ? { ...node, flowControl: true } : node))
+    return { nodes, bursts: bursts.filter(({ jobs }) => jobs.length > 0) }
   }
 
   get #invokable(): ReadonlyArray<Node> {

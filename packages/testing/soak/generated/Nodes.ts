@@ -1,3 +1,4 @@
+import type { DeliveryOptions, FlowOptions } from "@evabus/agent-runtime"
 import {
   type ActorContext,
   type AnyActor,
@@ -41,6 +42,20 @@ const retry = { attempts: 50, delay: 10, maxDelay: 100 }
 // `services` is untyped unless a project registers it, and the run gives `Outside`.
 const outsideOf = ({ services }: Pick<ActorContext, "services">): Outside => services as Outside
 
+/** A batch holds one job, since the model expects an outcome for each. */
+const flowOf = ({
+  concurrency,
+  flowControl,
+}: Node): Pick<DeliveryOptions, "concurrency" | "rate"> & FlowOptions<string> =>
+  flowControl
+    ? {
+        concurrency: { limit: concurrency + 1, perTenant: concurrency },
+        rate: { limit: 1000, per: "1 second", by: "key" },
+        priority: ({ seq }) => seq % 3,
+        batch: { size: 1 },
+      }
+    : { concurrency }
+
 /** Its state is the list of the jobs that its key has finished. */
 const actorOf = (node: Node, scope: Scope): AnyActor => {
   const perform = async (id: unknown, ctx: ActorContext<Array<string> | undefined>): Promise<Output> => {
@@ -53,14 +68,15 @@ const actorOf = (node: Node, scope: Scope): AnyActor => {
     ctx.emit(DONE_TOPIC, output)
     return output
   }
-  return defineActor({
+  return defineActor<string, Array<string> | undefined>({
     on: topicOf(node.name),
-    concurrency: node.concurrency,
+    ...flowOf(node),
     retry,
     onDead: node.holds ? "hold" : "skip",
     ordered: !node.unordered,
     state: node.unordered ? undefined : new Array<string>(),
     handle: ({ payload }, ctx) => perform(payload, ctx),
+    ...(node.flowControl && { handleBatch: ([event], ctx) => perform(event!.payload, ctx) }),
     onTimer: ({ name, payload }, ctx) => (ctx.timer.cancel(watchdogOf(name)), perform(payload, ctx)),
   })
 }
@@ -123,7 +139,7 @@ const agentOf = (node: Node, scope: Scope): ReturnType<typeof defineAgent> => {
     message: ({ payload }) => scope.job(payload).id,
     reply: DONE_TOPIC,
     emits: "/**",
-    concurrency: node.concurrency,
+    ...flowOf(node),
     retry,
     stallTimeout: "1 second",
     model,
@@ -134,10 +150,12 @@ const agentOf = (node: Node, scope: Scope): ReturnType<typeof defineAgent> => {
 const workflowOf = (node: Node, scope: Scope): AnyWorkflow =>
   defineWorkflow({
     on: topicOf(node.name),
-    concurrency: node.concurrency,
+    ...flowOf(node),
     overlap: node.overlap,
     retry,
-    run: ({ payload }, ctx) => runFlow(scope.observer(), node, scope.job, payload, ctx),
+    ...(node.flowControl
+      ? { runBatch: ([event], ctx) => runFlow(scope.observer(), node, scope.job, event!.payload, ctx) }
+      : { run: ({ payload }, ctx) => runFlow(scope.observer(), node, scope.job, payload, ctx) }),
   })
 
 export interface Definitions {

@@ -15,6 +15,8 @@ export interface Node {
   readonly overlap?: "allow" | "queue" | "skip" | "replace"
   /** A workflow whose handler is an Effect. */
   readonly effect?: boolean
+  /** It has a priority, a limit for each tenant, a rate by key and batches. None of them may change what the program does. */
+  readonly flowControl?: boolean
 }
 
 /** One run of a handler or a workflow, or one turn of an agent. */
