@@ -157,8 +157,12 @@ export class Attempt implements Delivery {
     const broken = isUntried(retry) && loops.check(this.entry)
     if (broken) return this.#stopLoop(broken)
     if (!permits || !(sharesRate || this.#sharesPlaces)) return this.#begin(isSuspect, isNewBatch)
+    this.#beginWithPermit(permits, isSuspect, sharesRate)
+  }
+
+  #beginWithPermit(permits: Permits, isSuspect: boolean, sharesRate: boolean): void {
     permits.request({
-      tenant,
+      tenant: this.#item.tenant,
       isRated: sharesRate,
       isWanted: () => !this.draining,
       answer: (isGranted) => {

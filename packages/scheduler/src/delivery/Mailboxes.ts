@@ -193,7 +193,8 @@ export class Mailboxes {
     const { seq } = entry
     const { tenant, priority } = this.#owner.rankOf(entry)
     const item: Item = { entry, key, tenant, priority, retry: undefined, place: "fresh", batch: undefined }
-    const [id, { batch }] = [this.#idOf(key, seq, undefined), this.#owner.subscriber]
+    const id = this.#idOf(key, seq, undefined)
+    const { batch } = this.#owner.subscriber
     const isAlone = batch?.isAlone(entry, key) ?? false
     let mailbox = this.#mailboxes.get(id)
     const isNew = !mailbox
@@ -243,6 +244,7 @@ export class Mailboxes {
   /** Takes what the policy chose. A mailbox belongs to the caller until it is finished, requeued or blocked. */
   take(chosen: Queued, tenant: string): void {
     this.#ready.take(chosen)
+    if (this.#unloaded.length === 0 && this.overflow.isEmpty) return
     this.#unloaded.reopen(tenant)
     this.overflow.reopen(tenant)
     this.load()
@@ -579,7 +581,8 @@ export class Mailboxes {
   }
 
   #overflows(mailbox: Mailbox, entry: Entry): boolean {
-    const [{ inMemory }, window] = [mailbox, this.#window]
+    const { inMemory } = mailbox
+    const window = this.#window
     if (mailbox.hasRows || inMemory >= Math.max(WINDOW_EVENTS, this.#owner.subscriber.batch?.size ?? 0)) return true
     return window.isFull(2) && (inMemory >= ASSURED_EVENTS_PER_MAILBOX || !Window.fits(entry) || window.isAtLimit)
   }
@@ -655,6 +658,7 @@ export class Mailboxes {
     this.#mailboxes.delete(id)
     if (this.#pressing.size > 0) this.#pressing.delete(id)
     if (tenant !== "") this.#countOpen(tenant, -1)
+    if (this.#unloaded.length === 0 && this.overflow.isEmpty) return
     this.#unloaded.reopen(tenant)
     const hasEased = this.#wasAtLimit && this.#mailboxes.size < MAX_MAILBOXES - WINDOW_EVENTS
     if (hasEased) this.#wasAtLimit = false

@@ -4,6 +4,7 @@ import * as Effect from "effect/Effect"
 import { isDeepStrictEqual } from "node:util"
 import type { Partitions } from "../cluster/Partitions.ts"
 import { Permits } from "../cluster/Permits.ts"
+import type { Batching } from "../flow/Batching.ts"
 import { type Isolation, Suspects } from "../flow/CrashIsolation.ts"
 import { UNRATED } from "../flow/FairQueue.ts"
 import { KeyThrottles } from "../flow/KeyThrottles.ts"
@@ -324,14 +325,23 @@ export class Subscription implements AttemptOwner {
     if (isRated && !this.#takeStart(rate, chosen, tenant)) return
     mailboxes.take(chosen, tenant)
     if (isLeaving) return
-    if (wasFinished) return this.log.writer.record((commit) => mailboxes.finish(commit, chosen))
+    if (wasFinished) return this.#skip(chosen)
 
-    let mailbox = chosen
     const isNewBatch = batch !== undefined && !item.batch
-    if (isNewBatch) this.log.writer.record((commit) => void (mailbox = mailboxes.formBatch(commit, chosen, batch)))
+    const mailbox = isNewBatch ? this.#formBatch(chosen, batch) : chosen
     const attempt = new Attempt(this, mailbox, entry.seq <= this.#inheritedUpTo)
     this.running++
     attempt.start(this.suspects.includes(entry.seq, key), isNewBatch, isRated && this.#isShared(rate))
+  }
+
+  #skip(mailbox: Mailbox): void {
+    this.log.writer.record((commit) => this.mailboxes.finish(commit, mailbox))
+  }
+
+  #formBatch(gathered: Mailbox, batch: Batching): Mailbox {
+    let mailbox = gathered
+    this.log.writer.record((commit) => void (mailbox = this.mailboxes.formBatch(commit, gathered, batch)))
+    return mailbox
   }
 
   /** A rate that nodes share is counted later, with the attempt's permit. */

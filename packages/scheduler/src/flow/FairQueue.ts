@@ -91,7 +91,7 @@ class Lane {
   readonly queue: { length: number; forget(lane: Lane): void }
   readonly tenant: string
   length = 0
-  /** By flags, its levels from the highest priority down. None is empty. */
+  /** By flags, its levels from the highest priority down. Only a sole one may be empty, which saves making it anew. */
   readonly levels: Array<Array<Level>> = [[], [], [], []]
   /** By required flags, its position among the tenants. */
   readonly seats: Array<Seat | undefined> = [undefined, undefined, undefined, undefined]
@@ -107,12 +107,13 @@ class Lane {
 
   level(flags: Flags, priority: number): Level {
     const levels = this.levels[flags]!
+    if (levels.length === 1 && levels[0]!.priority === priority) return levels[0]!
+    if (levels.length === 1 && levels[0]!.length === 0) levels.pop()
     let index = 0
     while (index < levels.length && levels[index]!.priority > priority) index++
     if (levels[index]?.priority === priority) return levels[index]!
     const level = new Level(this, flags, priority)
-    if (index === levels.length) levels.push(level)
-    else levels.splice(index, 0, level)
+    levels.splice(index, 0, level)
     return level
   }
 
@@ -121,14 +122,15 @@ class Lane {
     this.queue.length--
     if (level.length > 0) return
     const levels = this.levels[level.flags]!
-    if (levels.length === 1) levels.pop()
-    else levels.splice(levels.indexOf(level), 1)
+    if (levels.length > 1) levels.splice(levels.indexOf(level), 1)
     // A lane that has a seat keeps it until its turn, or a tenant with one key would be a newcomer after each event.
     if (this.length === 0 && !this.seats[0]?.list) this.queue.forget(this)
   }
 
   pick(required: Flags): Queued | undefined {
     if (required >= CLOSED) return undefined
+    const plain = this.levels[0]!
+    if (required === 0 && plain.length === 1 && plain[0]!.length === this.length) return plain[0]!.first
     const unrated = this.#first(AWAITED | UNRATED) ?? (required & AWAITED ? undefined : this.#first(UNRATED))
     if (unrated || required & UNRATED) return unrated
     if (required & AWAITED) return this.#first(AWAITED)
@@ -172,7 +174,7 @@ export class FairQueue<A extends Queued> {
     const present = item.list
     if (present?.lane.queue === this && present.lane.tenant === tenant)
       if (present.flags === flags && present.priority === priority) return
-    item.dequeue()
+    if (present) item.dequeue()
     const known = this.#lanes.get(tenant)
     const lane = known ?? new Lane(this, tenant)
     if (!known) this.#lanes.set(tenant, lane)
@@ -180,7 +182,7 @@ export class FairQueue<A extends Queued> {
     append<Queued>(lane.level(flags, priority), item)
     lane.length++
     this.length++
-    this.#seat(lane, flags, known ? "others" : "newcomers")
+    if (flags > 0 || !lane.seats[0]?.list) this.#seat(lane, flags, known ? "others" : "newcomers")
   }
 
   /** The item that should go next, of those that have the `required` flags. */
@@ -207,6 +209,13 @@ export class FairQueue<A extends Queued> {
     const { lane, flags } = item.list!
     if (flags <= AWAITED) lane.lastWasAwaited = flags === AWAITED
     if (lane.levels[flags]!.length > 1) lane.contested[flags]!++
+    // A sole tenant that has had a turn has nobody to make way for.
+    if (this.#lanes.size > 1 || lane.seats[0]?.list !== this.#rounds[0]!.others) this.#endTurn(lane)
+    else this.#newcomersInARow = 0
+    item.dequeue()
+  }
+
+  #endTurn(lane: Lane): void {
     let wasNewcomer = false
     for (let required = 0; required < lane.seats.length; required++) {
       const seat = lane.seats[required]
@@ -216,7 +225,6 @@ export class FairQueue<A extends Queued> {
       if (others.last !== seat) append(others, seat)
     }
     this.#newcomersInARow = wasNewcomer ? this.#newcomersInARow + 1 : 0
-    item.dequeue()
   }
 
   /** Gives turns again to a tenant whose items were passed over, or without `tenant`, to all. */
@@ -224,7 +232,7 @@ export class FairQueue<A extends Queued> {
     if (this.length === 0) return
     if (tenant === undefined) return this.#lanes.forEach((lane) => this.reopen(lane.tenant))
     const lane = this.#lanes.get(tenant)
-    if (lane) for (const flags of COMBINATIONS) if (lane.levels[flags]!.length > 0) this.#seat(lane, flags, "others")
+    if (lane) for (const flags of COMBINATIONS) if (lane.levels[flags]![0]?.first) this.#seat(lane, flags, "others")
   }
 
   /** How many items a tenant has, of at least the priority `least`. */
@@ -238,7 +246,8 @@ export class FairQueue<A extends Queued> {
 
   highestOf(tenant: string): number {
     let highest = -Infinity
-    for (const [level] of this.#lanes.get(tenant)?.levels ?? []) highest = Math.max(highest, level?.priority ?? highest)
+    for (const [level] of this.#lanes.get(tenant)?.levels ?? [])
+      if (level?.first) highest = Math.max(highest, level.priority)
     return highest
   }
 
