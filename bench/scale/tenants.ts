@@ -64,7 +64,7 @@ const spread =
   async (job) => {
     const events = job.quick ? 5000 : 200_000
     const seen = { count: 0 }
-    const sink = defineActor({ on: "/bench", handle: () => void seen.count++ })
+    const sink = defineActor({ on: "/bench", handle: () => ++seen.count })
     const eva = await createRuntime({ data: join(job.dir, ".eva"), actors: { sink } })
     const publish = (n: number): ReturnType<Eva["publish"]> =>
       eva.publish([

@@ -15,6 +15,7 @@ const timed = (options: string, first = ""): string => `import { defineActor } f
   })`
 
 const files = {
+  "eva.yaml": `workers: { resize: { on: /resize, concurrency: 2, rate: { limit: 3, per: 1 hour } } }`,
   "actors/one.ts": timed(
     `on: "/one", concurrency: 1`,
     `if (event.topic !== "/one") return
@@ -50,6 +51,13 @@ test("concurrency and rate hold across two nodes, with lent places, and after on
   expect([one.length, mostAtOnce(one), each.length]).toEqual([32, 1, 32])
   expect(mostAtOnce(each)).toBeLessThanOrEqual(3)
   for (const own of Map.groupBy(each, ({ tenant }) => tenant).values()) expect(mostAtOnce(own)).toBeLessThanOrEqual(2)
+
+  await a.eva.publish(events("/resize"))
+  const pull = (max: number) => a.eva.pull("resize", { max, waitMs: 1000 })
+  const leases = [...(await pull(1)), ...(await pull(5)), ...(await pull(5))]
+  expect(leases).toHaveLength(2)
+  for (const { lease } of leases) await a.eva.ack("resize", { lease })
+  expect([...(await pull(5)), ...(await pull(5))]).toHaveLength(1)
 
   await a.eva.publish(events("/rated"))
   const rated = async (): Promise<unknown> => (await b.eva.status()).subscriptions.find(({ name }) => name === "rated")

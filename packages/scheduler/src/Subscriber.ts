@@ -107,8 +107,11 @@ export interface Subscriber {
   run(delivery: Delivery): void
   /** False for an event that need not wait for `rate` or count against it. Must not throw. */
   isRated?(entry: Entry): boolean
-  /** While false, nothing starts. Call `wake` on the subscription when it may have become true. */
-  hasRoom?(): boolean
+  /**
+   * While false, nothing starts. `coming` deliveries are on their way already, and wait for their permits in a cluster.
+   * Call `wake` on the subscription when it may have become true.
+   */
+  hasRoom?(coming: number): boolean
   /** `hasRoom` for one tenant's events. The others go on meanwhile. */
   hasRoomFor?(tenant: string | undefined): boolean
   /** A tenant is being deleted. End the deliveries of its events with `Release`. */

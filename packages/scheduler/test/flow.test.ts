@@ -143,7 +143,7 @@ property(
     }
     expect((yield* node.status).subscriptions).toMatchObject([{ backlog: FLOOD + 1, running: 1 }])
     const endRunning = Effect.suspend(() => {
-      for (const delivery of Array.from(running)) (running.delete(delivery), delivery.end({ _tag: "Complete" }))
+      for (const delivery of Array.from(running)) if (running.delete(delivery)) delivery.end({ _tag: "Complete" })
       return node.settle
     })
 

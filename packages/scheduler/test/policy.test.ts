@@ -21,6 +21,8 @@ class Work extends Queued {
   }
 }
 
+const add = (policy: Policy<Work>, tenant: string, priority = 0): Work => new Work(policy, tenant, priority)
+
 const TENANTS = ["", "a", "b", "c"] as const
 
 /** Starts and ends the next work. */
@@ -76,14 +78,19 @@ property(
       const [holder, waiter] = [[...running][which % running.size], [...queued][which % queued.size]]
       const scope = which === 0 ? undefined : tenant
       if (action === "add") queued.add(new Work(policy, tenant, priority, flags))
-      else if (action === "throttle") (throttled.add(scope), policy.throttle(scope))
-      else if (action === "unthrottle") (throttled.delete(scope), policy.unthrottle(scope))
-      else if (action === "withdraw" && waiter) (queued.delete(waiter), waiter.dequeue())
-      else if (action === "end" && holder) (running.delete(holder), policy.free(holder.tenant, holder.isLent))
-      else if (action === "lend" && holder?.isLent === false) ((holder.isLent = true), policy.lend(holder.tenant))
-      else if (action === "reclaim" && holder?.isLent) {
+      else if (action === "throttle") {
+        throttled.add(scope)
+        policy.throttle(scope)
+      } else if (action === "unthrottle" && throttled.delete(scope)) policy.unthrottle(scope)
+      else if (action === "withdraw" && waiter && queued.delete(waiter)) waiter.dequeue()
+      else if (action === "end" && holder && running.delete(holder)) policy.free(holder.tenant, holder.isLent)
+      else if (action === "lend" && holder?.isLent === false) {
+        holder.isLent = true
+        policy.lend(holder.tenant)
+      } else if (action === "reclaim" && holder?.isLent) {
         expect(policy.mayReclaim(holder.tenant)).toBe(hasPlace(holder.tenant, false))
-        if (hasPlace(holder.tenant, false)) ((holder.isLent = false), policy.reclaim(holder.tenant))
+        holder.isLent = !hasPlace(holder.tenant, false)
+        if (!holder.isLent) policy.reclaim(holder.tenant)
       }
 
       for (let work = policy.next(); work; work = policy.next()) {
@@ -126,7 +133,7 @@ property(
 
 test("a tenant that had nothing queued goes next", () => {
   const policy = new Policy<Work>({ limit: 1 })
-  for (let n = 0; n < 300; n++) void new Work(policy, `busy ${n % 3}`)
+  for (let n = 0; n < 300; n++) add(policy, `busy ${n % 3}`)
   for (let n = 0; n < 10; n++) runNext(policy)
   const work = new Work(policy, "quiet")
   expect(runNext(policy)).toBe(work)
@@ -134,7 +141,7 @@ test("a tenant that had nothing queued goes next", () => {
 
 test("higher priorities go first, and the lowest still moves under an endless supply of the highest", () => {
   const policy = new Policy<Work>({ limit: 1 })
-  for (const priority of [0, 0, 1]) void new Work(policy, "", priority)
+  for (const priority of [0, 0, 1]) add(policy, "", priority)
   const started = Array.from({ length: 3 * AGING_TURNS }, () => (new Work(policy, "", 2), runNext(policy).priority))
   const high = Array.from({ length: AGING_TURNS - 1 }, () => 2)
   expect(started).toEqual([...high, 0, ...high, 0, ...high, 1])

@@ -138,7 +138,7 @@ describe.each(["restart", "crash"] as const)("through a %s", (stop) => {
     ["key", 8],
   ] as const)("a rate by %s holds", async (by, allowed) => {
     let starts = 0
-    const sink = defineActor({ on: "/in", rate: { limit: 2, per: "1 minute", by }, handle: () => void starts++ })
+    const sink = defineActor({ on: "/in", rate: { limit: 2, per: "1 minute", by }, handle: () => ++starts })
     const { eva, send } = await setUp({ actors: { sink } })
     for (const tenant of ["a", "b"]) for (const key of ["x", "y"]) await send([1, 2, 3, 4], { tenant, key })
     await eva.status()

@@ -193,7 +193,7 @@ export const makeLeases = Effect.fnUntraced(function* (
     subscriber: {
       remote: true,
       keyOf: ({ tenant, key = "" }) => instanceKey(tenant, key),
-      hasRoom: () => pulls.size > 0,
+      hasRoom: (coming) => pulls.values().some(({ max, taken }) => (coming -= max - taken.length) < 0),
       hasRoomFor: (tenant) => pullFor(tenant) !== undefined,
       run(delivery) {
         const first = pullFor(delivery.entry.tenant)

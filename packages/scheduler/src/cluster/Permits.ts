@@ -51,7 +51,7 @@ interface Owner {
   throttle(tenant: string, until: number): void
 }
 
-type Asked = PermitRequest & { readonly since: number }
+type Asked = PermitRequest & { readonly since: number; isNew: boolean }
 
 const LIVE_CLAIMS = `SELECT epoch, claims FROM permits WHERE subscription = ? AND epoch IN (SELECT epoch FROM partitions)`
 
@@ -76,8 +76,18 @@ export class Permits {
     this.#owner = owner
   }
 
+  /** How many requests have no answer yet. */
+  get asked(): number {
+    return this.#asked.length
+  }
+
+  /** Whether a request has yet to be looked at for the first time. */
+  get isAsking(): boolean {
+    return this.#asked.at(-1)?.isNew ?? false
+  }
+
   request(request: PermitRequest): void {
-    this.#asked.push({ ...request, since: this.#now() })
+    this.#asked.push({ ...request, since: this.#now(), isNew: true })
     this.#update()
   }
 
@@ -144,6 +154,7 @@ export class Permits {
 
     return () => {
       this.#held.push(...granted)
+      for (const each of own.asked) each.isNew = false
       this.#asked = this.#asked.filter((each) => !answers.has(each))
       // A place that a rate has left unused may be another request's.
       this.#isStale ||= throttles.length > 0 && asked.length > 0

@@ -158,6 +158,7 @@ export class Subscription implements AttemptOwner {
 
   /** Whether events are on their way from disk, or about to be handed out. */
   get isLoading(): boolean {
+    if (this.permits?.isAsking) return true
     return this.#reading || this.mailboxes.loading || this.#owner.pacer.isWaiting(this.#pump)
   }
 
@@ -278,7 +279,7 @@ export class Subscription implements AttemptOwner {
     this.isStarved = false
     // A batch would be cut short while more of its events are still to be read from the log.
     const isCatchingUp = subscriber.batch !== undefined && cursor.isBefore(this.#inheritedUpTo)
-    while (!isCatchingUp && !isolation.blocksStarts && (subscriber.hasRoom?.() ?? true)) {
+    while (!isCatchingUp && !isolation.blocksStarts && (subscriber.hasRoom?.(this.permits?.asked ?? 0) ?? true)) {
       const chosen = policy.next()
       if (!chosen) {
         this.isStarved = policy.hasFreePlace

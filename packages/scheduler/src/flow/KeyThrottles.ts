@@ -19,10 +19,13 @@ export class KeyThrottles {
   add(key: string, waiter: Waiter, rate: Rate, until: number): void {
     const line = this.#lines.get(key)
     const entry = { waiter, unblock: waiter.unblock }
+    if (!line) {
+      this.#lines.set(key, [entry])
+      this.#releaseAt(key, rate, until)
+    }
     // One that was let go too early gets its position back.
-    if (line) return void (line[0] && waiter.id < line[0].waiter.id ? line.unshift(entry) : line.push(entry))
-    this.#lines.set(key, [entry])
-    this.#releaseAt(key, rate, until)
+    else if (waiter.id < line[0]!.waiter.id) line.unshift(entry)
+    else line.push(entry)
   }
 
   #releaseAt(key: string, rate: Rate, time: number): void {
