@@ -167,3 +167,45 @@ property(
     expect((yield* node.status).subscriptions).toMatchObject([{ backlog: 0 }])
   },
 )
+
+property(
+  "the events of an unfinished batch come one by one once the subscriber takes no batches",
+  2,
+  oneOf(true, false),
+  function* (ordered) {
+    const seen: Array<number> = []
+    const fail = (delivery: Delivery): void => delivery.end({ _tag: "Fail", error: unavailable("No.") })
+    const first = yield* startNode(() => Effect.succeed([subscriber({ ordered, batch: BATCH, run: fail })]))
+    yield* first.log.append([1, 2, 3].map((n) => draft("/in", n, { key: "k" })))
+    yield* first.settle
+    yield* stopNode(first, "restart")
+    const run = (delivery: Delivery): void => {
+      seen.push(delivery.entry.seq)
+      delivery.end({ _tag: "Complete" })
+    }
+    const second = yield* startNode(() => Effect.succeed([subscriber({ ordered, run })]))
+    yield* second.settle
+    yield* second.advance(20)
+    expect(ordered ? seen : seen.toSorted((a, b) => a - b)).toEqual([1, 2, 3])
+  },
+)
+
+property(
+  "retention is told where a tenant's long backlog begins, and is not given a list of it",
+  1,
+  oneOf(52_000),
+  function* (count) {
+    const running = new Set<Delivery>()
+    const run = (delivery: Delivery): void =>
+      delivery.entry.seq <= 3 ? delivery.end({ _tag: "Complete" }) : void running.add(delivery)
+    const options = { run, keyOf, concurrency: { limit: 1 }, whenStopped: () => release(running) }
+    const node = yield* startNode(() => Effect.succeed([subscriber(options)]))
+    yield* node.log.commit((commit) =>
+      commit.publish(Array.from({ length: count }, (_, n) => draft("/in", 0, { tenant: "a", key: `k${n}` }))),
+    )
+    yield* node.settle
+    for (const delivery of running) delivery.waiting()
+    const { events, positions } = yield* node.subscriptions.backlog()
+    expect([events.map(({ seq }) => seq), positions.get(NAME)!.given]).toEqual([[4], 4])
+  },
+)

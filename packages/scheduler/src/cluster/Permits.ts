@@ -38,7 +38,8 @@ export interface PermitRequest {
   readonly tenant: string
   /** Whether it also counts against a rate that the nodes share. */
   readonly isRated: boolean
-  isWanted(): boolean
+  /** `ahead` of this node's requests come before it. */
+  isWanted(ahead: number): boolean
   /** Once granted, the permit must be released. */
   answer(isGranted: boolean): void
 }
@@ -123,7 +124,9 @@ export class Permits {
     const { name, subscriber, rates } = this.#owner
     const rows = new Map(yield* database.rows<[number, string]>(`${LIVE_CLAIMS} ORDER BY epoch`, [name]))
     this.#isStale = false
-    const answers = new Map(this.#asked.filter((each) => !each.isWanted()).map((each) => [each, false]))
+    const answers = new Map<Asked, boolean>()
+    for (const [index, each] of this.#asked.entries())
+      if (!each.isWanted(index - answers.size)) answers.set(each, false)
     const own = { held: [...this.#held], asked: this.#asked.filter((each) => !answers.has(each)) }
     const others = [...rows].flatMap(([epoch, text]) =>
       epoch === this.#epoch ? [] : [[epoch, decodeJson<Claims>(text)] as const],

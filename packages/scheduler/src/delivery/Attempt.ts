@@ -164,7 +164,11 @@ export class Attempt implements Delivery {
     permits.request({
       tenant: this.#item.tenant,
       isRated: sharesRate,
-      isWanted: () => !this.draining,
+      // A permit that the subscriber has no room for any more would use up a start of the rate.
+      isWanted: (ahead) =>
+        !this.draining &&
+        (this.#subscriber.hasRoom?.(ahead) ?? true) &&
+        (this.#subscriber.hasRoomFor?.(this.entry.tenant) ?? true),
       answer: (isGranted) => {
         this.#hasPermit = isGranted
         if (isGranted && !this.draining) this.#begin(isSuspect, false)
