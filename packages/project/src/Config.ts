@@ -22,7 +22,7 @@ const sections: ReadonlyMap<string, ReadonlyArray<RegExp>> = new Map([
     ],
   ],
   ["routes", []],
-  ["workers", [/\.(?:concurrency|ordered|retry\.\w+)$/u]],
+  ["workers", [/\.(?:concurrency(?:\.\w+)?|ordered|retry\.\w+)$/u]],
   ["retention", [/\.maxBytes$/u]],
   ["limits", [/^limits\./u]],
 ])

@@ -7,6 +7,7 @@ import {
   isReserved,
   type Lineage,
   parseKey,
+  parseTenant,
   parseTopic,
   PatternIndex,
   quote,
@@ -19,14 +20,21 @@ import type { Instance } from "@evabus/scheduler"
 import type * as Effect from "effect/Effect"
 import { CAPABILITY_PREFIX, noSuchCapability } from "../capability/Grants.ts"
 import type { AnyTopic } from "../define/TypedTopic.ts"
+import type { ClosedTenants } from "./ClosedTenants.ts"
 
 /** What anyone outside the runtime may say about an event, before it is checked. */
 export interface Proposal {
   readonly topic: unknown
   readonly payload?: unknown
   readonly key?: unknown
+  /** Without one, the event has the tenant of its lineage. With null it has none. */
+  readonly tenant?: unknown
   readonly target?: unknown
 }
+
+/** The tenant that code names, or else that of its cause. */
+export const inheritedTenant = (named: unknown, lineage: Lineage): string | undefined =>
+  named === undefined ? lineage.tenant : named === null ? undefined : parseTenant(named)
 
 /** What those who send to an actor need to know of it. */
 export interface Addressee {
@@ -50,10 +58,15 @@ export class Intake<Actor extends Addressee = Addressee> {
   readonly actors: ReadonlyMap<string, Actor>
   /** The typed topics that every event is checked against. */
   readonly topics: ReadonlyArray<AnyTopic>
+  readonly closedTenants: ClosedTenants
   readonly #maxPayloadBytes: number
   readonly #typed: PatternIndex<AnyTopic>
 
-  constructor(program: Pick<Intake<Actor>, "actors" | "topics"> & { readonly maxPayloadBytes: number }) {
+  constructor(
+    program: Pick<Intake<Actor>, "actors" | "topics"> & { readonly maxPayloadBytes: number },
+    closedTenants: ClosedTenants,
+  ) {
+    this.closedTenants = closedTenants
     this.actors = program.actors
     this.topics = program.topics
     this.#maxPayloadBytes = program.maxPayloadBytes
@@ -61,7 +74,7 @@ export class Intake<Actor extends Addressee = Addressee> {
   }
 
   draft(
-    { topic: text, payload, key, target }: Proposal,
+    { topic: text, payload, key, tenant, target }: Proposal,
     source: string,
     lineage: Lineage,
   ): { -readonly [Field in keyof Draft]: Draft[Field] } {
@@ -73,6 +86,7 @@ export class Intake<Actor extends Addressee = Addressee> {
       json,
       source,
       key: key === undefined ? undefined : parseKey(key) || undefined,
+      tenant: inheritedTenant(tenant, lineage),
       id: undefined,
       target: target === undefined ? undefined : this.#target(target),
       correlationId: lineage.correlationId,

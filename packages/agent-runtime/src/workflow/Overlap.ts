@@ -1,4 +1,4 @@
-import { decodeJson, type EvaError, TOPICS } from "@evabus/core"
+import { decodeJson, type EvaError, instanceKey, keyOfInstance, TOPICS } from "@evabus/core"
 import { type Entry, retryStorage, writing } from "@evabus/eventbus"
 import { deadLetterId, type Delivery, type Neighbours } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
@@ -40,17 +40,21 @@ const laterLiveRun = Effect.fnUntraced(function* (
 
 /** If an earlier run of the key was live when the event `seq` was stored and has ended since, the `seq` of that end. */
 const endOfEarlierRun = Effect.fnUntraced(function* (
-  { definition: { name }, log, lastEnds }: RunningWorkflow,
+  { definition: { name, isShared }, log, lastEnds }: RunningWorkflow,
   key: string,
   seq: number,
 ): Effect.fn.Return<number | undefined, EvaError> {
   const known = lastEnds.get(key)
   if (known && known.run < seq && seq < known.end) return known.end
   const where = (entry: Entry): boolean =>
-    entry.topic.startsWith(`${TOPICS.run}${name}/`) && !entry.topic.endsWith("/skipped") && (entry.key ?? "") === key
+    entry.topic.startsWith(`${TOPICS.run}${name}/`) &&
+    !entry.topic.endsWith("/skipped") &&
+    instanceKey(isShared ? undefined : entry.tenant, entry.key ?? "") === key
   const { head } = log.writer
   for (let after = seq; after < head;) {
-    const { entries, through } = yield* retryStorage(log.reader.page(after, { key: key || undefined, where }))
+    const { entries, through } = yield* retryStorage(
+      log.reader.page(after, { key: keyOfInstance(key) || undefined, where }),
+    )
     const ends = entries.map(({ json, seq: end }) => ({ run: decodeJson<RunEnded>(json).seq, end }))
     const found = ends.find(({ run }) => run < seq)
     if (found) {
@@ -92,7 +96,7 @@ export const admit = Effect.fnUntraced(function* (
   if (admitted === (revival ?? 0) || (revival === undefined && journal.hasBegun)) return { _tag: "Begin" }
 
   const ended = new Set<unknown>()
-  const stop = subscriptions.watch({ pattern: endOf(0).pattern, key }, ({ id }) => ended.add(id))
+  const stop = subscriptions.watch({ pattern: endOf(0).pattern, key: keyOfInstance(key) }, ({ id }) => ended.add(id))
   const next = yield* subscriptions.unfinished.neighbours({ subscription: name, key, seq: entry.seq })
   const { before } = next
   // A person may have retried this run after a later one began.

@@ -1,6 +1,6 @@
 import type { Json, Paged, RunDetails, RunEntry, RunQuery, RunSummary } from "@evabus/core"
 import { withDaemon } from "../Daemon.ts"
-import { address, count, instant, more, preview, table } from "../Format.ts"
+import { address, count, instant, labels, more, preview, table } from "../Format.ts"
 import type { Shared } from "../Input.ts"
 import { show } from "../Output.ts"
 
@@ -13,10 +13,10 @@ const describePage = ({ items, next }: Paged<RunSummary>): Array<string> => [
     ? ["No runs."]
     : table([
         ["ID", "STATUS", "KEY", "STARTED", "ENDED", "ERROR"],
-        ...items.map(({ id, status, key, startedAt, endedAt, error }) => [
+        ...items.map(({ id, status, key, tenant, startedAt, endedAt, error }) => [
           id,
           status,
-          key === undefined ? "-" : brief(key),
+          [key === undefined ? "-" : brief(key), ...labels({ tenant })].join("  "),
           instant(startedAt),
           endedAt === undefined ? "-" : instant(endedAt),
           preview(error?.message ?? ""),
@@ -49,6 +49,7 @@ const describeRun = (run: RunDetails): Array<string> => {
   return [
     `${id}  ${status}${cancelling ? ", and being cancelled" : ""}`,
     ...table([
+      ...(run.tenant === undefined ? [] : [["  tenant", JSON.stringify(run.tenant)]]),
       ...(key === undefined ? [] : [["  key", JSON.stringify(key)]]),
       ...(event ? [["  event", `${event.id}  ${address(event)}  ${brief(event.payload)}`]] : []),
       ["  started", instant(startedAt)],
@@ -77,8 +78,10 @@ const describeCancel = ({ id, status, cancelling }: RunDetails): string => {
   return status === "cancelled" ? `${id} is cancelled.` : `${id} has ended as ${status}, so there is nothing to cancel.`
 }
 
-export const list = ({ dir, json, workflow, key, status, limit, after }: Shared & RunQuery): Promise<void> =>
-  withDaemon(dir, async (eva) => show(json, await eva.runs.list({ workflow, key, status, limit, after }), describePage))
+export const list = ({ dir, json, workflow, key, tenant, status, limit, after }: Shared & RunQuery): Promise<void> =>
+  withDaemon(dir, async (eva) =>
+    show(json, await eva.runs.list({ workflow, key, tenant, status, limit, after }), describePage),
+  )
 
 export const inspect = ({ dir, json, id }: One): Promise<void> =>
   withDaemon(dir, async (eva) => show(json, await eva.runs.get(id), describeRun))
