@@ -84,7 +84,14 @@ export const JournalEntry = Schema.TaggedUnion({
     ...common,
   },
   /** Its items are the entries of a scope of its own, and each item that is under way has a scope too. */
-  Map: { total: Schema.Natural, input: Schema.String, place, ...common },
+  Map: {
+    total: Schema.Natural,
+    input: Schema.String,
+    /** How many items had failed when their outcomes were taken off the record for a retry. */
+    failed: Schema.optional(Schema.Natural),
+    place,
+    ...common,
+  },
   /** The outcome of a map's item. Its result is the output or the error. */
   Item: {
     state: Schema.Literals(["done", "failed"]),

@@ -69,7 +69,13 @@ const detailsOf = (journal: RunJournal, scope: string, name: string, { entry, re
       const items = [...(journal.scopes.get(mapScope(scope, name))?.byName.values() ?? [])]
       const failed = items.filter(({ entry: item }) => item._tag === "Item" && item.state === "failed").length
       const status = entry.ended ? (failed > 0 ? "failed" : "done") : "running"
-      return { kind: "map", status, progress: { total: entry.total, done: items.length - failed, failed } }
+      // An item that failed counts as such until its retry has an outcome.
+      const toRetry = Math.min(entry.failed ?? 0, entry.total - items.length)
+      return {
+        kind: "map",
+        status,
+        progress: { total: entry.total, done: items.length - failed, failed: failed + toRetry },
+      }
     }
     case "Item":
     case "Run":

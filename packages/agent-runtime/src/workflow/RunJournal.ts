@@ -143,11 +143,14 @@ export class RunJournal {
   ): Array<Write> {
     const scope = mapScope(rows.run.scope, name)
     const items = this.rowsOf(scope)
+    const failed = [...items.byName.values()].filter(({ entry }) => entry._tag === "Item" && entry.state === "failed")
     const writes = [...items.byName].flatMap(([index, { entry }]) =>
       entry._tag === "Item" && isReopened(entry)
         ? [items.remove(index), ...this.reopen(`${scope}/${index}`, entry.reopen)]
         : [],
     )
-    return writes.length === 0 ? [] : [...writes, ...rows.put(name, { ...map, ended: undefined })]
+    return writes.length === 0
+      ? []
+      : [...writes, ...rows.put(name, { ...map, ended: undefined, failed: failed.length || map.failed })]
   }
 }

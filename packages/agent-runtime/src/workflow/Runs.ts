@@ -70,6 +70,12 @@ const unfinishedSummary = (
   ...(letter && { endedAt: letter.time, error: letter.error }),
 })
 
+/** A dead letter's map is open for the retry, but nothing runs in it. */
+const stopped = (entry: RunEntry): RunEntry =>
+  entry.kind === "map" && entry.status === "running"
+    ? { ...entry, status: entry.progress?.failed ? "failed" : "idle" }
+    : entry
+
 const endedSummary = ({ key, tenant, time }: Entry, { run, seq, status, startedAt, error }: RunEnded): RunSummary => ({
   id: run,
   workflow: AgentId.parse(run.slice(0, run.lastIndexOf(":"))),
@@ -223,6 +229,7 @@ export const makeRuns: Effect.Effect<Runs["Service"], never, ActorServices> = Ef
         ...event,
         ...cancelling,
         ...live,
+        ...(run.state === "dead" && { journal: live.journal.map(stopped) }),
         waitingFor: run.state === "dead" ? [] : waitingFor,
       }
     }

@@ -37,6 +37,8 @@ export class Scope implements Attempt, ScopeView {
   /** By ID, the run's scopes whose code has not ended. */
   readonly #all: Map<string, Scope>
   readonly #parent: Scope | undefined
+  /** For code that a wake-up replays, the `order` of the last ending that it had been told of. */
+  readonly #replayedUpTo: number
   #hasEnded = false
   #blocked = 0
   #settled = 0
@@ -63,6 +65,8 @@ export class Scope implements Attempt, ScopeView {
     this.run = run
     this.id = id
     this.#parent = parent
+    const hasRun = run.delivery.woken && rows.byName.values().some(({ entry }) => entry._tag !== "Run")
+    this.#replayedUpTo = hasRun ? rows.lastOrder : -1
     this.key = !parent
       ? keyOfInstance(run.delivery.key)
       : Buffer.byteLength(path) <= MAX_KEY_BYTES
@@ -85,6 +89,11 @@ export class Scope implements Attempt, ScopeView {
 
   get isOpen(): boolean {
     return !this.ended && !this.run.isSealed
+  }
+
+  /** Whether the code that is running now also ran before the run left memory. */
+  get isReplaying(): boolean {
+    return this.journal.told <= this.#replayedUpTo && !this.journal.isInStep && !this.hasHeardOfCancellation
   }
 
   get isUndoing(): boolean {

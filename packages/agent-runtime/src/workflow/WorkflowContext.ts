@@ -131,7 +131,12 @@ class RunContext implements WorkflowContext {
   }
 
   get log(): Logger {
-    return this.#scope.run.log
+    const at =
+      (level: keyof Logger): Logger["info"] =>
+      (message, fields) => {
+        if (!this.#scope.current.isReplaying) this.#scope.run.log[level](message, fields)
+      }
+    return { debug: at("debug"), info: at("info"), warn: at("warn"), error: at("error") }
   }
 
   get now(): () => number {

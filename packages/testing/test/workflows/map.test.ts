@@ -185,3 +185,14 @@ test("an item begins at the time of its map, though another branch has moved on 
   await eva.advance("1 hour")
   expect((await get(id)).output).toEqual([0, 0])
 })
+
+test("a run that failed in a map shows how many items failed", async () => {
+  const { go, get } = await setUp(
+    (_, ctx) => ctx.map("items", [1, 2, 3], (n) => (n === 2 ? Promise.reject(new Error("No.")) : n)),
+    { retry: { attempts: 1 } },
+  )
+  expect(await get(await go())).toMatchObject({
+    status: "failed",
+    journal: [{ status: "failed", progress: { total: 3, done: 2, failed: 1 } }],
+  })
+})
