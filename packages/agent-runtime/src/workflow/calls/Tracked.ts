@@ -12,6 +12,8 @@ interface Branch {
   readonly race: Race | undefined
 }
 
+const isDecided = ({ callbacks }: Branch): boolean => callbacks.some((each) => subscribers.get(each) === "called")
+
 /**
  * A promise that knows whether any code still wants its value. A wait takes an event only while it is wanted, so one
  * that has lost a race takes nothing, and goes on if it is awaited again.
@@ -51,10 +53,9 @@ export class Tracked<A> extends Promise<A> {
   }
 
   get isWanted(): boolean {
-    this.#branches = this.#branches.filter(({ callbacks }) =>
-      callbacks.every((each) => subscribers.get(each) !== "called"),
-    )
-    return this.#awaits > 0 || this.#branches.some(({ derived }) => derived.#isUnused || derived.isWanted)
+    // It looks from the end, since a wait that is raced in a loop has a branch for each round.
+    while (this.#branches.length > 0 && isDecided(this.#branches.at(-1)!)) this.#branches.pop()
+    return this.#awaits > 0 || this.#branches.findLastIndex(Tracked.#wants) !== -1
   }
 
   /**
@@ -63,7 +64,7 @@ export class Tracked<A> extends Promise<A> {
    */
   confirm(): boolean {
     if (!this.isWanted) return false
-    const branches = this.#branches.filter(({ derived }) => derived.#isUnused || derived.isWanted)
+    const branches = this.#branches.filter(Tracked.#wants)
     if (this.#awaits > 0 || !branches.every(({ race }) => race?.isRace)) return true
     this.#branches = branches.filter(({ race }) => race!.win((resolve, reject) => void super.then(resolve, reject)))
     this.onChange?.()
@@ -83,6 +84,10 @@ export class Tracked<A> extends Promise<A> {
     this.#use(awaits - this.#awaits)
     this.#wasJustRead = false
     return derived
+  }
+
+  static #wants(this: void, branch: Branch): boolean {
+    return !isDecided(branch) && (branch.derived.#isUnused || branch.derived.isWanted)
   }
 
   #use(awaits: number): void {
