@@ -13,6 +13,7 @@ law(
       correlationId: "correlationId" in parent ? parent.correlationId : parent.id,
       hops: parent.hops + 1,
       traceparent: parent.traceparent,
+      tenant: parent.tenant,
     })
   },
 )
