@@ -50,7 +50,8 @@ const endOfEarlierRun = Effect.fnUntraced(function* (
     entry.topic.startsWith(`${TOPICS.run}${name}/`) &&
     !entry.topic.endsWith("/skipped") &&
     instanceKey(isShared ? undefined : entry.tenant, entry.key ?? "") === key
-  for (let [after, head] = [seq, log.writer.head]; after < head;) {
+  const { head } = log.writer
+  for (let after = seq; after < head;) {
     const { entries, through } = yield* retryStorage(
       log.reader.page(after, { key: keyOfInstance(key) || undefined, where }),
     )
