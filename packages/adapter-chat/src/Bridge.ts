@@ -23,6 +23,7 @@ interface Inbox {
 type Content = Pick<Message, "text" | "files">
 type Args = ChannelArgs<unknown> & Pick<ActorContext, "step">
 
+const OVER_BUDGET = "I have reached my spending limit. I will answer once there is room again."
 const MODEL_IS_DOWN = "I cannot reach my model at the moment. I will keep trying for a while."
 
 const plain = (text: string): Part => ({ text, verbatim: false, buttons: [] })
@@ -111,7 +112,8 @@ export const bridge = <Target>(platform: Platform<Target>, options: ChatOptions)
     deliver: ({ text }, ctx) => reply(plain(text), ctx),
     events: {
       // A wait for the project's own rate is no fault, and comes with every busy minute.
-      "model.waiting": ({ reason }, ctx) => (reason === "rate" ? undefined : reply(plain(MODEL_IS_DOWN), ctx)),
+      "model.waiting": ({ reason }, ctx) =>
+        reason === "rate" ? undefined : reply(plain(reason === "budget" ? OVER_BUDGET : MODEL_IS_DOWN), ctx),
       "input.requested": (request, ctx) => reply(showRequest(request, ctx), ctx),
       "input.resolved": (resolution, ctx) => reply(plain(showResolution(resolution)), ctx),
     },

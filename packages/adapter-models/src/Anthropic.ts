@@ -166,14 +166,16 @@ const closeBlock = ({ start, text, signature }: OpenBlock): Array<ReplyPart> => 
   }
 }
 
-const sourcesOf = (blocks: ReadonlyArray<OpenBlock>): Pick<ModelReply, "sources"> => {
+const sourcesOf = (blocks: ReadonlyArray<OpenBlock>): Pick<ModelReply, "sources" | "searches"> => {
   const results = blocks.flatMap(({ start }) => (start.type === "web_search_tool_result" ? [start.content] : []))
   const [first] = results
   if (!first) return {}
   // A search that fails still gets a 200, and the model would then answer from memory.
   if (!Array.isArray(first) && !results.some(Array.isArray))
     throw new Fault({ code: first.error_code, message: `The web search failed: ${first.error_code}.` })
+  const searches = results.filter((each) => Array.isArray(each)).length
   return {
+    ...(searches > 1 && { searches }),
     sources: results
       .filter((each) => Array.isArray(each))
       .flat()

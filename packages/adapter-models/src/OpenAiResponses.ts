@@ -162,6 +162,7 @@ const readReply = async (target: Target, response: Response, call: ModelCall): P
   // Some gateways leave the final event's output empty.
   const items = output?.length ? output : done
   const refused = items.some((item) => item.type === "message" && item.content.some((part) => part.type === "refusal"))
+  const searches = items.filter(({ type }) => type === "web_search_call").length
   const sources = items
     .flatMap((item) => (item.type === "message" ? item.content : []))
     .flatMap((part) => (part.type === "output_text" ? (part.annotations ?? []) : []))
@@ -173,6 +174,7 @@ const readReply = async (target: Target, response: Response, call: ModelCall): P
     finish: refused
       ? "refusal"
       : finishOf(FINISH_REASONS, incomplete_details?.reason ?? status ?? "completed", content),
+    ...(searches > 1 && { searches }),
     usage: usageOf({
       input: usage?.input_tokens,
       output: usage?.output_tokens,

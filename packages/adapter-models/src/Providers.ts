@@ -1,6 +1,6 @@
 import { parseRate } from "@evabus/agent-runtime"
 import { didYouMean, EvaError, fieldNames, invalid, quote, unknownKeys } from "@evabus/core"
-import type { Model } from "@evabus/session"
+import { type Model, parsePrices, type Prices } from "@evabus/session"
 import * as Predicate from "effect/Predicate"
 import type { Quirks } from "./Quirks.ts"
 
@@ -28,6 +28,8 @@ export interface ProviderConfig {
   readonly rate?: Model["rate"]
   /** By the name that requests carry. A model need not be listed. */
   readonly models?: Readonly<Record<string, ModelConfig>> | undefined
+  /** By the same names. They take the place of the catalogue's. */
+  readonly prices?: Readonly<Record<string, Prices>> | undefined
 }
 
 export interface ProviderProblem {
@@ -50,6 +52,7 @@ export interface Endpoint {
   readonly contextWindow: number | undefined
   readonly rate: Model["rate"]
   readonly models: ReadonlyMap<string, ModelConfig>
+  readonly prices: ReadonlyMap<string, Prices>
 }
 
 interface Vendor {
@@ -101,6 +104,7 @@ const OPTIONS = fieldNames<ProviderConfig>({
   contextWindow: true,
   rate: true,
   models: true,
+  prices: true,
 })
 const MODEL_OPTIONS = fieldNames<ModelConfig>({ baseModel: true, contextWindow: true })
 const HEADER_NAME = /^[\w!#$%&'*+.^`|~-]+$/u
@@ -140,6 +144,18 @@ function* diagnoseModels(models: unknown = {}): Diagnosis {
   }
 }
 
+function* diagnosePrices(prices: unknown = {}): Diagnosis {
+  if (!Predicate.isObject(prices)) return yield [["prices"], "prices must map models' names to { input, output }."]
+  for (const [name, given] of Object.entries(prices)) {
+    try {
+      // `parsePrices` checks whatever it is given.
+      parsePrices(given as Prices)
+    } catch (error) {
+      yield [["prices", name], EvaError.from(error).message]
+    }
+  }
+}
+
 function* diagnose(name: string, config: unknown): Diagnosis {
   if (!/^[\w.-]+$/u.test(name)) yield [[], `a provider's name has only letters, digits, "_", "." and "-".`]
   if (name === "scripted") yield [[], `the name "scripted" is reserved.`]
@@ -168,6 +184,7 @@ function* diagnose(name: string, config: unknown): Diagnosis {
     yield [["rate"], EvaError.from(error).message]
   }
   yield* diagnoseModels(config["models"])
+  yield* diagnosePrices(config["prices"])
   if (headers === undefined) return
   if (!Predicate.isObject(headers)) return yield [["headers"], "headers must map names to values."]
   for (const [header, value] of Object.entries(headers)) {
@@ -197,6 +214,7 @@ const configured = (name: string, config: ProviderConfig, baseUrl: string): Endp
   contextWindow: config.contextWindow,
   rate: config.rate,
   models: new Map(Object.entries(config.models ?? {})),
+  prices: new Map(Object.entries(config.prices ?? {})),
 })
 
 const builtIn = (name: string, vendor: Vendor, config: ProviderConfig, env: Env): Endpoint => {

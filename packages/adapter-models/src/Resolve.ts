@@ -1,6 +1,7 @@
 import { EvaError, invalid, quote } from "@evabus/core"
 import type { Model } from "@evabus/session"
 import { adapt } from "./Adapt.ts"
+import { cataloguePrices } from "./Catalogue.ts"
 import { classify } from "./Errors.ts"
 import { bodyOptions } from "./ProviderOptions.ts"
 import {
@@ -89,6 +90,14 @@ export const resolveModel = (id: string, { providers = {}, env }: ResolveOptions
     problem: keyProblem,
     contextWindowTokens: contextWindow ?? quirks.contextWindowTokens,
     rate: endpoint.rate,
+    maxOutputTokens: endpoint.api === "anthropic" ? quirks.maxOutputTokens : undefined,
+    prices:
+      endpoint.prices.get(name) ??
+      endpoint.prices.get(baseModel) ??
+      cataloguePrices([
+        { name: baseModel, providerApiUrl: endpoint.baseUrl },
+        { name: baseModel, providerId: provider },
+      ]),
     searchesWeb: endpoint.api !== "openai-chat",
     ignores(settings) {
       bodyOptions(settings, target)

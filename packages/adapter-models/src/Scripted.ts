@@ -1,6 +1,7 @@
 import {
   asGiven,
   EvaError,
+  ifGiven,
   invalid,
   type Json,
   parseCount,
@@ -13,6 +14,8 @@ import {
   type Model,
   type ModelMessage,
   type ModelRequest,
+  parsePrices,
+  type Prices,
   type ToolResultMessage,
 } from "@evabus/session"
 
@@ -51,6 +54,8 @@ export interface ScriptOptions {
   readonly label?: string
   /** In tokens. */
   readonly contextWindow?: number
+  /** Lets a test try budgets. */
+  readonly prices?: Prices
 }
 
 const DEFAULT_CONTEXT_WINDOW_TOKENS = 200_000
@@ -94,14 +99,16 @@ export const scriptedModel = (script: Script, options: ScriptOptions = {}): Mode
   if (typeof script !== "function" && !Array.isArray(script)) {
     throw invalid("scriptedModel takes a list of steps, or a function that returns one.")
   }
-  const { label, contextWindow } = parseFields("The second argument of scriptedModel", options, {
+  const { label, contextWindow, prices } = parseFields("The second argument of scriptedModel", options, {
     label: (given) => given ?? "model",
     contextWindow: (tokens) => parseCount("contextWindow", tokens ?? DEFAULT_CONTEXT_WINDOW_TOKENS),
+    prices: ifGiven(parsePrices),
   })
   const id = `scripted/${label}`
   return {
     id,
     contextWindowTokens: contextWindow,
+    prices,
     async generate(request, { signal, onDelta }) {
       const given = await unlessAborted(signal, () => nextStep(id, script, request))
       const step = typeof given === "string" ? { text: given } : given
@@ -137,4 +144,7 @@ export const scriptedModel = (script: Script, options: ScriptOptions = {}): Mode
 
 /** `scripted/echo`: what an agent runs on before it has a real model. */
 export const echoModel = (): Model =>
-  scriptedModel(({ lastText }) => `I am a scripted model, not a real one. You said: ${lastText}`, { label: "echo" })
+  scriptedModel(({ lastText }) => `I am a scripted model, not a real one. You said: ${lastText}`, {
+    label: "echo",
+    prices: { input: 0, output: 0 },
+  })

@@ -26,6 +26,7 @@ import { ReloadApi } from "./ReloadApi.ts"
 import { RunsApi } from "./RunsApi.ts"
 import { SchedulesApi } from "./SchedulesApi.ts"
 import { SessionsApi, TokensApi } from "./SessionsApi.ts"
+import { SpendingApi } from "./SpendingApi.ts"
 import { AFTER_HEADER } from "./Wire.ts"
 
 const { get, post } = HttpApiEndpoint
@@ -167,5 +168,5 @@ export const Api = HttpApi.make("evabus")
     MemoryApi,
     AdminApi,
   )
-  .add(RunsApi, InspectApi, ConsoleLinkApi, ConsoleSignInApi)
+  .add(RunsApi, SpendingApi, InspectApi, ConsoleLinkApi, ConsoleSignInApi)
   .annotateMerge(OpenApi.annotations({ title: "evabus", version: "1" }))

@@ -29,6 +29,7 @@ const Summary = Struct({
   status: Status,
   turns: Natural,
   tokens: Natural,
+  usd: Schema.optionalKey(Schema.Finite),
   createdAt: Natural,
   updatedAt: Natural,
 }).annotate({ identifier: "SessionSummary" })

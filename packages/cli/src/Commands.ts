@@ -3,6 +3,7 @@ import * as Admin from "./grammar/Admin.ts"
 import * as Bus from "./grammar/Bus.ts"
 import * as Project from "./grammar/Project.ts"
 import * as Sessions from "./grammar/Sessions.ts"
+import * as Spending from "./grammar/Spending.ts"
 import { root } from "./grammar/Words.ts"
 
 /** Every command, in the order that the help lists them. */
@@ -43,6 +44,8 @@ export const eva = root.pipe(
     Sessions.sessions,
     Sessions.approvals,
     Sessions.audit,
+    Spending.usage,
+    Spending.budgets,
     Sessions.memory,
     Bus.schedules,
     Sessions.token,

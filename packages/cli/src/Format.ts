@@ -12,6 +12,10 @@ export const preview = (text: string): string =>
 export const count = (amount: number, noun: string): string =>
   `${String(amount).replace(/\B(?=(\d{3})+$)/gu, ",")} ${noun}${amount === 1 ? "" : "s"}`
 
+/** To the cent, or to three digits where that shows more. */
+export const dollars = (usd: number): string =>
+  `$${usd.toFixed(usd > 0 ? Math.min(9, Math.max(2, 2 - Math.floor(Math.log10(usd)))) : 2).replace(/(?<=\.\d{2,})0+$/u, "")}`
+
 export const instant = (millis: number): string => new Date(millis).toISOString()
 
 /** Where an event is headed: its topic, then its key and target if it has them. */

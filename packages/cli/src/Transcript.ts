@@ -26,6 +26,7 @@ const WAITS = {
   unavailable: "its provider does not answer",
   throttled: "its provider has asked for fewer calls",
   rate: "its provider's rate is used up",
+  budget: 'a budget is used up. See "eva budgets"',
 }
 
 /** What there is to say of an event, beside the conversation itself. */

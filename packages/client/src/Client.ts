@@ -25,6 +25,7 @@ import { encode, encodeAck, encodeEvent, encodeEvents, encodeInvoke, expectObjec
 import { resume } from "./Follow.ts"
 import { Publisher, type Receipts } from "./Publisher.ts"
 import { memoryCalls, sessionCalls, tokenCalls } from "./Sessions.ts"
+import { spendingCalls } from "./Spending.ts"
 import { type Connection, open, send } from "./Transport.ts"
 
 export interface ClientOptions {
@@ -144,6 +145,7 @@ export const createClient = (options: ClientOptions): Client => {
       cancel: (id) => run(() => send(connection, "POST /v1/runs/:id/cancel", { params: { id } })),
     },
     inspect: inspectCalls(shared),
+    ...spendingCalls(shared),
     admin: adminCalls(shared),
     console: consoleCalls(shared),
     // The daemon answers an event with a receipt and an array with an array, as the overloads say.

@@ -57,5 +57,7 @@ export const Usage = Schema.Struct({
   cacheRead: Schema.optionalKey(Schema.Natural),
   cacheWrite: Schema.optionalKey(Schema.Natural),
   reasoning: Schema.optionalKey(Schema.Natural),
+  /** What they cost, in US dollars. Absent where that is nothing, or the price is not known. */
+  usd: Schema.optionalKey(Schema.Finite.check(Schema.isGreaterThanOrEqualTo(0))),
 }).annotate({ identifier: "Usage" })
 export type Usage = Named<typeof Usage.Type>

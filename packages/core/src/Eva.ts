@@ -9,6 +9,7 @@ import type { DeadLetterPage, Info, Lease, Status } from "./Reports.ts"
 import type { RunCalls } from "./Runs.ts"
 import type { TokenCalls } from "./SessionCalls.ts"
 import type { SessionMethods } from "./SessionHandle.ts"
+import type { BudgetCalls, UsageQuery, UsageReport } from "./Spending.ts"
 import type { TopicLiteral } from "./Topic.ts"
 
 export interface EventQuery {
@@ -64,6 +65,9 @@ export interface Eva extends SessionMethods {
     run(name: string): Promise<Receipt>
   }
   readonly runs: RunCalls
+  readonly budgets: BudgetCalls
+  /** What model calls have cost. */
+  usage(query?: UsageQuery): Promise<UsageReport>
   readonly inspect: InspectCalls
   readonly admin: AdminCalls
   /** Stores all of the events or none. */

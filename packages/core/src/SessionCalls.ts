@@ -62,6 +62,8 @@ export interface SessionSummary {
   readonly status: SessionStatus
   readonly turns: number
   readonly tokens: number
+  /** What they cost in US dollars. Absent where that is nothing, or the price is not known. */
+  readonly usd?: number
   readonly createdAt: number
   readonly updatedAt: number
 }

@@ -48,6 +48,8 @@ export interface ParentCall {
   readonly depth: number
   /** The topmost session, if its turn cannot end before this one answers. */
   readonly root?: RootSession | undefined
+  /** The topmost session, whose budgets pay for this one. Absent where that is the parent. */
+  readonly top?: { readonly sessionId: string; readonly agent: string } | undefined
 }
 
 /** A session that has no parent. */
@@ -167,6 +169,8 @@ export interface SessionData {
     readonly choices?: { readonly [slot: string]: string | null }
     /** Absent where it is the same as for the session's last request. */
     readonly prompt?: PromptIds
+    /** The output limit that a budget has set for this request. */
+    readonly maxOutputTokens?: number
   }
   "model.delta": { readonly text: string }
   "reasoning.delta": { readonly text: string }
@@ -178,13 +182,22 @@ export interface SessionData {
     readonly usage?: Usage
     /** How the next attempt is made. Absent where a restart cut the reply off, which changes nothing about that. */
     readonly recovery?: Recovery
+    /** The reply met this output limit, which a budget had set. The next attempt gets a higher one. */
+    readonly cutOffAt?: number
   }
   /** The provider has answered a minimal request, so its failures may have to do with this session's request. */
   "model.checked": { readonly model: string; readonly usage: Usage }
-  /** The step waits for the provider: it is `unavailable`, it has `throttled` its callers, or its `rate` is used up. */
+  /** The step waits: its provider is `unavailable` or has `throttled` its callers, or a `rate` or a `budget` is used up. */
   "model.waiting": {
     readonly model: string
-    readonly reason: "unavailable" | "throttled" | "rate"
+    readonly reason: "unavailable" | "throttled" | "rate" | "budget"
+    /** Which budget, and the least that the call needs of it. `resetsAt` is absent where only the operator can help. */
+    readonly budget?: {
+      readonly by?: "tenant" | "agent" | "session"
+      readonly per?: string
+      readonly needsUsd: number
+      readonly resetsAt?: number
+    }
     /** When the wait began, in milliseconds since 1970. */
     readonly since: number
   }
@@ -244,6 +257,8 @@ export interface SessionData {
     readonly error?: ErrorJson
     /** Of a last reply that was refused. */
     readonly usage?: Usage
+    /** What the whole turn cost in US dollars, with the subagents that ended during it. Absent where that is nothing. */
+    readonly usd?: number
   }
   "session.waiting": { readonly reason: "idle" | "parked" }
   "session.completed": { readonly by: string }

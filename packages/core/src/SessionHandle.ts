@@ -27,6 +27,8 @@ export interface TurnResult {
   readonly text: string
   readonly output?: Json
   readonly error?: ErrorJson
+  /** What it cost in US dollars, once it has ended. Absent where that is nothing, or the price is not known. */
+  readonly usd?: number
   /** What it waits for, when parked. */
   readonly requests: ReadonlyArray<InputRequest>
 }

@@ -15,6 +15,7 @@ import type {
   SessionData,
   SessionFact,
 } from "./SessionEvent.ts"
+import { toNanos, toUsd } from "./Spending.ts"
 
 export type UserMessage = SessionData["user.message"]
 
@@ -56,11 +57,15 @@ export interface Turn {
   readonly steps: number
   /** How many tokens the session had used when it began. */
   readonly tokensBefore: number
+  /** And what they had cost. */
+  readonly usdBefore?: number | undefined
+  /** The output limit, set by a budget, at which the step's last call was cut off. */
+  readonly cutOffAt?: number | undefined
   /** Set from a failed model call until the step has its reply. */
   readonly recovery?: Recovery | undefined
   /** The summary that belongs to the last of `recovery.reductions`. */
   readonly trialCompaction?: Compaction | undefined
-  /** Set from a wait for the provider until the step has its reply. */
+  /** Set from a wait for the provider or a budget until the step has its reply. */
   readonly waiting?: SessionData["model.waiting"] | undefined
   /** The reply that is streaming in. */
   readonly draft: { readonly model: string; readonly text: string; readonly reasoning: string } | undefined
@@ -131,6 +136,7 @@ export const addUsage = (total: Usage, more: Usage): Usage => {
   for (const part of ["cacheRead", "cacheWrite", "reasoning"] as const) {
     if (more[part]) sum[part] = (total[part] ?? 0) + more[part]
   }
+  if (more.usd) sum.usd = toUsd(toNanos(total.usd ?? 0) + toNanos(more.usd))
   return sum
 }
 
@@ -252,9 +258,14 @@ const compacted = (state: SessionState, compaction: Compaction): SessionState =>
 
 /** Ends a step's recovery once the model has answered. Later requests leave out what that request did. */
 const recovered = (state: SessionState): SessionState => {
-  const { recovery, trialCompaction, waiting } = state.turn ?? {}
-  if (!recovery && !waiting) return state
-  let next = inTurn(state, () => ({ recovery: undefined, trialCompaction: undefined, waiting: undefined }))
+  const { recovery, trialCompaction, waiting, cutOffAt } = state.turn ?? {}
+  if (!recovery && !waiting && !cutOffAt) return state
+  let next = inTurn(state, () => ({
+    recovery: undefined,
+    trialCompaction: undefined,
+    waiting: undefined,
+    cutOffAt: undefined,
+  }))
   if (recovery?.omitted) {
     const { foundTools, ...omitted } = recovery.omitted
     next = { ...next, omitted, ...(foundTools && { values: { ...state.values, [FOUND_TOOLS]: [] } }) }
@@ -287,7 +298,17 @@ export const foldSession = (state: SessionState, { type, data }: SessionFact): S
       return { ...state, queue: [...state.queue, data] }
     case "turn.started": {
       const [from, tokensBefore] = [state.messages.length, state.usage.input + state.usage.output]
-      const turn = { number: data.turn, inputs: [], from, steps: 0, tokensBefore, draft: undefined, calls: [] }
+      const usdBefore = state.usage.usd
+      const turn = {
+        number: data.turn,
+        inputs: [],
+        from,
+        steps: 0,
+        tokensBefore,
+        usdBefore,
+        draft: undefined,
+        calls: [],
+      }
       return take(awake({ ...state, turns: data.turn, turn }), data.messages.length)
     }
     case "turn.steered":
@@ -307,10 +328,10 @@ export const foldSession = (state: SessionState, { type, data }: SessionFact): S
     case "reasoning.delta":
       return inTurn(state, ({ draft }) => ({ draft: draft && { ...draft, reasoning: draft.reasoning + data.text } }))
     case "model.retried":
-      return inTurn(spend(state, data.usage), ({ recovery: before, trialCompaction }) => {
-        const { recovery = before } = data
+      return inTurn(spend(state, data.usage), ({ recovery: before, trialCompaction, cutOffAt: earlier }) => {
+        const { recovery = before, cutOffAt = earlier } = data
         const stands = recovery?.reductions?.at(-1) === before?.reductions?.at(-1)
-        return { draft: undefined, recovery, trialCompaction: stands ? trialCompaction : undefined }
+        return { draft: undefined, recovery, cutOffAt, trialCompaction: stands ? trialCompaction : undefined }
       })
     case "model.checked":
       return inTurn(spend(state, data.usage), ({ recovery }) => ({

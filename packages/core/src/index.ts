@@ -28,6 +28,7 @@ export * from "./SessionEvent.ts"
 export * from "./SessionHandle.ts"
 export * from "./SessionState.ts"
 export * from "./SetMap.ts"
+export * from "./Spending.ts"
 export * from "./Text.ts"
 export {
   diagnoseSegment,

@@ -6,7 +6,7 @@ import { Tokens } from "@evabus/auth"
 import { AgentChannels, UserAuth } from "@evabus/channel"
 import { EvaError, operator, publicError } from "@evabus/core"
 import { Executor } from "@evabus/scheduler"
-import { Sessions } from "@evabus/session"
+import { Sessions, Spending } from "@evabus/session"
 import * as Context from "effect/Context"
 import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
@@ -31,6 +31,7 @@ import { makeScheduleRoutes } from "./ScheduleRoutes.ts"
 import { type ScopedBus, scopedBus } from "./ScopedBus.ts"
 import { makeSessionRoutes } from "./SessionRoutes.ts"
 import { showingErrorsTo } from "./ShownErrors.ts"
+import { makeSpendingRoutes } from "./SpendingRoutes.ts"
 import { admitUsers } from "./Users.ts"
 
 /** What the daemon serves. */
@@ -81,6 +82,7 @@ export const makeRouters = Effect.fnUntraced(function* (
     ...makeScheduleRoutes(yield* makeScheduleCalls),
     ...Option.toArray(yield* Effect.serviceOption(Metrics)).flatMap((metrics) => makeMetricsRoutes(bus, metrics)),
     ...Option.toArray(yield* Effect.serviceOption(Admin)).flatMap(makeAdminRoutes),
+    ...Option.toArray(yield* Effect.serviceOption(Spending)).flatMap(makeSpendingRoutes),
     ...(yield* makeMemoryRoutes),
   ]
   const admit = yield* admitUsers(makeAdmit(token, tokens, now), yield* UserAuth, maxBodyBytes)

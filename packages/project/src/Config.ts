@@ -10,7 +10,8 @@ import { type Findings, type Path, type Place, readProse } from "./Findings.ts"
  */
 const sections: ReadonlyMap<string, ReadonlyArray<RegExp>> = new Map([
   ["model", []],
-  ["providers", [/^providers\..+\.(?:contextWindow|rate\.limit)$/u]],
+  ["providers", [/^providers\..+\.(?:contextWindow|rate\.limit)$/u, /^providers\..+\.prices\./u]],
+  ["budgets", [/\.usd$/u]],
   ["policy", []],
   ["mcp", []],
   ["logs", []],

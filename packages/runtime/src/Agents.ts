@@ -4,12 +4,14 @@ import { checkProviders, type ProviderConfig, resolveModel } from "@evabus/adapt
 import { openApiProtocol } from "@evabus/adapter-openapi"
 import { sandboxEquipment } from "@evabus/adapter-sandbox"
 import { type ActorDefinition, type Findings, type FindingsAt, members, type Problem } from "@evabus/agent-runtime"
-import { AgentId, type Info, invalid, quote } from "@evabus/core"
+import { AgentId, type Budget, type Info, invalid, quote } from "@evabus/core"
 import { checkRules, type Rules } from "@evabus/policy"
 import {
   type AgentSpec,
   askQuestion,
+  type BudgetRule,
   checkToolName,
+  compileBudgets,
   type Equipment,
   isDynamic,
   type Model,
@@ -43,6 +45,8 @@ export interface AgentDefinitions {
   readonly providers?: Readonly<Record<string, ProviderConfig>> | undefined
   /** Rules for every tool of every agent. */
   readonly policy?: Rules | undefined
+  /** The most that model calls may cost. A call must fit in all of them. */
+  readonly budgets?: ReadonlyArray<Budget> | undefined
 }
 
 /** An agent that is not a subagent, and so can be reached from outside. */
@@ -56,6 +60,7 @@ interface Compiled {
   /** With their subagents, each an agent of its own. */
   readonly agents: Array<AgentSpec>
   readonly topLevel: Array<TopLevelAgent>
+  readonly budgets: Array<BudgetRule>
   readonly hooks: Array<ActorDefinition>
   /** For `eva info`: each agent's parts, and the tools that are not offered. */
   readonly contents: Map<string, ActorDefinition["has"]>
@@ -120,6 +125,8 @@ export const compileAgents = (
   findings.problems.push(...problems.map(({ path, message }) => ({ path: ["providers", ...path], message })))
   if (policy !== undefined) findings.at()("policy", () => checkRules(policy))
 
+  const budgets = compileBudgets(definitions.budgets, findings)
+
   const models = new Map<string, Model>()
   const resolve = (id: string): Model => {
     if (!models.has(id)) models.set(id, resolveModel(id, { providers, env }))
@@ -131,11 +138,12 @@ export const compileAgents = (
     resolveModel: problems.length > 0 ? standIn : resolve,
     model: definitions.model,
     policy,
+    budgets,
   }
   if (around.model !== undefined)
     around.model = findings.at()("model", () => parseModel(around.model, around.resolveModel)) ?? standIn()
 
-  const compiled: Compiled = { agents: [], topLevel: [], hooks: [], contents: new Map(), withheld: [] }
+  const compiled: Compiled = { agents: [], topLevel: [], budgets, hooks: [], contents: new Map(), withheld: [] }
   const add = (name: AgentId, agent: Agent, path: Problem["path"], parent?: Parent): void => {
     const place = { findings, path }
     const given = findings.at(...path)(undefined, () => {

@@ -12,7 +12,7 @@ import { layerChannels, UserAuth } from "@evabus/channel"
 import { attempt, EvaError, invalid, makeRedact, storedError } from "@evabus/core"
 import { type Database, EventLog } from "@evabus/eventbus"
 import { Executor, Redaction, Scheduler, type SchedulerServices } from "@evabus/scheduler"
-import { layerSessions, type Sessions } from "@evabus/session"
+import { layerSessions, type Sessions, Spending } from "@evabus/session"
 import * as Cause from "effect/Cause"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
@@ -30,7 +30,7 @@ import type { Telemetry } from "./Telemetry.ts"
 export type Services = SharedServices | GenerationServices
 
 /** What each generation has of its own. */
-type GenerationServices = ProgramServices | Sessions | Tokens | Admin
+type GenerationServices = ProgramServices | Sessions | Spending | Tokens | Admin
 
 /** What outlives a reload. */
 export type SharedServices = SchedulerServices | RunServices | Metrics
@@ -64,11 +64,18 @@ export const layerGeneration = ({
   channels,
   auth,
   agents,
+  budgets,
   data,
   retention,
 }: Setup): Layer.Layer<GenerationServices, EvaError, SharedServices> =>
   Layer.merge(layerChannels(channels), Admin.layer({ data, agents, retention })).pipe(
     Layer.provideMerge(Tokens.layer),
+    Layer.provideMerge(
+      Spending.layer(
+        budgets,
+        agents.flatMap(({ name, isSubagent }) => (isSubagent ? [] : name)),
+      ),
+    ),
     Layer.provideMerge(layerSessions(program, agents)),
     Layer.merge(Layer.succeed(UserAuth, auth)),
   )

@@ -33,7 +33,7 @@ import {
 } from "@evabus/core"
 import type { Database, EventLog } from "@evabus/eventbus"
 import type { Executor } from "@evabus/scheduler"
-import { aborted, callsAs, iterate, type Run, Sessions } from "@evabus/session"
+import { aborted, callsAs, iterate, type Run, Sessions, Spending } from "@evabus/session"
 import { Notes } from "@evabus/toolbox"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
@@ -79,7 +79,19 @@ export interface Runtime<A extends Actors = Actors> extends Omit<Eva, "state"> {
 const promiseFacade = (
   bus: Bus["Service"],
   run: Run,
-): Omit<Eva, "close" | "tokens" | "memory" | "schedules" | "runs" | "inspect" | "admin" | keyof SessionMethods> => {
+): Omit<
+  Eva,
+  | "close"
+  | "tokens"
+  | "memory"
+  | "schedules"
+  | "runs"
+  | "usage"
+  | "budgets"
+  | "inspect"
+  | "admin"
+  | keyof SessionMethods
+> => {
   function publish(event: PublishInput): Promise<Receipt>
   function publish(events: ReadonlyArray<PublishInput>): Promise<ReadonlyArray<Receipt>>
   function publish(events: PublishInput | ReadonlyArray<PublishInput>): Promise<Receipt | ReadonlyArray<Receipt>> {
@@ -169,6 +181,11 @@ const runFacade = (runs: Runs["Service"], run: Run): RunCalls => ({
   cancel: (id) => run(runs.cancel(id)),
 })
 
+const spendingFacade = (spending: Spending["Service"], run: Run): Pick<Eva, "usage" | "budgets"> => ({
+  usage: (query = {}) => run(spending.usage(query)),
+  budgets: { list: (subject = {}) => run(spending.budgets(subject)), raise: (request) => run(spending.raise(request)) },
+})
+
 const adminFacade = (admin: Admin["Service"], run: Run): AdminCalls => ({
   backup: (request) => run(admin.backup({ ...request, to: request?.to && resolve(request.to) })),
   held: () => run(admin.held()),
@@ -212,6 +229,7 @@ export const startRuntime = async <A extends Actors>(
     schedules: lateBound(() => scheduleFacade(reloading.current(), run)),
     inspect: lateBound(() => inspectFacade(reloading.current(), run)),
     runs: runFacade(following(Runs), run),
+    ...spendingFacade(following(Spending), run),
     admin: adminFacade(following(Admin), run),
     // The actor's own handler wrote the state, so it has the actor's type.
     state: (actor: string, key?: string) => eva.state(actor, key) as Promise<never>,

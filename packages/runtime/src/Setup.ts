@@ -14,7 +14,7 @@ import {
 import { type Authenticator, channelDefinition, type ChannelSpec } from "@evabus/channel"
 import { asGiven, invalid, parseFields, type Parsers, type RetentionRule } from "@evabus/core"
 import type { Project } from "@evabus/project"
-import { agentDefinition, type AgentSpec } from "@evabus/session"
+import { agentDefinition, type AgentSpec, type BudgetRule } from "@evabus/session"
 import * as Layer from "effect/Layer"
 import { join, resolve } from "node:path"
 import { type AgentDefinitions, compileAgents } from "./Agents.ts"
@@ -84,6 +84,7 @@ export interface Setup extends StoreLocation {
   readonly project?: Pick<Project, "dispose" | "withdraw"> | undefined
   readonly program: Program
   readonly agents: ReadonlyArray<AgentSpec>
+  readonly budgets: ReadonlyArray<BudgetRule>
   readonly channels: ReadonlyArray<ChannelSpec>
   readonly auth: ReadonlyArray<Authenticator>
   readonly telemetry: Telemetry
@@ -120,6 +121,7 @@ const definitionParsers: Parsers<CodeDefinitions> = {
   model: asGiven,
   providers: asGiven,
   policy: asGiven,
+  budgets: asGiven,
   mcp: asGiven,
   capabilities: asGiven,
   adapters: asGiven,
@@ -141,9 +143,11 @@ export const compileAll = (
   env: NodeJS.ProcessEnv,
   data: string,
   { token, database }: ProcessOptions = {},
-): Pick<Setup, "telemetry" | "program" | "agents" | "channels" | "auth" | "retention"> & { findings: Findings } => {
+): Pick<Setup, "telemetry" | "program" | "agents" | "budgets" | "channels" | "auth" | "retention"> & {
+  findings: Findings
+} => {
   const findings = new Findings()
-  const { agents, topLevel, hooks, contents, withheld } = compileAgents(definitions, { data, env, findings })
+  const { agents, budgets, topLevel, hooks, contents, withheld } = compileAgents(definitions, { data, env, findings })
   const agentActors = agents.map((spec) => ({ ...agentDefinition(spec), has: contents.get(spec.name) }))
   const ignored = [...(definitions.ignored ?? []), ...withheld]
   const { channels, auth } = compileChannels(definitions, topLevel, findings)
@@ -160,6 +164,7 @@ export const compileAll = (
   return {
     program: { ...program, offers, schedules: [...program.schedules, ...withMessage] },
     agents,
+    budgets,
     telemetry: compileTelemetry(definitions, [env, { token, database }], findings),
     channels,
     auth,

@@ -72,6 +72,8 @@ export {
   type Activity,
   type AdminCalls,
   type BackupReport,
+  type Budget,
+  type BudgetBalance,
   type Checkup,
   type ContentPart,
   type DeadLetter,
@@ -120,6 +122,8 @@ export {
   type TokenInfo,
   type TurnResult,
   type TurnStream,
+  type UsageQuery,
+  type UsageReport,
   type WaitingInput,
 } from "@evabus/core"
 export { always, type ApprovalRule, never, once, type Rules } from "@evabus/policy"
@@ -135,6 +139,7 @@ export {
   type Model,
   type ModelReply,
   type ModelRequest,
+  type Prices,
   type Sandbox,
   type SessionValue,
   type Tool,

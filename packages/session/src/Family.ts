@@ -13,8 +13,9 @@ import { bulk, type Entry, EventLog, type Log, type Write } from "@evabus/eventb
 import * as Effect from "effect/Effect"
 import * as Stream from "effect/Stream"
 import { releaseBlobs } from "./Blobs.ts"
+import { forgetAccounts } from "./budget/Tables.ts"
 import { addressId, toSessionEvent, typeOf } from "./Records.ts"
-import { ADDRESSES, sessionOrigins, snapshots, waitingInputs } from "./Tables.ts"
+import { ADDRESSES, sessionOrigins, snapshots, waitingInputs, waitingTurns } from "./Tables.ts"
 
 export interface Member {
   readonly id: string
@@ -57,7 +58,12 @@ export const forgetSessions = Effect.fnUntraced(function* (
   const ids = members.map(({ id }) => id)
   const writes: Array<Write> = [releaseBlobs(log.database, ids)]
   for (const { id, agent, key } of members) {
-    writes.push(sessionOrigins.remove([id]), snapshots.remove([id]))
+    writes.push(
+      sessionOrigins.remove([id]),
+      snapshots.remove([id]),
+      waitingTurns.remove([id]),
+      forgetAccounts("session", id),
+    )
     const requests = yield* log.database.rows<[string]>("SELECT request FROM waiting_inputs WHERE session = ?", [id])
     for (const [request] of requests) writes.push(waitingInputs.remove([id, request]))
     if (key === null) continue

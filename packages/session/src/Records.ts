@@ -91,7 +91,7 @@ export const creation = (
   const [id, now] = [`s_${randomId(executor)}`, executor.now()]
   const writes: Array<Write> = [
     sessionOrigins.put([id], [agent, owner.id, key ?? null, parent?.sessionId ?? null, tokenHash, now]),
-    sessionProgress.put([id], ["idle", fork?.turn ?? 0, 0, now]),
+    sessionProgress.put([id], ["idle", fork?.turn ?? 0, 0, now, null]),
   ]
   if (key !== undefined) writes.push({ namespace: ADDRESSES, id: addressId(agent, key), value: id })
   return { id, events: [factDraft({ agent, id }, { type: "session.created", data: origin }, lineage)], writes }

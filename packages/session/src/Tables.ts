@@ -1,4 +1,5 @@
 import { createKeyValueTable, type Migrations, type Table, table } from "@evabus/eventbus"
+import { spendingTables } from "./budget/Tables.ts"
 import { adoptToolsRequests, moveFilesOut } from "./Migration.ts"
 
 /** From an agent and a key to its session. */
@@ -27,6 +28,13 @@ export const migrations: Migrations = {
     // A later format that changes `SessionState` or its fold must empty this table.
     `CREATE TABLE session_snapshots (
        session TEXT PRIMARY KEY, message INTEGER NOT NULL, turn INTEGER NOT NULL, state TEXT NOT NULL)`,
+    "ALTER TABLE sessions ADD COLUMN usd REAL",
+    `CREATE TABLE waiting_turns (
+       session TEXT PRIMARY KEY, agent TEXT NOT NULL, key TEXT NOT NULL, tenant TEXT, line TEXT NOT NULL,
+       place INTEGER NOT NULL, needs INTEGER NOT NULL, wants INTEGER NOT NULL)`,
+    "CREATE INDEX waiting_turns_by_line ON waiting_turns (line, place, session, needs)",
+    "CREATE TABLE provider_calls (id TEXT PRIMARY KEY, provider TEXT NOT NULL, time INTEGER NOT NULL, expires INTEGER NOT NULL)",
+    ...spendingTables,
   ],
 }
 
@@ -36,8 +44,23 @@ export const sessionOrigins: Table<
   [agent: string, owner: string, key: string | null, parent: string | null, token: string | null, created: number]
 > = table("sessions", ["id"], ["agent", "owner", "key", "parent", "token", "created"])
 
-export const sessionProgress: Table<[id: string], [status: string, turns: number, tokens: number, updated: number]> =
-  table("sessions", ["id"], ["status", "turns", "tokens", "updated"])
+export const sessionProgress: Table<
+  [id: string],
+  [status: string, turns: number, tokens: number, updated: number, usd: number | null]
+> = table("sessions", ["id"], ["status", "turns", "tokens", "updated", "usd"])
+
+/** The turns that wait for a provider or a budget. */
+export const waitingTurns: Table<
+  [session: string],
+  [agent: string, key: string, tenant: string | null, line: string, place: number, needs: number, wants: number]
+> = table("waiting_turns", ["session"], ["agent", "key", "tenant", "line", "place", "needs", "wants"])
+
+/** The recent calls of providers that have a `rate`. */
+export const providerCalls: Table<[id: string], [provider: string, time: number, expires: number]> = table(
+  "provider_calls",
+  ["id"],
+  ["provider", "time", "expires"],
+)
 
 export const waitingInputs: Table<
   [session: string, request: string],

@@ -6,12 +6,11 @@ import {
   defineTool,
   type Equipment,
   type Model,
-  Providers,
   type SearchResult,
+  type SearchWith,
   type Tool,
   type ToolContext,
 } from "@evabus/session"
-import * as Effect from "effect/Effect"
 import * as Schema from "effect/Schema"
 import { isRemoved } from "./Removal.ts"
 
@@ -32,26 +31,13 @@ export const webSearch: Tool<{ readonly query: string }, SearchResult> = defineT
  * which holds nothing but a query that has passed the gate, and never beside the conversation.
  */
 const search = async (
-  providers: Providers,
-  { providerOptions, delivery }: AgentSpec,
+  searchWith: SearchWith,
   model: Model | undefined,
   query: string,
   ctx: ToolContext,
 ): Promise<SearchResult> => {
   if (!model?.searchesWeb) throw new EvaError({ kind: "unsupported", message: "This model has no web search." })
-  const reply = await providers.generate(
-    model,
-    delivery.retry,
-    {
-      system: INSTRUCTIONS,
-      messages: [{ role: "user", content: [{ type: "text", text: query }] }],
-      tools: [],
-      webSearch: true,
-      providerOptions,
-      cacheKey: ctx.session.id,
-    },
-    ctx.abortSignal,
-  )
+  const reply = await searchWith(model, INSTRUCTIONS, query)
   ctx.countUsage(reply.usage)
   const summary = replyText(reply.content)
   if (reply.finish === "refusal")
@@ -74,19 +60,16 @@ export const namesWebSearch = (policies: ReadonlyArray<Rules | undefined>): bool
 
 export const webSearching = (policies: ReadonlyArray<Rules | undefined>, spec: () => AgentSpec): Array<Equipment> => {
   if (!namesWebSearch(policies)) return []
-  /** Set when the equipment opens. */
-  let providers: Providers
   return [
     {
-      open: Effect.map(Providers.shared, (shared) => void (providers = shared)),
       tools: async ({ pick }): Promise<Record<string, AnyTool>> =>
         (await pick("model", spec().model))?.searchesWeb ? { web_search: webSearch } : {},
-      context: (ctx, { pick }) =>
+      context: (ctx, { pick }, searchWith) =>
         isRemoved(spec(), "web_search")
           ? {}
           : {
               searchWeb: (query) =>
-                handled(pick("model", spec().model).then((model) => search(providers, spec(), model, query, ctx))),
+                handled(pick("model", spec().model).then((model) => search(searchWith, model, query, ctx))),
             },
     },
   ]

@@ -2,6 +2,7 @@ import type { ActorServices } from "@evabus/agent-runtime"
 import type { Checkup, Editor, EvaError, SessionState } from "@evabus/core"
 import type * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
+import type { SearchWith } from "../model/Search.ts"
 import type { AnyTool, ToolContext, TurnContext } from "../tools/Tool.ts"
 import type { MaybeDynamic } from "./Dynamic.ts"
 
@@ -37,5 +38,5 @@ export interface Equipment {
   /** Added after the agent's own. Text that changes from step to step spoils the provider's prompt cache. */
   instructions?(ctx: EquipmentContext): string | undefined | Promise<string | undefined>
   /** Members that it adds to the `ctx` of every tool. */
-  context?(ctx: ToolContext, equipped: EquipmentContext): Partial<ToolContext>
+  context?(ctx: ToolContext, equipped: EquipmentContext, searchWith: SearchWith): Partial<ToolContext>
 }

@@ -40,6 +40,8 @@ import { checkRules, type Rules } from "@evabus/policy"
 import type { Subscriber } from "@evabus/scheduler"
 import type * as Duration from "effect/Duration"
 import * as Predicate from "effect/Predicate"
+import { parsePrices } from "../budget/Prices.ts"
+import { type BudgetRule, expectBounded } from "../budget/Rules.ts"
 import type { CompactionRule } from "../model/Compaction.ts"
 import type { Model, ModelSettings, ReasoningEffort } from "../model/Model.ts"
 import { type AnyTool, checkTool, checkToolName } from "../tools/Tool.ts"
@@ -59,6 +61,7 @@ export interface ProjectDefaults {
   readonly resolveModel: (id: string) => Model
   readonly model: string | Model | undefined
   readonly policy: Rules | undefined
+  readonly budgets: ReadonlyArray<BudgetRule>
   /** More layers of rules, by who sets them. */
   readonly layers: Readonly<Record<string, Rules | undefined>>
   readonly equipment: ReadonlyArray<Equipment>
@@ -93,6 +96,7 @@ export interface AgentSpec extends ModelSettings, Pick<SessionOptions, "descript
   readonly access: AgentAccess
   readonly model: MaybeDynamic<Model>
   readonly fallback: ReadonlyArray<Model>
+  readonly budgets: ReadonlyArray<BudgetRule>
   readonly stallMillis: number
   readonly outageMillis: number
   readonly instructions: ReadonlyArray<MaybeDynamic<InstructionsOptions>>
@@ -122,6 +126,7 @@ export const parseModel = (model: string | Model | undefined, resolve: ProjectDe
   if (model === undefined) throw invalid(`It has no model. Set model, such as "anthropic/<name>", here or in eva.yaml.`)
   if (Predicate.hasProperty(model, "generate") && typeof model.id === "string" && model.contextWindowTokens > 0) {
     parseRate(model.rate)
+    if (model.prices !== undefined && typeof model.prices !== "function") parsePrices(model.prices)
     return model
   }
   throw invalid(`A model must be "provider/name", or an object with id, contextWindowTokens and generate.`)
@@ -281,6 +286,8 @@ export const parseAgent = (
   }
   const choices = isDynamic(model) ? Object.values(model.options) : listOf(model)
   check(undefined, () => expectUsed(settings, [...choices, ...fallback]))
+  for (const each of around.budgets.length > 0 ? new Set([...choices, ...fallback]) : [])
+    check(choices.includes(each) ? "model" : "fallback", () => expectBounded(each, settings))
 
   const heard: Topics | undefined = options.on
   const [on, reply, emits] = [parsed("on"), parsed("reply"), parsed("emits")]
@@ -293,6 +300,7 @@ export const parseAgent = (
     description: parsed("description"),
     model,
     fallback,
+    budgets: around.budgets,
     ...settings,
     stallMillis: parsed("stallTimeout"),
     outageMillis: parsed("outageTimeout"),

@@ -10,6 +10,8 @@ import {
   type SessionData,
   type SessionFact,
   type SessionState,
+  toNanos,
+  toUsd,
   type TurnPolicy,
   type Usage,
 } from "@evabus/core"
@@ -74,7 +76,9 @@ export class Moves {
   }
 
   complete(ending: Omit<SessionData["turn.completed"], "turn">): void {
-    this.record({ type: "turn.completed", data: { turn: this.state.turns, ...ending } })
+    const { turns, turn, usage } = this.state
+    const nanos = toNanos(usage.usd ?? 0) + toNanos(ending.usage?.usd ?? 0) - toNanos(turn?.usdBefore ?? 0)
+    this.record({ type: "turn.completed", data: { turn: turns, ...ending, ...(nanos > 0 && { usd: toUsd(nanos) }) } })
   }
 
   /** Every call gets a result first, so the history that the next turn sends is always well paired. */

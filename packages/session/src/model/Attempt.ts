@@ -1,7 +1,9 @@
-import { toShape } from "@evabus/agent-runtime"
+import { type Shape, toShape } from "@evabus/agent-runtime"
 import { EvaError, invalid, type Json, replyText, type SessionState, type Usage } from "@evabus/core"
 import { type Change, writing } from "@evabus/eventbus"
 import { type Blob, keepBlobs } from "../Blobs.ts"
+import { boundsOf, type Outline } from "../budget/Bounds.ts"
+import { type Charge, chargeFor, type Shortfall } from "../budget/Charge.ts"
 import type { Progress } from "../machine/Inputs.ts"
 import { type Outcome, supervised, synced, type Work } from "../run/Work.ts"
 import {
@@ -14,7 +16,15 @@ import {
 } from "./Compaction.ts"
 import { Deltas } from "./Deltas.ts"
 import { failureOf } from "./Failure.ts"
-import { clip, type HistoryMessage, messageTokens, requestTokens, toModelMessages, userText } from "./History.ts"
+import {
+  clip,
+  type HistoryMessage,
+  messageTokens,
+  requestTokens,
+  textTokens,
+  toModelMessages,
+  userText,
+} from "./History.ts"
 import type { Failure, Purpose } from "./Ladder.ts"
 import type { Model, ModelMessage, ModelReply, ModelRequest } from "./Model.ts"
 import type { Caller, Permit } from "./Providers.ts"
@@ -32,6 +42,9 @@ const FULL_WINDOW_SHARE = 0.98
 /** No provider's own output limit is this low, so a reply that is cut off sooner met a window that is smaller than was thought. */
 const MIN_OUTPUT_LIMIT = 200
 
+const CHECK = `Reply with the word "OK".`
+const CHECK_TOKENS = 256
+
 export interface Failed {
   readonly _tag: "Failed"
   readonly failure: Failure
@@ -41,10 +54,11 @@ export interface Failed {
   readonly now: number
 }
 
-/** After `Summarised`, `Checked` and `Held`, the step looks again at what it should do. */
+/** After `Summarised`, `Checked`, `Held` and `CutOff`, the step looks again at what it should do. */
 type Result =
   | { readonly _tag: "Ended"; readonly outcome: Outcome }
-  | { readonly _tag: "Summarised" | "Checked" | "Held" }
+  | { readonly _tag: "Summarised" | "Checked" | "Held" | "CutOff" }
+  | ({ readonly _tag: "OverBudget" } & Shortfall)
   | Failed
 
 const garbled = (providerCode: string, message: string): Failure => ({
@@ -57,6 +71,21 @@ const overflow = (message: string): Failure => ({
   error: new EvaError({ kind: "invalid_argument", message, context: { overflow: true } }),
 })
 
+const outlineOf = (system: string, text: string, maxOutputTokens?: number): Outline => ({
+  instructions: [system],
+  messages: [userText(text)],
+  tools: [],
+  maxOutputTokens,
+  tokens: textTokens(system + text),
+})
+
+/** A reply that was cut off has used all of its limit, perhaps on reasoning that it does not show. */
+const estimate = ({ content, finish, usage }: ModelReply, model: string, input: number, limit?: number): Usage => {
+  const shown = messageTokens({ role: "assistant", model, content })
+  const output = limit !== undefined && (finish === "length" || shown > limit) ? limit : shown
+  return { input, output, ...(usage.usd !== undefined && { usd: usage.usd }) }
+}
+
 /** At most one call of one model: the check, the summary or the reply that the session's state calls for. */
 export class Attempt {
   readonly #work: Work
@@ -64,9 +93,12 @@ export class Attempt {
   readonly #prompt: Prompt
   readonly #model: Model
   readonly #caller: Caller
+  readonly #charge: Charge
   #purpose: Purpose = "reply"
   #usage: Usage | undefined
   #hasSpoken = false
+  /** Whether the provider has said how many tokens the call took. */
+  #isCounted = false
 
   constructor(work: Work, context: StepContext, prompt: Prompt, { model, caller }: { model: Model; caller: Caller }) {
     this.#work = work
@@ -74,6 +106,7 @@ export class Attempt {
     this.#prompt = prompt
     this.#model = model
     this.#caller = caller
+    this.#charge = chargeFor(work, model)
   }
 
   /** A step that `hasSummarised` asks for no second summary only because the request is still long. */
@@ -81,7 +114,12 @@ export class Attempt {
     const { state, spec } = this.#work.live
     const { recovery, trialCompaction, inputs } = state.turn!
     const { id, contextWindowTokens } = this.#model
-    if (recovery?.check === "due") return this.#call("check", (permit) => this.#check(permit))
+    if (recovery?.check === "due")
+      return this.#call(
+        "check",
+        () => outlineOf("", CHECK, CHECK_TOKENS),
+        (permit) => this.#check(permit),
+      )
     if (recovery?.reductions?.at(-1) === "afresh" && !trialCompaction) {
       this.#note({ type: "context.compacted", data: withoutPast(state) })
       return { _tag: "Summarised" }
@@ -94,25 +132,44 @@ export class Attempt {
     const summary = nextSummary(state, spec.compaction, size, hasSummarised)
     if (summary) {
       const purpose = summary.why === "threshold" && fits ? "optionalSummary" : "summary"
-      return this.#call(purpose, (permit) => this.#summarise(permit, summary.plan, summary.why === "trial"))
+      const system = summaryInstructions(summary.plan, recovery?.cutOffSummaries ?? 0)
+      const outline = (): Outline => outlineOf(system, summary.plan.transcript)
+      return this.#call(purpose, outline, (permit) =>
+        this.#summarise(permit, system, summary.plan, summary.why === "trial"),
+      )
     }
     if (inputs[0]!.compact) return { _tag: "Ended", outcome: { input: { _tag: "Summarised" } } }
     // The size is an estimate, so with no summary to offer, the provider has the last word.
-    if (fits || !spec.compaction) return this.#call("reply", (permit) => this.#ask(permit, sent, tokens))
+    if (fits || !spec.compaction)
+      return this.#call(
+        "reply",
+        () => this.#outline(sent, tokens),
+        (permit) => this.#ask(permit, sent, tokens),
+      )
     return this.#failed(
       overflow(`The instructions, the tools and the latest message do not fit in the window of ${id}. Send less.`),
     )
   }
 
-  async #call(purpose: Purpose, call: (permit: Permit) => Promise<Result>): Promise<Result> {
-    const { live, providers, signal } = this.#work
-    const permit = providers.admit(this.#model, this.#caller)
-    if (!permit) return { _tag: "Held" }
+  /** The budget comes first, so that a turn that it holds back uses up none of the provider's rate. */
+  async #call(purpose: Purpose, outline: () => Outline, call: (permit: Permit) => Promise<Result>): Promise<Result> {
+    const { live, providers, signal, draining, delivery } = this.#work
+    const { budgets } = live.spec
     this.#purpose = purpose
+    if (budgets.length > 0) {
+      const cutOffAt = purpose === "check" ? 0 : live.state.turn!.cutOffAt
+      delivery.waiting()
+      const shortfall = await this.#charge.reserve(budgets, boundsOf(this.#model, outline(), cutOffAt), cutOffAt)
+      if (shortfall) return { _tag: "OverBudget", ...shortfall }
+    }
+    const isUnwanted = budgets.length > 0 && (signal.aborted || draining.aborted)
+    const permit = isUnwanted ? undefined : providers.admit(this.#model, this.#caller)
+    if (!permit) return (this.#charge.end(), { _tag: "Held" })
     try {
       return await call(permit)
     } catch (thrown) {
       signal.throwIfAborted()
+      this.#charge.fail(EvaError.from(thrown), this.#hasSpoken)
       const result = this.#failed(failureOf(EvaError.from(thrown), this.#hasSpoken && purpose !== "check"))
       const { check } = live.state.turn!.recovery ?? {}
       // Other sessions are not paused for a request that is known to fail by itself.
@@ -121,22 +178,52 @@ export class Attempt {
       return result
     } finally {
       permit.release()
+      this.#charge.end()
     }
   }
 
+  #outline(sent: SessionState, tokens: number): Outline {
+    const { instructions, tools } = this.#prompt
+    return {
+      instructions: instructions.map(({ text }) => text),
+      messages: toModelMessages(sent, this.#model.id),
+      tools,
+      outputSchema: this.#shape()?.jsonSchema(),
+      maxOutputTokens: this.#work.live.spec.maxOutputTokens,
+      tokens,
+    }
+  }
+
+  #shape(): Shape | undefined {
+    const { state, spec } = this.#work.live
+    const schema = state.turn!.inputs[0]!.outputSchema
+    return schema ? toShape(schema) : spec.output
+  }
+
+  /** Puts aside a reply that met the output limit of a budget. One that ended well short of it met another limit. */
+  #cutOffByBudget({ finish, usage }: ModelReply): boolean {
+    const { isLowered, maxOutputTokens: cutOffAt = 0 } = this.#charge
+    if (finish !== "length" || !isLowered || (this.#isCounted && usage.output < cutOffAt / 2)) return false
+    const message = `The reply needs more than the ${cutOffAt} tokens that were reserved for it in a budget.`
+    const error = { kind: "resource_exhausted", retryable: true, message } as const
+    this.#note({ type: "model.retried", data: { model: this.#model.id, error, delayMs: 0, usage, cutOffAt } })
+    return true
+  }
+
   async #check(permit: Permit): Promise<Result> {
-    const { usage } = await this.#generate(permit, this.#aside("", `Reply with the word "OK".`), undefined)
+    const { usage } = await this.#generate(permit, this.#aside("", CHECK), textTokens(CHECK))
     this.#note({ type: "model.checked", data: { model: this.#model.id, usage } })
     return { _tag: "Checked" }
   }
 
   /** Only a whole summary takes the place of history. */
-  async #summarise(permit: Permit, plan: CompactionPlan, isTrial: boolean): Promise<Result> {
+  async #summarise(permit: Permit, system: string, plan: CompactionPlan, isTrial: boolean): Promise<Result> {
     const { id } = this.#model
-    const { recovery, inputs } = this.#work.live.state.turn!
-    const request = this.#aside(summaryInstructions(plan, recovery?.cutOffSummaries ?? 0), plan.transcript)
-    const reply = await this.#generate(permit, request, undefined)
+    const { inputs } = this.#work.live.state.turn!
+    const request = this.#aside(system, plan.transcript)
+    const reply = await this.#generate(permit, request, textTokens(system + plan.transcript))
     const usage = (this.#usage = reply.usage)
+    if (this.#cutOffByBudget(reply)) return { _tag: "CutOff" }
     if (reply.finish === "length")
       return this.#failed(garbled("cut_off_summary", `The summary of the conversation that ${id} gave was cut off.`))
     if (reply.finish === "refusal") return this.#declined(`${id} declined to summarise the conversation.`, reply)
@@ -154,8 +241,7 @@ export class Attempt {
     const { state, spec } = live
     const { id } = this.#model
     const { instructions, tools } = this.#prompt
-    const schema = state.turn!.inputs[0]!.outputSchema
-    const shape = schema ? toShape(schema) : spec.output
+    const shape = this.#shape()
     const choices = this.#context.choices.size > 0 && { choices: Object.fromEntries(this.#context.choices) }
     const settings: Settings = {
       tools,
@@ -167,20 +253,19 @@ export class Attempt {
       requestFileBytes: spec.limits.requestFileBytes,
     }
     const changed = changedPrompt(spec, state, instructions, settings)
-    const built = { model: id, messages: state.messages.length, tokens, ...choices }
+    const { maxOutputTokens } = this.#charge
+    const limit = maxOutputTokens !== undefined && { maxOutputTokens }
+    const built = { model: id, messages: state.messages.length, tokens, ...choices, ...limit }
     if (changed)
       this.#note({ type: "context.built", data: { ...built, prompt: changed.prompt } }, this.#keep(changed.blobs))
     else this.#note({ type: "context.built", data: built })
 
     const history = toModelMessages(sent, id)
     const messages = history.every(hasNoFiles) ? history : await this.#withFiles(history)
-    const request = toRequest(live.id, instructions, settings, messages)
-    const reply = await this.#generate(permit, request, new Deltas(this.#work))
-    // The limits on tokens must hold for a provider that reports no usage too.
-    const usage = (this.#usage =
-      reply.usage.input > 0
-        ? reply.usage
-        : { input: tokens, output: messageTokens({ role: "assistant", model: id, content: reply.content }) })
+    const request = toRequest(live.id, instructions, limit ? { ...settings, ...limit } : settings, messages)
+    const reply = await this.#generate(permit, request, tokens, new Deltas(this.#work))
+    const usage = (this.#usage = reply.usage)
+    if (this.#cutOffByBudget(reply)) return { _tag: "CutOff" }
     if (reply.finish === "refusal") return this.#declined(`${id} declined to answer.`, reply)
     if (reply.finish === "length" && this.#filledWindow(usage))
       return this.#failed(overflow(`The window of ${id} ran out during its reply.`))
@@ -201,7 +286,7 @@ export class Attempt {
         return this.#misfit(answer, EvaError.from(error))
       }
     }
-    return { _tag: "Ended", outcome: { input: { _tag: "Replied", reply: { ...reply, usage }, output } } }
+    return { _tag: "Ended", outcome: { input: { _tag: "Replied", reply, output } } }
   }
 
   async #withFiles(history: ReadonlyArray<HistoryMessage>): Promise<Array<ModelMessage>> {
@@ -225,10 +310,20 @@ export class Attempt {
   /** A request without the agent's instructions and tools. */
   #aside(system: string, text: string): ModelRequest {
     const { id, spec } = this.#work.live
-    return { system, messages: [userText(text)], tools: [], providerOptions: spec.providerOptions, cacheKey: id }
+    const { maxOutputTokens } = this.#charge
+    const limit = maxOutputTokens !== undefined && { maxOutputTokens }
+    return {
+      system,
+      messages: [userText(text)],
+      tools: [],
+      providerOptions: spec.providerOptions,
+      cacheKey: id,
+      ...limit,
+    }
   }
 
-  async #generate(permit: Permit, request: ModelRequest, deltas: Deltas | undefined): Promise<ModelReply> {
+  /** Makes the call and settles its cost. `tokens` is an estimate of the input. */
+  async #generate(permit: Permit, request: ModelRequest, tokens: number, deltas?: Deltas): Promise<ModelReply> {
     const { live, signal, delivery } = this.#work
     const { executor } = live
     const { stallMillis } = live.spec
@@ -251,11 +346,16 @@ export class Attempt {
       error: () => new EvaError({ kind: "timeout", message: `${model.id} was silent for ${stallMillis} ms.` }),
     }
     try {
-      const reply = await supervised(executor, signal, stall, (inner) =>
+      this.#charge.send()
+      const given = await supervised(executor, signal, stall, (inner) =>
         model.generate(request, { signal: inner, onDelta }),
       )
       permit.answered()
-      return parseReply(model.id, reply)
+      const reply = parseReply(model.id, given)
+      this.#isCounted = reply.usage.input > 0
+      // Limits and budgets must hold for a provider that reports no usage too.
+      const usage = this.#isCounted ? reply.usage : estimate(reply, model.id, tokens, request.maxOutputTokens)
+      return { ...reply, usage: this.#charge.settle(usage) }
     } finally {
       listening = false
       deltas?.flush()

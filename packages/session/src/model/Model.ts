@@ -71,6 +71,22 @@ export interface ModelReply {
   readonly finish: "stop" | "length" | "refusal"
   readonly usage: Usage
   readonly sources?: ReadonlyArray<Source> | undefined
+  /** How many searches the provider bills for a request with `webSearch`. Defaults to 1. */
+  readonly searches?: number | undefined
+}
+
+/** In US dollars for a million tokens. */
+export interface Prices {
+  readonly input: number
+  readonly output: number
+  /** For the tokens that are read from the prompt cache, and those written to it. Each defaults to `input`. */
+  readonly cacheRead?: number | undefined
+  readonly cacheWrite?: number | undefined
+  /** Defaults to `output`. */
+  readonly reasoning?: number | undefined
+  /** In US dollars for a thousand web searches, and for a thousand calls. */
+  readonly search?: number | undefined
+  readonly call?: number | undefined
 }
 
 export interface ModelCall {
@@ -98,6 +114,13 @@ export interface Model {
   readonly contextWindowTokens: number
   /** How many calls its provider takes, counted over all agents and all its models that have the same `rate`. */
   readonly rate?: DeliveryOptions["rate"]
+  /** The output limit that it sends where a request has none. */
+  readonly maxOutputTokens?: number | undefined
+  /** A function gives them for a call that begins at `time` with `input` tokens. More tokens must not be cheaper. */
+  readonly prices?:
+    | Prices
+    | ((call: { readonly input: number; readonly time: number }) => Prices | undefined)
+    | undefined
   /** Whether its provider has a web search tool. */
   readonly searchesWeb?: boolean | undefined
   /** Which of `settings` it would not send, so that an agent is refused at load if none of its models would. */

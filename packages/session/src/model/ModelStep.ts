@@ -1,10 +1,14 @@
+import { isDeepStrictEqual } from "node:util"
 import { makeLogger } from "@evabus/agent-runtime"
-import { bus, EvaError, publicError, resultText, type SessionState, unavailable, type Usage } from "@evabus/core"
+import { bus, EvaError, publicError, resultText, type SessionState, toUsd, unavailable, type Usage } from "@evabus/core"
+import { lineOf } from "../budget/Accounts.ts"
+import type { Shortfall } from "../budget/Charge.ts"
 import type { Outcome, Suspended, Work } from "../run/Work.ts"
 import { Attempt, type Failed } from "./Attempt.ts"
+import { type Choice, choose, openingFor, type Standing } from "./Choice.ts"
 import { nextRung } from "./Ladder.ts"
 import type { Model, ModelReply } from "./Model.ts"
-import type { Caller, Hold } from "./Providers.ts"
+import type { Hold } from "./Providers.ts"
 import { reductionsFor } from "./Reductions.ts"
 import { type Prompt, StepContext } from "./StepContext.ts"
 
@@ -59,13 +63,6 @@ const isUnattended = ({ turn, parent, owner }: SessionState): boolean =>
     ({ event, principal = owner }) => event !== undefined || (parent !== undefined && principal.id === bus.id),
   )
 
-/** One of the agent's models, as this step would call it. */
-interface Choice {
-  readonly index: number
-  readonly model: Model
-  readonly caller: Caller
-}
-
 /**
  * One step of a turn, from where its events have left it until it has a reply, gives up, or has to wait. All that must
  * outlast a wait is in `turn.recovery`.
@@ -86,23 +83,25 @@ class Step {
 
   /** Undefined if the runtime has begun to stop. */
   async run(): Promise<Outcome | Suspended | undefined> {
-    const { live, signal, draining } = this.#work
+    const { live, signal, draining, providers, waitingTurns } = this.#work
+    if (live.state.turn!.waiting) waitingTurns.leave(live.id)
     do {
       const limit = limitReached(this.#work)
       if (limit) return giveUp(this.#work, "limit", limit)
       const { until } = live.state.turn!.recovery ?? {}
-      if (until !== undefined && until > live.executor.now()) return { until }
+      if (until !== undefined && until > live.executor.now()) return { reason: "provider", until }
 
       const models = await this.#context.models()
       signal.throwIfAborted()
-      const choice = this.#choose(models)
-      if (!("model" in choice)) return choice
+      const choice = choose(providers, models, this.#standing(models))
+      if ("hold" in choice) return this.#wait(models, choice.model, choice.hold)
       this.#prompt ??= await this.#context.prompt()
       signal.throwIfAborted()
 
       const result = await new Attempt(this.#work, this.#context, this.#prompt, choice).make(this.#hasSummarised)
       signal.throwIfAborted()
       if (result._tag === "Ended") return result.outcome
+      if (result._tag === "OverBudget") return this.#waitForBudget(choice.model, result)
       this.#hasSummarised ||= result._tag === "Summarised"
       const ending = result._tag === "Failed" ? this.#recover(choice, models.length, result) : undefined
       if (ending) return ending
@@ -110,33 +109,38 @@ class Step {
     return undefined
   }
 
-  /** The model to call now. One that other sessions have found to be down is passed over. */
-  #choose(models: ReadonlyArray<Model>): Choice | Outcome | Suspended {
+  #standing(models: ReadonlyArray<Model>): Standing {
     const { state, spec } = this.#work.live
     const { recovery } = state.turn!
-    // A deploy may have taken a fallback away.
-    const first = Math.min(recovery?.model ?? 0, models.length - 1)
-    const isChecking = recovery?.check !== undefined
-    let soonest: [Model, Hold] | undefined
-    for (let index = first; index < models.length; index++) {
-      if (index > first && recovery?.spent?.includes(index)) continue
-      const model = models[index]!
-      const caller = {
-        retry: spec.delivery.retry,
-        isPatient: this.#patienceMillis > 0,
-        isFallback: index > 0,
-        isChecking,
-      }
-      const hold = this.#work.providers.hold(model, caller)
-      if (!hold) return { index, model, caller }
-      if (!soonest || !hold.down || hold.until < soonest[1].until) soonest = [model, hold]
-      // A check and a reduction are about one model.
-      if (!hold.down || isChecking || recovery?.reductions) break
+    return {
+      // A deploy may have taken a fallback away.
+      first: Math.min(recovery?.model ?? 0, models.length - 1),
+      spent: recovery?.spent ?? [],
+      isChecking: recovery?.check !== undefined,
+      isReducing: recovery?.reductions !== undefined,
+      isPatient: this.#patienceMillis > 0,
+      retry: spec.delivery.retry,
     }
-    return this.#wait(...soonest!)
   }
 
-  #wait(model: Model, hold: Hold): Outcome | Suspended {
+  /** A wait for a budget has no end of its own, since giving up would lose the work that the turn has paid for. */
+  #waitForBudget({ id }: Model, { account, needs, wants }: Shortfall): Suspended {
+    const { live, report } = this.#work
+    const [{ by, per, nanos }, now] = [account.rule, live.executor.now()]
+    const { end } = account.rule.periodAt(now)
+    const resets = end !== undefined && { per, ...(needs <= nanos && { resetsAt: end }) }
+    const budget = { ...(by && { by }), ...resets, needsUsd: toUsd(needs) }
+    const { waiting } = live.state.turn!
+    const since = waiting?.budget ? waiting.since : now
+    if (!isDeepStrictEqual(waiting?.budget, budget))
+      report({
+        _tag: "Progress",
+        fact: { type: "model.waiting", data: { model: id, reason: "budget", budget, since } },
+      })
+    return { reason: "budget", ticket: { line: lineOf(account), place: Math.floor(since), needs, wants } }
+  }
+
+  #wait(models: ReadonlyArray<Model>, model: Model, hold: Hold): Outcome | Suspended {
     const { live, providers } = this.#work
     this.#noteWait(model, hold)
     const { recovery, waiting, steps } = live.state.turn!
@@ -150,7 +154,15 @@ class Step {
       this.#patienceMillis > 0
         ? live.executor.now() >= deadline
         : hold.down && hold.down.failedAt > Math.max(since, recovery?.failedAt ?? since)
-    if (!isOver) return { reason: "provider", until: Math.min(providers.placeInLine(model, hold, line), deadline) }
+    if (!isOver && deadline === Infinity) return { reason: "provider", until: providers.placeInLine(model, hold, line) }
+    if (!isOver) {
+      const standing = this.#standing(models)
+      const name = `provider\n${JSON.stringify([models.map(({ id }) => id), standing])}`
+      // Turns that have begun their work come before the backlog.
+      const place = Math.floor(live.executor.now()) - (line === "urgent" ? this.#patienceMillis : 0)
+      const ticket = { line: name, place, needs: 1, wants: 1, opening: openingFor(providers, models, standing) }
+      return { reason: "provider", until: deadline, ticket }
+    }
     return giveUp(
       this.#work,
       "error",
@@ -199,7 +211,7 @@ class Step {
   #noteWait({ id }: Model, { reason }: Hold): void {
     const { live, report } = this.#work
     const { waiting } = live.state.turn!
-    if (waiting && (waiting.reason !== "rate" || reason === "rate")) return
+    if (waiting && !waiting.budget && (waiting.reason !== "rate" || reason === "rate")) return
     report({
       _tag: "Progress",
       fact: { type: "model.waiting", data: { model: id, reason, since: live.executor.now() } },

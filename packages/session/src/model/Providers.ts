@@ -1,17 +1,20 @@
 import { Generation, makeLogger, parseRate } from "@evabus/agent-runtime"
 import { EvaError } from "@evabus/core"
-import { Executor, RateLimit, type RetryPolicy, Subscriptions } from "@evabus/scheduler"
+import { EventLog, inCommit, type Log, retryStorage } from "@evabus/eventbus"
+import { Executor, randomId, RateLimit, type RetryPolicy, Subscriptions } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
+import { providerCalls } from "../Tables.ts"
 import { failureOf } from "./Failure.ts"
 import { type Failure, MAX_PROBE_MILLIS } from "./Ladder.ts"
-import type { Model, ModelReply, ModelRequest } from "./Model.ts"
+import type { Model, ModelReply } from "./Model.ts"
 
 /** A lone server error is common, and says little about the next call. */
 const FAILURES_BEFORE_PAUSE = 2
-/** Waiting turns wake at least this far apart, so that any number of them costs little and none floods the provider. */
+/** Turns that wait for a time wake at least this far apart, so that any number of them costs little and none floods the provider. */
 const MIN_SPACING_MILLIS = 10
 const MAX_MARGIN_MILLIS = 500
+const CLEANING_MILLIS = 60_000
 
 /** A provider's calls are paused from a 429 or an outage until a probe is answered. */
 interface Pause {
@@ -42,9 +45,12 @@ interface Provider {
 
 interface Limit {
   readonly starts: RateLimit
+  readonly windowMillis: number
   readonly spacingMillis: number
   freeAt: number
 }
+
+type Call = [provider: string, time: number]
 
 /** Who wants to call a model. */
 export interface Caller {
@@ -74,9 +80,14 @@ export interface Permit {
 }
 
 /** The provider counts a call when it arrives, and some take longer to get there than others, so the window has a margin. */
-const makeLimit = ({ limit, perMillis }: NonNullable<ReturnType<typeof parseRate>>): Limit => {
+const makeLimit = (
+  { limit, perMillis }: NonNullable<ReturnType<typeof parseRate>>,
+  earlier: ReadonlyArray<Call>,
+): Limit => {
   const window = perMillis + Math.min(perMillis / 10, MAX_MARGIN_MILLIS)
-  return { starts: new RateLimit({ limit, perMillis: window }), spacingMillis: window / limit, freeAt: 0 }
+  const starts = new RateLimit({ limit, perMillis: window })
+  for (const [, time] of earlier.slice(-limit)) starts.take(time, 1)
+  return { starts, windowMillis: window, spacingMillis: window / limit, freeAt: 0 }
 }
 
 const applies = ({ reason, failing, working }: Pause, { id }: Model, { isFallback, isChecking }: Caller): boolean =>
@@ -84,19 +95,37 @@ const applies = ({ reason, failing, working }: Pause, { id }: Model, { isFallbac
 
 /** The pause and the rate of each provider, for all the agents of this process. A model's ID names its provider. */
 export class Providers {
-  static readonly shared: Effect.Effect<Providers, never, Executor | Generation | Subscriptions | Scope.Scope> =
-    Effect.flatMap(Effect.all([Executor, Generation, Subscriptions]), ([executor, { share }, subscriptions]) =>
-      share("model providers", () => new Providers(executor, subscriptions.share)),
-    )
+  static readonly shared: Effect.Effect<
+    Providers,
+    never,
+    EventLog | Executor | Generation | Subscriptions | Scope.Scope
+  > = Effect.gen(function* () {
+    const [log, executor, { share }, subscriptions] = yield* Effect.all([EventLog, Executor, Generation, Subscriptions])
+    const sql = "SELECT provider, time FROM provider_calls WHERE expires > ? ORDER BY time"
+    const calls = yield* Effect.orDie(retryStorage(log.database.rows<Call>(sql, [executor.now()])))
+    return yield* share("model providers", () => new Providers(log, executor, subscriptions.share, calls))
+  })
 
+  readonly #log: Log
   readonly #executor: Executor["Service"]
   readonly #share: () => number
+  /** The calls from before this process began that still count against a rate. */
+  readonly #earlierCalls: ReadonlyArray<Call>
+  #cleansAt = 0
   readonly #byName = new Map<string, Provider>()
   readonly #byModel = new WeakMap<Model, { readonly provider: Provider; readonly limit: Limit | undefined }>()
 
-  constructor(executor: Executor["Service"], share: () => number) {
+  constructor(log: Log, executor: Executor["Service"], share: () => number, earlierCalls: ReadonlyArray<Call>) {
+    this.#log = log
     this.#executor = executor
     this.#share = share
+    this.#earlierCalls = earlierCalls
+  }
+
+  /** Whether a call now would be the one that tries a paused provider. */
+  isProbe(model: Model, caller: Caller): boolean {
+    const { pause } = this.#of(model).provider
+    return pause !== undefined && applies(pause, model, caller)
   }
 
   hold(model: Model, caller: Caller): Hold | undefined {
@@ -133,6 +162,7 @@ export class Providers {
     const began = this.#executor.now()
     const wait = limit?.starts.take(began, this.#share()) ?? 0
     if (limit && wait > 0) return void (limit.freeAt = began + Math.ceil(wait))
+    if (limit) this.#store(provider, Math.ceil(began), limit)
 
     const { pause } = provider
     let probed = pause && applies(pause, model, caller) ? pause : undefined
@@ -158,7 +188,12 @@ export class Providers {
   }
 
   /** A call that a tool makes. It waits in place for the pause and the rate, and its failure is the tool's to report. */
-  async generate(model: Model, retry: RetryPolicy, request: ModelRequest, signal: AbortSignal): Promise<ModelReply> {
+  async generate(
+    model: Model,
+    retry: RetryPolicy,
+    signal: AbortSignal,
+    call: () => Promise<ModelReply>,
+  ): Promise<ModelReply> {
     const { now, run } = this.#executor
     const caller = { retry, isPatient: true, isFallback: false, isChecking: false }
     let permit: Permit | undefined
@@ -167,7 +202,8 @@ export class Providers {
       if (hold) await run(Effect.sleep(this.placeInLine(model, hold, "urgent") - now()), { signal })
     }
     try {
-      const reply = await model.generate(request, { signal, onDelta() {} })
+      if (model.rate) await run(this.#log.synced, { signal })
+      const reply = await call()
       permit.answered()
       return reply
     } catch (error) {
@@ -176,6 +212,18 @@ export class Providers {
     } finally {
       permit.release()
     }
+  }
+
+  /** The row goes with the commit that precedes the call. */
+  #store({ name }: Provider, time: number, { windowMillis }: Limit): void {
+    const { writer, database } = this.#log
+    const expires = Math.ceil(time + windowMillis)
+    writer.record((commit) => {
+      commit.write(providerCalls.put([randomId(this.#executor)], [name, time, expires]))
+      if (time < this.#cleansAt) return
+      this.#cleansAt = time + CLEANING_MILLIS
+      commit.write(inCommit(Effect.asVoid(database.rows("DELETE FROM provider_calls WHERE expires <= ?", [time]))))
+    })
   }
 
   #pause(provider: Provider, { id }: Model, failure: Failure, retry: RetryPolicy, isProbe: boolean, now: number): void {
@@ -234,7 +282,14 @@ export class Providers {
 
     const rate = parseRate(model.rate)
     const key = JSON.stringify(rate ?? null)
-    if (rate && !provider.limits.has(key)) provider.limits.set(key, makeLimit(rate))
+    if (rate && !provider.limits.has(key))
+      provider.limits.set(
+        key,
+        makeLimit(
+          rate,
+          this.#earlierCalls.filter(([of]) => of === name),
+        ),
+      )
     const found = { provider, limit: provider.limits.get(key) }
     this.#byModel.set(model, found)
     return found

@@ -82,7 +82,7 @@ export const parseReply = (model: string, reply: unknown): ModelReply => {
     const { content, finish, usage: counts } = reply
     // A model that estimates its tokens may give fractions.
     const usage = Predicate.isObject(counts)
-      ? Record.map(counts, (count) => (typeof count === "number" ? Math.round(count) : count))
+      ? Record.map(counts, (count, name) => (typeof count === "number" && name !== "usd" ? Math.round(count) : count))
       : counts
     return decodeReply(decodeJson(encodeJson("It", { content, finish, usage }, Infinity)))
   } catch (error) {

@@ -94,7 +94,8 @@ export const rebuildRequest = Effect.fnUntraced(function* (
 
   const { model } = state.turn!.draft!
   const instructions = yield* Effect.forEach(state.prompt.instructions, read<Instruction>)
-  const settings = yield* read<Settings>(state.prompt.tools)
+  const lowered = type === "context.built" && data.maxOutputTokens && { maxOutputTokens: data.maxOutputTokens }
+  const settings = { ...(yield* read<Settings>(state.prompt.tools)), ...lowered }
   const history = yield* loadFiles(log.database, toModelMessages(asSent(state), model), settings.requestFileBytes)
   // Every part of it was read from JSON.
   return {

@@ -20,7 +20,7 @@ import * as Effect from "effect/Effect"
 import type { AgentSpec } from "../define/Spec.ts"
 import type { Control } from "../machine/Inputs.ts"
 import { type Address, addressId, controlDraft } from "../Records.ts"
-import { ADDRESSES, sessionProgress, waitingInputs } from "../Tables.ts"
+import { ADDRESSES, sessionProgress, waitingInputs, waitingTurns } from "../Tables.ts"
 
 /** The session that recorded a fact, with that fact folded in. */
 interface Subject extends Address {
@@ -119,7 +119,7 @@ export const makeConsequences = Effect.fnUntraced(function* (
   }
 
   const progress = ({ id, state: { status, turns, usage } }: Subject): Write =>
-    sessionProgress.put([id], [status, turns, usage.input + usage.output, executor.now()])
+    sessionProgress.put([id], [status, turns, usage.input + usage.output, executor.now(), usage.usd ?? null])
 
   return (commit, subject, before, { type, data }) => {
     const { id, agent, state, lineage } = subject
@@ -134,6 +134,7 @@ export const makeConsequences = Effect.fnUntraced(function* (
         return state.turn ? undefined : commit.write(progress(subject))
 
       case "turn.completed":
+        if (before.turn?.waiting) commit.write(waitingTurns.remove([id]))
         return turnEnded(commit, subject, before, data)
 
       case "session.completed":

@@ -12,6 +12,7 @@ import { EventLog } from "@evabus/eventbus"
 import { type Delivery, Executor, type Interest, parseRetry, type Subscriber, Subscriptions } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
+import { Ledger } from "../budget/Ledger.ts"
 import { isDynamic } from "../define/Dynamic.ts"
 import type { AgentSpec } from "../define/Spec.ts"
 import { parseMessage } from "../Files.ts"
@@ -27,6 +28,7 @@ import { expireIdleSessions } from "./Expiry.ts"
 import { makeInbox } from "./Inbox.ts"
 import { type Live, LiveSessions } from "./Live.ts"
 import { TurnRun } from "./TurnRun.ts"
+import { WaitingTurns } from "./WaitingTurns.ts"
 
 /** For the subscriptions that only pass events on, and so never wait. */
 const QUICK_CONCURRENCY = 128
@@ -61,7 +63,11 @@ const subscribers = Effect.fnUntraced(function* (
   const toolServices = { invocations, journals: yield* Journals, actorTimers: yield* ActorTimers }
   // Two copies of one session would each record a history of their own, so all generations share them.
   const sessions = yield* sharedParticipant(`sessions ${name}`, () => new LiveSessions(log, name))
-  const providers = yield* Providers.shared
+  const models = {
+    providers: yield* Providers.shared,
+    ledger: yield* Ledger.shared,
+    waitingTurns: yield* WaitingTurns.shared,
+  }
   const queues = yield* Queues.shared
   const runs = new Set<TurnRun>()
   /** The sessions whose turn waits for its model. It has counted against `rate`, and they may have left memory since. */
@@ -75,7 +81,7 @@ const subscribers = Effect.fnUntraced(function* (
   const runTurn = async (live: Live, delivery: Delivery): Promise<void> => {
     live.code = code
     live.runs++
-    const run = new TurnRun(live, delivery, toolServices, providers)
+    const run = new TurnRun(live, delivery, toolServices, models)
     try {
       await live.withOrigins()
       if (delivery.draining) return delivery.end({ _tag: "Release" })
@@ -104,6 +110,8 @@ const subscribers = Effect.fnUntraced(function* (
       rate,
       isRated: (entry) => !waiting.has(entry.key ?? "") && sessions.mayStartTurn(entry),
       whenDraining: () => runs.forEach((run) => run.drain()),
+      // The new code may have other budgets and other models.
+      whenReplaced: () => void executor.fork(Effect.andThen(log.synced, models.waitingTurns.sweep)),
       whenReleased() {
         waiting.clear()
         sessions.forgetResting()

@@ -4,11 +4,10 @@ import type { Change } from "@evabus/eventbus"
 import type { Delivery, RunResult } from "@evabus/scheduler"
 import { type Command, commandsOf, type Input, takeable } from "../machine/Inputs.ts"
 import { callModel } from "../model/ModelStep.ts"
-import type { Providers } from "../model/Providers.ts"
 import { wakeDraft, wakeTopic } from "../Records.ts"
 import { judgeCalls, runTool } from "../tools/ToolCalls.ts"
 import type { Live } from "./Live.ts"
-import type { Outcome, Suspended, ToolServices, Work } from "./Work.ts"
+import type { ModelServices, Outcome, Suspended, ToolServices, Work } from "./Work.ts"
 
 const superseded = new EvaError({ kind: "cancelled", message: "The turn was cancelled." })
 const stopping = new EvaError({ kind: "unavailable", message: "The runtime is stopping." })
@@ -28,7 +27,7 @@ export class TurnRun {
   readonly #live: Live
   readonly #delivery: Delivery
   readonly #toolServices: ToolServices
-  readonly #providers: Providers
+  readonly #models: ModelServices
   /** The number of the turn that this delivery runs. */
   #turn = 0
   readonly #running = new Map<string, AbortController>()
@@ -38,8 +37,8 @@ export class TurnRun {
   #placeBack: Promise<void> = Promise.resolve()
   readonly #ended = Promise.withResolvers<void>()
 
-  constructor(live: Live, delivery: Delivery, toolServices: ToolServices, providers: Providers) {
-    this.#providers = providers
+  constructor(live: Live, delivery: Delivery, toolServices: ToolServices, models: ModelServices) {
+    this.#models = models
     this.#toolServices = toolServices
     this.#live = live
     this.#delivery = delivery
@@ -94,10 +93,12 @@ export class TurnRun {
   }
 
   /** A cancellation publishes a wake event, so the messages behind a turn that waits need not wait out its time. */
-  #suspend({ until, reason }: Suspended): void {
-    const { agent, id, log } = this.#live
+  #suspend({ until, reason, ticket }: Suspended): void {
+    const { agent, id, log, state } = this.#live
     const event = { topic: wakeTopic(agent), key: id, after: log.writer.head }
-    this.#end({ _tag: "Suspend", wake: { reason, until, event } })
+    const turn = { id, agent, key: this.#delivery.key, tenant: state.tenant }
+    const change: Change | undefined = ticket && ((commit) => this.#models.waitingTurns.join(commit, turn, ticket))
+    this.#end({ _tag: "Suspend", wake: { reason, until, event }, change })
   }
 
   #perform(command: Command): void {
@@ -111,7 +112,7 @@ export class TurnRun {
       live,
       delivery: this.#delivery,
       toolServices: this.#toolServices,
-      providers: this.#providers,
+      ...this.#models,
       signal: controller.signal,
       draining: this.#draining.signal,
       report,
@@ -128,7 +129,7 @@ export class TurnRun {
       .then((outcome) => {
         if (!isCurrent()) return
         this.#running.delete(command.id)
-        if (outcome && "until" in outcome) this.#suspend(outcome)
+        if (outcome && "reason" in outcome) this.#suspend(outcome)
         else if (!outcome || !live.apply(outcome.input, outcome.extra)) this.#reconcile()
       })
       .catch((error: unknown) => {

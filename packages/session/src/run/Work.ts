@@ -2,9 +2,11 @@ import { type ActorTimers, type Invocations, type Journals, makeLogger } from "@
 import { storedError } from "@evabus/core"
 import type { Change } from "@evabus/eventbus"
 import type { Delivery, Executor } from "@evabus/scheduler"
+import type { Ledger } from "../budget/Ledger.ts"
 import type { Input } from "../machine/Inputs.ts"
 import type { Providers } from "../model/Providers.ts"
 import type { Live } from "./Live.ts"
+import type { Ticket, WaitingTurns } from "./WaitingTurns.ts"
 
 /** What a tool's `ctx.invoke` and `ctx.emit` use. */
 export interface ToolServices {
@@ -13,12 +15,18 @@ export interface ToolServices {
   readonly actorTimers: ActorTimers["Service"]
 }
 
+/** What model calls go through. */
+export interface ModelServices {
+  readonly providers: Providers
+  readonly ledger: Ledger
+  readonly waitingTurns: WaitingTurns
+}
+
 /** What a command is run with. */
-export interface Work {
+export interface Work extends ModelServices {
   readonly live: Live
   readonly delivery: Delivery
   readonly toolServices: ToolServices
-  readonly providers: Providers
   /** Aborted once the command is no longer wanted. */
   readonly signal: AbortSignal
   /** Aborted once the runtime starts to stop. */
@@ -41,7 +49,9 @@ export interface Outcome {
 export interface Suspended {
   /** What `status` says that it waits for. */
   readonly reason: "provider" | "budget"
-  readonly until: number
+  readonly until?: number | undefined
+  /** Its place in the line that will wake it. */
+  readonly ticket?: Ticket | undefined
 }
 
 /** Waits until all that the session has recorded is on disk. Nothing may touch the outside world before that. */

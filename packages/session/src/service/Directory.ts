@@ -33,14 +33,14 @@ export interface SessionRow {
 }
 
 type Text = string | null
-type Row = [string, string, string, Text, Text, Text, number, SessionStatus, number, number, number]
+type Row = [string, string, string, Text, Text, Text, number, SessionStatus, number, number, number, number | null]
 
 const SELECT_SESSIONS =
-  "SELECT id, agent, owner, key, parent, token, created, status, turns, tokens, updated FROM sessions"
+  "SELECT id, agent, owner, key, parent, token, created, status, turns, tokens, updated, usd FROM sessions"
 
 const toRow = (row: Row): SessionRow => {
-  const [sessionId, agent, owner, key, parent, tokenHash, createdAt, status, turns, tokens, updatedAt] = row
-  const optional = { ...(key !== null && { key }), ...(parent !== null && { parent }) }
+  const [sessionId, agent, owner, key, parent, tokenHash, createdAt, status, turns, tokens, updatedAt, usd] = row
+  const optional = { ...(key !== null && { key }), ...(parent !== null && { parent }), ...(usd !== null && { usd }) }
   return { summary: { sessionId, agent, owner, ...optional, status, turns, tokens, createdAt, updatedAt }, tokenHash }
 }
 

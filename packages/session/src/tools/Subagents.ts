@@ -13,6 +13,10 @@ import type { Suspension } from "./Tool.ts"
 export const waitingRoot = ({ id, agent, state: { parent, key } }: Live): RootSession | undefined =>
   parent ? parent.root : { sessionId: id, agent, key }
 
+/** The session that has no parent, and that this one works for or is. */
+export const topOf = ({ id, agent, state: { parent } }: Live): { sessionId: string; agent: string } =>
+  parent ? (parent.top ?? { sessionId: parent.sessionId, agent: parent.agent }) : { sessionId: id, agent }
+
 /** Hands a call to a subagent: its session is made, and given its message, in one commit with `subagent.called`. */
 export const delegation = (
   live: Live,
@@ -37,7 +41,7 @@ export const delegation = (
   const origin = {
     agent,
     owner: state.owner,
-    parent: { sessionId: live.id, agent: live.agent, callId, depth, root },
+    parent: { sessionId: live.id, agent: live.agent, callId, depth, root, ...(state.parent && { top: topOf(live) }) },
     ...(wait.sharesWorkspace && { workspace: state.workspace ?? live.id }),
     ...(wait.sharesWorkspace && state.editor && { editor: state.editor }),
   }

@@ -26,6 +26,7 @@ import type { Instance } from "@evabus/scheduler"
 import * as Schema from "effect/Schema"
 import type { EquipmentContext } from "../define/Equipment.ts"
 import { FileSet } from "../Files.ts"
+import { searchWith } from "../model/Search.ts"
 import type { Live } from "../run/Live.ts"
 import type { Work } from "../run/Work.ts"
 import { waitingRoot } from "./Subagents.ts"
@@ -106,7 +107,8 @@ export class CallEffects {
         Promise.reject(new EvaError({ kind: "permission_denied", message: "No policy allows web_search by name." })),
       values: { get: (name) => this.#value(name), update: (name, change) => void this.#updates.push([name, change]) },
     }
-    Object.assign(ctx, ...spec.equipment.map((each) => each.context?.(ctx, equipped)))
+    const search = searchWith(this.#work, abortSignal)
+    Object.assign(ctx, ...spec.equipment.map((each) => each.context?.(ctx, equipped, search)))
     for (const name of ["invoke", "getSandbox", "getSkill", "searchWeb"] as const) {
       const method: (...parameters: Array<never>) => Promise<unknown> = ctx[name]
       Object.assign(ctx, { [name]: (...parameters: Array<never>) => handled(method(...parameters)) })

@@ -1,0 +1,43 @@
+import { EvaError, toUsd } from "@evabus/core"
+import { boundsOf } from "../budget/Bounds.ts"
+import { chargeFor } from "../budget/Charge.ts"
+import type { Work } from "../run/Work.ts"
+import { textTokens, userText } from "./History.ts"
+import type { Model, ModelReply } from "./Model.ts"
+import { parseReply } from "./Reply.ts"
+
+/** Has a model search the web, within its provider's pause and rate and within the budgets. */
+export type SearchWith = (model: Model, system: string, query: string) => Promise<ModelReply>
+
+/** Other tools may be running, so the turn cannot be suspended for a budget. The search fails, and the model is told. */
+export const searchWith =
+  (work: Work, signal: AbortSignal): SearchWith =>
+  async (model, system, query) => {
+    const { id, spec } = work.live
+    const { budgets, providerOptions, delivery } = spec
+    const asked = { messages: [userText(query)], tools: [], webSearch: true }
+    const charge = chargeFor(work, model)
+    const outline = { ...asked, instructions: [system], tokens: textTokens(system + query) }
+    const shortfall = budgets.length > 0 ? await charge.reserve(budgets, boundsOf(model, outline)) : undefined
+    if (shortfall) {
+      const message = `A search may cost ${toUsd(shortfall.needs)} US dollars, and the budget has less left. Go on without it.`
+      throw new EvaError({ kind: "resource_exhausted", retryable: false, message })
+    }
+    const { maxOutputTokens } = charge
+    const request = { system, ...asked, providerOptions, cacheKey: id, ...(maxOutputTokens && { maxOutputTokens }) }
+    let hasSpoken = false
+    const onDelta = (_: string, text: string): void => void (hasSpoken ||= Boolean(text))
+    try {
+      const reply = await work.providers.generate(model, delivery.retry, signal, () => {
+        signal.throwIfAborted()
+        charge.send()
+        return model.generate(request, { signal, onDelta })
+      })
+      return { ...reply, usage: charge.settle(parseReply(model.id, reply).usage, reply.searches ?? 1) }
+    } catch (error) {
+      if (!signal.aborted) charge.fail(EvaError.from(error), hasSpoken)
+      throw error
+    } finally {
+      charge.end()
+    }
+  }
