@@ -29,6 +29,7 @@ export * from "./SessionHandle.ts"
 export * from "./SessionState.ts"
 export * from "./SetMap.ts"
 export * from "./Spending.ts"
+export * from "./Tenant.ts"
 export * from "./Text.ts"
 export {
   diagnoseSegment,
