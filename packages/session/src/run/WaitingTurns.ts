@@ -130,7 +130,7 @@ export class WaitingTurns {
     if (woken.length > 0)
       writer.record((commit) => {
         for (const [id, agent, , tenant] of woken) {
-          commit.publish(wakeDraft({ agent, id }, tenant === null ? ROOT : { ...ROOT, tenant }))
+          commit.publish(wakeDraft({ agent, id, tenant: tenant ?? undefined }, ROOT))
           commit.write(waitingTurns.remove([id]))
         }
       })
