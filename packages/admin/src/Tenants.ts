@@ -10,7 +10,7 @@ import { Tokens } from "@evabus/auth"
 import { attempt, type DeletedTenant, EvaError, failedResponse, parseTenant } from "@evabus/core"
 import { type Entry, erase, EventLog, type Log, writing } from "@evabus/eventbus"
 import { type Executor, Subscriptions, Timers } from "@evabus/scheduler"
-import { sessionsOf } from "@evabus/session"
+import { forgetTenantSpending, sessionsOf } from "@evabus/session"
 import { forgetCredentials, Notes } from "@evabus/toolbox"
 import type * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
@@ -107,7 +107,8 @@ const eraseTenant = Effect.fnUntraced(function* (
   const sessions = yield* eraseSessions(data, tenant)
   const states = yield* forgetTenantStates(names(), tenant)
   const notes = yield* (yield* Notes.open).deleteTenant(tenant)
-  yield* intake.closedTenants.forget(tenant, [yield* forgetCredentials(log, tenant), ...log.scrubber.request])
+  const last = [yield* forgetCredentials(log, tenant), forgetTenantSpending(log.database, tenant)]
+  yield* intake.closedTenants.forget(tenant, [...last, ...log.scrubber.request])
   return { ...erased, sessions, states, notes, tokens: own.length, compacted: yield* log.scrubber.flush }
 })
 

@@ -73,7 +73,12 @@ export const forgetSessions = Effect.fnUntraced(function* (
   const ids = members.map(({ id }) => id)
   const writes: Array<Write> = [releaseBlobs(log.database, ids)]
   for (const { id, agent, tenant, key } of members) {
-    writes.push(sessionOrigins.remove([id]), snapshots.remove([id]), waitingTurns.remove([id]), forgetAccounts("session", id))
+    writes.push(
+      sessionOrigins.remove([id]),
+      snapshots.remove([id]),
+      waitingTurns.remove([id]),
+      forgetAccounts("session", id),
+    )
     const requests = yield* log.database.rows<[string]>("SELECT request FROM waiting_inputs WHERE session = ?", [id])
     for (const [request] of requests) writes.push(waitingInputs.remove([id, request]))
     if (key === null) continue

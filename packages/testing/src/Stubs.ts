@@ -31,6 +31,13 @@ interface Wrappers {
 
 const isModel = (value: unknown): value is Model => Predicate.hasProperty(value, "generate")
 
+/** A budget calls no model whose price is unknown. */
+const free = (model: Model): Model => ({
+  ...model,
+  prices: { input: 0, output: 0 },
+  generate: (request, call) => model.generate(request, call),
+})
+
 const expectKnown = (what: string, names: ReadonlyArray<string>, known: ReadonlyArray<string>): void => {
   const name = names.find((each) => !known.includes(each))
   if (name !== undefined) throw invalid(`There is no ${what} ${quote(name)} to stand in for.${didYouMean(name, known)}`)
@@ -75,7 +82,8 @@ export const refit = (agents: ReadonlyArray<AgentSpec>, { models = {}, tools = {
   const fitModel = (model: Model): Model => wrap?.model(model) ?? model
 
   for (const spec of agents) {
-    const standIn = isModel(models) ? models : Object.hasOwn(models, spec.name) ? models[spec.name] : undefined
+    const given = isModel(models) ? models : Object.hasOwn(models, spec.name) ? models[spec.name] : undefined
+    const standIn = given && !given.prices && spec.budgets.length > 0 ? free(given) : given
     Object.assign(spec, {
       model: mapDynamic(standIn ?? spec.model, fitModel),
       fallback: standIn ? [] : spec.fallback.map(fitModel),

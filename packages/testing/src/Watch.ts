@@ -108,6 +108,8 @@ export const watchModel = (current: Current, model: Model): Model => ({
   id: model.id,
   contextWindowTokens: model.contextWindowTokens,
   rate: model.rate,
+  prices: model.prices,
+  maxOutputTokens: model.maxOutputTokens,
   searchesWeb: model.searchesWeb,
   async generate(request, call) {
     const life = current()

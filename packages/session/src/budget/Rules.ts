@@ -74,7 +74,7 @@ export const compileBudgets = (budgets: ReadonlyArray<Budget> | undefined, findi
 }
 
 /** Fields of a vendor's request that would let a reply be longer than what was reserved for it. */
-const LENGTH_OPTIONS = /"(max_?(?:completion_?|output_?)?tokens|n|candidateCount)":/iu
+const LENGTH_OPTIONS = /"(max_?(?:completion_?|output_?)?tokens|n|candidateCount|budgetTokens)":/iu
 
 /** Throws unless a budget can tell the most that each call of `model` costs. */
 export const expectBounded = (model: Model, { providerOptions }: ModelSettings): void => {

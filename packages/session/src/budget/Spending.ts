@@ -64,7 +64,7 @@ const make = Effect.fnUntraced(function* (rules: ReadonlyArray<BudgetRule>, agen
   }
   waitingTurns.stored.add(openings)
   yield* Effect.addFinalizer(() => Effect.sync(() => waitingTurns.stored.delete(openings)))
-  if (generation.isCurrent()) yield* waitingTurns.sweep
+  if (generation.isCurrent()) yield* Effect.forkScoped(Effect.ignore(waitingTurns.reconsider()))
 
   const show = Effect.fnUntraced(function* (accounts: ReadonlyArray<Account>) {
     const balances = yield* Balances.read(database, accounts)

@@ -117,8 +117,7 @@ const subscribers = Effect.fnUntraced(function* (
       rate,
       isRated: (entry) => !waiting.has(entry.key ?? "") && sessions.mayStartTurn(entry),
       whenDraining: () => runs.forEach((run) => run.drain()),
-      // The new code may have other budgets and other models.
-      whenReplaced: () => void executor.fork(Effect.andThen(log.synced, models.waitingTurns.sweep)),
+      whenReplaced: () => void executor.fork(Effect.andThen(log.synced, models.waitingTurns.reconsider(name))),
       whenReleased() {
         waiting.clear()
         sessions.forgetResting()

@@ -1,6 +1,6 @@
 import { Generation } from "@evabus/agent-runtime"
 import type { EvaError } from "@evabus/core"
-import { type Commit, EventLog, type Log, retryStorage } from "@evabus/eventbus"
+import { type Commit, EventLog, inCommit, type Log, retryStorage, writing } from "@evabus/eventbus"
 import { Executor, Subscriptions } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
@@ -72,7 +72,7 @@ export class WaitingTurns {
     this.#log = log
     this.#executor = executor
     this.#owns = owns
-    if (log.database.dialect === "postgres") executor.fork(Effect.forever(Effect.delay(this.sweep, SWEEP_MILLIS)))
+    if (log.database.dialect === "postgres") executor.fork(Effect.forever(Effect.delay(this.#sweep, SWEEP_MILLIS)))
   }
 
   /** `commit` must be the one that suspends the turn, so that no wake event comes too early for it. */
@@ -105,8 +105,18 @@ export class WaitingTurns {
     this.#executor.fork(rounds)
   }
 
-  /** Looks at every line. */
-  readonly sweep: Effect.Effect<void, EvaError> = Effect.suspend(() =>
+  /** Has the turns of one agent, or of all, look again. Their code may now have other budgets, models or prices. */
+  reconsider(agent?: string): Effect.Effect<void, EvaError> {
+    const { database, commit } = this.#log
+    const [where, parameters] = agent === undefined ? ["", []] : ["WHERE agent = ?", [agent]]
+    const reset = Effect.asVoid(database.rows(`UPDATE waiting_turns SET needs = 0, wants = 0 ${where}`, parameters))
+    return Effect.flatMap(
+      retryStorage(database.rows(`SELECT 1 FROM waiting_turns ${where} LIMIT 1`, parameters)),
+      (any) => (any.length === 0 ? Effect.void : Effect.andThen(commit(writing(inCommit(reset))), this.#sweep)),
+    )
+  }
+
+  readonly #sweep: Effect.Effect<void, EvaError> = Effect.suspend(() =>
     Effect.map(retryStorage(this.#log.database.rows<[string]>("SELECT DISTINCT line FROM waiting_turns")), (rows) => {
       for (const [line] of rows) this.look(line)
     }),
@@ -148,13 +158,13 @@ export class WaitingTurns {
       const sql = `SELECT session, agent, key, tenant, place, needs, wants FROM waiting_turns
         WHERE line = ? AND (place, session) > (?, ?) AND needs <= ? ORDER BY place, session LIMIT ${MAX_TURNS_PER_ROUND}`
       const chosen: Array<Row> = []
-      let [left, after]: [number, [number, string]] = [room, [Number.MIN_SAFE_INTEGER, ""]]
-      while (left > 0 && chosen.length < MAX_TURNS_PER_ROUND) {
+      let [left, after]: [number, [number, string]] = [Math.max(room, 0), [Number.MIN_SAFE_INTEGER, ""]]
+      while (left >= 0 && chosen.length < MAX_TURNS_PER_ROUND) {
         const rows: ReadonlyArray<Row> = yield* this.#log.database.rows<Row>(sql, [line, ...after, left])
         for (const row of rows) {
           const [session, , key, , place, needs, wants] = row
           after = [place, session]
-          if (needs > left || !(ofAnyNode || this.#owns(key))) continue
+          if (needs > Math.max(left, 0) || !(ofAnyNode || this.#owns(key))) continue
           chosen.push(row)
           left -= wants
         }

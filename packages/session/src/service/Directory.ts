@@ -37,14 +37,29 @@ export interface SessionRow {
 }
 
 type Text = string | null
-type Row = [string, string, string, Text, Text, Text, number, SessionStatus, number, number, number, Text, number | null]
+type Row = [
+  string,
+  string,
+  string,
+  Text,
+  Text,
+  Text,
+  number,
+  SessionStatus,
+  number,
+  number,
+  number,
+  Text,
+  number | null,
+]
 type WaitingRow = [session: string, agent: string, owner: string, tenant: Text, key: Text, time: number, data: string]
 
 const SELECT_SESSIONS =
   "SELECT id, agent, owner, key, parent, token, created, status, turns, tokens, updated, tenant, usd FROM sessions"
 
 const toRow = (row: Row): SessionRow => {
-  const [sessionId, agent, owner, key, parent, tokenHash, createdAt, status, turns, tokens, updatedAt, tenant, usd] = row
+  const [sessionId, agent, owner, key, parent, tokenHash, createdAt, status, turns, tokens, updatedAt, tenant, usd] =
+    row
   const optional = {
     ...(tenant !== null && { tenant }),
     ...(key !== null && { key }),
