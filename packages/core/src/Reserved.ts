@@ -9,6 +9,7 @@ export const TOPICS = {
   dead: "/eva/dead/",
   invoke: "/eva/invoke/",
   permission: "/eva/permission/",
+  resume: "/eva/resume/",
   run: "/eva/run/",
   schedule: "/eva/schedule/",
   timer: "/eva/timer/",

@@ -15,7 +15,7 @@ import {
 } from "@evabus/core"
 import { type Draft, type Entry, RUNTIME, type Write } from "@evabus/eventbus"
 import { Executor, randomId } from "@evabus/scheduler"
-import type { Control } from "./machine/Inputs.ts"
+import type { CancelInvocations, Control } from "./machine/Inputs.ts"
 import { ADDRESSES, sessionOrigins, sessionProgress } from "./Tables.ts"
 
 /** One session's place on the bus. */
@@ -32,6 +32,7 @@ export const ROOT: Lineage = { hops: 0 }
 export const factTopic = (agent: string, type: SessionEventType): Topic => `${SESSION_TOPICS}${agent}/${type}` as Topic
 export const controlTopic = (agent: string): Topic => (TOPICS.control + agent) as Topic
 export const wakeTopic = (agent: string): Topic => (TOPICS.wake + agent) as Topic
+export const resumeTopic = (agent: string): Topic => (TOPICS.resume + agent) as Topic
 export const messageTopic = (agent: string): Topic => factTopic(agent, "user.message")
 
 /** The last segment of a topic, which for a session's event is its type. */
@@ -59,12 +60,16 @@ const draft = (
 export const factDraft = (session: Address, { type, data }: SessionFact, lineage: Lineage): Draft =>
   draft(factTopic(session.agent, type), session, JSON.stringify(data), lineage)
 
-export const controlDraft = (session: Address, control: Control, lineage: Lineage): Draft =>
+export const controlDraft = (session: Address, control: Control | CancelInvocations, lineage: Lineage): Draft =>
   draft(controlTopic(session.agent), session, JSON.stringify(control), lineage)
 
 /** Asks for a delivery of the agent's turns subscription, for work that has no message's delivery ahead of it. */
 export const wakeDraft = (session: Address, lineage: Lineage): Draft =>
   draft(wakeTopic(session.agent), session, "null", lineage)
+
+/** Ends the suspension of a turn that waits in a line. No subscription takes it, so it adds nothing to a backlog. */
+export const resumeDraft = (session: Address, lineage: Lineage): Draft =>
+  draft(resumeTopic(session.agent), session, "null", lineage)
 
 export const toSessionEvent = ({
   seq,
@@ -122,6 +127,8 @@ const TYPES: Record<SessionEventType, true> = {
   "permission.requested": true,
   "permission.resolved": true,
   "tool.started": true,
+  "tool.waiting": true,
+  "tool.woken": true,
   "action.result": true,
   "input.requested": true,
   "input.resolved": true,

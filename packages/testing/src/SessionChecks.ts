@@ -2,6 +2,7 @@ import {
   emptySession,
   type Event,
   foldSession,
+  instanceKey,
   isSessionTopic,
   openRequests,
   SESSION_TOPICS,
@@ -70,6 +71,8 @@ const diagnoseOrder = (state: SessionState, { type, data }: SessionEvent): strin
     case "permission.requested":
     case "permission.resolved":
     case "tool.started":
+    case "tool.waiting":
+    case "tool.woken":
     case "action.result":
       return turn?.calls.some(({ callId, phase }) => callId === data.callId && phase !== "done")
         ? undefined
@@ -91,15 +94,16 @@ const diagnoseOrder = (state: SessionState, { type, data }: SessionEvent): strin
   }
 }
 
-/** Whether a session waits for a person or a subagent, which it may do for ever. */
-const isWaiting = ({ status, children }: SessionState): boolean => status === "parked" || children.length > 0
+/** Whether a session waits for a person, a subagent or a workflow, which it may do for ever. */
+const isWaiting = ({ status, children, turn }: SessionState): boolean =>
+  status === "parked" || children.length > 0 || (turn?.calls.some(({ phase }) => phase === "waiting") ?? false)
 
-/** The keys of those of an agent's sessions that wait for a person or a subagent. */
+/** The `instanceKey`s of those of an agent's sessions that wait for a person or a subagent. */
 export const waitingKeys = (events: ReadonlyArray<Event>, agent: string): Set<string | undefined> => {
   const own = events.filter(({ topic }) => topic.startsWith(`${SESSION_TOPICS}${agent}/`))
   const keyIfWaiting = (stream: ReadonlyArray<SessionEvent>): Array<string | undefined> =>
     stream[0]?.type === "session.created" && isWaiting(stream.reduce(foldSession, emptySession))
-      ? [stream[0].data.key]
+      ? [stream[0].data.key && instanceKey(stream[0].data.tenant, stream[0].data.key)]
       : []
   return new Set(sessionsIn(own).values().flatMap(keyIfWaiting))
 }

@@ -1,4 +1,4 @@
-import { type AgentId, type EvaError, instanceRange } from "@evabus/core"
+import { type AgentId, type EvaError, instanceRange, keyOfInstance } from "@evabus/core"
 import {
   type Change,
   type Commit,
@@ -11,7 +11,7 @@ import {
   type Write,
   writing,
 } from "@evabus/eventbus"
-import { type Backlog, Timers } from "@evabus/scheduler"
+import { type Backlog, type Subscriptions, Timers } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
 import type { Program } from "../define/ActorDefinition.ts"
 import { Journals } from "../journal/Journals.ts"
@@ -36,7 +36,7 @@ export interface Needs {
  * Adds a package's unfinished work to `needs`. Returns a test for finished events that such work may read again, which
  * is used only after every package has added its own.
  */
-export type Retain = (needs: Needs) => Effect.Effect<(entry: Entry) => boolean, EvaError, EventLog>
+export type Retain = (needs: Needs) => Effect.Effect<(entry: Entry) => boolean, EvaError, EventLog | Subscriptions>
 
 /** After a restart, a run looks up the requests and responses of its invocations instead of making them again. */
 export const retainForActors: Retain = ({ events, trees }) =>
@@ -86,7 +86,9 @@ export const readActorData = Effect.fnUntraced(function* (
   return {
     states: states.size,
     timers: waiting.length,
-    conflicts: Array.from(states.keys()).filter((key) => theirStates?.has(key)),
+    conflicts: Array.from(states.keys())
+      .filter((key) => theirStates?.has(key))
+      .map(keyOfInstance),
     remove(commit, prefer) {
       commit.write(inCommit(moveJournals))
       const moves = (theirs: Map<string, string> | undefined, name: string): boolean =>
@@ -184,7 +186,7 @@ export const forgetTenantStates = Effect.fnUntraced(function* (
   for (const actor of actors) {
     states += yield* forget(STATES, [`${actor} ${from}`, `${actor} ${to}`])
     // A timer's ID is its actor, its name and its instance, with spaces between.
-    yield* forget(ARMED_TIMERS, [`${actor} `, `${actor}!`], (id) =>
+    yield* forget(ARMED_TIMERS, [`${actor} `, `${actor}!`], (id: string) =>
       id.startsWith(from, id.indexOf(" ", actor.length + 1) + 1),
     )
   }

@@ -36,6 +36,7 @@ export const workflowDefinition = (
     on: patternsOf,
     emits: ifGiven(patternsOf),
     capabilities: parseGrants,
+    waitsFor: ifGiven(patternsOf),
     overlap: (overlap = "allow") => oneOf("overlap", overlap, ["allow", "queue", "skip", "replace"]),
     ...delivery,
   })
@@ -54,7 +55,7 @@ export const workflowDefinition = (
     on,
     emits,
     grants: capabilities,
-    topics: [...heard, ...listOf<Topics>(options.emits)].filter(isTypedTopic),
+    topics: [...heard, ...listOf<Topics>(options.emits), ...listOf<Topics>(options.waitsFor)].filter(isTypedTopic),
     isShared,
     checkInput: (input) => events.fit(input),
     whenCancelled: (_log, request) =>
@@ -76,6 +77,7 @@ export const workflowDefinition = (
       const workflow: RunningWorkflow = {
         definition,
         overlap,
+        waitsFor: policy.waitsFor,
         log,
         executor,
         generation,
@@ -87,6 +89,7 @@ export const workflowDefinition = (
         failures: failureCodec(executor.redact),
         lingering: new Lingering(executor),
         slow: new Set(),
+        lastEnds: new Map(),
         lastCancel: log.writer.head,
       }
       const prepare: Prepare = (entry, runKey) => {

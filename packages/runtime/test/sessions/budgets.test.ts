@@ -356,3 +356,18 @@ test("a waiting turn goes on after a deploy that makes its call cheaper, and a s
   await using eva = await createTestRuntime({ budgets: [{ usd: 0 }], agents, models: picky(() => false) })
   expect(await (await eva.sessions.create()).send("hello")).toMatchObject({ text: "ok" })
 })
+
+test("a caller's cancellation ends a turn that waits, and deleting its session leaves no event of it", async () => {
+  const eva = await world([{ usd: 0 }], { a: { model: metered() } })
+  const response = eva.invoke({ target: { agent: "a" }, input: "hello", key: "k", requestId: "r" })
+  await eva.settle()
+  await eva.restart()
+  await response.catch(() => {})
+  await eva.advance("1 second")
+  await eva.cancel("r")
+  await eva.settle()
+  expect(await facts(eva, "turn.completed")).toMatchObject([{ stopReason: "cancelled" }])
+  const [{ sessionId } = { sessionId: "" }] = (await eva.sessions.list()).items
+  await eva.until(eva.admin.deleteSession(sessionId))
+  expect((await eva.published()).filter(({ key }) => key === sessionId)).toEqual([])
+})

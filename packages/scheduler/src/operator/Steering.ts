@@ -174,7 +174,11 @@ export const makeSteering = (
     partitions,
     "drop-erased",
     Effect.fnUntraced(function* (_: null) {
-      for (const { mailboxes, name } of dispatcher.atWork()) {
+      for (const { cursor } of dispatcher.all()) cursor.recount()
+      for (const {
+        mailboxes,
+        subscriber: { name },
+      } of dispatcher.atWork()) {
         if ((yield* countErased(name)) === 0) continue
         mailboxes.reconsider()
         mailboxes.load(true)

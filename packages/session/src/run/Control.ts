@@ -1,11 +1,14 @@
+import { derivedId } from "@evabus/agent-runtime"
 import { childOf, decodeJson } from "@evabus/core"
+import type { Change } from "@evabus/eventbus"
 import type { Delivery } from "@evabus/scheduler"
-import { commandsOf, type Control, takeable } from "../machine/Inputs.ts"
+import { type CancelInvocations, commandsOf, type Control, takeable } from "../machine/Inputs.ts"
 import type { Queues } from "../Queues.ts"
-import { wakeDraft } from "../Records.ts"
+import { resumeDraft, wakeDraft } from "../Records.ts"
 import { backgroundReport, childResult } from "../tools/Subagents.ts"
 import { abandoned, cancelChildren } from "./Consequences.ts"
 import type { Live } from "./Live.ts"
+import type { ToolServices } from "./Work.ts"
 
 const childEnded = (live: Live, input: Extract<Control, { _tag: "ChildEnded" }>): void => {
   const { turn, queue, children } = live.state
@@ -42,23 +45,52 @@ const countCancelled = ({ state, spec }: Live, input: Control): number => {
   return input._tag === "Cancel" && !state.turn ? takeable(state, spec.turnPolicy) : 0
 }
 
+const cancelInvocations = async (
+  { agent, executor }: Live,
+  delivery: Delivery,
+  { seq, scopes }: CancelInvocations,
+  { invocations, journals }: ToolServices,
+): Promise<void> => {
+  const cancel = await executor.run(invocations.cancelAwaited(agent, seq, scopes))
+  delivery.end({ _tag: "Complete", change: (commit) => (cancel(commit), commit.write(journals.forget(agent, seq))) })
+}
+
+const cancellationOfCalls = async (live: Live, { invocations }: ToolServices): Promise<Change | undefined> => {
+  const { turn } = live.state
+  const scopes = turn?.calls.flatMap(({ phase, callId }) => (phase === "done" ? [] : derivedId(live.id, callId)))
+  if (!scopes?.length) return undefined
+  return live.executor.run(invocations.cancelAwaited(live.agent, live.entryOf(turn!.inputs[0]!).seq, scopes))
+}
+
 /** Applies an answer, a cancellation or an event from a parent or a subagent, at once, whatever the session is busy with. */
-export const control = (live: Live, delivery: Delivery, queues: Queues): Promise<void> => {
+export const control = async (
+  live: Live,
+  delivery: Delivery,
+  queues: Queues,
+  services: ToolServices,
+): Promise<void> => {
   const { entry } = delivery
-  const input = decodeJson<Control>(entry.json)
+  const input = decodeJson<Control | CancelInvocations>(entry.json)
+  if (input._tag === "CancelInvocations") return cancelInvocations(live, delivery, input, services)
+  // A session that has ended may be erased at once, with its journals and its `CancelInvocations`.
+  const cancelAwaited = input._tag === "End" && live.state.turn ? await cancellationOfCalls(live, services) : undefined
   return live.withOrigins(
     () => countCancelled(live, input),
     () => {
       const { recovery, waiting } = live.state.turn ?? {}
       if (input._tag === "ChildEnded") childEnded(live, input)
       else if (input._tag === "Cancel") cancel(live, entry.seq)
-      else if (!isStale(live, input, queues)) live.apply(input)
+      else if (!isStale(live, input, queues)) live.apply(input, cancelAwaited)
+      services.parked.sweep(live)
       // The delivery of a turn that waited for its model is suspended, and must end with the turn.
       const endsWait = (recovery ?? waiting) !== undefined && !live.state.turn
       const needsWaking = !live.onChange && (endsWait || commandsOf(live.state).length > 0)
       delivery.end({
         _tag: "Complete",
-        change: (commit) => commit.publish(needsWaking ? wakeDraft(live, childOf(entry)) : []),
+        change(commit) {
+          if (needsWaking) commit.publish(wakeDraft(live, childOf(entry)))
+          if (endsWait && waiting) commit.publish(resumeDraft(live, childOf(entry)))
+        },
       })
     },
   )

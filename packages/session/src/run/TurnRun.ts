@@ -4,7 +4,7 @@ import type { Change } from "@evabus/eventbus"
 import type { Delivery, RunResult } from "@evabus/scheduler"
 import { type Command, commandsOf, type Input, takeable } from "../machine/Inputs.ts"
 import { callModel } from "../model/ModelStep.ts"
-import { wakeDraft, wakeTopic } from "../Records.ts"
+import { resumeTopic, wakeDraft, wakeTopic } from "../Records.ts"
 import { judgeCalls, runTool } from "../tools/ToolCalls.ts"
 import type { Live } from "./Live.ts"
 import type { ModelServices, Outcome, Suspended, ToolServices, Work } from "./Work.ts"
@@ -96,10 +96,10 @@ export class TurnRun {
     this.#end({ _tag: "Complete", change: needsWaking ? wake : undefined })
   }
 
-  /** A cancellation publishes a wake event, so the messages behind a turn that waits need not wait out its time. */
+  /** A cancellation publishes the event too, so the messages behind a turn that waits need not wait out its time. */
   #suspend({ until, reason, ticket }: Suspended): void {
     const { agent, id, log, state } = this.#live
-    const event = { topic: wakeTopic(agent), key: id, after: log.writer.head }
+    const event = { topic: ticket ? resumeTopic(agent) : wakeTopic(agent), key: id, after: log.writer.head }
     const turn = { id, agent, key: this.#delivery.key, tenant: state.tenant }
     const change: Change | undefined = ticket && ((commit) => this.#models.waitingTurns.join(commit, turn, ticket))
     this.#end({ _tag: "Suspend", wake: { reason, until, event }, change })

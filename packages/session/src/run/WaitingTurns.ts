@@ -4,7 +4,7 @@ import { type Commit, EventLog, inCommit, type Log, retryStorage, writing } from
 import { Executor, Subscriptions } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
-import { ROOT, wakeDraft } from "../Records.ts"
+import { resumeDraft, ROOT } from "../Records.ts"
 import { waitingTurns } from "../Tables.ts"
 
 /** How much there is for the turns of a line, and when that may change by itself. */
@@ -47,7 +47,7 @@ const UNKNOWN: Opening = { room: MAX_TURNS_PER_ROUND }
 
 /**
  * The turns that wait for a provider or a budget, in stored lines. A turn is suspended, and costs nothing until its line
- * has room and sends it a wake event. Waking one too soon is harmless: it looks, and joins the line again.
+ * has room and publishes a resume event for it. Waking one too soon is harmless: it looks, and joins the line again.
  */
 export class WaitingTurns {
   static readonly shared: Effect.Effect<
@@ -75,7 +75,7 @@ export class WaitingTurns {
     if (log.database.dialect === "postgres") executor.fork(Effect.forever(Effect.delay(this.#sweep, SWEEP_MILLIS)))
   }
 
-  /** `commit` must be the one that suspends the turn, so that no wake event comes too early for it. */
+  /** `commit` must be the one that suspends the turn, so that no resume event comes too early for it. */
   join(
     commit: Commit,
     turn: { id: string; agent: string; key: string; tenant: string | undefined },
@@ -140,7 +140,7 @@ export class WaitingTurns {
     if (woken.length > 0)
       writer.record((commit) => {
         for (const [id, agent, , tenant] of woken) {
-          commit.publish(wakeDraft({ agent, id, tenant: tenant ?? undefined }, ROOT))
+          commit.publish(resumeDraft({ agent, id, tenant: tenant ?? undefined }, ROOT))
           commit.write(waitingTurns.remove([id]))
         }
       })

@@ -5,6 +5,7 @@ import type { Delivery, Executor } from "@evabus/scheduler"
 import type { Ledger } from "../budget/Ledger.ts"
 import type { Input } from "../machine/Inputs.ts"
 import type { Providers } from "../model/Providers.ts"
+import type { ParkedRuns } from "../tools/ParkedRuns.ts"
 import type { Live } from "./Live.ts"
 import type { Ticket, WaitingTurns } from "./WaitingTurns.ts"
 
@@ -13,6 +14,9 @@ export interface ToolServices {
   readonly invocations: Invocations["Service"]
   readonly journals: Journals["Service"]
   readonly actorTimers: ActorTimers["Service"]
+  readonly parked: ParkedRuns
+  /** Without any, no tool can park, and so none is watched for what it does. */
+  readonly hasWorkflows: boolean
 }
 
 /** What model calls go through. */
