@@ -52,7 +52,7 @@ const world = async (
     ([name, options]) =>
       [
         name,
-        defineAgent({ on: `/${name}`, reply: "/out", message: ({ payload }) => String(payload), ...options }),
+        defineAgent({ on: `/${name}`, reply: "/out", message: ({ payload }) => JSON.stringify(payload), ...options }),
       ] as const,
   )
   const eva = await createTestRuntime({ now: NOON, budgets, agents: Object.fromEntries(defined) })
@@ -359,11 +359,11 @@ test("a waiting turn goes on after a deploy that makes its call cheaper, and a s
 
 test("a caller's cancellation ends a turn that waits, and deleting its session leaves no event of it", async () => {
   const eva = await world([{ usd: 0 }], { a: { model: metered() } })
-  const response = eva.invoke({ target: { agent: "a" }, input: "hello", key: "k", requestId: "r" })
+  void eva.invoke({ target: { agent: "a" }, input: "hello", key: "k", requestId: "r" }).catch(() => {})
   await eva.settle()
   await eva.restart()
-  await response.catch(() => {})
   await eva.advance("1 second")
+  expect(await eva.published("/eva/resume/a")).toHaveLength(1)
   await eva.cancel("r")
   await eva.settle()
   expect(await facts(eva, "turn.completed")).toMatchObject([{ stopReason: "cancelled" }])

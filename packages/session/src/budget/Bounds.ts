@@ -1,4 +1,3 @@
-import type { AgentSpec } from "../define/Spec.ts"
 import type { HistoryMessage } from "../model/History.ts"
 import type { Model, ModelRequest } from "../model/Model.ts"
 
@@ -46,7 +45,7 @@ export interface Outline extends Pick<ModelRequest, "tools" | "outputSchema" | "
   readonly instructions: ReadonlyArray<string>
   readonly messages: ReadonlyArray<HistoryMessage>
   /** The agent's own limit. */
-  readonly maxOutputTokens?: AgentSpec["maxOutputTokens"]
+  readonly maxOutputTokens?: number | undefined
   /** An estimate of the input. */
   readonly tokens: number
 }

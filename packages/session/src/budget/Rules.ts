@@ -10,7 +10,7 @@ export interface BudgetRule {
   /** One spelling for each length, or `EVER`. With `by` it names the stored accounts, so a new `usd` keeps what was spent. */
   readonly per: string
   /** The period that holds `time`. `end` is absent if it is the only one. */
-  periodAt(time: number): { readonly start: number; readonly end?: number }
+  periodAt(this: void, time: number): { readonly start: number; readonly end?: number }
 }
 
 export const EVER = "ever"

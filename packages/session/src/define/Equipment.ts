@@ -2,7 +2,7 @@ import type { ActorServices } from "@evabus/agent-runtime"
 import type { Checkup, Editor, EvaError, SessionState } from "@evabus/core"
 import type * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
-import type { SearchWith } from "../model/Search.ts"
+import type { SearchWith } from "../model/Model.ts"
 import type { AnyTool, ToolContext, TurnContext } from "../tools/Tool.ts"
 import type { MaybeDynamic } from "./Dynamic.ts"
 

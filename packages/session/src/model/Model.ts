@@ -127,3 +127,6 @@ export interface Model {
   ignores?(settings: ModelSettings): { readonly temperature: boolean; readonly providerOptions: ReadonlyArray<string> }
   generate(request: ModelRequest, call: ModelCall): Promise<ModelReply>
 }
+
+/** Has a model search the web, within its provider's pause and rate and within the budgets. */
+export type SearchWith = (model: Model, system: string, query: string) => Promise<ModelReply>

@@ -3,11 +3,8 @@ import { boundsOf } from "../budget/Bounds.ts"
 import { chargeFor } from "../budget/Charge.ts"
 import type { Work } from "../run/Work.ts"
 import { textTokens, userText } from "./History.ts"
-import type { Model, ModelReply } from "./Model.ts"
+import type { SearchWith } from "./Model.ts"
 import { parseReply } from "./Reply.ts"
-
-/** Has a model search the web, within its provider's pause and rate and within the budgets. */
-export type SearchWith = (model: Model, system: string, query: string) => Promise<ModelReply>
 
 /** Other tools may be running, so the turn cannot be suspended for a budget. The search fails, and the model is told. */
 export const searchWith =

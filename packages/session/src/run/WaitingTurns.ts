@@ -129,7 +129,8 @@ export class WaitingTurns {
     this.#alarms.delete(line)
     const any = yield* database.rows("SELECT 1 FROM waiting_turns WHERE line = ? LIMIT 1", [line])
     // The opening stays for a turn whose row is not synced yet.
-    if (any.length === 0) return void (this.#looking.get(line) || this.#local.delete(line))
+    if (any.length === 0 && !this.#looking.get(line)) this.#local.delete(line)
+    if (any.length === 0) return
 
     const stored = this.stored
       .values()
