@@ -8,24 +8,25 @@ import {
   type Admin,
   Bus,
   type Database,
-  type LayerOptions,
-  type RuntimeServices,
-  type Tokens,
   EventLog,
+  type Executor,
   Invocations,
   KeyValue,
   layerBus,
+  type LayerOptions,
   layerRunServices,
   layerRuntime,
   layerSqlite,
   operator,
+  type Rpc,
+  type RuntimeServices,
   Scheduler,
   type SchedulerServices,
-  type Executor,
-  type Rpc,
   Sessions,
+  type Spending,
   Subscriptions,
   Timers,
+  type Tokens,
 } from "../src/effect.ts"
 import * as evabus from "../src/index.ts"
 import { defineActor, defineAgent, defineChannel, type EvaError, none, POST, scriptedModel } from "../src/index.ts"
@@ -61,7 +62,7 @@ test("both layers require the services of their actors, and give them to the han
   expectTypeOf<Layer.Services<typeof bus>>().toEqualTypeOf<SchedulerServices | Greeting>()
   expectTypeOf<Layer.Services<typeof runtime>>().toEqualTypeOf<SchedulerServices | Greeting>()
   expectTypeOf<Layer.Success<typeof runtime>>().toEqualTypeOf<RuntimeServices>()
-  expectTypeOf<Bus | Sessions | Tokens | Admin | Invocations>().toExtend<RuntimeServices>()
+  expectTypeOf<Bus | Sessions | Spending | Tokens | Admin | Invocations>().toExtend<RuntimeServices>()
   expectTypeOf<Layer.Services<typeof EventLog.layer>>().toEqualTypeOf<Database>()
   // A library that exports such a layer needs a name for each service.
   expectTypeOf<SchedulerServices>().toEqualTypeOf<
