@@ -14,6 +14,9 @@ export interface Keys {
   expectChosen(entry: Entry, key: string | undefined): void
 }
 
+/** Whether `key` failed for the events of this instance. */
+export const isUnkeyed = (key: string): boolean => keyOfInstance(key) === UNKEYED
+
 /** Whether the option `tenants` makes instances shared. */
 export const parseSharing = (tenants: "separate" | "shared" = "separate"): boolean =>
   oneOf("tenants", tenants, ["separate", "shared"]) === "shared"
@@ -33,7 +36,7 @@ export const makeKeys = (choose: ((entry: Entry) => string | undefined) | undefi
       }
     },
     expectChosen(entry, key) {
-      if (!choose || key === undefined || keyOfInstance(key) !== UNKEYED) return
+      if (!choose || key === undefined || !isUnkeyed(key)) return
       chooseKey(entry)
       throw conflict("key failed for this event when it arrived. Retry this dead letter.")
     },

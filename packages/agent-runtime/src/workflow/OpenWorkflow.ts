@@ -1,17 +1,27 @@
-import { type AgentId, decodeJson, ifGiven, publicError } from "@evabus/core"
+import { type AgentId, decodeJson, ifGiven, invalid, publicError } from "@evabus/core"
 import { type Entry, EventLog, releaseId } from "@evabus/eventbus"
 import { Executor, type Subscriber, Subscriptions, Timers } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
 import { parseGrants } from "../capability/Grants.ts"
 import type { Topics } from "../define/Actor.ts"
 import { type ActorDefinition, Generation } from "../define/ActorDefinition.ts"
-import { deliveryParsers, expectFunction, type Findings, listOf, oneOf, patternsOf } from "../define/Checks.ts"
+import {
+  deliveryParsers,
+  expectBatchHandler,
+  expectFunction,
+  type Findings,
+  listOf,
+  oneOf,
+  parseBatch,
+  patternsOf,
+} from "../define/Checks.ts"
 import { type ActorEvent, isTypedTopic } from "../define/TypedTopic.ts"
 import type { WorkflowOptions } from "../define/Workflow.ts"
 import { Invocations } from "../invoke/Invocations.ts"
+import { requestFor } from "../invoke/Request.ts"
 import { Journals } from "../journal/Journals.ts"
 import { ActorEvents } from "../run/ActorEvents.ts"
-import { makeKeys, parseSharing } from "../run/Keys.ts"
+import { isUnkeyed, makeKeys, parseSharing } from "../run/Keys.ts"
 import { ActorTimers } from "../run/NamedTimers.ts"
 import { DEFAULT_CONCURRENCY } from "../run/OpenActor.ts"
 import { sourceOf } from "../run/Outbox.ts"
@@ -30,7 +40,15 @@ export const workflowDefinition = (
 ): ActorDefinition | undefined => {
   const { ordered: _, onDead: __, ...delivery } = deliveryParsers(DEFAULT_CONCURRENCY, undefined)
   const parsed = findings.parse(["workflows", name], options, {
-    run: (code) => (expectFunction("run", code, true), code.bind(options)),
+    run(code) {
+      if (code && options.batch && options.runBatch)
+        throw invalid("With batch, every run is one of runBatch. Remove run.")
+      expectFunction("run", code, !options.batch && !options.runBatch)
+      return code?.bind(options)
+    },
+    runBatch: (code) => (expectBatchHandler("runBatch", code, options.batch), code?.bind(options)),
+    batch: parseBatch,
+    priority: (code) => (expectFunction("priority", code), code),
     key: (code) => (expectFunction("key", code), code?.bind(options)),
     tenants: parseSharing,
     on: patternsOf,
@@ -41,7 +59,7 @@ export const workflowDefinition = (
     ...delivery,
   })
   if (!parsed) return undefined
-  const { run, key, on, emits, capabilities, overlap, tenants: isShared, ...policy } = parsed
+  const { run, runBatch, batch, priority, key, on, emits, capabilities, overlap, tenants: isShared, ...policy } = parsed
   const heard = listOf<Topics>(options.on).flat()
   const events = new ActorEvents(heard)
   // `present` has checked the payload against the schema that gave the handler its type.
@@ -92,10 +110,10 @@ export const workflowDefinition = (
         lastEnds: new Map(),
         lastCancel: log.writer.head,
       }
-      const prepare: Prepare = (entry, runKey) => {
+      const prepare: Prepare = (entry, runKey, entries = [entry]) => {
         keys.expectChosen(entry, runKey)
-        const event = generation.stamp(present(entry))
-        return (scope) => callCode(scope, (ctx) => run(event, ctx))
+        const all = entries.map((each) => generation.stamp(present(each)))
+        return (scope) => callCode(scope, (ctx) => (run ? run(all[0]!, ctx) : runBatch!(all, ctx)))
       }
       const stopHearing = subscriptions.watch(ANY_CANCEL, (entry) => {
         workflow.lastCancel = entry.seq
@@ -113,6 +131,11 @@ export const workflowDefinition = (
         onDead: "skip",
         waitsOnDisk: true,
         keyOf: keys.keyOf,
+        batch: batch && {
+          ...batch,
+          isAlone: (entry, instance) => requestFor(name, entry) !== undefined || isUnkeyed(instance),
+        },
+        priority: priority && ((entry) => priority(present(entry))),
         run: (given) => new WorkflowRun(workflow, given, prepare, underWay).start(),
         whenDead(commit, entry, error) {
           hooks.whenDead!(commit, entry, error)

@@ -1,3 +1,4 @@
+import { causeOf } from "../run/Outbox.ts"
 import { decodeJson, EvaError, invalid, isEvaError, keyOfInstance, tenantField } from "@evabus/core"
 import { type Change, type Entry, type Write, writing } from "@evabus/eventbus"
 import { type Condition, deadLetterId, type Delivery, type RunResult } from "@evabus/scheduler"
@@ -22,7 +23,7 @@ const MAX_JOURNAL_CHARACTERS = 128 * 1024 * 1024
 const CHARACTERS_PER_WEIGHT = 512
 
 /** Checks the event, and gives the function that runs the workflow's code on it. */
-export type Prepare = (entry: Entry, key: string) => (scope: Scope) => Promise<unknown>
+export type Prepare = (entry: Entry, key: string, batch?: ReadonlyArray<Entry>) => (scope: Scope) => Promise<unknown>
 
 /** One error for all that a map's items need a person for. */
 const combined = (errors: ReadonlyArray<EvaError>): EvaError => {
@@ -73,7 +74,7 @@ export class WorkflowRun implements EndingRun {
     this.workflow = workflow
     this.delivery = delivery
     this.journal = new RunJournal(name, entry.seq)
-    this.ref = { workflow: name, entry, key }
+    this.ref = { workflow: name, entry: causeOf(delivery), key }
     this.request = requestFor(name, entry) ?? requestFor(delivery.firstName, entry)
     this.activity = new Activity(delivery, {
       onRest: () => this.#rest(),
@@ -314,7 +315,9 @@ export class WorkflowRun implements EndingRun {
     const { undoing } = journal.run
     let code: ReturnType<Prepare>
     try {
-      code = this.#prepare({ ...delivery.entry, json: journal.payload ?? delivery.entry.json }, delivery.key)
+      // After `ctx.restart`, a batch is the one event with the new payload.
+      const batch = journal.payload === undefined ? delivery.batch : undefined
+      code = this.#prepare({ ...delivery.entry, json: journal.payload ?? delivery.entry.json }, delivery.key, batch)
     } catch (thrown) {
       return this.abandon(EvaError.from(thrown))
     }

@@ -29,13 +29,10 @@ const belongings = async (eva: Runtime, tenant: string) => ({
 const NOTHING = { events: 0, state: "", timers: 0, letters: 0, runs: 0, sessions: 0, approvals: 0, notes: 0, tokens: 0 }
 
 const counts = async (eva: Runtime) =>
-  (await eva.status()).subscriptions.map(({ name, backlog, waiting, blockedKeys, deadLetters }) => [
-    name,
-    backlog,
-    waiting,
-    blockedKeys,
-    deadLetters,
-  ])
+  // A shared mailbox counts an erased event until it comes to it.
+  (await eva.status()).subscriptions
+    .filter(({ name }) => name !== "pausedForAll")
+    .map(({ name, backlog, waiting, blockedKeys, deadLetters }) => [name, backlog, waiting, blockedKeys, deadLetters])
 
 // The state of a shared instance is not any tenant's, and neither is its key.
 const { total: _, ...separate } = program.actors
@@ -62,8 +59,11 @@ test("deleting a tenant stops its work, leaves no byte of it, and changes nothin
   expect(await belongings(eva, "acme")).toEqual(NOTHING)
   expect([await belongings(eva, "globex"), await counts(eva)]).toEqual(before)
 
+  await eva.admin.resume("pausedForAll")
+  await until(async () => (await eva.status()).subscriptions.find(({ name }) => name === "pausedForAll")?.backlog === 0)
+
   await fill(eva, "acme", 0)
-  expect(await eva.state("keeper", "acme-key", { tenant: "acme" })).toBe("acmesecret")
+  expect(await eva.state("keeper", "acme-key", { tenant: "acme" })).toBe('"acmesecret"')
 })
 
 test("a deletion ends though the tenant's handlers and senders would go on for ever", async () => {
@@ -98,7 +98,7 @@ test("a deletion that kill -9 cut off is finished by the next start, and none of
   expect(began).toEqual(["globex", "globex"])
   expect(await belongings(eva, "acme")).toEqual(NOTHING)
   expect(await belongings(eva, "globex")).toMatchObject({
-    state: "globexsecret",
+    state: '"globexsecret"',
     letters: 3,
     runs: 2,
     approvals: 1,

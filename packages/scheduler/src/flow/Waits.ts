@@ -44,6 +44,10 @@ const namesOf = (cycle: ReadonlyArray<Wait>, first: Wait): Array<string> => {
   )
 }
 
+/** The turn of a session with a key holds that key of its agent's inbox. */
+const inboxOf = (subscription: string): string | false =>
+  subscription.startsWith(SUBSCRIPTIONS.turns) && subscription.slice(SUBSCRIPTIONS.turns.length)
+
 /** Sets of waits by mailbox. */
 class Index {
   readonly #all = new Map<string, SetMap<MailboxId, Wait>>()
@@ -103,9 +107,14 @@ export class WaitGraph implements Waits {
 
   /** How many of a subscription's handlers wait for a workflow. What a run on disk needs is not in this graph. */
   countLong(subscription: string): number {
-    // The turn of a session with a key holds that key of its agent's inbox.
-    const inbox = subscription.startsWith(SUBSCRIPTIONS.turns) && subscription.slice(SUBSCRIPTIONS.turns.length)
+    const inbox = inboxOf(subscription)
     return this.#long.of(subscription).size + (inbox ? this.#long.of(inbox).size : 0)
+  }
+
+  /** The mailboxes that those handlers hold. */
+  long(subscription: string): Array<MailboxId> {
+    const inbox = inboxOf(subscription)
+    return [...this.#long.of(subscription).keys(), ...(inbox ? this.#long.of(inbox).keys() : [])]
   }
 
   isAwaited([subscription, mailbox]: Instance, seq: number): boolean {

@@ -113,7 +113,7 @@ export interface Model {
   /** How many tokens a request may hold. */
   readonly contextWindowTokens: number
   /** How many calls its provider takes, counted over all agents and all its models that have the same `rate`. */
-  readonly rate?: DeliveryOptions["rate"]
+  readonly rate?: Omit<NonNullable<DeliveryOptions["rate"]>, "by"> | undefined
   /** The output limit that it sends where a request has none. */
   readonly maxOutputTokens?: number | undefined
   /** A function gives them for a call that begins at `time` with `input` tokens. More tokens must not be cheaper. */

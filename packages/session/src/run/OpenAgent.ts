@@ -26,7 +26,7 @@ import { AwaitedTurns } from "./AwaitedTurns.ts"
 import { makeConsequences } from "./Consequences.ts"
 import { control } from "./Control.ts"
 import { expireIdleSessions } from "./Expiry.ts"
-import { makeInbox } from "./Inbox.ts"
+import { inboxFlow, makeInbox, turnPriority } from "./Inbox.ts"
 import { type Live, LiveSessions } from "./Live.ts"
 import { TurnRun } from "./TurnRun.ts"
 import { WaitingTurns } from "./WaitingTurns.ts"
@@ -43,7 +43,7 @@ const subscriber = (
   interests: topics.map((topic) => ({ pattern: parsePattern(topic) })),
   from: "end",
   ordered: true,
-  concurrency: QUICK_CONCURRENCY,
+  concurrency: { limit: QUICK_CONCURRENCY },
   rate: undefined,
   retry: parseRetry(),
   onDead: "skip",
@@ -113,6 +113,7 @@ const subscribers = Effect.fnUntraced(function* (
       from,
       loop,
       keyOf: ({ tenant, key = "" }) => instanceKey(tenant, key),
+      ...inboxFlow(spec),
       ...invocations.hooks(name, `agent:${name}`),
     },
     subscriber(SUBSCRIPTIONS.control + name, inSession(runControl), controlTopic(name)),
@@ -120,6 +121,7 @@ const subscribers = Effect.fnUntraced(function* (
       ...subscriber(SUBSCRIPTIONS.turns + name, inSession(runTurn), messageTopic(name), wakeTopic(name)),
       concurrency,
       rate,
+      priority: spec.priority && turnPriority,
       isRated: (entry) => !waiting.has(entry.key ?? "") && sessions.mayStartTurn(entry),
       whenDraining: () => runs.forEach((run) => run.drain()),
       whenReplaced: () => void executor.fork(Effect.andThen(log.synced, models.waitingTurns.reconsider(name))),
