@@ -34,7 +34,7 @@ import {
 } from "@evabus/core"
 import type { Database, EventLog } from "@evabus/eventbus"
 import type { Executor } from "@evabus/scheduler"
-import { aborted, callsAs, iterate, type Run, Sessions } from "@evabus/session"
+import { aborted, callsAs, iterate, type Run, Sessions, Spending } from "@evabus/session"
 import { Notes } from "@evabus/toolbox"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
@@ -82,7 +82,17 @@ const promiseFacade = (
   run: Run,
 ): Omit<
   Eva,
-  "close" | "tokens" | "memory" | "tenants" | "schedules" | "runs" | "inspect" | "admin" | keyof SessionMethods
+  | "close"
+  | "tokens"
+  | "memory"
+  | "schedules"
+  | "runs"
+  | "usage"
+  | "budgets"
+  | "inspect"
+  | "admin"
+  | keyof SessionMethods
+  | "tenants"
 > => {
   function publish(event: PublishInput): Promise<Receipt>
   function publish(events: ReadonlyArray<PublishInput>): Promise<ReadonlyArray<Receipt>>
@@ -173,6 +183,11 @@ const runFacade = (runs: Runs["Service"], run: Run): RunCalls => ({
   cancel: (id) => run(runs.cancel(id)),
 })
 
+const spendingFacade = (spending: Spending["Service"], run: Run): Pick<Eva, "usage" | "budgets"> => ({
+  usage: (query = {}) => run(spending.usage(query)),
+  budgets: { list: (subject = {}) => run(spending.budgets(subject)), raise: (request) => run(spending.raise(request)) },
+})
+
 const adminFacade = (admin: Admin["Service"], run: Run): AdminCalls => ({
   backup: (request) => run(admin.backup({ ...request, to: request?.to && resolve(request.to) })),
   held: () => run(admin.held()),
@@ -216,6 +231,7 @@ export const startRuntime = async <A extends Actors>(
     schedules: lateBound(() => scheduleFacade(reloading.current(), run)),
     inspect: lateBound(() => inspectFacade(reloading.current(), run)),
     runs: runFacade(following(Runs), run),
+    ...spendingFacade(following(Spending), run),
     tenants: { delete: (tenant) => run(following(Admin).deleteTenant(tenant)) },
     admin: adminFacade(following(Admin), run),
     // The actor's own handler wrote the state, so it has the actor's type.
