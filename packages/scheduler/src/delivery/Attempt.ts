@@ -157,10 +157,18 @@ export class Attempt implements Delivery {
     const broken = isUntried(retry) && loops.check(this.entry)
     if (broken) return this.#stopLoop(broken)
     if (!permits || !(sharesRate || this.#sharesPlaces)) return this.#begin(isSuspect, isNewBatch)
+    this.#beginWithPermit(permits, isSuspect, sharesRate)
+  }
+
+  #beginWithPermit(permits: Permits, isSuspect: boolean, sharesRate: boolean): void {
     permits.request({
-      tenant,
+      tenant: this.#item.tenant,
       isRated: sharesRate,
-      isWanted: () => !this.draining,
+      // A permit that the subscriber has no room for any more would use up a start of the rate.
+      isWanted: (ahead) =>
+        !this.draining &&
+        (this.#subscriber.hasRoom?.(ahead) ?? true) &&
+        (this.#subscriber.hasRoomFor?.(this.entry.tenant) ?? true),
       answer: (isGranted) => {
         this.#hasPermit = isGranted
         if (isGranted && !this.draining) this.#begin(isSuspect, false)
@@ -211,6 +219,7 @@ export class Attempt implements Delivery {
   waiting(): void {
     if (this.ended) return
     this.#unmark()
+    this.#noteBegun()
     this.#setActive(false)
     this.#leaveTurn()
   }
@@ -346,6 +355,14 @@ export class Attempt implements Delivery {
         isEvaError(outcome) || this.draining ? this.end({ _tag: "Release" }) : this.#subscriber.run(this),
       ),
     )
+  }
+
+  /** Retention lists only some of the rows that have no retry state, and must know of a handler that waits. */
+  #noteBegun(): void {
+    const item = this.#item
+    if (item.retry || (item.tenant === "" && item.place !== "overflow")) return
+    if (item.place === "fresh") item.retry = {}
+    else this.#owner.log.writer.record(writing(this.#owner.mailboxes.pending.store(item, {})))
   }
 
   #unmark(): void {

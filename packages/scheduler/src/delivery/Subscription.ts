@@ -4,6 +4,7 @@ import * as Effect from "effect/Effect"
 import { isDeepStrictEqual } from "node:util"
 import type { Partitions } from "../cluster/Partitions.ts"
 import { Permits } from "../cluster/Permits.ts"
+import type { Batching } from "../flow/Batching.ts"
 import { type Isolation, Suspects } from "../flow/CrashIsolation.ts"
 import { UNRATED } from "../flow/FairQueue.ts"
 import { KeyThrottles } from "../flow/KeyThrottles.ts"
@@ -157,6 +158,7 @@ export class Subscription implements AttemptOwner {
 
   /** Whether events are on their way from disk, or about to be handed out. */
   get isLoading(): boolean {
+    if (this.permits?.isAsking) return true
     return this.#reading || this.mailboxes.loading || this.#owner.pacer.isWaiting(this.#pump)
   }
 
@@ -277,7 +279,7 @@ export class Subscription implements AttemptOwner {
     this.isStarved = false
     // A batch would be cut short while more of its events are still to be read from the log.
     const isCatchingUp = subscriber.batch !== undefined && cursor.isBefore(this.#inheritedUpTo)
-    while (!isCatchingUp && !isolation.blocksStarts && (subscriber.hasRoom?.() ?? true)) {
+    while (!isCatchingUp && !isolation.blocksStarts && (subscriber.hasRoom?.(this.permits?.asked ?? 0) ?? true)) {
       const chosen = policy.next()
       if (!chosen) {
         this.isStarved = policy.hasFreePlace
@@ -324,14 +326,23 @@ export class Subscription implements AttemptOwner {
     if (isRated && !this.#takeStart(rate, chosen, tenant)) return
     mailboxes.take(chosen, tenant)
     if (isLeaving) return
-    if (wasFinished) return this.log.writer.record((commit) => mailboxes.finish(commit, chosen))
+    if (wasFinished) return this.#skip(chosen)
 
-    let mailbox = chosen
     const isNewBatch = batch !== undefined && !item.batch
-    if (isNewBatch) this.log.writer.record((commit) => void (mailbox = mailboxes.formBatch(commit, chosen, batch)))
+    const mailbox = isNewBatch ? this.#formBatch(chosen, batch) : chosen
     const attempt = new Attempt(this, mailbox, entry.seq <= this.#inheritedUpTo)
     this.running++
     attempt.start(this.suspects.includes(entry.seq, key), isNewBatch, isRated && this.#isShared(rate))
+  }
+
+  #skip(mailbox: Mailbox): void {
+    this.log.writer.record((commit) => this.mailboxes.finish(commit, mailbox))
+  }
+
+  #formBatch(gathered: Mailbox, batch: Batching): Mailbox {
+    let mailbox = gathered
+    this.log.writer.record((commit) => void (mailbox = this.mailboxes.formBatch(commit, gathered, batch)))
+    return mailbox
   }
 
   /** A rate that nodes share is counted later, with the attempt's permit. */
