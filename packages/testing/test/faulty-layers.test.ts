@@ -64,7 +64,7 @@ test("a receipt before its commit breaks: acknowledged means synced", async () =
 
 test.each<[string, Rule, (store: Store) => Store]>([
   ["a dropped timer", "nothing disappears", ignoring(/^INSERT INTO timers/u)],
-  ["a mailbox that is lost in a crash", "nothing disappears", ignoring(/^SELECT key, 0, count/u)],
+  ["a mailbox that is lost in a crash", "nothing disappears", ignoring(/^SELECT key, 1, max/u)],
   ["an acknowledgement that is not stored", "an outcome is recorded once", ignoring(/^DELETE FROM pending/u)],
   [
     "a step's record that is not stored",

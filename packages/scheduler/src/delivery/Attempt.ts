@@ -74,7 +74,8 @@ export interface AttemptOwner {
   isDraining(key: string): boolean
   /** Looks for work that can start. */
   wake(): void
-  onEnd(): void
+  /** `wasRefused`: it got no permit, and so never began. */
+  onEnd(wasRefused: boolean): void
   readonly observers: ReadonlySet<Observer>
 }
 
@@ -99,6 +100,7 @@ export class Attempt implements Delivery {
   readonly #began: number
   #place: "held" | "lent" | "yielded" | "none" = "none"
   #hasPermit = false
+  #wasRefused = false
   #isActive = false
   /** How many invocations its handler awaits. */
   #awaiting = 0
@@ -171,6 +173,7 @@ export class Attempt implements Delivery {
         (this.#subscriber.hasRoomFor?.(this.entry.tenant) ?? true),
       answer: (isGranted) => {
         this.#hasPermit = isGranted
+        this.#wasRefused = !isGranted
         if (isGranted && !this.draining) this.#begin(isSuspect, false)
         else this.end({ _tag: "Release" })
       },
@@ -456,7 +459,7 @@ export class Attempt implements Delivery {
     else if (this.#place !== "none") this.#owner.policy.free(this.#item.tenant, this.#place === "lent")
     this.#releasePermit()
     this.#place = "none"
-    this.#owner.onEnd()
+    this.#owner.onEnd(this.#wasRefused)
     this.#generation.onEnd()
   }
 }

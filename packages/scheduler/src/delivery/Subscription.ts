@@ -244,9 +244,9 @@ export class Subscription implements AttemptOwner {
     this.running -= change
   }
 
-  onEnd(): void {
+  onEnd(wasRefused: boolean): void {
     this.running--
-    this.attempts++
+    if (!wasRefused) this.attempts++
     this.wake()
   }
 
