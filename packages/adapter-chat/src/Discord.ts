@@ -1,13 +1,14 @@
-import { derivedId } from "@evabus/agent-runtime"
-import { offering, required } from "@evabus/channel"
+import { derivedId, oneOf } from "@evabus/agent-runtime"
+import { type FileLink, offering, required } from "@evabus/channel"
 import { invalid, parseFields } from "@evabus/core"
 import * as Arr from "effect/Array"
 import * as Schema from "effect/Schema"
-import { createPublicKey, type KeyObject, verify } from "node:crypto"
+import { createPublicKey, verify } from "node:crypto"
 import { bridge, type ChatChannel } from "./Bridge.ts"
-import { caller, expectHost, postJson } from "./Http.ts"
-import { type Allow, baseUrl, type ChatOptions, chatParsers, expectAllow } from "./Options.ts"
-import { fileLink, parser, Text } from "./Platform.ts"
+import { holdGateway } from "./DiscordGateway.ts"
+import { caller, callJson, expectHost, formWith, postJson } from "./Http.ts"
+import { type Allow, baseUrl, type ChatOptions, chatParsers, type ChatUser, expectAllow, ifNamed } from "./Options.ts"
+import { fileLink, type Heard, type Link, parser, type Part, type Platform, Text } from "./Platform.ts"
 import { fenced } from "./Text.ts"
 
 import manifest from "../../../package.json" with { type: "json" }
@@ -24,12 +25,18 @@ const RESPONSE = { pong: 1, message: 4, acknowledge: 6 }
 const FLAG = { suppressEmbeds: 4, ephemeral: 64 }
 const COMPONENT = { row: 1, button: 2 }
 const GREY = 2
-const STRING_OPTION = 3
+const OPTION = { attachment: 11 }
+/** The sign fades after ten seconds. */
+const TYPING_MILLIS = 8000
+/** An ordinary message, and a reply. The rest are Discord's own notices. */
+const MESSAGE_TYPES = [0, 19]
 
 export interface DiscordOptions extends ChatOptions {
   readonly botToken: string | undefined
-  /** The application's, in hex. */
-  readonly publicKey: string | undefined
+  /** The application's, in hex, for an Interactions Endpoint URL. */
+  readonly publicKey?: string | undefined
+  /** Hears ordinary messages, and needs no public URL. Defaults to true unless there is a `publicKey`. */
+  readonly gateway?: boolean | undefined
   readonly allow: Allow
   readonly apiUrl?: string | undefined
 }
@@ -38,7 +45,7 @@ const Snowflake = Schema.String.check(Schema.isPattern(/^\d+$/u))
 const Target = Schema.Struct({ channel: Snowflake })
 const parseTarget = parser("A Discord target, { channel },", Target)
 
-const User = Schema.Struct({ id: Schema.String, username: Text })
+const User = Schema.Struct({ id: Schema.String, username: Text, global_name: Schema.optional(Schema.NullOr(Schema.String)), bot: Schema.optional(Schema.Boolean) })
 const Attachment = Schema.Struct({ url: Schema.String, content_type: Text, filename: Text })
 /** A subcommand, or a group of them, is an option that holds others. */
 interface Option {
@@ -57,11 +64,13 @@ const parseInteraction = parser(
   Schema.Struct({
     id: Schema.String,
     type: Schema.Int,
+    token: Text,
     channel_id: Schema.optional(Snowflake),
     member: Schema.optional(Schema.Struct({ user: User })),
     user: Schema.optional(User),
     data: Schema.optional(
       Schema.Struct({
+        name: Text,
         custom_id: Text,
         options: Schema.optional(Schema.Array(Option)),
         resolved: Schema.optional(
@@ -72,80 +81,134 @@ const parseInteraction = parser(
   }),
 )
 
+const parseMessage = parser(
+  "The message",
+  Schema.Struct({
+    id: Schema.String,
+    type: Schema.Int,
+    channel_id: Snowflake,
+    guild_id: Text,
+    author: User,
+    content: Schema.String,
+    mentions: Schema.Array(User),
+    attachments: Schema.Array(Attachment),
+  }),
+)
+const parseGateway = parser("The answer to gateway/bot", Schema.Struct({ url: Schema.String }))
+
 const wordsIn = (options: ReadonlyArray<Option> = []): Array<string> =>
-  options.flatMap((option) => (option.type === STRING_OPTION ? [String(option.value)] : wordsIn(option.options)))
+  options.flatMap(({ type, value, options: inner }) => {
+    if (value === undefined || type === OPTION.attachment) return wordsIn(inner)
+    return [typeof value === "string" ? value : JSON.stringify(value)]
+  })
+
+const userOf = ({ id, username, global_name: shown }: typeof User.Type): ChatUser => ({
+  id,
+  name: username,
+  displayName: shown ?? undefined,
+})
+
+const linkOf = ({ url, content_type: mediaType, filename }: typeof Attachment.Type): FileLink =>
+  fileLink(url, mediaType?.split(";")[0], filename)
 
 const quiet = { allowed_mentions: { parse: [] }, flags: FLAG.suppressEmbeds }
 
 const aside = (content: string): Response =>
   Response.json({ type: RESPONSE.message, data: { ...quiet, content, flags: FLAG.ephemeral } })
 
-const parsePublicKey = (given: string | undefined): KeyObject => {
-  const hex = required("The publicKey of discord", given)
-  if (!/^[\da-f]{64}$/iu.test(hex)) throw invalid("The publicKey of discord must be 64 hex digits.")
-  const jwk = { kty: "OKP", crv: "Ed25519", x: Buffer.from(hex, "hex").toString("base64url") }
-  return createPublicKey({ format: "jwk", key: jwk })
+const readInteraction = (body: unknown): Heard => {
+  const { id, type, channel_id: address, member, user = member?.user, data } = parseInteraction(body)
+  if (type === INTERACTION.ping) return Response.json({ type: RESPONSE.pong })
+  if (!address || !user) return undefined
+  const spoken = { address, user: userOf(user) }
+  if (type === INTERACTION.component) {
+    const respond = (refusal?: string): Response =>
+      refusal ? aside(refusal) : Response.json({ type: RESPONSE.acknowledge })
+    return { ...spoken, button: data?.custom_id ?? "", respond }
+  }
+  if (type !== INTERACTION.command) return undefined
+  const text = wordsIn(data?.options).join("\n").trim()
+  const files = Object.values(data?.resolved?.attachments ?? {}).map(linkOf)
+  // Discord wants an answer in three seconds, and shows nobody what was typed. So the answer is a quotation.
+  const content = `>>> ${text || `/${data?.name}`}`.slice(0, MAX_PART_CHARACTERS).toWellFormed()
+  const respond = (refusal?: string): Response =>
+    refusal ? aside(refusal) : Response.json({ type: RESPONSE.message, data: { ...quiet, content } })
+  return { ...spoken, id, text, files, command: data?.name, respond }
 }
 
-/** A Discord application: any of its slash commands is a message. Each channel or thread is a session. */
+const readMessage = (body: unknown, bot: string): Heard => {
+  const { id, type, channel_id: address, guild_id: guild, author, content, mentions, attachments } = parseMessage(body)
+  const isForUs = guild === undefined || mentions.some((user) => user.id === bot)
+  if (author.bot || !isForUs || !MESSAGE_TYPES.includes(type)) return undefined
+  const text = content.replaceAll(/<@!?(\d+)>/gu, (mention, user) => (user === bot ? "" : mention)).trim()
+  return { address, id, user: userOf(author), text, files: attachments.map(linkOf) }
+}
+
+const webhookOf = (hex: string): Platform<never>["webhook"] => {
+  if (!/^[\da-f]{64}$/iu.test(hex)) throw invalid("The publicKey of discord must be 64 hex digits.")
+  const jwk = { kty: "OKP", crv: "Ed25519", x: Buffer.from(hex, "hex").toString("base64url") }
+  const key = createPublicKey({ format: "jwk", key: jwk })
+  return {
+    auth: offering("X-Signature-Ed25519", async (request) => {
+      const timestamp = request.headers.get("x-signature-timestamp") ?? ""
+      const signature = Buffer.from(request.headers.get("x-signature-ed25519") ?? "", "hex")
+      const signed = Buffer.concat([Buffer.from(timestamp), await request.bytes()])
+      const isFresh = Math.abs(Date.now() / 1000 - Number(timestamp)) <= MAX_SKEW_SECONDS
+      return isFresh && verify(null, signed, key, signature) && { id: "discord" }
+    }),
+    read: async (request) => readInteraction(await request.json()),
+  }
+}
+
+const contentOf = ({ text, verbatim }: Part): string => (verbatim ? fenced(text) : text)
+
+/** A Discord bot: direct messages, mentions and slash commands. Each channel or thread is a session. */
 export const discord = (options: DiscordOptions): ChatChannel<typeof Target.Type> => {
   const {
     botToken,
-    publicKey: key,
+    publicKey,
+    gateway,
     apiUrl: api,
   } = parseFields("discord", options, {
     ...chatParsers,
     botToken: (given) => required("The botToken of discord", given),
-    publicKey: parsePublicKey,
+    publicKey: ifNamed(options, "publicKey", "discord"),
+    gateway: (given) => oneOf("gateway", given ?? !("publicKey" in options), [true, false]),
     apiUrl: (url) => baseUrl("The apiUrl of discord", url ?? "https://discord.com/api/v10"),
   })
   expectAllow("discord", options)
+  if (!gateway && !publicKey) throw invalid("Without its gateway, discord needs publicKey.")
   const headers = { authorization: `Bot ${botToken}`, "user-agent": USER_AGENT }
+
+  const connect = (link: Link): Promise<void> => {
+    const { accept, signal } = link
+    const findUrl = async (): Promise<string> =>
+      parseGateway(await callJson("Discord", `${api}/gateway/bot`, { headers, signal })).url
+    const dispatch = async (type: string, data: unknown, bot: string): Promise<boolean> => {
+      let heard: Heard
+      if (type === "MESSAGE_CREATE") await accept(() => (heard = readMessage(data, bot)))
+      if (type !== "INTERACTION_CREATE") return heard !== undefined
+      const answer = await (await accept(() => readInteraction(data))).text()
+      if (answer === "") return false
+      const { id, token } = parseInteraction(data)
+      const callback = { body: JSON.parse(answer), headers, signal }
+      // It is stored, and an interaction that is replayed is too old to be answered.
+      await callJson("Discord", `${api}/interactions/${id}/${token}/callback`, callback).catch(() => {})
+      return true
+    }
+    return holdGateway({ token: botToken, findUrl, dispatch }, link)
+  }
 
   return bridge(
     {
       name: "discord",
       maxCharacters: MAX_PART_CHARACTERS,
-      sizeOf: (text) => fenced(text).length,
-      auth: offering("X-Signature-Ed25519", async (request) => {
-        const timestamp = request.headers.get("x-signature-timestamp") ?? ""
-        const signature = Buffer.from(request.headers.get("x-signature-ed25519") ?? "", "hex")
-        const signed = Buffer.concat([Buffer.from(timestamp), await request.bytes()])
-        const isFresh = Math.abs(Date.now() / 1000 - Number(timestamp)) <= MAX_SKEW_SECONDS
-        return isFresh && verify(null, signed, key, signature) && { id: "discord" }
-      }),
-      async read(request) {
-        const {
-          id,
-          type,
-          channel_id: address,
-          member,
-          user = member?.user,
-          data,
-        } = parseInteraction(await request.json())
-        if (type === INTERACTION.ping) return Response.json({ type: RESPONSE.pong })
-        if (!address || !user) return undefined
-        const spoken = { address, user: { id: user.id, name: user.username } }
-        if (type === INTERACTION.component) {
-          const respond = (refusal?: string): Response =>
-            refusal ? aside(refusal) : Response.json({ type: RESPONSE.acknowledge })
-          return { ...spoken, button: data?.custom_id ?? "", respond }
-        }
-        if (type !== INTERACTION.command) return undefined
-        const text = wordsIn(data?.options).join("\n").trim()
-        const files = Object.values(data?.resolved?.attachments ?? {}).map(
-          ({ url, content_type: mediaType, filename }) => fileLink(url, mediaType?.split(";")[0], filename),
-        )
-        if (text === "" && files.length === 0) return aside("This command needs some text.")
-        // Discord wants an answer in three seconds, and shows nobody what was typed. So the answer is a quotation.
-        const content = `>>> ${text || "(a file)"}`.slice(0, MAX_PART_CHARACTERS).toWellFormed()
-        const respond = (refusal?: string): Response =>
-          refusal ? aside(refusal) : Response.json({ type: RESPONSE.message, data: { ...quiet, content } })
-        return { ...spoken, id, text, files, respond }
-      },
+      sizeOf: (part) => contentOf(part).length,
+      webhook: publicKey === undefined ? undefined : webhookOf(publicKey),
+      connect: gateway ? connect : undefined,
       addressOf: (target) => parseTarget(target).channel,
-      post(channel, { text, verbatim, buttons }, { signal, idempotencyKey }) {
-        const components = Arr.chunksOf(buttons, BUTTONS_IN_A_ROW).map((row) => ({
+      post(channel, part, { signal, idempotencyKey }) {
+        const components = Arr.chunksOf(part.buttons, BUTTONS_IN_A_ROW).map((row) => ({
           type: COMPONENT.row,
           components: row.map(({ label, value }) => ({ type: COMPONENT.button, style: GREY, label, custom_id: value })),
         }))
@@ -154,8 +217,19 @@ export const discord = (options: DiscordOptions): ChatChannel<typeof Target.Type
           nonce: derivedId(idempotencyKey).slice(0, MAX_NONCE_CHARACTERS),
           enforce_nonce: true,
         }
-        const body = { ...quiet, ...once, content: verbatim ? fenced(text) : text, components }
+        const body = { ...quiet, ...once, content: contentOf(part), components }
         return postJson("Discord", `${api}/channels/${channel}/messages`, { body, headers, signal })
+      },
+      upload: (channel, file, { signal }) =>
+        postJson("Discord", `${api}/channels/${channel}/messages`, {
+          body: formWith({ payload_json: JSON.stringify(quiet) }, "files[0]", file),
+          headers,
+          signal,
+        }),
+      typing: {
+        everyMillis: TYPING_MILLIS,
+        send: (channel, signal) =>
+          callJson("Discord", `${api}/channels/${channel}/typing`, { method: "POST", headers, signal }),
       },
       async fetchFile(url) {
         expectHost(url, /^(?:cdn\.discordapp\.com|media\.discordapp\.net)$/u, api)

@@ -1,10 +1,10 @@
 import { githubSignature, required } from "@evabus/channel"
-import { parseFields } from "@evabus/core"
+import { isEvaError, parseFields } from "@evabus/core"
 import * as Schema from "effect/Schema"
 import { bridge, type ChatChannel } from "./Bridge.ts"
-import { postJson } from "./Http.ts"
+import { callJson, postJson } from "./Http.ts"
 import { baseUrl, type ChatOptions, chatParsers } from "./Options.ts"
-import { parser } from "./Platform.ts"
+import { jsonOrPayload, parser } from "./Platform.ts"
 import { BUTTON } from "./Requests.ts"
 import { fenced, inertMarkdown } from "./Text.ts"
 
@@ -45,6 +45,8 @@ const parseComment = parser(
   }),
 )
 
+const parseReaction = parser("The reaction", Schema.Struct({ id: Schema.Int }))
+
 /** Mentions in the comments of issues, pull requests and reviews. Without `allow`, it hears only a repository's insiders. */
 export const github = (options: GitHubOptions): ChatChannel<typeof Target.Type> => {
   const {
@@ -60,26 +62,44 @@ export const github = (options: GitHubOptions): ChatChannel<typeof Target.Type> 
     apiUrl: (url) => baseUrl("The apiUrl of github", url ?? "https://api.github.com"),
   })
 
+  const headersFor = async (repository: string): Promise<Record<string, string>> => ({
+    authorization: `Bearer ${typeof token === "string" ? token : await token(repository)}`,
+    accept: "application/vnd.github+json",
+  })
+
+  /** A webhook calls a member whose membership is private a `CONTRIBUTOR`, or `NONE`. */
+  const isCollaborator = async (repository: string, login: string): Promise<boolean> => {
+    const url = `${api}/repos/${repository}/collaborators/${encodeURIComponent(login)}`
+    return callJson("GitHub", url, { headers: await headersFor(repository) }).then(
+      () => true,
+      (error: unknown) => (isEvaError(error) && error.context?.["status"] === 404 ? false : Promise.reject(error)),
+    )
+  }
+
   return bridge(
     {
       name: "github",
       maxCharacters: MAX_PART_CHARACTERS,
+      hasTables: true,
+      webhook: {
       auth: githubSignature({ secret: webhookSecret }),
       async read(request) {
         const kind = request.headers.get("x-github-event")
         if (kind !== "issue_comment" && kind !== "pull_request_review_comment") return undefined
-        const { action, repository, issue, pull_request: pull, comment } = parseComment(await request.json())
+        const { action, repository, issue, pull_request: pull, comment } = parseComment(await jsonOrPayload(request))
         const { id, body, user } = comment
         const text = body.replaceAll(/(?<!\w)@([\w-]+)/gu, (mention, name: string) =>
           name.toLowerCase() === username.toLowerCase() ? "" : mention,
         )
         if (action !== "created" || text === body || user.type === "Bot" || body.startsWith(SIGNATURE)) return undefined
-        if (options.allow === undefined && !INSIDERS.includes(comment.author_association)) return undefined
+        const isLetIn = options.allow !== undefined || INSIDERS.includes(comment.author_association)
+        if (!isLetIn && !(await isCollaborator(repository.full_name, user.login))) return undefined
         const thread = issue ? issue.number : `${pull?.number}#${comment.in_reply_to_id ?? id}`
         // The number, since a login can pass to someone else.
         const spoken = { address: `${repository.full_name}#${thread}`, user: { id: String(user.id), name: user.login } }
         const words = text.trim()
         return BUTTON.test(words) ? { ...spoken, button: words } : { ...spoken, id: String(id), text: words, files: [] }
+      },
       },
       addressOf(target) {
         const { repository, issue } = parseTarget(target)
@@ -96,12 +116,16 @@ export const github = (options: GitHubOptions): ChatChannel<typeof Target.Type> 
           verbatim ? fenced(text) : text,
           ...(choices.length > 0 ? ["", "Reply with one of:", ...choices] : []),
         ]
-        const headers = {
-          authorization: `Bearer ${typeof token === "string" ? token : await token(repository)}`,
-          accept: "application/vnd.github+json",
-        }
-        const body = { body: `${SIGNATURE}\n\n${await inertMarkdown(shown.join("\n"))}` }
+        const headers = await headersFor(repository)
+        const body = { body: `${SIGNATURE}\n\n${inertMarkdown(shown.join("\n"))}` }
         return postJson("GitHub", `${api}/repos/${repository}/${path}`, { body, headers, signal })
+      },
+      async react(address, comment) {
+        const [repository = "", , review] = address.split("#")
+        const url = `${api}/repos/${repository}/${review ? "pulls" : "issues"}/comments/${comment}/reactions`
+        const call = { body: { content: "eyes" }, headers: await headersFor(repository) }
+        const { id } = parseReaction(await callJson("GitHub", url, call))
+        return async () => callJson("GitHub", `${url}/${id}`, { method: "DELETE", headers: await headersFor(repository) })
       },
     },
     options,

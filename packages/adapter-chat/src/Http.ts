@@ -1,7 +1,10 @@
 import { readAtMost } from "@evabus/agent-runtime"
-import { EvaError, invalid, MAX_SHORT_ANSWER_BYTES } from "@evabus/core"
+import { EvaError, invalid, MAX_SHORT_ANSWER_BYTES, parseForeignJson } from "@evabus/core"
+import * as Effect from "effect/Effect"
+import * as Exit from "effect/Exit"
 import * as Predicate from "effect/Predicate"
 import { text } from "node:stream/consumers"
+import type { OutboundFile } from "./Platform.ts"
 
 const CALL_TIMEOUT_MILLIS = 30_000
 const MAX_SHOWN_BODY_CHARACTERS = 300
@@ -11,8 +14,8 @@ const CUT_OFF = /^(?:ECONNRESET|EPIPE|UND_ERR_(?:SOCKET|HEADERS_TIMEOUT|BODY_TIM
 
 /** The wait that a refusal asks for, in whichever way its platform says so. */
 const askedWaitMillis = ({ headers }: Response, body: string): number | undefined => {
-  // Telegram states it only in the body.
-  const asked = headers.get("retry-after") ?? /"retry_after": *([\d.]+)/u.exec(body)?.[1]
+  // Feishu has a header of its own, and Telegram states it only in the body.
+  const asked = headers.get("retry-after") ?? headers.get("x-ogw-ratelimit-reset") ?? /"retry_after": *([\d.]+)/u.exec(body)?.[1]
   if (asked) return (/^[\d.]+$/u.test(asked) ? Number(asked) * 1000 : Date.parse(asked) - Date.now()) || 0
   if (!headers.has("x-github-request-id")) return undefined
   if (headers.get("x-ratelimit-remaining") === "0") return Number(headers.get("x-ratelimit-reset")) * 1000 - Date.now()
@@ -39,7 +42,8 @@ const refusal = async (platform: string, response: Response): Promise<EvaError> 
   return new EvaError({
     kind: kindOf(status, retryAfterMs !== undefined),
     message: `${platform} answered ${status}: ${body.slice(0, MAX_SHOWN_BODY_CHARACTERS)}`,
-    ...(retryAfterMs !== undefined && { context: { retryAfterMs } }),
+    context: { status, ...(retryAfterMs !== undefined && { retryAfterMs }) },
+    providerCode: /^\{\s*"code": *(\d+)/u.exec(body)?.[1],
   })
 }
 
@@ -73,18 +77,39 @@ export const caller =
     return new Response(ReadableStream.from(boundedBody(platform, response)), response)
   }
 
+interface Call extends Pick<CallOptions, "posts" | "signal"> {
+  /** Defaults to POST with a body, and to GET without. */
+  readonly method?: string
+  /** JSON, or a form with files. */
+  readonly body?: unknown
+  readonly headers?: Record<string, string>
+}
+
+const request = (platform: string, url: string, { method, body, headers, ...options }: Call): Promise<Response> =>
+  caller(platform, options)(url, {
+    method: method ?? (body === undefined ? "GET" : "POST"),
+    ...(body === undefined || body instanceof FormData
+      ? { headers: { ...headers }, body: body ?? null }
+      : { headers: { "content-type": "application/json", ...headers }, body: JSON.stringify(body) }),
+  })
+
+/** Gives the answer's JSON, or nothing for an empty one. */
+export const callJson = async (platform: string, url: string, call: Call = {}): Promise<unknown> => {
+  const answer = await (await request(platform, url, call)).text()
+  return answer === "" ? undefined : parseForeignJson(answer)
+}
+
+/** A form of `fields`, without those that are absent, and of one file under the name `field`. */
+export const formWith = (fields: Record<string, string | number | undefined>, field: string, file: OutboundFile): FormData => {
+  const form = new FormData()
+  for (const [name, value] of Object.entries(fields)) if (value !== undefined) form.set(name, String(value))
+  form.set(field, new Blob([file.bytes], { type: file.mediaType }), file.name)
+  return form
+}
+
 /** Posts a message, and frees the connection. */
-export const postJson = async (
-  platform: string,
-  url: string,
-  { body, headers, signal }: { body: unknown; headers?: Record<string, string>; signal: AbortSignal | undefined },
-): Promise<void> => {
-  const init = {
-    method: "POST",
-    headers: { "content-type": "application/json", ...headers },
-    body: JSON.stringify(body),
-  }
-  const response = await caller(platform, { posts: true, signal })(url, init)
+export const postJson = async (platform: string, url: string, call: Omit<Call, "posts">): Promise<void> => {
+  const response = await request(platform, url, { ...call, posts: true })
   // The status has said that it is posted, whatever becomes of the body.
   await response.arrayBuffer().catch(() => {})
 }
@@ -94,4 +119,10 @@ export const expectHost = (url: string, hosts: RegExp, apiUrl: string): void => 
   const { protocol, host, origin } = URL.parse(url) ?? {}
   if (origin !== new URL(apiUrl).origin && !(protocol === "https:" && hosts.test(host ?? "")))
     throw invalid("It is not on the platform's own servers.")
+}
+
+/** Keeps what `get` gives for a while, and does not keep a failure. */
+export const cached = <A>(millis: number, get: () => Promise<A>): (() => Promise<A>) => {
+  const kept = Effect.runSync(Effect.cachedWithTTL(Effect.promise(get), (exit) => (Exit.isSuccess(exit) ? millis : 0)))
+  return () => Effect.runPromise(kept)
 }

@@ -1,10 +1,13 @@
-import type { ChannelOptions } from "@evabus/channel"
+import { expectFunction, oneOf } from "@evabus/agent-runtime"
+import { type ChannelOptions, required } from "@evabus/channel"
 import { asGiven, EvaError, invalid, type Parsers, type Principal } from "@evabus/core"
 
 export interface ChatUser {
   /** The platform's own ID. */
   readonly id: string
   readonly name?: string | undefined
+  /** What they call themselves, where that is not `name`. */
+  readonly displayName?: string | undefined
 }
 
 /** User IDs, or a function. One that returns a principal also says who the user is, and what roles they have. */
@@ -13,11 +16,27 @@ export type Allow =
   | ReadonlyArray<string>
   | ((user: ChatUser) => boolean | Principal | undefined | Promise<boolean | Principal | undefined>)
 
-export interface ChatOptions extends Pick<ChannelOptions<never, never>, "turnPolicy" | "retry" | "uploadPolicy"> {
+/** A message for the bot, from someone whom `allow` let in. */
+export interface ChatMessage {
+  readonly text: string
+  /** The thread or chat. */
+  readonly address: string
+  readonly user: ChatUser
+  readonly principal: Principal
+}
+
+/** `false` drops the message, and nothing leaves it as it is. `agent` is the channel's own, or one of its `agents`. */
+export type InboundChoice = { readonly text?: string | undefined; readonly agent?: string | undefined } | false | void
+
+export interface ChatOptions extends Pick<ChannelOptions<never, never>, "agents" | "turnPolicy" | "retry" | "uploadPolicy"> {
   /** Where the webhook is served. Defaults to the platform's name, as in `/slack`. */
   readonly path?: string | undefined
   /** Who may talk to the agent and press its buttons. */
   readonly allow?: Allow | undefined
+  /** Runs before a message is stored, and before any command. */
+  readonly inbound?: ((message: ChatMessage) => InboundChoice | Promise<InboundChoice>) | undefined
+  /** False shows no typing sign or reaction. */
+  readonly progress?: boolean | undefined
 }
 
 /** The options that all platforms share. `defineChannel` checks those that are passed on to it. */
@@ -28,10 +47,18 @@ export const chatParsers: Parsers<ChatOptions> = {
     if (allow !== "anyone" && !isList && typeof allow !== "function")
       throw invalid(`allow must be a list of user IDs as strings, a function or "anyone".`)
   },
+  inbound: (inbound) => expectFunction("inbound", inbound),
+  progress: (progress = true) => oneOf("progress", progress, [true, false]),
+  agents: asGiven,
   turnPolicy: asGiven,
   retry: asGiven,
   uploadPolicy: asGiven,
 }
+
+/** A secret that turns a way in on. If it is named but unset, as with a missing variable, that is an error. */
+export const ifNamed =
+  (options: object, option: string, platform: string) =>
+  (given: string | undefined): string | undefined => option in options ? required(`The ${option} of ${platform}`, given) : undefined
 
 /** For a platform where any stranger can reach a bot. */
 export const expectAllow = (name: string, { allow }: ChatOptions): void => {

@@ -1,5 +1,5 @@
-import type { Authenticator, FileLink } from "@evabus/channel"
-import { invalid } from "@evabus/core"
+import type { Authenticator, FileLink, HeldConnection } from "@evabus/channel"
+import { invalid, parseForeignJson } from "@evabus/core"
 import * as Result from "effect/Result"
 import * as Schema from "effect/Schema"
 import type { ChatUser } from "./Options.ts"
@@ -19,6 +19,10 @@ export interface Message extends Spoken {
   readonly files: ReadonlyArray<FileLink>
   /** It does not name the bot, so it counts only in a thread that has a session. */
   readonly isOverheard?: boolean
+  /** It is in a thread under a post of the bot's own, which `threadStart` can fetch. */
+  readonly isUnderOwnPost?: boolean
+  /** The name of the platform's own command that carried it. If the agent has no such command, `text` is a message. */
+  readonly command?: string | undefined
 }
 
 export interface Press extends Spoken {
@@ -33,10 +37,25 @@ export interface Button {
 
 export interface Part {
   readonly text: string
-  /** A person decides by it, so no markup may hide any of it. */
+  /** A person decides by it, so no markup may hide any of it. Otherwise `text` is Markdown. */
   readonly verbatim: boolean
   readonly buttons: ReadonlyArray<Button>
 }
+
+export interface OutboundFile {
+  readonly name: string
+  readonly mediaType: string
+  readonly bytes: Uint8Array<ArrayBuffer>
+}
+
+/** What a platform's `connect` gets. */
+export interface Link extends Pick<HeldConnection<unknown>, "signal" | "cursor"> {
+  /** Stores what `read` finds, and then gives what a webhook would have answered. Acknowledge only after that. */
+  accept(this: void, read: () => Heard | Promise<Heard>): Promise<Response>
+}
+
+/** A response answers a handshake, and nothing means that it is not for us. */
+export type Heard = Message | Press | Response | undefined
 
 /** One try at posting a part. */
 export interface Attempt {
@@ -48,15 +67,28 @@ export interface Attempt {
 /** All that differs between platforms. None of it stores, deduplicates or retries. */
 export interface Platform<Target> {
   readonly name: string
-  readonly auth: Authenticator
+  /** `read` gets only requests that `auth` has verified. */
+  readonly webhook: { readonly auth: Authenticator; read(this: void, request: Request): Promise<Heard> } | undefined
+  /** Holds one connection until it ends. The channel opens the next. */
+  readonly connect?: ((link: Link) => Promise<void>) | undefined
+  /** Elsewhere a table becomes a code block. */
+  readonly hasTables?: true
   /** The most text in one part, in UTF-16 units, with room left for what `post` adds. */
   readonly maxCharacters: number
   /** What a part counts for, where escaping makes it longer. */
-  readonly sizeOf?: (text: string) => number
-  /** Reads a verified request. A response answers a handshake, and nothing means that it is not for us. */
-  read(request: Request): Promise<Message | Press | Response | undefined>
+  readonly sizeOf?: (part: Part) => number
   addressOf(target: Target): string
   post(address: string, part: Part, attempt: Attempt): Promise<void>
+  /** Absent where a bot cannot post a file. */
+  upload?(this: void, address: string, file: OutboundFile, attempt: Attempt): Promise<void>
+  /** A typing sign, which fades unless it is sent again. */
+  readonly typing?: { readonly everyMillis: number; send(address: string, signal: AbortSignal): Promise<unknown> }
+  /** Marks a message as being worked on, and gives the function that takes the mark off. */
+  react?(this: void, address: string, messageId: string): Promise<() => Promise<unknown>>
+  /** A display name, where messages do not carry one. */
+  nameOf?(this: void, userId: string): Promise<string | undefined>
+  /** The text of the post that a thread hangs from. */
+  threadStart?(this: void, address: string): Promise<string | undefined>
   readonly fetchFile?: (url: string) => Promise<Response>
 }
 
@@ -75,3 +107,9 @@ export const fileLink = (url: string, mediaType = "application/octet-stream", na
   url,
   ...(name !== undefined && { name }),
 })
+
+/** A body of JSON, or a form whose field `payload` holds that. */
+export const jsonOrPayload = async (request: Request): Promise<unknown> => {
+  const body = await request.text()
+  return parseForeignJson(body.trimStart().startsWith("{") ? body : (new URLSearchParams(body).get("payload") ?? "{}"))
+}

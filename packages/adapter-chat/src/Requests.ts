@@ -58,13 +58,15 @@ const choose = async (args: ChannelArgs<unknown>, { address, button }: Press, pr
   const [, choice, sessionId = "", requestId = ""] = BUTTON.exec(button) ?? []
   if (choice === "allow" || choice === "deny")
     return args.answer({ sessionId, requestId, decision: choice }, { principal })
-  const session = args.describe().agent === undefined ? undefined : await args.resolveSession(address)
-  const [id = "", waiting = []] = session ? await Promise.all([session.id(), session.waiting()]) : []
-  const question = waiting.find((request) => nameOf(id, request) === `${sessionId}:${requestId}`)
-  const answer = question?.options?.[Number(choice)]
-  if (!session || !question || answer === undefined)
-    throw new EvaError({ kind: "not_found", message: "That question is no longer open." })
-  return session.answer({ requestId: question.requestId, answer }, { principal })
+  for (const agent of args.describe().agents) {
+    const session = await args.with({ agent, principal }).resolveSession(address)
+    if (!session) continue
+    const [id, waiting] = await Promise.all([session.id(), session.waiting()])
+    const question = waiting.find((request) => nameOf(id, request) === `${sessionId}:${requestId}`)
+    const answer = question?.options?.[Number(choice)]
+    if (question && answer !== undefined) return session.answer({ requestId: question.requestId, answer })
+  }
+  throw new EvaError({ kind: "not_found", message: "That question is no longer open." })
 }
 
 /** Records what a button says. If that is refused for good, it gives the reason, for whoever pressed it. */

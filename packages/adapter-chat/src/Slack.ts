@@ -3,8 +3,11 @@ import { EvaError, invalid, parseFields } from "@evabus/core"
 import * as Schema from "effect/Schema"
 import { bridge, type ChatChannel } from "./Bridge.ts"
 import { caller, expectHost } from "./Http.ts"
-import { baseUrl, type ChatOptions, chatParsers, expectInstalled } from "./Options.ts"
-import { fileLink, type Message, parser, type Part, Text } from "./Platform.ts"
+import { type Span, toSpans } from "./Markdown.ts"
+import { baseUrl, type ChatOptions, chatParsers, expectInstalled, ifNamed } from "./Options.ts"
+import { fileLink, type Heard, jsonOrPayload, type Link, type Message, parser, type Part, type Platform, Text } from "./Platform.ts"
+import { openSocket } from "./Socket.ts"
+import { fenced } from "./Text.ts"
 
 /** The limit of a block's text. */
 const MAX_PART_CHARACTERS = 3000
@@ -20,9 +23,17 @@ const PASSING = [
   "request_timeout",
 ]
 
+const REFUSED_TOKEN = ["invalid_auth", "not_authed", "token_revoked", "account_inactive", "not_allowed_token_type"]
+/** A message waits for its speaker's name no longer than this. */
+const LOOKUP_TIMEOUT_MILLIS = 3000
+const QUIET = { parse: "none", link_names: false, unfurl_links: false, unfurl_media: false }
+
 export interface SlackOptions extends ChatOptions {
   readonly botToken: string | undefined
-  readonly signingSecret: string | undefined
+  /** For a webhook. */
+  readonly signingSecret?: string | undefined
+  /** For Socket Mode, which needs no public URL. It starts with `xapp-`. */
+  readonly appToken?: string | undefined
   readonly apiUrl?: string | undefined
 }
 
@@ -40,12 +51,37 @@ const parseMessage = parser(
       ts: Schema.String,
       channel_type: Text,
       thread_ts: Text,
+      parent_user_id: Text,
       subtype: Text,
       bot_id: Schema.optional(Schema.NullOr(Schema.String)),
       user: Text,
       text: Text,
       files: Schema.optional(Schema.Array(Schema.Struct({ url_private: Text, mimetype: Text, name: Text }))),
     }),
+  }),
+)
+
+const parsePress = parser(
+  "The press",
+  Schema.Struct({
+    user: Schema.Struct({ id: Schema.String }),
+    channel: Schema.Struct({ id: Schema.String }),
+    message: Schema.optional(Schema.Struct({ ts: Text, thread_ts: Text })),
+    actions: Schema.Array(Schema.Struct({ value: Text })),
+  }),
+)
+const parseEnvelope = parser(
+  "The envelope",
+  Schema.Struct({ type: Text, envelope_id: Text, payload: Schema.optional(Schema.Unknown) }),
+)
+const parseAnswer = parser(
+  "Slack's answer",
+  Schema.Struct({
+    url: Text,
+    upload_url: Text,
+    file_id: Text,
+    user: Schema.optional(Schema.Struct({ name: Text, real_name: Text })),
+    messages: Schema.optional(Schema.Array(Schema.Struct({ text: Text }))),
   }),
 )
 
@@ -70,100 +106,149 @@ const readMessage = async (body: unknown): Promise<Message | undefined> => {
     text: slackMrkdwnToMarkdown(words).trim(),
     files: files.flatMap(({ url_private: url, mimetype, name }) => (url ? [fileLink(url, mimetype, name)] : [])),
     isOverheard: !isDirect && event.type !== "app_mention" && words === text,
+    isUnderOwnPost: event.parent_user_id !== undefined && event.parent_user_id === authorizations?.[0]?.user_id,
   }
 }
 
 const ENTITIES: Readonly<Record<string, string>> = { "&": "&amp;", "<": "&lt;", ">": "&gt;" }
 const escape = (text: string): string => text.replaceAll(/[&<>]/gu, (character) => ENTITIES[character]!)
 
-const contentOf = ({ text, verbatim, buttons }: Part): Record<string, unknown> => {
+const spanOf = ({ text, bold, italic, strike, code, language, url }: Span): string => {
+  if (language !== undefined) return fenced(escape(text))
+  const marks = [bold && "*", italic && "_", strike && "~"].filter(Boolean)
+  // A mark counts only next to a word, and within one line.
+  return escape(text).replaceAll(/\S(?:.*\S)?/gu, (words) => {
+    const shown = code ? `\`${words}\`` : words
+    const linked = url ? `<${escape(url).replaceAll("|", "%7C")}|${shown}>` : shown
+    return marks.join("") + linked + marks.toReversed().join("")
+  })
+}
+
+const contentOf = ({ text, verbatim, buttons }: Part): { readonly text: string } & Record<string, unknown> => {
+  if (!verbatim && buttons.length === 0) return { text: toSpans(text).map(spanOf).join("") }
   const plain = (words: string): object => ({ type: "plain_text", text: words, emoji: false })
   const elements = buttons.map(({ label, value }) => ({ type: "button", text: plain(label), action_id: value, value }))
   const blocks = [
     { type: "section", text: plain(text) },
     ...(buttons.length > 0 ? [{ type: "actions", elements }] : []),
   ]
-  if (verbatim || buttons.length > 0) return { text: escape(text), mrkdwn: false, blocks }
-  // Slack's bold has one star. Code is matched only to be left alone.
-  return { text: escape(text).replaceAll(/(```[^]*?(?:```|$)|`[^`\n]*`)|\*(\*[^*\n]+\*)\*/gu, "$1$2") }
+  return { text: escape(text), mrkdwn: false, blocks }
 }
 
-/** A Slack app: mentions, the threads that they start, and direct messages. Events and interactivity share one URL. */
+/** A Slack app: mentions, the threads that they start, and direct messages. Events and interactivity share one way in. */
 export const slack = (options: SlackOptions): ChatChannel<typeof Target.Type> => {
-  const {
-    botToken: token,
-    signingSecret,
-    apiUrl,
-  } = parseFields("slack", options, {
+  const { botToken, signingSecret, appToken, apiUrl } = parseFields("slack", options, {
     ...chatParsers,
     botToken: (given) => required("The botToken of slack", given),
-    signingSecret: (given) => required("The signingSecret of slack", given),
+    signingSecret: ifNamed(options, "signingSecret", "slack"),
+    appToken: ifNamed(options, "appToken", "slack"),
     apiUrl: (url) => `${baseUrl("The apiUrl of slack", url ?? "https://slack.com/api")}/`,
   })
+  if (!signingSecret && !appToken) throw invalid("slack needs appToken for Socket Mode, or signingSecret for a webhook.")
   expectInstalled("@chat-adapter/slack")
 
-  const call = async (method: string, body: Record<string, unknown>, signal?: AbortSignal): Promise<void> => {
+  const call = async (
+    method: string,
+    body: Record<string, unknown>,
+    { signal, token = botToken }: { signal?: AbortSignal | undefined; token?: string } = {},
+  ): Promise<ReturnType<typeof parseAnswer>> => {
     const { callSlackApi } = await import("@chat-adapter/slack/api")
-    const fetch = caller("Slack", { posts: true, signal })
-    const quiet = { parse: "none", link_names: false, unfurl_links: false, unfurl_media: false }
-    const { ok, error = "" } = await callSlackApi(
-      method,
-      { ...body, ...quiet },
-      { token, apiUrl, fetch, contentType: "json" },
-    )
-    const kind = PASSING.includes(error) ? "unavailable" : "invalid_argument"
-    if (!ok) throw new EvaError({ kind, message: `Slack refused ${method}: ${error}.`, providerCode: error })
+    const isChat = method.startsWith("chat.")
+    const fetch = caller("Slack", { posts: isChat || method === "files.completeUploadExternal", signal })
+    // Every method takes a form, and only some take JSON.
+    const answer = await callSlackApi(method, body, { token, apiUrl, fetch, contentType: isChat ? "json" : "form" })
+    if (answer.ok) return isChat ? {} : parseAnswer(answer)
+    const { error = "" } = answer
+    const lasting = REFUSED_TOKEN.includes(error) ? "unauthenticated" : "invalid_argument"
+    const kind = PASSING.includes(error) ? "unavailable" : lasting
+    throw new EvaError({ kind, message: `Slack refused ${method}: ${error}.`, providerCode: error })
   }
+
+  const readPayload = async (payload: unknown): Promise<Heard> => {
+    const { type, challenge }: { type?: unknown; challenge?: unknown } = Object(payload)
+    if (type === "url_verification") return Response.json({ challenge })
+    if (type !== "block_actions") return readMessage(payload)
+    const { channel, user, message, actions } = parsePress(payload)
+    const thread = message?.thread_ts === message?.ts ? undefined : message?.thread_ts
+    return {
+      address: addressOf(channel.id, thread),
+      user,
+      button: actions[0]?.value ?? "",
+      async respond(refusal) {
+        const notice = { ...QUIET, channel: channel.id, user: user.id, thread_ts: thread, text: escape(refusal ?? "") }
+        const signal = AbortSignal.timeout(NOTICE_TIMEOUT_MILLIS)
+        if (refusal) await call("chat.postEphemeral", notice, { signal }).catch(() => {})
+        return new Response()
+      },
+    }
+  }
+
+  const webhookOf = (secret: string): Platform<never>["webhook"] => ({
+    auth: offering("X-Slack-Signature", async (request) => {
+      const { verifySlackRequest } = await import("@chat-adapter/slack/webhook")
+      return verifySlackRequest(request, { signingSecret: secret }).then(
+        () => ({ id: "slack" }),
+        () => false as const,
+      )
+    }),
+    read: async (request) => readPayload(await jsonOrPayload(request)),
+  })
+
+  /** Slack sends an envelope again until it is acknowledged. */
+  const socketMode = async (token: string, { signal, accept }: Link): Promise<void> => {
+    const { url = "" } = await call("apps.connections.open", {}, { signal, token })
+    const socket = await openSocket("Slack", url, signal)
+    for await (const frame of socket.frames) {
+      const { type, envelope_id: id, payload } = parseEnvelope(frame)
+      if (type === "disconnect") return
+      if (id === undefined) continue
+      await accept(() => readPayload(payload))
+      socket.send({ envelope_id: id })
+    }
+  }
+
+  const lookUp = (method: string, body: Record<string, unknown>): ReturnType<typeof call> =>
+    call(method, body, { signal: AbortSignal.timeout(LOOKUP_TIMEOUT_MILLIS) })
 
   return bridge(
     {
       name: "slack",
       maxCharacters: MAX_PART_CHARACTERS,
-      sizeOf: (text) => escape(text).length,
-      auth: offering("X-Slack-Signature", async (request) => {
-        const { verifySlackRequest } = await import("@chat-adapter/slack/webhook")
-        return verifySlackRequest(request, { signingSecret }).then(
-          () => ({ id: "slack" }),
-          () => false as const,
-        )
-      }),
-      async read(request) {
-        const { parseSlackWebhookBody } = await import("@chat-adapter/slack/webhook")
-        const body = await request.text()
-        if (body.trimStart().startsWith("{")) {
-          const json: unknown = JSON.parse(body)
-          const { type, challenge }: { type?: unknown; challenge?: unknown } = Object(json)
-          return type === "url_verification" ? Response.json({ challenge }) : readMessage(json)
-        }
-        const payload = parseSlackWebhookBody(body, { headers: request.headers })
-        if (payload.kind !== "block_actions") return undefined
-        const { channelId: channel, userId: user, threadTs, messageTs, actions } = payload
-        if (!channel || !user) throw invalid("The press names no channel or no user.")
-        const thread = threadTs === messageTs ? undefined : threadTs
-        return {
-          address: addressOf(channel, thread),
-          user: { id: user },
-          button: actions[0]?.value ?? "",
-          async respond(refusal) {
-            const notice = { channel, user, thread_ts: thread, text: escape(refusal ?? "") }
-            if (refusal)
-              await call("chat.postEphemeral", notice, AbortSignal.timeout(NOTICE_TIMEOUT_MILLIS)).catch(() => {})
-            return new Response()
-          },
-        }
-      },
+      sizeOf: (part) => contentOf(part).text.length,
+      webhook: signingSecret === undefined ? undefined : webhookOf(signingSecret),
+      connect: appToken === undefined ? undefined : (link) => socketMode(appToken, link),
       addressOf(target) {
         const { channel, thread } = parseTarget(target)
         return addressOf(channel, thread)
       },
-      post(address, part, { signal }) {
+      async post(address, part, { signal }) {
         const [channel, thread] = address.split(":")
-        return call("chat.postMessage", { channel, thread_ts: thread, ...contentOf(part) }, signal)
+        await call("chat.postMessage", { ...QUIET, channel, thread_ts: thread, ...contentOf(part) }, { signal })
+      },
+      async upload(address, { name, bytes }, { signal }) {
+        const [channel, thread] = address.split(":")
+        const place = await call("files.getUploadURLExternal", { filename: name, length: bytes.length }, { signal })
+        await (await caller("Slack", { signal })(place.upload_url ?? "", { method: "POST", body: bytes })).text()
+        const files = JSON.stringify([{ id: place.file_id }])
+        await call("files.completeUploadExternal", { files, channel_id: channel, thread_ts: thread }, { signal })
+      },
+      async react(address, timestamp) {
+        const reaction = { channel: address.split(":")[0], timestamp, name: "eyes" }
+        await call("reactions.add", reaction)
+        return () => call("reactions.remove", reaction)
+      },
+      async nameOf(id) {
+        const { user } = await lookUp("users.info", { user: id })
+        return user?.real_name || user?.name
+      },
+      async threadStart(address) {
+        const [channel, ts] = address.split(":")
+        return (await lookUp("conversations.replies", { channel, ts, limit: 1 })).messages?.[0]?.text
       },
       async fetchFile(url) {
         expectHost(url, /^files\.slack(?:-gov)?\.com$/u, apiUrl)
         const response = await caller("Slack", { downloads: true })(url, {
-          headers: { authorization: `Bearer ${token}` },
+          headers: { authorization: `Bearer ${botToken}` },
         })
         // A token that may not read files gets the sign-in page, with status 200.
         if (!response.headers.get("content-type")?.startsWith("text/html")) return response

@@ -1,31 +1,22 @@
 import { credentials, type FileLink, offering, remoteKeys, required } from "@evabus/channel"
-import { ifGiven, invalid, parseFields } from "@evabus/core"
-import * as Effect from "effect/Effect"
-import * as Exit from "effect/Exit"
+import { ifGiven, invalid, mediaTypeOfName, parseFields } from "@evabus/core"
 import * as Schema from "effect/Schema"
 import type { JWTVerifyGetKey } from "jose"
 import { bridge, type ChatChannel } from "./Bridge.ts"
-import { caller, expectHost } from "./Http.ts"
+import { cached, caller, expectHost } from "./Http.ts"
+import { withBoldHeadings } from "./Markdown.ts"
 import { baseUrl, type ChatOptions, chatParsers, expectInstalled } from "./Options.ts"
 import { fileLink, parser, type Part, Text } from "./Platform.ts"
+import { inertMarkdown } from "./Text.ts"
 
 /** Teams counts the whole activity against 100 kB, in UTF-16. */
 const MAX_PART_CHARACTERS = 6000
+const TYPING_MILLIS = 3000
 const MAX_SKEW_SECONDS = 300
 /** Entra's tokens last an hour or more. */
 const TOKEN_REUSE_MILLIS = 10 * 60_000
 const ISSUER = "https://api.botframework.com"
 const CONNECTOR = "https://smba.trafficmanager.net"
-/** Teams gives only a file's extension. */
-const MEDIA_TYPES = new Map([
-  ["gif", "image/gif"],
-  ["jpeg", "image/jpeg"],
-  ["jpg", "image/jpeg"],
-  ["pdf", "application/pdf"],
-  ["png", "image/png"],
-  ["txt", "text/plain"],
-  ["webp", "image/webp"],
-])
 
 export interface TeamsOptions extends ChatOptions {
   readonly appId: string | undefined
@@ -64,14 +55,18 @@ const filesOf = (file: {
 }): Array<FileLink> => {
   const { downloadUrl, fileType }: { downloadUrl?: unknown; fileType?: unknown } = Object(file.content)
   if (typeof downloadUrl === "string")
-    return [fileLink(downloadUrl, MEDIA_TYPES.get(String(fileType).toLowerCase()), file.name)]
+    return [fileLink(downloadUrl, mediaTypeOfName(String(fileType)), file.name)]
   // Teams calls a pasted picture `image/*`, and serves it as PNG.
   if (!file.contentUrl || !file.contentType?.startsWith("image/")) return []
   return [fileLink(file.contentUrl, file.contentType.replace("*", "png"), file.name)]
 }
 
-const activityOf = ({ text, buttons }: Part): object => {
-  if (buttons.length === 0) return { type: "message", textFormat: "plain", text }
+/** Teams shows no headings in a text message. */
+const markdownOf = (text: string): string => inertMarkdown(withBoldHeadings(text))
+
+const activityOf = ({ text, verbatim, buttons }: Part): object => {
+  if (buttons.length === 0 && verbatim) return { type: "message", textFormat: "plain", text }
+  if (buttons.length === 0) return { type: "message", textFormat: "markdown", text: markdownOf(text) }
   const content = {
     type: "AdaptiveCard",
     version: "1.4",
@@ -96,16 +91,30 @@ export const teams = (options: TeamsOptions): ChatChannel<typeof Target.Type> =>
   const app = { appId, appPassword, tenantId }
   let keys: Promise<JWTVerifyGetKey> | undefined
 
-  const signIn = Effect.promise(async () => {
+  const token = cached(TOKEN_REUSE_MILLIS, async () => {
     const { resolveTeamsAccessToken } = await import("@chat-adapter/teams/api")
     return resolveTeamsAccessToken({ credentials: app, tokenUrl, fetch: caller("Microsoft's sign-in") })
   })
-  const token = Effect.runSync(Effect.cachedWithTTL(signIn, (exit) => (Exit.isSuccess(exit) ? TOKEN_REUSE_MILLIS : 0)))
+
+  const send = async (address: string, activity: object, signal: AbortSignal | undefined): Promise<void> => {
+    const { callTeamsConnectorApi, TeamsApiError } = await import("@chat-adapter/teams/api")
+    const [serviceUrl = "", conversation = ""] = address.split(" ")
+    await callTeamsConnectorApi({
+      serviceUrl,
+      method: "POST",
+      path: `v3/conversations/${encodeURIComponent(conversation)}/activities`,
+      body: activity,
+      credentials: { accessToken: token },
+      fetch: caller("Teams", { posts: true, signal }),
+    }).catch((error: unknown) => Promise.reject(error instanceof TeamsApiError ? invalid(error.message) : error))
+  }
 
   return bridge(
     {
       name: "teams",
       maxCharacters: MAX_PART_CHARACTERS,
+      sizeOf: ({ text, verbatim }) => (verbatim ? text : markdownOf(text)).length,
+      webhook: {
       // The Chat SDK verifies only inside its whole app, and `jwt()` wants a `sub`, which these tokens lack.
       auth: offering("Bearer", async (request) => {
         const { jwtVerify } = await import("jose")
@@ -142,25 +151,16 @@ export const teams = (options: TeamsOptions): ChatChannel<typeof Target.Type> =>
           .reduce((rest, mention) => rest.replaceAll(mention.text ?? "", ""), event.text)
         return { ...spoken, id, text: text.trim(), files: event.attachments.flatMap(filesOf) }
       },
-      addressOf: (target) => addressOf(parseTarget(target)),
-      async post(address, part, { signal }) {
-        const { callTeamsConnectorApi, TeamsApiError } = await import("@chat-adapter/teams/api")
-        const [serviceUrl = "", conversation = ""] = address.split(" ")
-        await callTeamsConnectorApi({
-          serviceUrl,
-          method: "POST",
-          path: `v3/conversations/${encodeURIComponent(conversation)}/activities`,
-          body: activityOf(part),
-          credentials: { accessToken: () => Effect.runPromise(token) },
-          fetch: caller("Teams", { posts: true, signal }),
-        }).catch((error: unknown) => Promise.reject(error instanceof TeamsApiError ? invalid(error.message) : error))
       },
+      addressOf: (target) => addressOf(parseTarget(target)),
+      post: (address, part, { signal }) => send(address, activityOf(part), signal),
+      typing: { everyMillis: TYPING_MILLIS, send: (address, signal) => send(address, { type: "typing" }, signal) },
       async fetchFile(url) {
         expectHost(url, /\.sharepoint\.com$/u, CONNECTOR)
         // A link to SharePoint carries its own permission.
         const download = caller("Teams", { downloads: true })
         if (new URL(url).origin !== CONNECTOR) return download(url)
-        return download(url, { headers: { authorization: `Bearer ${await Effect.runPromise(token)}` } })
+        return download(url, { headers: { authorization: `Bearer ${await token()}` } })
       },
     },
     options,

@@ -1,21 +1,26 @@
 import { offering, required, same } from "@evabus/channel"
-import { invalid, parseFields } from "@evabus/core"
+import { ifGiven, invalid, parseFields } from "@evabus/core"
 import * as Schema from "effect/Schema"
 import { bridge, type ChatChannel } from "./Bridge.ts"
-import { caller, postJson } from "./Http.ts"
-import { type Allow, baseUrl, type ChatOptions, chatParsers, expectAllow } from "./Options.ts"
-import { fileLink, type Message, parser, Text } from "./Platform.ts"
+import { cached, caller, callJson, formWith, postJson } from "./Http.ts"
+import { type Span, toSpans } from "./Markdown.ts"
+import { type Allow, baseUrl, type ChatOptions, chatParsers, expectAllow, ifNamed } from "./Options.ts"
+import { fileLink, type Heard, type Link, type Message, parser, type Part, type Platform, Text } from "./Platform.ts"
 import { withoutMentions } from "./Text.ts"
 
 const MAX_PART_CHARACTERS = 4096
 const MAX_NOTICE_CHARACTERS = 200
+/** The sign fades after five seconds. */
+const TYPING_MILLIS = 4000
+/** The wait is below the time-out of a call, and this many of the longest updates fit in one answer. */
+const POLL = { timeout: 25, limit: 10, allowed_updates: ["message", "callback_query"] }
 
 export interface TelegramOptions extends ChatOptions {
   readonly botToken: string | undefined
-  /** The `secret_token` that was given to `setWebhook`. */
-  readonly secretToken: string | undefined
-  /** The bot's own, without the `@`. */
-  readonly username: string | undefined
+  /** The `secret_token` that was given to `setWebhook`. Without it the bot polls, and needs no public URL. */
+  readonly secretToken?: string | undefined
+  /** The bot's own, without the `@`. Without it, Telegram is asked. */
+  readonly username?: string | undefined
   readonly allow: Allow
   readonly apiUrl?: string | undefined
 }
@@ -26,7 +31,7 @@ const Target = Schema.Struct({
 })
 const parseTarget = parser("A Telegram target, { chat, topic? },", Target)
 
-const User = Schema.Struct({ id: Schema.Int, is_bot: Schema.optional(Schema.Boolean), username: Text })
+const User = Schema.Struct({ id: Schema.Int, is_bot: Schema.optional(Schema.Boolean), username: Text, first_name: Text })
 const File = Schema.Struct({ file_id: Schema.String, mime_type: Text, file_name: Text })
 const Sent = Schema.Struct({
   message_id: Schema.Int,
@@ -49,6 +54,11 @@ const parseUpdate = parser(
   "The update",
   Schema.Struct({ message: Schema.optional(Sent), callback_query: Schema.optional(Query) }),
 )
+const parseUpdates = parser(
+  "The answer to getUpdates",
+  Schema.Struct({ result: Schema.Array(Schema.StructWithRest(Schema.Struct({ update_id: Schema.Int }), [Schema.Record(Schema.String, Schema.Unknown)])) }),
+)
+const parseMe = parser("The answer to getMe", Schema.Struct({ result: Schema.Struct({ username: Schema.String }) }))
 const parseFile = parser(
   "The answer to getFile",
   Schema.Struct({ result: Schema.Struct({ file_path: Schema.String }) }),
@@ -65,26 +75,53 @@ const readMessage = (sent: typeof Sent.Type, username: string): Message | undefi
   const { from, chat, photo, text = sent.caption ?? "" } = sent
   const isOurs = (name: string | undefined): boolean => name?.toLowerCase() === username.toLowerCase()
   const words = text.replaceAll(/@(\w+)/gu, (mention, name: string) => (isOurs(name) ? "" : mention))
-  const isForUs = chat.type === "private" || words !== text || isOurs(sent.reply_to_message?.from?.username)
+  // In privacy mode, a command is the only way to address a bot first. One that names another bot is not ours.
+  const isCommand = /^\/\w+(?:\s|$)/u.test(words)
+  const isForUs = chat.type === "private" || isCommand || words !== text || isOurs(sent.reply_to_message?.from?.username)
   if (!from || from.is_bot || !isForUs) return undefined
   // A photo comes in several sizes, the largest last.
   const file = photo?.at(-1) ?? sent.document ?? sent.voice ?? sent.audio ?? sent.video
   return {
     address: placeOf(sent),
     id: String(sent.message_id),
-    user: { id: String(from.id), name: from.username },
-    text: words.trim(),
+    user: { id: String(from.id), name: from.username, displayName: from.first_name },
+    // Telegram sends this when someone first opens the chat.
+    text: words.trim() === "/start" ? "/help" : words.trim(),
     files: file ? [fileLink(file.file_id, photo ? "image/jpeg" : file.mime_type, file.file_name)] : [],
   }
 }
 
-const parseSecretToken = (given: string | undefined): string => {
-  const secret = required("The secretToken of telegram", given)
-  if (/^[\w-]{1,256}$/u.test(secret)) return secret
-  throw invalid("The secretToken of telegram must be at most 256 of A-Z, a-z, 0-9, _ and -, as setWebhook requires.")
+const placeAt = (address: string): Record<string, string | number | undefined> => {
+  const [chat = "", topic, direct] = address.split(":")
+  return {
+    chat_id: chat,
+    message_thread_id: topic ? Number(topic) : undefined,
+    direct_messages_topic_id: direct ? Number(direct) : undefined,
+  }
 }
 
-/** A Telegram bot: private chats, and mentions and replies in groups. */
+const stylesOf = ({ bold, italic, strike, code, language, url }: Span): Array<object> => {
+  // Code cannot lie within another entity.
+  if (language !== undefined) return [{ type: "pre", language: language || undefined }]
+  if (code && !url) return [{ type: "code" }]
+  const styles = [bold && "bold", italic && "italic", strike && "strikethrough"].flatMap((type) => (type ? [{ type }] : []))
+  return url ? [...styles, { type: "text_link", url }] : styles
+}
+
+/** Text with entities, which unlike a `parse_mode` cannot be refused as malformed. */
+const contentOf = ({ text: source, verbatim }: Part, isGroup: boolean): { text: string; entities?: Array<object> } => {
+  let text = ""
+  const entities = (verbatim ? [{ text: source }] : toSpans(source)).flatMap((span: Span) => {
+    const isCode = span.language !== undefined || (span.code && !span.url)
+    const offset = text.length
+    // An `@` at the end of one span could join a name at the start of the next.
+    text += isGroup && !isCode ? withoutMentions(`${span.text}_`).slice(0, -1) : span.text
+    return stylesOf(span).map((style) => ({ ...style, offset, length: text.length - offset }))
+  })
+  return entities.length > 0 ? { text, entities } : { text }
+}
+
+/** A Telegram bot: private chats, and commands, mentions and replies in groups. */
 export const telegram = (options: TelegramOptions): ChatChannel<typeof Target.Type> => {
   const {
     botToken: token,
@@ -94,50 +131,79 @@ export const telegram = (options: TelegramOptions): ChatChannel<typeof Target.Ty
   } = parseFields("telegram", options, {
     ...chatParsers,
     botToken: (given) => required("The botToken of telegram", given),
-    secretToken: parseSecretToken,
-    username: (given) => required("The username of telegram", given).replace(/^@/u, ""),
+    secretToken: ifNamed(options, "secretToken", "telegram"),
+    username: ifGiven((given: string) => required("The username of telegram", given).replace(/^@/u, "")),
     apiUrl: (url) => baseUrl("The apiUrl of telegram", url ?? "https://api.telegram.org"),
   })
   expectAllow("telegram", options)
+  if (secret !== undefined && !/^[\w-]{1,256}$/u.test(secret))
+    throw invalid("The secretToken of telegram must be at most 256 of A-Z, a-z, 0-9, _ and -, as setWebhook requires.")
+
+  const urlOf = (method: string): string => `${api}/bot${token}/${method}`
+  const ownName = cached(Infinity, async () => username ?? parseMe(await callJson("Telegram", urlOf("getMe"))).result.username)
+
+  const readUpdate = (update: unknown, name: string): Heard => {
+    const { message, callback_query: query } = parseUpdate(update)
+    if (!query?.message) return message && readMessage(message, name)
+    return {
+      address: placeOf(query.message),
+      user: { id: String(query.from.id), name: query.from.username },
+      button: query.data ?? "",
+      async respond(refusal) {
+        const body = { callback_query_id: query.id, text: refusal?.slice(0, MAX_NOTICE_CHARACTERS) }
+        if (secret !== undefined) return Response.json({ method: "answerCallbackQuery", ...body })
+        // The press is settled, and a query that has grown old can no longer be answered.
+        await callJson("Telegram", urlOf("answerCallbackQuery"), { body }).catch(() => {})
+        return new Response()
+      },
+    }
+  }
+
+  /** Telegram keeps an update until a later poll's offset is past it, so nothing need be stored here. */
+  const poll = async ({ signal, accept }: Link): Promise<void> => {
+    const name = await ownName()
+    for (let offset: number | undefined; !signal.aborted;) {
+      const { result } = parseUpdates(await callJson("Telegram", urlOf("getUpdates"), { body: { ...POLL, offset }, signal }))
+      for (const update of result) await accept(() => readUpdate(update, name))
+      // After a quiet week the IDs start at random, so an offset is not kept once it has been confirmed.
+      const last = result.at(-1)
+      offset = last && last.update_id + 1
+    }
+  }
+
+  const webhookOf = (expected: string): Platform<never>["webhook"] => ({
+    auth: offering(
+      "X-Telegram-Bot-Api-Secret-Token",
+      ({ headers }) => same(headers.get("x-telegram-bot-api-secret-token") ?? "", expected) && { id: "telegram" },
+    ),
+    read: async (request) => readUpdate(await request.json(), await ownName()),
+  })
 
   return bridge(
     {
       name: "telegram",
       maxCharacters: MAX_PART_CHARACTERS,
-      sizeOf: (text) => withoutMentions(text).length,
-      auth: offering(
-        "X-Telegram-Bot-Api-Secret-Token",
-        ({ headers }) => same(headers.get("x-telegram-bot-api-secret-token") ?? "", secret) && { id: "telegram" },
-      ),
-      async read(request) {
-        const { message, callback_query: query } = parseUpdate(await request.json())
-        if (!query?.message) return message && readMessage(message, username)
-        return {
-          address: placeOf(query.message),
-          user: { id: String(query.from.id), name: query.from.username },
-          button: query.data ?? "",
-          respond: (refusal) =>
-            Response.json({
-              method: "answerCallbackQuery",
-              callback_query_id: query.id,
-              text: refusal?.slice(0, MAX_NOTICE_CHARACTERS),
-            }),
-        }
-      },
+      sizeOf: (part) => contentOf(part, true).text.length,
+      webhook: secret === undefined ? undefined : webhookOf(secret),
+      connect: secret === undefined ? poll : undefined,
       addressOf: (target) => addressOf(parseTarget(target)),
-      post(address, { text, buttons }, { signal }) {
-        const [chat = "", topic, direct] = address.split(":")
-        const keyboard = buttons.map(({ label, value }) => [{ text: label, callback_data: value }])
+      post(address, part, { signal }) {
+        const keyboard = part.buttons.map(({ label, value }) => [{ text: label, callback_data: value }])
         const body = {
-          chat_id: chat,
-          message_thread_id: topic ? Number(topic) : undefined,
-          direct_messages_topic_id: direct ? Number(direct) : undefined,
+          ...placeAt(address),
           // Only a private chat has a positive ID, and there a mention reaches nobody else.
-          text: /^\d/u.test(chat) ? text : withoutMentions(text),
+          ...contentOf(part, !/^\d/u.test(address)),
           link_preview_options: { is_disabled: true },
-          reply_markup: buttons.length > 0 ? { inline_keyboard: keyboard } : undefined,
+          reply_markup: keyboard.length > 0 ? { inline_keyboard: keyboard } : undefined,
         }
-        return postJson("Telegram", `${api}/bot${token}/sendMessage`, { body, signal })
+        return postJson("Telegram", urlOf("sendMessage"), { body, signal })
+      },
+      upload: (address, file, { signal }) =>
+        postJson("Telegram", urlOf("sendDocument"), { body: formWith(placeAt(address), "document", file), signal }),
+      typing: {
+        everyMillis: TYPING_MILLIS,
+        send: (address, signal) =>
+          callJson("Telegram", urlOf("sendChatAction"), { body: { ...placeAt(address), action: "typing" }, signal }),
       },
       async fetchFile(id) {
         const found = await caller("Telegram")(`${api}/bot${token}/getFile?file_id=${encodeURIComponent(id)}`)

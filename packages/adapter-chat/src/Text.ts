@@ -1,3 +1,5 @@
+import { fromMarkdown } from "mdast-util-from-markdown"
+
 const graphemes = new Intl.Segmenter()
 
 /** Shows as nothing, and parts an `@` from the name that would be notified. */
@@ -13,21 +15,38 @@ const cutAt = (text: string, max: number): number => {
   return graphemes.segment(text.slice(0, max + 2)).containing(max)?.index || max - Number(!head.isWellFormed())
 }
 
-/** Cuts between paragraphs, lines, words or characters, in that order of choice, so that the parts join to `text`. */
+/** The start of the code block that `markdown` ends in, if it does. */
+const openFence = (markdown: string): { readonly fence: string; readonly language: string } | undefined => {
+  let open: ReturnType<typeof openFence>
+  for (const [, indent, marks = "", rest = ""] of markdown.matchAll(/^( {0,12})(`{3,12}|~{3,12})([^`\n]*)$/gmu)) {
+    if (!open) open = { fence: indent + marks, language: /^[\w+#-]{0,24}/u.exec(rest)![0] }
+    else if (marks.startsWith(open.fence.trim()) && rest.trim() === "") open = undefined
+  }
+  return open
+}
+
+/**
+ * Cuts between paragraphs, lines, words or characters, in that order of choice. In Markdown, a code block that is cut is
+ * closed, and opened again in the next part.
+ */
 export const split = (
   text: string,
-  max: number,
-  size: (part: string) => number = (part) => part.length,
+  { max, size, isMarkdown }: { max: number; size: (part: string) => number; isMarkdown: boolean },
 ): Array<string> => {
   const parts: Array<string> = []
   for (let rest = text, room = max; rest !== "";) {
-    const part = rest.length <= room ? rest : rest.slice(0, cutAt(rest, room))
-    if (size(part) > max) {
-      room = Math.floor((part.length * max) / size(part))
+    const taken = rest.length <= room ? rest : rest.slice(0, cutAt(rest, room))
+    const open = isMarkdown && taken !== rest ? openFence(taken) : undefined
+    const part = open ? `${taken.replace(/\n$/u, "")}\n${open.fence}` : taken
+    const used = size(part)
+    if (used > max) {
+      room = Math.floor((taken.length * max) / used)
       continue
     }
     parts.push(part)
-    rest = rest.slice(part.length)
+    const reopened = open ? `${open.fence}${open.language}\n` : ""
+    // Reopening must leave less to do than before.
+    rest = (reopened.length < taken.length ? reopened : "") + rest.slice(taken.length)
     room = max
   }
   return parts
@@ -55,9 +74,8 @@ interface Node {
 
 const leaves = (node: Node): Array<Node> => node.children?.flatMap(leaves) ?? [node]
 
-/** GitHub's Markdown with no mention, HTML or image. Code stays as it is, so that it can be copied. */
-export const inertMarkdown = async (text: string): Promise<string> => {
-  const { fromMarkdown } = await import("mdast-util-from-markdown")
+/** Markdown with no mention, HTML or image. Code stays as it is, so that it can be copied. */
+export const inertMarkdown = (text: string): string => {
   // The parser would skip a BOM without counting it.
   const source = text.replace(/^\uFEFF+/u, "")
   const tree = fromMarkdown(source, { extensions: [{ disable: { null: ["htmlFlow", "htmlText", "autolink"] } }] })

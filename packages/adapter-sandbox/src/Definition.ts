@@ -1,13 +1,6 @@
 import { type Findings, oneOf, type Problem } from "@evabus/agent-runtime"
 import { ifGiven, invalid, parseCount, parseFields, parseMillis, quote } from "@evabus/core"
-import {
-  checkCommandRules,
-  checkFileRules,
-  checkNetworkRules,
-  type CommandRules,
-  type FileRules,
-  type NetworkRules,
-} from "@evabus/policy"
+import { checkCommandRules, checkFileRules, checkNetworkRules, type CommandRules, extendRules, type FileRules, type NetworkRules, PRESETS } from "@evabus/policy"
 import type { SandboxPolicy } from "@evabus/session"
 import type * as Duration from "effect/Duration"
 import * as Predicate from "effect/Predicate"
@@ -19,6 +12,8 @@ import type { Backend, Limits } from "./Backend.ts"
 const BACKENDS = ["just-bash", "bubblewrap", "host"] as const
 
 export interface SandboxOptions {
+  /** Rules to start from. The lists in `commands` add to its lists. */
+  readonly preset?: keyof typeof PRESETS | undefined
   /** Defaults to `just-bash`. */
   readonly backend?: (typeof BACKENDS)[number] | Backend | undefined
   /** The absolute path of a folder that each new workspace starts as a copy of. */
@@ -145,6 +140,7 @@ export const parseSandbox = (
       return rest
     }) ?? {}
   const parsed = findings.parse(path, given, {
+    preset: ifGiven((preset) => oneOf("preset", preset, ["read-only", "development"])),
     backend: ifGiven(checkBackend),
     seed: ifGiven((seed) => checkSeed(seed, data)),
     env: ifGiven(checkEnv),
@@ -168,9 +164,10 @@ export const parseSandbox = (
     env = {},
     network = {},
     hostNetwork = false,
-    commands = {},
     files = {},
   } = options
+  const preset = options.preset && PRESETS[options.preset]
+  const commands = extendRules(preset?.commands ?? {}, options.commands ?? {})
   const isolated = typeof backend === "string" ? backend !== "host" : backend.isolated
   return {
     backend,

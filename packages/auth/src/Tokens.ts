@@ -45,7 +45,7 @@ const decodePrincipal = Schema.decodeUnknownResult(Principal, { onExcessProperty
 export const parseUser = (input: unknown): Principal => {
   const decoded = decodePrincipal(input)
   if (decoded._tag === "Failure")
-    throw invalid(`A principal is { id, roles?, attributes? }. ${decoded.failure.message}`)
+    throw invalid(`A principal is { id, name?, roles?, attributes? }. ${decoded.failure.message}`)
   const { id } = decoded.success
   if (isOperator(decoded.success) || id === bus.id || id === "policy")
     throw invalid(`The ID ${quote(id)} belongs to the runtime.`)

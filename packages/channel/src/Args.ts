@@ -1,18 +1,6 @@
 import { Bus, derivedId, Generation, makeLogger } from "@evabus/agent-runtime"
 import { parseUser } from "@evabus/auth"
-import {
-  childOf,
-  type Continuing,
-  decodeJson,
-  EvaError,
-  type Event,
-  EventId,
-  type InputRequest,
-  invalid,
-  type Lineage,
-  parseKey,
-  type Principal,
-} from "@evabus/core"
+import { childOf, type Continuing, decodeJson, EvaError, type Event, EventId, type InputRequest, invalid, type Json, type Lineage, parseKey, type Principal } from "@evabus/core"
 import { type Draft, EventLog } from "@evabus/eventbus"
 import { Executor } from "@evabus/scheduler"
 import { entering, findSession, sessionAt, Sessions, wholeFile } from "@evabus/session"
@@ -20,15 +8,19 @@ import * as Effect from "effect/Effect"
 import * as Stream from "effect/Stream"
 import { type CallTracker, trackCalls } from "./CallTracker.ts"
 import type { ChannelArgs, ChannelSession, SpeakerOptions, ToolOutcome } from "./Channel.ts"
+import { runCommand } from "./Commands.ts"
 import type { Identity } from "./Expiry.ts"
 import { handoverTo } from "./Handover.ts"
-import { type ChannelSpec, channelTopic, findChannel, subscriberOf } from "./Spec.ts"
+import { type ChannelAgent, type ChannelSpec, channelTopic, findAgent, findChannel, subscriberOf } from "./Spec.ts"
 import { withFiles } from "./Uploads.ts"
 
 /** Tells a channel's subscriber that a session is one of its own, or changes that session's state. */
 export interface Binding {
   readonly address?: string | undefined
   readonly state?: unknown
+  /** Only under the key of the channel's held connection: where it resumes, and which holder last asked for that. */
+  readonly cursor?: Json
+  readonly reader?: string
 }
 
 /** Makes the `args` of one request or handover. Run the user's code with them inside `commit`. */
@@ -37,6 +29,15 @@ export type MakeArgs = (
   identity: Identity,
   handover?: Lineage & Pick<Event, "id" | "seq">,
 ) => Omit<CallTracker, "track"> & { readonly args: ChannelArgs<unknown> }
+
+/** What one `args` acts for. */
+interface Scope extends Identity, Pick<CallTracker, "track"> {
+  readonly spec: ChannelSpec
+  readonly chosen: ChannelAgent | undefined
+  readonly handover: Parameters<MakeArgs>[2]
+  /** The sessions that the handover has been recorded as an input of. */
+  readonly reached: Set<string>
+}
 
 const viaChannel = (principal: Principal): Principal => entering(principal, { isChannel: true })
 const vouchFor = (principal: Principal): Principal => entering(principal, { isChannel: true, isVouchedFor: true })
@@ -48,14 +49,14 @@ export const argsMaker = Effect.fnUntraced(function* (
   const [bus, log, executor, sessions] = yield* Effect.all([Bus, EventLog, Executor, Sessions])
   const [{ intake, program }, { run }] = [yield* Generation, executor]
 
-  return (spec, { principal, expired }, handover) => {
+  const argsOf = (scope: Scope): ChannelArgs<unknown> => {
+    const { spec, principal, expired, handover, track, reached, chosen } = scope
     const lineage = handover ? childOf(handover) : { hops: 0 }
     const { options } = spec.definition
     const source = subscriberOf(spec)
-    const { track, commit, wasUsed } = trackCalls(makeLogger(executor, { channel: spec.name }))
 
     const agent = (): string => {
-      if (spec.agent) return spec.agent.name
+      if (chosen) return chosen.name
       throw invalid(
         `The channel ${spec.name} belongs to no agent. Move it into an agent's channels/, or publish to a topic.`,
       )
@@ -71,7 +72,6 @@ export const argsMaker = Effect.fnUntraced(function* (
       hops: 0,
     })
 
-    const reached = new Set<string>()
     /** Records that the handover is an input of this session, so that deleting the session erases it too. */
     const reach = (key: string): void => {
       if (!handover || reached.has(key)) return
@@ -114,6 +114,8 @@ export const argsMaker = Effect.fnUntraced(function* (
         answer: (answer, given) =>
           track(at(speaker(given), (who, id) => Effect.asVoid(sessions.answer(who, id, answer)))),
         cancel: () => track(at(principal, (who, id) => sessions.cancel(who, id, {}))),
+        compact: () => track(at(principal, (who, id) => Effect.asVoid(sessions.compact(who, id, {})))),
+        summary: () => track(at(principal, (who, id) => sessions.get(who, id))),
         end: () => track(at(principal, (who, id) => sessions.end(who, id, {}))),
         id: (given) => track(run(locate(speaker(given)))),
         waiting: () => track(at(principal, (who, id) => sessions.waitingIn(who, id))),
@@ -177,9 +179,27 @@ export const argsMaker = Effect.fnUntraced(function* (
         },
       }),
       invokeTool: (tool, input = {}) => track(invokeTool(tool, input)),
-      describe: () => ({ channel: spec.name, agent: spec.agent?.name, description: spec.agent?.description }),
+      with: (choice) =>
+        argsOf({
+          ...scope,
+          principal: speaker(choice),
+          chosen: choice.agent === undefined ? chosen : findAgent(spec.agents, choice.agent, "this channel's"),
+        }),
+      command: (address, text) =>
+        track(runCommand(chosen?.commands, text, { ...args, address, log: makeLogger(executor, { channel: spec.name }) })),
+      describe: () => ({
+        channel: spec.name,
+        agent: chosen?.name,
+        agents: spec.agents.map(({ name }) => name),
+        description: chosen?.description,
+      }),
     }
+    return args
+  }
 
+  return (spec, identity, handover) => {
+    const { track, commit, wasUsed } = trackCalls(makeLogger(executor, { channel: spec.name }))
+    const args = argsOf({ ...identity, spec, handover, track, reached: new Set(), chosen: spec.agent })
     return { args, commit, wasUsed }
   }
 })

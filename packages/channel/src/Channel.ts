@@ -15,6 +15,7 @@ import type {
   SessionEvent,
   SessionEventType,
   SessionStreamQuery,
+  SessionSummary,
   TurnPolicy,
 } from "@evabus/core"
 import type { RetryOptions } from "@evabus/scheduler"
@@ -46,6 +47,9 @@ export interface ChannelSession<State> {
   /** An approval still needs a principal who is an approver. */
   answer(answer: InputAnswer, options?: SpeakerOptions): Promise<void>
   cancel(): Promise<void>
+  /** Queues a turn that only summarises the history. */
+  compact(): Promise<void>
+  summary(): Promise<SessionSummary>
   /** Ends the session. The next message to its address starts another. */
   end(): Promise<void>
   /** If this makes the session, the speaker owns it. */
@@ -92,9 +96,15 @@ export interface ChannelArgs<State> {
   }
   /** Runs one of the agent's tools, through the gate, in a session of its own. */
   invokeTool(this: void, tool: string, input?: unknown): Promise<ToolOutcome>
+  /** The same calls for another speaker, or for another of the channel's `agents`. Addresses are each agent's own. */
+  with(this: void, choice: SpeakerOptions & { readonly agent?: string | undefined }): ChannelArgs<State>
+  /** Runs `text` if it is one of the agent's commands, such as `/new`, and gives what to say. Otherwise it gives nothing. */
+  command(this: void, address: string, text: string): Promise<{ readonly reply: string } | undefined>
   describe(this: void): {
     readonly channel: string
     readonly agent: string | undefined
+    /** All that the channel can reach. The first is the default. */
+    readonly agents: ReadonlyArray<string>
     readonly description: string | undefined
   }
 }
@@ -149,6 +159,30 @@ export interface OutboundContext<State, Target> extends Pick<
   state: State
   /** The same on every try at this event. */
   readonly idempotencyKey: string
+  /** The bytes of a file that the session's events name. */
+  file(this: void, id: string): Promise<Uint8Array<ArrayBuffer>>
+}
+
+export interface ProgressContext {
+  readonly address: string
+  /** The IDs of the messages that the turn took. Empty where it goes on after a wait for a person. */
+  readonly messages: ReadonlyArray<string>
+  /** Aborted when the turn ends or parks. */
+  readonly signal: AbortSignal
+}
+
+/** What `connect` gets. */
+export interface HeldConnection<State> {
+  /** Aborted when this process must let go: at a stop, a reload, or a move to another node. */
+  readonly signal: AbortSignal
+  readonly log: ActorContext["log"]
+  /** Runs `code`, and resolves once all that it started is on disk. Acknowledge a message only after that. */
+  handle<A>(this: void, code: (args: ChannelArgs<State>) => A | Promise<A>): Promise<A>
+  /** Where to resume, as JSON, for a platform that does not remember. It outlives a restart and a move. */
+  readonly cursor: {
+    get(this: void): Promise<Json | undefined>
+    set(this: void, value: Json): Promise<void>
+  }
 }
 
 export interface Reply {
@@ -160,7 +194,14 @@ export interface Reply {
 }
 
 export interface ChannelOptions<State, Target> {
-  readonly auth: Auth
+  /** Who may call its routes. Only a channel that has `connect` and no routes does without. */
+  readonly auth?: Auth | undefined
+  /** More agents that it can reach, through `args.with({ agent })`. */
+  readonly agents?: ReadonlyArray<string> | undefined
+  /** Holds a socket, or polls, until `signal` aborts. One node runs it, and runs it again when it returns or throws. */
+  connect?(this: void, connection: HeldConnection<NoInfer<State>>): Promise<void>
+  /** Shows that a turn is running, until `signal` aborts. It is not awaited or retried, and its failure is only logged. */
+  progress?(this: void, ctx: ProgressContext): Promise<void>
   readonly routes?: ReadonlyArray<Route<NoInfer<State>>> | undefined
   /** Each session's initial channel state, as JSON. */
   readonly state?: State

@@ -11,11 +11,12 @@ import {
 } from "@evabus/agent-runtime"
 import { bus, EvaError, operator, SESSION_TOPICS, type SessionFact } from "@evabus/core"
 import { Executor } from "@evabus/scheduler"
-import { factFor, type Sessions } from "@evabus/session"
+import { factFor, type Sessions, wholeFile } from "@evabus/session"
 import * as Effect from "effect/Effect"
 import type { Binding, MakeArgs } from "./Args.ts"
 import type { OutboundContext, Reply } from "./Channel.ts"
 import type { Handover } from "./Handover.ts"
+import { Progress, PROGRESS_TYPES } from "./Progress.ts"
 import { type ChannelSpec, channelTopic, subscriberOf } from "./Spec.ts"
 
 /** With the default backoff, this rides out about eight minutes of a platform being down. */
@@ -44,6 +45,7 @@ const post = async (
   executor: Executor["Service"],
   sessions: Sessions["Service"],
   spec: ChannelSpec,
+  progress: Progress,
   event: ActorEvent,
   ctx: Context,
 ): Promise<void> => {
@@ -75,11 +77,13 @@ const post = async (
     target: binding ? undefined : spec.approvalTargets.get(agent),
     state: binding?.state === undefined ? structuredClone(initial) : binding.state,
     idempotencyKey: derivedId(spec.name, event.seq, event.time),
+    file: (id) => executor.run(Effect.flatMap(sessions.file(operator, sessionId, id), wholeFile)),
   }
   // Only the runtime publishes under /eva, and it wrote this data for this type.
   const stored = { type, data: event.payload } as SessionFact
   // A channel posts to users, so it gets no more than a user would.
   const fact = factFor(bus, stored, executor.redact)
+  if (binding?.address !== undefined) progress.follow(sessionId, binding.address, fact, log)
   await finished(executor, `events["${type}"]`, events[fact.type]?.(fact.data as never, outbound), ctx)
   const reply = replyIn(fact)
   if (reply) await finished(executor, "deliver", deliver?.(reply, outbound), ctx)
@@ -105,12 +109,12 @@ const receive = async (
 type Options = ActorOptions<string, Binding | null>
 
 const actorOf = (spec: ChannelSpec, maxStateBytes: number, handle: Options["handle"]): ActorDefinition => {
-  const { events = {}, deliver, retry } = spec.definition.options
-  const types = new Set([...Object.keys(events), ...(deliver ? ["message.completed", "turn.completed"] : [])])
+  const { events = {}, deliver, progress, retry } = spec.definition.options
+  const types = new Set([...Object.keys(events), ...(deliver ? ["message.completed", "turn.completed"] : []), ...(progress ? PROGRESS_TYPES : [])])
   const on = [
     channelTopic(spec, "bind"),
     channelTopic(spec, "receive"),
-    ...(spec.agent ? [...types].map((type) => `${SESSION_TOPICS}${spec.agent?.name}/${type}`) : []),
+    ...spec.agents.flatMap(({ name }) => [...types].map((type) => `${SESSION_TOPICS}${name}/${type}`)),
     ...[...spec.approvalTargets.keys()].flatMap((agent) =>
       APPROVAL_TYPES.map((type) => `${SESSION_TOPICS}${agent}/${type}`),
     ),
@@ -149,12 +153,14 @@ export const channelDefinition = (spec: ChannelSpec): ActorDefinition => ({
   open: Effect.fnUntraced(function* (interests) {
     const [executor, generation] = [yield* Executor, yield* Generation]
     const [binds, receives] = [channelTopic(spec, "bind"), channelTopic(spec, "receive")]
+    const progress = new Progress(spec.definition.options.progress)
+    yield* Effect.addFinalizer(() => Effect.sync(() => progress.stop()))
     const actor = actorOf(spec, generation.program.maxPayloadBytes, async (event, ctx) => {
       // Only a channel's `args` write on this topic.
       if (event.topic === binds) return void (ctx.state = { ...ctx.state, ...(event.payload as Binding) })
       const [makeArgs, sessions] = await lateServicesOf(generation).promise
       if (event.topic === receives) await receive(executor, makeArgs, spec, event, ctx)
-      else await post(executor, sessions, spec, event, ctx)
+      else await post(executor, sessions, spec, progress, event, ctx)
     })
     // Only handovers can loop, so the loop guard covers only their topic. A reply goes out however long its chain is.
     return (yield* actor.open(interests)).map((each) => ({ ...each, loop: { ...each.loop, topic: receives } }))

@@ -16,15 +16,25 @@ import { parseRetry } from "@evabus/scheduler"
 import { expectEventType } from "@evabus/session"
 import { type Authenticator, parseAuth } from "./Auth.ts"
 import { type Channel, type ChannelOptions, isChannel, type Route } from "./Channel.ts"
+import type { Commands } from "./Commands.ts"
 
 /** Leaves room for the prefix of its subscriber's name. */
 const MAX_NAME_CHARACTERS = 120
+
+export interface ChannelAgent {
+  readonly name: string
+  readonly description: string | undefined
+  readonly commands: Commands
+}
 
 /** A channel that has been checked. */
 export interface ChannelSpec {
   /** `<agent>.<file>` for an agent's channel. */
   readonly name: AgentId
-  readonly agent: { readonly name: string; readonly description: string | undefined } | undefined
+  /** The agent that it belongs to, or else the first of its option `agents`. */
+  readonly agent: ChannelAgent | undefined
+  /** All that it can reach, with `agent` first. */
+  readonly agents: ReadonlyArray<ChannelAgent>
   readonly definition: Channel
   readonly auth: ReadonlyArray<Authenticator>
   readonly path: Problem["path"]
@@ -55,7 +65,8 @@ const checkRoute = (route: Route<unknown>): void => {
 }
 
 const channelParsers = {
-  auth: parseAuth,
+  connect: (connect) => expectFunction("connect", connect),
+  progress: (progress) => expectFunction("progress", progress),
   routes(routes = []) {
     if (!Array.isArray(routes)) throw invalid(`routes must be a list, such as [POST("/hook", handler)].`)
     routes.forEach(checkRoute)
@@ -90,11 +101,19 @@ const channelParsers = {
       headers: asGiven,
     })
   },
-} satisfies Parsers<ChannelOptions<unknown, unknown>>
+} satisfies Parsers<Omit<ChannelOptions<unknown, unknown>, "auth" | "agents">>
 
+export const findAgent = (known: ReadonlyArray<ChannelAgent>, wanted: string, what: string): ChannelAgent => {
+  const found = known.find(({ name }) => name === wanted)
+  if (found) return found
+  const names = known.map(({ name }) => name)
+  throw invalid(`${quote(String(wanted))} is not one of ${what} agents.${didYouMean(String(wanted), names)}`)
+}
+
+/** `known` are the project's agents. */
 export const parseChannel = (
   name: AgentId,
-  agent: ChannelSpec["agent"],
+  { own, known }: { readonly own?: ChannelAgent | undefined; readonly known: ReadonlyArray<ChannelAgent> },
   definition: Channel,
   { findings, path }: FindingsAt,
 ): ChannelSpec | undefined => {
@@ -104,8 +123,18 @@ export const parseChannel = (
     if (isChannel(definition)) return definition.options
     throw invalid("This is not a channel. Make one with defineChannel({ auth, routes }).")
   })
-  const parsed = options && findings.parse(path, options, channelParsers)
-  return parsed && { name, agent, definition, auth: parsed.auth, path, approvalTargets: new Map() }
+  if (!options) return undefined
+  const parsed = findings.parse(path, options, {
+    auth: (auth) => (auth === undefined && options.connect && !options.routes?.length ? [] : parseAuth(auth)),
+    agents(names = []) {
+      if (!Array.isArray(names)) throw invalid("agents must be a list of agents' names.")
+      return [...new Set([...(own ? [own] : []), ...names.map((each) => findAgent(known, each, "the project's"))])]
+    },
+    ...channelParsers,
+  })
+  if (!parsed) return undefined
+  const { auth, agents } = parsed
+  return { name, agent: agents[0], agents, definition, auth, path, approvalTargets: new Map() }
 }
 
 /** The channel that a definition or a name stands for. Those of `agent` come first, and go by their short names too. */

@@ -12,6 +12,8 @@ export {
 } from "./Authenticators.ts"
 export * from "./Channel.ts"
 export * from "./Channels.ts"
+export { type Command, type CommandContext, defineCommand, parseCommands } from "./Commands.ts"
+export { HoldsConnections } from "./Connection.ts"
 export { identify } from "./Expiry.ts"
 export * from "./Handover.ts"
 export * from "./Jwt.ts"

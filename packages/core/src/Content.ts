@@ -59,3 +59,19 @@ export const Usage = Schema.Struct({
   reasoning: Schema.optionalKey(Schema.Natural),
 }).annotate({ identifier: "Usage" })
 export type Usage = Named<typeof Usage.Type>
+
+const MEDIA_TYPES = new Map([
+  ["csv", "text/csv"],
+  ["gif", "image/gif"],
+  ["jpeg", "image/jpeg"],
+  ["jpg", "image/jpeg"],
+  ["md", "text/markdown"],
+  ["pdf", "application/pdf"],
+  ["png", "image/png"],
+  ["txt", "text/plain"],
+  ["webp", "image/webp"],
+])
+
+/** The media type of a file that a model may be able to read, by its name or extension. */
+export const mediaTypeOfName = (name: string): string =>
+  MEDIA_TYPES.get(name.slice(name.lastIndexOf(".") + 1).toLowerCase()) ?? "application/octet-stream"

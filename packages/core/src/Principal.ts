@@ -5,6 +5,8 @@ import type { Named } from "./Named.ts"
 /** Someone who has proved who they are. */
 export const Principal = Schema.Struct({
   id: Key.check(Schema.isNonEmpty()),
+  /** What they call themselves. It is their own text, so it proves nothing. */
+  name: Schema.optionalKey(Schema.String),
   roles: Schema.optionalKey(Schema.Array(Schema.String)),
   /** What else their sign-in said of them, such as a tenant. */
   attributes: Schema.optionalKey(Schema.JsonObject),

@@ -23,7 +23,12 @@ export interface CallResult {
 
 /** One entry of a conversation. */
 export type Message =
-  | { readonly role: "user"; readonly content: ReadonlyArray<StoredPart> }
+  | {
+      readonly role: "user"
+      readonly content: ReadonlyArray<StoredPart>
+      /** Who wrote it, where that is not the session's owner. */
+      readonly speaker?: Pick<Principal, "id" | "name">
+    }
   | { readonly role: "assistant"; readonly model: string; readonly content: ReadonlyArray<ReplyPart> }
   | {
       readonly role: "tool"
@@ -139,7 +144,7 @@ export interface SessionData {
     readonly text: string
     /** The whole message, where it has more than text. */
     readonly content?: ReadonlyArray<StoredPart>
-    /** Its sender, where that is not the session's owner. */
+    /** Its sender, with the roles that they had then. Where it is absent, the sender is the session's owner. */
     readonly principal?: Principal
     /** The event on the bus that it was made from. */
     readonly event?: { readonly seq: number; readonly id: string; readonly topic: string }

@@ -145,10 +145,15 @@ const inCall = (state: SessionState, callId: string, change: (call: Call) => Par
 /** For a long conversation, `concat` is several times as fast as a spread, which copies the list again to grow it. */
 const withMessages = ({ messages }: SessionState, more: ReadonlyArray<Message>): Array<Message> => messages.concat(more)
 
-const toMessage = ({ text, content }: UserMessage): Message => ({
+const toMessage = ({ owner }: SessionState, { text, content, principal: { id, name } = owner }: UserMessage): Message => ({
   role: "user",
   content: content ?? [{ type: "text", text }],
+  ...(id !== owner.id && { speaker: { id, ...(name !== undefined && { name }) } }),
 })
+
+/** Whom the turn under way acts for. It has several where messages were merged or steered into it. */
+export const speakersOf = ({ turn, owner }: SessionState): Array<Principal> =>
+  turn?.inputs.map(({ principal = owner }) => principal) ?? [owner]
 
 /** The failed turn that a retry of the event at `seq` goes on with. */
 export const failedTurnOf = ({ failed }: SessionState, seq: number | undefined): FailedTurn | undefined =>
@@ -184,7 +189,7 @@ const resume = (state: SessionState, message: UserMessage): SessionState => {
   const rest = own ? without(state, own) : { ...state, uncertain: [...state.uncertain, ...(carried?.uncertain ?? [])] }
   const work = own ? state.messages.slice(own.from, own.to) : (carried?.messages ?? [])
   const hasMovedOn = work.length > 0 && state.messages.slice(own?.to).some(({ role }) => role === "assistant")
-  const before = hasMovedOn ? [...rest.messages, toMessage(message)] : rest.messages
+  const before = hasMovedOn ? [...rest.messages, toMessage(state, message)] : rest.messages
   // A failed turn ends with a reply only if the output limit cut that reply off.
   const kept = work.at(-1)?.role === "assistant" ? work.slice(0, -1) : work
   return inTurn({ ...rest, messages: [...before, ...kept] }, () => ({
@@ -198,7 +203,7 @@ const take = (state: SessionState, count: number): SessionState => {
   const taken = state.queue.slice(0, count)
   const [first] = taken
   const start = first?.retry ? resume(state, first) : state
-  const said = taken.filter(({ retry, compact }) => !retry && !compact).map(toMessage)
+  const said = taken.filter(({ retry, compact }) => !retry && !compact).map((message) => toMessage(state, message))
   const next = { ...start, queue: state.queue.slice(count), messages: withMessages(start, said) }
   return inTurn(next, ({ inputs }) => ({ inputs: [...inputs, ...taken] }))
 }

@@ -1,6 +1,6 @@
-import { expectKeys, expectObject, ifGiven, invalid, parseFields, quote } from "@evabus/core"
+import { expectKeys, expectObject, ifGiven, invalid, parseFields, type Parsers, type Principal, quote } from "@evabus/core"
 import { expectDecision } from "./Checks.ts"
-import { allow, type Decision, type Verdict } from "./Decision.ts"
+import { allow, type Decision, strictest, type Verdict } from "./Decision.ts"
 
 export const RISKS = ["read", "write", "destructive"] as const
 
@@ -14,41 +14,69 @@ export interface Rules {
   readonly risk?: Readonly<Partial<Record<Risk, Decision>>> | undefined
   /** For a tool that no other rule of this layer matches. */
   readonly default?: Decision | undefined
+  /** For a speaker who has that role, a rule here takes the place of those above. Among their roles, the strictest decides. */
+  readonly roles?: Readonly<Record<string, Omit<Rules, "roles">>> | undefined
 }
 
 export interface Subject {
   readonly name: string
   readonly risk: Risk
+  /** Whom the call is for. It must be allowed to each of them. */
+  readonly speakers?: ReadonlyArray<Pick<Principal, "roles">> | undefined
 }
+
+const parsersAt = (at: string): Parsers<Omit<Rules, "roles">> => ({
+  tools(tools = {}) {
+    expectObject(`${at}.tools`, tools)
+    for (const [name, decision] of Object.entries(tools)) {
+      if (!/^(?:[\w.-]+\*?|\*)$/u.test(name))
+        throw invalid(`${at}.tools has ${quote(name)}. Write a tool's name, or its start and "*".`)
+      expectDecision(`${at}.tools.${name}`, decision)
+    }
+  },
+  risk(risk = {}) {
+    expectKeys(`${at}.risk`, risk, RISKS)
+    for (const [name, decision] of Object.entries(risk)) expectDecision(`${at}.risk.${name}`, decision)
+  },
+  default: ifGiven((decision: Decision) => expectDecision(`${at}.default`, decision)),
+})
 
 /** Throws for rules that are not well formed: a rule that is misspelt would let through what it was meant to stop. */
 export const checkRules = (rules: Rules): void => {
   parseFields("policy", rules, {
-    tools(tools = {}) {
-      expectObject("policy.tools", tools)
-      for (const [name, decision] of Object.entries(tools)) {
-        if (!/^(?:[\w.-]+\*?|\*)$/u.test(name))
-          throw invalid(`policy.tools has ${quote(name)}. Write a tool's name, or its start and "*".`)
-        expectDecision(`policy.tools.${name}`, decision)
-      }
+    ...parsersAt("policy"),
+    roles(roles = {}) {
+      expectObject("policy.roles", roles)
+      for (const [role, own] of Object.entries(roles))
+        parseFields(`policy.roles.${role}`, own, parsersAt(`policy.roles.${role}`))
     },
-    risk(risk = {}) {
-      expectKeys("policy.risk", risk, RISKS)
-      for (const [name, decision] of Object.entries(risk)) expectDecision(`policy.risk.${name}`, decision)
-    },
-    default: ifGiven((decision) => expectDecision("policy.default", decision)),
   })
 }
 
-/** What one layer says of a tool. */
-export const applyRules = (layer: string, rules: Rules, { name, risk }: Subject): Verdict => {
+/** The verdict of the most specific rule that matches, if any does. */
+const match = (whose: string, rules: Rules, { name, risk }: Subject): Verdict | undefined => {
   const byName = Object.entries(rules.tools ?? {})
   const [rule, decision] = byName.find(([pattern]) => pattern === name) ??
     byName
       .filter(([pattern]) => pattern.endsWith("*") && name.startsWith(pattern.slice(0, -1)))
       .toSorted(([a], [b]) => b.length - a.length)[0] ?? [
       rules.risk?.[risk] ? `${risk} tools` : "all tools",
-      rules.risk?.[risk] ?? rules.default ?? "allow",
+      rules.risk?.[risk] ?? rules.default,
     ]
-  return decision === "allow" ? allow : { decision, reason: `The ${layer}'s policy for ${rule} is "${decision}".` }
+  return decision === "allow" ? allow : decision && { decision, reason: `${whose} for ${rule} is "${decision}".` }
+}
+
+/** What one layer says of a tool. */
+export const applyRules = (layer: string, rules: Rules, subject: Subject): Verdict => {
+  const general = match(`The ${layer}'s policy`, rules, subject) ?? allow
+  if (!rules.roles || !subject.speakers?.length) return general
+  const byRole = Object.entries(rules.roles)
+  return strictest(
+    subject.speakers.flatMap(({ roles = [] }) => {
+      const own = byRole.flatMap(([role, each]) =>
+        roles.includes(role) ? (match(`For the role ${role}, the ${layer}'s policy`, each, subject) ?? []) : [],
+      )
+      return own.length > 0 ? own : [general]
+    }),
+  )
 }

@@ -12,7 +12,7 @@ import { fill, recordSlot, slots } from "./Slots.ts"
 /** Any one of these makes a folder an agent. */
 const MARKS = ["instructions.md", "instructions.ts", "instructions/", "agent.ts"]
 const PARTS = [...MARKS, "subagents/", "sandbox.ts", "memory.ts", ...Object.keys(slots).map((name) => `${name}/`)]
-const TRIGGERS = ["channels/", "schedules/"]
+const TRIGGERS = ["channels/", "commands/", "schedules/"]
 
 const optionsOf = (agent: unknown): Record<string, unknown> | undefined =>
   Predicate.isTagged(agent, "Agent") && Predicate.hasProperty(agent, "options") && Predicate.isObject(agent.options)

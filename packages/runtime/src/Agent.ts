@@ -3,7 +3,7 @@ import type { OpenApiConnection } from "@evabus/adapter-openapi"
 import type { SandboxDefinition } from "@evabus/adapter-sandbox"
 import type { Instrumentation } from "@evabus/adapter-telemetry"
 import type { RequirementsOf, Requires, Topics } from "@evabus/agent-runtime"
-import type { Channel } from "@evabus/channel"
+import type { Channel, Command } from "@evabus/channel"
 import type { ScheduleDefinition } from "@evabus/scheduler"
 import type { SessionOptions } from "@evabus/session"
 import type { Extension, Hook, Memory, SkillSlots, ToolChoices } from "@evabus/toolbox"
@@ -21,6 +21,8 @@ export interface AgentOptions<On = string, Emits = Topics, Reply extends string 
       })
     | undefined
   readonly channels?: Readonly<Record<string, Channel>> | undefined
+  /** What a message such as `/deploy web` runs on its channels. */
+  readonly commands?: Readonly<Record<string, Command>> | undefined
   readonly schedules?: Readonly<Record<string, ScheduleDefinition>> | undefined
   readonly sandbox?: SandboxDefinition | undefined
   /** Where its spans go, beside the project's. */
@@ -49,6 +51,7 @@ export const SLOTS: Readonly<Record<Exclude<keyof AgentOptions, keyof SessionOpt
   memory: { isListed: true },
   extensions: { isListed: true },
   channels: { isListed: true },
+  commands: { isListed: true },
   schedules: { isListed: true },
   disallowedTools: { isListed: false },
   defaultTools: { isListed: false },

@@ -74,7 +74,7 @@ const asSubagent = (options: AgentOptions, { spec }: Parent, { findings, path }:
   check("description", () => {
     if (!options.description) throw invalid("A subagent needs a description: its parent calls it by that.")
   })
-  for (const option of ["on", "message", "reply", "from", "channels", "schedules"] as const) {
+  for (const option of ["on", "message", "reply", "from", "channels", "commands", "schedules"] as const) {
     check(option, () => {
       if (options[option] !== undefined) throw invalid(`A subagent has no ${option}: only its parent calls it.`)
     })

@@ -1,14 +1,5 @@
 import { type Findings, members } from "@evabus/agent-runtime"
-import {
-  type Auth,
-  type Authenticator,
-  type Channel,
-  type ChannelSpec,
-  checkChannels,
-  findChannel,
-  parseAuth,
-  parseChannel,
-} from "@evabus/channel"
+import { type Auth, type Authenticator, type Channel, type ChannelSpec, checkChannels, findChannel, parseAuth, parseChannel, parseCommands } from "@evabus/channel"
 import { AgentId, encodeJson, invalid } from "@evabus/core"
 import type { TopLevelAgent } from "./Agents.ts"
 
@@ -38,13 +29,18 @@ export const compileChannels = (
   findings: Findings,
 ): { channels: Array<ChannelSpec>; auth: Array<Authenticator> } => {
   const before = findings.problems.length
+  const known = agents.map(({ name, options: { description, commands }, path }) => ({
+    name,
+    description,
+    commands: parseCommands(commands, { findings, path }),
+  }))
   const channels = [
     ...members({ findings, path: [] }, "channels", definitions.channels, (channel, name, place) =>
-      parseChannel(AgentId.parse(name), undefined, channel, place),
+      parseChannel(AgentId.parse(name), { known }, channel, place),
     ),
-    ...agents.flatMap(({ name: agent, options: { channels: own, description }, path }) =>
+    ...agents.flatMap(({ name: agent, options: { channels: own }, path }, index) =>
       members({ findings, path }, "channels", own, (channel, name, place) =>
-        parseChannel(AgentId.parse(`${agent}.${name}`), { name: agent, description }, channel, place),
+        parseChannel(AgentId.parse(`${agent}.${name}`), { own: known[index], known }, channel, place),
       ),
     ),
   ].map(([, spec]) => spec)

@@ -1,4 +1,5 @@
 import { layerSqliteInMemory } from "@evabus/adapter-sqlite"
+import { HoldsConnections } from "@evabus/channel"
 import { EvaError, invalid, parseMillis, type Status } from "@evabus/core"
 import { Database, EventLog, LullMillis } from "@evabus/eventbus"
 import type { Runtime } from "@evabus/runtime"
@@ -235,6 +236,7 @@ export class World<S extends object = object> implements Surroundings {
       Layer.succeed(Database, life.guard(wrapStore(await this.#disk.runPromise(Effect.service(Database))))),
       Layer.succeed(Clock.Clock, this.clock.service()),
       Layer.succeed(MaxSleepMillis, Infinity),
+      Layer.succeed(HoldsConnections, false),
       Layer.succeed(LullMillis, 0),
       Layer.succeed(Random.Random, this.#random),
       layerQuiet(logLevel),

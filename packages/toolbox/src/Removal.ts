@@ -32,7 +32,7 @@ const isDisabled = (slot: unknown): slot is DisabledTool => Predicate.isTagged(s
 
 /** Whether the agent's rules leave it no way to call one of the built-in tools that only read. */
 export const isRemoved = ({ gate }: AgentSpec, name: string): boolean =>
-  gate.rule({ name, risk: "read" }).decision === "deny"
+  gate.deniesEveryone({ name, risk: "read" })
 
 export interface ToolChoices {
   readonly tools?: Readonly<Record<string, MaybeDynamic<AnyTool> | DisabledTool>> | undefined

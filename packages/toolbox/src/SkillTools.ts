@@ -1,7 +1,7 @@
 import { EvaError } from "@evabus/core"
 import { defineTool, type Tool } from "@evabus/session"
 import * as Schema from "effect/Schema"
-import { askOnHost } from "./sandbox/Files.ts"
+import { mayWrite } from "./sandbox/Files.ts"
 
 /** The built-in tool `load_skill`. */
 export const loadSkill: Tool<{ readonly name: string; readonly file?: string }, string> = defineTool({
@@ -23,7 +23,7 @@ export const copySkill: Tool<{ readonly name: string }, string> = defineTool({
   description: "Copy a skill's files into your workspace, to run its scripts or use its assets.",
   inputSchema: Schema.Struct({ name: Schema.String }),
   idempotent: true,
-  approval: [askOnHost],
+  approval: [mayWrite],
   async execute({ name }, ctx) {
     const [skill, sandbox] = [await ctx.getSkill(name), await ctx.getSandbox()]
     const folder = `.skills/${name}`

@@ -40,6 +40,15 @@ export class Gate {
     return strictest(this.#layers.map(([name, rules]) => applyRules(name, rules, subject)))
   }
 
+  /** Whether some layer denies it whatever role the speaker has. */
+  deniesEveryone(subject: Subject): boolean {
+    return this.#layers.some(([name, rules]) =>
+      [[], ...Object.keys(rules.roles ?? {}).map((role) => [role])].every(
+        (roles) => applyRules(name, rules, { ...subject, speakers: [{ roles }] }).decision === "deny",
+      ),
+    )
+  }
+
   async judge(request: PermissionRequest): Promise<Verdict> {
     const ruled = this.rule(request)
     if (ruled.decision === "deny") return ruled

@@ -1,6 +1,7 @@
 import { type Message, resultText, type SessionData, type SessionState } from "@evabus/core"
 import { BYTES_PER_TOKEN, clip, messageTokens, requestTokens } from "./History.ts"
 import { asSent } from "./Reduced.ts"
+import { isShared, withSpeaker } from "./Speakers.ts"
 
 /** Shares of the room that history has: what is kept word for word, what the summariser reads, and what it may write. */
 const KEPT_SHARE = 0.25
@@ -95,7 +96,11 @@ const planCompaction = (state: SessionState, roomTokens: number, atLeast = 0): C
 
   const bytes = (share: number): number => Math.ceil(roomTokens * share * BYTES_PER_TOKEN)
   const earlier = compaction ? `Summary of what came before: ${clip(compaction.summary, bytes(SUMMARY_SHARE))}\n` : ""
-  const transcript = earlier + fit(messages.slice(from, keptFrom).map(render), bytes(TRANSCRIPT_SHARE - SUMMARY_SHARE))
+  const showsSpeakers = isShared(state)
+  const summarised = messages
+    .slice(from, keptFrom)
+    .map((message) => (showsSpeakers && message.role === "user" ? withSpeaker(message, state.owner) : message))
+  const transcript = earlier + fit(summarised.map(render), bytes(TRANSCRIPT_SHARE - SUMMARY_SHARE))
   return { keptFrom, transcript, maxSummaryBytes: bytes(SUMMARY_SHARE) }
 }
 

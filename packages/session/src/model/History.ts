@@ -1,5 +1,6 @@
 import { type Message, type ReplyPart, resultText, type SessionState, type StoredPart } from "@evabus/core"
 import type { ModelMessage } from "./Model.ts"
+import { isShared, withSpeaker } from "./Speakers.ts"
 
 /** A {@link ModelMessage} whose files have not been read yet. */
 export type HistoryMessage = Exclude<ModelMessage, { role: "user" }> | Extract<Message, { role: "user" }>
@@ -99,12 +100,18 @@ export const userText = (text: string): ModelMessage & HistoryMessage => ({
  * Stored history as `model` may be sent it. Calls and results are paired by the fold already. What only another model
  * understands is left out, and the rest never changes between compactions, so that prompt caches hit.
  */
-export const toModelMessages = ({ messages, compaction }: SessionState, model: string): Array<HistoryMessage> => {
+export const toModelMessages = (state: SessionState, model: string): Array<HistoryMessage> => {
+  const { messages, compaction, owner } = state
+  const showsSpeakers = isShared(state)
   const history: Array<HistoryMessage> = compaction
     ? [userText(`A summary of the conversation so far, which goes on from here:\n\n${compaction.summary}`)]
     : []
   for (let index = compaction?.keptFrom ?? 0; index < messages.length; index++) {
     const message = messages[index]!
+    if (showsSpeakers && message.role === "user") {
+      history.push(withSpeaker(message, owner))
+      continue
+    }
     let known = conversions.get(message)
     if (known?.model !== model) conversions.set(message, (known = { model, converted: convert(message, model) }))
     for (const each of known.converted) history.push(each)

@@ -35,12 +35,12 @@ const withoutFiles = memoized((message) => {
   const content = message.content.map((part) =>
     part.type === "text" ? part : ({ type: "text", text: fileNote(part) } as const),
   )
-  return { role: "user", content }
+  return { ...message, content }
 })
 
 const withoutContent = memoized((message) => {
   if (message.role === "assistant") return message
-  if (message.role === "user") return { role: "user", content: [{ type: "text", text: `[A message ${WHY}.]` }] }
+  if (message.role === "user") return { ...message, content: [{ type: "text", text: `[A message ${WHY}.]` }] }
   const results = message.results.map(({ callId, tool, status }) => ({
     callId,
     tool,

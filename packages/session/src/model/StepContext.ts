@@ -1,5 +1,5 @@
 import { settled } from "@evabus/agent-runtime"
-import { EvaError, invalid, quote, type UserMessage } from "@evabus/core"
+import { EvaError, invalid, quote, speakersOf, type UserMessage } from "@evabus/core"
 import type { Executor } from "@evabus/scheduler"
 import type { InstructionsFunction } from "../define/Agent.ts"
 import { isDynamic, type MaybeDynamic } from "../define/Dynamic.ts"
@@ -107,11 +107,12 @@ export class StepContext {
     }
 
     const tools: Array<ToolSpec> = []
+    const speakers = speakersOf(this.context.state)
     let tokens = said.reduce((sum, { text }) => sum + textTokens(text), 0)
     for (const [name, tool] of await this.tools()) {
       const facts = factsOf(tool)
       // A tool that would always be refused is not offered.
-      if (gate.rule({ name, risk: facts.risk }).decision === "deny") continue
+      if (gate.rule({ name, risk: facts.risk, speakers }).decision === "deny") continue
       tools.push({ name, description: tool.description, inputSchema: facts.inputSchema })
       tokens += facts.tokens
     }

@@ -121,7 +121,8 @@ export const messageDraft = (
   const data = {
     id: request.id === undefined ? randomId(executor) : EventId.parse(request.id),
     ...said,
-    ...(principal.id !== owner && { principal }),
+    // The owner's roles may have changed since the session began.
+    ...((principal.id !== owner || !isOperator(principal)) && { principal }),
     ...(compact && { compact }),
     ...(outputSchema && { outputSchema }),
     ...(turnPolicy !== undefined && { turnPolicy: parseTurnPolicy(turnPolicy) }),

@@ -57,6 +57,8 @@ export interface SandboxPolicy {
   readonly network: NetworkRules
   /** False on the host, where writes ask. */
   readonly isolated: boolean
+  /** The tools that write files are denied. */
+  readonly readOnly?: boolean
 }
 
 /**

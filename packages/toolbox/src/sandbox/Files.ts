@@ -1,7 +1,8 @@
-import { EvaError, invalid, quote } from "@evabus/core"
+import { EvaError, invalid, mediaTypeOfName, quote } from "@evabus/core"
 import { allow, type Verdict } from "@evabus/policy"
 import { defineTool, type FileVersion, type Found, type Tool, type ToolContext } from "@evabus/session"
 import * as Schema from "effect/Schema"
+import { basename } from "node:path"
 import { applyEdit, type Edit } from "./Edit.ts"
 
 const DEFAULT_READ_LINES = 2000
@@ -29,8 +30,11 @@ const inBounds = async ({ path = "." }: Partial<AtPath>, ctx: ToolContext): Prom
   }
 }
 
-export const askOnHost = async (_: unknown, ctx: ToolContext): Promise<Verdict> =>
-  (await ctx.getSandbox()).policy.isolated ? allow : { decision: "ask", reason: "It writes a file on the host." }
+export const mayWrite = async (_: unknown, ctx: ToolContext): Promise<Verdict> => {
+  const { isolated, readOnly } = (await ctx.getSandbox()).policy
+  if (readOnly) return { decision: "deny", reason: "The workspace is read-only." }
+  return isolated ? allow : { decision: "ask", reason: "It writes a file on the host." }
+}
 
 /** The name of the session value that holds the version of a file that the model has seen. */
 const seen = (path: string): string => `eva.seen:${path}`
@@ -61,7 +65,7 @@ export const readFile: Tool<AtPath & { readonly offset?: number; readonly limit?
 export const writeFile: Tool<AtPath & { readonly content: string }, string> = defineTool({
   description: "Create a file in your workspace, or replace one that you have read.",
   inputSchema: Schema.Struct({ path: Schema.String, content: Schema.String }),
-  approval: [inBounds, askOnHost],
+  approval: [inBounds, mayWrite],
   async execute({ path, content }, ctx) {
     const expectSeen = (present: FileVersion): void => {
       const known = ctx.values.get(seen(present.path))
@@ -83,7 +87,7 @@ export const editFile: Tool<AtPath & Edit, string> = defineTool({
     new: Schema.String,
     all: Schema.optionalKey(Schema.Boolean),
   }),
-  approval: [inBounds, askOnHost],
+  approval: [inBounds, mayWrite],
   async execute({ path, ...edit }, ctx) {
     let count = 0
     let before: string | null = null
@@ -131,4 +135,21 @@ export const grep: Tool<Search & { readonly glob?: string; readonly ignoreCase?:
     const { items, more } = await (await ctx.getSandbox()).grep(pattern, { ...options, limit: MAX_SHOWN_MATCHES })
     return listing({ items: items.map(({ path, line, text }) => `${path}:${line}:${text}`), more })
   },
+})
+
+/** Not built in: an agent has it only if its `tools` name it. A chat platform posts the file. */
+export const sendFile: Tool<AtPath, { sendToUser: true }> = defineTool({
+  description: "Send a file from your workspace to the people in this conversation.",
+  inputSchema: Schema.Struct({ path: Schema.String }),
+  idempotent: true,
+  approval: [inBounds],
+  async execute({ path }, ctx) {
+    const bytes = await (await ctx.getSandbox()).readBytes(path)
+    if (bytes.length === 0) throw invalid("The file is empty.")
+    const mediaType = mediaTypeOfName(path)
+    const type = mediaType.startsWith("image/") ? "image" : "file"
+    ctx.attach({ type, mediaType, name: basename(path), data: Buffer.from(bytes).toString("base64") })
+    return { sendToUser: true as const }
+  },
+  toModelOutput: () => "The file is being sent.",
 })

@@ -1,0 +1,64 @@
+import { EvaError, MAX_SHORT_ANSWER_BYTES, parseForeignJson } from "@evabus/core"
+import { on } from "node:events"
+import type { WebSocket } from "ws"
+
+const HANDSHAKE_TIMEOUT_MILLIS = 30_000
+/** A laptop that has slept holds a socket whose other end is long gone, and only a ping shows that. */
+const PING_MILLIS = 20_000
+
+/** The most bytes in one frame. */
+export const MAX_FRAME_BYTES = 16 * MAX_SHORT_ANSWER_BYTES
+
+/** A WebSocket that carries JSON. Leaving the loop over `frames` drops it. */
+export interface JsonSocket {
+  /** Ends when the socket closes. */
+  readonly frames: AsyncIterable<unknown>
+  send(this: void, frame: unknown): void
+  /** Drops it without a close frame, after which a platform still lets a session be resumed. */
+  drop(this: void): void
+  closeCode(this: void): number | undefined
+}
+
+export const jsonSocket = (platform: string, socket: WebSocket, signal: AbortSignal): JsonSocket => {
+  const drop = (): void => socket.terminate()
+  const messages = on(socket, "message", { close: ["close"] })
+  let [isAlive, code]: [boolean, number | undefined] = [true, undefined]
+  const pinger = setInterval(() => {
+    if (!isAlive) drop()
+    else if (socket.readyState === socket.OPEN) socket.ping()
+    isAlive = false
+  }, PING_MILLIS)
+  for (const sign of ["pong", "message"]) socket.on(sign, () => void (isAlive = true))
+  // `frames` reports errors while it is read, and afterwards they no longer matter.
+  socket.on("error", () => {})
+  socket.on("close", (given) => {
+    code = given
+    clearInterval(pinger)
+    signal.removeEventListener("abort", drop)
+  })
+  signal.addEventListener("abort", drop)
+  if (signal.aborted) drop()
+
+  const frames = async function* (): AsyncGenerator {
+    try {
+      for await (const [data] of messages) {
+        if (signal.aborted) return
+        yield parseForeignJson(String(data))
+      }
+    } catch (thrown) {
+      throw new EvaError({ kind: "unavailable", message: `The socket of ${platform} failed: ${EvaError.from(thrown).message}` })
+    } finally {
+      drop()
+    }
+  }
+  const send = (frame: unknown): void => {
+    if (socket.readyState === socket.OPEN) socket.send(JSON.stringify(frame))
+  }
+  return { frames: frames(), send, drop, closeCode: () => code }
+}
+
+export const openSocket = async (platform: string, url: string, signal: AbortSignal): Promise<JsonSocket> => {
+  const ws = await import("ws")
+  const options = { handshakeTimeout: HANDSHAKE_TIMEOUT_MILLIS, maxPayload: MAX_FRAME_BYTES }
+  return jsonSocket(platform, new ws.WebSocket(url, options), signal)
+}
