@@ -39,9 +39,13 @@ export interface Answer {
 export const until = <A>(check: () => A | Promise<A>): Promise<A> =>
   vi.waitFor(check, { timeout: 30_000, interval: 10 })
 
-/** A platform's API on loopback. `faults` answer the next calls, and `calls` holds the rest. */
+/** Signs of progress and look-ups, which come at no fixed place among the posts. */
+const ASIDE = /reactions|sendChatAction|\/typing$|users\.info|conversations\.replies|contact\/v3/u
+
+/** A platform's API on loopback. `faults` answer the next calls, and `calls` holds the rest, apart from `asides`. */
 export const fakeApi = async (answer: (call: Call) => Answer | undefined = () => undefined) => {
   const [calls, refused] = [[] as Array<Call>, [] as Array<Call>]
+  const [asides, asideAnswers] = [[] as Array<Call>, {}]
   const faults: Array<Answer | "drop" | "hang" | undefined> = []
   const server = createServer((request, response) => {
     void text(request).then((raw) => {
@@ -52,6 +56,10 @@ export const fakeApi = async (answer: (call: Call) => Answer | undefined = () =>
         userAgent: headers["user-agent"],
         body: raw.startsWith("{") ? JSON.parse(raw) : raw,
         time: Date.now(),
+      }
+      if (ASIDE.test(path) || call.body.type === "typing") {
+        asides.push({ ...call, path: `${request.method} ${path}` })
+        return response.end(JSON.stringify({ ok: true, code: 0, id: 5, data: { reaction_id: "5" }, ...asideAnswers }))
       }
       const fault = faults.shift()
       if (fault === "drop") return (calls.push(call), request.socket.destroy())
@@ -69,7 +77,7 @@ export const fakeApi = async (answer: (call: Call) => Answer | undefined = () =>
       ({ body }) => body,
     )
   // A TCP server's address is never a path.
-  return { url: `http://127.0.0.1:${(server.address() as AddressInfo).port}`, calls, refused, faults, posted }
+  return { url: `http://127.0.0.1:${(server.address() as AddressInfo).port}`, server, calls, asides, asideAnswers, refused, faults, posted }
 }
 
 export const tempDir = (): string => {
@@ -80,11 +88,12 @@ export const tempDir = (): string => {
 
 /** Repeats what it is told, but for the words `refund` and `ask`, which call a tool. */
 export const parrot = scriptedModel(({ lastText, toolResults }) => {
+  const words = lastText.replace(/^<speaker .*\n/u, "")
   if (toolResults[0]) return `Result: ${toolResults[0].text}`
   if (/\brefund\b/u.test(lastText)) return { toolCalls: [{ name: "refund", input: { note: "<!channel> ``` \u202e" } }] }
-  if (lastText === "ask")
+  if (words === "ask")
     return { toolCalls: [{ name: "ask_question", input: { question: "Which?", options: ["red", "blue"] } }] }
-  return lastText
+  return words
 })
 
 const refund = defineTool({

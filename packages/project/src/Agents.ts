@@ -7,11 +7,11 @@ import { admit, type Kind, type Loader, loadFile } from "./Folder.ts"
 import { Layout } from "./Layout.ts"
 import { listEntries } from "./Listing.ts"
 import { type Members, type Part, partAt } from "./Part.ts"
-import { fill, recordSlot, slots } from "./Slots.ts"
+import { fill, loadExtensions, recordSlot, slots } from "./Slots.ts"
 
 /** Any one of these makes a folder an agent. */
 const MARKS = ["instructions.md", "instructions.ts", "instructions/", "agent.ts"]
-const PARTS = [...MARKS, "subagents/", "sandbox.ts", "memory.ts", ...Object.keys(slots).map((name) => `${name}/`)]
+const PARTS = [...MARKS, "subagents/", "extensions/", "sandbox.ts", "memory.ts", ...Object.keys(slots).map((name) => `${name}/`)]
 const TRIGGERS = ["channels/", "commands/", "schedules/"]
 
 const optionsOf = (agent: unknown): Record<string, unknown> | undefined =>
@@ -70,8 +70,13 @@ const loadAgent = async (folder: string, path: Path, loader: Loader): Promise<Pa
   }
 
   const subagents = recordSlot("subagents", (inner) => loadEach(inner, [...path, "subagents"], loader))
+  const extensions = recordSlot("extensions", (outer) =>
+    loadExtensions(outer, loader, (name) =>
+      recordSlot("subagents", (inner) => loadEach(inner, [...path, "extensions", name, "subagents"], loader)),
+    ),
+  )
   const given = { value: optionsOf(agent.value) ?? {}, locate: agent.locate }
-  const { value: options, locate } = await fill({ ...slots, subagents }, layout, given, loader)
+  const { value: options, locate } = await fill({ ...slots, extensions, subagents }, layout, given, loader)
   return { value: { _tag: "Agent", options }, locate }
 }
 

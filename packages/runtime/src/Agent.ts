@@ -3,7 +3,7 @@ import type { OpenApiConnection } from "@evabus/adapter-openapi"
 import type { SandboxDefinition } from "@evabus/adapter-sandbox"
 import type { Instrumentation } from "@evabus/adapter-telemetry"
 import type { RequirementsOf, Requires, Topics } from "@evabus/agent-runtime"
-import type { Channel, Command } from "@evabus/channel"
+import type { Channel, Command, ReminderOptions } from "@evabus/channel"
 import type { ScheduleDefinition } from "@evabus/scheduler"
 import type { SessionOptions } from "@evabus/session"
 import type { Extension, Hook, Memory, SkillSlots, ToolChoices } from "@evabus/toolbox"
@@ -24,6 +24,8 @@ export interface AgentOptions<On = string, Emits = Topics, Reply extends string 
   /** What a message such as `/deploy web` runs on its channels. */
   readonly commands?: Readonly<Record<string, Command>> | undefined
   readonly schedules?: Readonly<Record<string, ScheduleDefinition>> | undefined
+  /** Lets its users set schedules through tools, and code through the actor `<agent>.reminders`. */
+  readonly reminders?: boolean | ReminderOptions | undefined
   readonly sandbox?: SandboxDefinition | undefined
   /** Where its spans go, beside the project's. */
   readonly instrumentation?: Readonly<Record<string, Instrumentation>> | undefined
@@ -53,6 +55,7 @@ export const SLOTS: Readonly<Record<Exclude<keyof AgentOptions, keyof SessionOpt
   channels: { isListed: true },
   commands: { isListed: true },
   schedules: { isListed: true },
+  reminders: { isListed: false },
   disallowedTools: { isListed: false },
   defaultTools: { isListed: false },
   instrumentation: { isListed: false },

@@ -4,6 +4,7 @@ import { checkProviders, type ProviderConfig, resolveModel } from "@evabus/adapt
 import { openApiProtocol } from "@evabus/adapter-openapi"
 import { sandboxEquipment } from "@evabus/adapter-sandbox"
 import { type ActorDefinition, type Findings, type FindingsAt, members, type Problem } from "@evabus/agent-runtime"
+import { reminderTools } from "@evabus/channel"
 import { AgentId, type Info, invalid, quote } from "@evabus/core"
 import { checkRules, type Rules } from "@evabus/policy"
 import {
@@ -17,19 +18,7 @@ import {
   parseModel,
   SESSION_OPTIONS,
 } from "@evabus/session"
-import {
-  agentTool,
-  equipConnections,
-  hookDefinitions,
-  memories,
-  mount,
-  namesWebSearch,
-  parseRemovals,
-  skills,
-  subagentTool,
-  todo,
-  webSearching,
-} from "@evabus/toolbox"
+import { agentTool, equipConnections, hookDefinitions, memories, mount, namesWebSearch, parseRemovals, skills, subagentTool, todo, webSearching, withExtensions } from "@evabus/toolbox"
 import * as Predicate from "effect/Predicate"
 import { type Agent, type AgentOptions, isAgent, SLOTS } from "./Agent.ts"
 
@@ -74,7 +63,7 @@ const asSubagent = (options: AgentOptions, { spec }: Parent, { findings, path }:
   check("description", () => {
     if (!options.description) throw invalid("A subagent needs a description: its parent calls it by that.")
   })
-  for (const option of ["on", "message", "reply", "from", "channels", "commands", "schedules"] as const) {
+  for (const option of ["on", "message", "reply", "from", "channels", "commands", "schedules", "reminders"] as const) {
     check(option, () => {
       if (options[option] !== undefined) throw invalid(`A subagent has no ${option}: only its parent calls it.`)
     })
@@ -144,7 +133,8 @@ export const compileAgents = (
       return agent.options
     })
     if (!given || !findings.isObject(path, given, [...SESSION_OPTIONS, ...Object.keys(SLOTS)])) return
-    const options = parent ? asSubagent(given, parent, place) : given
+    const extended = withExtensions(given, place)
+    const options = parent ? asSubagent(extended, parent, place) : extended
     checkPrefixes(options, place)
     if (!parent) compiled.topLevel.push({ name, options, path })
 
@@ -159,7 +149,7 @@ export const compileAgents = (
       subagents.map(([tool]) => tool),
       place,
     )
-    const tools = { ...mounted.tools, ...own }
+    const tools = { ...(options.reminders && reminderTools(name)), ...mounted.tools, ...own }
     for (const [tool, { id, child }] of subagents) {
       // A missing description is reported when the subagent itself is checked.
       tools[tool] = subagentTool(id, String(child?.options?.description || tool))

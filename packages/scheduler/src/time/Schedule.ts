@@ -126,4 +126,4 @@ export const payloadOf = ({ json }: Schedule, instant: number): string =>
   json ?? JSON.stringify({ scheduledFor: new Date(instant).toISOString() })
 
 /** The schedule's first instant after `time`. */
-export const nextRun = ({ cron }: Schedule, time: number): number => Cron.next(cron, time).getTime()
+export const nextRun = ({ cron }: Pick<Schedule, "cron">, time: number): number => Cron.next(cron, time).getTime()
