@@ -38,7 +38,7 @@ interface Gateway {
 /** Holds one socket. Discord replays what came after the stored `seq`, and a message that comes twice is stored once. */
 export const holdGateway = async ({ token, findUrl, dispatch }: Gateway, { signal, cursor }: Link): Promise<void> => {
   const stored = await cursor.get()
-  let session = Schema.is(Session)(stored) ? stored : undefined
+  let session: typeof Session.Type | undefined = Schema.is(Session)(stored) ? stored : undefined
   const url = session?.url ?? (await findUrl())
   const socket = await openSocket("Discord", `${url}?v=10&encoding=json`, signal)
   const beat = (): void => socket.send({ op: OP.heartbeat, d: session?.seq ?? null })
@@ -68,7 +68,7 @@ export const holdGateway = async ({ token, findUrl, dispatch }: Gateway, { signa
         await cursor.set(session)
       } else if (op === OP.dispatch && session) {
         const wasOurs = await dispatch(type ?? "", data, session.bot)
-        session = { ...session, seq: seq ?? session.seq }
+        if (seq) session = Object.assign({}, session, { seq })
         if (wasOurs) await cursor.set(session)
       }
       if (op === OP.reconnect || op === OP.invalidSession) break

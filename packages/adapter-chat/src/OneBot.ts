@@ -135,7 +135,7 @@ export const onebot = (options: OneBotOptions): ChatChannel<typeof Target.Type> 
     const action = kind === "group" ? "send_group_msg" : "send_private_msg"
     // A list, so that no text can be taken for a code.
     const body = { [`${kind}_id`]: Number(id), message: [segment] }
-    const headers = accessToken ? { authorization: `Bearer ${accessToken}` } : {}
+    const headers: Record<string, string> = accessToken ? { authorization: `Bearer ${accessToken}` } : {}
     const { retcode, message = "" } = parseAnswer(
       socket.isConnected || !apiUrl
         ? await socket.call(action, body)

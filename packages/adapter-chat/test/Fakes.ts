@@ -1,5 +1,6 @@
 import { filesOf } from "@evabus/core"
 import {
+  type Agent,
   type AgentOptions,
   always,
   type Channel,
@@ -20,7 +21,7 @@ import { text } from "node:stream/consumers"
 import { onTestFinished, vi } from "vitest"
 
 // oxlint-disable-next-line typescript/no-explicit-any -- each platform has its own bodies, which the tests spell out
-type Body = any
+export type Body = any
 
 export interface Call {
   readonly path: string
@@ -43,12 +44,12 @@ export const until = <A>(check: () => A | Promise<A>): Promise<A> =>
 const ASIDE = /reactions|sendChatAction|\/typing$|users\.info|conversations\.replies|contact\/v3/u
 
 /** A platform's API on loopback. `faults` answer the next calls, and `calls` holds the rest, apart from `asides`. */
-export const fakeApi = async (answer: (call: Call) => Answer | undefined = () => undefined) => {
+export const fakeApi = async (answer: (call: Call) => Answer | Promise<Answer> | undefined = () => undefined) => {
   const [calls, refused] = [[] as Array<Call>, [] as Array<Call>]
   const [asides, asideAnswers] = [[] as Array<Call>, {}]
   const faults: Array<Answer | "drop" | "hang" | undefined> = []
   const server = createServer((request, response) => {
-    void text(request).then((raw) => {
+    void text(request).then(async (raw) => {
       const { url: path = "", headers } = request
       const call = {
         path,
@@ -64,7 +65,7 @@ export const fakeApi = async (answer: (call: Call) => Answer | undefined = () =>
       const fault = faults.shift()
       if (fault === "drop") return (calls.push(call), request.socket.destroy())
       if (fault === "hang") return refused.push(call)
-      const { status = 200, headers: extra, body = { ok: true } } = fault ?? answer(call) ?? {}
+      const { status = 200, headers: extra, body = { ok: true } } = fault ?? (await answer(call)) ?? {}
       ;(fault || status !== 200 ? refused : calls).push(call)
       return response.writeHead(status, extra).end(typeof body === "string" ? body : JSON.stringify(body))
     })
@@ -103,7 +104,7 @@ const refund = defineTool({
   execute: () => "refunded",
 })
 
-export const start = async (chat: Channel, options: AgentOptions = {}, data = tempDir()): Promise<Runtime> => {
+export const start = async (chat: Channel, options: AgentOptions = {}, data = tempDir(), more: { drainTimeout?: 0; agents?: Record<string, Agent> } = {}): Promise<Runtime> => {
   const helper = defineAgent({
     model: parrot,
     instructions: "Help.",
@@ -111,7 +112,7 @@ export const start = async (chat: Channel, options: AgentOptions = {}, data = te
     channels: { chat },
     ...options,
   })
-  const eva = await createRuntime({ data, agents: { helper }, logLevel: "none" })
+  const eva = await createRuntime({ data, logLevel: "none", ...more, agents: { helper, ...more.agents } })
   onTestFinished(() => eva.close())
   return eva
 }

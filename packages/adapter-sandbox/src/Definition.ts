@@ -178,6 +178,7 @@ export const parseSandbox = (
     limits: parsed?.limits ?? parseLimits(),
     policy: {
       isolated,
+      readOnly: preset?.readOnly ?? false,
       files,
       commands: isolated ? commands : { ...commands, default: commands.default ?? "ask" },
       network: network === "deny-all" ? { unlisted: "deny" } : network,
