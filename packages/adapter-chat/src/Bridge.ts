@@ -47,7 +47,8 @@ const agentAt = async (args: ChannelArgs<unknown>, address: string): Promise<str
 export const bridge = <Target>(platform: Platform<Target>, options: ChatOptions): ChatChannel<Target> => {
   const { path = `/${platform.name}`, agents, turnPolicy, retry, uploadPolicy, progress = true } = options
   const { webhook, connect } = platform
-  if (!webhook && options.path !== undefined) throw invalid(`This ${platform.name} has no webhook, so it takes no path.`)
+  if (!webhook && options.path !== undefined)
+    throw invalid(`This ${platform.name} has no webhook, so it takes no path.`)
 
   const reply = async (part: Part, ctx: OutboundContext<unknown, Target | Inbox>): Promise<void> =>
     // A target here comes from `approvals`, and `addressOf` checks it.

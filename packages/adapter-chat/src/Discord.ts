@@ -45,7 +45,12 @@ const Snowflake = Schema.String.check(Schema.isPattern(/^\d+$/u))
 const Target = Schema.Struct({ channel: Snowflake })
 const parseTarget = parser("A Discord target, { channel },", Target)
 
-const User = Schema.Struct({ id: Schema.String, username: Text, global_name: Schema.optional(Schema.NullOr(Schema.String)), bot: Schema.optional(Schema.Boolean) })
+const User = Schema.Struct({
+  id: Schema.String,
+  username: Text,
+  global_name: Schema.optional(Schema.NullOr(Schema.String)),
+  bot: Schema.optional(Schema.Boolean),
+})
 const Attachment = Schema.Struct({ url: Schema.String, content_type: Text, filename: Text })
 /** A subcommand, or a group of them, is an option that holds others. */
 interface Option {

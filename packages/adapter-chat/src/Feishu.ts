@@ -53,7 +53,9 @@ const parseMessage = parser(
       thread_id: Text,
       message_type: Schema.String,
       content: Schema.String,
-      mentions: Schema.optional(Schema.Array(Schema.Struct({ key: Schema.String, id: Schema.Struct({ open_id: Text }), name: Text }))),
+      mentions: Schema.optional(
+        Schema.Array(Schema.Struct({ key: Schema.String, id: Schema.Struct({ open_id: Text }), name: Text })),
+      ),
     }),
   }),
 )
@@ -100,9 +102,16 @@ const decrypt = (body: string, encryptKey: string): ReturnType<typeof parseEvent
 const readMessage = async (event: unknown, ownId: () => Promise<string | undefined>): Promise<Heard> => {
   const { sender, message } = parseMessage(event)
   const { message_id: id, chat_id: chat, mentions = [] } = message
-  if (sender.sender_type !== "user" || !["text", "post", "image", "file"].includes(message.message_type)) return undefined
+  if (sender.sender_type !== "user" || !["text", "post", "image", "file"].includes(message.message_type))
+    return undefined
   const bot = mentions.length > 0 ? await ownId() : undefined
-  const { title, content: lines, file_key: file, file_name: name, ...only } = parseContent(parseForeignJson(message.content))
+  const {
+    title,
+    content: lines,
+    file_key: file,
+    file_name: name,
+    ...only
+  } = parseContent(parseForeignJson(message.content))
   const rows = lines ?? [[only]]
   const words = rows.map((row) =>
     row.map(({ text = "", href, user_id: mention = "" }) => mention + text + (href ? ` (${href})` : "")).join(""),
@@ -183,18 +192,28 @@ export const feishu = (options: FeishuOptions): ChatChannel<typeof Target.Type> 
     }
   }
   const signIn = cached(TOKEN_REUSE_MILLIS, async () => {
-    const answer = await send("auth/v3/tenant_access_token/internal", { body: { app_id: appId, app_secret: appSecret } })
+    const answer = await send("auth/v3/tenant_access_token/internal", {
+      body: { app_id: appId, app_secret: appSecret },
+    })
     return { authorization: `Bearer ${answer.tenant_access_token}` }
   })
   const call = async (path: string, given: Call = {}): ReturnType<typeof send> =>
     send(path, { ...given, headers: await signIn() })
   const ownId = cached(Infinity, async () => (await call("bot/v3/info")).bot?.open_id)
 
-  const post = async (address: string, [type, content]: ReturnType<typeof contentOf>, attempt: Attempt): Promise<void> => {
+  const post = async (
+    address: string,
+    [type, content]: ReturnType<typeof contentOf>,
+    attempt: Attempt,
+  ): Promise<void> => {
     const [chat, thread] = address.split(":")
     const { signal, idempotencyKey } = attempt
     // For an hour, Feishu drops a message whose `uuid` it has seen.
-    const message = { msg_type: type, content: JSON.stringify(content), uuid: idempotencyKey && derivedId(idempotencyKey) }
+    const message = {
+      msg_type: type,
+      content: JSON.stringify(content),
+      uuid: idempotencyKey && derivedId(idempotencyKey),
+    }
     const [path, place] = thread
       ? [`im/v1/messages/${encodeURIComponent(thread)}/reply`, { reply_in_thread: true }]
       : ["im/v1/messages?receive_id_type=chat_id", { receive_id: chat }]
@@ -240,7 +259,9 @@ export const feishu = (options: FeishuOptions): ChatChannel<typeof Target.Type> 
       },
       async fetchFile(resource) {
         if (!/^[\w-]+\/resources\//u.test(resource)) throw invalid("It is not on the platform's own servers.")
-        return caller("Feishu", { downloads: true })(`${apiUrl}/im/v1/messages/${resource}`, { headers: await signIn() })
+        return caller("Feishu", { downloads: true })(`${apiUrl}/im/v1/messages/${resource}`, {
+          headers: await signIn(),
+        })
       },
     },
     options,

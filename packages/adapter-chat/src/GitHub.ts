@@ -82,24 +82,30 @@ export const github = (options: GitHubOptions): ChatChannel<typeof Target.Type> 
       maxCharacters: MAX_PART_CHARACTERS,
       hasTables: true,
       webhook: {
-      auth: githubSignature({ secret: webhookSecret }),
-      async read(request) {
-        const kind = request.headers.get("x-github-event")
-        if (kind !== "issue_comment" && kind !== "pull_request_review_comment") return undefined
-        const { action, repository, issue, pull_request: pull, comment } = parseComment(await jsonOrPayload(request))
-        const { id, body, user } = comment
-        const text = body.replaceAll(/(?<!\w)@([\w-]+)/gu, (mention, name: string) =>
-          name.toLowerCase() === username.toLowerCase() ? "" : mention,
-        )
-        if (action !== "created" || text === body || user.type === "Bot" || body.startsWith(SIGNATURE)) return undefined
-        const isLetIn = options.allow !== undefined || INSIDERS.includes(comment.author_association)
-        if (!isLetIn && !(await isCollaborator(repository.full_name, user.login))) return undefined
-        const thread = issue ? issue.number : `${pull?.number}#${comment.in_reply_to_id ?? id}`
-        // The number, since a login can pass to someone else.
-        const spoken = { address: `${repository.full_name}#${thread}`, user: { id: String(user.id), name: user.login } }
-        const words = text.trim()
-        return BUTTON.test(words) ? { ...spoken, button: words } : { ...spoken, id: String(id), text: words, files: [] }
-      },
+        auth: githubSignature({ secret: webhookSecret }),
+        async read(request) {
+          const kind = request.headers.get("x-github-event")
+          if (kind !== "issue_comment" && kind !== "pull_request_review_comment") return undefined
+          const { action, repository, issue, pull_request: pull, comment } = parseComment(await jsonOrPayload(request))
+          const { id, body, user } = comment
+          const text = body.replaceAll(/(?<!\w)@([\w-]+)/gu, (mention, name: string) =>
+            name.toLowerCase() === username.toLowerCase() ? "" : mention,
+          )
+          if (action !== "created" || text === body || user.type === "Bot" || body.startsWith(SIGNATURE))
+            return undefined
+          const isLetIn = options.allow !== undefined || INSIDERS.includes(comment.author_association)
+          if (!isLetIn && !(await isCollaborator(repository.full_name, user.login))) return undefined
+          const thread = issue ? issue.number : `${pull?.number}#${comment.in_reply_to_id ?? id}`
+          // The number, since a login can pass to someone else.
+          const spoken = {
+            address: `${repository.full_name}#${thread}`,
+            user: { id: String(user.id), name: user.login },
+          }
+          const words = text.trim()
+          return BUTTON.test(words)
+            ? { ...spoken, button: words }
+            : { ...spoken, id: String(id), text: words, files: [] }
+        },
       },
       addressOf(target) {
         const { repository, issue } = parseTarget(target)
@@ -125,7 +131,8 @@ export const github = (options: GitHubOptions): ChatChannel<typeof Target.Type> 
         const url = `${api}/repos/${repository}/${review ? "pulls" : "issues"}/comments/${comment}/reactions`
         const call = { body: { content: "eyes" }, headers: await headersFor(repository) }
         const { id } = parseReaction(await callJson("GitHub", url, call))
-        return async () => callJson("GitHub", `${url}/${id}`, { method: "DELETE", headers: await headersFor(repository) })
+        return async () =>
+          callJson("GitHub", `${url}/${id}`, { method: "DELETE", headers: await headersFor(repository) })
       },
     },
     options,

@@ -15,7 +15,8 @@ const CUT_OFF = /^(?:ECONNRESET|EPIPE|UND_ERR_(?:SOCKET|HEADERS_TIMEOUT|BODY_TIM
 /** The wait that a refusal asks for, in whichever way its platform says so. */
 const askedWaitMillis = ({ headers }: Response, body: string): number | undefined => {
   // Feishu has a header of its own, and Telegram states it only in the body.
-  const asked = headers.get("retry-after") ?? headers.get("x-ogw-ratelimit-reset") ?? /"retry_after": *([\d.]+)/u.exec(body)?.[1]
+  const asked =
+    headers.get("retry-after") ?? headers.get("x-ogw-ratelimit-reset") ?? /"retry_after": *([\d.]+)/u.exec(body)?.[1]
   if (asked) return (/^[\d.]+$/u.test(asked) ? Number(asked) * 1000 : Date.parse(asked) - Date.now()) || 0
   if (!headers.has("x-github-request-id")) return undefined
   if (headers.get("x-ratelimit-remaining") === "0") return Number(headers.get("x-ratelimit-reset")) * 1000 - Date.now()
@@ -100,7 +101,11 @@ export const callJson = async (platform: string, url: string, call: Call = {}): 
 }
 
 /** A form of `fields`, without those that are absent, and of one file under the name `field`. */
-export const formWith = (fields: Record<string, string | number | undefined>, field: string, file: OutboundFile): FormData => {
+export const formWith = (
+  fields: Record<string, string | number | undefined>,
+  field: string,
+  file: OutboundFile,
+): FormData => {
   const form = new FormData()
   for (const [name, value] of Object.entries(fields)) if (value !== undefined) form.set(name, String(value))
   form.set(field, new Blob([file.bytes], { type: file.mediaType }), file.name)

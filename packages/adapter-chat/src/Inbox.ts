@@ -98,13 +98,10 @@ export const admit = async <Target>(
 
   const isEmpty = text === "" && stored.files.length === 0
   const line = stored.command === undefined ? stored.text : `/${stored.command} ${stored.text}`
-  if (line.startsWith("/") || isEmpty) {
-    const run = async (): Promise<string | null> =>
-      ((await args.command(address, line)) ?? (isEmpty ? await args.command(address, "/help") : undefined))?.reply ?? null
-    // A step, so that a reply that must be posted again does not run the command again.
-    const reply = await step("command", run)
-    if (reply !== null) return say(platform, address, plain(reply), given)
-  }
+  const ran =
+    (await args.command(address, line, { step })) ??
+    (isEmpty ? await args.command(address, "/help", { step }) : undefined)
+  if (ran) return say(platform, address, plain(ran.reply), given)
 
   const session = args.from(address)
   const find = async (): Promise<string | undefined> =>

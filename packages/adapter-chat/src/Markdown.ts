@@ -33,7 +33,11 @@ const widthOf = (text: string): number => text.replaceAll(WIDE, "  ").length
 
 /** For a platform that has no links: each URL follows its words. */
 export const withUrls = (spans: ReadonlyArray<Span>): string =>
-  plainText(spans.map((span, at) => (span.url && span.url !== spans[at + 1]?.url ? { text: `${span.text} (${span.url})` } : span)))
+  plainText(
+    spans.map((span, at) =>
+      span.url && span.url !== spans[at + 1]?.url ? { text: `${span.text} (${span.url})` } : span,
+    ),
+  )
 
 const aligned = ({ children }: Table): string => {
   const rows = children.map((row) => row.children.map((cell) => withUrls(spansOf(cell))))
@@ -52,7 +56,9 @@ const joined = (parts: ReadonlyArray<Array<Span>>, gap: string): Array<Span> =>
 /** Puts `first` before the first line, and `later` before the others. Code blocks are left to be copied. */
 const prefixed = (spans: ReadonlyArray<Span>, first: string, later: string): Array<Span> => [
   { text: first },
-  ...spans.map((span) => (span.language === undefined ? { ...span, text: span.text.replaceAll("\n", `\n${later}`) } : span)),
+  ...spans.map((span) =>
+    span.language === undefined ? { ...span, text: span.text.replaceAll("\n", `\n${later}`) } : span,
+  ),
 ]
 
 /** Other schemes can notify someone, as Telegram's `tg://user` does. */
@@ -62,12 +68,15 @@ const linked = (spans: Array<Span>, url: string): Array<Span> => {
   // Platforms link a bare address themselves.
   if ([words, `mailto:${words}`, `http://${words}`].includes(url)) return spans
   const href = URL.parse(url)?.href ?? ""
-  return /^https?:\/\/[^/]+\./u.test(href) ? spans.map((span) => ({ ...span, url: href })) : [...spans, { text: ` (${url})` }]
+  return /^https?:\/\/[^/]+\./u.test(href)
+    ? spans.map((span) => ({ ...span, url: href }))
+    : [...spans, { text: ` (${url})` }]
 }
 
 const spansOf = (node: Nodes): Array<Span> => {
   const parts = (): Array<Array<Span>> => ("children" in node ? node.children.map(spansOf) : [])
-  const styled = (style: Omit<Span, "text">): Array<Span> => parts().flatMap((part) => part.map((span) => ({ ...span, ...style })))
+  const styled = (style: Omit<Span, "text">): Array<Span> =>
+    parts().flatMap((part) => part.map((span) => ({ ...span, ...style })))
   // oxlint-disable-next-line typescript/switch-exhaustiveness-check -- the rest only hold text
   switch (node.type) {
     case "root":
@@ -93,7 +102,10 @@ const spansOf = (node: Nodes): Array<Span> => {
       return prefixed(joined(parts(), "\n\n"), "> ", "> ")
     case "list": {
       const marker = (index: number): string => (node.ordered ? `${(node.start ?? 1) + index}. ` : "• ")
-      return joined(parts().map((item, index) => prefixed(item, marker(index), "   ")), "\n")
+      return joined(
+        parts().map((item, index) => prefixed(item, marker(index), "   ")),
+        "\n",
+      )
     }
     case "listItem":
       return joined(parts(), "\n")

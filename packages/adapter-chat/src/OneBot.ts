@@ -34,7 +34,9 @@ const parseTarget = parser("A OneBot target, { group } or { user },", Target)
 
 const Segment = Schema.Struct({
   type: Schema.String,
-  data: Schema.NullOr(Schema.Struct({ text: Text, url: Text, qq: Schema.optional(Schema.Union([Schema.Int, Schema.String])) })),
+  data: Schema.NullOr(
+    Schema.Struct({ text: Text, url: Text, qq: Schema.optional(Schema.Union([Schema.Int, Schema.String])) }),
+  ),
 })
 const parseMessage = parser(
   "The message",
@@ -82,7 +84,9 @@ const readEvent = (event: unknown): Heard => {
     user: { id: user, name: sender?.nickname, displayName: sender?.card ?? undefined },
   }
   if (BUTTON.test(text)) return { ...spoken, button: text }
-  const files = segments.flatMap(({ type, data }) => (type === "image" && data?.url ? [fileLink(data.url, "image/jpeg")] : []))
+  const files = segments.flatMap(({ type, data }) =>
+    type === "image" && data?.url ? [fileLink(data.url, "image/jpeg")] : [],
+  )
   // A message's ID has 32 bits, and starts afresh with some implementations.
   return { ...spoken, id: `${time}:${sent.message_id}`, text, files }
 }
@@ -110,7 +114,9 @@ const parseListen = (listen: NonNullable<OneBotOptions["listen"]>): Listen =>
 
 const webhookOf = (secret: string): Platform<never>["webhook"] => ({
   auth: offering("X-Signature", async (request) => {
-    const expected = `sha1=${createHmac("sha1", secret).update(await request.bytes()).digest("hex")}`
+    const expected = `sha1=${createHmac("sha1", secret)
+      .update(await request.bytes())
+      .digest("hex")}`
     return same(request.headers.get("x-signature") ?? "", expected) && { id: "onebot" }
   }),
   read: async (request) => readEvent(await request.json()),
@@ -159,7 +165,11 @@ export const onebot = (options: OneBotOptions): ChatChannel<typeof Target.Type> 
       async upload(address, { mediaType, bytes }, { signal }) {
         if (!mediaType.startsWith("image/"))
           throw new EvaError({ kind: "unsupported", message: "OneBot 11 can send no file but an image." })
-        await send(address, { type: "image", data: { file: `base64://${Buffer.from(bytes).toString("base64")}` } }, signal)
+        await send(
+          address,
+          { type: "image", data: { file: `base64://${Buffer.from(bytes).toString("base64")}` } },
+          signal,
+        )
       },
       fetchFile(url) {
         expectHost(url, /(?:^|\.)(?:qpic\.cn|qq\.com\.cn|qq\.com)$/u, apiUrl ?? "https://gchat.qpic.cn")

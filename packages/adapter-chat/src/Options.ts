@@ -28,7 +28,10 @@ export interface ChatMessage {
 /** `false` drops the message, and nothing leaves it as it is. `agent` is the channel's own, or one of its `agents`. */
 export type InboundChoice = { readonly text?: string | undefined; readonly agent?: string | undefined } | false | void
 
-export interface ChatOptions extends Pick<ChannelOptions<never, never>, "agents" | "turnPolicy" | "retry" | "uploadPolicy"> {
+export interface ChatOptions extends Pick<
+  ChannelOptions<never, never>,
+  "agents" | "turnPolicy" | "retry" | "uploadPolicy"
+> {
   /** Where the webhook is served. Defaults to the platform's name, as in `/slack`. */
   readonly path?: string | undefined
   /** Who may talk to the agent and press its buttons. */
@@ -58,7 +61,8 @@ export const chatParsers: Parsers<ChatOptions> = {
 /** A secret that turns a way in on. If it is named but unset, as with a missing variable, that is an error. */
 export const ifNamed =
   (options: object, option: string, platform: string) =>
-  (given: string | undefined): string | undefined => option in options ? required(`The ${option} of ${platform}`, given) : undefined
+  (given: string | undefined): string | undefined =>
+    option in options ? required(`The ${option} of ${platform}`, given) : undefined
 
 /** For a platform where any stranger can reach a bot. */
 export const expectAllow = (name: string, { allow }: ChatOptions): void => {

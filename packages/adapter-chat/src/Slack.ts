@@ -5,7 +5,17 @@ import { bridge, type ChatChannel } from "./Bridge.ts"
 import { caller, expectHost } from "./Http.ts"
 import { type Span, toSpans } from "./Markdown.ts"
 import { baseUrl, type ChatOptions, chatParsers, expectInstalled, ifNamed } from "./Options.ts"
-import { fileLink, type Heard, jsonOrPayload, type Link, type Message, parser, type Part, type Platform, Text } from "./Platform.ts"
+import {
+  fileLink,
+  type Heard,
+  jsonOrPayload,
+  type Link,
+  type Message,
+  parser,
+  type Part,
+  type Platform,
+  Text,
+} from "./Platform.ts"
 import { openSocket } from "./Socket.ts"
 import { fenced } from "./Text.ts"
 
@@ -144,7 +154,8 @@ export const slack = (options: SlackOptions): ChatChannel<typeof Target.Type> =>
     appToken: ifNamed(options, "appToken", "slack"),
     apiUrl: (url) => `${baseUrl("The apiUrl of slack", url ?? "https://slack.com/api")}/`,
   })
-  if (!signingSecret && !appToken) throw invalid("slack needs appToken for Socket Mode, or signingSecret for a webhook.")
+  if (!signingSecret && !appToken)
+    throw invalid("slack needs appToken for Socket Mode, or signingSecret for a webhook.")
   expectInstalled("@chat-adapter/slack")
 
   const call = async (

@@ -46,7 +46,10 @@ export const jsonSocket = (platform: string, socket: WebSocket, signal: AbortSig
         yield parseForeignJson(String(data))
       }
     } catch (thrown) {
-      throw new EvaError({ kind: "unavailable", message: `The socket of ${platform} failed: ${EvaError.from(thrown).message}` })
+      throw new EvaError({
+        kind: "unavailable",
+        message: `The socket of ${platform} failed: ${EvaError.from(thrown).message}`,
+      })
     } finally {
       drop()
     }

@@ -54,8 +54,7 @@ const filesOf = (file: {
   name?: string
 }): Array<FileLink> => {
   const { downloadUrl, fileType }: { downloadUrl?: unknown; fileType?: unknown } = Object(file.content)
-  if (typeof downloadUrl === "string")
-    return [fileLink(downloadUrl, mediaTypeOfName(String(fileType)), file.name)]
+  if (typeof downloadUrl === "string") return [fileLink(downloadUrl, mediaTypeOfName(String(fileType)), file.name)]
   // Teams calls a pasted picture `image/*`, and serves it as PNG.
   if (!file.contentUrl || !file.contentType?.startsWith("image/")) return []
   return [fileLink(file.contentUrl, file.contentType.replace("*", "png"), file.name)]
@@ -115,42 +114,42 @@ export const teams = (options: TeamsOptions): ChatChannel<typeof Target.Type> =>
       maxCharacters: MAX_PART_CHARACTERS,
       sizeOf: ({ text, verbatim }) => (verbatim ? text : markdownOf(text)).length,
       webhook: {
-      // The Chat SDK verifies only inside its whole app, and `jwt()` wants a `sub`, which these tokens lack.
-      auth: offering("Bearer", async (request) => {
-        const { jwtVerify } = await import("jose")
-        const jwt = credentials(request, "bearer")
-        if (jwt === undefined) return false
-        const { payload } = await jwtVerify(jwt, await (keys ??= remoteKeys(jwksUrl)), {
-          issuer: ISSUER,
-          audience: app.appId,
-          algorithms: ["RS256"],
-          requiredClaims: ["exp", "serviceurl"],
-          clockTolerance: MAX_SKEW_SECONDS,
-        })
-        // Our token goes to this URL, so it must be the one that Microsoft signed.
-        const { serviceUrl, channelId }: { serviceUrl?: unknown; channelId?: unknown } = Object(await request.json())
-        return (
-          comparable(payload["serviceurl"]) === comparable(serviceUrl) && channelId === "msteams" && { id: "teams" }
-        )
-      }),
-      async read(request) {
-        const { parseTeamsWebhookBody } = await import("@chat-adapter/teams/webhook")
-        const event = parseTeamsWebhookBody(await request.text(), { botAppId: app.appId })
-        if (event.kind !== "message" && event.kind !== "card_action") return undefined
-        if (!event.user || event.continuation?.tenantId !== app.tenantId) return undefined
-        const { serviceUrl, conversationId } = event.continuation
-        const spoken = {
-          address: addressOf({ serviceUrl, conversation: conversationId }),
-          user: { id: event.user.aadObjectId ?? event.user.id, name: event.user.name },
-        }
-        if (event.kind === "card_action") return { ...spoken, button: event.actionId ?? "" }
-        const { id, recipient, entities = [], conversation } = parseActivity(event.raw)
-        if (!event.isMention && conversation.conversationType !== "personal") return undefined
-        const text = entities
-          .filter(({ mentioned }) => mentioned?.id === recipient.id)
-          .reduce((rest, mention) => rest.replaceAll(mention.text ?? "", ""), event.text)
-        return { ...spoken, id, text: text.trim(), files: event.attachments.flatMap(filesOf) }
-      },
+        // The Chat SDK verifies only inside its whole app, and `jwt()` wants a `sub`, which these tokens lack.
+        auth: offering("Bearer", async (request) => {
+          const { jwtVerify } = await import("jose")
+          const jwt = credentials(request, "bearer")
+          if (jwt === undefined) return false
+          const { payload } = await jwtVerify(jwt, await (keys ??= remoteKeys(jwksUrl)), {
+            issuer: ISSUER,
+            audience: app.appId,
+            algorithms: ["RS256"],
+            requiredClaims: ["exp", "serviceurl"],
+            clockTolerance: MAX_SKEW_SECONDS,
+          })
+          // Our token goes to this URL, so it must be the one that Microsoft signed.
+          const { serviceUrl, channelId }: { serviceUrl?: unknown; channelId?: unknown } = Object(await request.json())
+          return (
+            comparable(payload["serviceurl"]) === comparable(serviceUrl) && channelId === "msteams" && { id: "teams" }
+          )
+        }),
+        async read(request) {
+          const { parseTeamsWebhookBody } = await import("@chat-adapter/teams/webhook")
+          const event = parseTeamsWebhookBody(await request.text(), { botAppId: app.appId })
+          if (event.kind !== "message" && event.kind !== "card_action") return undefined
+          if (!event.user || event.continuation?.tenantId !== app.tenantId) return undefined
+          const { serviceUrl, conversationId } = event.continuation
+          const spoken = {
+            address: addressOf({ serviceUrl, conversation: conversationId }),
+            user: { id: event.user.aadObjectId ?? event.user.id, name: event.user.name },
+          }
+          if (event.kind === "card_action") return { ...spoken, button: event.actionId ?? "" }
+          const { id, recipient, entities = [], conversation } = parseActivity(event.raw)
+          if (!event.isMention && conversation.conversationType !== "personal") return undefined
+          const text = entities
+            .filter(({ mentioned }) => mentioned?.id === recipient.id)
+            .reduce((rest, mention) => rest.replaceAll(mention.text ?? "", ""), event.text)
+          return { ...spoken, id, text: text.trim(), files: event.attachments.flatMap(filesOf) }
+        },
       },
       addressOf: (target) => addressOf(parseTarget(target)),
       post: (address, part, { signal }) => send(address, activityOf(part), signal),

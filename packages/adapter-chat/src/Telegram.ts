@@ -31,7 +31,12 @@ const Target = Schema.Struct({
 })
 const parseTarget = parser("A Telegram target, { chat, topic? },", Target)
 
-const User = Schema.Struct({ id: Schema.Int, is_bot: Schema.optional(Schema.Boolean), username: Text, first_name: Text })
+const User = Schema.Struct({
+  id: Schema.Int,
+  is_bot: Schema.optional(Schema.Boolean),
+  username: Text,
+  first_name: Text,
+})
 const File = Schema.Struct({ file_id: Schema.String, mime_type: Text, file_name: Text })
 const Sent = Schema.Struct({
   message_id: Schema.Int,
@@ -56,7 +61,11 @@ const parseUpdate = parser(
 )
 const parseUpdates = parser(
   "The answer to getUpdates",
-  Schema.Struct({ result: Schema.Array(Schema.StructWithRest(Schema.Struct({ update_id: Schema.Int }), [Schema.Record(Schema.String, Schema.Unknown)])) }),
+  Schema.Struct({
+    result: Schema.Array(
+      Schema.StructWithRest(Schema.Struct({ update_id: Schema.Int }), [Schema.Record(Schema.String, Schema.Unknown)]),
+    ),
+  }),
 )
 const parseMe = parser("The answer to getMe", Schema.Struct({ result: Schema.Struct({ username: Schema.String }) }))
 const parseFile = parser(
@@ -77,7 +86,8 @@ const readMessage = (sent: typeof Sent.Type, username: string): Message | undefi
   const words = text.replaceAll(/@(\w+)/gu, (mention, name: string) => (isOurs(name) ? "" : mention))
   // In privacy mode, a command is the only way to address a bot first. One that names another bot is not ours.
   const isCommand = /^\/\w+(?:\s|$)/u.test(words)
-  const isForUs = chat.type === "private" || isCommand || words !== text || isOurs(sent.reply_to_message?.from?.username)
+  const isForUs =
+    chat.type === "private" || isCommand || words !== text || isOurs(sent.reply_to_message?.from?.username)
   if (!from || from.is_bot || !isForUs) return undefined
   // A photo comes in several sizes, the largest last.
   const file = photo?.at(-1) ?? sent.document ?? sent.voice ?? sent.audio ?? sent.video
@@ -104,7 +114,9 @@ const stylesOf = ({ bold, italic, strike, code, language, url }: Span): Array<ob
   // Code cannot lie within another entity.
   if (language !== undefined) return [{ type: "pre", language: language || undefined }]
   if (code && !url) return [{ type: "code" }]
-  const styles = [bold && "bold", italic && "italic", strike && "strikethrough"].flatMap((type) => (type ? [{ type }] : []))
+  const styles = [bold && "bold", italic && "italic", strike && "strikethrough"].flatMap((type) =>
+    type ? [{ type }] : [],
+  )
   return url ? [...styles, { type: "text_link", url }] : styles
 }
 
@@ -140,7 +152,10 @@ export const telegram = (options: TelegramOptions): ChatChannel<typeof Target.Ty
     throw invalid("The secretToken of telegram must be at most 256 of A-Z, a-z, 0-9, _ and -, as setWebhook requires.")
 
   const urlOf = (method: string): string => `${api}/bot${token}/${method}`
-  const ownName = cached(Infinity, async () => username ?? parseMe(await callJson("Telegram", urlOf("getMe"))).result.username)
+  const ownName = cached(
+    Infinity,
+    async () => username ?? parseMe(await callJson("Telegram", urlOf("getMe"))).result.username,
+  )
 
   const readUpdate = (update: unknown, name: string): Heard => {
     const { message, callback_query: query } = parseUpdate(update)
@@ -163,7 +178,9 @@ export const telegram = (options: TelegramOptions): ChatChannel<typeof Target.Ty
   const poll = async ({ signal, accept }: Link): Promise<void> => {
     const name = await ownName()
     for (let offset: number | undefined; !signal.aborted;) {
-      const { result } = parseUpdates(await callJson("Telegram", urlOf("getUpdates"), { body: { ...POLL, offset }, signal }))
+      const { result } = parseUpdates(
+        await callJson("Telegram", urlOf("getUpdates"), { body: { ...POLL, offset }, signal }),
+      )
       for (const update of result) await accept(() => readUpdate(update, name))
       // After a quiet week the IDs start at random, so an offset is not kept once it has been confirmed.
       const last = result.at(-1)

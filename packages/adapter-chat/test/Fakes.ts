@@ -78,7 +78,16 @@ export const fakeApi = async (answer: (call: Call) => Answer | Promise<Answer> |
       ({ body }) => body,
     )
   // A TCP server's address is never a path.
-  return { url: `http://127.0.0.1:${(server.address() as AddressInfo).port}`, server, calls, asides, asideAnswers, refused, faults, posted }
+  return {
+    url: `http://127.0.0.1:${(server.address() as AddressInfo).port}`,
+    server,
+    calls,
+    asides,
+    asideAnswers,
+    refused,
+    faults,
+    posted,
+  }
 }
 
 export const tempDir = (): string => {
@@ -88,7 +97,8 @@ export const tempDir = (): string => {
 }
 
 /** Repeats what it is told, but for the words `refund` and `ask`, which call a tool. */
-export const parrot = scriptedModel(({ lastText, toolResults }) => {
+export const parrot = scriptedModel(({ lastText, toolResults, tools }) => {
+  if (tools.length === 0) return "A summary."
   const words = lastText.replace(/^<speaker .*\n/u, "")
   if (toolResults[0]) return `Result: ${toolResults[0].text}`
   if (/\brefund\b/u.test(lastText)) return { toolCalls: [{ name: "refund", input: { note: "<!channel> ``` \u202e" } }] }
@@ -104,7 +114,12 @@ const refund = defineTool({
   execute: () => "refunded",
 })
 
-export const start = async (chat: Channel, options: AgentOptions = {}, data = tempDir(), more: { drainTimeout?: 0; agents?: Record<string, Agent> } = {}): Promise<Runtime> => {
+export const start = async (
+  chat: Channel,
+  options: AgentOptions = {},
+  data = tempDir(),
+  more: { limits?: { drain: 0 }; agents?: Record<string, Agent> } = {},
+): Promise<Runtime> => {
   const helper = defineAgent({
     model: parrot,
     instructions: "Help.",

@@ -3,7 +3,7 @@ import type { Channel, Runtime } from "@evabus/runtime"
 import { exportJWK, generateKeyPair, SignJWT } from "jose"
 import { createCipheriv, createHmac, hash, randomBytes } from "node:crypto"
 import { once } from "node:events"
-import { type AddressInfo, createServer } from "node:net"
+import { type AddressInfo, createServer, type Socket } from "node:net"
 import { expect, onTestFinished } from "vitest"
 import { WebSocket, WebSocketServer } from "ws"
 import { type Answer, type Body, type Call, deliver, fakeApi, hmac, logged, nowSeconds, until } from "./Fakes.ts"
@@ -43,7 +43,11 @@ const strictApi = async (
     if (isThrottled) return ((isThrottled = false), limited)
     return isValid(call) ? { body: ok } : { status: 400 }
   })
-  return { api, posts: () => api.calls.filter(isPost).map(({ body }) => body), throttle: () => void (isThrottled = true) }
+  return {
+    api,
+    posts: () => api.calls.filter(isPost).map(({ body }) => body),
+    throttle: () => void (isThrottled = true),
+  }
 }
 
 const accepted = async (response: Promise<Response>): Promise<Response> => {
@@ -73,7 +77,8 @@ export const onSlack = async (hasSocket: boolean, more: ChatOptions = {}): Promi
     ({ authorization, body }) => authorization === "Bearer xoxb" && body.channel === "C1" && body.text.length <= 4000,
     ({ path, authorization }) => {
       if (path === "/chat.postEphemeral" || path === "/upload" || path === "/files.completeUploadExternal") return {}
-      if (path === "/files.getUploadURLExternal") return { body: { ok: true, file_id: "F1", upload_url: `${url}/upload` } }
+      if (path === "/files.getUploadURLExternal")
+        return { body: { ok: true, file_id: "F1", upload_url: `${url}/upload` } }
       const isOpen = path === "/apps.connections.open" && authorization === "Bearer xapp"
       return isOpen ? { body: { ok: true, url: url.replace("http", "ws") } } : undefined
     },
@@ -88,7 +93,10 @@ export const onSlack = async (hasSocket: boolean, more: ChatOptions = {}): Promi
   const send = (eva: Runtime, payload: Body): Promise<unknown> => {
     const [json, time, id] = [JSON.stringify(payload), nowSeconds(), randomBytes(8).toString("hex")]
     const body = payload.event ? json : `payload=${encodeURIComponent(json)}`
-    const headers = { "x-slack-request-timestamp": `${time}`, "x-slack-signature": `v0=${hmac("s", `v0:${time}:${body}`)}` }
+    const headers = {
+      "x-slack-request-timestamp": `${time}`,
+      "x-slack-signature": `v0=${hmac("s", `v0:${time}:${body}`)}`,
+    }
     if (!hasSocket) return accepted(deliver(eva, "/slack", body, headers))
     const frame = JSON.stringify({ type: payload.event ? "events_api" : "interactive", envelope_id: id, payload })
     for (const socket of clients) socket.send(frame)
@@ -105,7 +113,14 @@ export const onSlack = async (hasSocket: boolean, more: ChatOptions = {}): Promi
       send(eva, {
         type: "event_callback",
         authorizations: [{ user_id: "UBOT" }],
-        event: { type: "app_mention", channel: "C1", user: `${user}`, ts: `${id}.1`, thread_ts: "0.1", text: `<@UBOT> ${text}` },
+        event: {
+          type: "app_mention",
+          channel: "C1",
+          user: `${user}`,
+          ts: `${id}.1`,
+          thread_ts: "0.1",
+          text: `<@UBOT> ${text}`,
+        },
       }),
     press: (eva, user, value) =>
       send(eva, { type: "block_actions", user: { id: `${user}` }, channel: { id: "C1" }, actions: [{ value }] }),
@@ -141,19 +156,32 @@ export const onTelegram = async (polls: boolean, more: ChatOptions = {}): Promis
       arrival = Promise.withResolvers()
     })
   }
+  let polling: Socket | undefined
+  strict.api.server.on("request", ({ url, socket }) => void (url?.endsWith("getUpdates") && (polling = socket)))
   const chat = { id: -5, type: "supergroup" }
   return {
     ...strict,
-    ...(polls && { drop: () => strict.api.server.closeAllConnections() }),
-    channel: telegram({ botToken: "1:a", apiUrl: strict.api.url, ...(!polls && { secretToken: "s" }), ...options(more) }),
+    ...(polls && { drop: () => polling?.destroy() }),
+    channel: telegram({
+      botToken: "1:a",
+      apiUrl: strict.api.url,
+      ...(!polls && { secretToken: "s" }),
+      ...options(more),
+    }),
     textOf: ({ text }) => text,
     allowOf: (post) => post.reply_markup.inline_keyboard[0][0].callback_data,
     // In privacy mode, Telegram delivers only commands.
     say: (eva, id, text, user = 7) =>
       send(eva, {
-        message: { message_id: id, chat, from: { id: user, first_name: `User ${user}` }, text: text.startsWith("/") ? text : `/ask ${text}` },
+        message: {
+          message_id: id,
+          chat,
+          from: { id: user, first_name: `User ${user}` },
+          text: text.startsWith("/") ? text : `/ask ${text}`,
+        },
       }),
-    press: (eva, id, data) => send(eva, { callback_query: { id: "q", from: { id }, data, message: { message_id: 1, chat } } }),
+    press: (eva, id, data) =>
+      send(eva, { callback_query: { id: "q", from: { id }, data, message: { message_id: 1, chat } } }),
   }
 }
 
@@ -200,7 +228,14 @@ export const onDiscord = async (): Promise<Fake> => {
     },
     press(_, user, value) {
       const member = { user: { id: `${user}` } }
-      dispatch("INTERACTION_CREATE", { id: `${user}`, token: "k", type: 3, channel_id: "42", member, data: { custom_id: value } })
+      dispatch("INTERACTION_CREATE", {
+        id: `${user}`,
+        token: "k",
+        type: 3,
+        channel_id: "42",
+        member,
+        data: { custom_id: value },
+      })
       return until(() => expect(answered).toContain(`/interactions/${user}/k/callback`))
     },
   }
@@ -210,7 +245,10 @@ const teamsKeys = generateKeyPair("RS256")
 
 const onTeams = async (): Promise<Fake> => {
   const { publicKey, privateKey } = await teamsKeys
-  const answers: Body = { "/keys": { body: { keys: [await exportJWK(publicKey)] } }, "/token": { body: { access_token: "t" } } }
+  const answers: Body = {
+    "/keys": { body: { keys: [await exportJWK(publicKey)] } },
+    "/token": { body: { access_token: "t" } },
+  }
   const strict = await strictApi(
     ({ path }) => path === "/v3/conversations/c/activities",
     ({ authorization, body }) => authorization === "Bearer t" && JSON.stringify(body).length <= 14_000,
@@ -244,15 +282,31 @@ const onGitHub = async (): Promise<Fake> => {
     ({ path }) => (path === "/repos/o/r/collaborators/ada" ? { body: "" } : undefined),
   )
   const say: Fake["say"] = (eva, id, text, user = 7) => {
-    const comment = { id, body: `@eva ${text}`, author_association: "CONTRIBUTOR", user: { id: user, login: "ada", type: "User" } }
-    const payload = JSON.stringify({ action: "created", repository: { full_name: "o/r" }, issue: { number: 3 }, comment })
+    const comment = {
+      id,
+      body: `@eva ${text}`,
+      author_association: "CONTRIBUTOR",
+      user: { id: user, login: "ada", type: "User" },
+    }
+    const payload = JSON.stringify({
+      action: "created",
+      repository: { full_name: "o/r" },
+      issue: { number: 3 },
+      comment,
+    })
     const body = new URLSearchParams({ payload }).toString()
     const headers = { "x-github-event": "issue_comment", "x-hub-signature-256": `sha256=${hmac("s", body)}` }
     return accepted(deliver(eva, "/github", body, { ...headers, "content-type": "application/x-www-form-urlencoded" }))
   }
   return {
     ...strict,
-    channel: github({ token: "t", webhookSecret: "s", username: "eva", apiUrl: strict.api.url, retry: options({}).retry }),
+    channel: github({
+      token: "t",
+      webhookSecret: "s",
+      username: "eva",
+      apiUrl: strict.api.url,
+      retry: options({}).retry,
+    }),
     textOf: ({ body }) => body.replace("<!-- evabus -->\n\n", ""),
     allowOf: ({ body }) => /Allow: `@eva (.+)`/u.exec(body)![1],
     say,
@@ -263,7 +317,9 @@ const onGitHub = async (): Promise<Fake> => {
 export const toFeishu = (eva: Runtime, event: object, signedWith: string | null = "k"): Promise<Response> => {
   const iv = randomBytes(16)
   const cipher = createCipheriv("aes-256-cbc", hash("sha256", "k", "buffer"), iv)
-  const body = JSON.stringify({ encrypt: Buffer.concat([iv, cipher.update(JSON.stringify(event)), cipher.final()]).toString("base64") })
+  const body = JSON.stringify({
+    encrypt: Buffer.concat([iv, cipher.update(JSON.stringify(event)), cipher.final()]).toString("base64"),
+  })
   const signature = hash("sha256", `12${signedWith}${body}`)
   const headers = { "x-lark-request-timestamp": "1", "x-lark-request-nonce": "2", "x-lark-signature": signature }
   return deliver(eva, "/feishu", body, signedWith === null ? {} : headers)
@@ -278,7 +334,10 @@ export const onFeishu = async (): Promise<Fake> => {
   const strict = await strictApi(
     ({ path }) => path === "/open-apis/im/v1/messages?receive_id_type=chat_id",
     ({ authorization, body }) =>
-      authorization === "Bearer t" && body.receive_id === "oc_1" && JSON.stringify(body).length <= 30_000 && (body.uuid?.length ?? 0) <= 50,
+      authorization === "Bearer t" &&
+      body.receive_id === "oc_1" &&
+      JSON.stringify(body).length <= 30_000 &&
+      (body.uuid?.length ?? 0) <= 50,
     ({ path }) => answers[path],
     [{ status: 400, body: { code: 99_991_400, msg: "request trigger frequency limit" } }, { code: 0 }],
   )
@@ -301,7 +360,8 @@ export const onFeishu = async (): Promise<Fake> => {
           mentions: [{ key: "@_user_1", id: { open_id: "ou_bot" }, name: "Eva" }],
         },
       }),
-    press: (eva, user, value) => send(eva, "card.action.trigger", { operator: { open_id: `${user}` }, action: { value } }),
+    press: (eva, user, value) =>
+      send(eva, "card.action.trigger", { operator: { open_id: `${user}` }, action: { value } }),
   }
 }
 
@@ -326,7 +386,9 @@ const onOneBot = async (hasSocket: boolean): Promise<Fake> => {
   let socket: WebSocket | undefined
   const connect = async (): Promise<WebSocket> => {
     if (socket?.readyState === WebSocket.OPEN) return socket
-    const next = new WebSocket(`ws://127.0.0.1:${port}`, { headers: { authorization: "Bearer t", "x-client-role": "Universal" } })
+    const next = new WebSocket(`ws://127.0.0.1:${port}`, {
+      headers: { authorization: "Bearer t", "x-client-role": "Universal" },
+    })
     onFrame(next, ({ action, params, echo }) => {
       const isTaken = action === "send_group_msg" && isValid(params) && sent.push(params) > 0
       next.send(JSON.stringify({ retcode: isTaken ? 0 : 1400, echo }))
@@ -335,11 +397,18 @@ const onOneBot = async (hasSocket: boolean): Promise<Fake> => {
     return (socket = next)
   }
   const send = async (eva: Runtime, id: number, text: string, user: number): Promise<unknown> => {
-    const message = hasSocket ? [{ type: "at", data: { qq: "1" } }, { type: "text", data: { text } }] : `[CQ:at,qq=1] ${text}`
+    const message = hasSocket
+      ? [
+          { type: "at", data: { qq: "1" } },
+          { type: "text", data: { text } },
+        ]
+      : `[CQ:at,qq=1] ${text}`
     const event = { time: 1, self_id: 1, post_type: "message", message_type: "group", group_id: 5 }
     const body = JSON.stringify({ ...event, message_id: id, user_id: user, message })
     if (hasSocket) return (await until(connect)).send(body)
-    return accepted(deliver(eva, "/onebot", body, { "x-signature": `sha1=${createHmac("sha1", "s").update(body).digest("hex")}` }))
+    return accepted(
+      deliver(eva, "/onebot", body, { "x-signature": `sha1=${createHmac("sha1", "s").update(body).digest("hex")}` }),
+    )
   }
   const textOf = ({ message }: Body): string => message[0].data.text
   const way = hasSocket ? { listen: { port } } : { secret: "s", apiUrl: api.url }
@@ -371,4 +440,7 @@ export const texts = (fake: Fake): Array<string> => fake.posts().map((post) => f
 
 /** The text of post number `index`, once it has come. */
 export const posted = (fake: Fake, index: number): Promise<string> =>
-  until(() => texts(fake)[index] ?? expect.fail(`No post ${index} after ${JSON.stringify([texts(fake), fake.api.refused])}`))
+  until(
+    () =>
+      texts(fake)[index] ?? expect.fail(`No post ${index} after ${JSON.stringify([texts(fake), fake.api.refused])}`),
+  )

@@ -6,13 +6,19 @@ import { PLATFORMS, posted, texts } from "./Platforms.ts"
 
 const silent = scriptedModel(() => new Promise<never>(() => {}))
 
-const count = async (eva: Runtime, type: string): Promise<number> => (await logged(eva, `/eva/session/*/${type}`)).length
+const count = async (eva: Runtime, type: string): Promise<number> =>
+  (await logged(eva, `/eva/session/*/${type}`)).length
 
 describe.each(PLATFORMS)("$name", ({ name, make, holds }) => {
   test("a repeated delivery makes one turn", async () => {
     const fake = await make()
     const eva = await start(fake.channel)
-    for (const [id, text] of [[1, "once"], [1, "once"], [2, "end"]] as const) await fake.say(eva, id, text)
+    for (const [id, text] of [
+      [1, "once"],
+      [1, "once"],
+      [2, "end"],
+    ] as const)
+      await fake.say(eva, id, text)
     await posted(fake, 1)
     expect(texts(fake)).toEqual(["once", "end"])
   })
@@ -22,7 +28,7 @@ describe.each(PLATFORMS)("$name", ({ name, make, holds }) => {
     ["before the acknowledgement arrives", true],
   ])("a kill %s loses and doubles nothing", async (_, isSentAgain) => {
     const [fake, data, left] = [await make(), tempDir(), tempDir()]
-    const first = await start(fake.channel, { model: silent }, data, { drainTimeout: 0 })
+    const first = await start(fake.channel, { model: silent }, data, { limits: { drain: 0 } })
     await fake.say(first, 1, "once")
     // The files as they are at this instant are what a kill would leave.
     cpSync(data, left, { recursive: true })
@@ -40,7 +46,6 @@ describe.each(PLATFORMS)("$name", ({ name, make, holds }) => {
       const eva = await start(fake.channel)
       await fake.say(eva, 1, "one")
       await until(() => expect(texts(fake)).toEqual(["one"]))
-      await eva.idle()
       fake.drop?.()
       await fake.say(eva, 2, "two")
       await fake.say(eva, 3, "end")

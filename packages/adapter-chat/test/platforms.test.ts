@@ -114,7 +114,11 @@ test("Teams: from a signed activity to an inert reply, and a button", async () =
   login.faults.push({ status: 503 })
   api.faults.push({ status: 412 })
   expect([await send({}), await send({}, { serviceurl: `${api.url}/` })]).toEqual([200, 200])
-  expect(await api.posted(0)).toEqual({ type: "message", textFormat: "markdown", text: expect.not.stringMatching(/<|!\[|@\w/u) })
+  expect(await api.posted(0)).toEqual({
+    type: "message",
+    textFormat: "markdown",
+    text: expect.not.stringMatching(/<|!\[|@\w/u),
+  })
   expect(api.calls[0]).toMatchObject({
     path: "/v3/conversations/19%3Ac%3Bmessageid%3D1/activities",
     authorization: "Bearer granted",

@@ -1,6 +1,15 @@
 import { type Findings, oneOf, type Problem } from "@evabus/agent-runtime"
 import { ifGiven, invalid, parseCount, parseFields, parseMillis, quote } from "@evabus/core"
-import { checkCommandRules, checkFileRules, checkNetworkRules, type CommandRules, extendRules, type FileRules, type NetworkRules, PRESETS } from "@evabus/policy"
+import {
+  checkCommandRules,
+  checkFileRules,
+  checkNetworkRules,
+  type CommandRules,
+  extendRules,
+  type FileRules,
+  type NetworkRules,
+  PRESETS,
+} from "@evabus/policy"
 import type { SandboxPolicy } from "@evabus/session"
 import type * as Duration from "effect/Duration"
 import * as Predicate from "effect/Predicate"
@@ -158,14 +167,7 @@ export const parseSandbox = (
     limits: parseLimits,
   })
   const options: SandboxOptions = parsed ? given : {}
-  const {
-    backend = "just-bash",
-    seed,
-    env = {},
-    network = {},
-    hostNetwork = false,
-    files = {},
-  } = options
+  const { backend = "just-bash", seed, env = {}, network = {}, hostNetwork = false, files = {} } = options
   const preset = options.preset && PRESETS[options.preset]
   const commands = extendRules(preset?.commands ?? {}, options.commands ?? {})
   const isolated = typeof backend === "string" ? backend !== "host" : backend.isolated

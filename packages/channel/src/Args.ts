@@ -1,6 +1,19 @@
 import { Bus, derivedId, Generation, makeLogger } from "@evabus/agent-runtime"
 import { parseUser } from "@evabus/auth"
-import { childOf, type Continuing, decodeJson, EvaError, type Event, EventId, type InputRequest, invalid, type Json, type Lineage, parseKey, type Principal } from "@evabus/core"
+import {
+  childOf,
+  type Continuing,
+  decodeJson,
+  EvaError,
+  type Event,
+  EventId,
+  type InputRequest,
+  invalid,
+  type Json,
+  type Lineage,
+  parseKey,
+  type Principal,
+} from "@evabus/core"
 import { type Draft, EventLog } from "@evabus/eventbus"
 import { Executor } from "@evabus/scheduler"
 import { entering, findSession, sessionAt, Sessions, wholeFile } from "@evabus/session"
@@ -185,8 +198,15 @@ export const argsMaker = Effect.fnUntraced(function* (
           principal: speaker(choice),
           chosen: choice.agent === undefined ? chosen : findAgent(spec.agents, choice.agent, "this channel's"),
         }),
-      command: (address, text) =>
-        track(runCommand(chosen?.commands, text, { ...args, address, log: makeLogger(executor, { channel: spec.name }) })),
+      command: (address, text, { step } = {}) =>
+        track(
+          runCommand(
+            chosen?.commands,
+            text,
+            { ...args, address, log: makeLogger(executor, { channel: spec.name }) },
+            step,
+          ),
+        ),
       describe: () => ({
         channel: spec.name,
         agent: chosen?.name,

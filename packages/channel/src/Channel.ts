@@ -98,8 +98,16 @@ export interface ChannelArgs<State> {
   invokeTool(this: void, tool: string, input?: unknown): Promise<ToolOutcome>
   /** The same calls for another speaker, or for another of the channel's `agents`. Addresses are each agent's own. */
   with(this: void, choice: SpeakerOptions & { readonly agent?: string | undefined }): ChannelArgs<State>
-  /** Runs `text` if it is one of the agent's commands, such as `/new`, and gives what to say. Otherwise it gives nothing. */
-  command(this: void, address: string, text: string): Promise<{ readonly reply: string } | undefined>
+  /**
+   * Runs `text` if it is one of the agent's commands, such as `/new`, and gives what to say. Otherwise it gives nothing.
+   * With the `step` of a `receive`, a retry does not run it again.
+   */
+  command(
+    this: void,
+    address: string,
+    text: string,
+    options?: Partial<Pick<ActorContext, "step">>,
+  ): Promise<{ readonly reply: string } | undefined>
   describe(this: void): {
     readonly channel: string
     readonly agent: string | undefined

@@ -19,7 +19,11 @@ export const AgentChannels = Context.Reference<ReadonlyArray<string>>("evabus/Ag
 /** Connects channels to the running program, and adds their routes. */
 export const layerChannels = (
   channels: ReadonlyArray<ChannelSpec>,
-): Layer.Layer<never, never, Bus | EventLog | Executor | Generation | KeyValue | OpenRoutes | Sessions | Subscriptions> =>
+): Layer.Layer<
+  never,
+  never,
+  Bus | EventLog | Executor | Generation | KeyValue | OpenRoutes | Sessions | Subscriptions
+> =>
   Layer.effect(
     AgentChannels,
     Effect.gen(function* () {

@@ -138,6 +138,7 @@ export const runCommand = async (
   own: Commands | undefined,
   text: string,
   ctx: CommandContext,
+  step?: ActorContext["step"],
 ): Promise<{ readonly reply: string } | undefined> => {
   const [, typed = "", words = ""] = /^\/([\w-]+)(?:\s+([^]*))?$/u.exec(text.trim()) ?? []
   const name = typed.toLowerCase()
@@ -151,15 +152,19 @@ export const runCommand = async (
   } catch (thrown) {
     return { reply: `${EvaError.from(thrown).message}\nUsage: ${usage(name, command)}` }
   }
-  try {
-    // The command's own schema gave this value.
-    const reply: unknown = (await command.run(input as never, ctx)) ?? ""
-    if (typeof reply !== "string") throw new TypeError("It must return text or nothing.")
-    return { reply }
-  } catch (thrown) {
-    // An error's own words are for the operator.
-    const { message, cause } = EvaError.from(thrown)
-    ctx.log.error(`The command /${name} failed: ${message}`, { cause })
-    return { reply: `Sorry, /${name} failed.` }
+  const run = async (): Promise<{ readonly reply: string }> => {
+    try {
+      // The command's own schema gave this value.
+      const reply: unknown = (await command.run(input as never, ctx)) ?? ""
+      if (typeof reply !== "string") throw new TypeError("It must return text or nothing.")
+      return { reply }
+    } catch (thrown) {
+      // An error's own words are for the operator.
+      const { message, cause } = EvaError.from(thrown)
+      ctx.log.error(`The command /${name} failed: ${message}`, { cause })
+      return { reply: `Sorry, /${name} failed.` }
+    }
   }
+  // Every built-in command is safe to run again after a crash.
+  return step ? step("command", run, { idempotent: !own?.has(name) }) : run()
 }

@@ -41,7 +41,8 @@ const reconnecting = async (spec: ChannelSpec, connection: HeldConnection<unknow
     const isRefused = error?.kind === "unauthenticated" || error?.kind === "permission_denied"
     const backoff = isRefused ? REFUSED_DELAY_MILLIS : Math.min(FIRST_DELAY_MILLIS * 2 ** failures, MAX_DELAY_MILLIS)
     const delay = Math.max(backoff, Number(error?.context?.["retryAfterMs"]) || 0)
-    if (error) log[isRefused ? "error" : "warn"](`The connection failed, and is tried again in ${delay} ms: ${error.message}`)
+    if (error)
+      log[isRefused ? "error" : "warn"](`The connection failed, and is tried again in ${delay} ms: ${error.message}`)
     await pause(delay, signal)
   }
 }

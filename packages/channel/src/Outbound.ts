@@ -110,7 +110,11 @@ type Options = ActorOptions<string, Binding | null>
 
 const actorOf = (spec: ChannelSpec, maxStateBytes: number, handle: Options["handle"]): ActorDefinition => {
   const { events = {}, deliver, progress, retry } = spec.definition.options
-  const types = new Set([...Object.keys(events), ...(deliver ? ["message.completed", "turn.completed"] : []), ...(progress ? PROGRESS_TYPES : [])])
+  const types = new Set([
+    ...Object.keys(events),
+    ...(deliver ? ["message.completed", "turn.completed"] : []),
+    ...(progress ? PROGRESS_TYPES : []),
+  ])
   const on = [
     channelTopic(spec, "bind"),
     channelTopic(spec, "receive"),

@@ -14,7 +14,8 @@ export const reminderTools = (agent: string): Record<string, AnyTool> => {
   }
   return {
     schedule_add: defineTool({
-      description: "Have a message sent to you in this conversation later, once or on a timetable. Your answer to it reaches the user.",
+      description:
+        "Have a message sent to you in this conversation later, once or on a timetable. Your answer to it reaches the user.",
       inputSchema: When,
       idempotent: true,
       execute(when, ctx) {

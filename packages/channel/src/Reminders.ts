@@ -74,7 +74,8 @@ const firstDue = ({ cron, timeZone, at, inMinutes }: typeof When.Type, now: numb
     if (cron.trim().split(/\s+/u).length > 5) throw invalid("cron has five fields here, with none for seconds.")
     return nextAfter({ cron, timeZone }, now)
   }
-  if (at !== undefined && !/(?:Z|[+-]\d\d:\d\d)$/u.test(at)) throw invalid("at must end with an offset, such as Z or +01:00.")
+  if (at !== undefined && !/(?:Z|[+-]\d\d:\d\d)$/u.test(at))
+    throw invalid("at must end with an offset, such as Z or +01:00.")
   const due = new Date(at ?? now + (inMinutes ?? 0) * 60_000).getTime()
   if (due > now) return due
   throw invalid(`The time must be a valid one after now, which is ${new Date(now).toISOString()}.`)
@@ -114,13 +115,20 @@ const handlersFor = Effect.fnUntraced(function* (agent: string, perUser: number,
   const send = async ({ id: name, due, message, principal, key, sessionId }: Reminder): Promise<unknown> => {
     const [makeArgs, sessions] = await services
     const [id, said] = [`reminder:${name}:${due}`, `[Scheduled earlier, and due now] ${message}`]
-    const spec = channels.find((each) => key?.startsWith(`${each.name}:`) && each.agents.some((one) => one.name === agent))
+    const spec = channels.find(
+      (each) => key?.startsWith(`${each.name}:`) && each.agents.some((one) => one.name === agent),
+    )
     if (!spec || key === undefined) {
       const sender = isOperator(principal) ? principal : entering(principal, { needsNoToken: true })
       return run(sessions.send(sender, sessionId, { message: said, id }))
     }
     const { args, commit } = makeArgs(spec, { principal })
-    return commit(() => args.with({ agent }).from(key.slice(spec.name.length + 1)).send(said, { id }))
+    return commit(() =>
+      args
+        .with({ agent })
+        .from(key.slice(spec.name.length + 1))
+        .send(said, { id }),
+    )
   }
 
   const handlers: Handlers = {
@@ -130,7 +138,8 @@ const handlersFor = Effect.fnUntraced(function* (agent: string, perUser: number,
         const asked = request.parse("The request", event.payload) as typeof Request.Type
         if ("add" in asked) return await add(ctx, derivedId(event.id).slice(0, ID_CHARACTERS), asked.add)
         if ("list" in asked) return { schedules: ctx.state.map(shown) }
-        if (!ctx.state.some(({ id }) => id === asked.remove)) throw invalid(`This user has no schedule ${quote(asked.remove)}.`)
+        if (!ctx.state.some(({ id }) => id === asked.remove))
+          throw invalid(`This user has no schedule ${quote(asked.remove)}.`)
         ctx.state = ctx.state.filter(({ id }) => id !== asked.remove)
         ctx.timer.cancel(asked.remove)
         return { removed: asked.remove }

@@ -148,7 +148,10 @@ const inCall = (state: SessionState, callId: string, change: (call: Call) => Par
 /** For a long conversation, `concat` is several times as fast as a spread, which copies the list again to grow it. */
 const withMessages = ({ messages }: SessionState, more: ReadonlyArray<Message>): Array<Message> => messages.concat(more)
 
-const toMessage = ({ owner }: SessionState, { text, content, principal: { id, name } = owner }: UserMessage): Message => ({
+const toMessage = (
+  { owner }: SessionState,
+  { text, content, principal: { id, name } = owner }: UserMessage,
+): Message => ({
   role: "user",
   content: content ?? [{ type: "text", text }],
   ...(id !== owner.id && { speaker: { id, ...(name !== undefined && { name }) } }),

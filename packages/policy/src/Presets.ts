@@ -17,7 +17,7 @@ export const PRESETS: Readonly<Record<"read-only" | "development", Preset>> = {
       ask: ["git push", "npm publish", "pnpm publish", "yarn publish", "cargo publish", "twine upload", "ssh", "scp"],
       deny: ["sudo", "su", "doas"],
     },
-   
+
     readOnly: false,
   },
 }

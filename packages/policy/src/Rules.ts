@@ -1,4 +1,13 @@
-import { expectKeys, expectObject, ifGiven, invalid, parseFields, type Parsers, type Principal, quote } from "@evabus/core"
+import {
+  expectKeys,
+  expectObject,
+  ifGiven,
+  invalid,
+  parseFields,
+  type Parsers,
+  type Principal,
+  quote,
+} from "@evabus/core"
 import { expectDecision } from "./Checks.ts"
 import { allow, type Decision, strictest, type Verdict } from "./Decision.ts"
 

@@ -11,7 +11,14 @@ import { fill, loadExtensions, recordSlot, slots } from "./Slots.ts"
 
 /** Any one of these makes a folder an agent. */
 const MARKS = ["instructions.md", "instructions.ts", "instructions/", "agent.ts"]
-const PARTS = [...MARKS, "subagents/", "extensions/", "sandbox.ts", "memory.ts", ...Object.keys(slots).map((name) => `${name}/`)]
+const PARTS = [
+  ...MARKS,
+  "subagents/",
+  "extensions/",
+  "sandbox.ts",
+  "memory.ts",
+  ...Object.keys(slots).map((name) => `${name}/`),
+]
 const TRIGGERS = ["channels/", "commands/", "schedules/"]
 
 const optionsOf = (agent: unknown): Record<string, unknown> | undefined =>

@@ -141,12 +141,21 @@ const extensionSlots = {
 }
 
 /** `subagentsOf` gives the slot for the subagents of the extension with that name. */
-export const loadExtensions = async (folder: string, loader: Loader, subagentsOf: (name: string) => Slot): Promise<Members> => {
+export const loadExtensions = async (
+  folder: string,
+  loader: Loader,
+  subagentsOf: (name: string) => Slot,
+): Promise<Members> => {
   const { findings } = loader
   const extensions: Members = new Map()
   for (const { name, path, isFolder } of listEntries(folder, findings)) {
     if (isFolder) {
-      const part = await fill({ ...extensionSlots, subagents: subagentsOf(name) }, new Layout(path, findings), partAt(path, { _tag: "Extension" }), loader)
+      const part = await fill(
+        { ...extensionSlots, subagents: subagentsOf(name) },
+        new Layout(path, findings),
+        partAt(path, { _tag: "Extension" }),
+        loader,
+      )
       admit(extensions, name, part, findings)
     } else if (isCode(name))
       admit(extensions, parse(name).name, await loadFile(path, kindOf("Extension"), loader), findings)

@@ -18,7 +18,20 @@ import {
   parseModel,
   SESSION_OPTIONS,
 } from "@evabus/session"
-import { agentTool, equipConnections, hookDefinitions, memories, mount, namesWebSearch, parseRemovals, skills, subagentTool, todo, webSearching, withExtensions } from "@evabus/toolbox"
+import {
+  agentTool,
+  equipConnections,
+  hookDefinitions,
+  memories,
+  mount,
+  namesWebSearch,
+  parseRemovals,
+  skills,
+  subagentTool,
+  todo,
+  webSearching,
+  withExtensions,
+} from "@evabus/toolbox"
 import * as Predicate from "effect/Predicate"
 import { type Agent, type AgentOptions, isAgent, SLOTS } from "./Agent.ts"
 

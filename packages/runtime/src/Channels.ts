@@ -1,5 +1,15 @@
 import { type Findings, members } from "@evabus/agent-runtime"
-import { type Auth, type Authenticator, type Channel, type ChannelSpec, checkChannels, findChannel, parseAuth, parseChannel, parseCommands } from "@evabus/channel"
+import {
+  type Auth,
+  type Authenticator,
+  type Channel,
+  type ChannelSpec,
+  checkChannels,
+  findChannel,
+  parseAuth,
+  parseChannel,
+  parseCommands,
+} from "@evabus/channel"
 import { AgentId, encodeJson, invalid } from "@evabus/core"
 import type { TopLevelAgent } from "./Agents.ts"
 

@@ -156,7 +156,9 @@ export const compileAll = (
     ...hooks,
     ...capabilityDefinitions(definitions, findings),
     ...channels.map(channelDefinition),
-    ...topLevel.flatMap(({ name, options, path }) => reminderDefinitions(name, options.reminders, channels, { findings, path })),
+    ...topLevel.flatMap(({ name, options, path }) =>
+      reminderDefinitions(name, options.reminders, channels, { findings, path }),
+    ),
   ]
   const program = compile({ ...definitions, schedules: withTopic, ignored }, findings, others)
   const descriptions = new Map(agents.map(({ name, description }) => [name, description]))

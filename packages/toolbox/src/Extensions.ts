@@ -35,12 +35,16 @@ export const checkPrefix = (prefix: string): void => {
 }
 
 /** `options` with the commands, connections, schedules and subagents of its extensions. Its own of the same name win. */
-export const withExtensions = <Options extends { readonly extensions?: Readonly<Record<string, Extension>> | undefined }>(
+export const withExtensions = <
+  Options extends { readonly extensions?: Readonly<Record<string, Extension>> | undefined },
+>(
   options: Options,
   { findings, path }: FindingsAt,
 ): Options => {
   // `mount` reports what is not an extension.
-  const extensions = Object.entries(options.extensions ?? {}).filter(([, each]) => Predicate.isTagged(each, "Extension"))
+  const extensions = Object.entries(options.extensions ?? {}).filter(([, each]) =>
+    Predicate.isTagged(each, "Extension"),
+  )
   const merged = Object.entries(JOINTS).flatMap(([slot, joint]) => {
     const brought = extensions.flatMap(([prefix, extension]) => {
       const at = { findings, path: [...path, "extensions", prefix] }
@@ -49,7 +53,10 @@ export const withExtensions = <Options extends { readonly extensions?: Readonly<
     })
     const clash = brought.find(([name], index) => brought.findIndex(([other]) => other === name) < index)
     if (clash)
-      findings.problems.push({ path: [...path, "extensions"], message: `Two of their ${slot} are named ${quote(clash[0])}. Rename one.` })
+      findings.problems.push({
+        path: [...path, "extensions"],
+        message: `Two of their ${slot} are named ${quote(clash[0])}. Rename one.`,
+      })
     const own: object = Object(Reflect.get(options, slot))
     return brought.length > 0 ? [[slot, { ...Object.fromEntries(brought), ...own }]] : []
   })
@@ -66,7 +73,16 @@ export const mount = (
     checkPrefix(name)
     if (!Predicate.isTagged(extension, "Extension"))
       throw invalid("This is not an extension. Make one with defineExtension({ tools, skills, hooks }).")
-    parseFields("An extension", extension, { _tag: asGiven, tools: asGiven, skills: asGiven, hooks: asGiven, commands: asGiven, connections: asGiven, schedules: asGiven, subagents: asGiven })
+    parseFields("An extension", extension, {
+      _tag: asGiven,
+      tools: asGiven,
+      skills: asGiven,
+      hooks: asGiven,
+      commands: asGiven,
+      connections: asGiven,
+      schedules: asGiven,
+      subagents: asGiven,
+    })
     const prefix = `${name}__`
     const prefixed = <A>([member, value]: [string, A]): [string, A] => [prefix + member, value]
 

@@ -31,8 +31,7 @@ export const disableTool = (): DisabledTool => ({ _tag: "DisabledTool" })
 const isDisabled = (slot: unknown): slot is DisabledTool => Predicate.isTagged(slot, "DisabledTool")
 
 /** Whether the agent's rules leave it no way to call one of the built-in tools that only read. */
-export const isRemoved = ({ gate }: AgentSpec, name: string): boolean =>
-  gate.deniesEveryone({ name, risk: "read" })
+export const isRemoved = ({ gate }: AgentSpec, name: string): boolean => gate.deniesEveryone({ name, risk: "read" })
 
 export interface ToolChoices {
   readonly tools?: Readonly<Record<string, MaybeDynamic<AnyTool> | DisabledTool>> | undefined

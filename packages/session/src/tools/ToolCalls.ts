@@ -1,4 +1,18 @@
-import { type Call, type CallResult, decodeJson, didYouMean, encodeJson, EvaError, expectSync, invalid, type Json, publicError, quote, resultText, speakersOf } from "@evabus/core"
+import {
+  type Call,
+  type CallResult,
+  decodeJson,
+  didYouMean,
+  encodeJson,
+  EvaError,
+  expectSync,
+  invalid,
+  type Json,
+  publicError,
+  quote,
+  resultText,
+  speakersOf,
+} from "@evabus/core"
 import { keepBlobs } from "../Blobs.ts"
 import type { Ruling } from "../machine/Inputs.ts"
 import { UNKNOWN, wasCutOff } from "../machine/Moves.ts"
@@ -87,7 +101,11 @@ const checkAgain = async (
     judged: judged?.code === code ? judged.input : undefined,
     wasAskedAgain: asked.some(({ prompt }) => prompt.startsWith(INPUT_CHANGED)),
   })
-  const { decision, reason = "" } = spec.gate.rule({ name: call.tool, risk: factsOf(tool).risk, speakers: speakersOf(state) })
+  const { decision, reason = "" } = spec.gate.rule({
+    name: call.tool,
+    risk: factsOf(tool).risk,
+    speakers: speakersOf(state),
+  })
   if (decision === "deny") throw invalid(reason)
   if (input) return { tool, input }
 
