@@ -73,6 +73,10 @@ export const holdGateway = async ({ token, findUrl, dispatch }: Gateway, { signa
       }
       if (op === OP.reconnect || op === OP.invalidSession) break
     }
+  } catch (error) {
+    // The host for resuming may be gone for good. While the network is down, this throws too, and changes nothing.
+    if (session && !timer && !signal.aborted) await cursor.set({ ...session, url: await findUrl() })
+    throw error
   } finally {
     clearTimeout(timer)
   }

@@ -18,6 +18,13 @@ const download = async ({ fetchFile }: Options, { url }: FileLink, maxBytes: num
   )
 }
 
+/** How each format's bytes begin, in base64. */
+const IMAGE_STARTS = { iVBORw0KGg: "image/png", "/9j/": "image/jpeg", R0lGOD: "image/gif", UklGR: "image/webp" }
+
+/** Some platforms do not say what format a picture has, and a model refuses one that is labelled wrongly. */
+const imageTypeOf = (data: string): string | undefined =>
+  Object.entries(IMAGE_STARTS).find(([start]) => data.startsWith(start))?.[1]
+
 /**
  * The message with its linked files fetched. It throws for a file that the channel's `uploadPolicy` does not allow, and
  * stops fetching at `fileBytes` in all.
@@ -45,7 +52,8 @@ export const withFiles = async (
     const bytes = Buffer.byteLength(data, "base64")
     if (bytes > maxBytes) throw tooLarge("A file", maxBytes)
     if ((total += bytes) > fileBytes) throw tooLarge("The size of the files (limits.fileBytes)", fileBytes)
-    parts.push({ type, mediaType, data, ...(name !== undefined && { name }) })
+    const known = type === "image" && "url" in part ? imageTypeOf(data) : undefined
+    parts.push({ type, mediaType: known ?? mediaType, data, ...(name !== undefined && { name }) })
   }
   return parts
 }

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest"
-import { applyRules, checkRules, mayApprove, type Risk } from "../src/index.ts"
+import { applyRules, checkRules, extendRules, judgeCommand, mayApprove, PRESETS, type Risk } from "../src/index.ts"
 
 test("within a layer, a name beats the longest prefix, which beats risk, which beats the default", () => {
   const rules = {
@@ -37,4 +37,22 @@ test("only the operator and those who are named may approve", () => {
     may("clerk", ["role:staff"]),
   ]).not.toContain(false)
   expect([may("customer", []), may("owner", ["owner"]), may("role:boss", ["role:boss"])]).not.toContain(true)
+})
+
+test("a role's rule takes the place of the general ones, and the strictest role and speaker decide", () => {
+  const rules = {
+    tools: { deploy: "deny" },
+    roles: { ops: { tools: { deploy: "allow" } }, junior: { risk: { write: "ask" } }, other: { tools: { x: "deny" } } },
+  } as const
+  const decide = (...speakers: Array<Array<string>>): string =>
+    applyRules("agent", rules, { name: "deploy", risk: "write", speakers: speakers.map((roles) => ({ roles })) }).decision
+  expect([decide(), decide([]), decide(["other"]), decide(["constructor"])]).toEqual(["deny", "deny", "deny", "deny"])
+  expect([decide(["ops", "other"]), decide(["ops", "junior"]), decide(["ops"], [])]).toEqual(["allow", "ask", "deny"])
+  expect(() => checkRules({ roles: { ops: { tool: {} } } } as never)).toThrow("policy.roles.ops")
+})
+
+test("the development preset asks before publishing, and rules of one's own add to it", async () => {
+  const rules = extendRules(PRESETS.development.commands, { deny: ["curl"] })
+  const verdicts = await Promise.all(["npm test", "git push", "sudo ls", "curl x"].map((line) => judgeCommand(rules, {}, line)))
+  expect(verdicts.map(({ decision }) => decision)).toEqual(["allow", "ask", "deny", "deny"])
 })
