@@ -157,7 +157,9 @@ export const onTelegram = async (polls: boolean, more: ChatOptions = {}): Promis
     })
   }
   let polling: Socket | undefined
-  strict.api.server.on("request", ({ url, socket }) => void (url?.endsWith("getUpdates") && (polling = socket)))
+  strict.api.server.on("request", ({ url, socket }) => {
+    if (url?.endsWith("getUpdates")) polling = socket
+  })
   const chat = { id: -5, type: "supergroup" }
   return {
     ...strict,

@@ -35,7 +35,9 @@ test("one node holds a connection, and when it is killed the other resumes at it
   await expect.poll(() => [...polls.values()].map((query) => query.get("after")), PATIENTLY).toEqual(["1"])
   const holder = nodes.find(({ child }) => `${child.pid}` === [...polls.values()][0]!.get("pid"))!
   holder.child.kill("SIGKILL")
-  await expect.poll(() => [...polls.values()].some((query) => query.get("pid") === `${holder.child.pid}`), PATIENTLY).toBe(false)
+  await expect
+    .poll(() => [...polls.values()].some((query) => query.get("pid") === `${holder.child.pid}`), PATIENTLY)
+    .toBe(false)
   await deliver(1)
   const { eva } = nodes.find((node) => node !== holder)!
   const heard = () => Array.fromAsync(eva.events({ pattern: "/heard", follow: false }), ({ payload }) => payload)

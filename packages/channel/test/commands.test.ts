@@ -26,7 +26,10 @@ test("a project's commands, and an extension folder's parts, are loaded, and any
 })
 
 test("a command with no run, or with an empty list of roles, is refused at load", async () => {
-  const commands = { a: defineCommand({ description: "A.", roles: [], run() {} }), b: defineCommand({ description: "B." } as never) }
+  const commands = {
+    a: defineCommand({ description: "A.", roles: [], run() {} }),
+    b: defineCommand({ description: "B." } as never),
+  }
   const agents = { support: defineAgent({ model: echo, commands }) }
   await expect(serve({ agents })).rejects.toThrow(/roles must be a list[^]*run/u)
 })

@@ -51,7 +51,7 @@ test("a route of each method gets its params, the services and its description",
       method,
       { name: "a/é" },
       { region: "eu" },
-      { channel: "support.chat", agent: "support", description: "Helps." },
+      { channel: "support.chat", agent: "support", agents: ["support"], description: "Helps." },
     ])
   }
 })

@@ -45,7 +45,8 @@ test("a role's rule takes the place of the general ones, and the strictest role 
     roles: { ops: { tools: { deploy: "allow" } }, junior: { risk: { write: "ask" } }, other: { tools: { x: "deny" } } },
   } as const
   const decide = (...speakers: Array<Array<string>>): string =>
-    applyRules("agent", rules, { name: "deploy", risk: "write", speakers: speakers.map((roles) => ({ roles })) }).decision
+    applyRules("agent", rules, { name: "deploy", risk: "write", speakers: speakers.map((roles) => ({ roles })) })
+      .decision
   expect([decide(), decide([]), decide(["other"]), decide(["constructor"])]).toEqual(["deny", "deny", "deny", "deny"])
   expect([decide(["ops", "other"]), decide(["ops", "junior"]), decide(["ops"], [])]).toEqual(["allow", "ask", "deny"])
   expect(() => checkRules({ roles: { ops: { tool: {} } } } as never)).toThrow("policy.roles.ops")
@@ -53,6 +54,8 @@ test("a role's rule takes the place of the general ones, and the strictest role 
 
 test("the development preset asks before publishing, and rules of one's own add to it", async () => {
   const rules = extendRules(PRESETS.development.commands, { deny: ["curl"] })
-  const verdicts = await Promise.all(["npm test", "git push", "sudo ls", "curl x"].map((line) => judgeCommand(rules, {}, line)))
+  const verdicts = await Promise.all(
+    ["npm test", "git push", "sudo ls", "curl x"].map((line) => judgeCommand(rules, {}, line)),
+  )
   expect(verdicts.map(({ decision }) => decision)).toEqual(["allow", "ask", "deny", "deny"])
 })
