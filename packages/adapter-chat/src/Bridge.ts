@@ -90,7 +90,7 @@ export const bridge = <Target>(platform: Platform<Target>, options: ChatOptions)
     accept: (read) =>
       handle(async (args) => accept(args, await read())).catch((error: unknown) => {
         // A platform sends a message until it is acknowledged, so one that can never be taken would block all the rest.
-        if (!isEvaError(error) || error.kind !== "invalid_argument") throw error
+        if (!isEvaError(error) || !["invalid_argument", "permission_denied"].includes(error.kind)) throw error
         log.error(`A message was refused: ${error.message}`)
         return new Response()
       }),

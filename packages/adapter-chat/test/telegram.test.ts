@@ -139,3 +139,13 @@ test("each who writes to a channel has a session, and gets the reply in their ow
   }
   expect((await eva.sessions.list()).items).toHaveLength(2)
 })
+
+test("a picture is labelled by its bytes, whatever the platform calls it", async () => {
+  const { api, channel } = await setUp()
+  const eva = await start(channel)
+  api.faults.push(undefined, { body: "GIF89a" })
+  await update(eva, sent(1, undefined, { photo: [{ file_id: "big" }] }))
+  await until(async () =>
+    expect(await logged(eva, "/eva/session/*/user.message")).toMatchObject([{ content: [{ mediaType: "image/gif" }] }]),
+  )
+})
