@@ -10,7 +10,18 @@ import {
   toShape,
 } from "@evabus/agent-runtime"
 import { parseUser } from "@evabus/auth"
-import { AgentId, EvaError, invalid, isOperator, parseCount, parseFields, Principal, quote } from "@evabus/core"
+import {
+  AgentId,
+  chooseTenant,
+  EvaError,
+  invalid,
+  isOperator,
+  parseCount,
+  parseFields,
+  Principal,
+  quote,
+  tenantField,
+} from "@evabus/core"
 import { Executor, nextRun, parseTimetable } from "@evabus/scheduler"
 import { entering } from "@evabus/session"
 import * as Effect from "effect/Effect"
@@ -101,7 +112,8 @@ const handlersFor = Effect.fnUntraced(function* (agent: string, perUser: number,
   }
 
   const add = async (ctx: Context, id: string, given: typeof Add.Type): Promise<object> => {
-    const { at: _, inMinutes: __, principal = parseUser({ id: ctx.key }), ...kept } = given
+    const { at: _, inMinutes: __, principal: user = parseUser({ id: ctx.key }), ...kept } = given
+    const principal = { ...user, ...tenantField(chooseTenant(ctx.tenant, user.tenant)) }
     if (ctx.state.length >= perUser) throw invalid(`A user may have ${perUser} schedules. Remove one first.`)
     const due = firstDue(given, now())
     const [, sessions] = await services

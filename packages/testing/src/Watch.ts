@@ -19,7 +19,7 @@ export const watchActor = (current: Current, name: string, actor: AnyActor): Any
   // What is malformed is passed on as it is, for the runtime to report.
   if (!isActor(actor) || !Predicate.isObject(actor.options)) return actor
   const options = { ...actor.options }
-  for (const method of ["handle", "onTimer"] as const) {
+  for (const method of ["handle", "handleBatch", "onTimer"] as const) {
     const code: unknown = Reflect.get(options, method)
     if (!Predicate.isFunction(code)) continue
     options[method] = (input: unknown, ctx: ActorContext<unknown>) => {
@@ -74,9 +74,9 @@ const timersOf = new WeakMap<Commit, Array<Outcome["timers"][number]>>()
 
 const watchTimers = (timers: Timers["Service"]): void => {
   const [set, cancel] = [timers.set.bind(timers), timers.cancel.bind(timers)]
-  timers.set = (commit, id, due, event) => {
+  timers.set = (commit, id, due, event, instance) => {
     timersOf.get(commit)?.push({ id, due, event: markOf(event) })
-    set(commit, id, due, event)
+    set(commit, id, due, event, instance)
   }
   timers.cancel = (commit, id) => {
     timersOf.get(commit)?.push({ id })
@@ -117,6 +117,8 @@ const watchDelivery = (life: Life, { name, ordered }: Subscriber, delivery: Deli
         timers,
       }
       commit.write(outcomes.put([++evidence.outcomes], [JSON.stringify(outcome)]))
+      for (const { seq } of delivery.batch?.slice(1) ?? [])
+        commit.write(outcomes.put([++evidence.outcomes], [JSON.stringify({ ...outcome, seq, events: [], timers: [] })]))
     }
     end({ ...result, change })
   }

@@ -102,7 +102,8 @@ export class Waits {
       timeout: ifGiven((given) => parseUntil("timeout", given, journal.executor.now())),
       signal: parseSignal,
     })
-    const search = { condition: { pattern: patternOf(on, params), key, where }, isTyped: isTypedTopic(on) }
+    const tenant = run.ref.entry.tenant ?? null
+    const search = { condition: { pattern: patternOf(on, params), key, tenant, where }, isTyped: isTypedTopic(on) }
     const name = call.name(label, "Wait")
     const recorded = journal.recorded(name, "Wait")
     const { waitsFor, definition } = run.workflow
