@@ -266,3 +266,24 @@ test("an extension brings commands, schedules and subagents under its prefix", a
   await posted(fake, 2)
   expect(texts(fake)).toEqual(["pong", expect.stringContaining("42"), expect.stringContaining("news")])
 })
+
+test("commands and schedules keep the speaker's tenant", async () => {
+  const fake = await onTelegram(false, { allow: ({ id }) => ({ id: "ann", tenant: `t${id}` }) })
+  const note = defineCommand({
+    description: "Notes.",
+    run: (_, { publish }) => publish({ topic: "/noted" }).then(() => "Noted."),
+  })
+  const eva = await start(fake.channel, { model: caller, reminders: true, commands: { note } })
+  await fake.say(eva, 1, 'schedule_add {"message":"later","inMinutes":60}')
+  await posted(fake, 0)
+  await fake.say(eva, 2, "schedule_list {}", 8)
+  expect(JSON.parse(await posted(fake, 1))).toEqual({ schedules: [] })
+  await fake.say(eva, 3, "/note")
+  await fake.say(eva, 4, "/new")
+  await fake.say(eva, 5, 'schedule_add {"message":"tea","inMinutes":0.001}')
+  await until(() => expect(texts(fake)).toContain("[Scheduled earlier, and due now] tea"))
+  const tenantsOf = (pattern: string) =>
+    Array.fromAsync(eva.events({ pattern, after: 0, follow: false }), ({ tenant }) => tenant)
+  expect(await tenantsOf("/noted")).toEqual(["t7"])
+  expect(await tenantsOf("/eva/session/*/user.message")).toEqual(["t7", "t8", "t7", "t7"])
+})

@@ -23,7 +23,9 @@ interface LimitOptions {
 }
 
 /** The script's table `actor`. Its handlers are globals. */
-type Declared = Omit<ActorOptions<string, unknown>, "handle" | "onTimer"> & { readonly limits?: LimitOptions }
+type Declared = Omit<ActorOptions<string, unknown>, "handle" | "onTimer" | "handleBatch" | "batch" | "priority"> & {
+  readonly limits?: LimitOptions
+}
 
 /** What a script declares. */
 interface Description {
@@ -56,6 +58,7 @@ const declaredParsers: Parsers<Declared> = {
   version: asGiven,
   migrate: asGiven,
   key: asGiven,
+  tenants: asGiven,
   timeout: asGiven,
   limits: asGiven,
   from: asGiven,

@@ -114,6 +114,10 @@ class RunContext implements WorkflowContext {
     return this.#scope.key || undefined
   }
 
+  get tenant(): string | undefined {
+    return this.#scope.run.ref.entry.tenant
+  }
+
   get attempt(): number {
     return this.#scope.run.delivery.attempt
   }

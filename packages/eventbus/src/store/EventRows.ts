@@ -36,11 +36,18 @@ export const ofStream = (key: string): Condition => [
   key,
 ]
 
+/** A LIKE pattern for JSON text that has this `tenant` field. Some other text matches it too. */
+export const likeTenant = (tenant: string): string => `%"tenant":${JSON.stringify(tenant).replaceAll("\\", "_")}%`
+
+/** A condition that all of a tenant's events meet, and a few others. Without a tenant, all events meet it. */
+export const maybeOfTenant = (tenant: string | undefined): Condition =>
+  tenant === undefined ? [""] : ["AND extra LIKE ?", likeTenant(tenant)]
+
 /** The rarer fields, as one JSON column. It is null for most roots and their children. A cause that is the root is left out. */
 type Extra = [
   hops: number,
   cause?: EventId | null | undefined,
-  rest?: Pick<Draft, "target" | "requestId" | "traceparent" | "note"> | null,
+  rest?: Pick<Draft, "tenant" | "target" | "requestId" | "traceparent" | "note"> | null,
   correlationSeq?: number | null | undefined,
   causationSeq?: number,
 ]
@@ -69,8 +76,11 @@ export const selectEvents: Bulk<EventRow> = bulk(
 const encodeExtra = (draft: Draft): Value => {
   const { hops, causationId, correlationId, causationSeq, correlationSeq, target, requestId, traceparent, note } = draft
   const cause = causationId === correlationId && causationSeq === correlationSeq ? undefined : causationId
+  const { tenant } = draft
   const rest =
-    target || requestId || traceparent || note !== undefined ? { target, requestId, traceparent, note } : null
+    tenant || target || requestId || traceparent || note !== undefined
+      ? { tenant, target, requestId, traceparent, note }
+      : null
   if (cause && causationSeq) return JSON.stringify([hops, cause, rest, correlationSeq, causationSeq] satisfies Extra)
   if (correlationSeq) return JSON.stringify([hops, cause, rest, correlationSeq] satisfies Extra)
   if (rest) return JSON.stringify([hops, cause, rest] satisfies Extra)

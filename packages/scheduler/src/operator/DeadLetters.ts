@@ -9,17 +9,19 @@ import {
   decodeJson,
   type ErrorJson,
   EvaError,
+  isWithin,
+  optionalTenant,
   parseLimit,
   quote,
   toPage,
   unavailable,
 } from "@evabus/core"
-import { type Log, toEvent, type Write, writing } from "@evabus/eventbus"
+import { bulk, type Log, maybeOfTenant, toEvent, type Write, writing } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import type { Rpc } from "../cluster/Rpc.ts"
 import { deadLetterId, parseDeadLetterId } from "../delivery/DeadLetter.ts"
 import type { Dispatcher } from "../delivery/Dispatcher.ts"
-import { deadLetters, pending } from "../Tables.ts"
+import { batches, deadLetters, pending } from "../Tables.ts"
 
 type Decision = "retry" | "drop"
 
@@ -38,6 +40,11 @@ export interface DeadLetters {
 
 const COUNT_LOST =
   "SELECT count(*) FROM dead_letters WHERE NOT EXISTS (SELECT 1 FROM events WHERE events.seq = dead_letters.seq)"
+
+const selectBatches = bulk<[subscription: string, leader: number, seq: number]>(
+  1,
+  (leaders) => `SELECT subscription, leader, seq FROM batches WHERE leader IN (${leaders}) ORDER BY seq`,
+)
 
 const missing = (id: string): EvaError =>
   new EvaError({ kind: "not_found", message: `There is no dead letter ${quote(id)}.` })
@@ -68,7 +75,7 @@ export const makeDeadLetters = (
 
     const extra =
       decision === "drop"
-        ? [...leftovers(name, seq), ...scrubber.request]
+        ? [...leftovers(name, seq), batches.removeAll([name, seq]), ...scrubber.request]
         : (subscription?.subscriber.whenRevived?.(entry) ?? [])
     const writes = [deadLetters.remove([seq, name]), ...extra]
     if (held && subscription) yield* subscription.mailboxes.resolveHeld(key, seq, decision, writes)
@@ -96,22 +103,37 @@ export const makeDeadLetters = (
   )
 
   return {
-    list: Effect.fnUntraced(function* ({ agent, after, limit }) {
+    list: Effect.fnUntraced(function* ({ agent, tenant, after, limit }) {
       const start = after === undefined ? [0, ""] : (parseDeadLetterId(after) ?? (yield* badCursor()))
       const most = yield* attempt(() => parseLimit(limit))
+      const [ofTenant, ...like] = maybeOfTenant(yield* attempt(() => optionalTenant(tenant)))
       const rows = yield* database.rows<[number, AgentId, number, number, string]>(
         `SELECT seq, subscription, attempts, time, error FROM dead_letters
          WHERE (seq, subscription) > (?, ?) ${agent === undefined ? "" : "AND subscription = ?"}
+         ${ofTenant && `AND EXISTS (SELECT 1 FROM events WHERE events.seq = dead_letters.seq ${ofTenant})`}
          ORDER BY seq, subscription LIMIT ?`,
-        [...start, ...(agent === undefined ? [] : [agent]), most + 1],
+        [...start, ...(agent === undefined ? [] : [agent]), ...like, most + 1],
       )
       const page = toPage(rows, most, ([seq, name]) => deadLetterId(name, seq))
       const entries = yield* reader.at([...new Set(page.items.map(([seq]) => seq))])
       const bySeq = new Map(entries.map((entry) => [entry.seq, entry]))
+      const members = yield* selectBatches(database, [...bySeq.keys()])
+      const byLetter = Map.groupBy(members, ([name, leader]) => deadLetterId(name, leader))
       const items = page.items.flatMap(([seq, name, attempts, time, error]): Array<DeadLetter> => {
         const [id, entry] = [deadLetterId(name, seq), bySeq.get(seq)]
-        return entry
-          ? [{ id, agent: name, event: toEvent(entry), error: decodeJson<ErrorJson>(error), attempts, time }]
+        const batch = byLetter.get(id)?.map(([, , member]) => member)
+        return entry && isWithin(tenant, entry.tenant)
+          ? [
+              {
+                id,
+                agent: name,
+                event: toEvent(entry),
+                ...(batch && { batch }),
+                error: decodeJson<ErrorJson>(error),
+                attempts,
+                time,
+              },
+            ]
           : []
       })
       return { ...page, items }
@@ -132,7 +154,9 @@ export const makeDeadLetters = (
     countLost: Effect.map(database.rows<[number]>(COUNT_LOST), ([row]) => row![0]),
     forget: (seqs) =>
       Effect.map(database.rows<[number, string]>("SELECT seq, subscription FROM dead_letters"), (rows) =>
-        rows.filter(([seq]) => seqs.has(seq)).map((key) => deadLetters.remove(key)),
+        rows
+          .filter(([seq]) => seqs.has(seq))
+          .flatMap(([seq, name]) => [deadLetters.remove([seq, name]), batches.removeAll([name, seq])]),
       ),
   }
 }
