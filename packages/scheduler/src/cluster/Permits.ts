@@ -38,7 +38,8 @@ export interface PermitRequest {
   readonly tenant: string
   /** Whether it also counts against a rate that the nodes share. */
   readonly isRated: boolean
-  isWanted(): boolean
+  /** `ahead` of this node's requests come before it. */
+  isWanted(ahead: number): boolean
   /** Once granted, the permit must be released. */
   answer(isGranted: boolean): void
 }
@@ -51,7 +52,7 @@ interface Owner {
   throttle(tenant: string, until: number): void
 }
 
-type Asked = PermitRequest & { readonly since: number }
+type Asked = PermitRequest & { readonly since: number; isNew: boolean }
 
 const LIVE_CLAIMS = `SELECT epoch, claims FROM permits WHERE subscription = ? AND epoch IN (SELECT epoch FROM partitions)`
 
@@ -76,8 +77,18 @@ export class Permits {
     this.#owner = owner
   }
 
+  /** How many requests have no answer yet. */
+  get asked(): number {
+    return this.#asked.length
+  }
+
+  /** Whether a request has yet to be looked at for the first time. */
+  get isAsking(): boolean {
+    return this.#asked.at(-1)?.isNew ?? false
+  }
+
   request(request: PermitRequest): void {
-    this.#asked.push({ ...request, since: this.#now() })
+    this.#asked.push({ ...request, since: this.#now(), isNew: true })
     this.#update()
   }
 
@@ -113,7 +124,9 @@ export class Permits {
     const { name, subscriber, rates } = this.#owner
     const rows = new Map(yield* database.rows<[number, string]>(`${LIVE_CLAIMS} ORDER BY epoch`, [name]))
     this.#isStale = false
-    const answers = new Map(this.#asked.filter((each) => !each.isWanted()).map((each) => [each, false]))
+    const answers = new Map<Asked, boolean>()
+    for (const [index, each] of this.#asked.entries())
+      if (!each.isWanted(index - answers.size)) answers.set(each, false)
     const own = { held: [...this.#held], asked: this.#asked.filter((each) => !answers.has(each)) }
     const others = [...rows].flatMap(([epoch, text]) =>
       epoch === this.#epoch ? [] : [[epoch, decodeJson<Claims>(text)] as const],
@@ -144,6 +157,7 @@ export class Permits {
 
     return () => {
       this.#held.push(...granted)
+      for (const each of own.asked) each.isNew = false
       this.#asked = this.#asked.filter((each) => !answers.has(each))
       // A place that a rate has left unused may be another request's.
       this.#isStale ||= throttles.length > 0 && asked.length > 0
