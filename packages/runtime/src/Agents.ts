@@ -4,6 +4,7 @@ import { checkProviders, type ProviderConfig, resolveModel } from "@evabus/adapt
 import { openApiProtocol } from "@evabus/adapter-openapi"
 import { sandboxEquipment } from "@evabus/adapter-sandbox"
 import { type ActorDefinition, type Findings, type FindingsAt, members, type Problem } from "@evabus/agent-runtime"
+import { reminderTools } from "@evabus/channel"
 import { AgentId, type Budget, type Info, invalid, quote } from "@evabus/core"
 import { checkRules, type Rules } from "@evabus/policy"
 import {
@@ -31,6 +32,7 @@ import {
   subagentTool,
   todo,
   webSearching,
+  withExtensions,
 } from "@evabus/toolbox"
 import * as Predicate from "effect/Predicate"
 import { type Agent, type AgentOptions, isAgent, SLOTS } from "./Agent.ts"
@@ -79,7 +81,7 @@ const asSubagent = (options: AgentOptions, { spec }: Parent, { findings, path }:
   check("description", () => {
     if (!options.description) throw invalid("A subagent needs a description: its parent calls it by that.")
   })
-  for (const option of ["on", "message", "reply", "from", "channels", "schedules"] as const) {
+  for (const option of ["on", "message", "reply", "from", "channels", "commands", "schedules", "reminders"] as const) {
     check(option, () => {
       if (options[option] !== undefined) throw invalid(`A subagent has no ${option}: only its parent calls it.`)
     })
@@ -152,7 +154,8 @@ export const compileAgents = (
       return agent.options
     })
     if (!given || !findings.isObject(path, given, [...SESSION_OPTIONS, ...Object.keys(SLOTS)])) return
-    const options = parent ? asSubagent(given, parent, place) : given
+    const extended = withExtensions(given, place)
+    const options = parent ? asSubagent(extended, parent, place) : extended
     checkPrefixes(options, place)
     if (!parent) compiled.topLevel.push({ name, options, path })
 
@@ -174,7 +177,7 @@ export const compileAgents = (
           "mcpConfig is read only from the agent.ts of a folder. Here, give each server to defineMcpConnection.",
         )
     })
-    const tools = { ...mounted.tools, ...own }
+    const tools = { ...(options.reminders && reminderTools(name)), ...mounted.tools, ...own }
     for (const [tool, { id, child }] of subagents) {
       // A missing description is reported when the subagent itself is checked.
       tools[tool] = subagentTool(id, String(child?.options?.description || tool))

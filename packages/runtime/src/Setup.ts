@@ -11,7 +11,7 @@ import {
   type Program,
   type RequirementsOf,
 } from "@evabus/agent-runtime"
-import { type Authenticator, channelDefinition, type ChannelSpec } from "@evabus/channel"
+import { type Authenticator, channelDefinition, type ChannelSpec, reminderDefinitions } from "@evabus/channel"
 import { asGiven, invalid, parseFields, type Parsers, type RetentionRule } from "@evabus/core"
 import type { Project } from "@evabus/project"
 import { agentDefinition, type AgentSpec, type BudgetRule } from "@evabus/session"
@@ -160,6 +160,9 @@ export const compileAll = (
     ...hooks,
     ...capabilityDefinitions(definitions, findings),
     ...channels.map(channelDefinition),
+    ...topLevel.flatMap(({ name, options, path }) =>
+      reminderDefinitions(name, options.reminders, channels, { findings, path }),
+    ),
   ]
   const program = compile({ ...definitions, schedules: withTopic, ignored }, findings, others)
   const descriptions = new Map(agents.map(({ name, description }) => [name, description]))
