@@ -24,7 +24,6 @@ interface Inbox {
   readonly inbox: string
 }
 
-
 const OVER_BUDGET = "I have reached my spending limit. I will answer once there is room again."
 const MODEL_IS_DOWN = "I cannot reach my model at the moment. I will keep trying for a while."
 
