@@ -70,7 +70,7 @@ test("Discord: a subcommand's text is heard, and a part that is sent again keeps
   expect(api.calls[0]!.userAgent).toMatch(/^DiscordBot \(.+, [\d.]+\)$/u)
 })
 
-test("Teams: from a signed activity to a plain reply, and a button", async () => {
+test("Teams: from a signed activity to an inert reply, and a button", async () => {
   const { publicKey, privateKey } = await generateKeyPair("RS256")
   const keys = [await exportJWK(publicKey)]
   const login = await fakeApi(({ path }) => ({ body: path === "/keys" ? { keys } : { access_token: "granted" } }))
@@ -114,7 +114,11 @@ test("Teams: from a signed activity to a plain reply, and a button", async () =>
   login.faults.push({ status: 503 })
   api.faults.push({ status: 412 })
   expect([await send({}), await send({}, { serviceurl: `${api.url}/` })]).toEqual([200, 200])
-  expect(await api.posted(0)).toEqual({ type: "message", textFormat: "plain", text: HOSTILE })
+  expect(await api.posted(0)).toEqual({
+    type: "message",
+    textFormat: "markdown",
+    text: expect.not.stringMatching(/<|!\[|@\w/u),
+  })
   expect(api.calls[0]).toMatchObject({
     path: "/v3/conversations/19%3Ac%3Bmessageid%3D1/activities",
     authorization: "Bearer granted",
@@ -126,7 +130,7 @@ test("Teams: from a signed activity to a plain reply, and a button", async () =>
 })
 
 const gitHub = async () => {
-  const api = await fakeApi()
+  const api = await fakeApi(({ path }) => (path.endsWith("/collaborators/ada") ? { status: 404 } : undefined))
   return {
     api,
     channel: github({

@@ -4,7 +4,7 @@ import type { Change } from "@evabus/eventbus"
 import type { Delivery } from "@evabus/scheduler"
 import { type CancelInvocations, commandsOf, type Control, takeable } from "../machine/Inputs.ts"
 import type { Queues } from "../Queues.ts"
-import { wakeDraft } from "../Records.ts"
+import { resumeDraft, wakeDraft } from "../Records.ts"
 import { backgroundReport, childResult } from "../tools/Subagents.ts"
 import { abandoned, cancelChildren } from "./Consequences.ts"
 import type { Live } from "./Live.ts"
@@ -87,7 +87,10 @@ export const control = async (
       const needsWaking = !live.onChange && (endsWait || commandsOf(live.state).length > 0)
       delivery.end({
         _tag: "Complete",
-        change: (commit) => commit.publish(needsWaking ? wakeDraft(live, childOf(entry)) : []),
+        change(commit) {
+          if (needsWaking) commit.publish(wakeDraft(live, childOf(entry)))
+          if (endsWait && waiting) commit.publish(resumeDraft(live, childOf(entry)))
+        },
       })
     },
   )
