@@ -188,7 +188,9 @@ export class Scope implements Attempt, ScopeView {
         return wait.finally(() => (done = run.activity.begin()))
       },
       timedOut: () => void this.#failures.push({ name: name! }),
-      interrupted: () => void (this.#failures.length > this.#followed && this.#interrupted.push(name!)),
+      interrupted: () => {
+        if (this.#failures.length > this.#followed) this.#interrupted.push(name!)
+      },
       withhold() {
         throw WITHHELD
       },
