@@ -194,7 +194,7 @@ export class Thread {
       case "turn.completed":
         return this.#endPrompts(outcomeOf(data), ({ phase }) => phase === "running" || phase === "answering")
       case "session.completed":
-        return this.#endPrompts("cancelled")
+        return data.expired ? undefined : this.#endPrompts("cancelled")
       default:
     }
   }

@@ -120,7 +120,7 @@ export const converse = async (
   const isTaken = (): boolean => reader.state.queue.every(({ id }) => id !== queued)
   await reader
     .read((type, seq) => {
-      if (type === "session.completed") return true
+      if (type === "session.completed") return !reader.state.expired || (!said && reader.state.queue.length === 0)
       if (seq < after) return false
       return type === "turn.completed" ? isTaken() : type === "session.waiting" && reader.state.status === "parked"
     })

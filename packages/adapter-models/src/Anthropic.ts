@@ -5,6 +5,7 @@ import { Fault, unfinished } from "./Errors.ts"
 import { finishOf, type FinishReasons } from "./Finish.ts"
 import { BLANK, callId, callName, canThink, isBlank, opaqueText } from "./History.ts"
 import { memoize, parseObject, patched, stringify, withList } from "./Json.ts"
+import { setAsideFiles } from "./LargeFiles.ts"
 import { outputFormat, systemText } from "./OutputSchema.ts"
 import { bodyOptions } from "./ProviderOptions.ts"
 import type { Target } from "./Providers.ts"
@@ -247,11 +248,17 @@ export const connect: Connect = (target) => {
   })
   const encode = memoize((message: ModelMessage) => encodeMessage(message, false))
   return async (request, call) => {
-    const messages = request.messages.map((message, index, all) =>
+    const { messages: history, toBody } = setAsideFiles(request.messages)
+    const messages = history.map((message, index, all) =>
       index === all.length - 1 ? encodeMessage(message, true) : encode(message),
     )
     const body = withList(patched(settings(request, target), bodyOptions(request, target)), "messages", messages)
-    const options = { body, headers: { "content-type": "application/json" }, signal: call.signal, stream: true }
+    const options = {
+      body: toBody(body),
+      headers: { "content-type": "application/json" },
+      signal: call.signal,
+      stream: true,
+    }
     return readReply(target, await client.post("/v1/messages", options).asResponse(), call)
   }
 }

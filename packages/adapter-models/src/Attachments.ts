@@ -7,6 +7,8 @@ export const IMAGES_AND_PDF = /^(?:image\/(?:png|jpeg|gif|webp)|application\/pdf
 export const GEMINI_MEDIA = /^(?:image\/(?:png|jpeg|webp|heic|heif)|application\/pdf|audio\/.*|video\/.*)$/u
 const TEXT = /^text\/|[/+](?:json|xml|yaml|x-yaml|x-ndjson|javascript|toml|sql)$/u
 
+export const isTextFile = ({ mediaType }: FilePart): boolean => TEXT.test(mediaType.toLowerCase())
+
 export const dataUrl = ({ mediaType, data }: FilePart): string => `data:${mediaType};base64,${data}`
 
 const labelOf = ({ name, mediaType }: FilePart): string =>
@@ -21,7 +23,7 @@ const readable = (part: ContentPart, accepted: RegExp): ContentPart => {
   if (part.type === "text") return part
   const file = { ...part, mediaType: part.mediaType.toLowerCase().replace(/^image\/jpg$/u, "image/jpeg") }
   if (accepted.test(file.mediaType)) return file
-  if (!TEXT.test(file.mediaType)) return leftOut(file, "you cannot read this type")
+  if (!isTextFile(file)) return leftOut(file, "you cannot read this type")
   return { type: "text", text: `${labelOf(file)}:\n${new TextDecoder().decode(Buffer.from(part.data, "base64"))}` }
 }
 

@@ -52,6 +52,9 @@ const OVER_ALLOWANCE_TEXT = /^Request too large for /u
 /** The codes with which a response fails for what the request holds. */
 const REFUSED_CODE = /^invalid_(?:request_error|prompt)$|(?:^|_)image(?:_|$)|_policy(?:_violation)?$|^data_residency_/u
 
+/** The codes of a 400 that is about what the model sampled, and not about the request. These are Groq's. */
+const BAD_SAMPLE_CODES = new Set(["tool_use_failed", "json_validate_failed", "output_parse_failed"])
+
 /** The status that an error inside a stream would have had, by its code. */
 const statusByCode = new Map([
   ["authentication_error", 401],
@@ -185,6 +188,8 @@ const judge = (target: Callee, thrown: unknown): ErrorInit => {
         : `${id} refused the API key. Check ${keySource}.`
     return { ...known, kind: "unauthenticated", message }
   }
+  if (codes.some((code) => BAD_SAMPLE_CODES.has(code)))
+    return { ...known, kind: "unavailable", context: { badReply: true } }
   if (isQuota(complaint)) return { ...known, kind: "resource_exhausted", retryable: false }
   if (isOverflow(complaint)) return { ...known, kind: "invalid_argument", context: { overflow: true } }
   const advice = headerOf(thrown, "x-should-retry")

@@ -6,6 +6,7 @@ import { finishOf, type FinishReasons } from "./Finish.ts"
 import { GEMINI_MEDIA, userParts } from "./Attachments.ts"
 import { BLANK, callId, callName, opaqueText } from "./History.ts"
 import { type JsonObject, memoize, parseObject, patched, stringify } from "./Json.ts"
+import { type SetAside, setAsideFiles } from "./LargeFiles.ts"
 import { outputFormat, systemText } from "./OutputSchema.ts"
 import { bodyOptions } from "./ProviderOptions.ts"
 import { FOREIGN_SIGNATURE, PLAIN_CALL_ID, type Quirks, REASONING_BUDGET_TOKENS } from "./Quirks.ts"
@@ -159,14 +160,12 @@ const readReply = async (
 export const connect: Connect = (target) => {
   const send = fetchFor(target, { "x-goog-api-key": target.apiKey })
   const fetchWith =
-    (options: JsonObject, { onDelta }: ModelCall): typeof send =>
+    (options: JsonObject, toBody: SetAside["toBody"], { onDelta }: ModelCall): typeof send =>
     async (url, init) => {
       const given = init?.body
       const isChanged = typeof given === "string" && Object.keys(options).length > 0
-      const response = await send(url, {
-        ...init,
-        body: isChanged ? stringify(patched(JSON.parse(given), options)) : given,
-      })
+      const json = isChanged ? stringify(patched(JSON.parse(given), options)) : given
+      const response = await send(url, { ...init, body: typeof json === "string" ? toBody(json) : json })
       if (!response.ok) {
         // The SDK's own error drops the headers, and Retry-After with them.
         const text = await response.text()
@@ -193,13 +192,14 @@ export const connect: Connect = (target) => {
     JSON.parse(stringify(wireContent(message, target.quirks))),
   )
   return async (request, call) => {
-    const httpOptions = { fetch: fetchWith(bodyOptions(request, target), call) }
+    const { messages: history, toBody } = setAsideFiles(request.messages)
+    const httpOptions = { fetch: fetchWith(bodyOptions(request, target), toBody, call) }
     const config = { ...settings(request, target.quirks), httpOptions, abortSignal: call.signal }
     try {
       return await readReply(
         await client.models.generateContentStream({
           model: target.name,
-          contents: request.messages.map(encode),
+          contents: history.map(encode),
           config,
         }),
         call,

@@ -6,6 +6,7 @@ import { Fault, unfinished } from "./Errors.ts"
 import { finishOf, type FinishReasons } from "./Finish.ts"
 import { BLANK, cacheKeyOf, callArguments, callId, callName, opaqueOf, opaqueText, resultText } from "./History.ts"
 import { type JsonObject, memoize, patched, stringify, withList } from "./Json.ts"
+import { setAsideFiles } from "./LargeFiles.ts"
 import { openAiPost } from "./OpenAiClient.ts"
 import { outputFormat, systemText } from "./OutputSchema.ts"
 import { bodyOptions } from "./ProviderOptions.ts"
@@ -236,7 +237,8 @@ export const connect: Connect = (target) => {
       .map((each, index, all) => (index === all.length - 1 ? encodeMarked(each) : stringify(each)))
       .join(",")
   return async (request, call) => {
-    const messages = request.messages.map((message, index, all) => {
+    const { messages: history, toBody } = setAsideFiles(request.messages)
+    const messages = history.map((message, index, all) => {
       const text = cacheMarks && index === all.length - 1 ? encodeNewest(message) : encode(message)
       const needsReply = alternating && message.role === "user" && index > 0 && all[index - 1]?.role !== "assistant"
       return needsReply ? `${NO_REPLY},${text}` : text
@@ -244,6 +246,6 @@ export const connect: Connect = (target) => {
     const system = systemText(request)
     if (system) messages.unshift((cacheMarks ? encodeMarked : stringify)({ role: "system", content: system }))
     const body = withList(patched(settings(request, target), bodyOptions(request, target)), "messages", messages)
-    return readReply(target, await post(body, call.signal), call)
+    return readReply(target, await post(toBody(body), call.signal), call)
   }
 }

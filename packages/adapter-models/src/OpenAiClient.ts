@@ -10,7 +10,7 @@ import OpenAI from "openai"
 export const openAiPost = (
   target: Target,
   path: string,
-): ((body: string, signal: AbortSignal) => Promise<Response>) => {
+): ((body: string | Buffer, signal: AbortSignal) => Promise<Response>) => {
   const fetch = fetchFor(target, { authorization: target.apiKey && `Bearer ${target.apiKey}` })
   const client = new OpenAI({ ...SDK_OPTIONS, baseURL: target.baseUrl, fetch })
   const headers = { "content-type": "application/json" }

@@ -6,6 +6,7 @@ import { Fault, unfinished } from "./Errors.ts"
 import { finishOf, type FinishReasons } from "./Finish.ts"
 import { BLANK, cacheKeyOf, callArguments, callId, callName, opaqueOf, opaqueText, resultText } from "./History.ts"
 import { type JsonObject, memoize, patched, stringify, withList } from "./Json.ts"
+import { setAsideFiles } from "./LargeFiles.ts"
 import { openAiPost } from "./OpenAiClient.ts"
 import { outputFormat, systemText } from "./OutputSchema.ts"
 import { bodyOptions } from "./ProviderOptions.ts"
@@ -188,11 +189,12 @@ export const connect: Connect = (target) => {
   const post = openAiPost(target, "/responses")
   const encode = memoize((message: ModelMessage) => wireItems(message).map(stringify).join(","))
   return async (request, call) => {
+    const { messages: history, toBody } = setAsideFiles(request.messages)
     const body = withList(
       patched(settings(request, target), bodyOptions(request, target)),
       "input",
-      request.messages.map(encode),
+      history.map(encode),
     )
-    return readReply(target, await post(body, call.signal), call)
+    return readReply(target, await post(toBody(body), call.signal), call)
   }
 }

@@ -139,6 +139,25 @@ describe.each(APIS)("%s", (api) => {
     expect(body).not.toContain(btoa("PKPK"))
   })
 
+  test("large files arrive as small ones do, in their places and beside text of any script", async () => {
+    const { model, sent } = await setUp(api, api === "openai-chat" ? { name: "gpt-4o" } : {})
+    const types = ["image/png", "application/zip", "text/csv", "application/pdf"]
+    const bodyWith = async (repeats: number): Promise<string> => {
+      const files = types.map((mediaType, index) => ({
+        type: "file" as const,
+        mediaType,
+        data: btoa(`<${index}>`.repeat(repeats)),
+      }))
+      await ask(model, { messages: [{ role: "user", content: [{ type: "text", text: "5 € 日本" }, ...files] }] })
+      return JSON.stringify(sent())
+    }
+    const expected = ["<2>", btoa("<0>"), btoa("<3>")].reduce(
+      (body, piece) => body.replace(piece, piece.repeat(30_000)),
+      await bodyWith(1),
+    )
+    expect((await bodyWith(30_000)) === expected).toBe(true)
+  })
+
   test("tool schemas that a vendor would refuse are made acceptable, and keep their properties", async () => {
     const { model, sent } = await setUp(api)
     const schemas: Array<JsonSchema> = [

@@ -88,13 +88,22 @@ export const argsMaker = Effect.fnUntraced(function* (
             return act(vouchFor(who), id)
           }),
         )
+      /** An address's session may end between being found and being used. The address then leads to a new one. */
+      const atLatest: typeof at = (who, act) =>
+        at(who, (vouched, first) =>
+          Effect.catchIf(
+            act(vouched, first),
+            ({ kind }) => kind === "conflict",
+            (error) => Effect.flatMap(locate(who), (id) => (id === first ? error : (reach(id), act(vouched, id)))),
+          ),
+        )
       const send: ChannelSession<unknown>["send"] = async (inbound, given = {}) => {
         const message =
           typeof inbound === "string" ? inbound : await withFiles(options, inbound, sessions.fileBytes(agent()))
         const { id, state } = given
         // A state that cannot be stored is refused before a session is made.
         const json = state === undefined ? undefined : intake.json("The channel's state", state)
-        return at(
+        return atLatest(
           speaker(given),
           Effect.fnUntraced(function* (who, sessionId) {
             if (json !== undefined) {

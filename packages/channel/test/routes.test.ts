@@ -14,6 +14,7 @@ import {
   type RouteArgs,
   scriptedModel,
 } from "@evabus/runtime"
+import { setImmediate } from "node:timers/promises"
 import { expect, test } from "vitest"
 import { facts, json, payloads, serve, until, withChat } from "./harness.ts"
 
@@ -34,6 +35,21 @@ test("a webhook's 64-bit ID is kept as its digits", async () => {
   const { eva, post } = await serve({ channels: { hook } })
   await post("/do", `{"id":9007199254740993,"n":1}`)
   expect(await payloads(eva, "/in")).toEqual([{ id: "9007199254740993", n: 1 }])
+})
+
+test("a message whose address's session ends as it is being sent goes to the address's next session", async () => {
+  const chat = doing(async ({ from }) => {
+    await from("room").id()
+    const sent = Array.from({ length: 20 }, async (_, index) => {
+      for (let turn = 0; turn < index; turn++) await setImmediate()
+      // Storing the state takes a commit, between finding the session and sending to it.
+      return (await from("room").send("Hi", { state: index })).sessionId
+    })
+    await from("room").end()
+    return new Set(await Promise.all(sent)).size
+  })
+  const { post } = await serve(withChat(chat))
+  expect(await json(await post("/do"))).toBeOneOf([1, 2])
 })
 
 test("a route of each method gets its params, the services and its description", async () => {

@@ -110,6 +110,13 @@ export interface PromptIds {
   readonly tools: string
 }
 
+/** The queued messages that a turn takes. */
+interface Taking {
+  readonly messages: ReadonlyArray<string>
+  /** The ID of their `principal`, or null if they are the owner's. A message's ID is unique only for its sender. */
+  readonly sender?: string | null
+}
+
 /** The `data` of each type of session event. */
 export interface SessionData {
   "session.created": {
@@ -156,8 +163,8 @@ export interface SessionData {
     readonly retry?: { readonly carried?: CarriedTurn }
   }
   /** `messages` are the IDs of those that it takes from the front of the queue. */
-  "turn.started": { readonly turn: number; readonly messages: ReadonlyArray<string> }
-  "turn.steered": { readonly messages: ReadonlyArray<string> }
+  "turn.started": Taking & { readonly turn: number }
+  "turn.steered": Taking
   /** A request is about to go out, made of the first `messages` messages. `tokens` is an estimate. */
   "context.built": {
     readonly model: string
@@ -248,7 +255,8 @@ export interface SessionData {
     readonly usage?: Usage
   }
   "session.waiting": { readonly reason: "idle" | "parked" }
-  "session.completed": { readonly by: string }
+  /** `expired`: it ended for being idle. A message that was on its way at that moment opens it again, and is answered. */
+  "session.completed": { readonly by: string; readonly expired?: true }
 }
 
 /** A workflow's run that a tool has invoked. `until` is the invocation's deadline. */

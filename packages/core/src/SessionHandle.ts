@@ -82,32 +82,21 @@ interface Start {
   readonly events?: Sent["events"]
 }
 
-const countOf = (id: string | undefined, ids: ReadonlyArray<string>): number => ids.filter((each) => each === id).length
-
-/** How many messages with this ID were still queued when the one at `seq` was stored. IDs are each sender's own. */
-const sameIdAhead = async (session: Session, { seq, id }: Start): Promise<number> => {
-  let ahead = 0
-  for await (const { seq: at, type, data } of session.events({ follow: false })) {
-    if (at >= seq) break
-    if (type === "user.message" && data.id === id) ahead++
-    if (type === "turn.started" || type === "turn.steered") ahead -= countOf(id, data.messages)
-  }
-  return ahead
-}
-
-/** `isIdChosen`: the sender chose the message's ID, so another sender may have chosen the same. */
-const turnStream = (session: Session, started: Promise<Start>, isIdChosen = false): TurnStream => {
+const turnStream = (session: Session, started: Promise<Start>): TurnStream => {
   async function* events(): AsyncGenerator<SessionEvent> {
     const { seq, id: messageId, events: onward } = await started
-    let ahead = isIdChosen ? await sameIdAhead(session, await started) : 0
     let isOurs = messageId === undefined
+    let ourSender: string | null = null
     for await (const event of onward?.() ?? session.events({ after: seq - 1 })) {
       const { type, data } = event
+      if (type === "user.message" && event.seq === seq) ourSender = data.principal?.id ?? null
       if (type === "turn.started" || type === "turn.steered") {
-        ahead -= countOf(messageId, data.messages)
-        isOurs ||= ahead < 0
+        const { messages, sender = ourSender } = data
+        isOurs ||= sender === ourSender && messages.includes(messageId!)
       }
-      const halts = type === "session.completed" || (type === "session.waiting" && (isOurs || data.reason === "parked"))
+      const halts =
+        (type === "session.completed" && !data.expired) ||
+        (type === "session.waiting" && (isOurs || data.reason === "parked"))
       // While the message waits in the queue, the turn before it is not this caller's to show.
       if (isOurs || halts || event.seq === seq) yield event
       if (halts || (isOurs && type === "turn.completed")) return
@@ -149,7 +138,6 @@ export const sessionMethods = (calls: SessionCalls): SessionMethods => {
         return turnStream(
           session,
           inOrder<Start>(() => calls.turn?.(id, request) ?? calls.send(id, request)),
-          options?.id !== undefined,
         )
       },
       answer: (answer) =>

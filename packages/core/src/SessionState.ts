@@ -82,6 +82,8 @@ export interface SessionState {
   readonly editor?: Editor
   readonly singleUse?: true
   readonly status: SessionStatus
+  /** Its latest ending was for being idle. Its key has passed to the next session, even if a late message has opened it again. */
+  readonly expired?: true | undefined
   /** The whole conversation, whatever was compacted. */
   readonly messages: ReadonlyArray<Message>
   readonly compaction?: Compaction | undefined
@@ -268,9 +270,11 @@ const recovered = (state: SessionState): SessionState => {
   return trialCompaction ? compacted(next, trialCompaction) : next
 }
 
-/** An ended session stays ended, though it still gives a cancelled turn to a message that slipped in. */
+/** Whether the session has ended for good. It then gives only a cancelled turn to a message that slipped in. */
+export const isClosed = ({ status, expired }: SessionState): boolean => status === "completed" && !expired
+
 const awake = (state: SessionState): SessionState =>
-  state.turn && state.status !== "running" && state.status !== "completed" ? { ...state, status: "running" } : state
+  state.turn && state.status !== "running" && !isClosed(state) ? { ...state, status: "running" } : state
 
 /** The reducer: the session after one more event. An event of a type that it does not know changes nothing. */
 export const foldSession = (state: SessionState, { type, data }: SessionFact): SessionState => {
@@ -379,7 +383,7 @@ export const foldSession = (state: SessionState, { type, data }: SessionFact): S
     case "session.waiting":
       return { ...state, status: data.reason }
     case "session.completed":
-      return { ...state, status: "completed" }
+      return { ...state, status: "completed", expired: data.expired }
     default:
       return state
   }

@@ -46,13 +46,12 @@ export const makeSessionRoutes = (
     get: ({ caller, params, headers }) =>
       sessions.get(caller.principal, params.id, { continuationToken: headers[CONTINUATION_HEADER] }),
     send: ({ caller, params, payload }) => sessions.send(caller.principal, params.id, payload),
-    turn: ({ caller, params, payload, ...call }) =>
-      sessions.send(caller.principal, params.id, payload).pipe(
+    turn: ({ caller, params, payload, ...call }) => {
+      // No closure may name `payload`, or its files would stay in memory for as long as the stream runs.
+      const continuationToken = payload?.continuationToken
+      return sessions.send(caller.principal, params.id, payload).pipe(
         Effect.flatMap(({ seq }) =>
-          sessions.stream(caller.principal, params.id, {
-            after: seq - 1,
-            continuationToken: payload.continuationToken,
-          }),
+          sessions.stream(caller.principal, params.id, { after: seq - 1, continuationToken }),
         ),
         Effect.map(({ after, stream }) =>
           streamResponse(call, {
@@ -62,7 +61,8 @@ export const makeSessionRoutes = (
             cutOff: cutOff(caller, closing),
           }),
         ),
-      ),
+      )
+    },
     answer: ({ caller, params, payload }) => sessions.answer(caller.principal, params.id, payload),
     compact: ({ caller, params, payload }) => sessions.compact(caller.principal, params.id, payload),
     cancel: ({ caller, params, payload }) => Effect.as(sessions.cancel(caller.principal, params.id, payload), {}),

@@ -1,6 +1,7 @@
+import { setImmediate } from "node:timers/promises"
 import { expect, test } from "vitest"
-import { always, defineAgent, type Runtime, scriptedModel } from "../../src/index.ts"
-import { dead, fatal, folder, idle, logged, payloads, start, startAt, until } from "../helpers.ts"
+import { always, defineAgent, type EvaError, type Runtime, scriptedModel } from "../../src/index.ts"
+import { dead, fatal, folder, idle, logged, payloads, range, start, startAt, until } from "../helpers.ts"
 import { calling, noting } from "./kit.ts"
 
 const [MINUTE, HOUR] = [60_000, 3_600_000]
@@ -89,6 +90,47 @@ test("endAfter ends idle sessions of any kind, counting from their last turn, an
   await advance(HOUR)
   await advance(7 * MINUTE)
   expect(await statusesOf()).toEqual(["completed", "completed", "parked", "idle"])
+})
+
+test("a message that is accepted just as endAfter ends its session is answered, and leaves the key to the next session", async () => {
+  const model = scriptedModel(({ lastText }) => lastText)
+  const agents = { a: defineAgent({ ...listening, model, endAfter: "1 hour" }) }
+  const { eva, advance } = await startAt(0, { agents })
+  const keys = range(40).map((index) => `k${index}`)
+  const invoke = () => Promise.all(keys.map((key) => eva.invoke({ target: { topic: "/in" }, key })))
+  await invoke()
+  const { items } = await eva.sessions.list()
+  await advance(HOUR - 2 * MINUTE)
+
+  // The messages begin once the endings have been asked for, and go on until those are on disk.
+  const { head } = await eva.status()
+  const expiring = advance(7 * MINUTE)
+  for await (const _ of eva.events({ pattern: "/eva/**", after: head })) break
+  const sent: Array<PromiseLike<string>> = []
+  for (const { sessionId } of items) {
+    const result = eva.sessions.open(sessionId).send("Late")
+    sent.push(
+      result.then(
+        ({ text }) => text,
+        ({ kind }: EvaError) => kind,
+      ),
+    )
+    await setImmediate()
+  }
+  await expiring
+  expect(new Set(await Promise.all(sent))).toEqual(new Set(["Late", "conflict"]))
+  const states = await Promise.all(items.map(({ sessionId }) => eva.sessions.open(sessionId).state()))
+  const reopened = states.filter(({ expired, turns }) => expired && turns === 2)
+  expect(new Set(reopened.map(({ status }) => status))).toEqual(new Set(["idle"]))
+
+  await advance(50 * MINUTE)
+  await invoke()
+  await advance(20 * MINUTE)
+  await invoke()
+  expect((await eva.sessions.list({ key: reopened[0]!.key! })).items).toMatchObject([
+    { status: "idle", turns: 2 },
+    { status: "completed" },
+  ])
 })
 
 test("endAfter ends sessions from before it was set, but not one whose message waits for its paused agent", async () => {

@@ -2,11 +2,18 @@ import { filesOf } from "@evabus/core"
 import { hash } from "node:crypto"
 import { join } from "node:path"
 import { expect, test } from "vitest"
-import { defineAgent, defineTool, type FilePart, type ModelRequest, restoreBackup } from "../../src/index.ts"
+import {
+  defineAgent,
+  defineTool,
+  type FilePart,
+  type ModelRequest,
+  restoreBackup,
+  scriptedModel,
+} from "../../src/index.ts"
 import { holders, photo } from "../files.ts"
 import { dead, fatal, folder, idle, payloads, query, range, start, startOnStore, until } from "../helpers.ts"
 import { unpack } from "../stores/unpack.ts"
-import { chat, dataOf, history, watched } from "./kit.ts"
+import { chat, dataOf, history, seen, watched } from "./kit.ts"
 
 const idOf = ({ data }: FilePart): string => `f_${hash("sha256", Buffer.from(data, "base64")).slice(0, 32)}`
 const base64 = (bytes: Uint8Array): string => Buffer.from(bytes).toString("base64")
@@ -31,6 +38,23 @@ test.each([1, 49_151, 49_152, 49_153, 16 * 49_152, 1_000_000])(
     expect(base64(await session.file(stored.id))).toBe(file.data)
   },
 )
+
+test("calls with large files take turns, one that is cancelled as it waits keeps no memory, and small ones pass", async () => {
+  const gate = Promise.withResolvers<string>()
+  let begun = 0
+  const model = scriptedModel(({ lastText }) => (lastText === "Hi" ? "Hello." : (begun++, gate.promise)))
+  const { eva, session } = await chat({ model })
+  const [message, sessions] = [[photo("a", 27e6)], new Array<typeof session>()]
+  for (const _ of range(6)) sessions.push(await eva.sessions.create({ message }))
+  await seen(sessions[5]!, "turn.started")
+  expect((await session.send("Hi")).text).toBe("Hello.")
+  expect([begun < 5, await dataOf(sessions[4]!, "context.built")]).toEqual([true, []])
+  await sessions[4]!.cancel()
+  await seen(sessions[4]!, "turn.completed")
+  gate.resolve("Seen.")
+  await seen(sessions[5]!, "turn.completed")
+  expect(begun).toBe(5)
+}, 60_000)
 
 test("a file is stored once, however many messages, sessions, forks and events bring it", async () => {
   const [model, file] = [watched(() => "Seen."), photo("a")]

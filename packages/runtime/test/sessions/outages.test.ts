@@ -173,6 +173,21 @@ test("an event that fails while the provider answers others becomes a dead lette
   expect((await statuses(eva)).filter((status) => status === "completed")).toHaveLength(60)
 })
 
+test("an event that always fails becomes a dead letter within minutes, also when there is no other traffic", async () => {
+  const eva = await world({ a: { model: picky((request) => shown(request).includes("poison") && down) } })
+  await eva.publish({ topic: "/a", payload: "poison" })
+  await eva.advance("5 minutes")
+  expect(await eva.dead()).toMatchObject([{ error: { message: "Nein." } }])
+})
+
+test("an event outlasts a provider that answers a minimal request and then fails it twice more", async () => {
+  let left = 7
+  const eva = await world({ a: { model: picky((request) => shown(request).includes("Hi") && left-- > 0 && down) } })
+  await send(eva, "a", 1)
+  await eva.advance("5 minutes")
+  expect(await statuses(eva)).toEqual(["completed"])
+})
+
 test("a provider's rate counts every model call of every agent, and a person does not queue behind the backlog", async () => {
   const times: Array<number> = []
   const rate = { limit: 5, per: "1 minute" } as const

@@ -239,6 +239,30 @@ test("streamed calls with no index, no ID, or the same index are told apart", as
   expect([server.requests[1]!.toolResults, server.refusals]).toEqual([["a", "b", "c"], []])
 })
 
+test.each(["tool_use_failed", "json_validate_failed", "output_parse_failed"])(
+  "a 400 with the code %s is sampled again with the whole history, also in a first turn",
+  async (code) => {
+    const server = await serve("openai-chat")
+    const refusal = { http: { status: 400, body: { error: { message: "No.", type: "invalid_request_error", code } } } }
+    const { session } = await chatOn(server)
+    for (const text of ["one", "two"]) {
+      server.enqueue(refusal, refusal, refusal)
+      expect(await session.send(text)).toMatchObject({ text: "ok" })
+    }
+    const { compaction, omitted } = await session.state()
+    expect([server.requests.length, compaction, omitted]).toEqual([8, undefined, undefined])
+  },
+)
+
+test("a 400 in unknown words that comes only once is sampled again, and costs no history", async () => {
+  const server = await serve("openai-chat")
+  const { session } = await chatOn(server)
+  await session.send("one")
+  server.enqueue({ http: { status: 400, body: { error: { message: "Nein." } } } })
+  expect(await session.send("two")).toMatchObject({ text: "ok" })
+  expect([server.requests.length, (await session.state()).compaction]).toEqual([3, undefined])
+})
+
 test("a missing key names its variable, and nothing is sent", async () => {
   const server = await serve("anthropic")
   vi.stubEnv("ANTHROPIC_API_KEY", undefined).stubEnv("ANTHROPIC_BASE_URL", server.provider.baseUrl)

@@ -100,7 +100,7 @@ describe("a model that repeats a call", () => {
     const execute: typeof mail.execute = (input, ctx) => (runs++, mail.execute?.(input, ctx) ?? "sent")
     const { session } = await chat({
       model,
-      tools: { mail: noting([], "mail", { ...mail, execute }), edit: noting([], "edit") },
+      tools: { mail: noting([], "mail", { risk: "write", ...mail, execute }), edit: noting([], "edit") },
     })
     const { text } = await session.send("Go")
     return { runs, text, again: async () => ((steps = 13), await session.send("Again"), runs) }
@@ -129,8 +129,12 @@ describe("a model that repeats a call", () => {
     expect((await repeat(() => [mail], { execute: () => Promise.reject(new Error("Busy.")) })).runs).toBe(14)
   })
 
-  test("is only told, if the tool reads", async () => {
-    expect(await repeat(() => [mail], { risk: "read" })).toMatchObject({
+  test.each([
+    ["reads", { risk: "read" }],
+    ["declares no risk, and so may be polling", { risk: undefined }],
+    ["is idempotent", { idempotent: true }],
+  ] as const)("is only told, if the tool %s", async (_, options) => {
+    expect(await repeat(() => [mail], options)).toMatchObject({
       runs: 14,
       text: expect.stringMatching(/^sent.*same call/su),
     })
@@ -160,6 +164,21 @@ describe("connections' tools", () => {
       expect(model.requests.at(-1)!.tools.filter(({ name }) => name.startsWith(kind)).length).toBeGreaterThanOrEqual(20)
     }
     expect(Math.max(...model.requests.map((request) => request.tools.length))).toBeLessThanOrEqual(128)
+  })
+
+  test("can be found beside more than 128 of the agent's own, which are all sent", async () => {
+    const model = picky(() => false, searching)
+    const tools = Object.fromEntries(operations("own", 140).map((name) => [name, noting([], name)]))
+    const { session } = await chat({ model, connections: { apple: api(operations("apple", 3)) }, tools })
+    await session.send("apple")
+    const names = model.requests.at(-1)!.tools.map(({ name }) => name)
+    expect(["own", "apple"].map((kind) => names.filter((name) => name.startsWith(kind)).length)).toEqual([140, 3])
+  })
+
+  test("are named as a likely cause if a request with more than 128 is refused", async () => {
+    const tools = Object.fromEntries(operations("own", 140).map((name) => [name, noting([], name)]))
+    const { session } = await chat({ model: picky(() => failure("invalid_argument")), tools })
+    expect((await session.send("Hi")).error?.message).toMatch(/^Nein\. The request had 1\d\d tools.*128/u)
   })
 
   const shop = api(

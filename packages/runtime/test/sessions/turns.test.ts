@@ -195,10 +195,7 @@ test("compaction inside one long turn parts no call from its result, and keeps r
     if (tools.length === 0) return "A summary."
     return ++steps < 30 ? { toolCalls: [{ name: "read" }, { name: "read" }] } : "done"
   }, 20_000)
-  const { session } = await chat({
-    model,
-    tools: { read: noting([], "read", { risk: "read", execute: () => "x".repeat(4000) }) },
-  })
+  const { session } = await chat({ model, tools: { read: noting([], "read", { execute: () => "x".repeat(4000) }) } })
   expect((await session.send("go")).text).toBe("done")
   expect((await dataOf(session, "context.compacted")).length).toBeGreaterThan(2)
   for (const { messages } of model.requests) {

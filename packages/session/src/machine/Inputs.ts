@@ -1,15 +1,16 @@
-import type {
-  CallResult,
-  ErrorJson,
-  InputResolution,
-  Json,
-  JsonObject,
-  Principal,
-  SessionFact,
-  SessionState,
-  TurnPolicy,
-  Usage,
-  WorkflowWait,
+import {
+  type CallResult,
+  type ErrorJson,
+  type InputResolution,
+  isClosed,
+  type Json,
+  type JsonObject,
+  type Principal,
+  type SessionFact,
+  type SessionState,
+  type TurnPolicy,
+  type Usage,
+  type WorkflowWait,
 } from "@evabus/core"
 import type { Verdict } from "@evabus/policy"
 import type { ModelReply } from "../model/Model.ts"
@@ -110,8 +111,9 @@ export const commandsOf = ({ turn, queue, turns }: SessionState): Array<Command>
 }
 
 /** How many queued messages a turn would take now: its first, those that merge with it, or those that steer it. */
-export const takeable = ({ status, turn, queue }: SessionState, fallback: TurnPolicy): number => {
-  if (status === "completed") return queue.length
+export const takeable = (state: SessionState, fallback: TurnPolicy): number => {
+  const { turn, queue } = state
+  if (isClosed(state)) return queue.length
   const lead = turn?.inputs[0] ?? queue[0]
   const apart = queue.findIndex(
     (message) =>

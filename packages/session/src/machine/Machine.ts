@@ -97,7 +97,7 @@ const respond = (moves: Moves, input: Input, settings: Settings): void => {
       moves.cancel()
       break
     case "End":
-      moves.end(input.by)
+      moves.end(input.by, input.ifIdleAfter !== undefined)
       break
     case "Messaged":
       break
@@ -119,8 +119,8 @@ export const transition = (
   settings: Settings,
 ): { readonly state: SessionState; readonly events: ReadonlyArray<SessionFact> } => {
   const moves = new Moves(before, settings)
-  if (before.status !== "completed") respond(moves, input, settings)
-  // A message can slip in while a session ends. Its sender is still owed an answer.
+  // A message can slip in while a session ends. It opens one that was only idle, and otherwise gets a cancelled turn.
+  if (before.status !== "completed" || (before.expired && before.queue.length > 0)) respond(moves, input, settings)
   else if (input._tag === "Take" && before.queue.length > 0) moves.end("eva")
 
   // A parked session says so again to each message that has to wait.

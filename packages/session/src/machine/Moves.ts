@@ -68,10 +68,11 @@ export class Moves {
     const { queue, turn, turns } = this.state
     const messages = queue.slice(0, count).map(({ id }) => id)
     if (count === 0) return
+    const sender = queue[0]!.principal?.id ?? null
     this.record(
       turn
-        ? { type: "turn.steered", data: { messages } }
-        : { type: "turn.started", data: { turn: turns + 1, messages } },
+        ? { type: "turn.steered", data: { messages, sender } }
+        : { type: "turn.started", data: { turn: turns + 1, messages, sender } },
     )
   }
 
@@ -94,11 +95,11 @@ export class Moves {
   }
 
   /** Queued messages get a cancelled turn, since their senders are owed an answer. */
-  end(by: string): void {
+  end(by: string, expired = false): void {
     this.cancel()
     this.take(this.state.queue.length)
     this.cancel()
-    this.record({ type: "session.completed", data: { by } })
+    this.record({ type: "session.completed", data: { by, ...(expired && { expired }) } })
   }
 
   judge(judged: Call, ruling: Ruling | CallResult): void {

@@ -14,6 +14,7 @@ import {
 } from "./Compaction.ts"
 import { Deltas } from "./Deltas.ts"
 import { failureOf } from "./Failure.ts"
+import { withFileMemory } from "./FileMemory.ts"
 import { clip, type HistoryMessage, messageTokens, requestTokens, toModelMessages, userText } from "./History.ts"
 import type { Failure, Purpose } from "./Ladder.ts"
 import type { Model, ModelMessage, ModelReply, ModelRequest } from "./Model.ts"
@@ -21,7 +22,7 @@ import type { Caller, Permit } from "./Providers.ts"
 import { asSent } from "./Reduced.ts"
 import { hasCalls, hasText, parseJson, parseReply, repeatsCall } from "./Reply.ts"
 import { changedPrompt, type Settings, summaryBlob, toRequest } from "./Request.ts"
-import { hasNoFiles, loadFiles } from "./RequestFiles.ts"
+import { bytesOfFiles, hasNoFiles, loadFiles } from "./RequestFiles.ts"
 import type { Prompt, StepContext } from "./StepContext.ts"
 
 const MAX_REFUSAL_BYTES = 600
@@ -98,7 +99,7 @@ export class Attempt {
     }
     if (inputs[0]!.compact) return { _tag: "Ended", outcome: { input: { _tag: "Summarised" } } }
     // The size is an estimate, so with no summary to offer, the provider has the last word.
-    if (fits || !spec.compaction) return this.#call("reply", (permit) => this.#ask(permit, sent, tokens))
+    if (fits || !spec.compaction) return this.#reply(sent, tokens)
     return this.#failed(
       overflow(`The instructions, the tools and the latest message do not fit in the window of ${id}. Send less.`),
     )
@@ -122,6 +123,14 @@ export class Attempt {
     } finally {
       permit.release()
     }
+  }
+
+  /** Memory comes before the provider's permit, so that a turn that waits for it is no probe and uses none of the rate. */
+  async #reply(sent: SessionState, tokens: number): Promise<Result> {
+    const history = toModelMessages(sent, this.#model.id)
+    const bytes = bytesOfFiles(history, this.#work.live.spec.limits.requestFileBytes)
+    const call = (): Promise<Result> => this.#call("reply", (permit) => this.#ask(permit, history, tokens))
+    return (await withFileMemory(this.#work, bytes, call)) ?? { _tag: "Held" }
   }
 
   async #check(permit: Permit): Promise<Result> {
@@ -149,7 +158,7 @@ export class Attempt {
     return { _tag: "Summarised" }
   }
 
-  async #ask(permit: Permit, sent: SessionState, tokens: number): Promise<Result> {
+  async #ask(permit: Permit, history: ReadonlyArray<HistoryMessage>, tokens: number): Promise<Result> {
     const { live } = this.#work
     const { state, spec } = live
     const { id } = this.#model
@@ -172,7 +181,6 @@ export class Attempt {
       this.#note({ type: "context.built", data: { ...built, prompt: changed.prompt } }, this.#keep(changed.blobs))
     else this.#note({ type: "context.built", data: built })
 
-    const history = toModelMessages(sent, id)
     const messages = history.every(hasNoFiles) ? history : await this.#withFiles(history)
     const request = toRequest(live.id, instructions, settings, messages)
     const reply = await this.#generate(permit, request, new Deltas(this.#work))

@@ -57,6 +57,7 @@ const counted = (before: Recovery | undefined, failure: Failure, situation: Situ
   const once = (count: number | undefined, happened: boolean): number | undefined =>
     happened ? (count ?? 0) + 1 : count
   const { providerCode } = failure.error
+  const wasAnsweredSince = own?.check === "passed" || answeredAt > (own?.failedAt ?? now)
   const emptyReplies = once(own?.emptyReplies, purpose === "reply" && providerCode === "empty_reply")
   // One empty reply is usually chance, so the same request is tried once more first.
   const reminder = endsWithResults && (emptyReplies ?? 0) > 1 ? REMINDER : undefined
@@ -68,7 +69,7 @@ const counted = (before: Recovery | undefined, failure: Failure, situation: Situ
     failedAt: now,
     until: now,
     failures: (own?.failures ?? 0) + 1,
-    singledOut: once(own?.singledOut, failure._tag === "Unavailable" && answeredAt > (own?.failedAt ?? now)),
+    singledOut: once(own?.singledOut, failure._tag === "Unavailable" && wasAnsweredSince),
     emptyReplies,
     cutOffSummaries: once(own?.cutOffSummaries, providerCode === "cut_off_summary"),
     correction: failure._tag === "Misfit" ? failure.correction : (own?.correction ?? reminder),
@@ -129,6 +130,10 @@ export const nextRung = (before: Recovery | undefined, failure: Failure, situati
       if (purpose === "check" || due - now > retry.maxDelayMillis) return leaveModel(isDown)
       // A 429 is nearly always about the load, so a turn that can wait leaves nothing out because of one.
       const mayBeOwn = failure._tag !== "Throttled" || !isPatient
+      // With nothing to leave out, a check only tells an outage from a request that fails by itself. One is not proof.
+      const isInDoubt = failure._tag === "Unavailable" && isPatient && isDown && !reduction && tried.length === 0
+      if (isInDoubt && failures >= retry.attempts)
+        return { _tag: "Check", recovery: { ...recovery, until: Math.min(due, now + MAX_PROBE_MILLIS), check: "due" } }
       if (mayBeOwn && (check === "passed" || check === "confirmed")) return tryWithLess()
       if (failures < retry.attempts)
         return { _tag: isGarbled ? "SampleAgain" : "Wait", recovery: { ...recovery, until: due } }

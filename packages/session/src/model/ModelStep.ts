@@ -2,11 +2,11 @@ import { makeLogger } from "@evabus/agent-runtime"
 import { bus, EvaError, publicError, resultText, type SessionState, unavailable, type Usage } from "@evabus/core"
 import type { Outcome, Suspended, Work } from "../run/Work.ts"
 import { Attempt, type Failed } from "./Attempt.ts"
-import { nextRung } from "./Ladder.ts"
+import { type Failure, nextRung } from "./Ladder.ts"
 import type { Model, ModelReply } from "./Model.ts"
 import type { Caller, Hold } from "./Providers.ts"
 import { reductionsFor } from "./Reductions.ts"
-import { type Prompt, StepContext } from "./StepContext.ts"
+import { MAX_TOOLS, type Prompt, StepContext } from "./StepContext.ts"
 
 const NO_TOKENS = { input: 0, output: 0 }
 
@@ -33,6 +33,13 @@ const giveUp = ({ live }: Work, stopReason: "limit" | "error", error: EvaError, 
   if (error.cause !== undefined)
     makeLogger(live.executor, { agent: live.agent, session: live.id }).warn("A turn failed.", { cause: error.cause })
   return { input: { _tag: "GaveUp", stopReason, error: publicError(error, live.executor.redact), usage } }
+}
+
+/** Some providers take more tools than others, so an agent with many is not refused as it loads. */
+const explained = ({ _tag, error }: Failure, { tools }: Prompt): EvaError => {
+  if (_tag !== "Rejected" || tools.length <= MAX_TOOLS) return error
+  const hint = `The request had ${tools.length} tools, and many providers take at most ${MAX_TOOLS}. Move some to a subagent or a connection.`
+  return new EvaError({ ...error.toJSON(), message: `${error.message} ${hint}` })
 }
 
 const limitReached = ({ live: { state, spec } }: Work): EvaError | undefined => {
@@ -179,7 +186,7 @@ class Step {
       endsWithResults: state.messages.at(-1)?.role === "tool",
       reductions: reductionsFor(state, failure, spec.compaction !== undefined),
     })
-    if (rung._tag === "GiveUp") return giveUp(this.#work, "error", failure.error, usage)
+    if (rung._tag === "GiveUp") return giveUp(this.#work, "error", explained(failure, this.#prompt!), usage)
 
     const { recovery } = rung
     const delayMs = recovery.until - now

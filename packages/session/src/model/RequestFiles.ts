@@ -26,6 +26,14 @@ const chooseFiles = (messages: ReadonlyArray<HistoryMessage>, maxBytes: number):
   return new Set([...newest, ...fitting])
 }
 
+/** How many bytes {@link loadFiles} would read. */
+export const bytesOfFiles = (messages: ReadonlyArray<HistoryMessage>, maxBytes: number): number =>
+  messages.every(hasNoFiles)
+    ? 0
+    : chooseFiles(messages, maxBytes)
+        .values()
+        .reduce((sum, { bytes }) => sum + bytes, 0)
+
 /** `messages` with their files' bytes. A note takes the place of each file that there is no room for. */
 export const loadFiles = Effect.fnUntraced(function* (
   database: Database["Service"],

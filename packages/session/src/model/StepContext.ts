@@ -20,7 +20,7 @@ export interface Prompt {
 }
 
 /** OpenAI, and many servers that follow it, refuse a request with more. */
-const MAX_TOOLS = 128
+export const MAX_TOOLS = 128
 /** How much of the window the tools of an agent's connections may take. */
 const FITTED_TOOLS_SHARE = 0.4
 
@@ -79,7 +79,8 @@ export class StepContext {
     const model = isDynamic(slot) ? await this.#pick("model", slot) : slot
     const tokens = (model?.contextWindowTokens ?? Infinity) * FITTED_TOOLS_SHARE
     for (const [index, equipment] of fitted.entries()) {
-      const count = Math.floor((MAX_TOOLS - tools.size) / (fitted.length - index))
+      // A provider that takes more than the limit of the agent's own tools also takes those that a search has found.
+      const count = Math.floor((tools.size < MAX_TOOLS ? MAX_TOOLS - tools.size : MAX_TOOLS) / (fitted.length - index))
       for (const [name, tool] of Object.entries(await equipment.toolsWithin!(this.context, { count, tokens })))
         if (!this.#spec.tools.has(name)) tools.set(name, tool)
     }

@@ -35,8 +35,6 @@ type Ending = SessionData["turn.completed"]
 
 const CANCELLED: ErrorJson = { kind: "cancelled", retryable: false, message: "The turn was cancelled." }
 
-const ENDED: ErrorJson = { kind: "conflict", retryable: true, message: "The session ended as this event reached it." }
-
 const toParent = ({ state: { parent }, lineage }: Subject, control: Control): Array<Draft> =>
   parent ? [controlDraft({ agent: parent.agent, id: parent.sessionId }, control, lineage)] : []
 
@@ -90,8 +88,7 @@ export const makeConsequences = Effect.fnUntraced(function* (
         json: JSON.stringify(response),
       })
     }
-    // With several nodes, an event can reach a session just as `endAfter` ends it. A retry takes it to the key's next one.
-    const error = ending.error ?? (state.status === "completed" && spec.endAfterMillis !== undefined && ENDED)
+    const { error } = ending
     if (error) {
       const letter = {
         subscription: spec.name,
@@ -173,7 +170,7 @@ export const makeConsequences = Effect.fnUntraced(function* (
       }
 
       case "session.completed":
-        if (state.key !== undefined && before.status !== "completed")
+        if (state.key !== undefined && before.status !== "completed" && !before.expired)
           commit.write({ namespace: ADDRESSES, id: addressId(agent, state.key), value: null })
         commit.publish([...cancelChildren(subject), ...abandoned(subject)])
         return commit.write(progress(subject))

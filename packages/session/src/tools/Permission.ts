@@ -96,7 +96,7 @@ export const judgeCall = async (work: Work, call: Call, tool: AnyTool, equipped:
   const { state, spec, code, executor } = live
   const { risk, inputSchema, timeoutMillis } = factsOf(tool)
   const input = parseInput(tool, call)
-  expectNoLoop(state, call, risk)
+  expectNoLoop(state, call, tool)
   live.judged.set(call.callId, { code, input })
   // Judged again, a function must not be given the responses to what it invoked about the earlier input.
   const part = call.phase === "requested" ? [] : [JSON.stringify(input.json)]

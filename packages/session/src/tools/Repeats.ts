@@ -2,13 +2,14 @@ import { type Call, type CallResult, invalid, resultText, type SessionState } fr
 import type { Risk } from "@evabus/policy"
 import { isDeepStrictEqual } from "node:util"
 import { inputOf } from "../model/Reply.ts"
+import type { AnyTool } from "./Tool.ts"
 
-/** A call that has an effect is refused once this many steps have made it with one result, or after `MAX_RUNS` with any. */
+/** A call that is declared to have an effect is refused once this many steps have made it with one result, or after `MAX_RUNS` with any. */
 const MAX_STEPS = 3
 const MAX_RUNS = 10
 
 const NOTE =
-  "\n\n[You have made this same call several times in this turn, with nothing new in between. Do something else, or answer.]"
+  "\n\n[You have made this same call several times in this turn, with nothing new in between. Unless you mean to repeat it, do something else, or answer.]"
 
 interface Run extends Pick<Call, "tool" | "input"> {
   readonly step: number
@@ -42,10 +43,17 @@ const textOf = (result: CallResult): string => resultText(result).replace(NOTE, 
 
 const countSteps = (runs: ReadonlyArray<Run>): number => new Set(runs.map(({ step }) => step)).size
 
-/** Throws what the model should be told if it is going round in circles with a call that has an effect. */
-export const expectNoLoop = (state: SessionState, call: Call, risk: Risk): void => {
+/**
+ * Throws what the model should be told if it keeps making a call that has an effect. A tool that declares no risk may
+ * only poll, and one that is idempotent does no harm, so neither is refused.
+ */
+export const expectNoLoop = (
+  state: SessionState,
+  call: Call,
+  { risk = "read", idempotent }: Pick<AnyTool, "risk" | "idempotent">,
+): void => {
   const { calls, steps } = state.turn!
-  if (risk === "read" || (steps <= 1 && calls.length <= MAX_RUNS)) return
+  if (risk === "read" || idempotent === true || (steps <= 1 && calls.length <= MAX_RUNS)) return
   const earlier = repeatsOf(state, call)
   const beside = calls.filter((each) => isSame(each, call)).findIndex(({ callId }) => callId === call.callId)
   const last = earlier.at(-1)
