@@ -91,8 +91,8 @@ const turnStream = (session: Session, started: Promise<Start>): TurnStream => {
       const { type, data } = event
       if (type === "user.message" && event.seq === seq) ourSender = data.principal?.id ?? null
       if (type === "turn.started" || type === "turn.steered") {
-        const { messages, sender = ourSender } = data
-        isOurs ||= sender === ourSender && messages.includes(messageId!)
+        const isSameSender = data.sender === undefined || data.sender === ourSender
+        isOurs ||= isSameSender && data.messages.includes(messageId!)
       }
       const halts =
         (type === "session.completed" && !data.expired) ||
