@@ -1,5 +1,5 @@
 import { EvaError } from "@evabus/core"
-import { bulk, type Database, emptyJournal, type Value } from "@evabus/eventbus"
+import { bulk, type Database, emptyJournal, streamIndex, type Value } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import { isDeepStrictEqual } from "node:util"
 
@@ -74,7 +74,8 @@ export const copyStore = (
       }
       yield* emptyJournal(from)
       const definitions = yield* from.rows<[type: string, name: string, sql: string]>(DEFINITIONS)
-      for (const [, , sql] of definitions) yield* to.rows(sql)
+      for (const [, name, sql] of definitions)
+        yield* to.rows(name === "events_by_stream" ? streamIndex(to.dialect) : sql)
       const tables = definitions.filter(([type]) => type === "table")
       return yield* Effect.forEach(tables, ([, table]) => copyTable(from, to, table, report))
     }),

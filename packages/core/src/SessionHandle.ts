@@ -17,7 +17,7 @@ import type {
   WaitingInput,
 } from "./SessionCalls.ts"
 import type { InputRequest, SessionEvent, StopReason } from "./SessionEvent.ts"
-import { emptySession, foldSession, openRequests, type SessionState } from "./SessionState.ts"
+import { openRequests, SessionFold, type SessionState } from "./SessionState.ts"
 
 /** How far a turn got. */
 export interface TurnResult {
@@ -160,9 +160,9 @@ export const sessionMethods = (calls: SessionCalls): SessionMethods => {
       file: (fileId) => calls.file(id, fileId, { continuationToken }),
       request: (query = {}) => calls.request(id, query),
       async state() {
-        let state = emptySession
-        for await (const event of session.events({ follow: false })) state = foldSession(state, event)
-        return state
+        const fold = new SessionFold()
+        for await (const event of session.events({ follow: false })) fold.add(event)
+        return fold.state()
       },
       summary: () => calls.get(id, { continuationToken }),
     }

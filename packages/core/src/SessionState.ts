@@ -147,8 +147,12 @@ const inCall = (state: SessionState, callId: string, change: (call: Call) => Par
     calls: calls.map((call) => (call.callId === callId ? { ...call, ...change(call) } : call)),
   }))
 
+/** The list of messages of the `SessionFold` that is adding an event. Nobody else has seen it, so it may grow in place. */
+let unshared: Array<Message> | undefined
+
 /** For a long conversation, `concat` is several times as fast as a spread, which copies the list again to grow it. */
-const withMessages = ({ messages }: SessionState, more: ReadonlyArray<Message>): Array<Message> => messages.concat(more)
+const withMessages = ({ messages }: SessionState, more: ReadonlyArray<Message>): Array<Message> =>
+  messages === unshared ? (unshared.push(...more), unshared) : messages.concat(more)
 
 const toMessage = ({ text, content }: UserMessage): Message => ({
   role: "user",
@@ -389,15 +393,20 @@ export const foldSession = (state: SessionState, { type, data }: SessionFact): S
   }
 }
 
-/** Folds a session's stored events. `foldSession` copies the queue for each message, which this does only once. */
+/** Folds a session's stored events. `foldSession` copies the queue or the conversation for each message, and this does not. */
 export class SessionFold {
   /** The state so far, with an empty `queue`. */
-  withoutQueue: SessionState
+  #state: SessionState
+  #conversation: Array<Message> | undefined
   readonly #messages: Array<UserMessage> = []
   #taken = 0
 
   constructor(start: SessionState = emptySession) {
-    this.withoutQueue = start
+    this.#state = start
+  }
+
+  get turn(): Turn | undefined {
+    return this.#state.turn
   }
 
   add(fact: SessionFact): void {
@@ -405,11 +414,21 @@ export class SessionFold {
     const count = fact.type === "turn.started" || fact.type === "turn.steered" ? fact.data.messages.length : 0
     const queue = this.#messages.slice(this.#taken, this.#taken + count)
     this.#taken += queue.length
-    this.withoutQueue = foldSession(count > 0 ? { ...this.withoutQueue, queue } : this.withoutQueue, fact)
+    if (this.#state.messages !== this.#conversation) {
+      this.#conversation = [...this.#state.messages]
+      this.#state = { ...this.#state, messages: this.#conversation }
+    }
+    unshared = this.#conversation
+    try {
+      this.#state = foldSession(count > 0 ? { ...this.#state, queue } : this.#state, fact)
+    } finally {
+      unshared = undefined
+    }
   }
 
   state(): SessionState {
-    return { ...this.withoutQueue, queue: this.#messages.slice(this.#taken) }
+    this.#conversation = undefined
+    return { ...this.#state, queue: this.#messages.slice(this.#taken) }
   }
 }
 

@@ -14,6 +14,7 @@ export {
   rewriteColumn,
   scanEvents,
   STORE_FORMAT,
+  streamIndex,
 } from "./store/Migrations.ts"
 export { bulk, inCommit, type Table, table } from "./store/Table.ts"
 export { type Attachment, type Outcome, releaseId, RUNTIME } from "./write/Batch.ts"

@@ -9,11 +9,14 @@ import {
 } from "@evabus/core"
 import type { Entry, Log, Write } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
+import { deflateRawSync, inflateRawSync } from "node:zlib"
 import { typeOf } from "./Records.ts"
 import { snapshots } from "./Tables.ts"
 
 // A snapshot is a session's state as one of its turns ends, without its queue and without what the model will never
-// be sent again. It commits with that turn's `turn.completed`.
+// be sent again. It commits with that turn's `turn.completed`, and is compressed, since it repeats what the events hold.
+
+const FASTEST = { level: 1 }
 
 /** Where a snapshot stands in its session's events. A turn's own `seq` is not known before it commits. */
 export interface Mark {
@@ -76,7 +79,7 @@ export const takeSnapshot = (
 ): Snapshot & { readonly write: Write } => {
   const stored = shrink(state, lineage)
   const json = JSON.stringify(stored)
-  const write = snapshots.put([session], [message, state.turns, json])
+  const write = snapshots.put([session], [message, state.turns, deflateRawSync(json, FASTEST).toString("base64")])
   return { message, turn: state.turns, state: expand(stored), lineage, characters: json.length, write }
 }
 
@@ -87,7 +90,8 @@ export const readSnapshot = ({ database }: Log, session: string): Effect.Effect<
     ]),
     ([row]) => {
       if (!row) return undefined
-      const [message, turn, json] = row
+      const [message, turn, compressed] = row
+      const json = inflateRawSync(Buffer.from(compressed, "base64")).toString()
       const stored = decodeJson<Stored>(json)
       return { message, turn, state: expand(stored), lineage: stored.lineage, characters: json.length }
     },

@@ -40,19 +40,29 @@ export const storedState = Effect.fnUntraced(function* (
   return { state: fold.state(), seq }
 })
 
-/** Each event of a session from its start, with the whole state after it, less the queue. */
-export const storedHistory = (
+/** The last event that `isWanted` before the first that `isPast`, with the whole state after it. It reads from the start. */
+export const storedStateAt = Effect.fnUntraced(function* (
   log: Log,
   session: string,
-): Stream.Stream<{ readonly event: SessionEvent; readonly state: SessionState }, EvaError> =>
-  Stream.suspend(() => {
-    const fold = new SessionFold()
-    // A page's states would each hold a copy of the list of messages.
-    return Stream.map(Stream.rechunk(storedEvents(log, session, 0, false), 1), (event) => {
-      fold.add(event)
-      return { event, state: fold.withoutQueue }
-    })
-  })
+  isWanted: (event: SessionEvent) => boolean,
+  isPast: (event: SessionEvent) => boolean,
+): Effect.fn.Return<{ readonly event: SessionEvent; readonly state: SessionState } | undefined, EvaError> {
+  const fold = new SessionFold()
+  const sinceWanted: Array<SessionEvent> = []
+  let last: SessionEvent | undefined
+  const events = Stream.takeWhile(storedEvents(log, session, 0, false), (event) => !isPast(event))
+  yield* Stream.runForEachArray(events, (page) =>
+    Effect.sync(() => {
+      for (const event of page) {
+        sinceWanted.push(event)
+        if (!isWanted(event)) continue
+        for (const each of sinceWanted.splice(0)) fold.add(each)
+        last = event
+      }
+    }),
+  )
+  return last && { event: last, state: fold.state() }
+})
 
 /** The first event past `after` that is wanted, or else the one that ends the session. */
 export const awaitEvent = (

@@ -153,11 +153,15 @@ const plainPayload = PHRASES.reduce(
 const IN_STREAM = `topic >= '${Rows.STREAM_MARK}'`
 const PREFIX_LENGTH = Rows.STREAM_TOPICS.length
 
+/** SQLite ends every index with `seq` by itself. Without it, PostgreSQL would sort a whole stream for each page. */
+export const streamIndex = (dialect: Database["Service"]["dialect"]): string =>
+  `CREATE INDEX events_by_stream ON event_rows (${Rows.indexedPart("key")}${dialect === "postgres" ? ", seq" : ""}) WHERE ${IN_STREAM}`
+
 /** Stores the streams of formats 1 and 2 as `pushRow` does. The index comes first, so that it needs no sort in memory. */
 const plainStreams: ReadonlyArray<Migration> = [
   "DROP VIEW IF EXISTS events",
   "DROP INDEX IF EXISTS events_by_session",
-  `CREATE INDEX events_by_stream ON event_rows (${Rows.indexedPart("key")}) WHERE ${IN_STREAM}`,
+  (database) => Effect.asVoid(database.rows(streamIndex(database.dialect))),
   updateEvents(
     `topic = '${Rows.STREAM_MARK}' || substr(topic, ${PREFIX_LENGTH + 1})`,
     `substr(topic, 1, ${PREFIX_LENGTH}) = '${Rows.STREAM_TOPICS}'`,

@@ -1,5 +1,6 @@
 import { checkSession } from "@evabus/testing"
 import * as Effect from "effect/Effect"
+import { inflateRawSync } from "node:zlib"
 import { expect, test } from "vitest"
 import { type AgentOptions, defineAgent, defineState, defineTool, once, type Runtime } from "../../src/index.ts"
 import { holders } from "../files.ts"
@@ -42,7 +43,9 @@ test("a session that restarts at every turn sends the model what one that never 
     expect((await eva.sessions.open(id).state()).messages[0]).toMatchObject({ content: [{ text: long(0) }] })
     expect(new Set(world.keys).size).toBe(16)
     await eva.close()
-    expect(query(data, "SELECT state LIKE '%message 0 %' AS old FROM session_snapshots")).toEqual([{ old: 0 }])
+    const stored = String(query(data, "SELECT state FROM session_snapshots")[0]!["state"])
+    const snapshot = inflateRawSync(Buffer.from(stored, "base64")).toString()
+    expect([snapshot.includes("message 0 "), stored.length < snapshot.length / 2]).toEqual([false, true])
     return model.requests.map(({ messages }) => messages)
   }
   expect(await converse(true)).toEqual(await converse(false))
@@ -139,5 +142,5 @@ test("deleting a session deletes its snapshot", async () => {
   for (const turn of range(5)) await session.send(long(turn))
   expect(await sql("SELECT session FROM session_snapshots")).toEqual([[session.id]])
   await eva.admin.deleteSession(session.id)
-  expect(holders(data, "x".repeat(100))).toEqual([])
+  expect([await sql("SELECT session FROM session_snapshots"), holders(data, "x".repeat(100))]).toEqual([[], []])
 })

@@ -1,12 +1,11 @@
 import { decodeJson, EvaError, type PastRequest, type PromptIds, type SessionState } from "@evabus/core"
 import type { Log } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
-import * as Option from "effect/Option"
-import * as Stream from "effect/Stream"
 import { isDeepStrictEqual } from "node:util"
+import { deflateRawSync, inflateRawSync } from "node:zlib"
 import { type Blob, blobId, readBlob } from "../Blobs.ts"
 import type { AgentSpec } from "../define/Spec.ts"
-import { storedHistory } from "../Stored.ts"
+import { storedStateAt } from "../Stored.ts"
 import { toModelMessages, userText } from "./History.ts"
 import type { ModelMessage, ModelRequest } from "./Model.ts"
 import { asSent } from "./Reduced.ts"
@@ -64,8 +63,11 @@ export const changedPrompt = (
   return { prompt: { instructions: ids.slice(1), tools: ids[0]! }, blobs }
 }
 
-/** A request for a summary is stored whole, since how its transcript was cut is in no event. */
-export const summaryBlob = (model: string, request: ModelRequest): Blob => toBlob({ model, request })
+/** A request for a summary is stored whole and compressed, since how its transcript was cut is in no event. */
+export const summaryBlob = (model: string, request: ModelRequest): Blob => {
+  const content = deflateRawSync(JSON.stringify({ model, request }))
+  return { id: blobId("p", content), content }
+}
 
 const notFound = (message: string): EvaError => new EvaError({ kind: "not_found", message })
 
@@ -77,18 +79,20 @@ export const rebuildRequest = Effect.fnUntraced(function* (
 ): Effect.fn.Return<PastRequest, EvaError> {
   const read = <A>(id: string): Effect.Effect<A, EvaError> =>
     Effect.map(readBlob(log.database, id), (content) => decodeJson<A>(content.toString()))
-  const found = yield* storedHistory(log, session).pipe(
-    Stream.takeWhile(({ event }) => event.seq <= upTo),
-    Stream.filter(
-      ({ event: { type, data } }) => type === "context.built" || (type === "context.compacted" && !!data.request),
-    ),
-    Stream.runLast,
+  const found = yield* storedStateAt(
+    log,
+    session,
+    ({ type, data }) => type === "context.built" || (type === "context.compacted" && !!data.request),
+    ({ seq }) => seq > upTo,
   )
-  if (Option.isNone(found))
+  if (!found)
     return yield* notFound(`This session had made no request${upTo === Infinity ? " yet" : ` by seq ${upTo}`}.`)
-  const { event, state } = found.value
+  const { event, state } = found
   const { seq, type, data } = event
-  if (type === "context.compacted") return { seq, ...(yield* read<Omit<PastRequest, "seq">>(data.request!)) }
+  if (type === "context.compacted") {
+    const json = inflateRawSync(yield* readBlob(log.database, data.request!)).toString()
+    return { seq, ...decodeJson<Omit<PastRequest, "seq">>(json) }
+  }
   if (!state.prompt)
     return yield* notFound(`The request at seq ${seq} was made by a release that did not store instructions and tools.`)
 

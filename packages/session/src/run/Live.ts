@@ -123,7 +123,7 @@ export class Live implements Address {
       const add = (entry: Entry): void => {
         const event = this.#read(entry)
         fold.add(event)
-        if (event.type === "turn.started") this.#follow(fold.withoutQueue)
+        if (event.type === "turn.started") this.#follow(fold)
       }
       yield* visitSince(this.log, { stream: this.id }, snapshot, add, () => {
         this.state = fold.state()
@@ -234,7 +234,7 @@ export class Live implements Address {
     this.characters = queue.reduce((sum, message) => sum + this.entryOf(message).json.length, characters)
   }
 
-  #follow({ turn }: SessionState): void {
+  #follow({ turn }: Pick<SessionState, "turn">): void {
     this.lineage = childOf(this.entryOf(turn!.inputs[0]!))
   }
 }

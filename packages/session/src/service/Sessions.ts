@@ -48,7 +48,6 @@ import * as Arr from "effect/Array"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
-import * as Option from "effect/Option"
 import * as Stream from "effect/Stream"
 import { attachBlobs, type Blob, keepBlobs, mediaTypeOf, streamBlob } from "../Blobs.ts"
 import type { AgentSpec } from "../define/Spec.ts"
@@ -57,7 +56,7 @@ import type { Control } from "../machine/Inputs.ts"
 import { rebuildRequest } from "../model/Request.ts"
 import { Queues } from "../Queues.ts"
 import { controlDraft, creation, factDraft, ROOT } from "../Records.ts"
-import { awaitEvent, storedEvents, storedHistory, storedState } from "../Stored.ts"
+import { awaitEvent, storedEvents, storedState, storedStateAt } from "../Stored.ts"
 import { migrations } from "../Tables.ts"
 import { Access, refuse } from "./Access.ts"
 import { Directory, type SessionRow } from "./Directory.ts"
@@ -221,16 +220,15 @@ class SessionService {
   ): Result<SessionGrant> {
     return Effect.gen({ self: this }, function* () {
       yield* this.#open(principal, id, request, ["turn"])
-      const chosen = yield* storedHistory(this.#log, id).pipe(
-        Stream.filter(({ event: { type }, state }) => {
-          const isBoundary = type === "turn.completed" || type === "session.created"
-          return isBoundary && state.turns === (request.turn ?? state.turns)
-        }),
-        Stream.runLast,
+      const chosen = yield* storedStateAt(
+        this.#log,
+        id,
+        ({ type }) => type === "turn.completed" || type === "session.created",
+        ({ type, data }) => type === "turn.started" && data.turn - 1 === request.turn,
       )
-      if (Option.isNone(chosen))
+      if (!chosen || chosen.state.turns !== (request.turn ?? chosen.state.turns))
         return yield* invalid(`This session has no finished turn ${JSON.stringify(request.turn)} to fork at.`)
-      const { agent, owner, messages, compaction, omitted, values, uncertain, turns: turn } = chosen.value.state
+      const { agent, owner, messages, compaction, omitted, values, uncertain, turns: turn } = chosen.state
       const fork = { sessionId: id, turn, messages, compaction, omitted, values, uncertain }
       return yield* this.#create({ agent, owner, fork }, undefined, filesIn(messages))
     })
