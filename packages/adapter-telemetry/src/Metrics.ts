@@ -29,7 +29,15 @@ const gaugesOf = ({ head, timers, subscriptions }: Status): Registry => {
   const record = recorder(registry)
   record(gauge("log_head", "The seq of the newest event."), {}, head)
   record(gauge("timers", "Timers and delayed events that have yet to fire."), {}, timers)
-  for (const { name: subscription, backlog, running, waiting, blockedKeys, deadLetters } of subscriptions) {
+  for (const {
+    name: subscription,
+    backlog,
+    running,
+    waiting,
+    waitingFor = {},
+    blockedKeys,
+    deadLetters,
+  } of subscriptions) {
     record(gauge("backlog", "Events that a subscription has not finished."), { subscription }, backlog)
     record(gauge("running", "Attempts under way."), { subscription }, running)
     if (waiting !== undefined)
@@ -40,6 +48,8 @@ const gaugesOf = ({ head, timers, subscriptions }: Status): Registry => {
       )
     record(gauge("blocked_keys", "Keys that wait for a retry or a person."), { subscription }, blockedKeys)
     record(gauge("dead_letters", "Dead letters that wait."), { subscription }, deadLetters)
+    for (const [reason, count] of Object.entries(waitingFor))
+      record(gauge("waiting_for", "Events of the backlog that wait, by reason."), { subscription, reason }, count)
   }
   return registry
 }

@@ -40,7 +40,7 @@ property(
       activate(delivery)
     }
     const node = yield* startNode(() =>
-      Effect.succeed([subscriber({ concurrency, run, whenStopped: () => release(all()) })]),
+      Effect.succeed([subscriber({ concurrency: { limit: concurrency }, run, whenStopped: () => release(all()) })]),
     )
 
     for (const { action, key, which } of steps) {

@@ -2,6 +2,7 @@ import {
   emptySession,
   type Event,
   foldSession,
+  instanceKey,
   isSessionTopic,
   openRequests,
   SESSION_TOPICS,
@@ -97,12 +98,12 @@ const diagnoseOrder = (state: SessionState, { type, data }: SessionEvent): strin
 const isWaiting = ({ status, children, turn }: SessionState): boolean =>
   status === "parked" || children.length > 0 || (turn?.calls.some(({ phase }) => phase === "waiting") ?? false)
 
-/** The keys of those of an agent's sessions that wait for a person or a subagent. */
+/** The `instanceKey`s of those of an agent's sessions that wait for a person or a subagent. */
 export const waitingKeys = (events: ReadonlyArray<Event>, agent: string): Set<string | undefined> => {
   const own = events.filter(({ topic }) => topic.startsWith(`${SESSION_TOPICS}${agent}/`))
   const keyIfWaiting = (stream: ReadonlyArray<SessionEvent>): Array<string | undefined> =>
     stream[0]?.type === "session.created" && isWaiting(stream.reduce(foldSession, emptySession))
-      ? [stream[0].data.key]
+      ? [stream[0].data.key && instanceKey(stream[0].data.tenant, stream[0].data.key)]
       : []
   return new Set(sessionsIn(own).values().flatMap(keyIfWaiting))
 }

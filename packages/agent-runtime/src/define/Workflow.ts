@@ -9,6 +9,7 @@ import type {
   DeliveryOptions,
   EffectContext,
   EventOf,
+  FlowOptions,
   GivenTopics,
   Requires,
   ServicesOf,
@@ -97,7 +98,10 @@ export interface WorkflowEffectContext extends Pick<EffectContext, "invoke" | "c
 }
 
 /** A run's `ctx`. Each item of a `map` gets one of its own. */
-export interface WorkflowContext extends Pick<ActorContext, "attempt" | "services" | "log" | "invoke" | "now"> {
+export interface WorkflowContext extends Pick<
+  ActorContext,
+  "tenant" | "attempt" | "services" | "log" | "invoke" | "now"
+> {
   /** The run's ID, as `eva.runs` has it. */
   readonly runId: string
   /** The run's key, or in a `map`, the item's. Emits, invocations and waits use it unless they are given another. */
@@ -154,13 +158,16 @@ export type Overlap = "allow" | "queue" | "skip" | "replace"
 export interface WorkflowOptions<On, Emits = Topics, Result = unknown>
   extends
     Omit<DeliveryOptions, "ordered" | "onDead">,
-    Pick<ActorOptions<On, undefined, Emits>, "on" | "emits" | "capabilities" | "key"> {
+    FlowOptions<On>,
+    Pick<ActorOptions<On, undefined, Emits>, "on" | "emits" | "capabilities" | "key" | "tenants"> {
   /** Defaults to `allow`, which runs both. */
   readonly overlap?: Overlap | undefined
   /** All that it may wait for, so that retention keeps no other events for it. Unchecked when absent. */
   readonly waitsFor?: Topics | undefined
   /** What it returns is the run's output. */
-  run(event: EventOf<GivenTopics<On>>, ctx: WorkflowContext): Result
+  run?(event: EventOf<GivenTopics<On>>, ctx: WorkflowContext): Result
+  /** With `batch`, in place of `run`: one run for a key's events, in order. An invocation is a batch of one. */
+  runBatch?(events: Array<EventOf<GivenTopics<On>>>, ctx: WorkflowContext): Result
 }
 
 export interface Workflow<R = never> extends Requires<R> {

@@ -27,6 +27,8 @@ export type RequestNote = {
   readonly deadline?: number
   readonly replyTo?: Topic
   readonly replyKey?: string
+  /** The caller's tenant, where the request has another. */
+  readonly replyTenant?: string | null
   readonly notice?: Notice
 }
 
@@ -42,7 +44,10 @@ const SOURCE_DIGITS = 16
 // A prefix and the rest of an ID always have an ID's shape.
 const eventId = (prefix: string, rest: string): EventId => (prefix + rest) as EventId
 
-/** Request IDs are each source's own. Generated ones keep their order, so that their index is written at its end. */
+/**
+ * Request IDs are each source's own, and a sender's source is its `senderScope`. Generated ones keep their order, so that
+ * their index is written at its end.
+ */
 export const requestEventId = (source: string, requestId: string): EventId => {
   const ordered = orderedPartOf(requestId)
   return eventId("rq_", ordered ? ordered + derivedId(source).slice(0, SOURCE_DIGITS) : derivedId(source, requestId))
@@ -66,11 +71,15 @@ export const isRequest = (entry: Entry): entry is StoredRequest =>
 export const requestFor = (responder: string, entry: Entry): StoredRequest | undefined =>
   isRequest(entry) && entry.note.responder === responder ? entry : undefined
 
+const callersTenant = ({ tenant, note }: Request): string | undefined =>
+  note.replyTenant === undefined ? tenant : (note.replyTenant ?? undefined)
+
 export const responseDraft = (request: Request, response: InvokeResponse, source: string): Draft => ({
   ...childOf(request),
   id: responseEventId(request),
   topic: request.note.replyTo ?? REPLY_TOPIC,
   key: request.note.replyKey,
+  tenant: callersTenant(request),
   json: JSON.stringify(response),
   source,
   hops: request.hops,
@@ -82,7 +91,7 @@ export const noticeDrafts = (request: Request): Array<Draft> => {
   if (!request.note.notice) return []
   const { topic, key, payload } = request.note.notice
   const json = JSON.stringify({ ...payload, requestId: request.requestId })
-  return [{ ...childOf(request), topic, key, json, source: RUNTIME }]
+  return [{ ...childOf(request), topic, key, tenant: callersTenant(request), json, source: RUNTIME }]
 }
 
 export const lateDraft = (request: Request, response: InvokeResponse, source: string): Draft => ({

@@ -1,4 +1,4 @@
-import { covers, type EvaError, isReserved } from "@evabus/core"
+import { covers, type EvaError, isReserved, keyOfInstance } from "@evabus/core"
 import type { Entry } from "@evabus/eventbus"
 import { Subscriptions } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
@@ -19,7 +19,7 @@ export const retainForWorkflows: Retain = Effect.fnUntraced(function* ({
   const [byKey, byWorkflow] = [new Map<string, number>(), new Map<string, number>()]
   for (const { subscription, seq, mailbox } of events) {
     if (!waitingOnDisk.has(subscription)) continue
-    lower(byKey, mailbox, seq)
+    lower(byKey, keyOfInstance(mailbox), seq)
     lower(byWorkflow, subscription, seq)
   }
   // The keys of the runs that are still in the log are not known.
