@@ -119,7 +119,8 @@ export const argsMaker = Effect.fnUntraced(function* (
           Effect.catchIf(
             act(vouched, first),
             ({ kind }) => kind === "conflict",
-            (error) => Effect.flatMap(locate(who), (id) => (id === first ? error : (reach(id), act(vouched, id)))),
+            (error) =>
+              Effect.flatMap(locate(who), (id) => (id === first ? error : (reach(id, who.tenant), act(vouched, id)))),
           ),
         )
       const send: ChannelSession<unknown>["send"] = async (inbound, given = {}) => {
