@@ -77,10 +77,11 @@ test("in a group it hears only its mentions, and its reply notifies nobody", asy
   const group = { chat: { id: -5, type: "supergroup" }, is_topic_message: true, message_thread_id: 3 }
   await update(eva, sent(1, "@eva_bot2 chatter", group))
   await update(eva, sent(2, `@Eva_Bot ${HOSTILE}`, group))
-  const { text, ...rest } = await api.posted(0)
+  const { text, entities, ...rest } = await api.posted(0)
   expect(rest).toEqual({ chat_id: "-5", message_thread_id: 3, link_preview_options: { is_disabled: true } })
   expect(text).not.toMatch(/@\w/u)
-  expect(text.replaceAll("\u200b", "")).toBe(HOSTILE)
+  expect(text.replaceAll("\u200b", "")).toBe(HOSTILE.replace(/!\[a.*/u, "a"))
+  expect(entities).toEqual([{ type: "text_link", url: "http://127.0.0.1/x.png", offset: text.length - 1, length: 1 }])
 })
 
 test("a photo becomes an image part", async () => {
@@ -137,4 +138,14 @@ test("each who writes to a channel has a session, and gets the reply in their ow
     expect(await api.posted(index)).toMatchObject({ chat_id: "-5", direct_messages_topic_id: id })
   }
   expect((await eva.sessions.list()).items).toHaveLength(2)
+})
+
+test("a picture is labelled by its bytes, whatever the platform calls it", async () => {
+  const { api, channel } = await setUp()
+  const eva = await start(channel)
+  api.faults.push(undefined, { body: "GIF89a" })
+  await update(eva, sent(1, undefined, { photo: [{ file_id: "big" }] }))
+  await until(async () =>
+    expect(await logged(eva, "/eva/session/*/user.message")).toMatchObject([{ content: [{ mediaType: "image/gif" }] }]),
+  )
 })

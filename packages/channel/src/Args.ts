@@ -13,6 +13,7 @@ import {
   type InputRequest,
   type InTenant,
   invalid,
+  type Json,
   type Lineage,
   parseKey,
   type Principal,
@@ -25,15 +26,19 @@ import * as Effect from "effect/Effect"
 import * as Stream from "effect/Stream"
 import { type CallTracker, trackCalls } from "./CallTracker.ts"
 import type { ChannelArgs, ChannelSession, SpeakerOptions, ToolOutcome } from "./Channel.ts"
+import { runCommand } from "./Commands.ts"
 import type { Identity } from "./Expiry.ts"
 import { handoverTo } from "./Handover.ts"
-import { type ChannelSpec, channelTopic, findChannel, subscriberOf } from "./Spec.ts"
+import { type ChannelAgent, type ChannelSpec, channelTopic, findAgent, findChannel, subscriberOf } from "./Spec.ts"
 import { withFiles } from "./Uploads.ts"
 
 /** Tells a channel's subscriber that a session is one of its own, or changes that session's state. */
 export interface Binding {
   readonly address?: string | undefined
   readonly state?: unknown
+  /** Only under the key of the channel's held connection: where it resumes, and which holder last asked for that. */
+  readonly cursor?: Json
+  readonly reader?: string
 }
 
 /** Makes the `args` of one request or handover. Run the user's code with them inside `commit`. */
@@ -42,6 +47,15 @@ export type MakeArgs = (
   identity: Identity,
   handover?: Lineage & Pick<Event, "id" | "seq">,
 ) => Omit<CallTracker, "track"> & { readonly args: ChannelArgs<unknown> }
+
+/** What one `args` acts for. */
+interface Scope extends Identity, Pick<CallTracker, "track"> {
+  readonly spec: ChannelSpec
+  readonly chosen: ChannelAgent | undefined
+  readonly handover: Parameters<MakeArgs>[2]
+  /** The sessions that the handover has been recorded as an input of. */
+  readonly reached: Set<string>
+}
 
 const viaChannel = (principal: Principal): Principal => entering(principal, { isChannel: true })
 const vouchFor = (principal: Principal): Principal => entering(principal, { isChannel: true, isVouchedFor: true })
@@ -53,14 +67,14 @@ export const argsMaker = Effect.fnUntraced(function* (
   const [bus, log, executor, sessions] = yield* Effect.all([Bus, EventLog, Executor, Sessions])
   const [{ intake, program }, { run }] = [yield* Generation, executor]
 
-  return (spec, { principal, expired }, handover) => {
+  const argsOf = (scope: Scope): ChannelArgs<unknown> => {
+    const { spec, principal, expired, handover, track, reached, chosen } = scope
     const lineage = handover ? childOf(handover) : { hops: 0 }
     const { options } = spec.definition
     const source = subscriberOf(spec)
-    const { track, commit, wasUsed } = trackCalls(makeLogger(executor, { channel: spec.name }))
 
     const agent = (): string => {
-      if (spec.agent) return spec.agent.name
+      if (chosen) return chosen.name
       throw invalid(
         `The channel ${spec.name} belongs to no agent. Move it into an agent's channels/, or publish to a topic.`,
       )
@@ -87,7 +101,6 @@ export const argsMaker = Effect.fnUntraced(function* (
       hops: 0,
     })
 
-    const reached = new Set<string>()
     /** Records that the handover is an input of this session, so that deleting the session erases it too. */
     const reach = (key: string, tenant: string | undefined): void => {
       if (!handover || reached.has(key)) return
@@ -154,6 +167,8 @@ export const argsMaker = Effect.fnUntraced(function* (
         id: (given) => track(run(locate(member(given)))),
         waiting: () => track(at(member(), (who, id) => sessions.waitingIn(who, id))),
         file: (file) => track(at(member(), (who, id) => Effect.flatMap(sessions.file(who, id, file), wholeFile))),
+        compact: () => track(at(member(), (who, id) => Effect.asVoid(sessions.compact(who, id, {})))),
+        summary: () => track(at(member(), (who, id) => sessions.get(who, id))),
         events(query = {}) {
           const opened = Effect.flatMap(locate(member()), (id) => sessions.stream(vouchFor(member()), id, query))
           const events = Stream.unwrap(Effect.map(opened, ({ stream }) => stream))
@@ -223,9 +238,34 @@ export const argsMaker = Effect.fnUntraced(function* (
         },
       }),
       invokeTool: (tool, input = {}) => track(invokeTool(tool, input)),
-      describe: () => ({ channel: spec.name, agent: spec.agent?.name, description: spec.agent?.description }),
+      with: (choice) =>
+        argsOf({
+          ...scope,
+          principal: speaker(choice),
+          chosen: choice.agent === undefined ? chosen : findAgent(spec.agents, choice.agent, "this channel's"),
+        }),
+      command: (address, text, { step } = {}) =>
+        track(
+          runCommand(
+            chosen?.commands,
+            text,
+            { ...args, address, log: makeLogger(executor, { channel: spec.name }) },
+            step,
+          ),
+        ),
+      describe: () => ({
+        channel: spec.name,
+        agent: chosen?.name,
+        agents: spec.agents.map(({ name }) => name),
+        description: chosen?.description,
+      }),
     }
+    return args
+  }
 
+  return (spec, identity, handover) => {
+    const { track, commit, wasUsed } = trackCalls(makeLogger(executor, { channel: spec.name }))
+    const args = argsOf({ ...identity, spec, handover, track, reached: new Set(), chosen: spec.agent })
     return { args, commit, wasUsed }
   }
 })

@@ -6,6 +6,8 @@ import { Tenant, type TenantLimit } from "./Tenant.ts"
 /** Someone who has proved who they are. */
 export const Principal = Schema.Struct({
   id: Key.check(Schema.isNonEmpty()),
+  /** What they call themselves. It is their own text, so it proves nothing. */
+  name: Schema.optionalKey(Schema.String),
   /** The customer that they belong to. They can reach nothing outside it, and their ID counts only within it. */
   tenant: Schema.optionalKey(Tenant),
   roles: Schema.optionalKey(Schema.Array(Schema.String)),

@@ -135,14 +135,27 @@ const extensionSlots = {
   tools: flat("tools", "Tool"),
   skills: recordSlot("skills", loadSkills),
   hooks: recordSlot("hooks", (folder, loader) => loadFolder(folder, kindOf("Hook"), loader)),
+  commands: flat("commands", "Command"),
+  connections,
+  schedules: recordSlot("schedules", (folder, loader) => loadFolder(folder, scheduleKind, loader)),
 }
 
-const loadExtensions = async (folder: string, loader: Loader): Promise<Members> => {
+/** `subagentsOf` gives the slot for the subagents of the extension with that name. */
+export const loadExtensions = async (
+  folder: string,
+  loader: Loader,
+  subagentsOf: (name: string) => Slot,
+): Promise<Members> => {
   const { findings } = loader
   const extensions: Members = new Map()
   for (const { name, path, isFolder } of listEntries(folder, findings)) {
     if (isFolder) {
-      const part = await fill(extensionSlots, new Layout(path, findings), partAt(path, { _tag: "Extension" }), loader)
+      const part = await fill(
+        { ...extensionSlots, subagents: subagentsOf(name) },
+        new Layout(path, findings),
+        partAt(path, { _tag: "Extension" }),
+        loader,
+      )
       admit(extensions, name, part, findings)
     } else if (isCode(name))
       admit(extensions, parse(name).name, await loadFile(path, kindOf("Extension"), loader), findings)
@@ -151,15 +164,12 @@ const loadExtensions = async (folder: string, loader: Loader): Promise<Members> 
   return extensions
 }
 
-/** The options of an agent that files can give, apart from its subagents. */
+/** The options of an agent that files can give, apart from its subagents and its extensions, which may hold more. */
 export const slots: Readonly<Record<string, Slot>> = {
   instructions,
   ...extensionSlots,
   channels: recordSlot("channels", (folder, loader) => loadFolder(folder, kindOf("Channel"), loader)),
-  schedules: recordSlot("schedules", (folder, loader) => loadFolder(folder, scheduleKind, loader)),
   instrumentation: flat("instrumentation", "Instrumentation"),
   sandbox,
-  connections,
   memory,
-  extensions: recordSlot("extensions", loadExtensions),
 }

@@ -4,12 +4,15 @@ import { checkProviders, type ProviderConfig, resolveModel } from "@evabus/adapt
 import { openApiProtocol } from "@evabus/adapter-openapi"
 import { sandboxEquipment } from "@evabus/adapter-sandbox"
 import { type ActorDefinition, type Findings, type FindingsAt, members, type Problem } from "@evabus/agent-runtime"
-import { AgentId, type Info, invalid, quote } from "@evabus/core"
+import { reminderTools } from "@evabus/channel"
+import { AgentId, type Budget, type Info, invalid, quote } from "@evabus/core"
 import { checkRules, type Rules } from "@evabus/policy"
 import {
   type AgentSpec,
   askQuestion,
+  type BudgetRule,
   checkToolName,
+  compileBudgets,
   type Equipment,
   isDynamic,
   type Model,
@@ -29,6 +32,7 @@ import {
   subagentTool,
   todo,
   webSearching,
+  withExtensions,
 } from "@evabus/toolbox"
 import * as Predicate from "effect/Predicate"
 import { type Agent, type AgentOptions, isAgent, SLOTS } from "./Agent.ts"
@@ -43,6 +47,8 @@ export interface AgentDefinitions {
   readonly providers?: Readonly<Record<string, ProviderConfig>> | undefined
   /** Rules for every tool of every agent. */
   readonly policy?: Rules | undefined
+  /** The most that model calls may cost. A call must fit in all of them. */
+  readonly budgets?: ReadonlyArray<Budget> | undefined
 }
 
 /** An agent that is not a subagent, and so can be reached from outside. */
@@ -56,6 +62,7 @@ interface Compiled {
   /** With their subagents, each an agent of its own. */
   readonly agents: Array<AgentSpec>
   readonly topLevel: Array<TopLevelAgent>
+  readonly budgets: Array<BudgetRule>
   readonly hooks: Array<ActorDefinition>
   /** For `eva info`: each agent's parts, and the tools that are not offered. */
   readonly contents: Map<string, ActorDefinition["has"]>
@@ -74,7 +81,7 @@ const asSubagent = (options: AgentOptions, { spec }: Parent, { findings, path }:
   check("description", () => {
     if (!options.description) throw invalid("A subagent needs a description: its parent calls it by that.")
   })
-  for (const option of ["on", "message", "reply", "from", "channels", "schedules"] as const) {
+  for (const option of ["on", "message", "reply", "from", "channels", "commands", "schedules", "reminders"] as const) {
     check(option, () => {
       if (options[option] !== undefined) throw invalid(`A subagent has no ${option}: only its parent calls it.`)
     })
@@ -120,6 +127,8 @@ export const compileAgents = (
   findings.problems.push(...problems.map(({ path, message }) => ({ path: ["providers", ...path], message })))
   if (policy !== undefined) findings.at()("policy", () => checkRules(policy))
 
+  const budgets = compileBudgets(definitions.budgets, findings)
+
   const models = new Map<string, Model>()
   const resolve = (id: string): Model => {
     if (!models.has(id)) models.set(id, resolveModel(id, { providers, env }))
@@ -131,11 +140,12 @@ export const compileAgents = (
     resolveModel: problems.length > 0 ? standIn : resolve,
     model: definitions.model,
     policy,
+    budgets,
   }
   if (around.model !== undefined)
     around.model = findings.at()("model", () => parseModel(around.model, around.resolveModel)) ?? standIn()
 
-  const compiled: Compiled = { agents: [], topLevel: [], hooks: [], contents: new Map(), withheld: [] }
+  const compiled: Compiled = { agents: [], topLevel: [], budgets, hooks: [], contents: new Map(), withheld: [] }
   const add = (name: AgentId, agent: Agent, path: Problem["path"], parent?: Parent): void => {
     const place = { findings, path }
     const given = findings.at(...path)(undefined, () => {
@@ -144,7 +154,8 @@ export const compileAgents = (
       return agent.options
     })
     if (!given || !findings.isObject(path, given, [...SESSION_OPTIONS, ...Object.keys(SLOTS)])) return
-    const options = parent ? asSubagent(given, parent, place) : given
+    const extended = withExtensions(given, place)
+    const options = parent ? asSubagent(extended, parent, place) : extended
     checkPrefixes(options, place)
     if (!parent) compiled.topLevel.push({ name, options, path })
 
@@ -166,7 +177,7 @@ export const compileAgents = (
           "mcpConfig is read only from the agent.ts of a folder. Here, give each server to defineMcpConnection.",
         )
     })
-    const tools = { ...mounted.tools, ...own }
+    const tools = { ...(options.reminders && reminderTools(name)), ...mounted.tools, ...own }
     for (const [tool, { id, child }] of subagents) {
       // A missing description is reported when the subagent itself is checked.
       tools[tool] = subagentTool(id, String(child?.options?.description || tool))

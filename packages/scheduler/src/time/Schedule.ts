@@ -98,4 +98,4 @@ export const payloadOf = ({ json }: Schedule, instant: number): string =>
   json ?? JSON.stringify({ scheduledFor: new Date(instant).toISOString() })
 
 /** The schedule's first instant after `time`. */
-export const nextRun = ({ cron }: Schedule, time: number): number => cron.next(time)
+export const nextRun = ({ cron }: Pick<Schedule, "cron">, time: number): number => cron.next(time)

@@ -21,7 +21,7 @@ import * as Effect from "effect/Effect"
 import type { AgentSpec } from "../define/Spec.ts"
 import type { Control } from "../machine/Inputs.ts"
 import { type Address, addressId, controlDraft } from "../Records.ts"
-import { ADDRESSES, sessionProgress, waitingInputs } from "../Tables.ts"
+import { ADDRESSES, sessionProgress, waitingInputs, waitingTurns } from "../Tables.ts"
 
 /** The session that recorded a fact, with that fact folded in. */
 interface Subject extends Address {
@@ -138,7 +138,7 @@ export const makeConsequences = Effect.fnUntraced(function* (
   }
 
   const progress = ({ id, state: { status, turns, usage } }: Subject): Write =>
-    sessionProgress.put([id], [status, turns, usage.input + usage.output, executor.now()])
+    sessionProgress.put([id], [status, turns, usage.input + usage.output, executor.now(), usage.usd ?? null])
 
   return (commit, subject, before, { type, data }, start) => {
     const { id, agent, state, lineage } = subject
@@ -154,6 +154,7 @@ export const makeConsequences = Effect.fnUntraced(function* (
         return state.turn ? undefined : commit.write(progress(subject))
 
       case "turn.completed":
+        if (before.turn?.waiting) commit.write(waitingTurns.remove([id]))
         turnEnded(commit, subject, before, data)
         return closeJournals(commit, subject, before, start)
 

@@ -12,13 +12,14 @@ import { EventLog } from "@evabus/eventbus"
 import { type Delivery, Executor, type Interest, parseRetry, type Subscriber, Subscriptions } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
+import { Ledger } from "../budget/Ledger.ts"
 import { isDynamic } from "../define/Dynamic.ts"
 import type { AgentSpec } from "../define/Spec.ts"
 import { parseMessage } from "../Files.ts"
 import type { Model } from "../model/Model.ts"
 import { Providers } from "../model/Providers.ts"
 import { Queues } from "../Queues.ts"
-import { controlTopic, messageTopic, wakeDraft, wakeTopic } from "../Records.ts"
+import { controlTopic, messageTopic, resumeDraft, wakeDraft, wakeTopic } from "../Records.ts"
 import { messageFrom, sharedParticipant } from "../Stored.ts"
 import { ParkedRuns } from "../tools/ParkedRuns.ts"
 import { AwaitedTurns } from "./AwaitedTurns.ts"
@@ -28,6 +29,7 @@ import { expireIdleSessions } from "./Expiry.ts"
 import { inboxFlow, makeInbox, turnPriority } from "./Inbox.ts"
 import { type Live, LiveSessions } from "./Live.ts"
 import { TurnRun } from "./TurnRun.ts"
+import { WaitingTurns } from "./WaitingTurns.ts"
 
 /** For the subscriptions that only pass events on, and so never wait. */
 const QUICK_CONCURRENCY = 128
@@ -65,7 +67,11 @@ const subscribers = Effect.fnUntraced(function* (
   const toolServices = { parked, hasWorkflows, invocations, journals: yield* Journals, actorTimers: yield* ActorTimers }
   // Two copies of one session would each record a history of their own, so all generations share them.
   const sessions = yield* sharedParticipant(`sessions ${name}`, () => new LiveSessions(log, name))
-  const providers = yield* Providers.shared
+  const models = {
+    providers: yield* Providers.shared,
+    ledger: yield* Ledger.shared,
+    waitingTurns: yield* WaitingTurns.shared,
+  }
   const queues = yield* Queues.shared
   const runs = new Set<TurnRun>()
   /** The sessions whose turn waits for its model. It has counted against `rate`, and they may have left memory since. */
@@ -79,7 +85,7 @@ const subscribers = Effect.fnUntraced(function* (
   const runTurn = async (live: Live, delivery: Delivery): Promise<void> => {
     live.code = code
     live.runs++
-    const run = new TurnRun(live, delivery, toolServices, providers)
+    const run = new TurnRun(live, delivery, toolServices, models)
     try {
       await live.withOrigins()
       if (delivery.draining) return delivery.end({ _tag: "Release" })
@@ -118,6 +124,7 @@ const subscribers = Effect.fnUntraced(function* (
       priority: spec.priority && turnPriority,
       isRated: (entry) => !waiting.has(entry.key ?? "") && sessions.mayStartTurn(entry),
       whenDraining: () => runs.forEach((run) => run.drain()),
+      whenReplaced: () => void executor.fork(Effect.andThen(log.synced, models.waitingTurns.reconsider(name))),
       whenReleased() {
         waiting.clear()
         sessions.forgetResting()
@@ -154,7 +161,11 @@ export const agentDefinition = (spec: AgentSpec): ActorDefinition => {
     // Waking a parked turn is enough, since a turn first checks whether its caller has cancelled.
     whenCancelled: (log, request) =>
       Effect.map(messageFrom(log, spec.name, request, request.seq), (message) =>
-        message ? [wakeDraft({ agent: spec.name, id: message.key!, tenant: message.tenant }, childOf(request))] : [],
+        message
+          ? [wakeDraft, resumeDraft].map((draft) =>
+              draft({ agent: spec.name, id: message.key!, tenant: message.tenant }, childOf(request)),
+            )
+          : [],
       ),
     whenAwaited: (request, holds, isNew) => awaited?.begin(spec.name, request, holds, isNew),
     open: Effect.fnUntraced(function* (interests) {
