@@ -126,6 +126,16 @@ export const argsMaker = Effect.fnUntraced(function* (
             return act(vouchFor(who), id)
           }),
         )
+      /** An address's session may end between being found and being used. The address then leads to a new one. */
+      const atLatest: typeof at = (who, act) =>
+        at(who, (vouched, first) =>
+          Effect.catchIf(
+            act(vouched, first),
+            ({ kind }) => kind === "conflict",
+            (error) =>
+              Effect.flatMap(locate(who), (id) => (id === first ? error : (reach(id, who.tenant), act(vouched, id)))),
+          ),
+        )
       const send: ChannelSession<unknown>["send"] = async (inbound, given = {}) => {
         const who = member(given)
         const message =
@@ -133,7 +143,7 @@ export const argsMaker = Effect.fnUntraced(function* (
         const { id, state } = given
         // A state that cannot be stored is refused before a session is made.
         const json = state === undefined ? undefined : intake.json("The channel's state", state)
-        return at(
+        return atLatest(
           who,
           Effect.fnUntraced(function* (vouched, sessionId) {
             if (json !== undefined) {
