@@ -4,6 +4,7 @@ import * as Bus from "./grammar/Bus.ts"
 import * as Project from "./grammar/Project.ts"
 import * as Runs from "./grammar/Runs.ts"
 import * as Sessions from "./grammar/Sessions.ts"
+import * as Spending from "./grammar/Spending.ts"
 import { root } from "./grammar/Words.ts"
 
 /** Every command, in the order that the help lists them. */
@@ -46,6 +47,8 @@ export const eva = root.pipe(
     Sessions.sessions,
     Sessions.approvals,
     Sessions.audit,
+    Spending.usage,
+    Spending.budgets,
     Sessions.memory,
     Bus.schedules,
     Sessions.token,

@@ -32,6 +32,7 @@ export const ROOT: Lineage = { hops: 0 }
 export const factTopic = (agent: string, type: SessionEventType): Topic => `${SESSION_TOPICS}${agent}/${type}` as Topic
 export const controlTopic = (agent: string): Topic => (TOPICS.control + agent) as Topic
 export const wakeTopic = (agent: string): Topic => (TOPICS.wake + agent) as Topic
+export const resumeTopic = (agent: string): Topic => (TOPICS.resume + agent) as Topic
 export const messageTopic = (agent: string): Topic => factTopic(agent, "user.message")
 
 /** The last segment of a topic, which for a session's event is its type. */
@@ -66,6 +67,10 @@ export const controlDraft = (session: Address, control: Control | CancelInvocati
 export const wakeDraft = (session: Address, lineage: Lineage): Draft =>
   draft(wakeTopic(session.agent), session, "null", lineage)
 
+/** Ends the suspension of a turn that waits in a line. No subscription takes it, so it adds nothing to a backlog. */
+export const resumeDraft = (session: Address, lineage: Lineage): Draft =>
+  draft(resumeTopic(session.agent), session, "null", lineage)
+
 export const toSessionEvent = ({
   seq,
   topic,
@@ -95,7 +100,7 @@ export const creation = (
   const [id, now] = [`s_${randomId(executor)}`, executor.now()]
   const writes: Array<Write> = [
     sessionOrigins.put([id], [agent, owner.id, key ?? null, parent?.sessionId ?? null, tokenHash, now, tenant ?? null]),
-    sessionProgress.put([id], ["idle", fork?.turn ?? 0, 0, now]),
+    sessionProgress.put([id], ["idle", fork?.turn ?? 0, 0, now, null]),
   ]
   if (key !== undefined) writes.push({ namespace: ADDRESSES, id: addressId(agent, tenant, key), value: id })
   return { id, events: [factDraft({ agent, id, tenant }, { type: "session.created", data: origin }, lineage)], writes }
