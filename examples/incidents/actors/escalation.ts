@@ -8,6 +8,7 @@ export default defineActor({
   on: [defineTopic("/eva/run/incident/cancelled", Ended), defineTopic("/eva/run/incident/failed", Ended)],
   async handle({ key, payload: { run, error } }, ctx) {
     const text = `${key} needs a person (${run}). ${error.message}`
-    await ctx.step("page", ({ idempotencyKey }) => ctx.services.page(text, idempotencyKey), { idempotent: true })
+    const { page } = ctx.services.of(ctx.tenant)
+    await ctx.step("page", ({ idempotencyKey }) => page(text, idempotencyKey), { idempotent: true })
   },
 })

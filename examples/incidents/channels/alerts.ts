@@ -11,4 +11,12 @@ const routes = Object.entries({ "/alerts/fired": Alert, "/alerts/healthy": Healt
   }),
 )
 
-export default defineChannel({ auth: standardWebhooks({ secret: process.env["ALERT_SECRET"] }), routes })
+// The secret that signs a request says whose it is, and all that follows from it is in that tenant.
+const auth = ["acme", "globex"].map((tenant) =>
+  standardWebhooks({
+    secret: process.env[`ALERT_SECRET_${tenant.toUpperCase()}`],
+    principal: { id: "monitor", tenant },
+  }),
+)
+
+export default defineChannel({ auth, routes })

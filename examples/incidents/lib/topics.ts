@@ -2,7 +2,7 @@ import { defineTopic } from "evabus"
 import { z } from "zod"
 
 // Each has the service's name as its key.
-export const Alert = z.object({ service: z.string().regex(/^[\w-]{1,64}$/u), summary: z.string() })
+export const Alert = z.object({ service: z.string().regex(/^[\w-]{1,64}$/u), summary: z.string().max(500) })
 export const Health = Alert.pick({ service: true }).extend({ version: z.string() })
 
 export const Fired = defineTopic("/alerts/fired", Alert)

@@ -7,12 +7,15 @@ const giveUp = (message: string): EvaError => new EvaError({ kind: "cancelled", 
 export default defineWorkflow({
   on: Fired,
   waitsFor: [Decided, Healthy],
+  batch: { quiet: "10 seconds", wait: "1 minute" }, // A storm of alerts is one incident.
   overlap: "skip", // A service has one incident at a time.
-  async run({ payload: alert }, ctx) {
-    const { deploy, ask } = ctx.services
-    const { service } = alert
-    const answer = await ctx.invoke({ target: { agent: "investigator" }, input: alert, key: ctx.runId, name: "cause" })
-    const { cause, from, to } = Finding.parse(answer)
+  rate: { limit: 30, per: "1 minute", by: "tenant" },
+  async runBatch(alerts, ctx) {
+    const { deploy, ask } = ctx.services.of(ctx.tenant)
+    const { service } = alerts[0]!.payload
+    const input = { service, alerts: alerts.map(({ payload }) => payload.summary) }
+    const request = { target: { agent: "investigator" }, input, key: ctx.runId, name: "cause" }
+    const { cause, from, to } = Finding.parse(await ctx.invoke({ ...request, timeoutMs: 15 * 60_000 }))
 
     const question = `${service}: ${cause} Roll back from ${from} to ${to}?`
     await ctx.step("ask", () => ask(ctx.runId, question), { idempotent: true })

@@ -1,0 +1,2 @@
+budgets:
+  - { usd: 5, per: 1 day, by: tenant }
