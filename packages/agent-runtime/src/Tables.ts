@@ -1,5 +1,13 @@
 import type { EvaError } from "@evabus/core"
-import { createKeyValueTable, type Database, migrate, type Migrations, type Table, table } from "@evabus/eventbus"
+import {
+  createKeyValueTable,
+  type Database,
+  escapeKeys,
+  migrate,
+  type Migrations,
+  type Table,
+  table,
+} from "@evabus/eventbus"
 import type * as Effect from "effect/Effect"
 import { adoptActorsRequests, adoptSteps } from "./journal/Migration.ts"
 
@@ -27,6 +35,9 @@ const migrations: Migrations = {
     adoptActorsRequests,
     // A caller that waits now keeps its own deadline.
     `DELETE FROM timers WHERE substr(id, 1, 3) = 'rq_' AND event LIKE '%"topic":"/eva/reply","%'`,
+    escapeKeys(STATES, "id", 1),
+    escapeKeys(ARMED_TIMERS, "id", 2),
+    escapeKeys("timers", "id", 2),
     "CREATE TABLE closed_tenants (tenant TEXT PRIMARY KEY, since INTEGER NOT NULL)",
   ],
 }

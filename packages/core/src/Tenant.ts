@@ -23,7 +23,7 @@ export const tenantField = (tenant: string | undefined): { readonly tenant?: str
   tenant === undefined ? {} : { tenant }
 
 // Both are part of the store's format. No tenant contains a control character.
-const OPENING = "\u001E\u0002\u001D"
+export const TENANT_MARK = "\u001E\u0002\u001D"
 const SEPARATOR = "\u001F"
 
 /**
@@ -31,20 +31,22 @@ const SEPARATOR = "\u001F"
  * imitates a tenant's.
  */
 export const instanceKey = (tenant: string | undefined, key: string): string =>
-  tenant === undefined && !key.startsWith(OPENING) ? key : OPENING + (tenant ?? "") + SEPARATOR + key
+  tenant === undefined && !key.startsWith(TENANT_MARK) ? key : TENANT_MARK + (tenant ?? "") + SEPARATOR + key
 
 /** The tenant in an `instanceKey`. */
 export const tenantOfInstance = (instance: string): string | undefined =>
-  instance.startsWith(OPENING) ? instance.slice(OPENING.length, instance.indexOf(SEPARATOR)) || undefined : undefined
+  instance.startsWith(TENANT_MARK)
+    ? instance.slice(TENANT_MARK.length, instance.indexOf(SEPARATOR)) || undefined
+    : undefined
 
 /** The key in an `instanceKey`, as users know it. */
 export const keyOfInstance = (instance: string): string =>
-  instance.startsWith(OPENING) ? instance.slice(instance.indexOf(SEPARATOR) + 1) : instance
+  instance.startsWith(TENANT_MARK) ? instance.slice(instance.indexOf(SEPARATOR) + 1) : instance
 
 /** All of a tenant's instance keys, and no others, are at least `from` and less than `to`. Each starts with `from`. */
 export const instanceRange = (tenant: string): [from: string, to: string] => [
-  OPENING + tenant + SEPARATOR,
-  `${OPENING}${tenant} `,
+  TENANT_MARK + tenant + SEPARATOR,
+  `${TENANT_MARK}${tenant} `,
 ]
 
 /** What a caller can reach: one tenant, or with null only what has no tenant. Undefined is everything. */

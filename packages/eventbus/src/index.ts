@@ -8,6 +8,7 @@ export { belowFloor, erase, floorOf, mergeJournal } from "./retention/Erasure.ts
 export { damageError, Database, isDamage, IsLengthy, retryStorage, storageError, type Value } from "./store/Database.ts"
 export { likeTenant, maybeOfTenant, ofStream } from "./store/EventRows.ts"
 export {
+  escapeKeys,
   migrate,
   type Migration,
   type Migrations,

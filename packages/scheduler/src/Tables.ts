@@ -1,5 +1,5 @@
 import { decodeJson } from "@evabus/core"
-import { type Migrations, rewriteColumn, type Table, table } from "@evabus/eventbus"
+import { escapeKeys, type Migrations, rewriteColumn, type Table, table } from "@evabus/eventbus"
 
 /** How many partitions a new store gets. A store keeps its count for good. */
 const PARTITIONS = 16
@@ -51,6 +51,7 @@ export const migrations: Migrations = {
     "ALTER TABLE pending RENAME COLUMN trouble TO retry",
     "ALTER TABLE referrals RENAME COLUMN trouble TO retry",
     "ALTER TABLE referrals RENAME TO redeliveries",
+    ...["pending", "dead_letters", "redeliveries"].map((name) => escapeKeys(name, "key")),
     "ALTER TABLE legacies RENAME COLUMN legacy TO progress",
     "ALTER TABLE legacies RENAME TO former_names",
     // Where `fired` had come to before the clock was set back.

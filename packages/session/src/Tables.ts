@@ -1,4 +1,4 @@
-import { createKeyValueTable, type Migrations, type Table, table } from "@evabus/eventbus"
+import { createKeyValueTable, escapeKeys, type Migrations, type Table, table } from "@evabus/eventbus"
 import { spendingTables } from "./budget/Tables.ts"
 import { adoptToolsRequests, moveFilesOut } from "./Migration.ts"
 
@@ -25,6 +25,7 @@ export const migrations: Migrations = {
     "CREATE TABLE session_blob_uses (session TEXT, id TEXT, type TEXT, PRIMARY KEY (session, id)) WITHOUT ROWID",
     "CREATE INDEX session_blob_uses_by_id ON session_blob_uses (id)",
     moveFilesOut,
+    escapeKeys(ADDRESSES, "id", 1),
     "ALTER TABLE sessions ADD COLUMN tenant TEXT",
     "CREATE INDEX sessions_by_tenant ON sessions (tenant, created) WHERE tenant IS NOT NULL",
     "ALTER TABLE waiting_inputs ADD COLUMN tenant TEXT",

@@ -1,7 +1,7 @@
-import { EvaError } from "@evabus/core"
+import { EvaError, instanceKey, TENANT_MARK } from "@evabus/core"
 import * as Effect from "effect/Effect"
 import type { Entry } from "../Entry.ts"
-import { createKeyValueTable } from "../kv/KeyValue.ts"
+import { createKeyValueTable, KeyValueStore, readJournal } from "../kv/KeyValue.ts"
 import { type Database, IsLengthy, type Value } from "./Database.ts"
 import * as Rows from "./EventRows.ts"
 
@@ -33,6 +33,22 @@ export const rewriteColumn = (
       for (const [text, ...key] of rows)
         yield* database.rows(`UPDATE ${table} SET ${column} = ? WHERE (${keys}) = (${given})`, [change(text), ...key])
       last = rows.at(-1)?.slice(1)
+    }
+  })
+
+/**
+ * A migration that turns the keys in `column` into instance keys, which changes only those that imitate a tenant's. Each
+ * key follows `words` names, each with a space after it.
+ */
+export const escapeKeys = (table: string, column: string, words = 0): Migration =>
+  Effect.fnUntraced(function* (database) {
+    const select = `SELECT DISTINCT ${column} FROM ${table} WHERE ${column} LIKE ?`
+    const found = (yield* database.rows<[string]>(select, [`%${TENANT_MARK}%`])).flat()
+    // The longest go first, since a shorter key's new form may be a longer key's old one.
+    for (const old of found.toSorted((one, other) => other.length - one.length)) {
+      const parts = old.split(" ")
+      const escaped = [...parts.slice(0, words), instanceKey(undefined, parts.slice(words).join(" "))].join(" ")
+      yield* database.rows(`UPDATE ${table} SET ${column} = ? WHERE ${column} = ?`, [escaped, old])
     }
   })
 
@@ -215,6 +231,8 @@ export const logMigrations: Migrations = {
   3: [
     ...plainStreams,
     ...rootSeqs,
+    // The owners of key-value tables migrate them next, and must find every entry there.
+    (database) => Effect.flatMap(readJournal(database), (journal) => new KeyValueStore(database, journal).merge()),
     "ALTER TABLE log_head ADD COLUMN writer TEXT",
     "CREATE TABLE scrubs (requested INTEGER NOT NULL, done INTEGER NOT NULL)",
     // An older store may hold copies of rows that were deleted from it, so it begins with a request for a scrub.

@@ -1,11 +1,12 @@
-import { EvaError, isEvaError } from "@evabus/core"
+import { EvaError, isEvaError, keyOfInstance, tenantOfInstance } from "@evabus/core"
 import { inCommit, type Log, type Participant, type Write, writing } from "@evabus/eventbus"
 import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
 import * as Fnv1a from "effect/encoding/Fnv1a"
 
-/** Stored cursors depend on this hash, so it never changes. */
-export const hashKey = (key: string): number => {
+/** Stored cursors depend on this hash, so it never changes. Without a tenant it is that of the key as users know it. */
+export const hashKey = (instance: string): number => {
+  const key = tenantOfInstance(instance) === undefined ? keyOfInstance(instance) : instance
   const hash = Fnv1a.hash32(key)
   // The low bits alone mix poorly, and they are the ones that a remainder keeps.
   return (hash ^ (hash >>> 16)) >>> 0

@@ -1,4 +1,4 @@
-import { type AgentId, covers, PatternIndex, type Topic, TopicPattern } from "@evabus/core"
+import { type AgentId, covers, instanceKey, PatternIndex, type Topic, TopicPattern } from "@evabus/core"
 import type { Entry, Filter } from "@evabus/eventbus"
 import * as Schema from "effect/Schema"
 import { hashKey } from "../cluster/Partitions.ts"
@@ -25,7 +25,7 @@ interface Route<A> extends Interest {
 const inShare = ({ share }: Interest, { key, requestId, seq = 0 }: Routable): boolean => {
   if (!share) return true
   const spread = key ?? requestId
-  return (spread === undefined ? seq : hashKey(spread)) % share[1] === share[0]
+  return (spread === undefined ? seq : hashKey(instanceKey(undefined, spread))) % share[1] === share[0]
 }
 
 /** Says who gets an event: its target if it has one, or else everyone whose interests match. */
