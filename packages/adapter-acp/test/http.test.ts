@@ -62,6 +62,27 @@ test("a user reaches only their own sessions, and approves only as an approver",
   await again.closed
 })
 
+test("users with one ID in two tenants list, load and prompt only their own tenant's sessions", async () => {
+  const { eva, refunds, as } = await start()
+  const connect = async (tenant: string) =>
+    as((await eva.tokens.create({ principal: { id: "lee", roles: ["lead"], tenant } })).token)
+  const [acme, globex] = [await connect("acme"), await connect("globex")]
+  acme.decide = () => "allow"
+  const sessionId = await acme.open("/workspace")
+  expect(await acme.say(sessionId, "Refund me")).toBe("end_turn")
+  expect((await eva.sessions.list()).items).toMatchObject([{ tenant: "acme" }])
+  expect((await acme.agent.request("session/list", {})).sessions).toMatchObject([{ sessionId }])
+
+  expect((await globex.agent.request("session/list", {})).sessions).toEqual([])
+  await expect(globex.agent.request("session/load", { sessionId, cwd: "/workspace", mcpServers: [] })).rejects.toThrow(
+    "someone else",
+  )
+  await expect(globex.say(sessionId, "Refund me")).rejects.toThrow(/session/u)
+  expect(refunds).toEqual(["lee"])
+  await eva.tenants.delete("acme")
+  await acme.closed
+})
+
 test("a permission request shows all that the tool will get, with hidden characters spelled out", async () => {
   const { token, as } = await start()
   const editor = await as(token)

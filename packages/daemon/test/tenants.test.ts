@@ -8,6 +8,7 @@ import {
   defineChannel,
   defineMemory,
   defineTool,
+  defineWorkflow,
   EvaError,
   forwarded,
   POST,
@@ -16,7 +17,7 @@ import {
 } from "@evabus/runtime"
 import { checkLog } from "@evabus/testing"
 import { expect, onTestFinished, test, vi } from "vitest"
-import { asBearer, ask, bodyOf, type Daemon, serve } from "./harness.ts"
+import { asBearer, ask, bodyOf, type Daemon, json, mcp, serve } from "./harness.ts"
 
 const denied = { kind: "permission_denied" }
 const everything = { publish: ["/**"], read: ["/**"], names: ["counter", "total", "broken", "packer"] }
@@ -236,6 +237,58 @@ test("a channel takes the tenant from its caller, or names one if the caller has
   expect((await Array.fromAsync(eva.events({ pattern: "/heard", follow: false }))).map(({ tenant }) => tenant)).toEqual(
     tenants,
   )
+})
+
+test("over MCP, the same key, event ID and user are each tenant's own", async () => {
+  const { eva, url } = await serve({
+    actors: { counter: counting("separate") },
+    workflows: { flow: defineWorkflow({ run: (_, ctx) => `${ctx.tenant} ${ctx.key}` }) },
+    agents: { support: defineAgent({ description: "Helps", model: "scripted/echo" }) },
+    mcp: { agents: ["counter", "flow", "support"], topics: ["/in"] },
+  })
+  const scope = { publish: ["/in"], names: ["counter", "flow", "support"] }
+  const sessions: Array<string> = []
+  for (const tenant of ["acme", "globex"]) {
+    const credentials = asBearer((await eva.tokens.create({ principal: { id: "ann", tenant }, scope })).token)
+    const call = async (name: string, input: object) =>
+      (await mcp(url, credentials, "tools/call", { name, arguments: input })).result
+    expect(await call("publish_in", { key: "k", id: "one" })).toMatchObject({ structuredContent: { duplicate: false } })
+    expect(await call("counter", { key: "k" })).toMatchObject({ content: [{ text: tenant }] })
+    expect(await eva.state("counter", "k", { tenant })).toBe(2)
+    expect(await call("flow", { key: "k" })).toMatchObject({ content: [{ text: `${tenant} k` }] })
+    expect(await call("counter", { key: "k", tenant: "other" })).toMatchObject({ isError: true })
+    for (const sessionId of sessions)
+      expect(await call("support", { message: "hi", sessionId })).toMatchObject({ isError: true })
+    sessions.push((await call("support", { message: "hi" })).structuredContent.sessionId)
+    expect((await eva.sessions.list({ tenant })).items).toMatchObject([{ sessionId: sessions.at(-1) }])
+  }
+  expect(checkLog(await Array.fromAsync(eva.events({ follow: false })))).toEqual([])
+})
+
+test("deleting a tenant whose turn waits for its budget frees the name, and leaves another's spending", async () => {
+  const model = scriptedModel(() => "Hello.", { prices: { input: 0, output: 0, call: 1000 } })
+  const daemon = await serve({ agents: { support: defineAgent({ model }) }, budgets: [{ usd: 1, by: "tenant" }] })
+  const { eva, url } = daemon
+  const { acme, globex } = await clients(daemon)
+  for (const client of [acme, globex]) {
+    await (await client.sessions.create()).send("hi")
+    await (await client.sessions.create()).post("hi")
+    for (const refused of [
+      () => client.usage(),
+      () => client.budgets.list(),
+      () => client.budgets.raise({ usd: 1, tenant: "acme" }),
+    ])
+      await expect(refused()).rejects.toMatchObject(denied)
+  }
+  await vi.waitUntil(async () => (await eva.budgets.list()).filter(({ waiting }) => waiting === 1).length === 2, 20_000)
+  await eva.budgets.raise({ usd: 0.5, tenant: "acme" })
+
+  expect((await ask(url, "DELETE /v1/tenants/acme", json)).status).toBe(200)
+  expect(await eva.budgets.list()).toMatchObject([{ name: "globex", spentUsd: 1, waiting: 1 }])
+  expect((await eva.usage({ by: ["tenant"] })).rows).toMatchObject([{ tenant: "globex", usd: 1 }])
+  expect(JSON.stringify(await Array.fromAsync(eva.events({ follow: false })))).not.toContain("acme")
+  expect((await (await eva.sessions.create({ tenant: "acme" })).send("hi")).text).toBe("Hello.")
+  expect(await eva.budgets.list({ tenant: "acme" })).toMatchObject([{ spentUsd: 1, raisedUsd: 0, waiting: 0 }])
 })
 
 test("a forwarder that has a tenant can speak only for users in it", async () => {

@@ -97,6 +97,31 @@ test("each user signs in once, and never borrows another's token", async () => {
   expect(tokens).toHaveLength(2)
 })
 
+test("a user signs in once in each tenant, and deleting a tenant takes its grants and links and no other's", async () => {
+  const { agent, oauth, tokens, provider } = await setUp()
+  let issued = 0
+  provider.service.on("beforeResponse", ({ body }) => Object.assign(body, { access_token: `token-${++issued}` }))
+  const { eva } = await startAgent(agent({ oauth }))
+  await eva.listen({ port: 0 })
+  const begin = (id: string, tenant?: string) => beginAs(eva, id, asking("crm__me"), tenant)
+  for (const tenant of ["acme", "globex", undefined]) {
+    const session = await begin("ann", tenant)
+    await fetch(await linkIn(session))
+    await resultIn(session)
+  }
+  await resultIn(await begin("ann", "acme"))
+  const [unused, opened] = [await linkIn(await begin("bob", "acme")), await linkIn(await begin("cy", "acme"))]
+  const callback = await hop(await hop(opened))
+
+  await eva.tenants.delete("acme")
+  expect([(await fetch(unused)).status, (await fetch(callback)).status]).toEqual([404, 404])
+  await resultIn(await begin("ann", "globex"))
+  const namesake = await begin("ann", "acme")
+  await fetch(await linkIn(namesake))
+  await resultIn(namesake)
+  expect(tokens).toEqual([1, 2, 3, 1, 2, 4].map((serial) => `token-${serial}`))
+})
+
 test("a refused token is refreshed with no person, and a refused refresh asks for one", async () => {
   const { agent, issuer, tokens, revoked, grants, provider } = await setUp()
   const oauth = { authorizationUrl: `${issuer}/authorize`, tokenUrl: `${issuer}/token`, clientId: "app" }

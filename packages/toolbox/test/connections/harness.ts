@@ -66,8 +66,8 @@ export const startAgent = async (options: AgentOptions, data = folder()) => {
 }
 
 /** A session that a user begins over HTTP, as the operator sees it. */
-export const beginAs = async (eva: Runtime, id: string, message: string): Promise<Session> => {
-  const { token } = await eva.tokens.create({ principal: { id } })
+export const beginAs = async (eva: Runtime, id: string, message: string, tenant?: string): Promise<Session> => {
+  const { token } = await eva.tokens.create({ principal: { id, ...(tenant && { tenant }) } })
   const headers = { authorization: `Bearer ${token}`, "content-type": "application/json" }
   const body = JSON.stringify({ message })
   const response = await eva.fetch(new Request("http://localhost/v1/session", { method: "POST", headers, body }))
