@@ -1,5 +1,6 @@
 import { filesOf } from "@evabus/core"
 import {
+  type Agent,
   type AgentOptions,
   always,
   type Channel,
@@ -20,7 +21,7 @@ import { text } from "node:stream/consumers"
 import { onTestFinished, vi } from "vitest"
 
 // oxlint-disable-next-line typescript/no-explicit-any -- each platform has its own bodies, which the tests spell out
-type Body = any
+export type Body = any
 
 export interface Call {
   readonly path: string
@@ -39,12 +40,16 @@ export interface Answer {
 export const until = <A>(check: () => A | Promise<A>): Promise<A> =>
   vi.waitFor(check, { timeout: 30_000, interval: 10 })
 
-/** A platform's API on loopback. `faults` answer the next calls, and `calls` holds the rest. */
-export const fakeApi = async (answer: (call: Call) => Answer | undefined = () => undefined) => {
+/** Signs of progress and look-ups, which come at no fixed place among the posts. */
+const ASIDE = /reactions|sendChatAction|\/typing$|users\.info|conversations\.replies|contact\/v3/u
+
+/** A platform's API on loopback. `faults` answer the next calls, and `calls` holds the rest, apart from `asides`. */
+export const fakeApi = async (answer: (call: Call) => Answer | Promise<Answer> | undefined = () => undefined) => {
   const [calls, refused] = [[] as Array<Call>, [] as Array<Call>]
+  const [asides, asideAnswers] = [[] as Array<Call>, {}]
   const faults: Array<Answer | "drop" | "hang" | undefined> = []
   const server = createServer((request, response) => {
-    void text(request).then((raw) => {
+    void text(request).then(async (raw) => {
       const { url: path = "", headers } = request
       const call = {
         path,
@@ -53,10 +58,14 @@ export const fakeApi = async (answer: (call: Call) => Answer | undefined = () =>
         body: raw.startsWith("{") ? JSON.parse(raw) : raw,
         time: Date.now(),
       }
+      if (ASIDE.test(path) || call.body.type === "typing") {
+        asides.push({ ...call, path: `${request.method} ${path}` })
+        return response.end(JSON.stringify({ ok: true, code: 0, id: 5, data: { reaction_id: "5" }, ...asideAnswers }))
+      }
       const fault = faults.shift()
       if (fault === "drop") return (calls.push(call), request.socket.destroy())
       if (fault === "hang") return refused.push(call)
-      const { status = 200, headers: extra, body = { ok: true } } = fault ?? answer(call) ?? {}
+      const { status = 200, headers: extra, body = { ok: true } } = fault ?? (await answer(call)) ?? {}
       ;(fault || status !== 200 ? refused : calls).push(call)
       return response.writeHead(status, extra).end(typeof body === "string" ? body : JSON.stringify(body))
     })
@@ -69,7 +78,16 @@ export const fakeApi = async (answer: (call: Call) => Answer | undefined = () =>
       ({ body }) => body,
     )
   // A TCP server's address is never a path.
-  return { url: `http://127.0.0.1:${(server.address() as AddressInfo).port}`, calls, refused, faults, posted }
+  return {
+    url: `http://127.0.0.1:${(server.address() as AddressInfo).port}`,
+    server,
+    calls,
+    asides,
+    asideAnswers,
+    refused,
+    faults,
+    posted,
+  }
 }
 
 export const tempDir = (): string => {
@@ -79,12 +97,14 @@ export const tempDir = (): string => {
 }
 
 /** Repeats what it is told, but for the words `refund` and `ask`, which call a tool. */
-export const parrot = scriptedModel(({ lastText, toolResults }) => {
+export const parrot = scriptedModel(({ lastText, toolResults, tools }) => {
+  if (tools.length === 0) return "A summary."
+  const words = lastText.replace(/^<speaker .*\n/u, "")
   if (toolResults[0]) return `Result: ${toolResults[0].text}`
   if (/\brefund\b/u.test(lastText)) return { toolCalls: [{ name: "refund", input: { note: "<!channel> ``` \u202e" } }] }
-  if (lastText === "ask")
+  if (words === "ask")
     return { toolCalls: [{ name: "ask_question", input: { question: "Which?", options: ["red", "blue"] } }] }
-  return lastText
+  return words
 })
 
 const refund = defineTool({
@@ -94,7 +114,12 @@ const refund = defineTool({
   execute: () => "refunded",
 })
 
-export const start = async (chat: Channel, options: AgentOptions = {}, data = tempDir()): Promise<Runtime> => {
+export const start = async (
+  chat: Channel,
+  options: AgentOptions = {},
+  data = tempDir(),
+  more: { limits?: { drain: 0 }; agents?: Record<string, Agent> } = {},
+): Promise<Runtime> => {
   const helper = defineAgent({
     model: parrot,
     instructions: "Help.",
@@ -102,7 +127,7 @@ export const start = async (chat: Channel, options: AgentOptions = {}, data = te
     channels: { chat },
     ...options,
   })
-  const eva = await createRuntime({ data, agents: { helper }, logLevel: "none" })
+  const eva = await createRuntime({ data, logLevel: "none", ...more, agents: { helper, ...more.agents } })
   onTestFinished(() => eva.close())
   return eva
 }
