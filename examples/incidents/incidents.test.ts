@@ -77,7 +77,7 @@ test("customers with the same service and webhook IDs have an incident and a bud
   expect([await statuses("acme"), await statuses("globex")]).toEqual([["waiting"], ["waiting"]])
   expect([acts("acme"), acts("globex")]).toEqual([["deploy v41"], []])
   const spent = (await eva.budgets.list()).filter(({ spentUsd }) => spentUsd > 0)
-  expect(spent.map(({ name }) => name)).toEqual(["acme", "globex"])
+  expect(new Set(spent.map(({ name }) => name))).toEqual(new Set(["acme", "globex"]))
 })
 
 test("one customer's flood is held to its rate, and delays no other's incident", async () => {

@@ -77,7 +77,7 @@ test("users with one ID in two tenants list, load and prompt only their own tena
   await expect(globex.agent.request("session/load", { sessionId, cwd: "/workspace", mcpServers: [] })).rejects.toThrow(
     "someone else",
   )
-  await expect(globex.say(sessionId, "Refund me")).rejects.toThrow(/session/u)
+  await expect(globex.say(sessionId, "Refund me")).rejects.toThrow("not found")
   expect(refunds).toEqual(["lee"])
   await eva.tenants.delete("acme")
   await acme.closed

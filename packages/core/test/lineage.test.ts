@@ -5,7 +5,7 @@ import { expect } from "vitest"
 import { law } from "./Generators.ts"
 
 law(
-  "a child's cause is its parent, and its correlation the parent's or else the parent, in the parent's tenant",
+  "a child's cause is its parent, and its correlation the parent's or else the parent",
   Arbitrary.schema(Event),
   (parent) => {
     expect(childOf(parent)).toEqual({
@@ -13,7 +13,6 @@ law(
       correlationId: "correlationId" in parent ? parent.correlationId : parent.id,
       hops: parent.hops + 1,
       traceparent: parent.traceparent,
-      tenant: parent.tenant,
       tenant: parent.tenant,
     })
   },

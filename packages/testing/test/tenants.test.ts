@@ -59,7 +59,7 @@ test("two tenants with the same keys and IDs stay apart in an actor, a workflow 
 
 /** A store with one bug: it writes `to` for `from` in the statements that match. */
 const confusing =
-  (statement: RegExp, from: string, to: string) =>
+  (statement: RegExp, from: string | RegExp, to: string) =>
   (store: Store): Store => ({
     ...store,
     rows: (sql, values = []) =>
@@ -76,9 +76,15 @@ test.each([
   ["a timer that fires in another tenant", confusing(/^INSERT INTO timers/u, '"tenant":"acme"', '"tenant":"globex"')],
   [
     "a session that is recorded for another tenant",
-    confusing(/^INSERT INTO event_rows/u, '"k","tenant":"acme"', '"k","tenant":"globex"'),
+    confusing(/^INSERT INTO event_rows/u, /(?<="owner":.*"tenant":)"acme"/u, '"globex"'),
   ],
 ])("%s breaks: tenants are apart", async (_, wrapStore) => {
-  const leaking = simulate({ ...program, wrapStore, faults: [], runs: 1 })
+  const scenario = async (eva: TestRuntime): Promise<void> => {
+    await program.scenario(eva)
+    await eva.settle()
+    // Only after a restart is the log read from the store.
+    await eva.restart()
+  }
+  const leaking = simulate({ ...program, scenario, wrapStore, faults: [], runs: 1 })
   await expect(leaking).rejects.toThrow("Broken: tenants are apart.")
 })
