@@ -77,3 +77,12 @@ test("a batch with one bad event stores none, and a token's scope applies", asyn
   expect((await send(batch(good), scoped.token)).status).toBe(403)
   expect(await stored()).toEqual([])
 })
+
+test("an event is in its token's tenant, whatever its attributes say, and is no duplicate of another tenant's", async () => {
+  const { eva, send, stored } = await start()
+  for (const tenant of ["acme", "globex"]) {
+    const own = await eva.tokens.create({ principal: { id: "shop", tenant }, scope: { publish: ["/order/**"] } })
+    await send(HTTP.binary(new CloudEvent({ ...order, tenant: "acme" })), own.token)
+  }
+  expect(await stored()).toMatchObject([{ tenant: "acme" }, { tenant: "globex" }])
+})
