@@ -88,3 +88,19 @@ test.each([
   const leaking = simulate({ ...program, scenario, wrapStore, faults: [], runs: 1 })
   await expect(leaking).rejects.toThrow("Broken: tenants are apart.")
 })
+
+test("an event that waits in another tenant's mailbox breaks: tenants are apart", async () => {
+  const leaking = simulate({
+    actors: program.actors,
+    wrapStore: confusing(/^INSERT INTO pending/u, "acme\u001F", "globex\u001F"),
+    faults: [],
+    runs: 1,
+    async scenario(eva) {
+      await eva.admin.pause("ledger")
+      await eva.publish({ topic: "/order", key: "k", tenant: "acme" })
+      await eva.restart()
+      await eva.admin.resume("ledger")
+    },
+  })
+  await expect(leaking).rejects.toThrow('the instance of ledger that took it has the tenant "globex"')
+})
