@@ -16,7 +16,8 @@ export interface Progress {
 }
 
 // A full-text index belongs to its database, and is built again on first use.
-const OWN_TABLES = "SELECT name FROM pragma_table_list WHERE type = 'table' AND name NOT LIKE 'sqlite_%'"
+const OWN_TABLES = `SELECT name FROM pragma_table_list
+  WHERE type = 'table' AND name NOT LIKE 'sqlite_%' AND name NOT GLOB '_litestream_*'`
 const DEFINITIONS = `SELECT type, name, sql FROM sqlite_schema
   WHERE type = 'view' OR type IN ('table', 'index') AND sql IS NOT NULL AND tbl_name IN (${OWN_TABLES})
   ORDER BY type != 'table', name`

@@ -1,13 +1,16 @@
 import * as PgClient from "@effect/sql-pg/PgClient"
-import { EvaError, invalid, isEvaError } from "@evabus/core"
+import { attempt, conflict, EvaError, isEvaError } from "@evabus/core"
 import { Database, IsLengthy, storageError, type Value } from "@evabus/eventbus"
+import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
-import * as Redacted from "effect/Redacted"
-import type * as SqlClient from "effect/sql/SqlClient"
+import * as Reactivity from "effect/reactivity/Reactivity"
+import * as SqlClient from "effect/sql/SqlClient"
 import type { SqlError } from "effect/sql/SqlError"
+import { hostOf, locate, parseUrl } from "./Address.ts"
 import { readerFor, type Statement, translate } from "./Dialect.ts"
 import { holdDatabase } from "./Lock.ts"
+import { expectSessions, makePool, type Pool } from "./Pool.ts"
 
 const MAX_CONNECTIONS = 8
 const PREPARED_STATEMENTS = 500
@@ -28,10 +31,8 @@ const settings = {
   jit: "off",
 }
 
-const configFor = (url: string, node: string | undefined): PgClient.PgPoolConfig => ({
-  url: Redacted.make(url),
+const configFor = (node: string | undefined): PgClient.PgPoolConfig => ({
   applicationName: node ? `evabus ${node}` : "evabus",
-  startupParameters: { ...settings, ...(node && { idle_in_transaction_session_timeout: `${STALLED_COMMIT_MILLIS}` }) },
   connectTimeout: CONNECT_TIMEOUT_MILLIS,
   maxConnections: MAX_CONNECTIONS,
   preparedStatementCacheSize: PREPARED_STATEMENTS,
@@ -39,28 +40,32 @@ const configFor = (url: string, node: string | undefined): PgClient.PgPoolConfig
 })
 
 // The URL holds a password, so no message repeats it.
-const cannotOpen = (url: string, error: EvaError | SqlError): EvaError => {
+const cannotOpen = (text: string, error: EvaError | SqlError): EvaError => {
   if (isEvaError(error)) return error
-  const { host, pathname } = new URL(url)
-  const message = `Cannot use the PostgreSQL database at ${host}${pathname}. ${storageError(error).message}`
+  const url = parseUrl(text)
+  const message = `Cannot use the PostgreSQL database at ${hostOf(url)}${url.pathname}. ${storageError(error).message}`
   return new EvaError({ kind: "unavailable", message })
 }
+
+const connect = Effect.fnUntraced(function* (url: string, node: string | undefined) {
+  const config = yield* locate(yield* attempt(() => parseUrl(url)), configFor(node))
+  const stalls = node ? { idle_in_transaction_session_timeout: `${STALLED_COMMIT_MILLIS}` } : undefined
+  return { config, pool: yield* makePool(config, { ...settings, ...stalls }) }
+})
 
 /** A pool of connections to the schema of the store at `url`. */
 export const layerClient = (
   url: string,
   node?: string,
 ): Layer.Layer<PgClient.PgClient | SqlClient.SqlClient, EvaError> =>
-  /^postgres(?:ql)?:$/u.test(URL.parse(url)?.protocol ?? "")
-    ? Layer.catch(PgClient.layer(configFor(url, node)), (error) => failing(cannotOpen(url, error)))
-    : failing(invalid("A database's URL looks like postgres://user:password@host:5432/name."))
-
-const failing = (error: EvaError): Layer.Layer<PgClient.PgClient | SqlClient.SqlClient, EvaError> =>
-  Layer.effectContext(Effect.fail(error))
+  Effect.mapBoth(connect(url, node), {
+    onFailure: (error) => cannotOpen(url, error),
+    onSuccess: ({ pool }) => Context.add(Context.make(PgClient.PgClient, pool.driver), SqlClient.SqlClient, pool.client),
+  }).pipe(Layer.effectContext, Layer.provide(Reactivity.layer))
 
 const silent = new EvaError({ kind: "unavailable", message: "The store failed: PostgreSQL does not answer." })
 
-const makeDatabase = (client: PgClient.PgClient): Database["Service"] => {
+const makeDatabase = (pool: Pool): Database["Service"] => {
   const statements = new Map<string, Statement>()
   const prepare = (text: string): Statement => {
     if (statements.size > 4 * PREPARED_STATEMENTS) statements.clear()
@@ -70,7 +75,7 @@ const makeDatabase = (client: PgClient.PgClient): Database["Service"] => {
     dialect: "postgres",
     rows: <Row>(text: string, parameters: ReadonlyArray<Value> = []) => {
       const { sql, bind } = prepare(text)
-      const query = client.queryTextValues(sql, parameters.map(bind)).pipe(
+      const query = pool.query(sql, parameters.map(bind)).pipe(
         Effect.mapBoth({
           onFailure: storageError,
           onSuccess: ({ fields, values }) => {
@@ -89,26 +94,36 @@ const makeDatabase = (client: PgClient.PgClient): Database["Service"] => {
       )
     },
     transaction: (work) =>
-      Effect.mapError(client.withTransaction(work), (error) => (isEvaError(error) ? error : storageError(error))),
+      Effect.mapError(pool.transaction(work), (error) => (isEvaError(error) ? error : storageError(error))),
   }
 }
+
+/** Version 0.1.0 made its tables there behind a pooler that dropped its `search_path`. */
+const IS_IN_PUBLIC = `SELECT 1 WHERE to_regclass('eva.log_head') IS NULL AND EXISTS (
+  SELECT FROM pg_tables WHERE schemaname = 'public' AND tablename = 'log_head')`
 
 /** The store in the database at `url`, made if need be. One runtime holds it, or else the nodes of one cluster. */
 export const layerPostgres = (url: string, node?: string): Layer.Layer<Database, EvaError> => {
   const open = Effect.gen(function* () {
-    const client = yield* PgClient.PgClient
-    yield* holdDatabase(configFor(url, node), node)
+    const { config, pool } = yield* connect(url, node)
+    yield* expectSessions(config)
+    yield* holdDatabase(config, node)
+    const database = makeDatabase(pool)
     // Asked first, since a role may have been given the schema and no right to make one.
     const makeSchema = Effect.gen(function* () {
-      yield* client.unsafe("SELECT pg_advisory_xact_lock(hashtext('evabus formats'))::text")
-      const found = yield* client.unsafe("SELECT 1 FROM pg_namespace WHERE nspname = 'eva'")
-      if (found.length === 0) yield* client.unsafe("CREATE SCHEMA eva")
+      yield* pool.query("SELECT pg_advisory_xact_lock(hashtext('evabus formats'))::text")
+      const found = yield* pool.query("SELECT 1 FROM pg_namespace WHERE nspname = 'eva'")
+      if (found.values.length === 0) yield* pool.query("CREATE SCHEMA eva")
+      if ((yield* pool.query(IS_IN_PUBLIC)).values.length > 0)
+        yield* conflict(
+          "This database has a store in the schema public. Move each of its tables with ALTER TABLE <name> SET SCHEMA eva.",
+        )
     })
-    yield* client.withTransaction(makeSchema)
-    return makeDatabase(client)
+    yield* pool.transaction(makeSchema)
+    return database
   })
   return Layer.effect(
     Database,
     Effect.mapError(open, (error) => cannotOpen(url, error)),
-  ).pipe(Layer.provide(layerClient(url, node)))
+  ).pipe(Layer.provide(Reactivity.layer))
 }

@@ -1,5 +1,6 @@
 import { EvaError } from "@evabus/core"
-import { damageError, type Database } from "@evabus/eventbus"
+import { damageError, type Database, hasTable } from "@evabus/eventbus"
+import { markHeld } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
 import { existsSync, readFileSync, statSync } from "node:fs"
 import { writeFile } from "node:fs/promises"
@@ -9,7 +10,7 @@ import { recover } from "./Wal.ts"
 /** The store's name inside a data folder. */
 export const STORE_FILE = "eva.db"
 const WAL_FILE = `${STORE_FILE}-wal`
-/** An empty file, made once the store has its first commit. */
+/** Made once the store has its first commit. It says which file the store was at the latest start. */
 const CREATED_FILE = "store-created"
 /** "evab". Setting it is a new store's first commit. */
 const APPLICATION_ID = 0x65766162
@@ -64,7 +65,10 @@ export const expectWhole = (folder: string): void => {
   if (error && wal.equals(readWal(folder)) && bytes === sizeNow()) throw error
 }
 
-/** Notes that the folder has a store. Fails if that was noted before and the store is blank, having lost its WAL. */
+/**
+ * Notes that the folder has a store. Fails if that was noted before and the store is blank, having lost its WAL.
+ * Holds a store that Litestream has replicated if it is in another file than before, which is what its restore makes.
+ */
 export const markCreated = Effect.fnUntraced(function* (
   database: Database["Service"],
   folder: string,
@@ -75,6 +79,10 @@ export const markCreated = Effect.fnUntraced(function* (
     if (existsSync(marker)) yield* lost("blank", CREATED_FILE)
     yield* database.rows(`PRAGMA application_id = ${APPLICATION_ID}`)
   }
+  const { ino, birthtimeNs } = statSync(join(folder, STORE_FILE), { bigint: true })
+  const identity = `${ino} ${birthtimeNs}\n`
+  if (existsSync(marker) && readFileSync(marker, "utf8") === identity) return
+  if (yield* hasTable(database, "_litestream_seq")) yield* markHeld(database, Date.now())
   // On a full disk the store must still open, and a later start makes the file.
-  if (!existsSync(marker)) yield* Effect.ignore(Effect.tryPromise(() => writeFile(marker, "")))
+  yield* Effect.ignore(Effect.tryPromise(() => writeFile(marker, identity, { flush: true })))
 })

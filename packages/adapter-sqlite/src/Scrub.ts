@@ -3,19 +3,22 @@
 // region in the file itself. SQLite never reads it, so a write that is torn or lost does no harm.
 // The layout of a page is in https://sqlite.org/fileformat.html#b_tree_pages
 import { EvaError, unavailable } from "@evabus/core"
-import { storageError } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
 import type { SqlClient } from "effect/sql/SqlClient"
 import * as Fs from "node:fs"
-import { setImmediate as nextTurn } from "node:timers/promises"
+import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises"
 import { promisify } from "node:util"
+import { emptyWal, reserving, type Run } from "./Disk.ts"
 import { FRAME_HEADER_BYTES, WAL_HEADER_BYTES } from "./Wal.ts"
 
 /** How much is scrubbed while commits wait: about a millisecond's worth. */
 const SLICE_BYTES = 1024 * 1024
 /** SQLite's default. */
 const CHECKPOINT_PAGES = 1000
+/** How long a scrub waits for a reader to let go of the WAL. */
+const READER_MILLIS = 2000
+const READER_POLL_MILLIS = 100
 /** By a b-tree page's first byte, the length of its header. */
 const HEADER_BYTES: Readonly<Record<number, number>> = { 2: 12, 5: 12, 10: 8, 13: 8 }
 const ZEROS = Buffer.alloc(65_536)
@@ -86,8 +89,6 @@ const failed = (error: unknown): EvaError => unavailable(`The store failed: ${Ev
 
 const io = <A>(work: () => A): Effect.Effect<A, EvaError> => Effect.try({ try: work, catch: failed })
 
-type Pragma = (text: string) => Effect.Effect<number, EvaError>
-
 /** Gives `Database.scrub` for the file at `path`. The scope must outlast the connection to it. */
 export const makeScrub = Effect.fnUntraced(function* (
   path: string,
@@ -97,45 +98,57 @@ export const makeScrub = Effect.fnUntraced(function* (
   yield* Effect.addFinalizer(() => Effect.sync(() => handle !== undefined && Fs.closeSync(handle)))
 
   return Effect.fnUntraced(function* (client) {
-    const reserved = <A>(work: (pragma: Pragma) => Effect.Effect<A, EvaError>): Effect.Effect<A, EvaError> =>
-      Effect.flatMap(Effect.mapError(client.reserve, storageError), (connection) =>
-        work((text) =>
-          Effect.mapBoth(connection.executeValuesUnprepared(`PRAGMA ${text}`, []), {
-            onFailure: storageError,
-            onSuccess: ([row]) => Number(row?.[0] ?? 0),
-          }),
-        ),
-      ).pipe(Effect.scoped)
     const file = yield* io(() => (handle ??= Fs.openSync(path, "r+")))
-    const pageBytes = yield* reserved((pragma) => pragma("page_size"))
-    const pages = new Pages(file, path, pageBytes)
+    const pages = new Pages(file, path, yield* reserving(client, (run) => run("PRAGMA page_size")))
+
+    /** Repeats `work` until no reader is in its way, which it says by giving undefined. Commits go on between tries. */
+    const betweenReaders = Effect.fnUntraced(function* <A>(work: (run: Run) => Effect.Effect<A | undefined, EvaError>) {
+      for (let waited = 0; waited < READER_MILLIS; waited += READER_POLL_MILLIS) {
+        const result = yield* reserving(client, work)
+        if (result !== undefined) return result
+        yield* Effect.promise(() => sleep(READER_POLL_MILLIS))
+      }
+      return yield* unavailable("Another process, such as Litestream, is reading the store.")
+    })
 
     // A commit meanwhile can carry a copy to a page that was scrubbed already, so each page is scrubbed as it leaves the WAL.
-    const checkpoint = Effect.fnUntraced(function* (pragma: Pragma) {
-      const offsets = yield* io(() => pages.offsetsInWal())
-      if ((yield* pragma("wal_checkpoint(TRUNCATE)")) !== 0) yield* failed("its WAL is busy")
-      yield* io(() => offsets.forEach((offset) => pages.scrub(offset)))
-    })
-    const slice = (offset: number): Effect.Effect<boolean, EvaError> =>
-      reserved(
-        Effect.fnUntraced(function* (pragma) {
-          if ((yield* io(() => pages.walPages)) >= CHECKPOINT_PAGES) yield* checkpoint(pragma)
-          return yield* io(() => pages.scrub(offset, SLICE_BYTES))
+    const owed = new Set<number>()
+    // The file is written only with an empty WAL and the write lock. Otherwise another process's checkpoint could
+    // replace a page between the read and the write here, and the zeros would land on live cells.
+    const whileSettled = (work: () => boolean, afterwards?: string): Effect.Effect<boolean, EvaError> =>
+      betweenReaders(
+        Effect.fnUntraced(function* (run) {
+          yield* io(() => pages.offsetsInWal().forEach((offset) => owed.add(offset)))
+          if ((yield* io(() => pages.walPages)) > 0 && !(yield* emptyWal(run))) return undefined
+          const write = io(() => {
+            if (pages.walPages > 0) return undefined
+            owed.forEach((offset) => pages.scrub(offset))
+            owed.clear()
+            return work()
+          })
+          return yield* Effect.acquireUseRelease(
+            run("BEGIN IMMEDIATE"),
+            () => write,
+            () => Effect.ignore(run("ROLLBACK")),
+          ).pipe(Effect.tap(afterwards ? run(afterwards) : Effect.void))
         }),
       )
     const sync = Effect.tryPromise({ try: () => promisify(Fs.fdatasync)(file), catch: failed }).pipe(
       Effect.uninterruptible,
     )
     const walk = Effect.gen(function* () {
-      for (let offset = 0; yield* slice(offset); offset += SLICE_BYTES) yield* Effect.promise(() => nextTurn())
+      for (let offset = 0; yield* whileSettled(() => pages.scrub(offset, SLICE_BYTES)); offset += SLICE_BYTES)
+        yield* Effect.promise(() => nextTurn())
       // Synced here, off this thread, so that the checkpoint has little to wait for.
       yield* sync
       // Pages in SQLite's cache still hold their copies, and would write them back.
-      yield* reserved((pragma) => Effect.andThen(checkpoint(pragma), pragma("shrink_memory")))
+      yield* whileSettled(() => true, "PRAGMA shrink_memory")
       yield* sync
     })
     const checkpointEvery = (count: number): Effect.Effect<unknown, EvaError> =>
-      reserved((pragma) => pragma(`wal_autocheckpoint = ${count}`))
+      reserving(client, (run) => run(`PRAGMA wal_autocheckpoint = ${count}`))
+    // First, so that a WAL which a reader has let grow is not read frame by frame.
+    yield* betweenReaders((run) => Effect.map(emptyWal(run), (isEmpty) => isEmpty || undefined))
     yield* Effect.ensuring(Effect.andThen(checkpointEvery(0), walk), Effect.ignore(checkpointEvery(CHECKPOINT_PAGES)))
     return yield* io(() => Fs.fstatSync(file).size)
   })

@@ -4,6 +4,7 @@ import { Database, storageError } from "@evabus/eventbus"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
+import * as Predicate from "effect/Predicate"
 import * as Reactivity from "effect/reactivity/Reactivity"
 import * as SqlClient from "effect/sql/SqlClient"
 import type { SqlError } from "effect/sql/SqlError"
@@ -11,18 +12,19 @@ import { existsSync } from "node:fs"
 import { mkdir, open, writeFile } from "node:fs/promises"
 import { join, resolve } from "node:path"
 import { makeCopier } from "./Copies.ts"
+import { boundingWal, BUSY_MILLIS, compact, keepReserve, MAX_WAL_BYTES } from "./Disk.ts"
 import { expectWhole, markCreated, STORE_FILE } from "./Folder.ts"
+import { lockFolder } from "./Lock.ts"
 import { makeScrub } from "./Scrub.ts"
 
 export { findDamage, sealCopy } from "./Copies.ts"
 export { expectWhole, STORE_FILE } from "./Folder.ts"
 export { IdSet } from "./IdSet.ts"
+export { runQuery } from "./Query.ts"
 
 const PREPARED_STATEMENTS = 1000
 
 const settings = [
-  // The operating system holds this lock for us, so it is free the moment that the process dies.
-  "PRAGMA locking_mode = EXCLUSIVE",
   "PRAGMA journal_mode = WAL",
   "PRAGMA synchronous = FULL",
   // On macOS a plain fsync stops at the drive's cache.
@@ -61,49 +63,56 @@ const prepareFolder = async (folder: string): Promise<void> => {
 const cannotOpen = (folder: string, reason: string): EvaError =>
   new EvaError({ kind: "unavailable", message: `Cannot open the data folder ${quote(folder)}. ${reason}` })
 
+const inUse = (folder: string): EvaError =>
+  new EvaError({
+    kind: "conflict",
+    message: `The data folder ${quote(folder)} is in use by another evabus. Stop it, or connect to it with createClient.`,
+  })
+
+// Version 0.1.0 locks the store itself.
 const refusal = (folder: string, error: SqlError): EvaError =>
-  error.reason._tag === "LockTimeoutError"
-    ? new EvaError({
-        kind: "conflict",
-        message: `The data folder ${quote(folder)} is in use by another evabus. Stop it, or connect to it with createClient.`,
-      })
-    : cannotOpen(folder, storageError(error).message)
+  error.reason._tag === "LockTimeoutError" ? inUse(folder) : cannotOpen(folder, storageError(error).message)
 
-const compact = (database: Database["Service"]): Effect.Effect<number, EvaError> =>
-  database.rows("PRAGMA temp_store = FILE").pipe(
-    Effect.andThen(database.rows("VACUUM")),
-    Effect.ensuring(Effect.ignore(database.rows("PRAGMA temp_store = MEMORY"))),
-    Effect.andThen(database.rows("PRAGMA wal_checkpoint(TRUNCATE)")),
-    Effect.andThen(database.rows<[number]>("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")),
-    Effect.map(([row]) => row![0]),
-  )
+const SQLITE_BUSY = 5
 
-/** The store in `data`, made if need be. Every commit is fsynced, and one runtime at a time may hold it. */
-export const layerSqlite = (data: string): Layer.Layer<Database, EvaError> => {
+/** The store in `data`, made if need be. Every commit is fsynced, and one runtime at a time may hold it, beside any readers. */
+export const layerSqlite = (data: string, maxWalBytes: number = MAX_WAL_BYTES): Layer.Layer<Database, EvaError> => {
   const folder = resolve(data)
+  const path = join(folder, STORE_FILE)
   const connect = Effect.gen(function* () {
     const client = yield* SqliteClient.make({
-      filename: join(folder, STORE_FILE),
+      filename: path,
       disableWAL: true,
-      busyTimeout: 0,
+      busyTimeout: BUSY_MILLIS,
       prepareCacheSize: PREPARED_STATEMENTS,
     })
     for (const setting of settings) yield* client.unsafe(setting).unprepared
     return client
   })
-  const client = Effect.tryPromise({
-    try: () => prepareFolder(folder),
-    catch: (error) => cannotOpen(folder, EvaError.from(error).message),
-  }).pipe(Effect.andThen(Effect.mapError(connect, (error) => refusal(folder, error))))
+  const failed = (error: unknown): EvaError =>
+    Predicate.hasProperty(error, "errcode") && error.errcode === SQLITE_BUSY
+      ? inUse(folder)
+      : cannotOpen(folder, EvaError.from(error).message)
 
   const store = Effect.gen(function* () {
-    // Before the connection, so that its handle on the file is closed after the connection has let go of the lock.
-    const scrub = yield* makeScrub(join(folder, STORE_FILE))
-    const driver = yield* client
+    yield* Effect.tryPromise({ try: () => prepareFolder(folder), catch: failed })
+    yield* Effect.acquireRelease(Effect.try({ try: () => lockFolder(folder), catch: failed }), (lock) =>
+      Effect.sync(() => lock.close()),
+    )
+    // Before the connection, so that its handle on the file is closed after the connection has let go of its locks.
+    const scrub = yield* makeScrub(path)
+    const driver = yield* Effect.mapError(connect, (error) => refusal(folder, error))
     const plain = Layer.provide(Layer.fresh(Database.layer), Layer.succeed(SqlClient.SqlClient, driver))
     const database = Context.get(yield* Layer.build(plain), Database)
     yield* Effect.mapError(markCreated(database, folder), (error) => cannotOpen(folder, error.message))
-    return { ...database, copyTo: yield* makeCopier(driver), compact: compact(database), scrub: scrub(driver) }
+    return {
+      ...database,
+      transaction: boundingWal((work) => database.transaction(work), driver, path, maxWalBytes),
+      copyTo: yield* makeCopier(driver),
+      compact: compact(driver, path),
+      scrub: scrub(driver),
+      freeReserve: yield* keepReserve(path),
+    }
   })
   return Layer.provide(Layer.effect(Database, store), Reactivity.layer)
 }

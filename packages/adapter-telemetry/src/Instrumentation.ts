@@ -6,7 +6,7 @@ import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import * as Predicate from "effect/Predicate"
 import * as Record from "effect/Record"
-import type { OtlpOptions } from "./Otlp.ts"
+import { checkOtlp, type OtlpOptions } from "./OtlpSettings.ts"
 import { SessionSpans } from "./SessionSpans.ts"
 import { attemptSpan, type Clean, type Observed, type Span } from "./Spans.ts"
 
@@ -28,11 +28,6 @@ export const defineInstrumentation = (options: InstrumentationOptions): Instrume
   ...options,
   _tag: "Instrumentation",
 })
-
-const checkOtlp = (otlp: OtlpOptions): void => {
-  const { url } = parseFields("otlp", otlp, { url: (text) => URL.parse(text), headers: asGiven, serviceName: asGiven })
-  if (!/^https?:$/u.test(url?.protocol ?? "")) throw invalid("otlp.url must be an http or https URL.")
-}
 
 export const checkInstrumentation = (given: Instrumentation): void => {
   if (!Predicate.isTagged(given, "Instrumentation"))

@@ -5,15 +5,8 @@ import * as OtlpExporter from "effect/observability/OtlpExporter"
 import * as OtlpResource from "effect/observability/OtlpResource"
 import * as OtlpSerialization from "effect/observability/OtlpSerialization"
 import type * as Scope from "effect/Scope"
+import { obstacleIn, type OtlpOptions, otlpSettings } from "./OtlpSettings.ts"
 import type { Span } from "./Spans.ts"
-
-export interface OtlpOptions {
-  /** The whole URL for traces, such as `http://127.0.0.1:4318/v1/traces`. */
-  readonly url: string
-  readonly headers?: Readonly<Record<string, string>> | undefined
-  /** Defaults to `evabus`. */
-  readonly serviceName?: string | undefined
-}
 
 const MAX_BATCH_SPANS = 1000
 const MAX_QUEUED_SPANS = 20_000
@@ -29,20 +22,24 @@ const toOtlp = ({ start, end, kind, attributes, error, ...identity }: Span): obj
   startTimeUnixNano: nanos(start),
   endTimeUnixNano: nanos(end),
   attributes: OtlpResource.entriesToAttributes(Object.entries(attributes)),
+  events: [],
+  links: [],
   status: { code: error === undefined ? STATUS.unset : STATUS.error, message: attributes["exception.message"] },
 })
 
 /** Gives the function that queues a span for the collector. What is queued is sent when the scope closes. */
-export const exportTo = Effect.fnUntraced(function* ({
-  url,
-  headers,
-  serviceName = "evabus",
-}: OtlpOptions): Effect.fn.Return<(span: Span) => void, never, Scope.Scope> {
-  const context = yield* Layer.build(
-    Layer.mergeAll(FetchHttpClient.layer, OtlpExporter.layerFlusher, OtlpSerialization.layerJson),
-  )
+export const exportTo = Effect.fnUntraced(function* (
+  options: OtlpOptions,
+): Effect.fn.Return<((span: Span) => void) | undefined, never, Scope.Scope> {
+  const settings = otlpSettings(options)
+  if (!settings) return undefined
+  const obstacle = obstacleIn(settings)
+  if (obstacle) return yield* Effect.as(Effect.logWarning(`No spans are sent. ${obstacle}`), undefined)
+  const { url, headers, protocol, serviceName, attributes } = settings
+  const format = protocol === "http/json" ? OtlpSerialization.layerJson : OtlpSerialization.layerProtobuf
+  const context = yield* Layer.build(Layer.mergeAll(FetchHttpClient.layer, OtlpExporter.layerFlusher, format))
   const serialization = yield* Effect.provide(Effect.service(OtlpSerialization.OtlpSerialization), context)
-  const resource = OtlpResource.make({ serviceName })
+  const resource = OtlpResource.make({ serviceName, attributes })
   const exporter = OtlpExporter.make({
     label: "evabus",
     url,

@@ -14,6 +14,7 @@ import { EventLog } from "@evabus/eventbus"
 import { Executor, Subscriptions, type Timers } from "@evabus/scheduler"
 import type { AgentSpec, Sessions } from "@evabus/session"
 import * as Context from "effect/Context"
+import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
 import * as Fiber from "effect/Fiber"
 import * as Layer from "effect/Layer"
@@ -21,11 +22,16 @@ import * as Semaphore from "effect/Semaphore"
 import { backup } from "./Backup.ts"
 import { compact, openDeletions } from "./Deletion.ts"
 import { checkRunning } from "./Doctor.ts"
+import { removeDrafts } from "./Drafts.ts"
 import { HELD_CHECK, reportHold } from "./Hold.ts"
 import { importEvents } from "./Import.ts"
 import { parseRules, prune, type Rule } from "./Retention.ts"
+import { notSqlite, querySql } from "./Sql.ts"
 import { dropOrphan, pause, renameOrphan, replay, resume } from "./Subscriptions.ts"
 
+/** Each is a process. Further ones wait their turn. */
+const MAX_QUERIES = 2
+const ROOM_MILLIS = 2000
 const FIRST_PRUNING_MILLIS = 60_000
 const PRUNING_INTERVAL_MILLIS = 3_600_000
 
@@ -61,9 +67,10 @@ const make = Effect.fnUntraced(function* (options: AdminOptions) {
   // An operation reads the store and then changes it, so operations take turns. A caller that hangs up stops none.
   const makeLock = Effect.fnUntraced(function* (name: string) {
     const lock = yield* generation.share(`admin ${name}`, () => Semaphore.makeUnsafe(1))
-    return <A>(work: Effect.Effect<A, EvaError, Requirements>): Effect.Effect<A, EvaError> =>
+    return <A>(work: Effect.Effect<A, EvaError, Requirements>, { onlyReads = false } = {}): Effect.Effect<A, EvaError> =>
       Effect.suspend(() => {
-        if (log.writer.refusal) return log.writer.refusal
+        const { refusal, stopped } = log.writer
+        if (refusal && (!onlyReads || Deferred.isDoneUnsafe(stopped))) return refusal
         const result = Effect.result(lock.withPermit(Effect.provideContext(work, context)))
         let outcome: Effect.Success<typeof result> | undefined
         const fiber = executor.fork(Effect.map(result, (each) => (outcome = each)))
@@ -71,6 +78,22 @@ const make = Effect.fnUntraced(function* (options: AdminOptions) {
       })
   })
   const [lockStore, lockPauses] = [yield* makeLock("store"), yield* makeLock("pauses")]
+
+  // Once in a process, before any operation can have a draft of its own.
+  if (log.database.copyTo) {
+    const removal = yield* generation.share("admin drafts", () => ({ done: removeDrafts(data).catch(EvaError.from) }))
+    const error = yield* Effect.promise(() => removal.done)
+    if (error) yield* Effect.logWarning(`An unfinished copy of the store could not be deleted. ${error.message}`)
+  }
+  const queries = yield* generation.share("admin queries", () => Semaphore.makeUnsafe(MAX_QUERIES))
+
+  /** While commits fail, frees the store's reserve and waits for the writer's next tries. */
+  const makeRoom = Effect.gen(function* () {
+    const { freeReserve } = log.database
+    if (!freeReserve || !log.writer.storageError?.retryable) return
+    yield* freeReserve
+    yield* Effect.timeoutOption(Effect.ignore(log.flush), ROOM_MILLIS)
+  })
 
   const deleteSession = yield* openDeletions(data, lockStore)
 
@@ -81,7 +104,7 @@ const make = Effect.fnUntraced(function* (options: AdminOptions) {
     backup: (request) =>
       promised(async () => {
         const { to } = parseFields("A backup", request, { to: asGiven<string> })
-        const made = backups.get(to) ?? executor.run(lockStore(promised(() => backup(log, data, to, executor.now()))))
+        const made = backups.get(to) ?? executor.run(lockStore(promised(() => backup(log, data, to, executor.now())), { onlyReads: true }))
         backups.set(to, made)
         return made.finally(() => backups.delete(to))
       }),
@@ -103,8 +126,14 @@ const make = Effect.fnUntraced(function* (options: AdminOptions) {
         })
         if (rules.length === 0)
           throw invalid("There are no rules. Add retention to eva.yaml, or give --max-age or --max-bytes.")
-        return (dryRun ? undefined : held()) ?? lockStore(prune(data, rules, dryRun))
+        return (dryRun ? undefined : held()) ?? Effect.andThen(makeRoom, lockStore(prune(data, rules, dryRun)))
       }).pipe(Effect.flatten),
+    sql: (request) =>
+      log.database.dialect === "sqlite"
+        ? queries.withPermit(
+            Effect.tryPromise({ try: async (signal) => querySql(data, request, signal), catch: EvaError.from }),
+          )
+        : Effect.fail(notSqlite()),
     doctor: (request) =>
       promised(async () => {
         const { deep } = parseFields("The options of doctor", request, { deep: parseFlag("deep") })

@@ -9,6 +9,7 @@ import * as Schema from "effect/Schema"
 import { existsSync } from "node:fs"
 import * as Fs from "node:fs/promises"
 import { dirname, isAbsolute, join, resolve, sep } from "node:path"
+import { noteDraft } from "./Drafts.ts"
 import { copyTree, type Inventory, sync, takeInventory } from "./Files.ts"
 
 const MANIFEST_FILE = "backup.json"
@@ -61,6 +62,7 @@ export const backup = async (log: Log, data: string, to: string, time: number): 
   try {
     await Fs.mkdir(dirname(path), { recursive: true })
     draft = await Fs.mkdtemp(`${path}.partial-`)
+    await using _ = await noteDraft(data, draft)
     const store = join(draft, STORE_FILE)
     await Fs.writeFile(join(draft, ".gitignore"), "*\n")
     await Fs.writeFile(store, "", { mode: 0o600 })

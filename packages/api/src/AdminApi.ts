@@ -1,4 +1,4 @@
-import { BackupReport, Checkup, Deleted, Estate, HoldReport, Pruned, Receipt, Seq, Target } from "@evabus/core"
+import { BackupReport, Checkup, Deleted, Estate, HoldReport, Pruned, Receipt, Seq, SqlResult, Target } from "@evabus/core"
 import * as HttpApiEndpoint from "effect/http-api/HttpApiEndpoint"
 import * as HttpApiGroup from "effect/http-api/HttpApiGroup"
 import * as OpenApi from "effect/http-api/OpenApi"
@@ -79,6 +79,10 @@ export const AdminApi = HttpApiGroup.make("admin")
       payload: Schema.Struct({ rules: optionalKey(Schema.Array(Rule)), dryRun: flag }),
       success: Pruned,
     }).annotate(OpenApi.Summary, "Apply retention now"),
+    post("sql", "/v1/sql", {
+      payload: Schema.Struct({ query: Schema.String, timeout: optionalKey(Schema.Natural) }),
+      success: SqlResult,
+    }).annotate(OpenApi.Summary, "Run one SELECT on the store's views"),
     get("doctor", "/v1/doctor", {
       query: { deep: flag },
       success: Schema.Struct({ checks: Schema.Array(Checkup) }),

@@ -36,6 +36,7 @@ export const eva = root.pipe(
     Admin.importEvents,
     Admin.prune,
     Admin.compact,
+    Admin.sql,
     Admin.doctor,
     Admin.migrate,
     Bus.capabilities,

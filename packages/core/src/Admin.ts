@@ -142,6 +142,21 @@ export interface AdminCalls {
   compact(): Promise<{ readonly bytes: number }>
   /** Applies retention now. */
   prune(request?: PruneRequest): Promise<Pruned>
+  /** Runs one SELECT on the documented views of a SQLite store, while commits go on. */
+  sql(request: SqlRequest): Promise<SqlResult>
   /** `deep` also reads every page of a copy of the store. */
   doctor(options?: { readonly deep?: boolean | undefined }): Promise<{ readonly checks: ReadonlyArray<Checkup> }>
 }
+
+export interface SqlRequest {
+  readonly query: string
+  /** In milliseconds: 10,000 unless given, and 60,000 at most. */
+  readonly timeout?: number | undefined
+}
+
+export const SqlResult = Schema.Struct({
+  columns: Schema.Array(Schema.String),
+  /** A blob is hex, and an integer that is too large for a number is text. */
+  rows: Schema.Array(Schema.Array(Schema.NullOr(Schema.Union([Schema.String, Schema.Finite])))),
+})
+export type SqlResult = typeof SqlResult.Type

@@ -90,6 +90,16 @@ const storableContext = (context: unknown, redact: Redact): ErrorJson["context"]
   }
 }
 
+/** A frame of a stack that is in Node, Effect or evabus. */
+const FOREIGN_FRAME = /^ +at (?:.*[( ])?(?:node:|.*[/\\]node_modules[/\\](?:effect|evabus)[/\\])/u
+
+/** A stack without the frames that called the user's code, which are most of its size. With no other frame, it is whole. */
+const withoutCallers = (stack: string): string => {
+  const lines = stack.split("\n")
+  const last = lines.findLastIndex((line) => !FOREIGN_FRAME.test(line.slice(0, 1000)))
+  return /^ +at /u.test(lines[last] ?? "") ? lines.slice(0, last + 1).join("\n") : stack
+}
+
 /**
  * Whatever was thrown, in the form that the operator sees: redacted, bounded, plain JSON, and with its stack in `cause`.
  * It never throws. Every error goes through this or through {@link publicError} before it is stored or sent.
@@ -106,7 +116,7 @@ export const storedError = (thrown: unknown, redact: Redact): ErrorJson => {
     ...Object.fromEntries(
       Object.entries(optional)
         .filter(([, text]) => typeof text !== "object")
-        .map(([name, text]) => [name, clean(text)]),
+        .map(([name, text]) => [name, clean(name === "cause" ? withoutCallers(String(text)) : text)]),
     ),
     ...(kept && { context: kept }),
   }

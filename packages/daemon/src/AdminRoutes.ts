@@ -17,5 +17,6 @@ export const makeAdminRoutes = (admin: Admin["Service"]): ReadonlyArray<Route> =
     deleteSession: ({ params }) => admin.deleteSession(params.id),
     compact: () => admin.compact(),
     prune: ({ payload }) => admin.prune(payload),
+    sql: ({ payload }) => admin.sql(payload),
     doctor: ({ query }) => admin.doctor(query),
   })

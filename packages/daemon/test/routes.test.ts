@@ -111,6 +111,7 @@ const ROUTES: Record<string, Row> = {
   "POST /v1/subscriptions/:name/replay": OPERATOR,
   "POST /v1/compact": OPERATOR,
   "POST /v1/prune": OPERATOR,
+  "POST /v1/sql": OPERATOR,
   "GET /v1/doctor": { ...OPERATOR, send: "GET /v1/doctor?deep=x" },
   "* /acp": { admits: SIGNED_IN, send: "POST /acp", body: rpc("initialize", { protocolVersion: 1 }) },
   "* /mcp": { admits: SIGNED_IN, send: "POST /mcp", body: rpc("tools/list") },

@@ -182,6 +182,7 @@ const adminFacade = (admin: Admin["Service"], run: Run): AdminCalls => ({
   deleteSession: (id) => run(admin.deleteSession(id)),
   compact: () => run(admin.compact()),
   prune: (request = {}) => run(admin.prune(request)),
+  sql: (request) => run(admin.sql(request)),
   doctor: (options = {}) => run(admin.doctor(options)),
 })
 

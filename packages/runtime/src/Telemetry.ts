@@ -1,10 +1,4 @@
-import {
-  checkInstrumentation,
-  checkLogs,
-  type Instrumentation,
-  type LogOptions,
-  type Provider,
-} from "@evabus/adapter-telemetry"
+import { checkInstrumentation, checkLogs, type Instrumentation, type LogOptions, otlpSettings, type Provider, wantsOtlp } from "@evabus/adapter-telemetry"
 import type { Definitions, Findings, Problem } from "@evabus/agent-runtime"
 import { makeRedact, type Redact } from "@evabus/core"
 import * as Predicate from "effect/Predicate"
@@ -67,5 +61,7 @@ export const compileTelemetry = (
   }
   collect(instrumentation, [])
   visit(agents, ["agents"], "")
+  if (wantsOtlp() && !providers.some(({ options }) => options?.otlp)) providers.push({ options: { otlp: {} } })
+  withSecrets.push({ headers: otlpSettings({})?.headers })
   return { logs, providers, redact: makeRedact(...withSecrets) }
 }

@@ -122,6 +122,15 @@ export const importEvents = Command.make("import", {
   Command.withExamples([{ command: "eva import events.jsonl" }]),
 )
 
+export const sql = Command.make("sql", {
+  query: operand("query", "One SELECT, in SQLite's dialect"),
+  timeout: optional(Flag.Int("timeout"), "Seconds until it is stopped: 10 unless given, 60 at most"),
+}).pipe(
+  lazily(() => import("../commands/Sql.ts")),
+  Command.withDescription("Query the views events, state, runs, sessions and dead_letters"),
+  Command.withExamples([{ command: 'eva sql "SELECT topic, count(*) FROM events GROUP BY topic"' }]),
+)
+
 export const doctor = Command.make("doctor", {
   deep: toggle("deep", "Read every page of the store, and try each sandbox"),
 }).pipe(

@@ -107,6 +107,8 @@ export const makeScrubber = Effect.fnUntraced(function* (
     Effect.asVoid(Effect.suspend(() => database.rows(sql, values)))
 
   let storeBytes = 0
+  /** A reader may stay for weeks, so the same reason is logged once. */
+  let obstacle: string | undefined
   const pass = Effect.gen(function* () {
     const [row] = yield* due
     if (!row) return
@@ -114,14 +116,15 @@ export const makeScrubber = Effect.fnUntraced(function* (
     // The journal holds the earlier values of a deleted entry until it is merged.
     yield* mergeJournal(log)
     storeBytes = yield* scrub
+    obstacle = undefined
     yield* log.commit(writing(inCommit(update("UPDATE scrubs SET done = ?", row[0]))))
   }).pipe(
     Semaphore.withPermit(passes),
     Effect.as(true),
     Effect.catch(({ message }) =>
-      Deferred.isDoneUnsafe(writer.stopped)
+      Deferred.isDoneUnsafe(writer.stopped) || message === obstacle
         ? Effect.succeed(false)
-        : Effect.as(Effect.logWarning(`Deleted rows are not overwritten yet. ${message}`), false),
+        : Effect.as(Effect.logWarning(`Deleted rows are not overwritten yet. ${(obstacle = message)}`), false),
     ),
   )
 

@@ -82,6 +82,8 @@ export class Database extends Context.Service<
     readonly compact?: Effect.Effect<number, EvaError>
     /** Where the store is a file: overwrites every copy of the rows that were deleted so far, while commits go on. Gives its size. */
     readonly scrub?: Effect.Effect<number, EvaError>
+    /** Where the store is a file: gives up the room that it keeps aside, so that rows can be deleted on a full disk. */
+    readonly freeReserve?: Effect.Effect<void>
   }
 >()("evabus/Database") {
   static readonly layer: Layer.Layer<Database, never, SqlClient.SqlClient> = Layer.effect(

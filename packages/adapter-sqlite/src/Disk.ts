@@ -1,0 +1,119 @@
+// What keeps the store's files from using up their disk, and gets the store out of a full one.
+import { conflict, type EvaError, unavailable } from "@evabus/core"
+import { type Database, storageError } from "@evabus/eventbus"
+import * as Effect from "effect/Effect"
+import type * as Scope from "effect/Scope"
+import type { SqlClient } from "effect/sql/SqlClient"
+import { randomBytes } from "node:crypto"
+import { statfsSync, statSync } from "node:fs"
+import { rm, writeFile } from "node:fs/promises"
+import { dirname, join } from "node:path"
+
+const MIB = 1024 * 1024
+/** Twice the size at which Litestream empties a WAL by itself. */
+export const MAX_WAL_BYTES: number = 1024 * MIB
+/** How long a commit waits for another process's write lock. Litestream takes it for a moment at each checkpoint. */
+export const BUSY_MILLIS = 5000
+const CHECK_MILLIS = 100
+const RESERVE_FILE = "reserve"
+/** Room for the WAL of a few commits, and for its checkpoint. */
+const RESERVE_MIB = 32
+
+const sizeOf = (path: string): number => statSync(path, { throwIfNoEntry: false })?.size ?? 0
+
+const freeBytes = (path: string): number => {
+  const { bavail, bsize } = statfsSync(path)
+  return bavail * bsize
+}
+
+/** Runs a statement, and gives the first number of its result. */
+export type Run = (sql: string) => Effect.Effect<number, EvaError>
+
+/** Does `work` with the connection to itself, so that no commit comes between its statements. */
+export const reserving = <A>(
+  client: SqlClient,
+  work: (run: Run) => Effect.Effect<A, EvaError>,
+): Effect.Effect<A, EvaError> =>
+  Effect.flatMap(Effect.mapError(client.reserve, storageError), (connection) =>
+    work((sql) =>
+      Effect.mapBoth(connection.executeValuesUnprepared(sql, []), {
+        onFailure: storageError,
+        onSuccess: ([row]) => Number(row?.[0] ?? 0),
+      }),
+    ),
+  ).pipe(Effect.scoped)
+
+/** Moves all of the WAL into the store, or gives false if a reader needs it. Waiting for one would stop the event loop. */
+export const emptyWal = (run: Run): Effect.Effect<boolean, EvaError> =>
+  run("PRAGMA busy_timeout = 0").pipe(
+    Effect.andThen(run("PRAGMA wal_checkpoint(TRUNCATE)")),
+    Effect.map((busy) => busy === 0),
+    Effect.ensuring(Effect.ignore(run(`PRAGMA busy_timeout = ${BUSY_MILLIS}`))),
+  )
+
+/** `transaction`, which fails while a reader keeps the WAL above `maxBytes`. SQLite has no way to end that reader. */
+export const boundingWal = (
+  transaction: Database["Service"]["transaction"],
+  client: SqlClient,
+  path: string,
+  maxBytes: number,
+): Database["Service"]["transaction"] => {
+  const pinned = unavailable(
+    `Another process has been reading ${path} for so long that its WAL has passed ${maxBytes / MIB} MiB. End that reader.`,
+  )
+  let checkedAt = -Infinity
+  return (work) =>
+    Effect.suspend(() => {
+      const now = performance.now()
+      if (now - checkedAt < CHECK_MILLIS) return transaction(work)
+      if (sizeOf(`${path}-wal`) > maxBytes)
+        return Effect.flatMap(reserving(client, emptyWal), (isEmpty) => (isEmpty ? transaction(work) : pinned))
+      checkedAt = now
+      return transaction(work)
+    })
+}
+
+const RESERVE_CHECK_MILLIS = 10_000
+
+/**
+ * Keeps a file beside a store that is worth pruning, since deleting rows takes room before it frees any. Gives the
+ * effect that deletes the file. It comes back once the disk has room again.
+ */
+export const keepReserve = Effect.fnUntraced(function* (
+  path: string,
+): Effect.fn.Return<Effect.Effect<void>, never, Scope.Scope> {
+  const [file, bytes] = [join(dirname(path), RESERVE_FILE), RESERVE_MIB * MIB]
+  const fill = async (): Promise<void> => {
+    if (sizeOf(path) < bytes || sizeOf(file) === bytes || freeBytes(path) < 2 * bytes) return
+    // Random, so that a file system which compresses still sets the room aside.
+    await writeFile(file, Array<Buffer>(RESERVE_MIB).fill(randomBytes(MIB)), { flush: true })
+  }
+  // Without it the store works as well, so a failure waits for the next try.
+  let filling = fill().catch(() => {})
+  const timer = setInterval(() => (filling = filling.then(fill).catch(() => {})), RESERVE_CHECK_MILLIS).unref()
+  yield* Effect.addFinalizer(() => Effect.promise(() => (clearInterval(timer), filling)))
+  return Effect.ignore(Effect.tryPromise(() => rm(file, { force: true })))
+})
+
+/** Writes the store anew, and gives its size. */
+export const compact = (client: SqlClient, path: string): Effect.Effect<number, EvaError> =>
+  reserving(
+    client,
+    Effect.fnUntraced(function* (run) {
+      const kept = yield* run(
+        "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size",
+      )
+      // The new store passes through the WAL. Running out of room there would stop commits too.
+      const free = freeBytes(path) + sizeOf(`${path}-wal`)
+      if (free < kept)
+        yield* conflict(
+          `Compacting needs ${Math.ceil(kept / MIB)} MiB of free disk, and there are ${Math.floor(free / MIB)}. New events reuse the room that "eva prune" frees, without compacting.`,
+        )
+      if (!(yield* emptyWal(run)))
+        yield* conflict("Another process, such as Litestream, is reading the store. Stop it while you compact.")
+      yield* run("PRAGMA temp_store = FILE")
+      yield* Effect.ensuring(run("VACUUM"), Effect.ignore(run("PRAGMA temp_store = MEMORY")))
+      yield* emptyWal(run)
+      return yield* run("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
+    }),
+  )
