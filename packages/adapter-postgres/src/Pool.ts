@@ -51,12 +51,19 @@ export const makePool = Effect.fnUntraced(function* (
   )
   return {
     driver,
-    client: yield* SqlClient.make({ acquirer: reserve, compiler: PgClient.makeCompiler(), spanAttributes: [] }),
+    client: yield* SqlClient.make({
+      driver: "pg",
+      acquirer: reserve,
+      compiler: PgClient.makeCompiler(),
+      spanAttributes: [],
+    }),
     query: (sql, parameters) =>
       Effect.withFiber((fiber) =>
         Context.getOrUndefined(fiber.context, driver.transactionService)
           ? driver.queryTextValues(sql, parameters)
-          : Effect.scoped(Effect.flatMap(reserve, (connection) => leaseOf(connection).queryTextValues(sql, parameters))),
+          : Effect.scoped(
+              Effect.flatMap(reserve, (connection) => leaseOf(connection).queryTextValues(sql, parameters)),
+            ),
       ),
     transaction: (work) =>
       Effect.withFiber((fiber) => {

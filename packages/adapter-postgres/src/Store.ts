@@ -60,7 +60,8 @@ export const layerClient = (
 ): Layer.Layer<PgClient.PgClient | SqlClient.SqlClient, EvaError> =>
   Effect.mapBoth(connect(url, node), {
     onFailure: (error) => cannotOpen(url, error),
-    onSuccess: ({ pool }) => Context.add(Context.make(PgClient.PgClient, pool.driver), SqlClient.SqlClient, pool.client),
+    onSuccess: ({ pool }) =>
+      Context.add(Context.make(PgClient.PgClient, pool.driver), SqlClient.SqlClient, pool.client),
   }).pipe(Layer.effectContext, Layer.provide(Reactivity.layer))
 
 const silent = new EvaError({ kind: "unavailable", message: "The store failed: PostgreSQL does not answer." })

@@ -33,12 +33,15 @@ const run = async (program: string, ...args: Array<string>): Promise<string> => 
 }
 
 /** A server of its own on loopback, with its default durability, in a new folder under `parent`. */
-export const startPostgres = async (parent = tmpdir()): Promise<Postgres> => {
+export const startPostgres = async (parent = tmpdir(), settings: Record<string, string> = {}): Promise<Postgres> => {
   const folder = mkdtempSync(join(parent, "eva-postgres-"))
   chmodSync(folder, 0o777)
   let data = join(folder, "data")
   const port = await freePort()
-  const options = `-p ${port} -c listen_addresses=127.0.0.1 -c unix_socket_directories= -c max_connections=200`
+  const more = Object.entries(settings)
+    .map(([name, value]) => ` -c ${name}=${value}`)
+    .join("")
+  const options = `-p ${port} -c listen_addresses=127.0.0.1 -c unix_socket_directories= -c max_connections=200${more}`
   const control = (...args: Array<string>): Promise<string> =>
     run("pg_ctl", "-D", data, "-l", join(folder, "log"), "-o", options, "-m", "immediate", "-w", ...args)
   const urlOf = (name: string): string => `postgres://eva@127.0.0.1:${port}/${name}`

@@ -60,9 +60,12 @@ export const runQuery = (request: Query, signal: AbortSignal): Promise<SqlResult
         const message = `The query was stopped at its limit of ${request.millis} ms.`
         return reject(new EvaError({ kind: "timeout", message, retryable: false }))
       }
-      if (failure) return reject(new EvaError({ kind: "internal", message: "The query's process failed.", cause: failure }))
+      if (failure)
+        return reject(new EvaError({ kind: "internal", message: "The query's process failed.", cause: failure }))
       const result: SqlResult | { readonly error: string } = JSON.parse(output)
-      return "error" in result ? reject(invalid(`The query must be one valid SELECT: ${result.error}.`)) : resolve(result)
+      return "error" in result
+        ? reject(invalid(`The query must be one valid SELECT: ${result.error}.`))
+        : resolve(result)
     })
     // If it ends before it has read this, the callback says why.
     reader.stdin?.on("error", () => {}).end(JSON.stringify(request))

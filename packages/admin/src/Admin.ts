@@ -67,7 +67,10 @@ const make = Effect.fnUntraced(function* (options: AdminOptions) {
   // An operation reads the store and then changes it, so operations take turns. A caller that hangs up stops none.
   const makeLock = Effect.fnUntraced(function* (name: string) {
     const lock = yield* generation.share(`admin ${name}`, () => Semaphore.makeUnsafe(1))
-    return <A>(work: Effect.Effect<A, EvaError, Requirements>, { onlyReads = false } = {}): Effect.Effect<A, EvaError> =>
+    return <A>(
+      work: Effect.Effect<A, EvaError, Requirements>,
+      { onlyReads = false } = {},
+    ): Effect.Effect<A, EvaError> =>
       Effect.suspend(() => {
         const { refusal, stopped } = log.writer
         if (refusal && (!onlyReads || Deferred.isDoneUnsafe(stopped))) return refusal
@@ -104,7 +107,14 @@ const make = Effect.fnUntraced(function* (options: AdminOptions) {
     backup: (request) =>
       promised(async () => {
         const { to } = parseFields("A backup", request, { to: asGiven<string> })
-        const made = backups.get(to) ?? executor.run(lockStore(promised(() => backup(log, data, to, executor.now())), { onlyReads: true }))
+        const made =
+          backups.get(to) ??
+          executor.run(
+            lockStore(
+              promised(() => backup(log, data, to, executor.now())),
+              { onlyReads: true },
+            ),
+          )
         backups.set(to, made)
         return made.finally(() => backups.delete(to))
       }),

@@ -67,4 +67,7 @@ export const querySql = (data: string, request: SqlRequest, signal: AbortSignal)
 }
 
 export const notSqlite = (): EvaError =>
-  new EvaError({ kind: "unsupported", message: "Only a SQLite file is queried this way. For PostgreSQL, use psql on the schema eva." })
+  new EvaError({
+    kind: "unsupported",
+    message: "Only a SQLite file is queried this way. For PostgreSQL, use psql on the schema eva.",
+  })

@@ -1,4 +1,15 @@
-import { BackupReport, Checkup, Deleted, Estate, HoldReport, Pruned, Receipt, Seq, SqlResult, Target } from "@evabus/core"
+import {
+  BackupReport,
+  Checkup,
+  Deleted,
+  Estate,
+  HoldReport,
+  Pruned,
+  Receipt,
+  Seq,
+  SqlResult,
+  Target,
+} from "@evabus/core"
 import * as HttpApiEndpoint from "effect/http-api/HttpApiEndpoint"
 import * as HttpApiGroup from "effect/http-api/HttpApiGroup"
 import * as OpenApi from "effect/http-api/OpenApi"

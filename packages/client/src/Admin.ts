@@ -34,7 +34,8 @@ export const adminCalls = ({ connection, run }: Shared): AdminCalls => {
       run(() =>
         send(connection, "POST /v1/prune", { body: encode("A pruning", inMillis(request)), manner: "patient" }),
       ),
-    sql: (request) => run(() => send(connection, "POST /v1/sql", { body: encode("A query", request), manner: "patient" })),
+    sql: (request) =>
+      run(() => send(connection, "POST /v1/sql", { body: encode("A query", request), manner: "patient" })),
     doctor: (query = {}) => run(() => send(connection, "GET /v1/doctor", { query, manner: "patient" })),
   }
 }

@@ -36,6 +36,10 @@ export const SubscriptionStatus = Schema.Struct({
   running: Schema.Natural,
   /** Only for a workflow: its runs that wait for an event, a time or an answer. */
   waiting: Schema.optionalKey(Schema.Natural),
+  /** Of the handlers that have run for 10 seconds or more, the 20 that have run longest, with their events. */
+  slow: Schema.optionalKey(
+    Schema.Array(Schema.Struct({ seq: Schema.Natural, key: Schema.String, millis: Schema.Natural })),
+  ),
   /** Keys that wait for a retry, or are held by a dead letter. */
   blockedKeys: Schema.Natural,
   deadLetters: Schema.Natural,

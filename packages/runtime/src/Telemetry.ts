@@ -1,4 +1,12 @@
-import { checkInstrumentation, checkLogs, type Instrumentation, type LogOptions, otlpSettings, type Provider, wantsOtlp } from "@evabus/adapter-telemetry"
+import {
+  checkInstrumentation,
+  checkLogs,
+  type Instrumentation,
+  type LogOptions,
+  otlpSettings,
+  type Provider,
+  wantsOtlp,
+} from "@evabus/adapter-telemetry"
 import type { Definitions, Findings, Problem } from "@evabus/agent-runtime"
 import { makeRedact, type Redact } from "@evabus/core"
 import * as Predicate from "effect/Predicate"

@@ -1,4 +1,4 @@
-import { byOwner, HELD_NOTICE, renameNotice, type Status } from "@evabus/core"
+import { byOwner, HELD_NOTICE, ownerOf, renameNotice, type Status } from "@evabus/core"
 import { withDaemon } from "../Daemon.ts"
 import { count, table } from "../Format.ts"
 import type { Shared } from "../Input.ts"
@@ -13,6 +13,18 @@ const describeNodes = ({ nodes, unplaced = [] }: Pick<Status, "nodes" | "unplace
   ])
   const waiting = `No node has ${count(unplaced.length, "partition")} (${unplaced.join(" ")}). Their work waits, and is not counted above.`
   return ["", ...table([["NODE", "STATE", "PARTITIONS"], ...rows]), ...(unplaced.length > 0 ? ["", waiting] : [])]
+}
+
+const describeSlow = (subscriptions: Status["subscriptions"]): Array<string> => {
+  const rows = subscriptions.flatMap(({ name, slow = [] }) =>
+    slow.map(({ seq, key, millis }) => [
+      ownerOf(name),
+      JSON.stringify(key),
+      seq,
+      count(Math.floor(millis / 1000), "second"),
+    ]),
+  )
+  return rows.length > 0 ? ["", ...table([["STILL RUNNING", "KEY", "SEQ", "FOR"], ...rows])] : []
 }
 
 const describe = ({ head, timers, subscriptions, held, ...cluster }: Status): Array<string> => [
@@ -35,6 +47,7 @@ const describe = ({ head, timers, subscriptions, held, ...cluster }: Status): Ar
     ),
   ]),
   ...subscriptions.flatMap(({ name, renamedFrom }) => (renamedFrom ? ["", renameNotice(name, renamedFrom)] : [])),
+  ...describeSlow(subscriptions),
   ...describeNodes(cluster),
 ]
 

@@ -103,6 +103,11 @@ export class Attempt implements Delivery {
     this.woken = retry?.woken
   }
 
+  /** How long ago it began. */
+  get millis(): number {
+    return this.#owner.executor.now() - this.#began
+  }
+
   get hasYielded(): boolean {
     return this.#place === "yielded"
   }

@@ -3,11 +3,23 @@ import type { Log } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import * as Result from "effect/Result"
 import type { Rpc } from "../cluster/Rpc.ts"
+import { Attempt } from "../delivery/Attempt.ts"
 import type { Dispatcher } from "../delivery/Dispatcher.ts"
 import { type Position, positions, waitingOnDisk } from "../delivery/Registry.ts"
 import { possibleRenames } from "./Pauses.ts"
 
-type Load = Pick<SubscriptionStatus, "backlog" | "running" | "blockedKeys"> & { readonly waiting: number }
+const SLOW_MILLIS = 10_000
+const MAX_SLOW = 20
+
+type Slow = NonNullable<SubscriptionStatus["slow"]>
+
+const longest = (handlers: Slow): Slow =>
+  handlers
+    .filter(({ millis }) => millis >= SLOW_MILLIS)
+    .toSorted((a, b) => b.millis - a.millis || a.seq - b.seq)
+    .slice(0, MAX_SLOW)
+
+type Load = Pick<SubscriptionStatus, "backlog" | "running" | "blockedKeys" | "slow"> & { readonly waiting: number }
 
 /** What one node has in its memory. */
 interface Report {
@@ -44,6 +56,13 @@ const report = Effect.fnUntraced(function* (log: Log, dispatcher: Dispatcher): E
       running,
       waiting,
       blockedKeys: mailboxes?.blocked ?? 0,
+      slow: longest(
+        (running > 0 ? mailboxes!.where(() => true) : []).flatMap(({ attempt }) =>
+          attempt instanceof Attempt && !attempt.ended && !attempt.hasYielded
+            ? { seq: attempt.entry.seq, key: attempt.key, millis: Math.round(attempt.millis) }
+            : [],
+        ),
+      ),
     })
   }
   // After this, the outcome of every event that has left the backlog can be read.
@@ -74,7 +93,9 @@ export const statusOf = (log: Log, rpc: Rpc["Service"], dispatcher: Dispatcher):
     const subscriptions: Array<SubscriptionStatus> = []
     for (const { name, interests } of dispatcher.all()) {
       const isActive = dispatcher.subscriptions.has(name)
-      const total = (field: keyof Load): number => loads.get(name)?.reduce((sum, load) => sum + load[field], 0) ?? 0
+      const total = (field: Exclude<keyof Load, "slow">): number =>
+        loads.get(name)?.reduce((sum, load) => sum + load[field], 0) ?? 0
+      const slow = longest(loads.get(name)?.flatMap((load) => load.slow ?? []) ?? [])
       const renamedFrom = isActive ? renames.get(name) : undefined
       const stored = isActive
         ? 0
@@ -89,6 +110,7 @@ export const statusOf = (log: Log, rpc: Rpc["Service"], dispatcher: Dispatcher):
         ...(dispatcher.subscriptions.get(name)?.subscriber.waitsOnDisk && {
           waiting: total("waiting") + (yield* count("suspended WHERE subscription = ?", name)),
         }),
+        ...(slow.length > 0 && { slow }),
         blockedKeys: total("blockedKeys"),
         deadLetters: yield* count("dead_letters WHERE subscription = ?", name),
         ...(renamedFrom && { renamedFrom }),

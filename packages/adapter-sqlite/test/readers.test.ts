@@ -1,0 +1,150 @@
+import { Database } from "@evabus/eventbus"
+import { createRuntime, defineActor, defineWorkflow, EvaError } from "@evabus/runtime"
+import * as Effect from "effect/Effect"
+import { existsSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, statSync, symlinkSync } from "node:fs"
+import { tmpdir } from "node:os"
+import { join } from "node:path"
+import { DatabaseSync } from "node:sqlite"
+import { expect, onTestFinished, test } from "vitest"
+import { layerSqlite } from "../src/index.ts"
+
+const patiently = { timeout: 30_000 }
+
+const folder = (): string => {
+  const path = mkdtempSync(join(tmpdir(), "evabus-"))
+  onTestFinished(() => rmSync(path, { recursive: true }))
+  return path
+}
+
+/** A reader that keeps its snapshot until it is closed. */
+const longReader = (data: string): DatabaseSync => {
+  const reader = new DatabaseSync(join(data, "eva.db"), { readOnly: true })
+  reader.exec("BEGIN; SELECT * FROM sqlite_schema")
+  return reader
+}
+
+const sum = defineActor({
+  on: "/in",
+  state: 0,
+  handle({ payload }, ctx) {
+    if (typeof payload !== "number") throw new EvaError({ kind: "invalid_argument", message: "No number." })
+    ctx.state += payload
+  },
+})
+
+test("the views show events, dead letters, and state from the table and from the journal", async () => {
+  await using eva = await createRuntime({ data: folder(), logLevel: "none", actors: { sum } })
+  const rows = async (query: string): Promise<unknown> => (await eva.admin.sql({ query })).rows
+  const add = (key: string, payload: number) => eva.invoke({ target: { agent: "sum" }, key, input: payload })
+  const { id } = await eva.publish({ topic: "/in", key: "bad", payload: "x" })
+  await Promise.all([add("merged", 1), add("both ways", 2)])
+  await eva.admin.compact()
+  for (const key of ["both ways", "both ways", "recent"]) await add(key, 10)
+  expect(await rows("SELECT count(*) FROM main.states")).toEqual([[2]])
+  expect(await rows("SELECT actor, key, state FROM state ORDER BY key; -- all")).toEqual([
+    ["sum", "both ways", "22"],
+    ["sum", "merged", "1"],
+    ["sum", "recent", "10"],
+  ])
+  expect(await eva.admin.sql({ query: "SELECT id, topic, payload FROM events WHERE seq = 1" })).toEqual({
+    columns: ["id", "topic", "payload"],
+    rows: [[id, "/in", '"x"']],
+  })
+  expect(await rows("SELECT id, topic, key, message FROM dead_letters")).toEqual([
+    ["sum:1", "/in", "bad", "No number."],
+  ])
+})
+
+test("the view of runs has each run once, with its latest status", async () => {
+  const order = defineWorkflow({
+    on: "/order",
+    async run({ payload }, ctx) {
+      if (payload === "fail") throw new EvaError({ kind: "invalid_argument", message: "No." })
+      if (payload === "wait") await ctx.sleep("rest", "1 day")
+    },
+  })
+  await using eva = await createRuntime({ data: folder(), logLevel: "none", workflows: { order } })
+  await eva.publish(["end", "fail", "wait"].map((payload) => ({ topic: "/order", key: payload, payload })))
+  const query = "SELECT id, workflow, key, status, error ->> 'message' FROM runs ORDER BY seq"
+  await expect
+    .poll(async () => (await eva.admin.sql({ query })).rows, { ...patiently, interval: 500 })
+    .toEqual([
+      ["order:1", "order", "end", "completed", null],
+      ["order:2", "order", "fail", "failed", "No."],
+      ["order:3", "order", "wait", "waiting", null],
+    ])
+})
+
+test("a query cannot write, and one without end is stopped while commits go on", async () => {
+  const data = folder()
+  await using eva = await createRuntime({ data, logLevel: "none" })
+  const endless = "WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT"
+  const stopped = eva.admin.sql({ query: `${endless} count(*) FROM n`, timeout: 500 }).catch((error: unknown) => error)
+  await eva.publish({ topic: "/in" })
+  expect(await stopped).toMatchObject({ kind: "timeout" })
+  const copy = join(data, "copy")
+  for (const query of ["DELETE FROM event_rows", `VACUUM INTO '${copy}'`, "SELECT 1; SELECT 2", `${endless} i FROM n`])
+    await expect(eva.admin.sql({ query }), query).rejects.toMatchObject({ kind: "invalid_argument" })
+  expect(existsSync(copy)).toBe(false)
+})
+
+test("a reader keeps out neither a runtime nor its commits, and a second runtime is refused", async () => {
+  const options = { data: folder(), logLevel: "none" } as const
+  await (await createRuntime(options)).close()
+  using reader = longReader(options.data)
+  await using eva = await createRuntime(options)
+  await eva.publish({ topic: "/in" })
+  await expect(createRuntime(options)).rejects.toMatchObject({ kind: "conflict" })
+  reader.exec("COMMIT")
+  expect(reader.prepare("SELECT topic FROM events").all()).toEqual([{ topic: "/in" }])
+})
+
+test("commits fail while a reader keeps the WAL past its bound, and go on when it leaves", async () => {
+  const [data, bound] = [folder(), 1024 * 1024]
+  const scene = Effect.gen(function* () {
+    const database = yield* Database
+    yield* database.rows("CREATE TABLE filler (bytes)")
+    const fill = database.transaction(database.rows("INSERT INTO filler VALUES (zeroblob(100000))"))
+    const reader = longReader(data)
+    expect((yield* Effect.flip(Effect.forever(fill))).message).toMatch(/End that reader/u)
+    const size = statSync(join(data, "eva.db-wal")).size
+    yield* Effect.flip(fill)
+    expect(statSync(join(data, "eva.db-wal")).size).toBe(size)
+    reader.close()
+    yield* fill
+    expect(statSync(join(data, "eva.db-wal")).size).toBeLessThan(bound)
+  })
+  await Effect.runPromise(Effect.provide(scene, layerSqlite(data, bound)))
+})
+
+test("deleted bytes are overwritten once the reader that could still see them has left", async () => {
+  const data = folder()
+  const hasSecret = (): boolean =>
+    ["eva.db", "eva.db-wal"].some((name) => readFileSync(join(data, name)).includes("hunter2"))
+  const scene = Effect.gen(function* () {
+    const { rows, scrub } = yield* Effect.map(Effect.service(Database), (each) => ({ ...each }))
+    yield* rows("CREATE TABLE notes AS SELECT 'hunter' || 2 AS text")
+    const reader = longReader(data)
+    yield* rows("DELETE FROM notes")
+    expect((yield* Effect.flip(scrub!)).message).toMatch(/is reading the store/u)
+    expect(reader.prepare("SELECT text FROM notes").all()).toEqual([{ text: "hunter2" }])
+    reader.exec("COMMIT")
+    yield* scrub!
+    expect(hasSecret()).toBe(false)
+    expect(reader.prepare("PRAGMA integrity_check").all()).toEqual([{ integrity_check: "ok" }])
+    reader.close()
+  })
+  await Effect.runPromise(Effect.provide(scene, layerSqlite(data)))
+})
+
+test("a start deletes the copies that a killed backup, restore or check has left", async () => {
+  const [data, backups] = [folder(), folder()]
+  const draft = join(backups, "monday.partial-a1B2c3")
+  for (const path of [draft, ...["doctor", "restoring", "replaced"].map((name) => join(data, `${name}-a1B2c3`))])
+    mkdirSync(path)
+  symlinkSync(draft, join(data, "backup-draft"))
+  await using eva = await createRuntime({ data, logLevel: "none" })
+  await eva.admin.backup({ to: join(backups, "tuesday") })
+  expect(readdirSync(backups)).toEqual(["tuesday"])
+  expect(readdirSync(data).filter((name) => /a1B2c3|draft/u.test(name))).toEqual(["replaced-a1B2c3"])
+})
