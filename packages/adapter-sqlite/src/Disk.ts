@@ -77,7 +77,7 @@ const RESERVE_CHECK_MILLIS = 10_000
 
 /**
  * Keeps a file beside a store that is worth pruning, since deleting rows takes room before it frees any. Gives the
- * effect that deletes the file. It comes back once the disk has room again.
+ * effect that deletes the file if the disk is nearly full. It comes back once the disk has room again.
  */
 export const keepReserve = Effect.fnUntraced(function* (
   path: string,
@@ -92,7 +92,7 @@ export const keepReserve = Effect.fnUntraced(function* (
   let filling = fill().catch(() => {})
   const timer = setInterval(() => (filling = filling.then(fill).catch(() => {})), RESERVE_CHECK_MILLIS).unref()
   yield* Effect.addFinalizer(() => Effect.promise(() => (clearInterval(timer), filling)))
-  return Effect.ignore(Effect.tryPromise(() => rm(file, { force: true })))
+  return Effect.ignore(Effect.tryPromise(async () => freeBytes(path) < bytes && rm(file, { force: true })))
 })
 
 /** Writes the store anew, and gives its size. */

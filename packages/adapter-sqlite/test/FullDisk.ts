@@ -6,7 +6,7 @@ import { setTimeout as sleep } from "node:timers/promises"
 
 const [disk, elsewhere] = process.argv.slice(2)
 const options = { data: join(disk!, "data"), logLevel: "none" } as const
-const events = Array.from({ length: 50 }, () => ({ topic: "/old", payload: "x".repeat(10_000) }))
+const events = Array.from({ length: 5 }, () => ({ topic: "/old", payload: "x".repeat(100_000) }))
 const reason = (error: unknown): string => EvaError.from(error).message
 {
   await using first = await createRuntime(options)

@@ -11,11 +11,11 @@ test("on a full disk a backup to another disk works, and pruning gets the store 
   await mkdir(disk)
   const mount = ["--die-with-parent", "--dev-bind", "/", "/", "--size", `${128 * 1024 ** 2}`, "--tmpfs", disk]
   const scene = [process.execPath, join(import.meta.dirname, "FullDisk.ts"), disk, folder.path]
-  const seen = JSON.parse((await promisify(execFile)("bwrap", [...mount, ...scene])).stdout)
+  const seen = JSON.parse((await promisify(execFile)("bwrap", [...mount, ...scene], { timeout: 60_000 })).stdout)
   expect(seen.refusal).toMatch(/full/u)
   expect(seen.compact).toMatch(/full|free disk/u)
-  expect(seen.head).toBeGreaterThan(7000)
-  expect(seen.pruned).toBeGreaterThan(seen.head - 101)
+  expect(seen.head).toBeGreaterThan(700)
+  expect(seen.pruned).toBeGreaterThan(seen.head - 11)
   expect(seen.bytes).toBeLessThan(4_000_000)
   expect(seen.seq).toBe(seen.head + 1)
 })

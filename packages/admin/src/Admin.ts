@@ -90,12 +90,11 @@ const make = Effect.fnUntraced(function* (options: AdminOptions) {
   }
   const queries = yield* generation.share("admin queries", () => Semaphore.makeUnsafe(MAX_QUERIES))
 
-  /** While commits fail, frees the store's reserve and waits for the writer's next tries. */
+  /** On a full disk, frees the store's reserve, and waits for the commit that was failing. */
   const makeRoom = Effect.gen(function* () {
-    const { freeReserve } = log.database
-    if (!freeReserve || !log.writer.storageError?.retryable) return
-    yield* freeReserve
-    yield* Effect.timeoutOption(Effect.ignore(log.flush), ROOM_MILLIS)
+    if (!log.database.freeReserve) return
+    yield* log.database.freeReserve
+    if (log.writer.storageError?.retryable) yield* Effect.timeoutOption(Effect.ignore(log.flush), ROOM_MILLIS)
   })
 
   const deleteSession = yield* openDeletions(data, lockStore)
@@ -136,7 +135,8 @@ const make = Effect.fnUntraced(function* (options: AdminOptions) {
         })
         if (rules.length === 0)
           throw invalid("There are no rules. Add retention to eva.yaml, or give --max-age or --max-bytes.")
-        return (dryRun ? undefined : held()) ?? Effect.andThen(makeRoom, lockStore(prune(data, rules, dryRun)))
+        if (dryRun) return lockStore(prune(data, rules, true))
+        return held() ?? Effect.andThen(makeRoom, lockStore(prune(data, rules, false)))
       }).pipe(Effect.flatten),
     sql: (request) =>
       log.database.dialect === "sqlite"

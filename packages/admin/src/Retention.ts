@@ -50,6 +50,9 @@ export const compileRetention = (rules: ReadonlyArray<RetentionRule> | undefined
   return []
 }
 
+/** Deleted rows are zeroed through the WAL, and on a full disk a commit must fit in the store's reserve. */
+const MAX_BATCH_BYTES = 8 * 1024 * 1024
+
 /** Events that are deleted together or not at all. */
 interface Group {
   readonly entries: ReadonlyArray<Entry>
@@ -108,7 +111,8 @@ export const prune = Effect.fnUntraced(function* (
         weighed.filter(({ topic }) => covers(pattern, topic)),
         counted,
       )
-      const groups: Array<Group> = []
+      const batches: Array<Array<Group>> = []
+      let batchBytes = Infinity
       for (const { entry, size } of page.found) {
         const { seq, topic } = entry
         if (!covers(pattern, topic)) continue
@@ -119,7 +123,12 @@ export const prune = Effect.fnUntraced(function* (
         if (isNeeded(entry) || (inSession && !topic.endsWith("/session.completed"))) continue
         const group = inSession || entry.requestId ? yield* groupOf(log, entry, pattern) : { entries: [entry] }
         if (!group || group.entries.some(isNeeded)) continue
-        groups.push(group)
+        if (batchBytes + size > MAX_BATCH_BYTES) {
+          batches.push([])
+          batchBytes = 0
+        }
+        batchBytes += size
+        batches.at(-1)!.push(group)
         if (group.family) tally.sessions += group.family.length
         for (const each of group.entries) {
           if (!taken.add(each.seq)) continue
@@ -127,17 +136,19 @@ export const prune = Effect.fnUntraced(function* (
           if (expired.has(each.seq)) tally.spared--
         }
       }
-      if (dryRun || groups.length === 0) {
+      if (dryRun || batches.length === 0) {
         yield* Effect.yieldNow
         continue
       }
-      const members = groups.flatMap(({ family = [] }) => family)
-      const writes = members.length > 0 ? yield* forgetFamily(data, members) : []
-      yield* erase(
-        log,
-        groups.flatMap(({ entries }) => entries),
-        { rule: pattern, writes },
-      )
+      for (const groups of batches) {
+        const members = groups.flatMap(({ family = [] }) => family)
+        const writes = members.length > 0 ? yield* forgetFamily(data, members) : []
+        yield* erase(
+          log,
+          groups.flatMap(({ entries }) => entries),
+          { rule: pattern, writes },
+        )
+      }
     }
   }
   if (!dryRun) yield* log.scrubber.flush

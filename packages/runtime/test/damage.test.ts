@@ -72,8 +72,11 @@ const killed = async (events = 2000): Promise<string> => {
   return data
 }
 
+/** The `-shm` file is left out: it is an index of the WAL, which SQLite makes anew. */
 const contents = (data: string): unknown =>
-  Fs.readdirSync(data).map((name) => [name, hash("sha256", Fs.readFileSync(join(data, name)))])
+  Fs.readdirSync(data)
+    .filter((name) => !name.endsWith("-shm"))
+    .map((name) => [name, hash("sha256", Fs.readFileSync(join(data, name)))])
 
 const [db, wal] = [(data: string) => join(data, "eva.db"), (data: string) => join(data, "eva.db-wal")]
 
