@@ -122,7 +122,10 @@ unix_socket_dir =\nauth_type = trust\nauth_file = ${file("users")}\npool_mode = 
     stdio: "ignore",
   })
   const ended = once(pooler, "exit")
-  onTestFinished(async () => void (pooler.kill("SIGKILL"), await ended))
+  onTestFinished(async () => {
+    pooler.kill("SIGKILL")
+    await ended
+  })
   const through = url.replace(`:${server.port}`, `:${port}`)
   await expect.poll(() => server.query(through, "SELECT 1"), patiently).toBe("1")
   return through

@@ -90,7 +90,9 @@ export const keepReserve = Effect.fnUntraced(function* (
   }
   // Without it the store works as well, so a failure waits for the next try.
   let filling = fill().catch(() => {})
-  const timer = setInterval(() => (filling = filling.then(fill).catch(() => {})), RESERVE_CHECK_MILLIS).unref()
+  const timer = setInterval(() => {
+    filling = filling.then(fill).catch(() => {})
+  }, RESERVE_CHECK_MILLIS).unref()
   yield* Effect.addFinalizer(() => Effect.promise(() => (clearInterval(timer), filling)))
   return Effect.ignore(Effect.tryPromise(async () => freeBytes(path) < bytes && rm(file, { force: true })))
 })

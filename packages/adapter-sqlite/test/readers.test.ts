@@ -1,5 +1,5 @@
 import { Database } from "@evabus/eventbus"
-import { createRuntime, defineActor, defineWorkflow, EvaError } from "@evabus/runtime"
+import { createRuntime, defineActor, defineAgent, defineWorkflow, EvaError, scriptedModel } from "@evabus/runtime"
 import * as Effect from "effect/Effect"
 import { existsSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, statSync, symlinkSync } from "node:fs"
 import { tmpdir } from "node:os"
@@ -53,6 +53,16 @@ test("the views show events, dead letters, and state from the table and from the
   expect(await rows("SELECT id, topic, key, message FROM dead_letters")).toEqual([
     ["sum:1", "/in", "bad", "No number."],
   ])
+})
+
+test("the views name a tenant, and list sessions", async () => {
+  const helper = defineAgent({ on: "/ask", model: scriptedModel(() => "Hello."), instructions: "Help." })
+  await using eva = await createRuntime({ data: folder(), logLevel: "none", agents: { helper } })
+  await eva.publish({ topic: "/ask", key: "k", tenant: "acme", payload: "Hi" })
+  const query = "SELECT agent, sessions.tenant, turns, events.tenant FROM sessions, events WHERE seq = 1"
+  await expect
+    .poll(async () => (await eva.admin.sql({ query })).rows, patiently)
+    .toEqual([["helper", "acme", 1, "acme"]])
 })
 
 test("the view of runs has each run once, with its latest status", async () => {
@@ -122,14 +132,14 @@ test("deleted bytes are overwritten once the reader that could still see them ha
   const hasSecret = (): boolean =>
     ["eva.db", "eva.db-wal"].some((name) => readFileSync(join(data, name)).includes("hunter2"))
   const scene = Effect.gen(function* () {
-    const { rows, scrub } = yield* Effect.map(Effect.service(Database), (each) => ({ ...each }))
-    yield* rows("CREATE TABLE notes AS SELECT 'hunter' || 2 AS text")
+    const database = yield* Database
+    yield* database.rows("CREATE TABLE notes AS SELECT 'hunter' || 2 AS text")
     const reader = longReader(data)
-    yield* rows("DELETE FROM notes")
-    expect((yield* Effect.flip(scrub!)).message).toMatch(/is reading the store/u)
+    yield* database.rows("DELETE FROM notes")
+    expect((yield* Effect.flip(database.scrub!)).message).toMatch(/is reading the store/u)
     expect(reader.prepare("SELECT text FROM notes").all()).toEqual([{ text: "hunter2" }])
     reader.exec("COMMIT")
-    yield* scrub!
+    yield* database.scrub!
     expect(hasSecret()).toBe(false)
     expect(reader.prepare("PRAGMA integrity_check").all()).toEqual([{ integrity_check: "ok" }])
     reader.close()

@@ -1,10 +1,11 @@
-import { Generation, type Journals, oneOf } from "@evabus/agent-runtime"
+import { Generation, type Invocations, type Journals, oneOf } from "@evabus/agent-runtime"
 import { Tokens } from "@evabus/auth"
 import {
   type AdminCalls,
   asGiven,
   attempt,
   type BackupReport,
+  type DeletedTenant,
   EvaError,
   ifGiven,
   invalid,
@@ -28,6 +29,7 @@ import { importEvents } from "./Import.ts"
 import { parseRules, prune, type Rule } from "./Retention.ts"
 import { notSqlite, querySql } from "./Sql.ts"
 import { dropOrphan, pause, renameOrphan, replay, resume } from "./Subscriptions.ts"
+import { openTenantDeletions } from "./Tenants.ts"
 
 /** Each is a process. Further ones wait their turn. */
 const MAX_QUERIES = 2
@@ -39,7 +41,7 @@ type Operations = {
   readonly [Name in keyof AdminCalls]: (
     ...input: Required<Parameters<AdminCalls[Name]>>
   ) => Effect.Effect<Awaited<ReturnType<AdminCalls[Name]>>, EvaError>
-}
+} & { readonly deleteTenant: (tenant: string) => Effect.Effect<DeletedTenant, EvaError> }
 
 interface AdminOptions {
   /** The data folder. */
@@ -48,7 +50,16 @@ interface AdminOptions {
   readonly retention: ReadonlyArray<Rule>
 }
 
-type Requirements = EventLog | Executor | Subscriptions | Timers | Generation | Journals | Sessions | Tokens
+type Requirements =
+  | EventLog
+  | Executor
+  | Subscriptions
+  | Timers
+  | Generation
+  | Journals
+  | Invocations
+  | Sessions
+  | Tokens
 
 const parseFlag =
   (name: string) =>
@@ -98,6 +109,7 @@ const make = Effect.fnUntraced(function* (options: AdminOptions) {
   })
 
   const deleteSession = yield* openDeletions(data, lockStore)
+  const deleteTenant = yield* openTenantDeletions(data, lockStore)
 
   // The backups that are under way, by folder. A client that times out and asks again gets the same backup.
   const backups = new Map<string, Promise<BackupReport>>()
@@ -126,6 +138,7 @@ const make = Effect.fnUntraced(function* (options: AdminOptions) {
     replay: (actor, range) => lockStore(replay(actor, range)),
     import: (events) => Effect.provideContext(importEvents(events), context),
     deleteSession: (id) => held() ?? deleteSession(id),
+    deleteTenant: (tenant) => held() ?? deleteTenant(tenant),
     compact: () => lockStore(compact(log)),
     prune: (request) =>
       attempt(() => {

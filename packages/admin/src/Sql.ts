@@ -45,7 +45,7 @@ const views = {
       FROM unfinished JOIN main.events AS event ON event.seq = run
       WHERE workflow IN (SELECT name FROM main.subscriptions WHERE waits_on_disk)) GROUP BY id)`,
 
-  sessions: `SELECT id, agent, owner, key, parent, status, turns, tokens, created AS created_at, updated AS updated_at
+  sessions: `SELECT id, agent, owner, key, tenant, parent, status, turns, tokens, created AS created_at, updated AS updated_at
     FROM main.sessions`,
 
   dead_letters: `SELECT subscription || ':' || seq AS id, subscription AS actor, seq, topic, nullif(letter.key, '') AS key,

@@ -2,6 +2,7 @@ import {
   BackupReport,
   Checkup,
   Deleted,
+  DeletedTenant,
   Estate,
   HoldReport,
   Pruned,
@@ -38,6 +39,7 @@ const ImportedEvent = Schema.Struct({
   topic: Schema.String,
   payload: optionalKey(Schema.Json),
   key: optionalKey(Schema.String),
+  tenant: optionalKey(Schema.String),
   target: optionalKey(Target),
   source: optionalKey(Schema.String),
   causationId: optionalKey(Schema.String),
@@ -82,6 +84,10 @@ export const AdminApi = HttpApiGroup.make("admin")
       params: { id: Schema.String },
       success: Deleted,
     }).annotate(OpenApi.Summary, "End a session and erase it"),
+    HttpApiEndpoint.delete("deleteTenant", "/v1/tenants/:tenant", {
+      params: { tenant: Schema.String },
+      success: DeletedTenant,
+    }).annotate(OpenApi.Summary, "Stop a tenant's work and erase all that is its"),
     post("compact", "/v1/compact", { success: Schema.Struct({ bytes: Schema.Natural }) }).annotate(
       OpenApi.Summary,
       "Write the file anew, while the bus waits",

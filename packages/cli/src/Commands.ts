@@ -35,6 +35,7 @@ export const eva = root.pipe(
     Admin.exportEvents,
     Admin.importEvents,
     Admin.prune,
+    Admin.tenants,
     Admin.compact,
     Admin.sql,
     Admin.doctor,

@@ -6,7 +6,7 @@ export { createKeyValueTable, emptyJournal } from "./kv/KeyValue.ts"
 export { type Filter, KeyValue, type Log } from "./Log.ts"
 export { belowFloor, erase, floorOf, mergeJournal } from "./retention/Erasure.ts"
 export { damageError, Database, isDamage, IsLengthy, retryStorage, storageError, type Value } from "./store/Database.ts"
-export { ofStream } from "./store/EventRows.ts"
+export { likeTenant, maybeOfTenant, ofStream } from "./store/EventRows.ts"
 export {
   migrate,
   type Migration,
@@ -16,7 +16,7 @@ export {
   STORE_FORMAT,
 } from "./store/Migrations.ts"
 export { bulk, inCommit, type Table, table } from "./store/Table.ts"
-export { type Attachment, type Outcome, releaseId, RUNTIME } from "./write/Batch.ts"
+export { type Attachment, type Outcome, releaseId, RUNTIME, senderScope } from "./write/Batch.ts"
 export { LullMillis } from "./write/Cadence.ts"
 export { type Change, type Commit, type Write, writing } from "./write/Commit.ts"
 export { hasTable, storedEnd, storedFormat } from "./store/Health.ts"

@@ -4,7 +4,6 @@ import {
   type MapOptions,
   type WorkflowContext,
   type WorkflowEffectContext,
-  type WorkflowOptions,
 } from "@evabus/agent-runtime"
 import * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
@@ -85,12 +84,17 @@ const watchContext = (attempt: Attempt, ctx: WorkflowContext): WorkflowContext =
 
 export const watchWorkflow = (current: Current, name: string, workflow: AnyWorkflow): AnyWorkflow => {
   // What is malformed is passed on as it is, for the runtime to report.
-  if (!isWorkflow(workflow) || !Predicate.isObject(workflow.options) || typeof workflow.options.run !== "function")
-    return workflow
-  const run: WorkflowOptions<string>["run"] = (event, ctx) => {
-    const life = current()
-    if (life.dead) return forever()
-    return workflow.options.run(event, watchContext({ life, workflow: name, cause: event.id }, ctx))
+  if (!isWorkflow(workflow) || !Predicate.isObject(workflow.options)) return workflow
+  const options = { ...workflow.options }
+  for (const method of ["run", "runBatch"] as const) {
+    const code: unknown = Reflect.get(options, method)
+    if (!Predicate.isFunction(code)) continue
+    options[method] = (input: { id: string } | Array<{ id: string }>, ctx: WorkflowContext) => {
+      const life = current()
+      if (life.dead) return forever()
+      const cause = [input].flat()[0]!.id
+      return code.call(workflow.options, input, watchContext({ life, workflow: name, cause }, ctx))
+    }
   }
-  return { ...workflow, options: { ...workflow.options, run } }
+  return { ...workflow, options }
 }

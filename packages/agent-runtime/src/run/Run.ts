@@ -1,4 +1,4 @@
-import { EvaError, invalid } from "@evabus/core"
+import { EvaError, invalid, keyOfInstance, tenantField } from "@evabus/core"
 import { type Commit, type Entry, type Write, writing } from "@evabus/eventbus"
 import type { Delivery, Executor, RunResult } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
@@ -15,7 +15,7 @@ import type { Journals } from "../journal/Journals.ts"
 import { Steps } from "../journal/Steps.ts"
 import { Context, type ContextSource } from "./ActorContext.ts"
 import type { ActorTimers, Firing } from "./NamedTimers.ts"
-import { type Author, Outbox, sourceOf } from "./Outbox.ts"
+import { type Author, causeOf, Outbox, sourceOf } from "./Outbox.ts"
 import type { States } from "./States.ts"
 import { makeLogger, settled } from "./UserCode.ts"
 
@@ -31,7 +31,7 @@ export interface RunningActor {
   readonly timeoutMillis: number | undefined
   /** The runs that did not end in the instant that they began. */
   readonly underWay: Set<Run>
-  call(entry: Entry, ctx: Context): unknown
+  call(delivery: Delivery, ctx: Context): unknown
   /** The error to record for what a handler threw. */
   explain(entry: Entry, thrown: unknown): EvaError
 }
@@ -75,11 +75,13 @@ export class Run implements Attempt, ContextSource {
   }
 
   get log(): Logger {
-    const { entry, key } = this.delivery
+    const { entry } = this.delivery
+    const key = keyOfInstance(this.delivery.key)
     return makeLogger(this.#actor.executor, {
       actor: this.#actor.definition.name,
       event: entry.id,
       ...(key && { key }),
+      ...tenantField(entry.tenant),
     })
   }
 
@@ -125,7 +127,12 @@ export class Run implements Attempt, ContextSource {
 
   /** Gives the event back, if its key is being drained. */
   release(): void {
-    if (this.delivery.draining) this.#interrupt(stopping, { _tag: "Release" })
+    if (this.delivery.draining) this.stop()
+  }
+
+  /** Gives the event back. */
+  stop(): void {
+    this.#interrupt(stopping, { _tag: "Release" })
   }
 
   /** What must be looked up first for a request or a timer, either of which may have become void in the mailbox. */
@@ -140,7 +147,7 @@ export class Run implements Attempt, ContextSource {
         () => this.#actor.journals.has(definition.name, entry.seq),
       )
     }
-    this.#firing = timers.firing(definition.name, entry)
+    this.#firing = timers.firing(definition.name, entry, this.delivery.key)
     return (
       this.#firing &&
       Effect.map(this.#firing.isCurrent, (isCurrent) => (isCurrent ? undefined : this.#skip(endedError())))
@@ -178,7 +185,7 @@ export class Run implements Attempt, ContextSource {
     const { definition, executor, states, timeoutMillis } = this.#actor
     try {
       const ctx = new Context(this, states?.decode(stored))
-      const answer = this.#actor.call(this.delivery.entry, ctx)
+      const answer = this.#actor.call(this.delivery, ctx)
       if (!Predicate.isPromiseLike(answer) && !Effect.isEffect(answer)) return this.#succeed(ctx, stored, answer)
 
       settled(executor, answer, () => this.signal).then(
@@ -271,6 +278,12 @@ export class Run implements Attempt, ContextSource {
 
   #author(): Author {
     const { entry, key } = this.delivery
-    return { definition: this.#actor.definition, cause: entry, key, token: entry.seq }
+    return {
+      definition: this.#actor.definition,
+      cause: causeOf(this.delivery),
+      key: keyOfInstance(key),
+      instance: key,
+      token: entry.seq,
+    }
   }
 }

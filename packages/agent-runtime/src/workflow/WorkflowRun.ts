@@ -1,4 +1,5 @@
-import { decodeJson, EvaError, invalid, isEvaError } from "@evabus/core"
+import { causeOf } from "../run/Outbox.ts"
+import { decodeJson, EvaError, invalid, isEvaError, keyOfInstance, tenantField } from "@evabus/core"
 import { type Change, type Entry, type Write, writing } from "@evabus/eventbus"
 import { type Condition, deadLetterId, type Delivery, type RunResult } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
@@ -22,7 +23,7 @@ const MAX_JOURNAL_CHARACTERS = 128 * 1024 * 1024
 const CHARACTERS_PER_WEIGHT = 512
 
 /** Checks the event, and gives the function that runs the workflow's code on it. */
-export type Prepare = (entry: Entry, key: string) => (scope: Scope) => Promise<unknown>
+export type Prepare = (entry: Entry, key: string, batch?: ReadonlyArray<Entry>) => (scope: Scope) => Promise<unknown>
 
 /** One error for all that a map's items need a person for. */
 const combined = (errors: ReadonlyArray<EvaError>): EvaError => {
@@ -73,7 +74,7 @@ export class WorkflowRun implements EndingRun {
     this.workflow = workflow
     this.delivery = delivery
     this.journal = new RunJournal(name, entry.seq)
-    this.ref = { workflow: name, entry, key }
+    this.ref = { workflow: name, entry: causeOf(delivery), key }
     this.request = requestFor(name, entry) ?? requestFor(delivery.firstName, entry)
     this.activity = new Activity(delivery, {
       onRest: () => this.#rest(),
@@ -121,7 +122,8 @@ export class WorkflowRun implements EndingRun {
     return makeLogger(this.workflow.executor, {
       actor: this.workflow.definition.name,
       event: entry.id,
-      ...(key && { key }),
+      ...(keyOfInstance(key) && { key: keyOfInstance(key) }),
+      ...tenantField(entry.tenant),
     })
   }
 
@@ -225,14 +227,20 @@ export class WorkflowRun implements EndingRun {
       waits.flatMap(({ condition }) => condition ?? []),
       (commit) => {
         for (const wait of waits) wait.onSuspend?.(commit)
-        if (until < Infinity) this.workflow.timers.set(commit, this.#timerId, until, wakeDraft(this.ref, "due"))
+        if (until < Infinity)
+          this.workflow.timers.set(commit, this.#timerId, until, wakeDraft(this.ref, "due"), this.ref.key)
       },
     )
   }
 
   /** Gives the event back though steps may be running, if its key is being drained. */
   release(): void {
-    if (!this.delivery.draining || this.ended) return
+    if (this.delivery.draining) this.stop()
+  }
+
+  /** Gives the event back though steps may be running. */
+  stop(): void {
+    if (this.ended) return
     this.end({ _tag: "Release" })
     this.isAborted = true
     for (const controller of [(this.#stop ??= new AbortController()), this.#interrupt]) controller?.abort(stopping)
@@ -307,7 +315,9 @@ export class WorkflowRun implements EndingRun {
     const { undoing } = journal.run
     let code: ReturnType<Prepare>
     try {
-      code = this.#prepare({ ...delivery.entry, json: journal.payload ?? delivery.entry.json }, delivery.key)
+      // After `ctx.restart`, a batch is the one event with the new payload.
+      const batch = journal.payload === null ? delivery.batch : undefined
+      code = this.#prepare({ ...delivery.entry, json: journal.payload ?? delivery.entry.json }, delivery.key, batch)
     } catch (thrown) {
       return this.abandon(EvaError.from(thrown))
     }

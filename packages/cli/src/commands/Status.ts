@@ -1,4 +1,4 @@
-import { byOwner, HELD_NOTICE, ownerOf, renameNotice, type Status } from "@evabus/core"
+import { byOwner, describeWaitingFor, HELD_NOTICE, ownerOf, renameNotice, type Status } from "@evabus/core"
 import { withDaemon } from "../Daemon.ts"
 import { count, table } from "../Format.ts"
 import type { Shared } from "../Input.ts"
@@ -27,6 +27,13 @@ const describeSlow = (subscriptions: Status["subscriptions"]): Array<string> => 
   return rows.length > 0 ? ["", ...table([["STILL RUNNING", "KEY", "SEQ", "FOR"], ...rows])] : []
 }
 
+const describeWaits = (subscriptions: Status["subscriptions"]): Array<string> => {
+  const rows = byOwner(subscriptions).flatMap(({ name, waitingFor }) =>
+    waitingFor ? [[name, describeWaitingFor(waitingFor)]] : [],
+  )
+  return rows.length === 0 ? [] : ["", ...table([["SUBSCRIPTION", "EVENTS WAITING FOR"], ...rows])]
+}
+
 const describe = ({ head, timers, subscriptions, held, ...cluster }: Status): Array<string> => [
   ...(held ? [HELD_NOTICE, ""] : []),
   `The log is at seq ${head}, with ${count(timers, "timer")} waiting.`,
@@ -46,6 +53,7 @@ const describe = ({ head, timers, subscriptions, held, ...cluster }: Status): Ar
       ],
     ),
   ]),
+  ...describeWaits(subscriptions),
   ...subscriptions.flatMap(({ name, renamedFrom }) => (renamedFrom ? ["", renameNotice(name, renamedFrom)] : [])),
   ...describeSlow(subscriptions),
   ...describeNodes(cluster),

@@ -1,7 +1,7 @@
 import { RunStatus } from "@evabus/core"
 import * as Command from "effect/cli/Command"
 import * as Flag from "effect/cli/Flag"
-import { lazily, operand, optional, page, text } from "./Words.ts"
+import { lazily, onlyTenant, operand, optional, page, text } from "./Words.ts"
 
 const load = () => import("../commands/Runs.ts")
 const id = operand("id", 'As "eva runs" prints it')
@@ -9,6 +9,7 @@ const id = operand("id", 'As "eva runs" prints it')
 const filters = {
   workflow: text("workflow", "Only this workflow's"),
   key: text("key", "Only those with this key"),
+  tenant: onlyTenant,
   status: optional(Flag.Literals("status", RunStatus.literals), "Only those with this status"),
   ...page,
 }

@@ -1,4 +1,13 @@
-import { type AgentId, childOf, type DeadLetter, type EvaError, parseTopic, storedError, TOPICS } from "@evabus/core"
+import {
+  type AgentId,
+  childOf,
+  type DeadLetter,
+  type EvaError,
+  keyOfInstance,
+  parseTopic,
+  storedError,
+  TOPICS,
+} from "@evabus/core"
 import { type Commit, type Entry, RUNTIME, toEvent } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import { deadLetters } from "../Tables.ts"
@@ -19,6 +28,7 @@ export type Announcement = "announce" | "afresh" | "quiet"
 interface DeadLetterFacts {
   readonly subscription: AgentId
   readonly entry: Entry
+  readonly batch?: ReadonlyArray<Entry> | undefined
   readonly key: string
   readonly error: EvaError
   readonly attempts: number
@@ -49,9 +59,17 @@ export const deadLetter = (
   executor.fork(Effect.logWarning(`Dead letter ${id}: ${error.message}`))
   // Announcing a failure to handle an announcement would feed a listener its own failures without end.
   if (entry.topic.startsWith(TOPICS.dead)) return
-  const letter: DeadLetter = { id, agent: subscription, event: toEvent(entry), error, attempts, time }
+  const batch = facts.batch && { batch: facts.batch.map(({ seq }) => seq) }
+  const letter: DeadLetter = { id, agent: subscription, event: toEvent(entry), ...batch, error, attempts, time }
   const topic = parseTopic(TOPICS.dead + subscription)
   const hops = announcement === "afresh" ? 0 : lineage.hops
-  const event = { ...lineage, hops, topic, key: key || undefined, source: RUNTIME, json: JSON.stringify(letter) }
+  const event = {
+    ...lineage,
+    hops,
+    topic,
+    key: keyOfInstance(key) || undefined,
+    source: RUNTIME,
+    json: JSON.stringify(letter),
+  }
   commit.publish(event)
 }

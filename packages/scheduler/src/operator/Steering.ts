@@ -7,6 +7,7 @@ import type { Rpc } from "../cluster/Rpc.ts"
 import type { Dispatcher } from "../delivery/Dispatcher.ts"
 import { pauses } from "../Tables.ts"
 import type { Executor } from "../time/Executor.ts"
+import { makeForgetTenant } from "./ForgetTenant.ts"
 import { type OrphanWork, planRemoval, type Successor } from "./Orphans.ts"
 import { HOLD, lastingPauses, namesIn, resumeRenamed, storedPauses } from "./Pauses.ts"
 import { storeReplay, takeRedeliveries } from "./Redelivery.ts"
@@ -39,6 +40,8 @@ export interface Steering {
    * before erasing the events, and again after with `areErased`, which also clears what the nodes have cached.
    */
   discard(this: void, seqs: ReadonlyArray<number>, areErased: boolean): Result
+  /** Deletes the rows that are about a tenant's events, once those are discarded and erased. */
+  forgetTenant(this: void, tenant: string): Result
   /** Calls `listener` whenever any node calls `discard`, until the scope closes. */
   onDiscard(this: void, listener: () => void): Effect.Effect<void, never, Scope.Scope>
 }
@@ -158,6 +161,7 @@ export const makeSteering = (
   )
 
   return {
+    forgetTenant: makeForgetTenant(log, rpc, dispatcher),
     paused: storedPauses(log),
     setPaused: (names, paused) =>
       store(names.map((name) => (paused ? pauses.put([name], [now(), null, null]) : pauses.remove([name])))),

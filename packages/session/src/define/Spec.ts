@@ -10,6 +10,7 @@ import {
   isTypedTopic,
   listOf,
   oneOf,
+  parseBatch,
   parseGrants,
   parseRate,
   patternsOf,
@@ -45,6 +46,7 @@ import type { Model, ModelSettings, ReasoningEffort } from "../model/Model.ts"
 import { type AnyTool, checkTool, checkToolName } from "../tools/Tool.ts"
 import {
   type AgentAccess,
+  type Approvers,
   type InstructionsOptions,
   type InstructionsSlot,
   isInstructions,
@@ -85,7 +87,7 @@ const defaultLimits = {
 }
 
 /** An agent that has been checked. */
-export interface AgentSpec extends ModelSettings, Pick<SessionOptions, "description" | "message"> {
+export interface AgentSpec extends ModelSettings, Pick<SessionOptions, "description" | "message" | "priority"> {
   readonly name: AgentId
   readonly isSubagent: boolean
   /** The agent whose subagent it is. */
@@ -106,8 +108,9 @@ export interface AgentSpec extends ModelSettings, Pick<SessionOptions, "descript
   readonly turnPolicy: TurnPolicy
   /** Its `retry` is for model calls. */
   readonly delivery: Pick<Subscriber, "from" | "rate" | "loop" | "concurrency" | "retry">
+  readonly batch: ReturnType<typeof parseBatch>
   readonly gate: Gate
-  readonly approvers: ReadonlyArray<string>
+  readonly approvers: Approvers
   readonly approvalMillis: number | undefined
   readonly on: ReadonlyArray<TopicPattern>
   readonly events: ActorEvents
@@ -174,8 +177,8 @@ const parseApprovals = (
   // The last two are for whoever connects the agent to its channels.
   expectKeys("approvals", approvals, ["approvers", "timeout", "channel", "target"])
   const { approvers = [], timeout } = approvals
-  if (!Array.isArray(approvals.approvers ?? []) || !approvers.every(Predicate.isString)) {
-    throw invalid(`approvals.approvers must be a list of IDs, "role:<name>" or "owner".`)
+  if (typeof approvers !== "function" && !(Array.isArray(approvers) && approvers.every(Predicate.isString))) {
+    throw invalid(`approvals.approvers must be a list of IDs, "role:<name>" or "owner", or a function.`)
   }
   return { approvers, approvalMillis: timeout === undefined ? undefined : parseMillis("approvals.timeout", timeout) }
 }
@@ -233,6 +236,8 @@ const parsers = {
   capabilities: ifGiven(parseGrants),
   from,
   rate,
+  batch: parseBatch,
+  priority: (priority) => (expectFunction("priority", priority), priority),
   loop,
 } satisfies Parsers<SessionOptions>
 
@@ -320,6 +325,8 @@ export const parseAgent = (
     topics: [...listOf<Topics>(heard), ...listOf<Topics>(options.emits)].filter(isTypedTopic),
     grants: parsed("capabilities"),
     message: options.message,
+    priority: parsed("priority"),
+    batch: parsed("batch"),
     reply,
     emits: reply ? [...emits, parsePattern(reply)] : emits,
   }

@@ -19,7 +19,7 @@ import {
   type UserMessage,
 } from "@evabus/core"
 import { type Entry, EventLog, type Log, retryStorage } from "@evabus/eventbus"
-import { type Delivery, Executor, Subscriptions } from "@evabus/scheduler"
+import { type Delivery, Executor, type Subscriber, Subscriptions } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
 import { keepBlobs } from "../Blobs.ts"
@@ -73,7 +73,7 @@ const findRetry = Effect.fnUntraced(function* (
         : { sessionId: id, message: { text: NOTE, retry: {} } }
     })
 
-  const current = origin.key ? yield* findSession(log, agent, origin.key) : undefined
+  const current = origin.key ? yield* findSession(log, agent, origin.tenant, origin.key) : undefined
   let retry = current === undefined ? undefined : yield* retryIn(current)
   // A session that has ended may have had its turn carried to a later one, so the search goes on past it.
   for (let after = origin.seq; retry?.sessionId === undefined;) {
@@ -104,6 +104,55 @@ const toMessage = ({ stamp }: Generation["Service"], spec: AgentSpec, entry: Ent
   if (topic.startsWith(TOPICS.invoke) && typeof payload === "string") return payload
   return untrusted("An event has arrived.", { topic, key, payload })
 }
+
+/** A batch is one message: what each of its events would have said, in order. */
+const batchToMessage = (
+  generation: Generation["Service"],
+  spec: AgentSpec,
+  entries: ReadonlyArray<Entry>,
+): MessageInput => {
+  if (entries.length === 1) return toMessage(generation, spec, entries[0]!)
+  if (!spec.message) {
+    const events = entries.map((entry) => ({
+      topic: spec.events.present(entry).topic,
+      key: entry.key,
+      payload: decodeJson(entry.json),
+    }))
+    return untrusted(`A batch of ${events.length} events has arrived.`, events)
+  }
+  const messages = entries.map((entry) => toMessage(generation, spec, entry))
+  if (messages.every((message) => typeof message === "string")) return messages.join("\n\n")
+  return messages.flatMap((message) =>
+    typeof message === "string" ? [{ type: "text" as const, text: message }] : message,
+  )
+}
+
+/** About 50,000 tokens, so that a batch fits a model's window with the conversation before it. */
+const MAX_BATCH_CHARACTERS = 200_000
+
+/** The flow options that apply to an agent's inbox. An invocation or a schedule's prompt is a message by itself. */
+export const inboxFlow = ({
+  name,
+  batch,
+  priority,
+  events,
+  limits,
+}: AgentSpec): Pick<Subscriber, "batch" | "priority"> => {
+  const isPrompt = ({ topic }: Entry): boolean => topic.startsWith(TOPICS.schedule)
+  return {
+    batch: batch && {
+      ...batch,
+      // A character takes up to 6 bytes as it is quoted, and each event adds its topic and key.
+      characters: Math.min(MAX_BATCH_CHARACTERS, limits.messageBytes / 8),
+      isAlone: (entry) => isPrompt(entry) || requestFor(name, entry) !== undefined,
+    },
+    // `present` has checked the payload against the schema that gave `priority` its type.
+    priority: priority && ((entry) => (isPrompt(entry) ? 0 : priority(events.present(entry) as never))),
+  }
+}
+
+/** The priority of a message's turn, which the inbox notes on the message. */
+export const turnPriority = ({ note }: Entry): number => (typeof note === "number" ? note : 0)
 
 /** How many messages the inbox lets gather in a session whose turns take several at once. */
 const MAX_GATHERED_MESSAGES = 100
@@ -145,13 +194,17 @@ export const makeInbox = Effect.fnUntraced(function* (
     const { seq, id, topic } = entry
     const { said, blobs } = retry
       ? { said: retry.message, blobs: filesIn(retry.message.retry?.carried?.messages) }
-      : parseMessage(toMessage(generation, spec, entry), spec.limits)
+      : parseMessage(batchToMessage(generation, spec, delivery.batch ?? [entry]), spec.limits)
     const data = { id, ...said, event: { seq, id, topic } }
-    const message = factDraft({ agent, id: session.id }, { type: "user.message", data }, childOf(entry))
+    const message = factDraft(
+      { agent, id: session.id, tenant: entry.tenant },
+      { type: "user.message", data },
+      childOf(entry),
+    )
     delivery.end({
       _tag: "Complete",
       change(commit) {
-        commit.publish([...session.events, message])
+        commit.publish([...session.events, delivery.priority === 0 ? message : { ...message, note: delivery.priority }])
         commit.write([...session.writes, ...keepBlobs(log.database, session.id, blobs)])
       },
       done: queues.submit(session.id),
@@ -161,13 +214,13 @@ export const makeInbox = Effect.fnUntraced(function* (
 
   const deliver = Effect.fnUntraced(function* (delivery: Delivery): Effect.fn.Return<void, EvaError> {
     const { entry } = delivery
-    const [{ key }, lineage] = [entry, childOf(entry)]
+    const [{ key, tenant }, lineage] = [entry, childOf(entry)]
     while (!delivery.ended) {
       const retry = delivery.revived ? yield* findRetry(log, agent, entry) : undefined
       const to = (session: Creation): Effect.Effect<void, EvaError> => offer(delivery, session, retry)
       if (retry?.sessionId) yield* to({ id: retry.sessionId, events: [], writes: [] })
-      else if (key) yield* Effect.flatten(findOrMake(log, executor, { agent, owner: bus, key }, lineage, to))
-      else yield* to(creation(executor, { agent, owner: bus, singleUse: true }, lineage))
+      else if (key) yield* Effect.flatten(findOrMake(log, executor, { agent, owner: bus, tenant, key }, lineage, to))
+      else yield* to(creation(executor, { agent, owner: bus, tenant, singleUse: true }, lineage))
     }
   }, retryStorage)
 

@@ -7,7 +7,7 @@ import {
   Journals,
   listOf,
 } from "@evabus/agent-runtime"
-import { AgentId, childOf, EvaError, parsePattern, SUBSCRIPTIONS, type Topic } from "@evabus/core"
+import { AgentId, childOf, EvaError, instanceKey, parsePattern, SUBSCRIPTIONS, type Topic } from "@evabus/core"
 import { EventLog } from "@evabus/eventbus"
 import { type Delivery, Executor, type Interest, parseRetry, type Subscriber, Subscriptions } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
@@ -25,7 +25,7 @@ import { AwaitedTurns } from "./AwaitedTurns.ts"
 import { makeConsequences } from "./Consequences.ts"
 import { control } from "./Control.ts"
 import { expireIdleSessions } from "./Expiry.ts"
-import { makeInbox } from "./Inbox.ts"
+import { inboxFlow, makeInbox, turnPriority } from "./Inbox.ts"
 import { type Live, LiveSessions } from "./Live.ts"
 import { TurnRun } from "./TurnRun.ts"
 
@@ -41,7 +41,7 @@ const subscriber = (
   interests: topics.map((topic) => ({ pattern: parsePattern(topic) })),
   from: "end",
   ordered: true,
-  concurrency: QUICK_CONCURRENCY,
+  concurrency: { limit: QUICK_CONCURRENCY },
   rate: undefined,
   retry: parseRetry(),
   onDead: "skip",
@@ -101,18 +101,28 @@ const subscribers = Effect.fnUntraced(function* (
 
   const { from, loop, concurrency, rate } = spec.delivery
   return [
-    { ...subscriber(name, yield* makeInbox(spec)), interests, from, loop, ...invocations.hooks(name, `agent:${name}`) },
+    {
+      ...subscriber(name, yield* makeInbox(spec)),
+      interests,
+      from,
+      loop,
+      keyOf: ({ tenant, key = "" }) => instanceKey(tenant, key),
+      ...inboxFlow(spec),
+      ...invocations.hooks(name, `agent:${name}`),
+    },
     subscriber(SUBSCRIPTIONS.control + name, inSession(runControl), controlTopic(name)),
     {
       ...subscriber(SUBSCRIPTIONS.turns + name, inSession(runTurn), messageTopic(name), wakeTopic(name)),
       concurrency,
       rate,
+      priority: spec.priority && turnPriority,
       isRated: (entry) => !waiting.has(entry.key ?? "") && sessions.mayStartTurn(entry),
       whenDraining: () => runs.forEach((run) => run.drain()),
       whenReleased() {
         waiting.clear()
         sessions.forgetResting()
       },
+      whenDeleting: (tenant) => runs.forEach((run) => run.stopIfOf(tenant)),
       whenStopped: () => runs.forEach((run) => run.stop()),
     },
   ]
@@ -144,7 +154,7 @@ export const agentDefinition = (spec: AgentSpec): ActorDefinition => {
     // Waking a parked turn is enough, since a turn first checks whether its caller has cancelled.
     whenCancelled: (log, request) =>
       Effect.map(messageFrom(log, spec.name, request, request.seq), (message) =>
-        message ? [wakeDraft({ agent: spec.name, id: message.key! }, childOf(request))] : [],
+        message ? [wakeDraft({ agent: spec.name, id: message.key!, tenant: message.tenant }, childOf(request))] : [],
       ),
     whenAwaited: (request, holds, isNew) => awaited?.begin(spec.name, request, holds, isNew),
     open: Effect.fnUntraced(function* (interests) {

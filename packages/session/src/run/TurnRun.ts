@@ -66,6 +66,10 @@ export class TurnRun {
     if (this.#delivery.draining) this.#end({ _tag: "Release" })
   }
 
+  stopIfOf(tenant: string): void {
+    if (this.#live.tenant === tenant) this.#end({ _tag: "Release" })
+  }
+
   /** Starts and aborts commands, so that those running are the ones that the state calls for. */
   #reconcile(): void {
     if (this.#delivery.ended) return
@@ -94,9 +98,10 @@ export class TurnRun {
   }
 
   /** A cancellation publishes a wake event, so the messages behind a turn that waits need not wait out its time. */
-  #suspend({ until }: Suspended): void {
+  #suspend({ until, reason }: Suspended): void {
     const { agent, id, log } = this.#live
-    this.#end({ _tag: "Suspend", wake: { until, event: { topic: wakeTopic(agent), key: id, after: log.writer.head } } })
+    const event = { topic: wakeTopic(agent), key: id, after: log.writer.head }
+    this.#end({ _tag: "Suspend", wake: { reason, until, event } })
   }
 
   #perform(command: Command): void {
