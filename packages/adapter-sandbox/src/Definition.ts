@@ -5,8 +5,10 @@ import {
   checkFileRules,
   checkNetworkRules,
   type CommandRules,
+  extendRules,
   type FileRules,
   type NetworkRules,
+  PRESETS,
 } from "@evabus/policy"
 import type { SandboxPolicy } from "@evabus/session"
 import type * as Duration from "effect/Duration"
@@ -19,6 +21,8 @@ import type { Backend, Limits } from "./Backend.ts"
 const BACKENDS = ["just-bash", "bubblewrap", "host"] as const
 
 export interface SandboxOptions {
+  /** Rules to start from. The lists in `commands` add to its lists. */
+  readonly preset?: keyof typeof PRESETS | undefined
   /** Defaults to `just-bash`. */
   readonly backend?: (typeof BACKENDS)[number] | Backend | undefined
   /** The absolute path of a folder that each new workspace starts as a copy of. */
@@ -145,6 +149,7 @@ export const parseSandbox = (
       return rest
     }) ?? {}
   const parsed = findings.parse(path, given, {
+    preset: ifGiven((preset) => oneOf("preset", preset, ["read-only", "development"])),
     backend: ifGiven(checkBackend),
     seed: ifGiven((seed) => checkSeed(seed, data)),
     env: ifGiven(checkEnv),
@@ -162,15 +167,9 @@ export const parseSandbox = (
     limits: parseLimits,
   })
   const options: SandboxOptions = parsed ? given : {}
-  const {
-    backend = "just-bash",
-    seed,
-    env = {},
-    network = {},
-    hostNetwork = false,
-    commands = {},
-    files = {},
-  } = options
+  const { backend = "just-bash", seed, env = {}, network = {}, hostNetwork = false, files = {} } = options
+  const preset = options.preset && PRESETS[options.preset]
+  const commands = extendRules(preset?.commands ?? {}, options.commands ?? {})
   const isolated = typeof backend === "string" ? backend !== "host" : backend.isolated
   return {
     backend,
@@ -181,6 +180,7 @@ export const parseSandbox = (
     limits: parsed?.limits ?? parseLimits(),
     policy: {
       isolated,
+      readOnly: preset?.readOnly ?? false,
       files,
       commands: isolated ? commands : { ...commands, default: commands.default ?? "ask" },
       network: network === "deny-all" ? { unlisted: "deny" } : network,

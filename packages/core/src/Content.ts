@@ -57,5 +57,23 @@ export const Usage = Schema.Struct({
   cacheRead: Schema.optionalKey(Schema.Natural),
   cacheWrite: Schema.optionalKey(Schema.Natural),
   reasoning: Schema.optionalKey(Schema.Natural),
+  /** What they cost, in US dollars. Absent where that is nothing, or the price is not known. */
+  usd: Schema.optionalKey(Schema.Finite.check(Schema.isGreaterThanOrEqualTo(0))),
 }).annotate({ identifier: "Usage" })
 export type Usage = Named<typeof Usage.Type>
+
+const MEDIA_TYPES = new Map([
+  ["csv", "text/csv"],
+  ["gif", "image/gif"],
+  ["jpeg", "image/jpeg"],
+  ["jpg", "image/jpeg"],
+  ["md", "text/markdown"],
+  ["pdf", "application/pdf"],
+  ["png", "image/png"],
+  ["txt", "text/plain"],
+  ["webp", "image/webp"],
+])
+
+/** The media type of a file that a model may be able to read, by its name or extension. */
+export const mediaTypeOfName = (name: string): string =>
+  MEDIA_TYPES.get(name.slice(name.lastIndexOf(".") + 1).toLowerCase()) ?? "application/octet-stream"

@@ -8,12 +8,19 @@ import { admit, type Kind, type Loader, loadFile } from "./Folder.ts"
 import { Layout } from "./Layout.ts"
 import { listEntries } from "./Listing.ts"
 import { childOf, type Members, type Part, partAt } from "./Part.ts"
-import { fill, merge, recordSlot, slots } from "./Slots.ts"
+import { fill, loadExtensions, merge, recordSlot, slots } from "./Slots.ts"
 
 /** Any one of these makes a folder an agent. */
 const MARKS = ["instructions.md", "instructions.ts", "instructions/", "agent.ts"]
-const PARTS = [...MARKS, "subagents/", "sandbox.ts", "memory.ts", ...Object.keys(slots).map((name) => `${name}/`)]
-const TRIGGERS = ["channels/", "schedules/"]
+const PARTS = [
+  ...MARKS,
+  "subagents/",
+  "extensions/",
+  "sandbox.ts",
+  "memory.ts",
+  ...Object.keys(slots).map((name) => `${name}/`),
+]
+const TRIGGERS = ["channels/", "commands/", "schedules/"]
 
 const optionsOf = (agent: unknown): Record<string, unknown> | undefined =>
   Predicate.isTagged(agent, "Agent") && Predicate.hasProperty(agent, "options") && Predicate.isObject(agent.options)
@@ -103,8 +110,13 @@ const loadAgent = async (folder: string, path: Path, loader: AgentLoader): Promi
   }
 
   const subagents = recordSlot("subagents", (inner) => loadEach(inner, [...path, "subagents"], loader))
+  const extensions = recordSlot("extensions", (outer) =>
+    loadExtensions(outer, loader, (name) =>
+      recordSlot("subagents", (inner) => loadEach(inner, [...path, "extensions", name, "subagents"], loader)),
+    ),
+  )
   const given = await withMcpConfig({ value: optionsOf(agent.value) ?? {}, locate: agent.locate }, layout.path, loader)
-  const { value: options, locate } = await fill({ ...slots, subagents }, layout, given, loader)
+  const { value: options, locate } = await fill({ ...slots, extensions, subagents }, layout, given, loader)
   return { value: { _tag: "Agent", options }, locate }
 }
 

@@ -5,17 +5,27 @@ import * as Predicate from "effect/Predicate"
 import { type Hook, hookDefinitions } from "./Hooks.ts"
 import { parseSkillSlot, type SkillSlots } from "./Skills.ts"
 
+/** Their types are in packages that this one cannot import. They are checked as the agent's own are. */
+type Definitions<Tag> = Readonly<Record<string, { readonly _tag: Tag }>> | undefined
+
+/** What joins each name to the prefix. A connection's name is a prefix itself, and a command is typed by people. */
+const JOINTS = { commands: "_", connections: "_", schedules: "__", subagents: "__" } as const
+
 export interface ExtensionOptions {
   readonly tools?: Readonly<Record<string, MaybeDynamic<AnyTool>>> | undefined
   readonly skills?: SkillSlots | undefined
   readonly hooks?: Readonly<Record<string, Hook>> | undefined
+  readonly commands?: Definitions<"Command">
+  readonly connections?: Definitions<"McpConnection" | "OpenApiConnection">
+  readonly schedules?: Definitions<"Schedule">
+  readonly subagents?: Definitions<"Agent">
 }
 
 export interface Extension extends ExtensionOptions {
   readonly _tag: "Extension"
 }
 
-/** Tools, skills and hooks that an agent mounts together, each as `<prefix>__<name>`. */
+/** Parts that an agent mounts together, under one prefix. */
 export const defineExtension = (options: ExtensionOptions): Extension => ({ ...options, _tag: "Extension" })
 
 /** Throws for a name that could not be told from what follows it in `<prefix>__<name>`. */
@@ -24,7 +34,36 @@ export const checkPrefix = (prefix: string): void => {
     throw invalid(`The name ${quote(prefix)} must be ASCII letters, digits, "-" and single "_" inside, and not "eva".`)
 }
 
-/** What an agent's extensions add to it, under their prefixes. */
+/** `options` with the commands, connections, schedules and subagents of its extensions. Its own of the same name win. */
+export const withExtensions = <
+  Options extends { readonly extensions?: Readonly<Record<string, Extension>> | undefined },
+>(
+  options: Options,
+  { findings, path }: FindingsAt,
+): Options => {
+  // `mount` reports what is not an extension.
+  const extensions = Object.entries(options.extensions ?? {}).filter(([, each]) =>
+    Predicate.isTagged(each, "Extension"),
+  )
+  const merged = Object.entries(JOINTS).flatMap(([slot, joint]) => {
+    const brought = extensions.flatMap(([prefix, extension]) => {
+      const at = { findings, path: [...path, "extensions", prefix] }
+      const parts = members(at, slot, Reflect.get(extension, slot), (part: unknown) => part)
+      return parts.map(([name, part]) => [prefix + joint + name, part] as const)
+    })
+    const clash = brought.find(([name], index) => brought.findIndex(([other]) => other === name) < index)
+    if (clash)
+      findings.problems.push({
+        path: [...path, "extensions"],
+        message: `Two of their ${slot} are named ${quote(clash[0])}. Rename one.`,
+      })
+    const own: object = Object(Reflect.get(options, slot))
+    return brought.length > 0 ? [[slot, { ...Object.fromEntries(brought), ...own }]] : []
+  })
+  return { ...options, ...Object.fromEntries(merged) }
+}
+
+/** The tools, skills and hooks that an agent's extensions add to it, under their prefixes. */
 export const mount = (
   agent: string,
   extensions: Readonly<Record<string, Extension>> | undefined,
@@ -34,7 +73,16 @@ export const mount = (
     checkPrefix(name)
     if (!Predicate.isTagged(extension, "Extension"))
       throw invalid("This is not an extension. Make one with defineExtension({ tools, skills, hooks }).")
-    parseFields("An extension", extension, { _tag: asGiven, tools: asGiven, skills: asGiven, hooks: asGiven })
+    parseFields("An extension", extension, {
+      _tag: asGiven,
+      tools: asGiven,
+      skills: asGiven,
+      hooks: asGiven,
+      commands: asGiven,
+      connections: asGiven,
+      schedules: asGiven,
+      subagents: asGiven,
+    })
     const prefix = `${name}__`
     const prefixed = <A>([member, value]: [string, A]): [string, A] => [prefix + member, value]
 
