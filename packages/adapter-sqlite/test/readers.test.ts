@@ -55,7 +55,7 @@ test("the views show events, dead letters, and state from the table and from the
   ])
 })
 
-test("the views name a tenant, and list sessions", async () => {
+test("the views name a tenant, and list sessions and usage, which outlasts a tenant", async () => {
   const helper = defineAgent({ on: "/ask", model: scriptedModel(() => "Hello."), instructions: "Help." })
   await using eva = await createRuntime({ data: folder(), logLevel: "none", agents: { helper } })
   await eva.publish({ topic: "/ask", key: "k", tenant: "acme", payload: "Hi" })
@@ -63,6 +63,15 @@ test("the views name a tenant, and list sessions", async () => {
   await expect
     .poll(async () => (await eva.admin.sql({ query })).rows, patiently)
     .toEqual([["helper", "acme", 1, "acme"]])
+  await eva.publish({ topic: "/ask", key: "other", payload: "Hi" })
+  const usage = async (): Promise<unknown> =>
+    (await eva.admin.sql({ query: "SELECT tenant, agent, calls, input_tokens > 0 FROM usage ORDER BY 1" })).rows
+  await expect.poll(usage, patiently).toEqual([
+    [null, "helper", 1, 1],
+    ["acme", "helper", 1, 1],
+  ])
+  await eva.tenants.delete("acme")
+  expect(await usage()).toEqual([[null, "helper", 2, 1]])
 })
 
 test("the view of runs has each run once, with its latest status", async () => {

@@ -45,8 +45,18 @@ const views = {
       FROM unfinished JOIN main.events AS event ON event.seq = run
       WHERE workflow IN (SELECT name FROM main.subscriptions WHERE waits_on_disk)) GROUP BY id)`,
 
-  sessions: `SELECT id, agent, owner, key, tenant, parent, status, turns, tokens, created AS created_at, updated AS updated_at
+  sessions: `SELECT id, agent, owner, key, tenant, parent, status, turns, tokens, usd, created AS created_at, updated AS updated_at
     FROM main.sessions`,
+
+  // Each call is also in the grains `month` and `all`. What `all` has beyond the tenants' days was spent by deleted tenants.
+  usage: `SELECT date(day * 86400, 'unixepoch') AS day, tenant, agent, model, sum(calls * sign) AS calls,
+      sum(input * sign) AS input_tokens, sum(output * sign) AS output_tokens, sum(cache_read * sign) AS cache_read_tokens,
+      sum(cache_write * sign) AS cache_write_tokens, sum(reasoning * sign) AS reasoning_tokens,
+      sum(nanos * sign) / 1e9 AS usd, sum(unpriced * sign) AS unpriced_calls
+    FROM (SELECT day, agent, model, calls, input, output, cache_read, cache_write, reasoning, nanos, unpriced,
+        iif(grain = 'day' AND sign = 1, tenant, NULL) AS tenant, sign
+      FROM main.usage_totals, (SELECT 1 AS sign UNION ALL SELECT -1) WHERE grain = 'day' OR sign = 1 AND grain != 'month')
+    GROUP BY 1, 2, 3, 4 HAVING sum(calls * sign) > 0`,
 
   dead_letters: `SELECT subscription || ':' || seq AS id, subscription AS actor, seq, topic, nullif(letter.key, '') AS key,
       extra ->> '$[2].tenant' AS tenant, attempts, letter.time, error ->> 'kind' AS kind, error ->> 'message' AS message, error

@@ -140,7 +140,7 @@ export const sql = Command.make("sql", {
   timeout: optional(Flag.Int("timeout"), "Seconds until it is stopped: 10 unless given, 60 at most"),
 }).pipe(
   lazily(() => import("../commands/Sql.ts")),
-  Command.withDescription("Query the views events, state, runs, sessions and dead_letters"),
+  Command.withDescription("Query the views events, state, runs, sessions, usage and dead_letters"),
   Command.withExamples([{ command: 'eva sql "SELECT topic, count(*) FROM events GROUP BY topic"' }]),
 )
 
