@@ -10,7 +10,7 @@ test("on a full disk a backup to another disk works, and pruning gets the store 
   const disk = join(folder.path, "disk")
   await mkdir(disk)
   const mount = ["--die-with-parent", "--dev-bind", "/", "/", "--size", `${128 * 1024 ** 2}`, "--tmpfs", disk]
-  const scene = [process.execPath, join(import.meta.dirname, "FullDisk.ts"), disk, folder.path]
+  const scene = [process.execPath, join(import.meta.dirname, "victim.ts"), disk, folder.path]
   const seen = JSON.parse((await promisify(execFile)("bwrap", [...mount, ...scene], { timeout: 60_000 })).stdout)
   expect(seen.refusal).toMatch(/full/u)
   expect(seen.compact).toMatch(/full|free disk/u)

@@ -57,7 +57,7 @@ test("the views show events, dead letters, and state from the table and from the
 
 test("the views name a tenant, and list sessions and usage, which outlasts a tenant", async () => {
   const helper = defineAgent({ on: "/ask", model: scriptedModel(() => "Hello."), instructions: "Help." })
-  await using eva = await createRuntime({ data: folder(), logLevel: "none", agents: { helper } })
+  await using eva = await createRuntime({ data: folder(), logLevel: "none", agents: { helper }, actors: { sum } })
   await eva.publish({ topic: "/ask", key: "k", tenant: "acme", payload: "Hi" })
   const query = "SELECT agent, sessions.tenant, turns, events.tenant FROM sessions, events WHERE seq = 1"
   await expect
@@ -70,6 +70,12 @@ test("the views name a tenant, and list sessions and usage, which outlasts a ten
     [null, "helper", 1, 1],
     ["acme", "helper", 1, 1],
   ])
+  await eva.publish([1, "x"].map((payload) => ({ topic: "/in", key: "k", tenant: "acme", payload })))
+  const keys =
+    "SELECT tenant, key FROM state UNION ALL SELECT tenant, key FROM dead_letters UNION ALL SELECT tenant, key FROM sessions WHERE tenant NOTNULL"
+  await expect
+    .poll(async () => (await eva.admin.sql({ query: keys })).rows.join(" "), patiently)
+    .toBe("acme,k acme,k acme,k")
   await eva.tenants.delete("acme")
   expect(await usage()).toEqual([[null, "helper", 2, 1]])
 })
@@ -83,7 +89,9 @@ test("the view of runs has each run once, with its latest status", async () => {
     },
   })
   await using eva = await createRuntime({ data: folder(), logLevel: "none", workflows: { order } })
-  await eva.publish(["end", "fail", "wait"].map((payload) => ({ topic: "/order", key: payload, payload })))
+  await eva.publish(
+    ["end", "fail", "wait"].map((payload) => ({ topic: "/order", key: payload, tenant: "acme", payload })),
+  )
   const query = "SELECT id, workflow, key, status, error ->> 'message' FROM runs ORDER BY seq"
   await expect
     .poll(async () => (await eva.admin.sql({ query })).rows, { ...patiently, interval: 500 })

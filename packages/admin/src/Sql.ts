@@ -10,6 +10,12 @@ const MAX_TIMEOUT_MILLIS = 60_000
 const head = (text: string): string => `substr(${text}, 1, instr(${text}, ' ') - 1)`
 const tail = (text: string): string => `substr(${text}, instr(${text}, ' ') + 1)`
 
+/** The two parts of an `instanceKey`. */
+const hasParts = (text: string): string => `substr(${text}, 1, 3) = char(30, 2, 29)`
+const keyOf = (text: string): string => `iif(${hasParts(text)}, substr(${text}, instr(${text}, char(31)) + 1), ${text})`
+const tenantOf = (text: string): string =>
+  `iif(${hasParts(text)}, nullif(substr(${text}, 4, instr(${text}, char(31)) - 4), ''), NULL)`
+
 /** The views in docs/operations.md. They exist only for a query, so tables can change beneath them with no migration. */
 const views = {
   events: `SELECT seq, coalesce(id, 'ev_' || base36(time) || '_' || seq) AS id, time, topic, key,
@@ -22,7 +28,8 @@ const views = {
       SELECT entry.value ->> 0 AS id, entry.value ->> 1 AS value, max(position)
       FROM main.journal, json_each(changes) AS part, json_each(part.value, '$[1]') AS entry
       WHERE part.value ->> 0 = 'states' GROUP BY 1)
-    SELECT ${head("id")} AS actor, ${tail("id")} AS key, CAST(${head("value")} AS INTEGER) AS version, ${tail("value")} AS state
+    SELECT ${head("id")} AS actor, ${keyOf(tail("id"))} AS key, ${tenantOf(tail("id"))} AS tenant,
+      CAST(${head("value")} AS INTEGER) AS version, ${tail("value")} AS state
     FROM (SELECT id, value FROM recent WHERE value IS NOT NULL
       UNION ALL SELECT id, value FROM main.states WHERE id NOT IN (SELECT id FROM recent))`,
 
@@ -40,7 +47,7 @@ const views = {
       extra ->> '$[2].tenant' AS tenant, status, started_at, ended_at, error
     FROM (SELECT *, max(rank) FROM (
       SELECT * FROM ended
-      UNION ALL SELECT workflow || ':' || run, run, coalesce(unfinished.key, event.key), status, extra, event.time,
+      UNION ALL SELECT workflow || ':' || run, run, coalesce(${keyOf("unfinished.key")}, event.key), status, extra, event.time,
         ended_at, error, rank + (1 << 53)
       FROM unfinished JOIN main.events AS event ON event.seq = run
       WHERE workflow IN (SELECT name FROM main.subscriptions WHERE waits_on_disk)) GROUP BY id)`,
@@ -58,7 +65,7 @@ const views = {
       FROM main.usage_totals, (SELECT 1 AS sign UNION ALL SELECT -1) WHERE grain = 'day' OR sign = 1 AND grain != 'month')
     GROUP BY 1, 2, 3, 4 HAVING sum(calls * sign) > 0`,
 
-  dead_letters: `SELECT subscription || ':' || seq AS id, subscription AS actor, seq, topic, nullif(letter.key, '') AS key,
+  dead_letters: `SELECT subscription || ':' || seq AS id, subscription AS actor, seq, topic, nullif(${keyOf("letter.key")}, '') AS key,
       extra ->> '$[2].tenant' AS tenant, attempts, letter.time, error ->> 'kind' AS kind, error ->> 'message' AS message, error
     FROM main.dead_letters AS letter LEFT JOIN main.events USING (seq)`,
 }
