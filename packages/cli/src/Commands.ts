@@ -38,6 +38,7 @@ export const eva = root.pipe(
     Admin.prune,
     Admin.tenants,
     Admin.compact,
+    Admin.sql,
     Admin.doctor,
     Admin.migrate,
     Bus.capabilities,

@@ -18,5 +18,6 @@ export const makeAdminRoutes = (admin: Admin["Service"]): ReadonlyArray<Route> =
     deleteTenant: ({ params }) => admin.deleteTenant(params.tenant),
     compact: () => admin.compact(),
     prune: ({ payload }) => admin.prune(payload),
+    sql: ({ payload }) => admin.sql(payload),
     doctor: ({ query }) => admin.doctor(query),
   })

@@ -3,7 +3,9 @@ import {
   checkLogs,
   type Instrumentation,
   type LogOptions,
+  otlpSettings,
   type Provider,
+  wantsOtlp,
 } from "@evabus/adapter-telemetry"
 import type { Definitions, Findings, Problem } from "@evabus/agent-runtime"
 import { makeRedact, type Redact } from "@evabus/core"
@@ -67,5 +69,7 @@ export const compileTelemetry = (
   }
   collect(instrumentation, [])
   visit(agents, ["agents"], "")
+  if (wantsOtlp() && !providers.some(({ options }) => options?.otlp)) providers.push({ options: { otlp: {} } })
+  withSecrets.push({ headers: otlpSettings({})?.headers })
   return { logs, providers, redact: makeRedact(...withSecrets) }
 }
