@@ -2,7 +2,7 @@ import assert from "node:assert/strict"
 import { Client } from "undici"
 
 export interface Connections extends AsyncDisposable {
-  /** Posts `body` as JSON on `key`'s own connection, or without one sends a GET. Gives the JSON of a 200. */
+  /** Posts `body` as JSON on `key`'s own connection, or without one sends a GET. Gives the JSON of a success. */
   send<A>(key: string, path: string, body?: unknown): Promise<A>
 }
 
@@ -20,7 +20,7 @@ export const connectionsTo = (origin: string, headers: Record<string, string> = 
           : { path, method: "POST", headers: postHeaders, body: JSON.stringify(body) },
       )
       const text = await response.body.text()
-      if (response.statusCode !== 200) assert.fail(`${path} answered ${response.statusCode}: ${text}`)
+      if (response.statusCode >= 300) assert.fail(`${path} answered ${response.statusCode}: ${text}`)
       return JSON.parse(text)
     },
     async [Symbol.asyncDispose]() {

@@ -77,8 +77,9 @@ export const mcpAdapter: AdapterType<McpOptions, McpOffer> = {
   offerOptions: fieldNames<McpOffer>({ tool: true }),
   make(options, { dir }) {
     expectTextRecord("headers", options.headers)
+    // Here `type` names the adapter, and not the transport.
     const server = {
-      ...parseServer({ ...options, baseDir: dir }),
+      ...parseServer({ ...options, type: undefined, baseDir: dir }),
       ...(options.headers && { headers: options.headers }),
     }
     return {

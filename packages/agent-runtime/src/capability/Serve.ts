@@ -122,7 +122,7 @@ export const capabilityDefinition = (
   { gate, maxBytes }: { readonly gate: Gate; readonly maxBytes: number },
 ): ActorDefinition => {
   const { description, inputSchema: input, risk, idempotent, maxOutputBytes, concurrency } = parsed
-  const delivery = { ordered: false, concurrency, rate, retry: { attempts: DEFAULT_ATTEMPTS, ...retry } }
+  const delivery = { ordered: false, rate, retry: { attempts: DEFAULT_ATTEMPTS, ...retry } }
   const subject = { name, risk }
   const parseInput = (value: unknown): unknown => (input ? input.parse(`The input of ${name}`, value) : value)
   const id = AgentId.parse(CAPABILITY_PREFIX + name)
@@ -147,7 +147,9 @@ export const capabilityDefinition = (
         const ctx = { caller: event.source, tenant: event.tenant, maxOutputBytes, services, log }
         return step(name, (running) => serve(given, { ...ctx, ...running }), { idempotent })
       }
-      return yield* actorDefinition(id, { ...delivery, handle }, maxBytes, new Findings())!.open(interests)
+      const subscribers = yield* actorDefinition(id, { ...delivery, handle }, maxBytes, new Findings())!.open(interests)
+      // A capability has a default of its own.
+      return subscribers.map((subscriber) => ({ ...subscriber, concurrency }))
     }),
   }
 }
