@@ -8,6 +8,7 @@ import triage from "./actors/triage.ts"
 
 // No optional peer is installed here. These subpaths exist for theirs, and every other must load without any.
 const peers = new Map([
+  ["./ai-sdk", /package 'ai'/u],
   ["./react", /package 'react'/u],
   ["./adapter-postgres", /package '@effect\/sql-pg'/u],
   ["./adapter-cluster", /package '@effect\/sql-pg'/u],

@@ -4,7 +4,7 @@ import { once } from "node:events"
 import { expect, test } from "vitest"
 
 test("the status names the handlers that have run longest, and for how long", async () => {
-  const hang = defineActor({ on: "/in", handle: async (_, ctx) => void (await once(ctx.signal, "abort")) })
+  const hang = defineActor({ on: "/in", handle: (_, ctx) => once(ctx.signal, "abort") })
   await using eva = await createTestRuntime({ actors: { hang } })
   await eva.publish({ topic: "/in", key: "first" })
   await eva.advance("5 seconds")
