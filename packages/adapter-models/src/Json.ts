@@ -14,6 +14,7 @@ export const mapValues = (object: JsonObject, change: (value: Json, name: string
 
 /** `fields` under `patch`, as in a JSON Merge Patch: objects merge, null removes a field, and the rest replaces. */
 export const patched = (fields: unknown, patch: JsonObject): Record<string, unknown> => {
+  if (Predicate.isObject(fields) && Object.keys(patch).length === 0) return fields
   const merged = new Map(Predicate.isObject(fields) ? Object.entries(fields) : [])
   for (const [name, value] of Object.entries(patch)) {
     if (value === null) merged.delete(name)

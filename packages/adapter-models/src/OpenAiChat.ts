@@ -185,10 +185,10 @@ const readReply = async (target: Target, response: Response, call: ModelCall): P
     const delta = choice?.delta
     if (!delta) return onDelta("text", "")
     const written = delta.content || delta.refusal || ""
-    const pieces = typeof written === "string" ? [{ text: written }] : written
+    const pieces = typeof written === "string" ? undefined : written
     const given = delta.reasoning_content || delta.reasoning
     if (given) seen.field = delta.reasoning_content ? "reasoning_content" : "reasoning"
-    const thought = given || textOf(pieces.flatMap((piece: Piece) => piece.thinking ?? []))
+    const thought = given || (pieces && textOf(pieces.flatMap((piece: Piece) => piece.thinking ?? [])))
     if (thought) {
       seen.reasoning += thought
       onDelta("reasoning", thought)
@@ -196,7 +196,7 @@ const readReply = async (target: Target, response: Response, call: ModelCall): P
     if (delta.refusal) seen.refused = true
     if (delta.reasoning_details) for (const piece of delta.reasoning_details) addDetail(details, piece)
     if (delta.tool_calls) for (const fragment of delta.tool_calls) addFragment(calls, fragment)
-    const text = textOf(pieces)
+    const text = typeof written === "string" ? written : textOf(written)
     seen.text += text
     if (text || !thought) onDelta("text", text)
   })

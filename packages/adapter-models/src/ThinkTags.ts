@@ -83,8 +83,7 @@ class Splitter {
 const isBlock = (part: ReplyPart): boolean => part.type === "reasoning" && opaqueOf(part)["tag"] === OPEN
 
 /** The block goes back as it came. Chat templates drop it where the model should not see it, and MiniMax needs it. */
-const withBlock = memoize((message: ModelMessage): ModelMessage => {
-  if (message.role !== "assistant" || !message.content.some(isBlock)) return message
+const withBlock = memoize((message: Extract<ModelMessage, { role: "assistant" }>): ModelMessage => {
   const content = message.content.flatMap((part, index, all): Array<ReplyPart> => {
     const [previous, next] = [all[index - 1], all[index + 1]]
     if (part.type === "text" && previous && isBlock(previous)) return []
@@ -125,7 +124,15 @@ export const withThinkTags =
       // A piece that is held back is still a sign of life.
       if (!heard) call.onDelta(kind, kind === "text" ? "" : text)
     }
-    const reply = await generate({ ...request, messages: request.messages.map(withBlock) }, { ...call, onDelta })
+    const reply = await generate(
+      {
+        ...request,
+        messages: request.messages.map((message) =>
+          message.role === "assistant" && message.content.some(isBlock) ? withBlock(message) : message,
+        ),
+      },
+      { ...call, onDelta },
+    )
     stream.end(reply.finish)
     return splitReply(reply, isOpened)
   }

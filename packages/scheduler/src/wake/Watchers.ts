@@ -15,8 +15,8 @@ export class Watchers implements Participant {
   }
 
   afterCommit(entries: ReadonlyArray<Entry>): void {
+    if (this.#listeners.size === 0) return
     for (const entry of entries) {
-      if (this.#listeners.size === 0) return
       for (const token of this.#shapes.tokensOf(entry)) this.#listeners.get(token)?.forEach((each) => each(entry))
     }
   }
