@@ -2,7 +2,7 @@ import { decodeJson, type EvaError, instanceKey, keyOfInstance, TOPICS } from "@
 import { type Entry, retryStorage, writing } from "@evabus/eventbus"
 import { deadLetterId, type Delivery, type Neighbours } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
-import { cancelDraft, endOf, type RunEnded } from "./RunEvents.ts"
+import { cancelDraft, endsWithKey, type RunEnded } from "./RunEvents.ts"
 import { RunJournal } from "./RunJournal.ts"
 import type { RunningWorkflow } from "./Views.ts"
 
@@ -95,8 +95,8 @@ export const admit = Effect.fnUntraced(function* (
   const { admitted } = journal.run
   if (admitted === (revival ?? 0) || (revival === undefined && journal.hasBegun)) return { _tag: "Begin" }
 
-  const ended = new Set<unknown>()
-  const stop = subscriptions.watch({ pattern: endOf(0).pattern, key: keyOfInstance(key) }, ({ id }) => ended.add(id))
+  let hasEnded = false
+  const stop = subscriptions.watch(endsWithKey(keyOfInstance(key)), () => (hasEnded = true))
   const next = yield* subscriptions.unfinished.neighbours({ subscription: name, key, seq: entry.seq })
   const { before } = next
   // A person may have retried this run after a later one began.
@@ -112,5 +112,5 @@ export const admit = Effect.fnUntraced(function* (
 
   const message = `The run was replaced by ${deadLetterId(name, entry.seq)}.`
   if (first) log.writer.record((commit) => commit.publish(cancelDraft({ workflow: name, entry: first, key }, message)))
-  return { _tag: "Wait", behind, hasEnded: () => (stop(), ended.size > 0) }
+  return { _tag: "Wait", behind, hasEnded: () => (stop(), hasEnded) }
 })

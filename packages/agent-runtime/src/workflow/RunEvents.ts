@@ -79,3 +79,4 @@ export const cancelOf = ({ workflow, entry: { seq } }: RunRef): ExpectedEvent =>
 })
 export const wakeOf = (seq: number): Condition => ({ pattern: WAKES, where: { seq } })
 export const endOf = (seq: number): Condition => ({ pattern: ENDS, where: { seq } })
+export const endsWithKey = (key: string): Condition => ({ pattern: ENDS, key })

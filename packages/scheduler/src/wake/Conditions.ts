@@ -74,13 +74,7 @@ const valuesOf = (
   const text = JSON.stringify([hasKey && key, hasTenant && tenant, ...segments.map((index) => all[index])])
   if (fields.length === 0) return text
   if (!Predicate.isObject(payload) || !fields.every((field) => Object.hasOwn(payload, field))) return undefined
-  return (
-    text +
-    JSON.stringify(
-      fields.map((field) => payload[field]),
-      sortKeys,
-    )
-  )
+  return text + canonicalJson(fields.map((field) => payload[field]))
 }
 
 /** Text that is the same for a condition and for each event that meets it. */

@@ -44,6 +44,7 @@ function* compareWaits({ job, status }: Run, events: ReadonlyArray<Event>): Gene
   const ops = flatten(job.ops)
   const [took, timedOut] = [payloads<Taking>(events, TOOK_TOPIC), payloads<Taking>(events, TIMED_OUT_TOPIC)]
   for (const channel of new Set(ops.flatMap((op) => (op.op === "wait" ? op.channel.id : [])))) {
+    // Only the generated program publishes there, and always a `Signal`.
     const signals = under(events, "/signal/")
       .map(({ payload, time }) => ({ ...(payload as unknown as Signal), time }))
       .filter(({ to }) => to === channel)
