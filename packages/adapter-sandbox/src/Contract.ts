@@ -15,7 +15,11 @@ import assert from "node:assert/strict"
 /** One requirement for every back end. `run` rejects if the back end under test does not meet it. */
 export interface SandboxCheck {
   readonly name: string
-  run(this: void, backend: NonNullable<SandboxOptions["backend"]>): Promise<void>
+  run(
+    this: void,
+    backend: NonNullable<SandboxOptions["backend"]>,
+    options?: Pick<SandboxOptions, "image">,
+  ): Promise<void>
 }
 
 interface Bench {
@@ -27,12 +31,12 @@ interface Bench {
 
 const check = (name: string, body: (bench: Bench) => Promise<void>): SandboxCheck => ({
   name,
-  async run(backend) {
+  async run(backend, { image } = {}) {
     const folder = await mkdtemp(join(tmpdir(), "evabus-sandbox-"))
     const opened: Array<Workspaces> = []
     const open: Bench["open"] = ({ id = "one", signal = new AbortController().signal, ...options } = {}) => {
       const findings = new Findings()
-      const definition = defineSandbox({ backend, seed: join(folder, "seed"), ...options })
+      const definition = defineSandbox({ backend, image, seed: join(folder, "seed"), ...options })
       const settings = parseSandbox(definition, join(folder, "data"), findings, [])
       findings.settle()
       opened.push(new Workspaces(settings))

@@ -11,7 +11,7 @@ const UNCOUNTED = Number.MAX_SAFE_INTEGER
 
 const MISSING = /^bash: (\S+): command not (?:found|available).*$/gmu
 const NO_PROGRAMS =
-  'This sandbox, just-bash, runs no real program, such as python or node. For those, the operator must choose backend: "bubblewrap" (on Linux) or "host" in defineSandbox.\n'
+  'This sandbox, just-bash, runs no real program, such as python or node. For those, the operator must choose backend: "docker" or "podman" with an image, or "bubblewrap" on Linux, in defineSandbox.\n'
 
 /** Says why a program is missing, in place of the interpreter's advice, which is for a browser. */
 const explainMissing = (stderr: string): string =>

@@ -1,24 +1,16 @@
 import type { CommandResult } from "@evabus/session"
 import { spawn } from "node:child_process"
-import { once } from "node:events"
-import { constants } from "node:os"
 import { dirname, join, posix } from "node:path"
 import type { Backend, Command } from "./Backend.ts"
-import { Capture, EXIT_CODES, MAX_PRODUCED_BYTES } from "./Capture.ts"
 import { findProgram, isWithin, type Settings } from "./Definition.ts"
-
-/** How long output may still come, once a command has ended, from a process that left its group. */
-const LINGER_MILLIS = 1000
+import { adviseIfMissing, supervise } from "./Supervise.ts"
 
 // Descriptor 3 closes when the runtime dies, even by kill -9, and the watcher then ends the process group.
 const LAUNCHER = `ulimit -d "$0" 2>/dev/null; ({ read -r -u 3; kill -KILL 0; } >/dev/null 2>&1 &); exec "$@" 3<&-`
 
 /** Runs `argv` in a process group of its own, and leaves none of that group behind. */
-const runGroup = async (
-  argv: ReadonlyArray<string>,
-  { root, cwd, env, timeoutMillis, outputBytes, memoryBytes }: Command,
-  signal: AbortSignal,
-): Promise<CommandResult> => {
+const runGroup = (argv: ReadonlyArray<string>, command: Command, signal: AbortSignal): Promise<CommandResult> => {
+  const { root, cwd, env, memoryBytes } = command
   const child = spawn(findProgram("bash")!, ["-c", LAUNCHER, String(Math.floor(memoryBytes / 1024)), ...argv], {
     cwd: join(root, cwd),
     env,
@@ -32,34 +24,7 @@ const runGroup = async (
       // The group is gone already.
     }
   }
-  let stopped: CommandResult["stopped"]
-  const stop = (reason: typeof stopped): void => {
-    stopped ??= reason
-    kill()
-  }
-  const capture = (stream: typeof child.stdout): Capture => {
-    const kept = new Capture(outputBytes)
-    stream?.on("data", (chunk: Buffer) => kept.add(chunk).bytes > MAX_PRODUCED_BYTES && stop("output"))
-    return kept
-  }
-  const [stdout, stderr] = [capture(child.stdout), capture(child.stderr)]
-  let timer = setTimeout(stop, timeoutMillis, "timeout")
-  signal.addEventListener("abort", kill)
-  child.on("exit", () => {
-    kill()
-    clearTimeout(timer)
-    timer = setTimeout(() => child.stdio.forEach((stream) => stream?.destroy()), LINGER_MILLIS)
-  })
-  try {
-    await once(child, "close")
-  } finally {
-    clearTimeout(timer)
-    signal.removeEventListener("abort", kill)
-  }
-  signal.throwIfAborted()
-  const output = { stdout: stdout.text(), stderr: stderr.text() }
-  if (stopped) return { exitCode: EXIT_CODES[stopped], ...output, stopped }
-  return { exitCode: child.exitCode ?? 128 + constants.signals[child.signalCode!], ...output }
+  return supervise(child, kill, command, signal)
 }
 
 const LOCALE = { LANG: "C.UTF-8" }
@@ -100,7 +65,7 @@ export const bubblewrap = ({ data, hostNetwork }: Settings): Backend => {
   )
   return {
     isolated: true,
-    run(command, signal) {
+    async run(command, signal) {
       const { root, cwd, memoryBytes } = command
       const env = { ...LOCALE, PATH: "/opt/bin:/usr/local/bin:/usr/bin:/bin", HOME: "/tmp", ...command.env }
       const argv = [
@@ -118,7 +83,10 @@ export const bubblewrap = ({ data, hostNetwork }: Settings): Backend => {
         Object.entries(env).flatMap((entry) => ["--setenv", ...entry]),
         ["/bin/bash", "-c", command.command],
       ].flat()
-      return runGroup(argv, { ...command, env: {} }, signal)
+      return adviseIfMissing(
+        await runGroup(argv, { ...command, env: {} }, signal),
+        `This sandbox, bubblewrap, has only the system's programs. For others, the operator must install them, or choose backend: "docker" or "podman" with an image in defineSandbox.`,
+      )
     },
   }
 }

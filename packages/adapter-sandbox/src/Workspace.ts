@@ -17,6 +17,7 @@ import * as Predicate from "effect/Predicate"
 import { existsSync } from "node:fs"
 import { mkdir, rename, rm } from "node:fs/promises"
 import type { Backend } from "./Backend.ts"
+import { container } from "./Container.ts"
 import { checkEnv, type Settings } from "./Definition.ts"
 import { type Entry, entryAt, expectPresent, readBytes, readLines, readText, replaceFile } from "./Files.ts"
 import { workspaceFolder } from "./Folder.ts"
@@ -37,6 +38,15 @@ const expectResult = (result: CommandResult): CommandResult => {
   throw new EvaError({ kind: "internal", message: "The sandbox's back end must give { exitCode, stdout, stderr }." })
 }
 
+const backendOf = (settings: Settings, workers: Workers): Backend => {
+  const { backend } = settings
+  if (typeof backend !== "string") return backend
+  return { "just-bash": justBash, bubblewrap, docker: container, podman: container, host: () => host }[backend](
+    settings,
+    workers,
+  )
+}
+
 /** The workspaces of one agent's sessions. */
 export class Workspaces {
   readonly #settings: Settings
@@ -48,11 +58,9 @@ export class Workspaces {
   readonly #underWay = new Set<Promise<unknown>>()
 
   constructor(settings: Settings) {
-    const { backend } = settings
     this.#settings = settings
     this.#workers = new Workers(settings)
-    const builtIn = { "just-bash": justBash, bubblewrap, host: () => host }
-    this.#backend = typeof backend === "string" ? builtIn[backend](settings, this.#workers) : backend
+    this.#backend = backendOf(settings, this.#workers)
   }
 
   /** With a `folder`, that is the workspace, and none is made. */

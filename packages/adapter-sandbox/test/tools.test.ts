@@ -38,7 +38,13 @@ describe("the sandbox", () => {
 
   it.each([
     [{ bakend: "host" }, 'Did you mean "backend"'],
-    [{ backend: "docker" }, "backend must be"],
+    [{ backend: "vercel" }, "backend must be"],
+    [{ backend: "docker" }, "needs the name of an image"],
+    [{ backend: "podman", image: "--privileged" }, "needs the name of an image"],
+    [{ image: "python:3" }, "image is only for backend"],
+    [{ limits: { cpus: 1 } }, "limits.cpus is only for backend"],
+    [{ backend: "podman", image: "python:3", limits: { cpus: 0 } }, "at least 0.1"],
+    [{ backend: "podman", image: "python:3", limits: { processes: 2 } }, "at least 16"],
     [{ seed: "relative" }, "absolute path"],
     [{ seed: "/no/such/folder" }, "is not a folder"],
     [{ limits: { timeout: "soon" } }, "limits.timeout must be"],
