@@ -1,6 +1,5 @@
-import type { SqliteClient } from "@effect/sql-sqlite-node/SqliteClient"
 import { EvaError } from "@evabus/core"
-import { damageError, storageError } from "@evabus/eventbus"
+import { damageError } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import * as Fiber from "effect/Fiber"
 import type * as Scope from "effect/Scope"
@@ -10,6 +9,8 @@ import { open } from "node:fs/promises"
 import { DatabaseSync } from "node:sqlite"
 import { setTimeout as sleep } from "node:timers/promises"
 import { Worker } from "node:worker_threads"
+import type { Reserve } from "./Connections.ts"
+import type { WriteThread } from "./WriteThread.ts"
 
 /** Node gives up a backup whose first step meets a transaction, so that step gets the connection to itself. */
 const FIRST_STEP_MILLIS = 5
@@ -26,24 +27,22 @@ const keepFlushed = (path: string): Effect.Effect<never> =>
 
 /** Copies the store into an empty file a few pages at a time, between commits, each of which reaches the copy too. */
 export const makeCopier = Effect.fnUntraced(function* (
-  client: SqliteClient,
+  reserve: Reserve,
+  thread: WriteThread,
 ): Effect.fn.Return<(path: string) => Effect.Effect<void, EvaError>, never, Scope.Scope> {
   const turn = yield* Semaphore.make(1)
   // The connection must outlast a step that is running on another thread.
   yield* Effect.addFinalizer(() => turn.take(1))
   const begin = (path: string) =>
     Effect.gen(function* () {
-      // The driver's own `backup` keeps the connection to the end. Every connection of this driver has the method.
-      const connection = (yield* client.reserve) as unknown as Pick<SqliteClient, "backup">
-      const copying = yield* Effect.forkDetach(connection.backup(path), { startImmediately: true })
+      const copying = yield* Effect.forkDetach(thread.copyTo(path), { startImmediately: true })
       yield* Effect.promise(() => sleep(FIRST_STEP_MILLIS))
       return copying
     })
   return (path) =>
-    Effect.scoped(begin(path)).pipe(
+    reserve(() => begin(path)).pipe(
       Effect.flatMap(Fiber.join),
       Effect.retry({ times: FIRST_STEP_TRIES }),
-      Effect.mapBoth({ onFailure: storageError, onSuccess: () => undefined }),
       Semaphore.withPermit(turn),
       Effect.uninterruptible,
       Effect.raceFirst(keepFlushed(path)),

@@ -1,19 +1,20 @@
 // What keeps the store's files from using up their disk, and gets the store out of a full one.
 import { conflict, type EvaError, unavailable } from "@evabus/core"
-import { type Database, storageError } from "@evabus/eventbus"
+import type { Database } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
-import type { SqlClient } from "effect/sql/SqlClient"
 import { randomBytes } from "node:crypto"
 import { statfsSync, statSync } from "node:fs"
 import { rm, writeFile } from "node:fs/promises"
 import { dirname, join } from "node:path"
+import type { Reserve, Run } from "./Connections.ts"
 
 const MIB = 1024 * 1024
 /** Twice the size at which Litestream empties a WAL by itself. */
 export const MAX_WAL_BYTES: number = 1024 * MIB
 /** How long a commit waits for another process's write lock. Litestream takes it for a moment at each checkpoint. */
 export const BUSY_MILLIS = 5000
+const SHORT_READ_MILLIS = 20
 const CHECK_MILLIS = 100
 const RESERVE_FILE = "reserve"
 /** Room for the WAL of a few commits, and for its checkpoint. */
@@ -26,26 +27,9 @@ const freeBytes = (path: string): number => {
   return bavail * bsize
 }
 
-/** Runs a statement, and gives the first number of its result. */
-export type Run = (sql: string) => Effect.Effect<number, EvaError>
-
-/** Does `work` with the connection to itself, so that no commit comes between its statements. */
-export const reserving = <A>(
-  client: SqlClient,
-  work: (run: Run) => Effect.Effect<A, EvaError>,
-): Effect.Effect<A, EvaError> =>
-  Effect.flatMap(Effect.mapError(client.reserve, storageError), (connection) =>
-    work((sql) =>
-      Effect.mapBoth(connection.executeValuesUnprepared(sql, []), {
-        onFailure: storageError,
-        onSuccess: ([row]) => Number(row?.[0] ?? 0),
-      }),
-    ),
-  ).pipe(Effect.scoped)
-
-/** Moves all of the WAL into the store, or gives false if a reader needs it. Waiting for one would stop the event loop. */
+/** Moves all of the WAL into the store, or gives false if a reader needs it. It waits only for a short read, since commits wait too. */
 export const emptyWal = (run: Run): Effect.Effect<boolean, EvaError> =>
-  run("PRAGMA busy_timeout = 0").pipe(
+  run(`PRAGMA busy_timeout = ${SHORT_READ_MILLIS}`).pipe(
     Effect.andThen(run("PRAGMA wal_checkpoint(TRUNCATE)")),
     Effect.map((busy) => busy === 0),
     Effect.ensuring(Effect.ignore(run(`PRAGMA busy_timeout = ${BUSY_MILLIS}`))),
@@ -54,7 +38,7 @@ export const emptyWal = (run: Run): Effect.Effect<boolean, EvaError> =>
 /** `transaction`, which fails while a reader keeps the WAL above `maxBytes`. SQLite has no way to end that reader. */
 export const boundingWal = (
   transaction: Database["Service"]["transaction"],
-  client: SqlClient,
+  reserve: Reserve,
   path: string,
   maxBytes: number,
 ): Database["Service"]["transaction"] => {
@@ -67,7 +51,7 @@ export const boundingWal = (
       const now = performance.now()
       if (now - checkedAt < CHECK_MILLIS) return transaction(work)
       if (sizeOf(`${path}-wal`) > maxBytes)
-        return Effect.flatMap(reserving(client, emptyWal), (isEmpty) => (isEmpty ? transaction(work) : pinned))
+        return Effect.flatMap(reserve(emptyWal), (isEmpty) => (isEmpty ? transaction(work) : pinned))
       checkedAt = now
       return transaction(work)
     })
@@ -98,9 +82,8 @@ export const keepReserve = Effect.fnUntraced(function* (
 })
 
 /** Writes the store anew, and gives its size. */
-export const compact = (client: SqlClient, path: string): Effect.Effect<number, EvaError> =>
-  reserving(
-    client,
+export const compact = (reserve: Reserve, path: string): Effect.Effect<number, EvaError> =>
+  reserve(
     Effect.fnUntraced(function* (run) {
       const kept = yield* run(
         "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size",

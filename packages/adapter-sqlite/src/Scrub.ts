@@ -5,11 +5,11 @@
 import { EvaError, unavailable } from "@evabus/core"
 import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
-import type { SqlClient } from "effect/sql/SqlClient"
 import * as Fs from "node:fs"
 import { setImmediate as nextTurn, setTimeout as sleep } from "node:timers/promises"
 import { promisify } from "node:util"
-import { emptyWal, reserving, type Run } from "./Disk.ts"
+import type { Reserve, Run } from "./Connections.ts"
+import { emptyWal } from "./Disk.ts"
 import { FRAME_HEADER_BYTES, WAL_HEADER_BYTES } from "./Wal.ts"
 
 /** How much is scrubbed while commits wait: about a millisecond's worth. */
@@ -92,19 +92,19 @@ const io = <A>(work: () => A): Effect.Effect<A, EvaError> => Effect.try({ try: w
 /** Gives `Database.scrub` for the file at `path`. The scope must outlast the connection to it. */
 export const makeScrub = Effect.fnUntraced(function* (
   path: string,
-): Effect.fn.Return<(client: SqlClient) => Effect.Effect<number, EvaError>, never, Scope.Scope> {
+): Effect.fn.Return<(reserve: Reserve) => Effect.Effect<number, EvaError>, never, Scope.Scope> {
   // Kept open, since closing any handle on the file drops this process's lock.
   let handle: number | undefined
   yield* Effect.addFinalizer(() => Effect.sync(() => handle !== undefined && Fs.closeSync(handle)))
 
-  return Effect.fnUntraced(function* (client) {
+  return Effect.fnUntraced(function* (reserve) {
     const file = yield* io(() => (handle ??= Fs.openSync(path, "r+")))
-    const pages = new Pages(file, path, yield* reserving(client, (run) => run("PRAGMA page_size")))
+    const pages = new Pages(file, path, yield* reserve((run) => run("PRAGMA page_size")))
 
     /** Repeats `work` until no reader is in its way, which it says by giving undefined. Commits go on between tries. */
     const betweenReaders = Effect.fnUntraced(function* <A>(work: (run: Run) => Effect.Effect<A | undefined, EvaError>) {
       for (let waited = 0; waited < READER_MILLIS; waited += READER_POLL_MILLIS) {
-        const result = yield* reserving(client, work)
+        const result = yield* reserve(work)
         if (result !== undefined) return result
         yield* Effect.promise(() => sleep(READER_POLL_MILLIS))
       }
@@ -146,7 +146,7 @@ export const makeScrub = Effect.fnUntraced(function* (
       yield* sync
     })
     const checkpointEvery = (count: number): Effect.Effect<unknown, EvaError> =>
-      reserving(client, (run) => run(`PRAGMA wal_autocheckpoint = ${count}`))
+      reserve((run) => run(`PRAGMA wal_autocheckpoint = ${count}`))
     // First, so that a WAL which a reader has let grow is not read frame by frame.
     yield* betweenReaders((run) => Effect.map(emptyWal(run), (isEmpty) => isEmpty || undefined))
     yield* Effect.ensuring(Effect.andThen(checkpointEvery(0), walk), Effect.ignore(checkpointEvery(CHECKPOINT_PAGES)))

@@ -1,30 +1,28 @@
-import * as SqliteClient from "@effect/sql-sqlite-node/SqliteClient"
 import { EvaError, quote } from "@evabus/core"
-import { Database, storageError } from "@evabus/eventbus"
-import * as Context from "effect/Context"
+import { Database } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import * as Predicate from "effect/Predicate"
-import * as Reactivity from "effect/reactivity/Reactivity"
-import * as SqlClient from "effect/sql/SqlClient"
-import type { SqlError } from "effect/sql/SqlError"
 import { existsSync } from "node:fs"
 import { mkdir, open, writeFile } from "node:fs/promises"
 import { join, resolve } from "node:path"
+import { joinConnections } from "./Connections.ts"
 import { makeCopier } from "./Copies.ts"
 import { boundingWal, BUSY_MILLIS, compact, keepReserve, MAX_WAL_BYTES } from "./Disk.ts"
 import { expectWhole, markCreated, STORE_FILE } from "./Folder.ts"
 import { lockFolder } from "./Lock.ts"
 import { makeScrub } from "./Scrub.ts"
+import { connect } from "./Statements.ts"
+import { makeWriteThread } from "./WriteThread.ts"
 
 export { findDamage, sealCopy } from "./Copies.ts"
 export { expectWhole, STORE_FILE } from "./Folder.ts"
 export { IdSet } from "./IdSet.ts"
+export { layerSqliteInMemory } from "./InMemory.ts"
 export { runQuery } from "./Query.ts"
 
-const PREPARED_STATEMENTS = 1000
-
 const settings = [
+  `PRAGMA busy_timeout = ${BUSY_MILLIS}`,
   "PRAGMA journal_mode = WAL",
   "PRAGMA synchronous = FULL",
   // On macOS a plain fsync stops at the drive's cache.
@@ -70,8 +68,8 @@ const inUse = (folder: string): EvaError =>
   })
 
 // Version 0.1.0 locks the store itself.
-const refusal = (folder: string, error: SqlError): EvaError =>
-  error.reason._tag === "LockTimeoutError" ? inUse(folder) : cannotOpen(folder, storageError(error).message)
+const refusal = (folder: string, { message }: EvaError): EvaError =>
+  message.includes("database is locked") ? inUse(folder) : cannotOpen(folder, message)
 
 const SQLITE_BUSY = 5
 
@@ -79,16 +77,6 @@ const SQLITE_BUSY = 5
 export const layerSqlite = (data: string, maxWalBytes: number = MAX_WAL_BYTES): Layer.Layer<Database, EvaError> => {
   const folder = resolve(data)
   const path = join(folder, STORE_FILE)
-  const connect = Effect.gen(function* () {
-    const client = yield* SqliteClient.make({
-      filename: path,
-      disableWAL: true,
-      busyTimeout: BUSY_MILLIS,
-      prepareCacheSize: PREPARED_STATEMENTS,
-    })
-    for (const setting of settings) yield* client.unsafe(setting).unprepared
-    return client
-  })
   const failed = (error: unknown): EvaError =>
     Predicate.hasProperty(error, "errcode") && error.errcode === SQLITE_BUSY
       ? inUse(folder)
@@ -101,32 +89,22 @@ export const layerSqlite = (data: string, maxWalBytes: number = MAX_WAL_BYTES): 
     )
     // Before the connection, so that its handle on the file is closed after the connection has let go of its locks.
     const scrub = yield* makeScrub(path)
-    const driver = yield* Effect.mapError(connect, (error) => refusal(folder, error))
-    const plain = Layer.provide(Layer.fresh(Database.layer), Layer.succeed(SqlClient.SqlClient, driver))
-    const database = Context.get(yield* Layer.build(plain), Database)
+    const thread = yield* makeWriteThread(path)
+    const read = yield* thread.run(settings.map((sql) => ({ sql, parameters: [] }))).pipe(
+      Effect.andThen(connect(path, { readOnly: true, timeout: BUSY_MILLIS })),
+      Effect.tap((query) => query("PRAGMA temp_store = MEMORY")),
+      Effect.mapError((error) => refusal(folder, error)),
+    )
+    const [database, reserve] = joinConnections(read, thread)
     yield* Effect.mapError(markCreated(database, folder), (error) => cannotOpen(folder, error.message))
     return {
       ...database,
-      transaction: boundingWal((work) => database.transaction(work), driver, path, maxWalBytes),
-      copyTo: yield* makeCopier(driver),
-      compact: compact(driver, path),
-      scrub: scrub(driver),
+      transaction: boundingWal((work) => database.transaction(work), reserve, path, maxWalBytes),
+      copyTo: yield* makeCopier(reserve, thread),
+      compact: compact(reserve, path),
+      scrub: scrub(reserve),
       freeReserve: yield* keepReserve(path),
     }
   })
-  return Layer.provide(Layer.effect(Database, store), Reactivity.layer)
+  return Layer.effect(Database, store)
 }
-
-/** A store that lasts as long as its layer, for tests. */
-export const layerSqliteInMemory: Layer.Layer<Database, EvaError> = Database.layer.pipe(
-  Layer.provide(
-    Layer.effect(
-      SqlClient.SqlClient,
-      Effect.mapError(
-        SqliteClient.make({ filename: ":memory:", prepareCacheSize: PREPARED_STATEMENTS, disableWAL: true }),
-        storageError,
-      ),
-    ),
-  ),
-  Layer.provide(Reactivity.layer),
-)

@@ -5,7 +5,18 @@ export { IndexLayout } from "./keys/Postings.ts"
 export { createKeyValueTable, emptyJournal } from "./kv/KeyValue.ts"
 export { type Filter, KeyValue, type Log } from "./Log.ts"
 export { belowFloor, erase, floorOf, mergeJournal } from "./retention/Erasure.ts"
-export { damageError, Database, isDamage, IsLengthy, retryStorage, storageError, type Value } from "./store/Database.ts"
+export {
+  damageError,
+  Database,
+  driverError,
+  type Expected,
+  expectRows,
+  isDamage,
+  IsLengthy,
+  retryStorage,
+  storageError,
+  type Value,
+} from "./store/Database.ts"
 export { likeTenant, maybeOfTenant, ofStream } from "./store/EventRows.ts"
 export {
   escapeKeys,

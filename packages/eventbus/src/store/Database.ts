@@ -1,10 +1,8 @@
 import { EvaError } from "@evabus/core"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
-import * as Layer from "effect/Layer"
 import * as Predicate from "effect/Predicate"
 import * as Schedule from "effect/Schedule"
-import * as SqlClient from "effect/sql/SqlClient"
 import type { SqlError } from "effect/sql/SqlError"
 
 export type Value = string | number | null
@@ -30,40 +28,25 @@ const codeOf = (driver: unknown): unknown => {
 }
 
 /** Every driver error but damage is worth another try: a full disk gets room, and a server comes back. */
-export const storageError = (error: SqlError): EvaError => {
-  const driver = error.reason.cause
-  const detail = Predicate.hasProperty(driver, "message") ? String(driver.message) : error.message
+export const driverError = (driver: unknown): EvaError => {
+  const detail = String(Predicate.hasProperty(driver, "message") ? driver.message : driver)
   if (DAMAGE_CODES.includes(codeOf(driver))) return damageError(detail)
   return new EvaError({ kind: "unavailable", message: `The store failed: ${detail}.` })
 }
 
-// A commit is a few short statements. Building each as a Statement, and the spans and savepoints of `withTransaction`,
-// would cost more than running them, so a transaction uses its connection directly.
-const onSqlite = (client: SqlClient.SqlClient): Database["Service"] => {
-  const rows = <Row>(sql: string, parameters: ReadonlyArray<Value> = []): Effect.Effect<Array<Row>, EvaError> =>
-    Effect.withFiber((fiber) => {
-      const connection = Context.getOrUndefined(fiber.context, client.transactionService)?.[0]
-      const found = connection?.executeValues(sql, parameters) ?? client.unsafe(sql, parameters).values
-      // SQL has no static types: the statement and `Row` stand side by side at each call.
-      return Effect.mapError(found, storageError) as Effect.Effect<Array<Row>, EvaError>
-    })
-  // After some errors SQLite has rolled back by itself, and refuses to do it again.
-  const rollBack = Effect.ignore(rows("ROLLBACK"))
-  const transaction = <A>(work: Effect.Effect<A, EvaError>): Effect.Effect<A, EvaError> =>
-    Effect.flatMap(Effect.mapError(client.reserve, storageError), (connection) =>
-      rows("BEGIN IMMEDIATE").pipe(
-        Effect.andThen(work),
-        Effect.tap(rows("COMMIT")),
-        Effect.onError(() => rollBack),
-        Effect.provideService(client.transactionService, [connection, 0]),
-      ),
-    ).pipe(Effect.scoped)
-  return { dialect: "sqlite", rows, transaction }
+export const storageError = (error: SqlError): EvaError =>
+  driverError(Predicate.hasProperty(error.reason.cause, "message") ? error.reason.cause : error)
+
+/** A transaction fails with `error` if a write of it returns fewer than `least` rows. */
+export interface Expected {
+  readonly least: number
+  readonly error: EvaError
 }
 
 /**
  * The storage port. A retryable error means "try again"; any other stops the runtime. A transaction that succeeds
- * is on disk, and no other fiber sees it before then. Transactions do not nest.
+ * is on disk, and no other fiber sees it before then. Transactions do not nest. A write's error may come as
+ * late as the end of its transaction.
  */
 export class Database extends Context.Service<
   Database,
@@ -76,6 +59,12 @@ export class Database extends Context.Service<
       parameters?: ReadonlyArray<Value>,
     ): Effect.Effect<ReadonlyArray<Row>, EvaError>
     transaction<A>(work: Effect.Effect<A, EvaError>): Effect.Effect<A, EvaError>
+    /** Where a transaction's writes are sent together: adds one whose rows are counted there, to save a round trip. */
+    readonly expectRows?: (
+      expected: Expected,
+      sql: string,
+      parameters: ReadonlyArray<Value>,
+    ) => Effect.Effect<unknown, EvaError>
     /** Where the store is a file: copies it into the empty file at `path`, while commits go on, and checks every page. */
     readonly copyTo?: (path: string) => Effect.Effect<void, EvaError>
     /** Where the store is a file: writes it anew while commits wait, and gives its new size. */
@@ -85,12 +74,19 @@ export class Database extends Context.Service<
     /** Where the store is a file: gives up the room that it keeps aside, so that rows can be deleted on a full disk. */
     readonly freeReserve?: Effect.Effect<void>
   }
->()("evabus/Database") {
-  static readonly layer: Layer.Layer<Database, never, SqlClient.SqlClient> = Layer.effect(
-    Database,
-    Effect.map(Effect.service(SqlClient.SqlClient), onSqlite),
+>()("evabus/Database") {}
+
+/** Runs a write with RETURNING, for a transaction that must not commit unless the write finds its rows. */
+export const expectRows = (
+  database: Database["Service"],
+  expected: Expected,
+  sql: string,
+  parameters: ReadonlyArray<Value>,
+): Effect.Effect<unknown, EvaError> =>
+  database.expectRows?.(expected, sql, parameters) ??
+  Effect.flatMap(database.rows(sql, parameters), ({ length }) =>
+    length < expected.least ? expected.error : Effect.void,
   )
-}
 
 /** Set for statements whose time grows with the store, so that an adapter does not time them out. */
 export const IsLengthy: Context.Reference<boolean> = Context.Reference("evabus/IsLengthy", {

@@ -2,7 +2,7 @@ import { EvaError } from "@evabus/core"
 import * as Effect from "effect/Effect"
 import * as Semaphore from "effect/Semaphore"
 import { randomUUID } from "node:crypto"
-import type { Database } from "../store/Database.ts"
+import { type Database, expectRows } from "../store/Database.ts"
 
 /** The row that says where the log ends, as one writer reads, locks and moves it. */
 export interface Head {
@@ -31,10 +31,7 @@ export const privateHead = (database: Database["Service"]): Effect.Effect<Head, 
   return Effect.map(stored, (earlier) => ({
     read: Effect.succeed,
     lock: Effect.succeed,
-    move: (seq, commit) =>
-      Effect.flatMap(database.rows(update, [seq, earlier + commit - 1]), (moved) =>
-        moved.length === 0 ? Effect.fail(overtaken) : Effect.void,
-      ),
+    move: (seq, commit) => expectRows(database, { least: 1, error: overtaken }, update, [seq, earlier + commit - 1]),
     moved: () => {},
     commits: Effect.map(stored, (commits) => commits - earlier),
     exclusively: (_, work) => work,

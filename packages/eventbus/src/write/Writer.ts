@@ -18,7 +18,7 @@ export interface Participant {
   /** Last call for writes that must go with all that was submitted so far. */
   beforeCommit?(commit: Pick<Commit, "write">): void
   /** Runs inside the transaction, given the last `seq` that `afterCommit` saw before `beforeCommit`. Failing for good stops the log. */
-  fence?(head: number): Effect.Effect<void, EvaError>
+  fence?(head: number): Effect.Effect<unknown, EvaError>
   /** Sees each event once, in order, as soon as it is synced. */
   afterCommit?(entries: ReadonlyArray<Entry>): void
   /** Sees events that have been deleted, so that it can let go of its copies. */
@@ -246,8 +246,9 @@ export class Writer {
     function* (submissions: ReadonlyArray<Submission>, seen: number): Effect.fn.Return<Written, EvaError> {
       const { database, keyValue, stored, clock } = this.#setup
       const after = yield* stored.lock(seen)
-      for (const participant of this.participants) if (participant.fence) yield* participant.fence(seen)
+      // Reads come before the first write, where they cost no round trip.
       const batch = yield* planBatch(this.#setup, submissions, after, clock.currentTimeMillisUnsafe())
+      for (const participant of this.participants) if (participant.fence) yield* participant.fence(seen)
       yield* stored.move(after + batch.entries.length, this.#commits + 1)
       if (batch.rows.length > 0) yield* insertEvents(database, batch.rows)
       if (batch.adjacentIds.length > 0) yield* keyValue.fill(CHOSEN_IDS, batch.adjacentIds)

@@ -1,5 +1,5 @@
 import { EvaError, isEvaError, keyOfInstance, tenantOfInstance } from "@evabus/core"
-import { inCommit, type Log, type Participant, type Write, writing } from "@evabus/eventbus"
+import { expectRows, inCommit, type Log, type Participant, type Write, writing } from "@evabus/eventbus"
 import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
 import * as Fnv1a from "effect/encoding/Fnv1a"
@@ -73,12 +73,10 @@ export class Partitions implements Participant {
     this.#checkedAtSeal = this.checked
   }
 
-  fence(routed: number): Effect.Effect<void, EvaError> {
+  fence(routed: number): Effect.Effect<unknown, EvaError> {
     const sql = "UPDATE partitions SET routed = ?, checked = ?, running = ? WHERE epoch = ? RETURNING 1"
     const values = [routed, this.#checkedAtSeal, this.#running, this.epoch]
-    return Effect.flatMap(this.#log.database.rows(sql, values), (marked) =>
-      marked.length >= this.#marked ? Effect.void : Effect.fail(fenced),
-    )
+    return expectRows(this.#log.database, { least: this.#marked, error: fenced }, sql, values)
   }
 
   /**
