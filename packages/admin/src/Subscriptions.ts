@@ -1,4 +1,4 @@
-import { filterFor, oneOf, parseAfter, readActorData } from "@evabus/agent-runtime"
+import { actOnce, filterFor, oneOf, parseAfter, readActorData } from "@evabus/agent-runtime"
 import {
   AgentId,
   asGiven,
@@ -7,6 +7,8 @@ import {
   didYouMean,
   type Estate,
   EvaError,
+  expectKeys,
+  type Idempotent,
   ifGiven,
   invalid,
   parseFields,
@@ -18,7 +20,7 @@ import {
   TOPICS,
 } from "@evabus/core"
 import { belowFloor, type Commit, type Entry, EventLog, type Filter } from "@evabus/eventbus"
-import { type Subscriber, Subscriptions, type Timers } from "@evabus/scheduler"
+import { Executor, type Subscriber, Subscriptions, type Timers } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
 import * as Stream from "effect/Stream"
 
@@ -48,28 +50,44 @@ const expectOrphan = (subscriptions: Subscriptions["Service"], actor: string): A
   throw conflict(`${name} is in the project, so it is no orphan. Remove it from the project first.`)
 }
 
-/** An agent's turns pause with it. Its answers and cancellations go on. */
+/** An agent's turns pause with it. Its answers and cancellations go on. A repeat does not undo what came in between. */
+const setPaused = Effect.fnUntraced(function* (
+  kind: "pause" | "resume",
+  name: AgentId,
+  { idempotencyKey }: Idempotent,
+) {
+  const [log, executor, { steering }] = yield* Effect.all([EventLog, Executor, Subscriptions])
+  yield* actOnce<string>(log, executor, { kind, request: [name], idempotencyKey }, (record) =>
+    Effect.as(steering.setPaused([name, SUBSCRIPTIONS.turns + name], kind === "pause", record(name)), name),
+  )
+})
+
 export const pause = Effect.fnUntraced(function* (
   actor: string,
-  options: { readonly ahead?: boolean | undefined },
-): Operation<void> {
+  options: Idempotent & { readonly ahead?: boolean | undefined },
+): Operation<void, EventLog | Executor> {
   const subscriptions = yield* Subscriptions
   const name = yield* attempt(() => {
     const { ahead } = parseFields("The options of pause", options, {
       ahead: (value) => oneOf("ahead", value ?? false, [true, false]),
+      idempotencyKey: asGiven,
     })
     return ahead
       ? AgentId.parse(actor)
       : expectStored(subscriptions, actor, " To pause one before it is deployed, add --ahead.")
   })
-  yield* subscriptions.steering.setPaused([name, SUBSCRIPTIONS.turns + name], true)
+  yield* setPaused("pause", name, options)
 })
 
-export const resume = Effect.fnUntraced(function* (actor: string): Operation<void> {
+export const resume = Effect.fnUntraced(function* (
+  actor: string,
+  options: Idempotent = {},
+): Operation<void, EventLog | Executor> {
+  yield* attempt(() => expectKeys("The options of resume", options, ["idempotencyKey"]))
   const subscriptions = yield* Subscriptions
   const paused = yield* subscriptions.steering.paused
   const name = yield* attempt(() => (paused.has(actor) ? AgentId.parse(actor) : expectStored(subscriptions, actor)))
-  yield* subscriptions.steering.setPaused([name, SUBSCRIPTIONS.turns + name], false)
+  yield* setPaused("resume", name, options)
 })
 
 /** Deletes an orphan's subscriptions and data in one commit, or moves them to the actor `to`. */

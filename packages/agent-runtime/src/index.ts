@@ -49,3 +49,5 @@ export {
 export * from "./define/Workflow.ts"
 export { retainForWorkflows } from "./workflow/Retention.ts"
 export { Runs } from "./workflow/Runs.ts"
+export { actOnce } from "./bus/Actions.ts"
+export { makeManyRuns } from "./workflow/CancelMany.ts"

@@ -15,7 +15,7 @@ import * as HttpApiEndpoint from "effect/http-api/HttpApiEndpoint"
 import * as HttpApiGroup from "effect/http-api/HttpApiGroup"
 import * as OpenApi from "effect/http-api/OpenApi"
 import * as Schema from "effect/Schema"
-import { Bearer } from "./Bearer.ts"
+import { Bearer, idempotent } from "./Bearer.ts"
 
 const { get, post } = HttpApiEndpoint
 const { optionalKey } = Schema
@@ -57,11 +57,15 @@ export const AdminApi = HttpApiGroup.make("admin")
       "See what releasing a restored store would bring back",
     ),
     post("release", "/v1/hold/release").annotate(OpenApi.Summary, "Let a restored store run"),
-    post("pause", "/v1/subscriptions/:name/pause", { params, payload: Schema.Struct({ ahead: flag }) }).annotate(
+    post("pause", "/v1/subscriptions/:name/pause", {
+      params,
+      headers: idempotent,
+      payload: Schema.Struct({ ahead: flag }),
+    }).annotate(OpenApi.Summary, "Start nothing more for an actor"),
+    post("resume", "/v1/subscriptions/:name/resume", { params, headers: idempotent }).annotate(
       OpenApi.Summary,
-      "Start nothing more for an actor",
+      "Let a paused actor go on",
     ),
-    post("resume", "/v1/subscriptions/:name/resume", { params }).annotate(OpenApi.Summary, "Let a paused actor go on"),
     HttpApiEndpoint.delete("dropOrphan", "/v1/subscriptions/:name", { params, success: Estate }).annotate(
       OpenApi.Summary,
       "Delete all that a removed actor has left",

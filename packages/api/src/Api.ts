@@ -18,7 +18,7 @@ import * as OpenApi from "effect/http-api/OpenApi"
 import * as Schema from "effect/Schema"
 import * as Struct from "effect/Struct"
 import { AdminApi } from "./AdminApi.ts"
-import { Bearer, Failure } from "./Bearer.ts"
+import { Bearer, Failure, idempotent } from "./Bearer.ts"
 import { ConsoleLinkApi, ConsoleSignInApi, InspectApi } from "./ConsoleApi.ts"
 import { MemoryApi } from "./MemoryApi.ts"
 import { MetricsApi } from "./MetricsApi.ts"
@@ -27,6 +27,7 @@ import { RunsApi } from "./RunsApi.ts"
 import { SchedulesApi } from "./SchedulesApi.ts"
 import { SessionsApi, TokensApi } from "./SessionsApi.ts"
 import { SpendingApi } from "./SpendingApi.ts"
+import { letterFilter, TriageApi } from "./TriageApi.ts"
 import { AFTER_HEADER } from "./Wire.ts"
 
 const { get, post } = HttpApiEndpoint
@@ -102,14 +103,13 @@ export const ActorsApi = HttpApiGroup.make("actors")
   )
   .middleware(Bearer)
 
-const letter = { params: { id: Schema.String } }
+const letter = { params: { id: Schema.String }, headers: idempotent }
 
 export const DeadLettersApi = HttpApiGroup.make("deadLetters")
   .add(
     get("list", "/v1/dead-letters", {
       query: {
-        agent: optionalKey(Schema.String),
-        tenant,
+        ...letterFilter,
         after: optionalKey(Schema.String),
         limit: optionalKey(Schema.Natural),
       },
@@ -176,5 +176,6 @@ export const Api = HttpApi.make("evabus")
     MemoryApi,
     AdminApi,
   )
+  .add(TriageApi)
   .add(RunsApi, SpendingApi, InspectApi, ConsoleLinkApi, ConsoleSignInApi)
   .annotateMerge(OpenApi.annotations({ title: "evabus", version: "1" }))

@@ -3,7 +3,7 @@ import * as HttpApiEndpoint from "effect/http-api/HttpApiEndpoint"
 import * as HttpApiGroup from "effect/http-api/HttpApiGroup"
 import * as OpenApi from "effect/http-api/OpenApi"
 import * as Schema from "effect/Schema"
-import { Bearer } from "./Bearer.ts"
+import { Bearer, idempotent } from "./Bearer.ts"
 
 const { get, post } = HttpApiEndpoint
 const { optionalKey } = Schema
@@ -27,7 +27,7 @@ export const RunsApi = HttpApiGroup.make("runs")
       OpenApi.Summary,
       "A run, with its journal and what it waits for",
     ),
-    post("cancel", "/v1/runs/:id/cancel", { params, success: RunDetails }).annotate(
+    post("cancel", "/v1/runs/:id/cancel", { params, headers: idempotent, success: RunDetails }).annotate(
       OpenApi.Summary,
       "Cancel a run, which then undoes its steps",
     ),

@@ -4,7 +4,7 @@ import * as HttpApiGroup from "effect/http-api/HttpApiGroup"
 import * as HttpApiSchema from "effect/http-api/HttpApiSchema"
 import * as OpenApi from "effect/http-api/OpenApi"
 import * as Schema from "effect/Schema"
-import { Bearer, Failure } from "./Bearer.ts"
+import { Bearer, Failure, idempotent } from "./Bearer.ts"
 import { AFTER_HEADER, CONTINUATION_HEADER } from "./Wire.ts"
 
 const { get, post } = HttpApiEndpoint
@@ -77,6 +77,7 @@ const Sending = Struct({
 export const SessionsApi = HttpApiGroup.make("sessions")
   .add(
     post("create", "/v1/session", {
+      headers: idempotent,
       payload: Struct({ agent: optionalKey(Text), message: optionalKey(Message), tenant, editor: optionalKey(Text) }),
       success: accepted(Grant),
     }).annotate(OpenApi.Summary, "Start a session with an agent"),
@@ -113,6 +114,7 @@ export const SessionsApi = HttpApiGroup.make("sessions")
       success: MessageReceipt,
     }).annotate(OpenApi.Summary, "Queue a turn that replaces the history with a summary"),
     post("cancel", "/v1/session/:id/cancel", {
+      headers: idempotent,
       params,
       payload: Struct(continuing),
       success: accepted(Struct({})),

@@ -3,7 +3,7 @@ import * as HttpApiEndpoint from "effect/http-api/HttpApiEndpoint"
 import * as HttpApiGroup from "effect/http-api/HttpApiGroup"
 import * as OpenApi from "effect/http-api/OpenApi"
 import * as Schema from "effect/Schema"
-import { Bearer } from "./Bearer.ts"
+import { Bearer, idempotent } from "./Bearer.ts"
 
 const { get, post } = HttpApiEndpoint
 const text = Schema.optionalKey(Schema.String)
@@ -23,6 +23,7 @@ export const SpendingApi = HttpApiGroup.make("spending")
       success: Schema.Struct({ items: Schema.Array(BudgetBalance) }),
     }).annotate(OpenApi.Summary, "What is spent of each budget, and how many turns wait for it"),
     post("raise", "/v1/budgets/raise", {
+      headers: idempotent,
       payload: Schema.Struct({
         ...subject,
         usd: Schema.Finite,

@@ -26,3 +26,6 @@ export const isResting = ({ type }: { readonly type: string }): boolean =>
 
 /** Whether an operation, as `<method> <path>`, takes a message. Its body may then be larger, by the message's files. */
 export const takesFiles = (operation: string): boolean => /^POST \/v1\/session(?:\/:id(?:\/turn)?)?$/u.test(operation)
+
+/** The request header that makes an action safe to repeat. */
+export const IDEMPOTENCY_HEADER = "idempotency-key"

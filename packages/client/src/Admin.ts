@@ -1,7 +1,7 @@
 import { type AdminCalls, parseMillis, type PruneRequest } from "@evabus/core"
 import { encode, encodeEvents } from "./Encode.ts"
 import type { Shared } from "./Sessions.ts"
-import { send } from "./Transport.ts"
+import { keyed, keyIn, send } from "./Transport.ts"
 
 /** A `Duration` does not survive JSON. */
 const inMillis = (request: PruneRequest): PruneRequest => ({
@@ -20,8 +20,11 @@ export const adminCalls = ({ connection, run }: Shared): AdminCalls => {
     held: () => run(async () => (await send(connection, "GET /v1/hold", { manner: "patient" })).held),
     release: () => run(() => send(connection, "POST /v1/hold/release")),
     pause: (name, options = {}) =>
-      run(() => send(connection, "POST /v1/subscriptions/:name/pause", about(name, options))),
-    resume: (name) => run(() => send(connection, "POST /v1/subscriptions/:name/resume", { params: { name } })),
+      run(() =>
+        send(connection, "POST /v1/subscriptions/:name/pause", { params: { name }, ...keyed("The request", options) }),
+      ),
+    resume: (name, key) =>
+      run(() => send(connection, "POST /v1/subscriptions/:name/resume", { ...keyIn(key), params: { name } })),
     dropOrphan: (name) => run(() => send(connection, "DELETE /v1/subscriptions/:name", { params: { name }, manner })),
     renameOrphan: (name, request) =>
       run(() => send(connection, "POST /v1/subscriptions/:name/rename", { ...about(name, request), manner })),

@@ -27,7 +27,8 @@ import { resume } from "./Follow.ts"
 import { Publisher, type Receipts } from "./Publisher.ts"
 import { memoryCalls, sessionCalls, tokenCalls } from "./Sessions.ts"
 import { spendingCalls } from "./Spending.ts"
-import { type Connection, open, send } from "./Transport.ts"
+import { type Connection, keyIn, open, send } from "./Transport.ts"
+import { triageCalls } from "./Triage.ts"
 
 export interface ClientOptions {
   /** Where the daemon is, such as `http://127.0.0.1:7420`. It may have a path. */
@@ -147,10 +148,11 @@ export const createClient = (options: ClientOptions): Client => {
     runs: {
       list: (query) => run(() => send(connection, "GET /v1/runs", { query })),
       get: (id) => run(() => send(connection, "GET /v1/runs/:id", { params: { id } })),
-      cancel: (id) => run(() => send(connection, "POST /v1/runs/:id/cancel", { params: { id } })),
+      cancel: (id, key) => run(() => send(connection, "POST /v1/runs/:id/cancel", { ...keyIn(key), params: { id } })),
     },
     inspect: inspectCalls(shared),
     ...spendingCalls(shared),
+    ...triageCalls(shared),
     admin: adminCalls(shared),
     console: consoleCalls(shared),
     // The daemon answers an event with a receipt and an array with an array, as the overloads say.
@@ -177,10 +179,10 @@ export const createClient = (options: ClientOptions): Client => {
     trace: (id, inTenant) =>
       run(async () => (await send(connection, "GET /v1/trace", { query: { ...inTenant, id } })).events),
     deadLetters: (query) => run(() => send(connection, "GET /v1/dead-letters", { query })),
-    retryDeadLetter: (id) =>
-      run(() => send(connection, "POST /v1/dead-letters/:id/retry", { params: { id }, manner: "once" })),
-    dropDeadLetter: (id) =>
-      run(() => send(connection, "DELETE /v1/dead-letters/:id", { params: { id }, manner: "once" })),
+    retryDeadLetter: (id, key) =>
+      run(() => send(connection, "POST /v1/dead-letters/:id/retry", { ...keyIn(key), params: { id }, manner: "once" })),
+    dropDeadLetter: (id, key) =>
+      run(() => send(connection, "DELETE /v1/dead-letters/:id", { ...keyIn(key), params: { id }, manner: "once" })),
     pull: (name, { signal, ...request } = {}) =>
       run(async () => {
         const call = { params: { name }, body: encode("A pull", request), signal: orClosing(signal) }

@@ -12,7 +12,7 @@ import type {
 } from "@evabus/core"
 import { encode } from "./Encode.ts"
 import { resume, startOf } from "./Follow.ts"
-import { type Connection, open, persist, send } from "./Transport.ts"
+import { type Connection, keyed, open, persist, send } from "./Transport.ts"
 
 /** What the parts of one client share. */
 export interface Shared {
@@ -73,7 +73,7 @@ export const sessionCalls = ({ connection, nextId, run, orClosing }: Shared): Se
   return {
     turn: (id, request) => run(() => turn(id, request)),
     create: (request) =>
-      run(() => send(connection, "POST /v1/session", { body: encode("A new session", request), manner: "once" })),
+      run(() => send(connection, "POST /v1/session", { ...keyed("A new session", request), manner: "once" })),
     send: (id, request) =>
       run(() => send(connection, "POST /v1/session/:id", about(id, { ...request, id: request.id ?? nextId() }))),
     answer: (id, request) => run(() => send(connection, "POST /v1/session/:id/input", about(id, request))),
@@ -81,7 +81,11 @@ export const sessionCalls = ({ connection, nextId, run, orClosing }: Shared): Se
       run(() => send(connection, "POST /v1/session/:id/compact", { ...about(id, request), manner: "once" })),
     cancel: (id, request) =>
       run(async () => {
-        await send(connection, "POST /v1/session/:id/cancel", { ...about(id, request), manner: "once" })
+        await send(connection, "POST /v1/session/:id/cancel", {
+          params: { id },
+          ...keyed("The request", request),
+          manner: "once",
+        })
       }),
     end: (id, request) =>
       run(async () => {

@@ -1,7 +1,6 @@
 import type { Eva } from "@evabus/core"
-import { encode } from "./Encode.ts"
 import type { Shared } from "./Sessions.ts"
-import { send } from "./Transport.ts"
+import { keyed, send } from "./Transport.ts"
 
 export const spendingCalls = ({ connection, run }: Shared): Pick<Eva, "usage" | "budgets"> => ({
   usage: ({ by, ...query } = {}) =>
@@ -9,6 +8,6 @@ export const spendingCalls = ({ connection, run }: Shared): Pick<Eva, "usage" | 
   budgets: {
     list: (query = {}) => run(async () => (await send(connection, "GET /v1/budgets", { query })).items),
     raise: (request) =>
-      run(() => send(connection, "POST /v1/budgets/raise", { body: encode("A raise", request), manner: "once" })),
+      run(() => send(connection, "POST /v1/budgets/raise", { ...keyed("A raise", request), manner: "once" })),
   },
 })

@@ -1,10 +1,19 @@
 import type { Operations, ParamsOf, SuccessOf } from "@evabus/api"
-import { CONTINUATION_HEADER, DEFAULT_MAX_BODY_BYTES, isToken, takesFiles, toSegment } from "@evabus/api/wire"
+import {
+  CONTINUATION_HEADER,
+  DEFAULT_MAX_BODY_BYTES,
+  IDEMPOTENCY_HEADER,
+  isToken,
+  takesFiles,
+  toSegment,
+} from "@evabus/api/wire"
 import {
   decodeJson,
   ErrorJson,
   EvaError,
   exceedsBytes,
+  expectKeys,
+  type Idempotent,
   invalid,
   isEvaError,
   quote,
@@ -14,6 +23,7 @@ import {
 import * as Predicate from "effect/Predicate"
 import * as Schema from "effect/Schema"
 import { Backoff, SETTLED_MILLIS } from "./Backoff.ts"
+import { encode } from "./Encode.ts"
 
 /** How long one request waits for its answer. Longer than any pull, and shorter than `fetch` itself allows. */
 const ANSWER_MILLIS = 90_000
@@ -31,15 +41,29 @@ export interface Call<Name extends keyof Operations> {
   readonly query?: object
   /** For a request that has no body to carry it. */
   readonly continuationToken?: string | undefined
+  readonly idempotencyKey?: string | undefined
   /** JSON text. */
   readonly body?: string
   /** Its reason is what the call rejects with. */
   readonly signal?: AbortSignal
   /**
-   * `once`: a repeat would be a second request, so it is sent again only if it surely had no effect.
+   * `once`: a repeat would be a second request, so without a key it is sent again only if it surely had no effect.
    * `patient`: the answer may take any time, so it is asked for again for as long as the daemon is healthy.
    */
   readonly manner?: "once" | "patient"
+}
+
+/** A request as a body and its idempotency key, which travels in a header. */
+export const keyed = (what: string, request: Idempotent): Idempotent & { readonly body: string } => {
+  if (request?.idempotencyKey === undefined) return { body: encode(what, request) }
+  const { idempotencyKey, ...rest } = request
+  return { idempotencyKey, body: encode(what, rest) }
+}
+
+/** The key in the options of a call that has no body. */
+export const keyIn = (options: Idempotent = {}): Idempotent => {
+  expectKeys("The options", options, ["idempotencyKey"])
+  return options
 }
 
 const isFailure = Schema.is(Schema.Struct({ error: ErrorJson }))
@@ -92,7 +116,7 @@ const searchOf = (query: object): string => {
 export const open = async <Name extends keyof Operations>(
   connection: Connection,
   operation: Name,
-  { params, query = {}, continuationToken, body, signal }: Call<Name>,
+  { params, query = {}, continuationToken, idempotencyKey, body, signal }: Call<Name>,
 ): Promise<Response> => {
   const [method, template = ""] = operation.split(" ")
   const path = template.replace(/:(\w+)/gu, (_, name: string) => {
@@ -100,12 +124,15 @@ export const open = async <Name extends keyof Operations>(
     if (typeof value !== "string") throw invalid(`The ${name} must be a string.`)
     return toSegment(value)
   })
+  if (idempotencyKey !== undefined && !isToken(idempotencyKey))
+    throw invalid("An idempotency key must be printable ASCII, with no spaces.")
   const response = await connection.fetch(connection.url + path + searchOf(query), {
     method,
     headers: {
       authorization: `Bearer ${connection.token}`,
       "content-type": "application/json",
       ...(isToken(continuationToken) && { [CONTINUATION_HEADER]: continuationToken }),
+      ...(idempotencyKey && { [IDEMPOTENCY_HEADER]: idempotencyKey }),
     },
     body,
     signal,
@@ -174,7 +201,7 @@ export const persist = async <Name extends keyof Operations, A>(
     } catch (error) {
       call.signal?.throwIfAborted()
       const isUnknown = isEvaError(error) && error.context?.["outcome"] === "unknown"
-      if (isUnknown && call.manner === "once") throw error
+      if (isUnknown && call.manner === "once" && call.idempotencyKey === undefined) throw error
       if (isUnknown && call.manner === "patient" && performance.now() - started >= SETTLED_MILLIS) {
         await send(connection, "GET /v1/health", { signal: call.signal })
         backoff.reset()

@@ -2,6 +2,7 @@ import type * as Duration from "effect/Duration"
 import * as Schema from "effect/Schema"
 import { type PublishInput, type Receipt, Seq } from "./Event.ts"
 import type { Named } from "./Named.ts"
+import { type Idempotent } from "./Options.ts"
 
 export const BackupReport = Schema.Struct({
   /** The folder, on the machine that holds the store. */
@@ -144,8 +145,8 @@ export interface AdminCalls {
   /** Lets a restored store run. It does nothing to one that is not held. */
   release(): Promise<void>
   /** Starts nothing more for an actor, across restarts. `ahead` takes a name that is not deployed yet. */
-  pause(actor: string, options?: { readonly ahead?: boolean | undefined }): Promise<void>
-  resume(actor: string): Promise<void>
+  pause(actor: string, options?: Idempotent & { readonly ahead?: boolean | undefined }): Promise<void>
+  resume(actor: string, options?: Idempotent): Promise<void>
   /** Deletes the backlog, dead letters, state and timers of an actor that has left the project. */
   dropOrphan(actor: string): Promise<Estate>
   /** Hands all of that to an actor that is in the project, and resumes it if it was paused as a possible rename. */

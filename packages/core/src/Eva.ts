@@ -1,5 +1,6 @@
-import type { Abortable } from "./Options.ts"
+import type { Abortable, Idempotent } from "./Options.ts"
 import type { AdminCalls, TenantCalls } from "./Admin.ts"
+import type { DeadLetterFilter, TriageCalls } from "./Bulk.ts"
 import type { Event, PublishInput, Receipt } from "./Event.ts"
 import type { InspectCalls } from "./Inspection.ts"
 import type { InvokeInput, InvokeResponse } from "./Invoke.ts"
@@ -24,10 +25,7 @@ export interface EventQuery {
   readonly follow?: boolean | undefined
 }
 
-export interface DeadLetterQuery {
-  readonly agent?: string | undefined
-  /** Only this tenant's. */
-  readonly tenant?: string | undefined
+export interface DeadLetterQuery extends DeadLetterFilter {
   /** The `next` of the page before. */
   readonly after?: string | undefined
   /** Defaults to 100; at most 1,000. */
@@ -62,7 +60,7 @@ export interface NackRequest {
 }
 
 /** The methods that an embedded runtime and a remote client share. Each rejects with an `EvaError`. */
-export interface Eva extends SessionMethods {
+export interface Eva extends SessionMethods, TriageCalls {
   readonly tokens: TokenCalls
   readonly memory: MemoryCalls
   readonly tenants: TenantCalls
@@ -93,8 +91,8 @@ export interface Eva extends SessionMethods {
   /** Every event in the causal tree that holds the event `id`, the root first. `"#42"` names an event by its `seq`. */
   trace(id: string, options?: InTenant): Promise<ReadonlyArray<Event>>
   deadLetters(query?: DeadLetterQuery): Promise<DeadLetterPage>
-  retryDeadLetter(id: string): Promise<void>
-  dropDeadLetter(id: string): Promise<void>
+  retryDeadLetter(id: string, options?: Idempotent): Promise<void>
+  dropDeadLetter(id: string, options?: Idempotent): Promise<void>
   pull(subscription: string, request?: PullRequest & Abortable): Promise<ReadonlyArray<Lease>>
   ack(subscription: string, request: AckRequest): Promise<ReadonlyArray<Receipt>>
   nack(subscription: string, request: NackRequest): Promise<void>

@@ -112,3 +112,8 @@ export const expectHttpUrl = (what: string, value: unknown): void => {
 export interface Abortable {
   readonly signal?: AbortSignal | undefined
 }
+
+export interface Idempotent {
+  /** Makes the call safe to repeat: another with this key changes nothing, and gets the first one's answer. */
+  readonly idempotencyKey?: string | undefined
+}

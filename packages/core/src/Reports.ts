@@ -18,6 +18,10 @@ export const DeadLetter = Schema.Struct({
   attempts: Schema.Natural,
   /** When it was given up, in milliseconds since 1970. */
   time: Schema.Natural,
+  /** The same for errors that differ only by IDs and numbers. */
+  group: Schema.String,
+  /** Its work was cut off, and may have had its effect. A retry may do that twice. */
+  outcomeUnknown: Schema.optionalKey(Schema.Literal(true)),
 }).annotate({ identifier: "DeadLetter" })
 export type DeadLetter = Named<typeof DeadLetter.Type>
 

@@ -4,6 +4,7 @@ import { parseTopic, type Topic } from "./Topic.ts"
 
 /** Each opens a topic that goes on with a name, or with an agent and more. */
 export const TOPICS = {
+  action: "/eva/action/",
   budget: "/eva/budget/",
   control: "/eva/control/",
   dead: "/eva/dead/",

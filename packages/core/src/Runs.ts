@@ -3,6 +3,7 @@ import { ErrorJson } from "./EvaError.ts"
 import { Event, Seq } from "./Event.ts"
 import { AgentId } from "./Id.ts"
 import type { Named } from "./Named.ts"
+import { type Idempotent } from "./Options.ts"
 import type { Paged, PageQuery } from "./Paged.ts"
 
 /** `queued` waits for a place, and `waiting` for an event, a time, an answer, an earlier run or its next attempt. */
@@ -96,5 +97,5 @@ export interface RunCalls {
   list(query?: RunQuery): Promise<Paged<RunSummary>>
   get(id: string): Promise<RunDetails>
   /** Resolves once the cancellation is stored. The run then cleans up, undoes its steps and ends. */
-  cancel(id: string): Promise<RunDetails>
+  cancel(id: string, options?: Idempotent): Promise<RunDetails>
 }

@@ -1,5 +1,5 @@
 import type { ContentPart } from "./Content.ts"
-import type { Abortable } from "./Options.ts"
+import type { Abortable, Idempotent } from "./Options.ts"
 import type { Paged, PageQuery } from "./Paged.ts"
 import type { Principal } from "./Principal.ts"
 import type { InputRequest, JsonObject, SessionEvent, TurnPolicy } from "./SessionEvent.ts"
@@ -13,7 +13,7 @@ export interface Continuing {
   readonly continuationToken?: string | undefined
 }
 
-export interface CreateSessionRequest {
+export interface CreateSessionRequest extends Idempotent {
   /** May be left out where there is only one. */
   readonly agent?: string | undefined
   readonly message?: MessageInput | undefined
@@ -127,7 +127,7 @@ export interface SessionCalls {
   /** Gives the `seq` of the `input.resolved` event. */
   answer(sessionId: string, request: InputAnswer & Continuing): Promise<{ readonly seq: number }>
   compact(sessionId: string, request: Continuing): Promise<MessageReceipt>
-  cancel(sessionId: string, request: Continuing): Promise<void>
+  cancel(sessionId: string, request: Continuing & Idempotent): Promise<void>
   end(sessionId: string, request: Continuing): Promise<void>
   fork(sessionId: string, request: Continuing & { readonly turn?: number | undefined }): Promise<SessionGrant>
   /** Only an anonymous caller needs the continuation token to read. */

@@ -1,4 +1,4 @@
-import type { Abortable } from "./Options.ts"
+import type { Abortable, Idempotent } from "./Options.ts"
 import type { ErrorJson } from "./EvaError.ts"
 import type { Json } from "./Json.ts"
 import type { Paged } from "./Paged.ts"
@@ -48,7 +48,7 @@ export interface Session {
   /** Queues a turn in which the model only summarises the conversation. Later requests hold that summary in its place. */
   compact(): TurnStream
   /** Ends the turn under way. Messages that wait stay queued. */
-  cancel(): Promise<void>
+  cancel(options?: Idempotent): Promise<void>
   /** Ends the session for good. Its events stay. */
   end(): Promise<void>
   /** A new session with this one's history up to the end of `turn`, by default its last. */
@@ -153,7 +153,7 @@ export const sessionMethods = (calls: SessionCalls): SessionMethods => {
           session,
           inOrder(() => calls.compact(id, { continuationToken })),
         ),
-      cancel: () => inOrder(() => calls.cancel(id, { continuationToken })),
+      cancel: (options) => inOrder(() => calls.cancel(id, { ...options, continuationToken })),
       end: () => inOrder(() => calls.end(id, { continuationToken })),
       async fork(options) {
         const grant = await calls.fork(id, { ...options, continuationToken })

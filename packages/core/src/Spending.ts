@@ -1,6 +1,7 @@
 import type * as Duration from "effect/Duration"
 import * as Schema from "effect/Schema"
 import type { Named } from "./Named.ts"
+import { type Idempotent } from "./Options.ts"
 
 const { optionalKey, Natural, Finite } = Schema
 
@@ -44,7 +45,7 @@ export interface BudgetSubject {
   readonly session?: string | undefined
 }
 
-export interface RaiseRequest extends BudgetSubject {
+export interface RaiseRequest extends BudgetSubject, Idempotent {
   /** How much to add, for the present period. */
   readonly usd: number
   /** Says which budget, where several have the same `by`. `"ever"` names the one without `per`. */

@@ -1,15 +1,15 @@
 import type { Admin } from "@evabus/admin"
 import { AdminApi } from "@evabus/api"
 import * as Effect from "effect/Effect"
-import { implement, type Route } from "./Router.ts"
+import { implement, type Route, withKey } from "./Router.ts"
 
 export const makeAdminRoutes = (admin: Admin["Service"]): ReadonlyArray<Route> =>
   implement(AdminApi, ["operator"], {
     backup: ({ payload }) => admin.backup(payload),
     held: () => Effect.map(admin.held(), (held) => ({ held })),
     release: () => admin.release(),
-    pause: ({ params, payload }) => admin.pause(params.name, payload),
-    resume: ({ params }) => admin.resume(params.name),
+    pause: ({ params, payload, headers }) => admin.pause(params.name, withKey(payload, headers)),
+    resume: ({ params, headers }) => admin.resume(params.name, withKey({}, headers)),
     dropOrphan: ({ params }) => admin.dropOrphan(params.name),
     renameOrphan: ({ params, payload }) => admin.renameOrphan(params.name, payload),
     replay: ({ params, payload }) => admin.replay(params.name, payload),

@@ -1,5 +1,5 @@
 import { Metrics } from "@evabus/adapter-telemetry"
-import { Admin } from "@evabus/admin"
+import { Admin, Triage } from "@evabus/admin"
 import { type ActorServices, Bus, lateBound, makeScheduleCalls, OpenRoutes, Runs } from "@evabus/agent-runtime"
 import { DEFAULT_MAX_BODY_BYTES } from "@evabus/api"
 import { Tokens } from "@evabus/auth"
@@ -32,6 +32,7 @@ import { type ScopedBus, scopedBus } from "./ScopedBus.ts"
 import { makeSessionRoutes } from "./SessionRoutes.ts"
 import { showingErrorsTo } from "./ShownErrors.ts"
 import { makeSpendingRoutes } from "./SpendingRoutes.ts"
+import { makeTriageRoutes } from "./TriageRoutes.ts"
 import { admitUsers } from "./Users.ts"
 
 /** What the daemon serves. */
@@ -83,6 +84,7 @@ export const makeRouters = Effect.fnUntraced(function* (
     ...Option.toArray(yield* Effect.serviceOption(Metrics)).flatMap((metrics) => makeMetricsRoutes(bus, metrics)),
     ...Option.toArray(yield* Effect.serviceOption(Admin)).flatMap(makeAdminRoutes),
     ...Option.toArray(yield* Effect.serviceOption(Spending)).flatMap(makeSpendingRoutes),
+    ...Option.toArray(yield* Effect.serviceOption(Triage)).flatMap((triage) => makeTriageRoutes(triage, redact)),
     ...(yield* makeMemoryRoutes),
   ]
   const admit = yield* admitUsers(makeAdmit(token, tokens, now), yield* UserAuth, maxBodyBytes)

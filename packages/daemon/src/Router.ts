@@ -2,19 +2,21 @@ import {
   ActorsApi,
   EventsApi,
   fromSegment,
+  IDEMPOTENCY_HEADER,
   type ParamsOf,
   type PayloadOf,
   type QueryOf,
   type SuccessOf,
   takesFiles,
 } from "@evabus/api"
-import { type ErrorJson, EvaError, invalid, quote, type Redact } from "@evabus/core"
+import { type ErrorJson, EvaError, type Idempotent, invalid, quote, type Redact } from "@evabus/core"
 import { errorFor } from "@evabus/session"
 import * as Effect from "effect/Effect"
 import type * as HttpApiEndpoint from "effect/http-api/HttpApiEndpoint"
 import * as FindMyWay from "effect/http/FindMyWay"
 import type { HttpServerRequest } from "effect/http/HttpServerRequest"
 import * as Response from "effect/http/HttpServerResponse"
+import * as Predicate from "effect/Predicate"
 import * as Record from "effect/Record"
 import * as Schema from "effect/Schema"
 import type { Admit, Audience, Caller } from "./Access.ts"
@@ -65,6 +67,15 @@ export const implement = <Endpoints extends object>(
     // The signature has matched each handler to its endpoint; a list of routes cannot keep their types apart.
     handle: Reflect.get(handlers, name) as Route["handle"],
   }))
+
+/** A body with the request's idempotency key in it. One that is no object is left for the service to refuse. */
+export const withKey = <Body extends object>(
+  body: Body,
+  headers: { readonly [IDEMPOTENCY_HEADER]?: string },
+): Body & Idempotent => {
+  const idempotencyKey = headers[IDEMPOTENCY_HEADER]
+  return idempotencyKey !== undefined && Predicate.isObject(body) ? { ...body, idempotencyKey } : body
+}
 
 const challengeOf = ({ context: { challenge } = {} }: EvaError): string =>
   typeof challenge === "string" ? challenge : "Bearer"

@@ -16,7 +16,7 @@ import * as Effect from "effect/Effect"
 import * as OpenApi from "effect/http-api/OpenApi"
 import { type Caller, cutOff } from "./Access.ts"
 import { isCloudEvent, publishCloudEvents } from "./CloudEvents.ts"
-import { type Call, implement, type Route } from "./Router.ts"
+import { type Call, implement, type Route, withKey } from "./Router.ts"
 import type { ScopedBus } from "./ScopedBus.ts"
 import { streamResponse } from "./Streams.ts"
 
@@ -112,8 +112,8 @@ export const makeRoutes = (bus: Bus["Service"], { busOf, closing, ...limits }: S
     }),
     ...implement(DeadLettersApi, ["operator", "scoped"], {
       list: ({ caller, query }) => busOf(caller).deadLetters(query),
-      retry: ({ caller, params }) => busOf(caller).retryDeadLetter(params.id),
-      drop: ({ caller, params }) => busOf(caller).dropDeadLetter(params.id),
+      retry: ({ caller, params, headers }) => busOf(caller).retryDeadLetter(params.id, withKey({}, headers)),
+      drop: ({ caller, params, headers }) => busOf(caller).dropDeadLetter(params.id, withKey({}, headers)),
     }),
     ...implement(WorkersApi, ["operator", "scoped"], {
       pull: ({ caller, params, payload }) =>

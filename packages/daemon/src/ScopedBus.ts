@@ -205,8 +205,10 @@ export const scopedBus = ({ bus, sessions, channels }: Served, principal: Princi
       ),
     trace: (eventId, options) => Effect.map(bus.trace(eventId, options, sender), (events) => events.filter(reads)),
     deadLetters: (query) => inTenant(query, deadLetters),
-    retryDeadLetter: (letter) => Effect.andThen(expectLetter(letter), () => bus.retryDeadLetter(letter)),
-    dropDeadLetter: (letter) => Effect.andThen(expectLetter(letter), () => bus.dropDeadLetter(letter)),
+    retryDeadLetter: (letter, options) =>
+      Effect.andThen(expectLetter(letter), () => bus.retryDeadLetter(letter, options, sender)),
+    dropDeadLetter: (letter, options) =>
+      Effect.andThen(expectLetter(letter), () => bus.dropDeadLetter(letter, options, sender)),
     pull: (name, request) =>
       Effect.andThen(expectPlain(name), Effect.mapError(bus.pull(name, request, sender), withoutHint)),
     ack: (name, request) =>

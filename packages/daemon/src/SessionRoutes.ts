@@ -8,7 +8,7 @@ import * as Response from "effect/http/HttpServerResponse"
 import * as Option from "effect/Option"
 import * as Stream from "effect/Stream"
 import { cutOff } from "./Access.ts"
-import { implement, type Route } from "./Router.ts"
+import { implement, type Route, withKey } from "./Router.ts"
 import { streamResponse } from "./Streams.ts"
 
 type Events = Stream.Stream<SessionEvent, EvaError>
@@ -41,7 +41,7 @@ export const makeSessionRoutes = (
   closing: Effect.Effect<never, EvaError>,
 ): ReadonlyArray<Route> => [
   ...implement(SessionsApi, ["operator", "user", "scoped"], {
-    create: ({ caller, payload }) => sessions.create(caller.principal, payload),
+    create: ({ caller, payload, headers }) => sessions.create(caller.principal, withKey(payload, headers)),
     list: ({ caller, query }) => sessions.list(caller.principal, query),
     get: ({ caller, params, headers }) =>
       sessions.get(caller.principal, params.id, { continuationToken: headers[CONTINUATION_HEADER] }),
@@ -65,7 +65,8 @@ export const makeSessionRoutes = (
     },
     answer: ({ caller, params, payload }) => sessions.answer(caller.principal, params.id, payload),
     compact: ({ caller, params, payload }) => sessions.compact(caller.principal, params.id, payload),
-    cancel: ({ caller, params, payload }) => Effect.as(sessions.cancel(caller.principal, params.id, payload), {}),
+    cancel: ({ caller, params, payload, headers }) =>
+      Effect.as(sessions.cancel(caller.principal, params.id, withKey(payload, headers)), {}),
     end: ({ caller, params, payload }) => Effect.as(sessions.end(caller.principal, params.id, payload), {}),
     fork: ({ caller, params, payload }) => sessions.fork(caller.principal, params.id, payload),
     file: ({ caller, params, headers }) =>

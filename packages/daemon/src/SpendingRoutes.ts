@@ -2,7 +2,7 @@ import { SpendingApi } from "@evabus/api"
 import type { UsageField } from "@evabus/core"
 import type { Spending } from "@evabus/session"
 import * as Effect from "effect/Effect"
-import { implement, type Route } from "./Router.ts"
+import { implement, type Route, withKey } from "./Router.ts"
 
 export const makeSpendingRoutes = (spending: Spending["Service"]): ReadonlyArray<Route> =>
   implement(SpendingApi, ["operator"], {
@@ -10,5 +10,5 @@ export const makeSpendingRoutes = (spending: Spending["Service"]): ReadonlyArray
     usage: ({ query }) =>
       spending.usage({ ...query, by: query.by?.split(",").filter(Boolean) as Array<UsageField> | undefined }),
     budgets: ({ query }) => Effect.map(spending.budgets(query), (items) => ({ items })),
-    raise: ({ payload }) => spending.raise(payload),
+    raise: ({ payload, headers }) => spending.raise(withKey(payload, headers)),
   })

@@ -1,5 +1,5 @@
 import { layerLogs, layerSpans, Metrics } from "@evabus/adapter-telemetry"
-import { Admin } from "@evabus/admin"
+import { Admin, Triage } from "@evabus/admin"
 import {
   layerRunServices,
   type ProgramServices,
@@ -30,7 +30,7 @@ import type { Telemetry } from "./Telemetry.ts"
 export type Services = SharedServices | GenerationServices
 
 /** What each generation has of its own. */
-type GenerationServices = ProgramServices | Sessions | Spending | Tokens | Admin
+type GenerationServices = ProgramServices | Sessions | Spending | Tokens | Admin | Triage
 
 /** What outlives a reload. */
 export type SharedServices = SchedulerServices | RunServices | Metrics
@@ -68,7 +68,7 @@ export const layerGeneration = ({
   data,
   retention,
 }: Setup): Layer.Layer<GenerationServices, EvaError, SharedServices> =>
-  Layer.merge(layerChannels(channels), Admin.layer({ data, agents, retention })).pipe(
+  Layer.mergeAll(layerChannels(channels), Admin.layer({ data, agents, retention }), Triage.layer).pipe(
     Layer.provideMerge(Tokens.layer),
     Layer.provideMerge(
       Spending.layer(

@@ -1,4 +1,4 @@
-import { Admin } from "@evabus/admin"
+import { Admin, Triage } from "@evabus/admin"
 import {
   type Actor,
   type ActorServices,
@@ -31,6 +31,7 @@ import {
   sessionMethods,
   type SessionMethods,
   type TokenCalls,
+  type TriageCalls,
 } from "@evabus/core"
 import type { Database, EventLog } from "@evabus/eventbus"
 import type { Executor } from "@evabus/scheduler"
@@ -92,6 +93,7 @@ const promiseFacade = (
   | "inspect"
   | "admin"
   | keyof SessionMethods
+  | keyof TriageCalls
   | "tenants"
 > => {
   function publish(event: PublishInput): Promise<Receipt>
@@ -128,8 +130,8 @@ const promiseFacade = (
     },
     trace: (id, options) => run(bus.trace(id, options)),
     deadLetters: (query = {}) => run(bus.deadLetters(query)),
-    retryDeadLetter: (id) => run(bus.retryDeadLetter(id)),
-    dropDeadLetter: (id) => run(bus.dropDeadLetter(id)),
+    retryDeadLetter: (id, options) => run(bus.retryDeadLetter(id, options)),
+    dropDeadLetter: (id, options) => run(bus.dropDeadLetter(id, options)),
     pull: (name, { signal, ...request } = {}) =>
       run(Effect.raceFirst(bus.pull(name, request), Effect.as(aborted(signal), []))),
     ack: (name, request) => run(bus.ack(name, request)),
@@ -180,7 +182,7 @@ const scheduleFacade = (context: Context.Context<ActorServices>, run: Run): Eva[
 const runFacade = (runs: Runs["Service"], run: Run): RunCalls => ({
   list: (query = {}) => run(runs.list(query)),
   get: (id) => run(runs.get(id)),
-  cancel: (id) => run(runs.cancel(id)),
+  cancel: (id, options) => run(runs.cancel(id, options)),
 })
 
 const spendingFacade = (spending: Spending["Service"], run: Run): Pick<Eva, "usage" | "budgets"> => ({
@@ -188,12 +190,24 @@ const spendingFacade = (spending: Spending["Service"], run: Run): Pick<Eva, "usa
   budgets: { list: (subject = {}) => run(spending.budgets(subject)), raise: (request) => run(spending.raise(request)) },
 })
 
+const triageFacade = (triage: Triage["Service"], run: Run): TriageCalls => ({
+  deadLetterGroups: (filter = {}) => run(triage.groups(filter)),
+  deadLetter: (id) => run(triage.status(id)),
+  bulk: {
+    count: (request) => run(triage.count(request)),
+    start: (request) => run(triage.start(request)),
+    get: (id) => run(triage.get(id)),
+    list: () => run(triage.list),
+    stop: (id) => run(triage.stop(id)),
+  },
+})
+
 const adminFacade = (admin: Admin["Service"], run: Run): AdminCalls => ({
   backup: (request) => run(admin.backup({ ...request, to: request?.to && resolve(request.to) })),
   held: () => run(admin.held()),
   release: () => run(admin.release()),
   pause: (actor, options = {}) => run(admin.pause(actor, options)),
-  resume: (actor) => run(admin.resume(actor)),
+  resume: (actor, options = {}) => run(admin.resume(actor, options)),
   dropOrphan: (actor) => run(admin.dropOrphan(actor)),
   renameOrphan: (actor, request) => run(admin.renameOrphan(actor, request)),
   replay: (actor, range) => run(admin.replay(actor, range)),
@@ -234,6 +248,7 @@ export const startRuntime = async <A extends Actors>(
     runs: runFacade(following(Runs), run),
     ...spendingFacade(following(Spending), run),
     tenants: { delete: (tenant) => run(following(Admin).deleteTenant(tenant)) },
+    ...triageFacade(following(Triage), run),
     admin: adminFacade(following(Admin), run),
     // The actor's own handler wrote the state, so it has the actor's type.
     state: (actor: string, key?: string, options?: InTenant) => eva.state(actor, key, options) as Promise<never>,

@@ -1,5 +1,15 @@
-import { decodeJson } from "@evabus/core"
-import { escapeKeys, type Migrations, rewriteColumn, type Table, table } from "@evabus/eventbus"
+import { decodeJson, type ErrorJson, keyOfInstance } from "@evabus/core"
+import {
+  type Database,
+  escapeKeys,
+  type Migrations,
+  rewriteColumn,
+  type RowWrite,
+  type Table,
+  table,
+} from "@evabus/eventbus"
+import * as Effect from "effect/Effect"
+import { errorGroup } from "./operator/ErrorGroup.ts"
 
 /** How many partitions a new store gets. A store keeps its count for good. */
 const PARTITIONS = 16
@@ -12,6 +22,19 @@ const tagRetryState = (text: string): string => {
   const origin = revived ? "revived" : replayed && "replayed"
   return JSON.stringify({ failures, crashes, origin, blocker: held ? { _tag: "Held" } : backoff })
 }
+
+const groupDeadLetters = Effect.fnUntraced(function* (database: Database["Service"]) {
+  type Row = [seq: number, subscription: string, key: string, error: string]
+  const select = `SELECT seq, subscription, key, error FROM dead_letters WHERE (seq, subscription) > (?, ?)
+    ORDER BY seq, subscription LIMIT 1000`
+  const update = "UPDATE dead_letters SET error_group = ? WHERE seq = ? AND subscription = ?"
+  for (let last: Row | undefined = [0, "", "", ""]; last;) {
+    const rows: ReadonlyArray<Row> = yield* database.rows<Row>(select, last.slice(0, 2))
+    for (const [seq, name, key, error] of rows)
+      yield* database.rows(update, [errorGroup(decodeJson<ErrorJson>(error), keyOfInstance(key)), seq, name])
+    last = rows.at(-1)
+  }
+})
 
 export const migrations: Migrations = {
   1: [
@@ -84,6 +107,19 @@ export const migrations: Migrations = {
     "CREATE TABLE permits (subscription TEXT, epoch INTEGER, claims TEXT NOT NULL, PRIMARY KEY (subscription, epoch))",
     // Every event up to it has been looked up in `wakes`.
     "ALTER TABLE partitions ADD COLUMN checked INTEGER NOT NULL DEFAULT 0",
+    "ALTER TABLE dead_letters ADD COLUMN tenant TEXT NOT NULL DEFAULT ''",
+    "ALTER TABLE dead_letters ADD COLUMN error_group TEXT NOT NULL DEFAULT ''",
+    // Rises with each commit that adds dead letters, so it tells those that a count has seen from those that came later.
+    "ALTER TABLE dead_letters ADD COLUMN serial INTEGER NOT NULL DEFAULT 0",
+    "CREATE TABLE dead_letter_serials (latest INTEGER NOT NULL)",
+    "INSERT INTO dead_letter_serials VALUES (0)",
+    groupDeadLetters,
+    // It has all that a filter tests, so that a count reads no error.
+    "CREATE INDEX dead_letters_by_group ON dead_letters (subscription, error_group, seq, serial, time, tenant, key)",
+    `CREATE TABLE bulk_actions (
+       number INTEGER PRIMARY KEY, id TEXT NOT NULL UNIQUE, action TEXT NOT NULL, criteria TEXT NOT NULL,
+       tenant TEXT NOT NULL, as_of INTEGER NOT NULL, status TEXT NOT NULL, total INTEGER NOT NULL, done INTEGER NOT NULL,
+       started INTEGER NOT NULL, ended INTEGER, error TEXT)`,
   ],
 }
 
@@ -129,10 +165,27 @@ export const redeliveries: Table<
   [partition: number, key: string, retry: string | null, ahead: number]
 > = table("redeliveries", ["subscription", "seq"], ["number", "key", "retry", "ahead"])
 
-export const deadLetters: Table<
-  [seq: number, subscription: string],
-  [key: string, held: number, attempts: number, time: number, error: string]
-> = table("dead_letters", ["seq", "subscription"], ["key", "held", "attempts", "time", "error"])
+type LetterKey = [seq: number, subscription: string]
+type Letter = [key: string, held: number, attempts: number, time: number, error: string, tenant: string, group: string]
+
+const letterRows = table<LetterKey, [...Letter, serial: number]>(
+  "dead_letters",
+  ["seq", "subscription"],
+  ["key", "held", "attempts", "time", "error", "tenant", "error_group", "serial"],
+)
+
+/** Its rows get their serial inside the commit, since only commits are in one order on all nodes. */
+export const deadLetters: Omit<Table<LetterKey, Letter>, "removeAll"> = {
+  put: (key, letter) => ({ ...letterRows.remove(key), table: deadLetters, values: letter }),
+  remove: (key) => ({ ...letterRows.remove(key), table: deadLetters }),
+  apply: Effect.fnUntraced(function* (database, writes) {
+    const all = [...writes]
+    const next = "UPDATE dead_letter_serials SET latest = latest + 1 RETURNING latest"
+    const [serial = []] = all.some(({ values }) => values) ? yield* database.rows<[number]>(next) : []
+    const numbered = all.map((write): RowWrite => ({ ...write, values: write.values && [...write.values, ...serial] }))
+    yield* letterRows.apply(database, numbered)
+  }),
+}
 
 export const timers: Table<[id: string], [due: number, partition: number, event: string]> = table(
   "timers",

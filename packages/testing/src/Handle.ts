@@ -3,6 +3,7 @@ import {
   type DeadLetter,
   EvaError,
   type Event,
+  type Idempotent,
   isEvaError,
   operator,
   parseMillis,
@@ -86,9 +87,9 @@ export const makeHandle = async <A extends Actors>(world: World): Promise<TestRu
     return answer
   }
 
-  const resolveLetter = (method: "retryDeadLetter" | "dropDeadLetter") => (id: string) =>
+  const resolveLetter = (method: "retryDeadLetter" | "dropDeadLetter") => (id: string, options?: Idempotent) =>
     call(({ runtime }, isRepeat) =>
-      runtime[method](id).catch((error: EvaError) =>
+      runtime[method](id, options).catch((error: EvaError) =>
         isRepeat && error.kind === "not_found" ? undefined : Promise.reject(error),
       ),
     )

@@ -5,6 +5,7 @@ import type {
   EvaError,
   Event,
   EventQuery,
+  Idempotent,
   Info,
   InTenant,
   InvokeInput,
@@ -67,8 +68,8 @@ export class Bus extends Context.Service<
     trace(id: string, options?: InTenant, sender?: Sender): Effect.Effect<ReadonlyArray<Event>, EvaError>
     deadLetters(query: DeadLetterQuery): Effect.Effect<DeadLetterPage, EvaError>
     /** Delivers it again, to that subscription alone, with its finished steps kept. */
-    retryDeadLetter(id: string): Effect.Effect<void, EvaError>
-    dropDeadLetter(id: string): Effect.Effect<void, EvaError>
+    retryDeadLetter(id: string, options?: Idempotent, sender?: Sender): Effect.Effect<void, EvaError>
+    dropDeadLetter(id: string, options?: Idempotent, sender?: Sender): Effect.Effect<void, EvaError>
     /** Leases events of a worker subscription: at most one of each key at a time. */
     pull(subscription: string, request: PullRequest, sender?: Sender): Effect.Effect<ReadonlyArray<Lease>, EvaError>
     /** Gives the receipts of what it published. A lease that has expired or was used is a `conflict`. */

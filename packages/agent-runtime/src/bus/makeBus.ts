@@ -7,6 +7,7 @@ import {
   EvaError,
   type Event,
   expectKeys,
+  type Idempotent,
   instanceKey,
   type InTenant,
   invalid,
@@ -42,6 +43,7 @@ import { Invocations } from "../invoke/Invocations.ts"
 import type { Request } from "../invoke/Request.ts"
 import { isWorker, type WorkerDefinition } from "../pull/Workers.ts"
 import { sourceOf } from "../run/Outbox.ts"
+import { actOnce } from "./Actions.ts"
 import type { Bus, Sender } from "./Bus.ts"
 import { OPERATOR, Publishing } from "./Publishing.ts"
 import { trace } from "./Trace.ts"
@@ -118,6 +120,15 @@ export const makeBus: Effect.Effect<Bus["Service"], never, ActorServices> = Effe
       )
     })
 
+  const resolveLetter = (kind: "retry" | "drop") =>
+    Effect.fnUntraced(function* (id: string, options: Idempotent = {}, sender?: Sender) {
+      yield* attempt(() => expectKeys("The options", options, ["idempotencyKey"]))
+      const action = { kind, request: [id], idempotencyKey: options.idempotencyKey, sender }
+      yield* actOnce<string>(log, executor, action, (record) =>
+        Effect.as(deadLetters.resolve(id, kind, record(id)), id),
+      )
+    })
+
   return {
     maxPayloadBytes: program.maxPayloadBytes,
     publishUnsafe: (events, done, sender) => publishing.publish(events, done, sender),
@@ -163,7 +174,19 @@ export const makeBus: Effect.Effect<Bus["Service"], never, ActorServices> = Effe
 
     deadLetters: (query) =>
       Effect.andThen(
-        attempt(() => expectKeys("The query", query, ["agent", "tenant", "after", "limit"])),
+        attempt(() =>
+          expectKeys("The query", query, [
+            "agent",
+            "group",
+            "key",
+            "tenant",
+            "from",
+            "to",
+            "outcomeUnknown",
+            "after",
+            "limit",
+          ]),
+        ),
         Effect.tap(
           Effect.suspend(() => deadLetters.list(query)),
           // A removed actor may have left letters, so a name is refused only if it has none.
@@ -174,8 +197,8 @@ export const makeBus: Effect.Effect<Bus["Service"], never, ActorServices> = Effe
             }),
         ),
       ),
-    retryDeadLetter: (id) => deadLetters.resolve(id, "retry"),
-    dropDeadLetter: (id) => deadLetters.resolve(id, "drop"),
+    retryDeadLetter: resolveLetter("retry"),
+    dropDeadLetter: resolveLetter("drop"),
 
     pull: (name, request, sender) => Effect.flatMap(pool(name), (workers) => workers.pull(request, sender?.tenant)),
     ack: (name, request, sender) => Effect.flatMap(pool(name), (workers) => workers.ack(request, sender?.tenant)),

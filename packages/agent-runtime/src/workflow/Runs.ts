@@ -4,6 +4,8 @@ import {
   badCursor,
   decodeJson,
   EvaError,
+  expectKeys,
+  type Idempotent,
   ifGiven,
   instanceKey,
   invalid,
@@ -27,9 +29,10 @@ import {
   withArticle,
 } from "@evabus/core"
 import { type Entry, EventLog, toEvent } from "@evabus/eventbus"
-import { deadLetterId, parseDeadLetterId, Subscriptions, type UnfinishedRun } from "@evabus/scheduler"
+import { deadLetterId, Executor, parseDeadLetterId, Subscriptions, type UnfinishedRun } from "@evabus/scheduler"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
+import { actOnce, type RecordResult } from "../bus/Actions.ts"
 import { type ActorServices, Generation } from "../define/ActorDefinition.ts"
 import { oneOf } from "../define/Checks.ts"
 import { Journals } from "../journal/Journals.ts"
@@ -45,7 +48,7 @@ export class Runs extends Context.Service<
     list(this: void, query: RunQuery): Effect.Effect<Paged<RunSummary>, EvaError>
     get(this: void, id: string): Effect.Effect<RunDetails, EvaError>
     /** Succeeds once the cancellation is stored. A run that has ended is left as it is, unless it is a dead letter. */
-    cancel(this: void, id: string): Effect.Effect<RunDetails, EvaError>
+    cancel(this: void, id: string, options?: Idempotent): Effect.Effect<RunDetails, EvaError>
   }
 >()("evabus/Runs") {}
 
@@ -95,7 +98,7 @@ export const makeRuns: Effect.Effect<Runs["Service"], never, ActorServices> = Ef
     Journals,
     Generation,
   ])
-  const { unfinished, deadLetters } = subscriptions
+  const [{ unfinished, deadLetters }, executor] = [subscriptions, yield* Executor]
   const entryAt = (seq: number): Effect.Effect<Entry | undefined, EvaError> =>
     Effect.map(log.reader.at([seq]), ([entry]) => entry)
 
@@ -247,6 +250,17 @@ export const makeRuns: Effect.Effect<Runs["Service"], never, ActorServices> = Ef
     }
   })
 
+  const cancel = Effect.fnUntraced(function* (id: string, record: RecordResult<string>) {
+    const { workflow, seq, key = "", status, endedAt } = yield* get(id)
+    const isDeadLetter = status === "failed" && (yield* deadLetters.has(id))
+    const entry = endedAt === undefined || isDeadLetter ? yield* entryAt(seq) : undefined
+    const run = entry && { workflow, entry, key: instanceKey(entry.tenant, key) }
+    const events = [...(run ? [cancelDraft(run, "The run was cancelled.")] : []), ...(isDeadLetter ? [] : record(id))]
+    if (events.length > 0) yield* log.writer.refusal ?? log.commit((commit) => commit.publish(events))
+    // Its steps may not have been undone yet, and only its code can do that.
+    if (isDeadLetter) yield* deadLetters.resolve(id, "retry", record(id))
+  })
+
   return {
     list: Effect.fnUntraced(function* (given) {
       const { limit, after, ...query } = yield* attempt(() =>
@@ -273,18 +287,10 @@ export const makeRuns: Effect.Effect<Runs["Service"], never, ActorServices> = Ef
 
     get,
 
-    cancel: Effect.fnUntraced(function* (id) {
-      const run = yield* get(id)
-      const { workflow, seq, key = "", status, endedAt } = run
-      const isDeadLetter = status === "failed" && (yield* deadLetters.has(id))
-      const entry = endedAt === undefined || isDeadLetter ? yield* entryAt(seq) : undefined
-      if (!entry) return run
-      if (log.writer.refusal) return yield* log.writer.refusal
-      yield* log.commit((commit) =>
-        commit.publish(cancelDraft({ workflow, entry, key: instanceKey(entry.tenant, key) }, "The run was cancelled.")),
-      )
-      // Its steps may not have been undone yet, and only its code can do that.
-      if (isDeadLetter) yield* deadLetters.resolve(id, "retry")
+    cancel: Effect.fnUntraced(function* (id, options = {}) {
+      yield* attempt(() => expectKeys("The options", options, ["idempotencyKey"]))
+      const action = { kind: "cancel-run", request: [id], idempotencyKey: options.idempotencyKey }
+      yield* actOnce<string>(log, executor, action, (record) => Effect.as(cancel(id, record), id))
       return yield* get(id)
     }),
   }

@@ -10,6 +10,7 @@ import {
 } from "@evabus/core"
 import { type Commit, type Entry, RUNTIME, toEvent } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
+import { errorGroup, groupFields } from "../operator/ErrorGroup.ts"
 import { deadLetters } from "../Tables.ts"
 import type { Executor } from "../time/Executor.ts"
 
@@ -52,7 +53,11 @@ export const deadLetter = (
   }
   const id = deadLetterId(subscription, entry.seq)
   const time = executor.now()
-  const row = deadLetters.put([entry.seq, subscription], [key, Number(held), attempts, time, JSON.stringify(error)])
+  const group = errorGroup(error, keyOfInstance(key))
+  const row = deadLetters.put(
+    [entry.seq, subscription],
+    [key, Number(held), attempts, time, JSON.stringify(error), entry.tenant ?? "", group],
+  )
   commit.write(row)
   if (announcement === "quiet") return
 
@@ -60,7 +65,16 @@ export const deadLetter = (
   // Announcing a failure to handle an announcement would feed a listener its own failures without end.
   if (entry.topic.startsWith(TOPICS.dead)) return
   const batch = facts.batch && { batch: facts.batch.map(({ seq }) => seq) }
-  const letter: DeadLetter = { id, agent: subscription, event: toEvent(entry), ...batch, error, attempts, time }
+  const letter: DeadLetter = {
+    id,
+    agent: subscription,
+    event: toEvent(entry),
+    ...batch,
+    error,
+    attempts,
+    time,
+    ...groupFields(group),
+  }
   const topic = parseTopic(TOPICS.dead + subscription)
   const hops = announcement === "afresh" ? 0 : lineage.hops
   const event = {

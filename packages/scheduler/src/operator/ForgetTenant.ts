@@ -53,6 +53,7 @@ export const makeForgetTenant = (
         yield* database.rows(
           `DELETE FROM ${table} WHERE NOT EXISTS (SELECT 1 FROM events WHERE events.seq = ${table}.seq)`,
         )
+      yield* database.rows("DELETE FROM bulk_actions WHERE tenant = ?", [tenant])
       // Only orphans have such rows by now.
       yield* database.rows("DELETE FROM pending WHERE key >= ? AND key < ?", instanceRange(tenant))
       // These wait behind others' events in a shared mailbox, which drops them when it comes to them.

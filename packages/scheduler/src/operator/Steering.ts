@@ -1,5 +1,5 @@
 import { type AgentId, conflict, type EvaError } from "@evabus/core"
-import { type Change, inCommit, type Log, TICK, type Write, writing } from "@evabus/eventbus"
+import { type Change, type Draft, inCommit, type Log, TICK, type Write, writing } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
 import { barrier } from "../cluster/Barrier.ts"
@@ -18,7 +18,7 @@ type Result<A = void> = Effect.Effect<A, EvaError>
 export interface Steering {
   /** The paused names. A name may be paused before it is declared. */
   readonly paused: Result<ReadonlySet<string>>
-  setPaused(this: void, names: ReadonlyArray<string>, paused: boolean): Result
+  setPaused(this: void, names: ReadonlyArray<string>, paused: boolean, along?: ReadonlyArray<Draft>): Result
   /** Ends the hold on a restored store. */
   readonly release: Result
   /** Waits until every node has stored its progress. Unlike `Subscriptions.checkpoint`, it fails if a node is silent. */
@@ -85,8 +85,8 @@ export const makeSteering = (
 
   /** Runs `work` while no other node changes a pause or removes an orphan, and then tells all nodes. */
   const exclusively = <A>(work: Result<A>): Result<A> => Effect.tap(log.exclusively("steering", work), refreshAll)
-  const store = (writes: Write | ReadonlyArray<Write>): Result =>
-    Effect.asVoid(exclusively(log.commit(writing(writes))))
+  const store = (writes: Write | ReadonlyArray<Write>, along: ReadonlyArray<Draft> = []): Result =>
+    Effect.asVoid(exclusively(log.commit((commit) => (commit.write(writes), commit.publish(along)))))
 
   /** Unless the operator had paused `name`, the pause ends with `work`, or with this process. */
   const whilePaused = Effect.fnUntraced(function* <A>(name: string, work: Result<A>) {
@@ -163,8 +163,11 @@ export const makeSteering = (
   return {
     forgetTenant: makeForgetTenant(log, rpc, dispatcher),
     paused: storedPauses(log),
-    setPaused: (names, paused) =>
-      store(names.map((name) => (paused ? pauses.put([name], [now(), null, null]) : pauses.remove([name])))),
+    setPaused: (names, paused, along) =>
+      store(
+        names.map((name) => (paused ? pauses.put([name], [now(), null, null]) : pauses.remove([name]))),
+        along,
+      ),
     release: store(pauses.remove([HOLD])),
     synchronize: waitUntilIdle({ orphans: [], paused: [] }),
     replay: (name, events) => Effect.andThen(storeReplay(log, partitions, name, events), refreshAll),

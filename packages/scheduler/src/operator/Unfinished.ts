@@ -1,6 +1,7 @@
 import { decodeJson, type ErrorJson, type EvaError } from "@evabus/core"
 import { type Entry, type Log, retryStorage } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
+import * as Stream from "effect/Stream"
 import type { Rpc } from "../cluster/Rpc.ts"
 import type { Dispatcher } from "../delivery/Dispatcher.ts"
 import { positions, waitingOnDisk } from "../delivery/Registry.ts"
@@ -41,6 +42,10 @@ export interface Unfinished {
   readonly owners: Effect.Effect<ReadonlySet<string>, EvaError>
   /** Those that a subscription has taken from the log, newest first, on the nodes that answer. */
   list(this: void, query: UnfinishedQuery): Effect.Effect<Array<UnfinishedRun>, EvaError>
+  /** All of a subscription's up to the `seq` `through`, with those that still wait in the log and without dead letters. */
+  all(this: void, subscription: string, through: number): Effect.Effect<Array<{ seq: number; key: string }>, EvaError>
+  /** Whether an event has a row, as one that was retried does until it ends. The subscription may be ordered. */
+  has(this: void, subscription: string, entry: Entry): Effect.Effect<boolean, EvaError>
   /** Whether an event still waits in the log for a subscription to take it. */
   isUnread(this: void, subscription: string, entry: Entry): Effect.Effect<boolean, EvaError>
   /** The nearest unfinished events of the same key, not counting dead letters. Call it on the key's own node. */
@@ -61,6 +66,7 @@ const nearest = (table: string): string =>
   `SELECT max(seq) AS earlier, CAST(NULL AS INTEGER) AS later FROM ${table} WHERE subscription = ? AND key = ? AND seq < ?
    UNION ALL SELECT NULL, min(seq) FROM ${table} WHERE subscription = ? AND key = ? AND seq > ?`
 const NEIGHBOURS = `SELECT max(earlier), min(later) FROM (${nearest("pending")} UNION ALL ${nearest("suspended")}) AS found`
+const ROWS = ["pending", "suspended", "redeliveries"]
 const RETRY = ["pending", "suspended"]
   .map((table) => `SELECT retry FROM ${table} WHERE subscription = ? AND key = ? AND seq = ?`)
   .join(" UNION ALL ")
@@ -109,6 +115,34 @@ export const makeUnfinished = (log: Log, rpc: Rpc["Service"], { subscriptions, u
         .sort((a, b) => b.seq - a.seq)
         .slice(0, limit)
     }),
+
+    // An event passes from the log to a row, so they are read in that order.
+    all: Effect.fnUntraced(function* (name, through) {
+      yield* attempts(name)
+      const position = (yield* positions(log)).get(name)
+      const sql = ROWS.map((table) => `SELECT seq, key FROM ${table} WHERE subscription = ? AND seq <= ?`).join(
+        " UNION ALL ",
+      )
+      const found = new Map(
+        yield* log.database.rows<[number, string]>(
+          sql,
+          ROWS.flatMap(() => [name, through]),
+        ),
+      )
+      const unread = position && log.followers.range(position.given, through, { where: position.isMeant })
+      yield* Stream.runForEach(unread ?? Stream.empty, (entry) =>
+        Effect.sync(() => {
+          const key = subscriptions.get(name)?.subscriber.keyOf(entry) ?? entry.key ?? ""
+          if (position!.isUnread(entry, key)) found.set(entry.seq, key)
+        }),
+      )
+      return Array.from(found, ([seq, key]) => ({ seq, key }))
+    }),
+
+    has(name, entry) {
+      const at = [name, subscriptions.get(name)?.subscriber.keyOf(entry) ?? "", entry.seq]
+      return Effect.map(log.database.rows(RETRY, [...at, ...at]), (rows) => rows.length > 0)
+    },
 
     isUnread: (name, entry) =>
       Effect.map(positions(log), (all) => {

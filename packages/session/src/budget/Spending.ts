@@ -1,4 +1,4 @@
-import { Generation } from "@evabus/agent-runtime"
+import { actOnce, Generation } from "@evabus/agent-runtime"
 import {
   asGiven,
   attempt,
@@ -50,7 +50,8 @@ const named = (subject: BudgetSubject): { readonly by: BudgetRule["by"]; readonl
 const notFound = (message: string): EvaError => new EvaError({ kind: "not_found", message })
 
 const make = Effect.fnUntraced(function* (rules: ReadonlyArray<BudgetRule>, agents: ReadonlyArray<string>) {
-  const [{ database, writer }, { now }, generation] = yield* Effect.all([EventLog, Executor, Generation])
+  const [log, executor, generation] = yield* Effect.all([EventLog, Executor, Generation])
+  const [{ database, writer }, { now }] = [log, executor]
   const [ledger, waitingTurns] = [yield* Ledger.shared, yield* WaitingTurns.shared]
 
   const openings: StoredOpenings = (line) => {
@@ -128,6 +129,7 @@ const make = Effect.fnUntraced(function* (rules: ReadonlyArray<BudgetRule>, agen
         ...subjectParsers,
         usd: parseUsd,
         per: asGiven<RaiseRequest["per"]>,
+        idempotencyKey: asGiven,
       })
       if (fields.usd === 0) throw invalid("usd must be above 0.")
       const period = fields.per === undefined || fields.per === EVER ? fields.per : parsePeriod(fields.per).per
@@ -141,20 +143,32 @@ const make = Effect.fnUntraced(function* (rules: ReadonlyArray<BudgetRule>, agen
       return yield* invalid(
         `There are several budgets ${what}. Give per: ${matches.map(({ rule }) => quote(rule.per)).join(" or ")}.`,
       )
-    const before = (yield* Balances.read(database, [account])).at(account, now())
-    if (before.raised + nanos > toNanos(MAX_USD))
-      return yield* invalid(`A budget can be raised by at most ${MAX_USD} US dollars in a period.`)
-    if (writer.refusal) return yield* writer.refusal
+    const { idempotencyKey, ...asked } = request
+    const action = { kind: "raise", request: asked, idempotencyKey, tenant: request.tenant || undefined }
+    yield* actOnce<null>(
+      log,
+      executor,
+      action,
+      Effect.fnUntraced(function* (record) {
+        const before = (yield* Balances.read(database, [account])).at(account, now())
+        if (before.raised + nanos > toNanos(MAX_USD))
+          return yield* invalid(`A budget can be raised by at most ${MAX_USD} US dollars in a period.`)
+        if (writer.refusal) return yield* writer.refusal
 
-    const json = JSON.stringify({ ...subject, per: account.rule.per, usd: toUsd(nanos) })
-    const event = { topic: RAISED_TOPIC, json, source: RUNTIME, hops: 0, tenant: request.tenant || undefined }
-    const apply = (balances: Balances): undefined => {
-      const balance = balances.at(account, now())
-      balances.set(account, { ...balance, raised: balance.raised + nanos })
-    }
-    const committed = ledger.commit({ accounts: [account], apply }, (commit) => commit.publish(event))
-    waitingTurns.look(lineOf(account))
-    yield* Effect.tryPromise({ try: () => committed, catch: EvaError.from })
+        const json = JSON.stringify({ ...subject, per: account.rule.per, usd: toUsd(nanos) })
+        const event = { topic: RAISED_TOPIC, json, source: RUNTIME, hops: 0, tenant: request.tenant || undefined }
+        const apply = (balances: Balances): undefined => {
+          const balance = balances.at(account, now())
+          balances.set(account, { ...balance, raised: balance.raised + nanos })
+        }
+        const committed = ledger.commit({ accounts: [account], apply }, (commit) =>
+          commit.publish([event, ...record(null)]),
+        )
+        waitingTurns.look(lineOf(account))
+        yield* Effect.tryPromise({ try: () => committed, catch: EvaError.from })
+        return null
+      }),
+    )
     return (yield* show([account]))[0]!
   })
 

@@ -1,9 +1,8 @@
-import { derivedId, type Generation, oneOf, toShape } from "@evabus/agent-runtime"
+import { derivedId, type Generation, oneOf, type Sender, toShape } from "@evabus/agent-runtime"
 import { hashSecret } from "@evabus/auth"
 import {
   asGiven,
   bus,
-  conflict,
   type Continuing,
   didYouMean,
   type Editor,
@@ -33,6 +32,7 @@ import type { SessionRow } from "./Directory.ts"
 
 export const sourceOf = (principal: Principal): string =>
   isOperator(principal) ? principal.id : `user:${principal.id}`
+export const senderOf = (principal: Principal): Sender => ({ source: sourceOf(principal), tenant: principal.tenant })
 export const addressOf = ({ summary }: SessionRow): Address => ({
   agent: summary.agent,
   id: summary.sessionId,
@@ -179,5 +179,7 @@ export const admitAnswer = (
 export const expectSettledAs = ({ requestId, decision, answer }: InputAnswer, { type, data }: SessionEvent): void => {
   const outcome = type === "input.resolved" ? data : undefined
   if (outcome?.decision === decision && outcome?.answer === answer) return
-  throw conflict(`${requestId} was settled otherwise: ${outcome?.decision ?? "answered"}, by ${outcome?.by}.`)
+  const message = `${requestId} was settled otherwise: ${outcome?.decision ?? "answered"}, by ${outcome?.by}.`
+  const settled = { ...(outcome?.decision && { decision: outcome.decision }), by: outcome?.by ?? "eva" }
+  throw new EvaError({ kind: "conflict", message, context: { settled } })
 }

@@ -1,4 +1,5 @@
 import {
+  actOnce,
   expectReached,
   Generation,
   layerProgram,
@@ -9,7 +10,7 @@ import {
   type ProgramServices,
   type RunServices,
 } from "@evabus/agent-runtime"
-import { makeSecret } from "@evabus/auth"
+import { hashSecret, makeSecret } from "@evabus/auth"
 import {
   asGiven,
   attempt,
@@ -20,10 +21,12 @@ import {
   EvaError,
   expectKeys,
   filesIn,
+  type Idempotent,
   ifGiven,
   type InputAnswer,
   type InputRequest,
   invalid,
+  isAnonymous,
   isOperator,
   type MessageReceipt,
   type Paged,
@@ -74,9 +77,12 @@ import {
   messageDraft,
   parseAnswer,
   type Posting,
+  senderOf,
   sourceOf,
 } from "./Requests.ts"
 import { factFor } from "./ShownErrors.ts"
+
+const MIN_ANONYMOUS_KEY_CHARACTERS = 32
 
 type Result<A> = Effect.Effect<A, EvaError>
 
@@ -124,7 +130,18 @@ class SessionService {
   create(owner: Principal, request: CreateSessionRequest): Result<SessionGrant> {
     return Effect.flatMap(
       attempt(() => {
-        parseFields("A new session", request, { agent: asGiven, message: asGiven, tenant: asGiven, editor: asGiven })
+        parseFields("A new session", request, {
+          agent: asGiven,
+          message: asGiven,
+          tenant: asGiven,
+          editor: asGiven,
+          idempotencyKey: asGiven,
+        })
+        // Anonymous callers share one name, so only the key keeps another from getting this session by a repeat.
+        if (isAnonymous(owner) && (request.idempotencyKey?.length ?? Infinity) < MIN_ANONYMOUS_KEY_CHARACTERS)
+          throw invalid(
+            `An anonymous caller's idempotency key must be random, and at least ${MIN_ANONYMOUS_KEY_CHARACTERS} characters.`,
+          )
         const spec = chooseAgent(this.#access, this.#agents, owner, request.agent)
         const message = request.message === undefined ? undefined : parseMessage(request.message, spec.limits)
         const editor = request.editor === undefined ? undefined : admitEditor(owner, spec, request.editor)
@@ -135,6 +152,7 @@ class SessionService {
           { agent, owner, tenant, ...(editor && { editor }) },
           message && { id: randomId(this.#executor), ...message.said },
           message?.blobs,
+          request,
         ),
     )
   }
@@ -203,10 +221,16 @@ class SessionService {
     })
   }
 
-  cancel(principal: Principal, id: string, request: Continuing): Result<void> {
-    return Effect.flatMap(this.#open(principal, id, request, []), (row) =>
-      this.#control(principal, row, { _tag: "Cancel" }),
-    )
+  cancel(principal: Principal, id: string, request: Continuing & Idempotent): Result<void> {
+    return Effect.flatMap(this.#open(principal, id, request, ["idempotencyKey"]), (row) => {
+      const [{ idempotencyKey }, { tenant }] = [request, row.summary]
+      const action = { kind: "cancel-turn", request: [id], idempotencyKey, sender: senderOf(principal), tenant }
+      return Effect.asVoid(
+        actOnce<string>(this.#log, this.#executor, action, (record) =>
+          Effect.as(this.#control(principal, row, { _tag: "Cancel" }, record(id)), id),
+        ),
+      )
+    })
   }
 
   end(principal: Principal, id: string, request: Continuing): Result<void> {
@@ -359,20 +383,36 @@ class SessionService {
     origin: SessionData["session.created"],
     message?: SessionData["user.message"],
     blobs: ReadonlyArray<Blob> = [],
+    { idempotencyKey, ...request }: CreateSessionRequest = {},
   ): Result<SessionGrant> {
-    return Effect.flatMap(this.#expectOpen(origin.tenant), () => {
+    // A repeat must give the same token, and the store must not hold it. It has the seed, and only a hash of the key.
+    const tokenOf = (seed: string): string =>
+      idempotencyKey === undefined ? seed : `eva_session_${hashSecret(`${seed} ${idempotencyKey}`)}`
+    const action = {
+      kind: "create-session",
+      request,
+      idempotencyKey,
+      sender: senderOf(origin.owner),
+      tenant: origin.tenant,
+    }
+    const made = actOnce<{ sessionId: string; seed: string }>(this.#log, this.#executor, action, (record) => {
       if (this.#log.writer.refusal) return Effect.fail(this.#log.writer.refusal)
-      const { secret, hash } = makeSecret("eva_session")
-      const { id, events, writes } = creation(this.#executor, origin, ROOT, hash)
+      const { secret: seed } = makeSecret(idempotencyKey === undefined ? "eva_session" : "seed")
+      const { id, events, writes } = creation(this.#executor, origin, ROOT, hashSecret(tokenOf(seed)))
       const first =
         message &&
         factDraft({ agent: origin.agent, id, tenant: origin.tenant }, { type: "user.message", data: message }, ROOT)
       const change: Change = (commit) => {
         commit.publish(first ? [...events, { ...first, source: sourceOf(origin.owner) }] : events)
+        commit.publish(record({ sessionId: id, seed }))
         commit.write([...writes, ...keepBlobs(this.#log.database, id, blobs)])
       }
-      return Effect.as(this.#log.commit(change), { sessionId: id, continuationToken: secret })
+      return Effect.as(this.#log.commit(change), { sessionId: id, seed })
     })
+    return Effect.map(Effect.andThen(this.#expectOpen(origin.tenant), made), ({ sessionId, seed }) => ({
+      sessionId,
+      continuationToken: tokenOf(seed),
+    }))
   }
 
   /** A held store may have sessions that were ended since its backup, and it applies no answer and no ending. */
@@ -391,11 +431,15 @@ class SessionService {
     throw conflict(`The agent ${agent} is no longer in the project. Put it back to go on with this session.`)
   }
 
-  #control(principal: Principal, row: SessionRow, control: Control): Result<void> {
+  #control(principal: Principal, row: SessionRow, control: Control, along: ReadonlyArray<Draft> = []): Result<void> {
     const draft = attempt(() => (this.#present(row.summary.agent), controlDraft(addressOf(row), control, ROOT)))
-    return Effect.flatMap(Effect.andThen(this.#expectOpen(row.summary.tenant), draft), (event) =>
-      Effect.asVoid(this.#log.append([{ ...event, source: sourceOf(principal) }])),
-    )
+    return Effect.flatMap(Effect.andThen(this.#expectOpen(row.summary.tenant), draft), (event) => {
+      const events = [{ ...event, source: sourceOf(principal) }, ...along]
+      // The record of an action has an ID of the runtime's, which an append would put in the sender's scope.
+      return Effect.asVoid(
+        along.length === 0 ? this.#log.append(events) : this.#log.commit((commit) => commit.publish(events)),
+      )
+    })
   }
 }
 
