@@ -1,4 +1,12 @@
-import { BulkAction, BulkCount, DeadLetterFilter, DeadLetterGroups, DeadLetterStatus, RunFilter } from "@evabus/core"
+import {
+  BulkAction,
+  BulkCount,
+  DeadLetterFilter,
+  DeadLetterGroups,
+  DeadLetterStatus,
+  type Recording,
+  RunFilter,
+} from "@evabus/core"
 import * as HttpApiEndpoint from "effect/http-api/HttpApiEndpoint"
 import * as HttpApiGroup from "effect/http-api/HttpApiGroup"
 import * as HttpApiSchema from "effect/http-api/HttpApiSchema"
@@ -17,14 +25,17 @@ export const letterFilter = {
   group: text,
   key: text,
   tenant: text,
-  from: optionalKey(Schema.Natural),
-  to: optionalKey(Schema.Natural),
+  since: optionalKey(Schema.Natural),
+  until: optionalKey(Schema.Natural),
   outcomeUnknown: optionalKey(Schema.Boolean),
 }
 
 const letters = { action: Schema.Literals(["retry", "drop"]), filter: optionalKey(DeadLetterFilter) }
 const runs = { action: Schema.Literal("cancel"), filter: optionalKey(RunFilter) }
 const asOf = optionalKey(Schema.Natural)
+
+// Only `reproduce` reads its fields, so the contract does not spell them out.
+const RecordingJson = Schema.JsonObject as unknown as Schema.Codec<Recording>
 
 export const TriageApi = HttpApiGroup.make("triage")
   .add(
@@ -35,6 +46,10 @@ export const TriageApi = HttpApiGroup.make("triage")
     get("status", "/v1/dead-letters/:id", { params, success: DeadLetterStatus }).annotate(
       OpenApi.Summary,
       "A dead letter, or what has become of it",
+    ),
+    get("recording", "/v1/dead-letters/:id/recording", { params, success: RecordingJson }).annotate(
+      OpenApi.Summary,
+      "What a test needs to make a dead letter fail again",
     ),
     post("count", "/v1/bulk/count", {
       payload: Schema.Union([Struct(letters), Struct(runs)]),

@@ -5,6 +5,7 @@ import * as Project from "./grammar/Project.ts"
 import * as Runs from "./grammar/Runs.ts"
 import * as Sessions from "./grammar/Sessions.ts"
 import * as Spending from "./grammar/Spending.ts"
+import * as Triage from "./grammar/Triage.ts"
 import { root } from "./grammar/Words.ts"
 
 /** Every command, in the order that the help lists them. */
@@ -22,7 +23,9 @@ export const eva = root.pipe(
     Bus.invoke,
     Bus.trace,
     Runs.runs,
-    Bus.dead,
+    Triage.dead,
+    Triage.bulk,
+    Triage.repro,
     Bus.status,
     Bus.state,
     Admin.pause,

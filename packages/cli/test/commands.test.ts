@@ -22,6 +22,7 @@ test.for([
   [["emit", import.meta.filename], "--file"],
   [["dead", "drop"], "--all"],
   [["dead", "drop", "a:1", "--all"], "either"],
+  [["dead", "drop", "a:1", "--dry-run"], "--dry-run goes with --all"],
   [["invoke", "a", "--timeout", "soon"], "duration"],
 ] as const)("a usage error exits with 2 and names its cause (%#)", async ([args, cause]) => {
   expect(await new Project().run(args)).toEqual({ code: 2, stdout: "", stderr: expect.stringContaining(cause) })
@@ -88,7 +89,9 @@ test("dead letters are dropped by ID, and retried in order for one actor", async
 
   project.write("mended", "")
   await project.json("dead", "drop", "a:2")
-  expect(await project.json("dead", "retry", "--all", "--agent", "a")).toMatchObject([{ id: "a:1" }, { id: "a:3" }])
+  expect((await project.run(["dead", "groups"])).stdout).toMatch(/^3 +b +\w{12} .* b:1 +Not \*\n2 +a /mu)
+  expect(await project.json("dead", "drop", "--all", "--since", "1 hour", "--dry-run")).toMatchObject([{ count: 5 }])
+  expect(await project.json("dead", "retry", "--all", "--agent", "a")).toMatchObject([{ status: "done", done: 2 }])
   await expect.poll(() => project.json("state", "a"), patiently).toEqual([{ seen: [1, 3] }])
   expect(await project.json("status")).toMatchObject(dead(0, 3))
   expect((await project.run(["dead", "retry", "a:2"])).code).toBe(2)

@@ -6,6 +6,7 @@ import { keyed, send } from "./Transport.ts"
 export const triageCalls = ({ connection, run, nextId }: Shared): TriageCalls => ({
   deadLetterGroups: (query) => run(() => send(connection, "GET /v1/dead-letters/groups", { query })),
   deadLetter: (id) => run(() => send(connection, "GET /v1/dead-letters/:id", { params: { id } })),
+  recording: (id) => run(() => send(connection, "GET /v1/dead-letters/:id/recording", { params: { id } })),
   bulk: {
     count: (request) => run(() => send(connection, "POST /v1/bulk/count", { body: encode("A count", request) })),
     start: (request) =>

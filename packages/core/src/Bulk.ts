@@ -3,6 +3,7 @@ import { ErrorJson } from "./EvaError.ts"
 import { AgentId } from "./Id.ts"
 import type { Named } from "./Named.ts"
 import type { Idempotent } from "./Options.ts"
+import type { Recording } from "./Recording.ts"
 import { DeadLetter } from "./Reports.ts"
 
 const { Natural, optional, optionalKey } = Schema
@@ -11,9 +12,9 @@ const common = {
   /** A key of `tenant`, or without that, a key that has no tenant. */
   key: optional(Schema.String),
   tenant: optional(Schema.String),
-  /** In milliseconds since 1970: from this time on, and before `to`. */
-  from: optional(Natural),
-  to: optional(Natural),
+  /** In milliseconds since 1970: from this time on, and before `until`. */
+  since: optional(Natural),
+  until: optional(Natural),
 }
 
 /** Chooses dead letters. Their time is when they were given up. */
@@ -118,4 +119,6 @@ export interface TriageCalls {
   deadLetterGroups(filter?: DeadLetterFilter): Promise<DeadLetterGroups>
   /** A dead letter, or what has become of it. */
   deadLetter(id: string): Promise<DeadLetterStatus>
+  /** All that `reproduce` from `evabus/testing` needs to make a dead letter fail again, with known secrets redacted. */
+  recording(id: string): Promise<Recording>
 }

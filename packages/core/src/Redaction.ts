@@ -73,6 +73,14 @@ const CREDENTIAL_NAME = new RegExp(`(?:${CREDENTIAL}|authorization|cookie)$`, "i
 const MAX_ERROR_TEXT_CHARACTERS = 8192
 const MAX_ERROR_CONTEXT_BYTES = 16_384
 
+/** A copy of plain JSON with its text redacted, and with all text hidden that a field with a credential's name holds. */
+export const redactJson = <A>(value: A, redact: Redact): A =>
+  JSON.parse(JSON.stringify(value), (name, each: unknown) => {
+    if (typeof each === "string") return CREDENTIAL_NAME.test(name) && each !== "" ? MASK : redact(each)
+    if (typeof each !== "object" || each === null || Array.isArray(each)) return each
+    return Object.fromEntries(Object.entries(each).map(([key, member]) => [redact(key), member]))
+  })
+
 /** An error's `context`, redacted. Undefined if it is not JSON or is too large, since the error must still be stored. */
 const storableContext = (context: unknown, redact: Redact): ErrorJson["context"] => {
   try {

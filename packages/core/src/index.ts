@@ -45,3 +45,4 @@ export {
 } from "./Topic.ts"
 export * from "./TopicPattern.ts"
 export * from "./UserCode.ts"
+export type * from "./Recording.ts"

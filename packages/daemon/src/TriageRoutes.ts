@@ -21,6 +21,7 @@ export const makeTriageRoutes = (triage: Triage["Service"], redact: Redact): Rea
       Effect.map(triage.status(params.id), (found) =>
         found.status === "dead" ? { ...found, letter: letterFor(operator, found.letter, redact) } : found,
       ),
+    recording: ({ params }) => triage.recording(params.id),
     count: ({ payload }) => triage.count(payload),
     start: ({ payload, headers }) => triage.start(withKey(payload, headers)),
     list: () => Effect.map(triage.list, (items) => ({ items })),

@@ -101,3 +101,6 @@ export const toEvent = (entry: Entry): Event => {
   if (entry.traceparent) event.traceparent = entry.traceparent
   return event
 }
+
+/** The entry that `toEvent` would make this event of. It has no `note`. */
+export const fromEvent = ({ payload, ...envelope }: Event): Entry => ({ ...envelope, json: JSON.stringify(payload) })

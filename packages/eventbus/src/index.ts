@@ -1,5 +1,5 @@
 export { Cluster, type Peers, TICK } from "./Cluster.ts"
-export { causedBy, type Draft, type Entry, seqInId, toEvent } from "./Entry.ts"
+export { causedBy, type Draft, type Entry, fromEvent, seqInId, toEvent } from "./Entry.ts"
 export { EventLog, submitted } from "./EventLog.ts"
 export { IndexLayout } from "./keys/Postings.ts"
 export { createKeyValueTable, emptyJournal } from "./kv/KeyValue.ts"

@@ -68,7 +68,7 @@ export const layerGeneration = ({
   data,
   retention,
 }: Setup): Layer.Layer<GenerationServices, EvaError, SharedServices> =>
-  Layer.mergeAll(layerChannels(channels), Admin.layer({ data, agents, retention }), Triage.layer).pipe(
+  Layer.mergeAll(layerChannels(channels), Admin.layer({ data, agents, retention }), Triage.layer(agents)).pipe(
     Layer.provideMerge(Tokens.layer),
     Layer.provideMerge(
       Spending.layer(

@@ -193,6 +193,7 @@ const spendingFacade = (spending: Spending["Service"], run: Run): Pick<Eva, "usa
 const triageFacade = (triage: Triage["Service"], run: Run): TriageCalls => ({
   deadLetterGroups: (filter = {}) => run(triage.groups(filter)),
   deadLetter: (id) => run(triage.status(id)),
+  recording: (id) => run(triage.recording(id)),
   bulk: {
     count: (request) => run(triage.count(request)),
     start: (request) => run(triage.start(request)),

@@ -88,6 +88,7 @@ export {
   type DeadLetterFilter,
   type DeadLetterGroup,
   type DeadLetterStatus,
+  type Recording,
   type DeadLetterPage,
   type Deleted,
   type DeletedTenant,

@@ -1,4 +1,4 @@
-import { actOnce, Generation, makeManyRuns, oneOf } from "@evabus/agent-runtime"
+import { actOnce, Generation, type Invocations, type Journals, makeManyRuns, oneOf } from "@evabus/agent-runtime"
 import {
   asGiven,
   attempt,
@@ -16,6 +16,7 @@ import {
   parseFields,
   parseWithin,
   quote,
+  type Recording,
 } from "@evabus/core"
 import { EventLog, writing } from "@evabus/eventbus"
 import {
@@ -28,21 +29,22 @@ import {
   type StoredBulkAction,
   Subscriptions,
 } from "@evabus/scheduler"
-import { isInSession } from "@evabus/session"
+import { type AgentSpec, isInSession } from "@evabus/session"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
+import { makeRecorder } from "./Recorder.ts"
 import { openSweeper } from "./Sweeper.ts"
 
 type Result<A> = Effect.Effect<A, EvaError>
-type Requirements = EventLog | Executor | Subscriptions | Generation
+type Requirements = EventLog | Executor | Subscriptions | Generation | Journals | Invocations
 
 const shown = ({ asOf: _, ...action }: StoredBulkAction): BulkAction => action
 
 const parseAction = (action: BulkRequest["action"]): BulkRequest["action"] =>
   oneOf("action", action, ["retry", "drop", "cancel"])
 
-const make = Effect.gen(function* () {
+const make = Effect.fnUntraced(function* (agents: ReadonlyArray<AgentSpec>) {
   const [log, executor, subscriptions, { intake, program }] = yield* Effect.all([
     EventLog,
     Executor,
@@ -136,6 +138,8 @@ const make = Effect.gen(function* () {
       return yield* get(id)
     }),
 
+    recording: yield* makeRecorder(agents),
+
     groups: (filter) => Effect.flatMap(parseLetters(filter), deadLetters.groups),
 
     // Work passes from a mailbox to a session to the dead letters, so they are read in that order.
@@ -166,7 +170,9 @@ export class Triage extends Context.Service<
     stop(this: void, id: string): Result<BulkAction>
     groups(this: void, filter: DeadLetterFilter): Result<DeadLetterGroups>
     status(this: void, id: string): Result<DeadLetterStatus>
+    recording(this: void, id: string): Result<Recording>
   }
 >()("evabus/Triage") {
-  static readonly layer: Layer.Layer<Triage, never, Requirements> = Layer.effect(Triage, make)
+  static readonly layer = (agents: ReadonlyArray<AgentSpec>): Layer.Layer<Triage, never, Requirements> =>
+    Layer.effect(Triage, make(agents))
 }

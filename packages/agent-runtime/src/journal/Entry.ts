@@ -56,6 +56,8 @@ export const JournalEntry = Schema.TaggedUnion({
     isInterrupted: Schema.optional(Schema.Boolean),
     ...common,
   },
+  /** No run reads it. Its result is a dead letter's `Postmortem`. */
+  Postmortem: common,
   // The rest are a workflow's.
   Sleep: { until: Schema.Finite, isIdle, ...common },
   /** Its result is the event that it took. It has timed out if it has ended without one. */

@@ -28,6 +28,9 @@ const entries: Table<Key, [entry: string, result: string | null]> = table(
 )
 const decodeEntry = Schema.decodeUnknownSync(Schema.fromJsonString(JournalEntry))
 
+/** The scope of a dead letter's postmortem, which is deleted with its journal and is no part of it. */
+export const POSTMORTEM_SCOPE = "\u0001postmortem"
+
 const NONE: ReadonlyMap<string, JournalRows> = new Map()
 
 const idOf = (actor: string, seq: number): string => `${actor} ${seq}`
@@ -150,8 +153,10 @@ class JournalStore {
 
   /** Reads the journals of an actor's event in every scope, once all that was written to them is synced. */
   readAll(actor: string, seq: number): Effect.Effect<Map<string, JournalRows>, EvaError> {
-    const sql = "SELECT scope, name, entry, result FROM journal_entries WHERE actor = ? AND seq = ?"
-    const select = retryStorage(this.log.database.rows<[string, string, string, string | null]>(sql, [actor, seq]))
+    const sql = "SELECT scope, name, entry, result FROM journal_entries WHERE actor = ? AND seq = ? AND scope <> ?"
+    const select = retryStorage(
+      this.log.database.rows<[string, string, string, string | null]>(sql, [actor, seq, POSTMORTEM_SCOPE]),
+    )
     return Effect.map(Effect.andThen(this.log.synced, select), (found) => {
       const all = new Map<string, JournalRows>()
       for (const [scope, name, text, result] of found) {

@@ -51,8 +51,8 @@ export const outcomeUnknown = (names: ReadonlyArray<string>): EvaError => {
 
 /** How a step's error is stored, where every failure goes on record. */
 export interface FailureCodec {
-  encode(thrown: unknown): string
-  decode(text: string): unknown
+  encode(this: void, thrown: unknown): string
+  decode(this: void, text: string): unknown
 }
 
 /** The steps of one attempt. */
@@ -134,6 +134,11 @@ export class Steps {
     if (state === "failed")
       throw this.#failures ? this.#failures.decode(result!) : new EvaError(decodeJson<ErrorJson>(result!))
     return result === null ? undefined : decodeJson(result)
+  }
+
+  /** The steps that threw and are not on record, with what they threw. */
+  get unrecordedFailures(): Array<Failure> {
+    return [...this.#series.values()].flatMap(({ failures }) => failures)
   }
 
   /** Whether each step under way waits for one of `calls`, and may be cut off and run again. */

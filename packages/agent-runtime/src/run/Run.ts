@@ -12,6 +12,8 @@ import { requestFor } from "../invoke/Request.ts"
 import { operationId } from "../journal/Entry.ts"
 import { type Attempt, endedError, Journal } from "../journal/Journal.ts"
 import type { Journals } from "../journal/Journals.ts"
+import { failureCodec } from "../journal/Failures.ts"
+import { keepPostmortem } from "../journal/Postmortem.ts"
 import { Steps } from "../journal/Steps.ts"
 import { Context, type ContextSource } from "./ActorContext.ts"
 import type { ActorTimers, Firing } from "./NamedTimers.ts"
@@ -53,6 +55,8 @@ export class Run implements Attempt, ContextSource {
   #steps: Steps | undefined
   #calls: Calls | undefined
   #controller: AbortController | undefined
+  /** The state that the handler was given, as it is stored. */
+  #stored: string | null | undefined
   #cancelTimeout: (() => void) | undefined
   /** Set once a cancellation has stopped the handler. The delivery ends a moment later. */
   #isCancelled = false
@@ -183,6 +187,7 @@ export class Run implements Attempt, ContextSource {
   #call(stored: string | null): void {
     if (this.ended) return
     const { definition, executor, states, timeoutMillis } = this.#actor
+    if (states) this.#stored = stored
     try {
       const ctx = new Context(this, states?.decode(stored))
       const answer = this.#actor.call(this.delivery, ctx)
@@ -240,8 +245,23 @@ export class Run implements Attempt, ContextSource {
 
   #end(result: RunResult): void {
     if (this.ended) return
-    this.delivery.end(result)
+    this.delivery.end(
+      result._tag === "Fail" && this.delivery.isFinal(result.error) ? this.#withPostmortem(result) : result,
+    )
     this.#close()
+  }
+
+  #withPostmortem(result: Extract<RunResult, { _tag: "Fail" }>): RunResult {
+    const { definition, executor } = this.#actor
+    const { encode } = failureCodec(executor.redact)
+    const steps = (this.#steps?.unrecordedFailures ?? []).map(([name, thrown]) => ({
+      scope: "",
+      name,
+      entry: { _tag: "Step", state: "failed" } as const,
+      result: encode(thrown),
+    }))
+    const writes = keepPostmortem(definition.name, this.delivery, { state: this.#stored, steps })
+    return { ...result, change: (commit) => (result.change?.(commit), commit.write(writes)) }
   }
 
   #close(): void {

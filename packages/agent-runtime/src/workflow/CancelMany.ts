@@ -51,14 +51,14 @@ export const makeManyRuns: Effect.Effect<ManyRuns, never, EventLog | Subscriptio
       parse: (filter) =>
         attempt(() => parseFields("The filter", filter, { workflow: ifGiven(parseWorkflow), ...filterParsers })),
 
-      find: Effect.fnUntraced(function* ({ workflow: only, key, tenant, from = 0, to = Infinity }, asOf) {
+      find: Effect.fnUntraced(function* ({ workflow: only, key, tenant, since = 0, until = Infinity }, asOf) {
         const found: Array<LiveRun> = []
         for (const workflow of yield* unfinished.owners) {
           if (workflow !== (only ?? workflow)) continue
           const isShared = program.actors.get(workflow)?.isShared === true
           const instance = key === undefined ? undefined : instanceKey(isShared ? undefined : tenant, key)
           const live = (yield* unfinished.all(workflow, asOf)).filter((run) => run.key === (instance ?? run.key))
-          const needsEvent = tenant !== undefined || from > 0 || to < Infinity
+          const needsEvent = tenant !== undefined || since > 0 || until < Infinity
           for (const some of Arr.chunksOf(live, EVENTS_PER_READ)) {
             const entries = needsEvent
               ? yield* entriesAt(
@@ -68,7 +68,7 @@ export const makeManyRuns: Effect.Effect<ManyRuns, never, EventLog | Subscriptio
               : undefined
             for (const run of some) {
               const entry = entries?.get(run.seq)
-              if (!entries || (entry && isWithin(tenant, entry.tenant) && entry.time >= from && entry.time < to))
+              if (!entries || (entry && isWithin(tenant, entry.tenant) && entry.time >= since && entry.time < until))
                 found.push({ workflow, ...run })
             }
             yield* Effect.yieldNow

@@ -10,6 +10,7 @@ import {
 import { writing } from "@evabus/eventbus"
 import type { RunResult } from "@evabus/scheduler"
 import type { StoredRequest } from "../invoke/Request.ts"
+import { keepPostmortem } from "../journal/Postmortem.ts"
 import { sourceOf } from "../run/Outbox.ts"
 import { finalJournal } from "./Report.ts"
 import { endDraft, type Ending, type RunRef } from "./RunEvents.ts"
@@ -40,7 +41,7 @@ export const finish = (run: EndingRun, ending: Ending): void => {
     change: (commit) => {
       commit.publish(endDraft(ref, { ...ending, ...finalJournal(journal) }))
       journal.close()
-      if (journal.scopes.size > 0) commit.write(journals.forget(definition.name, ref.entry.seq))
+      if (journal.scopes.size > 0 || run.delivery.revived) commit.write(journals.forget(definition.name, ref.entry.seq))
       if (!request) return
       const { requestId } = request
       const response: InvokeResponse = error
@@ -82,7 +83,14 @@ export const undoAndEnd = async (run: EndingRun, error: EvaError, reopen?: Reado
   const cancellation = error.kind === "cancelled" ? error : !isCleanup && run.cancellation
   if (cancellation)
     return finish(run, { status: "cancelled", error: publicError(cancellation, workflow.executor.redact) })
+  const before = [...journal.scopes].flatMap(([scope, { byName }]) =>
+    Array.from(byName, ([name, row]) => ({ scope, name, ...row })),
+  )
   const writes = [...journal.reopen("", reopen), ...journal.reopenUndone((number) => undone.has(number))]
+  const steps = before.filter(
+    ({ scope, name, entry }) => entry._tag === "Step" && journal.scopes.get(scope)?.byName.has(name) === false,
+  )
+  writes.push(...keepPostmortem(workflow.definition.name, delivery, { steps }))
   if (journal.run.undoing) writes.push(...journal.update({ undoing: undefined }))
   const final = delivery.isFinal(error) ? error : new EvaError({ ...error.toJSON(), retryable: false })
   run.end({ _tag: "Fail", error: final, change: writing(writes) })

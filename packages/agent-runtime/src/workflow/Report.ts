@@ -1,6 +1,6 @@
 import { decodeJson, type RunDetails, type RunEntry } from "@evabus/core"
 import type { JournalRows, Row } from "../journal/Journals.ts"
-import { storedFailure } from "./Failures.ts"
+import { storedFailure } from "../journal/Failures.ts"
 import { mapScope, type RunJournal, UNDO_SCOPE, UNDONE } from "./RunJournal.ts"
 
 const MAX_LIVE_ENTRIES = 1000

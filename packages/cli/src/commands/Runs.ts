@@ -1,8 +1,9 @@
 import type { Json, Paged, RunDetails, RunEntry, RunQuery, RunSummary } from "@evabus/core"
 import { withDaemon } from "../Daemon.ts"
 import { address, count, instant, labels, more, preview, table } from "../Format.ts"
-import type { Shared } from "../Input.ts"
+import { parseTime, type Shared } from "../Input.ts"
 import { show } from "../Output.ts"
+import { actOnAll, type BulkInput, expectOneOrAll } from "./Bulk.ts"
 
 type One = Shared & { readonly id: string }
 
@@ -86,5 +87,21 @@ export const list = ({ dir, json, workflow, key, tenant, status, limit, after }:
 export const inspect = ({ dir, json, id }: One): Promise<void> =>
   withDaemon(dir, async (eva) => show(json, await eva.runs.get(id), describeRun))
 
-export const cancel = ({ dir, json, id }: One): Promise<void> =>
-  withDaemon(dir, async (eva) => show(json, await eva.runs.cancel(id), describeCancel))
+type CancelFlags = Readonly<Record<"id" | "workflow" | "key" | "tenant" | "since" | "until", string | undefined>>
+
+export const cancel = (input: BulkInput & CancelFlags): Promise<void> => {
+  const { dir, json, id, workflow, key, tenant } = input
+  const filter = {
+    workflow,
+    key,
+    tenant,
+    since: parseTime("--since", input.since),
+    until: parseTime("--until", input.until),
+  }
+  expectOneOrAll("the ID of the run to cancel", id !== undefined, filter, input)
+  return withDaemon(dir, async (eva) =>
+    id === undefined
+      ? actOnAll(eva, { action: "cancel", filter }, input)
+      : show(json, await eva.runs.cancel(id), describeCancel),
+  )
+}

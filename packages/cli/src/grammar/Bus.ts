@@ -1,4 +1,3 @@
-import * as Argument from "effect/cli/Argument"
 import * as Command from "effect/cli/Command"
 import * as Flag from "effect/cli/Flag"
 import { lazily, onlyTenant, operand, optional, optionalOperand, page, text, toggle } from "./Words.ts"
@@ -62,41 +61,6 @@ export const trace = Command.make("trace", {
   lazily(() => import("../commands/Trace.ts")),
   Command.withDescription("Print what led to an event and what came of it, with timings"),
   Command.withExamples([{ command: "eva emit /orders/placed --id order-7 && eva trace order-7" }]),
-)
-
-const deadList = Command.make("list", {
-  agent: text("agent", "Only this actor's"),
-  tenant: onlyTenant,
-  ...page,
-}).pipe(
-  lazily(() => import("../commands/DeadList.ts")),
-  Command.withDescription("List dead letters, oldest first"),
-  Command.withExamples([{ command: "eva dead list --agent billing" }]),
-)
-
-const deadSettle = (verb: "retry" | "drop", description: string) =>
-  Command.make(verb, {
-    ids: operand("id", 'As "eva dead list" prints them').pipe(Argument.variadic()),
-    all: toggle("all", "Every dead letter"),
-    agent: text("agent", "With --all: only this actor's"),
-    tenant: text("tenant", "With --all: only this tenant's"),
-  }).pipe(
-    lazily(() => import("../commands/DeadSettle.ts").then(({ settle }) => ({ run: settle.bind(null, verb) }))),
-    Command.withDescription(description),
-    Command.withExamples([
-      { command: `eva dead ${verb} billing:42 billing:57` },
-      { command: `eva dead ${verb} --all --agent billing` },
-    ]),
-  )
-
-export const dead = Command.make("dead").pipe(
-  Command.withDescription("List, retry or drop the events that an actor gave up on"),
-  Command.withSubcommands([
-    deadList,
-    deadSettle("retry", "Deliver dead letters again, each to the actor that failed it"),
-    deadSettle("drop", "Give up on dead letters for good"),
-  ]),
-  Command.withExamples([{ command: "eva dead list" }, { command: "eva dead retry billing:42" }]),
 )
 
 export const status = Command.make("status").pipe(

@@ -1,15 +1,19 @@
 import { RunStatus } from "@evabus/core"
 import * as Command from "effect/cli/Command"
 import * as Flag from "effect/cli/Flag"
-import { lazily, onlyTenant, operand, optional, page, text } from "./Words.ts"
+import { inBulk, lazily, onlyTenant, operand, optional, optionalOperand, page, period, text } from "./Words.ts"
 
 const load = () => import("../commands/Runs.ts")
 const id = operand("id", 'As "eva runs" prints it')
 
-const filters = {
+const among = {
   workflow: text("workflow", "Only this workflow's"),
   key: text("key", "Only those with this key"),
   tenant: onlyTenant,
+}
+
+const filters = {
+  ...among,
   status: optional(Flag.Literals("status", RunStatus.literals), "Only those with this status"),
   ...page,
 }
@@ -28,10 +32,18 @@ export const runs = Command.make("runs", filters).pipe(
       Command.withDescription("Print a run's journal, and what it waits for"),
       Command.withExamples([{ command: "eva runs show fulfil:42" }]),
     ),
-    Command.make("cancel", { id }).pipe(
+    Command.make("cancel", {
+      id: optionalOperand("id", 'As "eva runs" prints it'),
+      ...inBulk,
+      ...among,
+      ...period,
+    }).pipe(
       lazily(load, "cancel"),
       Command.withDescription("Cancel a run, which then undoes its steps"),
-      Command.withExamples([{ command: "eva runs cancel fulfil:42" }]),
+      Command.withExamples([
+        { command: "eva runs cancel fulfil:42" },
+        { command: "eva runs cancel --all --workflow fulfil --dry-run" },
+      ]),
     ),
   ]),
   Command.withExamples([{ command: "eva runs --key order-7" }, { command: "eva runs show fulfil:42" }]),

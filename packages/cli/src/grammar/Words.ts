@@ -29,6 +29,18 @@ export const page = {
   after: text("after", "Go on from where the page before ended"),
 }
 
+export const period = {
+  since: text("since", 'A time such as 2030-01-31T09:00Z, or an age such as "2 hours"'),
+  until: text("until", "A time or an age"),
+}
+
+/** The flags of a command that may act on all that a filter matches. */
+export const inBulk = {
+  all: toggle("all", "All that the other flags match"),
+  dryRun: toggle("dry-run", "With --all: only count them"),
+  detach: toggle("detach", 'With --all: do not wait; "eva bulk" shows the progress'),
+}
+
 export const operand = (name: string, description: string): Argument.Argument<string> =>
   Argument.String(name).pipe(Argument.withDescription(description))
 

@@ -69,8 +69,8 @@ const parseTime =
 export const filterParsers = {
   key: ifGiven((key: string): string => parseKey(key)),
   tenant: optionalTenant,
-  from: parseTime("from"),
-  to: parseTime("to"),
+  since: parseTime("since"),
+  until: parseTime("until"),
 }
 
 export const parseDeadLetterFilter = (filter: DeadLetterFilter, what = "The filter"): DeadLetterFilter =>
@@ -89,15 +89,15 @@ export const parseDeadLetterFilter = (filter: DeadLetterFilter, what = "The filt
 
 /** The condition for a filter that has been checked, and its values. */
 const whereOf = (filter: DeadLetterFilter, asOf?: number): [sql: string, values: Array<Value>] => {
-  const { agent, group, key, tenant, from, to, outcomeUnknown } = filter
+  const { agent, group, key, tenant, since, until, outcomeUnknown } = filter
   const tests: ReadonlyArray<readonly [sql: string, ...values: Array<Value | undefined>]> = [
     ["subscription = ?", agent],
     ["error_group = ?", group],
     // The instance of a shared actor has no tenant, though its event has one.
     key === undefined ? ["1 = 1"] : ["key IN (?, ?)", instanceKey(tenant, key), instanceKey(undefined, key)],
     ["tenant = ?", tenant],
-    ["time >= ?", from],
-    ["time < ?", to],
+    ["time >= ?", since],
+    ["time < ?", until],
     // Joined to empty text, so that SQLite does not read the index in an order that it must then sort.
     [`error_group || '' ${outcomeUnknown ? ">=" : "<"} ?`, outcomeUnknown === undefined ? undefined : UNKNOWN_GROUP],
     ["serial <= ?", asOf],

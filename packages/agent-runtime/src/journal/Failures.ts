@@ -9,7 +9,7 @@ import {
   storedError,
 } from "@evabus/core"
 import * as Predicate from "effect/Predicate"
-import type { FailureCodec } from "../journal/Steps.ts"
+import type { FailureCodec } from "./Steps.ts"
 
 const MAX_FIELD_BYTES = 8192
 const MAX_FIELDS = 32
