@@ -132,6 +132,18 @@ export const suites: ReadonlyArray<Suite> = [
     ],
   },
   {
+    name: "retry",
+    runs: 1,
+    needsModel: false,
+    contenders: [{ name: "evabus", file: "scale/retry.ts", steps: ["fill", "retry"] }],
+    columns: [
+      { metric: "medianMillis", title: "a publish: p50, ms", decimals: 1 },
+      { metric: "p99Millis", title: "p99, ms", decimals: 1 },
+      { metric: "slowestMillis", title: "slowest, ms", decimals: 0 },
+      { metric: "seconds", title: "took, s", decimals: 2 },
+    ],
+  },
+  {
     name: "fairness",
     runs: 1,
     needsModel: false,

@@ -40,8 +40,8 @@ test("an action that is repeated under its key happens once, at the same moment 
   expect(await act(connect(url))).toEqual(answer)
 
   await expect.poll(() => Array.fromAsync(eva.events({ pattern: "/eva/dead/*", follow: false }))).toHaveLength(2)
-  expect((await eva.status()).subscriptions.filter(({ paused }) => paused)).toEqual([])
-  expect(await eva.budgets.list()).toMatchObject([{ limitUsd: 3 }])
+  expect((await eva.status()).subscriptions.filter(({ state }) => state === "paused")).toEqual([])
+  expect(await eva.budgets.list()).toMatchObject([{ usd: 3 }])
   expect([await eva.bulk.list(), (await eva.sessions.list()).items]).toMatchObject([[{}], [{}]])
 })
 

@@ -3,19 +3,19 @@ import * as Effect from "effect/Effect"
 import { expect, test } from "vitest"
 import { createTestRuntime, type TestRuntime } from "../src/index.ts"
 
-const retry = { attempts: 1 }
-
-/** An actor that fails until it is mended, and then takes `millis` for each event. */
+/** An actor that fails until it is mended, and then takes `millis` for the first event of each key. */
 const mendable = (millis = 0) => {
   const [handled, health] = [new Array<unknown>(), { isMended: false }]
   const actor = defineActor({
     on: "/go",
-    retry,
     handle: ({ payload, key }) =>
       Effect.gen(function* () {
         if (!health.isMended)
-          throw new Error(Number(payload) % 10 === 0 ? "No card" : `Order ${Number(payload)} of ${key} timed out`)
-        if (millis > 0) yield* Effect.sleep(millis)
+          throw new EvaError({
+            kind: "not_found",
+            message: Number(payload) % 10 === 0 ? "No card" : `Order ${Number(payload)} of ${key} timed out`,
+          })
+        if (millis > 0 && Number(payload) < 2) yield* Effect.sleep(millis)
         handled.push(payload)
       }),
   })
@@ -85,7 +85,7 @@ test("a bulk retry takes only what was counted, and each letter once though it f
 })
 
 test("a bulk retry goes on after a crash and keeps each key's order, and a stop leaves the rest", async () => {
-  const { actor, handled, health } = mendable(1)
+  const { actor, handled, health } = mendable(100)
   await using eva = await createTestRuntime({ actors: { a: actor } })
   await fill(eva, 900)
   health.isMended = true

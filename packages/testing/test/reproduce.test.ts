@@ -18,7 +18,7 @@ import { createServer } from "node:http"
 import { tmpdir } from "node:os"
 import { join } from "node:path"
 import { DatabaseSync } from "node:sqlite"
-import { expect, onTestFinished, test } from "vitest"
+import { expect, onTestFinished, test, vi } from "vitest"
 import { createTestRuntime, findOutsideFailures, reproduce, type TestRuntime } from "../src/index.ts"
 
 type Options = Parameters<typeof reproduce>[1]
@@ -83,6 +83,8 @@ test("an actor fails again on the state that it had then, with its steps and inv
 
 test("a recording holds no known secret, and still matches its invocations and its map", async () => {
   const secret = "a-secret-of-the-service"
+  vi.stubEnv("SHOP_API_KEY", secret)
+  onTestFinished(() => void vi.unstubAllEnvs())
   const echo = defineActor({ handle: ({ payload }) => payload })
   const flow = defineWorkflow({
     on: "/go",
@@ -94,7 +96,7 @@ test("a recording holds no known secret, and still matches its invocations and i
       throw new Error("Late")
     },
   })
-  const options = { actors: { echo }, workflows: { flow }, services: { apiKey: secret } }
+  const options = { actors: { echo }, workflows: { flow } }
   const recording = await record(options, "flow", sending({ note: secret, password: "hunter2" }))
   expect(JSON.stringify(recording)).not.toMatch(/hunter2|a-secret-of/u)
   await expect(reproduce(recording, options)).rejects.toThrow("Late")

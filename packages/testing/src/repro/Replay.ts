@@ -66,6 +66,8 @@ export class Replay {
   readonly #agent: RecordedAgent | undefined
   #delivery: Delivery | undefined
   #result: RunResult | undefined
+  /** The events up to this `seq` came from the recording. */
+  #restoredUpTo = Infinity
   /** The entries of the run's own code that it has not asked for, by their order. */
   #unasked = new Map<number, string>()
 
@@ -113,7 +115,7 @@ export class Replay {
     const [log, executor] = [Context.get(context, EventLog), Context.get(context, Executor)]
     const subscriber = Context.get(context, Subscriptions).subscriber(actor)!
     const entries = await this.#restore(log, executor, subscriber)
-    const start = log.writer.head
+    this.#restoredUpTo = log.writer.head
     this.#agent?.follow(log, executor)
 
     do {
@@ -140,7 +142,7 @@ export class Replay {
     const hasState = definition.stateful && !verdict.error
     return {
       ...verdict,
-      published: (await Array.fromAsync(runtime.events({ after: start, follow: false }))).filter(
+      published: (await Array.fromAsync(runtime.events({ after: this.#restoredUpTo, follow: false }))).filter(
         ({ topic }) => !topic.startsWith("/eva/"),
       ),
       state: hasState ? await Effect.runPromiseWith(context)(definition.state!(key)) : undefined,
@@ -206,8 +208,8 @@ export class Replay {
     const entry = entries[0]!
     const key = subscriber.keyOf(entry)
     const hasEnded = (): boolean => this.#result !== undefined || this.#subject.life!.dead
-    const giveBack = () => (resume: () => void) => resume()
-    return {
+    const giveBack = (): ((resume: () => void) => void) => (delivery.waiting(), (resume) => resume())
+    const delivery: Delivery = {
       entry,
       batch: subscriber.batch && entries,
       key,
@@ -235,6 +237,7 @@ export class Replay {
       isFinal: () => false,
       forgetFailures() {},
     }
+    return delivery
   }
 
   /** Lets only the recorded delivery through to the code. Every other definition keeps just its name and its checks. */
@@ -262,13 +265,12 @@ export class Replay {
 
   /** Gives a request the recorded response to the same call. Without one, the recording ends there. */
   #answer(invocations: Invocations["Service"], name: string, delivery: Delivery): void {
-    const { events, invocations: recorded } = this.#recording
+    const { error, invocations: recorded } = this.#recording
     const request = requestFor(name, delivery.entry)
-    if (!request || request.note.replyTo || request.id === events[0]!.id) return delivery.end({ _tag: "Complete" })
-    const { response } =
-      recorded.findLast((each) => each.request.id === request.id) ??
-      recorded.findLast((each) => fingerprintOf(requestOf(each)) === fingerprintOf(request)) ??
-      {}
+    if (!request || request.note.replyTo || request.seq <= this.#restoredUpTo) return delivery.end({ _tag: "Complete" })
+    const found = recorded.findLast((each) => fingerprintOf(requestOf(each)) === fingerprintOf(request))?.response
+    // A run that fails cancels what it still awaits, and that came after the failure.
+    const response = found?.status === "cancelled" && error.kind !== "cancelled" ? undefined : found
     if (!response) this.#boundary.stoppedAt ??= `an invocation of ${name}`
     const { requestId } = request
     delivery.end({
