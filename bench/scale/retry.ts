@@ -5,8 +5,8 @@ import { createRuntime } from "evabus"
 import { drained } from "../bus/Sink.ts"
 import { createProject, serve } from "../harness/Daemon.ts"
 import type { Job, Step } from "../harness/Job.ts"
-import { inParallel, median, millisOf } from "../harness/Measure.ts"
-import { ordersActor } from "../projects/flaky/actors/orders.ts"
+import { inParallel, median, millisOf, until } from "../harness/Measure.ts"
+import { ordersActor } from "../projects/flaky/actors/sink.ts"
 
 const KEYS = 1000
 const PUBLISHERS = 8
@@ -19,12 +19,12 @@ export const fill: Step = async (job) => {
   createProject(job, "flaky", dir)
   await using eva = await createRuntime({
     data: join(dir, ".eva"),
-    actors: { orders: ordersActor(true) },
+    actors: { sink: ordersActor(true) },
     logLevel: "none",
   })
   for (let payload = 0; payload < lettersOf(job) / KEYS; payload++)
     await eva.publish(Array.from({ length: KEYS }, (_, key) => ({ topic: "/orders", key: String(key), payload })))
-  await drained(eva)
+  await until(async () => (await eva.status()).subscriptions[0]!.backlog === 0)
 }
 
 export const retry: Step = async (job) => {
@@ -63,6 +63,6 @@ export const retry: Step = async (job) => {
 
   assert.equal((await client.deadLetterGroups()).total, 0)
   await inParallel(PUBLISHERS, KEYS, async (key) =>
-    assert.deepEqual(await client.state("orders", String(key)), { count: letters / KEYS }),
+    assert.deepEqual(await client.state("sink", String(key)), { count: letters / KEYS }),
   )
 }
