@@ -1,4 +1,4 @@
-import { Activity, HistoryPage, Instance, PendingTimer, Seq } from "@evabus/core"
+import { Activity, ExplainedEvent, HistoryPage, Instance, KeyOverview, PendingTimer, Seq } from "@evabus/core"
 import * as HttpApiEndpoint from "effect/http-api/HttpApiEndpoint"
 import * as HttpApiGroup from "effect/http-api/HttpApiGroup"
 import * as HttpApiSchema from "effect/http-api/HttpApiSchema"
@@ -16,7 +16,12 @@ export const InspectApi = HttpApiGroup.make("inspect")
     get("history", "/v1/history", {
       query: {
         pattern: text,
+        key: text,
         tenant: text,
+        source: text,
+        since: optionalKey(Schema.Natural),
+        until: optionalKey(Schema.Natural),
+        where: optionalKey(Schema.fromJsonString(Schema.JsonObject)),
         runtime: optionalKey(Schema.Boolean),
         before: optionalKey(Seq),
         after: optionalKey(Seq),
@@ -30,9 +35,17 @@ export const InspectApi = HttpApiGroup.make("inspect")
       success: Schema.Struct({ items: Schema.Array(Instance), next: text }),
     }).annotate(OpenApi.Summary, "A page of an actor's keys, with their state"),
     get("timers", "/v1/timers", {
-      query: { tenant: text, after: text, limit },
+      query: { key: text, tenant: text, after: text, limit },
       success: Schema.Struct({ items: Schema.Array(PendingTimer), next: text }),
     }).annotate(OpenApi.Summary, "A page of timers, soonest first"),
+    get("explain", "/v1/explain", {
+      query: { id: Schema.String, tenant: text },
+      success: Schema.Struct({ events: Schema.Array(ExplainedEvent) }),
+    }).annotate(OpenApi.Summary, "A trace, with where each subscriber is with each event"),
+    get("key", "/v1/key", { query: { key: Schema.String, tenant: text, limit }, success: KeyOverview }).annotate(
+      OpenApi.Summary,
+      "A key's state, events, timers, runs, sessions and dead letters",
+    ),
     get("activity", "/v1/activity", { success: Activity }).annotate(OpenApi.Summary, "Counters, for rates"),
   )
   .middleware(Bearer)

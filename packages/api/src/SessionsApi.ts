@@ -1,4 +1,4 @@
-import { ContentPart, Principal, Seq } from "@evabus/core"
+import { ContentPart, Principal, Seq, SessionSummary } from "@evabus/core"
 import * as HttpApiEndpoint from "effect/http-api/HttpApiEndpoint"
 import * as HttpApiGroup from "effect/http-api/HttpApiGroup"
 import * as HttpApiSchema from "effect/http-api/HttpApiSchema"
@@ -20,21 +20,6 @@ const page = { after: optionalKey(Text), limit: optionalKey(Natural) }
 const Message = Schema.Union([Text, Schema.Array(ContentPart)])
 const Grant = Struct({ sessionId: Text, continuationToken: Text })
 const Status = Schema.Literals(["idle", "running", "parked", "completed"])
-
-const Summary = Struct({
-  sessionId: Text,
-  agent: Text,
-  owner: Text,
-  tenant,
-  key: optionalKey(Text),
-  parent: optionalKey(Text),
-  status: Status,
-  turns: Natural,
-  tokens: Natural,
-  usd: Schema.optionalKey(Schema.Finite),
-  createdAt: Natural,
-  updatedAt: Natural,
-}).annotate({ identifier: "SessionSummary" })
 
 const WaitingInput = Struct({
   sessionId: Text,
@@ -81,10 +66,18 @@ export const SessionsApi = HttpApiGroup.make("sessions")
       success: accepted(Grant),
     }).annotate(OpenApi.Summary, "Start a session with an agent"),
     get("list", "/v1/session", {
-      query: { agent: optionalKey(Text), status: optionalKey(Status), key: optionalKey(Text), tenant, ...page },
-      success: Struct({ items: Schema.Array(Summary), next: optionalKey(Text) }),
-    }).annotate(OpenApi.Summary, "A page of the caller's sessions, newest first"),
-    get("get", "/v1/session/:id", { params, headers: proof, success: Summary }).annotate(
+      query: {
+        agent: optionalKey(Text),
+        status: optionalKey(Status),
+        key: optionalKey(Text),
+        owner: optionalKey(Text),
+        words: optionalKey(Text),
+        tenant,
+        ...page,
+      },
+      success: Struct({ items: Schema.Array(SessionSummary), next: optionalKey(Text) }),
+    }).annotate(OpenApi.Summary, "A page of the caller's sessions, newest activity first"),
+    get("get", "/v1/session/:id", { params, headers: proof, success: SessionSummary }).annotate(
       OpenApi.Summary,
       "Where a session stands",
     ),

@@ -25,5 +25,8 @@ export const inspectCalls = ({ connection, run }: Shared): InspectCalls => ({
   instances: (actor, query) =>
     run(() => send(connection, "GET /v1/state/:actor/instances", { params: { actor }, query })),
   timers: (query) => run(() => send(connection, "GET /v1/timers", { query })),
+  explain: (id, inTenant) =>
+    run(async () => (await send(connection, "GET /v1/explain", { query: { ...inTenant, id } })).events),
+  key: (key, query) => run(() => send(connection, "GET /v1/key", { query: { ...query, key } })),
   activity: () => run(() => send(connection, "GET /v1/activity")),
 })

@@ -1,7 +1,11 @@
 import * as Schema from "effect/Schema"
 import { Event, Seq, Target } from "./Event.ts"
+import { DeliveryStatus, type ExplainedEvent } from "./Explanation.ts"
 import type { Named } from "./Named.ts"
 import type { Paged, PageQuery } from "./Paged.ts"
+import { DeadLetter } from "./Reports.ts"
+import { RunSummary } from "./Runs.ts"
+import { SessionSummary } from "./SessionCalls.ts"
 import type { InTenant } from "./Tenant.ts"
 import { Topic } from "./Topic.ts"
 
@@ -10,6 +14,16 @@ export interface HistoryQuery {
   readonly pattern?: string | undefined
   /** Only this tenant's. */
   readonly tenant?: string | undefined
+  /** Only events with this key. It is found by index. */
+  readonly key?: string | undefined
+  /** Such as `operator`, `user:ann` or `actor:billing`. */
+  readonly source?: string | undefined
+  /** Only events stored at this time or later, in milliseconds since 1970. */
+  readonly since?: number | undefined
+  /** Only events stored at this time or earlier. */
+  readonly until?: number | undefined
+  /** Payload fields and the values that they must have, such as `{ "customer.id": 42 }`. */
+  readonly where?: Readonly<Record<string, unknown>> | undefined
   /** False leaves out the runtime's own events, under `/eva`. */
   readonly runtime?: boolean | undefined
   /** Only events below this `seq`. Defaults to just past the log's end. */
@@ -58,6 +72,39 @@ export const PendingTimer = Schema.Struct({
 }).annotate({ identifier: "PendingTimer" })
 export type PendingTimer = Named<typeof PendingTimer.Type>
 
+export interface TimerQuery extends PageQuery {
+  /** Only this tenant's. */
+  readonly tenant?: string | undefined
+  /** A key of `tenant`, or without that, a key that has no tenant. */
+  readonly key?: string | undefined
+}
+
+const firstPage = <Item extends Schema.Top>(item: Item) =>
+  Schema.Struct({ items: Schema.Array(item), next: Schema.optionalKey(Schema.String) })
+
+/** All about one key of one tenant, or of none. Each list is the first page of the call that lists such things. */
+export const KeyOverview = Schema.Struct({
+  key: Schema.String,
+  tenant: Schema.optionalKey(Schema.String),
+  /** The other tenants that the key's newest events belong to. Null stands for events that have none. */
+  otherTenants: Schema.Array(Schema.NullOr(Schema.String)),
+  /** The actors that have stored a state for it. */
+  states: Schema.Array(Schema.Struct({ actor: Schema.String, state: Schema.Json })),
+  /** What is waiting, running or retrying: among `events`, and the event at which each subscriber stands. */
+  unfinished: Schema.Array(Schema.Struct({ seq: Seq, topic: Topic, ...DeliveryStatus.fields })),
+  events: HistoryPage,
+  timers: firstPage(PendingTimer),
+  runs: firstPage(RunSummary),
+  sessions: firstPage(SessionSummary),
+  deadLetters: firstPage(DeadLetter),
+}).annotate({ identifier: "KeyOverview" })
+export type KeyOverview = Named<typeof KeyOverview.Type>
+
+export interface KeyQuery extends InTenant {
+  /** The most items in each list. Defaults to 20; at most 1,000. */
+  readonly limit?: number | undefined
+}
+
 /** Counters at one instant. Two of them give rates. */
 export const Activity = Schema.Struct({
   time: Schema.Natural,
@@ -73,7 +120,11 @@ export interface InspectCalls {
   /** The keys that have stored state, in order. */
   instances(actor: string, query?: InstanceQuery): Promise<Paged<Instance>>
   /** The soonest first. */
-  timers(query?: PageQuery & InTenant): Promise<Paged<PendingTimer>>
+  timers(query?: TimerQuery): Promise<Paged<PendingTimer>>
+  /** `trace`, with where each subscriber is with each event. */
+  explain(id: string, options?: InTenant): Promise<ReadonlyArray<ExplainedEvent>>
+  /** A key's state, events, timers, runs, sessions and dead letters. */
+  key(key: string, query?: KeyQuery): Promise<KeyOverview>
   activity(): Promise<Activity>
 }
 

@@ -1,4 +1,6 @@
+import * as Schema from "effect/Schema"
 import type { ContentPart } from "./Content.ts"
+import type { Named } from "./Named.ts"
 import type { Abortable } from "./Options.ts"
 import type { Paged, PageQuery } from "./Paged.ts"
 import type { Principal } from "./Principal.ts"
@@ -54,27 +56,37 @@ export interface InputAnswer {
   readonly answer?: string | undefined
 }
 
-export interface SessionSummary {
-  readonly sessionId: string
-  readonly agent: string
-  readonly owner: string
-  readonly tenant?: string
-  readonly key?: string
+export const SessionSummary = Schema.Struct({
+  sessionId: Schema.String,
+  agent: Schema.String,
+  owner: Schema.String,
+  tenant: Schema.optionalKey(Schema.String),
+  key: Schema.optionalKey(Schema.String),
   /** The session that called this one as a subagent. */
-  readonly parent?: string
-  readonly status: SessionStatus
-  readonly turns: number
-  readonly tokens: number
+  parent: Schema.optionalKey(Schema.String),
+  status: Schema.Literals(["idle", "running", "parked", "completed"]),
+  turns: Schema.Natural,
+  tokens: Schema.Natural,
   /** What they cost in US dollars. Absent where that is nothing, or the price is not known. */
-  readonly usd?: number
-  readonly createdAt: number
-  readonly updatedAt: number
-}
+  usd: Schema.optionalKey(Schema.Finite),
+  createdAt: Schema.Natural,
+  updatedAt: Schema.Natural,
+  /** Only in a search by `words`: the text around one of them. */
+  excerpt: Schema.optionalKey(Schema.String),
+}).annotate({ identifier: "SessionSummary" })
+export type SessionSummary = Named<typeof SessionSummary.Type>
 
 export interface SessionQuery extends PageQuery {
   readonly agent?: string | undefined
   readonly status?: SessionStatus | undefined
   readonly key?: string | undefined
+  /** The ID of a principal. */
+  readonly owner?: string | undefined
+  /**
+   * Only sessions whose messages and replies have all of these words, or words that start with them. One call reads a
+   * bounded number of sessions, so a page may be short or empty and still have a `next`.
+   */
+  readonly words?: string | undefined
   /** Only this tenant's. */
   readonly tenant?: string | undefined
 }
