@@ -15,7 +15,9 @@ export { compileCapabilities } from "./capability/Compile.ts"
 export * from "./capability/Capability.ts"
 export type { WorkerOptions } from "./pull/Workers.ts"
 export { parseGrants } from "./capability/Grants.ts"
-export { makeInspector } from "./bus/Inspector.ts"
+export { parseSearch, searchHistory } from "./bus/History.ts"
+export { type Inspector, makeInspector } from "./bus/Inspector.ts"
+export type { RunEnded } from "./workflow/RunEvents.ts"
 export { isRequest, requestFor, responseEventId } from "./invoke/Request.ts"
 export {
   layerBus,

@@ -30,10 +30,11 @@ export const DeliveryStatus = Schema.Struct({
   /** An actor, an agent, a workflow, a worker subscription, or one of the runtime's own subscriptions. */
   subscriber: Schema.String,
   /**
+   * `failed`: the turn that took a message ended in an error.
    * `ended`: nothing is left to do, but the log does not show that it succeeded, as after a dead letter was dropped or retried.
    * `unsubscribed`: it did not listen yet when the event was stored. `unknown`: the store does not say whether it did.
    */
-  state: Schema.Literals(["done", "waiting", "running", "retrying", "dead", "ended", "unsubscribed", "unknown"]),
+  state: Schema.Literals(["done", "waiting", "running", "retrying", "dead", "failed", "ended", "unsubscribed", "unknown"]),
   /** Why it is `waiting`. */
   reason: optionalKey(Schema.Literals(Object.keys(WAITS) as Array<keyof typeof WAITS>)), // its own keys
   /** The `seq` of the event that it waits behind. */
@@ -54,6 +55,8 @@ export const DeliveryStatus = Schema.Struct({
   deadLetter: optionalKey(Schema.String),
   /** For an agent: the session that took it. */
   sessionId: optionalKey(Schema.String),
+  /** For an agent that is `done`: why its turn ended without an answer. */
+  stopReason: optionalKey(Schema.String),
   /** For a workflow: its run, and what that waits for. */
   run: optionalKey(Schema.Struct({ id: Schema.String, status: RunStatus, waitingFor: Schema.Array(RunEntry) })),
 }).annotate({ identifier: "DeliveryStatus" })
@@ -92,11 +95,12 @@ interface Spelling {
 
 /** A delivery's state as a phrase, such as "waiting for the rate limit". */
 export const describeDelivery = (delivery: DeliveryStatus, { duration, instant }: Spelling): string => {
-  const { state, reason, behind, millis = 0, failures, error, until, deadLetter, run } = delivery
+  const { state, reason, behind, millis = 0, failures, error, until, deadLetter, run, stopReason } = delivery
   const cause = error ? `: ${error.message}` : ""
   const failed = failures ? ` after ${failures} failed attempt${failures === 1 ? "" : "s"}` : ""
   switch (state) {
     case "done":
+      if (stopReason) return `done, its turn was stopped (${stopReason})`
       return run && run.status !== "completed" ? `done, its run was ${run.status}` : "done"
     case "waiting": {
       const waits = run?.waitingFor.map(({ name }) => JSON.stringify(name)).join(", ")
@@ -109,6 +113,8 @@ export const describeDelivery = (delivery: DeliveryStatus, { duration, instant }
       return `retrying${until === undefined ? "" : ` at ${instant(until)}`}${failed}${cause}`
     case "dead":
       return `dead letter ${deadLetter}${failed}${cause}`
+    case "failed":
+      return `failed${cause}`
     case "ended":
       return error ? `failed, and was then retried or dropped${cause}` : "ended, and the log does not say how"
     case "unsubscribed":

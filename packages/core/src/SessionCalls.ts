@@ -83,7 +83,7 @@ export interface SessionQuery extends PageQuery {
   /** The ID of a principal. */
   readonly owner?: string | undefined
   /**
-   * Only sessions whose messages and replies have all of these words, or words that start with them. One call reads a
+   * Only sessions whose messages and replies contain each of these words, in any case. One call reads a
    * bounded number of sessions, so a page may be short or empty and still have a `next`.
    */
   readonly words?: string | undefined

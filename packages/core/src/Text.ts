@@ -57,3 +57,12 @@ export const didYouMean = (name: string, known: Iterable<string>): string => {
 
 /** "a step" or "an actor". It goes by the first letter, which is right for the words of evabus's own. */
 export const withArticle = (noun: string): string => `${/^[aeiou]/u.test(noun) ? "an" : "a"} ${noun}`
+
+/** Accents, and the vowel marks of Hebrew and Arabic: people leave them out as often as not. */
+const OPTIONAL_MARKS = /[\u0300-\u036f\u05b0-\u05c2\u064b-\u0652]|\ufe0f/gu
+
+/** Text as a search compares it: in lower case, without accents, and with one form for each letter. */
+export const foldText = (text: string): string =>
+  /^\p{ASCII}*$/u.test(text)
+    ? text.toLowerCase()
+    : text.normalize("NFKD").toLowerCase().replaceAll(OPTIONAL_MARKS, "").normalize("NFC")

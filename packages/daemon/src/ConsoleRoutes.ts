@@ -1,4 +1,4 @@
-import { type ActorServices, type Bus, makeInspector } from "@evabus/agent-runtime"
+import { type Inspected, makeInspection } from "@evabus/admin"
 import { ConsoleLinkApi, ConsoleSignInApi, InspectApi } from "@evabus/api"
 import { asGiven, attempt, EvaError, EventId, invalid, parseFields, topic } from "@evabus/core"
 import { EventLog } from "@evabus/eventbus"
@@ -8,7 +8,7 @@ import { redirect } from "effect/http/HttpServerResponse"
 import { denied } from "./Access.ts"
 import { issuePass, readPass } from "./Passes.ts"
 import { implement, pathOf, type Route, type Router } from "./Router.ts"
-import { eventFor } from "./ShownErrors.ts"
+import { deliveryFor, eventFor, letterFor } from "./ShownErrors.ts"
 
 const FOLDER = "/console/"
 const SIGNED_IN = topic("/eva/console/signed-in")
@@ -18,8 +18,8 @@ const spent = (what: string): EvaError =>
 
 export const makeConsoleRoutes = Effect.fnUntraced(function* (
   operatorToken: string,
-): Effect.fn.Return<ReadonlyArray<Route>, never, Bus | ActorServices> {
-  const [log, { now, redact }, inspector] = [yield* EventLog, yield* Executor, yield* makeInspector]
+): Effect.fn.Return<ReadonlyArray<Route>, never, Inspected> {
+  const [log, { now, redact }, inspector] = [yield* EventLog, yield* Executor, yield* makeInspection]
   return [
     ...implement(InspectApi, ["operator"], {
       history: ({ caller, query }) =>
@@ -29,6 +29,20 @@ export const makeConsoleRoutes = Effect.fnUntraced(function* (
         })),
       instances: ({ params, query }) => inspector.instances(params.actor, query),
       timers: ({ query }) => inspector.timers(query),
+      explain: ({ caller: { principal }, query: { id, ...options } }) =>
+        Effect.map(inspector.explain(id, options), (events) => ({
+          events: events.map((event) => ({
+            ...eventFor(principal, event, redact),
+            deliveries: event.deliveries.map((delivery) => deliveryFor(principal, delivery, redact)),
+          })),
+        })),
+      key: ({ caller: { principal }, query: { key, ...options } }) =>
+        Effect.map(inspector.key(key, options), ({ unfinished, events, deadLetters, ...rest }) => ({
+          ...rest,
+          unfinished: unfinished.map((delivery) => deliveryFor(principal, delivery, redact)),
+          events: { ...events, items: events.items.map((event) => eventFor(principal, event, redact)) },
+          deadLetters: { ...deadLetters, items: deadLetters.items.map((letter) => letterFor(principal, letter, redact)) },
+        })),
       activity: () => inspector.activity,
     }),
     ...implement(ConsoleLinkApi, ["operator"], {

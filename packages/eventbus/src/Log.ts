@@ -112,6 +112,16 @@ export interface LogReader {
   descendants(this: void, member: Entry, after: number): Stream.Stream<Entry, EvaError>
   /** The events past `after` whose key or correlation is one of `names`, in order, found by index. */
   related(this: void, after: number, names: ReadonlyArray<string>): Stream.Stream<Entry, EvaError>
+  /**
+   * The newest `seq`s between `after` and `before` that the index has for `key`, descending. Some are other events'. Go on
+   * before `next`.
+   */
+  candidatesBefore(
+    this: void,
+    key: string,
+    after: number,
+    before: number,
+  ): Effect.Effect<{ seqs: Array<number>; next: number }, EvaError>
   /** A page of the events below `before`, newest first, with their sizes and no payloads. Go on before `next`. */
   envelopesBefore(
     this: void,

@@ -1,10 +1,9 @@
-import { Admin } from "@evabus/admin"
+import { Admin, type Inspected, makeInspection } from "@evabus/admin"
 import {
   type Actor,
   type ActorServices,
   Bus,
   lateBound,
-  makeInspector,
   makeScheduleCalls,
   OpenRoutes,
   Runs,
@@ -162,12 +161,14 @@ const memoryFacade = (context: Context.Context<EventLog | Executor>, run: Run): 
   }
 }
 
-const inspectFacade = (context: Context.Context<ActorServices>, run: Run): InspectCalls => {
-  const inspector = Effect.runSyncWith(context)(makeInspector)
+const inspectFacade = (context: Context.Context<Inspected>, run: Run): InspectCalls => {
+  const inspector = Effect.runSyncWith(context)(makeInspection)
   return {
     history: (query = {}) => run(inspector.history(query)),
     instances: (actor, query = {}) => run(inspector.instances(actor, query)),
     timers: (query = {}) => run(inspector.timers(query)),
+    explain: (id, options = {}) => run(inspector.explain(id, options)),
+    key: (key, query = {}) => run(inspector.key(key, query)),
     activity: () => run(inspector.activity),
   }
 }

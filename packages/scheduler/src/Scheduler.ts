@@ -12,6 +12,7 @@ import { Dispatcher } from "./delivery/Dispatcher.ts"
 import { reconfigure, type Reconfigured } from "./delivery/Reconfigure.ts"
 import { register } from "./delivery/Registry.ts"
 import { makeDeadLetters } from "./operator/DeadLetters.ts"
+import { makeDeliveries } from "./operator/Deliveries.ts"
 import {
   type Declared,
   HOLD,
@@ -151,6 +152,7 @@ const make = Effect.gen(function* () {
     waits: dispatcher.waits,
     watch: (condition, listener) => dispatcher.watchers.watch(condition, listener),
     unfinished: makeUnfinished(log, rpc, dispatcher),
+    deliveries: makeDeliveries(log, rpc, dispatcher, executor.now),
     observers: dispatcher.observers,
     deadLetters: makeDeadLetters(log, rpc, dispatcher, (subscription, seq) => leftovers(subscription, seq)),
     steering: makeSteering(log, executor, rpc, dispatcher),

@@ -5,6 +5,7 @@ import type * as Effect from "effect/Effect"
 import type { Routable } from "./delivery/Routing.ts"
 import type { Waits } from "./flow/Waits.ts"
 import type { DeadLetters } from "./operator/DeadLetters.ts"
+import type { Deliveries } from "./operator/Deliveries.ts"
 import type { Backlog } from "./operator/Status.ts"
 import type { Steering } from "./operator/Steering.ts"
 import type { Unfinished } from "./operator/Unfinished.ts"
@@ -43,6 +44,7 @@ export class Subscriptions extends Context.Service<
     /** Tells `listener` of each new event that meets `condition`, during its commit, until the returned function is called. */
     watch(this: void, condition: Condition, listener: (entry: Entry) => void): () => void
     readonly unfinished: Unfinished
+    readonly deliveries: Deliveries
     /** Add an observer to be told of each attempt on this node. */
     readonly observers: Set<Observer>
     readonly deadLetters: DeadLetters

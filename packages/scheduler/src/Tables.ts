@@ -1,4 +1,4 @@
-import { decodeJson } from "@evabus/core"
+import { decodeJson, instanceKey } from "@evabus/core"
 import { escapeKeys, type Migrations, rewriteColumn, type Table, table } from "@evabus/eventbus"
 
 /** How many partitions a new store gets. A store keeps its count for good. */
@@ -56,6 +56,11 @@ export const migrations: Migrations = {
     "ALTER TABLE legacies RENAME TO former_names",
     // Where `fired` had come to before the clock was set back.
     "ALTER TABLE schedules ADD COLUMN reached INTEGER NOT NULL DEFAULT 0",
+    // The instance key of a timer's event, unless the timer was due soon when it was set.
+    "ALTER TABLE timers ADD COLUMN key TEXT",
+    "UPDATE timers SET key = event",
+    rewriteColumn("timers", ["id"], "key", "1 = 1", (event) => instanceKey(undefined, decodeJson<{ key?: string }>(event).key ?? "")),
+    "CREATE INDEX timers_by_key ON timers (key, due) WHERE key IS NOT NULL",
     // Whether the latest start or reload declared the subscription.
     "ALTER TABLE subscriptions ADD COLUMN declared INTEGER NOT NULL DEFAULT 1",
     "ALTER TABLE subscriptions ADD COLUMN waits_on_disk INTEGER NOT NULL DEFAULT 0",
@@ -134,10 +139,10 @@ export const deadLetters: Table<
   [key: string, held: number, attempts: number, time: number, error: string]
 > = table("dead_letters", ["seq", "subscription"], ["key", "held", "attempts", "time", "error"])
 
-export const timers: Table<[id: string], [due: number, partition: number, event: string]> = table(
+export const timers: Table<[id: string], [due: number, partition: number, event: string, key: string | null]> = table(
   "timers",
   ["id"],
-  ["due", "number", "event"],
+  ["due", "number", "event", "key"],
 )
 
 export const schedules: Table<[name: string], [cron: string, fired: number, reached: number]> = table(

@@ -2,7 +2,6 @@ import {
   type Activity,
   attempt,
   badCursor,
-  covers,
   decodeJson,
   type EvaError,
   expectKeys,
@@ -12,41 +11,36 @@ import {
   instanceKey,
   type InstanceQuery,
   type InTenant,
-  invalid,
-  isReserved,
-  isWithin,
   keyOfInstance,
+  type KeyOverview,
   optionalTenant,
   type Paged,
-  type PageQuery,
+  parseFields,
   parseKey,
   parseLimit,
-  parsePattern,
   type PendingTimer,
   tenantField,
   tenantOfInstance,
-  type Topic,
+  type TimerQuery,
 } from "@evabus/core"
-import { EventLog, maybeOfTenant, toEvent } from "@evabus/eventbus"
+import { type Entry, EventLog, toEvent } from "@evabus/eventbus"
 import { Subscriptions, Timers } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
 import { type ActorServices, Generation } from "../define/ActorDefinition.ts"
 import { STATES } from "../Tables.ts"
-
-/** A page ends early rather than pass this, but always has one item. */
-const MAX_PAGE_BYTES = 2 * 1024 * 1024
-/** One statement looks at this many events and returns at most that many rows: a few milliseconds' worth. */
-const SCAN_EVENTS = 16_384
-const SCAN_ROWS = 1024
-const MAX_SCANS_PER_PAGE = 32
-/** Sorts after any text that can follow a prefix. */
-const LAST = "\u{10FFFF}\u{10FFFF}"
+import { LAST, MAX_PAGE_BYTES, parseSearch, searchHistory } from "./History.ts"
+import { OPERATOR } from "./Publishing.ts"
+import { trace } from "./Trace.ts"
 
 /** Bounded looks into the store. Each checks its own arguments. */
 export interface Inspector {
   history(query: HistoryQuery): Effect.Effect<HistoryPage, EvaError>
   instances(actor: string, query: InstanceQuery): Effect.Effect<Paged<Instance>, EvaError>
-  timers(query: PageQuery & InTenant): Effect.Effect<Paged<PendingTimer>, EvaError>
+  /** The entries of `Bus.trace`. */
+  trace(id: string, options: InTenant): Effect.Effect<ReadonlyArray<Entry>, EvaError>
+  /** The state that each actor has stored for a key. */
+  states(key: string, tenant: string | undefined): Effect.Effect<KeyOverview["states"], EvaError>
+  timers(query: TimerQuery): Effect.Effect<Paged<PendingTimer>, EvaError>
   readonly activity: Effect.Effect<Activity, EvaError>
 }
 
@@ -57,11 +51,6 @@ const roomIn = (query: InTenant & { readonly limit?: number | undefined }, keys:
   let [items, bytes] = [0, 0]
   const takes = (size: number): boolean => ((bytes += size) <= MAX_PAGE_BYTES || items === 0) && ++items <= limit
   return { limit, takes, tenant: optionalTenant(query.tenant) }
-}
-
-const parseSeq = (name: string, seq: unknown): number => {
-  if (typeof seq === "number" && Number.isSafeInteger(seq) && seq >= 0) return seq
-  throw invalid(`${name} must be a seq: a whole number, where 0 is the start of the log.`)
 }
 
 /** Text that JavaScript sorts as the store sorts `text`: by code point, not by UTF-16 unit. */
@@ -88,56 +77,29 @@ const smallest = (ids: Iterable<string>, count: number): Array<string> => {
 }
 
 export const makeInspector: Effect.Effect<Inspector, never, ActorServices> = Effect.gen(function* () {
-  const [log, { intake, stamp }, { activity }] = yield* Effect.all([EventLog, Generation, Subscriptions])
+  const [log, { program, intake, stamp }, { activity }] = yield* Effect.all([EventLog, Generation, Subscriptions])
   const timers = yield* Timers
   const context = yield* Effect.context<ActorServices>()
   return {
     history: Effect.fnUntraced(function* (query) {
-      const head = yield* log.writer.level
-      const { takes, tenant, pattern, after, before } = yield* attempt(() => ({
-        ...roomIn(query, ["pattern", "runtime", "before"]),
-        pattern: parsePattern(query.pattern ?? "/**"),
-        after: parseSeq("after", query.after ?? 0),
-        before: Math.min(parseSeq("before", query.before ?? head + 1), head + 1),
-      }))
-      const prefix = pattern.split("/*")[0]!
-      // Wider than the pattern: SQL only spares `covers` the rows that cannot match.
-      const like = pattern.replace(/\/\*\*$|[*\\]/gu, "%")
-      const hidden = query.runtime === false
-      const [ofTenant, ...tenantLike] = maybeOfTenant(tenant)
-      const sql = `SELECT seq, topic, octet_length(payload) FROM events
-        WHERE seq < ? AND seq >= ? AND topic BETWEEN ? AND ? AND topic LIKE ? ${ofTenant}
-        ${hidden ? "AND topic NOT BETWEEN '/eva/' AND '/eva/~'" : ""}
-        ORDER BY seq DESC LIMIT ${SCAN_ROWS}`
+      const { entries, ...position } = yield* searchHistory(log, yield* attempt(() => parseSearch(query)))
+      return { items: entries.map(toEvent).map(stamp), ...position }
+    }),
 
-      const seqs: Array<number> = []
-      let next = before
-      scanning: for (let scans = 0; next > after + 1 && scans < MAX_SCANS_PER_PAGE; scans++) {
-        const from = Math.max(after + 1, next - SCAN_EVENTS)
-        const rows = yield* log.database.rows<[number, Topic, number]>(sql, [
-          next,
-          from,
-          prefix,
-          prefix + LAST,
-          like,
-          ...tenantLike,
-        ])
-        for (const [seq, topic, size] of rows) {
-          if (covers(pattern, topic) && !(hidden && isReserved(topic))) {
-            if (!takes(size)) break scanning
-            seqs.push(seq)
-          }
-          next = seq
-        }
-        if (rows.length < SCAN_ROWS) next = from
-        yield* Effect.yieldNow
+    trace: Effect.fnUntraced(function* (id, options) {
+      const { tenant } = yield* attempt(() => parseFields("The options", options, { tenant: optionalTenant }))
+      return yield* trace(log, id, OPERATOR, tenant)
+    }),
+
+    states: Effect.fnUntraced(function* (key, tenant) {
+      const found: Array<KeyOverview["states"][number]> = []
+      for (const definition of program.actors.values()) {
+        const instance = instanceKey(definition.isShared ? undefined : tenant, key)
+        const [stored] = yield* log.keyValue.read(STATES, [`${definition.name} ${instance}`], "synced")
+        if (stored && definition.state)
+          found.push({ actor: definition.name, state: yield* Effect.provideContext(definition.state(instance), context) })
       }
-      const items = (yield* log.reader.at(seqs.toReversed()))
-        .filter((entry) => isWithin(tenant, entry.tenant))
-        .map(toEvent)
-        .map(stamp)
-        .toReversed()
-      return { items, head, ...(next > after + 1 && { next }) }
+      return found
     }),
 
     instances: Effect.fnUntraced(function* (actor, query) {
@@ -172,8 +134,8 @@ export const makeInspector: Effect.Effect<Inspector, never, ActorServices> = Eff
     }),
 
     timers: Effect.fnUntraced(function* (query) {
-      const { limit, takes, tenant } = yield* attempt(() => roomIn(query, []))
-      const page = yield* timers.list({ after: query.after, limit, tenant }, takes)
+      const { limit, takes, tenant } = yield* attempt(() => roomIn(query, ["key"]))
+      const page = yield* timers.list({ ...query, limit, tenant }, takes)
       const items = page.items.map(({ id, due, event }): PendingTimer => {
         const { topic, json, source, key, target } = event
         return {

@@ -228,6 +228,22 @@ export const makeReader = (
       return named(after, names, ({ key, correlationId }) => wanted.has(key) || wanted.has(correlationId))
     },
 
+    // The index reads forwards, so the stretch with too many candidates is halved until its end has few enough.
+    candidatesBefore: Effect.fnUntraced(function* (key, after, before) {
+      const seqs: Array<number> = []
+      let [crowded, from, end] = [after, after, Math.min(head, before - 1)]
+      while (end > crowded && seqs.length < MAX_PAGE_EVENTS / 8) {
+        const found = yield* index.find([key], from, end, MAX_PAGE_EVENTS + 1)
+        if (found.seqs.length > MAX_PAGE_EVENTS) crowded = from
+        else {
+          seqs.push(...found.seqs.toReversed())
+          end = from
+        }
+        from = end - crowded > MAX_PAGE_EVENTS ? Math.floor((crowded + end) / 2) : crowded
+      }
+      return { seqs, next: end + 1 }
+    }),
+
     envelopesBefore(before, { topicPrefix, tenant, until = Number.MAX_SAFE_INTEGER }) {
       const from = Math.max(1, before - MAX_SCANNED_EVENTS)
       const [condition, ...parameters] = startingWith(topicPrefix)

@@ -15,6 +15,9 @@ import type { Item, Mailbox } from "./Mailbox.ts"
 import type { Mailboxes } from "./Mailboxes.ts"
 import { afterFailure, type Blocker, isUntried, type RetryState } from "./Retry.ts"
 
+/** How many characters of its latest error a retry keeps for traces. An outage may leave a row for each of many keys. */
+const MAX_KEPT_MESSAGE = 300
+
 /**
  * One version of a subscriber, from the load that brought it until its last attempt ends. An attempt keeps its version.
  */
@@ -401,6 +404,7 @@ export class Attempt implements Delivery {
       until: executor.now() + verdict.delayMillis,
       millis: verdict.delayMillis,
       endedBy,
+      error: { kind: error.kind, retryable: true, message: error.message.slice(0, MAX_KEPT_MESSAGE).toWellFormed() },
     } as const
     this.#block({ failures: this.attempt, origin: this.#item.retry?.origin, revival: this.revival, blocker }, change)
     this.#report(error)

@@ -16,6 +16,9 @@ export interface Registration {
 
 const decodeHistory = Schema.decodeUnknownSync(Schema.fromJsonString(InterestHistory))
 
+/** How many earlier sets of interests are kept though no unread event needs them, so that a trace can say who got an event. */
+const REMEMBERED_INTERESTS = 32
+
 const LEAST_GIVEN = `SELECT min(coalesce(seq, routed)) FROM partitions
   LEFT JOIN cursors ON cursors.number = partitions.number AND subscription = ?`
 // A node may have stored a cursor for a dropped orphan of this name, before it learned of the drop.
@@ -51,7 +54,8 @@ const reconcile = Effect.fnUntraced(function* (
         0,
         history.findLastIndex((era) => era.after <= given),
       )
-      history = [...history.slice(needed), { after, interests }]
+      const dropped = Math.min(needed, Math.max(0, history.length - REMEMBERED_INTERESTS))
+      history = [...history.slice(dropped), { after, ...(isNew && { isFirst: true }), interests }]
       yield* database.rows(SAVE, [name, JSON.stringify(history)])
     }
     const waitsOnDisk = subscriber.waitsOnDisk ?? false
@@ -119,8 +123,11 @@ export const setBack = ({ progress }: Position, seq: number): Position =>
   positionOf({ ...progress, given: progress.given.map((given) => Math.min(given, seq)) })
 
 /** The position of every stored subscription, by name. */
-export const positions = Effect.fnUntraced(function* (log: Log): Effect.fn.Return<Map<string, Position>, EvaError> {
-  yield* log.flush
+export const positions = (log: Log): Effect.Effect<Map<string, Position>, EvaError> =>
+  Effect.andThen(log.flush, storedPositions(log))
+
+/** `positions` as of the latest commit. */
+export const storedPositions = Effect.fnUntraced(function* (log: Log): Effect.fn.Return<Map<string, Position>, EvaError> {
   const found = new Map<string, Position>()
   for (const [name, rows] of Map.groupBy(yield* log.database.rows<[AgentId, string, number]>(POSITIONS), ([n]) => n))
     found.set(name, positionOf({ name, history: decodeHistory(rows[0]![1]), given: rows.map(([, , seq]) => seq) }))
@@ -143,6 +150,7 @@ const decodeFormerName = Schema.decodeUnknownSync(
 export interface FormerName {
   readonly name: AgentId
   readonly unfinished: ReadonlySet<number>
+  isMeant(entry: Entry): boolean
   hasFinished(entry: Entry, key: string): boolean
 }
 
@@ -155,7 +163,7 @@ export const formerNamesOf = ({ database }: Log, name: AgentId): Effect.Effect<A
       const [last, unfinished] = [Math.max(...former.given), new Set(former.unfinished)]
       const hasFinished = (entry: Entry, key: string): boolean =>
         entry.seq <= last && isMeant(entry) && !isUnread(entry, key) && !unfinished.has(entry.seq)
-      return { name: former.name, unfinished, hasFinished }
+      return { name: former.name, unfinished, isMeant, hasFinished }
     }),
   )
 }

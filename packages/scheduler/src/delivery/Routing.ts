@@ -11,12 +11,15 @@ export type Routable = Pick<Entry, "topic" | "key" | "target" | "requestId"> & {
 export const InterestHistory: Schema.Codec<InterestHistory, unknown> = Schema.Array(
   Schema.Struct({
     after: Schema.Natural,
+    isFirst: Schema.optional(Schema.Boolean),
     interests: Schema.Array(
       Schema.Struct({ pattern: TopicPattern, share: Schema.optional(Schema.Tuple([Schema.Natural, Schema.Natural])) }),
     ),
   }),
 )
-export type InterestHistory = ReadonlyArray<{ readonly after: number; readonly interests: ReadonlyArray<Interest> }>
+export type InterestHistory = ReadonlyArray<{ readonly after: number;
+/** Set where the subscription began. Without it on the oldest, earlier interests are not known. */
+readonly isFirst?: boolean | undefined; readonly interests: ReadonlyArray<Interest> }>
 
 interface Route<A> extends Interest {
   readonly to: A

@@ -3,12 +3,14 @@ import {
   badCursor,
   decodeJson,
   type EvaError,
-  type InTenant,
+  ifGiven,
+  instanceKey,
   isWithin,
   optionalTenant,
   type Paged,
-  type PageQuery,
+  parseKey,
   parseLimit,
+  type TimerQuery,
 } from "@evabus/core"
 import { type Commit, type Draft, likeTenant, type Log, retryStorage, TICK } from "@evabus/eventbus"
 import * as Context from "effect/Context"
@@ -19,6 +21,10 @@ import type { Executor } from "./Executor.ts"
 
 const MAX_TIMERS_PER_COMMIT = 512
 const MAX_TIMER_BYTES_PER_COMMIT = 4 * 1024 * 1024
+/** A timer that is due this soon stays out of the index of keys, which would cost each deadline a page. It is found by its time. */
+const SOON_MILLIS = 60_000
+/** Allows for another node's clock. */
+const SKEW_MILLIS = 10_000
 
 export interface Timer {
   readonly id: string
@@ -34,7 +40,7 @@ export class Timers extends Context.Service<
     set(commit: Commit, id: string, due: number, event: Draft, instance?: string): void
     cancel(commit: Commit, id: string): void
     /** One page of the stored timers, soonest first. `fits` is given each event's size, and must accept the first. */
-    list(query: PageQuery & InTenant, fits?: (bytes: number) => boolean): Effect.Effect<Paged<Timer>, EvaError>
+    list(query: TimerQuery, fits?: (bytes: number) => boolean): Effect.Effect<Paged<Timer>, EvaError>
     /** The stored timers whose IDs start with `owner` and a space. */
     ownedBy(owner: string): Effect.Effect<Array<Timer>, EvaError>
     /** The stored timers that have `key` as their event's key and within their ID. It reads every ID. */
@@ -63,6 +69,15 @@ export const makeTimers = (log: Log, { now, at, fork }: Executor["Service"], par
     Effect.map(database.rows<[number]>(`SELECT octet_length(event) FROM timers WHERE ${where}`, values), (rows) =>
       rows.flat(),
     )
+
+  /** A condition that each timer of a key meets, and a few others. It ends with the place of a cursor. */
+  const ofKey = (tenant: string | undefined, key: string): [sql: string, ...Array<string | number>] => [
+    `id IN (SELECT id FROM timers WHERE key = ? UNION ALL SELECT id FROM timers WHERE due <= ? AND event LIKE ?)
+     AND (due + 0, id) > (?, ?)`,
+    instanceKey(tenant, key),
+    now() + SOON_MILLIS + SKEW_MILLIS,
+    `%"key":${JSON.stringify(key).replaceAll(/[\\%]/gu, "_")}%`,
+  ]
 
   /** A bounded run of the timers that are due, and when the first of the others is. */
   const readDue = Effect.fnUntraced(function* (time: number) {
@@ -112,7 +127,8 @@ export const makeTimers = (log: Log, { now, at, fork }: Executor["Service"], par
       changed?.ids.add(id)
       if (changed) changed.earliest = Math.min(changed.earliest, due)
       else arm(due)
-      commit.write(timers.put([id], [due, partitions.of(instance), JSON.stringify(event)]))
+      const key = event.key && due > now() + SOON_MILLIS ? instanceKey(event.tenant, event.key) : null
+      commit.write(timers.put([id], [due, partitions.of(instance), JSON.stringify(event), key]))
     },
     cancel(commit, id) {
       changed?.ids.add(id)
@@ -123,11 +139,20 @@ export const makeTimers = (log: Log, { now, at, fork }: Executor["Service"], par
       const [, due, id = ""] = /^(\d{1,15}) (.*)$/su.exec(query.after ?? "0 ") ?? []
       if (due === undefined) return yield* badCursor()
       const tenant = yield* attempt(() => optionalTenant(query.tenant))
-      const where = `(due, id) > (?, ?) ${tenant === undefined ? "" : "AND event LIKE ?"} ORDER BY due, id LIMIT ?`
-      const values = [Number(due), id, ...(tenant === undefined ? [] : [likeTenant(tenant)])]
+      const key = yield* attempt(() => ifGiven(parseKey)(query.key))
+      const [filter, ...parameters] =
+        key !== undefined
+          ? ofKey(tenant, key)
+          : tenant === undefined
+            ? ["(due, id) > (?, ?)"]
+            : ["event LIKE ? AND (due, id) > (?, ?)", likeTenant(tenant)]
+      const where = `${filter} ORDER BY ${key === undefined ? "due" : "due + 0"}, id LIMIT ?`
+      const values = [...parameters, Number(due), id]
+      const isWanted = ({ event }: Timer): boolean =>
+        key === undefined ? isWithin(tenant, event.tenant) : event.tenant === tenant && event.key === key
       const found = yield* sizes(where, [...values, limit + 1])
       const read = yield* select(where, [...values, found.slice(0, limit).filter(fits).length])
-      const [items, last] = [read.filter(({ event }) => isWithin(tenant, event.tenant)), read.at(-1)]
+      const [items, last] = [read.filter(isWanted), read.at(-1)]
       return { items, ...(last && read.length < found.length && { next: `${last.due} ${last.id}` }) }
     }),
     // "!" sorts just after a space.

@@ -16,7 +16,10 @@ const MAX_INTERVAL_MILLIS = 3_600_000
 /** Another node's commit, or its clock, may be this far behind. */
 const OVERLAP_MILLIS = 10_000
 
-/** Asks each idle session that meets `condition` and `isDue` to end. One that has been used by then does not. */
+/**
+ * Asks each idle session that meets `condition` and `isDue` to end. One that has been used by then does not.
+ * The table is read in pages by ID, so `condition` must not let SQLite choose another index.
+ */
 const endIdle = Effect.fnUntraced(function* (
   log: Log,
   [condition, ...parameters]: readonly [sql: string, ...Array<Value>],
@@ -53,7 +56,7 @@ export const expireIdleSessions = Effect.fnUntraced(function* (
   const sweep = Effect.suspend(() => {
     if (held() || !isCurrent() || !isLeader()) return Effect.void
     const cutoff = now() - millis
-    const ending = endIdle(log, ["agent = ? AND updated > ? AND updated <= ?", agent, asked, cutoff])
+    const ending = endIdle(log, ["agent = ? AND updated + 0 > ? AND updated + 0 <= ?", agent, asked, cutoff])
     return Effect.map(Effect.andThen(log.synced, ending), () => void (asked = cutoff - OVERLAP_MILLIS))
   }).pipe(Effect.catch(({ message }) => Effect.logWarning(`Idle sessions of ${agent} were not ended. ${message}`)))
   // The first sweep comes early, or a process that restarts often would never make one.
@@ -69,7 +72,7 @@ export const endUnneededSessions = (
   endIdle(
     log,
     [
-      `owner = ? AND key IS NULL AND parent IS NULL AND token IS NULL AND turns > 0 AND agent IN (''${",?".repeat(agents.length)})`,
+      `owner || '' = ? AND key IS NULL AND parent IS NULL AND token IS NULL AND turns > 0 AND agent IN (''${",?".repeat(agents.length)})`,
       bus.id,
       ...agents,
     ],

@@ -20,16 +20,18 @@ import {
   type SessionQuery,
   type SessionStatus,
   type SessionSummary,
+  type TenantLimit,
   tenantLimitOf,
   toPage,
   type WaitingInput,
   type WaitingQuery,
 } from "@evabus/core"
-import type { Database, Value } from "@evabus/eventbus"
+import type { Database, Log, Value } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import type { ApprovalRequest } from "../define/Agent.ts"
 import type { AgentSpec } from "../define/Spec.ts"
 import { type Access, entryOf, refuse } from "./Access.ts"
+import { findWords, parseWords } from "./Words.ts"
 
 export interface SessionRow {
   readonly summary: SessionSummary
@@ -70,6 +72,12 @@ const toRow = (row: Row): SessionRow => {
 }
 
 const SCANNED_REQUESTS = 256
+/** Up to this many matches are sorted. More are common enough to be found along the index of activity. */
+const MAX_SORTED_SESSIONS = 2048
+/** One search by words reads at most about this much, and lets other work run after each few sessions. */
+const SEARCHED = { sessions: 512, characters: 4 * 1024 * 1024, atOnce: 16 }
+
+const cursorAt = ({ updatedAt, sessionId }: SessionSummary): string => `${updatedAt}~${sessionId}`
 
 /** A request, as an `approvers` function is asked about it. */
 export const approvalOf = (
@@ -78,6 +86,11 @@ export const approvalOf = (
 ): ApprovalRequest => ({ session: { id, agent, owner, tenant, key }, tool, input })
 
 type Condition = readonly [sql: string, ...parameters: Array<Value>]
+
+const allOf = (conditions: ReadonlyArray<Condition>): Condition => [
+  ["1 = 1", ...conditions.map(([sql]) => sql)].join(" AND "),
+  ...conditions.flatMap(([, ...values]) => values),
+]
 
 /** The rows that `principal` can reach, or those of the tenant that they name. */
 const inTenant = (principal: Principal, named: unknown): Condition => {
@@ -108,13 +121,15 @@ const parseCursor = (after: string | undefined, idCount: number): Array<Value> |
 
 /** Finds and lists sessions, and what waits in them, from their index tables. */
 export class Directory {
+  readonly #log: Log
   readonly #database: Database["Service"]
   readonly #agents: ReadonlyMap<string, AgentSpec>
   readonly #access: Access
 
-  constructor(database: Database["Service"], agents: ReadonlyMap<string, AgentSpec>, access: Access) {
+  constructor(log: Log, agents: ReadonlyMap<string, AgentSpec>, access: Access) {
     this.#access = access
-    this.#database = database
+    this.#log = log
+    this.#database = log.database
     this.#agents = agents
   }
 
@@ -131,12 +146,14 @@ export class Directory {
     )
   }
 
-  list(principal: Principal, query: SessionQuery): Effect.Effect<Paged<SessionSummary>, EvaError> {
+  /** Newest activity first. With `only` null, it leaves out the sessions that have a tenant. */
+  list(principal: Principal, query: SessionQuery, only?: TenantLimit): Effect.Effect<Paged<SessionSummary>, EvaError> {
     return Effect.gen({ self: this }, function* () {
       const {
         limit,
         after: cursor,
         tenant,
+        words,
         ...filters
       } = yield* attempt(() =>
         parseFields("The query", query, {
@@ -145,6 +162,8 @@ export class Directory {
             oneOf("status", status, ["idle", "running", "parked", "completed"]),
           ),
           key: asGiven<string | undefined>,
+          owner: asGiven<string | undefined>,
+          words: ifGiven(parseWords),
           tenant: (named) => inTenant(principal, named),
           after: (after) => parseCursor(after, 1),
           limit: parseLimit,
@@ -155,15 +174,47 @@ export class Directory {
       )
       conditions.push(tenant)
       if (!isOperator(principal)) conditions.push(this.#readableBy(principal))
-      if (cursor) conditions.push(["(created, id) < (?, ?)", ...cursor])
-      const rows = yield* this.#select<Row>(SELECT_SESSIONS, conditions, "created DESC, id DESC", limit)
-      return toPage(
-        rows.map((row) => toRow(row).summary),
-        limit,
-        ({ createdAt, sessionId }) => `${createdAt}~${sessionId}`,
-      )
+      if (only === null) conditions.push(["tenant IS NULL"])
+      if (!words) return toPage(yield* this.#byActivity(conditions, cursor, limit), limit, cursorAt)
+      return yield* this.#having(words, yield* this.#byActivity(conditions, cursor, SEARCHED.sessions), limit)
     })
   }
+
+  /** Up to one more than `limit` of the sessions past `cursor`. */
+  readonly #byActivity = Effect.fnUntraced(
+    { self: this },
+    function* (conditions: ReadonlyArray<Condition>, cursor: Array<Value> | undefined, limit: number) {
+      let [select, time] = [SELECT_SESSIONS, "updated"]
+      // SQLite keeps no statistics here, so it cannot tell a rare owner or status from a common one.
+      if (this.#database.dialect === "sqlite") {
+        const [where, ...values] = allOf(conditions)
+        const sql = `SELECT 1 FROM sessions WHERE ${where} LIMIT 1 OFFSET ${MAX_SORTED_SESSIONS}`
+        if ((yield* this.#database.rows(sql, values)).length > 0) select += " INDEXED BY sessions_by_activity"
+        else time = "updated + 0"
+      }
+      const past: Array<Condition> = cursor ? [[`(${time}, id) < (?, ?)`, ...cursor]] : []
+      const rows = yield* this.#select<Row>(select, [...conditions, ...past], `${time} DESC, id DESC`, limit)
+      return rows.map((row) => toRow(row).summary)
+    },
+  )
+
+  /** The page of those `candidates` that have all `words`. It ends early once it has read enough. */
+  readonly #having = Effect.fnUntraced(
+    { self: this },
+    function* (words: ReadonlyArray<string>, candidates: ReadonlyArray<SessionSummary>, limit: number) {
+      yield* this.#log.writer.level
+      const items: Array<SessionSummary> = []
+      let [read, characters] = [0, 0]
+      const end = Math.min(candidates.length, SEARCHED.sessions)
+      for (; read < end && items.length < limit && characters < SEARCHED.characters; read++) {
+        const found = yield* findWords(this.#log, candidates[read]!.sessionId, words)
+        if (found.excerpt !== undefined) items.push({ ...candidates[read]!, excerpt: found.excerpt })
+        characters += found.characters
+        if (read % SEARCHED.atOnce === 0) yield* Effect.yieldNow
+      }
+      return { items, ...(read < candidates.length && { next: cursorAt(candidates[read - 1]!) }) }
+    },
+  )
 
   /** What `principal` may answer: the questions of their own sessions, and the approvals that they are an approver of. */
   waiting(principal: Principal, query: WaitingQuery): Effect.Effect<Paged<WaitingInput>, EvaError> {
@@ -238,10 +289,7 @@ export class Directory {
     order: string,
     limit: number,
   ): Effect.Effect<ReadonlyArray<R>, EvaError> {
-    const where = ["1 = 1", ...conditions.map(([sql]) => sql)].join(" AND ")
-    return this.#database.rows<R>(`${select} WHERE ${where} ORDER BY ${order} LIMIT ?`, [
-      ...conditions.flatMap(([, ...values]) => values),
-      limit + 1,
-    ])
+    const [where, ...values] = allOf(conditions)
+    return this.#database.rows<R>(`${select} WHERE ${where} ORDER BY ${order} LIMIT ?`, [...values, limit + 1])
   }
 }

@@ -41,6 +41,7 @@ import {
   type SessionStreamQuery,
   type SessionSummary,
   tenantLimitOf,
+  type TenantLimit,
   type WaitingInput,
   type WaitingQuery,
 } from "@evabus/core"
@@ -113,7 +114,7 @@ class SessionService {
     this.#agents = agents
     this.#generations = generations
     this.#access = new Access(agents, makeLogger(executor, {}).error)
-    this.#directory = new Directory(log.database, agents, this.#access)
+    this.#directory = new Directory(log, agents, this.#access)
   }
 
   /** Why `principal` may not talk to `agent`, or undefined if they may. */
@@ -281,8 +282,8 @@ class SessionService {
     return Math.max(0, ...specs.map(({ limits }) => limits.fileBytes))
   }
 
-  list(principal: Principal, query: SessionQuery): Result<Paged<SessionSummary>> {
-    return this.#directory.list(principal, query)
+  list(principal: Principal, query: SessionQuery, only?: TenantLimit): Result<Paged<SessionSummary>> {
+    return this.#directory.list(principal, query, only)
   }
 
   waiting(principal: Principal, query: WaitingQuery): Result<Paged<WaitingInput>> {

@@ -1,11 +1,11 @@
+import { foldText } from "@evabus/core"
+
 /** Scripts that are written without spaces, or like Korean, glue particles to their words. */
 const UNSPACED = String.raw`\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}ー\p{sc=Hangul}\p{sc=Thai}\p{sc=Lao}\p{sc=Khmer}\p{sc=Myanmar}\p{sc=Tibetan}`
 const RUNS = new RegExp(
   String.raw`(?<unspaced>[${UNSPACED}]+)|(?:(?![${UNSPACED}])[\p{L}\p{N}\p{M}])+|\p{Extended_Pictographic}`,
   "gu",
 )
-/** Accents, and the vowel marks of Hebrew and Arabic: people leave them out as often as not. */
-const OPTIONAL_MARKS = /[\u0300-\u036f\u05b0-\u05c2\u064b-\u0652]|\ufe0f/gu
 
 const MAX_TERM_CHARACTERS = 40
 
@@ -14,8 +14,7 @@ const MAX_TERM_CHARACTERS = 40
  * without spaces becomes its characters and their pairs, which needs no dictionary. The pairs make the ranking.
  */
 export const termsOf = (text: string): Array<string> => {
-  const plain = text.normalize("NFKD").toLowerCase().replaceAll(OPTIONAL_MARKS, "").normalize("NFC")
-  return [...plain.matchAll(RUNS)].flatMap(({ 0: run, groups }) => {
+  return [...foldText(text).matchAll(RUNS)].flatMap(({ 0: run, groups }) => {
     const characters = Array.from(run)
     if (!groups?.["unspaced"]) return [characters.slice(0, MAX_TERM_CHARACTERS).join("")]
     if (characters.length === 1) return characters

@@ -1,0 +1,29 @@
+import { Generation, type Inspector, makeInspector } from "@evabus/agent-runtime"
+import type { EvaError, ExplainedEvent, InTenant, KeyOverview, KeyQuery } from "@evabus/core"
+import { toEvent } from "@evabus/eventbus"
+import * as Effect from "effect/Effect"
+import { explain, parentsOf } from "./Explain.ts"
+import { type Inspected, keyOverview } from "./KeyOverview.ts"
+
+/** The operator's looks into the store, with those that span actors, workflows and sessions. */
+export interface Inspection extends Inspector {
+  explain(id: string, options: InTenant): Effect.Effect<ReadonlyArray<ExplainedEvent>, EvaError>
+  key(key: string, query: KeyQuery): Effect.Effect<KeyOverview, EvaError>
+}
+
+export const makeInspection: Effect.Effect<Inspection, never, Inspected> = Effect.gen(function* () {
+  const [inspector, { stamp }, context] = [yield* makeInspector, yield* Generation, yield* Effect.context<Inspected>()]
+  return {
+    ...inspector,
+    explain: Effect.fnUntraced(function* (id, options) {
+      const entries = yield* inspector.trace(id, options)
+      const [deliveries, parents] = [yield* Effect.provideContext(explain(entries), context), parentsOf(entries)]
+      return entries.map((entry) => ({
+        ...stamp(toEvent(entry)),
+        ...(parents.has(entry.seq) && { parent: parents.get(entry.seq)! }),
+        deliveries: deliveries.get(entry.seq)!,
+      }))
+    }),
+    key: (key, query) => Effect.provideContext(keyOverview(inspector, key, query), context),
+  }
+})
