@@ -162,6 +162,20 @@ export const suites: ReadonlyArray<Suite> = [
     ],
   },
   {
+    name: "find",
+    runs: 1,
+    needsModel: false,
+    contenders: [
+      { name: "sqlite", file: "scale/find.ts", steps: ["sqlite"] },
+      { name: "postgres", file: "scale/find.ts", steps: ["postgres"] },
+    ],
+    columns: [
+      { metric: "firstMillis", title: "first, ms", decimals: 1 },
+      { metric: "medianMillis", title: "median, ms", decimals: 1 },
+      { metric: "stallMillis", title: "slowest other request, ms", decimals: 1 },
+    ],
+  },
+  {
     name: "wide",
     runs: 1,
     needsModel: false,

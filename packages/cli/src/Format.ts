@@ -1,4 +1,4 @@
-import { type Event, inert, type Json } from "@evabus/core"
+import { type DeliveryStatus, describeDelivery, type Event, inert, type Json } from "@evabus/core"
 
 const MAX_PREVIEW_CHARACTERS = 100
 
@@ -17,6 +17,27 @@ export const dollars = (usd: number): string =>
   `$${usd.toFixed(usd > 0 ? Math.min(9, Math.max(2, 2 - Math.floor(Math.log10(usd)))) : 2).replace(/(?<=\.\d{2,})0+$/u, "")}`
 
 export const instant = (millis: number): string => new Date(millis).toISOString()
+
+export const span = (millis: number): string => {
+  if (millis < 1000) return `${millis} ms`
+  if (millis < 120_000) return `${(millis / 1000).toFixed(2)} s`
+  return millis < 7_200_000 ? `${(millis / 60_000).toFixed(1)} min` : `${(millis / 3_600_000).toFixed(1)} h`
+}
+
+/** Where a subscriber is with an event, such as "billing: running for 3.20 s". */
+export const delivery = (status: DeliveryStatus): string =>
+  [
+    `${status.subscriber}: ${describeDelivery(status, { duration: span, instant })}`,
+    ...labels({ key: status.key, session: status.sessionId, run: status.run?.id }),
+  ].join("  ")
+
+/** An event on one line. */
+export const eventLine = (event: Event): string =>
+  [event.seq, instant(event.time), event.id, address(event), JSON.stringify(event.payload)].join("  ")
+
+/** Indented lines under a title, or nothing if there are none. */
+export const section = (title: string, lines: ReadonlyArray<string>): Array<string> =>
+  lines.length === 0 ? [] : ["", title, ...lines.map((line) => `  ${line}`)]
 
 /** `name="value"` for each field that has a value. */
 export const labels = (fields: Readonly<Record<string, string | undefined>>): Array<string> =>

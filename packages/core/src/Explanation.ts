@@ -1,6 +1,6 @@
 import * as Schema from "effect/Schema"
 import { ErrorJson } from "./EvaError.ts"
-import { Event, Seq } from "./Event.ts"
+import { causeKey, Event, eventKey, Seq } from "./Event.ts"
 import type { Named } from "./Named.ts"
 import { RunEntry, RunStatus } from "./Runs.ts"
 
@@ -34,7 +34,17 @@ export const DeliveryStatus = Schema.Struct({
    * `ended`: nothing is left to do, but the log does not show that it succeeded, as after a dead letter was dropped or retried.
    * `unsubscribed`: it did not listen yet when the event was stored. `unknown`: the store does not say whether it did.
    */
-  state: Schema.Literals(["done", "waiting", "running", "retrying", "dead", "failed", "ended", "unsubscribed", "unknown"]),
+  state: Schema.Literals([
+    "done",
+    "waiting",
+    "running",
+    "retrying",
+    "dead",
+    "failed",
+    "ended",
+    "unsubscribed",
+    "unknown",
+  ]),
   /** Why it is `waiting`. */
   reason: optionalKey(Schema.Literals(Object.keys(WAITS) as Array<keyof typeof WAITS>)), // its own keys
   /** The `seq` of the event that it waits behind. */
@@ -70,6 +80,22 @@ export const ExplainedEvent = Schema.Struct({
   deliveries: Schema.Array(DeliveryStatus),
 }).annotate({ identifier: "ExplainedEvent" })
 export type ExplainedEvent = Named<typeof ExplainedEvent.Type>
+
+/** By `seq`, the cause of each event, where that is among `events`. They ascend, and a cause is always earlier. */
+export const parentsOf = (
+  events: ReadonlyArray<Parameters<typeof causeKey>[0] & Parameters<typeof eventKey>[0] & Pick<Event, "seq">>,
+): Map<number, number> => {
+  const earlier = new Map<string | undefined, number>()
+  const parents = new Map<number, number>()
+  for (const event of events) {
+    const parent = earlier.get(causeKey(event))
+    if (parent !== undefined) parents.set(event.seq, parent)
+    // The key tells apart two senders' events that have one ID. An event of store format 2 names its cause by the ID alone.
+    if (!earlier.has(event.id)) earlier.set(event.id, event.seq)
+    earlier.set(eventKey(event), event.seq)
+  }
+  return parents
+}
 
 /** A trace in reading order: each event, and then all that came of it. After a deletion, several may have `depth` 0. */
 export const inTreeOrder = <E extends Pick<ExplainedEvent, "seq" | "parent">>(

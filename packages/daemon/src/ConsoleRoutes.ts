@@ -41,7 +41,10 @@ export const makeConsoleRoutes = Effect.fnUntraced(function* (
           ...rest,
           unfinished: unfinished.map((delivery) => deliveryFor(principal, delivery, redact)),
           events: { ...events, items: events.items.map((event) => eventFor(principal, event, redact)) },
-          deadLetters: { ...deadLetters, items: deadLetters.items.map((letter) => letterFor(principal, letter, redact)) },
+          deadLetters: {
+            ...deadLetters,
+            items: deadLetters.items.map((letter) => letterFor(principal, letter, redact)),
+          },
         })),
       activity: () => inspector.activity,
     }),

@@ -26,8 +26,11 @@ const withError = <A extends { readonly error: ErrorJson }>(reader: Principal, h
 const responseFor = (reader: Principal, response: InvokeResponse, redact: Redact): InvokeResponse =>
   "error" in response ? withError(reader, response, redact) : response
 
-export const deliveryFor = <A extends { readonly error?: ErrorJson }>(reader: Principal, delivery: A, redact: Redact): A =>
-  delivery.error ? { ...delivery, error: storedErrorFor(reader, delivery.error, redact) } : delivery
+export const deliveryFor = <A extends { readonly error?: ErrorJson }>(
+  reader: Principal,
+  delivery: A,
+  redact: Redact,
+): A => (delivery.error ? { ...delivery, error: storedErrorFor(reader, delivery.error, redact) } : delivery)
 
 export const letterFor = (reader: Principal, letter: DeadLetter, redact: Redact): DeadLetter => ({
   ...withError(reader, letter, redact),

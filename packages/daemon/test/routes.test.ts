@@ -94,6 +94,8 @@ const ROUTES: Record<string, Row> = {
   "GET /v1/history": OPERATOR,
   "GET /v1/state/:actor/instances": OPERATOR,
   "GET /v1/timers": OPERATOR,
+  "GET /v1/explain": OPERATOR,
+  "GET /v1/key": OPERATOR,
   "GET /v1/activity": OPERATOR,
   "POST /v1/console/link": { admits: ["the operator"] },
   "POST /v1/console/sign-in": OPEN,

@@ -59,7 +59,9 @@ export const migrations: Migrations = {
     // The instance key of a timer's event, unless the timer was due soon when it was set.
     "ALTER TABLE timers ADD COLUMN key TEXT",
     "UPDATE timers SET key = event",
-    rewriteColumn("timers", ["id"], "key", "1 = 1", (event) => instanceKey(undefined, decodeJson<{ key?: string }>(event).key ?? "")),
+    rewriteColumn("timers", ["id"], "key", "1 = 1", (event) =>
+      instanceKey(undefined, decodeJson<{ key?: string }>(event).key ?? ""),
+    ),
     "CREATE INDEX timers_by_key ON timers (key, due) WHERE key IS NOT NULL",
     // Whether the latest start or reload declared the subscription.
     "ALTER TABLE subscriptions ADD COLUMN declared INTEGER NOT NULL DEFAULT 1",

@@ -1,12 +1,11 @@
 import { Generation, type RunEnded, Runs } from "@evabus/agent-runtime"
 import {
-  causeKey,
   type DeadLetter,
   decodeJson,
   type DeliveryStatus,
   type EvaError,
-  eventKey,
   type InvokeResponse,
+  parentsOf,
   parsePattern,
   SESSION_TOPICS,
   SUBSCRIPTIONS,
@@ -22,20 +21,6 @@ import { explainTurn } from "./Turns.ts"
 const MAX_DETAILED_RUNS = 16
 /** How many pages of the log are searched for the announcement of a batch's dead letter. */
 const MAX_SEARCHED_PAGES = 8
-
-/** By `seq`, the cause of each event, where that is among `entries`. They ascend, and a cause is always earlier. */
-export const parentsOf = (entries: ReadonlyArray<Entry>): Map<number, number> => {
-  const earlier = new Map<string | undefined, number>()
-  const parents = new Map<number, number>()
-  for (const entry of entries) {
-    const parent = earlier.get(causeKey(entry))
-    if (parent !== undefined) parents.set(entry.seq, parent)
-    // The key tells apart two senders' events that have one ID. An event of store format 2 names its cause by the ID alone.
-    if (!earlier.has(entry.id)) earlier.set(entry.id, entry.seq)
-    earlier.set(eventKey(entry), entry.seq)
-  }
-  return parents
-}
 
 /** The later announcements of a subscription's dead letters on one key. Undefined if there is too much to search. */
 const announcementsOn = Effect.fnUntraced(function* (log: Log, name: string, key: string, after: number) {
@@ -125,13 +110,18 @@ export const explain = Effect.fnUntraced(function* (
     const end = effects.get(entry.seq)?.findLast(({ topic }) => topic.startsWith(`${TOPICS.run}${status.subscriber}/`))
     if (!end) return status.state === "done" ? ({ ...status, state: "ended" } as const) : status
     const { status: outcome, error } = decodeJson<RunEnded>(end.json)
-    return { ...withRun(outcome), ...(outcome === "failed" ? { state: "ended", error } : { state: "done" }) } as DeliveryStatus
+    return {
+      ...withRun(outcome),
+      ...(outcome === "failed" ? { state: "ended", error } : { state: "done" }),
+    } as DeliveryStatus
   })
 
   /** An agent's inbox has finished with an event once that is a message, so its turn says the rest. */
   const ofAgent = Effect.fnUntraced(function* (entry: Entry, status: DeliveryStatus) {
     const { subscriber } = status
-    const message = effects.get(entry.seq)?.findLast(({ topic }) => topic === `${SESSION_TOPICS}${subscriber}/user.message`)
+    const message = effects
+      .get(entry.seq)
+      ?.findLast(({ topic }) => topic === `${SESSION_TOPICS}${subscriber}/user.message`)
     const turn = message && found.get(message.seq)!.find((each) => each.subscriber === subscriber && each.sessionId)
     if (!isFinished(status)) return turn && status.state === "dead" ? { ...status, sessionId: turn.sessionId! } : status
     if (turn) return turn.state === "failed" ? ({ ...turn, state: "ended" } as const) : turn

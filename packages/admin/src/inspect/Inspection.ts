@@ -1,8 +1,15 @@
 import { Generation, type Inspector, makeInspector } from "@evabus/agent-runtime"
-import type { EvaError, ExplainedEvent, InTenant, KeyOverview, KeyQuery } from "@evabus/core"
+import {
+  type EvaError,
+  type ExplainedEvent,
+  type InTenant,
+  type KeyOverview,
+  type KeyQuery,
+  parentsOf,
+} from "@evabus/core"
 import { toEvent } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
-import { explain, parentsOf } from "./Explain.ts"
+import { explain } from "./Explain.ts"
 import { type Inspected, keyOverview } from "./KeyOverview.ts"
 
 /** The operator's looks into the store, with those that span actors, workflows and sessions. */

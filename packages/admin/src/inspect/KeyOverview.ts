@@ -1,4 +1,12 @@
-import { type ActorServices, Bus, Generation, type Inspector, parseSearch, Runs, searchHistory } from "@evabus/agent-runtime"
+import {
+  type ActorServices,
+  Bus,
+  Generation,
+  type Inspector,
+  parseSearch,
+  Runs,
+  searchHistory,
+} from "@evabus/agent-runtime"
 import {
   attempt,
   type EvaError,
@@ -27,14 +35,19 @@ const SAMPLED_EVENTS = 100
 export type Inspected = ActorServices | Bus | Runs | Sessions
 
 /** What is waiting, running or retrying among `recent`, and the event at which each subscription stands on the key. */
-const unfinishedOn = Effect.fnUntraced(function* (key: string, tenant: string | undefined, recent: ReadonlyArray<Entry>) {
+const unfinishedOn = Effect.fnUntraced(function* (
+  key: string,
+  tenant: string | undefined,
+  recent: ReadonlyArray<Entry>,
+) {
   const [log, { names, deliveries }, { program }] = yield* Effect.all([EventLog, Subscriptions, Generation])
   const places = names()
     .filter((name) => !name.startsWith(SUBSCRIPTIONS.turns) && !name.startsWith(SUBSCRIPTIONS.control))
     .map((name) => [name, instanceKey(program.actors.get(name)?.isShared ? undefined : tenant, key)] as const)
   const bySeq = new Map(recent.map((entry) => [entry.seq, entry]))
   for (const seq of new Set(yield* deliveries.firstAt(places)))
-    for (const entry of seq === undefined || bySeq.has(seq) ? [] : yield* log.reader.at([seq])) bySeq.set(entry.seq, entry)
+    for (const entry of seq === undefined || bySeq.has(seq) ? [] : yield* log.reader.at([seq]))
+      bySeq.set(entry.seq, entry)
   const entries = [...bySeq.values()].sort((a, b) => a.seq - b.seq)
   const found = yield* explain(entries)
   return entries.flatMap(({ seq, topic }) =>
@@ -62,7 +75,9 @@ export const keyOverview = Effect.fnUntraced(function* (
   return {
     key,
     ...tenantField(tenant),
-    otherTenants: [...new Set(sample.entries.map((entry) => entry.tenant ?? null))].filter((each) => each !== (tenant ?? null)),
+    otherTenants: [...new Set(sample.entries.map((entry) => entry.tenant ?? null))].filter(
+      (each) => each !== (tenant ?? null),
+    ),
     states: yield* inspector.states(key, tenant),
     unfinished: yield* unfinishedOn(key, tenant, entries),
     events: { items: entries.map(toEvent).map(stamp), ...position },

@@ -88,7 +88,8 @@ export const parseSearch = (query: HistoryQuery): Search => {
 /** Whether `path` leads to the value `json`. A dot parts two fields, unless a field has it in its name. */
 const holds = (value: unknown, path: string, json: string): boolean => {
   if (typeof value !== "object" || value === null) return false
-  const at = (field: string): unknown => (Object.prototype.propertyIsEnumerable.call(value, field) ? Reflect.get(value, field) : undefined)
+  const at = (field: string): unknown =>
+    Object.prototype.propertyIsEnumerable.call(value, field) ? Reflect.get(value, field) : undefined
   if (canonicalJson(at(path)) === json) return true
   return path.matchAll(/\./gu).some(({ index }) => holds(at(path.slice(0, index)), path.slice(index + 1), json))
 }
@@ -120,7 +121,10 @@ const narrowing = ({ pattern, key, tenant, source, since, until, where, runtime 
     maybeOfTenant(tenant ?? undefined),
     ...where
       .slice(0, 2)
-      .map((field): Condition => [`AND (octet_length(payload) > ${MAX_SCANNED_PAYLOAD_BYTES} OR payload LIKE ?)`, likeField(field)]),
+      .map((field): Condition => [
+        `AND (octet_length(payload) > ${MAX_SCANNED_PAYLOAD_BYTES} OR payload LIKE ?)`,
+        likeField(field),
+      ]),
   ]
   return [conditions.map(([sql]) => sql).join(" "), ...conditions.flatMap(([, ...values]) => values)]
 }

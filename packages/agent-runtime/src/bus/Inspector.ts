@@ -97,7 +97,10 @@ export const makeInspector: Effect.Effect<Inspector, never, ActorServices> = Eff
         const instance = instanceKey(definition.isShared ? undefined : tenant, key)
         const [stored] = yield* log.keyValue.read(STATES, [`${definition.name} ${instance}`], "synced")
         if (stored && definition.state)
-          found.push({ actor: definition.name, state: yield* Effect.provideContext(definition.state(instance), context) })
+          found.push({
+            actor: definition.name,
+            state: yield* Effect.provideContext(definition.state(instance), context),
+          })
       }
       return found
     }),

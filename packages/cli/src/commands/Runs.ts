@@ -1,6 +1,6 @@
 import type { Json, Paged, RunDetails, RunEntry, RunQuery, RunSummary } from "@evabus/core"
 import { withDaemon } from "../Daemon.ts"
-import { address, count, instant, labels, more, preview, table } from "../Format.ts"
+import { address, count, instant, labels, more, preview, section, table } from "../Format.ts"
 import type { Shared } from "../Input.ts"
 import { show } from "../Output.ts"
 
@@ -40,9 +40,6 @@ const particulars = ({ kind, topic, key, where, until, seq, requestId, progress,
     .join("  ")
 
 const nameOf = ({ item, name }: RunEntry): string => preview(item === undefined ? name : `${item}: ${name}`)
-
-const section = (title: string, lines: ReadonlyArray<string>): Array<string> =>
-  lines.length === 0 ? [] : ["", title, ...lines.map((line) => `  ${line}`)]
 
 const describeRun = (run: RunDetails): Array<string> => {
   const { id, status, cancelling, key, startedAt, endedAt, event, output, error, journal, omitted, waitingFor } = run

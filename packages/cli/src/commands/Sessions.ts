@@ -7,6 +7,7 @@ import {
   invalid,
   openRequests,
   type Paged,
+  parseLimit,
   type Session,
   type SessionQuery,
   type SessionSummary,
@@ -15,7 +16,7 @@ import { withDaemon } from "../Daemon.ts"
 import { ExportedFiles } from "../Files.ts"
 import { count, instant, labels, more, table } from "../Format.ts"
 import type { Shared } from "../Input.ts"
-import { outputClosed, print, printPiece, show, write } from "../Output.ts"
+import { outputClosed, print, printPiece, progress, show, write } from "../Output.ts"
 import { Transcript } from "../Transcript.ts"
 
 interface One extends Shared {
@@ -27,23 +28,38 @@ const describe = ({ items, next }: Paged<SessionSummary>): Array<string> =>
     ? ["No sessions."]
     : [
         ...table([
-          ["SESSION", "AGENT", "OWNER", "STATUS", "TURNS", "TOKENS", "UPDATED", "KEY"],
-          ...items.map(({ sessionId, agent, owner, tenant, status, turns, tokens, updatedAt, key = "" }) => [
-            sessionId,
-            agent,
-            [owner, ...labels({ tenant })].join("  "),
-            status,
-            turns,
-            tokens,
-            instant(updatedAt),
-            key,
-          ]),
+          ["SESSION", "AGENT", "OWNER", "STATUS", "TURNS", "TOKENS", "UPDATED", "KEY", items[0]!.excerpt ? "TEXT" : ""],
+          ...items.map(
+            ({ sessionId, agent, owner, tenant, status, turns, tokens, updatedAt, key = "", excerpt = "" }) => [
+              sessionId,
+              agent,
+              [owner, ...labels({ tenant })].join("  "),
+              status,
+              turns,
+              tokens,
+              instant(updatedAt),
+              key,
+              excerpt,
+            ],
+          ),
         ]),
         ...more(next),
       ]
 
 export const list = ({ dir, json, ...query }: SessionQuery & Shared): Promise<void> =>
-  withDaemon(dir, async (eva) => show(json, await eva.sessions.list(query), describe))
+  withDaemon(dir, async (eva) => {
+    const [most, report] = [parseLimit(query.limit), progress()]
+    const items: Array<SessionSummary> = []
+    let next = query.after
+    // A page of a search by words may be short.
+    do {
+      const page = await eva.sessions.list({ ...query, after: next, limit: most - items.length })
+      items.push(...page.items)
+      next = page.next
+      report(`Found ${count(items.length, "session")} so far.`)
+    } while (next !== undefined && items.length < most)
+    await show(json, { items, ...(next !== undefined && { next }) }, describe)
+  })
 
 const printRequest = async (session: Session, which: string, json: boolean): Promise<void> => {
   if (!/^(?:last|\d{1,15})$/u.test(which)) throw invalid('--request takes a seq, as --requests lists them, or "last".')

@@ -1,7 +1,7 @@
 import * as Argument from "effect/cli/Argument"
 import * as Command from "effect/cli/Command"
 import * as Flag from "effect/cli/Flag"
-import { lazily, onlyTenant, operand, optional, optionalOperand, page, text, toggle } from "./Words.ts"
+import { lazily, onlyTenant, operand, optional, optionalOperand, page, repeated, text, toggle } from "./Words.ts"
 
 export const emit = Command.make("emit", {
   topic: optionalOperand("topic", "Such as /orders/placed; leave it out to read whole events, one a line"),
@@ -41,6 +41,39 @@ export const tail = Command.make("tail", {
   ]),
 )
 
+export const find = Command.make("find", {
+  pattern: optionalOperand("pattern", "Only these topics, such as '/orders/**'"),
+  key: text("key", "Only events with this key"),
+  tenant: onlyTenant,
+  source: text("source", "Only this sender's, such as operator, user:ada or actor:billing"),
+  since: text("since", 'A time such as 2030-01-31T09:00Z, or an age such as "2 hours"'),
+  until: text("until", "A time or an age"),
+  where: repeated("where", "A field of the payload and its value, such as customer.id=42"),
+  runtime: Flag.Boolean("runtime").pipe(
+    Flag.withDescription("Include the events under /eva; --no-runtime leaves them out"),
+    Flag.withDefault(true),
+  ),
+  limit: page.limit,
+  before: optional(Flag.Int("before"), "Start below this seq"),
+}).pipe(
+  lazily(() => import("../commands/Find.ts")),
+  Command.withDescription("Search the stored events, newest first"),
+  Command.withExamples([
+    { command: "eva find --key acme" },
+    { command: `eva find '/orders/**' --where customer.id=42 --since "2 hours"` },
+  ]),
+)
+
+export const key = Command.make("key", {
+  key: operand("key", "Such as a customer's or an order's ID"),
+  tenant: text("tenant", "The tenant whose key it is"),
+  limit: optional(Flag.Int("limit"), "How many to print in each list: 20 unless given, 1000 at most"),
+}).pipe(
+  lazily(() => import("../commands/Key.ts")),
+  Command.withDescription("Print a key's state, unfinished work, dead letters, timers, runs, sessions and events"),
+  Command.withExamples([{ command: "eva key acme" }]),
+)
+
 export const invoke = Command.make("invoke", {
   target: operand("target", "An actor's or a capability's name, or a topic"),
   input: optionalOperand("input", "JSON"),
@@ -60,7 +93,7 @@ export const trace = Command.make("trace", {
   tenant: text("tenant", "The tenant in which that ID was chosen"),
 }).pipe(
   lazily(() => import("../commands/Trace.ts")),
-  Command.withDescription("Print what led to an event and what came of it, with timings"),
+  Command.withDescription("Print what led to an event, what came of it, and where each subscriber is"),
   Command.withExamples([{ command: "eva emit /orders/placed --id order-7 && eva trace order-7" }]),
 )
 

@@ -39,12 +39,17 @@ export const sessions = Command.make("sessions").pipe(
       agent: text("agent", "Only this agent's"),
       status: optional(Flag.Literals("status", ["idle", "running", "parked", "completed"]), "Only those in this state"),
       key: text("key", "Only those that events with this key lead to"),
+      owner: text("owner", "Only this user's"),
+      words: text("words", "Only those whose messages and replies contain each of these words"),
       tenant: onlyTenant,
       ...page,
     }).pipe(
       lazily(loadSessions, "list"),
-      Command.withDescription("List sessions, newest first"),
-      Command.withExamples([{ command: "eva sessions list --agent support --status parked" }]),
+      Command.withDescription("List or search sessions, newest activity first"),
+      Command.withExamples([
+        { command: "eva sessions list --agent support --status parked" },
+        { command: `eva sessions list --words "refund 4711"` },
+      ]),
     ),
     Command.make("show", {
       session,

@@ -127,7 +127,9 @@ export const positions = (log: Log): Effect.Effect<Map<string, Position>, EvaErr
   Effect.andThen(log.flush, storedPositions(log))
 
 /** `positions` as of the latest commit. */
-export const storedPositions = Effect.fnUntraced(function* (log: Log): Effect.fn.Return<Map<string, Position>, EvaError> {
+export const storedPositions = Effect.fnUntraced(function* (
+  log: Log,
+): Effect.fn.Return<Map<string, Position>, EvaError> {
   const found = new Map<string, Position>()
   for (const [name, rows] of Map.groupBy(yield* log.database.rows<[AgentId, string, number]>(POSITIONS), ([n]) => n))
     found.set(name, positionOf({ name, history: decodeHistory(rows[0]![1]), given: rows.map(([, , seq]) => seq) }))

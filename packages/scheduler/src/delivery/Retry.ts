@@ -61,7 +61,12 @@ export type ExpectedEvent = typeof ExpectedEvent.Type
 /** Why an event, and with it its key, does not run now. */
 const Blocker = Schema.TaggedUnion({
   /** `millis` is the length of the wait, which bounds it if the clock was ahead when `until` was worked out. */
-  Backoff: { until: Schema.Finite, millis: Schema.Finite, endedBy: Schema.optional(ExpectedEvent), error: Schema.optional(ErrorJson) },
+  Backoff: {
+    until: Schema.Finite,
+    millis: Schema.Finite,
+    endedBy: Schema.optional(ExpectedEvent),
+    error: Schema.optional(ErrorJson),
+  },
   /** The event is a dead letter of an actor with `onDead: "hold"`. */
   Held: {},
   Suspended: Wake.fields,

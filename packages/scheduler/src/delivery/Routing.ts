@@ -17,9 +17,12 @@ export const InterestHistory: Schema.Codec<InterestHistory, unknown> = Schema.Ar
     ),
   }),
 )
-export type InterestHistory = ReadonlyArray<{ readonly after: number;
-/** Set where the subscription began. Without it on the oldest, earlier interests are not known. */
-readonly isFirst?: boolean | undefined; readonly interests: ReadonlyArray<Interest> }>
+export type InterestHistory = ReadonlyArray<{
+  readonly after: number
+  /** Set where the subscription began. Without it on the oldest, earlier interests are not known. */
+  readonly isFirst?: boolean | undefined
+  readonly interests: ReadonlyArray<Interest>
+}>
 
 interface Route<A> extends Interest {
   readonly to: A

@@ -53,7 +53,12 @@ const watch = ({ mailboxes, policy, subscriber }: Subscription, keys: ReadonlySe
   }
 }
 
-export const makeDeliveries = (log: Log, rpc: Rpc["Service"], dispatcher: Dispatcher, now: () => number): Deliveries => {
+export const makeDeliveries = (
+  log: Log,
+  rpc: Rpc["Service"],
+  dispatcher: Dispatcher,
+  now: () => number,
+): Deliveries => {
   const { subscriptions, partitions } = dispatcher
 
   // An idle node would not store its progress by itself. While commits fail, what is on disk is shown.
@@ -67,7 +72,9 @@ export const makeDeliveries = (log: Log, rpc: Rpc["Service"], dispatcher: Dispat
       const names = new Set(questions.map(([name]) => name))
       const asked = subscriptions.values().filter(({ name }) => names.has(name))
       const watchers = new Map<string, ReturnType<typeof watch>>(asked.map((each) => [each.name, watch(each, keys)]))
-      return questions.map((question) => (partitions.owns(question[1]) && watchers.get(question[0])?.(question)) || null)
+      return questions.map(
+        (question) => (partitions.owns(question[1]) && watchers.get(question[0])?.(question)) || null,
+      )
     }),
   )
 

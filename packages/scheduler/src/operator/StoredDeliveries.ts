@@ -21,7 +21,13 @@ export interface StoredDelivery {
 /** Rows are found by key, which a deploy may have changed. This many of a subscription's rows are also searched by `seq`. */
 const MAX_SEARCHED_ROWS = 16_384
 
-type Row = [subscription: string, seq: number, state: "pending" | "suspended" | "dead", text: string | null, attempts: number]
+type Row = [
+  subscription: string,
+  seq: number,
+  state: "pending" | "suspended" | "dead",
+  text: string | null,
+  attempts: number,
+]
 
 const from = (table: string, isKeyed: boolean): string =>
   `FROM wanted CROSS JOIN ${table} WHERE subscription = column1 AND seq = column3 ${isKeyed ? "AND key = column2" : ""}`

@@ -49,7 +49,11 @@ const excerptOf = (text: string, index: number): string => {
     else end = middle
   }
   const [from, to] = [Math.max(0, at - EXCERPT_CHARACTERS.before), at + EXCERPT_CHARACTERS.after]
-  const part = text.slice(from, to).replaceAll(/\p{Cs}/gu, "").replaceAll(/\s+/gu, " ").trim()
+  const part = text
+    .slice(from, to)
+    .replaceAll(/\p{Cs}/gu, "")
+    .replaceAll(/\s+/gu, " ")
+    .trim()
   return `${from > 0 ? "…" : ""}${part}${to < text.length ? "…" : ""}`
 }
 

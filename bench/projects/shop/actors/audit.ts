@@ -1,0 +1,3 @@
+import { defineActor } from "evabus"
+
+export default defineActor({ on: "/orders/**", handle() {} })
