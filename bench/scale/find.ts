@@ -37,6 +37,7 @@ const fill = async (job: Job, eva: Client): Promise<void> => {
     for (let from = 0; from < keys; from += batch) await publish(topic, from)
     await settle(eva)
   }
+  await eva.publish({ topic: "/orders/paid", key: "customer-7" })
   for (let from = keys, head = 0; head < events; from += batch)
     head = (await publish("/orders/placed", from, (n) => (n % 7 === 0 ? "busy" : `customer-${n % keys}`))).at(-1)!.seq
   await settle(eva)
@@ -74,6 +75,7 @@ const queriesOf = async (eva: Client): Promise<Record<string, () => Promise<unkn
     timers: () => some(inspect.timers()),
     "dead letters": () => some(eva.deadLetters()),
     runs: () => some(runs.list()),
+    "ended runs": () => some(runs.list({ status: "completed" })),
     "one run": () => runs.get(`order:${large.slice(1)}`),
     approvals: () => some(eva.approvals.list()),
     sessions: () => some(sessions.list()),

@@ -52,22 +52,33 @@ test("info points out cycles, unheard topics and ignored files, with no daemon a
   expect(existsSync(join(project.dir, ".eva"))).toBe(false)
 })
 
-test("trace draws each event under its cause", async () => {
+test("trace draws each event under its cause with its subscribers, and find and key look it up", async () => {
   const project = new Project({
     "actors/counter.ts": counter,
     "actors/fan.ts": actor(`{ on: "/fan", handle(_, ctx) { ctx.emit("/count/a", 1); ctx.emit("/count/b", 2) } }`),
   })
   await project.serve()
-  await project.json("emit", "/fan", "--id", "root")
-  await expect.poll(() => project.json("state", "counter"), patiently).toEqual([{ total: 3 }])
+  await project.json("emit", "/fan", '{"of":{"id":7,"name":"Ada"}}', "--id", "root", "--key", "k")
+  await expect.poll(() => project.json("state", "counter", "k"), patiently).toEqual([{ total: 3 }])
   const [, ...tree] = (await project.run(["trace", "root"])).stdout.trimEnd().split("\n")
-  expect(tree.map((line) => /^ *\+[\d.]+ m?s {2}(.*?\/\S+)/u.exec(line)?.[1])).toEqual([
+  expect(tree.map((line) => line.slice(12).replace(/ key=.*/u, ""))).toEqual([
     "/fan",
+    "│ → fan: done",
     "├─ /count/a",
+    "│  │ → counter: done",
     "│  └─ /counted",
     "└─ /count/b",
+    "   │ → counter: done",
     "   └─ /counted",
   ])
+
+  const where = ["--where", "of.id=7", "--where", "of.name=Ada"]
+  expect(await project.json("find", "--key", "k", "--since", "1 hour", ...where)).toMatchObject([{ id: "root" }])
+  expect(await project.run(["find", "--since", "2030-02-30"])).toMatchObject({
+    code: 2,
+    stderr: expect.stringContaining("--since must be"),
+  })
+  expect((await project.run(["key", "k"])).stdout).toMatch(/State\n {2}counter {2}\{"total":3\}\n[^]*#1 .* \/fan /u)
 })
 
 test("invoke prints the output, or exits with the code of its error", async () => {

@@ -126,7 +126,7 @@ export interface LogReader {
   envelopesBefore(
     this: void,
     before: number,
-    filter: { readonly topicPrefix: string; readonly until?: number | undefined; readonly tenant?: string | undefined },
+    filter: Pick<Filter, "key" | "tenant"> & { readonly topicPrefix: string; readonly until?: number | undefined },
   ): Effect.Effect<{ found: Array<{ entry: Entry; size: number }>; next: number }, EvaError>
   /** Drops the newest events from memory. Call it when another process may have deleted some. */
   forgetRecent(this: void): void

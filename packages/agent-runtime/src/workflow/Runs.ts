@@ -54,6 +54,7 @@ export class Runs extends Context.Service<
 
 const LAST_SEQ = Number.MAX_SAFE_INTEGER
 const SCANNED_RUNS = 4096
+const MAX_PAGES_OF_KEY = 4
 const UNFINISHED = { queued: "queued", running: "running", waiting: "waiting", failed: "dead" } as const
 
 /** A run, and the cursor of the page that follows it. A cursor is one word, since people paste it into a shell. */
@@ -149,30 +150,37 @@ export const makeRuns: Effect.Effect<Runs["Service"], never, ActorServices> = Ef
   })
 
   /** The `seq`s of the events below `before` that end runs, latest first, a page at a time. */
-  const endsBefore = Effect.fnUntraced(function* ({ workflow, key, tenant, status }: RunQuery, before: number) {
+  const endsBefore = Effect.fnUntraced(function* (
+    { workflow, key, tenant, status }: RunQuery,
+    before: number,
+    isFirstPage: boolean,
+  ) {
     const topicPrefix = TOPICS.run + (workflow === undefined ? "" : `${workflow}/`)
     const isWanted = (entry: Entry): boolean =>
       entry.topic.startsWith(topicPrefix) &&
       (!status || entry.topic.endsWith(`/${status}`)) &&
       (key ?? entry.key ?? "") === (entry.key ?? "") &&
       isWithin(tenant ?? (key === undefined || isShared(entry.topic.split("/")[3]!) ? undefined : null), entry.tenant)
-    if (!key) {
-      const { found, next } = yield* log.reader.envelopesBefore(before, { topicPrefix, tenant })
-      return { seqs: found.flatMap(({ entry }) => (isWanted(entry) ? entry.seq : [])), next }
+    // A key has few events as a rule. For one that has many, the index of runs is the shorter way.
+    if (key && isFirstPage) {
+      const seqs: Array<number> = []
+      // The filter notes events and accepts none, so that their payloads are not read.
+      const where = (entry: Entry): boolean => (entry.seq < before && isWanted(entry) && seqs.push(entry.seq), false)
+      for (let [after, pages] = [0, 0]; pages++ < MAX_PAGES_OF_KEY; yield* Effect.yieldNow) {
+        after = (yield* log.reader.page(after, { key, where })).through
+        if (after >= before - 1) return { seqs: seqs.reverse(), next: 1 }
+      }
     }
-    const seqs: Array<number> = []
-    // The filter notes events and accepts none, so that their payloads are not read.
-    const where = (entry: Entry): boolean => (entry.seq < before && isWanted(entry) && seqs.push(entry.seq), false)
-    for (let after = 0; after < before - 1; yield* Effect.yieldNow)
-      after = (yield* log.reader.page(after, { key, where })).through
-    return { seqs: seqs.reverse(), next: 1 }
+    const { found, next } = yield* log.reader.envelopesBefore(before, { topicPrefix, key: key || undefined, tenant })
+    return { seqs: found.flatMap(({ entry }) => (isWanted(entry) ? entry.seq : [])), next }
   })
 
   const listEnded = Effect.fnUntraced(function* (query: RunQuery, start: number, limit: number) {
     const listed: Array<Listed> = []
     if (query.status === "queued" || query.status === "running" || query.status === "waiting") return listed
-    for (let before = Math.min(start, (yield* log.writer.level) + 1); before > 1; yield* Effect.yieldNow) {
-      const { seqs, next } = yield* endsBefore(query, before)
+    const first = Math.min(start, (yield* log.writer.level) + 1)
+    for (let before = first; before > 1; yield* Effect.yieldNow) {
+      const { seqs, next } = yield* endsBefore(query, before, before === first)
       for (const seq of seqs) {
         const entry = yield* entryAt(seq)
         // A run that was retried or replayed has a later end, or none.

@@ -1,4 +1,4 @@
-import { EvaError, instanceRange, treeKey } from "@evabus/core"
+import { EvaError, instanceRange, TOPICS, treeKey } from "@evabus/core"
 import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
 import * as Stream from "effect/Stream"
@@ -14,6 +14,7 @@ import {
   fromRow,
   MAX_SCANNED_EVENTS,
   maybeOfTenant,
+  OF_RUNS,
   ofStream,
   selectEvents,
   streamOf,
@@ -177,6 +178,17 @@ export const makeReader = (
       return Stream.paginate(after, (position) => namedPage(names, where, position, end))
     })
 
+  /** A condition on `before` and `from` for the next stretch of the events that end runs, and that `from`. */
+  const runsBefore = Effect.fnUntraced(function* (before: number) {
+    // SQLite would rather read the table, whose key is `seq` too.
+    const index = database.dialect === "sqlite" ? "INDEXED BY events_of_runs" : ""
+    const seqs = `SELECT seq FROM event_rows ${index} WHERE ${OF_RUNS} AND seq < ?`
+    const [last] = yield* database.rows<[number]>(`${seqs} ORDER BY seq DESC LIMIT 1 OFFSET ${2 * MAX_PAGE_EVENTS}`, [
+      before,
+    ])
+    return [`seq IN (${seqs} AND seq >= ?)`, last?.[0] ?? 1] as const
+  })
+
   return {
     page,
     at,
@@ -244,13 +256,27 @@ export const makeReader = (
       return { seqs, next: end + 1 }
     }),
 
-    envelopesBefore(before, { topicPrefix, tenant, until = Number.MAX_SAFE_INTEGER }) {
-      const from = Math.max(1, before - MAX_SCANNED_EVENTS)
-      const [condition, ...parameters] = startingWith(topicPrefix)
-      const [ofTenant, ...like] = maybeOfTenant(tenant)
+    envelopesBefore: Effect.fnUntraced(function* (
+      before,
+      { topicPrefix, key, tenant, until = Number.MAX_SAFE_INTEGER },
+    ) {
+      const [among, from] = topicPrefix.startsWith(TOPICS.run)
+        ? yield* runsBefore(before)
+        : ["seq < ? AND seq >= ?", Math.max(1, before - MAX_SCANNED_EVENTS)]
+      const conditions: ReadonlyArray<Condition> = [
+        startingWith(topicPrefix),
+        key === undefined ? [""] : ["AND key = ?", key],
+        maybeOfTenant(tenant),
+      ]
       const sql = `SELECT ${ENVELOPE_COLUMNS}, CAST(octet_length(payload) AS TEXT) FROM events
-        WHERE seq < ? AND seq >= ? AND time <= ? ${condition} ${ofTenant} ORDER BY seq DESC LIMIT ${MAX_PAGE_EVENTS}`
-      return Effect.map(database.rows<EventRow>(sql, [before, from, until, ...parameters, ...like]), (rows) => ({
+        WHERE ${among} AND time <= ? ${conditions.map(([text]) => text).join(" ")} ORDER BY seq DESC LIMIT ${MAX_PAGE_EVENTS}`
+      const rows = yield* database.rows<EventRow>(sql, [
+        before,
+        from,
+        until,
+        ...conditions.flatMap(([, ...values]) => values),
+      ])
+      return {
         found: rows
           .map((row) => ({
             entry: { ...fromRow(row), json: "" },
@@ -258,8 +284,8 @@ export const makeReader = (
           }))
           .filter(({ entry }) => accepts({ tenant }, entry)),
         next: rows.length === MAX_PAGE_EVENTS ? rows.at(-1)![0] : from,
-      }))
-    },
+      }
+    }),
 
     fromPeers(after, last) {
       const upTo = Math.min(last, after + MAX_PAGE_EVENTS)

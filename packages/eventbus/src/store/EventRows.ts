@@ -1,4 +1,4 @@
-import { decodeJson, type EventId, SESSION_TOPICS, type Topic } from "@evabus/core"
+import { decodeJson, type EventId, SESSION_TOPICS, type Topic, TOPICS } from "@evabus/core"
 import { type Draft, type Entry, idPrefix, toEntry } from "../Entry.ts"
 import type { Value } from "./Database.ts"
 import { type Bulk, bulk } from "./Table.ts"
@@ -22,6 +22,9 @@ export const streamOf = ({ topic, key }: Draft): string | undefined =>
 
 /** To stay small, the index holds five characters of a key. It works best for keys that are random there. */
 export const indexedPart = (key: string): string => `substr(${key}, 3, 5)`
+
+/** The rows of the index `events_of_runs`. A list of ended runs would otherwise scan the whole log whenever it is short. */
+export const OF_RUNS: string = `topic BETWEEN '${TOPICS.run}' AND '${TOPICS.run}~'`
 
 /** SQL that starts with AND, for a query on the view `events`, and its parameters. */
 export type Condition = readonly [sql: string, ...parameters: Array<string>]

@@ -235,6 +235,7 @@ export const logMigrations: Migrations = {
   3: [
     ...plainStreams,
     ...rootSeqs,
+    `CREATE INDEX events_of_runs ON event_rows (seq) WHERE ${Rows.OF_RUNS}`,
     // The owners of key-value tables migrate them next, and must find every entry there.
     (database) => Effect.flatMap(readJournal(database), (journal) => new KeyValueStore(database, journal).merge()),
     "ALTER TABLE log_head ADD COLUMN writer TEXT",
