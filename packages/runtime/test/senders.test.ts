@@ -107,7 +107,8 @@ test("the trees that senders began in a store of format 2 are whole after the up
         WHEN extra ->> 2 IS NOT NULL THEN json_remove(extra, '$[4]', '$[3]')
         WHEN extra ->> 1 IS NOT NULL THEN json_remove(extra, '$[4]', '$[3]', '$[2]')
         WHEN extra ->> 0 > 1 THEN json_array(extra ->> 0) END;
-      DROP INDEX events_by_stream; DROP TABLE scrubs; DROP TABLE key_index; DROP TABLE key_index_head;
+      DROP INDEX events_by_stream; DROP INDEX events_of_runs;
+      DROP TABLE scrubs; DROP TABLE key_index; DROP TABLE key_index_head;
       ALTER TABLE log_head DROP COLUMN writer;
       UPDATE formats SET format = 2 WHERE owner = 'eventbus'`)
   }
