@@ -60,9 +60,16 @@ export const withArticle = (noun: string): string => `${/^[aeiou]/u.test(noun) ?
 
 /** Accents, and the vowel marks of Hebrew and Arabic: people leave them out as often as not. */
 const OPTIONAL_MARKS = /[\u0300-\u036f\u05b0-\u05c2\u064b-\u0652]|\ufe0f/gu
+/** Their capitals are also those of σ, ss and i. */
+const SECOND_LOWER_CASES = /[ςßı]/gu
 
 /** Text as a search compares it: in lower case, without accents, and with one form for each letter. */
 export const foldText = (text: string): string =>
   /^\p{ASCII}*$/u.test(text)
     ? text.toLowerCase()
-    : text.normalize("NFKD").toLowerCase().replaceAll(OPTIONAL_MARKS, "").normalize("NFC")
+    : text
+        .normalize("NFKD")
+        .toLowerCase()
+        .replaceAll(OPTIONAL_MARKS, "")
+        .replaceAll(SECOND_LOWER_CASES, (letter) => letter.toUpperCase().toLowerCase())
+        .normalize("NFC")

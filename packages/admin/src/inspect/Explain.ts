@@ -56,7 +56,7 @@ export const explain = Effect.fnUntraced(function* (
   const stoppedLoops = new Set(
     announcements.flatMap(({ json }) => {
       const { agent, attempts } = decodeJson<DeadLetter>(json)
-      return attempts === 0 ? (agent as string) : []
+      return attempts === 0 ? agent : []
     }),
   )
   const searched = new Map<string, Array<Entry> | undefined>()
@@ -113,7 +113,7 @@ export const explain = Effect.fnUntraced(function* (
     return {
       ...withRun(outcome),
       ...(outcome === "failed" ? { state: "ended", error } : { state: "done" }),
-    } as DeliveryStatus
+    }
   })
 
   /** An agent's inbox has finished with an event once that is a message, so its turn says the rest. */

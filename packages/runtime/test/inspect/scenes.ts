@@ -247,7 +247,7 @@ export const findsSessions = async (eva: Runtime, other: Runtime): Promise<void>
   await sessions[1]!.send("thanks")
   expect(await find({ owner: "operator" })).toEqual([1, 3, 2, 0])
   expect(await find({ owner: "ada" })).toEqual([])
-  const searches = ["grossere", "订单", "заказ 4711", "4711", "0%", "TRES", "thanks 订单", "4711 tasse", "text"]
+  const searches = ["größere", "订单", "заказ 4711", "4711", "0%", "TRES", "thanks 订单", "4711 tasse", "text"]
   expect(await Promise.all(searches.map((words) => find({ words })))).toEqual([
     [0],
     [1],

@@ -1,9 +1,9 @@
-import { type AgentId, decodeJson, type ErrorJson, type EvaError, instanceKey } from "@evabus/core"
+import { type AgentId, covers, decodeJson, type ErrorJson, type EvaError, instanceKey } from "@evabus/core"
 import { bulk, type Entry, type Log } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import { formerNamesOf, storedPositions } from "../delivery/Registry.ts"
 import { decodeRetryState, type RetryState } from "../delivery/Retry.ts"
-import { wasMeantFor } from "../delivery/Routing.ts"
+import { reachOf, wasMeantFor } from "../delivery/Routing.ts"
 import type { Subscriber } from "../Subscriber.ts"
 
 /** What the store says about one subscription and one event. */
@@ -20,6 +20,8 @@ export interface StoredDelivery {
 
 /** Rows are found by key, which a deploy may have changed. This many of a subscription's rows are also searched by `seq`. */
 const MAX_SEARCHED_ROWS = 16_384
+/** Other work runs after each so many. */
+const DELIVERIES_AT_ONCE = 1024
 
 type Row = [
   subscription: string,
@@ -84,6 +86,7 @@ export const readDeliveries = Effect.fnUntraced(function* (
 ): Effect.fn.Return<Array<StoredDelivery>, EvaError> {
   const renamed = new Set((yield* log.database.rows<[string]>("SELECT DISTINCT subscription FROM former_names")).flat())
   const deliveries: Array<StoredDelivery> = []
+  const byTopic = Map.groupBy(entries, ({ topic, target }) => (target ? undefined : topic))
   // Work passes from a cursor to a row, and from there to a batch. They are read in that order, so none is missed on its way.
   for (const { progress, isMeant, isUnread } of (yield* storedPositions(log)).values()) {
     const { name: subscription, history } = progress
@@ -91,7 +94,12 @@ export const readDeliveries = Effect.fnUntraced(function* (
     const formers = renamed.has(subscription) ? yield* formerNamesOf(log, subscription) : []
     const hearsNow = wasMeantFor(subscription, [{ after: 0, interests: history.at(-1)?.interests ?? [] }])
     const { after: knownFrom = 0, isFirst = false } = history[0] ?? {}
-    for (const entry of entries) {
+    const { patterns } = reachOf(subscription, history)!
+    const candidates = [...byTopic].flatMap(([topic, some]) =>
+      topic === undefined || formers.length > 0 || patterns.some((pattern) => covers(pattern, topic)) ? some : [],
+    )
+    if (candidates.length > DELIVERIES_AT_ONCE) yield* Effect.yieldNow
+    for (const entry of candidates) {
       const isOwn = isMeant(entry)
       if (!isOwn && !hearsNow(entry) && !formers.some((former) => former.unfinished.has(entry.seq))) continue
       const key = subscriber?.keyOf(entry) ?? instanceKey(entry.tenant, entry.key ?? "")
@@ -101,9 +109,12 @@ export const readDeliveries = Effect.fnUntraced(function* (
       deliveries.push({ subscription, entry, key, state: isLeft ? "unread" : wasGiven ? "done" : missed })
     }
   }
-  yield* readRows(log, deliveries)
-  for (const [name, own] of Map.groupBy(deliveries, ({ subscription }) => subscription))
+  for (let from = 0; from < deliveries.length; from += DELIVERIES_AT_ONCE, yield* Effect.yieldNow)
+    yield* readRows(log, deliveries.slice(from, from + DELIVERIES_AT_ONCE))
+  for (const [name, own] of Map.groupBy(deliveries, ({ subscription }) => subscription)) {
     yield* readIndirect(log, own, subscriberOf(name) ? MAX_SEARCHED_ROWS : Number.MAX_SAFE_INTEGER)
+    yield* Effect.yieldNow
+  }
   return deliveries.sort((a, b) => (a.subscription < b.subscription ? -1 : 1))
 })
 

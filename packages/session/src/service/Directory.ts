@@ -75,7 +75,7 @@ const SCANNED_REQUESTS = 256
 /** Up to this many matches are sorted. More are common enough to be found along the index of activity. */
 const MAX_SORTED_SESSIONS = 2048
 /** One search by words reads at most about this much, and lets other work run after each few sessions. */
-const SEARCHED = { sessions: 512, characters: 4 * 1024 * 1024, atOnce: 16 }
+const SEARCHED = { sessions: 256, characters: 4 * 1024 * 1024, atOnce: 16 }
 
 const cursorAt = ({ updatedAt, sessionId }: SessionSummary): string => `${updatedAt}~${sessionId}`
 
