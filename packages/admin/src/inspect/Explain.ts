@@ -53,7 +53,7 @@ export const explain = Effect.fnUntraced(function* (
   const [found, parents] = [yield* subscriptions.deliveries.of(entries), parentsOf(entries)]
   const effects = Map.groupBy(entries, ({ seq }) => parents.get(seq))
   const announcements = entries.filter(({ topic }) => topic.startsWith(TOPICS.dead))
-  const stoppedLoops = new Set(
+  const stoppedLoops = new Set<string>(
     announcements.flatMap(({ json }) => {
       const { agent, attempts } = decodeJson<DeadLetter>(json)
       return attempts === 0 ? agent : []
@@ -110,10 +110,8 @@ export const explain = Effect.fnUntraced(function* (
     const end = effects.get(entry.seq)?.findLast(({ topic }) => topic.startsWith(`${TOPICS.run}${status.subscriber}/`))
     if (!end) return status.state === "done" ? ({ ...status, state: "ended" } as const) : status
     const { status: outcome, error } = decodeJson<RunEnded>(end.json)
-    return {
-      ...withRun(outcome),
-      ...(outcome === "failed" ? { state: "ended", error } : { state: "done" }),
-    }
+    if (outcome === "failed") return { ...withRun(outcome), state: "ended", ...(error && { error }) } as const
+    return { ...withRun(outcome), state: "done" } as const
   })
 
   /** An agent's inbox has finished with an event once that is a message, so its turn says the rest. */

@@ -8,7 +8,9 @@ import {
   parentsOf,
 } from "@evabus/core"
 import { toEvent } from "@evabus/eventbus"
+import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
+import { Scheduler } from "effect/Scheduler"
 import { explain } from "./Explain.ts"
 import { type Inspected, keyOverview } from "./KeyOverview.ts"
 
@@ -19,7 +21,9 @@ export interface Inspection extends Inspector {
 }
 
 export const makeInspection: Effect.Effect<Inspection, never, Inspected> = Effect.gen(function* () {
-  const [inspector, { stamp }, context] = [yield* makeInspector, yield* Generation, yield* Effect.context<Inspected>()]
+  const [inspector, { stamp }] = [yield* makeInspector, yield* Generation]
+  // If this is made by `runSync`, its scheduler never gives the event loop a turn.
+  const context = Context.omit(Scheduler)(yield* Effect.context<Inspected>())
   return {
     ...inspector,
     explain: Effect.fnUntraced(function* (id, options) {

@@ -1,6 +1,6 @@
 import { createClient } from "@evabus/client"
 import { expect, onTestFinished, test } from "vitest"
-import { defineActor, defineAgent, type HistoryQuery, scriptedModel } from "../../src/index.ts"
+import { defineActor, defineAgent, EvaError, type HistoryQuery, scriptedModel } from "../../src/index.ts"
 import { dead, fatal, folder, idle, range, start, startAt, until } from "../helpers.ts"
 import {
   explainsEachSubscriber,
@@ -14,6 +14,15 @@ import {
 } from "./scenes.ts"
 
 const quiet = (on: string) => defineActor({ on, handle() {} })
+
+/** How many turns the event loop takes while `work` runs. */
+const turnsDuring = async (work: () => Promise<unknown>): Promise<number> => {
+  let turns = 0
+  const count = (): void => void (turns++, (next = setImmediate(count)))
+  let next = setImmediate(count)
+  await work().finally(() => clearImmediate(next))
+  return turns
+}
 
 test("a trace shows each subscriber as done, waiting and why, running, retrying or dead", async () => {
   const eva = await start(program)
@@ -61,13 +70,17 @@ test("a search that matches nothing lets the event loop turn, and a large event 
     range(8).map((n) => ({ topic: "/in", payload: { n, hit: 1, x: "x".repeat(900_000) } })),
   )
   for (const _ of range(4)) await eva.publish(range(5000).map((n) => ({ topic: "/in", payload: { n } })))
-  let turns = 0
-  const count = (): void => void (turns++, (next = setImmediate(count)))
-  let next = setImmediate(count)
-  expect(await findAll(eva, { where: { n: -1 } })).toEqual([])
-  clearImmediate(next)
-  expect(turns).toBeGreaterThanOrEqual(4)
+  const search = async () => expect(await findAll(eva, { where: { n: -1 } })).toEqual([])
+  expect(await turnsDuring(search)).toBeGreaterThanOrEqual(4)
   expect(await findAll(eva, { where: { hit: 1 } })).toEqual(large.map(({ seq }) => seq).toReversed())
+})
+
+test("explaining a large trace lets the event loop turn", async () => {
+  const fan = defineActor({ on: "/in", handle: (_, ctx) => range(1000).forEach(() => ctx.emit("/out")) })
+  const eva = await start({ actors: { fan, ...Object.fromEntries(range(20).map((n) => [`a${n}`, quiet("/out")])) } })
+  const { id } = await eva.publish({ topic: "/in" })
+  await idle(eva)
+  expect(await turnsDuring(() => eva.inspect.explain(id))).toBeGreaterThanOrEqual(20)
 })
 
 test("a trace says which limit holds an event, and which key its subscriber gave it", async () => {
@@ -138,6 +151,43 @@ test("an agent is done with an event when its turn has ended", async () => {
     .toMatchObject({ slow: { state: "running", sessionId: expect.any(String) } })
   resolve("Done.")
   await expect.poll(() => statuses(eva, id)).toMatchObject({ slow: { state: "done" } })
+})
+
+test("a trace shows a model that is being retried, a failed turn, and each event of a dead batch", async () => {
+  const failing = (error: EvaError) => defineAgent({ on: "/in", model: scriptedModel(() => Promise.reject(error)) })
+  const { eva, advance } = await startAt(1_000_000, {
+    actors: {
+      gathers: defineActor({
+        on: "/in",
+        batch: { size: 2, wait: "1 hour" },
+        handleBatch: () => Promise.reject(fatal()),
+      }),
+    },
+    agents: {
+      down: failing(new EvaError({ kind: "unavailable", message: "Overloaded" })),
+      refused: failing(new EvaError({ kind: "permission_denied", message: "Wrong key" })),
+    },
+  })
+  const [first, second] = await eva.publish([
+    { topic: "/in", key: "k" },
+    { topic: "/in", key: "k" },
+  ])
+  await advance(0)
+  const gathers = { state: "dead", deadLetter: `gathers:${first!.seq}` }
+  await expect
+    .poll(() => statuses(eva, first!.id))
+    .toMatchObject({
+      gathers,
+      down: { state: "retrying", error: { message: expect.stringContaining("Overloaded") }, until: expect.any(Number) },
+      refused: {
+        state: "dead",
+        error: { message: expect.stringContaining("Wrong key") },
+        sessionId: expect.any(String),
+      },
+    })
+  expect(await statuses(eva, second!.id)).toMatchObject({ gathers, down: { state: "waiting", reason: "key" } })
+  await eva.dropDeadLetter(gathers.deadLetter)
+  expect(await statuses(eva, second!.id)).toMatchObject({ gathers: { state: "ended" } })
 })
 
 test("over HTTP the answers are the library's, and a user searches only their own sessions", async () => {
