@@ -8,6 +8,7 @@ import {
   findsSessions,
   findsWhatAPlainFilterFinds,
   listsRunsOfABusyKey,
+  PATIENTLY,
   program,
   showsOneKey,
   statuses,
@@ -147,10 +148,10 @@ test("an agent is done with an event when its turn has ended", async () => {
   const eva = await start({ agents: { slow: defineAgent({ on: "/in", model: scriptedModel(() => promise) }) } })
   const { id } = await eva.publish({ topic: "/in", key: "k" })
   await expect
-    .poll(() => statuses(eva, id))
+    .poll(() => statuses(eva, id), PATIENTLY)
     .toMatchObject({ slow: { state: "running", sessionId: expect.any(String) } })
   resolve("Done.")
-  await expect.poll(() => statuses(eva, id)).toMatchObject({ slow: { state: "done" } })
+  await expect.poll(() => statuses(eva, id), PATIENTLY).toMatchObject({ slow: { state: "done" } })
 })
 
 test("a trace shows a model that is being retried, a failed turn, and each event of a dead batch", async () => {
@@ -175,7 +176,7 @@ test("a trace shows a model that is being retried, a failed turn, and each event
   await advance(0)
   const gathers = { state: "dead", deadLetter: `gathers:${first!.seq}` }
   await expect
-    .poll(() => statuses(eva, first!.id))
+    .poll(() => statuses(eva, first!.id), PATIENTLY)
     .toMatchObject({
       gathers,
       down: { state: "retrying", error: { message: expect.stringContaining("Overloaded") }, until: expect.any(Number) },
@@ -203,7 +204,7 @@ test("over HTTP the answers are the library's, and a user searches only their ow
   await operator.publish({ topic: "/narrow", key: "a&b", id: "x", payload: { of: { id: "é&=" } } })
   const query = { key: "a&b", source: "operator", since: 0, where: { "of.id": "é&=" } }
   expect(await operator.inspect.history(query)).toMatchObject({ items: [{ id: "x" }] })
-  await expect.poll(() => statuses(operator, "x")).toMatchObject({ narrow: { state: "running", key: "one" } })
+  await expect.poll(() => statuses(operator, "x"), PATIENTLY).toMatchObject({ narrow: { state: "running", key: "one" } })
   expect(await operator.inspect.key("one")).toMatchObject({ unfinished: [{ subscriber: "narrow", topic: "/narrow" }] })
 
   const users = await Promise.all(

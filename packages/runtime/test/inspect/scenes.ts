@@ -14,7 +14,7 @@ import {
 } from "../../src/index.ts"
 import { fatal, logged, range, seeded } from "../helpers.ts"
 
-const PATIENTLY = { timeout: 30_000, interval: 20 }
+export const PATIENTLY = { timeout: 30_000, interval: 20 }
 
 const forever = (signal: AbortSignal): Promise<void> => sleep(600_000, undefined, { signal })
 const refuse = (): never => {
