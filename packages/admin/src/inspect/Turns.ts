@@ -32,7 +32,8 @@ export const explainTurn = Effect.fnUntraced(function* (
   const { asksPerson, failures, error } = progress
   if (!current) return { ...about, state: "waiting", reason: asksPerson ? "input" : "session" }
   const status = { ...(error && { failures, error }), ...current, ...about }
-  if (!error || current.until === undefined || (current.reason !== "key" && current.reason !== "provider")) return status
+  if (!error || current.until === undefined || (current.reason !== "key" && current.reason !== "provider"))
+    return status
   // The turn is suspended until its next model call.
   return { ...about, state: "retrying", failures, error, until: current.until }
 })

@@ -204,7 +204,9 @@ test("over HTTP the answers are the library's, and a user searches only their ow
   await operator.publish({ topic: "/narrow", key: "a&b", id: "x", payload: { of: { id: "é&=" } } })
   const query = { key: "a&b", source: "operator", since: 0, where: { "of.id": "é&=" } }
   expect(await operator.inspect.history(query)).toMatchObject({ items: [{ id: "x" }] })
-  await expect.poll(() => statuses(operator, "x"), PATIENTLY).toMatchObject({ narrow: { state: "running", key: "one" } })
+  await expect
+    .poll(() => statuses(operator, "x"), PATIENTLY)
+    .toMatchObject({ narrow: { state: "running", key: "one" } })
   expect(await operator.inspect.key("one")).toMatchObject({ unfinished: [{ subscriber: "narrow", topic: "/narrow" }] })
 
   const users = await Promise.all(
