@@ -1,5 +1,5 @@
 export { Cluster, type Peers, TICK } from "./Cluster.ts"
-export { causedBy, type Draft, type Entry, seqInId, toEvent } from "./Entry.ts"
+export { causedBy, type Draft, type Entry, fromEvent, seqInId, toEvent } from "./Entry.ts"
 export { EventLog, submitted } from "./EventLog.ts"
 export { IndexLayout } from "./keys/Postings.ts"
 export { createKeyValueTable, emptyJournal } from "./kv/KeyValue.ts"
@@ -28,7 +28,7 @@ export {
   STORE_FORMAT,
   streamIndex,
 } from "./store/Migrations.ts"
-export { bulk, inCommit, type Table, table } from "./store/Table.ts"
+export { bulk, inCommit, type RowWrite, type Table, type TableWriter, table } from "./store/Table.ts"
 export { type Attachment, type Outcome, releaseId, RUNTIME, senderScope } from "./write/Batch.ts"
 export { LullMillis } from "./write/Cadence.ts"
 export { type Change, type Commit, type Write, writing } from "./write/Commit.ts"
