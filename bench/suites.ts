@@ -8,6 +8,8 @@ export interface Contender {
   readonly steps: ReadonlyArray<string>
   /** Whether its processes get a network of their own, which has only loopback. That takes `bwrap`. */
   readonly isolated?: boolean
+  /** Whether each of its syncs takes 2 ms longer. That takes Linux and `cc`. */
+  readonly slowDisk?: boolean
   /** What it is made of, where it is not evabus: npm packages, a program that must be on PATH, and its package in Debian. */
   readonly peer?: { readonly packages: ReadonlyArray<string>; readonly program?: string; readonly debian?: string }
 }
@@ -49,6 +51,7 @@ export const suites: ReadonlyArray<Suite> = [
       { name: "evabus", file: "bus/evabus.ts", steps: ["embedded"] },
       { name: "jetstream", file: "bus/jetstream.ts", steps: ["plain"], peer: nats },
       { name: "evabus-daemon", file: "bus/evabus.ts", steps: ["daemon"] },
+      { name: "evabus-slow-disk", file: "bus/evabus.ts", steps: ["embedded"], slowDisk: true },
       { name: "jetstream-ids", file: "bus/jetstream.ts", steps: ["withIds"], peer: nats },
       { name: "evabus-state-ids", file: "bus/evabus.ts", steps: ["withStateAndIds"] },
       { name: "bullmq", file: "bus/bullmq.ts", steps: ["synced"], peer: bullmq },
@@ -60,6 +63,17 @@ export const suites: ReadonlyArray<Suite> = [
     ],
   },
   {
+    name: "requests",
+    runs: 3,
+    needsModel: false,
+    contenders: [
+      { name: "evabus-daemon", file: "requests/servers.ts", steps: ["daemon"] },
+      { name: "node-http", file: "requests/servers.ts", steps: ["bare"], peer: { packages: [] } },
+      { name: "evabus-slow-disk", file: "requests/servers.ts", steps: ["daemon"], slowDisk: true },
+    ],
+    columns: [{ metric: "eventsPerSecond", title: "events/s", decimals: 0, against: ["node-http"] }],
+  },
+  {
     name: "steps",
     runs: 3,
     needsModel: false,
@@ -67,6 +81,7 @@ export const suites: ReadonlyArray<Suite> = [
       // No setting keeps Restate from asking GitHub for its latest release. evabus gets the same network, to compare.
       { name: "evabus-daemon", file: "steps/evabus.ts", steps: ["daemon"], isolated: true },
       { name: "restate", file: "steps/restate.ts", steps: ["overHttp"], peer: restate, isolated: true },
+      { name: "evabus-slow-disk", file: "steps/evabus.ts", steps: ["daemon"], isolated: true, slowDisk: true },
       { name: "evabus-0-steps", file: "steps/evabus.ts", steps: ["noStep"] },
       { name: "evabus-3-steps", file: "steps/evabus.ts", steps: ["threeSteps"] },
       { name: "evabus-10-steps", file: "steps/evabus.ts", steps: ["tenSteps"] },
@@ -74,7 +89,7 @@ export const suites: ReadonlyArray<Suite> = [
     columns: [
       { metric: "callsPerSecond1", title: "HTTP, calls/s: 1 caller", decimals: 0, against: ["restate"] },
       { metric: "callsPerSecond64", title: "64 callers", decimals: 0, against: ["restate"] },
-      { metric: "callsPerSecond256", title: "256 callers", decimals: 0, against: ["restate"] },
+      { metric: "callsPerSecond256", title: "256 callers", decimals: 0, against: ["restate", "evabus-daemon"] },
       { metric: "embeddedCallsPerSecond", title: "embedded, calls/s: 64 callers", decimals: 0 },
       { metric: "loneSyncs", title: "syncs of a lone call", decimals: 0 },
     ],

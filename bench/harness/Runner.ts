@@ -6,6 +6,7 @@ import type { Column, Contender, Suite } from "../suites.ts"
 import { type Assignment, benchDir, type Mode, profileFlags, type Sample } from "./Job.ts"
 import { median } from "./Measure.ts"
 import { startServer } from "./Server.ts"
+import { buildSlowDisk } from "./Setup.ts"
 
 const STEP_TIMEOUT_MILLIS = 300_000
 
@@ -38,11 +39,11 @@ const env = {
 // With process IDs of their own, the servers that a step starts end when bwrap does.
 const BWRAP_FLAGS = "--unshare-net --unshare-pid --die-with-parent --dev-bind / / --proc /proc --tmpfs /run".split(" ")
 
-const runStep = async (job: Assignment, { peer, isolated }: Contender): Promise<Array<Sample>> => {
+const runStep = async (job: Assignment, { peer, isolated, slowDisk }: Contender): Promise<Array<Sample>> => {
   const execArgv = peer ? [] : profileFlags(job, job.step)
   const child = fork(join(import.meta.dirname, "child.ts"), [JSON.stringify(job)], {
     cwd: job.dir,
-    env,
+    env: slowDisk ? { ...env, LD_PRELOAD: buildSlowDisk(job.dir) } : env,
     ...(isolated ? { execPath: "bwrap", execArgv: [...BWRAP_FLAGS, process.execPath, ...execArgv] } : { execArgv }),
     // Standard output is kept for the report.
     stdio: ["ignore", 2, 2, "ipc"],

@@ -1,4 +1,4 @@
-import { spawnSync } from "node:child_process"
+import { execFileSync, spawnSync } from "node:child_process"
 import { existsSync, readFileSync, writeFileSync } from "node:fs"
 import { join } from "node:path"
 import manifest from "../../package.json" with { type: "json" }
@@ -23,14 +23,25 @@ export const installPeers = (): void => {
 
 export const buildEvabus = (): void => npm(rootDir, "run", "prepare")
 
+/** Compiles `slow-disk.c` into `dir`, and gives the library's path. */
+export const buildSlowDisk = (dir: string): string => {
+  const library = join(dir, "slow-disk.so")
+  execFileSync("cc", ["-shared", "-fPIC", "-o", library, join(import.meta.dirname, "slow-disk.c")])
+  return library
+}
+
 const programVersion = (program: string): string | undefined => {
   const { error, stdout } = spawnSync(program, ["--version"], { encoding: "utf8" })
   return error ? undefined : /\d+\.\d+\.\d+/u.exec(stdout)?.[0]
 }
 
 export const requirePrograms = (contenders: ReadonlyArray<Contender>): void => {
-  for (const { name, peer, isolated } of contenders) {
-    for (const needed of [peer, isolated ? { program: "bwrap", debian: "bubblewrap" } : undefined]) {
+  const [bwrap, cc] = [
+    { program: "bwrap", debian: "bubblewrap" },
+    { program: "cc", debian: "gcc" },
+  ]
+  for (const { name, peer, isolated, slowDisk } of contenders) {
+    for (const needed of [peer, isolated ? bwrap : undefined, slowDisk ? cc : undefined]) {
       if (!needed?.program || programVersion(needed.program)) continue
       throw new Error(
         `"${name}" needs ${needed.program} on PATH. Install it (Debian: apt install ${needed.debian ?? needed.program}; ` +
