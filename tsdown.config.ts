@@ -1,9 +1,14 @@
 import { defineConfig } from "tsdown"
+import { embed } from "./build/Embed.ts"
+import { licenses } from "./build/Licenses.ts"
 import manifest from "./package.json" with { type: "json" }
 
 // The manifest's `exports` is the one list: "./<name>": "./dist/<name>.js" publishes packages/<name>, or the entry below.
 const names = Object.values(manifest.exports).flatMap((file) => /^\.\/dist\/(.+)\.js$/u.exec(file)?.[1] ?? [])
 
+const consoleBuilt = Promise.withResolvers<void>()
+
+// What is not in the manifest's `dependencies` or `peerDependencies` goes inside dist, as far as it is used.
 const library = defineConfig({
   entry: {
     ...Object.fromEntries(names.map((name) => [name, `packages/${name}/src/index.ts`])),
@@ -12,11 +17,11 @@ const library = defineConfig({
     react: "packages/client/src/react.ts",
     "ai-sdk": "packages/adapter-models/src/ai-sdk/index.ts",
     eva: "packages/cli/src/bin.ts",
-    "html-worker": "packages/toolbox/src/web/html-worker.ts",
-    "openapi-worker": "packages/adapter-openapi/src/openapi-worker.ts",
-    "lua-worker": "packages/adapter-lua/src/lua-worker.ts",
+    "project-loader": "packages/runtime/src/project-loader.ts",
     "sandbox-worker": "packages/adapter-sandbox/src/sandbox-worker.ts",
   },
+  plugins: [embed(consoleBuilt.promise), licenses("dist/licenses")],
+  deps: { onlyBundle: false },
   platform: "node",
   fixedExtension: false,
   sourcemap: false,
@@ -26,15 +31,6 @@ const library = defineConfig({
   logLevel: "warn",
 })
 
-const insideConsole = [
-  "react",
-  "effect",
-  "lucide-react",
-  "@dagrejs/dagre",
-  "@fontsource-variable/inter",
-  "@fontsource-variable/jetbrains-mono",
-]
-
 // Static files for a browser, with all that they import inside them.
 const webConsole = defineConfig({
   name: "console",
@@ -43,8 +39,10 @@ const webConsole = defineConfig({
   copy: [
     "packages/console/public/*",
     "node_modules/@fontsource-variable/*/files/*-latin-wght-normal.woff2",
-    ...insideConsole.map((name) => ({ from: `node_modules/${name}/LICENSE`, to: `dist/console/licenses/${name}` })),
+    ...["inter", "jetbrains-mono"].map((font) => ({ from: `node_modules/@fontsource-variable/${font}/LICENSE`, to: `dist/licenses/@fontsource-variable/${font}` })),
   ],
+  plugins: [licenses("dist/licenses")],
+  hooks: { "build:done": () => consoleBuilt.resolve() },
   outDir: "dist/console",
   platform: "browser",
   target: "es2024",

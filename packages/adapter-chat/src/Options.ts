@@ -70,14 +70,6 @@ export const expectAllow = (name: string, { allow }: ChatOptions): void => {
     throw invalid(`${name} needs allow, since anyone can find a bot there. List user IDs, or write "anyone".`)
 }
 
-export const expectInstalled = (name: string): void => {
-  try {
-    import.meta.resolve(name)
-  } catch {
-    throw new EvaError({ kind: "unsupported", message: `This channel needs ${name}. Run: npm install ${name}` })
-  }
-}
-
 /** The `apiUrl` option, without a last slash. */
 export const baseUrl = (option: string, url: string): string => {
   if (!/^https?:$/u.test(URL.parse(url)?.protocol ?? "")) throw invalid(`${option} is not an http or https URL.`)

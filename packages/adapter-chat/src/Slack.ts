@@ -4,7 +4,7 @@ import * as Schema from "effect/Schema"
 import { bridge, type ChatChannel } from "./Bridge.ts"
 import { caller, expectHost } from "./Http.ts"
 import { type Span, toSpans } from "./Markdown.ts"
-import { baseUrl, type ChatOptions, chatParsers, expectInstalled, ifNamed } from "./Options.ts"
+import { baseUrl, type ChatOptions, chatParsers, ifNamed } from "./Options.ts"
 import {
   fileLink,
   type Heard,
@@ -156,7 +156,6 @@ export const slack = (options: SlackOptions): ChatChannel<typeof Target.Type> =>
   })
   if (!signingSecret && !appToken)
     throw invalid("slack needs appToken for Socket Mode, or signingSecret for a webhook.")
-  expectInstalled("@chat-adapter/slack")
 
   const call = async (
     method: string,

@@ -5,7 +5,7 @@ import type { JWTVerifyGetKey } from "jose"
 import { bridge, type ChatChannel } from "./Bridge.ts"
 import { cached, caller, expectHost } from "./Http.ts"
 import { withBoldHeadings } from "./Markdown.ts"
-import { baseUrl, type ChatOptions, chatParsers, expectInstalled } from "./Options.ts"
+import { baseUrl, type ChatOptions, chatParsers } from "./Options.ts"
 import { fileLink, parser, type Part, Text } from "./Platform.ts"
 import { inertMarkdown } from "./Text.ts"
 
@@ -86,7 +86,6 @@ export const teams = (options: TeamsOptions): ChatChannel<typeof Target.Type> =>
     tokenUrl: ifGiven((url) => baseUrl("The tokenUrl of teams", url)),
     jwksUrl: (url) => baseUrl("The jwksUrl of teams", url ?? "https://login.botframework.com/v1/.well-known/keys"),
   })
-  expectInstalled("@chat-adapter/teams")
   const app = { appId, appPassword, tenantId }
   let keys: Promise<JWTVerifyGetKey> | undefined
 

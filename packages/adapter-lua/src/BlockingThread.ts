@@ -1,7 +1,7 @@
 import { decodeJson, EvaError } from "@evabus/core"
 import { MessageChannel, receiveMessageOnPort, type Worker } from "node:worker_threads"
 import type { Command, Reply, ReplyPort, Script } from "./Protocol.ts"
-import { overran, startWorker } from "./Thread.ts"
+import { overran, startScript } from "./Thread.ts"
 
 const START_TIMEOUT_MILLIS = 30_000
 
@@ -35,7 +35,7 @@ export class BlockingThread {
     const { port1, port2 } = new MessageChannel()
     const hasReply = new Int32Array(new SharedArrayBuffer(Int32Array.BYTES_PER_ELEMENT))
     // A worker that fails sends no reply, which is how its failure is noticed.
-    const worker = startWorker(this.#script, { port: port2, hasReply }).on("error", () => {})
+    const worker = startScript(this.#script, { port: port2, hasReply }).on("error", () => {})
     worker.unref()
     const line = (this.#line = { worker, port: port1, hasReply })
     if (this.#receive(line, START_TIMEOUT_MILLIS) !== undefined) return line

@@ -81,13 +81,7 @@ const describe = async (script: Script): Promise<Description> => {
   }
 }
 
-/** The actor that a Lua script defines. Errors name `file`. It runs the script's top level once, to read `actor`. */
-export const loadLuaActor = async (text: string, file = "actor.lua"): Promise<AnyActor> => {
-  try {
-    import.meta.resolve("wasmoon")
-  } catch {
-    throw invalid("A Lua actor needs its package. Run: npm install wasmoon")
-  }
+export const makeLuaActor = async (text: string, file: string): Promise<AnyActor> => {
   const source = text.replace(/^\uFEFF?(?:#!.*)?/u, "")
   const { actor = {}, kinds } = await describe({ file, source, limits: DEFAULT_LIMITS })
   parseFields("The table actor", actor, declaredParsers)

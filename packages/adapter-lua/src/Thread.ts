@@ -1,17 +1,14 @@
+import { startWorker } from "@evabus/agent-runtime"
 import { decodeJson, EvaError } from "@evabus/core"
-import { extname } from "node:path"
-import { Worker } from "node:worker_threads"
+import type { Worker } from "node:worker_threads"
+import { program } from "./lua-worker.program.ts"
 import type { Command, Reply, ReplyPort, Script } from "./Protocol.ts"
 
-// The worker's file is beside this file in the source, and beside this file's chunk in the build.
-const WORKER_FILE = new URL(`lua-worker${extname(import.meta.url)}`, import.meta.url)
-
-export const startWorker = (script: Script, replyPort?: ReplyPort): Worker =>
-  new Worker(WORKER_FILE, {
+export const startScript = (script: Script, replyPort?: ReplyPort): Worker =>
+  startWorker(program, {
     workerData: { ...script, replyPort },
     transferList: replyPort && [replyPort.port],
     env: {},
-    execArgv: [],
   })
 
 export const overran = ({ file, limits }: Script): EvaError =>
@@ -68,7 +65,7 @@ export class Thread {
   }
 
   #start(): Worker {
-    const worker = startWorker(this.#script)
+    const worker = startScript(this.#script)
     worker.on("message", (text: string) => {
       if (worker !== this.#worker) return
       if (!this.#isReady) {

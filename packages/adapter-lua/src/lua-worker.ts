@@ -3,12 +3,13 @@ import { LuaFactory } from "wasmoon"
 import { PRELUDE } from "./Prelude.ts"
 import type { Command, ReplyPort, Script } from "./Protocol.ts"
 import { NotJson, Values } from "./Values.ts"
+import { wasm } from "./Wasm.ts"
 
 const SHOWN_PATH_STEPS = 6
 
 const { file, source, limits, replyPort }: Script & { replyPort?: ReplyPort } = workerData
 const port = replyPort?.port ?? parentPort!
-const { global } = await new LuaFactory().createEngine({ traceAllocations: true, enableProxy: false })
+const { global } = await new LuaFactory(wasm).createEngine({ traceAllocations: true, enableProxy: false })
 const { lua, address: main } = global
 const values = new Values(lua, main)
 let reply: Array<unknown> = []

@@ -1,3 +1,4 @@
+import { loadPeer } from "@evabus/agent-runtime"
 import type { ContentPart, ReplyPart } from "@evabus/core"
 import type { ModelCall, ModelMessage, ModelReply, ModelRequest } from "@evabus/session"
 import { IMAGES_AND_PDF, PDF, userParts } from "./Attachments.ts"
@@ -12,7 +13,7 @@ import type { Target } from "./Providers.ts"
 import { PLAIN_CALL_ID, type Quirks, REASONING_BUDGET_TOKENS } from "./Quirks.ts"
 import { type Connect, fetchFor, readEvents, SDK_OPTIONS, usageOf } from "./Transport.ts"
 
-import Anthropic from "@anthropic-ai/sdk"
+import type Anthropic from "@anthropic-ai/sdk"
 
 const API_VERSION = "2023-06-01"
 const BINDING_BETA = "thinking-binding-controls-2026-08-01"
@@ -241,7 +242,8 @@ export const connect: Connect = (target) => {
     { ...target, headers: Object.fromEntries(headers) },
     { "x-api-key": target.apiKey, "anthropic-version": API_VERSION },
   )
-  const client = new Anthropic({
+  const sdk = loadPeer<{ Anthropic: typeof Anthropic }>("@anthropic-ai/sdk")
+  const client = new sdk.Anthropic({
     ...SDK_OPTIONS,
     baseURL: target.baseUrl,
     fetch,

@@ -1,4 +1,4 @@
-import { createRequire } from "node:module"
+import { loadDependency } from "@evabus/agent-runtime"
 import type { Model, Prices } from "@evabus/session"
 import type * as GenaiPrices from "@pydantic/genai-prices"
 
@@ -8,12 +8,9 @@ export type Listing = { readonly name: string } & Pick<GenaiPrices.PriceOptions,
 /** Some prices change with the date or the time of day. */
 const REFRESH_MILLIS = 60_000
 
-// The package holds its data, and fetches nothing. It takes 25 ms to load, so that waits until a price is needed.
-const require = createRequire(import.meta.url)
-
 const lookUp = (listings: ReadonlyArray<Listing>, time: number): GenaiPrices.ModelPrice | undefined => {
-  // `require` has no types.
-  const { calcPrice } = require("@pydantic/genai-prices") as typeof GenaiPrices
+  // The package holds its data, and fetches nothing. It takes 25 ms to load, so that waits until a price is needed.
+  const { calcPrice } = loadDependency<typeof GenaiPrices>("@pydantic/genai-prices")
   for (const { name, ...provider } of listings) {
     const found = calcPrice({}, name, { ...provider, timestamp: new Date(time) })
     if (found) return found.model_price

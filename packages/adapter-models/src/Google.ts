@@ -1,6 +1,7 @@
+import { loadPeer } from "@evabus/agent-runtime"
 import type { ReplyPart } from "@evabus/core"
 import type { ModelCall, ModelMessage, ModelReply, ModelRequest, Source } from "@evabus/session"
-import * as Gemini from "@google/genai"
+import type * as Gemini from "@google/genai"
 import { Fault, unfinished } from "./Errors.ts"
 import { finishOf, type FinishReasons } from "./Finish.ts"
 import { GEMINI_MEDIA, userParts } from "./Attachments.ts"
@@ -13,7 +14,9 @@ import { FOREIGN_SIGNATURE, PLAIN_CALL_ID, type Quirks, REASONING_BUDGET_TOKENS 
 import { type Connect, fetchFor, PLACEHOLDER_KEY, usageOf } from "./Transport.ts"
 
 const API_VERSION = "v1beta"
-const LEVELS = { low: Gemini.ThinkingLevel.LOW, medium: Gemini.ThinkingLevel.MEDIUM, high: Gemini.ThinkingLevel.HIGH }
+const { ApiError, GoogleGenAI, ThinkingLevel } = loadPeer<typeof Gemini>("@google/genai")
+
+const LEVELS = { low: ThinkingLevel.LOW, medium: ThinkingLevel.MEDIUM, high: ThinkingLevel.HIGH }
 
 const FINISH_REASONS: FinishReasons = {
   stop: ["STOP"],
@@ -182,7 +185,7 @@ export const connect: Connect = (target) => {
     }
   // The SDK adds the version to the URL, so one that is there already is moved.
   const [, baseUrl = target.baseUrl, apiVersion = API_VERSION] = /^(.*)\/(v\d\w*)\/?$/u.exec(target.baseUrl) ?? []
-  const client = new Gemini.GoogleGenAI({
+  const client = new GoogleGenAI({
     apiKey: PLACEHOLDER_KEY,
     vertexai: false,
     apiVersion,
@@ -205,7 +208,7 @@ export const connect: Connect = (target) => {
         call,
       )
     } catch (thrown) {
-      if (!(thrown instanceof Gemini.ApiError)) throw thrown
+      if (!(thrown instanceof ApiError)) throw thrown
       // For an error inside a stream, the SDK keeps the body only as the end of its message.
       throw new Fault(parseObject(thrown.message.slice(thrown.message.indexOf("{"))) ?? thrown.message, thrown.status)
     }

@@ -1,3 +1,4 @@
+import { missingPeer, type Peer } from "@evabus/agent-runtime"
 import { EvaError, invalid, quote } from "@evabus/core"
 import type { Model } from "@evabus/session"
 import { adapt } from "./Adapt.ts"
@@ -22,19 +23,11 @@ export interface ResolveOptions {
   readonly env: Env
 }
 
-const apis: Record<Api, { readonly sdk: string; load(): Promise<{ connect: Connect }> }> = {
+const apis: Record<Api, { readonly sdk: Peer; load(): Promise<{ connect: Connect }> }> = {
   anthropic: { sdk: "@anthropic-ai/sdk", load: () => import("./Anthropic.ts") },
   "openai-responses": { sdk: "openai", load: () => import("./OpenAiResponses.ts") },
   "openai-chat": { sdk: "openai", load: () => import("./OpenAiChat.ts") },
   google: { sdk: "@google/genai", load: () => import("./Google.ts") },
-}
-
-const expectInstalled = (id: string, sdk: string): void => {
-  try {
-    import.meta.resolve(sdk)
-  } catch {
-    throw new EvaError({ kind: "unsupported", message: `${id} needs the package ${sdk}. Run: npm install ${sdk}` })
-  }
 }
 
 const diagnoseKey = (id: string, { apiKey, needsKey, keySource }: Endpoint): string | undefined => {
@@ -42,14 +35,7 @@ const diagnoseKey = (id: string, { apiKey, needsKey, keySource }: Endpoint): str
   return fitsInHeader(apiKey) ? undefined : `${keySource} holds a line break or another character that no API key has.`
 }
 
-const load = async (target: Target): Promise<Model["generate"]> => {
-  const api = apis[target.api]
-  try {
-    return (await api.load()).connect(target)
-  } catch (cause) {
-    throw new EvaError({ kind: "unsupported", message: `${api.sdk} did not load. Run: npm install ${api.sdk}`, cause })
-  }
-}
+const load = async (target: Target): Promise<Model["generate"]> => (await apis[target.api].load()).connect(target)
 
 /** One request to the provider, which fails only with an EvaError. */
 const attempt = (target: Target): Model["generate"] => {
@@ -79,7 +65,8 @@ export const resolveModel = (id: string, { providers = {}, env }: ResolveOptions
     throw invalid(`The only built-in scripted model is "scripted/echo". Make others with scriptedModel().`)
   }
   const endpoint = endpointOf(provider, providers, env)
-  expectInstalled(id, apis[endpoint.api].sdk)
+  const missing = missingPeer(apis[endpoint.api].sdk, id)
+  if (missing) throw new EvaError({ kind: "unsupported", message: missing })
   const { baseModel = name, contextWindow = endpoint.contextWindow } = endpoint.models.get(name) ?? {}
   const quirks = quirksOf(baseModel, new URL(endpoint.baseUrl).hostname)
   const target: Target = { ...endpoint, id, name, quirks }

@@ -1,8 +1,7 @@
+import { startWorker } from "@evabus/agent-runtime"
 import { invalid, type JsonObject } from "@evabus/core"
 import type { Dropped } from "@evabus/toolbox"
 import { once } from "node:events"
-import { extname } from "node:path"
-import { Worker } from "node:worker_threads"
 import type { Given } from "./Given.ts"
 import type { Operation } from "./Operations.ts"
 
@@ -23,9 +22,7 @@ export type Result =
   | { readonly problem: string }
 
 const inWorker = async (job: Job, signal: AbortSignal): Promise<Result> => {
-  // The worker's file is beside this file in the source, and beside this file's chunk in the build.
-  const file = new URL(`openapi-worker${extname(import.meta.url)}`, import.meta.url)
-  const worker = new Worker(file, { workerData: job, execArgv: [] })
+  const worker = startWorker((await import("./openapi-worker.program.ts")).program, { workerData: job })
   const [result] = await once(worker, "message", { signal }).finally(() => void worker.terminate())
   return result
 }

@@ -1,4 +1,4 @@
-import { type Findings, oneOf, type Problem } from "@evabus/agent-runtime"
+import { type Findings, missingPeer, oneOf, type Problem } from "@evabus/agent-runtime"
 import { ifGiven, invalid, parseCount, parseFields, parseMillis, quote } from "@evabus/core"
 import {
   checkCommandRules,
@@ -81,14 +81,7 @@ export const findProgram = (name: string): string | undefined =>
 /** Why a back end cannot run commands on this machine, if it cannot. */
 export const whatIsMissing = (backend: Settings["backend"]): string | undefined => {
   if (typeof backend !== "string") return undefined
-  if (backend === "just-bash") {
-    try {
-      import.meta.resolve("just-bash")
-      return undefined
-    } catch {
-      return "The just-bash sandbox needs its package. Run: npm install just-bash"
-    }
-  }
+  if (backend === "just-bash") return missingPeer("just-bash", "The just-bash sandbox")
   if (!findProgram("bash")) return `The ${backend} sandbox needs bash on the PATH.`
   return backend === "host" || findProgram("bwrap")
     ? undefined

@@ -1,9 +1,9 @@
+import { startWorker, type WorkerProgram } from "@evabus/agent-runtime"
 import { EvaError } from "@evabus/core"
 import type { NetworkRules } from "@evabus/policy"
 import { guardedFetch } from "@evabus/toolbox"
 import { on } from "node:events"
-import { extname } from "node:path"
-import { Worker } from "node:worker_threads"
+import type { Worker } from "node:worker_threads"
 import type { Backend } from "./Backend.ts"
 import { EXIT_CODES } from "./Capture.ts"
 import type { Settings } from "./Definition.ts"
@@ -12,8 +12,14 @@ import type { Answer, Jobs, Relay } from "./sandbox-worker.ts"
 const MAX_IDLE_WORKERS = 4
 const IDLE_MILLIS = 60_000
 
-// The worker's file is beside this file in the source, and beside this file's chunk in the build.
-const WORKER_FILE = new URL(`sandbox-worker${extname(import.meta.url)}`, import.meta.url)
+/** The worker's own file uses the just-bash that is installed. A bundle has no such file, and runs a program with a copy. */
+const findProgram = async (): Promise<WorkerProgram> => {
+  try {
+    return new URL(import.meta.resolve("#evabus/sandbox-worker"))
+  } catch {
+    return (await import("./sandbox-worker.program.ts")).program
+  }
+}
 
 type Output<Name extends keyof Jobs> = Awaited<ReturnType<Jobs[Name]>>
 
@@ -29,6 +35,7 @@ const answerRelay = async (network: NetworkRules, { request, port }: Relay, sign
 export class Workers {
   readonly #idle = new Map<Worker, NodeJS.Timeout>()
   readonly #settings: Settings
+  #program: Promise<WorkerProgram> | undefined
 
   constructor(settings: Settings) {
     this.#settings = settings
@@ -40,7 +47,7 @@ export class Workers {
     timeoutMillis: number,
     cancel: AbortSignal,
   ): Promise<Output<Name>> {
-    const worker = this.#take()
+    const worker = this.#take(await (this.#program ??= findProgram()))
     const done = new AbortController()
     const timer = setTimeout(() => done.abort(), timeoutMillis)
     const signal = AbortSignal.any([cancel, done.signal])
@@ -71,11 +78,11 @@ export class Workers {
     await Promise.all([...this.#idle.keys()].map((worker) => this.#wake(worker).terminate()))
   }
 
-  #take(): Worker {
+  #take(program: WorkerProgram): Worker {
     const [idle] = this.#idle.keys()
     if (idle) return this.#wake(idle)
     const resourceLimits = { maxOldGenerationSizeMb: this.#settings.limits.memoryBytes / 1024 / 1024 }
-    const worker = new Worker(WORKER_FILE, { env: {}, execArgv: [], resourceLimits })
+    const worker = startWorker(program, { env: {}, resourceLimits })
     // A job that is under way gets the error through its own listener.
     return worker.on("error", () => this.#wake(worker))
   }

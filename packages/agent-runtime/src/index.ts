@@ -49,3 +49,5 @@ export {
 export * from "./define/Workflow.ts"
 export { retainForWorkflows } from "./workflow/Retention.ts"
 export { Runs } from "./workflow/Runs.ts"
+export { loadDependency, loadPeer, missingPeer, type Peer } from "./load/Peers.ts"
+export { startWorker, type WorkerProgram } from "./load/Workers.ts"

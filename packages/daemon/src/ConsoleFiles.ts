@@ -1,10 +1,7 @@
 import { EvaError, quote } from "@evabus/core"
 import * as Effect from "effect/Effect"
 import { type HttpServerResponse, uint8Array } from "effect/http/HttpServerResponse"
-import { readFile } from "node:fs/promises"
-
-// The build puts them beside this file's chunk. From the source, they are those of the last build.
-const folder = new URL(import.meta.url.endsWith(".ts") ? "../../../dist/console/" : "console/", import.meta.url)
+import { readBuilt } from "./ConsoleBuild.ts"
 
 const contentTypes = new Map([
   ["index.html", "text/html; charset=utf-8"],
@@ -37,7 +34,7 @@ export const serveFile = (name: string): Effect.Effect<HttpServerResponse, EvaEr
   const contentType = contentTypes.get(name)
   if (!contentType) return new EvaError({ kind: "not_found", message: `The console has no file ${quote(name)}.` })
   return Effect.tryPromise({
-    try: async () => uint8Array(await readFile(new URL(name, folder)), { contentType, headers }),
+    try: async () => uint8Array(await readBuilt(name), { contentType, headers }),
     catch: () =>
       new EvaError({ kind: "unsupported", message: `The console is not built. Run "npm run build" in evabus.` }),
   })

@@ -19,6 +19,19 @@ import {
 } from "./Setup.ts"
 import { chooseStore } from "./Store.ts"
 
+/** Only the installed package can resolve this name. It is passed as a value, so that no bundler follows it. */
+const importLoader = async (name = "#evabus/project-loader"): Promise<typeof import("./project-loader.ts")> => {
+  let url: string
+  try {
+    url = import.meta.resolve(name)
+  } catch {
+    const message =
+      'A bundled evabus cannot load a project\'s folder. Give createRuntime the definitions in place of dir, or mark "evabus" as external in the bundler.'
+    throw new EvaError({ kind: "unsupported", message })
+  }
+  return import(/* webpackIgnore: true */ /* @vite-ignore */ url)
+}
+
 /** A project's files import evabus by name, and must get the copy that is running. */
 export const modules: Record<string, () => Promise<object>> = {
   evabus: async () => ({
@@ -31,7 +44,7 @@ export const modules: Record<string, () => Promise<object>> = {
   "evabus/core": () => import("@evabus/core"),
   "evabus/tools": () => import("@evabus/toolbox"),
   "evabus/chat": () => import("@evabus/adapter-chat"),
-  "evabus/ai-sdk": () => import("@evabus/adapter-models/ai-sdk"),
+  "evabus/ai-sdk": async () => (await importLoader()).loadAiSdk(),
   "evabus/client": () => import("@evabus/client"),
 }
 
@@ -42,7 +55,7 @@ export const setUp = async (
 ): Promise<Setup> => {
   const data = checkOptions("createRuntime", options)
   if (options.dir === undefined) return makeSetup(adapt(options), { ...options, data }, process.env)
-  const { loadProject } = await import("@evabus/project")
+  const { loadProject } = await importLoader()
   const check: LoadOptions["check"] = (loaded, variables) => compileAll(loaded, variables, data).findings.problems
   const project = await Effect.runPromise(loadProject({ dir: options.dir, modules, check }))
   const { definitions, env } = project

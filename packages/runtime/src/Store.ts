@@ -7,18 +7,6 @@ import * as Layer from "effect/Layer"
 import { existsSync } from "node:fs"
 import { join, resolve } from "node:path"
 
-const DRIVER = "@effect/sql-pg"
-
-const loadPostgres = async (): Promise<typeof import("@evabus/adapter-postgres")> => {
-  try {
-    import.meta.resolve(DRIVER)
-  } catch {
-    const message = `PostgreSQL needs the package ${DRIVER}. Run: npm install --save-exact ${DRIVER}@4.2.3`
-    throw new EvaError({ kind: "unsupported", message })
-  }
-  return import("@evabus/adapter-postgres")
-}
-
 export interface StoreLocation {
   readonly data: string
   readonly database: string | undefined
@@ -32,7 +20,7 @@ export const chooseStore = async ({
   cluster,
 }: StoreLocation): Promise<Layer.Layer<Database, EvaError>> => {
   if (database === undefined) return layerSqlite(data)
-  const { layerClient, layerPostgres } = await loadPostgres()
+  const { layerClient, layerPostgres } = await import("@evabus/adapter-postgres")
   const warning = Effect.logWarning(`${join(data, STORE_FILE)} is not used. To bring it along, see: eva migrate --help`)
   const store = Layer.tap(layerPostgres(database, cluster), () =>
     existsSync(join(data, STORE_FILE)) && !wasMoved(data) ? warning : Effect.void,
@@ -62,7 +50,7 @@ export interface MoveOptions {
 export const moveStore = async ({ data, to, onProgress = () => {} }: MoveOptions): Promise<ReadonlyArray<Progress>> => {
   if (!existsSync(join(data, STORE_FILE)))
     throw new EvaError({ kind: "not_found", message: `There is no store to move in ${quote(resolve(data))}.` })
-  const { copyStore, layerPostgres } = await loadPostgres()
+  const { copyStore, layerPostgres } = await import("@evabus/adapter-postgres")
   const move = Effect.gen(function* () {
     const source = Context.get(yield* Layer.build(layerSqlite(data)), Database)
     const target = Context.get(yield* Layer.build(layerPostgres(to)), Database)

@@ -1,4 +1,4 @@
-import { type AdapterType, Generation, oneOf } from "@evabus/agent-runtime"
+import { type AdapterType, Generation, missingPeer, oneOf } from "@evabus/agent-runtime"
 import {
   EvaError,
   expectText,
@@ -84,11 +84,8 @@ export const serialAdapter: AdapterType<SerialOptions, object> = {
   make(options, { name, dir }) {
     const settings = parseSettings(options, name, dir)
     const { delimiter, port } = settings
-    try {
-      import.meta.resolve("serialport")
-    } catch {
-      throw invalid("A serial adapter needs its package. Run: npm install serialport")
-    }
+    const missing = missingPeer("serialport", "A serial adapter")
+    if (missing) throw invalid(missing)
     return {
       builtIn: {
         [`${name}.write`]: { description: `Writes a line to ${name}.`, inputSchema: Schema.String, concurrency: 1 },

@@ -1,4 +1,4 @@
-import { type Generation, notRun } from "@evabus/agent-runtime"
+import { type Generation, loadPeer, notRun } from "@evabus/agent-runtime"
 import { EvaError, parseForeignJson } from "@evabus/core"
 import { type Draft, type Log, retryStorage } from "@evabus/eventbus"
 import type { Executor } from "@evabus/scheduler"
@@ -91,7 +91,7 @@ export class Device {
   #read(lines: Lines): Effect.Effect<never, EvaError, Scope.Scope> {
     return Effect.gen({ self: this }, function* () {
       const port = yield* Effect.acquireRelease(
-        ask(async () => (await import("serialport")).SerialPort.binding.open(this.#settings.port)),
+        ask(async () => loadPeer<{ SerialPort: typeof SerialPort }>("serialport").SerialPort.binding.open(this.#settings.port)),
         (open) => Effect.ignore(ask(() => open.close())),
       )
       this.#port = port

@@ -3,7 +3,7 @@ import type { StandardJSONSchemaV1, StandardSchemaV1 } from "@standard-schema/sp
 import type { Ajv, ValidateFunction } from "ajv"
 import * as Predicate from "effect/Predicate"
 import * as Schema from "effect/Schema"
-import { createRequire } from "node:module"
+import { loadDependency } from "../load/Peers.ts"
 
 export type JsonSchema = { readonly [keyword: string]: Json }
 
@@ -65,7 +65,7 @@ const fromStandard = (schema: StandardSchemaV1, jsonSchema: () => object): Shape
 const compileJsonSchema = (schema: JsonSchema): ValidateFunction => {
   const { $schema: dialect, ...rest } = schema
   const isOlder = typeof dialect === "string" && dialect.includes("/draft-0")
-  const Validator: typeof Ajv = createRequire(import.meta.url)(isOlder ? "ajv" : "ajv/dist/2020")
+  const Validator = loadDependency<typeof Ajv>(isOlder ? "ajv" : "ajv/dist/2020")
   return new Validator({ strict: false, validateFormats: false, ownProperties: true }).compile(rest)
 }
 

@@ -1,9 +1,9 @@
+import { startWorker } from "@evabus/agent-runtime"
 import { decodeBody, EvaError, invalid, quote } from "@evabus/core"
 import { judgeUrl, type Verdict } from "@evabus/policy"
 import { clip, defineTool, type Tool, type ToolContext, untrusted } from "@evabus/session"
 import * as Schema from "effect/Schema"
 import { once } from "node:events"
-import { extname } from "node:path"
 import type { WebResponse } from "./Exchange.ts"
 import { guardedFetch, parseUrl } from "./Fetch.ts"
 
@@ -13,10 +13,7 @@ const MAX_SHOWN_BYTES = 24_000
 const TEXT_TYPE = /^text\/|[/+-](?:json|ndjson|jsonl|xml|yaml|toml|javascript)\s*(?:;|$)/iu
 
 const htmlToText = async (html: string, url: string, signal: AbortSignal): Promise<string> => {
-  const { Worker } = await import("node:worker_threads")
-  // The worker's file is beside this file in the source, and beside this file's chunk in the build.
-  const file = new URL(`html-worker${extname(import.meta.url)}`, import.meta.url)
-  const worker = new Worker(file, { workerData: { html, url }, execArgv: [] })
+  const worker = startWorker((await import("./html-worker.program.ts")).program, { workerData: { html, url } })
   const [text] = await once(worker, "message", { signal }).finally(() => void worker.terminate())
   return text
 }
