@@ -1,7 +1,6 @@
-import * as Argument from "effect/cli/Argument"
 import * as Command from "effect/cli/Command"
 import * as Flag from "effect/cli/Flag"
-import { lazily, onlyTenant, operand, optional, optionalOperand, page, text, toggle } from "./Words.ts"
+import { lazily, onlyTenant, operand, optional, optionalOperand, page, repeated, text, toggle } from "./Words.ts"
 
 export const emit = Command.make("emit", {
   topic: optionalOperand("topic", "Such as /orders/placed; leave it out to read whole events, one a line"),
@@ -41,6 +40,39 @@ export const tail = Command.make("tail", {
   ]),
 )
 
+export const find = Command.make("find", {
+  pattern: optionalOperand("pattern", "Only these topics, such as '/orders/**'"),
+  key: text("key", "Only events with this key"),
+  tenant: onlyTenant,
+  source: text("source", "Only this sender's, such as operator, user:ada or actor:billing"),
+  since: text("since", 'A time such as 2030-01-31T09:00Z, or an age such as "2 hours"'),
+  until: text("until", "A time or an age"),
+  where: repeated("where", "A field of the payload and its value, such as customer.id=42"),
+  runtime: Flag.Boolean("runtime").pipe(
+    Flag.withDescription("Include the events under /eva; --no-runtime leaves them out"),
+    Flag.withDefault(true),
+  ),
+  limit: page.limit,
+  before: optional(Flag.Int("before"), "Start below this seq"),
+}).pipe(
+  lazily(() => import("../commands/Find.ts")),
+  Command.withDescription("Search the stored events, newest first"),
+  Command.withExamples([
+    { command: "eva find --key acme" },
+    { command: `eva find '/orders/**' --where customer.id=42 --since "2 hours"` },
+  ]),
+)
+
+export const key = Command.make("key", {
+  key: operand("key", "Such as a customer's or an order's ID"),
+  tenant: text("tenant", "The tenant whose key it is"),
+  limit: optional(Flag.Int("limit"), "How many to print in each list: 20 unless given, 1000 at most"),
+}).pipe(
+  lazily(() => import("../commands/Key.ts")),
+  Command.withDescription("Print a key's state, unfinished work, dead letters, timers, runs, sessions and events"),
+  Command.withExamples([{ command: "eva key acme" }]),
+)
+
 export const invoke = Command.make("invoke", {
   target: operand("target", "An actor's or a capability's name, or a topic"),
   input: optionalOperand("input", "JSON"),
@@ -60,43 +92,8 @@ export const trace = Command.make("trace", {
   tenant: text("tenant", "The tenant in which that ID was chosen"),
 }).pipe(
   lazily(() => import("../commands/Trace.ts")),
-  Command.withDescription("Print what led to an event and what came of it, with timings"),
+  Command.withDescription("Print what led to an event, what came of it, and where each subscriber is"),
   Command.withExamples([{ command: "eva emit /orders/placed --id order-7 && eva trace order-7" }]),
-)
-
-const deadList = Command.make("list", {
-  agent: text("agent", "Only this actor's"),
-  tenant: onlyTenant,
-  ...page,
-}).pipe(
-  lazily(() => import("../commands/DeadList.ts")),
-  Command.withDescription("List dead letters, oldest first"),
-  Command.withExamples([{ command: "eva dead list --agent billing" }]),
-)
-
-const deadSettle = (verb: "retry" | "drop", description: string) =>
-  Command.make(verb, {
-    ids: operand("id", 'As "eva dead list" prints them').pipe(Argument.variadic()),
-    all: toggle("all", "Every dead letter"),
-    agent: text("agent", "With --all: only this actor's"),
-    tenant: text("tenant", "With --all: only this tenant's"),
-  }).pipe(
-    lazily(() => import("../commands/DeadSettle.ts").then(({ settle }) => ({ run: settle.bind(null, verb) }))),
-    Command.withDescription(description),
-    Command.withExamples([
-      { command: `eva dead ${verb} billing:42 billing:57` },
-      { command: `eva dead ${verb} --all --agent billing` },
-    ]),
-  )
-
-export const dead = Command.make("dead").pipe(
-  Command.withDescription("List, retry or drop the events that an actor gave up on"),
-  Command.withSubcommands([
-    deadList,
-    deadSettle("retry", "Deliver dead letters again, each to the actor that failed it"),
-    deadSettle("drop", "Give up on dead letters for good"),
-  ]),
-  Command.withExamples([{ command: "eva dead list" }, { command: "eva dead retry billing:42" }]),
 )
 
 export const status = Command.make("status").pipe(
