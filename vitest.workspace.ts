@@ -1,4 +1,8 @@
+import { join } from "node:path"
 import type { TestProjectConfiguration } from "vitest/config"
+
+// The processes and threads that tests start from source then compile each file once.
+const env = { NODE_COMPILE_CACHE: join(import.meta.dirname, "node_modules/.cache/node") }
 
 const projects: Array<TestProjectConfiguration> = [
   {
@@ -9,6 +13,7 @@ const projects: Array<TestProjectConfiguration> = [
       include: ["packages/*/test/**/*.test.ts", "examples/*/*.test.ts"],
       exclude: ["**/*.system.test.ts", "**/node_modules/**"],
       testTimeout: 60_000,
+      env,
     },
   },
   {
@@ -17,6 +22,7 @@ const projects: Array<TestProjectConfiguration> = [
       name: "system",
       include: ["packages/*/test/**/*.system.test.ts", "examples/*/*.system.test.ts", ".ci/*/*.system.test.ts"],
       testTimeout: 300_000,
+      env,
     },
   },
 ]

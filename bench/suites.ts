@@ -235,6 +235,7 @@ export const suites: ReadonlyArray<Suite> = [
       { name: "mastra-last-10", file: "turns/mastra.ts", steps: ["lastMessages"], peer: mastra },
       { name: "evabus-daemon", file: "turns/evabus.ts", steps: ["daemon"] },
       { name: "eve", file: "turns/eve.ts", steps: ["overHttp"], peer: eve },
+      { name: "evabus-slow-disk", file: "turns/evabus.ts", steps: ["embedded"], slowDisk: true },
       { name: "langgraph-exit", file: "turns/langgraph.ts", steps: ["onExit"], peer: langgraph },
       { name: "openai", file: "turns/openai.ts", steps: ["bare"], peer: { packages: ["openai"] } },
     ],

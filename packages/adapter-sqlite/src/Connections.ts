@@ -5,7 +5,8 @@ import type { Database } from "@evabus/eventbus"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Semaphore from "effect/Semaphore"
-import { bySql, type Query, type Rows, typed } from "./Statements.ts"
+import { bySql, type Rows } from "./Prepared.ts"
+import { type Query, typed } from "./LocalConnection.ts"
 import type { Statement, WriteThread } from "./WriteThread.ts"
 
 /** Runs a statement, and gives the first number of its result. */

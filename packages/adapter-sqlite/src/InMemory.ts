@@ -4,7 +4,7 @@ import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import * as Semaphore from "effect/Semaphore"
-import { connect, typed } from "./Statements.ts"
+import { connect, typed } from "./LocalConnection.ts"
 
 const InTransaction = Context.Reference("evabus/InMemoryTransaction", { defaultValue: () => false })
 

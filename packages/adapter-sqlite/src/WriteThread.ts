@@ -1,9 +1,11 @@
+import { startWorker } from "@evabus/agent-runtime"
 import { EvaError } from "@evabus/core"
 import { driverError, type Expected, type Value } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
-import { Worker } from "node:worker_threads"
-import { MAX_PREPARED, type Rows } from "./Statements.ts"
+import type { Rows } from "./Prepared.ts"
+import { program } from "./write-worker.program.ts"
+import type { Failure, Request } from "./write-worker.ts"
 
 export interface Statement {
   readonly sql: string
@@ -19,59 +21,13 @@ export interface WriteThread {
   copyTo(this: void, path: string): Effect.Effect<unknown, EvaError>
 }
 
-// Text, so that a bundle of evabus needs no second file.
-const THREAD = `
-  const { parentPort, workerData } = process.getBuiltinModule("node:worker_threads")
-  const { backup, DatabaseSync } = process.getBuiltinModule("node:sqlite")
-  const prepared = new Map()
-  let store
-  const prepare = (sql) => {
-    if (prepared.size === ${MAX_PREPARED}) prepared.clear()
-    const statement = store.prepare(sql)
-    statement.setReturnArrays(true)
-    // A pragma may take effect as it is prepared.
-    if (!sql.startsWith("PRAGMA")) prepared.set(sql, statement)
-    return statement
-  }
-  const run = (statements) => {
-    let rows = []
-    try {
-      store ??= new DatabaseSync(workerData)
-      for (const [index, [sql, parameters, least]] of statements.entries()) {
-        rows = (prepared.get(sql) ?? prepare(sql)).all(...parameters)
-        if (rows.length < least) throw { unmet: index }
-      }
-      return rows
-    } catch (error) {
-      // After some errors SQLite has rolled back by itself.
-      if (store?.isTransaction) store.exec("ROLLBACK")
-      throw error
-    }
-  }
-  parentPort.on("message", async ([id, request]) => {
-    if (request === null) return (store?.close(), parentPort.close())
-    try {
-      parentPort.postMessage([id, typeof request === "string" ? (await backup(store, request), []) : run(request)])
-    } catch ({ message, errcode, unmet }) {
-      parentPort.postMessage([id, { message, errcode, unmet }])
-    }
-  })`
-
-interface Failure {
-  readonly message?: string
-  readonly errcode?: number
-  /** The index of the statement that returned too few rows. */
-  readonly unmet?: number
-}
-
-type Request = ReadonlyArray<[sql: string, parameters: ReadonlyArray<Value>, least: number]> | string
-
 /** The first statement opens the file at `path`. */
 export const makeWriteThread = Effect.fnUntraced(function* (
   path: string,
 ): Effect.fn.Return<WriteThread, never, Scope.Scope> {
-  // The program's own preloads and flags are of no use to it.
-  const worker = new Worker(THREAD, { eval: true, workerData: path, env: {}, execArgv: ["--no-warnings"] })
+  // Node 22 warns that `node:sqlite` is experimental, once in each thread.
+  const env = { ...process.env, NODE_OPTIONS: "--no-warnings" }
+  const worker = startWorker(program, { workerData: path, env })
   const waiting = new Map<number, (reply: Rows | Failure | EvaError) => void>()
   let requests = 0
   let ended: EvaError | undefined

@@ -12,7 +12,7 @@ import { boundingWal, BUSY_MILLIS, compact, keepReserve, MAX_WAL_BYTES } from ".
 import { expectWhole, markCreated, STORE_FILE } from "./Folder.ts"
 import { lockFolder } from "./Lock.ts"
 import { makeScrub } from "./Scrub.ts"
-import { connect } from "./Statements.ts"
+import { connect } from "./LocalConnection.ts"
 import { makeWriteThread } from "./WriteThread.ts"
 
 export { findDamage, sealCopy } from "./Copies.ts"
