@@ -37,7 +37,7 @@ const openIncident = async () => {
   const services = fakes()
   const eva = await createTestRuntime({ dir, services, patience: "30 seconds" })
   const report = async (tenant: string, kind: string, payload: object, id?: string): Promise<number> => {
-    const { status } = await eva.fetch(signed(tenant, `http://localhost/alerts/${kind}`, payload, id))
+    const { status } = await eva.fetch(signed(tenant, `http://localhost/alerts/${kind}`, payload, id, eva.now()))
     await eva.settle()
     return status
   }

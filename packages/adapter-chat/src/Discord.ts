@@ -1,5 +1,5 @@
 import { derivedId, oneOf } from "@evabus/agent-runtime"
-import { type FileLink, offering, required } from "@evabus/channel"
+import { authTime, type FileLink, offering, required } from "@evabus/channel"
 import { invalid, parseFields } from "@evabus/core"
 import * as Arr from "effect/Array"
 import * as Schema from "effect/Schema"
@@ -158,7 +158,7 @@ const webhookOf = (hex: string): Platform<never>["webhook"] => {
       const timestamp = request.headers.get("x-signature-timestamp") ?? ""
       const signature = Buffer.from(request.headers.get("x-signature-ed25519") ?? "", "hex")
       const signed = Buffer.concat([Buffer.from(timestamp), await request.bytes()])
-      const isFresh = Math.abs(Date.now() / 1000 - Number(timestamp)) <= MAX_SKEW_SECONDS
+      const isFresh = Math.abs(authTime() / 1000 - Number(timestamp)) <= MAX_SKEW_SECONDS
       return isFresh && verify(null, signed, key, signature) && { id: "discord" }
     }),
     read: async (request) => readInteraction(await request.json()),

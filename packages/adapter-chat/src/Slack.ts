@@ -1,4 +1,4 @@
-import { offering, required } from "@evabus/channel"
+import { authTime, offering, required } from "@evabus/channel"
 import { EvaError, invalid, parseFields } from "@evabus/core"
 import * as Schema from "effect/Schema"
 import { bridge, type ChatChannel } from "./Bridge.ts"
@@ -197,7 +197,7 @@ export const slack = (options: SlackOptions): ChatChannel<typeof Target.Type> =>
   const webhookOf = (secret: string): Platform<never>["webhook"] => ({
     auth: offering("X-Slack-Signature", async (request) => {
       const { verifySlackRequest } = await import("@chat-adapter/slack/webhook")
-      return verifySlackRequest(request, { signingSecret: secret }).then(
+      return verifySlackRequest(request, { signingSecret: secret, now: authTime }).then(
         () => ({ id: "slack" }),
         () => false as const,
       )

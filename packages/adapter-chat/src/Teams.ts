@@ -1,4 +1,4 @@
-import { credentials, type FileLink, offering, remoteKeys, required } from "@evabus/channel"
+import { authTime, credentials, type FileLink, offering, remoteKeys, required } from "@evabus/channel"
 import { ifGiven, invalid, mediaTypeOfName, parseFields } from "@evabus/core"
 import * as Schema from "effect/Schema"
 import type { JWTVerifyGetKey } from "jose"
@@ -124,6 +124,7 @@ export const teams = (options: TeamsOptions): ChatChannel<typeof Target.Type> =>
             audience: app.appId,
             algorithms: ["RS256"],
             requiredClaims: ["exp", "serviceurl"],
+            currentDate: new Date(authTime()),
             clockTolerance: MAX_SKEW_SECONDS,
           })
           // Our token goes to this URL, so it must be the one that Microsoft signed.

@@ -123,7 +123,7 @@ test("after a crash on the webhook's answer and one between two parts, the reply
   const { api, channel } = await setUp()
   api.faults.push(undefined, { status: 429, headers: { "retry-after": "60" } })
   const helper = defineAgent({ model: parrot, instructions: "Help.", channels: { channel } })
-  await using eva = await createTestRuntime({ agents: { helper }, patience: "30 seconds" })
+  await using eva = await createTestRuntime({ agents: { helper }, now: Date.now(), patience: "30 seconds" })
   const text = "word ".repeat(1500).trim()
   await signed(eva, event(text))
   await eva.crash()

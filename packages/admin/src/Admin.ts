@@ -13,7 +13,7 @@ import {
 } from "@evabus/core"
 import { EventLog } from "@evabus/eventbus"
 import { Executor, Subscriptions, type Timers } from "@evabus/scheduler"
-import type { AgentSpec, Sessions } from "@evabus/session"
+import { type AgentSpec, Sessions } from "@evabus/session"
 import * as Context from "effect/Context"
 import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
@@ -164,6 +164,9 @@ const make = Effect.fnUntraced(function* (options: AdminOptions) {
         return { checks: held() ? [...checks, HELD_CHECK] : checks }
       }),
   }
+
+  const sessions = yield* Sessions
+  sessions.erase = operations.deleteSession
 
   if (retention.length > 0) {
     const once = Effect.matchEffect(operations.prune({}), {

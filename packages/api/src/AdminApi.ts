@@ -1,7 +1,6 @@
 import {
   BackupReport,
   Checkup,
-  Deleted,
   DeletedTenant,
   Estate,
   HoldReport,
@@ -80,10 +79,6 @@ export const AdminApi = HttpApiGroup.make("admin")
       OpenApi.Summary,
       "Publish another store's events under their senders' names",
     ),
-    HttpApiEndpoint.delete("deleteSession", "/v1/session/:id", {
-      params: { id: Schema.String },
-      success: Deleted,
-    }).annotate(OpenApi.Summary, "End a session and erase it"),
     HttpApiEndpoint.delete("deleteTenant", "/v1/tenants/:tenant", {
       params: { tenant: Schema.String },
       success: DeletedTenant,

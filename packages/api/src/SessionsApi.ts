@@ -1,4 +1,4 @@
-import { ContentPart, Principal, Seq } from "@evabus/core"
+import { ContentPart, Deleted, Principal, Seq } from "@evabus/core"
 import * as HttpApiEndpoint from "effect/http-api/HttpApiEndpoint"
 import * as HttpApiGroup from "effect/http-api/HttpApiGroup"
 import * as HttpApiSchema from "effect/http-api/HttpApiSchema"
@@ -120,6 +120,10 @@ export const SessionsApi = HttpApiGroup.make("sessions")
     post("end", "/v1/session/:id/end", { params, payload: Struct(continuing), success: accepted(Struct({})) }).annotate(
       OpenApi.Summary,
       "End the session for good",
+    ),
+    HttpApiEndpoint.delete("delete", "/v1/session/:id", { params, headers: proof, success: Deleted }).annotate(
+      OpenApi.Summary,
+      "End a session and erase it",
     ),
     post("fork", "/v1/session/:id/fork", {
       params,

@@ -13,7 +13,6 @@ import {
   parsePattern,
   Principal,
   quote,
-  type TokenCalls,
   type TokenInfo,
   type TokenScope,
 } from "@evabus/core"
@@ -69,6 +68,14 @@ const parseScope = (scope: TokenScope): TokenScope => {
   return scope
 }
 
+/** A user, and what they may do on the bus. */
+export type Grant = Pick<TokenInfo, "principal"> & { readonly scope?: TokenScope | undefined }
+
+export const parseGrant = (what: string, given: Grant): Pick<TokenInfo, "principal" | "scope"> => {
+  const { principal, scope } = parseFields(what, given, { scope: ifGiven(parseScope), principal: parseUser })
+  return { principal, ...(scope && { scope }) }
+}
+
 const selectStored = bulk<[id: string]>(1, (ids) => `SELECT id FROM tokens WHERE id IN (${ids})`)
 
 /** Tells whoever has opened something with a token that it is revoked. Other nodes find that out from the store. */
@@ -101,8 +108,6 @@ class Revocations {
   }
 }
 
-type Request = Parameters<TokenCalls["create"]>[0]
-
 const make = Effect.gen(function* () {
   const [log, executor, { share, intake }, { held }] = yield* Effect.all([
     EventLog,
@@ -115,7 +120,7 @@ const make = Effect.gen(function* () {
   const select = (condition: string, ...parameters: Array<string>): Effect.Effect<Array<TokenInfo>, EvaError> =>
     Effect.map(
       database.rows<[string, number, string]>(`SELECT id, created, grant_json FROM tokens ${condition}`, parameters),
-      (rows) => rows.map(([id, createdAt, grant]) => ({ id, ...decodeJson<Request>(grant), createdAt })),
+      (rows) => rows.map(([id, createdAt, grant]) => ({ id, ...decodeJson<Grant>(grant), createdAt })),
     )
 
   // A stream that was opened before a reload must close too.
@@ -123,16 +128,10 @@ const make = Effect.gen(function* () {
 
   return {
     create: Effect.fnUntraced(function* (
-      request: Request,
+      request: Grant,
     ): Effect.fn.Return<TokenInfo & { readonly token: string }, EvaError> {
-      const grant = yield* attempt(() => {
-        const { principal, scope } = parseFields("A token", request, {
-          scope: ifGiven(parseScope),
-          principal: parseUser,
-        })
-        intake.closedTenants.expectOpen(principal.tenant)
-        return { principal, ...(scope && { scope }) }
-      })
+      const grant = yield* attempt(() => parseGrant("A token", request))
+      yield* attempt(() => intake.closedTenants.expectOpen(grant.principal.tenant))
       if (writer.refusal) return yield* writer.refusal
       const { secret, hash } = makeSecret("eva_user")
       const info = { id: `t_${randomId(executor)}`, ...grant, createdAt: executor.now() }

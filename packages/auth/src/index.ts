@@ -1,2 +1,2 @@
 export * from "./Secret.ts"
-export { parseUser, Tokens } from "./Tokens.ts"
+export { type Grant, parseGrant, parseUser, Tokens } from "./Tokens.ts"

@@ -12,6 +12,9 @@ import {
 } from "@evabus/core"
 import { createHmac, hash, timingSafeEqual } from "node:crypto"
 import { type Auth, authenticate, type Authenticator, challengesOf, credentials, parseAuth } from "./Auth.ts"
+import { authTime } from "./Expiry.ts"
+
+const MAX_SKEW_MILLIS = 300_000
 
 // Digests have one length, so comparing them gives away neither a secret's bytes nor its length.
 export const same = (given: string, expected: string): boolean =>
@@ -83,14 +86,17 @@ export const standardWebhooks = (options: Named & { readonly secret: string | un
   if (!/^(?:whsec_)?[A-Za-z\d+/]+={0,2}$/u.test(secret.trim()))
     throw invalid("The secret of standardWebhooks must be base64, which may follow whsec_.")
   return offering("Webhook-Signature", async (request) => {
-    const { Webhook, WebhookVerificationError } = await import("standardwebhooks")
-    try {
-      new Webhook(secret).verify(await request.bytes(), Object.fromEntries(request.headers), { jsonParse: false })
-      return principal
-    } catch (error) {
-      if (error instanceof WebhookVerificationError) return false
-      throw error
-    }
+    const header = (name: string): string => request.headers.get(`webhook-${name}`) ?? ""
+    // The library's `verify` reads the real clock, so it only signs here.
+    const time = /^\d+$/u.test(header("timestamp")) ? Number(header("timestamp")) * 1000 : Infinity
+    if (header("id") === "" || Math.abs(authTime() - time) > MAX_SKEW_MILLIS) return false
+    const { Webhook } = await import("standardwebhooks")
+    const expected = new Webhook(secret).sign(header("id"), new Date(time), await request.bytes())
+    return (
+      header("signature")
+        .split(" ")
+        .some((given) => same(given, expected)) && principal
+    )
   })
 }
 

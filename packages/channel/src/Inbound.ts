@@ -71,7 +71,7 @@ const serve = async (
       { status: error.status, headers: error.kind === "resource_exhausted" ? { "retry-after": "1" } : headers },
     )
 
-  const identity = await identify(spec.auth, request, log.warn)
+  const identity = await identify(spec.auth, request, log.warn, executor.now)
   if (!identity) {
     const error = new EvaError({
       kind: "unauthenticated",

@@ -11,7 +11,7 @@ import {
 import type { JWTVerifyGetKey } from "jose"
 import { type Authenticator, credentials } from "./Auth.ts"
 import { offering, required } from "./Authenticators.ts"
-import { noteJwt } from "./Expiry.ts"
+import { authTime, noteJwt } from "./Expiry.ts"
 
 const DISCOVERY_TIMEOUT_MILLIS = 5000
 /** These mean that the keys could not be fetched, which is logged for the operator. Any other fault is the token's. */
@@ -39,7 +39,12 @@ const verifying = (name: string, options: Claims, getKey: () => Promise<JWTVerif
     // A failure is not kept, so an issuer that was down is asked again.
     key ??= getKey().catch((error: unknown) => ((key = undefined), Promise.reject(error)))
     try {
-      const { payload } = await jwtVerify(token, await key, { issuer, audience, requiredClaims: ["exp", "sub"] })
+      const { payload } = await jwtVerify(token, await key, {
+        issuer,
+        audience,
+        requiredClaims: ["exp", "sub"],
+        currentDate: new Date(authTime()),
+      })
       noteJwt(token)
       // Claims are parsed JSON.
       return options.principal ? options.principal(payload as JsonObject) : { id: payload.sub! }

@@ -14,7 +14,7 @@ import {
 } from "@evabus/core"
 import { parseRetry } from "@evabus/scheduler"
 import { expectEventType } from "@evabus/session"
-import { type Authenticator, parseAuth } from "./Auth.ts"
+import { type Authenticator, isOriginList, parseAuth } from "./Auth.ts"
 import { type Channel, type ChannelOptions, isChannel, type Route } from "./Channel.ts"
 import type { Commands } from "./Commands.ts"
 
@@ -94,8 +94,7 @@ const channelParsers = {
     if (cors === undefined) return
     parseFields("cors", cors, {
       origins(origins) {
-        if (origins === "*" || (Array.isArray(origins) && origins.every((each) => URL.parse(each)?.origin === each)))
-          return
+        if (origins === "*" || isOriginList(origins)) return
         throw invalid(`cors.origins must be "*", or a list such as ["https://app.example"].`)
       },
       headers: asGiven,

@@ -30,9 +30,10 @@ import { spendingCalls } from "./Spending.ts"
 import { type Connection, open, send } from "./Transport.ts"
 
 export interface ClientOptions {
-  /** Where the daemon is, such as `http://127.0.0.1:7420`. It may have a path. */
+  /** Where the daemon is, such as `http://127.0.0.1:7420`. It may have a path, and in a browser, be only a path. */
   readonly url: string
-  readonly token: string
+  /** Without one, a browser sends its cookies, for the runtime's `auth` to read. */
+  readonly token?: string | undefined
   /** Sends a request in place of the global `fetch`. A runtime's own `eva.fetch` fits. */
   readonly fetch?: ((request: Request) => Promise<Response>) | undefined
   /** How long a call keeps trying while the daemon is unavailable. Defaults to 10 seconds; 0 never retries. */
@@ -50,7 +51,8 @@ const DEFAULT_RETRY_MILLIS = 10_000
 const CANCEL_AGAIN_MILLIS = 50
 
 const parseUrl = (given: string): string => {
-  const url = URL.parse(given)
+  const page: unknown = Reflect.get(globalThis, "location")
+  const url = URL.parse(given, page && /^\/(?!\/)/u.test(given) ? String(page) : undefined)
   if (url && /^https?:$/u.test(url.protocol) && url.href === url.origin + url.pathname)
     return url.href.replace(/\/+$/u, "")
   throw invalid(`The url must be like "http://127.0.0.1:7420": HTTP or HTTPS, with no user, query or fragment.`)
@@ -60,7 +62,7 @@ const connect = (options: ClientOptions): Connection => {
   const { retryFor, ...connection } = parseFields("The argument of createClient", options, {
     url: parseUrl,
     token(token) {
-      if (isToken(token)) return token
+      if (token === undefined || isToken(token)) return token
       throw invalid("The token must be printable ASCII with no spaces or line breaks, and not empty.")
     },
     fetch: (custom): Connection["fetch"] =>

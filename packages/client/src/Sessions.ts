@@ -87,6 +87,8 @@ export const sessionCalls = ({ connection, nextId, run, orClosing }: Shared): Se
       run(async () => {
         await send(connection, "POST /v1/session/:id/end", about(id, request))
       }),
+    delete: (id, { continuationToken }) =>
+      run(() => send(connection, "DELETE /v1/session/:id", { params: { id }, continuationToken, manner: "once" })),
     fork: (id, request) =>
       run(() => send(connection, "POST /v1/session/:id/fork", { ...about(id, request), manner: "once" })),
     get: (id, { continuationToken } = {}) =>

@@ -21,7 +21,7 @@ const ANSWER_MILLIS = 90_000
 export interface Connection {
   /** With no slash at its end. */
   readonly url: string
-  readonly token: string
+  readonly token: string | undefined
   readonly fetch: (url: string, init: RequestInit) => Promise<Response>
   readonly retryMillis: number
 }
@@ -103,10 +103,11 @@ export const open = async <Name extends keyof Operations>(
   const response = await connection.fetch(connection.url + path + searchOf(query), {
     method,
     headers: {
-      authorization: `Bearer ${connection.token}`,
+      ...(connection.token !== undefined && { authorization: `Bearer ${connection.token}` }),
       "content-type": "application/json",
       ...(isToken(continuationToken) && { [CONTINUATION_HEADER]: continuationToken }),
     },
+    ...(connection.token === undefined && { credentials: "include" }),
     body,
     signal,
     // The daemon never redirects, and ruling it out spares `fetch` a copy of every body.

@@ -1,3 +1,4 @@
+import type { Deleted } from "./Admin.ts"
 import type { ContentPart } from "./Content.ts"
 import type { Abortable } from "./Options.ts"
 import type { Paged, PageQuery } from "./Paged.ts"
@@ -8,7 +9,7 @@ import type { SessionStatus } from "./SessionState.ts"
 /** Text, or a list of text, image and file parts. */
 export type MessageInput = string | ReadonlyArray<ContentPart>
 
-/** The handle for continuing a session. It does not rotate, and the operator needs none. */
+/** How an anonymous caller shows that a session is theirs. It does not rotate. */
 export interface Continuing {
   readonly continuationToken?: string | undefined
 }
@@ -129,6 +130,7 @@ export interface SessionCalls {
   compact(sessionId: string, request: Continuing): Promise<MessageReceipt>
   cancel(sessionId: string, request: Continuing): Promise<void>
   end(sessionId: string, request: Continuing): Promise<void>
+  delete(sessionId: string, request: Continuing): Promise<Deleted>
   fork(sessionId: string, request: Continuing & { readonly turn?: number | undefined }): Promise<SessionGrant>
   /** Only an anonymous caller needs the continuation token to read. */
   get(sessionId: string, request?: Continuing): Promise<SessionSummary>

@@ -51,6 +51,8 @@ export interface Session {
   cancel(): Promise<void>
   /** Ends the session for good. Its events stay. */
   end(): Promise<void>
+  /** Ends the session and erases it, with its files and its subagents' sessions. */
+  delete(): Promise<void>
   /** A new session with this one's history up to the end of `turn`, by default its last. */
   fork(options?: { readonly turn?: number }): Promise<Session>
   events(query?: SessionStreamQuery & Abortable): AsyncIterable<SessionEvent>
@@ -155,6 +157,7 @@ export const sessionMethods = (calls: SessionCalls): SessionMethods => {
         ),
       cancel: () => inOrder(() => calls.cancel(id, { continuationToken })),
       end: () => inOrder(() => calls.end(id, { continuationToken })),
+      delete: () => inOrder(async () => void (await calls.delete(id, { continuationToken }))),
       async fork(options) {
         const grant = await calls.fork(id, { ...options, continuationToken })
         return open(grant.sessionId, grant.continuationToken)

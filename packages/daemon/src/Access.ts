@@ -1,4 +1,4 @@
-import type { Tokens } from "@evabus/auth"
+import type { Grant, Tokens } from "@evabus/auth"
 import { bus, EvaError, operator, type Principal, quote, type TokenScope } from "@evabus/core"
 import { entering } from "@evabus/session"
 import * as Effect from "effect/Effect"
@@ -44,6 +44,12 @@ export const notForUsers = (audience: Audience): EvaError =>
 
 const unauthenticated = (message: string): EvaError => new EvaError({ kind: "unauthenticated", message })
 
+/** A user's rights are the same whether a token, `auth` or the embedding program has said who they are. */
+export const userCaller = ({ principal, scope }: Grant, revoked?: Caller["revoked"]): Caller =>
+  scope
+    ? { kind: "scoped", principal: entering(principal, { names: scope.names ?? [] }), scope, revoked }
+    : { kind: "user", principal, revoked }
+
 export const makeAdmit = (operatorToken: string, tokens: Tokens["Service"], now: () => number): Admit => {
   const expected = digest(operatorToken)
   const identify = (token: string): Effect.Effect<Caller, EvaError> =>
@@ -51,10 +57,8 @@ export const makeAdmit = (operatorToken: string, tokens: Tokens["Service"], now:
       ? Effect.succeed(OPERATOR)
       : Effect.map(tokens.identify(token), (info) => {
           if (!info) return UNKNOWN
-          const { id, principal, scope } = info
-          const revoked = Effect.andThen(tokens.whenRevoked(id), () => unauthenticated("The token was revoked."))
-          if (!scope) return { kind: "user", principal, revoked }
-          return { kind: "scoped", principal: entering(principal, { names: scope.names ?? [] }), scope, revoked }
+          const revoked = Effect.andThen(tokens.whenRevoked(info.id), () => unauthenticated("The token was revoked."))
+          return userCaller(info, revoked)
         })
 
   const asConsole = (token: string): Caller | undefined => {
@@ -78,7 +82,7 @@ export const makeAdmit = (operatorToken: string, tokens: Tokens["Service"], now:
   })
 }
 
-const hostOf = ({ headers, originalUrl }: HttpServerRequest): string =>
+export const hostOf = ({ headers, originalUrl }: HttpServerRequest): string =>
   headers["host"] ?? URL.parse(originalUrl)?.host ?? ""
 
 /** Refuses a web page that has pointed its own name at this machine. */
@@ -90,13 +94,4 @@ export const refuseForeignHost = (
   return servesHost(host.replace(/:\d*$/u, "").toLowerCase())
     ? Effect.void
     : denied(`The Host ${quote(host)} is not this daemon's. To serve that name, add it to allowedHosts.`)
-}
-
-/** Refuses what a web page of another site sends. */
-export const refuseForeignOrigin = (request: HttpServerRequest): Effect.Effect<void, EvaError> => {
-  const { origin } = request.headers
-  const host = hostOf(request)
-  return origin === undefined || URL.parse(origin)?.host === host.toLowerCase()
-    ? Effect.void
-    : denied(`The Origin ${quote(origin)} is refused: only a page served from ${quote(host)} may call it.`)
 }

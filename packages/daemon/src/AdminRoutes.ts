@@ -14,7 +14,6 @@ export const makeAdminRoutes = (admin: Admin["Service"]): ReadonlyArray<Route> =
     renameOrphan: ({ params, payload }) => admin.renameOrphan(params.name, payload),
     replay: ({ params, payload }) => admin.replay(params.name, payload),
     import: ({ payload }) => admin.import(payload),
-    deleteSession: ({ params }) => admin.deleteSession(params.id),
     deleteTenant: ({ params }) => admin.deleteTenant(params.tenant),
     compact: () => admin.compact(),
     prune: ({ payload }) => admin.prune(payload),

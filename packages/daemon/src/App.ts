@@ -2,8 +2,8 @@ import { Metrics } from "@evabus/adapter-telemetry"
 import { Admin } from "@evabus/admin"
 import { type ActorServices, Bus, lateBound, makeScheduleCalls, OpenRoutes, Runs } from "@evabus/agent-runtime"
 import { DEFAULT_MAX_BODY_BYTES } from "@evabus/api"
-import { Tokens } from "@evabus/auth"
-import { AgentChannels, UserAuth } from "@evabus/channel"
+import { type Grant, Tokens } from "@evabus/auth"
+import { AgentChannels, UserAuth, UserOrigins } from "@evabus/channel"
 import { EvaError, operator, publicError } from "@evabus/core"
 import { Executor } from "@evabus/scheduler"
 import { Sessions, Spending } from "@evabus/session"
@@ -15,13 +15,15 @@ import { HttpServerRequest } from "effect/http/HttpServerRequest"
 import { type HttpServerResponse, setHeaders } from "effect/http/HttpServerResponse"
 import * as Option from "effect/Option"
 import type * as Scope from "effect/Scope"
-import { type Caller, makeAdmit, refuseForeignHost, refuseForeignOrigin } from "./Access.ts"
+import { type Caller, makeAdmit, refuseForeignHost } from "./Access.ts"
 import { makeAdminRoutes } from "./AdminRoutes.ts"
+import { underBasePath } from "./BasePath.ts"
 import { largestBody, releaseBody } from "./Body.ts"
 import { consolePages, makeConsoleRoutes } from "./ConsoleRoutes.ts"
 import { makeMemoryRoutes } from "./MemoryRoutes.ts"
 import { makeMetricsRoutes } from "./MetricsRoutes.ts"
 import { makeOpenRouter } from "./OpenRoutes.ts"
+import { guardOrigin } from "./Origins.ts"
 import { type Editors, makeProtocolRouter } from "./ProtocolRoutes.ts"
 import { makeReloadRoutes, perGeneration, type Reloading } from "./Reloading.ts"
 import { type Answer, failure, makeRouter, type Router } from "./Router.ts"
@@ -32,7 +34,7 @@ import { type ScopedBus, scopedBus } from "./ScopedBus.ts"
 import { makeSessionRoutes } from "./SessionRoutes.ts"
 import { showingErrorsTo } from "./ShownErrors.ts"
 import { makeSpendingRoutes } from "./SpendingRoutes.ts"
-import { admitUsers } from "./Users.ts"
+import { ActingFor, admitUsers, admitVouched } from "./Users.ts"
 
 /** What the daemon serves. */
 export type Served = Runs | Bus | ActorServices | Sessions | Tokens
@@ -52,11 +54,13 @@ interface Options {
   readonly token: string
   readonly servesHost: (hostname: string) => boolean
   readonly reloading?: Reloading<Served> | undefined
+  /** What comes before every route's path, such as `/api/eva`. */
+  readonly basePath?: string | undefined
 }
 
 type Handler = Effect.Effect<HttpServerResponse, never, HttpServerRequest>
 
-/** All that one generation serves, in the order that it is tried. Only the `open` routers answer pages of other sites. */
+/** All that one generation serves, in the order that it is tried. The `open` routers check the origins of pages themselves. */
 export const makeRouters = Effect.fnUntraced(function* (
   { token, reloading }: Omit<Options, "servesHost">,
   closing: Effect.Effect<never, EvaError>,
@@ -85,7 +89,7 @@ export const makeRouters = Effect.fnUntraced(function* (
     ...Option.toArray(yield* Effect.serviceOption(Spending)).flatMap(makeSpendingRoutes),
     ...(yield* makeMemoryRoutes),
   ]
-  const admit = yield* admitUsers(makeAdmit(token, tokens, now), yield* UserAuth, maxBodyBytes)
+  const admit = yield* admitVouched(yield* admitUsers(makeAdmit(token, tokens, now), yield* UserAuth, maxBodyBytes))
   return {
     open: [makeOpenRouter((yield* OpenRoutes).all, maxBodyBytes), consolePages],
     sameOrigin: [
@@ -106,23 +110,26 @@ const makeHandler = Effect.fnUntraced(function* (
 ): Effect.fn.Return<Handler, never, Served> {
   const closing = Deferred.await(closed)
   const { open, sameOrigin } = yield* makeRouters(options, closing, editors)
-  const { redact } = yield* Executor
+  const [{ redact }, origins] = [yield* Executor, yield* UserOrigins]
+  // Who is asking may not be known here, so nobody gets a stack.
+  const orFailure = <R>(
+    answer: Effect.Effect<HttpServerResponse, EvaError, R>,
+  ): Effect.Effect<HttpServerResponse, never, R> =>
+    Effect.catch(Effect.catchDefect(answer, ownFault), (error) =>
+      Effect.succeed(failure(error, publicError(error, redact))),
+    )
 
   return Effect.gen(function* () {
-    const request = yield* HttpServerRequest
-    yield* refuseForeignHost(request, options.servesHost)
+    const received = yield* HttpServerRequest
+    yield* refuseForeignHost(received, options.servesHost)
     if (Deferred.isDoneUnsafe(closed)) return yield* closing
+    const request = yield* underBasePath(received, options.basePath ?? "")
     // The last router answers every request.
     const answer =
-      firstAnswer(open, request) ?? Effect.andThen(refuseForeignOrigin(request), firstAnswer(sameOrigin, request)!)
+      firstAnswer(open, request) ?? guardOrigin(request, origins, orFailure(firstAnswer(sameOrigin, request)!))
     return yield* Effect.onExitPrimitive(answer, () => releaseBody(request))
   }).pipe(
-    Effect.catchDefect(ownFault),
-    // Who is asking may not be known here, so nobody gets a stack.
-    Effect.match({
-      onFailure: (error) => failure(error, publicError(error, redact)),
-      onSuccess: (response) => response,
-    }),
+    orFailure,
     Effect.map(setHeaders(everyResponse)),
     // A caller that hangs up must stop waiting, or a pull would lease events to nobody.
     Effect.interruptible,
@@ -143,15 +150,19 @@ export const makeApp = Effect.fnUntraced(function* (
   return perGeneration(current, makeHandler(options, closed, editors))
 })
 
+/** Answers a request. `as` does so for that user, whatever credentials the request has. */
+export interface Fetch {
+  (request: Request): Promise<Response>
+  as(user: Grant, request: Request): Promise<Response>
+}
+
 /** The API as a function to mount in another server, which then decides what Host names it answers to. */
-export const makeFetch: (options: {
-  readonly token: string
-  readonly reloading?: Reloading<Served> | undefined
-}) => Effect.Effect<(request: Request) => Promise<Response>, never, Served | Scope.Scope> = Effect.fnUntraced(
-  function* (options) {
+export const makeFetch: (options: Omit<Options, "servesHost">) => Effect.Effect<Fetch, never, Served | Scope.Scope> =
+  Effect.fnUntraced(function* (options) {
     const app = yield* makeApp({ ...options, servesHost: () => true })
     const handler = HttpEffect.toWebHandlerWith<never, HttpServerRequest>(yield* Effect.context())(app)
     // Servers pass their own second argument, which the handler would take for a context.
-    return (request) => handler(request)
-  },
-)
+    return Object.assign((request: Request) => handler(request), {
+      as: (user: Grant, request: Request) => handler(request, Context.make(ActingFor, user)),
+    })
+  })

@@ -147,7 +147,7 @@ export const toWebRequest = Effect.fnUntraced(function* (
   request: HttpServerRequest,
   rules: BodyRules,
 ): Effect.fn.Return<(signal: AbortSignal) => Request, EvaError> {
-  const { method, headers, source, url } = request
+  const { method, headers, source, originalUrl } = request
   const body = method === "GET" || method === "HEAD" ? null : yield* readBytes(request, largestBody(rules))
   if (body) {
     kept.set(request, body)
@@ -155,7 +155,7 @@ export const toWebRequest = Effect.fnUntraced(function* (
     if (bytes > maxBytes) return yield* tooManyValues(BODY, maxBytes)
     yield* holdParsed(request, rules, body.length, bytes) ?? Effect.void
   }
-  const address = source instanceof Request ? source.url : `http://${headers["host"]}${url}`
+  const address = source instanceof Request ? source.url : originalUrl
   return (signal) => new Request(address, { method, headers, body, signal })
 })
 

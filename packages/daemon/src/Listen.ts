@@ -15,6 +15,8 @@ const { createServer } = process.getBuiltinModule("node:http")
 export interface ListenOptions {
   readonly token: string
   readonly reloading?: Reloading<Served> | undefined
+  /** What comes before every route's path, such as `/api/eva`. */
+  readonly basePath?: string | undefined
   /** 0 takes any free port. */
   readonly port: number
   /** The address to bind. Defaults to 127.0.0.1. */
@@ -77,7 +79,7 @@ const close = (server: Server): Effect.Effect<void> =>
 
 /** Serves the API until the scope closes. */
 export const listen: (options: ListenOptions) => Effect.Effect<{ url: string }, EvaError, Served | Scope.Scope> =
-  Effect.fnUntraced(function* ({ token, reloading, port, host = "127.0.0.1", allowedHosts = [] }) {
+  Effect.fnUntraced(function* ({ token, reloading, basePath = "", port, host = "127.0.0.1", allowedHosts = [] }) {
     if (!Number.isInteger(port) || port < 0 || port > MAX_PORT) {
       return yield* invalid(`The port must be a whole number from 0 to ${MAX_PORT}.`)
     }
@@ -95,7 +97,7 @@ export const listen: (options: ListenOptions) => Effect.Effect<{ url: string }, 
       ),
       close,
     )
-    const app = yield* makeApp({ token, reloading, servesHost: hostCheck(host, allowedHosts) })
+    const app = yield* makeApp({ token, reloading, basePath, servesHost: hostCheck(host, allowedHosts) })
     server.on("request", yield* NodeHttpServer.makeHandler(app, { scope: requests }))
 
     yield* Effect.callback<void, EvaError>((resume) => {
@@ -105,5 +107,5 @@ export const listen: (options: ListenOptions) => Effect.Effect<{ url: string }, 
     // A server that listens on a port, not a pipe, has an address of this shape.
     const bound = server.address() as AddressInfo
     const isEveryInterface = bound.address === "0.0.0.0" || bound.address === "::"
-    return { url: `http://${isEveryInterface ? "127.0.0.1" : bracketed(host)}:${bound.port}` }
+    return { url: `http://${isEveryInterface ? "127.0.0.1" : bracketed(host)}:${bound.port}${basePath}` }
   })

@@ -67,6 +67,8 @@ export const makeSessionRoutes = (
     compact: ({ caller, params, payload }) => sessions.compact(caller.principal, params.id, payload),
     cancel: ({ caller, params, payload }) => Effect.as(sessions.cancel(caller.principal, params.id, payload), {}),
     end: ({ caller, params, payload }) => Effect.as(sessions.end(caller.principal, params.id, payload), {}),
+    delete: ({ caller, params, headers }) =>
+      sessions.delete(caller.principal, params.id, { continuationToken: headers[CONTINUATION_HEADER] }),
     fork: ({ caller, params, payload }) => sessions.fork(caller.principal, params.id, payload),
     file: ({ caller, params, headers }) =>
       Effect.map(

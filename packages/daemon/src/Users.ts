@@ -1,10 +1,27 @@
 import { makeLogger } from "@evabus/agent-runtime"
+import type { Grant } from "@evabus/auth"
 import { type Authenticator, challengesOf, identify } from "@evabus/channel"
 import { EvaError, isAnonymous } from "@evabus/core"
 import { Executor, Subscriptions } from "@evabus/scheduler"
+import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
-import { type Admit, type Caller, notForUsers } from "./Access.ts"
+import { type Admit, type Caller, notForUsers, userCaller } from "./Access.ts"
 import { toWebRequest } from "./Body.ts"
+
+/** The user for whom the embedding program makes a request. Nothing in a request can set it. */
+export const ActingFor = Context.Reference<Grant | undefined>("evabus/ActingFor", { defaultValue: () => undefined })
+
+/** Takes the embedding program's word for who is calling, where it has given one, in place of any credentials. */
+export const admitVouched = Effect.fnUntraced(function* (admit: Admit): Effect.fn.Return<Admit, never, Subscriptions> {
+  const { held } = yield* Subscriptions
+  return (request, audience, fileBytes) =>
+    Effect.withFiber((fiber) => {
+      const grant = fiber.getRef(ActingFor)
+      if (!grant || audience === "anyone") return admit(request, audience, fileBytes)
+      const caller = userCaller(grant)
+      return audience.includes(caller.kind) ? (held() ?? Effect.succeed(caller)) : Effect.fail(notForUsers(audience))
+    })
+})
 
 /** Asks the project's `auth` about callers whom `admit` does not know. It opens only the routes that users may call. */
 export const admitUsers = Effect.fnUntraced(function* (
@@ -13,7 +30,8 @@ export const admitUsers = Effect.fnUntraced(function* (
   maxBodyBytes: number,
 ): Effect.fn.Return<Admit, never, Executor | Subscriptions> {
   if (auth.length === 0) return admit
-  const log = makeLogger(yield* Executor, {})
+  const executor = yield* Executor
+  const log = makeLogger(executor, {})
   const { held } = yield* Subscriptions
   const challenge = challengesOf([...auth, { challenge: "Bearer" }])
 
@@ -23,14 +41,11 @@ export const admitUsers = Effect.fnUntraced(function* (
       ({ kind }) => kind === "unauthenticated",
       Effect.fnUntraced(function* (refusal): Effect.fn.Return<Caller, EvaError> {
         const web = yield* toWebRequest(request, { maxBytes: maxBodyBytes, fileBytes, budget: "brief" })
-        const user = yield* Effect.promise((signal) => identify(auth, web(signal), log.warn))
+        const user = yield* Effect.promise((signal) => identify(auth, web(signal), log.warn, executor.now))
         // An anonymous caller has shown no credentials, and other ones might open the route.
         if (!audience.includes("user"))
           return yield* user && !isAnonymous(user.principal) ? notForUsers(audience) : refusal
-        if (user) {
-          const caller: Caller = { kind: "user", principal: user.principal, revoked: user.expired }
-          return yield* held() ?? Effect.succeed(caller)
-        }
+        if (user) return yield* held() ?? Effect.succeed(userCaller({ principal: user.principal }, user.expired))
         const message = "The request's credentials are missing, wrong or expired."
         return yield* new EvaError({ kind: "unauthenticated", message, context: { challenge } })
       }),

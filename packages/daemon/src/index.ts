@@ -1,3 +1,3 @@
-export { makeFetch } from "./App.ts"
+export { type Fetch, makeFetch } from "./App.ts"
 export { listen, type ListenOptions } from "./Listen.ts"
 export { operatorToken } from "./Token.ts"

@@ -87,7 +87,7 @@ const ROUTES: Record<string, Row> = {
   "POST /v1/session/:id/cancel": owned({}),
   "POST /v1/session/:id/end": owned({}),
   "POST /v1/session/:id/fork": owned({}),
-  "DELETE /v1/session/:id": OPERATOR,
+  "DELETE /v1/session/:id": owned(),
   "POST /v1/tokens": OPERATOR,
   "GET /v1/tokens": OPERATOR,
   "DELETE /v1/tokens/:id": OPERATOR,

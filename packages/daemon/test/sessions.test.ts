@@ -126,7 +126,7 @@ test("a user cannot read, continue or approve another's session, nor approve the
 
   await refused(stolen.summary(), stolen.state(), stolen.send("hi"), stolen.answer(approval))
   await refused(stolen.cancel(), stolen.end(), stolen.fork())
-  await refused(own.answer(approval), ada.sessions.open(own.id).send("no token"))
+  await refused(own.answer(approval), ada.sessions.open(own.id, "wrong").send("hi"))
   expect([await bob.sessions.list(), await bob.approvals.list()]).toEqual([{ items: [] }, { items: [] }])
 
   const manager = await signIn(daemon, { id: "meg", roles: ["manager"] })

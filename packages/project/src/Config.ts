@@ -14,6 +14,7 @@ const sections: ReadonlyMap<string, ReadonlyArray<RegExp>> = new Map([
   ["budgets", [/\.usd$/u]],
   ["policy", []],
   ["mcp", []],
+  ["cors", []],
   ["logs", []],
   [
     "adapters",

@@ -5,10 +5,12 @@ import {
   type Channel,
   type ChannelSpec,
   checkChannels,
+  type Cors,
   findChannel,
   parseAuth,
   parseChannel,
   parseCommands,
+  parseCors,
 } from "@evabus/channel"
 import { AgentId, encodeJson, invalid } from "@evabus/core"
 import type { TopLevelAgent } from "./Agents.ts"
@@ -19,6 +21,8 @@ export interface ChannelDefinitions {
   readonly channels?: Readonly<Record<string, Channel>> | undefined
   /** Who may use the session API, beside the holders of evabus's own tokens. */
   readonly auth?: Auth | undefined
+  /** The origins whose pages may call the HTTP API, beside the server's own. */
+  readonly cors?: Cors | undefined
 }
 
 const routeApprovals = (channels: ReadonlyArray<ChannelSpec>, { name, options }: TopLevelAgent): void => {
@@ -37,7 +41,7 @@ export const compileChannels = (
   definitions: ChannelDefinitions,
   agents: ReadonlyArray<TopLevelAgent>,
   findings: Findings,
-): { channels: Array<ChannelSpec>; auth: Array<Authenticator> } => {
+): { channels: Array<ChannelSpec>; auth: Array<Authenticator>; origins: ReadonlyArray<string> } => {
   const before = findings.problems.length
   const known = agents.map(({ name, options: { description, commands }, path }) => ({
     name,
@@ -58,6 +62,10 @@ export const compileChannels = (
   if (findings.problems.length === before)
     for (const agent of agents) findings.at(...agent.path)("approvals", () => routeApprovals(channels, agent))
   checkChannels(channels, findings)
-  const { auth } = definitions
-  return { channels, auth: (auth !== undefined && findings.at()("auth", () => parseAuth(auth))) || [] }
+  const { auth, cors } = definitions
+  return {
+    channels,
+    auth: (auth !== undefined && findings.at()("auth", () => parseAuth(auth))) || [],
+    origins: (cors !== undefined && findings.at()("cors", () => parseCors(cors))) || [],
+  }
 }

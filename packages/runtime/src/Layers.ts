@@ -8,7 +8,7 @@ import {
   type RunsLayer,
 } from "@evabus/agent-runtime"
 import { Tokens } from "@evabus/auth"
-import { layerChannels, UserAuth } from "@evabus/channel"
+import { layerChannels, UserAuth, UserOrigins } from "@evabus/channel"
 import { attempt, EvaError, invalid, makeRedact, storedError } from "@evabus/core"
 import { type Database, EventLog } from "@evabus/eventbus"
 import { Executor, Redaction, Scheduler, type SchedulerServices } from "@evabus/scheduler"
@@ -63,6 +63,7 @@ export const layerGeneration = ({
   program,
   channels,
   auth,
+  origins,
   agents,
   budgets,
   data,
@@ -78,6 +79,7 @@ export const layerGeneration = ({
     ),
     Layer.provideMerge(layerSessions(program, agents)),
     Layer.merge(Layer.succeed(UserAuth, auth)),
+    Layer.merge(Layer.succeed(UserOrigins, origins)),
   )
 
 /** Logs at `level`, or else as the definitions say, and with their secrets hidden. */
@@ -93,6 +95,7 @@ const NOT_FOR_LAYER: Record<Exclude<keyof CodeOptions, keyof LayerOptions>, stri
   database: `Provide layerPostgres from "evabus/adapter-postgres".`,
   cluster: `Provide layerCluster from "evabus/adapter-cluster".`,
   token: `Give it to listen or makeFetch from "evabus/daemon".`,
+  basePath: `Give it to listen or makeFetch from "evabus/daemon".`,
   layer: "Use Layer.provide.",
 }
 

@@ -24,6 +24,7 @@ import {
   type MemoryCalls,
   operator,
   parseFields,
+  type Principal,
   type PublishInput,
   type Receipt,
   type Reloaded,
@@ -32,6 +33,7 @@ import {
   type SessionMethods,
   type TokenCalls,
 } from "@evabus/core"
+import type { Fetch } from "@evabus/daemon"
 import type { Database, EventLog } from "@evabus/eventbus"
 import type { Executor } from "@evabus/scheduler"
 import { aborted, callsAs, iterate, type Run, Sessions, Spending } from "@evabus/session"
@@ -42,6 +44,7 @@ import * as Fiber from "effect/Fiber"
 import type * as Layer from "effect/Layer"
 import { randomUUID } from "node:crypto"
 import { resolve } from "node:path"
+import { type AsOptions, asUser, type UserRuntime } from "./AsUser.ts"
 import type { Services } from "./Layers.ts"
 import type { Actors, Setup } from "./Setup.ts"
 import { supervise } from "./Supervisor.ts"
@@ -65,6 +68,8 @@ export interface Runtime<A extends Actors = Actors> extends Omit<Eva, "state"> {
   /** An instance's synced state: the initial one if it has handled nothing, and null if the actor keeps none. */
   state<Name extends keyof A & string>(actor: Name, key?: string, options?: InTenant): Promise<StateOf<A[Name]>>
   state(actor: string, key?: string, options?: InTenant): Promise<Json>
+  /** The same methods with a user's rights, checked as that user's HTTP requests are. */
+  as(principal: Principal, options?: AsOptions): UserRuntime
   /** The whole HTTP API, to mount in a server of your own. */
   fetch(this: void, request: Request): Promise<Response>
   /** Serves the HTTP API until the runtime closes. */
@@ -221,7 +226,10 @@ export const startRuntime = async <A extends Actors>(
     const module = await import("@evabus/daemon")
     return { ...module, token: await run(module.operatorToken(setup.data, setup.token)) }
   }
-  let handler: Promise<(request: Request) => Promise<Response>> | undefined
+  const { basePath } = setup
+  let handler: Promise<Fetch> | undefined
+  const api = (): Promise<Fetch> =>
+    (handler ??= daemon().then(({ makeFetch, token }) => run(makeFetch({ reloading, token, basePath }))))
   afterRestart.add(Effect.sync(() => (handler = undefined)))
 
   const eva = promiseFacade(following(Bus), run)
@@ -237,15 +245,14 @@ export const startRuntime = async <A extends Actors>(
     admin: adminFacade(following(Admin), run),
     // The actor's own handler wrote the state, so it has the actor's type.
     state: (actor: string, key?: string, options?: InTenant) => eva.state(actor, key, options) as Promise<never>,
-    async fetch(request) {
-      handler ??= daemon().then(({ makeFetch, token }) => run(makeFetch({ reloading, token })))
-      return (await handler)(request)
-    },
+    as: (principal, options) =>
+      asUser(async (user, request) => (await api()).as(user, request), basePath, principal, options),
+    fetch: async (request) => (await api())(request),
     async listen(options) {
       parseFields("The options of listen", options, { port: asGiven, host: asGiven, allowedHosts: asGiven })
       const { listen, token } = await daemon()
       const listenOn = (port: number): ReturnType<typeof listen> =>
-        Effect.tap(listen({ ...options, port, reloading, token }), ({ url }) =>
+        Effect.tap(listen({ ...options, port, reloading, token, basePath }), ({ url }) =>
           Effect.sync(() => (Context.get(reloading.current(), OpenRoutes).served.url = url)),
         )
       const { url } = await run(listenOn(options.port))

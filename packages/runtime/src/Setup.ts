@@ -31,6 +31,8 @@ interface ProcessOptions {
   readonly data?: string | undefined
   /** The operator's bearer token for HTTP. Defaults to `EVA_TOKEN`, or else to one that is made in `data`. */
   readonly token?: string | undefined
+  /** What comes before the path of every HTTP route, such as `/api/eva`. */
+  readonly basePath?: string | undefined
   /** A PostgreSQL URL, for a store there. Defaults to `EVA_DATABASE_URL`. */
   readonly database?: string | undefined
   /** This node's address, as `HOST:PORT`, to share `database` with other processes. */
@@ -90,6 +92,8 @@ export interface Setup extends StoreLocation {
   readonly budgets: ReadonlyArray<BudgetRule>
   readonly channels: ReadonlyArray<ChannelSpec>
   readonly auth: ReadonlyArray<Authenticator>
+  readonly origins: ReadonlyArray<string>
+  readonly basePath: string
   readonly telemetry: Telemetry
   readonly retention: ReadonlyArray<Rule>
   readonly token: string | undefined
@@ -107,6 +111,10 @@ const folderParsers = {
   dir: parseText("dir"),
   data: parseText("data"),
   token: parseText("token"),
+  basePath(path: string | undefined) {
+    if (path !== undefined && !(typeof path === "string" && /^(?:\/(?!\.\.?(?:\/|$))[\w.~-]+)*\/?$/u.test(path)))
+      throw invalid(`basePath must be a path such as "/api/eva".`)
+  },
   database: parseText("database"),
   cluster: parseText("cluster"),
   logLevel: asGiven,
@@ -132,6 +140,7 @@ const definitionParsers: Parsers<CodeDefinitions> = {
   instrumentation: asGiven,
   channels: asGiven,
   auth: asGiven,
+  cors: asGiven,
 }
 
 /** Checks the options themselves, but not the definitions in them, and gives the data folder. */
@@ -146,14 +155,14 @@ export const compileAll = (
   env: NodeJS.ProcessEnv,
   data: string,
   { token, database }: ProcessOptions = {},
-): Pick<Setup, "telemetry" | "program" | "agents" | "budgets" | "channels" | "auth" | "retention"> & {
+): Pick<Setup, "telemetry" | "program" | "agents" | "budgets" | "channels" | "auth" | "origins" | "retention"> & {
   findings: Findings
 } => {
   const findings = new Findings()
   const { agents, budgets, topLevel, hooks, contents, withheld } = compileAgents(definitions, { data, env, findings })
   const agentActors = agents.map((spec) => ({ ...agentDefinition(spec), has: contents.get(spec.name) }))
   const ignored = [...(definitions.ignored ?? []), ...withheld]
-  const { channels, auth } = compileChannels(definitions, topLevel, findings)
+  const { channels, auth, origins } = compileChannels(definitions, topLevel, findings)
   const { withMessage, withTopic } = compileSchedules(definitions, topLevel, channels, findings)
   const others = [
     ...agentActors,
@@ -174,6 +183,7 @@ export const compileAll = (
     telemetry: compileTelemetry(definitions, [env, { token, database }], findings),
     channels,
     auth,
+    origins,
     retention: compileRetention(definitions.retention, findings),
     findings,
   }
@@ -190,5 +200,6 @@ export const makeSetup = (
   findings.settle()
   if (cluster !== undefined && database === undefined)
     throw invalid("A cluster shares a PostgreSQL database. Set EVA_DATABASE_URL to its URL.")
-  return { ...compiled, data, database, cluster, layer, token: options.token ?? env["EVA_TOKEN"] }
+  const basePath = options.basePath?.replace(/\/$/u, "") ?? ""
+  return { ...compiled, basePath, data, database, cluster, layer, token: options.token ?? env["EVA_TOKEN"] }
 }

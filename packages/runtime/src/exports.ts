@@ -48,6 +48,7 @@ export {
   type Authenticator,
   basic,
   bearer,
+  type Cors,
   type CallableRoute,
   type Channel,
   type ChannelArgs,
@@ -171,6 +172,7 @@ export {
 } from "@evabus/toolbox"
 export { type Agent, type AgentOptions, defineAgent } from "./Agent.ts"
 export type { AdapterOptions, Probe } from "./Capabilities.ts"
+export type { AsOptions, UserRuntime } from "./AsUser.ts"
 export type { ListenOptions, Runtime } from "./Runtime.ts"
 export type { RequiredServices, RuntimeOptions } from "./Setup.ts"
 export { type HoldOptions, holdStore } from "./Hold.ts"

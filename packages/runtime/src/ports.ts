@@ -1,4 +1,5 @@
 // For packages that start a runtime on ports of their own. None of it is part of "evabus".
+export { asUser } from "./AsUser.ts"
 export { layerQuiet, type Services } from "./Layers.ts"
 export { type Hosted, hostRuntime, modules, setUp } from "./Load.ts"
 export { startRuntime } from "./Runtime.ts"

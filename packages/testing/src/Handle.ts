@@ -13,7 +13,7 @@ import {
   type WaitingInput,
 } from "@evabus/core"
 import type { Runtime } from "@evabus/runtime"
-import type { Actors } from "@evabus/runtime/ports"
+import { type Actors, asUser } from "@evabus/runtime/ports"
 import { Sessions, wholeFile } from "@evabus/session"
 import * as Context from "effect/Context"
 import type * as Duration from "effect/Duration"
@@ -142,6 +142,7 @@ export const makeHandle = async <A extends Actors>(world: World): Promise<TestRu
     compact: (id, request) => call(viaSessions((sessions) => sessions.compact(operator, id, request))),
     cancel: (id, request) => call(viaSessions((sessions) => sessions.cancel(operator, id, request))),
     end: (id, request) => call(viaSessions((sessions) => sessions.end(operator, id, request))),
+    delete: (id, request) => call(viaSessions((sessions) => sessions.delete(operator, id, request))),
     fork: (id, request) => call(viaSessions((sessions) => sessions.fork(operator, id, request))),
     get: (id) => call(viaSessions((sessions) => sessions.get(operator, id))),
     file: (id, fileId) =>
@@ -190,6 +191,14 @@ export const makeHandle = async <A extends Actors>(world: World): Promise<TestRu
   const handle: Partial<TestRuntime> = {
     ...forward((runtime) => runtime),
     ...sessionMethods(calls),
+    as: (principal, options) =>
+      asUser(
+        (_, request) =>
+          call(({ runtime }) => runtime.as(principal, options).fetch(world.supervised ? request.clone() : request)),
+        world.basePath,
+        principal,
+        options,
+      ),
     async publish(given: PublishInput | ReadonlyArray<PublishInput>) {
       const named = (event: PublishInput): PublishInput =>
         Predicate.isObject(event) ? { ...event, id: idOr(event.id) } : event

@@ -14,7 +14,7 @@ import { watchWorkflow } from "./WatchWorkflow.ts"
 export type Definitions<A extends Actors = Actors> = Stubs &
   (
     | Omit<CodeOptions<A>, "data" | "services">
-    | ({ readonly dir: string } & Pick<CodeOptions, "token" | "logLevel" | "layer">)
+    | ({ readonly dir: string } & Pick<CodeOptions, "token" | "basePath" | "logLevel" | "layer">)
   )
 
 /** The project's collector is for real traffic, and a test's spans would pass for that. */

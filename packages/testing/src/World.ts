@@ -95,6 +95,10 @@ export class World<S extends object = object> implements Surroundings {
   }
 
   /** The `seq` of the newest synced event. */
+  get basePath(): string {
+    return this.#subject.setup.basePath
+  }
+
   get head(): number {
     return this.#subject.life?.head ?? 0
   }

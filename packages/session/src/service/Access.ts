@@ -10,7 +10,7 @@ export interface Admission {
   readonly names?: ReadonlyArray<string> | undefined
   /** A channel has its own `auth`, so an agent's `access` does not apply. */
   readonly isChannel?: boolean
-  /** Needs no continuation token for a session of their own. */
+  /** Needs no continuation token for a session of their own, even if they are anonymous. */
   readonly needsNoToken?: boolean
   /** Is let into the session whoever owns it, since a channel knows who is in a thread. Approvals still take an approver. */
   readonly isVouchedFor?: boolean

@@ -33,14 +33,13 @@ export const wholeFile = ({
   Effect.map(Stream.runCollect(stream), (parts) => new Uint8Array(Buffer.concat(parts)))
 
 /**
- * Sessions as `principal` has them, for those who write Promises. An owner needs no continuation token here, as the
- * protocols that are served through it have no place for one. An anonymous caller owns the sessions that were made
+ * Sessions as `principal` has them, for those who write Promises. An anonymous caller owns the sessions that were made
  * through these same calls, and those whose token they give.
  */
 export const callsAs = (sessions: Sessions["Service"], principal: Principal, run: Run): SessionCalls => {
   const owner = entering(principal, { needsNoToken: true })
   const made = new Set<string>()
-  const at = (id: string): Principal => (!isAnonymous(principal) || made.has(id) ? owner : principal)
+  const at = (id: string): Principal => (made.has(id) ? owner : principal)
   const remember = (grant: SessionGrant): SessionGrant => {
     if (isAnonymous(principal)) made.add(grant.sessionId)
     return grant
@@ -52,6 +51,7 @@ export const callsAs = (sessions: Sessions["Service"], principal: Principal, run
     compact: (id, request) => run(sessions.compact(at(id), id, request)),
     cancel: (id, request) => run(sessions.cancel(at(id), id, request)),
     end: (id, request) => run(sessions.end(at(id), id, request)),
+    delete: (id, request) => run(sessions.delete(at(id), id, request)),
     fork: (id, request) => run(Effect.map(sessions.fork(at(id), id, request), remember)),
     get: (id, request) => run(sessions.get(at(id), id, request)),
     file: (id, fileId, request) => run(Effect.flatMap(sessions.file(at(id), id, fileId, request), wholeFile)),

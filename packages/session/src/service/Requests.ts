@@ -61,13 +61,15 @@ export const expectMayRead = (access: Access, principal: Principal, row: Session
   if (refusal) throw refusal
 }
 
-/** To go on with a session, its owner also needs the continuation token. */
+/** An owner goes on with their session from any device. A continuation token that is given must be the right one. */
 export const expectMayContinue = (access: Access, principal: Principal, row: SessionRow, request: Continuing): void => {
   expectMayRead(access, principal, row, request)
   const refusal = access.refusal(principal, row.summary.agent)
   if (refusal) throw refusal
-  // A server that passes on its visitors' tokens under the operator's own relies on their being checked.
-  const mayOmit = isTrusted(principal) || entryOf(principal).needsNoToken
+  const { needsNoToken, isChannel } = entryOf(principal)
+  // A channel's principal is often one secret that many people share.
+  const mayOmit = isTrusted(principal) || needsNoToken || !isChannel
+  // A server that passes on its visitors' tokens under its own name relies on their being checked.
   if (!(mayOmit && request.continuationToken === undefined) && !holdsToken(row, request))
     throw refuse("continuationToken must be the one that was given when this session was made.")
 }

@@ -17,6 +17,7 @@ import {
   conflict,
   type Continuing,
   type CreateSessionRequest,
+  type Deleted,
   EvaError,
   expectKeys,
   filesIn,
@@ -94,6 +95,9 @@ class SessionService {
   readonly #directory: Directory
   readonly #access: Access
   readonly #generations: Set<SessionService>
+  /** `Admin` sets this, since erasing a session reaches into the tables of packages that build on this one. */
+  erase: (id: string) => Result<Deleted> = () =>
+    Effect.fail(new EvaError({ kind: "unsupported", message: "Deleting a session needs the Admin service." }))
 
   /** `generations` holds the service of every generation that is still open. */
   constructor(
@@ -218,6 +222,11 @@ class SessionService {
       yield* this.#control(principal, row, { _tag: "End", by: principal.id })
       yield* awaitEvent(this.#log, id, head)
     })
+  }
+
+  /** Ends a session and erases it. Whoever may end it may do that. */
+  delete(principal: Principal, id: string, request: Continuing): Result<Deleted> {
+    return Effect.flatMap(this.#open(principal, id, request, []), () => this.erase(id))
   }
 
   fork(
