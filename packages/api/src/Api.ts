@@ -19,6 +19,7 @@ import * as Schema from "effect/Schema"
 import * as Struct from "effect/Struct"
 import { AdminApi } from "./AdminApi.ts"
 import { Bearer, Failure } from "./Bearer.ts"
+import { ChatApi } from "./ChatApi.ts"
 import { ConsoleLinkApi, ConsoleSignInApi, InspectApi } from "./ConsoleApi.ts"
 import { MemoryApi } from "./MemoryApi.ts"
 import { MetricsApi } from "./MetricsApi.ts"
@@ -169,6 +170,7 @@ export const Api = HttpApi.make("evabus")
     DeadLettersApi,
     WorkersApi,
     SessionsApi,
+    ChatApi,
     TokensApi,
     MetricsApi,
     ReloadApi,

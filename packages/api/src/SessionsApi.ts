@@ -27,6 +27,7 @@ const Summary = Struct({
   owner: Text,
   tenant,
   key: optionalKey(Text),
+  chat: optionalKey(Text),
   parent: optionalKey(Text),
   status: Status,
   turns: Natural,

@@ -25,4 +25,5 @@ export const isResting = ({ type }: { readonly type: string }): boolean =>
   type === "session.waiting" || type === "session.completed"
 
 /** Whether an operation, as `<method> <path>`, takes a message. Its body may then be larger, by the message's files. */
-export const takesFiles = (operation: string): boolean => /^POST \/v1\/session(?:\/:id(?:\/turn)?)?$/u.test(operation)
+export const takesFiles = (operation: string): boolean =>
+  /^POST \/v1\/(?:session(?:\/:id(?:\/turn)?)?|chat\/:agent)$/u.test(operation)

@@ -1,6 +1,7 @@
 export * from "./AdminApi.ts"
 export * from "./Api.ts"
 export * from "./Bearer.ts"
+export * from "./ChatApi.ts"
 export * from "./ConsoleApi.ts"
 export * from "./MemoryApi.ts"
 export * from "./MetricsApi.ts"

@@ -1,5 +1,6 @@
 import { isToken } from "@evabus/api/wire"
 import {
+  type ChatCalls,
   type Eva,
   EvaError,
   type Event,
@@ -25,7 +26,7 @@ import { type ConsoleCalls, consoleCalls, inspectCalls } from "./Console.ts"
 import { encode, encodeAck, encodeEvent, encodeEvents, encodeInvoke, expectObject } from "./Encode.ts"
 import { resume } from "./Follow.ts"
 import { Publisher, type Receipts } from "./Publisher.ts"
-import { memoryCalls, sessionCalls, tokenCalls } from "./Sessions.ts"
+import { chatCalls, memoryCalls, sessionCalls, tokenCalls } from "./Sessions.ts"
 import { spendingCalls } from "./Spending.ts"
 import { type Connection, open, send } from "./Transport.ts"
 
@@ -42,6 +43,7 @@ export interface ClientOptions {
 
 /** What a runtime has too, and what only a daemon has. */
 export interface Client extends Eva {
+  readonly chats: ChatCalls
   readonly console: ConsoleCalls
   /** Has the daemon load its project again. It rejects with the problems, if any, and then nothing has changed. */
   reload(): Promise<Reloaded>
@@ -135,6 +137,7 @@ export const createClient = (options: ClientOptions): Client => {
   const shared = { connection, nextId, run, orClosing }
   return {
     ...sessionMethods(sessionCalls(shared)),
+    chats: chatCalls(shared),
     tokens: tokenCalls(shared),
     memory: memoryCalls(shared),
     tenants: {

@@ -1,6 +1,8 @@
 import { isResting } from "@evabus/api/wire"
 import type {
   Abortable,
+  ChatCalls,
+  ChatHistory,
   Continuing,
   MemoryCalls,
   SendRequest,
@@ -108,6 +110,14 @@ export const sessionCalls = ({ connection, nextId, run, orClosing }: Shared): Se
     stream,
   }
 }
+
+export const chatCalls = ({ connection, run }: Shared): ChatCalls => ({
+  get: (agent, chat) =>
+    // The contract does not spell out the AI SDK's parts.
+    run(() => send(connection, "GET /v1/chat/:agent/:chat", { params: { agent, chat } }) as Promise<ChatHistory>),
+  stop: (agent, chat) =>
+    run(() => send(connection, "POST /v1/chat/:agent/:chat/stop", { params: { agent, chat }, manner: "once" })),
+})
 
 export const tokenCalls = ({ connection, run }: Shared): TokenCalls => ({
   create: (request) =>

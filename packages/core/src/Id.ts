@@ -37,9 +37,13 @@ export type RequestId = typeof RequestId.Type
 export const EventId = identifier("EventId", "The event ID")
 export type EventId = typeof EventId.Type
 
-/** Names one conversation. Safe to show: continuing it takes the token as well. */
+/** Names one conversation. Safe to show: it opens the session to nobody but its owner. */
 export const SessionId = identifier("SessionId", "The session ID")
 export type SessionId = typeof SessionId.Type
+
+/** Names one of a user's chats with an agent. The browser chooses it. */
+export const ChatId = identifier("ChatId", "The chat ID")
+export type ChatId = typeof ChatId.Type
 
 /** Names one loaded version of a project's code. */
 export const GenerationId = identifier("GenerationId", "The generation ID")

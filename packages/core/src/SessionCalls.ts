@@ -61,6 +61,8 @@ export interface SessionSummary {
   readonly owner: string
   readonly tenant?: string
   readonly key?: string
+  /** The ID under which its owner has it in `useChat`. */
+  readonly chat?: string
   /** The session that called this one as a subagent. */
   readonly parent?: string
   readonly status: SessionStatus

@@ -110,6 +110,21 @@ export interface CarriedTurn {
   readonly answer?: Json | undefined
 }
 
+/** The conversation as it was before an earlier message, which an edit or a regeneration replaces. */
+export interface Rewind {
+  /** The `seq` of that message. */
+  readonly message: number
+  /** How many turns the session has had. If another comes first, the indexes here are stale, and nothing is rewound. */
+  readonly turns: number
+  /** How many messages stay. */
+  readonly keep: number
+  /** The messages that follow those again. They have been summarised since, so a snapshot may lack them. */
+  readonly restored?: ReadonlyArray<Message>
+  readonly compaction?: Compaction | undefined
+  readonly omitted?: Omissions | undefined
+  readonly values: JsonObject
+}
+
 /** The hashes under which the parts of a request that are not its conversation are stored. */
 export interface PromptIds {
   readonly instructions: ReadonlyArray<string>
@@ -132,6 +147,8 @@ export interface SessionData {
     readonly tenant?: string | undefined
     /** The key or address that leads to this session. */
     readonly key?: string
+    /** The ID under which its owner has it in `useChat`. */
+    readonly chat?: string
     readonly parent?: ParentCall
     /** The session whose sandbox this one shares. */
     readonly workspace?: string
@@ -164,6 +181,7 @@ export interface SessionData {
     /** Its turn only summarises the history, and the message does not join the conversation. */
     readonly compact?: true
     readonly turnPolicy?: TurnPolicy
+    readonly rewind?: Rewind
     /**
      * The dead letter of `event` was retried, so its failed turn goes on. `text` is then no request, but a note that the
      * model is shown if it has replied in other turns since.

@@ -12,6 +12,7 @@ import type {
   Message,
   ParentCall,
   PromptIds,
+  Rewind,
   SessionData,
   SessionFact,
   WorkflowWait,
@@ -83,6 +84,7 @@ export interface SessionState {
   readonly owner: Principal
   readonly tenant?: string | undefined
   readonly key?: string
+  readonly chat?: string
   readonly parent?: ParentCall
   readonly workspace?: string
   readonly editor?: Editor
@@ -109,6 +111,8 @@ export interface SessionState {
   readonly measured?: { readonly tokens: number; readonly messages: number } | undefined
   /** Calls that were cut off. The same again goes to a person. */
   readonly uncertain: ReadonlyArray<Pick<Call, "tool" | "input">>
+  /** The IDs of calls that a rewind took out of `messages`. An ID is a call's idempotency key, so none is used again. */
+  readonly rewoundCalls?: ReadonlyArray<string>
   /** The values of `defineState`, by name. */
   readonly values: JsonObject
   /** Of its last request. */
@@ -217,11 +221,23 @@ const resume = (state: SessionState, message: UserMessage): SessionState => {
   }))
 }
 
+/** Makes the turn that is starting go on from an earlier point of the conversation. */
+const rewind = (state: SessionState, { keep, restored = [], compaction, omitted, values }: Rewind): SessionState => {
+  const messages = [...state.messages.slice(0, keep), ...restored]
+  const dropped = state.messages
+    .slice(messages.length)
+    .flatMap((message) => (message.role === "tool" ? message.results.map(({ callId }) => callId) : []))
+  const rewoundCalls = [...(state.rewoundCalls ?? []), ...dropped]
+  const next = { ...state, messages, compaction, omitted, values, rewoundCalls, measured: undefined }
+  return inTurn(next, () => ({ from: messages.length }))
+}
+
 /** Moves messages from the queue into the turn and the conversation. */
 const take = (state: SessionState, count: number): SessionState => {
   const taken = state.queue.slice(0, count)
   const [first] = taken
-  const start = first?.retry ? resume(state, first) : state
+  const rewound = first?.rewind?.turns === state.turns - 1 ? rewind(state, first.rewind) : state
+  const start = first?.retry ? resume(state, first) : rewound
   const said = taken.filter(({ retry, compact }) => !retry && !compact).map((message) => toMessage(state, message))
   const next = { ...start, queue: state.queue.slice(count), messages: withMessages(start, said) }
   return inTurn(next, ({ inputs }) => ({ inputs: [...inputs, ...taken] }))

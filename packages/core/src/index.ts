@@ -1,4 +1,5 @@
 export * from "./Admin.ts"
+export type * from "./Chat.ts"
 export * from "./Content.ts"
 export type * from "./Eva.ts"
 export * from "./EvaError.ts"

@@ -19,6 +19,7 @@ import { type Caller, makeAdmit, refuseForeignHost } from "./Access.ts"
 import { makeAdminRoutes } from "./AdminRoutes.ts"
 import { underBasePath } from "./BasePath.ts"
 import { largestBody, releaseBody } from "./Body.ts"
+import { makeChatRoutes } from "./ChatRoutes.ts"
 import { consolePages, makeConsoleRoutes } from "./ConsoleRoutes.ts"
 import { makeMemoryRoutes } from "./MemoryRoutes.ts"
 import { makeMetricsRoutes } from "./MetricsRoutes.ts"
@@ -62,7 +63,7 @@ type Handler = Effect.Effect<HttpServerResponse, never, HttpServerRequest>
 
 /** All that one generation serves, in the order that it is tried. The `open` routers check the origins of pages themselves. */
 export const makeRouters = Effect.fnUntraced(function* (
-  { token, reloading }: Omit<Options, "servesHost">,
+  { token, reloading, basePath = "" }: Omit<Options, "servesHost">,
   closing: Effect.Effect<never, EvaError>,
   editors: Editors,
 ): Effect.fn.Return<{ readonly open: Array<Router>; readonly sameOrigin: Array<Router> }, never, Served> {
@@ -80,6 +81,7 @@ export const makeRouters = Effect.fnUntraced(function* (
   const routes = [
     ...makeRoutes(bus, { busOf, closing, maxBodyBytes, maxMessageBodyBytes }),
     ...makeSessionRoutes(sessions, tokens, closing),
+    ...makeChatRoutes(sessions, basePath, closing),
     ...(yield* makeConsoleRoutes(token)),
     ...makeReloadRoutes(reloading),
     ...makeRunRoutes(yield* Runs),

@@ -52,6 +52,12 @@ const OPEN: Row = { admits: ANYONE }
 const owned = (body?: object): Row => ({ admits: TALKERS, body, isOwned: true })
 const granted = (send?: string, body?: object): Row => ({ admits: GRANTED, send, body })
 
+const chatting = (send: string, body?: object): Row => ({
+  admits: TALKERS.filter((caller) => caller !== "anonymous"),
+  send,
+  body,
+})
+
 const tenanted = (row: Row): Row => ({ ...row, takesTenant: true })
 
 /** Who gets past each route's checks. Anyone else gets 403 if the route knows who they are, and 401 if not. */
@@ -88,6 +94,13 @@ const ROUTES: Record<string, Row> = {
   "POST /v1/session/:id/end": owned({}),
   "POST /v1/session/:id/fork": owned({}),
   "DELETE /v1/session/:id": owned(),
+  "POST /v1/chat/:agent": chatting("POST /v1/chat/support", {
+    id: "c",
+    messages: [{ id: "m", role: "user", parts: [{ type: "text", text: "hi" }] }],
+  }),
+  "GET /v1/chat/:agent/:chat": chatting("GET /v1/chat/support/c"),
+  "GET /v1/chat/:agent/:chat/stream": chatting("GET /v1/chat/support/c/stream"),
+  "POST /v1/chat/:agent/:chat/stop": chatting("POST /v1/chat/support/c/stop"),
   "POST /v1/tokens": OPERATOR,
   "GET /v1/tokens": OPERATOR,
   "DELETE /v1/tokens/:id": OPERATOR,

@@ -96,10 +96,13 @@ export const creation = (
   lineage: Lineage,
   tokenHash: string | null = null,
 ): Creation => {
-  const { agent, owner, tenant, key, parent, fork } = origin
+  const { agent, owner, tenant, key, chat, parent, fork } = origin
   const [id, now] = [`s_${randomId(executor)}`, executor.now()]
   const writes: Array<Write> = [
-    sessionOrigins.put([id], [agent, owner.id, key ?? null, parent?.sessionId ?? null, tokenHash, now, tenant ?? null]),
+    sessionOrigins.put(
+      [id],
+      [agent, owner.id, key ?? null, parent?.sessionId ?? null, tokenHash, now, tenant ?? null, chat ?? null],
+    ),
     sessionProgress.put([id], ["idle", fork?.turn ?? 0, 0, now, null]),
   ]
   if (key !== undefined) writes.push({ namespace: ADDRESSES, id: addressId(agent, tenant, key), value: id })

@@ -41,6 +41,8 @@ export const migrations: Migrations = {
        place INTEGER NOT NULL, needs INTEGER NOT NULL, wants INTEGER NOT NULL)`,
     "CREATE INDEX waiting_turns_by_line ON waiting_turns (line, place, session, needs)",
     "CREATE TABLE provider_calls (id TEXT PRIMARY KEY, provider TEXT NOT NULL, time INTEGER NOT NULL, expires INTEGER NOT NULL)",
+    "ALTER TABLE sessions ADD COLUMN chat TEXT",
+    "CREATE INDEX sessions_by_chat ON sessions (chat, owner) WHERE chat IS NOT NULL",
     ...spendingTables,
   ],
 }
@@ -56,8 +58,9 @@ export const sessionOrigins: Table<
     token: string | null,
     created: number,
     tenant: string | null,
+    chat: string | null,
   ]
-> = table("sessions", ["id"], ["agent", "owner", "key", "parent", "token", "created", "tenant"])
+> = table("sessions", ["id"], ["agent", "owner", "key", "parent", "token", "created", "tenant", "chat"])
 
 export const sessionProgress: Table<
   [id: string],

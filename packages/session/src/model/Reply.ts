@@ -37,6 +37,7 @@ export const replyFacts = (state: SessionState, { content: given, finish, usage 
   const isFree = (id: string): boolean =>
     id !== "" &&
     !ids.has(id) &&
+    !state.rewoundCalls?.includes(id) &&
     !state.messages.some((message) => message.role === "tool" && message.results.some(({ callId }) => callId === id))
 
   const content = given.flatMap((part, index): Array<ReplyPart> => {

@@ -3,6 +3,7 @@ import {
   asGiven,
   attempt,
   badCursor,
+  bus,
   chooseTenant,
   decodeJson,
   EvaError,
@@ -51,18 +52,34 @@ type Row = [
   number,
   Text,
   number | null,
+  Text,
 ]
 type WaitingRow = [session: string, agent: string, owner: string, tenant: Text, key: Text, time: number, data: string]
 
 const SELECT_SESSIONS =
-  "SELECT id, agent, owner, key, parent, token, created, status, turns, tokens, updated, tenant, usd FROM sessions"
+  "SELECT id, agent, owner, key, parent, token, created, status, turns, tokens, updated, tenant, usd, chat FROM sessions"
 
 const toRow = (row: Row): SessionRow => {
-  const [sessionId, agent, owner, key, parent, tokenHash, createdAt, status, turns, tokens, updatedAt, tenant, usd] =
-    row
+  const [
+    sessionId,
+    agent,
+    owner,
+    key,
+    parent,
+    tokenHash,
+    createdAt,
+    status,
+    turns,
+    tokens,
+    updatedAt,
+    tenant,
+    usd,
+    chat,
+  ] = row
   const optional = {
     ...(tenant !== null && { tenant }),
     ...(key !== null && { key }),
+    ...(chat !== null && { chat }),
     ...(parent !== null && { parent }),
     ...(usd !== null && { usd }),
   }
@@ -128,6 +145,16 @@ export class Directory {
         const isReached = isWithin(tenantLimitOf(principal), found.summary.tenant)
         return isReached ? Effect.succeed(found) : refuse("This session belongs to someone else.")
       }),
+    )
+  }
+
+  /** The session behind one of the chats of `principal`. */
+  findChat(principal: Principal, agent: string, chat: string): Effect.Effect<SessionRow | undefined, EvaError> {
+    const [isInTenant, ...tenant] = inTenant(isOperator(principal) ? bus : principal, undefined)
+    const sql = `${SELECT_SESSIONS} WHERE chat = ? AND owner = ? AND agent = ? AND ${isInTenant}`
+    return Effect.map(
+      this.#database.rows<Row>(sql, [chat, principal.id, agent, ...tenant]),
+      ([row]) => row && toRow(row),
     )
   }
 

@@ -24,7 +24,7 @@ import type { Draft } from "@evabus/eventbus"
 import { type Executor, randomId } from "@evabus/scheduler"
 import type { Blob } from "../Blobs.ts"
 import { type AgentSpec, parseTurnPolicy } from "../define/Spec.ts"
-import { parseMessage } from "../Files.ts"
+import { type ParsedMessage, parseMessage } from "../Files.ts"
 import { type Address, factDraft, ROOT } from "../Records.ts"
 import { type Access, entryOf, isUnproven, refuse, takesSessions } from "./Access.ts"
 import type { SessionRow } from "./Directory.ts"
@@ -104,7 +104,12 @@ export const admitEditor = (principal: Principal, { equipment }: AgentSpec, id: 
   return admit(id)
 }
 
-export type Posting = SendRequest & Pick<SessionData["user.message"], "compact">
+export interface Posting extends SendRequest, Pick<SessionData["user.message"], "compact" | "rewind"> {
+  /** Stands in for `message`, where that is checked already. */
+  readonly parsed?: ParsedMessage
+  /** It may have the `id` of an earlier message, and is no repeat of that. */
+  readonly reusesId?: boolean
+}
 
 export const messageDraft = (
   { intake }: Generation["Service"],
@@ -115,7 +120,7 @@ export const messageDraft = (
   request: Posting,
 ): { data: SessionData["user.message"]; draft: Draft; blobs: ReadonlyArray<Blob> } => {
   const { owner, sessionId } = row.summary
-  const { outputSchema, turnPolicy, compact } = request
+  const { outputSchema, turnPolicy, compact, rewind } = request
   if (outputSchema !== undefined) {
     intake.json("outputSchema", outputSchema)
     // Anyone with a session can send one, and a pattern can be written to keep the validator busy for hours.
@@ -123,17 +128,21 @@ export const messageDraft = (
       throw invalid("Only the operator's outputSchema may hold a pattern.")
     toShape(outputSchema)
   }
-  const { said, blobs } = parseMessage(request.message, spec.limits)
+  const { said, blobs } = request.parsed ?? parseMessage(request.message, spec.limits)
   const data = {
     id: request.id === undefined ? randomId(executor) : EventId.parse(request.id),
     ...said,
     // The owner's roles may have changed since the session began.
     ...((principal.id !== owner || !isOperator(principal)) && { principal }),
     ...(compact && { compact }),
+    ...(rewind && { rewind }),
     ...(outputSchema && { outputSchema }),
     ...(turnPolicy !== undefined && { turnPolicy: parseTurnPolicy(turnPolicy) }),
   }
-  const id = request.id === undefined ? undefined : EventId.parse(derivedId(sessionId, request.id).slice(0, 20))
+  const id =
+    request.id === undefined || request.reusesId
+      ? undefined
+      : EventId.parse(derivedId(sessionId, request.id).slice(0, 20))
   return {
     data,
     blobs,

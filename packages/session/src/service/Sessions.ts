@@ -40,6 +40,7 @@ import {
   type SessionGrant,
   type SessionQuery,
   type SessionStreamQuery,
+  type SessionState,
   type SessionSummary,
   tenantLimitOf,
   type WaitingInput,
@@ -53,6 +54,7 @@ import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import * as Stream from "effect/Stream"
 import { attachBlobs, type Blob, keepBlobs, mediaTypeOf, streamBlob } from "../Blobs.ts"
+import { Chats } from "../chat/Chats.ts"
 import type { AgentSpec } from "../define/Spec.ts"
 import { parseMessage } from "../Files.ts"
 import type { Control } from "../machine/Inputs.ts"
@@ -95,6 +97,7 @@ class SessionService {
   readonly #directory: Directory
   readonly #access: Access
   readonly #generations: Set<SessionService>
+  readonly chats: Chats
   /** `Admin` sets this, since erasing a session reaches into the tables of packages that build on this one. */
   erase: (id: string) => Result<Deleted> = () =>
     Effect.fail(new EvaError({ kind: "unsupported", message: "Deleting a session needs the Admin service." }))
@@ -108,6 +111,7 @@ class SessionService {
     queues: Queues,
     agents: ReadonlyMap<string, AgentSpec>,
     generations: Set<SessionService>,
+    beginning: Map<string, Promise<unknown>>,
   ) {
     this.#log = log
     this.#executor = executor
@@ -118,6 +122,18 @@ class SessionService {
     this.#generations = generations
     this.#access = new Access(agents, makeLogger(executor, {}).error)
     this.#directory = new Directory(log.database, agents, this.#access)
+    this.chats = new Chats({
+      log,
+      executor,
+      beginning,
+      sessions: this,
+      directory: this.#directory,
+      agentFor: (principal, name) => chooseAgent(this.#access, agents, principal, name),
+      create: (origin) => this.#create(origin),
+      post: (principal, row, posting) => this.#post(principal, row, posting),
+      mayDecide: (principal, row, asked) =>
+        Effect.map(this.#standing(principal, row, {}, asked, {}), ({ isApprover }) => isApprover),
+    })
   }
 
   /** Why `principal` may not talk to `agent`, or undefined if they may. */
@@ -184,14 +200,7 @@ class SessionService {
       const row = yield* this.#directory.find(principal, id)
       const { state, seq } = yield* storedState(this.#log, id)
       const asked = state.requests.find((each) => each.requestId === requestId)
-      // A subagent's request is answered in its own session, by its own approvers.
-      const home = asked?.via ? yield* this.#directory.find(principal, asked.via.sessionId) : row
-
-      const {
-        key = (asked?.via ? (yield* storedState(this.#log, asked.via.sessionId)).state : state).parent?.root?.key,
-      } = home.summary
-      const about = asked && approvalOf({ ...home.summary, ...(key !== undefined && { key }) }, asked)
-      const isApprover = this.#access.mayApprove(principal, home.summary.agent, isOwner(principal, row, request), about)
+      const { home, isApprover } = yield* this.#standing(principal, row, state, asked, request)
       yield* attempt(() => admitAnswer(this.#access, { principal, isApprover }, row, asked, request))
       yield* attempt(() => this.#expectReleased())
 
@@ -204,6 +213,26 @@ class SessionService {
       const settled = yield* awaitEvent(this.#log, id, asked?.resolution ? 0 : seq, settles)
       yield* attempt(() => expectSettledAs(request, settled))
       return { seq: settled.seq }
+    })
+  }
+
+  /** The session in which a request is answered, and whether `principal` is among its approvers. */
+  #standing(
+    principal: Principal,
+    row: SessionRow,
+    state: Pick<SessionState, "parent">,
+    asked: InputRequest | undefined,
+    request: Continuing,
+  ): Result<{ readonly home: SessionRow; readonly isApprover: boolean }> {
+    return Effect.gen({ self: this }, function* () {
+      // A subagent's request is answered in its own session, by its own approvers.
+      const home = asked?.via ? yield* this.#directory.find(principal, asked.via.sessionId) : row
+      const {
+        key = (asked?.via ? (yield* storedState(this.#log, asked.via.sessionId)).state : state).parent?.root?.key,
+      } = home.summary
+      const about = asked && approvalOf({ ...home.summary, ...(key !== undefined && { key }) }, asked)
+      const isOwn = isOwner(principal, row, request)
+      return { home, isApprover: this.#access.mayApprove(principal, home.summary.agent, isOwn, about) }
     })
   }
 
@@ -431,6 +460,7 @@ export class Sessions extends Context.Service<Sessions, SessionService>()("evabu
           yield* Queues.shared,
           byName,
           generations,
+          yield* generation.share("beginning chats", () => new Map<string, Promise<unknown>>()),
         )
         generations.add(service)
         yield* Effect.addFinalizer(() => Effect.sync(() => generations.delete(service)))

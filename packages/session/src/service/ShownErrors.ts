@@ -41,6 +41,10 @@ export const factFor = <Fact extends SessionFact>(reader: Principal, fact: Fact,
       const messages = data.fork?.messages.map((message) => redactMessage(message, redact))
       return messages ? changed({ fork: { ...data.fork, messages } }) : fact
     }
+    case "user.message": {
+      const restored = data.rewind?.restored?.map((message) => redactMessage(message, redact))
+      return restored ? changed({ rewind: { ...data.rewind, restored } }) : fact
+    }
     default:
       return fact
   }
