@@ -57,6 +57,7 @@ const declaredParsers: Parsers<Declared> = {
   state: asGiven,
   version: asGiven,
   migrate: asGiven,
+      view: asGiven,
   key: asGiven,
   tenants: asGiven,
   timeout: asGiven,

@@ -49,3 +49,5 @@ export {
 export * from "./define/Workflow.ts"
 export { retainForWorkflows } from "./workflow/Retention.ts"
 export { Runs } from "./workflow/Runs.ts"
+export type { Viewer } from "./watch/Sight.ts"
+export { Watches } from "./watch/Watches.ts"

@@ -19,10 +19,12 @@ import { Generations, makeGenerations } from "./reload/Generations.ts"
 import { ActorTimers } from "./run/NamedTimers.ts"
 import { hasStoredState, statefulActors } from "./run/StoredData.ts"
 import { migrateActors } from "./Tables.ts"
+import { Changes, layerChanges } from "./watch/Changes.ts"
+import { layerWatches, type Watches } from "./watch/Watches.ts"
 import { makeRuns, Runs } from "./workflow/Runs.ts"
 
 /** What runs use, and what outlives a reload. */
-export type RunServices = Generations | Invocations | Journals | ActorTimers
+export type RunServices = Generations | Invocations | Journals | ActorTimers | Changes | Watches
 
 /** What each generation has of its own. Its `Executor` runs users' Effects in the context that the program was given. */
 export type ProgramServices = Bus | Runs | Generation | OpenRoutes | Executor
@@ -38,16 +40,20 @@ const toPlain = <S extends object>(instance: S): S => {
 
 export type RunsLayer = Layer.Layer<RunServices, EvaError, SchedulerServices>
 
-export const layerRunServices: RunsLayer = Layer.mergeAll(
-  Journals.layer,
-  ActorTimers.layer,
-  Layer.effectContext(
-    Effect.gen(function* () {
-      yield* migrateActors((yield* EventLog).database)
-      const generations = yield* makeGenerations
-      const invocations = yield* makeInvocations(() => generations.current()!.intake)
-      return Context.make(Generations, generations).pipe(Context.add(Invocations, toPlain(invocations)))
-    }),
+export const layerRunServices: RunsLayer = Layer.provideMerge(
+  layerWatches,
+  Layer.mergeAll(
+    layerChanges,
+    Journals.layer,
+    ActorTimers.layer,
+    Layer.effectContext(
+      Effect.gen(function* () {
+        yield* migrateActors((yield* EventLog).database)
+        const generations = yield* makeGenerations
+        const invocations = yield* makeInvocations(() => generations.current()!.intake)
+        return Context.make(Generations, generations).pipe(Context.add(Invocations, toPlain(invocations)))
+      }),
+    ),
   ),
 )
 
@@ -96,7 +102,9 @@ export const layerProgram = (
         drainMillis: program.drainMillis,
         leftovers: (subscription, seq) => [journals.forget(subscription, seq)],
       }
-      yield* generations.propose({ generation, plan, announce: Deferred.succeed(started, undefined) })
+      // The new code may have another `view` or `migrate`.
+      const announce = Effect.map(Deferred.succeed(started, undefined), (yield* Changes).allChanged)
+      yield* generations.propose({ generation, plan, announce })
       const [bus, workflowRuns] = yield* Effect.provideContext(Effect.all([makeBus, makeRuns]), own)
       return own.pipe(Context.add(Bus, bus), Context.add(Runs, workflowRuns))
     }),

@@ -27,6 +27,7 @@ import { RunsApi } from "./RunsApi.ts"
 import { SchedulesApi } from "./SchedulesApi.ts"
 import { SessionsApi, TokensApi } from "./SessionsApi.ts"
 import { SpendingApi } from "./SpendingApi.ts"
+import { WatchApi } from "./WatchApi.ts"
 import { AFTER_HEADER } from "./Wire.ts"
 
 const { get, post } = HttpApiEndpoint
@@ -176,5 +177,5 @@ export const Api = HttpApi.make("evabus")
     MemoryApi,
     AdminApi,
   )
-  .add(RunsApi, SpendingApi, InspectApi, ConsoleLinkApi, ConsoleSignInApi)
+  .add(RunsApi, WatchApi, SpendingApi, InspectApi, ConsoleLinkApi, ConsoleSignInApi)
   .annotateMerge(OpenApi.annotations({ title: "evabus", version: "1" }))

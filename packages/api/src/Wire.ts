@@ -4,6 +4,10 @@ export const DEFAULT_MAX_BODY_BYTES = 16 * 1024 * 1024
 /** The longest that a healthy stream stays silent. */
 export const HEARTBEAT_MILLIS = 15_000
 
+/** The most watches and sessions that one request may follow, and how many of those a user gets. */
+export const MAX_SUBSCRIPTIONS = 10_000
+export const MAX_USER_SUBSCRIPTIONS = 1000
+
 /** The response header with the `seq` that a stream starts after, so that it can be resumed before its first event. */
 export const AFTER_HEADER = "eva-after"
 

@@ -26,7 +26,9 @@ import { encode, encodeAck, encodeEvent, encodeEvents, encodeInvoke, expectObjec
 import { resume } from "./Follow.ts"
 import { Publisher, type Receipts } from "./Publisher.ts"
 import { memoryCalls, sessionCalls, tokenCalls } from "./Sessions.ts"
+import { type LiveConnection, SharedStream } from "./SharedStream.ts"
 import { spendingCalls } from "./Spending.ts"
+import { watchValues } from "./Subscribers.ts"
 import { type Connection, open, send } from "./Transport.ts"
 
 export interface ClientOptions {
@@ -42,6 +44,8 @@ export interface ClientOptions {
 /** What a runtime has too, and what only a daemon has. */
 export interface Client extends Eva {
   readonly console: ConsoleCalls
+  /** The one connection that all of its watches and session streams share. */
+  readonly connection: LiveConnection
   /** Has the daemon load its project again. It rejects with the problems, if any, and then nothing has changed. */
   reload(): Promise<Reloaded>
 }
@@ -130,7 +134,8 @@ export const createClient = (options: ClientOptions): Client => {
     }
   }
 
-  const shared = { connection, nextId, run, orClosing }
+  const stream = new SharedStream(connection, closing.signal)
+  const shared = { connection, stream, nextId, run, orClosing }
   return {
     ...sessionMethods(sessionCalls(shared)),
     tokens: tokenCalls(shared),
@@ -147,6 +152,9 @@ export const createClient = (options: ClientOptions): Client => {
     runs: {
       list: (query) => run(() => send(connection, "GET /v1/runs", { query })),
       get: (id) => run(() => send(connection, "GET /v1/runs/:id", { params: { id } })),
+      // The operator's values are whole runs. The caller says what a user's are, since a `view` makes those.
+      watch: (id, { signal, ...unknown } = {}) =>
+        watchValues(stream, { ...unknown, run: id }, signal) as AsyncIterable<never>,
       cancel: (id) => run(() => send(connection, "POST /v1/runs/:id/cancel", { params: { id } })),
     },
     inspect: inspectCalls(shared),
@@ -162,6 +170,8 @@ export const createClient = (options: ClientOptions): Client => {
         async () =>
           (await send(connection, "GET /v1/state/:actor", { params: { actor }, query: { ...inTenant, key } })).state,
       ),
+    watch: (actor, key, { signal, ...inTenant } = {}) => watchValues(stream, { ...inTenant, actor, key }, signal),
+    connection: stream,
     async *events({ signal, ...query } = {}) {
       try {
         yield* resume<Event>(connection, {

@@ -23,7 +23,7 @@ export interface Source<Item> {
 }
 
 /** Aborts `line` unless `step` settles in time. The clock runs only here, so a slow consumer is never cut off. */
-const unlessSilent = <A>(line: AbortController, step: Promise<A>): Promise<A> => {
+export const unlessSilent = <A>(line: AbortController, step: Promise<A>): Promise<A> => {
   const timer = setTimeout(() => line.abort(new Error(`silent for ${SILENCE_MILLIS} ms`)), SILENCE_MILLIS)
   return step.finally(() => clearTimeout(timer))
 }
@@ -40,7 +40,7 @@ const linger = async (reader: Reader, line: AbortController): Promise<void> => {
 }
 
 /** The whole lines of a body, as many at a time as have arrived. */
-async function* linesOf(reader: Reader, line: AbortController): AsyncGenerator<Array<string>> {
+export async function* linesOf(reader: Reader, line: AbortController): AsyncGenerator<Array<string>> {
   // A `fetch` that the user supplied may not pass the abort on to its body.
   line.signal.addEventListener("abort", () => void reader.cancel().catch(() => {}))
   const decoder = new TextDecoder()

@@ -12,11 +12,14 @@ import type {
 } from "@evabus/core"
 import { encode } from "./Encode.ts"
 import { resume, startOf } from "./Follow.ts"
+import type { SharedStream } from "./SharedStream.ts"
+import { followSession } from "./Subscribers.ts"
 import { type Connection, open, persist, send } from "./Transport.ts"
 
 /** What the parts of one client share. */
 export interface Shared {
   readonly connection: Connection
+  readonly stream: SharedStream
   readonly nextId: () => string
   /** Runs a call that `close` waits for. */
   readonly run: <A>(call: () => Promise<A>) => Promise<A>
@@ -24,7 +27,7 @@ export interface Shared {
 }
 
 /** The session routes. Those that would act twice if they were repeated are sent `once`. */
-export const sessionCalls = ({ connection, nextId, run, orClosing }: Shared): SessionCalls => {
+export const sessionCalls = ({ connection, stream: shared, nextId, run, orClosing }: Shared): SessionCalls => {
   const about = (id: string, request: object): { params: { id: string }; body: string } => ({
     params: { id },
     body: encode("The request", request),
@@ -71,7 +74,8 @@ export const sessionCalls = ({ connection, nextId, run, orClosing }: Shared): Se
   }
 
   return {
-    turn: (id, request) => run(() => turn(id, request)),
+    // A turn's own response is the quicker way, but holds a connection, and a browser has six for each host.
+    ...(!("location" in globalThis) && { turn: (id, request) => run(() => turn(id, request)) }),
     create: (request) =>
       run(() => send(connection, "POST /v1/session", { body: encode("A new session", request), manner: "once" })),
     send: (id, request) =>
@@ -103,7 +107,8 @@ export const sessionCalls = ({ connection, nextId, run, orClosing }: Shared): Se
     request: (id, query) => run(() => send(connection, "GET /v1/session/:id/request", { params: { id }, query })),
     list: (query) => run(() => send(connection, "GET /v1/session", { query })),
     waiting: (query) => run(() => send(connection, "GET /v1/approvals", { query })),
-    stream,
+    stream: (id, { follow = true, ...query }) =>
+      follow === true ? followSession(shared, id, query) : stream(id, { ...query, follow }),
   }
 }
 

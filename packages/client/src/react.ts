@@ -1,11 +1,15 @@
 import {
   emptySession,
+  type Eva,
   EvaError,
   foldSession,
   type InputAnswer,
   type InputRequest,
+  type InTenant,
+  type Json,
   type MessageInput,
   openRequests,
+  type RunDetails,
   type SendOptions,
   type Session,
   type SessionData,
@@ -14,7 +18,8 @@ import {
   type SessionState,
   type TurnStream,
 } from "@evabus/core"
-import { useEffect, useMemo, useState } from "react"
+import { useEffect, useMemo, useState, useSyncExternalStore } from "react"
+import type { ConnectionState, LiveConnection } from "./SharedStream.ts"
 
 /** Events that arrive within this many milliseconds share one render. */
 const RENDER_MILLIS = 30
@@ -116,3 +121,82 @@ export const useSession = (
   const snapshot = shown.session === session ? shown.snapshot : START
   return { ...snapshot, ...methods, requests: openRequests(snapshot.state) }
 }
+
+interface Watched {
+  /** True until the first value or an error arrives. */
+  readonly loading: boolean
+  /** Why there is no value. If it is `retryable`, the hook is trying again. */
+  readonly error?: EvaError | undefined
+}
+
+export interface LiveState<State> extends Watched {
+  /** Undefined while loading, after an error, and while `view` shows this user nothing. */
+  readonly state: State | undefined
+}
+
+export interface LiveRun<Run> extends Watched {
+  readonly run: Run | undefined
+}
+
+const LOADING: LiveState<never> = { state: undefined, loading: true }
+
+/** The latest of the values that `watch` gives. A new `watch` starts afresh. */
+const useLatest = <Value>(watch: (signal: AbortSignal) => AsyncIterable<Value | undefined>): LiveState<Value> => {
+  const [shown, show] = useState<{ watch: typeof watch; latest: LiveState<Value> }>({ watch, latest: LOADING })
+  useEffect(() => {
+    const unmounted = new AbortController()
+    const { signal } = unmounted
+    const read = async (): Promise<void> => {
+      while (!signal.aborted) {
+        try {
+          for await (const state of watch(signal)) show({ watch, latest: { state, loading: false } })
+          return
+        } catch (thrown) {
+          const error = EvaError.from(thrown)
+          show({ watch, latest: { state: undefined, loading: false, error } })
+          if (!error.retryable) return
+          await new Promise((resolve) => setTimeout(resolve, RECONNECT_MILLIS))
+        }
+      }
+    }
+    void read()
+    return () => unmounted.abort()
+  }, [watch])
+  return shown.watch === watch ? shown.latest : LOADING
+}
+
+/**
+ * An actor's state, or the newest run of a workflow's key, for as long as the component is mounted. A user gets what `view`
+ * returns, and `State` is its type. Make `eva` once, outside the component.
+ */
+export const useActorState = <State = Json>(
+  eva: Pick<Eva, "watch">,
+  actor: string,
+  key?: string,
+  { tenant }: InTenant = {},
+): LiveState<State> =>
+  useLatest(
+    useMemo(
+      // Only the caller knows what the view returns.
+      () => (signal: AbortSignal) => eva.watch(actor, key, { tenant, signal }) as AsyncIterable<State | undefined>,
+      [eva, actor, key, tenant],
+    ),
+  )
+
+/** One run of a workflow, until it ends. A user gets what the workflow's `view` returns, and `Run` is its type. */
+export const useRun = <Run = RunDetails>(eva: Pick<Eva, "runs">, id: string): LiveRun<Run> => {
+  const { state, ...rest } = useLatest(
+    useMemo(() => (signal: AbortSignal) => eva.runs.watch<Run>(id, { signal }), [eva, id]),
+  )
+  return { run: state, ...rest }
+}
+
+const IDLE: ConnectionState = { status: "idle" }
+
+/** How a client's shared connection is doing. It stays open for as long as the component is mounted. */
+export const useConnection = ({ connection }: { readonly connection: LiveConnection }): ConnectionState =>
+  useSyncExternalStore(
+    connection.subscribe,
+    () => connection.state,
+    () => IDLE,
+  )

@@ -3,6 +3,7 @@ import { ErrorJson } from "./EvaError.ts"
 import { Event, Seq } from "./Event.ts"
 import { AgentId } from "./Id.ts"
 import type { Named } from "./Named.ts"
+import type { Abortable } from "./Options.ts"
 import type { Paged, PageQuery } from "./Paged.ts"
 
 /** `queued` waits for a place, and `waiting` for an event, a time, an answer, an earlier run or its next attempt. */
@@ -95,6 +96,8 @@ export interface RunCalls {
   /** Unfinished runs and dead letters, newest first, and then the runs that have ended, latest first. */
   list(query?: RunQuery): Promise<Paged<RunSummary>>
   get(id: string): Promise<RunDetails>
+  /** The run now and as it changes, until it has ended. A user gets what the workflow's `view` returns, as `Run`. */
+  watch<Run = RunDetails>(id: string, options?: Abortable): AsyncIterable<Run>
   /** Resolves once the cancellation is stored. The run then cleans up, undoes its steps and ends. */
   cancel(id: string): Promise<RunDetails>
 }

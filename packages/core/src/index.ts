@@ -44,3 +44,4 @@ export {
 } from "./Topic.ts"
 export * from "./TopicPattern.ts"
 export * from "./UserCode.ts"
+export type * from "./Watch.ts"

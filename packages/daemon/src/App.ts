@@ -1,6 +1,6 @@
 import { Metrics } from "@evabus/adapter-telemetry"
 import { Admin } from "@evabus/admin"
-import { type ActorServices, Bus, lateBound, makeScheduleCalls, OpenRoutes, Runs } from "@evabus/agent-runtime"
+import { type ActorServices, Bus, lateBound, makeScheduleCalls, OpenRoutes, Runs, Watches } from "@evabus/agent-runtime"
 import { DEFAULT_MAX_BODY_BYTES } from "@evabus/api"
 import { Tokens } from "@evabus/auth"
 import { AgentChannels, UserAuth } from "@evabus/channel"
@@ -33,9 +33,10 @@ import { makeSessionRoutes } from "./SessionRoutes.ts"
 import { showingErrorsTo } from "./ShownErrors.ts"
 import { makeSpendingRoutes } from "./SpendingRoutes.ts"
 import { admitUsers } from "./Users.ts"
+import { makeWatchRoutes } from "./WatchRoutes.ts"
 
 /** What the daemon serves. */
-export type Served = Runs | Bus | ActorServices | Sessions | Tokens
+export type Served = Runs | Watches | Bus | ActorServices | Sessions | Tokens
 
 /** Room in a body for what surrounds the largest payload. */
 const ENVELOPE_BYTES = 64 * 1024
@@ -79,6 +80,7 @@ export const makeRouters = Effect.fnUntraced(function* (
     ...(yield* makeConsoleRoutes(token)),
     ...makeReloadRoutes(reloading),
     ...makeRunRoutes(yield* Runs),
+    ...makeWatchRoutes(yield* Watches, sessions, closing),
     ...makeScheduleRoutes(yield* makeScheduleCalls),
     ...Option.toArray(yield* Effect.serviceOption(Metrics)).flatMap((metrics) => makeMetricsRoutes(bus, metrics)),
     ...Option.toArray(yield* Effect.serviceOption(Admin)).flatMap(makeAdminRoutes),

@@ -12,7 +12,8 @@ const LAST_LINE_MILLIS = 25
 // JSON lets these stand, but line readers split on some and terminals obey others.
 const unsafe = /[\u007f-\u009f\u2028\u2029]/gu
 
-const oneLine = (value: unknown): string => JSON.stringify(value).replace(unsafe, spellOut)
+const safe = (json: string): string => json.replace(unsafe, spellOut)
+const oneLine = (value: unknown): string => safe(JSON.stringify(value))
 
 interface Item {
   readonly seq: number
@@ -23,6 +24,8 @@ interface Format {
   readonly heartbeat: string
   opening(after: number): string
   item(item: Item): string
+  /** For JSON that has no place in the log. */
+  line(json: string): string
   failure(error: ErrorJson): string
 }
 
@@ -31,6 +34,7 @@ const ndjson: Format = {
   heartbeat: "\n",
   opening: () => "\n",
   item: (item) => `${oneLine(item)}\n`,
+  line: (json) => `${safe(json)}\n`,
   failure: (error) => `${oneLine({ error })}\n`,
 }
 
@@ -40,6 +44,7 @@ const sse: Format = {
   // An ID with no data fires no event, but is what an EventSource resumes from.
   opening: (after) => `id: ${after}\n\n`,
   item: (item) => `id: ${item.seq}\ndata: ${oneLine(item)}\n\n`,
+  line: (json) => `data: ${safe(json)}\n\n`,
   failure: (error) => `event: error\ndata: ${oneLine({ error })}\n\n`,
 }
 
@@ -73,16 +78,21 @@ interface Feed {
   readonly cutOff: Effect.Effect<never, EvaError>
 }
 
-/** Sends `stream` as fast as it is read, as NDJSON or, where the request accepts it, as server-sent events. */
-export const streamResponse = (
-  { request, shown }: Pick<Call<never>, "request" | "shown">,
-  { stream, after, mayIdle, cutOff }: Feed,
+type Asked = Pick<Call<never>, "request" | "shown">
+
+const formatOf = ({ request }: Asked): Format =>
+  request.headers["accept"]?.toLowerCase().includes(sse.contentType) ? sse : ndjson
+
+const respond = (
+  call: Asked,
+  texts: Texts,
+  opening: ReadonlyArray<string>,
+  cutOff: Feed["cutOff"],
+  headers?: Record<string, string>,
 ): Response.HttpServerResponse => {
-  const format = request.headers["accept"]?.toLowerCase().includes(sse.contentType) ? sse : ndjson
-  // A page of the log is one write, so a reader that has stopped holds those bytes and none of the events.
-  const texts = Stream.mapArray(stream, (items) => [items.reduce((text, item) => text + format.item(item), "")])
+  const [format, { shown }] = [formatOf(call), call]
   const body = watched(texts, format.heartbeat, cutOff).pipe(
-    Stream.prepend(mayIdle ? [format.opening(after)] : []),
+    Stream.prepend(opening),
     // The line says why, and the cut tells even a reader that knows nothing of that line.
     Stream.catch((error) =>
       Stream.concat(
@@ -92,8 +102,20 @@ export const streamResponse = (
     ),
     Stream.encodeText,
   )
-  return Response.stream(body, {
-    contentType: format.contentType,
-    headers: { [AFTER_HEADER]: String(after), "x-accel-buffering": "no" },
-  })
+  return Response.stream(body, { contentType: format.contentType, headers: { ...headers, "x-accel-buffering": "no" } })
+}
+
+/** Sends `stream` as fast as it is read, as NDJSON or, where the request accepts it, as server-sent events. */
+export const streamResponse = (call: Asked, { stream, after, mayIdle, cutOff }: Feed): Response.HttpServerResponse => {
+  const format = formatOf(call)
+  // A page of the log is one write, so a reader that has stopped holds those bytes and none of the events.
+  const texts = Stream.mapArray(stream, (items) => [items.reduce((text, item) => text + format.item(item), "")])
+  return respond(call, texts, mayIdle ? [format.opening(after)] : [], cutOff, { [AFTER_HEADER]: String(after) })
+}
+
+/** `streamResponse` for lines of JSON that have no `seq` to resume from. */
+export const linesResponse = (call: Asked, lines: Texts, cutOff: Feed["cutOff"]): Response.HttpServerResponse => {
+  const format = formatOf(call)
+  const texts = Stream.mapArray(lines, (all) => [all.reduce((text, json) => text + format.line(json), "")])
+  return respond(call, texts, [format.heartbeat], cutOff)
 }

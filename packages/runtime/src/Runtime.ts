@@ -8,9 +8,11 @@ import {
   makeScheduleCalls,
   OpenRoutes,
   Runs,
+  Watches,
 } from "@evabus/agent-runtime"
 import { Tokens } from "@evabus/auth"
 import {
+  type Abortable,
   type AdminCalls,
   asGiven,
   type Eva,
@@ -45,6 +47,7 @@ import { resolve } from "node:path"
 import type { Services } from "./Layers.ts"
 import type { Actors, Setup } from "./Setup.ts"
 import { supervise } from "./Supervisor.ts"
+import { watchMethods } from "./Watching.ts"
 
 const HTTP_PORT = 80
 
@@ -61,10 +64,17 @@ type StateOf<A> =
   A extends Actor<infer State, unknown> ? (unknown extends State ? Json : State extends undefined ? null : State) : Json
 
 /** evabus, running in this process. */
-export interface Runtime<A extends Actors = Actors> extends Omit<Eva, "state"> {
+export interface Runtime<A extends Actors = Actors> extends Omit<Eva, "state" | "watch"> {
   /** An instance's synced state: the initial one if it has handled nothing, and null if the actor keeps none. */
   state<Name extends keyof A & string>(actor: Name, key?: string, options?: InTenant): Promise<StateOf<A[Name]>>
   state(actor: string, key?: string, options?: InTenant): Promise<Json>
+  /** An instance's state or, for a workflow, the key's newest run: now, and after each commit that changes it. */
+  watch<Name extends keyof A & string>(
+    actor: Name,
+    key?: string,
+    options?: InTenant & Abortable,
+  ): AsyncIterable<StateOf<A[Name]>>
+  watch(actor: string, key?: string, options?: InTenant & Abortable): AsyncIterable<Json>
   /** The whole HTTP API, to mount in a server of your own. */
   fetch(this: void, request: Request): Promise<Response>
   /** Serves the HTTP API until the runtime closes. */
@@ -87,6 +97,7 @@ const promiseFacade = (
   | "memory"
   | "schedules"
   | "runs"
+  | "watch"
   | "usage"
   | "budgets"
   | "inspect"
@@ -177,7 +188,7 @@ const scheduleFacade = (context: Context.Context<ActorServices>, run: Run): Eva[
   return { list: () => run(schedules.list), run: (name) => run(schedules.run(name)) }
 }
 
-const runFacade = (runs: Runs["Service"], run: Run): RunCalls => ({
+const runFacade = (runs: Runs["Service"], run: Run): Omit<RunCalls, "watch"> => ({
   list: (query = {}) => run(runs.list(query)),
   get: (id) => run(runs.get(id)),
   cancel: (id) => run(runs.cancel(id)),
@@ -211,7 +222,7 @@ export const startRuntime = async <A extends Actors>(
   ports: Layer.Layer<Database, EvaError>,
   load?: () => Promise<Setup>,
 ): Promise<{ runtime: Runtime<A>; context: Context.Context<Services> }> => {
-  const { reloading, run, afterRestart, close, closed } = await supervise(setup, ports, load)
+  const { reloading, run, afterRestart, close, closed, isClosed } = await supervise(setup, ports, load)
   const context = reloading.current()
   // A handle that the user keeps, such as a session's, must reach whichever generation is current.
   const following = <I extends Services, S extends object>(key: Context.Key<I, S>): S =>
@@ -225,18 +236,25 @@ export const startRuntime = async <A extends Actors>(
   afterRestart.add(Effect.sync(() => (handler = undefined)))
 
   const eva = promiseFacade(following(Bus), run)
+  const { watch, watchRun } = watchMethods(
+    () => Context.get(reloading.current(), Watches),
+    { principal: operator },
+    isClosed,
+  )
   const runtime: Runtime<A> = {
     ...eva,
     ...sessionFacade(following(Sessions), following(Tokens), run),
     memory: lateBound(() => memoryFacade(reloading.current(), run)),
     schedules: lateBound(() => scheduleFacade(reloading.current(), run)),
     inspect: lateBound(() => inspectFacade(reloading.current(), run)),
-    runs: runFacade(following(Runs), run),
+    runs: { ...runFacade(following(Runs), run), watch: watchRun },
     ...spendingFacade(following(Spending), run),
     tenants: { delete: (tenant) => run(following(Admin).deleteTenant(tenant)) },
     admin: adminFacade(following(Admin), run),
     // The actor's own handler wrote the state, so it has the actor's type.
     state: (actor: string, key?: string, options?: InTenant) => eva.state(actor, key, options) as Promise<never>,
+    watch: (actor: string, key?: string, options?: InTenant & Abortable) =>
+      watch(actor, key, options) as AsyncIterable<never>,
     async fetch(request) {
       handler ??= daemon().then(({ makeFetch, token }) => run(makeFetch({ reloading, token })))
       return (await handler)(request)

@@ -61,6 +61,8 @@ export interface Supervised {
   readonly afterRestart: Set<Work<unknown>>
   close(this: void): Promise<void>
   readonly closed: Promise<void>
+  /** True from `close` on, or once the runtime has had to stop for good. */
+  isClosed(this: void): boolean
 }
 
 /**
@@ -135,5 +137,6 @@ export const supervise = async (
       await Promise.all([instance.close(), ended])
     },
     closed,
+    isClosed: () => signal.aborted,
   }
 }

@@ -1,7 +1,7 @@
 // The entry point of "evabus/effect": the layers, and the services that they need and provide.
 export { layerSqlite } from "@evabus/adapter-sqlite"
 export { Admin } from "@evabus/admin"
-export { Bus, Invocations, layerBus, layerRunServices, Runs } from "@evabus/agent-runtime"
+export { Bus, Invocations, layerBus, layerRunServices, Runs, Watches } from "@evabus/agent-runtime"
 export { Tokens } from "@evabus/auth"
 export { operator } from "@evabus/core"
 export { Database, EventLog, KeyValue } from "@evabus/eventbus"

@@ -1,4 +1,4 @@
-import type { EvaError, InvokeResponse, Json, PatternLiteral, Target, TopicLiteral } from "@evabus/core"
+import type { EvaError, InvokeResponse, Json, PatternLiteral, Target, TopicLiteral, ViewContext } from "@evabus/core"
 import type { RetryOptions } from "@evabus/scheduler"
 import type * as Duration from "effect/Duration"
 import type * as Effect from "effect/Effect"
@@ -228,6 +228,8 @@ export interface ActorOptions<On, State, Emits = Topics, Result = unknown, Timer
   /** Carries state that was stored under an earlier `version` over to this one. */
   // oxlint-disable-next-line typescript/no-explicit-any -- the old shape's type is gone from the program
   migrate?(state: any, fromVersion: number): Given<State>
+  /** What a user who watches this instance gets, as JSON; undefined is nothing. Without it, only the operator may watch. */
+  view?(state: Given<State>, context: ViewContext): unknown
   /** Chooses the instance, in place of the event's own key. */
   key?(event: EventOf<NoInfer<On>>): string | undefined
   /** With `shared`, all tenants have one instance for each key. By default each tenant has its own. */

@@ -1,4 +1,4 @@
-import { EvaError, type Event, type Info, type Json, type TopicPattern } from "@evabus/core"
+import { EvaError, type Event, type Info, type Json, type TopicPattern, type ViewContext } from "@evabus/core"
 import type { EventLog, KeyValue } from "@evabus/eventbus"
 import type { Subject } from "@evabus/policy"
 import type { Executor, Interest, Schedule, SchedulerServices, Subscriber } from "@evabus/scheduler"
@@ -9,11 +9,12 @@ import type { Addressee, Intake } from "../bus/Intake.ts"
 import type { Invocations } from "../invoke/Invocations.ts"
 import type { Journals } from "../journal/Journals.ts"
 import type { ActorTimers } from "../run/NamedTimers.ts"
+import type { Changes } from "../watch/Changes.ts"
 import type { Shape } from "./Shape.ts"
 import type { AnyTopic } from "./TypedTopic.ts"
 
 /** The services that an actor, an agent or an adapter may use as it opens. */
-export type ActorServices = SchedulerServices | Generation | OpenRoutes | Invocations | Journals | ActorTimers
+export type ActorServices = SchedulerServices | Generation | OpenRoutes | Invocations | Journals | ActorTimers | Changes
 
 /** Whatever runs on the bus under a name: an actor, an agent, or a subscription for outside workers. */
 export interface ActorDefinition extends Addressee {
@@ -45,6 +46,10 @@ export interface ActorDefinition extends Addressee {
   readonly isShared?: boolean
   /** `instance` is an `instanceKey`. */
   state?(instance: string): Effect.Effect<Json, EvaError, EventLog | KeyValue | Executor>
+  /** The state that a text from the table `states` stands for. */
+  readonly decodeState?: ((stored: string | null) => Json) | undefined
+  /** What a user may see of a state or a run. */
+  view?(this: void, value: unknown, context: ViewContext): unknown
   /** Its subscribers, of which one has its name and `interests`. */
   open(
     interests: ReadonlyArray<Interest>,

@@ -1,4 +1,4 @@
-import type { EvaError, InvokeResponse, Json, PatternLiteral } from "@evabus/core"
+import type { EvaError, InvokeResponse, Json, PatternLiteral, RunDetails, ViewContext } from "@evabus/core"
 import type * as Duration from "effect/Duration"
 import type * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
@@ -164,6 +164,8 @@ export interface WorkflowOptions<On, Emits = Topics, Result = unknown>
   readonly overlap?: Overlap | undefined
   /** All that it may wait for, so that retention keeps no other events for it. Unchecked when absent. */
   readonly waitsFor?: Topics | undefined
+  /** What a user who watches this run gets, as JSON; undefined is nothing. Without it, only the operator may watch. */
+  view?(run: RunDetails, context: ViewContext): unknown
   /** What it returns is the run's output. */
   run?(event: EventOf<GivenTopics<On>>, ctx: WorkflowContext): Result
   /** With `batch`, in place of `run`: one run for a key's events, in order. An invocation is a batch of one. */

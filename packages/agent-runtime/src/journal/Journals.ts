@@ -21,7 +21,7 @@ export interface Row {
 
 type Key = [actor: string, seq: number, scope: string, name: string]
 
-const entries: Table<Key, [entry: string, result: string | null]> = table(
+export const journalTable: Table<Key, [entry: string, result: string | null]> = table(
   "journal_entries",
   ["actor", "seq", "scope", "name"],
   ["entry", "result"],
@@ -62,14 +62,14 @@ export class JournalRows {
     const { actor, seq, scope } = this.run
     this.#count(this.byName.get(name), -1)
     this.keep(name, { entry, result })
-    return this.isClosed ? [] : [entries.put([actor, seq, scope, name], [JSON.stringify(entry), result])]
+    return this.isClosed ? [] : [journalTable.put([actor, seq, scope, name], [JSON.stringify(entry), result])]
   }
 
   remove(name: string): Write {
     const { actor, seq, scope } = this.run
     this.#count(this.byName.get(name), -1)
     this.byName.delete(name)
-    return entries.remove([actor, seq, scope, name])
+    return journalTable.remove([actor, seq, scope, name])
   }
 
   /** Adds a row that is stored already. */
@@ -189,6 +189,6 @@ class JournalStore {
       rows.isClosed = true
       this.track(rows)
     }
-    return entries.removeAll([actor, seq])
+    return journalTable.removeAll([actor, seq])
   }
 }

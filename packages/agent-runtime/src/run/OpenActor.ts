@@ -35,7 +35,7 @@ import { isUnkeyed, makeKeys, parseSharing } from "./Keys.ts"
 import { ActorTimers, timerName } from "./NamedTimers.ts"
 import { sourceOf } from "./Outbox.ts"
 import { Run, type RunningActor } from "./Run.ts"
-import { States } from "./States.ts"
+import { decodeState, States } from "./States.ts"
 
 export const DEFAULT_CONCURRENCY = 128
 
@@ -58,6 +58,11 @@ export const actorDefinition = (
     onTimer: (code) => (expectFunction("onTimer", code), code?.bind(options)),
     key: (code) => (expectFunction("key", code), code?.bind(options)),
     migrate: (code) => (expectFunction("migrate", code), code?.bind(options)),
+    view(code) {
+      expectFunction("view", code)
+      if (code && options.state === undefined) throw invalid("view needs a state.")
+      return code?.bind(options)
+    },
     tenants: parseSharing,
     on: patternsOf,
     emits: ifGiven(patternsOf),
@@ -87,6 +92,7 @@ export const actorDefinition = (
     onTimer,
     key,
     migrate,
+    view,
     on,
     emits,
     capabilities,
@@ -116,6 +122,8 @@ export const actorDefinition = (
     checkInput: (input) => events.fit(input),
     isShared,
     stateful: stateSpec !== undefined,
+    decodeState: stateSpec && ((stored) => decodeState(stateSpec, stored)),
+    view,
     state: (instance) =>
       stateSpec ? Effect.flatMap(States.make(stateSpec), (states) => states.read(instance)) : Effect.succeed(null),
     open: Effect.fnUntraced(function* (interests) {

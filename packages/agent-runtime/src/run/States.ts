@@ -12,6 +12,21 @@ export interface StateSpec {
   readonly migrate: ((state: unknown, fromVersion: number) => unknown) | undefined
 }
 
+/** A stored state as the present code has it. */
+export const decodeState = (spec: StateSpec, stored: string | null, prefix = `${spec.version} `): Json => {
+  const { actor, initial, version, migrate } = spec
+  if (stored === null) return decodeJson(initial)
+  if (stored.startsWith(prefix)) return decodeJson(stored.slice(prefix.length))
+  const from = Number.parseInt(stored)
+  if (from < version && migrate) {
+    const migrated = expectSync("migrate", migrate(decodeJson(stored.slice(stored.indexOf(" "))), from))
+    if (migrated === undefined) throw invalid(`migrate of ${actor} must return the new state, and returned nothing.`)
+    return decodeJson(encodeJson("What migrate returned", migrated, spec.maxBytes))
+  }
+  const message = `This state of ${actor} has version ${from}, and the code has ${version}. Deploy the newer code.`
+  throw new EvaError({ kind: "conflict", message })
+}
+
 /** One actor's state, by key. It is kept as text, so each attempt gets a copy that a throw simply discards. */
 export class States {
   readonly #keyValue: KeyValue["Service"]
@@ -40,17 +55,7 @@ export class States {
   }
 
   decode(stored: string | null): Json {
-    const { actor, initial, version, migrate } = this.#spec
-    if (stored === null) return decodeJson(initial)
-    if (stored.startsWith(this.#prefix)) return decodeJson(stored.slice(this.#prefix.length))
-    const from = Number.parseInt(stored)
-    if (from < version && migrate) {
-      const migrated = expectSync("migrate", migrate(decodeJson(stored.slice(stored.indexOf(" "))), from))
-      if (migrated === undefined) throw invalid(`migrate of ${actor} must return the new state, and returned nothing.`)
-      return decodeJson(encodeJson("What migrate returned", migrated, this.#spec.maxBytes))
-    }
-    const message = `This state of ${actor} has version ${from}, and the code has ${version}. Deploy the newer code.`
-    throw new EvaError({ kind: "conflict", message })
+    return decodeState(this.#spec, stored, this.#prefix)
   }
 
   /** Saves `state`, unless it is what was `stored`. */

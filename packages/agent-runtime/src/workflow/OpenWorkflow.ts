@@ -1,4 +1,4 @@
-import { type AgentId, decodeJson, ifGiven, invalid, publicError } from "@evabus/core"
+import { type AgentId, decodeJson, ifGiven, instanceKey, invalid, publicError } from "@evabus/core"
 import { type Entry, EventLog, releaseId } from "@evabus/eventbus"
 import { Executor, type Subscriber, Subscriptions, Timers } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
@@ -25,6 +25,7 @@ import { isUnkeyed, makeKeys, parseSharing } from "../run/Keys.ts"
 import { ActorTimers } from "../run/NamedTimers.ts"
 import { DEFAULT_CONCURRENCY } from "../run/OpenActor.ts"
 import { sourceOf } from "../run/Outbox.ts"
+import { Changes } from "../watch/Changes.ts"
 import { failureCodec } from "./Failures.ts"
 import { Lingering } from "./Lingering.ts"
 import { ANY_CANCEL, cancelDraft, endDraft, endId, type RunRef } from "./RunEvents.ts"
@@ -50,6 +51,7 @@ export const workflowDefinition = (
     batch: parseBatch,
     priority: (code) => (expectFunction("priority", code), code),
     key: (code) => (expectFunction("key", code), code?.bind(options)),
+    view: (code) => (expectFunction("view", code), code?.bind(options)),
     tenants: parseSharing,
     on: patternsOf,
     emits: ifGiven(patternsOf),
@@ -59,7 +61,20 @@ export const workflowDefinition = (
     ...delivery,
   })
   if (!parsed) return undefined
-  const { run, runBatch, batch, priority, key, on, emits, capabilities, overlap, tenants: isShared, ...policy } = parsed
+  const {
+    run,
+    runBatch,
+    batch,
+    priority,
+    key,
+    view,
+    on,
+    emits,
+    capabilities,
+    overlap,
+    tenants: isShared,
+    ...policy
+  } = parsed
   const heard = listOf<Topics>(options.on).flat()
   const events = new ActorEvents(heard)
   // `present` has checked the payload against the schema that gave the handler its type.
@@ -75,6 +90,7 @@ export const workflowDefinition = (
     grants: capabilities,
     topics: [...heard, ...listOf<Topics>(options.emits), ...listOf<Topics>(options.waitsFor)].filter(isTypedTopic),
     isShared,
+    view,
     checkInput: (input) => events.fit(input),
     whenCancelled: (_log, request) =>
       Effect.succeed([cancelDraft(refOf(request), "The caller cancelled the invocation.")]),
@@ -91,6 +107,7 @@ export const workflowDefinition = (
         Timers,
         ActorTimers,
       ])
+      const { runChanged } = yield* Changes
       const underWay = new Map<number, WorkflowRun>()
       const workflow: RunningWorkflow = {
         definition,
@@ -104,6 +121,7 @@ export const workflowDefinition = (
         journals,
         timers,
         actorTimers,
+        changed: ({ entry, key: instance }) => runChanged(name, entry.seq, instance),
         failures: failureCodec(executor.redact),
         lingering: new Lingering(executor),
         slow: new Set(),
@@ -117,7 +135,9 @@ export const workflowDefinition = (
       }
       const stopHearing = subscriptions.watch(ANY_CANCEL, (entry) => {
         workflow.lastCancel = entry.seq
-        underWay.get(decodeJson<{ seq: number }>(entry.json).seq)?.hear(entry)
+        const { seq } = decodeJson<{ seq: number }>(entry.json)
+        underWay.get(seq)?.hear(entry)
+        runChanged(name, seq, instanceKey(entry.tenant, entry.key ?? ""))
       })
       yield* Effect.addFinalizer(() => Effect.sync(stopHearing))
 
@@ -139,6 +159,7 @@ export const workflowDefinition = (
         run: (given) => new WorkflowRun(workflow, given, prepare, underWay).start(),
         whenDead(commit, entry, error) {
           hooks.whenDead!(commit, entry, error)
+          workflow.changed(refOf(entry))
           // A workflow that hears its own ends would otherwise get one more for each that the loop guard stops.
           if (entry.hops <= policy.loop.maxHops)
             commit.publish(endDraft(refOf(entry), { status: "failed", error: publicError(error, executor.redact) }))

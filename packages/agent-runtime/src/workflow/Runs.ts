@@ -30,7 +30,7 @@ import { type Entry, EventLog, toEvent } from "@evabus/eventbus"
 import { deadLetterId, parseDeadLetterId, Subscriptions, type UnfinishedRun } from "@evabus/scheduler"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
-import { type ActorServices, Generation } from "../define/ActorDefinition.ts"
+import { Generation } from "../define/ActorDefinition.ts"
 import { oneOf } from "../define/Checks.ts"
 import { Journals } from "../journal/Journals.ts"
 import { liveJournal } from "./Report.ts"
@@ -88,204 +88,216 @@ const endedSummary = ({ key, tenant, time }: Entry, { run, seq, status, startedA
   ...(error && { error }),
 })
 
-export const makeRuns: Effect.Effect<Runs["Service"], never, ActorServices> = Effect.gen(function* () {
-  const [log, subscriptions, journals, { program, intake }] = yield* Effect.all([
-    EventLog,
-    Subscriptions,
-    Journals,
-    Generation,
-  ])
-  const { unfinished, deadLetters } = subscriptions
-  const entryAt = (seq: number): Effect.Effect<Entry | undefined, EvaError> =>
-    Effect.map(log.reader.at([seq]), ([entry]) => entry)
+export const makeRuns: Effect.Effect<Runs["Service"], never, EventLog | Subscriptions | Journals | Generation> =
+  Effect.gen(function* () {
+    const [log, subscriptions, journals, { program, intake }] = yield* Effect.all([
+      EventLog,
+      Subscriptions,
+      Journals,
+      Generation,
+    ])
+    const { unfinished, deadLetters } = subscriptions
+    const entryAt = (seq: number): Effect.Effect<Entry | undefined, EvaError> =>
+      Effect.map(log.reader.at([seq]), ([entry]) => entry)
 
-  /** The name of a workflow, or one that a removed workflow may have had. */
-  const parseWorkflow = (text: string): AgentId => {
-    const { name, kind } = program.actors.get(text) ?? { name: AgentId.parse(text), kind: "workflow" }
-    if (kind !== "workflow") throw invalid(`${name} is ${withArticle(kind)}, and only a workflow has runs.`)
-    return name
-  }
-
-  const isShared = (workflow: string): boolean => program.actors.get(workflow)?.isShared === true
-
-  /** One workflow's unfinished runs, of the key and the tenant that are asked for. */
-  const listOf = Effect.fnUntraced(function* ({ key, tenant }: RunQuery, query: Parameters<typeof unfinished.list>[0]) {
-    const shared = isShared(query.subscription)
-    const instance = key === undefined ? undefined : instanceKey(shared ? undefined : tenant, key)
-    if (tenant === undefined) return yield* unfinished.list({ ...query, key: instance })
-    const found: Array<UnfinishedRun> = []
-    for (let { to } = query; found.length < query.limit; yield* Effect.yieldNow) {
-      const page = yield* unfinished.list({ ...query, key: instance, to, limit: SCANNED_RUNS })
-      for (const run of page)
-        if ((shared ? (yield* entryAt(run.seq))?.tenant : tenantOfInstance(run.key)) === tenant) found.push(run)
-      if (page.length < SCANNED_RUNS) break
-      to = page.at(-1)!.seq - 1
+    /** The name of a workflow, or one that a removed workflow may have had. */
+    const parseWorkflow = (text: string): AgentId => {
+      const { name, kind } = program.actors.get(text) ?? { name: AgentId.parse(text), kind: "workflow" }
+      if (kind !== "workflow") throw invalid(`${name} is ${withArticle(kind)}, and only a workflow has runs.`)
+      return name
     }
-    return found
-  })
 
-  const listUnfinished = Effect.fnUntraced(function* (
-    query: RunQuery,
-    [before, last]: [number, string],
-    limit: number,
-  ) {
-    const { workflow, status } = query
-    const state = status && (Object.hasOwn(UNFINISHED, status) ? UNFINISHED[status as keyof typeof UNFINISHED] : null) // just checked
-    if (state === null) return []
-    const names = workflow === undefined ? yield* unfinished.owners : [workflow]
-    const pages = yield* Effect.forEach(names, (subscription) =>
-      listOf(query, { subscription, state, from: 0, to: subscription < last ? before : before - 1, limit }),
-    )
-    const found = pages.flat().sort((a, b) => b.seq - a.seq || (a.subscription < b.subscription ? 1 : -1))
-    const listed: Array<Listed> = []
-    for (const run of found.slice(0, limit)) {
-      const entry = yield* entryAt(run.seq)
-      if (entry) listed.push([unfinishedSummary(run, entry), `u:${run.seq}:${run.subscription}`])
-    }
-    return listed
-  })
+    const isShared = (workflow: string): boolean => program.actors.get(workflow)?.isShared === true
 
-  /** The `seq`s of the events below `before` that end runs, latest first, a page at a time. */
-  const endsBefore = Effect.fnUntraced(function* ({ workflow, key, tenant, status }: RunQuery, before: number) {
-    const topicPrefix = TOPICS.run + (workflow === undefined ? "" : `${workflow}/`)
-    const isWanted = (entry: Entry): boolean =>
-      entry.topic.startsWith(topicPrefix) &&
-      (!status || entry.topic.endsWith(`/${status}`)) &&
-      (key ?? entry.key ?? "") === (entry.key ?? "") &&
-      isWithin(tenant ?? (key === undefined || isShared(entry.topic.split("/")[3]!) ? undefined : null), entry.tenant)
-    if (!key) {
-      const { found, next } = yield* log.reader.envelopesBefore(before, { topicPrefix, tenant })
-      return { seqs: found.flatMap(({ entry }) => (isWanted(entry) ? entry.seq : [])), next }
-    }
-    const seqs: Array<number> = []
-    // The filter notes events and accepts none, so that their payloads are not read.
-    const where = (entry: Entry): boolean => (entry.seq < before && isWanted(entry) && seqs.push(entry.seq), false)
-    for (let after = 0; after < before - 1; yield* Effect.yieldNow)
-      after = (yield* log.reader.page(after, { key, where })).through
-    return { seqs: seqs.reverse(), next: 1 }
-  })
-
-  const listEnded = Effect.fnUntraced(function* (query: RunQuery, start: number, limit: number) {
-    const listed: Array<Listed> = []
-    if (query.status === "queued" || query.status === "running" || query.status === "waiting") return listed
-    for (let before = Math.min(start, (yield* log.writer.level) + 1); before > 1; yield* Effect.yieldNow) {
-      const { seqs, next } = yield* endsBefore(query, before)
-      for (const seq of seqs) {
-        const entry = yield* entryAt(seq)
-        // A run that was retried or replayed has a later end, or none.
-        if (!entry || (yield* log.reader.find(entry.id))?.seq !== seq) continue
-        const ended = decodeJson<RunEnded>(entry.json)
-        if (ended.status === "failed" && (yield* deadLetters.has(ended.run))) continue
-        if (listed.push([endedSummary(entry, ended), `e:${seq}`]) === limit) return listed
+    /** One workflow's unfinished runs, of the key and the tenant that are asked for. */
+    const listOf = Effect.fnUntraced(function* (
+      { key, tenant }: RunQuery,
+      query: Parameters<typeof unfinished.list>[0],
+    ) {
+      const shared = isShared(query.subscription)
+      const instance = key === undefined ? undefined : instanceKey(shared ? undefined : tenant, key)
+      if (tenant === undefined) return yield* unfinished.list({ ...query, key: instance })
+      const found: Array<UnfinishedRun> = []
+      for (let { to } = query; found.length < query.limit; yield* Effect.yieldNow) {
+        const page = yield* unfinished.list({ ...query, key: instance, to, limit: SCANNED_RUNS })
+        for (const run of page)
+          if ((shared ? (yield* entryAt(run.seq))?.tenant : tenantOfInstance(run.key)) === tenant) found.push(run)
+        if (page.length < SCANNED_RUNS) break
+        to = page.at(-1)!.seq - 1
       }
-      before = next
-    }
-    return listed
-  })
-
-  const parseId = (id: string): [seq: number, workflow: AgentId] => {
-    const [seq, name] = (typeof id === "string" && parseDeadLetterId(id)) || []
-    if (seq !== undefined && name !== undefined) return [seq, parseWorkflow(name)]
-    throw new EvaError({
-      kind: "not_found",
-      message: `There is no run ${quote(String(id))}. A run's ID is <workflow>:<seq>.`,
+      return found
     })
-  }
 
-  const findUnfinished = Effect.fnUntraced(function* (subscription: string, entry: Entry) {
-    const { seq } = entry
-    const key = subscriptions.subscriber(subscription)?.keyOf(entry)
-    const find = (only: string | undefined): ReturnType<typeof unfinished.list> =>
-      unfinished.list({ subscription, key: only, from: seq, to: seq, limit: 1 })
-    // An event passes from the log to a row, so they are read in that order. A deploy may have changed its key.
-    const isUnread = yield* unfinished.isUnread(subscription, entry)
-    const run = (yield* find(key))[0] ?? (key === undefined ? undefined : (yield* find(undefined))[0])
-    return (
-      run ?? (isUnread ? ({ subscription, seq, key: key ?? "", state: "queued" } satisfies UnfinishedRun) : undefined)
-    )
-  })
-
-  const get: Runs["Service"]["get"] = Effect.fnUntraced(function* (id) {
-    const [seq, name] = yield* attempt(() => parseId(id))
-    yield* log.writer.level
-    const entry = yield* entryAt(seq)
-    const event = entry && { event: toEvent(entry) }
-    const journal = new RunJournal(name, seq, yield* journals.readAll(name, seq))
-    const findEnd = log.reader.find(endId(name, seq))
-    const isOver = !journal.hasBegun && (yield* findEnd)?.topic.endsWith("/failed") === false
-    const run: UnfinishedRun | undefined = entry && !isOver ? yield* findUnfinished(name, entry) : undefined
-    if (entry && run) {
-      const live = liveJournal(journal)
-      const { behind } = journal.run
-      const waitingFor: ReadonlyArray<RunEntry> =
-        run.retryAt !== undefined
-          ? [{ name: "next attempt", kind: "retry", status: "waiting", until: run.retryAt }]
-          : behind !== undefined
-            ? [{ name: deadLetterId(name, behind), kind: "run", status: "waiting" }]
-            : live.waitingFor
-      const cancelling = (yield* log.reader.find(cancelId(name, seq))) && run.state !== "dead" && { cancelling: true }
-      return {
-        ...unfinishedSummary(run, entry),
-        ...event,
-        ...cancelling,
-        ...live,
-        ...(run.state === "dead" && { journal: live.journal.map(stopped) }),
-        waitingFor: run.state === "dead" ? [] : waitingFor,
+    const listUnfinished = Effect.fnUntraced(function* (
+      query: RunQuery,
+      [before, last]: [number, string],
+      limit: number,
+    ) {
+      const { workflow, status } = query
+      const state = status && (Object.hasOwn(UNFINISHED, status) ? UNFINISHED[status as keyof typeof UNFINISHED] : null) // just checked
+      if (state === null) return []
+      const names = workflow === undefined ? yield* unfinished.owners : [workflow]
+      const pages = yield* Effect.forEach(names, (subscription) =>
+        listOf(query, { subscription, state, from: 0, to: subscription < last ? before : before - 1, limit }),
+      )
+      const found = pages.flat().sort((a, b) => b.seq - a.seq || (a.subscription < b.subscription ? 1 : -1))
+      const listed: Array<Listed> = []
+      for (const run of found.slice(0, limit)) {
+        const entry = yield* entryAt(run.seq)
+        if (entry) listed.push([unfinishedSummary(run, entry), `u:${run.seq}:${run.subscription}`])
       }
+      return listed
+    })
+
+    /** The `seq`s of the events below `before` that end runs, latest first, a page at a time. */
+    const endsBefore = Effect.fnUntraced(function* ({ workflow, key, tenant, status }: RunQuery, before: number) {
+      const topicPrefix = TOPICS.run + (workflow === undefined ? "" : `${workflow}/`)
+      const isWanted = (entry: Entry): boolean =>
+        entry.topic.startsWith(topicPrefix) &&
+        (!status || entry.topic.endsWith(`/${status}`)) &&
+        (key ?? entry.key ?? "") === (entry.key ?? "") &&
+        isWithin(tenant ?? (key === undefined || isShared(entry.topic.split("/")[3]!) ? undefined : null), entry.tenant)
+      if (!key) {
+        const { found, next } = yield* log.reader.envelopesBefore(before, { topicPrefix, tenant })
+        return { seqs: found.flatMap(({ entry }) => (isWanted(entry) ? entry.seq : [])), next }
+      }
+      const seqs: Array<number> = []
+      // The filter notes events and accepts none, so that their payloads are not read.
+      const where = (entry: Entry): boolean => (entry.seq < before && isWanted(entry) && seqs.push(entry.seq), false)
+      for (let after = 0; after < before - 1; yield* Effect.yieldNow)
+        after = (yield* log.reader.page(after, { key, where })).through
+      return { seqs: seqs.reverse(), next: 1 }
+    })
+
+    const listEnded = Effect.fnUntraced(function* (query: RunQuery, start: number, limit: number) {
+      const listed: Array<Listed> = []
+      if (query.status === "queued" || query.status === "running" || query.status === "waiting") return listed
+      for (let before = Math.min(start, (yield* log.writer.level) + 1); before > 1; yield* Effect.yieldNow) {
+        const { seqs, next } = yield* endsBefore(query, before)
+        for (const seq of seqs) {
+          const entry = yield* entryAt(seq)
+          // A run that was retried or replayed has a later end, or none.
+          if (!entry || (yield* log.reader.find(entry.id))?.seq !== seq) continue
+          const ended = decodeJson<RunEnded>(entry.json)
+          if (ended.status === "failed" && (yield* deadLetters.has(ended.run))) continue
+          if (listed.push([endedSummary(entry, ended), `e:${seq}`]) === limit) return listed
+        }
+        before = next
+      }
+      return listed
+    })
+
+    const parseId = (id: string): [seq: number, workflow: AgentId] => {
+      const [seq, name] = (typeof id === "string" && parseDeadLetterId(id)) || []
+      if (seq !== undefined && name !== undefined) return [seq, parseWorkflow(name)]
+      throw new EvaError({
+        kind: "not_found",
+        message: `There is no run ${quote(String(id))}. A run's ID is <workflow>:<seq>.`,
+      })
     }
-    const end = yield* Effect.andThen(log.writer.level, findEnd)
-    if (!end) return yield* new EvaError({ kind: "not_found", message: `There is no run ${quote(id)}.` })
-    const ended = decodeJson<RunEnded>(end.json)
-    const { output, journal: entries = [], omitted } = ended
+
+    const findUnfinished = Effect.fnUntraced(function* (subscription: string, entry: Entry) {
+      const { seq } = entry
+      const key = subscriptions.subscriber(subscription)?.keyOf(entry)
+      const find = (only: string | undefined): ReturnType<typeof unfinished.list> =>
+        unfinished.list({ subscription, key: only, from: seq, to: seq, limit: 1 })
+      // An event passes from the log to a row, so they are read in that order. A deploy may have changed its key.
+      const isUnread = yield* unfinished.isUnread(subscription, entry)
+      const run = (yield* find(key))[0] ?? (key === undefined ? undefined : (yield* find(undefined))[0])
+      return (
+        run ?? (isUnread ? ({ subscription, seq, key: key ?? "", state: "queued" } satisfies UnfinishedRun) : undefined)
+      )
+    })
+
+    const get: Runs["Service"]["get"] = Effect.fnUntraced(function* (id) {
+      const [seq, name] = yield* attempt(() => parseId(id))
+      yield* log.writer.level
+      const entry = yield* entryAt(seq)
+      const event = entry && { event: toEvent(entry) }
+      const journal = new RunJournal(name, seq, yield* journals.readAll(name, seq))
+      const findEnd = log.reader.find(endId(name, seq))
+      const isOver = !journal.hasBegun && (yield* findEnd)?.topic.endsWith("/failed") === false
+      const run: UnfinishedRun | undefined = entry && !isOver ? yield* findUnfinished(name, entry) : undefined
+      if (entry && run) {
+        const live = liveJournal(journal)
+        const { behind } = journal.run
+        const waitingFor: ReadonlyArray<RunEntry> =
+          run.retryAt !== undefined
+            ? [{ name: "next attempt", kind: "retry", status: "waiting", until: run.retryAt }]
+            : behind !== undefined
+              ? [{ name: deadLetterId(name, behind), kind: "run", status: "waiting" }]
+              : live.waitingFor
+        const cancelling = (yield* log.reader.find(cancelId(name, seq))) && run.state !== "dead" && { cancelling: true }
+        return {
+          ...unfinishedSummary(run, entry),
+          ...event,
+          ...cancelling,
+          ...live,
+          ...(run.state === "dead" && { journal: live.journal.map(stopped) }),
+          waitingFor: run.state === "dead" ? [] : waitingFor,
+        }
+      }
+      const end = yield* Effect.andThen(log.writer.level, findEnd)
+      if (!end) return yield* new EvaError({ kind: "not_found", message: `There is no run ${quote(id)}.` })
+      const ended = decodeJson<RunEnded>(end.json)
+      const { output, journal: entries = [], omitted } = ended
+      return {
+        ...endedSummary(end, ended),
+        ...event,
+        ...(output !== undefined && { output }),
+        journal: entries,
+        ...(omitted && { omitted }),
+        waitingFor: [],
+      }
+    })
+
     return {
-      ...endedSummary(end, ended),
-      ...event,
-      ...(output !== undefined && { output }),
-      journal: entries,
-      ...(omitted && { omitted }),
-      waitingFor: [],
+      list: Effect.fnUntraced(function* (given) {
+        const { limit, after, ...query } = yield* attempt(() =>
+          parseFields("The query", given, {
+            workflow: ifGiven(parseWorkflow),
+            key: ifGiven(parseKey),
+            tenant: optionalTenant,
+            status: ifGiven((status) => oneOf("status", status, RunStatus.literals)),
+            limit: parseLimit,
+            after: (cursor = `u:${LAST_SEQ}`) => /^([ue]):(\d{1,16})(?::(.+))?$/u.exec(String(cursor)),
+          }),
+        )
+        const [, part, seq, last = ""] = after ?? (yield* badCursor())
+        const live = part === "u" ? yield* listUnfinished(query, [Number(seq), last], limit + 1) : []
+        const ended =
+          live.length > limit ? [] : yield* listEnded(query, part === "e" ? Number(seq) : LAST_SEQ, limit + 1)
+        // A run may have ended between the two reads.
+        const ids = new Set(ended.map(([run]) => run.id))
+        const page = toPage([...live.filter(([run]) => !ids.has(run.id)), ...ended], limit, ([, cursor]) => cursor)
+        // A removed workflow may have left runs, so a name is refused only if it has none.
+        if (
+          query.workflow &&
+          page.items.length === 0 &&
+          !subscriptions.names().includes(query.workflow) &&
+          !given.after
+        )
+          yield* attempt(() => intake.actor(query.workflow))
+        return { ...page, items: page.items.map(([run]) => run) }
+      }),
+
+      get,
+
+      cancel: Effect.fnUntraced(function* (id) {
+        const run = yield* get(id)
+        const { workflow, seq, key = "", status, endedAt } = run
+        const isDeadLetter = status === "failed" && (yield* deadLetters.has(id))
+        const entry = endedAt === undefined || isDeadLetter ? yield* entryAt(seq) : undefined
+        if (!entry) return run
+        if (log.writer.refusal) return yield* log.writer.refusal
+        yield* log.commit((commit) =>
+          commit.publish(
+            cancelDraft({ workflow, entry, key: instanceKey(entry.tenant, key) }, "The run was cancelled."),
+          ),
+        )
+        // Its steps may not have been undone yet, and only its code can do that.
+        if (isDeadLetter) yield* deadLetters.resolve(id, "retry")
+        return yield* get(id)
+      }),
     }
   })
-
-  return {
-    list: Effect.fnUntraced(function* (given) {
-      const { limit, after, ...query } = yield* attempt(() =>
-        parseFields("The query", given, {
-          workflow: ifGiven(parseWorkflow),
-          key: ifGiven(parseKey),
-          tenant: optionalTenant,
-          status: ifGiven((status) => oneOf("status", status, RunStatus.literals)),
-          limit: parseLimit,
-          after: (cursor = `u:${LAST_SEQ}`) => /^([ue]):(\d{1,16})(?::(.+))?$/u.exec(String(cursor)),
-        }),
-      )
-      const [, part, seq, last = ""] = after ?? (yield* badCursor())
-      const live = part === "u" ? yield* listUnfinished(query, [Number(seq), last], limit + 1) : []
-      const ended = live.length > limit ? [] : yield* listEnded(query, part === "e" ? Number(seq) : LAST_SEQ, limit + 1)
-      // A run may have ended between the two reads.
-      const ids = new Set(ended.map(([run]) => run.id))
-      const page = toPage([...live.filter(([run]) => !ids.has(run.id)), ...ended], limit, ([, cursor]) => cursor)
-      // A removed workflow may have left runs, so a name is refused only if it has none.
-      if (query.workflow && page.items.length === 0 && !subscriptions.names().includes(query.workflow) && !given.after)
-        yield* attempt(() => intake.actor(query.workflow))
-      return { ...page, items: page.items.map(([run]) => run) }
-    }),
-
-    get,
-
-    cancel: Effect.fnUntraced(function* (id) {
-      const run = yield* get(id)
-      const { workflow, seq, key = "", status, endedAt } = run
-      const isDeadLetter = status === "failed" && (yield* deadLetters.has(id))
-      const entry = endedAt === undefined || isDeadLetter ? yield* entryAt(seq) : undefined
-      if (!entry) return run
-      if (log.writer.refusal) return yield* log.writer.refusal
-      yield* log.commit((commit) =>
-        commit.publish(cancelDraft({ workflow, entry, key: instanceKey(entry.tenant, key) }, "The run was cancelled.")),
-      )
-      // Its steps may not have been undone yet, and only its code can do that.
-      if (isDeadLetter) yield* deadLetters.resolve(id, "retry")
-      return yield* get(id)
-    }),
-  }
-})

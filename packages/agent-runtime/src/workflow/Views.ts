@@ -40,6 +40,8 @@ export interface RunningWorkflow {
   readonly lastEnds: Map<string, { readonly run: number; readonly end: number }>
   /** The runs whose code awaits something outside their journal for longer than a run lingers. */
   readonly slow: Set<number>
+  /** Tells those who watch a run that its status has changed. */
+  changed(run: Pick<Delivery, "entry" | "key">): void
   /** No run past this `seq` has been cancelled. */
   lastCancel: number
 }

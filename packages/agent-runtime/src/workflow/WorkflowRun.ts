@@ -78,7 +78,7 @@ export class WorkflowRun implements EndingRun {
     this.request = requestFor(name, entry) ?? requestFor(delivery.firstName, entry)
     this.activity = new Activity(delivery, {
       onRest: () => this.#rest(),
-      onResume: () => workflow.lingering.remove(this),
+      onResume: () => (workflow.lingering.remove(this), workflow.changed(delivery)),
       onError: (thrown) => this.end({ _tag: "Fail", error: EvaError.from(thrown) }),
     })
   }
@@ -135,6 +135,7 @@ export class WorkflowRun implements EndingRun {
     const { workflow, delivery } = this
     const { seq } = delivery.entry
     this.#underWay.set(seq, this)
+    workflow.changed(delivery)
     const isNew =
       !delivery.mayHaveRun &&
       seq > workflow.lastCancel &&
@@ -263,6 +264,7 @@ export class WorkflowRun implements EndingRun {
     this.delivery.end(mayBeCancelled ? { ...result, endedBy: cancelOf(this.ref) } : result)
     this.workflow.lingering.remove(this)
     this.#underWay.delete(this.delivery.entry.seq)
+    this.workflow.changed(this.delivery)
     for (const scope of this.#scopes.values()) scope.end()
   }
 
@@ -362,6 +364,7 @@ export class WorkflowRun implements EndingRun {
     const { lingering, slow } = this.workflow
     if (this.#mustLeave) this.leave()
     else if (this.activity.yieldPlace()) lingering.add(this, slow.has(this.delivery.entry.seq))
+    this.workflow.changed(this.delivery)
   }
 
   #suspend(conditions: ReadonlyArray<Condition>, change: Change): void {

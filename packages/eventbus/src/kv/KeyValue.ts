@@ -119,6 +119,11 @@ export class KeyValueStore {
     return journaled.keys().filter((id) => journaled.get(id) !== null)
   }
 
+  /** The IDs that the commit under way writes. */
+  sealed(namespace: string): IteratorObject<string> {
+    return this.#layers(namespace).sealed.keys()
+  }
+
   /** Whether none of `ids` is in use, and the table has nothing from `first` to `last`, between which they lie. */
   isVacant(
     namespace: string,

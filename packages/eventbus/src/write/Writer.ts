@@ -13,6 +13,13 @@ import { Cadence } from "./Cadence.ts"
 import { type Change, type Commit, CommitBuilder, type Write } from "./Commit.ts"
 import type { Head } from "./Head.ts"
 
+/** What a commit has written beside its events. */
+interface Writes {
+  /** The IDs in a key-value namespace. */
+  ids(namespace: string): IteratorObject<string>
+  rows(table: TableWriter): IteratorObject<RowWrite>
+}
+
 /** Takes part in every commit. */
 export interface Participant {
   /** Last call for writes that must go with all that was submitted so far. */
@@ -21,6 +28,8 @@ export interface Participant {
   fence?(head: number): Effect.Effect<void, EvaError>
   /** Sees each event once, in order, as soon as it is synced. */
   afterCommit?(entries: ReadonlyArray<Entry>): void
+  /** Sees what this process has written to tables, as soon as that is synced. It must not read the store before it returns. */
+  afterWrite?(written: Writes): void
   /** Sees events that have been deleted, so that it can let go of its copies. */
   afterErase?(entries: ReadonlyArray<Entry>): void
 }
@@ -88,6 +97,10 @@ export class Writer {
   /** The runtime's work in the commit under way. It outlives a failure, and goes first in the next. */
   #sealedRecords: Array<Submission> = []
   #sealedRows = new Map<TableWriter, Map<string, RowWrite>>()
+  readonly #sealedWrites: Writes = {
+    ids: (namespace) => this.#setup.keyValue.sealed(namespace),
+    rows: (table) => this.#sealedRows.get(table)?.values() ?? [].values(),
+  }
   /** Stored, and told so once the events before theirs have been seen. */
   #answering: Array<Submission> = []
   #dirty = false
@@ -235,6 +248,7 @@ export class Writer {
     this.#setup.stored.moved()
     if (this.storageError && !this.#damaged) yield* Effect.logInfo("The store works again.")
     const { batch, after, synced } = written!
+    for (const participant of this.participants) participant.afterWrite?.(this.#sealedWrites)
     synced()
     if (batch.entries.length > 0) this.#setup.announce(after + batch.entries.length)
     if (this.head < after) yield* this.#insist(this.catchUp(after))
