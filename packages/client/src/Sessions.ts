@@ -91,6 +91,8 @@ export const sessionCalls = ({ connection, stream: shared, nextId, run, orClosin
       run(async () => {
         await send(connection, "POST /v1/session/:id/end", about(id, request))
       }),
+    delete: (id, { continuationToken }) =>
+      run(() => send(connection, "DELETE /v1/session/:id", { params: { id }, continuationToken, manner: "once" })),
     fork: (id, request) =>
       run(() => send(connection, "POST /v1/session/:id/fork", { ...about(id, request), manner: "once" })),
     get: (id, { continuationToken } = {}) =>
