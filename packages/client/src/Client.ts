@@ -27,7 +27,9 @@ import { encode, encodeAck, encodeEvent, encodeEvents, encodeInvoke, expectObjec
 import { resume } from "./Follow.ts"
 import { Publisher, type Receipts } from "./Publisher.ts"
 import { chatCalls, memoryCalls, sessionCalls, tokenCalls } from "./Sessions.ts"
+import { type LiveConnection, SharedStream } from "./SharedStream.ts"
 import { spendingCalls } from "./Spending.ts"
+import { watchValues } from "./Subscribers.ts"
 import { type Connection, open, send } from "./Transport.ts"
 
 export interface ClientOptions {
@@ -45,6 +47,8 @@ export interface ClientOptions {
 export interface Client extends Eva {
   readonly chats: ChatCalls
   readonly console: ConsoleCalls
+  /** The one connection that all of its watches and session streams share. */
+  readonly connection: LiveConnection
   /** Has the daemon load its project again. It rejects with the problems, if any, and then nothing has changed. */
   reload(): Promise<Reloaded>
 }
@@ -134,7 +138,8 @@ export const createClient = (options: ClientOptions): Client => {
     }
   }
 
-  const shared = { connection, nextId, run, orClosing }
+  const stream = new SharedStream(connection, closing.signal)
+  const shared = { connection, stream, nextId, run, orClosing }
   return {
     ...sessionMethods(sessionCalls(shared)),
     chats: chatCalls(shared),
@@ -152,6 +157,9 @@ export const createClient = (options: ClientOptions): Client => {
     runs: {
       list: (query) => run(() => send(connection, "GET /v1/runs", { query })),
       get: (id) => run(() => send(connection, "GET /v1/runs/:id", { params: { id } })),
+      // The operator's values are whole runs. The caller says what a user's are, since a `view` makes those.
+      watch: (id, { signal, ...unknown } = {}) =>
+        watchValues(stream, { ...unknown, run: id }, signal) as AsyncIterable<never>,
       cancel: (id) => run(() => send(connection, "POST /v1/runs/:id/cancel", { params: { id } })),
     },
     inspect: inspectCalls(shared),
@@ -167,6 +175,8 @@ export const createClient = (options: ClientOptions): Client => {
         async () =>
           (await send(connection, "GET /v1/state/:actor", { params: { actor }, query: { ...inTenant, key } })).state,
       ),
+    watch: (actor, key, { signal, ...inTenant } = {}) => watchValues(stream, { ...inTenant, actor, key }, signal),
+    connection: stream,
     async *events({ signal, ...query } = {}) {
       try {
         yield* resume<Event>(connection, {

@@ -181,6 +181,11 @@ export class Reply {
     const toolCallId = via ? requestId : request.callId
     const isOwn = kind === "question" || this.#reader.mayDecide(requestId)
     this.requests.set(requestId, { request, toolCallId, isOwn, shownThrough: seq })
+    // The SDK sends an approval only if every other call of the last step has ended, and the subagent's has not.
+    if (via && !this.#draft) {
+      this.#endStep()
+      this.#emit({ type: "start-step" })
+    }
     // Again, since a person must see the input that the tool will get, which may not be the model's own.
     this.#call(toolCallId, request, kind === "approval")
     if (kind === "approval" && isOwn)
@@ -196,6 +201,8 @@ export class Reply {
     const { request, toolCallId, isOwn } = asked
     asked.isSettled = true
     this.#isParked = false
+    // A background subagent's request can arrive in a step that is then reset.
+    if (!findCall(this.message, toolCallId)) return
     if (request.kind === "approval" && isOwn)
       this.#emit({ type: "tool-approval-response", approvalId: requestId, approved: decision === "allow" })
     this.#stopWaiting(toolCallId)
