@@ -162,6 +162,24 @@ export const suites: ReadonlyArray<Suite> = [
     ],
   },
   {
+    name: "watchers",
+    runs: 3,
+    needsModel: false,
+    contenders: ["idle", "busy", "client", "connections"].map((name) => ({
+      name,
+      file: "scale/watchers.ts",
+      steps: [name],
+    })),
+    columns: [
+      { metric: "unwatchedPerSecond", title: "unwatched, events/s", decimals: 0 },
+      { metric: "watchedPerSecond", title: "watched, events/s", decimals: 0 },
+      { metric: "costPercent", title: "fewer events, %", decimals: 1 },
+      { metric: "cpuPercent", title: "more CPU an event, %", decimals: 1 },
+      { metric: "valuesPerSecond", title: "values/s", decimals: 0 },
+      { metric: "lagMillis", title: "the last value's lag, ms", decimals: 0 },
+    ],
+  },
+  {
     name: "wide",
     runs: 1,
     needsModel: false,

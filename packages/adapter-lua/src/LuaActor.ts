@@ -57,7 +57,7 @@ const declaredParsers: Parsers<Declared> = {
   state: asGiven,
   version: asGiven,
   migrate: asGiven,
-      view: asGiven,
+  view: asGiven,
   key: asGiven,
   tenants: asGiven,
   timeout: asGiven,
@@ -114,8 +114,9 @@ export const loadLuaActor = async (text: string, file = "actor.lua"): Promise<An
       key: (argument) => outputOf(blocking.send({ do: "key", argument })) as string | undefined,
     }),
     ...(kinds["migrate"] && {
-      migrate: (argument, version) => outputOf(blocking.send({ do: "migrate", argument, version })),
+      migrate: (argument, second) => outputOf(blocking.send({ do: "migrate", argument, second })),
     }),
+    ...(kinds["view"] && { view: (argument, second) => outputOf(blocking.send({ do: "view", argument, second })) }),
     handle: (argument, ctx) => runHandler(thread, { do: "on_event", id: ++runs, argument }, ctx),
     ...(kinds["on_timer"] === "function" && {
       onTimer: (argument, ctx) => runHandler(thread, { do: "on_timer", id: ++runs, argument }, ctx),

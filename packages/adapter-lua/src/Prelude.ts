@@ -87,7 +87,7 @@ end
 local function describe()
   local globals, kinds = instantiate(), {}
   for _, name in ipairs({ "on_event", "on_timer", "on", "emits", "capabilities" }) do kinds[name] = type(globals[name]) end
-  for _, name in ipairs({ "key", "migrate" }) do
+  for _, name in ipairs({ "key", "migrate", "view" }) do
     if type(globals.actor) == "table" and type(globals.actor[name]) == "function" then
       kinds[name], globals.actor[name] = "function", nil
     end
@@ -105,10 +105,10 @@ end
 local function consult(command)
   local verb, argument = command["do"], command.argument
   if verb == "key" and argument.payload == null then argument.payload = nil end
-  post("What " .. verb .. " gave", { ["end"] = "returned", output = instantiate().actor[verb](argument, command.version) })
+  post("What " .. verb .. " gave", { ["end"] = "returned", output = instantiate().actor[verb](argument, command.second) })
 end
 
-local bodies = { describe = describe, on_event = handle, on_timer = handle, key = consult, migrate = consult }
+local bodies = { describe = describe, on_event = handle, on_timer = handle, key = consult, migrate = consult, view = consult }
 
 local spent = setmetatable({}, { __mode = "k" })
 -- From here on every instruction raises, so that no pcall can hold it back.

@@ -26,7 +26,7 @@ export interface ReplyPort {
 export type Command =
   | { readonly do: "describe" }
   | { readonly do: "on_event" | "on_timer"; readonly id: number; readonly argument: object; readonly ctx: object }
-  | { readonly do: "key" | "migrate"; readonly argument: unknown; readonly version?: number }
+  | { readonly do: "key" | "migrate" | "view"; readonly argument: unknown; readonly second?: unknown }
   | { readonly do: "resume"; readonly id: number; readonly answer: Answer }
   | { readonly do: "drop"; readonly id: number }
 

@@ -106,7 +106,7 @@ export class SharedStream implements LiveConnection {
   #planReplacement(): void {
     clearTimeout(this.#replacing)
     const [line, at] = [this.#line, Math.max(this.#outdatedAt, this.#keptUntil)]
-    if (at < Infinity) this.#replacing = setTimeout(() => line?.abort(), at - performance.now())
+    if (at < Infinity) this.#replacing = setTimeout(() => line?.abort(), Math.max(at - performance.now(), 0))
   }
 
   #show(status: ConnectionState["status"], error?: EvaError): void {

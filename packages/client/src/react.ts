@@ -166,7 +166,7 @@ const useLatest = <Value>(watch: (signal: AbortSignal) => AsyncIterable<Value | 
 }
 
 /**
- * An actor's state, or the newest run of a workflow's key, for as long as the component is mounted. A user gets what `view`
+ * An actor's state, or the current run of a workflow's key, for as long as the component is mounted. A user gets what `view`
  * returns, and `State` is its type. Make `eva` once, outside the component.
  */
 export const useActorState = <State = Json>(

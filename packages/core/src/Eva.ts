@@ -89,7 +89,7 @@ export interface Eva extends SessionMethods {
   /** An instance's state: the initial one if it has handled nothing, and null if the actor keeps none. */
   state(actor: string, key?: string, options?: InTenant): Promise<Json>
   /**
-   * An instance's state or, for a workflow, the key's newest run: now, and after each commit that changes it. A reader that
+   * An instance's state or, for a workflow, the key's current run: now, and after each commit that changes it. A reader that
    * is slow gets only the latest. A user gets what `view` returns, which may be undefined. Aborting `signal` ends the iteration.
    */
   watch(actor: string, key?: string, options?: InTenant & Abortable): AsyncIterable<Json | undefined>

@@ -8,7 +8,7 @@ export interface ViewContext {
   readonly principal: Principal
 }
 
-/** An actor's instance, the newest run of a workflow's key, or one run by its ID. */
+/** An actor's instance, the current run of a workflow's key, or one run by its ID. */
 export type WatchTarget =
   | { readonly actor: string; readonly key?: string | undefined; readonly tenant?: string | undefined }
   | { readonly run: string }

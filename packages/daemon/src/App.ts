@@ -1,6 +1,15 @@
 import { Metrics } from "@evabus/adapter-telemetry"
 import { Admin } from "@evabus/admin"
-import { type ActorServices, Bus, lateBound, makeScheduleCalls, OpenRoutes, Runs, Watches } from "@evabus/agent-runtime"
+import {
+  type ActorServices,
+  Bus,
+  Generation,
+  lateBound,
+  makeScheduleCalls,
+  OpenRoutes,
+  Runs,
+  Watches,
+} from "@evabus/agent-runtime"
 import { DEFAULT_MAX_BODY_BYTES } from "@evabus/api"
 import { type Grant, Tokens } from "@evabus/auth"
 import { AgentChannels, UserAuth, UserOrigins } from "@evabus/channel"
@@ -27,7 +36,7 @@ import { guardOrigin } from "./Origins.ts"
 import { type Editors, makeProtocolRouter } from "./ProtocolRoutes.ts"
 import { makeReloadRoutes, perGeneration, type Reloading } from "./Reloading.ts"
 import { type Answer, failure, makeRouter, type Router } from "./Router.ts"
-import { makeRoutes } from "./Routes.ts"
+import { makeRoutes, type StateFor } from "./Routes.ts"
 import { makeRunRoutes } from "./RunRoutes.ts"
 import { makeScheduleRoutes } from "./ScheduleRoutes.ts"
 import { type ScopedBus, scopedBus } from "./ScopedBus.ts"
@@ -35,7 +44,7 @@ import { makeSessionRoutes } from "./SessionRoutes.ts"
 import { showingErrorsTo } from "./ShownErrors.ts"
 import { makeSpendingRoutes } from "./SpendingRoutes.ts"
 import { ActingFor, admitUsers, admitVouched } from "./Users.ts"
-import { makeWatchRoutes } from "./WatchRoutes.ts"
+import { firstValue, makeWatchRoutes } from "./WatchRoutes.ts"
 
 /** What the daemon serves. */
 export type Served = Runs | Watches | Bus | ActorServices | Sessions | Tokens
@@ -78,13 +87,19 @@ export const makeRouters = Effect.fnUntraced(function* (
     kind === "operator"
       ? operatorsBus
       : showingErrorsTo(principal, scopedBus({ bus, sessions, channels }, principal, scope), redact)
+  const [watches, { program }] = [yield* Watches, yield* Generation]
+  // Where there is a `view`, only the operator gets more than that.
+  const stateFor: StateFor = (caller, actor, { key, tenant }) =>
+    caller.kind === "user" || (caller.kind === "scoped" && program.actors.get(actor)?.view)
+      ? firstValue(watches, caller, { actor, key, tenant })
+      : busOf(caller).state(actor, key, { tenant })
   const routes = [
-    ...makeRoutes(bus, { busOf, closing, maxBodyBytes, maxMessageBodyBytes }),
+    ...makeRoutes(bus, { busOf, stateFor, closing, maxBodyBytes, maxMessageBodyBytes }),
     ...makeSessionRoutes(sessions, tokens, closing),
     ...(yield* makeConsoleRoutes(token)),
     ...makeReloadRoutes(reloading),
     ...makeRunRoutes(yield* Runs),
-    ...makeWatchRoutes(yield* Watches, sessions, closing),
+    ...makeWatchRoutes(watches, sessions, closing),
     ...makeScheduleRoutes(yield* makeScheduleCalls),
     ...Option.toArray(yield* Effect.serviceOption(Metrics)).flatMap((metrics) => makeMetricsRoutes(bus, metrics)),
     ...Option.toArray(yield* Effect.serviceOption(Admin)).flatMap(makeAdminRoutes),

@@ -4,9 +4,11 @@ import {
   asGiven,
   attempt,
   EvaError,
+  type InTenant,
   invalid,
   isEvaError,
   isList,
+  type Json,
   MAX_EVENTS_PER_PUBLISH,
   parseFields,
   type PublishInput,
@@ -57,9 +59,17 @@ const publishEach = (
 const notReady = (): EvaError =>
   new EvaError({ kind: "unavailable", message: "The daemon is not ready: it is closing, or cannot write to storage." })
 
+/** An instance's state as one caller may see it. */
+export type StateFor = (
+  caller: Caller,
+  actor: string,
+  instance: InTenant & { readonly key?: string },
+) => Effect.Effect<Json, EvaError>
+
 interface Settings {
   /** The bus as one caller has it. */
   readonly busOf: (caller: Caller) => ScopedBus
+  readonly stateFor: StateFor
   /** Fails when the server begins to close, and so ends whatever waits. */
   readonly closing: Effect.Effect<never, EvaError>
   readonly maxBodyBytes: number
@@ -67,7 +77,10 @@ interface Settings {
 }
 
 /** The routes of the bus. */
-export const makeRoutes = (bus: Bus["Service"], { busOf, closing, ...limits }: Settings): ReadonlyArray<Route> => {
+export const makeRoutes = (
+  bus: Bus["Service"],
+  { busOf, stateFor, closing, ...limits }: Settings,
+): ReadonlyArray<Route> => {
   const graceOver = Effect.tapError(closing, () => Effect.sleep(INVOKE_GRACE_MILLIS))
   return [
     ...implement(HealthApi, "anyone", {
@@ -107,9 +120,10 @@ export const makeRoutes = (bus: Bus["Service"], { busOf, closing, ...limits }: S
         attempt(() => parseFields("A cancellation", payload, { requestId: asGiven, tenant: asGiven })).pipe(
           Effect.andThen(() => busOf(caller).cancel(payload.requestId, { tenant: payload.tenant })),
         ),
-      state: ({ caller, params, query }) =>
-        Effect.map(busOf(caller).state(params.actor, query.key, { tenant: query.tenant }), (state) => ({ state })),
-    }),
+      state: ({ caller, params, query }) => Effect.map(stateFor(caller, params.actor, query), (state) => ({ state })),
+    }).map((route): Route =>
+      route.endpoint === ActorsApi.endpoints.state ? { ...route, audience: ["operator", "user", "scoped"] } : route,
+    ),
     ...implement(DeadLettersApi, ["operator", "scoped"], {
       list: ({ caller, query }) => busOf(caller).deadLetters(query),
       retry: ({ caller, params }) => busOf(caller).retryDeadLetter(params.id),

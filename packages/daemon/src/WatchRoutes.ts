@@ -1,8 +1,9 @@
 import type { Viewer, Watches } from "@evabus/agent-runtime"
 import { MAX_SUBSCRIPTIONS, WatchApi } from "@evabus/api"
-import { attempt, type EvaError, expectKeys, invalid, isList, type WatchTarget } from "@evabus/core"
+import { attempt, type EvaError, expectKeys, invalid, isList, type Json, type WatchTarget } from "@evabus/core"
 import type { Sessions } from "@evabus/session"
-import type * as Effect from "effect/Effect"
+import * as Effect from "effect/Effect"
+import * as Option from "effect/Option"
 import * as Stream from "effect/Stream"
 import { type Caller, cutOff } from "./Access.ts"
 import { multiplex } from "./Multiplex.ts"
@@ -10,6 +11,14 @@ import { implement, type Route } from "./Router.ts"
 import { linesResponse } from "./Streams.ts"
 
 const viewerOf = ({ principal, scope }: Caller): Viewer => ({ principal, names: scope && (scope.names ?? []) })
+
+/** What a watch would give `caller` first, with null for nothing. */
+export const firstValue = (
+  watches: Watches["Service"],
+  caller: Caller,
+  target: WatchTarget,
+): Effect.Effect<Json, EvaError> =>
+  Effect.map(Stream.runHead(watches.stream(viewerOf(caller), target)), (first) => Option.getOrNull(first) ?? null)
 
 /** The routes of live values. `Watches` and `Sessions` decide what each caller may see. */
 export const makeWatchRoutes = (

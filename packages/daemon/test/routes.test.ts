@@ -66,7 +66,9 @@ const ROUTES: Record<string, Row> = {
   "GET /v1/trace": tenanted({ admits: SCOPED, send: "GET /v1/trace?id=x" }),
   "POST /v1/invoke": tenanted(granted(undefined, { target: { agent: "echo" } })),
   "POST /v1/invoke/cancel": tenanted({ admits: SCOPED, body: { requestId: "x" } }),
-  "GET /v1/state/:actor": tenanted(granted("GET /v1/state/echo")),
+  "GET /v1/state/:actor": tenanted({ admits: TALKERS, send: "GET /v1/state/shown" }),
+  "GET /v1/watch": tenanted({ admits: TALKERS, send: "GET /v1/watch?actor=shown" }),
+  "POST /v1/watch": { admits: SIGNED_IN, body: { subscriptions: [] } },
   "GET /v1/dead-letters": tenanted({ admits: SCOPED }),
   "POST /v1/dead-letters/:id/retry": { admits: UNTENANTED, send: "POST /v1/dead-letters/echo:1/retry" },
   "DELETE /v1/dead-letters/:id": { admits: UNTENANTED, send: "DELETE /v1/dead-letters/echo:1" },
@@ -162,7 +164,10 @@ const start = async () => {
     data: folder(),
     token,
     agents: { support, linked },
-    actors: { echo: defineActor({ on: "/shop/echo", handle: () => 1 }) },
+    actors: {
+      echo: defineActor({ on: "/shop/echo", handle: () => 1 }),
+      shown: defineActor({ state: 0, view: (state) => state, handle() {} }),
+    },
     workers: { packer: { on: "/shop/pack" } },
     mcp: { agents: ["support"] },
     auth: [
@@ -186,7 +191,7 @@ const start = async () => {
     (await bodyOf(ask(url, "POST /v1/console/link", asBearer(token)))).path.split("code=")[1]
   const revoked = await mint("rex")
   await eva.tokens.revoke(revoked.id)
-  const shop = { publish: ["/shop/**"], read: ["/shop/**"], names: ["support", "echo", "packer"] }
+  const shop = { publish: ["/shop/**"], read: ["/shop/**"], names: ["support", "echo", "shown", "packer"] }
   const callers: Record<Caller, Credentials> = {
     nobody: {},
     "a wrong token": asBearer(`${token}x`),
@@ -231,7 +236,7 @@ test.each(ANYONE)("every route admits or refuses %s as the table says", async (c
       { ...credentials, ...headers },
       route.startsWith("POST") ? (body ?? {}) : undefined,
     )
-    await response.arrayBuffer()
+    await (route.includes("/v1/watch") ? response.body?.cancel() : response.arrayBuffer())
     if (response.status === 401) return response.headers.has("www-authenticate") ? 401 : "401 with no challenge"
     return response.status === 403 || response.status === 500 ? response.status : "admitted"
   }

@@ -71,7 +71,7 @@ export interface Runtime<A extends Actors = Actors> extends Omit<Eva, "state" | 
   /** An instance's synced state: the initial one if it has handled nothing, and null if the actor keeps none. */
   state<Name extends keyof A & string>(actor: Name, key?: string, options?: InTenant): Promise<StateOf<A[Name]>>
   state(actor: string, key?: string, options?: InTenant): Promise<Json>
-  /** An instance's state or, for a workflow, the key's newest run: now, and after each commit that changes it. */
+  /** An instance's state or, for a workflow, the key's current run: now, and after each commit that changes it. */
   watch<Name extends keyof A & string>(
     actor: Name,
     key?: string,
@@ -249,6 +249,11 @@ export const startRuntime = async <A extends Actors>(
     { principal: operator },
     isClosed,
   )
+  const fetchAs: Parameters<typeof asUser>[0] = async (user, request) => {
+    // A watch would otherwise wait for ever for the runtime to come back.
+    if (isClosed()) throw new EvaError({ kind: "unavailable", message: "The runtime is closed.", retryable: false })
+    return (await api()).as(user, request)
+  }
   const runtime: Runtime<A> = {
     ...eva,
     ...sessionFacade(following(Sessions), following(Tokens), run),
@@ -263,8 +268,7 @@ export const startRuntime = async <A extends Actors>(
     state: (actor: string, key?: string, options?: InTenant) => eva.state(actor, key, options) as Promise<never>,
     watch: (actor: string, key?: string, options?: InTenant & Abortable) =>
       watch(actor, key, options) as AsyncIterable<never>,
-    as: (principal, options) =>
-      asUser(async (user, request) => (await api()).as(user, request), basePath, principal, options),
+    as: (principal, options) => asUser(fetchAs, basePath, principal, options),
     fetch: async (request) => (await api())(request),
     async listen(options) {
       parseFields("The options of listen", options, { port: asGiven, host: asGiven, allowedHosts: asGiven })

@@ -129,6 +129,7 @@ export {
   type StoredPart,
   type TokenInfo,
   type TurnResult,
+  type ViewContext,
   type TurnStream,
   type UsageQuery,
   type UsageReport,

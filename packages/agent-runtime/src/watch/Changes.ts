@@ -57,7 +57,8 @@ const pacing = (listeners: SetMap<string, () => void>): ((subject: string) => vo
   const [told, held] = [new Set<string>(), new Set<string>()]
   let [began, calls] = [0, 0]
   let timer: NodeJS.Timeout | undefined
-  const left = (): number => began + Math.min(calls * PAUSE_MILLIS_PER_LISTENER, MAX_PAUSE_MILLIS) - performance.now()
+  const left = (): number =>
+    Math.max(began + Math.min(calls * PAUSE_MILLIS_PER_LISTENER, MAX_PAUSE_MILLIS) - performance.now(), 0)
 
   const tell = (subject: string): void => {
     const all = listeners.get(subject)
@@ -79,7 +80,7 @@ const pacing = (listeners: SetMap<string, () => void>): ((subject: string) => vo
 
   return (subject) => {
     if (!listeners.has(subject)) return
-    if (!timer && left() <= 0) beginPeriod()
+    if (!timer && left() === 0) beginPeriod()
     if (!told.has(subject)) return tell(subject)
     held.add(subject)
     timer ??= setTimeout(whenDue, left()).unref()

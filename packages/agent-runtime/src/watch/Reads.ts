@@ -4,7 +4,7 @@ import type { Executor } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
 import * as Semaphore from "effect/Semaphore"
 import { STATES } from "../Tables.ts"
-import type { Runs } from "../workflow/Runs.ts"
+import { FIRST_ENDED, type Runs } from "../workflow/Runs.ts"
 
 const MAX_STATES_PER_READ = 256
 const MAX_RUN_READS_AT_ONCE = 4
@@ -40,16 +40,19 @@ export const stateReader = ({ keyValue }: Log, run: Run): ((id: string) => Promi
     })
 }
 
-/** The run that `runs.list` puts first for an instance, or null. */
-export const newestRun = (
+/** An instance's newest unfinished run, or else the one that ended last, or null. */
+export const currentRun = Effect.fnUntraced(function* (
   runs: Runs["Service"],
   workflow: string,
   instance: string,
-): Effect.Effect<RunDetails | null, EvaError> =>
-  Effect.flatMap(
-    runs.list({ workflow, key: keyOfInstance(instance), tenant: tenantOfInstance(instance), limit: 1 }),
-    ({ items: [first] }) => (first ? runs.get(first.id) : Effect.succeed(null)),
-  )
+): Effect.fn.Return<RunDetails | null, EvaError> {
+  const query = { workflow, key: keyOfInstance(instance), tenant: tenantOfInstance(instance), limit: 1 }
+  const [first] = (yield* runs.list(query)).items
+  if (!first) return null
+  // Dead letters are listed before all runs that have ended, however old they are.
+  const [ended] = first.status === "failed" ? (yield* runs.list({ ...query, after: FIRST_ENDED })).items : []
+  return yield* runs.get(ended && ended.endedAt! >= first.endedAt! ? ended.id : first.id)
+})
 
 export type RunReader = (
   subject: string,

@@ -5,6 +5,7 @@ import {
   EvaError,
   expectKeys,
   instanceKey,
+  invalid,
   isOperator,
   isWithin,
   type Json,
@@ -30,7 +31,7 @@ import type { Journals } from "../journal/Journals.ts"
 import { Generations } from "../reload/Generations.ts"
 import { makeRuns, type Runs } from "../workflow/Runs.ts"
 import { Changes, instanceSubject, runSubject } from "./Changes.ts"
-import { newestRun, runReader, stateReader } from "./Reads.ts"
+import { currentRun, runReader, stateReader } from "./Reads.ts"
 import { shownOf, type Sight, sightOf, type Viewer } from "./Sight.ts"
 import { type Reading, Watch } from "./Watch.ts"
 
@@ -145,6 +146,9 @@ export const layerWatches: Layer.Layer<Watches, never, Needs> = Layer.effect(
 
     const oneKey = (viewer: Viewer, name: string, key: string, tenant: string | undefined): Source => {
       const first = sight(viewer, name).definition
+      // Runs without a key are in no index, so finding the latest would take a scan of the log.
+      if (first.kind === "workflow" && key === "")
+        throw invalid(`${name} is a workflow, so give a key. Or watch one run by its ID.`)
       const instanceIn = ({ isShared }: Sight["definition"]): string => instanceKey(isShared ? undefined : tenant, key)
       let isFirst = true
 
@@ -153,7 +157,7 @@ export const layerWatches: Layer.Layer<Watches, never, Needs> = Layer.effect(
         const instance = instanceIn(definition)
         const subject = instanceSubject(name, instance)
         if (definition.kind === "workflow") {
-          const { details, pauseMillis } = await lookAtRun(subject, (runs) => newestRun(runs, name, instance))
+          const { details, pauseMillis } = await lookAtRun(subject, (runs) => currentRun(runs, name, instance))
           if (!details) return { json: sight(viewer, name).view ? undefined : "null", subjects: [subject], pauseMillis }
           return {
             json: showRun(viewer, name, details),

@@ -50,6 +50,8 @@ export class Runs extends Context.Service<
 >()("evabus/Runs") {}
 
 const LAST_SEQ = Number.MAX_SAFE_INTEGER
+/** The cursor from which a list has only the runs that have ended. */
+export const FIRST_ENDED: string = `e:${LAST_SEQ}`
 const SCANNED_RUNS = 4096
 const UNFINISHED = { queued: "queued", running: "running", waiting: "waiting", failed: "dead" } as const
 

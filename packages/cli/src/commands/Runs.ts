@@ -2,7 +2,7 @@ import type { Json, Paged, RunDetails, RunEntry, RunQuery, RunSummary } from "@e
 import { withDaemon } from "../Daemon.ts"
 import { address, count, instant, labels, more, preview, table } from "../Format.ts"
 import type { Shared } from "../Input.ts"
-import { show } from "../Output.ts"
+import { outputClosed, show } from "../Output.ts"
 
 type One = Shared & { readonly id: string }
 
@@ -83,8 +83,12 @@ export const list = ({ dir, json, workflow, key, tenant, status, limit, after }:
     show(json, await eva.runs.list({ workflow, key, tenant, status, limit, after }), describePage),
   )
 
-export const inspect = ({ dir, json, id }: One): Promise<void> =>
-  withDaemon(dir, async (eva) => show(json, await eva.runs.get(id), describeRun))
+export const inspect = ({ dir, json, id, watch }: One & { readonly watch: boolean }): Promise<void> =>
+  withDaemon(dir, async (eva) => {
+    if (!watch) return show(json, await eva.runs.get(id), describeRun)
+    for await (const run of eva.runs.watch(id, { signal: outputClosed }))
+      await show(json, run, (each) => [...describeRun(each), ""])
+  })
 
 export const cancel = ({ dir, json, id }: One): Promise<void> =>
   withDaemon(dir, async (eva) => show(json, await eva.runs.cancel(id), describeCancel))

@@ -109,10 +109,11 @@ export const state = Command.make("state", {
   actor: operand("actor", "The actor's name"),
   key: optionalOperand("key", "The instance; leave it out for the one that gets events without a key"),
   tenant: text("tenant", "The tenant whose instance it is"),
+  watch: toggle("watch", "Print it again after each change; for a workflow, the key's current run"),
 }).pipe(
   lazily(() => import("../commands/State.ts")),
   Command.withDescription("Print an actor's state for one key"),
-  Command.withExamples([{ command: "eva state billing acme" }]),
+  Command.withExamples([{ command: "eva state billing acme" }, { command: "eva state billing acme --watch" }]),
 )
 
 export const capabilities = Command.make("capabilities", {

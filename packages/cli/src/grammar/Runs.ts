@@ -1,7 +1,7 @@
 import { RunStatus } from "@evabus/core"
 import * as Command from "effect/cli/Command"
 import * as Flag from "effect/cli/Flag"
-import { lazily, onlyTenant, operand, optional, page, text } from "./Words.ts"
+import { lazily, onlyTenant, operand, optional, page, text, toggle } from "./Words.ts"
 
 const load = () => import("../commands/Runs.ts")
 const id = operand("id", 'As "eva runs" prints it')
@@ -23,7 +23,7 @@ export const runs = Command.make("runs", filters).pipe(
       Command.withDescription("List runs, the unfinished ones first"),
       Command.withExamples([{ command: "eva runs list --workflow fulfil --status waiting" }]),
     ),
-    Command.make("show", { id }).pipe(
+    Command.make("show", { id, watch: toggle("watch", "Print it again after each change, until it has ended") }).pipe(
       lazily(load, "inspect"),
       Command.withDescription("Print a run's journal, and what it waits for"),
       Command.withExamples([{ command: "eva runs show fulfil:42" }]),
