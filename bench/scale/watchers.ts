@@ -5,7 +5,7 @@ import { setTimeout as sleep } from "node:timers/promises"
 import { createRuntime, defineActor, type Runtime } from "evabus"
 import { drained } from "../bus/Sink.ts"
 import { payloadOf, PUBLISHERS } from "../bus/Workload.ts"
-import type { Job, Step } from "../harness/Job.ts"
+import { benchDir, type Job, type Step } from "../harness/Job.ts"
 import { inParallel, median, millisOf, until } from "../harness/Measure.ts"
 import { type Audience, gather } from "./Audience.ts"
 import type { Order } from "./watching-process.ts"
@@ -13,19 +13,19 @@ import type { Order } from "./watching-process.ts"
 const FULL = { watchers: 5000, eventsPerKey: 60, rounds: 5, settleMillis: 1000 }
 const QUICK = { watchers: 50, eventsPerKey: 10, rounds: 1, settleMillis: 0 }
 
-type Gather = (eva: Pick<Runtime, "watch" | "listen">, keys: Array<string>) => Promise<Audience>
+type Gather = (eva: Pick<Runtime, "watch" | "listen">, keys: Array<string>, job: Job) => Promise<Audience>
 
 const embedded: Gather = async (eva, keys) => gather(keys, () => eva)
 
 const overHttp =
   (clientsFor: (watchers: number) => number): Gather =>
-  async (eva, keys) => {
-    const child = fork(join(import.meta.dirname, "watching-process.ts"))
+  async (eva, keys, job) => {
+    const assignment = JSON.stringify({ ...job, file: "scale/watching-process.ts", step: "serve" })
+    const child = fork(join(benchDir, "harness/child.ts"), [assignment], { execArgv: [] })
     const failed = once(child, "exit").then(([code]) => Promise.reject(new Error(`The watchers exited with ${code}.`)))
-    const order = async (what: Order): Promise<number> => {
-      child.send(what)
-      return (await Promise.race([once(child, "message"), failed]))[0]
-    }
+    const answer = async (): Promise<number> => (await Promise.race([once(child, "message"), failed]))[0]
+    const order = (what: Order): Promise<number> => (child.send(what), answer())
+    await answer()
     await order({ do: "gather", ...(await eva.listen({ port: 0 })), keys, clients: clientsFor(keys.length) })
     return {
       reach: (count) => order({ do: "reach", count }),
@@ -66,7 +66,7 @@ const compare = async (job: Job, gatherOn: Gather, isIdle = false): Promise<void
   const samples: Array<Record<string, number>> = []
   for (let round = 0; round < rounds; round++) {
     const bare = await time()
-    const audience = await gatherOn(eva, keys)
+    const audience = await gatherOn(eva, keys, job)
     const first = await audience.reach(count())
     const watched = await time()
     let values = 0

@@ -1,5 +1,6 @@
 // The watchers of the "watchers" suite that come over HTTP. Their own work is no cost to the bus, so it has its own process.
 import { createClient } from "evabus/client"
+import type { Step } from "../harness/Job.ts"
 import { type Audience, gather } from "./Audience.ts"
 
 export type Order =
@@ -24,5 +25,9 @@ const obey = async (order: Order): Promise<number | void> => {
   audience = gather(order.keys, (index) => clients[index % clients.length]!)
 }
 
-process.on("message", (order: Order) => void obey(order).then((values = 0) => process.send!(values)))
-process.on("disconnect", () => process.exit())
+/** It never ends by itself. */
+export const serve: Step = () =>
+  new Promise(() => {
+    process.on("message", (order: Order) => void obey(order).then((values = 0) => process.send!(values)))
+    process.send!(0)
+  })

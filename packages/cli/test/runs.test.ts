@@ -39,7 +39,12 @@ test("eva runs lists, pages, shows and cancels runs, and prints their text as te
 
   project.write("workflows/shop/fulfil.ts", fulfil("second"))
   await project.json("reload")
+  const byKey = project.start(["state", "shop.fulfil", "b", "--watch", "--json"])
+  const byId = project.start(["runs", "show", "shop.fulfil:2", "--watch"])
+  for (const { output } of [byKey, byId]) await expect.poll(() => output.stdout, patiently).toContain("waiting")
   await project.json("emit", "/paid", "--key", "b")
+  expect((await byId.ended).stdout).toMatch(/^shop\.fulfil:2 +completed$/mu)
+  await expect.poll(() => byKey.output.stdout, patiently).toContain(`"output":"second"`)
   await expect
     .poll(() => project.json("runs", "show", "shop.fulfil:2"), patiently)
     .toMatchObject([{ status: "completed", output: "second" }])

@@ -166,7 +166,9 @@ test("a view without a state is refused at the start", async () => {
 })
 
 test("a run's status and progress can be watched by its ID until it ends, and by its key for good", async () => {
-  const { eva, url } = await serve(program)
+  // Without its interval the runtime reads nothing again by itself, so each change must be announced.
+  vi.useFakeTimers({ toFake: ["setInterval"] })
+  const { eva, url } = await serve(program).finally(() => vi.useRealTimers())
   const byKey = watching(eva.as({ id: "ann" }), "fulfil", "ann")
   await byKey.reaches(undefined)
   const id = `fulfil:${(await eva.publish({ topic: "/fulfil", key: "ann" })).seq}`

@@ -185,6 +185,14 @@ test("migrate carries a state over a deploy", async () => {
   expect(await ask(await start({ data, actors: { lua } }))).toMatchObject({ output: { cents: 300, from: 1 } })
 })
 
+test("view shows a user their part of a state", async () => {
+  const lua = await loadLuaActor(`
+    actor = { state = { ann = 1 }, view = function(state, context) return state[context.principal.id] end }
+    function on_event() end`)
+  const eva = await start({ actors: { lua } })
+  expect([await eva.as({ id: "ann" }).state("lua"), await eva.as({ id: "bob" }).state("lua")]).toEqual([1, null])
+})
+
 test("an event that starts over and invokes in another order gets each call's own answer", async () => {
   // The flag is lost with the thread, so the order changes as that of `pairs` may.
   const calls: Array<unknown> = []

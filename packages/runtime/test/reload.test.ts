@@ -327,3 +327,14 @@ test("a held store reloads, and runs the new code only once it is released", asy
   await eva.admin.release()
   await expect.poll(() => stored(eva, "/out"), retryStorage).toHaveLength(1)
 })
+
+test("a watch follows the view of the newest code, and ends when there is none", async () => {
+  const shown = (view: string): Files => ({ "actors/shown.ts": define("Actor", `{ state: 10, handle() {}, ${view} }`) })
+  const { eva, reload } = await project(shown("view: (state) => state + version"))
+  const values = eva.as({ id: "ann" }).watch("shown")[Symbol.asyncIterator]()
+  expect((await values.next()).value).toBe(11)
+  await reload(version(2))
+  expect((await values.next()).value).toBe(12)
+  await reload(shown(""))
+  await expect(values.next()).rejects.toMatchObject({ kind: "permission_denied" })
+})
