@@ -132,6 +132,18 @@ export const suites: ReadonlyArray<Suite> = [
     ],
   },
   {
+    name: "retry",
+    runs: 1,
+    needsModel: false,
+    contenders: [{ name: "evabus", file: "scale/retry.ts", steps: ["fill", "retry"] }],
+    columns: [
+      { metric: "medianMillis", title: "a publish: p50, ms", decimals: 1 },
+      { metric: "p99Millis", title: "p99, ms", decimals: 1 },
+      { metric: "slowestMillis", title: "slowest, ms", decimals: 0 },
+      { metric: "seconds", title: "took, s", decimals: 2 },
+    ],
+  },
+  {
     name: "fairness",
     runs: 1,
     needsModel: false,
@@ -177,6 +189,20 @@ export const suites: ReadonlyArray<Suite> = [
       { metric: "cpuPercent", title: "more CPU an event, %", decimals: 1 },
       { metric: "valuesPerSecond", title: "values/s", decimals: 0 },
       { metric: "lagMillis", title: "the last value's lag, ms", decimals: 0 },
+    ],
+  },
+  {
+    name: "find",
+    runs: 1,
+    needsModel: false,
+    contenders: [
+      { name: "sqlite", file: "scale/find.ts", steps: ["sqlite"] },
+      { name: "postgres", file: "scale/find.ts", steps: ["postgres"] },
+    ],
+    columns: [
+      { metric: "firstMillis", title: "first, ms", decimals: 1 },
+      { metric: "medianMillis", title: "median, ms", decimals: 1 },
+      { metric: "stallMillis", title: "slowest other request, ms", decimals: 1 },
     ],
   },
   {

@@ -30,7 +30,8 @@ import { chatCalls, memoryCalls, sessionCalls, tokenCalls } from "./Sessions.ts"
 import { type LiveConnection, SharedStream } from "./SharedStream.ts"
 import { spendingCalls } from "./Spending.ts"
 import { watchValues } from "./Subscribers.ts"
-import { type Connection, open, send } from "./Transport.ts"
+import { type Connection, keyIn, open, send } from "./Transport.ts"
+import { triageCalls } from "./Triage.ts"
 
 export interface ClientOptions {
   /** Where the daemon is, such as `http://127.0.0.1:7420`. It may have a path, and in a browser, be only a path. */
@@ -160,10 +161,11 @@ export const createClient = (options: ClientOptions): Client => {
       // The operator's values are whole runs. The caller says what a user's are, since a `view` makes those.
       watch: (id, { signal, ...unknown } = {}) =>
         watchValues(stream, { ...unknown, run: id }, signal) as AsyncIterable<never>,
-      cancel: (id) => run(() => send(connection, "POST /v1/runs/:id/cancel", { params: { id } })),
+      cancel: (id, key) => run(() => send(connection, "POST /v1/runs/:id/cancel", { ...keyIn(key), params: { id } })),
     },
     inspect: inspectCalls(shared),
     ...spendingCalls(shared),
+    ...triageCalls(shared),
     admin: adminCalls(shared),
     console: consoleCalls(shared),
     // The daemon answers an event with a receipt and an array with an array, as the overloads say.
@@ -192,10 +194,10 @@ export const createClient = (options: ClientOptions): Client => {
     trace: (id, inTenant) =>
       run(async () => (await send(connection, "GET /v1/trace", { query: { ...inTenant, id } })).events),
     deadLetters: (query) => run(() => send(connection, "GET /v1/dead-letters", { query })),
-    retryDeadLetter: (id) =>
-      run(() => send(connection, "POST /v1/dead-letters/:id/retry", { params: { id }, manner: "once" })),
-    dropDeadLetter: (id) =>
-      run(() => send(connection, "DELETE /v1/dead-letters/:id", { params: { id }, manner: "once" })),
+    retryDeadLetter: (id, key) =>
+      run(() => send(connection, "POST /v1/dead-letters/:id/retry", { ...keyIn(key), params: { id }, manner: "once" })),
+    dropDeadLetter: (id, key) =>
+      run(() => send(connection, "DELETE /v1/dead-letters/:id", { ...keyIn(key), params: { id }, manner: "once" })),
     pull: (name, { signal, ...request } = {}) =>
       run(async () => {
         const call = { params: { name }, body: encode("A pull", request), signal: orClosing(signal) }

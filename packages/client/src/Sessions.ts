@@ -16,7 +16,7 @@ import { encode } from "./Encode.ts"
 import { resume, startOf } from "./Follow.ts"
 import type { SharedStream } from "./SharedStream.ts"
 import { followSession } from "./Subscribers.ts"
-import { type Connection, open, persist, send } from "./Transport.ts"
+import { type Connection, keyed, open, persist, send } from "./Transport.ts"
 
 /** What the parts of one client share. */
 export interface Shared {
@@ -79,7 +79,7 @@ export const sessionCalls = ({ connection, stream: shared, nextId, run, orClosin
     // A turn's own response is the quicker way, but holds a connection, and a browser has six for each host.
     ...(!("location" in globalThis) && { turn: (id, request) => run(() => turn(id, request)) }),
     create: (request) =>
-      run(() => send(connection, "POST /v1/session", { body: encode("A new session", request), manner: "once" })),
+      run(() => send(connection, "POST /v1/session", { ...keyed("A new session", request), manner: "once" })),
     send: (id, request) =>
       run(() => send(connection, "POST /v1/session/:id", about(id, { ...request, id: request.id ?? nextId() }))),
     answer: (id, request) => run(() => send(connection, "POST /v1/session/:id/input", about(id, request))),
@@ -87,7 +87,11 @@ export const sessionCalls = ({ connection, stream: shared, nextId, run, orClosin
       run(() => send(connection, "POST /v1/session/:id/compact", { ...about(id, request), manner: "once" })),
     cancel: (id, request) =>
       run(async () => {
-        await send(connection, "POST /v1/session/:id/cancel", { ...about(id, request), manner: "once" })
+        await send(connection, "POST /v1/session/:id/cancel", {
+          params: { id },
+          ...keyed("The request", request),
+          manner: "once",
+        })
       }),
     end: (id, request) =>
       run(async () => {

@@ -1,5 +1,5 @@
 import { Metrics } from "@evabus/adapter-telemetry"
-import { Admin } from "@evabus/admin"
+import { Admin, Triage } from "@evabus/admin"
 import {
   type ActorServices,
   Bus,
@@ -44,6 +44,7 @@ import { type ScopedBus, scopedBus } from "./ScopedBus.ts"
 import { makeSessionRoutes } from "./SessionRoutes.ts"
 import { showingErrorsTo } from "./ShownErrors.ts"
 import { makeSpendingRoutes } from "./SpendingRoutes.ts"
+import { makeTriageRoutes } from "./TriageRoutes.ts"
 import { ActingFor, admitUsers, admitVouched } from "./Users.ts"
 import { firstValue, makeWatchRoutes } from "./WatchRoutes.ts"
 
@@ -106,6 +107,7 @@ export const makeRouters = Effect.fnUntraced(function* (
     ...Option.toArray(yield* Effect.serviceOption(Metrics)).flatMap((metrics) => makeMetricsRoutes(bus, metrics)),
     ...Option.toArray(yield* Effect.serviceOption(Admin)).flatMap(makeAdminRoutes),
     ...Option.toArray(yield* Effect.serviceOption(Spending)).flatMap(makeSpendingRoutes),
+    ...Option.toArray(yield* Effect.serviceOption(Triage)).flatMap((triage) => makeTriageRoutes(triage, redact)),
     ...(yield* makeMemoryRoutes),
   ]
   const admit = yield* admitVouched(yield* admitUsers(makeAdmit(token, tokens, now), yield* UserAuth, maxBodyBytes))
