@@ -33,7 +33,7 @@ import { deadLetterId, Executor, parseDeadLetterId, Subscriptions, type Unfinish
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import { actOnce, type RecordResult } from "../bus/Actions.ts"
-import { type ActorServices, Generation } from "../define/ActorDefinition.ts"
+import { Generation } from "../define/ActorDefinition.ts"
 import { oneOf } from "../define/Checks.ts"
 import { Journals } from "../journal/Journals.ts"
 import { liveJournal } from "./Report.ts"
@@ -53,6 +53,8 @@ export class Runs extends Context.Service<
 >()("evabus/Runs") {}
 
 const LAST_SEQ = Number.MAX_SAFE_INTEGER
+/** The cursor from which a list has only the runs that have ended. */
+export const FIRST_ENDED: string = `e:${LAST_SEQ}`
 const SCANNED_RUNS = 4096
 const MAX_PAGES_OF_KEY = 4
 const UNFINISHED = { queued: "queued", running: "running", waiting: "waiting", failed: "dead" } as const
@@ -92,7 +94,11 @@ const endedSummary = ({ key, tenant, time }: Entry, { run, seq, status, startedA
   ...(error && { error }),
 })
 
-export const makeRuns: Effect.Effect<Runs["Service"], never, ActorServices> = Effect.gen(function* () {
+export const makeRuns: Effect.Effect<
+  Runs["Service"],
+  never,
+  EventLog | Executor | Subscriptions | Journals | Generation
+> = Effect.gen(function* () {
   const [log, subscriptions, journals, { program, intake }] = yield* Effect.all([
     EventLog,
     Subscriptions,
