@@ -1,4 +1,6 @@
 import { defineConfig } from "tsdown"
+import { copyFileSync, globSync } from "node:fs"
+import { basename, join } from "node:path"
 import { embed } from "./build/Embed.ts"
 import { licenses } from "./build/Licenses.ts"
 import manifest from "./package.json" with { type: "json" }
@@ -21,7 +23,8 @@ const library = defineConfig({
     "sandbox-worker": "packages/adapter-sandbox/src/sandbox-worker.ts",
   },
   plugins: [embed(consoleBuilt.promise), licenses("dist/licenses")],
-  deps: { onlyBundle: false },
+  // No public type may come from a package that is inside dist. The install check compiles against the types to see that.
+  deps: { onlyBundle: false, dts: { neverBundle: (id) => /^(?!@evabus\/)[@a-z]/u.test(id) } },
   platform: "node",
   fixedExtension: false,
   sourcemap: false,
@@ -31,18 +34,28 @@ const library = defineConfig({
   logLevel: "warn",
 })
 
+const STATIC_FILES = ["packages/console/public/*", "node_modules/@fontsource-variable/*/files/*-latin-wght-normal.woff2"]
+
 // Static files for a browser, with all that they import inside them.
 const webConsole = defineConfig({
   name: "console",
   entry: "packages/console/src/main.tsx",
   tsconfig: "packages/console/tsconfig.json",
-  copy: [
-    "packages/console/public/*",
-    "node_modules/@fontsource-variable/*/files/*-latin-wght-normal.woff2",
-    ...["inter", "jetbrains-mono"].map((font) => ({ from: `node_modules/@fontsource-variable/${font}/LICENSE`, to: `dist/licenses/@fontsource-variable/${font}` })),
+  copy: ["inter", "jetbrains-mono"].map((font) => ({
+    from: `node_modules/@fontsource-variable/${font}/LICENSE`,
+    to: `dist/licenses/@fontsource-variable/${font}`,
+  })),
+  plugins: [
+    licenses("dist/licenses"),
+    {
+      // The library's build waits for these files, and tsdown's own "build:done" waits for the library.
+      name: "static-files",
+      writeBundle() {
+        for (const file of globSync(STATIC_FILES)) copyFileSync(file, join("dist/console", basename(file)))
+        consoleBuilt.resolve()
+      },
+    },
   ],
-  plugins: [licenses("dist/licenses")],
-  hooks: { "build:done": () => consoleBuilt.resolve() },
   outDir: "dist/console",
   platform: "browser",
   target: "es2024",

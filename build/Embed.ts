@@ -18,7 +18,7 @@ const insideWorker: Rolldown.Plugin = {
   resolveId: { filter: { id: LEFT_OUT }, handler: (name) => `\0absent:${name}` },
   load(id) {
     if (id.startsWith("\0absent:"))
-      return `throw new Error("A bundled evabus has no ${id.split(":")[1]}, which this command needs."); module.exports = {}`
+      return `throw new Error("This command needs the whole just-bash package. Run: npm install just-bash")`
     if (!id.endsWith(join("adapter-lua", "src", "Wasm.ts"))) return undefined
     const wasm = base64(fileURLToPath(import.meta.resolve("wasmoon/dist/glue.wasm")))
     return `export const wasm = "data:application/octet-stream;base64,${wasm}"`
@@ -32,7 +32,8 @@ const bundleWorker = async (input: string): Promise<string> => {
     platform: "node",
     plugins: [insideWorker, licenses("dist/licenses")],
     // A worker takes a few helpers from other workspaces, and nothing else of them.
-    treeshake: { moduleSideEffects: (id) => id.includes("node_modules") },
+    treeshake: { moduleSideEffects: (id) => /node_modules|^\0absent:/u.test(id) },
+    shimMissingExports: true,
     transform: { define: { __filename: "import.meta.filename", __dirname: "import.meta.dirname" } },
     output: { codeSplitting: false, minify: true, keepNames: true },
     logLevel: "silent",

@@ -1,4 +1,4 @@
-import { type Findings, missingPeer, oneOf, type Problem } from "@evabus/agent-runtime"
+import { type Findings, oneOf, type Problem } from "@evabus/agent-runtime"
 import { ifGiven, invalid, parseCount, parseFields, parseMillis, quote } from "@evabus/core"
 import {
   checkCommandRules,
@@ -100,8 +100,7 @@ export const findProgram = (name: string): string | undefined =>
 
 /** Why a back end cannot run commands on this machine, if it cannot. */
 export const whatIsMissing = (backend: Settings["backend"]): string | undefined => {
-  if (typeof backend !== "string") return undefined
-  if (backend === "just-bash") return missingPeer("just-bash", "The just-bash sandbox")
+  if (typeof backend !== "string" || backend === "just-bash") return undefined
   if (isEngine(backend))
     return findProgram(backend) ? undefined : `The ${backend} sandbox needs the ${backend} command on the PATH.`
   if (!findProgram("bash")) return `The ${backend} sandbox needs bash on the PATH.`

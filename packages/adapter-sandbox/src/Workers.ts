@@ -12,10 +12,12 @@ import type { Answer, Jobs, Relay } from "./sandbox-worker.ts"
 const MAX_IDLE_WORKERS = 4
 const IDLE_MILLIS = 60_000
 
-/** The worker's own file uses the just-bash that is installed. A bundle has no such file, and runs a program with a copy. */
+/** An installed just-bash has every command. The built-in copy lacks those that need native code or further files. */
 const findProgram = async (): Promise<WorkerProgram> => {
   try {
-    return new URL(import.meta.resolve("#evabus/sandbox-worker"))
+    // The names are values, so that no bundler follows them. A bundle resolves at most the first.
+    const [, worker] = ["just-bash", "#evabus/sandbox-worker"].map((name) => import.meta.resolve(name))
+    return new URL(worker!)
   } catch {
     return (await import("./sandbox-worker.program.ts")).program
   }

@@ -13,7 +13,6 @@ exports.dependencies = {
 exports.peers = {
   "@anthropic-ai/sdk": () => { try { return require("@anthropic-ai/sdk") } catch (error) { return error } },
   "@google/genai": () => { try { return require("@google/genai") } catch (error) { return error } },
-  "just-bash": () => { try { return require("just-bash") } catch (error) { return error } },
   openai: () => { try { return require("openai") } catch (error) { return error } },
   serialport: () => { try { return require("serialport") } catch (error) { return error } },
 }
