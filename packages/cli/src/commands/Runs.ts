@@ -2,7 +2,7 @@ import type { Json, Paged, RunDetails, RunEntry, RunQuery, RunSummary } from "@e
 import { withDaemon } from "../Daemon.ts"
 import { address, count, instant, labels, more, preview, section, table } from "../Format.ts"
 import { parseTime, type Shared } from "../Input.ts"
-import { show } from "../Output.ts"
+import { outputClosed, show } from "../Output.ts"
 import { actOnAll, type BulkInput, expectOneOrAll } from "./Bulk.ts"
 
 type One = Shared & { readonly id: string }
@@ -81,8 +81,12 @@ export const list = ({ dir, json, workflow, key, tenant, status, limit, after }:
     show(json, await eva.runs.list({ workflow, key, tenant, status, limit, after }), describePage),
   )
 
-export const inspect = ({ dir, json, id }: One): Promise<void> =>
-  withDaemon(dir, async (eva) => show(json, await eva.runs.get(id), describeRun))
+export const inspect = ({ dir, json, id, watch }: One & { readonly watch: boolean }): Promise<void> =>
+  withDaemon(dir, async (eva) => {
+    if (!watch) return show(json, await eva.runs.get(id), describeRun)
+    for await (const run of eva.runs.watch(id, { signal: outputClosed }))
+      await show(json, run, (each) => [...describeRun(each), ""])
+  })
 
 type CancelFlags = Readonly<Record<"id" | "workflow" | "key" | "tenant" | "since" | "until", string | undefined>>
 
