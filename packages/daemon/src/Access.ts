@@ -3,7 +3,7 @@ import { bus, EvaError, operator, type Principal, quote, type TokenScope } from 
 import { entering } from "@evabus/session"
 import * as Effect from "effect/Effect"
 import type { HttpServerRequest } from "effect/http/HttpServerRequest"
-import { hash, timingSafeEqual } from "node:crypto"
+import { hash } from "node:crypto"
 import { readPass } from "./Passes.ts"
 
 /** Who is asking. */
@@ -33,8 +33,8 @@ const OPERATOR: Caller = { kind: "operator", principal: operator }
 export const cutOff = ({ revoked }: Caller, closing: Effect.Effect<never, EvaError>): Effect.Effect<never, EvaError> =>
   revoked ? Effect.raceFirst(closing, revoked) : closing
 
-// Digests have one length, so comparing them gives away neither the token's bytes nor its length.
-const digest = (token: string): Buffer => hash("sha256", token, "buffer")
+// The time that it takes to compare digests gives away neither the token's bytes nor its length.
+const digest = (token: string): string => hash("sha256", token)
 
 export const denied = (message: string): EvaError => new EvaError({ kind: "permission_denied", message })
 
@@ -53,7 +53,7 @@ export const userCaller = ({ principal, scope }: Grant, revoked?: Caller["revoke
 export const makeAdmit = (operatorToken: string, tokens: Tokens["Service"], now: () => number): Admit => {
   const expected = digest(operatorToken)
   const identify = (token: string): Effect.Effect<Caller, EvaError> =>
-    timingSafeEqual(digest(token), expected)
+    digest(token) === expected
       ? Effect.succeed(OPERATOR)
       : Effect.map(tokens.identify(token), (info) => {
           if (!info) return UNKNOWN

@@ -14,6 +14,7 @@ import * as Effect from "effect/Effect"
 import type { HttpServerRequest } from "effect/http/HttpServerRequest"
 import * as Stream from "effect/Stream"
 import { isUtf8 } from "node:buffer"
+import { Readable } from "node:stream"
 import { getHeapStatistics } from "node:v8"
 import { Budget, busy } from "./Budget.ts"
 
@@ -91,6 +92,17 @@ const whenTooSlow = Effect.fnUntraced(function* (request: HttpServerRequest) {
 /** A body can be read only once, and both an authenticator and its route may want it. */
 const kept = new WeakMap<HttpServerRequest, Buffer<ArrayBuffer>>()
 
+const unreadable = (): EvaError => invalid(`${BODY} could not be read.`)
+
+/** For a small body, whose declared length Node holds its sender to. A `Stream` would cost more than the rest of its request. */
+const readAll = (source: Readable): Effect.Effect<Buffer<ArrayBuffer>, EvaError> =>
+  Effect.callback((resume) => {
+    const chunks: Array<Buffer> = []
+    source.on("data", (chunk: Buffer) => chunks.push(chunk))
+    source.on("end", () => resume(Effect.succeed(Buffer.concat(chunks.splice(0)))))
+    source.on("error", () => resume(Effect.fail(unreadable())))
+  })
+
 /** The request's body, read as fast as there is memory for it, and refused once it is known to be past `maxBytes`. */
 const readBytes: (request: HttpServerRequest, maxBytes: number) => Effect.Effect<Buffer<ArrayBuffer>, EvaError> =
   Effect.fnUntraced(function* (request, maxBytes) {
@@ -98,6 +110,7 @@ const readBytes: (request: HttpServerRequest, maxBytes: number) => Effect.Effect
     if (earlier && kept.delete(request)) return earlier
     const declared = Number(request.headers["content-length"])
     if (declared > maxBytes) return yield* tooLarge(BODY, maxBytes)
+    if (declared <= SMALL_BYTES && request.source instanceof Readable) return yield* readAll(request.source)
     const chunks: Array<Uint8Array> = []
     // A web request with no body has no stream to read.
     if (request.source instanceof Request && request.source.body === null) return Buffer.concat(chunks)
@@ -118,7 +131,7 @@ const readBytes: (request: HttpServerRequest, maxBytes: number) => Effect.Effect
       // Only what has arrived counts, so a length that is merely declared keeps nobody waiting.
       const wait = size > SMALL_BYTES ? uploads.hold(request, size) : undefined
       return wait ? Effect.catch(wait, refuse) : Effect.void
-    }).pipe(Effect.mapError((error) => (isEvaError(error) ? error : invalid(`${BODY} could not be read.`))))
+    }).pipe(Effect.mapError((error) => (isEvaError(error) ? error : unreadable())))
     yield* declared <= SMALL_BYTES ? read : Effect.raceFirst(read, whenTooSlow(request))
     return refusal ? yield* refusal : Buffer.concat(chunks.splice(0))
   })

@@ -21,6 +21,7 @@ export const decodeFields = (
 /** The query string as the route declares it. Whatever `URLSearchParams` would pass over or mend is refused. */
 export const readQuery: (schema: Schema.Top | undefined, search: string) => Effect.Effect<unknown, EvaError> =
   Effect.fnUntraced(function* (schema, search) {
+    if (search === "") return yield* decodeFields("query parameter", schema, {})
     yield* Effect.try({
       try: () => decodeURIComponent(search),
       catch: () => invalid(`The query is not percent-encoded UTF-8. Write a "%" as "%25".`),
