@@ -15,7 +15,7 @@ const projects: Array<TestProjectConfiguration> = [
     resolve: { tsconfigPaths: true },
     test: {
       name: "system",
-      include: ["packages/*/test/**/*.system.test.ts", "examples/*/*.system.test.ts", ".ci/*/*.system.test.ts"],
+      include: ["packages/*/test/**/*.system.test.ts", "examples/*/*.system.test.ts", ".ci/docs/*.system.test.ts"],
       testTimeout: 300_000,
     },
   },

@@ -10,8 +10,6 @@ import triage from "./actors/triage.ts"
 const peers = new Map([
   ["./ai-sdk", /package 'ai'/u],
   ["./react", /package 'react'/u],
-  ["./adapter-postgres", /package '@effect\/sql-pg'/u],
-  ["./adapter-cluster", /package '@effect\/sql-pg'/u],
 ])
 
 for (const subpath of Object.keys(manifest.exports).filter((name) => !name.endsWith(".json"))) {

@@ -1,0 +1,3 @@
+import { tour } from "../../../tour.ts"
+
+export const GET = async () => new Response(await tour())
