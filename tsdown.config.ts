@@ -22,9 +22,16 @@ const library = defineConfig({
     "project-loader": "packages/runtime/src/project-loader.ts",
     "sandbox-worker": "packages/adapter-sandbox/src/sandbox-worker.ts",
   },
-  plugins: [embed(consoleBuilt.promise), licenses("dist/licenses")],
-  // No public type may come from a package that is inside dist. The install check compiles against the types to see that.
-  deps: { onlyBundle: false, dts: { neverBundle: (id) => /^(?!@evabus\/)[@a-z]/u.test(id) } },
+  plugins: [embed(consoleBuilt.promise), licenses("dist/licenses"), {
+    // A package whose types all turn out to be private is still imported, though users do not have it.
+    name: "unused-types",
+    generateBundle(_, output) {
+      for (const file of Object.values(output))
+        if (file.type === "chunk" && file.fileName.endsWith(".d.ts")) file.code = file.code.replaceAll(/^import "[^.].*\n/gmu, "")
+    },
+  }],
+  // Of the packages inside dist, only the PostgreSQL driver may give a public type. The install check would fail on another.
+  deps: { onlyBundle: false, dts: { neverBundle: (id) => /^(?!@evabus\/|@effect\/sql-pg)[@a-z]/u.test(id) } },
   platform: "node",
   fixedExtension: false,
   sourcemap: false,

@@ -1,2 +1,2 @@
-/** Lua's WebAssembly. The build puts the file itself here, as a data URL. */
+/** Where Lua's WebAssembly is. The build replaces this module by one that holds the file. */
 export const wasm: string = import.meta.resolve("wasmoon/dist/glue.wasm")

@@ -99,7 +99,7 @@ export const findProgram = (name: string): string | undefined =>
     .find((path) => isAbsolute(path) && existsSync(path))
 
 /** Why a back end cannot run commands on this machine, if it cannot. */
-export const whatIsMissing = (backend: Settings["backend"]): string | undefined => {
+const whatIsMissing = (backend: Settings["backend"]): string | undefined => {
   if (typeof backend !== "string" || backend === "just-bash") return undefined
   if (isEngine(backend))
     return findProgram(backend) ? undefined : `The ${backend} sandbox needs the ${backend} command on the PATH.`

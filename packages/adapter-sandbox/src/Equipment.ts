@@ -10,11 +10,9 @@ import { tmpdir } from "node:os"
 import { join } from "node:path"
 import {
   defineSandbox,
-  findProgram,
   inEditor,
   parseSandbox,
   type SandboxDefinition,
-  whatIsMissing,
 } from "./Definition.ts"
 import { expectSharedFolder } from "./SharedFolder.ts"
 import type { Workspaces } from "./Workspace.ts"
@@ -33,12 +31,10 @@ export const sandboxEquipment = (
 ): Equipment => {
   const given = definition === undefined ? defineSandbox() : definition
   const settings = parseSandbox(given, data, findings, [...path, "sandbox"])
-  const missing = whatIsMissing(settings.backend)
   const isOffline = given?.network === "deny-all"
-  if (missing) withhold("bash", missing)
   if (isOffline) withhold("web_fetch", `The sandbox's network is "deny-all".`)
   const tools: Record<string, AnyTool> = {
-    ...(!missing && { bash }),
+    bash,
     read_file: readFile,
     write_file: writeFile,
     edit_file: editFile,
@@ -63,7 +59,6 @@ export const sandboxEquipment = (
     probes: {
       async sandbox(deep) {
         const name = typeof settings.backend === "string" ? settings.backend : "Its back end"
-        if (missing) return ["warning", `It has no bash tool. ${missing}`]
         if (!deep) return ["ok", `${name} is installed. To run a command in it, add --deep.`]
         await using folder = await mkdtempDisposable(join(tmpdir(), "eva-doctor-"))
         const workspaces = new (await import("./Workspace.ts")).Workspaces(settings)
@@ -72,7 +67,7 @@ export const sandboxEquipment = (
         return exitCode === 0 ? ["ok", `${name} ran a command.`] : ["failed", `${name} cannot run a command: ${stderr}`]
       },
     },
-    tools: ({ state }) => (state.editor && findProgram("bash") ? { bash, ...tools } : tools),
+    tools: () => tools,
     context: ({ session, abortSignal }, { state: { editor } }) => {
       const open = async (): Promise<Sandbox> => {
         await expectShared?.()

@@ -13,7 +13,7 @@ const MAX_IDLE_WORKERS = 4
 const IDLE_MILLIS = 60_000
 
 /** An installed just-bash has every command. The built-in copy lacks those that need native code or further files. */
-const findProgram = async (): Promise<WorkerProgram> => {
+const chooseProgram = async (): Promise<WorkerProgram> => {
   try {
     // The names are values, so that no bundler follows them. A bundle resolves at most the first.
     const [, worker] = ["just-bash", "#evabus/sandbox-worker"].map((name) => import.meta.resolve(name))
@@ -49,7 +49,7 @@ export class Workers {
     timeoutMillis: number,
     cancel: AbortSignal,
   ): Promise<Output<Name>> {
-    const worker = this.#take(await (this.#program ??= findProgram()))
+    const worker = this.#take(await (this.#program ??= chooseProgram()))
     const done = new AbortController()
     const timer = setTimeout(() => done.abort(), timeoutMillis)
     const signal = AbortSignal.any([cancel, done.signal])
