@@ -2,6 +2,7 @@ import { defineConfig } from "tsdown"
 import { copyFileSync, globSync } from "node:fs"
 import { basename, join } from "node:path"
 import { embed } from "./build/Embed.ts"
+import { imports } from "./build/Imports.ts"
 import { licenses } from "./build/Licenses.ts"
 import manifest from "./package.json" with { type: "json" }
 
@@ -22,14 +23,7 @@ const library = defineConfig({
     "project-loader": "packages/runtime/src/project-loader.ts",
     "sandbox-worker": "packages/adapter-sandbox/src/sandbox-worker.ts",
   },
-  plugins: [embed(consoleBuilt.promise), licenses("dist/licenses"), {
-    // A package whose types all turn out to be private is still imported, though users do not have it.
-    name: "unused-types",
-    generateBundle(_, output) {
-      for (const file of Object.values(output))
-        if (file.type === "chunk" && file.fileName.endsWith(".d.ts")) file.code = file.code.replaceAll(/^import "[^.].*\n/gmu, "")
-    },
-  }],
+  plugins: [embed(consoleBuilt.promise), licenses("dist/licenses"), imports],
   // Of the packages inside dist, only the PostgreSQL driver may give a public type. The install check would fail on another.
   deps: { onlyBundle: false, dts: { neverBundle: (id) => /^(?!@evabus\/|@effect\/sql-pg)[@a-z]/u.test(id) } },
   platform: "node",

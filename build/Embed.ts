@@ -11,8 +11,6 @@ const CONSOLE = "dist/console"
 /** just-bash needs these only for its own fetch, for `js-exec`, and for commands that have native code or further files. */
 const LEFT_OUT = /^(?:guarded-fetch|run|typescript|sql\.js|@mongodb-js\/zstd|node-liblzma)$/u
 
-const IMPORT_OF_CREATE_REQUIRE = /import \{ createRequire \} from "node:module";?/u
-
 const base64 = (path: string): string => readFileSync(path).toString("base64")
 
 /** wasmoon takes its WebAssembly only from a file. The Lua worker has an `fs` of its own, and reads nothing else. */
@@ -63,14 +61,6 @@ export const embed = (consoleBuilt: Promise<void>): Rolldown.Plugin => ({
       this.emitFile({ type: "asset", fileName: basename(name), source: readFileSync(join(importer!, "..", name)) })
       return { id: name, external: true }
     },
-  },
-  transform: {
-    // The usual banner for esbuild imports this name too, and a second import of it would be a syntax error.
-    filter: { id: /node_modules/u, code: IMPORT_OF_CREATE_REQUIRE },
-    handler: (code) =>
-      code
-        .replace(IMPORT_OF_CREATE_REQUIRE, "")
-        .replaceAll("createRequire(", 'process.getBuiltinModule("node:module").createRequire('),
   },
   load: {
     filter: { id: /(?:-worker\.program|ConsoleBuild)\.ts$/u },

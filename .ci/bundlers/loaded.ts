@@ -22,9 +22,10 @@ const sources = [...files].flatMap((url) =>
 )
 assert(sources.includes("packages/runtime/src/Load.ts"), "The build no longer marks its sources.")
 
+// Of the other adapters, `import "evabus"` needs the code that defines and checks their options.
 const UNUSED = [
-  /^packages\/(?:project|cli|daemon|testing|adapter-(?:acp|chat|cluster|postgres))\//u,
-  /^packages\/adapter-(?:lua|mcp|models|openapi|sandbox)\/.*(?:program|LuaActor|Server|Anthropic|OpenAi\w+|Google)\.ts$/u,
+  /^packages\/(?:project|cli|daemon|testing|adapter-(?:chat|cluster|postgres))\//u,
+  /^packages\/adapter-(?:acp|lua|mcp|models|openapi|sandbox)\/.*(?:program|LuaActor|Server|Anthropic|OpenAi\w+|Google)\.ts$/u,
   /node_modules\/(?!effect\/|@effect\/(?:sql-sqlite-node|platform-node)|picomatch\/|ipaddr\.js\/)/u,
 ]
 assert.deepEqual(

@@ -51,7 +51,7 @@ export const tour = async (): Promise<string> => {
     JSON.stringify(await eva.invoke({ ...request, timeoutMs: 120_000 }))
   assert.match(await run({ target: { agent: "doubler" }, input: 21 }), /"output":42/u)
   assert.match(await run({ target: { capability: "greet" }, input: "Ann" }), /Hello, Ann/u)
-  assert.match(await run({ target: { capability: "greet" }, input: 7 }), /must be string/u)
+  await assert.rejects(run({ target: { capability: "greet" }, input: 7 }), /must be string/u)
   assert.match(await run({ target: { agent: "clerk" }, input: "Go" }), /42\\+n.*Open daily.*seven hats/u)
 
   assert.match(await (await fetch(`${url}/console/main.js`)).text(), /createRoot/u)
