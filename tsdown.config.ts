@@ -35,7 +35,10 @@ const library = defineConfig({
   logLevel: "warn",
 })
 
-const STATIC_FILES = ["packages/console/public/*", "node_modules/@fontsource-variable/*/files/*-latin-wght-normal.woff2"]
+const STATIC_FILES = [
+  "packages/console/public/*",
+  "node_modules/@fontsource-variable/*/files/*-latin-wght-normal.woff2",
+]
 
 // Static files for a browser, with all that they import inside them.
 const webConsole = defineConfig({

@@ -18,7 +18,9 @@ await eva.close()
 
 // The build marks each source file's code with its path.
 const sources = [...files].flatMap((url) =>
-  url.includes("/evabus/dist/") ? (readFileSync(new URL(url), "utf8").match(/(?<=^\/\/ )(?:packages|node_modules)\/\S+$/gmu) ?? []) : url,
+  url.includes("/evabus/dist/")
+    ? (readFileSync(new URL(url), "utf8").match(/(?<=^\/\/ )(?:packages|node_modules)\/\S+$/gmu) ?? [])
+    : url,
 )
 assert(sources.includes("packages/runtime/src/Load.ts"), "The build no longer marks its sources.")
 

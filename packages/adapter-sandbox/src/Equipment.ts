@@ -8,12 +8,7 @@ import * as Effect from "effect/Effect"
 import { mkdtempDisposable } from "node:fs/promises"
 import { tmpdir } from "node:os"
 import { join } from "node:path"
-import {
-  defineSandbox,
-  inEditor,
-  parseSandbox,
-  type SandboxDefinition,
-} from "./Definition.ts"
+import { defineSandbox, inEditor, parseSandbox, type SandboxDefinition } from "./Definition.ts"
 import { expectSharedFolder } from "./SharedFolder.ts"
 import type { Workspaces } from "./Workspace.ts"
 

@@ -91,7 +91,9 @@ export class Device {
   #read(lines: Lines): Effect.Effect<never, EvaError, Scope.Scope> {
     return Effect.gen({ self: this }, function* () {
       const port = yield* Effect.acquireRelease(
-        ask(async () => loadPeer<{ SerialPort: typeof SerialPort }>("serialport").SerialPort.binding.open(this.#settings.port)),
+        ask(async () =>
+          loadPeer<{ SerialPort: typeof SerialPort }>("serialport").SerialPort.binding.open(this.#settings.port),
+        ),
         (open) => Effect.ignore(ask(() => open.close())),
       )
       this.#port = port

@@ -1,4 +1,2 @@
 export const dependencies: Readonly<Record<"ajv" | "ajv/dist/2020" | "@pydantic/genai-prices", () => unknown>>
-export const peers: Readonly<
-  Record<"@anthropic-ai/sdk" | "@google/genai" | "openai" | "serialport", () => unknown>
->
+export const peers: Readonly<Record<"@anthropic-ai/sdk" | "@google/genai" | "openai" | "serialport", () => unknown>>
