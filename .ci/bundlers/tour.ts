@@ -15,7 +15,7 @@ const spec = {
 const choice = { index: 0, delta: { content: "From the model" }, finish_reason: "stop" }
 const REPLY = `data: ${JSON.stringify({ choices: [choice] })}\n\ndata: [DONE]\n\n`
 
-const toolCalls = (host: string) => [
+const toolCalls = (host: string): Array<{ name: string; input: Record<string, string> }> => [
   { name: "bash", input: { command: "echo '[6,7]' >a && tar czf b.tgz a && tar xzOf b.tgz | jq '.[0] * .[1]'" } },
   { name: "web_fetch", input: { url: `http://${host}/page` } },
   { name: "shop__stock", input: {} },
