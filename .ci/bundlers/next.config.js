@@ -1,2 +1,2 @@
-// The server in .next/standalone has only the files that Next.js saw a use for.
-export default { output: "standalone" }
+// The server in .next/standalone has only the files that Next.js saw a use for. The build runs once, so a cache only costs time.
+export default { output: "standalone", experimental: { turbopackFileSystemCacheForBuild: false } }

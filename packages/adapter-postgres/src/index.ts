@@ -1,2 +1,2 @@
-export { copyStore, type Progress } from "./Copy.ts"
+export { copyStore, /** @public */ type Progress } from "./Copy.ts"
 export { layerClient, layerPostgres } from "./Store.ts"

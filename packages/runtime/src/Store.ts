@@ -31,7 +31,7 @@ export const chooseStore = async ({
   return Layer.provideMerge(Layer.provide(layerCluster(cluster), layerClient(database, cluster)), store)
 }
 
-/** How many of a table's rows are copied. The adapter's own type would make every user's compiler need its driver. */
+/** How many of a table's rows are copied. The adapter's own type would make every user's compiler read its driver's. */
 export interface Progress {
   readonly table: string
   readonly rows: number
