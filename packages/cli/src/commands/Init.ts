@@ -56,7 +56,8 @@ const npm = (cwd: string, args: ReadonlyArray<string>, advice: string): void => 
 const packSelf = (stage: string): string => {
   const root = packageRoot()
   if (!existsSync(join(root, manifest.bin.eva))) throw invalid(`Run "npm run build" in ${root} first, or give --from.`)
-  for (const name of [...manifest.files, "LICENSE"]) cpSync(join(root, name), join(stage, name), { recursive: true })
+  const included = manifest.files.filter((name) => !name.startsWith("!"))
+  for (const name of [...included, "LICENSE"]) cpSync(join(root, name), join(stage, name), { recursive: true })
   writeFileSync(join(stage, "package.json"), JSON.stringify({ ...manifest, scripts: {}, workspaces: undefined }))
   npm(stage, ["pack", "--silent"], "Nothing was written.")
   return join(stage, basename(VENDORED))
