@@ -30,7 +30,7 @@ const start = async (host: string) => {
     connections: { shop: Eva.defineOpenApiConnection({ description: "The shop", spec, baseUrl: `http://${host}` }) },
   })
   const doubler = await Eva.loadLuaActor("function on_event(event) return event.payload * 2 end")
-  const greet = Eva.defineCapability({ inputSchema: { type: "string" }, execute: (name) => `Hello, ${String(name)}` })
+  const greet = Eva.defineCapability({ inputSchema: { type: "string" }, execute: (name) => ({ hello: name }) })
   const options = { agents: { clerk }, actors: { doubler }, capabilities: { greet }, mcp: { agents: ["doubler"] } }
   return Eva.createRuntime({ ...options, data: mkdtempSync("data-"), logLevel: "warn" })
 }
@@ -50,7 +50,7 @@ export const tour = async (): Promise<string> => {
   const run = async (request: Parameters<typeof eva.invoke>[0]): Promise<string> =>
     JSON.stringify(await eva.invoke({ ...request, timeoutMs: 120_000 }))
   assert.match(await run({ target: { agent: "doubler" }, input: 21 }), /"output":42/u)
-  assert.match(await run({ target: { capability: "greet" }, input: "Ann" }), /Hello, Ann/u)
+  assert.match(await run({ target: { capability: "greet" }, input: "Ann" }), /"hello":"Ann"/u)
   await assert.rejects(run({ target: { capability: "greet" }, input: 7 }), /must be string/u)
   assert.match(await run({ target: { agent: "clerk" }, input: "Go" }), /42\\+n.*Open daily.*seven hats/u)
 

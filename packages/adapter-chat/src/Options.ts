@@ -1,6 +1,6 @@
 import { expectFunction, oneOf } from "@evabus/agent-runtime"
 import { type ChannelOptions, required } from "@evabus/channel"
-import { asGiven, EvaError, invalid, type Parsers, type Principal } from "@evabus/core"
+import { asGiven, invalid, type Parsers, type Principal } from "@evabus/core"
 
 export interface ChatUser {
   /** The platform's own ID. */
