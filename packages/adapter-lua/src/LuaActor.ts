@@ -1,6 +1,14 @@
 import type { ActorOptions, AnyActor } from "@evabus/agent-runtime"
-import { asGiven, EvaError, invalid, parseCount, parseFields, parseMillis, type Parsers } from "@evabus/core"
-import type * as Duration from "effect/Duration"
+import {
+  asGiven,
+  type DurationInput,
+  EvaError,
+  invalid,
+  parseCount,
+  parseFields,
+  parseMillis,
+  type Parsers,
+} from "@evabus/core"
 import * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
 import { BlockingThread } from "./BlockingThread.ts"
@@ -19,7 +27,7 @@ const LISTS = ["on", "emits", "capabilities"]
 interface LimitOptions {
   readonly instructions?: number
   readonly memoryBytes?: number
-  readonly time?: Duration.Input
+  readonly time?: DurationInput
 }
 
 /** The script's table `actor`. Its handlers are globals. */

@@ -1,4 +1,4 @@
-import type { ActorContext, InvokeOptions } from "@evabus/agent-runtime"
+import type { ActorContext, CallOptions } from "@evabus/agent-runtime"
 import { ErrorJson, ErrorKind, EvaError, type Json, unavailable } from "@evabus/core"
 import * as Schema from "effect/Schema"
 import { isDeepStrictEqual } from "node:util"
@@ -41,7 +41,7 @@ const apply = (call: Call, ctx: Context): void => {
 
 const invoke = (request: Record<string, Json>, ctx: Context): Promise<Answer> =>
   // `invoke` checks its request.
-  ctx.invoke(request as unknown as InvokeOptions).then(
+  ctx.invoke(request as unknown as Omit<CallOptions, "replyTo">).then(
     (output) => ({ output }),
     (error: unknown) => ({ error: EvaError.from(error).toJSON() }),
   )

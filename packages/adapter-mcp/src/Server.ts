@@ -10,6 +10,7 @@ import {
   type JsonObject,
   makeLineCheck,
   type McpOffer,
+  type PlainCalls,
   type PublishInput,
   quote,
   type Receipt,
@@ -36,9 +37,10 @@ const HEARTBEAT_MILLIS = 2000
 
 export interface ServerOptions {
   /** Acts for the caller. */
-  readonly eva: Pick<Eva, "sessions" | "approvals" | "invoke" | "cancel"> & {
-    publish(events: ReadonlyArray<PublishInput>): Promise<ReadonlyArray<Receipt>>
-  }
+  readonly eva: Pick<Eva, "sessions" | "approvals" | "cancel"> &
+    Pick<PlainCalls, "invoke"> & {
+      publish(events: ReadonlyArray<PublishInput>): Promise<ReadonlyArray<Receipt>>
+    }
   readonly offers: ReadonlyArray<McpOffer>
   /** An anonymous caller's `sessionId` also holds the continuation token, since nothing else shows whose session it is. */
   readonly isAnonymous?: boolean

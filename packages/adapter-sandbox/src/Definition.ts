@@ -1,5 +1,5 @@
 import { type Findings, oneOf, type Problem } from "@evabus/agent-runtime"
-import { ifGiven, invalid, parseCount, parseFields, parseMillis, quote } from "@evabus/core"
+import { type DurationInput, ifGiven, invalid, parseCount, parseFields, parseMillis, quote } from "@evabus/core"
 import {
   checkCommandRules,
   checkFileRules,
@@ -11,7 +11,6 @@ import {
   PRESETS,
 } from "@evabus/policy"
 import type { SandboxPolicy } from "@evabus/session"
-import type * as Duration from "effect/Duration"
 import * as Predicate from "effect/Predicate"
 import { existsSync, statSync } from "node:fs"
 import { homedir } from "node:os"
@@ -36,7 +35,7 @@ export interface SandboxOptions {
   readonly limits?:
     | {
         /** For one command or search. Defaults to 2 minutes. */
-        readonly timeout?: Duration.Input | undefined
+        readonly timeout?: DurationInput | undefined
         /** What is kept of each of a command's streams. Defaults to 1 MiB. */
         readonly outputBytes?: number | undefined
         /** For each process, or for a whole container. Defaults to 2 GiB. */

@@ -1,5 +1,7 @@
 import { isToken } from "@evabus/api/wire"
 import {
+  type DefinitionsOf,
+  type DurationInput,
   type Eva,
   EvaError,
   type Event,
@@ -13,12 +15,14 @@ import {
   makeIds,
   parseFields,
   parseMillis,
+  type PlainCalls,
   type PublishInput,
+  type RegisteredDefinitions,
   type Reloaded,
   RequestId,
   sessionMethods,
+  typedCalls,
 } from "@evabus/core"
-import type * as Duration from "effect/Duration"
 import { adminCalls } from "./Admin.ts"
 import { sleep } from "./Backoff.ts"
 import { type ConsoleCalls, consoleCalls, inspectCalls } from "./Console.ts"
@@ -36,11 +40,11 @@ export interface ClientOptions {
   /** Sends a request in place of the global `fetch`. A runtime's own `eva.fetch` fits. */
   readonly fetch?: ((request: Request) => Promise<Response>) | undefined
   /** How long a call keeps trying while the daemon is unavailable. Defaults to 10 seconds; 0 never retries. */
-  readonly retryFor?: Duration.Input | undefined
+  readonly retryFor?: DurationInput | undefined
 }
 
 /** What a runtime has too, and what only a daemon has. */
-export interface Client extends Eva {
+export interface Client<D = RegisteredDefinitions> extends Eva<D> {
   readonly console: ConsoleCalls
   /** Has the daemon load its project again. It rejects with the problems, if any, and then nothing has changed. */
   reload(): Promise<Reloaded>
@@ -72,8 +76,11 @@ const connect = (options: ClientOptions): Connection => {
 
 const aborted = (): EvaError => new EvaError({ kind: "cancelled", message: "The call was aborted." })
 
-/** A daemon's `Eva`, over HTTP. It batches publishes, retries what is safe to retry, and resumes streams. */
-export const createClient = (options: ClientOptions): Client => {
+/**
+ * A daemon's `Eva`, over HTTP. It batches publishes, retries what is safe to retry, and resumes streams. For the types
+ * of a runtime that is made in code, write `createClient<typeof eva>`.
+ */
+export const createClient = <Source = RegisteredDefinitions>(options: ClientOptions): Client<DefinitionsOf<Source>> => {
   const connection = connect(options)
   const publisher = new Publisher(connection)
   const nextId = makeIds(
@@ -97,7 +104,7 @@ export const createClient = (options: ClientOptions): Client => {
   const cancel = (requestId: string, inTenant?: InTenant): Promise<InvokeResponse> =>
     send(connection, "POST /v1/invoke/cancel", { body: encode("The request ID", { ...inTenant, requestId }) })
 
-  const invoke: Eva["invoke"] = async (request, { signal } = {}) => {
+  const invoke: PlainCalls["invoke"] = async (request, { signal } = {}) => {
     expectObject("An invocation", request)
     const requestId = RequestId.parse(request.requestId ?? generatedRequestId(nextId()))
     const body = encodeInvoke({ ...request, requestId })
@@ -130,6 +137,28 @@ export const createClient = (options: ClientOptions): Client => {
     }
   }
 
+  const plain: PlainCalls = {
+    publish,
+    invoke: (request, abortable) => run(() => invoke(request, abortable)),
+    state: (actor, key, inTenant) =>
+      run(
+        async () =>
+          (await send(connection, "GET /v1/state/:actor", { params: { actor }, query: { ...inTenant, key } })).state,
+      ),
+    async *events({ signal, ...query } = {}) {
+      try {
+        yield* resume<Event>(connection, {
+          open: (after = query.after, line) =>
+            open(connection, "GET /v1/events", { query: { ...query, after }, signal: line }),
+          follow: query.follow ?? true,
+          signal: orClosing(signal),
+        })
+      } catch (error) {
+        if (!signal?.aborted) throw error
+      }
+    },
+  }
+
   const shared = { connection, nextId, run, orClosing }
   return {
     ...sessionMethods(sessionCalls(shared)),
@@ -153,27 +182,8 @@ export const createClient = (options: ClientOptions): Client => {
     ...spendingCalls(shared),
     admin: adminCalls(shared),
     console: consoleCalls(shared),
-    // The daemon answers an event with a receipt and an array with an array, as the overloads say.
-    publish: publish as Eva["publish"],
-    invoke: (request, abortable) => run(() => invoke(request, abortable)),
+    ...typedCalls(plain),
     cancel: (requestId, inTenant) => run(() => cancel(requestId, inTenant)),
-    state: (actor, key, inTenant) =>
-      run(
-        async () =>
-          (await send(connection, "GET /v1/state/:actor", { params: { actor }, query: { ...inTenant, key } })).state,
-      ),
-    async *events({ signal, ...query } = {}) {
-      try {
-        yield* resume<Event>(connection, {
-          open: (after = query.after, line) =>
-            open(connection, "GET /v1/events", { query: { ...query, after }, signal: line }),
-          follow: query.follow ?? true,
-          signal: orClosing(signal),
-        })
-      } catch (error) {
-        if (!signal?.aborted) throw error
-      }
-    },
     trace: (id, inTenant) =>
       run(async () => (await send(connection, "GET /v1/trace", { query: { ...inTenant, id } })).events),
     deadLetters: (query) => run(() => send(connection, "GET /v1/dead-letters", { query })),

@@ -1,1 +1,3 @@
 export { type Client, type ClientOptions, createClient } from "./Client.ts"
+export { defineTopic } from "./Topics.ts"
+export { responseOf } from "@evabus/core"

@@ -93,7 +93,7 @@ test("a bad event fails alone, and takes only its own array with it", async () =
   const { eva, client } = await setUp()
   const results = await Promise.allSettled([
     client.publish({ topic: "/first", id: "taken" }),
-    client.publish([{ topic: "/lost" }, { topic: "bad" }]),
+    client.publish([{ topic: "/lost" }, { topic: "bad" as string }]),
     client.publish({ topic: "/a", payload: { when: new Date(0) } }),
     client.publish({ topic: "/a", payload: "x".repeat(2 ** 21) }),
     client.publish({ topic: "/a", payload: "x".repeat(2 ** 25) }),

@@ -1,7 +1,7 @@
-import type * as Duration from "effect/Duration"
 import * as Schema from "effect/Schema"
 import { type PublishInput, type Receipt, Seq } from "./Event.ts"
 import type { Named } from "./Named.ts"
+import type { DurationInput } from "./Options.ts"
 
 export const BackupReport = Schema.Struct({
   /** The folder, on the machine that holds the store. */
@@ -99,7 +99,7 @@ export type Checkup = Named<typeof Checkup.Type>
 export interface RetentionRule {
   /** Defaults to every event, the runtime's own included. */
   readonly pattern?: string | undefined
-  readonly maxAge?: Duration.Input | undefined
+  readonly maxAge?: DurationInput | undefined
   /** How many bytes of the newest matching events to keep. */
   readonly maxBytes?: number | undefined
 }

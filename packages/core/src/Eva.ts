@@ -1,9 +1,9 @@
+import type { RegisteredDefinitions } from "./Definitions.ts"
 import type { Abortable } from "./Options.ts"
 import type { AdminCalls, TenantCalls } from "./Admin.ts"
 import type { Event, PublishInput, Receipt } from "./Event.ts"
 import type { InspectCalls } from "./Inspection.ts"
-import type { InvokeInput, InvokeResponse } from "./Invoke.ts"
-import type { Json } from "./Json.ts"
+import type { InvokeResponse } from "./Invoke.ts"
 import type { MemoryCalls } from "./Notes.ts"
 import type { DeadLetterPage, Info, Lease, Status } from "./Reports.ts"
 import type { RunCalls } from "./Runs.ts"
@@ -11,7 +11,7 @@ import type { TokenCalls } from "./SessionCalls.ts"
 import type { SessionMethods } from "./SessionHandle.ts"
 import type { BudgetCalls, UsageQuery, UsageReport } from "./Spending.ts"
 import type { InTenant } from "./Tenant.ts"
-import type { TopicLiteral } from "./Topic.ts"
+import type { TypedCalls } from "./TypedCalls.ts"
 
 export interface EventQuery {
   /** Defaults to every event, the runtime's own under `/eva` included. */
@@ -62,7 +62,9 @@ export interface NackRequest {
 }
 
 /** The methods that an embedded runtime and a remote client share. Each rejects with an `EvaError`. */
-export interface Eva extends SessionMethods {
+export interface Eva<D = RegisteredDefinitions> extends TypedCalls<D>, SessionMethods<D> {
+  /** Only a type, for `DefinitionsOf`. With `object`, runtimes of different definitions can stand in for each other. */
+  readonly "~definitions"?: [D] | object
   readonly tokens: TokenCalls
   readonly memory: MemoryCalls
   readonly tenants: TenantCalls
@@ -78,18 +80,8 @@ export interface Eva extends SessionMethods {
   usage(query?: UsageQuery): Promise<UsageReport>
   readonly inspect: InspectCalls
   readonly admin: AdminCalls
-  /** Stores all of the events or none. */
-  publish(events: ReadonlyArray<PublishInput>): Promise<ReadonlyArray<Receipt>>
-  /** Resolves once the event is synced to disk. */
-  publish<const Text extends string>(event: PublishInput<TopicLiteral<Text>>): Promise<Receipt>
-  /** Rejects only when the request is refused; a failure is a response. Aborting `signal` cancels the invocation. */
-  invoke(request: InvokeInput, options?: Abortable): Promise<InvokeResponse>
   /** Ends an invocation as `cancelled`, unless it has ended already, and gives its response. */
   cancel(requestId: string, options?: InTenant): Promise<InvokeResponse>
-  /** An instance's state: the initial one if it has handled nothing, and null if the actor keeps none. */
-  state(actor: string, key?: string, options?: InTenant): Promise<Json>
-  /** Aborting `signal` ends the iteration. */
-  events(query?: EventQuery & Abortable): AsyncIterable<Event>
   /** Every event in the causal tree that holds the event `id`, the root first. `"#42"` names an event by its `seq`. */
   trace(id: string, options?: InTenant): Promise<ReadonlyArray<Event>>
   deadLetters(query?: DeadLetterQuery): Promise<DeadLetterPage>

@@ -1,7 +1,8 @@
 import * as Schema from "effect/Schema"
 import { ErrorJson } from "./EvaError.ts"
 import { AgentId, CapabilityName, Key, RequestId } from "./Id.ts"
-import type { Named, NamedUnion } from "./Named.ts"
+import type { Json } from "./Json.ts"
+import type { Named } from "./Named.ts"
 import { Tenant } from "./Tenant.ts"
 import { Topic } from "./Topic.ts"
 
@@ -54,7 +55,10 @@ export const InvokeResponse = Schema.Union([
     error: ErrorJson,
   }),
 ]).annotate({ identifier: "InvokeResponse" })
-export type InvokeResponse = NamedUnion<typeof InvokeResponse.Type>
+export type InvokeResponse<Output = Json> =
+  | { readonly status: "accepted"; readonly requestId: RequestId }
+  | { readonly status: "completed"; readonly requestId: RequestId; readonly output: Output }
+  | { readonly status: "failed" | "cancelled" | "timeout"; readonly requestId: RequestId; readonly error: ErrorJson }
 
 /** The response of an invocation that ended with `error`. */
 export const failedResponse = (requestId: RequestId, error: ErrorJson): InvokeResponse => ({

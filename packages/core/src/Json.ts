@@ -5,6 +5,28 @@ import { exceedsBytes } from "./Text.ts"
 
 export type Json = Schema.Json
 
+/** Stands where a type has something that JSON cannot hold. The compiler's error shows this name. */
+export interface NotJson<Found extends string> {
+  readonly "Store plain JSON in its place": Found
+}
+
+/** `A`, with a `NotJson` for each part that `encodeJson` would refuse. Unlike `Json`, it fits interfaces too. */
+export type PlainJson<A> = unknown extends A
+  ? A
+  : A extends Json | void
+    ? A
+    : A extends Date
+      ? NotJson<"a Date">
+      : A extends ReadonlyMap<unknown, unknown> | ReadonlySet<unknown>
+        ? NotJson<"a Map or a Set">
+        : A extends bigint | symbol
+          ? NotJson<"a bigint or a symbol">
+          : A extends (...args: never) => unknown
+            ? NotJson<"a function, or a method of a class">
+            : A extends ReadonlyArray<infer Item>
+              ? ReadonlyArray<PlainJson<Item>>
+              : { [Name in keyof A]: Name extends symbol ? A[Name] : PlainJson<A[Name]> }
+
 /** `Array.isArray`, which by itself does not narrow a readonly array. */
 export const isList: <A>(value: A | ReadonlyArray<A>) => value is ReadonlyArray<A> = Array.isArray
 

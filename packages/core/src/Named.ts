@@ -3,6 +3,3 @@
  * field. An interface has a name too, but is not assignable to `Json`.
  */
 export type Named<A> = Pick<A, keyof A>
-
-/** {@link Named}, for a union. */
-export type NamedUnion<A> = A extends unknown ? { [Field in keyof A]: A[Field] } : never

@@ -54,6 +54,19 @@ export const ifGiven =
   (value: A | undefined): B | undefined =>
     value === undefined ? undefined : parse(value)
 
+const SHORT_UNITS = { ms: "millis", s: "seconds", m: "minutes", h: "hours", d: "days", w: "weeks" } as const
+
+/** Milliseconds, text such as `"30 seconds"` or `"30s"`, or an Effect `Duration`. */
+export type DurationInput = Duration.Input | `${number}${keyof typeof SHORT_UNITS}`
+
+const spelledOut = (input: unknown): unknown =>
+  typeof input === "string"
+    ? input.replace(
+        /^([\d.]+) ?(ms|[smhdw])$/u,
+        (_, amount, unit: keyof typeof SHORT_UNITS) => `${amount} ${SHORT_UNITS[unit]}`,
+      )
+    : input
+
 const durationUnit = /^(?:weeks|days|hours|minutes|(?:milli|micro|nano)?seconds)$/u
 
 /** What Effect would read as no time at all, though it is a slip: NaN, a Date, `{ second: 5 }`. */
@@ -66,7 +79,7 @@ const isMistaken = (input: unknown): boolean => {
 /** A finite duration that is not negative, in whole milliseconds. Throws `invalid_argument` for anything else. */
 export const parseMillis = (what: string, input: unknown): number => {
   // `fromInput` checks its argument, and answers None to whatever is not a duration.
-  const duration = isMistaken(input) ? Option.none() : Duration.fromInput(input as Duration.Input)
+  const duration = isMistaken(input) ? Option.none() : Duration.fromInput(spelledOut(input) as Duration.Input)
   const millis = Option.match(duration, { onNone: () => Number.NaN, onSome: Duration.toMillis })
   if (millis >= 0 && millis <= Number.MAX_SAFE_INTEGER / 2) return Math.ceil(millis)
   const shown = typeof input === "string" ? `, not ${quote(input)}` : ""

@@ -13,9 +13,9 @@ export interface Continuing {
   readonly continuationToken?: string | undefined
 }
 
-export interface CreateSessionRequest {
+export interface CreateSessionRequest<Name = string> {
   /** May be left out where there is only one. */
-  readonly agent?: string | undefined
+  readonly agent?: Name | undefined
   readonly message?: MessageInput | undefined
   /** Defaults to the caller's. Only the operator can name another. */
   readonly tenant?: string | undefined

@@ -1,3 +1,4 @@
+import type { AgentNames, KnownName, OutputAt, RegisteredDefinitions, Stored } from "./Definitions.ts"
 import type { Abortable } from "./Options.ts"
 import type { ErrorJson } from "./EvaError.ts"
 import type { Json } from "./Json.ts"
@@ -19,14 +20,16 @@ import type {
 } from "./SessionCalls.ts"
 import type { InputRequest, SessionEvent, StopReason } from "./SessionEvent.ts"
 import { openRequests, SessionFold, type SessionState } from "./SessionState.ts"
+import { type AnySchema, type InputOf, typedShape } from "./Shape.ts"
 
 /** How far a turn got. */
-export interface TurnResult {
+export interface TurnResult<Output = Json> {
   /** `parked`: it waits for a person. */
   readonly stopReason: StopReason | "parked"
   /** The model's latest reply. */
   readonly text: string
-  readonly output?: Json
+  /** The answer, where there is an `outputSchema`. */
+  readonly output?: Output
   readonly error?: ErrorJson
   /** What it cost in US dollars, once it has ended. Absent where that is nothing, or the price is not known. */
   readonly usd?: number
@@ -35,16 +38,29 @@ export interface TurnResult {
 }
 
 /** A turn under way. Iterate it for its events or await it for its result: both end when it completes or parks. */
-export interface TurnStream extends AsyncIterable<SessionEvent>, PromiseLike<TurnResult> {}
+export interface TurnStream<Output = Json> extends AsyncIterable<SessionEvent>, PromiseLike<TurnResult<Output>> {}
 
-export interface Session {
+/** The options of one message, whose `outputSchema` may be any kind of schema. */
+export interface TurnOptions<S = AnySchema> extends Omit<SendOptions, "outputSchema"> {
+  /** The schema of this turn's answer, in place of the agent's. */
+  readonly outputSchema?: S | undefined
+}
+
+/** The answer is stored as the model wrote it, so it has the type that the schema accepts. */
+export type AnswerOf<S, Otherwise> = [S] extends [never] ? Otherwise : Stored<InputOf<S>>
+
+/** An agent without an `outputSchema` answers an invocation with text, and gives a turn no output. */
+type TurnOutput<Output> = string extends Output ? Json : Output
+
+/** `Output` is the type of its agent's answers. */
+export interface Session<Output = Json> {
   readonly id: string
   readonly continuationToken: string | undefined
-  send(message: MessageInput, options?: SendOptions): TurnStream
+  send<S extends AnySchema = never>(message: MessageInput, options?: TurnOptions<S>): TurnStream<AnswerOf<S, Output>>
   /** Sends a message without following its turn. Resolves once it is synced. */
-  post(message: MessageInput, options?: SendOptions): Promise<MessageReceipt>
+  post(message: MessageInput, options?: TurnOptions): Promise<MessageReceipt>
   /** Answers an approval or a question, and follows the turn from there. */
-  answer(answer: InputAnswer): TurnStream
+  answer(answer: InputAnswer): TurnStream<Output>
   /** Queues a turn in which the model only summarises the conversation. Later requests hold that summary in its place. */
   compact(): TurnStream
   /** Ends the turn under way. Messages that wait stay queued. */
@@ -52,7 +68,7 @@ export interface Session {
   /** Ends the session for good. Its events stay. */
   end(): Promise<void>
   /** A new session with this one's history up to the end of `turn`, by default its last. */
-  fork(options?: { readonly turn?: number }): Promise<Session>
+  fork(options?: { readonly turn?: number }): Promise<Session<Output>>
   events(query?: SessionStreamQuery & Abortable): AsyncIterable<SessionEvent>
   /** The bytes of a file that its events name. */
   file(id: string): Promise<Uint8Array<ArrayBuffer>>
@@ -63,11 +79,13 @@ export interface Session {
   summary(): Promise<SessionSummary>
 }
 
-export interface SessionMethods {
+export interface SessionMethods<Definitions = RegisteredDefinitions> {
   readonly sessions: {
-    create(request?: CreateSessionRequest): Promise<Session>
-    /** A session that exists. Nothing is checked until it is used. */
-    open(sessionId: string, continuationToken?: string): Session
+    create<const Name extends string = string, D = Definitions>(
+      request?: CreateSessionRequest<KnownName<Name, AgentNames<D>>>,
+    ): Promise<Session<TurnOutput<OutputAt<D, Name>>>>
+    /** A session that exists. Nothing is checked until it is used, and `Output` is the caller's word. */
+    open<Output = Json>(sessionId: string, continuationToken?: string): Session<Output>
     /** Newest first. A user sees only their own. */
     list(query?: SessionQuery): Promise<Paged<SessionSummary>>
   }
@@ -122,8 +140,14 @@ const turnStream = (session: Session, started: Promise<Start>): TurnStream => {
   return { [Symbol.asyncIterator]: events, then: (resolve, reject) => result().then(resolve, reject) }
 }
 
+const sendOptions = (options: TurnOptions | undefined): SendOptions | undefined => {
+  const shape = typedShape(options?.outputSchema)
+  // Any other schema is JSON Schema already, which the session checks.
+  return shape ? { ...options, outputSchema: shape.jsonSchema() } : (options as SendOptions | undefined)
+}
+
 /** The methods that users call, on top of the plain routes. The runtime and the client share them. */
-export const sessionMethods = (calls: SessionCalls): SessionMethods => {
+export const sessionMethods = <D = RegisteredDefinitions>(calls: SessionCalls): SessionMethods<D> => {
   const open = (id: string, continuationToken?: string): Session => {
     // Each waits for the one before it, so that calls that nobody awaited still arrive in order.
     let previous: Promise<unknown> = Promise.resolve()
@@ -135,13 +159,16 @@ export const sessionMethods = (calls: SessionCalls): SessionMethods => {
     const session: Session = {
       id,
       continuationToken,
-      post: (message, options) => inOrder(() => calls.send(id, { ...options, message, continuationToken })),
+      post: (message, options) =>
+        inOrder(() => calls.send(id, { ...sendOptions(options), message, continuationToken })),
       send(message, options) {
-        const request = { ...options, message, continuationToken }
-        return turnStream(
-          session,
-          inOrder<Start>(() => calls.turn?.(id, request) ?? calls.send(id, request)),
-        )
+        const given = { ...options }
+        const started = inOrder<Start>(() => {
+          const request = { ...sendOptions(given), message, continuationToken }
+          return calls.turn?.(id, request) ?? calls.send(id, request)
+        })
+        // The session checks the answer against the schema that gives it its type.
+        return turnStream(session, started) as TurnStream<never>
       },
       answer: (answer) =>
         turnStream(
@@ -172,13 +199,15 @@ export const sessionMethods = (calls: SessionCalls): SessionMethods => {
     return session
   }
 
+  // Likewise for the agent's own schema.
+  const openTyped = open as (id: string, continuationToken?: string) => Session<never>
   return {
     sessions: {
-      async create(request = {}) {
+      async create(request: CreateSessionRequest = {}) {
         const { sessionId, continuationToken } = await calls.create(request)
-        return open(sessionId, continuationToken)
+        return openTyped(sessionId, continuationToken)
       },
-      open,
+      open: openTyped,
       list: (query = {}) => calls.list(query),
     },
     approvals: {

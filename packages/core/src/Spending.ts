@@ -1,6 +1,6 @@
-import type * as Duration from "effect/Duration"
 import * as Schema from "effect/Schema"
 import type { Named } from "./Named.ts"
+import type { DurationInput } from "./Options.ts"
 
 const { optionalKey, Natural, Finite } = Schema
 
@@ -13,7 +13,7 @@ export interface Budget {
   /** In US dollars. */
   readonly usd: number
   /** A duration, or calendar months such as "1 month". Periods follow UTC. Without it, the budget never begins anew. */
-  readonly per?: Duration.Input | `${number} ${"month" | "months"}` | undefined
+  readonly per?: DurationInput | `${number} ${"month" | "months"}` | undefined
   /** Gives each of them this much. Without it, the budget is for the whole project. */
   readonly by?: "tenant" | "agent" | "session" | undefined
 }

@@ -2,15 +2,16 @@ import type { McpConnection } from "@evabus/adapter-mcp"
 import type { OpenApiConnection } from "@evabus/adapter-openapi"
 import type { SandboxDefinition } from "@evabus/adapter-sandbox"
 import type { Instrumentation } from "@evabus/adapter-telemetry"
-import type { RequirementsOf, Requires, Topics } from "@evabus/agent-runtime"
+import type { InputOfTopics, RequirementsOf, Requires, Topics } from "@evabus/agent-runtime"
 import type { Channel, Command, ReminderOptions } from "@evabus/channel"
+import type { AnswerOf, AnySchema, AnyTopic, ReplyTopic, Typed } from "@evabus/core"
 import type { ScheduleDefinition } from "@evabus/scheduler"
 import type { SessionOptions } from "@evabus/session"
 import type { Extension, Hook, Memory, SkillSlots, ToolChoices } from "@evabus/toolbox"
 import * as Predicate from "effect/Predicate"
 
 /** All that an agent can have. */
-export interface AgentOptions<On = string, Emits = Topics, Reply extends string = string>
+export interface AgentOptions<On = string, Emits = Topics, Reply extends string | AnyTopic = string>
   extends Omit<SessionOptions<On, Emits, Reply>, "tools" | "approvals">, ToolChoices {
   readonly approvals?:
     | (NonNullable<SessionOptions["approvals"]> & {
@@ -66,7 +67,7 @@ export const SLOTS: Readonly<Record<Exclude<keyof AgentOptions, keyof SessionOpt
 }
 
 /** `R` is the services that the Effects of its tools, and of its subagents' tools, need. */
-export interface Agent<R = unknown> extends Requires<R> {
+export interface Agent<R = unknown, Input = unknown, Output = unknown> extends Requires<R>, Typed<Input, Output> {
   readonly _tag: "Agent"
   readonly options: AgentOptions
 }
@@ -75,12 +76,18 @@ export interface Agent<R = unknown> extends Requires<R> {
 export const defineAgent = <
   const On extends Topics = string,
   const Emits extends Topics = Topics,
-  const Reply extends string = string,
+  const Reply extends string | AnyTopic = string,
   Tools = unknown,
   Subagents = unknown,
+  Output extends AnySchema = never,
 >(
-  options: AgentOptions<On, Emits, Reply> & { readonly tools?: Tools; readonly subagents?: Subagents } = {},
-): Agent<RequirementsOf<Tools> | RequirementsOf<Subagents>> =>
+  options: AgentOptions<On, Emits, Reply> & {
+    readonly tools?: Tools
+    readonly subagents?: Subagents
+    readonly outputSchema?: Output | undefined
+    readonly reply?: NoInfer<ReplyTopic<Reply, AnswerOf<Output, string>>> | undefined
+  } = {},
+): Agent<RequirementsOf<Tools> | RequirementsOf<Subagents>, InputOfTopics<On> | string, AnswerOf<Output, string>> =>
   // The runtime checks each payload against `on` before it calls `message`.
   ({ _tag: "Agent", options: options as never })
 

@@ -1,6 +1,6 @@
 import { checkStopped } from "@evabus/admin"
 import { type Definitions, describe } from "@evabus/agent-runtime"
-import { type Checkup, EvaError, type Info, type Redact } from "@evabus/core"
+import { type AnyDefinitions, type Checkup, EvaError, type Info, type Redact } from "@evabus/core"
 import type { LoadOptions } from "@evabus/project"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
@@ -12,7 +12,10 @@ import {
   type Actors,
   checkOptions,
   compileAll,
+  type Defined,
   makeSetup,
+  type Named,
+  type NoActors,
   type Provided,
   type RuntimeOptions,
   type Setup,
@@ -51,14 +54,14 @@ export const setUp = async (
 }
 
 /** A runtime, and what the command that hosts it needs in order to report the faults of its process. */
-export interface Hosted<A extends Actors = Actors> {
-  readonly runtime: Runtime<A>
+export interface Hosted<D = AnyDefinitions> {
+  readonly runtime: Runtime<D>
   readonly drainMillis: number
   readonly redact: Redact
   logError(this: void, message: string): void
 }
 
-export const hostRuntime = async <A extends Actors = Actors>(options: RuntimeOptions<A>): Promise<Hosted<A>> => {
+export const hostRuntime = async <D = AnyDefinitions>(options: RuntimeOptions): Promise<Hosted<D>> => {
   const first = await setUp(options)
   // The logger outlives a reload, and must hide the secrets that one brings too.
   let newest = first.telemetry.redact
@@ -71,20 +74,24 @@ export const hostRuntime = async <A extends Actors = Actors>(options: RuntimeOpt
   }
   const setup = { ...first, telemetry: { ...first.telemetry, redact } }
   const ports = Layer.provideMerge(await chooseStore(setup), layerQuiet(options.logLevel, setup.telemetry))
-  const { runtime, context } = await startRuntime<A>(setup, ports, first.project && load)
+  const { runtime, context } = await startRuntime<D>(setup, ports, first.project && load)
   const logError = (message: string): void => Effect.runSyncWith(context)(Effect.logError(message))
   return { runtime, drainMillis: setup.program.drainMillis, redact, logError }
 }
 
 /** Starts evabus in this process, on one SQLite file or on PostgreSQL, from definitions in code or from a project's folder. */
 export const createRuntime = async <
-  A extends Actors = Actors,
+  A extends Actors = NoActors,
   Agents = unknown,
   Capabilities = unknown,
   Workflows = unknown,
+  Workers = unknown,
+  Adapters = unknown,
+  Dir extends string | undefined = undefined,
 >(
-  options: RuntimeOptions<A> & Provided<A, Agents, Capabilities, Workflows>,
-): Promise<Runtime<A>> => (await hostRuntime<A>(options)).runtime
+  options: RuntimeOptions<A> & Provided<A, Agents, Capabilities, Workflows> & Named<Workers, Adapters, Dir>,
+): Promise<Runtime<Defined<A, Agents, Capabilities, Workflows, Workers, Adapters, Dir>>> =>
+  (await hostRuntime<Defined<A, Agents, Capabilities, Workflows, Workers, Adapters, Dir>>(options)).runtime
 
 /** Loads and checks the project in `dir`, and says how it is wired. It opens no store. */
 export const inspectProject = async (dir: string): Promise<Info> => describe((await setUp({ dir })).program, Date.now())

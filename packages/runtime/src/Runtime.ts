@@ -1,6 +1,5 @@
 import { Admin } from "@evabus/admin"
 import {
-  type Actor,
   type ActorServices,
   Bus,
   lateBound,
@@ -12,25 +11,25 @@ import {
 import { Tokens } from "@evabus/auth"
 import {
   type AdminCalls,
+  type AnyDefinitions,
   asGiven,
   type Eva,
   EvaError,
   expectKeys,
   type InspectCalls,
-  type InTenant,
   isEvaError,
   isList,
-  type Json,
   type MemoryCalls,
   operator,
   parseFields,
-  type PublishInput,
-  type Receipt,
+  type PlainCalls,
+  type RegisteredDefinitions,
   type Reloaded,
   type RunCalls,
   sessionMethods,
   type SessionMethods,
   type TokenCalls,
+  typedCalls,
 } from "@evabus/core"
 import type { Database, EventLog } from "@evabus/eventbus"
 import type { Executor } from "@evabus/scheduler"
@@ -43,7 +42,7 @@ import type * as Layer from "effect/Layer"
 import { randomUUID } from "node:crypto"
 import { resolve } from "node:path"
 import type { Services } from "./Layers.ts"
-import type { Actors, Setup } from "./Setup.ts"
+import type { Setup } from "./Setup.ts"
 import { supervise } from "./Supervisor.ts"
 
 const HTTP_PORT = 80
@@ -57,14 +56,8 @@ export interface ListenOptions {
   readonly allowedHosts?: ReadonlyArray<string> | undefined
 }
 
-type StateOf<A> =
-  A extends Actor<infer State, unknown> ? (unknown extends State ? Json : State extends undefined ? null : State) : Json
-
 /** evabus, running in this process. */
-export interface Runtime<A extends Actors = Actors> extends Omit<Eva, "state"> {
-  /** An instance's synced state: the initial one if it has handled nothing, and null if the actor keeps none. */
-  state<Name extends keyof A & string>(actor: Name, key?: string, options?: InTenant): Promise<StateOf<A[Name]>>
-  state(actor: string, key?: string, options?: InTenant): Promise<Json>
+export interface Runtime<D = RegisteredDefinitions> extends Eva<D> {
   /** The whole HTTP API, to mount in a server of your own. */
   fetch(this: void, request: Request): Promise<Response>
   /** Serves the HTTP API until the runtime closes. */
@@ -77,11 +70,11 @@ export interface Runtime<A extends Actors = Actors> extends Omit<Eva, "state"> {
 }
 
 /** The bus's methods, as Promises. */
-const promiseFacade = (
+const promiseFacade = <D>(
   bus: Bus["Service"],
   run: Run,
 ): Omit<
-  Eva,
+  Eva<D>,
   | "close"
   | "tokens"
   | "memory"
@@ -94,18 +87,13 @@ const promiseFacade = (
   | keyof SessionMethods
   | "tenants"
 > => {
-  function publish(event: PublishInput): Promise<Receipt>
-  function publish(events: ReadonlyArray<PublishInput>): Promise<ReadonlyArray<Receipt>>
-  function publish(events: PublishInput | ReadonlyArray<PublishInput>): Promise<Receipt | ReadonlyArray<Receipt>> {
-    return new Promise((resolve, reject) =>
-      bus.publishUnsafe(isList(events) ? events : [events], (outcome) =>
-        isEvaError(outcome) ? reject(outcome) : resolve(isList(events) ? outcome : outcome[0]!),
+  const plain: PlainCalls = {
+    publish: (events) =>
+      new Promise((resolve, reject) =>
+        bus.publishUnsafe(isList(events) ? events : [events], (outcome) =>
+          isEvaError(outcome) ? reject(outcome) : resolve(isList(events) ? outcome : outcome[0]!),
+        ),
       ),
-    )
-  }
-
-  return {
-    publish,
     async invoke(request, options = {}) {
       expectKeys("The options of invoke", options, ["signal"])
       const { signal } = options
@@ -116,7 +104,6 @@ const promiseFacade = (
       const cancel = Effect.andThen(aborted(signal), bus.cancel(requestId, { tenant: request.tenant }))
       return run(Effect.raceFirst(bus.invoke({ ...request, requestId }), cancel))
     },
-    cancel: (requestId, options) => run(bus.cancel(requestId, options)),
     state: (actor, key, options) => run(bus.state(actor, key, options)),
     events({ signal, ...query } = {}) {
       // Begun at the call, so that an event published before the first pull is not missed.
@@ -126,6 +113,11 @@ const promiseFacade = (
         signal,
       )
     },
+  }
+
+  return {
+    ...typedCalls<D>(plain),
+    cancel: (requestId, options) => run(bus.cancel(requestId, options)),
     trace: (id, options) => run(bus.trace(id, options)),
     deadLetters: (query = {}) => run(bus.deadLetters(query)),
     retryDeadLetter: (id) => run(bus.retryDeadLetter(id)),
@@ -140,12 +132,12 @@ const promiseFacade = (
 }
 
 /** Sessions and tokens, as the operator. */
-const sessionFacade = (
+const sessionFacade = <D>(
   sessions: Sessions["Service"],
   tokens: Tokens["Service"],
   run: Run,
-): SessionMethods & { readonly tokens: TokenCalls } => ({
-  ...sessionMethods(callsAs(sessions, operator, run)),
+): SessionMethods<D> & { readonly tokens: TokenCalls } => ({
+  ...sessionMethods<D>(callsAs(sessions, operator, run)),
   tokens: {
     create: (request) => run(tokens.create(request)),
     list: () => run(tokens.list),
@@ -206,11 +198,11 @@ const adminFacade = (admin: Admin["Service"], run: Run): AdminCalls => ({
 })
 
 /** Starts a runtime on the store, clock and logger that `ports` provides. `load` gives what a reload runs. */
-export const startRuntime = async <A extends Actors>(
+export const startRuntime = async <D = AnyDefinitions>(
   setup: Setup,
   ports: Layer.Layer<Database, EvaError>,
   load?: () => Promise<Setup>,
-): Promise<{ runtime: Runtime<A>; context: Context.Context<Services> }> => {
+): Promise<{ runtime: Runtime<D>; context: Context.Context<Services> }> => {
   const { reloading, run, afterRestart, close, closed } = await supervise(setup, ports, load)
   const context = reloading.current()
   // A handle that the user keeps, such as a session's, must reach whichever generation is current.
@@ -224,10 +216,9 @@ export const startRuntime = async <A extends Actors>(
   let handler: Promise<(request: Request) => Promise<Response>> | undefined
   afterRestart.add(Effect.sync(() => (handler = undefined)))
 
-  const eva = promiseFacade(following(Bus), run)
-  const runtime: Runtime<A> = {
-    ...eva,
-    ...sessionFacade(following(Sessions), following(Tokens), run),
+  const runtime: Runtime<D> = {
+    ...promiseFacade<D>(following(Bus), run),
+    ...sessionFacade<D>(following(Sessions), following(Tokens), run),
     memory: lateBound(() => memoryFacade(reloading.current(), run)),
     schedules: lateBound(() => scheduleFacade(reloading.current(), run)),
     inspect: lateBound(() => inspectFacade(reloading.current(), run)),
@@ -235,8 +226,6 @@ export const startRuntime = async <A extends Actors>(
     ...spendingFacade(following(Spending), run),
     tenants: { delete: (tenant) => run(following(Admin).deleteTenant(tenant)) },
     admin: adminFacade(following(Admin), run),
-    // The actor's own handler wrote the state, so it has the actor's type.
-    state: (actor: string, key?: string, options?: InTenant) => eva.state(actor, key, options) as Promise<never>,
     async fetch(request) {
       handler ??= daemon().then(({ makeFetch, token }) => run(makeFetch({ reloading, token })))
       return (await handler)(request)

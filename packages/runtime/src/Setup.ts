@@ -12,7 +12,15 @@ import {
   type RequirementsOf,
 } from "@evabus/agent-runtime"
 import { type Authenticator, channelDefinition, type ChannelSpec, reminderDefinitions } from "@evabus/channel"
-import { asGiven, invalid, parseFields, type Parsers, type RetentionRule } from "@evabus/core"
+import {
+  type AnyDefinitions,
+  asGiven,
+  invalid,
+  parseFields,
+  type Parsers,
+  type RegisteredDefinitions,
+  type RetentionRule,
+} from "@evabus/core"
 import type { Project } from "@evabus/project"
 import { agentDefinition, type AgentSpec, type BudgetRule } from "@evabus/session"
 import * as Layer from "effect/Layer"
@@ -42,6 +50,8 @@ interface ProcessOptions {
 }
 
 export type Actors = Readonly<Record<string, AnyActor>>
+
+export type NoActors = Record<never, never>
 
 /** Definitions written in code. */
 export interface CodeDefinitions<A extends Actors = Actors>
@@ -80,6 +90,32 @@ export type Provided<A, Agents = unknown, Capabilities = unknown, Workflows = un
 } & NoInfer<
   LayerFor<RequirementsOf<A> | RequirementsOf<Agents> | RequirementsOf<Capabilities> | RequirementsOf<Workflows>>
 >
+
+/** Infers the names that `Provided` does not. */
+export interface Named<Workers, Adapters, Dir> {
+  readonly workers?: Workers
+  readonly adapters?: Adapters
+  readonly dir?: Dir
+}
+
+type Section<Members> = unknown extends Members ? unknown : NonNullable<Members>
+
+type InCode<A, Agents, Capabilities, Workflows, Workers, Adapters> = A &
+  Section<Workflows> &
+  Section<Agents> & { [Name in keyof Section<Agents> & string as `${Name}.reminders`]: unknown } & {
+    [Name in keyof Section<Workers>]: unknown
+  } & { [Name in keyof Section<Capabilities> & string as `capability:${Name}`]: Section<Capabilities>[Name] } &
+  // An adapter may serve capabilities that its options do not name.
+  (unknown extends Adapters ? unknown : { [name: `capability:${string}`]: unknown })
+
+/** The definitions of a runtime that was given these options, as one record. Those of a folder are the registered ones. */
+export type Defined<A, Agents, Capabilities, Workflows, Workers, Adapters, Dir> = [Dir] extends [undefined]
+  ? InCode<A, Agents, Capabilities, Workflows, Workers, Adapters> extends infer All
+    ? { readonly [Name in keyof All]: All[Name] }
+    : never
+  : [Dir] extends [string]
+    ? RegisteredDefinitions
+    : AnyDefinitions
 
 /** All that a runtime starts from, checked. */
 export interface Setup extends StoreLocation {

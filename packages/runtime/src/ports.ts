@@ -2,4 +2,4 @@
 export { layerQuiet, type Services } from "./Layers.ts"
 export { type Hosted, hostRuntime, modules, setUp } from "./Load.ts"
 export { startRuntime } from "./Runtime.ts"
-export type { Actors, CodeOptions, LogLevel, Provided, Setup } from "./Setup.ts"
+export type { Actors, CodeOptions, Defined, LogLevel, Named, NoActors, Provided, Setup } from "./Setup.ts"

@@ -29,18 +29,18 @@ const main = { target: { agent: "main" } }
 
 test("an actor's type has the services that its handler and its timers need", () => {
   const both = defineActor({ state: { n: 0 }, handle: () => send, onTimer: () => Effect.service(Sender) })
-  expectTypeOf(both).toEqualTypeOf<Actor<{ n: number }, Mailer | Sender>>()
+  expectTypeOf(both).toEqualTypeOf<Actor<{ n: number }, Mailer | Sender, unknown, string>>()
   const sometimes = defineActor({ handle: (event) => (event.key ? send : null) })
-  expectTypeOf(sometimes).toEqualTypeOf<Actor<undefined, Mailer>>()
+  expectTypeOf(sometimes).toEqualTypeOf<Actor<undefined, Mailer, unknown, string | null>>()
   const inStep = defineActor({
     handle: Effect.fn(function* (event, ctx) {
       expectTypeOf(event.topic).not.toBeAny()
       return yield* ctx.effect.step("send", send)
     }),
   })
-  expectTypeOf(inStep).toEqualTypeOf<Actor<undefined, Mailer>>()
-  expectTypeOf(defineActor({ handle: async () => 1 })).toEqualTypeOf<Actor<undefined>>()
-  expectTypeOf(defineActor({ handle: (_, ctx) => ctx.services.untyped() })).toEqualTypeOf<Actor<undefined>>()
+  expectTypeOf(inStep).toEqualTypeOf<Actor<undefined, Mailer, unknown, string>>()
+  expectTypeOf(defineActor({ handle: async () => 1 })).toEqualTypeOf<Actor<undefined, never, unknown, number>>()
+  expectTypeOf(defineActor({ handle: (_, ctx) => ctx.services.untyped() })).toExtend<Actor<undefined>>()
 })
 
 test("createRuntime does not compile while a service is missing, and runs with a layer that has it", async () => {
@@ -49,9 +49,11 @@ test("createRuntime does not compile while a service is missing, and runs with a
   const model = scriptedModel(({ toolResults: [result] }) => result?.text ?? { toolCalls: [{ name: "mail" }] })
   const agents = { clerk: defineAgent({ model, tools: { mail } }) }
   const capabilities = { "mail.send": defineCapability({ execute: () => send }) }
-  expectTypeOf(defineAgent({ subagents: agents })).toEqualTypeOf<Agent<Mailer>>()
-  expectTypeOf(defineAgent({ tools: { mail: defineTool({ ...mail, risk: "read" }) } })).toEqualTypeOf<Agent<Mailer>>()
-  expectTypeOf(capabilities["mail.send"]).toEqualTypeOf<Capability<Mailer>>()
+  expectTypeOf(defineAgent({ subagents: agents })).toEqualTypeOf<Agent<Mailer, unknown, string>>()
+  expectTypeOf(defineAgent({ tools: { mail: defineTool({ ...mail, risk: "read" }) } })).toEqualTypeOf<
+    Agent<Mailer, unknown, string>
+  >()
+  expectTypeOf(capabilities["mail.send"]).toEqualTypeOf<Capability<Mailer, unknown, string>>()
   const _checkedOnly = (): Array<unknown> => [
     // @ts-expect-error -- the actor needs Mailer
     createRuntime({ actors }),

@@ -16,6 +16,7 @@ import { fileURLToPath } from "node:url"
 import { onTestFinished, vi } from "vitest"
 import {
   type Actor,
+  type AnyDefinitions,
   type DeadLetter,
   defineActor,
   EvaError,
@@ -45,8 +46,8 @@ const withDefaults = <A extends Actors>(options: CodeOptions<A>): CodeOptions<A>
 })
 
 /** A runtime that is closed after the test. */
-export const start = async <A extends Actors>(options: CodeOptions<A> = {}): Promise<Runtime<A>> => {
-  const eva = (await hostRuntime(withDefaults(options))).runtime
+export const start = async <A extends Actors>(options: CodeOptions<A> = {}): Promise<Runtime<A & AnyDefinitions>> => {
+  const eva = (await hostRuntime<A & AnyDefinitions>(withDefaults(options))).runtime
   onTestFinished(() => eva.close())
   return eva
 }
@@ -57,13 +58,16 @@ type Store = Database["Service"]
 export const startOnStore = async <A extends Actors>(
   options: CodeOptions<A>,
   wrap: (store: Store) => Store = (store) => store,
-): Promise<{ eva: Runtime<A>; sql: (text: string) => Promise<unknown> }> => {
+): Promise<{ eva: Runtime<A & AnyDefinitions>; sql: (text: string) => Promise<unknown> }> => {
   const setup = await setUp(withDefaults(options))
   const store = Layer.provide(
     Layer.effect(Database, Effect.map(Effect.service(Database), wrap)),
     layerSqlite(setup.data),
   )
-  const { runtime, context } = await startRuntime<A>(setup, Layer.provideMerge(store, layerQuiet("none")))
+  const { runtime, context } = await startRuntime<A & AnyDefinitions>(
+    setup,
+    Layer.provideMerge(store, layerQuiet("none")),
+  )
   onTestFinished(() => runtime.close())
   const { database } = Context.get(context, EventLog)
   return { eva: runtime, sql: (text) => Effect.runPromise(database.rows(text)) }
@@ -73,12 +77,12 @@ export const startOnStore = async <A extends Actors>(
 export const startAt = async <A extends Actors>(
   time: number,
   options: CodeOptions<A>,
-): Promise<{ eva: Runtime<A>; advance: (millis: number) => Promise<void> }> => {
+): Promise<{ eva: Runtime<A & AnyDefinitions>; advance: (millis: number) => Promise<void> }> => {
   // With no time to drain, closing does not wait on a clock that stands still.
   const setup = await setUp(withDefaults({ ...options, limits: { drain: 0 } }))
   const clock = Layer.provideMerge(Layer.effectDiscard(TestClock.setTime(time)), TestClock.layer())
   const ports = Layer.provideMerge(layerSqlite(setup.data), Layer.provideMerge(clock, layerQuiet("none")))
-  const { runtime, context } = await startRuntime<A>(setup, ports)
+  const { runtime, context } = await startRuntime<A & AnyDefinitions>(setup, ports)
   onTestFinished(() => runtime.close())
   const [{ writer }, { isLoading }] = [Context.get(context, EventLog), Context.get(context, Subscriptions)]
   const rest = async (): Promise<void> => {

@@ -143,6 +143,7 @@ test("an idempotent step runs again after a time-out, and the first run's late r
 
 test("a step whose result is not JSON is a dead letter at once", async () => {
   let runs = 0
+  // @ts-expect-error -- a Date is not JSON
   const { response } = await perform(({ step }) => step("when", () => (runs++, new Date())))
   expect([response, runs]).toMatchObject([{ error: { message: expect.stringMatching(/ran, but its result/u) } }, 1])
 })

@@ -37,7 +37,7 @@ test("a list with one bad event stores nothing, and spares those that share its 
       { topic: "/in", id: "fresh", payload: 1 },
       { topic: "/in", id: "taken", payload: 2 },
     ]),
-    eva.publish([{ topic: "/in", payload: 3 }, { topic: "/in//x" }]),
+    eva.publish([{ topic: "/in", payload: 3 }, { topic: "/in//x" as string }]),
     eva.publish({ topic: "/in", id: "fresh", payload: 4 }),
   ])
   expect(results).toMatchObject([

@@ -1,6 +1,7 @@
 import { expectFunction } from "@evabus/agent-runtime"
 import {
   asGiven,
+  type DurationInput,
   type Event,
   invalid,
   type Json,
@@ -13,7 +14,6 @@ import {
 } from "@evabus/core"
 import type { Runtime } from "@evabus/runtime"
 import type { Model } from "@evabus/session"
-import type * as Duration from "effect/Duration"
 import * as Predicate from "effect/Predicate"
 import type { Stubs } from "./Stubs.ts"
 
@@ -60,7 +60,7 @@ export interface EvalOptions extends Stubs {
   /** The share of repeats that must pass. Defaults to 1. */
   readonly passRate?: number | undefined
   /** For each repeat. Defaults to 2 minutes. */
-  readonly timeout?: Duration.Input | undefined
+  readonly timeout?: DurationInput | undefined
   test(this: void, t: EvalContext): unknown
 }
 

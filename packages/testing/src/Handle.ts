@@ -1,6 +1,8 @@
 import {
   allPages,
+  type AnyDefinitions,
   type DeadLetter,
+  type DurationInput,
   EvaError,
   type Event,
   isEvaError,
@@ -8,15 +10,15 @@ import {
   parseMillis,
   type PublishInput,
   type Receipt,
+  type RegisteredDefinitions,
   type SessionCalls,
   sessionMethods,
+  typedCalls,
   type WaitingInput,
 } from "@evabus/core"
 import type { Runtime } from "@evabus/runtime"
-import type { Actors } from "@evabus/runtime/ports"
 import { Sessions, wholeFile } from "@evabus/session"
 import * as Context from "effect/Context"
-import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
 import { crashed } from "./Life.ts"
@@ -28,11 +30,11 @@ import type { Running, Tools, World } from "./World.ts"
 export type Choice = Partial<Pick<WaitingInput, "tool" | "agent" | "sessionId" | "requestId">>
 
 /** The real runtime, with its time and its life in the test's hands. It stays good across restarts, as do its sessions. */
-export interface TestRuntime<A extends Actors = Actors> extends Omit<Runtime<A>, "closed">, Omit<Tools, "sleep"> {
+export interface TestRuntime<D = RegisteredDefinitions> extends Omit<Runtime<D>, "closed">, Omit<Tools, "sleep"> {
   /** Waits until nothing more will happen unless time passes. In a simulation, it also waits out retries. */
   settle(): Promise<void>
   /** Moves the clock, and settles at each timer, retry and schedule on the way. */
-  advance(duration: Duration.Input): Promise<void>
+  advance(duration: DurationInput): Promise<void>
   /** Moves the clock for as long as `wanted` needs, such as an invocation whose handler is retried. */
   until<Value>(wanted: PromiseLike<Value>): Promise<Value>
   /** Like kill -9: what is not committed is lost, and code that was running reaches no service again. */
@@ -53,7 +55,7 @@ export interface TestRuntime<A extends Actors = Actors> extends Omit<Runtime<A>,
   timeline(): Promise<string>
 }
 
-export const makeHandle = async <A extends Actors>(world: World): Promise<TestRuntime<A>> => {
+export const makeHandle = async <D = AnyDefinitions>(world: World): Promise<TestRuntime<D>> => {
   let serial = 0
   /** In a simulation every call has an ID, so that it is safe to repeat. */
   const idOr = (id: string | undefined): string | undefined => id ?? (world.supervised ? `sim-${++serial}` : undefined)
@@ -190,26 +192,28 @@ export const makeHandle = async <A extends Actors>(world: World): Promise<TestRu
   const handle: Partial<TestRuntime> = {
     ...forward((runtime) => runtime),
     ...sessionMethods(calls),
-    async publish(given: PublishInput | ReadonlyArray<PublishInput>) {
-      const named = (event: PublishInput): PublishInput =>
-        Predicate.isObject(event) ? { ...event, id: idOr(event.id) } : event
-      const events = [given].flat().map(named)
-      const receipts: ReadonlyArray<Receipt> = await send(async ({ runtime }) => {
-        const stored = await runtime.publish(events)
-        world.evidence.receipts.push(...stored)
-        return stored
-      })
-      // One for each overload.
-      return (Array.isArray(given) ? receipts : receipts[0]) as never
-    },
-    invoke(request, options) {
-      const requestId = idOr(request.requestId)
-      return send(({ runtime }) => runtime.invoke({ ...request, requestId }, options))
-    },
-    events(query = {}) {
-      const start = query.after ?? (query.follow === false ? 0 : world.head)
-      return resume((runtime, after) => runtime.events({ ...query, after }), start)
-    },
+    ...typedCalls({
+      async publish(given) {
+        const named = (event: PublishInput): PublishInput =>
+          Predicate.isObject(event) ? { ...event, id: idOr(event.id) } : event
+        const events = [given].flat().map(named)
+        const receipts: ReadonlyArray<Receipt> = await send(async ({ runtime }) => {
+          const stored = await runtime.publish(events)
+          world.evidence.receipts.push(...stored)
+          return stored
+        })
+        return Array.isArray(given) ? receipts : receipts[0]!
+      },
+      invoke(request, options) {
+        const requestId = idOr(request.requestId)
+        return send(({ runtime }) => runtime.invoke({ ...request, requestId }, options))
+      },
+      events(query = {}) {
+        const start = query.after ?? (query.follow === false ? 0 : world.head)
+        return resume((runtime, after) => runtime.events({ ...query, after }), start)
+      },
+      state: (actor, key, options) => call(({ runtime }) => runtime.state(actor, key, options)),
+    }),
     retryDeadLetter: resolveLetter("retryDeadLetter"),
     dropDeadLetter: resolveLetter("dropDeadLetter"),
     now: world.tools.now,
@@ -229,6 +233,6 @@ export const makeHandle = async <A extends Actors>(world: World): Promise<TestRu
     close,
     [Symbol.asyncDispose]: close,
   }
-  // `forward` gave the members that are not spelled out, and `A` only types `state`.
-  return handle as TestRuntime<A>
+  // `forward` gave the members that are not spelled out, and `D` is only a type.
+  return handle as TestRuntime<D>
 }

@@ -1,7 +1,6 @@
 import { expectFunction, oneOf } from "@evabus/agent-runtime"
-import { EvaError, invalid, parseCount, parseMillis } from "@evabus/core"
-import type { Actors, Provided } from "@evabus/runtime/ports"
-import type * as Duration from "effect/Duration"
+import { type DurationInput, EvaError, invalid, parseCount, parseMillis } from "@evabus/core"
+import type { Actors, Defined, Named, NoActors, Provided } from "@evabus/runtime/ports"
 import * as Effect from "effect/Effect"
 import {
   FAMILIES,
@@ -19,7 +18,7 @@ import { checkRun, showViolations } from "./RunChecks.ts"
 import { type Definitions, prepare } from "./Subject.ts"
 import { type Tools, World, type WorldOptions } from "./World.ts"
 
-export interface Simulation<A extends Actors, S extends object> extends Omit<WorldOptions<S>, "services"> {
+export interface Simulation<D, S extends object> extends Omit<WorldOptions<S>, "services"> {
   /** Each has the seed after that of the one before. Defaults to 100. */
   readonly runs?: number | undefined
   /** Makes fresh fakes for each run. They outlive the crashes within it. */
@@ -27,14 +26,15 @@ export interface Simulation<A extends Actors, S extends object> extends Omit<Wor
   /** Which faults to inject. Defaults to all. */
   readonly faults?: ReadonlyArray<FaultFamily> | undefined
   /** Timers that are due within this time of the scenario's end fire before the check. Defaults to 30 days. */
-  readonly horizon?: Duration.Input | undefined
+  readonly horizon?: DurationInput | undefined
   /** What the outside world does, while the faults strike. A Promise or an Effect that it returns is waited for. */
-  scenario(this: void, eva: TestRuntime<A>, services: NoInfer<S>): unknown
+  scenario(this: void, eva: TestRuntime<NoInfer<D>>, services: NoInfer<S>): unknown
   /** Throws, or gives false, if what must hold does not. It runs once the faults have stopped and all work has finished. */
-  check?(this: void, eva: TestRuntime<A>, services: NoInfer<S>): unknown
+  check?(this: void, eva: TestRuntime<NoInfer<D>>, services: NoInfer<S>): unknown
 }
 
-export type SimulateOptions<A extends Actors = Actors, S extends object = object> = Definitions<A> & Simulation<A, S>
+export type SimulateOptions<A extends Actors = Actors, S extends object = object, D = A> = Definitions<A> &
+  Simulation<D, S>
 
 export interface SimulationReport {
   readonly runs: number
@@ -117,13 +117,18 @@ export const awaited = async (answer: unknown): Promise<unknown> =>
  * rejects with a {@link SimulationError}: the seed, the fewest faults that break the check, and a timeline.
  */
 export const simulate = async <
-  A extends Actors = Actors,
+  A extends Actors = NoActors,
   S extends object = object,
   Agents = unknown,
   Capabilities = unknown,
   Workflows = unknown,
+  Workers = unknown,
+  Adapters = unknown,
+  Dir extends string | undefined = undefined,
 >(
-  options: SimulateOptions<A, S> & Provided<A, Agents, Capabilities, Workflows>,
+  options: SimulateOptions<A, S, Defined<A, Agents, Capabilities, Workflows, Workers, Adapters, Dir>> &
+    Provided<A, Agents, Capabilities, Workflows> &
+    Named<Workers, Adapters, Dir>,
 ): Promise<SimulationReport> => {
   const {
     runs = 100,
@@ -133,7 +138,7 @@ export const simulate = async <
     scenario,
     check,
     ...rest
-  }: SimulateOptions<A, S> = options
+  }: SimulateOptions<A, S, Defined<A, Agents, Capabilities, Workflows, Workers, Adapters, Dir>> = options
   const { now, services, patience, wrapStore, ...definitions } = rest
   parseCount("runs", runs)
   expectFunction("scenario", scenario, true)

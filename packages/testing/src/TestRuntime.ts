@@ -1,4 +1,4 @@
-import type { Actors, Provided } from "@evabus/runtime/ports"
+import type { Actors, Defined, Named, NoActors, Provided } from "@evabus/runtime/ports"
 import { makeHandle, type TestRuntime } from "./Handle.ts"
 import { type Definitions, prepare } from "./Subject.ts"
 import { World, type WorldOptions } from "./World.ts"
@@ -7,18 +7,25 @@ export type TestRuntimeOptions<A extends Actors = Actors, S extends object = obj
 
 /** Starts the real runtime on SQLite in memory, with a virtual clock and seeded IDs. Close it, or use `await using`. */
 export const createTestRuntime = async <
-  A extends Actors = Actors,
+  A extends Actors = NoActors,
   S extends object = object,
   Agents = unknown,
   Capabilities = unknown,
   Workflows = unknown,
+  Workers = unknown,
+  Adapters = unknown,
+  Dir extends string | undefined = undefined,
 >(
-  options: TestRuntimeOptions<A, S> & Provided<A, Agents, Capabilities, Workflows>,
-): Promise<TestRuntime<A> & { readonly services: S }> => {
+  options: TestRuntimeOptions<A, S> & Provided<A, Agents, Capabilities, Workflows> & Named<Workers, Adapters, Dir>,
+): Promise<
+  TestRuntime<Defined<A, Agents, Capabilities, Workflows, Workers, Adapters, Dir>> & { readonly services: S }
+> => {
   const { seed, now, services, patience, wrapStore, ...definitions }: TestRuntimeOptions<A, S> = options
   const world = new World(await prepare(definitions), { seed, now, services, patience, wrapStore })
   try {
-    return Object.assign(await makeHandle<A>(world), { services: world.fakes })
+    return Object.assign(await makeHandle<Defined<A, Agents, Capabilities, Workflows, Workers, Adapters, Dir>>(world), {
+      services: world.fakes,
+    })
   } catch (error) {
     await world.close()
     throw error

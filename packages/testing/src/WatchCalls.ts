@@ -59,15 +59,16 @@ export const watchSteps =
   (name, code, options) => {
     const { undo, idempotent } = options ?? {}
     let key: string | undefined
-    const watched: typeof code = (context) => {
+    const watched = (context: StepContext): unknown => {
       key = context.idempotencyKey
       return perform(life, actor, `step "${name}"`, idempotent, context, () => code(context))
     }
     const watchedUndo: typeof undo = (result, context) =>
       perform(life, actor, `undo "${name}"`, idempotent, context, () => undo!(result, context))
+    // `watched` gives what `code` gives.
     const result = step(
       name,
-      typeof code === "function" ? watched : code,
+      typeof code === "function" ? (watched as typeof code) : code,
       typeof undo === "function" ? { ...options, undo: watchedUndo } : options,
     )
     // The handler gets the result before it is synced. A crash in between leaves the step's outcome unknown.

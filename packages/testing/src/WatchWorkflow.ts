@@ -1,7 +1,11 @@
 import {
   type AnyWorkflow,
   isWorkflow,
+  type JsonWork,
   type MapOptions,
+  type StepContext,
+  type StepWork,
+  type UndoableStepOptions,
   type WorkflowContext,
   type WorkflowEffectContext,
 } from "@evabus/agent-runtime"
@@ -26,13 +30,17 @@ type ItemCode = (item: unknown, ctx: WorkflowContext, index: number) => unknown
 /** The Effect of a step or an undo sleeps on the virtual clock, and that of the code around it sleeps in the journal. */
 const watchEffectSteps =
   (life: Life, step: WorkflowEffectContext["step"]): WorkflowEffectContext["step"] =>
-  (name, work, options) => {
+  <A, E, R, UndoR>(name: string, work: StepWork<A, E, R>, options?: UndoableStepOptions<A, UndoR>) => {
     // Still an Effect with the same result.
-    const timed = <A>(answer: A): A => (Effect.isEffect(answer) ? (life.onOwnClock(answer) as A) : answer)
+    const timed = <Answer>(answer: Answer): Answer =>
+      Effect.isEffect(answer) ? (life.onOwnClock(answer) as Answer) : answer
     const undo = options?.undo
-    return step(
+    const watched =
+      Effect.isEffect(work) || typeof work !== "function" ? timed(work) : (context: StepContext) => timed(work(context))
+    return step<A, E, R, UndoR>(
       name,
-      Effect.isEffect(work) || typeof work !== "function" ? timed(work) : (context) => timed(work(context)),
+      // The caller's type has checked that `A` is JSON.
+      watched as JsonWork<A, E, R>,
       typeof undo === "function" ? { ...options, undo: (...given) => timed(undo(...given)) } : options,
     )
   }

@@ -1,13 +1,12 @@
 import { layerSqliteInMemory } from "@evabus/adapter-sqlite"
 import { HoldsConnections } from "@evabus/channel"
-import { EvaError, invalid, parseMillis, type Status } from "@evabus/core"
+import { type DurationInput, EvaError, invalid, parseMillis, type Status } from "@evabus/core"
 import { Database, EventLog, LullMillis } from "@evabus/eventbus"
 import type { Runtime } from "@evabus/runtime"
 import { layerQuiet, type Services, startRuntime } from "@evabus/runtime/ports"
 import { MaxSleepMillis, Subscriptions, Timers } from "@evabus/scheduler"
 import * as Clock from "effect/Clock"
 import * as Context from "effect/Context"
-import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import * as ManagedRuntime from "effect/ManagedRuntime"
@@ -26,7 +25,7 @@ import { watchDefinition } from "./Watch.ts"
 export interface Tools {
   /** Milliseconds since 1970. */
   now(this: void): number
-  sleep(this: void, duration: Duration.Input): Promise<void>
+  sleep(this: void, duration: DurationInput): Promise<void>
   /** From 0 to 1. */
   random(this: void): number
 }
@@ -39,7 +38,7 @@ export interface WorldOptions<S> {
   /** Makes the fakes at `ctx.services`. They outlive crashes. */
   readonly services?: S | ((tools: Tools) => S) | undefined
   /** How long, in real time, to wait for code that waits for something real, before taking it to hang. Defaults to 2 seconds. */
-  readonly patience?: Duration.Input | undefined
+  readonly patience?: DurationInput | undefined
   /** Wraps the storage port, at each start. */
   readonly wrapStore?: ((store: Store) => Store) | undefined
 }

@@ -1,5 +1,6 @@
 import { type AdapterType, Generation, oneOf } from "@evabus/agent-runtime"
 import {
+  type DurationInput,
   EvaError,
   expectText,
   invalid,
@@ -12,7 +13,6 @@ import {
 } from "@evabus/core"
 import { EventLog } from "@evabus/eventbus"
 import { Executor } from "@evabus/scheduler"
-import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Schema from "effect/Schema"
 import * as Struct from "effect/Struct"
@@ -37,7 +37,7 @@ export interface SerialOptions {
   readonly format?: "text" | "json" | undefined
   readonly maxLineBytes?: number | undefined
   /** The wait between tries to open it. Defaults to 1 second. */
-  readonly reconnect?: Duration.Input | undefined
+  readonly reconnect?: DurationInput | undefined
 }
 
 const parsers = {

@@ -1,6 +1,5 @@
-import { EvaError, type Json } from "@evabus/core"
+import { type DurationInput, EvaError, type Json, type Typed } from "@evabus/core"
 import type { Risk } from "@evabus/policy"
-import type * as Duration from "effect/Duration"
 import type * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
 import type * as Scope from "effect/Scope"
@@ -9,12 +8,13 @@ import type {
   DeliveryOptions,
   Logger,
   Requires,
+  ResultOf,
   Services,
   ServicesOf,
   StepContext,
 } from "../define/Actor.ts"
 import type { ActorServices } from "../define/ActorDefinition.ts"
-import type { AnySchema, OutputOf } from "../define/Shape.ts"
+import type { AnySchema, InputOf, OutputOf } from "../define/Shape.ts"
 
 /** What holds for a capability, whichever provider answers. */
 export interface CapabilitySettings<Input = AnySchema> extends Pick<DeliveryOptions, "concurrency" | "rate" | "retry"> {
@@ -26,11 +26,11 @@ export interface CapabilitySettings<Input = AnySchema> extends Pick<DeliveryOpti
   /** It is safe to run again, so any transient failure may be retried or go to the next provider. */
   readonly idempotent?: boolean | undefined
   /** How long one provider may take. Defaults to 30 seconds. */
-  readonly timeout?: Duration.Input | undefined
+  readonly timeout?: DurationInput | undefined
   /** Defaults to the largest payload. */
   readonly maxOutputBytes?: number | undefined
   /** After `failures` in a row (5), a provider is passed over for `cooldown` (30 seconds). */
-  readonly breaker?: { readonly failures?: number; readonly cooldown?: Duration.Input } | undefined
+  readonly breaker?: { readonly failures?: number; readonly cooldown?: DurationInput } | undefined
 }
 
 export interface CapabilityContext extends StepContext {
@@ -48,15 +48,22 @@ export interface CapabilityOptions<Input = AnySchema, Result = unknown> extends 
   execute?(this: void, input: OutputOf<Input>, ctx: CapabilityContext): Result
 }
 
-export interface Capability<R = never> extends Requires<R> {
+export interface Capability<R = never, Input = unknown, Output = unknown> extends Requires<R>, Typed<Input, Output> {
   readonly _tag: "Capability"
   readonly options: CapabilityOptions
 }
 
 /** A named way to reach the outside world, open only to those who are granted it. */
-export const defineCapability = <const Input extends AnySchema = AnySchema, Result = unknown>(
-  options: CapabilityOptions<Input, Result>,
-): Capability<ServicesOf<Result>> => ({ _tag: "Capability", options })
+export const defineCapability = <
+  const Input extends AnySchema = AnySchema,
+  Result = unknown,
+  Output extends AnySchema = never,
+>(
+  options: CapabilityOptions<Input, Result> & { readonly outputSchema?: Output | undefined },
+): Capability<ServicesOf<Result>, InputOf<Input>, [Output] extends [never] ? ResultOf<Result> : OutputOf<Output>> => ({
+  _tag: "Capability",
+  options,
+})
 
 export const isCapability = (value: unknown): value is Capability => Predicate.isTagged(value, "Capability")
 

@@ -1,20 +1,42 @@
-import type { EvaError, InvokeResponse, Json, PatternLiteral, Target, TopicLiteral } from "@evabus/core"
+import type {
+  AnyRequest,
+  DurationInput,
+  EvaError,
+  InvokeResponse,
+  InvokeTarget,
+  Json,
+  OutputOfTarget,
+  PatternLiteral,
+  PlainJson,
+  Register,
+  RegisteredDefinitions,
+  Target,
+  TopicLiteral,
+  Typed,
+  TypedRequest,
+} from "@evabus/core"
 import type { RetryOptions } from "@evabus/scheduler"
-import type * as Duration from "effect/Duration"
 import type * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
 import type * as Scope from "effect/Scope"
+import type { JsonState, StateFrom } from "./State.ts"
 import type { ActorEvent, AnyTopic, Params, TypedTopic } from "./TypedTopic.ts"
-
-/** Augment this with `services: YourServices` to type `ctx.services` everywhere. */
-// oxlint-disable-next-line typescript/no-empty-object-type -- users fill it in
-export interface Register {}
 
 // oxlint-disable-next-line typescript/no-explicit-any -- unregistered services must be callable without a cast
 export type Services = Register extends { services: infer Registered } ? Registered : Record<string, any>
 
 /** User code may answer at once, with a Promise or with an Effect. */
 export type Awaitable<A, R = never> = A | PromiseLike<A> | Effect.Effect<A, unknown, R>
+
+/** What code gives, whether at once, with a Promise or with an Effect. */
+export type ResultOf<Result> = Result extends Effect.Effect<infer A, unknown, unknown> ? A : Awaited<Result>
+
+/** `Json` is there for a type parameter that extends it, which `PlainJson` cannot see into. */
+type Storable<A> = PlainJson<A> | Json
+
+/** Code whose result is stored, and so must be plain JSON. */
+// It stands first in an intersection, since the compiler infers from the last signature.
+export type GivesJson<A> = NoInfer<(...args: never) => Awaitable<Storable<A>, unknown>>
 
 /** A definition whose Effects need the services `R`. */
 export interface Requires<R> {
@@ -38,7 +60,7 @@ export interface EmitOptions {
   readonly key?: string | undefined
   /** Defaults to the tenant of the event that is being handled. Null is no tenant. */
   readonly tenant?: string | null | undefined
-  readonly delay?: Duration.Input | undefined
+  readonly delay?: DurationInput | undefined
   readonly target?: typeof Target.Encoded | undefined
 }
 
@@ -58,8 +80,6 @@ export type Emit = <const To extends string | AnyTopic>(
 ) => void
 
 export interface InvokeOptions {
-  readonly target: { readonly agent: string } | { readonly topic: string } | { readonly capability: string }
-  readonly input?: unknown
   /** Defaults to this instance's key. */
   readonly key?: string | undefined
   /** Defaults to the tenant of the event that is being handled. Null is no tenant. */
@@ -70,13 +90,25 @@ export interface InvokeOptions {
   readonly timeoutMs?: number | undefined
 }
 
-/** Asks another actor or agent, once however often this handler runs. */
-export interface Invoke {
-  /** Does not wait: the InvokeResponse is published to `replyTo`, with this instance's key. */
-  (request: InvokeOptions & { readonly replyTo: string }): Promise<InvokeResponse>
-  /** Gives the output, or throws the error. Aborting `signal` cancels the invocation. */
-  <Output = Json>(request: InvokeOptions, options?: { readonly signal?: AbortSignal }): Promise<Output>
-}
+/** What `ctx.invoke` gives. `Stated` is the caller's word for an output of which the definitions say nothing. */
+type Answer<To, Reply, Stated> = [Reply] extends [undefined]
+  ? Json extends OutputOfTarget<RegisteredDefinitions, To>
+    ? Stated
+    : OutputOfTarget<RegisteredDefinitions, To>
+  : InvokeResponse
+
+/**
+ * Asks another actor or agent, once however often this handler runs. It gives the output, or throws the error. With
+ * `replyTo` it does not wait, and the response has this instance's key. Aborting `signal` cancels the invocation.
+ */
+export type Invoke = <
+  Output = Json,
+  const To extends InvokeTarget = InvokeTarget,
+  const Reply extends AnyRequest["replyTo"] = undefined,
+>(
+  request: TypedRequest<RegisteredDefinitions, To, Reply> & InvokeOptions,
+  options?: { readonly signal?: AbortSignal },
+) => Promise<Answer<To, Reply, Output>>
 
 export interface StepContext {
   /** The same on every run of this step, and on no other. Pass it to the service that you call. */
@@ -89,6 +121,13 @@ export interface StepOptions {
   readonly idempotent?: boolean | undefined
 }
 
+export type StepWork<A, E, R> = Effect.Effect<A, E, R> | ((step: StepContext) => Effect.Effect<A, E, R>)
+
+/** Work whose result is plain JSON. */
+export type JsonWork<A, E, R> =
+  | (NoInfer<Effect.Effect<Storable<A>, unknown, unknown>> & Effect.Effect<A, E, R>)
+  | (GivesJson<A> & ((step: StepContext) => Effect.Effect<A, E, R>))
+
 /** Steps and invocations for a handler that is an Effect. Each is made when its Effect runs, and again if it is run again. */
 export interface EffectContext {
   /**
@@ -97,14 +136,17 @@ export interface EffectContext {
    */
   readonly step: <A, E, R>(
     name: string,
-    run: Effect.Effect<A, E, R> | ((step: StepContext) => Effect.Effect<A, E, R>),
+    run: JsonWork<A, E, R>,
     options?: StepOptions,
   ) => Effect.Effect<A, E | EvaError, R>
   /** `ctx.invoke`. One that is interrupted is cancelled when the handler succeeds, since until then a retry may need it. */
-  readonly invoke: {
-    (request: InvokeOptions & { readonly replyTo: string }): Effect.Effect<InvokeResponse, EvaError>
-    <Output = Json>(request: InvokeOptions): Effect.Effect<Output, EvaError>
-  }
+  readonly invoke: <
+    Output = Json,
+    const To extends InvokeTarget = InvokeTarget,
+    const Reply extends AnyRequest["replyTo"] = undefined,
+  >(
+    request: TypedRequest<RegisteredDefinitions, To, Reply> & InvokeOptions,
+  ) => Effect.Effect<Answer<To, Reply, Output>, EvaError>
   readonly cancel: (requestId: string) => Effect.Effect<InvokeResponse, EvaError>
 }
 
@@ -132,11 +174,15 @@ export interface ActorContext<State = undefined> {
   /** Milliseconds since 1970, the same on every attempt: the event's time, or that of the latest step or invocation to end. */
   readonly now: () => number
   /** Runs an effect on the outside world, and records its result, which must be JSON, so that it never runs again. */
-  readonly step: <A>(name: string, run: (step: StepContext) => Awaitable<A>, options?: StepOptions) => Promise<A>
+  readonly step: <A>(
+    name: string,
+    run: GivesJson<A> & ((step: StepContext) => Awaitable<A>),
+    options?: StepOptions,
+  ) => Promise<A>
   readonly effect: EffectContext
   readonly timer: {
     /** Comes back to this instance after `delay`, in place of any timer of that name. */
-    set(this: void, name: string, delay: Duration.Input, payload?: unknown): void
+    set(this: void, name: string, delay: DurationInput, payload?: unknown): void
     cancel(this: void, name: string): void
   }
 }
@@ -174,6 +220,16 @@ export type EventOf<On> =
       ? ActorEvent<Template, Output, Params<Template>>
       : ActorEvent<On & string>
 
+type PayloadOf<On> =
+  On extends ReadonlyArray<infer Each>
+    ? PayloadOf<Each>
+    : On extends TypedTopic<string, infer Input, unknown>
+      ? Input
+      : unknown
+
+/** What an invocation by name may send: where `On` has only typed topics, the payload of one of them. */
+export type InputOfTopics<On> = [PayloadOf<On>] extends [never] ? unknown : PayloadOf<On>
+
 /** How a subscription's events are handed out. */
 export interface DeliveryOptions {
   /** Where a new subscription begins. Defaults to the log's end. */
@@ -187,7 +243,7 @@ export interface DeliveryOptions {
     | undefined
   /** The most starts in any span of `per`: in all, or with `by`, for each tenant or key. */
   readonly rate?:
-    | { readonly limit: number; readonly per: Duration.Input; readonly by?: "tenant" | "key" | undefined }
+    | { readonly limit: number; readonly per: DurationInput; readonly by?: "tenant" | "key" | undefined }
     | undefined
   readonly retry?: RetryOptions | undefined
   /** After a dead letter, whether its key goes on (`skip`, the default) or waits for a person (`hold`). */
@@ -201,9 +257,9 @@ export interface BatchOptions {
   /** Once there are this many. Defaults to 100. */
   readonly size?: number | undefined
   /** This long after the first of them. Defaults to 1 second, or with `quiet`, to no limit. */
-  readonly wait?: Duration.Input | undefined
+  readonly wait?: DurationInput | undefined
   /** Once the key has had no event for this long. */
-  readonly quiet?: Duration.Input | undefined
+  readonly quiet?: DurationInput | undefined
 }
 
 /** The flow options that look at events, and so need code. */
@@ -213,7 +269,15 @@ export interface FlowOptions<On> {
   readonly batch?: BatchOptions | undefined
 }
 
-export interface ActorOptions<On, State, Emits = Topics, Result = unknown, TimerResult = unknown>
+export interface ActorOptions<
+  On,
+  State,
+  Emits = Topics,
+  Result = unknown,
+  TimerResult = unknown,
+  BatchResult = Result,
+  Initial = State,
+>
   extends DeliveryOptions, FlowOptions<On> {
   /** What wakes it, beside routes, targets and invocations. */
   readonly on?: TopicsLiteral<On> | undefined
@@ -221,8 +285,8 @@ export interface ActorOptions<On, State, Emits = Topics, Result = unknown, Timer
   readonly emits?: TopicsLiteral<Emits> | undefined
   /** The capabilities that it may invoke, such as `repo.summary` or `repo.*`. None when absent. */
   readonly capabilities?: string | ReadonlyArray<string> | undefined
-  /** Each key's initial state, as JSON. It gives the type too, so say what an empty list will hold: `[] as string[]`. */
-  readonly state?: State
+  /** Each key's initial state, as JSON. It gives the type too. An empty list holds any JSON, unless you say: `[] as string[]`. */
+  readonly state?: Initial
   /** Raise it when the state's shape changes. Defaults to 1. */
   readonly version?: number | undefined
   /** Carries state that was stored under an earlier `version` over to this one. */
@@ -233,19 +297,18 @@ export interface ActorOptions<On, State, Emits = Topics, Result = unknown, Timer
   /** With `shared`, all tenants have one instance for each key. By default each tenant has its own. */
   readonly tenants?: "separate" | "shared" | undefined
   /** How long one attempt may take. Unlimited when absent. */
-  readonly timeout?: Duration.Input | undefined
+  readonly timeout?: DurationInput | undefined
   /** What it returns is the output of an invocation. With `batch` it may be left out, and gets only invocations and timers. */
   handle?(event: EventOf<GivenTopics<On>>, ctx: ActorContext<Given<State>>): Result
   /** With `batch`: gets a key's events in order, and has one outcome for them all. */
-  handleBatch?(events: Array<EventOf<GivenTopics<On>>>, ctx: ActorContext<Given<State>>): Result
+  handleBatch?(events: Array<EventOf<GivenTopics<On>>>, ctx: ActorContext<Given<State>>): BatchResult
   /** Gets this instance's timers. Without it, they go to `handle`, on `/eva/timer/<name>`. */
   onTimer?(timer: Timer, ctx: ActorContext<Given<State>>): TimerResult
 }
 
-export interface Actor<State = unknown, R = never> extends Requires<R> {
+export interface Actor<State = unknown, R = never, Input = unknown, Output = unknown>
+  extends Requires<R>, Typed<Input, Output, State> {
   readonly _tag: "Actor"
-  /** Only a type. */
-  readonly State?: State
   readonly options: ActorOptions<string, unknown>
   /** Acquires what the actor needs for as long as it is loaded, such as a thread. */
   readonly resources?: Effect.Effect<void, never, Scope.Scope> | undefined
@@ -260,9 +323,18 @@ export const defineActor = <
   const Emits extends Topics = Topics,
   Result = unknown,
   TimerResult = unknown,
+  BatchResult = Result,
+  Inferred = never,
 >(
-  options: ActorOptions<On, State, Emits, Result, TimerResult>,
-): Actor<State, ServicesOf<Result> | ServicesOf<TimerResult>> =>
+  options: ActorOptions<On, StateFrom<State, Inferred>, Emits, Result, TimerResult, BatchResult, State> & {
+    readonly state?: Inferred | NoInfer<State>
+  } & NoInfer<JsonState<Inferred>>,
+): Actor<
+  StateFrom<State, Inferred>,
+  ServicesOf<Result> | ServicesOf<TimerResult> | ServicesOf<BatchResult>,
+  InputOfTopics<On>,
+  ResultOf<unknown extends Result ? BatchResult : Result>
+> =>
   // The runtime checks each payload against `on` before it calls a handler, and owns the state that it passes.
   ({ _tag: "Actor", options: options as never })
 

@@ -4,6 +4,7 @@ import {
   decodeJson,
   DEFAULT_MAX_PAYLOAD_BYTES,
   didYouMean,
+  type DurationInput,
   type Info,
   invalid,
   isReserved,
@@ -17,7 +18,6 @@ import {
   withArticle,
 } from "@evabus/core"
 import { type Interest, isSchedule, parseSchedule, payloadOf, type ScheduleDefinition } from "@evabus/scheduler"
-import type * as Duration from "effect/Duration"
 import { checkGrants } from "../capability/Grants.ts"
 import { workerDefinition, type WorkerOptions } from "../pull/Workers.ts"
 import { actorDefinition } from "../run/OpenActor.ts"
@@ -40,7 +40,7 @@ export interface Limits {
   /** The largest payload, state or step result. Defaults to 1 MiB. */
   readonly payloadBytes?: number | undefined
   /** How long closing waits for running handlers. Defaults to 30 seconds. */
-  readonly drain?: Duration.Input | undefined
+  readonly drain?: DurationInput | undefined
 }
 
 /** What runs on the bus without models or channels. */

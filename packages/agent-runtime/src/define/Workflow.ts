@@ -1,5 +1,4 @@
-import type { EvaError, InvokeResponse, Json, PatternLiteral } from "@evabus/core"
-import type * as Duration from "effect/Duration"
+import type { DurationInput, EvaError, InvokeResponse, Json, PatternLiteral, Typed } from "@evabus/core"
 import type * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
 import type {
@@ -11,7 +10,11 @@ import type {
   EventOf,
   FlowOptions,
   GivenTopics,
+  GivesJson,
+  InputOfTopics,
+  JsonWork,
   Requires,
+  ResultOf,
   ServicesOf,
   StepContext,
   StepOptions,
@@ -39,7 +42,7 @@ export interface WaitOptions<On = string> extends SleepOptions {
     | (On extends TypedTopic<infer Template, unknown, unknown> ? Partial<Params<Template>> : never)
     | undefined
   /** How long to wait, or until when. The wait then gives null. */
-  readonly timeout?: Duration.Input | Date | undefined
+  readonly timeout?: DurationInput | Date | undefined
 }
 
 type InputOfTopic<On> = On extends TypedTopic<string, infer Input, unknown> ? Input : never
@@ -55,9 +58,6 @@ export interface MapOptions {
   readonly settle?: boolean | undefined
 }
 
-/** What code gives, whether at once, with a Promise or with an Effect. */
-type OutputOf<Result> = Result extends Effect.Effect<infer A, unknown, unknown> ? A : Awaited<Result>
-
 type ItemCode<Item, Result> = (item: Item, ctx: WorkflowContext, index: number) => Result
 
 /** A workflow's calls for a handler that is an Effect. Interrupting a wait makes it take nothing. */
@@ -65,10 +65,10 @@ export interface WorkflowEffectContext extends Pick<EffectContext, "invoke" | "c
   /** Its failure is a copy with the same `_tag` and fields, so that a replay fails in the same way. */
   readonly step: <A, E, R, UndoR = never>(
     name: string,
-    run: Effect.Effect<A, E, R> | ((step: StepContext) => Effect.Effect<A, E, R>),
+    run: JsonWork<A, E, R>,
     options?: UndoableStepOptions<A, UndoR>,
   ) => Effect.Effect<A, E | EvaError, R | UndoR>
-  readonly sleep: (name: string, until: Duration.Input | Date) => Effect.Effect<void, EvaError>
+  readonly sleep: (name: string, until: DurationInput | Date) => Effect.Effect<void, EvaError>
   readonly waitFor: {
     <const On extends string | AnyTopic>(
       name: string,
@@ -85,13 +85,13 @@ export interface WorkflowEffectContext extends Pick<EffectContext, "invoke" | "c
     <Item, A, R>(
       name: string,
       items: ReadonlyArray<Item>,
-      run: ItemCode<Item, Effect.Effect<A, unknown, R>>,
+      run: GivesJson<A> & ItemCode<Item, Effect.Effect<A, unknown, R>>,
       options: MapOptions & { readonly settle: true },
     ): Effect.Effect<Array<PromiseSettledResult<A>>, EvaError, R>
     <Item, A, R>(
       name: string,
       items: ReadonlyArray<Item>,
-      run: ItemCode<Item, Effect.Effect<A, unknown, R>>,
+      run: GivesJson<A> & ItemCode<Item, Effect.Effect<A, unknown, R>>,
       options?: MapOptions & { readonly settle?: false | undefined },
     ): Effect.Effect<Array<A>, EvaError, R>
   }
@@ -115,10 +115,10 @@ export interface WorkflowContext extends Pick<
   /** Runs an effect on the outside world, and records its result, which must be JSON, or a copy of its error. */
   readonly step: <A>(
     name: string,
-    run: (step: StepContext) => Awaitable<A>,
+    run: GivesJson<A> & ((step: StepContext) => Awaitable<A>),
     options?: UndoableStepOptions<NoInfer<A>>,
   ) => Promise<A>
-  readonly sleep: (name: string, until: Duration.Input | Date, options?: SleepOptions) => Promise<void>
+  readonly sleep: (name: string, until: DurationInput | Date, options?: SleepOptions) => Promise<void>
   /** Takes the first matching event since the run's own that the run has not taken, even one that came before this call. */
   readonly waitFor: {
     <const On extends string | AnyTopic>(
@@ -137,15 +137,15 @@ export interface WorkflowContext extends Pick<
     <Item, Result>(
       name: string,
       items: ReadonlyArray<Item>,
-      run: ItemCode<Item, Result>,
+      run: GivesJson<ResultOf<Result>> & ItemCode<Item, Result>,
       options: MapOptions & { readonly settle: true },
-    ): Promise<Array<PromiseSettledResult<OutputOf<Result>>>>
+    ): Promise<Array<PromiseSettledResult<ResultOf<Result>>>>
     <Item, Result>(
       name: string,
       items: ReadonlyArray<Item>,
-      run: ItemCode<Item, Result>,
+      run: GivesJson<ResultOf<Result>> & ItemCode<Item, Result>,
       options?: MapOptions & { readonly settle?: false | undefined },
-    ): Promise<Array<OutputOf<Result>>>
+    ): Promise<Array<ResultOf<Result>>>
   }
   /** Begins the same run again with an empty journal, and with `payload` as its event's. Its steps are no longer undone. */
   readonly restart: (payload: unknown) => Promise<never>
@@ -170,7 +170,7 @@ export interface WorkflowOptions<On, Emits = Topics, Result = unknown>
   runBatch?(events: Array<EventOf<GivenTopics<On>>>, ctx: WorkflowContext): Result
 }
 
-export interface Workflow<R = never> extends Requires<R> {
+export interface Workflow<R = never, Input = unknown, Output = unknown> extends Requires<R>, Typed<Input, Output> {
   readonly _tag: "Workflow"
   readonly options: WorkflowOptions<string>
 }
@@ -180,7 +180,7 @@ export type AnyWorkflow = Workflow<unknown>
 /** Code that each event starts a run of. A run's variables are its state, and it may wait for weeks at no cost. */
 export const defineWorkflow = <const On extends Topics = string, const Emits extends Topics = Topics, Result = unknown>(
   options: WorkflowOptions<On, Emits, Result>,
-): Workflow<ServicesOf<Result>> =>
+): Workflow<ServicesOf<Result>, InputOfTopics<On>, ResultOf<Result>> =>
   // The runtime checks each payload against `on` before it calls `run`.
   ({ _tag: "Workflow", options: options as never })
 

@@ -1,4 +1,5 @@
 import {
+  type AnyRequest,
   EvaError,
   expectKeys,
   handled,
@@ -7,6 +8,7 @@ import {
   isEvaError,
   type Json,
   parseKey,
+  plainRequest,
   quote,
   RequestId,
 } from "@evabus/core"
@@ -19,7 +21,7 @@ import { addressOf, fingerprintOf } from "./Fingerprint.ts"
 import type { Invocations, Sent } from "./Invocations.ts"
 import { type Notice, type Request, requestEventId, requestLineage } from "./Request.ts"
 
-export type CallOptions = InvokeOptions & { readonly replyTo?: string | undefined }
+export type CallOptions = InvokeOptions & AnyRequest
 
 /** How long a call that matches nothing on record waits for the recorded calls to the same address to be claimed. */
 const CLAIM_MILLIS = 2000
@@ -158,7 +160,7 @@ export class Calls {
       replyKey,
       notice: this.#site.parking?.notice,
     }
-    const input = { ...options, key: options.key ?? replyKey, requestId: this.#site.operation }
+    const input = { ...plainRequest(options), key: options.key ?? replyKey, requestId: this.#site.operation }
     const request = this.#invocations.prepare(input, caller)
     if (!request.target) expectDeclared(definition, request.topic)
     if (request.note.replyTo) expectDeclared(definition, request.note.replyTo)

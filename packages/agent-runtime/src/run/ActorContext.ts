@@ -14,6 +14,7 @@ import type {
   Services,
   StepContext,
   StepOptions,
+  StepWork,
 } from "../define/Actor.ts"
 import type { AnyTopic } from "../define/TypedTopic.ts"
 import type { CallOptions, Calls } from "../invoke/Calls.ts"
@@ -39,9 +40,9 @@ export interface ContextSource {
  * what the step threw, where that is not the failure of `work` itself.
  */
 export const stepEffect = <A, E, R>(
-  ctx: Pick<ActorContext<unknown>, "step">,
+  ctx: { readonly step: (name: string, run: never, options?: never) => Promise<unknown> },
   name: string,
-  work: Effect.Effect<A, E, R> | ((step: StepContext) => Effect.Effect<A, E, R>),
+  work: StepWork<A, E, R>,
   options: StepOptions | undefined,
   toError: (thrown: unknown) => E | EvaError = EvaError.from,
 ): Effect.Effect<A, E | EvaError, R> =>
@@ -65,7 +66,9 @@ export const stepEffect = <A, E, R>(
         throw failure.thrown
       }
       const withSignal = { ...options, signal: interruption }
-      ctx.step(name, run, withSignal).then(
+      // The caller's type has checked that `A` is JSON, and the step gives what `run` gave.
+      const answer = ctx.step(name, run as never, withSignal as never) as Promise<A>
+      answer.then(
         (value) => resume(Effect.succeed(value)),
         (thrown: unknown) =>
           resume(
@@ -158,11 +161,13 @@ export class Context implements ActorContext<unknown> {
 
   get effect(): EffectContext {
     return {
-      step: (name, work, options) => stepEffect(this, name, work, options),
+      step: <A, E, R>(name: string, work: StepWork<A, E, R>, options?: StepOptions) =>
+        stepEffect<A, E, R>(this, name, work, options),
       invoke: (request: CallOptions) =>
         Effect.suspend(() => {
           const controller = new AbortController()
-          const answer = (): Promise<never> => this.invoke(request, { signal: controller.signal })
+          // The caller states the type of the output.
+          const answer = (): Promise<never> => this.invoke(request, { signal: controller.signal }) as Promise<never>
           return Effect.onInterrupt(Effect.tryPromise({ try: answer, catch: EvaError.from }), () =>
             Effect.sync(() => (this.#interrupted ??= []).push(controller)),
           )

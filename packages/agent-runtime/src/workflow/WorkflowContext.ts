@@ -3,7 +3,7 @@ import * as Clock from "effect/Clock"
 import * as Context from "effect/Context"
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
-import type { Awaitable, Emit, Invoke, Logger, Services, StepContext } from "../define/Actor.ts"
+import type { Awaitable, Emit, Invoke, Logger, Services, StepContext, StepWork } from "../define/Actor.ts"
 import { expectFunction } from "../define/Checks.ts"
 import type { AnyTopic } from "../define/TypedTopic.ts"
 import type { MapOptions, UndoableStepOptions, WorkflowContext, WorkflowEffectContext } from "../define/Workflow.ts"
@@ -211,7 +211,11 @@ class RunContext implements WorkflowContext {
     const inContext = (services: Context.Context<never>, result: unknown): unknown =>
       Effect.isEffect(result) ? Effect.provideContext(result, services) : result
     return {
-      step: (name, work, { undo, ...options } = {}) =>
+      step: <A, E, R, UndoR>(
+        name: string,
+        work: StepWork<A, E, R>,
+        { undo, ...options }: UndoableStepOptions<A, UndoR> = {},
+      ) =>
         withRealClock(
           Effect.contextWith((services: Context.Context<never>) => {
             const withUndo = {

@@ -1,14 +1,13 @@
-import { asGiven, type EvaError, parseCount, parseFields, parseMillis, Topic } from "@evabus/core"
-import type * as Duration from "effect/Duration"
+import { asGiven, type DurationInput, type EvaError, parseCount, parseFields, parseMillis, Topic } from "@evabus/core"
 import * as Schema from "effect/Schema"
 
 export interface RetryOptions {
   /** How many times to try in all. Defaults to 5. */
   readonly attempts?: number | undefined
   /** The wait after the first failure, which doubles with each one. Defaults to 1 second. */
-  readonly delay?: Duration.Input | undefined
+  readonly delay?: DurationInput | undefined
   /** The longest wait. Defaults to 5 minutes, or to `delay` if that is longer. */
-  readonly maxDelay?: Duration.Input | undefined
+  readonly maxDelay?: DurationInput | undefined
 }
 
 export interface RetryPolicy {

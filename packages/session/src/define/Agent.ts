@@ -7,10 +7,9 @@ import type {
   Topics,
   TopicsLiteral,
 } from "@evabus/agent-runtime"
-import type { Json, MessageInput, Principal, TopicLiteral, TurnPolicy } from "@evabus/core"
+import type { AnyTopic, DurationInput, Json, MessageInput, Principal, TopicLiteral, TurnPolicy } from "@evabus/core"
 import type { Rules } from "@evabus/policy"
 import type { RetryOptions } from "@evabus/scheduler"
-import type * as Duration from "effect/Duration"
 import * as Predicate from "effect/Predicate"
 import type { Model, ModelSettings } from "../model/Model.ts"
 import type { AnyTool, TurnContext } from "../tools/Tool.ts"
@@ -58,7 +57,7 @@ export type Approvers =
   | ((principal: Principal, request: ApprovalRequest) => boolean | undefined)
 
 /** What an agent is made of, as far as sessions go. */
-export interface SessionOptions<On = string, Emits = Topics, Reply extends string = string>
+export interface SessionOptions<On = string, Emits = Topics, Reply extends string | AnyTopic = string>
   extends ModelSettings, Pick<DeliveryOptions, "from" | "rate" | "loop">, FlowOptions<On> {
   /** What it is for, as told to those who might call it. */
   readonly description?: string | undefined
@@ -69,9 +68,9 @@ export interface SessionOptions<On = string, Emits = Topics, Reply extends strin
   /** For model calls. */
   readonly retry?: RetryOptions | undefined
   /** How long a model may be silent before the call is given up and retried. Defaults to 4 minutes. */
-  readonly stallTimeout?: Duration.Input | undefined
+  readonly stallTimeout?: DurationInput | undefined
   /** How long a turn that an event began waits for a provider that is down or answers 429. Defaults to 1 day. */
-  readonly outageTimeout?: Duration.Input | undefined
+  readonly outageTimeout?: DurationInput | undefined
 
   readonly instructions?: InstructionsSlot | ReadonlyArray<InstructionsSlot> | undefined
   readonly tools?: Readonly<Record<string, MaybeDynamic<AnyTool>>> | undefined
@@ -108,7 +107,7 @@ export interface SessionOptions<On = string, Emits = Topics, Reply extends strin
       }
     | undefined
   /** Ends a session once it has been idle for this long. One that waits for a person is not idle. */
-  readonly endAfter?: Duration.Input | undefined
+  readonly endAfter?: DurationInput | undefined
   readonly turnPolicy?: TurnPolicy | undefined
   /** The most turns under way at once. One that is parked does not count. Defaults to 32. */
   readonly concurrency?: DeliveryOptions["concurrency"]
@@ -122,7 +121,7 @@ export interface SessionOptions<On = string, Emits = Topics, Reply extends strin
         /** Who may approve beside the operator. Only those in the session's own tenant are considered. */
         readonly approvers?: Approvers | undefined
         /** After this long, an approval is denied. Without it, one waits for good. */
-        readonly timeout?: Duration.Input | undefined
+        readonly timeout?: DurationInput | undefined
       }
     | undefined
 
@@ -131,7 +130,7 @@ export interface SessionOptions<On = string, Emits = Topics, Reply extends strin
   /** Turns such an event into the message. By default it is quoted as untrusted data. */
   message?(this: void, event: EventOf<NoInfer<On>>): MessageInput
   /** Where the InvokeResponse of a turn that an event began is published. */
-  readonly reply?: TopicLiteral<Reply> | undefined
+  readonly reply?: (Reply extends string ? TopicLiteral<Reply> : Reply) | undefined
   /** All that its tools may publish. Nothing, when absent. */
   readonly emits?: TopicsLiteral<Emits> | undefined
   /** The capabilities that its tools may invoke, such as `repo.summary` or `repo.*`. None when absent. */

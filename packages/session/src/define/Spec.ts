@@ -1,7 +1,6 @@
 import {
   ActorEvents,
   type AnySchema,
-  type AnyTopic,
   type Check,
   deliveryParsers,
   expectFunction,
@@ -21,7 +20,9 @@ import {
 } from "@evabus/agent-runtime"
 import {
   type AgentId,
+  type AnyTopic,
   asGiven,
+  type DurationInput,
   expectKeys,
   ifGiven,
   invalid,
@@ -33,13 +34,13 @@ import {
   parsePattern,
   type Parsers,
   parseTopic,
+  replyTopic,
   type Topic,
   type TopicPattern,
   type TurnPolicy,
 } from "@evabus/core"
 import { checkRules, type Rules } from "@evabus/policy"
 import type { Subscriber } from "@evabus/scheduler"
-import type * as Duration from "effect/Duration"
 import * as Predicate from "effect/Predicate"
 import { parsePrices } from "../budget/Prices.ts"
 import { type BudgetRule, expectBounded } from "../budget/Rules.ts"
@@ -193,7 +194,8 @@ const parseAccess = (access: AgentAccess): AgentAccess => {
   throw invalid(`access must be "users", "operator" or a function such as (principal) => principal.id === "ada".`)
 }
 
-const parseReply = (reply: string): Topic => {
+const parseReply = (given: string | AnyTopic): Topic => {
+  const reply = replyTopic("reply", given)
   if (isReserved(parseTopic(reply))) throw invalid("reply names /eva, which belongs to the runtime.")
   return parseTopic(reply)
 }
@@ -224,7 +226,7 @@ const parsers = {
   }),
   compaction: parseCompaction,
   limits: parseLimits,
-  endAfter: ifGiven((time: Duration.Input) => parseMillis("endAfter", time)),
+  endAfter: ifGiven((time: DurationInput) => parseMillis("endAfter", time)),
   turnPolicy: (policy = "queue") => parseTurnPolicy(policy),
   concurrency,
   access: ifGiven(parseAccess),

@@ -1,12 +1,12 @@
+import type { DurationInput } from "@evabus/core"
 import type { CommandRules, FileRules, NetworkRules } from "@evabus/policy"
-import type * as Duration from "effect/Duration"
 
 export interface RunOptions {
   /** A folder in the workspace. */
   readonly cwd?: string | undefined
   readonly env?: Readonly<Record<string, string>> | undefined
   /** These two can only lower the sandbox's limits. */
-  readonly timeout?: Duration.Input | undefined
+  readonly timeout?: DurationInput | undefined
   readonly outputBytes?: number | undefined
 }
 

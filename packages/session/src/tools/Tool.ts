@@ -19,6 +19,7 @@ import {
 } from "@evabus/agent-runtime"
 import {
   asGiven,
+  type DurationInput,
   type Event,
   type FilePart,
   invalid,
@@ -29,7 +30,6 @@ import {
   type Usage,
 } from "@evabus/core"
 import { type ApprovalRule, type Risk, RISKS } from "@evabus/policy"
-import type * as Duration from "effect/Duration"
 import * as Predicate from "effect/Predicate"
 import * as Schema from "effect/Schema"
 import { textTokens } from "../model/History.ts"
@@ -117,7 +117,7 @@ export interface ToolOptions<Input, Output, R = never> {
   /** It is safe to run again with the same `idempotencyKey`, so a crash in the middle of it needs no person. */
   readonly idempotent?: boolean | undefined
   /** Defaults to 10 minutes. */
-  readonly timeout?: Duration.Input | undefined
+  readonly timeout?: DurationInput | undefined
   /** What the model is told, in place of the whole output. It must not be async. */
   toModelOutput?(this: void, output: Output): unknown
 }

@@ -1,8 +1,15 @@
 import type { ApprovalAnswer, Awaitable, JsonSchema, Services } from "@evabus/agent-runtime"
-import { EvaError, type FilePart, type Json, type JsonObject, type Parsers, type Principal } from "@evabus/core"
+import {
+  type DurationInput,
+  EvaError,
+  type FilePart,
+  type Json,
+  type JsonObject,
+  type Parsers,
+  type Principal,
+} from "@evabus/core"
 import type { ApprovalRule, Risk } from "@evabus/policy"
 import type { ToolContext } from "@evabus/session"
-import type * as Duration from "effect/Duration"
 
 /** With none of these, an MCP server is asked where to sign in, and evabus registers itself there. */
 export interface OAuthOptions {
@@ -42,7 +49,7 @@ export interface ConnectionOptions {
   /** For all of its tools. Without one, those that are not marked read-only ask every time. */
   readonly approval?: ConnectionApproval | ReadonlyArray<ConnectionApproval> | undefined
   /** For one call. Defaults to 10 minutes. */
-  readonly timeout?: Duration.Input | undefined
+  readonly timeout?: DurationInput | undefined
   readonly headers?: Readonly<Record<string, string>> | undefined
   /** Gives the bearer token. It is asked before every request. */
   getToken?(this: void, ctx: TokenContext): Awaitable<string>

@@ -2,6 +2,7 @@ import { type Awaitable, type FindingsAt, members, oneOf, settled } from "@evabu
 import {
   asGiven,
   bus,
+  type DurationInput,
   EvaError,
   instanceKey,
   invalid,
@@ -25,7 +26,6 @@ import {
   type TurnContext,
   untrusted,
 } from "@evabus/session"
-import type * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
 import * as Schema from "effect/Schema"
@@ -44,7 +44,7 @@ export interface MemoryOptions {
   /** How much text is put before the model at each turn. Defaults to 4,000; false leaves only search. */
   readonly recallBytes?: number | false | undefined
   /** How long a note lasts from when it was last saved. Without it, for good. */
-  readonly ttl?: Duration.Input | undefined
+  readonly ttl?: DurationInput | undefined
 }
 
 export interface Memory extends MemoryOptions {
