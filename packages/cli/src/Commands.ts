@@ -13,6 +13,7 @@ export const eva = root.pipe(
     Project.init,
     Project.dev,
     Project.build,
+    Project.types,
     Project.serve,
     Project.reload,
     Project.webConsole,

@@ -1,6 +1,6 @@
 import { makeRedact, type Redact, storedError } from "@evabus/core"
 import type { Runtime } from "@evabus/runtime"
-import type { Hosted } from "@evabus/runtime/ports"
+import type { Hosted, Setup } from "@evabus/runtime/ports"
 import { remark } from "./Output.ts"
 import { requestStop } from "./Signals.ts"
 
@@ -13,9 +13,9 @@ let hosted: Hosted | undefined
 export const redact: Redact = (text) => (hosted?.redact ?? makeRedact(process.env))(text)
 
 /** Runs a project in this process, and has the process's faults reported in its log. */
-export const hostProject = async (options: { dir: string; cluster?: string | undefined }): Promise<Runtime> => {
+export const hostProject = async (options: { dir: string; cluster?: string | undefined }, afterLoad?: (setup: Setup) => void): Promise<Runtime> => {
   const { hostRuntime } = await import("@evabus/runtime/ports")
-  hosted = await hostRuntime(options)
+  hosted = await hostRuntime(options, afterLoad)
   return hosted.runtime
 }
 

@@ -1,6 +1,7 @@
 import { existsSync, readdirSync, readFileSync } from "node:fs"
 import { dirname, join, relative } from "node:path"
 import manifest from "../../../package.json" with { type: "json" }
+import { defaultExportOf, renderTypes, TYPES_FILE } from "./TypesFile.ts"
 
 const STARTER = join("examples", "starter")
 /** The starter's one agent. Each agent that is asked for is a copy of it. */
@@ -49,12 +50,19 @@ const compilerOptions = {
   noEmit: true,
 }
 
+const starterTypes = (agents: ReadonlyArray<string>): string =>
+  renderTypes([
+    ["tasks", defaultExportOf("actors/tasks.ts")],
+    ...agents.map((name) => [name, defaultExportOf(`agents/${name}/agent.ts`)] as const),
+  ])
+
 /** The text of each file of a new project, by its path. */
 export const starterFiles = (choices: Choices): Map<string, string> => {
   const folder = join(packageRoot(), STARTER)
   const files = new Map([
     ["package.json", packageJson(choices)],
     ["tsconfig.json", json({ compilerOptions })],
+    [TYPES_FILE, starterTypes(choices.agents)],
     [".gitignore", "node_modules/\n.eva/\n.env\n"],
   ])
   for (const entry of readdirSync(folder, { recursive: true, withFileTypes: true })) {

@@ -1,19 +1,4 @@
-import {
-  emptySession,
-  EvaError,
-  foldSession,
-  type InputAnswer,
-  type InputRequest,
-  type MessageInput,
-  openRequests,
-  type SendOptions,
-  type Session,
-  type SessionData,
-  type SessionEvent,
-  type SessionMethods,
-  type SessionState,
-  type TurnStream,
-} from "@evabus/core"
+import { emptySession, EvaError, foldSession, type IdOf, type InputAnswer, type InputRequest, type MessageInput, openRequests, type SendOptions, type Session, type SessionData, type SessionEvent, type SessionMethods, type SessionState, type TurnStream } from "@evabus/core"
 import { useEffect, useMemo, useState } from "react"
 
 /** Events that arrive within this many milliseconds share one render. */
@@ -94,7 +79,7 @@ const accepted = async (turn: TurnStream): Promise<void> => {
  */
 export const useSession = (
   eva: Pick<SessionMethods, "sessions">,
-  sessionId: string,
+  sessionId: IdOf<"SessionId">,
   continuationToken?: string,
 ): LiveSession => {
   const session = useMemo(() => eva.sessions.open(sessionId, continuationToken), [eva, sessionId, continuationToken])

@@ -1,5 +1,6 @@
 import * as Schema from "effect/Schema"
 import { type PublishInput, type Receipt, Seq } from "./Event.ts"
+import type { IdOf } from "./Id.ts"
 import type { Named } from "./Named.ts"
 import type { DurationInput } from "./Options.ts"
 
@@ -155,7 +156,7 @@ export interface AdminCalls {
   /** Publishes events under their senders' names, all or none. Each sender's IDs stay its own. */
   import(events: ReadonlyArray<ImportedEvent>): Promise<ReadonlyArray<Receipt>>
   /** Ends a session and erases it, with its inputs, replies, workspace and subagents' sessions. */
-  deleteSession(id: string): Promise<Deleted>
+  deleteSession(id: IdOf<"SessionId">): Promise<Deleted>
   /** Writes the file anew without what was deleted, and gives its size. The bus waits meanwhile. */
   compact(): Promise<{ readonly bytes: number }>
   /** Applies retention now. */

@@ -1,4 +1,5 @@
 import type { RegisteredDefinitions } from "./Definitions.ts"
+import type { IdOf } from "./Id.ts"
 import type { Abortable } from "./Options.ts"
 import type { AdminCalls, TenantCalls } from "./Admin.ts"
 import type { Event, PublishInput, Receipt } from "./Event.ts"
@@ -46,7 +47,7 @@ export interface PullRequest {
 }
 
 export interface AckRequest {
-  readonly lease: string
+  readonly lease: IdOf<"LeaseId">
   /** Stored in the same commit as the acknowledgement, as children of the leased event. */
   readonly publish?: ReadonlyArray<Pick<PublishInput, "topic" | "payload" | "key">> | undefined
   /** The answer, where the event was an invocation. */
@@ -54,7 +55,7 @@ export interface AckRequest {
 }
 
 export interface NackRequest {
-  readonly lease: string
+  readonly lease: IdOf<"LeaseId">
   /** Why it failed, for the dead letter. */
   readonly error?: string | undefined
   /** False makes it a dead letter at once. */
@@ -81,12 +82,12 @@ export interface Eva<D = RegisteredDefinitions> extends TypedCalls<D>, SessionMe
   readonly inspect: InspectCalls
   readonly admin: AdminCalls
   /** Ends an invocation as `cancelled`, unless it has ended already, and gives its response. */
-  cancel(requestId: string, options?: InTenant): Promise<InvokeResponse>
+  cancel(requestId: IdOf<"RequestId">, options?: InTenant): Promise<InvokeResponse>
   /** Every event in the causal tree that holds the event `id`, the root first. `"#42"` names an event by its `seq`. */
-  trace(id: string, options?: InTenant): Promise<ReadonlyArray<Event>>
+  trace(id: IdOf<"EventId">, options?: InTenant): Promise<ReadonlyArray<Event>>
   deadLetters(query?: DeadLetterQuery): Promise<DeadLetterPage>
-  retryDeadLetter(id: string): Promise<void>
-  dropDeadLetter(id: string): Promise<void>
+  retryDeadLetter(id: IdOf<"DeadLetterId" | "RunId">): Promise<void>
+  dropDeadLetter(id: IdOf<"DeadLetterId" | "RunId">): Promise<void>
   pull(subscription: string, request?: PullRequest & Abortable): Promise<ReadonlyArray<Lease>>
   ack(subscription: string, request: AckRequest): Promise<ReadonlyArray<Receipt>>
   nack(subscription: string, request: NackRequest): Promise<void>

@@ -1,6 +1,6 @@
 import * as Schema from "effect/Schema"
 import { invalid } from "./EvaError.ts"
-import { AdapterId, AgentId, CapabilityName, EventId, GenerationId, Key, RequestId } from "./Id.ts"
+import { AdapterId, AgentId, CapabilityName, EventId, GenerationId, type IdOf, Key, RequestId } from "./Id.ts"
 import type { Named } from "./Named.ts"
 import { textParser } from "./Parser.ts"
 import { Tenant } from "./Tenant.ts"
@@ -135,7 +135,7 @@ export interface PublishInput<TopicText = string> {
   readonly tenant?: string | undefined
   readonly id?: string | undefined
   readonly target?: typeof Target.Encoded | undefined
-  readonly causationId?: string | undefined
+  readonly causationId?: IdOf<"EventId"> | undefined
   readonly traceparent?: string | undefined
 }
 

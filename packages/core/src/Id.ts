@@ -1,3 +1,4 @@
+import type * as Brand from "effect/Brand"
 import * as Schema from "effect/Schema"
 import { MAX_ID_CHARACTERS, MAX_KEY_BYTES } from "./Limits.ts"
 import { type Diagnose, textParser, textSchema } from "./Parser.ts"
@@ -44,6 +45,33 @@ export type SessionId = typeof SessionId.Type
 /** Names one loaded version of a project's code. */
 export const GenerationId = identifier("GenerationId", "The generation ID")
 export type GenerationId = typeof GenerationId.Type
+
+// The IDs below have no one shape, so their brands check nothing.
+
+/** Names one run of a workflow. */
+export const RunId = Schema.String.pipe(Schema.brand("RunId"))
+export type RunId = typeof RunId.Type
+
+/** Names one dead letter. */
+export const DeadLetterId = Schema.String.pipe(Schema.brand("DeadLetterId"))
+export type DeadLetterId = typeof DeadLetterId.Type
+
+/** Names a worker's hold on one event. */
+export const LeaseId = Schema.String.pipe(Schema.brand("LeaseId"))
+export type LeaseId = typeof LeaseId.Type
+
+/** Names a user's token, and is not the token itself. */
+export type TokenId = Brand.Branded<string, "TokenId">
+
+/** Names an approval or a question that waits for a person. */
+export type InputRequestId = Brand.Branded<string, "InputRequestId">
+
+type IdKind = Brand.Brand.Keys<EventId & RequestId & SessionId & RunId & DeadLetterId & LeaseId & TokenId & InputRequestId>
+
+type NoneOf<Kinds extends string> = { readonly [Kind in Kinds]?: never } & { readonly [own: string]: unknown }
+
+/** An ID of this kind, or text from elsewhere, such as a URL. An ID of another kind does not fit. */
+export type IdOf<Kind extends IdKind> = string & { readonly "~effect/Brand"?: NoneOf<Exclude<IdKind, Kind>> }
 
 const capabilityShape = /^[A-Za-z0-9_-]+(?:\.[A-Za-z0-9_-]+)*$/u
 

@@ -1,7 +1,7 @@
 import * as Schema from "effect/Schema"
 import { ErrorJson } from "./EvaError.ts"
 import { Event, Seq } from "./Event.ts"
-import { AgentId, GenerationId } from "./Id.ts"
+import { AgentId, DeadLetterId, GenerationId, LeaseId } from "./Id.ts"
 import type { Named } from "./Named.ts"
 import { Topic } from "./Topic.ts"
 import { TopicPattern } from "./TopicPattern.ts"
@@ -9,7 +9,7 @@ import { TopicPattern } from "./TopicPattern.ts"
 /** An event that one subscription gave up on. It stays until someone retries or drops it. */
 export const DeadLetter = Schema.Struct({
   /** `<agent>:<seq>`. */
-  id: Schema.String,
+  id: DeadLetterId,
   agent: AgentId,
   event: Event,
   /** For a batch: the `seq` of each of its events. `event` is the first, and a retry or a drop is for them all. */
@@ -190,7 +190,7 @@ export type Info = Named<typeof Info.Type>
 
 /** An event lent to a worker, which must ack or nack it before `expiresAt`. */
 export const Lease = Schema.Struct({
-  lease: Schema.String,
+  lease: LeaseId,
   event: Event,
   attempt: Schema.Natural,
   expiresAt: Schema.Natural,

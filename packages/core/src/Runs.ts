@@ -1,7 +1,7 @@
 import * as Schema from "effect/Schema"
 import { ErrorJson } from "./EvaError.ts"
 import { Event, Seq } from "./Event.ts"
-import { AgentId } from "./Id.ts"
+import { AgentId, type IdOf, RunId } from "./Id.ts"
 import type { Named } from "./Named.ts"
 import type { Paged, PageQuery } from "./Paged.ts"
 
@@ -19,7 +19,7 @@ export type RunStatus = typeof RunStatus.Type
 
 const summary = {
   /** `<workflow>:<seq>`, which is also the ID of its dead letter if it fails. */
-  id: Schema.String,
+  id: RunId,
   workflow: AgentId,
   /** That of the event which began it. */
   seq: Seq,
@@ -94,7 +94,7 @@ export interface RunQuery extends PageQuery {
 export interface RunCalls {
   /** Unfinished runs and dead letters, newest first, and then the runs that have ended, latest first. */
   list(query?: RunQuery): Promise<Paged<RunSummary>>
-  get(id: string): Promise<RunDetails>
+  get(id: IdOf<"RunId" | "DeadLetterId">): Promise<RunDetails>
   /** Resolves once the cancellation is stored. The run then cleans up, undoes its steps and ends. */
-  cancel(id: string): Promise<RunDetails>
+  cancel(id: IdOf<"RunId">): Promise<RunDetails>
 }

@@ -1,4 +1,5 @@
 import type { ContentPart } from "./Content.ts"
+import type { IdOf, SessionId, TokenId } from "./Id.ts"
 import type { Abortable } from "./Options.ts"
 import type { Paged, PageQuery } from "./Paged.ts"
 import type { Principal } from "./Principal.ts"
@@ -49,19 +50,19 @@ export interface MessageReceipt {
 
 /** A `decision` for an approval, or an `answer` to a question. */
 export interface InputAnswer {
-  readonly requestId: string
+  readonly requestId: IdOf<"InputRequestId">
   readonly decision?: "allow" | "deny" | undefined
   readonly answer?: string | undefined
 }
 
 export interface SessionSummary {
-  readonly sessionId: string
+  readonly sessionId: SessionId
   readonly agent: string
   readonly owner: string
   readonly tenant?: string
   readonly key?: string
   /** The session that called this one as a subagent. */
-  readonly parent?: string
+  readonly parent?: SessionId
   readonly status: SessionStatus
   readonly turns: number
   readonly tokens: number
@@ -86,7 +87,7 @@ export interface WaitingQuery extends PageQuery {
 
 /** An approval or a question that waits, and where. */
 export interface WaitingInput extends InputRequest {
-  readonly sessionId: string
+  readonly sessionId: SessionId
   readonly agent: string
   readonly owner: string
   readonly tenant?: string
@@ -150,7 +151,7 @@ export interface TokenScope {
 }
 
 export interface TokenInfo {
-  readonly id: string
+  readonly id: TokenId
   readonly principal: Principal
   readonly scope?: TokenScope
   readonly createdAt: number
@@ -164,5 +165,5 @@ export interface TokenCalls {
     readonly scope?: TokenScope | undefined
   }): Promise<TokenInfo & { readonly token: string }>
   list(): Promise<ReadonlyArray<TokenInfo>>
-  revoke(id: string): Promise<void>
+  revoke(id: IdOf<"TokenId">): Promise<void>
 }

@@ -1,5 +1,6 @@
 import type { ReplyPart, StoredFile, StoredPart, Usage } from "./Content.ts"
 import type { ErrorJson } from "./EvaError.ts"
+import type { InputRequestId } from "./Id.ts"
 import type { Json } from "./Json.ts"
 import type { Principal } from "./Principal.ts"
 import type { Omissions, Recovery } from "./Recovery.ts"
@@ -74,7 +75,7 @@ export interface Editor {
 
 /** Something that only a person can settle. */
 export interface InputRequest {
-  readonly requestId: string
+  readonly requestId: InputRequestId
   readonly kind: "approval" | "question"
   readonly callId: string
   readonly tool: string

@@ -1,4 +1,5 @@
 import type { AgentNames, KnownName, OutputAt, RegisteredDefinitions, Stored } from "./Definitions.ts"
+import type { IdOf, SessionId } from "./Id.ts"
 import type { Abortable } from "./Options.ts"
 import type { ErrorJson } from "./EvaError.ts"
 import type { Json } from "./Json.ts"
@@ -54,7 +55,7 @@ type TurnOutput<Output> = string extends Output ? Json : Output
 
 /** `Output` is the type of its agent's answers. */
 export interface Session<Output = Json> {
-  readonly id: string
+  readonly id: SessionId
   readonly continuationToken: string | undefined
   send<S extends AnySchema = never>(message: MessageInput, options?: TurnOptions<S>): TurnStream<AnswerOf<S, Output>>
   /** Sends a message without following its turn. Resolves once it is synced. */
@@ -85,14 +86,14 @@ export interface SessionMethods<Definitions = RegisteredDefinitions> {
       request?: CreateSessionRequest<KnownName<Name, AgentNames<D>>>,
     ): Promise<Session<TurnOutput<OutputAt<D, Name>>>>
     /** A session that exists. Nothing is checked until it is used, and `Output` is the caller's word. */
-    open<Output = Json>(sessionId: string, continuationToken?: string): Session<Output>
+    open<Output = Json>(sessionId: IdOf<"SessionId">, continuationToken?: string): Session<Output>
     /** Newest first. A user sees only their own. */
     list(query?: SessionQuery): Promise<Paged<SessionSummary>>
   }
   readonly approvals: {
     /** The approvals and questions that the caller may answer, across all sessions, oldest first. */
     list(query?: WaitingQuery): Promise<Paged<WaitingInput>>
-    answer(answer: InputAnswer & { readonly sessionId: string }): Promise<void>
+    answer(answer: InputAnswer & { readonly sessionId: IdOf<"SessionId"> }): Promise<void>
   }
 }
 
@@ -157,7 +158,8 @@ export const sessionMethods = <D = RegisteredDefinitions>(calls: SessionCalls): 
       return next
     }
     const session: Session = {
-      id,
+      // The first call with it checks it.
+      id: id as SessionId,
       continuationToken,
       post: (message, options) =>
         inOrder(() => calls.send(id, { ...sendOptions(options), message, continuationToken })),

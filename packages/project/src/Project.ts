@@ -40,6 +40,8 @@ export interface Project {
   /** The given variables and those of `.env`. */
   readonly env: Env
   readonly definitions: Definitions
+  /** The file that a definition was loaded from, or for an agent without an `agent.ts`, its folder. */
+  fileOf(this: void, section: string, name: string): string
   /** Closes what `services.ts` opened, if its object is disposable. */
   dispose(this: void): Promise<void>
   /** Puts `process.env` back, for a project that will not run after all. */
@@ -156,7 +158,7 @@ const load = async (options: LoadOptions): Promise<Project> => {
     await dispose().catch(() => {})
     throw problems
   }
-  return { dir, env, definitions, dispose, withdraw }
+  return { dir, env, definitions, fileOf: (section, name) => locate([section, name]).file, dispose, withdraw }
 }
 
 /**

@@ -61,8 +61,10 @@ export interface Hosted<D = AnyDefinitions> {
   logError(this: void, message: string): void
 }
 
-export const hostRuntime = async <D = AnyDefinitions>(options: RuntimeOptions): Promise<Hosted<D>> => {
+/** `afterLoad` is told of each load that has no problems. */
+export const hostRuntime = async <D = AnyDefinitions>(options: RuntimeOptions, afterLoad?: (setup: Setup) => void): Promise<Hosted<D>> => {
   const first = await setUp(options)
+  afterLoad?.(first)
   // The logger outlives a reload, and must hide the secrets that one brings too.
   let newest = first.telemetry.redact
   const redact = (text: string): string =>
@@ -70,6 +72,7 @@ export const hostRuntime = async <D = AnyDefinitions>(options: RuntimeOptions): 
   const load = async (): Promise<Setup> => {
     const next = await setUp(options)
     newest = next.telemetry.redact
+    afterLoad?.(next)
     return next
   }
   const setup = { ...first, telemetry: { ...first.telemetry, redact } }

@@ -120,7 +120,7 @@ export type Defined<A, Agents, Capabilities, Workflows, Workers, Adapters, Dir> 
 /** All that a runtime starts from, checked. */
 export interface Setup extends StoreLocation {
   /** Absent where the definitions were written in code. */
-  readonly project?: Pick<Project, "dispose" | "withdraw"> | undefined
+  readonly project?: Pick<Project, "dir" | "fileOf" | "dispose" | "withdraw"> | undefined
   readonly program: Program
   readonly agents: ReadonlyArray<AgentSpec>
   readonly budgets: ReadonlyArray<BudgetRule>

@@ -1,20 +1,4 @@
-import type {
-  AnyRequest,
-  DurationInput,
-  EvaError,
-  InvokeResponse,
-  InvokeTarget,
-  Json,
-  OutputOfTarget,
-  PatternLiteral,
-  PlainJson,
-  Register,
-  RegisteredDefinitions,
-  Target,
-  TopicLiteral,
-  Typed,
-  TypedRequest,
-} from "@evabus/core"
+import type { AnyRequest, DurationInput, EvaError, IdOf, InvokeResponse, InvokeTarget, Json, OutputOfTarget, PatternLiteral, PlainJson, Register, RegisteredDefinitions, Target, TopicLiteral, Typed, TypedRequest } from "@evabus/core"
 import type { RetryOptions } from "@evabus/scheduler"
 import type * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
@@ -147,7 +131,7 @@ export interface EffectContext {
   >(
     request: TypedRequest<RegisteredDefinitions, To, Reply> & InvokeOptions,
   ) => Effect.Effect<Answer<To, Reply, Output>, EvaError>
-  readonly cancel: (requestId: string) => Effect.Effect<InvokeResponse, EvaError>
+  readonly cancel: (requestId: IdOf<"RequestId">) => Effect.Effect<InvokeResponse, EvaError>
 }
 
 export type Logger = Readonly<
@@ -170,7 +154,7 @@ export interface ActorContext<State = undefined> {
   readonly emit: Emit
   readonly invoke: Invoke
   /** Cancels an invocation that this actor made with `replyTo`, unless it has ended, and gives its response. */
-  readonly cancel: (requestId: string) => Promise<InvokeResponse>
+  readonly cancel: (requestId: IdOf<"RequestId">) => Promise<InvokeResponse>
   /** Milliseconds since 1970, the same on every attempt: the event's time, or that of the latest step or invocation to end. */
   readonly now: () => number
   /** Runs an effect on the outside world, and records its result, which must be JSON, so that it never runs again. */

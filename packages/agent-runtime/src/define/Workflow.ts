@@ -1,4 +1,4 @@
-import type { DurationInput, EvaError, InvokeResponse, Json, PatternLiteral, Typed } from "@evabus/core"
+import type { DurationInput, EvaError, IdOf, InvokeResponse, Json, PatternLiteral, RunId, Typed } from "@evabus/core"
 import type * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
 import type {
@@ -103,7 +103,7 @@ export interface WorkflowContext extends Pick<
   "tenant" | "attempt" | "services" | "log" | "invoke" | "now"
 > {
   /** The run's ID, as `eva.runs` has it. */
-  readonly runId: string
+  readonly runId: RunId
   /** The run's key, or in a `map`, the item's. Emits, invocations and waits use it unless they are given another. */
   readonly key: string | undefined
   /** Aborted when the run is cancelled, or by a stop that cannot wait any longer. */
@@ -111,7 +111,7 @@ export interface WorkflowContext extends Pick<
   /** Publishes an event once, however often this code is replayed, and no later than the next step, wait or end. */
   readonly emit: ActorContext["emit"]
   /** Cancels an invocation that this workflow made with `replyTo`, unless it has ended, and gives its response. */
-  readonly cancel: (requestId: string) => Promise<InvokeResponse>
+  readonly cancel: (requestId: IdOf<"RequestId">) => Promise<InvokeResponse>
   /** Runs an effect on the outside world, and records its result, which must be JSON, or a copy of its error. */
   readonly step: <A>(
     name: string,

@@ -9,6 +9,7 @@ import { hostProject, redact } from "../Faults.ts"
 import { tuneHeap } from "../Heap.ts"
 import { remark, show } from "../Output.ts"
 import { stopSignal } from "../Signals.ts"
+import { refreshTypes, TYPES_FILE } from "../TypesFile.ts"
 import { describe } from "./Reload.ts"
 import { type Input, serve } from "./Serve.ts"
 
@@ -33,7 +34,7 @@ const watchProject = async (dir: string): Promise<(signal: AbortSignal) => Promi
   const watcher = watch(dir, { ignoreInitial: true, ignored: (path) => isPassedOver(relative(dir, path)) })
   watcher.on("error", (error) => remark(`Some files are not watched: ${EvaError.from(error).message}`))
   watcher.on("all", (_, path) => {
-    if (!isSource(relative(dir, path))) return
+    if (!isSource(relative(dir, path)) || relative(dir, path) === TYPES_FILE) return
     isDirty = true
     quiet.refresh()
   })
@@ -66,7 +67,7 @@ export const run = async (input: Omit<Input, "cluster">): Promise<void> => {
   }
 
   do {
-    const eva = await hostProject({ dir }).catch((error: unknown) => {
+    const eva = await hostProject({ dir }, refreshTypes).catch((error: unknown) => {
       if (EvaError.from(error).context?.["problems"] === undefined) throw error
       complain(error, json, "It will start once that is mended.")
     })

@@ -22,6 +22,17 @@ export const build = Command.make("build").pipe(
   Command.withExamples([{ command: "EVA_ENV=production eva build", description: "With eva.production.yaml" }]),
 )
 
+export const types = Command.make("types", {
+  check: Flag.Boolean("check").pipe(
+    Flag.withDescription("Write nothing, and fail if the file is out of date"),
+    Flag.withDefault(false),
+  ),
+}).pipe(
+  lazily(() => import("../commands/Types.ts")),
+  Command.withDescription("Write eva-env.d.ts, which gives the compiler the project's names and types"),
+  Command.withExamples([{ command: "eva types" }, { command: "eva types --check", description: "In CI" }]),
+)
+
 export const reload = Command.make("reload").pipe(
   lazily(() => import("../commands/Reload.ts")),
   Command.withDescription("Have the daemon run the project's files as they are now, without stopping"),
