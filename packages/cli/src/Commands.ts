@@ -5,6 +5,7 @@ import * as Project from "./grammar/Project.ts"
 import * as Runs from "./grammar/Runs.ts"
 import * as Sessions from "./grammar/Sessions.ts"
 import * as Spending from "./grammar/Spending.ts"
+import * as Triage from "./grammar/Triage.ts"
 import { root } from "./grammar/Words.ts"
 
 /** Every command, in the order that the help lists them. */
@@ -21,9 +22,13 @@ export const eva = root.pipe(
     Bus.emit,
     Bus.tail,
     Bus.invoke,
+    Bus.find,
     Bus.trace,
+    Bus.key,
     Runs.runs,
-    Bus.dead,
+    Triage.dead,
+    Triage.bulk,
+    Triage.repro,
     Bus.status,
     Bus.state,
     Admin.pause,

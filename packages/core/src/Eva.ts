@@ -1,7 +1,8 @@
 import type { RegisteredDefinitions } from "./Definitions.ts"
 import type { IdOf } from "./Id.ts"
-import type { Abortable } from "./Options.ts"
+import type { Abortable, Idempotent } from "./Options.ts"
 import type { AdminCalls, TenantCalls } from "./Admin.ts"
+import type { DeadLetterFilter, TriageCalls } from "./Bulk.ts"
 import type { Event, PublishInput, Receipt } from "./Event.ts"
 import type { InspectCalls } from "./Inspection.ts"
 import type { InvokeResponse } from "./Invoke.ts"
@@ -25,10 +26,7 @@ export interface EventQuery {
   readonly follow?: boolean | undefined
 }
 
-export interface DeadLetterQuery {
-  readonly agent?: string | undefined
-  /** Only this tenant's. */
-  readonly tenant?: string | undefined
+export interface DeadLetterQuery extends DeadLetterFilter {
   /** The `next` of the page before. */
   readonly after?: string | undefined
   /** Defaults to 100; at most 1,000. */
@@ -63,7 +61,7 @@ export interface NackRequest {
 }
 
 /** The methods that an embedded runtime and a remote client share. Each rejects with an `EvaError`. */
-export interface Eva<D = RegisteredDefinitions> extends TypedCalls<D>, SessionMethods<D> {
+export interface Eva<D = RegisteredDefinitions> extends TypedCalls<D>, SessionMethods<D>, TriageCalls {
   /** Only a type, for `DefinitionsOf`. With `object`, runtimes of different definitions can stand in for each other. */
   readonly "~definitions"?: [D] | object
   readonly tokens: TokenCalls
@@ -86,8 +84,8 @@ export interface Eva<D = RegisteredDefinitions> extends TypedCalls<D>, SessionMe
   /** Every event in the causal tree that holds the event `id`, the root first. `"#42"` names an event by its `seq`. */
   trace(id: IdOf<"EventId">, options?: InTenant): Promise<ReadonlyArray<Event>>
   deadLetters(query?: DeadLetterQuery): Promise<DeadLetterPage>
-  retryDeadLetter(id: IdOf<"DeadLetterId" | "RunId">): Promise<void>
-  dropDeadLetter(id: IdOf<"DeadLetterId" | "RunId">): Promise<void>
+  retryDeadLetter(id: IdOf<"DeadLetterId" | "RunId">, options?: Idempotent): Promise<void>
+  dropDeadLetter(id: IdOf<"DeadLetterId" | "RunId">, options?: Idempotent): Promise<void>
   pull(subscription: string, request?: PullRequest & Abortable): Promise<ReadonlyArray<Lease>>
   ack(subscription: string, request: AckRequest): Promise<ReadonlyArray<Receipt>>
   nack(subscription: string, request: NackRequest): Promise<void>

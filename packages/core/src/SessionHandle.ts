@@ -1,6 +1,6 @@
 import type { AgentNames, KnownName, OutputAt, RegisteredDefinitions, Stored } from "./Definitions.ts"
 import type { IdOf, SessionId } from "./Id.ts"
-import type { Abortable } from "./Options.ts"
+import type { Abortable, Idempotent } from "./Options.ts"
 import type { ErrorJson } from "./EvaError.ts"
 import type { Json } from "./Json.ts"
 import type { Paged } from "./Paged.ts"
@@ -65,7 +65,7 @@ export interface Session<Output = Json> {
   /** Queues a turn in which the model only summarises the conversation. Later requests hold that summary in its place. */
   compact(): TurnStream
   /** Ends the turn under way. Messages that wait stay queued. */
-  cancel(): Promise<void>
+  cancel(options?: Idempotent): Promise<void>
   /** Ends the session for good. Its events stay. */
   end(): Promise<void>
   /** A new session with this one's history up to the end of `turn`, by default its last. */
@@ -182,7 +182,7 @@ export const sessionMethods = <D = RegisteredDefinitions>(calls: SessionCalls): 
           session,
           inOrder(() => calls.compact(id, { continuationToken })),
         ),
-      cancel: () => inOrder(() => calls.cancel(id, { continuationToken })),
+      cancel: (options) => inOrder(() => calls.cancel(id, { ...options, continuationToken })),
       end: () => inOrder(() => calls.end(id, { continuationToken })),
       async fork(options) {
         const grant = await calls.fork(id, { ...options, continuationToken })

@@ -5,6 +5,7 @@ import {
   type DurationInput,
   EvaError,
   type Event,
+  type Idempotent,
   isEvaError,
   operator,
   parseMillis,
@@ -88,9 +89,9 @@ export const makeHandle = async <D = AnyDefinitions>(world: World): Promise<Test
     return answer
   }
 
-  const resolveLetter = (method: "retryDeadLetter" | "dropDeadLetter") => (id: string) =>
+  const resolveLetter = (method: "retryDeadLetter" | "dropDeadLetter") => (id: string, options?: Idempotent) =>
     call(({ runtime }, isRepeat) =>
-      runtime[method](id).catch((error: EvaError) =>
+      runtime[method](id, options).catch((error: EvaError) =>
         isRepeat && error.kind === "not_found" ? undefined : Promise.reject(error),
       ),
     )

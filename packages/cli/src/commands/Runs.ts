@@ -1,8 +1,9 @@
 import type { Json, Paged, RunDetails, RunEntry, RunQuery, RunSummary } from "@evabus/core"
 import { withDaemon } from "../Daemon.ts"
-import { address, count, instant, labels, more, preview, table } from "../Format.ts"
-import type { Shared } from "../Input.ts"
+import { address, count, instant, labels, more, preview, section, table } from "../Format.ts"
+import { parseTime, type Shared } from "../Input.ts"
 import { show } from "../Output.ts"
+import { actOnAll, type BulkInput, expectOneOrAll } from "./Bulk.ts"
 
 type One = Shared & { readonly id: string }
 
@@ -40,9 +41,6 @@ const particulars = ({ kind, topic, key, where, until, seq, requestId, progress,
     .join("  ")
 
 const nameOf = ({ item, name }: RunEntry): string => preview(item === undefined ? name : `${item}: ${name}`)
-
-const section = (title: string, lines: ReadonlyArray<string>): Array<string> =>
-  lines.length === 0 ? [] : ["", title, ...lines.map((line) => `  ${line}`)]
 
 const describeRun = (run: RunDetails): Array<string> => {
   const { id, status, cancelling, key, startedAt, endedAt, event, output, error, journal, omitted, waitingFor } = run
@@ -86,5 +84,21 @@ export const list = ({ dir, json, workflow, key, tenant, status, limit, after }:
 export const inspect = ({ dir, json, id }: One): Promise<void> =>
   withDaemon(dir, async (eva) => show(json, await eva.runs.get(id), describeRun))
 
-export const cancel = ({ dir, json, id }: One): Promise<void> =>
-  withDaemon(dir, async (eva) => show(json, await eva.runs.cancel(id), describeCancel))
+type CancelFlags = Readonly<Record<"id" | "workflow" | "key" | "tenant" | "since" | "until", string | undefined>>
+
+export const cancel = (input: BulkInput & CancelFlags): Promise<void> => {
+  const { dir, json, id, workflow, key, tenant } = input
+  const filter = {
+    workflow,
+    key,
+    tenant,
+    since: parseTime("--since", input.since),
+    until: parseTime("--until", input.until),
+  }
+  expectOneOrAll("the ID of the run to cancel", id !== undefined, filter, input)
+  return withDaemon(dir, async (eva) =>
+    id === undefined
+      ? actOnAll(eva, { action: "cancel", filter }, input)
+      : show(json, await eva.runs.cancel(id), describeCancel),
+  )
+}
