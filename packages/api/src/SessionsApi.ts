@@ -1,4 +1,4 @@
-import { ContentPart, Principal, Seq, SessionSummary } from "@evabus/core"
+import { ContentPart, InputRequestId, Principal, Seq, SessionId, SessionSummary } from "@evabus/core"
 import * as HttpApiEndpoint from "effect/http-api/HttpApiEndpoint"
 import * as HttpApiGroup from "effect/http-api/HttpApiGroup"
 import * as HttpApiSchema from "effect/http-api/HttpApiSchema"
@@ -22,13 +22,13 @@ const Grant = Struct({ sessionId: Text, continuationToken: Text })
 const Status = Schema.Literals(["idle", "running", "parked", "completed"])
 
 const WaitingInput = Struct({
-  sessionId: Text,
+  sessionId: SessionId,
   agent: Text,
   owner: Text,
   tenant,
   key: optionalKey(Text),
   time: Natural,
-  requestId: Text,
+  requestId: InputRequestId,
   kind: Schema.Literals(["approval", "question"]),
   callId: Text,
   tool: Text,

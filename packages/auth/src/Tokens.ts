@@ -1,22 +1,5 @@
 import { Generation } from "@evabus/agent-runtime"
-import {
-  AgentId,
-  attempt,
-  bus,
-  decodeJson,
-  EvaError,
-  ifGiven,
-  invalid,
-  isOperator,
-  isReserved,
-  parseFields,
-  parsePattern,
-  Principal,
-  quote,
-  type TokenCalls,
-  type TokenInfo,
-  type TokenScope,
-} from "@evabus/core"
+import { AgentId, attempt, bus, decodeJson, EvaError, ifGiven, invalid, isOperator, isReserved, parseFields, parsePattern, Principal, quote, type TokenCalls, TokenId, type TokenInfo, type TokenScope } from "@evabus/core"
 import { bulk, EventLog, type Log, migrate, type Migrations, type Table, table, TICK, writing } from "@evabus/eventbus"
 import { Executor, randomId, Subscriptions } from "@evabus/scheduler"
 import * as Context from "effect/Context"
@@ -114,7 +97,7 @@ const make = Effect.gen(function* () {
   yield* migrate(database, "auth", migrations)
   const select = (condition: string, ...parameters: Array<string>): Effect.Effect<Array<TokenInfo>, EvaError> =>
     Effect.map(
-      database.rows<[string, number, string]>(`SELECT id, created, grant_json FROM tokens ${condition}`, parameters),
+      database.rows<[TokenId, number, string]>(`SELECT id, created, grant_json FROM tokens ${condition}`, parameters),
       (rows) => rows.map(([id, createdAt, grant]) => ({ id, ...decodeJson<Request>(grant), createdAt })),
     )
 
@@ -135,7 +118,7 @@ const make = Effect.gen(function* () {
       })
       if (writer.refusal) return yield* writer.refusal
       const { secret, hash } = makeSecret("eva_user")
-      const info = { id: `t_${randomId(executor)}`, ...grant, createdAt: executor.now() }
+      const info = { id: TokenId.make(`t_${randomId(executor)}`), ...grant, createdAt: executor.now() }
       yield* log.commit(writing(tokens.put([hash], [info.id, info.createdAt, JSON.stringify(grant)])))
       return { ...info, token: secret }
     }),

@@ -61,10 +61,12 @@ export const LeaseId = Schema.String.pipe(Schema.brand("LeaseId"))
 export type LeaseId = typeof LeaseId.Type
 
 /** Names a user's token, and is not the token itself. */
-export type TokenId = Brand.Branded<string, "TokenId">
+export const TokenId = Schema.String.pipe(Schema.brand("TokenId"))
+export type TokenId = typeof TokenId.Type
 
 /** Names an approval or a question that waits for a person. */
-export type InputRequestId = Brand.Branded<string, "InputRequestId">
+export const InputRequestId = Schema.String.pipe(Schema.brand("InputRequestId"))
+export type InputRequestId = typeof InputRequestId.Type
 
 type IdKind = Brand.Brand.Keys<EventId & RequestId & SessionId & RunId & DeadLetterId & LeaseId & TokenId & InputRequestId>
 

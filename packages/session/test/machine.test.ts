@@ -27,7 +27,7 @@ const error = { kind: "internal", retryable: false, message: "no" } as const
 const anyInput = (pick: Pick, state: SessionState): Input => {
   const callIds = state.turn?.calls.map(({ callId }) => callId) ?? []
   const callId = pick("stale", ...callIds, ...callIds)
-  const requestId = pick("req_1", ...openRequests(state).map((request) => request.requestId))
+  const requestId = pick<string>("req_1", ...openRequests(state).map((request) => request.requestId))
   const sessionId = pick("nobody", ...state.children.map((child) => child.sessionId))
   const calls = Array.from(
     { length: pick(0, 1, 2, 3) },

@@ -1,33 +1,4 @@
-import {
-  AgentId,
-  attempt,
-  badCursor,
-  decodeJson,
-  EvaError,
-  expectKeys,
-  type Idempotent,
-  ifGiven,
-  instanceKey,
-  invalid,
-  isWithin,
-  keyOfInstance,
-  optionalTenant,
-  type Paged,
-  parseFields,
-  parseKey,
-  parseLimit,
-  quote,
-  type RunDetails,
-  type RunEntry,
-  type RunQuery,
-  RunStatus,
-  type RunSummary,
-  tenantField,
-  tenantOfInstance,
-  toPage,
-  TOPICS,
-  withArticle,
-} from "@evabus/core"
+import { AgentId, attempt, badCursor, decodeJson, EvaError, expectKeys, type Idempotent, ifGiven, instanceKey, invalid, isWithin, keyOfInstance, optionalTenant, type Paged, parseFields, parseKey, parseLimit, quote, type RunDetails, type RunEntry, RunId, type RunQuery, RunStatus, type RunSummary, tenantField, tenantOfInstance, toPage, TOPICS, withArticle } from "@evabus/core"
 import { type Entry, EventLog, toEvent } from "@evabus/eventbus"
 import { deadLetterId, Executor, parseDeadLetterId, Subscriptions, type UnfinishedRun } from "@evabus/scheduler"
 import * as Context from "effect/Context"
@@ -81,7 +52,7 @@ const stopped = (entry: RunEntry): RunEntry =>
     : entry
 
 const endedSummary = ({ key, tenant, time }: Entry, { run, seq, status, startedAt, error }: RunEnded): RunSummary => ({
-  id: run,
+  id: RunId.make(run),
   workflow: AgentId.parse(run.slice(0, run.lastIndexOf(":"))),
   seq,
   ...(key && { key }),

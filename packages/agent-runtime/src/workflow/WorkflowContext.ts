@@ -1,4 +1,4 @@
-import { asGiven, EvaError, invalid, type InvokeResponse, parseFields } from "@evabus/core"
+import { asGiven, EvaError, invalid, type InvokeResponse, parseFields, type RunId } from "@evabus/core"
 import * as Clock from "effect/Clock"
 import * as Context from "effect/Context"
 import * as Duration from "effect/Duration"
@@ -106,7 +106,7 @@ class RunContext implements WorkflowContext {
     this.#scope = scope
   }
 
-  get runId(): string {
+  get runId(): RunId {
     return this.#scope.run.id
   }
 

@@ -1,5 +1,5 @@
 import { causeOf } from "../run/Outbox.ts"
-import { decodeJson, EvaError, invalid, isEvaError, keyOfInstance, tenantField } from "@evabus/core"
+import { decodeJson, EvaError, invalid, isEvaError, keyOfInstance, type RunId, tenantField } from "@evabus/core"
 import { type Change, type Entry, type Write, writing } from "@evabus/eventbus"
 import { type Condition, deadLetterId, type Delivery, type RunResult } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
@@ -83,7 +83,7 @@ export class WorkflowRun implements EndingRun {
     })
   }
 
-  get id(): string {
+  get id(): RunId {
     return deadLetterId(this.workflow.definition.name, this.delivery.entry.seq)
   }
 

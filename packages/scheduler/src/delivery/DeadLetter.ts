@@ -1,20 +1,13 @@
-import {
-  type AgentId,
-  childOf,
-  type DeadLetter,
-  type EvaError,
-  keyOfInstance,
-  parseTopic,
-  storedError,
-  TOPICS,
-} from "@evabus/core"
+import { type AgentId, childOf, type DeadLetter, type DeadLetterId, type EvaError, keyOfInstance, parseTopic, type RunId, storedError, TOPICS } from "@evabus/core"
 import { type Commit, type Entry, RUNTIME, toEvent } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import { errorGroup, groupFields } from "../operator/ErrorGroup.ts"
 import { deadLetters } from "../Tables.ts"
 import type { Executor } from "../time/Executor.ts"
 
-export const deadLetterId = (subscription: string, seq: number): string => `${subscription}:${seq}`
+export const deadLetterId = (subscription: string, seq: number): DeadLetterId & RunId =>
+  // A workflow's run has the ID that its dead letter would have.
+  `${subscription}:${seq}` as DeadLetterId & RunId
 
 export const parseDeadLetterId = (id: string): [seq: number, subscription: string] | undefined => {
   const [, name, seq] = /^(.+):([1-9]\d{0,14})$/u.exec(id) ?? []

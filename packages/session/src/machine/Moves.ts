@@ -1,20 +1,4 @@
-import {
-  type Call,
-  type CallResult,
-  foldSession,
-  inputOf,
-  type InputRequest,
-  type InputResolution,
-  type JsonObject,
-  openRequests,
-  type SessionData,
-  type SessionFact,
-  type SessionState,
-  toNanos,
-  toUsd,
-  type TurnPolicy,
-  type Usage,
-} from "@evabus/core"
+import { type Call, type CallResult, foldSession, inputOf, type InputRequest, InputRequestId, type InputResolution, type JsonObject, openRequests, type SessionData, type SessionFact, type SessionState, toNanos, toUsd, type TurnPolicy, type Usage } from "@evabus/core"
 import { type Pause, type Ruling, takeable } from "./Inputs.ts"
 
 export interface Settings {
@@ -182,7 +166,7 @@ export class Moves {
     const { callId, tool } = call
     const input = inputOf(call)
     const { expiresAt } = this.#settings
-    const requestId = `req_${this.state.requests.length + 1}`
+    const requestId = InputRequestId.make(`req_${this.state.requests.length + 1}`)
     const expiry = request.kind === "approval" && expiresAt !== undefined && { expiresAt }
     this.record({ type: "input.requested", data: { requestId, callId, tool, input, ...request, ...expiry } })
   }
