@@ -1,4 +1,4 @@
-import { ContentPart, InputRequestId, Principal, Seq, SessionId, SessionSummary } from "@evabus/core"
+import { ContentPart, Deleted, InputRequestId, Principal, Seq, SessionId, SessionSummary, TokenId } from "@evabus/core"
 import * as HttpApiEndpoint from "effect/http-api/HttpApiEndpoint"
 import * as HttpApiGroup from "effect/http-api/HttpApiGroup"
 import * as HttpApiSchema from "effect/http-api/HttpApiSchema"
@@ -116,6 +116,10 @@ export const SessionsApi = HttpApiGroup.make("sessions")
       OpenApi.Summary,
       "End the session for good",
     ),
+    HttpApiEndpoint.delete("delete", "/v1/session/:id", { params, headers: proof, success: Deleted }).annotate(
+      OpenApi.Summary,
+      "End a session and erase it",
+    ),
     post("fork", "/v1/session/:id/fork", {
       params,
       payload: Struct({ ...continuing, turn: optionalKey(Natural) }),
@@ -152,7 +156,7 @@ export const SessionsApi = HttpApiGroup.make("sessions")
 
 const names = Schema.optional(Schema.Array(Text))
 const grant = { principal: Principal, scope: optionalKey(Struct({ publish: names, read: names, names })) }
-const tokenInfo = { id: Text, ...grant, createdAt: Natural }
+const tokenInfo = { id: TokenId, ...grant, createdAt: Natural }
 
 export const TokensApi = HttpApiGroup.make("tokens")
   .add(

@@ -1,5 +1,5 @@
 import { Generation } from "@evabus/agent-runtime"
-import { AgentId, attempt, bus, decodeJson, EvaError, ifGiven, invalid, isOperator, isReserved, parseFields, parsePattern, Principal, quote, type TokenCalls, TokenId, type TokenInfo, type TokenScope } from "@evabus/core"
+import { AgentId, attempt, bus, decodeJson, EvaError, ifGiven, invalid, isOperator, isReserved, parseFields, parsePattern, Principal, quote, TokenId, type TokenInfo, type TokenScope } from "@evabus/core"
 import { bulk, EventLog, type Log, migrate, type Migrations, type Table, table, TICK, writing } from "@evabus/eventbus"
 import { Executor, randomId, Subscriptions } from "@evabus/scheduler"
 import * as Context from "effect/Context"
@@ -52,6 +52,14 @@ const parseScope = (scope: TokenScope): TokenScope => {
   return scope
 }
 
+/** A user, and what they may do on the bus. */
+export type Grant = Pick<TokenInfo, "principal"> & { readonly scope?: TokenScope | undefined }
+
+export const parseGrant = (what: string, given: Grant): Pick<TokenInfo, "principal" | "scope"> => {
+  const { principal, scope } = parseFields(what, given, { scope: ifGiven(parseScope), principal: parseUser })
+  return { principal, ...(scope && { scope }) }
+}
+
 const selectStored = bulk<[id: string]>(1, (ids) => `SELECT id FROM tokens WHERE id IN (${ids})`)
 
 /** Tells whoever has opened something with a token that it is revoked. Other nodes find that out from the store. */
@@ -84,8 +92,6 @@ class Revocations {
   }
 }
 
-type Request = Parameters<TokenCalls["create"]>[0]
-
 const make = Effect.gen(function* () {
   const [log, executor, { share, intake }, { held }] = yield* Effect.all([
     EventLog,
@@ -98,7 +104,7 @@ const make = Effect.gen(function* () {
   const select = (condition: string, ...parameters: Array<string>): Effect.Effect<Array<TokenInfo>, EvaError> =>
     Effect.map(
       database.rows<[TokenId, number, string]>(`SELECT id, created, grant_json FROM tokens ${condition}`, parameters),
-      (rows) => rows.map(([id, createdAt, grant]) => ({ id, ...decodeJson<Request>(grant), createdAt })),
+      (rows) => rows.map(([id, createdAt, grant]) => ({ id, ...decodeJson<Grant>(grant), createdAt })),
     )
 
   // A stream that was opened before a reload must close too.
@@ -106,16 +112,10 @@ const make = Effect.gen(function* () {
 
   return {
     create: Effect.fnUntraced(function* (
-      request: Request,
+      request: Grant,
     ): Effect.fn.Return<TokenInfo & { readonly token: string }, EvaError> {
-      const grant = yield* attempt(() => {
-        const { principal, scope } = parseFields("A token", request, {
-          scope: ifGiven(parseScope),
-          principal: parseUser,
-        })
-        intake.closedTenants.expectOpen(principal.tenant)
-        return { principal, ...(scope && { scope }) }
-      })
+      const grant = yield* attempt(() => parseGrant("A token", request))
+      yield* attempt(() => intake.closedTenants.expectOpen(grant.principal.tenant))
       if (writer.refusal) return yield* writer.refusal
       const { secret, hash } = makeSecret("eva_user")
       const info = { id: TokenId.make(`t_${randomId(executor)}`), ...grant, createdAt: executor.now() }

@@ -1,43 +1,23 @@
 import { isToken } from "@evabus/api/wire"
-import {
-  type DefinitionsOf,
-  type DurationInput,
-  type Eva,
-  EvaError,
-  type Event,
-  failedResponse,
-  generatedRequestId,
-  type InTenant,
-  invalid,
-  type InvokeResponse,
-  isEvaError,
-  isList,
-  makeIds,
-  parseFields,
-  parseMillis,
-  type PlainCalls,
-  type PublishInput,
-  type RegisteredDefinitions,
-  type Reloaded,
-  RequestId,
-  sessionMethods,
-  typedCalls,
-} from "@evabus/core"
+import { type Abortable, type AnyRole, type ChatCalls, type DefinitionsOf, type DurationInput, type Eva, EvaError, type Event, failedResponse, generatedRequestId, type InTenant, invalid, type InvokeResponse, isEvaError, isList, makeIds, parseFields, parseMillis, type PlainCalls, type PublishInput, type RegisteredDefinitions, type Reloaded, RequestId, sessionMethods, typedCalls } from "@evabus/core"
 import { adminCalls } from "./Admin.ts"
 import { sleep } from "./Backoff.ts"
 import { type ConsoleCalls, consoleCalls, inspectCalls } from "./Console.ts"
 import { encode, encodeAck, encodeEvent, encodeEvents, encodeInvoke, expectObject } from "./Encode.ts"
 import { resume } from "./Follow.ts"
 import { Publisher, type Receipts } from "./Publisher.ts"
-import { memoryCalls, sessionCalls, tokenCalls } from "./Sessions.ts"
+import { chatCalls, memoryCalls, sessionCalls, tokenCalls } from "./Sessions.ts"
+import { type LiveConnection, SharedStream } from "./SharedStream.ts"
 import { spendingCalls } from "./Spending.ts"
+import { watchValues } from "./Subscribers.ts"
 import { type Connection, keyIn, open, send } from "./Transport.ts"
 import { triageCalls } from "./Triage.ts"
 
 export interface ClientOptions {
-  /** Where the daemon is, such as `http://127.0.0.1:7420`. It may have a path. */
+  /** Where the daemon is, such as `http://127.0.0.1:7420`. It may have a path, and in a browser, be only a path. */
   readonly url: string
-  readonly token: string
+  /** Without one, a browser sends its cookies, for the runtime's `auth` to read. */
+  readonly token?: string | undefined
   /** Sends a request in place of the global `fetch`. A runtime's own `eva.fetch` fits. */
   readonly fetch?: ((request: Request) => Promise<Response>) | undefined
   /** How long a call keeps trying while the daemon is unavailable. Defaults to 10 seconds; 0 never retries. */
@@ -45,8 +25,11 @@ export interface ClientOptions {
 }
 
 /** What a runtime has too, and what only a daemon has. */
-export interface Client<D = RegisteredDefinitions> extends Eva<D> {
+export interface Client<D = RegisteredDefinitions, Role extends AnyRole = AnyRole> extends Eva<D, Role> {
+  readonly chats: ChatCalls
   readonly console: ConsoleCalls
+  /** The one connection that all of its watches and session streams share. */
+  readonly connection: LiveConnection
   /** Has the daemon load its project again. It rejects with the problems, if any, and then nothing has changed. */
   reload(): Promise<Reloaded>
 }
@@ -55,7 +38,8 @@ const DEFAULT_RETRY_MILLIS = 10_000
 const CANCEL_AGAIN_MILLIS = 50
 
 const parseUrl = (given: string): string => {
-  const url = URL.parse(given)
+  const page: unknown = Reflect.get(globalThis, "location")
+  const url = URL.parse(given, page && /^\/(?!\/)/u.test(given) ? String(page) : undefined)
   if (url && /^https?:$/u.test(url.protocol) && url.href === url.origin + url.pathname)
     return url.href.replace(/\/+$/u, "")
   throw invalid(`The url must be like "http://127.0.0.1:7420": HTTP or HTTPS, with no user, query or fragment.`)
@@ -65,7 +49,7 @@ const connect = (options: ClientOptions): Connection => {
   const { retryFor, ...connection } = parseFields("The argument of createClient", options, {
     url: parseUrl,
     token(token) {
-      if (isToken(token)) return token
+      if (token === undefined || isToken(token)) return token
       throw invalid("The token must be printable ASCII with no spaces or line breaks, and not empty.")
     },
     fetch: (custom): Connection["fetch"] =>
@@ -78,10 +62,20 @@ const connect = (options: ClientOptions): Connection => {
 const aborted = (): EvaError => new EvaError({ kind: "cancelled", message: "The call was aborted." })
 
 /**
- * A daemon's `Eva`, over HTTP. It batches publishes, retries what is safe to retry, and resumes streams. For the types
- * of a runtime that is made in code, write `createClient<typeof eva>`.
+ * A daemon's `Eva`, over HTTP, for the user whom a browser's cookies name. For the types of a runtime that is made in
+ * code, write `createClient<typeof eva>`.
  */
-export const createClient = <Source = RegisteredDefinitions>(options: ClientOptions): Client<DefinitionsOf<Source>> => {
+export function createClient<Source = RegisteredDefinitions>(
+  options: ClientOptions & { readonly token?: undefined },
+): Client<DefinitionsOf<Source>, "user">
+/**
+ * A daemon's `Eva`, over HTTP. It batches publishes, retries what is safe to retry, and resumes streams. For the types
+ * of a runtime that is made in code, write `createClient<typeof eva>`. `Role` says whose token it is, for `watch`.
+ */
+export function createClient<Source = RegisteredDefinitions, Role extends AnyRole = AnyRole>(
+  options: ClientOptions,
+): Client<DefinitionsOf<Source>, Role>
+export function createClient(options: ClientOptions): Client<unknown> {
   const connection = connect(options)
   const publisher = new Publisher(connection)
   const nextId = makeIds(
@@ -160,9 +154,11 @@ export const createClient = <Source = RegisteredDefinitions>(options: ClientOpti
     },
   }
 
-  const shared = { connection, nextId, run, orClosing }
+  const stream = new SharedStream(connection, closing.signal)
+  const shared = { connection, stream, nextId, run, orClosing }
   return {
     ...sessionMethods(sessionCalls(shared)),
+    chats: chatCalls(shared),
     tokens: tokenCalls(shared),
     memory: memoryCalls(shared),
     tenants: {
@@ -177,6 +173,9 @@ export const createClient = <Source = RegisteredDefinitions>(options: ClientOpti
     runs: {
       list: (query) => run(() => send(connection, "GET /v1/runs", { query })),
       get: (id) => run(() => send(connection, "GET /v1/runs/:id", { params: { id } })),
+      // The operator's values are whole runs. The caller says what a user's are, since a `view` makes those.
+      watch: (id, { signal, ...unknown } = {}) =>
+        watchValues(stream, { ...unknown, run: id }, signal) as AsyncIterable<never>,
       cancel: (id, key) => run(() => send(connection, "POST /v1/runs/:id/cancel", { ...keyIn(key), params: { id } })),
     },
     inspect: inspectCalls(shared),
@@ -186,6 +185,10 @@ export const createClient = <Source = RegisteredDefinitions>(options: ClientOpti
     console: consoleCalls(shared),
     ...typedCalls(plain),
     cancel: (requestId, inTenant) => run(() => cancel(requestId, inTenant)),
+    // The actor's own code made each value.
+    watch: (actor: string, key?: string, { signal, ...inTenant }: InTenant & Abortable = {}) =>
+      watchValues(stream, { ...inTenant, actor, key }, signal) as AsyncIterable<never>,
+    connection: stream,
     trace: (id, inTenant) =>
       run(async () => (await send(connection, "GET /v1/trace", { query: { ...inTenant, id } })).events),
     deadLetters: (query) => run(() => send(connection, "GET /v1/dead-letters", { query })),

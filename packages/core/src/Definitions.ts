@@ -26,8 +26,8 @@ export type DefinitionsOf<Source> = unknown extends Source
       ? Extract<Source["~definitions"], [unknown]>[0]
       : Source
 
-/** What a definition tells the compiler of those who call it. `unknown` says nothing. */
-export interface Typed<Input, Output, State = undefined, View = undefined> {
+/** What a definition tells the compiler of those who call it. `unknown` says nothing, and a `View` of `never` is no view. */
+export interface Typed<Input, Output, State = undefined, View = never> {
   /** Only a type. */
   readonly Types?: { readonly input: Input; readonly output: Output; readonly state: State; readonly view: View }
 }
@@ -44,6 +44,10 @@ export type Stored<A> = unknown extends A ? Json : A extends void ? null : A
 export type InputAt<D, Name> = TypeAt<D, Name, "input">
 export type OutputAt<D, Name> = Stored<TypeAt<D, Name, "output">>
 export type StateAt<D, Name> = Stored<TypeAt<D, Name, "state">>
+export type ViewAt<D, Name> = unknown extends TypeAt<D, Name, "view"> ? Json : TypeAt<D, Name, "view">
+
+/** `Known`, or where that is any JSON, the type that the caller states. */
+export type OrStated<Known, Stated> = Json extends Known ? Stated : Known
 
 export type ActorNames<D> = Exclude<keyof D & string, `capability:${string}`>
 

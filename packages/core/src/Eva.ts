@@ -1,3 +1,4 @@
+import { type AnyRole, type WatchedAt, type WatchedName } from "./Watch.ts"
 import type { RegisteredDefinitions } from "./Definitions.ts"
 import type { IdOf } from "./Id.ts"
 import type { Abortable, Idempotent } from "./Options.ts"
@@ -61,9 +62,11 @@ export interface NackRequest {
 }
 
 /** The methods that an embedded runtime and a remote client share. Each rejects with an `EvaError`. */
-export interface Eva<D = RegisteredDefinitions> extends TypedCalls<D>, SessionMethods<D>, TriageCalls {
+export interface Eva<D = RegisteredDefinitions, Role extends AnyRole = AnyRole> extends TypedCalls<D>, SessionMethods<D>, TriageCalls {
   /** Only a type, for `DefinitionsOf`. With `object`, runtimes of different definitions can stand in for each other. */
   readonly "~definitions"?: [D] | object
+  /** Only a type, for `RoleOf`. */
+  readonly "~role"?: Role
   readonly tokens: TokenCalls
   readonly memory: MemoryCalls
   readonly tenants: TenantCalls
@@ -81,6 +84,15 @@ export interface Eva<D = RegisteredDefinitions> extends TypedCalls<D>, SessionMe
   readonly admin: AdminCalls
   /** Ends an invocation as `cancelled`, unless it has ended already, and gives its response. */
   cancel(requestId: IdOf<"RequestId">, options?: InTenant): Promise<InvokeResponse>
+  /**
+   * An instance's state or, for a workflow, the key's current run: now, and after each commit that changes it. A reader that
+   * is slow gets only the latest. A user gets what `view` returns, which may be undefined. Aborting `signal` ends the iteration.
+   */
+  watch<const Name extends string, Definitions = D, As = Role>(
+    actor: WatchedName<Definitions, Name, As>,
+    key?: string,
+    options?: InTenant & Abortable,
+  ): AsyncIterable<WatchedAt<Definitions, Name, As>>
   /** Every event in the causal tree that holds the event `id`, the root first. `"#42"` names an event by its `seq`. */
   trace(id: IdOf<"EventId">, options?: InTenant): Promise<ReadonlyArray<Event>>
   deadLetters(query?: DeadLetterQuery): Promise<DeadLetterPage>

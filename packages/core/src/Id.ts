@@ -38,9 +38,13 @@ export type RequestId = typeof RequestId.Type
 export const EventId = identifier("EventId", "The event ID")
 export type EventId = typeof EventId.Type
 
-/** Names one conversation. Safe to show: continuing it takes the token as well. */
+/** Names one conversation. Safe to show: it opens the session to nobody but its owner. */
 export const SessionId = identifier("SessionId", "The session ID")
 export type SessionId = typeof SessionId.Type
+
+/** Names one of a user's chats with an agent. The browser chooses it. */
+export const ChatId = identifier("ChatId", "The chat ID")
+export type ChatId = typeof ChatId.Type
 
 /** Names one loaded version of a project's code. */
 export const GenerationId = identifier("GenerationId", "The generation ID")
@@ -68,7 +72,15 @@ export type TokenId = typeof TokenId.Type
 export const InputRequestId = Schema.String.pipe(Schema.brand("InputRequestId"))
 export type InputRequestId = typeof InputRequestId.Type
 
-type IdKind = Brand.Brand.Keys<EventId & RequestId & SessionId & RunId & DeadLetterId & LeaseId & TokenId & InputRequestId>
+/** Names one action on many dead letters or runs. */
+export const BulkActionId = Schema.String.pipe(Schema.brand("BulkActionId"))
+export type BulkActionId = typeof BulkActionId.Type
+
+/** Names one note in an agent's memory. */
+export const NoteId = Schema.String.pipe(Schema.brand("NoteId"))
+export type NoteId = typeof NoteId.Type
+
+type IdKind = Brand.Brand.Keys<EventId & RequestId & SessionId & RunId & DeadLetterId & LeaseId & TokenId & InputRequestId & BulkActionId & NoteId>
 
 type NoneOf<Kinds extends string> = { readonly [Kind in Kinds]?: never } & { readonly [own: string]: unknown }
 

@@ -6,31 +6,11 @@ import {
   makeScheduleCalls,
   OpenRoutes,
   Runs,
+  Watches,
 } from "@evabus/agent-runtime"
 import { Tokens } from "@evabus/auth"
-import {
-  type AdminCalls,
-  type AnyDefinitions,
-  asGiven,
-  type Eva,
-  EvaError,
-  expectKeys,
-  type InspectCalls,
-  isEvaError,
-  isList,
-  type MemoryCalls,
-  operator,
-  parseFields,
-  type PlainCalls,
-  type RegisteredDefinitions,
-  type Reloaded,
-  type RunCalls,
-  sessionMethods,
-  type SessionMethods,
-  type TokenCalls,
-  typedCalls,
-  type TriageCalls,
-} from "@evabus/core"
+import { type AdminCalls, type AnyDefinitions, asGiven, type Eva, EvaError, expectKeys, type InspectCalls, isEvaError, isList, type MemoryCalls, operator, parseFields, type PlainCalls, type Principal, type RegisteredDefinitions, type Reloaded, type RunCalls, sessionMethods, type SessionMethods, type TokenCalls, type TriageCalls, typedCalls } from "@evabus/core"
+import type { Fetch } from "@evabus/daemon"
 import type { Database, EventLog } from "@evabus/eventbus"
 import type { Executor } from "@evabus/scheduler"
 import { aborted, callsAs, iterate, type Run, Sessions, Spending } from "@evabus/session"
@@ -41,9 +21,11 @@ import * as Fiber from "effect/Fiber"
 import type * as Layer from "effect/Layer"
 import { randomUUID } from "node:crypto"
 import { resolve } from "node:path"
+import { type AsOptions, asUser, type UserRuntime } from "./AsUser.ts"
 import type { Services } from "./Layers.ts"
 import type { Setup } from "./Setup.ts"
 import { supervise } from "./Supervisor.ts"
+import { watchMethods } from "./Watching.ts"
 
 const HTTP_PORT = 80
 
@@ -57,7 +39,9 @@ export interface ListenOptions {
 }
 
 /** evabus, running in this process. */
-export interface Runtime<D = RegisteredDefinitions> extends Eva<D> {
+export interface Runtime<D = RegisteredDefinitions> extends Eva<D, "operator"> {
+  /** The same methods with a user's rights, checked as that user's HTTP requests are. */
+  as(principal: Principal, options?: AsOptions): UserRuntime<D>
   /** The whole HTTP API, to mount in a server of your own. */
   fetch(this: void, request: Request): Promise<Response>
   /** Serves the HTTP API until the runtime closes. */
@@ -74,12 +58,13 @@ const promiseFacade = <D>(
   bus: Bus["Service"],
   run: Run,
 ): Omit<
-  Eva<D>,
+  Eva<D, "operator">,
   | "close"
   | "tokens"
   | "memory"
   | "schedules"
   | "runs"
+  | "watch"
   | "usage"
   | "budgets"
   | "inspect"
@@ -172,7 +157,7 @@ const scheduleFacade = (context: Context.Context<ActorServices>, run: Run): Eva[
   return { list: () => run(schedules.list), run: (name) => run(schedules.run(name)) }
 }
 
-const runFacade = (runs: Runs["Service"], run: Run): RunCalls => ({
+const runFacade = (runs: Runs["Service"], run: Run): Omit<RunCalls, "watch"> => ({
   list: (query = {}) => run(runs.list(query)),
   get: (id) => run(runs.get(id)),
   cancel: (id, options) => run(runs.cancel(id, options)),
@@ -219,7 +204,7 @@ export const startRuntime = async <D = AnyDefinitions>(
   ports: Layer.Layer<Database, EvaError>,
   load?: () => Promise<Setup>,
 ): Promise<{ runtime: Runtime<D>; context: Context.Context<Services> }> => {
-  const { reloading, run, afterRestart, close, closed } = await supervise(setup, ports, load)
+  const { reloading, run, afterRestart, close, closed, isClosed } = await supervise(setup, ports, load)
   const context = reloading.current()
   // A handle that the user keeps, such as a session's, must reach whichever generation is current.
   const following = <I extends Services, S extends object>(key: Context.Key<I, S>): S =>
@@ -229,29 +214,41 @@ export const startRuntime = async <D = AnyDefinitions>(
     const module = await import("@evabus/daemon")
     return { ...module, token: await run(module.operatorToken(setup.data, setup.token)) }
   }
-  let handler: Promise<(request: Request) => Promise<Response>> | undefined
+  const { basePath } = setup
+  let handler: Promise<Fetch> | undefined
+  const api = (): Promise<Fetch> =>
+    (handler ??= daemon().then(({ makeFetch, token }) => run(makeFetch({ reloading, token, basePath }))))
   afterRestart.add(Effect.sync(() => (handler = undefined)))
 
+  const { watch, watchRun } = watchMethods<D>(
+    () => Context.get(reloading.current(), Watches),
+    { principal: operator },
+    isClosed,
+  )
+  const fetchAs: Parameters<typeof asUser>[0] = async (user, request) => {
+    // A watch would otherwise wait for ever for the runtime to come back.
+    if (isClosed()) throw new EvaError({ kind: "unavailable", message: "The runtime is closed.", retryable: false })
+    return (await api()).as(user, request)
+  }
   const runtime: Runtime<D> = {
     ...promiseFacade<D>(following(Bus), run),
     ...sessionFacade<D>(following(Sessions), following(Tokens), run),
     memory: lateBound(() => memoryFacade(reloading.current(), run)),
     schedules: lateBound(() => scheduleFacade(reloading.current(), run)),
     inspect: lateBound(() => inspectFacade(reloading.current(), run)),
-    runs: runFacade(following(Runs), run),
+    runs: { ...runFacade(following(Runs), run), watch: watchRun },
     ...spendingFacade(following(Spending), run),
     tenants: { delete: (tenant) => run(following(Admin).deleteTenant(tenant)) },
     ...triageFacade(following(Triage), run),
     admin: adminFacade(following(Admin), run),
-    async fetch(request) {
-      handler ??= daemon().then(({ makeFetch, token }) => run(makeFetch({ reloading, token })))
-      return (await handler)(request)
-    },
+    watch,
+    as: (principal, options) => asUser(fetchAs, basePath, principal, options),
+    fetch: async (request) => (await api())(request),
     async listen(options) {
       parseFields("The options of listen", options, { port: asGiven, host: asGiven, allowedHosts: asGiven })
       const { listen, token } = await daemon()
       const listenOn = (port: number): ReturnType<typeof listen> =>
-        Effect.tap(listen({ ...options, port, reloading, token }), ({ url }) =>
+        Effect.tap(listen({ ...options, port, reloading, token, basePath }), ({ url }) =>
           Effect.sync(() => (Context.get(reloading.current(), OpenRoutes).served.url = url)),
         )
       const { url } = await run(listenOn(options.port))

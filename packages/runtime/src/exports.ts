@@ -47,6 +47,7 @@ export {
   type Authenticator,
   basic,
   bearer,
+  type Cors,
   type CallableRoute,
   type Channel,
   type ChannelArgs,
@@ -76,12 +77,14 @@ export {
   type Activity,
   type AdminCalls,
   type AnyDefinitions,
+  type AnyRole,
   type BackupReport,
   type Budget,
   type BudgetBalance,
   type Checkup,
   type ContentPart,
   type BulkAction,
+  type BulkActionId,
   type BulkCount,
   type BulkRequest,
   type DeadLetter,
@@ -124,6 +127,7 @@ export {
   type LeaseId,
   type MessageReceipt,
   type Note,
+  type NoteId,
   type Paged,
   type PastRequest,
   type PendingTimer,
@@ -154,6 +158,7 @@ export {
   type TokenId,
   type TokenInfo,
   type TurnResult,
+  type ViewContext,
   type TurnStream,
   type UsageQuery,
   type UsageReport,
@@ -197,6 +202,7 @@ export {
 } from "@evabus/toolbox"
 export { type Agent, type AgentOptions, defineAgent } from "./Agent.ts"
 export type { AdapterOptions, Probe } from "./Capabilities.ts"
+export type { AsOptions, UserRuntime } from "./AsUser.ts"
 export type { ListenOptions, Runtime } from "./Runtime.ts"
 export type { RequiredServices, RuntimeOptions } from "./Setup.ts"
 export { type HoldOptions, holdStore } from "./Hold.ts"

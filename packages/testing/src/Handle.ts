@@ -18,6 +18,7 @@ import {
   type WaitingInput,
 } from "@evabus/core"
 import type { Runtime } from "@evabus/runtime"
+import { asUser } from "@evabus/runtime/ports"
 import { Sessions, wholeFile } from "@evabus/session"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
@@ -145,6 +146,7 @@ export const makeHandle = async <D = AnyDefinitions>(world: World): Promise<Test
     compact: (id, request) => call(viaSessions((sessions) => sessions.compact(operator, id, request))),
     cancel: (id, request) => call(viaSessions((sessions) => sessions.cancel(operator, id, request))),
     end: (id, request) => call(viaSessions((sessions) => sessions.end(operator, id, request))),
+    delete: (id, request) => call(viaSessions((sessions) => sessions.delete(operator, id, request))),
     fork: (id, request) => call(viaSessions((sessions) => sessions.fork(operator, id, request))),
     get: (id) => call(viaSessions((sessions) => sessions.get(operator, id))),
     file: (id, fileId) =>
@@ -193,6 +195,14 @@ export const makeHandle = async <D = AnyDefinitions>(world: World): Promise<Test
   const handle: Partial<TestRuntime> = {
     ...forward((runtime) => runtime),
     ...sessionMethods(calls),
+    as: (principal, options) =>
+      asUser(
+        (_, request) =>
+          call(({ runtime }) => runtime.as(principal, options).fetch(world.supervised ? request.clone() : request)),
+        world.basePath,
+        principal,
+        options,
+      ),
     ...typedCalls({
       async publish(given) {
         const named = (event: PublishInput): PublishInput =>

@@ -1,4 +1,4 @@
-import type { AnyRequest, DurationInput, EvaError, IdOf, InvokeResponse, InvokeTarget, Json, OutputOfTarget, PatternLiteral, PlainJson, Register, RegisteredDefinitions, Target, TopicLiteral, Typed, TypedRequest } from "@evabus/core"
+import type { AnyRequest, DurationInput, EvaError, IdOf, InvokeResponse, InvokeTarget, Json, OrStated, OutputOfTarget, PatternLiteral, PlainJson, Register, RegisteredDefinitions, Target, TopicLiteral, Typed, TypedRequest, ViewContext } from "@evabus/core"
 import type { RetryOptions } from "@evabus/scheduler"
 import type * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
@@ -21,6 +21,9 @@ type Storable<A> = PlainJson<A> | Json
 /** Code whose result is stored, and so must be plain JSON. */
 // It stands first in an intersection, since the compiler infers from the last signature.
 export type GivesJson<A> = NoInfer<(...args: never) => Awaitable<Storable<A>, unknown>>
+
+/** What a `view` returns, which is sent as JSON. */
+export type JsonView<View> = View & NoInfer<Storable<View>>
 
 /** A definition whose Effects need the services `R`. */
 export interface Requires<R> {
@@ -76,9 +79,7 @@ export interface InvokeOptions {
 
 /** What `ctx.invoke` gives. `Stated` is the caller's word for an output of which the definitions say nothing. */
 type Answer<To, Reply, Stated> = [Reply] extends [undefined]
-  ? Json extends OutputOfTarget<RegisteredDefinitions, To>
-    ? Stated
-    : OutputOfTarget<RegisteredDefinitions, To>
+  ? OrStated<OutputOfTarget<RegisteredDefinitions, To>, Stated>
   : InvokeResponse
 
 /**
@@ -261,6 +262,7 @@ export interface ActorOptions<
   TimerResult = unknown,
   BatchResult = Result,
   Initial = State,
+  View = unknown,
 >
   extends DeliveryOptions, FlowOptions<On> {
   /** What wakes it, beside routes, targets and invocations. */
@@ -276,6 +278,8 @@ export interface ActorOptions<
   /** Carries state that was stored under an earlier `version` over to this one. */
   // oxlint-disable-next-line typescript/no-explicit-any -- the old shape's type is gone from the program
   migrate?(state: any, fromVersion: number): Given<State>
+  /** What a user who watches this instance gets, as JSON; undefined is nothing. Without it, only the operator may watch. */
+  view?(state: Given<State>, context: ViewContext): JsonView<View>
   /** Chooses the instance, in place of the event's own key. */
   key?(event: EventOf<NoInfer<On>>): string | undefined
   /** With `shared`, all tenants have one instance for each key. By default each tenant has its own. */
@@ -290,8 +294,8 @@ export interface ActorOptions<
   onTimer?(timer: Timer, ctx: ActorContext<Given<State>>): TimerResult
 }
 
-export interface Actor<State = unknown, R = never, Input = unknown, Output = unknown>
-  extends Requires<R>, Typed<Input, Output, State> {
+export interface Actor<State = unknown, R = never, Input = unknown, Output = unknown, View = unknown>
+  extends Requires<R>, Typed<Input, Output, State, View> {
   readonly _tag: "Actor"
   readonly options: ActorOptions<string, unknown>
   /** Acquires what the actor needs for as long as it is loaded, such as a thread. */
@@ -309,15 +313,17 @@ export const defineActor = <
   TimerResult = unknown,
   BatchResult = Result,
   Inferred = never,
+  View = never,
 >(
-  options: ActorOptions<On, StateFrom<State, Inferred>, Emits, Result, TimerResult, BatchResult, State> & {
+  options: ActorOptions<On, StateFrom<State, Inferred>, Emits, Result, TimerResult, BatchResult, State, View> & {
     readonly state?: Inferred | NoInfer<State>
   } & NoInfer<JsonState<Inferred>>,
 ): Actor<
   StateFrom<State, Inferred>,
   ServicesOf<Result> | ServicesOf<TimerResult> | ServicesOf<BatchResult>,
   InputOfTopics<On>,
-  ResultOf<unknown extends Result ? BatchResult : Result>
+  ResultOf<unknown extends Result ? BatchResult : Result>,
+  View
 > =>
   // The runtime checks each payload against `on` before it calls a handler, and owns the state that it passes.
   ({ _tag: "Actor", options: options as never })

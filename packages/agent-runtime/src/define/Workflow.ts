@@ -1,4 +1,4 @@
-import type { DurationInput, EvaError, IdOf, InvokeResponse, Json, PatternLiteral, RunId, Typed } from "@evabus/core"
+import type { DurationInput, EvaError, IdOf, InvokeResponse, Json, PatternLiteral, RunDetails, RunId, Typed, ViewContext } from "@evabus/core"
 import type * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
 import type {
@@ -12,6 +12,7 @@ import type {
   GivenTopics,
   GivesJson,
   InputOfTopics,
+  JsonView,
   JsonWork,
   Requires,
   ResultOf,
@@ -155,7 +156,7 @@ export interface WorkflowContext extends Pick<
 /** What becomes of a second event for a key whose run is live. */
 export type Overlap = "allow" | "queue" | "skip" | "replace"
 
-export interface WorkflowOptions<On, Emits = Topics, Result = unknown>
+export interface WorkflowOptions<On, Emits = Topics, Result = unknown, View = unknown>
   extends
     Omit<DeliveryOptions, "ordered" | "onDead">,
     FlowOptions<On>,
@@ -164,13 +165,15 @@ export interface WorkflowOptions<On, Emits = Topics, Result = unknown>
   readonly overlap?: Overlap | undefined
   /** All that it may wait for, so that retention keeps no other events for it. Unchecked when absent. */
   readonly waitsFor?: Topics | undefined
+  /** What a user who watches this run gets, as JSON; undefined is nothing. Without it, only the operator may watch. */
+  view?(run: RunDetails, context: ViewContext): JsonView<View>
   /** What it returns is the run's output. */
   run?(event: EventOf<GivenTopics<On>>, ctx: WorkflowContext): Result
   /** With `batch`, in place of `run`: one run for a key's events, in order. An invocation is a batch of one. */
   runBatch?(events: Array<EventOf<GivenTopics<On>>>, ctx: WorkflowContext): Result
 }
 
-export interface Workflow<R = never, Input = unknown, Output = unknown> extends Requires<R>, Typed<Input, Output> {
+export interface Workflow<R = never, Input = unknown, Output = unknown, View = unknown> extends Requires<R>, Typed<Input, Output, undefined, View> {
   readonly _tag: "Workflow"
   readonly options: WorkflowOptions<string>
 }
@@ -178,9 +181,9 @@ export interface Workflow<R = never, Input = unknown, Output = unknown> extends 
 export type AnyWorkflow = Workflow<unknown>
 
 /** Code that each event starts a run of. A run's variables are its state, and it may wait for weeks at no cost. */
-export const defineWorkflow = <const On extends Topics = string, const Emits extends Topics = Topics, Result = unknown>(
-  options: WorkflowOptions<On, Emits, Result>,
-): Workflow<ServicesOf<Result>, InputOfTopics<On>, ResultOf<Result>> =>
+export const defineWorkflow = <const On extends Topics = string, const Emits extends Topics = Topics, Result = unknown, View = never>(
+  options: WorkflowOptions<On, Emits, Result, View>,
+): Workflow<ServicesOf<Result>, InputOfTopics<On>, ResultOf<Result>, View> =>
   // The runtime checks each payload against `on` before it calls `run`.
   ({ _tag: "Workflow", options: options as never })
 
