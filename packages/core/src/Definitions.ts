@@ -49,9 +49,9 @@ export type ViewAt<D, Name> = unknown extends TypeAt<D, Name, "view"> ? Json : T
 /** `Known`, or where that is any JSON, the type that the caller states. */
 export type OrStated<Known, Stated> = Json extends Known ? Stated : Known
 
-export type ActorNames<D> = Exclude<keyof D & string, `capability:${string}`>
+type ActorNames<D> = Exclude<keyof D & string, `capability:${string}`>
 
-export type AgentNames<D> = string extends keyof D
+type AgentNames<D> = string extends keyof D
   ? string
   : {
       [Name in ActorNames<D>]: D[Name & keyof D] extends { readonly _tag: "Actor" | "Workflow" } ? never : Name
@@ -59,16 +59,27 @@ export type AgentNames<D> = string extends keyof D
 
 type WithoutPrefix<Key> = Key extends `capability:${infer Name}` ? Name : never
 
-export type CapabilityNames<D> = string extends keyof D ? string : WithoutPrefix<keyof D>
+type CapabilityNames<D> = string extends keyof D ? string : WithoutPrefix<keyof D>
 
 /**
  * `Name` itself, unless it is a literal outside `Names`: then `Names`, so that the compiler lists them and suggests the
  * nearest. Text that is known only at run time passes.
  */
-export type KnownName<Name extends string, Names> = string extends Names
+type KnownName<Name extends string, Names> = string extends Names
   ? Name
   : Name extends Names
     ? Name
     : Record<never, never> extends Record<Name, true>
       ? Name
       : NoInfer<[Names] extends [never] ? `Nothing is defined as "${Name}"` : Names>
+
+/** `Name`, if it begins with an agent's, as that of a subagent or of `<agent>.reminders` does. These have no types. */
+type PartOfAgent<D, Name> = Name extends `${infer Agent extends keyof D & string}.${string}`
+  ? D[Agent] extends { readonly _tag: "Agent" }
+    ? Name
+    : never
+  : never
+
+export type KnownActor<D, Name extends string> = KnownName<Name, ActorNames<D> | PartOfAgent<D, Name>>
+export type KnownAgent<D, Name extends string> = KnownName<Name, AgentNames<D> | PartOfAgent<D, Name>>
+export type KnownCapability<D, Name extends string> = KnownName<Name, CapabilityNames<D>>

@@ -82,10 +82,13 @@ export type NoteId = typeof NoteId.Type
 
 type IdKind = Brand.Brand.Keys<EventId & RequestId & SessionId & RunId & DeadLetterId & LeaseId & TokenId & InputRequestId & BulkActionId & NoteId>
 
-type NoneOf<Kinds extends string> = { readonly [Kind in Kinds]?: never } & { readonly [own: string]: unknown }
+type NoIdBut<Kind> = { readonly [Other in Exclude<IdKind, Kind>]?: never }
+
+// With `object`, a brand that is not listed fits too: a key's, or one of the user's own.
+type Branding<Kind> = { readonly "~effect/Brand"?: NoIdBut<Kind> & object }
 
 /** An ID of this kind, or text from elsewhere, such as a URL. An ID of another kind does not fit. */
-export type IdOf<Kind extends IdKind> = string & { readonly "~effect/Brand"?: NoneOf<Exclude<IdKind, Kind>> }
+export type IdOf<Kind extends IdKind> = string & Branding<Kind>
 
 const capabilityShape = /^[A-Za-z0-9_-]+(?:\.[A-Za-z0-9_-]+)*$/u
 

@@ -1,4 +1,4 @@
-import type { AgentNames, KnownName, OutputAt, RegisteredDefinitions, Stored } from "./Definitions.ts"
+import type { KnownAgent, OutputAt, RegisteredDefinitions, Stored } from "./Definitions.ts"
 import type { IdOf, SessionId } from "./Id.ts"
 import type { Abortable, Idempotent } from "./Options.ts"
 import type { ErrorJson } from "./EvaError.ts"
@@ -85,7 +85,7 @@ export interface Session<Output = Json> {
 export interface SessionMethods<Definitions = RegisteredDefinitions> {
   readonly sessions: {
     create<const Name extends string = string, D = Definitions>(
-      request?: CreateSessionRequest<KnownName<Name, AgentNames<D>>>,
+      request?: CreateSessionRequest<KnownAgent<D, Name>>,
     ): Promise<Session<TurnOutput<OutputAt<D, Name>>>>
     /** A session that exists. Nothing is checked until it is used, and `Output` is the caller's word. */
     open<Output = Json>(sessionId: IdOf<"SessionId">, continuationToken?: string): Session<Output>

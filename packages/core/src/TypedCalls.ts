@@ -1,5 +1,5 @@
 import * as Predicate from "effect/Predicate"
-import type { ActorNames, CapabilityNames, InputAt, KnownName, OutputAt, StateAt } from "./Definitions.ts"
+import type { InputAt, KnownActor, KnownCapability, OutputAt, StateAt } from "./Definitions.ts"
 import { EvaError, invalid } from "./EvaError.ts"
 import type { Event, PublishInput, Receipt } from "./Event.ts"
 import type { EventQuery } from "./Eva.ts"
@@ -54,9 +54,9 @@ export type InvokeTarget =
   | { readonly topic: AnyTopic; readonly params?: Readonly<Record<string, string>> }
 
 type CheckedTarget<D, To> = To extends { readonly agent: infer Name extends string }
-  ? { readonly agent: KnownName<Name, ActorNames<D>> }
+  ? { readonly agent: KnownActor<D, Name> }
   : To extends { readonly capability: infer Name extends string }
-    ? { readonly capability: KnownName<Name, CapabilityNames<D>> }
+    ? { readonly capability: KnownCapability<D, Name> }
     : To extends { readonly topic: TypedTopic<infer Template, unknown, unknown> }
       ? { readonly topic: To["topic"] } & ParamsField<Template>
       : To
@@ -135,7 +135,7 @@ export interface TypedCalls<Definitions> {
   ): Promise<InvokeResponse<OutputOfTarget<D, To>>>
   /** An instance's synced state: the initial one if it has handled nothing, and null if the actor keeps none. */
   state<const Name extends string, D = Definitions>(
-    actor: KnownName<Name, ActorNames<D>>,
+    actor: KnownActor<D, Name>,
     key?: string,
     options?: InTenant,
   ): Promise<StateAt<D, Name>>

@@ -1,4 +1,4 @@
-import type { ActorNames, KnownName, StateAt, ViewAt } from "./Definitions.ts"
+import type { KnownActor, StateAt, ViewAt } from "./Definitions.ts"
 import type { Principal } from "./Principal.ts"
 import type { RunDetails } from "./Runs.ts"
 
@@ -38,4 +38,4 @@ export type WatchedAt<D, Name, Role> = Role extends "operator"
 /** `Name` itself, if this role can watch it. */
 export type WatchedName<D, Name extends string, Role> = [Role, HasNoView<D, Name>] extends ["user", true]
   ? NoInfer<`A user cannot watch ${Name}, which has no view`>
-  : KnownName<Name, ActorNames<D>>
+  : KnownActor<D, Name>

@@ -9,7 +9,7 @@ import {
   Watches,
 } from "@evabus/agent-runtime"
 import { Tokens } from "@evabus/auth"
-import { type AdminCalls, type AnyDefinitions, asGiven, type Eva, EvaError, expectKeys, type InspectCalls, isEvaError, isList, type MemoryCalls, operator, parseFields, type PlainCalls, type Principal, type RegisteredDefinitions, type Reloaded, type RunCalls, sessionMethods, type SessionMethods, type TokenCalls, type TriageCalls, typedCalls } from "@evabus/core"
+import { type AdminCalls, type AnyDefinitions, type AnyRole, asGiven, type Eva, EvaError, expectKeys, type InspectCalls, isEvaError, isList, type MemoryCalls, operator, parseFields, type PlainCalls, type Principal, type RegisteredDefinitions, type Reloaded, type RunCalls, sessionMethods, type SessionMethods, type TokenCalls, type TriageCalls, typedCalls } from "@evabus/core"
 import type { Fetch } from "@evabus/daemon"
 import type { Database, EventLog } from "@evabus/eventbus"
 import type { Executor } from "@evabus/scheduler"
@@ -41,7 +41,9 @@ export interface ListenOptions {
 /** evabus, running in this process. */
 export interface Runtime<D = RegisteredDefinitions> extends Eva<D, "operator"> {
   /** The same methods with a user's rights, checked as that user's HTTP requests are. */
-  as(principal: Principal, options?: AsOptions): UserRuntime<D>
+  as(principal: Principal): UserRuntime<D>
+  /** With a scope, the user may also watch the whole state of an actor that has no `view`. */
+  as(principal: Principal, options: AsOptions | undefined): UserRuntime<D, AnyRole>
   /** The whole HTTP API, to mount in a server of your own. */
   fetch(this: void, request: Request): Promise<Response>
   /** Serves the HTTP API until the runtime closes. */
@@ -242,7 +244,7 @@ export const startRuntime = async <D = AnyDefinitions>(
     ...triageFacade(following(Triage), run),
     admin: adminFacade(following(Admin), run),
     watch,
-    as: (principal, options) => asUser(fetchAs, basePath, principal, options),
+    as: (principal: Principal, options?: AsOptions) => asUser(fetchAs, basePath, principal, options),
     fetch: async (request) => (await api())(request),
     async listen(options) {
       parseFields("The options of listen", options, { port: asGiven, host: asGiven, allowedHosts: asGiven })

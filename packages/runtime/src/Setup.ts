@@ -104,7 +104,7 @@ type Section<Members> = unknown extends Members ? unknown : NonNullable<Members>
 
 type InCode<A, Agents, Capabilities, Workflows, Workers, Adapters> = A &
   Section<Workflows> &
-  Section<Agents> & { [Name in keyof Section<Agents> & string as `${Name}.reminders`]: unknown } & {
+  Section<Agents> & {
     [Name in keyof Section<Workers>]: unknown
   } & { [Name in keyof Section<Capabilities> & string as `capability:${Name}`]: Section<Capabilities>[Name] } &
   // An adapter may serve capabilities that its options do not name.

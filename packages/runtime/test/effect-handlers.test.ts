@@ -29,17 +29,17 @@ const main = { target: { agent: "main" } }
 
 test("an actor's type has the services that its handler and its timers need", () => {
   const both = defineActor({ state: { n: 0 }, handle: () => send, onTimer: () => Effect.service(Sender) })
-  expectTypeOf(both).toEqualTypeOf<Actor<{ n: number }, Mailer | Sender, unknown, string>>()
+  expectTypeOf(both).toEqualTypeOf<Actor<{ n: number }, Mailer | Sender, unknown, string, never>>()
   const sometimes = defineActor({ handle: (event) => (event.key ? send : null) })
-  expectTypeOf(sometimes).toEqualTypeOf<Actor<undefined, Mailer, unknown, string | null>>()
+  expectTypeOf(sometimes).toEqualTypeOf<Actor<undefined, Mailer, unknown, string | null, never>>()
   const inStep = defineActor({
     handle: Effect.fn(function* (event, ctx) {
       expectTypeOf(event.topic).not.toBeAny()
       return yield* ctx.effect.step("send", send)
     }),
   })
-  expectTypeOf(inStep).toEqualTypeOf<Actor<undefined, Mailer, unknown, string>>()
-  expectTypeOf(defineActor({ handle: async () => 1 })).toEqualTypeOf<Actor<undefined, never, unknown, number>>()
+  expectTypeOf(inStep).toEqualTypeOf<Actor<undefined, Mailer, unknown, string, never>>()
+  expectTypeOf(defineActor({ handle: async () => 1 })).toEqualTypeOf<Actor<undefined, never, unknown, number, never>>()
   expectTypeOf(defineActor({ handle: (_, ctx) => ctx.services.untyped() })).toExtend<Actor<undefined>>()
 })
 

@@ -1,23 +1,5 @@
-import {
-  allPages,
-  type AnyDefinitions,
-  type DeadLetter,
-  type DurationInput,
-  EvaError,
-  type Event,
-  type Idempotent,
-  isEvaError,
-  operator,
-  parseMillis,
-  type PublishInput,
-  type Receipt,
-  type RegisteredDefinitions,
-  type SessionCalls,
-  sessionMethods,
-  typedCalls,
-  type WaitingInput,
-} from "@evabus/core"
-import type { Runtime } from "@evabus/runtime"
+import { allPages, type AnyDefinitions, type DeadLetter, type DurationInput, EvaError, type Event, type Idempotent, isEvaError, operator, parseMillis, type Principal, type PublishInput, type Receipt, type RegisteredDefinitions, type SessionCalls, sessionMethods, typedCalls, type WaitingInput } from "@evabus/core"
+import type { AsOptions, Runtime } from "@evabus/runtime"
 import { asUser } from "@evabus/runtime/ports"
 import { Sessions, wholeFile } from "@evabus/session"
 import * as Context from "effect/Context"
@@ -195,7 +177,7 @@ export const makeHandle = async <D = AnyDefinitions>(world: World): Promise<Test
   const handle: Partial<TestRuntime> = {
     ...forward((runtime) => runtime),
     ...sessionMethods(calls),
-    as: (principal, options) =>
+    as: (principal: Principal, options?: AsOptions) =>
       asUser(
         (_, request) =>
           call(({ runtime }) => runtime.as(principal, options).fetch(world.supervised ? request.clone() : request)),

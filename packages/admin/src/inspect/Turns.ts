@@ -1,4 +1,4 @@
-import { type DeliveryStatus, type EvaError, SUBSCRIPTIONS } from "@evabus/core"
+import { type DeliveryStatus, type EvaError, SessionId, SUBSCRIPTIONS } from "@evabus/core"
 import { type Entry, EventLog } from "@evabus/eventbus"
 import { Subscriptions } from "@evabus/scheduler"
 import { progressOf } from "@evabus/session"
@@ -13,7 +13,7 @@ export const explainTurn = Effect.fnUntraced(function* (
   own: DeliveryStatus,
 ): Effect.fn.Return<DeliveryStatus, EvaError, EventLog | Subscriptions> {
   const [log, { deliveries }] = [yield* EventLog, yield* Subscriptions]
-  const about = { subscriber: own.subscriber.slice(SUBSCRIPTIONS.turns.length), sessionId: message.key! }
+  const about = { subscriber: own.subscriber.slice(SUBSCRIPTIONS.turns.length), sessionId: SessionId.parse(message.key!) }
   const progress = yield* progressOf(log, message)
   if (progress._tag === "Ended") {
     const { stopReason, error } = progress

@@ -1,23 +1,5 @@
 import { actOnce, Generation, type Invocations, type Journals, makeManyRuns, oneOf } from "@evabus/agent-runtime"
-import {
-  asGiven,
-  attempt,
-  type BulkAction,
-  type BulkCount,
-  type BulkRequest,
-  type BulkStart,
-  conflict,
-  type DeadLetterFilter,
-  type DeadLetterGroups,
-  type DeadLetterStatus,
-  EvaError,
-  ifGiven,
-  invalid,
-  parseFields,
-  parseWithin,
-  quote,
-  type Recording,
-} from "@evabus/core"
+import { asGiven, attempt, type BulkAction, BulkActionId, type BulkCount, type BulkRequest, type BulkStart, conflict, type DeadLetterFilter, type DeadLetterGroups, type DeadLetterStatus, EvaError, ifGiven, invalid, parseFields, parseWithin, quote, type Recording } from "@evabus/core"
 import { EventLog, writing } from "@evabus/eventbus"
 import {
   bulkRows,
@@ -119,7 +101,7 @@ const make = Effect.fnUntraced(function* (agents: ReadonlyArray<AgentSpec>) {
       const { filter, count: total, asOf } = yield* measure(action, request.filter, upTo)
       const once = { kind: "bulk", request: asked, idempotencyKey, tenant: filter.tenant }
       const id = yield* actOnce<string>(log, executor, once, (record) => {
-        const [made, startedAt] = [`b_${randomId(executor)}`, executor.now()]
+        const [made, startedAt] = [BulkActionId.make(`b_${randomId(executor)}`), executor.now()]
         const row = rows.add({ id: made, action, filter, asOf, status: "running", total, done: 0, startedAt })
         const stored = log.commit((commit) => (commit.write(row), commit.publish(record(made))))
         const started = Effect.map(stored, () => (wake(), made))

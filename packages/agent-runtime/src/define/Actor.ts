@@ -15,15 +15,20 @@ export type Awaitable<A, R = never> = A | PromiseLike<A> | Effect.Effect<A, unkn
 /** What code gives, whether at once, with a Promise or with an Effect. */
 export type ResultOf<Result> = Result extends Effect.Effect<infer A, unknown, unknown> ? A : Awaited<Result>
 
-/** `Json` is there for a type parameter that extends it, which `PlainJson` cannot see into. */
-type Storable<A> = PlainJson<A> | Json
+/**
+ * Stands for code whose result is not JSON. The compiler's error shows this name, and in `_Found`, where the fault is.
+ * Code that gives a type parameter, which `PlainJson` cannot see into, still fits if that parameter extends `Json`.
+ */
+export interface MustGiveJson<_Found> {
+  (...args: never): Awaitable<Json, unknown> | Promise<Json>
+}
 
 /** Code whose result is stored, and so must be plain JSON. */
 // It stands first in an intersection, since the compiler infers from the last signature.
-export type GivesJson<A> = NoInfer<(...args: never) => Awaitable<Storable<A>, unknown>>
+export type GivesJson<A> = NoInfer<[A] extends [PlainJson<A>] ? unknown : MustGiveJson<PlainJson<A>>>
 
 /** What a `view` returns, which is sent as JSON. */
-export type JsonView<View> = View & NoInfer<Storable<View>>
+export type JsonView<View> = View & NoInfer<PlainJson<View>>
 
 /** A definition whose Effects need the services `R`. */
 export interface Requires<R> {
@@ -110,7 +115,7 @@ export type StepWork<A, E, R> = Effect.Effect<A, E, R> | ((step: StepContext) =>
 
 /** Work whose result is plain JSON. */
 export type JsonWork<A, E, R> =
-  | (NoInfer<Effect.Effect<Storable<A>, unknown, unknown>> & Effect.Effect<A, E, R>)
+  | (NoInfer<Effect.Effect<PlainJson<A> | Json, unknown, unknown>> & Effect.Effect<A, E, R>)
   | (GivesJson<A> & ((step: StepContext) => Effect.Effect<A, E, R>))
 
 /** Steps and invocations for a handler that is an Effect. Each is made when its Effect runs, and again if it is run again. */

@@ -40,7 +40,7 @@ export interface BulkRows {
 }
 
 type Row = [
-  string,
+  BulkAction["id"],
   BulkAction["action"],
   string,
   number,

@@ -1,23 +1,4 @@
-import {
-  attempt,
-  badCursor,
-  EvaError,
-  instanceKey,
-  instanceRange,
-  invalid,
-  keyOfInstance,
-  type Note,
-  type NoteQuery,
-  optionalTenant,
-  type Paged,
-  parseFields,
-  parseLimit,
-  type Parsers,
-  quote,
-  tenantField,
-  tenantOfInstance,
-  toPage,
-} from "@evabus/core"
+import { attempt, badCursor, EvaError, instanceKey, instanceRange, invalid, keyOfInstance, type Note, NoteId, type NoteQuery, optionalTenant, type Paged, parseFields, parseLimit, type Parsers, quote, tenantField, tenantOfInstance, toPage } from "@evabus/core"
 import { EventLog, type Log, migrate, type Migrations, table, type Value, writing } from "@evabus/eventbus"
 import { Executor } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
@@ -63,7 +44,7 @@ const LIVE = "(expires IS NULL OR expires > ?)"
 const IN_NAMESPACE = `agent = ? AND slot = ? AND owner = ? AND ${LIVE}`
 
 const toNote = ([id, agent, slot, owner, text, savedAt, expiresAt]: Row): Note => ({
-  id,
+  id: NoteId.make(id),
   ...(agent && { agent }),
   slot,
   owner: keyOfInstance(owner),
