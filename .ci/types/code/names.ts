@@ -41,7 +41,7 @@ typeOf(await eva.invoke({ target: { agent: "support" }, input: "Help" })).is<Inv
 const session = await eva.sessions.create({ agent: "triage" })
 typeOf((await session.send("Help")).output).is<{ urgent: boolean } | undefined>()
 typeOf((await session.send("Help", { outputSchema: z.object({ n: z.int() }) })).output).is<{ n: number } | undefined>()
-// error: "support" | "triage"
+// error: Type '"billing"' is not assignable
 await eva.sessions.create({ agent: "billing" })
 
 // A client, a user's runtime and the test kit have the same types.
@@ -53,7 +53,7 @@ typeOf(await mine.invoke({ target: { agent: "triage" }, input: "" })).is<InvokeR
 typeOf((await kit.state("billing")).total).is<number>()
 // error: Did you mean '"billing"'?
 await client.invoke({ target: { agent: "biling" }, input })
-// error: "support" | "triage"
+// error: Did you mean '"support"'?
 await mine.sessions.create({ agent: "suport" })
 // error: "billing"
 await kit.state("counter")

@@ -28,7 +28,7 @@ export const renderTypes = (types: ReadonlyArray<readonly [name: string, type: s
   ].join("\n")
 
 /** The declaration file of a loaded project. What is not written in TypeScript has a name and no types. */
-export const typesOf = ({ program, project }: Setup): string => {
+export const typesOf = ({ program, project, agents }: Setup): string => {
   const { dir, fileOf } = project!
   const typeOf = (section: string, name: string): string => {
     const file = fileOf(section, name)
@@ -39,14 +39,18 @@ export const typesOf = ({ program, project }: Setup): string => {
   return renderTypes(
     [...program.actors.values()].flatMap(({ name, kind, internal, capability }): Array<[string, string]> => {
       if (capability) return [[`capability:${capability.name}`, typeOf("capabilities", capability.name)]]
-      return internal ? [] : [[name, typeOf(SECTIONS[kind], name)]]
+      // The names of an agent's parts follow from its own.
+      const isPart = kind === "actor" && agents.some((agent) => name === `${agent.name}.reminders`)
+      return internal || isPart ? [] : [[name, typeOf(SECTIONS[kind], name)]]
     }),
   )
 }
 
-/** Whether the project's declaration file has this text, whatever line ends git gave it. */
+const unformatted = (text: string): string => text.replaceAll(/[\s"';]/gu, "")
+
+/** Whether the project's declaration file has this text, whatever git or a formatter has done to it. */
 export const hasTypes = (dir: string, text: string): boolean =>
-  existsSync(join(dir, TYPES_FILE)) && readFileSync(join(dir, TYPES_FILE), "utf8").replaceAll("\r\n", "\n") === text
+  existsSync(join(dir, TYPES_FILE)) && unformatted(readFileSync(join(dir, TYPES_FILE), "utf8")) === unformatted(text)
 
 /** Brings the declaration file up to date, if the project has one. A failure is only reported, since nothing runs from it. */
 export const refreshTypes = (setup: Setup): void => {

@@ -19,6 +19,7 @@ test("eva init makes a project whose agents pass their evals without a key", asy
     { name: "billing", ok: true },
     { name: "desk", ok: true },
   ])
+  expect(await project.json("types", "--check", "-C", app)).toEqual([{ file: "eva-env.d.ts", changed: false }])
 })
 
 test("eva init overwrites nothing, and writes nothing when it refuses", async () => {
@@ -39,14 +40,40 @@ test("eva build fails for an empty or a broken project, and opens no store", asy
   expect(existsSync(join(project.dir, ".eva"))).toBe(false)
 })
 
+test("eva types declares each name that can be invoked, and --check fails once one is missing", async () => {
+  const project = new Project({
+    "actors/billing/charge.ts": answering("1"),
+    "actors/meter.lua": "function on_event() end",
+    "agents/desk/agent.ts": `import { defineAgent } from "evabus"\nexport default defineAgent({ reminders: true })`,
+    "agents/desk/subagents/scout/agent.ts": `import { defineAgent } from "evabus"\nexport default defineAgent({ description: "Looks" })`,
+    "agents/outer/agent/instructions.md": "Be brief.",
+    "eva.yaml": "model: local/a\nproviders: { local: { api: openai-chat, baseUrl: 'http://127.0.0.1:1/v1' } }",
+  })
+  await project.json("types")
+  const text = readFileSync(join(project.dir, "eva-env.d.ts"), "utf8")
+  expect(text.match(/"[^"]+": .+/gu)).toEqual([
+    '"billing.charge": typeof import("./actors/billing/charge.ts").default',
+    '"desk": typeof import("./agents/desk/agent.ts").default',
+    '"meter": unknown',
+    '"outer": import("evabus").Agent<never, unknown, string>',
+  ])
+  project.write("eva-env.d.ts", text.replaceAll('"', "'").replaceAll("\n", "\r\n"))
+  expect(await project.json("types", "--check")).toMatchObject([{ changed: false }])
+  project.write("actors/added.ts", answering("1"))
+  expect((await project.run(["types", "--check"])).stderr).toContain('Run "eva types"')
+  await project.json("build")
+  expect(readFileSync(join(project.dir, "eva-env.d.ts"), "utf8")).toContain("./actors/added.ts")
+})
+
 test("eva dev waits for a broken project, reloads on a save, and keeps the good code through a bad one", async () => {
-  const project = new Project({ "actors/a.ts": answering("(") })
+  const project = new Project({ "actors/a.ts": answering("("), "eva-env.d.ts": "" })
   const { output, child, ended } = project.start(["dev", "--port", "0"])
   await expect.poll(() => output.stderr, patiently).toContain("once that is mended")
   project.write("actors/a.ts", answering("1"))
   await expect.poll(() => output.stdout, patiently).toContain("Listening on")
   project.write("actors/a.ts", answering("2"))
   await expect.poll(() => output.stdout, patiently).toContain("Reloaded as generation g2.")
+  expect(readFileSync(join(project.dir, "eva-env.d.ts"), "utf8")).toContain("./actors/a.ts")
   project.write("actors/a.ts", answering("3 +"))
   await expect.poll(() => output.stderr, patiently).toContain("Nothing has changed")
   const [reload, answers] = await Promise.all([project.run(["reload"]), project.json("invoke", "a")])

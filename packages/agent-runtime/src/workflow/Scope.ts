@@ -1,4 +1,4 @@
-import { EvaError, invalid, keyOfInstance, MAX_KEY_BYTES, parseKey, type RunId } from "@evabus/core"
+import { EvaError, invalid, keyOfInstance, MAX_KEY_BYTES, parseKey } from "@evabus/core"
 import { retryStorage, type Write } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import { AsyncLocalStorage } from "node:async_hooks"
@@ -25,7 +25,7 @@ const runningItem = new AsyncLocalStorage<{ readonly family: symbol; readonly id
 /** Code that has one journal: a run's own, or that of one item of a map. */
 export class Scope implements Attempt, ScopeView {
   readonly run: RunView
-  readonly id: RunId
+  readonly id: string
   readonly key: string
   readonly journal: Journal
   /** Whether it, or an item within it, has a step with an `undo`. */
