@@ -36,7 +36,9 @@ for (const folder of ["code", "project"]) {
   const problems = [
     ...[...errors].flatMap(([place, message]) => (expected.has(place) ? [] : [message])),
     ...[...expected].flatMap(([place, text]) =>
-      errors.get(place)?.includes(text) ? [] : [`${place} must fail with: ${text}\n${errors.get(place) ?? "It compiles."}`],
+      errors.get(place)?.includes(text)
+        ? []
+        : [`${place} must fail with: ${text}\n${errors.get(place) ?? "It compiles."}`],
     ),
   ]
   if (problems.length > 0) process.exitCode = 1

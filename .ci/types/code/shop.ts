@@ -1,4 +1,12 @@
-import { createRuntime, defineActor, defineAgent, defineCapability, defineTopic, defineWorkflow, responseOf } from "evabus"
+import {
+  createRuntime,
+  defineActor,
+  defineAgent,
+  defineCapability,
+  defineTopic,
+  defineWorkflow,
+  responseOf,
+} from "evabus"
 import { z } from "zod"
 
 export const Placed = defineTopic("/orders/{shop}/placed", z.object({ cents: z.int(), note: z.string().default("") }))

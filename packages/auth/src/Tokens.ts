@@ -1,5 +1,22 @@
 import { Generation } from "@evabus/agent-runtime"
-import { AgentId, attempt, bus, decodeJson, EvaError, ifGiven, invalid, isOperator, isReserved, parseFields, parsePattern, Principal, quote, TokenId, type TokenInfo, type TokenScope } from "@evabus/core"
+import {
+  AgentId,
+  attempt,
+  bus,
+  decodeJson,
+  EvaError,
+  ifGiven,
+  invalid,
+  isOperator,
+  isReserved,
+  parseFields,
+  parsePattern,
+  Principal,
+  quote,
+  TokenId,
+  type TokenInfo,
+  type TokenScope,
+} from "@evabus/core"
 import { bulk, EventLog, type Log, migrate, type Migrations, type Table, table, TICK, writing } from "@evabus/eventbus"
 import { Executor, randomId, Subscriptions } from "@evabus/scheduler"
 import * as Context from "effect/Context"

@@ -13,7 +13,10 @@ let hosted: Hosted | undefined
 export const redact: Redact = (text) => (hosted?.redact ?? makeRedact(process.env))(text)
 
 /** Runs a project in this process, and has the process's faults reported in its log. */
-export const hostProject = async (options: { dir: string; cluster?: string | undefined }, afterLoad?: (setup: Setup) => void): Promise<Runtime> => {
+export const hostProject = async (
+  options: { dir: string; cluster?: string | undefined },
+  afterLoad?: (setup: Setup) => void,
+): Promise<Runtime> => {
   const { hostRuntime } = await import("@evabus/runtime/ports")
   hosted = await hostRuntime(options, afterLoad)
   return hosted.runtime

@@ -14,7 +14,13 @@ test("a terminal shows what the tool will get, whole and with hidden characters 
     { type: "permission.requested", data: { ...call, input } },
   ]
   for (const fact of facts) transcript.live({ ...fact, seq: 1, time: 0 })
-  transcript.request({ ...call, input, requestId: InputRequestId.make("req_1"), kind: "approval", prompt: "Why\u{e0041}" })
+  transcript.request({
+    ...call,
+    input,
+    requestId: InputRequestId.make("req_1"),
+    kind: "approval",
+    prompt: "Why\u{e0041}",
+  })
   expect(written).toEqual([
     expect.stringContaining(`→ wipe {"note":`),
     expect.stringContaining(`{"note":"${input.note}","folder":"/tmp\\u200b"}`),

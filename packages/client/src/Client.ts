@@ -1,5 +1,31 @@
 import { isToken } from "@evabus/api/wire"
-import { type Abortable, type AnyRole, type ChatCalls, type DefinitionsOf, type DurationInput, type Eva, EvaError, type Event, failedResponse, generatedRequestId, type InTenant, invalid, type InvokeResponse, isEvaError, isList, makeIds, parseFields, parseMillis, type PlainCalls, type PublishInput, type RegisteredDefinitions, type Reloaded, RequestId, sessionMethods, typedCalls } from "@evabus/core"
+import {
+  type Abortable,
+  type AnyRole,
+  type ChatCalls,
+  type DefinitionsOf,
+  type DurationInput,
+  type Eva,
+  EvaError,
+  type Event,
+  failedResponse,
+  generatedRequestId,
+  type InTenant,
+  invalid,
+  type InvokeResponse,
+  isEvaError,
+  isList,
+  makeIds,
+  parseFields,
+  parseMillis,
+  type PlainCalls,
+  type PublishInput,
+  type RegisteredDefinitions,
+  type Reloaded,
+  RequestId,
+  sessionMethods,
+  typedCalls,
+} from "@evabus/core"
 import { adminCalls } from "./Admin.ts"
 import { sleep } from "./Backoff.ts"
 import { type ConsoleCalls, consoleCalls, inspectCalls } from "./Console.ts"

@@ -1,4 +1,29 @@
-import { type DefinitionsOf, emptySession, type Eva, EvaError, foldSession, type IdOf, type InputAnswer, type InputRequest, type InTenant, type Json, type MessageInput, openRequests, type OrStated, type RoleOf, type RunDetails, type SendOptions, type Session, type SessionData, type SessionEvent, type SessionMethods, type SessionState, type TurnStream, type WatchedAt, type WatchedName } from "@evabus/core"
+import {
+  type DefinitionsOf,
+  emptySession,
+  type Eva,
+  EvaError,
+  foldSession,
+  type IdOf,
+  type InputAnswer,
+  type InputRequest,
+  type InTenant,
+  type Json,
+  type MessageInput,
+  openRequests,
+  type OrStated,
+  type RoleOf,
+  type RunDetails,
+  type SendOptions,
+  type Session,
+  type SessionData,
+  type SessionEvent,
+  type SessionMethods,
+  type SessionState,
+  type TurnStream,
+  type WatchedAt,
+  type WatchedName,
+} from "@evabus/core"
 import { useEffect, useMemo, useState, useSyncExternalStore } from "react"
 import type { ConnectionState, LiveConnection } from "./SharedStream.ts"
 

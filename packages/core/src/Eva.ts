@@ -62,7 +62,8 @@ export interface NackRequest {
 }
 
 /** The methods that an embedded runtime and a remote client share. Each rejects with an `EvaError`. */
-export interface Eva<D = RegisteredDefinitions, Role extends AnyRole = AnyRole> extends TypedCalls<D>, SessionMethods<D>, TriageCalls {
+export interface Eva<D = RegisteredDefinitions, Role extends AnyRole = AnyRole>
+  extends TypedCalls<D>, SessionMethods<D>, TriageCalls {
   /** Only a type, for `DefinitionsOf`. With `object`, runtimes of different definitions can stand in for each other. */
   readonly "~definitions"?: [D] | object
   /** Only a type, for `RoleOf`. */

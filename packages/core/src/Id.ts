@@ -80,7 +80,9 @@ export type BulkActionId = typeof BulkActionId.Type
 export const NoteId = Schema.String.pipe(Schema.brand("NoteId"))
 export type NoteId = typeof NoteId.Type
 
-type IdKind = Brand.Brand.Keys<EventId & RequestId & SessionId & RunId & DeadLetterId & LeaseId & TokenId & InputRequestId & BulkActionId & NoteId>
+type IdKind = Brand.Brand.Keys<
+  EventId & RequestId & SessionId & RunId & DeadLetterId & LeaseId & TokenId & InputRequestId & BulkActionId & NoteId
+>
 
 type NoIdBut<Kind> = { readonly [Other in Exclude<IdKind, Kind>]?: never }
 

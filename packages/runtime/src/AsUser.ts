@@ -1,6 +1,13 @@
 import { type Grant, parseGrant } from "@evabus/auth"
 import { type Client, createClient } from "@evabus/client"
-import { type AnyRole, asGiven, parseFields, type Principal, type RegisteredDefinitions, type TokenScope } from "@evabus/core"
+import {
+  type AnyRole,
+  asGiven,
+  parseFields,
+  type Principal,
+  type RegisteredDefinitions,
+  type TokenScope,
+} from "@evabus/core"
 
 export interface AsOptions {
   /** What the user may do on the bus, as in a token. With it, only the agents in `names` are open to them. */
@@ -8,7 +15,10 @@ export interface AsOptions {
 }
 
 /** The runtime's methods, with one user's rights. It holds nothing open, so make one for each request. */
-export interface UserRuntime<D = RegisteredDefinitions, Role extends AnyRole = "user"> extends Omit<Client<D, Role>, "close" | "connection" | "console"> {
+export interface UserRuntime<D = RegisteredDefinitions, Role extends AnyRole = "user"> extends Omit<
+  Client<D, Role>,
+  "close" | "connection" | "console"
+> {
   /** The HTTP API for this user, whatever credentials the request has. */
   fetch(this: void, request: Request): Promise<Response>
 }

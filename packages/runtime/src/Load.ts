@@ -62,7 +62,10 @@ export interface Hosted<D = AnyDefinitions> {
 }
 
 /** `afterLoad` is told of each load that has no problems. */
-export const hostRuntime = async <D = AnyDefinitions>(options: RuntimeOptions, afterLoad?: (setup: Setup) => void): Promise<Hosted<D>> => {
+export const hostRuntime = async <D = AnyDefinitions>(
+  options: RuntimeOptions,
+  afterLoad?: (setup: Setup) => void,
+): Promise<Hosted<D>> => {
   const first = await setUp(options)
   afterLoad?.(first)
   // The logger outlives a reload, and must hide the secrets that one brings too.

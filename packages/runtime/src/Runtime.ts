@@ -1,15 +1,31 @@
 import { Admin, type Inspected, makeInspection, Triage } from "@evabus/admin"
-import {
-  type ActorServices,
-  Bus,
-  lateBound,
-  makeScheduleCalls,
-  OpenRoutes,
-  Runs,
-  Watches,
-} from "@evabus/agent-runtime"
+import { type ActorServices, Bus, lateBound, makeScheduleCalls, OpenRoutes, Runs, Watches } from "@evabus/agent-runtime"
 import { Tokens } from "@evabus/auth"
-import { type AdminCalls, type AnyDefinitions, type AnyRole, asGiven, type Eva, EvaError, expectKeys, type InspectCalls, isEvaError, isList, type MemoryCalls, operator, parseFields, type PlainCalls, type Principal, type RegisteredDefinitions, type Reloaded, type RunCalls, sessionMethods, type SessionMethods, type TokenCalls, type TriageCalls, typedCalls } from "@evabus/core"
+import {
+  type AdminCalls,
+  type AnyDefinitions,
+  type AnyRole,
+  asGiven,
+  type Eva,
+  EvaError,
+  expectKeys,
+  type InspectCalls,
+  isEvaError,
+  isList,
+  type MemoryCalls,
+  operator,
+  parseFields,
+  type PlainCalls,
+  type Principal,
+  type RegisteredDefinitions,
+  type Reloaded,
+  type RunCalls,
+  sessionMethods,
+  type SessionMethods,
+  type TokenCalls,
+  type TriageCalls,
+  typedCalls,
+} from "@evabus/core"
 import type { Fetch } from "@evabus/daemon"
 import type { Database, EventLog } from "@evabus/eventbus"
 import type { Executor } from "@evabus/scheduler"

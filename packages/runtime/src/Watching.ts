@@ -1,5 +1,15 @@
 import type { Viewer, Watches } from "@evabus/agent-runtime"
-import { type Abortable, type Eva, EvaError, expectKeys, type InTenant, type Json, type RunCalls, type RunDetails, type WatchTarget } from "@evabus/core"
+import {
+  type Abortable,
+  type Eva,
+  EvaError,
+  expectKeys,
+  type InTenant,
+  type Json,
+  type RunCalls,
+  type RunDetails,
+  type WatchTarget,
+} from "@evabus/core"
 import { setTimeout as sleep } from "node:timers/promises"
 
 const RETRY_MILLIS = 250
@@ -42,7 +52,8 @@ export const watchMethods = <D>(
 
   return {
     // The actor's own code made each value.
-    watch: (actor: string, key?: string, options: InTenant & Abortable = {}) => values({ actor, key, tenant: options?.tenant }, options, ["tenant", "signal"]) as AsyncIterable<never>,
+    watch: (actor: string, key?: string, options: InTenant & Abortable = {}) =>
+      values({ actor, key, tenant: options?.tenant }, options, ["tenant", "signal"]) as AsyncIterable<never>,
     // The operator's values are whole runs. The caller says what a user's are, since a `view` makes those.
     watchRun: <Run = RunDetails>(run: string, options: Abortable = {}) =>
       values({ run }, options, ["signal"]) as AsyncIterable<Run>,

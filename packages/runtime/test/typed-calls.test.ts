@@ -6,7 +6,10 @@ import { z } from "zod"
 import { defineActor, defineAgent, defineTopic, type Eva, responseOf, scriptedModel } from "../src/index.ts"
 import { idle, logged, payloads, start } from "./helpers.ts"
 
-const Placed = defineBrowserTopic("/orders/{shop}/placed", z.object({ cents: z.int(), note: z.string().default("none") }))
+const Placed = defineBrowserTopic(
+  "/orders/{shop}/placed",
+  z.object({ cents: z.int(), note: z.string().default("none") }),
+)
 const Doubled = defineTopic("/doubled", responseOf(z.number()))
 
 const double = defineActor({
@@ -17,7 +20,9 @@ const double = defineActor({
     return payload * 2
   },
 })
-const asker = defineActor({ handle: (_, ctx) => ctx.invoke({ target: { agent: "double" }, input: 5, replyTo: Doubled }) })
+const asker = defineActor({
+  handle: (_, ctx) => ctx.invoke({ target: { agent: "double" }, input: 5, replyTo: Doubled }),
+})
 const judge = defineAgent({
   model: scriptedModel(() => JSON.stringify({ score: 3 })),
   on: "/judge",
@@ -44,9 +49,9 @@ test.each(ways)("%s publishes and reads a typed topic, and stores nothing of a l
   await expect(eva.publish([at("north", 3), at("north", 0.5)])).rejects.toThrow(/^Event 2: .*cents: /u)
   await expect(eva.publish(at("a/b", 1))).rejects.toThrow(/params\.shop/u)
   expect(await logged(runtime, "/orders/**")).toHaveLength(2)
-  expect(await Array.fromAsync(eva.events({ pattern: Placed, params: { shop: "south" }, follow: false }))).toMatchObject([
-    { topic: "/orders/south/placed", params: { shop: "south" }, payload: { cents: 2, note: "none" } },
-  ])
+  expect(
+    await Array.fromAsync(eva.events({ pattern: Placed, params: { shop: "south" }, follow: false })),
+  ).toMatchObject([{ topic: "/orders/south/placed", params: { shop: "south" }, payload: { cents: 2, note: "none" } }])
   await eva.publish({ topic: "/orders/west/placed", payload: "unchecked" })
   await expect(Array.fromAsync(eva.events({ pattern: Placed, follow: false }))).rejects.toThrow(/at seq \d+/u)
 })

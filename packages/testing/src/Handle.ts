@@ -1,4 +1,23 @@
-import { allPages, type AnyDefinitions, type DeadLetter, type DurationInput, EvaError, type Event, type Idempotent, isEvaError, operator, parseMillis, type Principal, type PublishInput, type Receipt, type RegisteredDefinitions, type SessionCalls, sessionMethods, typedCalls, type WaitingInput } from "@evabus/core"
+import {
+  allPages,
+  type AnyDefinitions,
+  type DeadLetter,
+  type DurationInput,
+  EvaError,
+  type Event,
+  type Idempotent,
+  isEvaError,
+  operator,
+  parseMillis,
+  type Principal,
+  type PublishInput,
+  type Receipt,
+  type RegisteredDefinitions,
+  type SessionCalls,
+  sessionMethods,
+  typedCalls,
+  type WaitingInput,
+} from "@evabus/core"
 import type { AsOptions, Runtime } from "@evabus/runtime"
 import { asUser } from "@evabus/runtime/ports"
 import { Sessions, wholeFile } from "@evabus/session"

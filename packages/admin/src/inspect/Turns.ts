@@ -13,7 +13,10 @@ export const explainTurn = Effect.fnUntraced(function* (
   own: DeliveryStatus,
 ): Effect.fn.Return<DeliveryStatus, EvaError, EventLog | Subscriptions> {
   const [log, { deliveries }] = [yield* EventLog, yield* Subscriptions]
-  const about = { subscriber: own.subscriber.slice(SUBSCRIPTIONS.turns.length), sessionId: SessionId.parse(message.key!) }
+  const about = {
+    subscriber: own.subscriber.slice(SUBSCRIPTIONS.turns.length),
+    sessionId: SessionId.parse(message.key!),
+  }
   const progress = yield* progressOf(log, message)
   if (progress._tag === "Ended") {
     const { stopReason, error } = progress

@@ -1,5 +1,24 @@
 import { actOnce, Generation, type Invocations, type Journals, makeManyRuns, oneOf } from "@evabus/agent-runtime"
-import { asGiven, attempt, type BulkAction, BulkActionId, type BulkCount, type BulkRequest, type BulkStart, conflict, type DeadLetterFilter, type DeadLetterGroups, type DeadLetterStatus, EvaError, ifGiven, invalid, parseFields, parseWithin, quote, type Recording } from "@evabus/core"
+import {
+  asGiven,
+  attempt,
+  type BulkAction,
+  BulkActionId,
+  type BulkCount,
+  type BulkRequest,
+  type BulkStart,
+  conflict,
+  type DeadLetterFilter,
+  type DeadLetterGroups,
+  type DeadLetterStatus,
+  EvaError,
+  ifGiven,
+  invalid,
+  parseFields,
+  parseWithin,
+  quote,
+  type Recording,
+} from "@evabus/core"
 import { EventLog, writing } from "@evabus/eventbus"
 import {
   bulkRows,

@@ -1,4 +1,23 @@
-import type { AnyRequest, DurationInput, EvaError, IdOf, InvokeResponse, InvokeTarget, Json, OrStated, OutputOfTarget, PatternLiteral, PlainJson, Register, RegisteredDefinitions, Target, TopicLiteral, Typed, TypedRequest, ViewContext } from "@evabus/core"
+import type {
+  AnyRequest,
+  DurationInput,
+  EvaError,
+  IdOf,
+  InvokeResponse,
+  InvokeTarget,
+  Json,
+  OrStated,
+  OutputOfTarget,
+  PatternLiteral,
+  PlainJson,
+  Register,
+  RegisteredDefinitions,
+  Target,
+  TopicLiteral,
+  Typed,
+  TypedRequest,
+  ViewContext,
+} from "@evabus/core"
 import type { RetryOptions } from "@evabus/scheduler"
 import type * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"

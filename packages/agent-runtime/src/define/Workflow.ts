@@ -1,4 +1,15 @@
-import type { DurationInput, EvaError, IdOf, InvokeResponse, Json, PatternLiteral, RunDetails, RunId, Typed, ViewContext } from "@evabus/core"
+import type {
+  DurationInput,
+  EvaError,
+  IdOf,
+  InvokeResponse,
+  Json,
+  PatternLiteral,
+  RunDetails,
+  RunId,
+  Typed,
+  ViewContext,
+} from "@evabus/core"
 import type * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
 import type {
@@ -173,7 +184,8 @@ export interface WorkflowOptions<On, Emits = Topics, Result = unknown, View = un
   runBatch?(events: Array<EventOf<GivenTopics<On>>>, ctx: WorkflowContext): Result
 }
 
-export interface Workflow<R = never, Input = unknown, Output = unknown, View = unknown> extends Requires<R>, Typed<Input, Output, undefined, View> {
+export interface Workflow<R = never, Input = unknown, Output = unknown, View = unknown>
+  extends Requires<R>, Typed<Input, Output, undefined, View> {
   readonly _tag: "Workflow"
   readonly options: WorkflowOptions<string>
 }
@@ -181,7 +193,12 @@ export interface Workflow<R = never, Input = unknown, Output = unknown, View = u
 export type AnyWorkflow = Workflow<unknown>
 
 /** Code that each event starts a run of. A run's variables are its state, and it may wait for weeks at no cost. */
-export const defineWorkflow = <const On extends Topics = string, const Emits extends Topics = Topics, Result = unknown, View = never>(
+export const defineWorkflow = <
+  const On extends Topics = string,
+  const Emits extends Topics = Topics,
+  Result = unknown,
+  View = never,
+>(
   options: WorkflowOptions<On, Emits, Result, View>,
 ): Workflow<ServicesOf<Result>, InputOfTopics<On>, ResultOf<Result>, View> =>
   // The runtime checks each payload against `on` before it calls `run`.

@@ -1,4 +1,22 @@
-import { type AckRequest, attempt, conflict, EvaError, expectKeys, instanceKey, invalid, isEvaError, isWithin, keyOfInstance, type Lease, LeaseId, MAX_EVENTS_PER_PUBLISH, type NackRequest, quote, type Receipt, type TenantLimit } from "@evabus/core"
+import {
+  type AckRequest,
+  attempt,
+  conflict,
+  EvaError,
+  expectKeys,
+  instanceKey,
+  invalid,
+  isEvaError,
+  isWithin,
+  keyOfInstance,
+  type Lease,
+  LeaseId,
+  MAX_EVENTS_PER_PUBLISH,
+  type NackRequest,
+  quote,
+  type Receipt,
+  type TenantLimit,
+} from "@evabus/core"
 import { closedError, EventLog, type Outcome, submitted, toEvent } from "@evabus/eventbus"
 import { type Delivery, Executor, randomId, type RunResult, type Subscriber, Subscriptions } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
@@ -105,7 +123,12 @@ export const makeLeases = Effect.fnUntraced(function* (
     const answering = request && new Answering(executor, invocations, request, delivery)
     held.set(lease, { delivery, answering, cancelExpiry })
     const event = stamp(toEvent(delivery.entry))
-    return Effect.as(answering?.begin(giveUp) ?? Effect.void, { lease: LeaseId.make(lease), event, attempt: delivery.attempt, expiresAt })
+    return Effect.as(answering?.begin(giveUp) ?? Effect.void, {
+      lease: LeaseId.make(lease),
+      event,
+      attempt: delivery.attempt,
+      expiresAt,
+    })
   }
 
   const pull = Effect.fnUntraced(function* ({ tenant, max, waitMs, leaseMs }: Terms) {

@@ -1,4 +1,34 @@
-import { AgentId, attempt, badCursor, decodeJson, EvaError, expectKeys, type Idempotent, ifGiven, instanceKey, invalid, isWithin, keyOfInstance, optionalTenant, type Paged, parseFields, parseKey, parseLimit, quote, type RunDetails, type RunEntry, RunId, type RunQuery, RunStatus, type RunSummary, tenantField, tenantOfInstance, toPage, TOPICS, withArticle } from "@evabus/core"
+import {
+  AgentId,
+  attempt,
+  badCursor,
+  decodeJson,
+  EvaError,
+  expectKeys,
+  type Idempotent,
+  ifGiven,
+  instanceKey,
+  invalid,
+  isWithin,
+  keyOfInstance,
+  optionalTenant,
+  type Paged,
+  parseFields,
+  parseKey,
+  parseLimit,
+  quote,
+  type RunDetails,
+  type RunEntry,
+  RunId,
+  type RunQuery,
+  RunStatus,
+  type RunSummary,
+  tenantField,
+  tenantOfInstance,
+  toPage,
+  TOPICS,
+  withArticle,
+} from "@evabus/core"
 import { type Entry, EventLog, toEvent } from "@evabus/eventbus"
 import { deadLetterId, Executor, parseDeadLetterId, Subscriptions, type UnfinishedRun } from "@evabus/scheduler"
 import * as Context from "effect/Context"

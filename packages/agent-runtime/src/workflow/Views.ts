@@ -1,4 +1,4 @@
-import type { EvaError, TopicPattern } from "@evabus/core"
+import type { EvaError, RunId, TopicPattern } from "@evabus/core"
 import type { Log, Write } from "@evabus/eventbus"
 import type { Delivery, Executor, Subscriptions, Timers } from "@evabus/scheduler"
 import type { Awaitable, Logger, StepContext } from "../define/Actor.ts"
@@ -51,7 +51,7 @@ export interface RunView extends Attempt {
   readonly workflow: RunningWorkflow
   readonly delivery: Delivery
   readonly ref: RunRef
-  readonly id: string
+  readonly id: RunId
   /** Its ID before any rename. */
   readonly firstId: string
   /** Tells this attempt's code from any other. */

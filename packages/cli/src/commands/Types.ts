@@ -15,5 +15,7 @@ export const run = async ({ dir, json, check }: Shared & { readonly check: boole
   const changed = !hasTypes(dir, text)
   if (changed && check) throw conflict(`${TYPES_FILE} is missing or out of date. Run "eva types", and commit it.`)
   if (changed) writeFileSync(join(dir, TYPES_FILE), text)
-  await show(json, { file: TYPES_FILE, changed }, () => [changed ? `Wrote ${TYPES_FILE}.` : `${TYPES_FILE} is current.`])
+  await show(json, { file: TYPES_FILE, changed }, () => [
+    changed ? `Wrote ${TYPES_FILE}.` : `${TYPES_FILE} is current.`,
+  ])
 }

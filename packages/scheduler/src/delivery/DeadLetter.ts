@@ -1,4 +1,15 @@
-import { type AgentId, childOf, type DeadLetter, type DeadLetterId, type EvaError, keyOfInstance, parseTopic, type RunId, storedError, TOPICS } from "@evabus/core"
+import {
+  type AgentId,
+  childOf,
+  type DeadLetter,
+  type DeadLetterId,
+  type EvaError,
+  keyOfInstance,
+  parseTopic,
+  type RunId,
+  storedError,
+  TOPICS,
+} from "@evabus/core"
 import { type Commit, type Entry, RUNTIME, toEvent } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import { errorGroup, groupFields } from "../operator/ErrorGroup.ts"

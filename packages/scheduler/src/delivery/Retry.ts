@@ -1,4 +1,13 @@
-import { asGiven, type DurationInput, ErrorJson, type EvaError, parseCount, parseFields, parseMillis, Topic } from "@evabus/core"
+import {
+  asGiven,
+  type DurationInput,
+  ErrorJson,
+  type EvaError,
+  parseCount,
+  parseFields,
+  parseMillis,
+  Topic,
+} from "@evabus/core"
 import * as Schema from "effect/Schema"
 
 export interface RetryOptions {

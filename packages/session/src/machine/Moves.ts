@@ -1,4 +1,21 @@
-import { type Call, type CallResult, foldSession, inputOf, type InputRequest, InputRequestId, type InputResolution, type JsonObject, openRequests, type SessionData, type SessionFact, type SessionState, toNanos, toUsd, type TurnPolicy, type Usage } from "@evabus/core"
+import {
+  type Call,
+  type CallResult,
+  foldSession,
+  inputOf,
+  type InputRequest,
+  InputRequestId,
+  type InputResolution,
+  type JsonObject,
+  openRequests,
+  type SessionData,
+  type SessionFact,
+  type SessionState,
+  toNanos,
+  toUsd,
+  type TurnPolicy,
+  type Usage,
+} from "@evabus/core"
 import { type Pause, type Ruling, takeable } from "./Inputs.ts"
 
 export interface Settings {

@@ -1,5 +1,21 @@
 import { derivedId, Invocations, Journals, requestFor } from "@evabus/agent-runtime"
-import { type CallResult, childOf, type ErrorJson, EvaError, failedResponse, finalText, InputRequestId, instanceKey, type InvokeResponse, type Lineage, RequestId, type SessionData, type SessionFact, type SessionState, type UserMessage } from "@evabus/core"
+import {
+  type CallResult,
+  childOf,
+  type ErrorJson,
+  EvaError,
+  failedResponse,
+  finalText,
+  InputRequestId,
+  instanceKey,
+  type InvokeResponse,
+  type Lineage,
+  RequestId,
+  type SessionData,
+  type SessionFact,
+  type SessionState,
+  type UserMessage,
+} from "@evabus/core"
 import type { Commit, Draft, Entry, Write } from "@evabus/eventbus"
 import { deadLetter, Executor, Timers } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
@@ -166,7 +182,11 @@ export const makeConsequences = Effect.fnUntraced(function* (
 
       case "input.requested": {
         const { requestId, kind, expiresAt, via } = data
-        const relayed = { ...data, requestId: InputRequestId.make(`${id}.${requestId}`), via: via ?? { sessionId: id, requestId } }
+        const relayed = {
+          ...data,
+          requestId: InputRequestId.make(`${id}.${requestId}`),
+          via: via ?? { sessionId: id, requestId },
+        }
         commit.publish(toParent(subject, { _tag: "Relayed", fact: { type, data: relayed } }))
         if (via) return
         const { owner, tenant = null, key = state.parent?.root?.key ?? null } = state

@@ -56,7 +56,15 @@ type Row = [
   number | null,
   Text,
 ]
-type WaitingRow = [session: SessionId, agent: string, owner: string, tenant: Text, key: Text, time: number, data: string]
+type WaitingRow = [
+  session: SessionId,
+  agent: string,
+  owner: string,
+  tenant: Text,
+  key: Text,
+  time: number,
+  data: string,
+]
 
 const SELECT_SESSIONS =
   "SELECT id, agent, owner, key, parent, token, created, status, turns, tokens, updated, tenant, usd, chat FROM sessions"

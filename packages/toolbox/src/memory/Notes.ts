@@ -1,4 +1,24 @@
-import { attempt, badCursor, EvaError, instanceKey, instanceRange, invalid, keyOfInstance, type Note, NoteId, type NoteQuery, optionalTenant, type Paged, parseFields, parseLimit, type Parsers, quote, tenantField, tenantOfInstance, toPage } from "@evabus/core"
+import {
+  attempt,
+  badCursor,
+  EvaError,
+  instanceKey,
+  instanceRange,
+  invalid,
+  keyOfInstance,
+  type Note,
+  NoteId,
+  type NoteQuery,
+  optionalTenant,
+  type Paged,
+  parseFields,
+  parseLimit,
+  type Parsers,
+  quote,
+  tenantField,
+  tenantOfInstance,
+  toPage,
+} from "@evabus/core"
 import { EventLog, type Log, migrate, type Migrations, table, type Value, writing } from "@evabus/eventbus"
 import { Executor } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
