@@ -58,6 +58,9 @@ await mine.sessions.create({ agent: "suport" })
 // error: "billing"
 await kit.state("counter")
 
+// An actor that is given only sometimes is known too.
+await (await createTestRuntime({ actors: { ...(name === "" && { billing }) } })).state("billing")
+
 // Code that takes any runtime takes a typed one.
 export const anyRuntime: Runtime = eva
 export const anyEva: Array<Eva> = [eva, client]

@@ -60,7 +60,7 @@ type Known<R> = unknown extends R ? never : R
 
 /** The services that the members of a record of actors, agents, tools or capabilities need. */
 export type RequirementsOf<Members> = Members extends object
-  ? { [Name in keyof Members]: Members[Name] extends Requires<infer R> | undefined ? Known<R> : never }[keyof Members]
+  ? { [Name in keyof Members]-?: Members[Name] extends Requires<infer R> | undefined ? Known<R> : never }[keyof Members]
   : never
 
 /** The services that a handler's result needs, if it is an Effect. */
