@@ -84,6 +84,8 @@ const purity: OxlintOverride = {
 }
 
 export default defineConfig({
+  // These hold mistakes on purpose, and compile only against the built package.
+  ignorePatterns: [".ci/types/*/**"],
   plugins: ["typescript", "oxc", "unicorn", "import"],
   options: { typeAware: true },
   categories: { correctness: "error" },
