@@ -16,17 +16,6 @@ import type { BudgetCalls, UsageQuery, UsageReport } from "./Spending.ts"
 import type { InTenant } from "./Tenant.ts"
 import type { TypedCalls } from "./TypedCalls.ts"
 
-export interface EventQuery {
-  /** Defaults to every event, the runtime's own under `/eva` included. */
-  readonly pattern?: string | undefined
-  /** Only this tenant's. */
-  readonly tenant?: string | undefined
-  /** Only events past this `seq`; 0 is the start. Defaults to the log's end when following, and to the oldest kept when not. */
-  readonly after?: number | undefined
-  /** Whether to wait for more at the log's end. Defaults to true. */
-  readonly follow?: boolean | undefined
-}
-
 export interface DeadLetterQuery extends DeadLetterFilter {
   /** The `next` of the page before. */
   readonly after?: string | undefined

@@ -144,3 +144,14 @@ export const Receipt = Schema.Struct({ id: EventId, seq: Seq, duplicate: Schema.
   identifier: "Receipt",
 })
 export type Receipt = Named<typeof Receipt.Type>
+
+export interface EventQuery {
+  /** Defaults to every event, the runtime's own under `/eva` included. */
+  readonly pattern?: string | undefined
+  /** Only this tenant's. */
+  readonly tenant?: string | undefined
+  /** Only events past this `seq`; 0 is the start. Defaults to the log's end when following, and to the oldest kept when not. */
+  readonly after?: number | undefined
+  /** Whether to wait for more at the log's end. Defaults to true. */
+  readonly follow?: boolean | undefined
+}
