@@ -1,14 +1,18 @@
 import {
+  type DefinitionsOf,
   emptySession,
   type Eva,
   EvaError,
   foldSession,
+  type IdOf,
   type InputAnswer,
   type InputRequest,
   type InTenant,
   type Json,
   type MessageInput,
   openRequests,
+  type OrStated,
+  type RoleOf,
   type RunDetails,
   type SendOptions,
   type Session,
@@ -17,6 +21,8 @@ import {
   type SessionMethods,
   type SessionState,
   type TurnStream,
+  type WatchedAt,
+  type WatchedName,
 } from "@evabus/core"
 import { useEffect, useMemo, useState, useSyncExternalStore } from "react"
 import type { ConnectionState, LiveConnection } from "./SharedStream.ts"
@@ -99,7 +105,7 @@ const accepted = async (turn: TurnStream): Promise<void> => {
  */
 export const useSession = (
   eva: Pick<SessionMethods, "sessions">,
-  sessionId: string,
+  sessionId: IdOf<"SessionId">,
   continuationToken?: string,
 ): LiveSession => {
   const session = useMemo(() => eva.sessions.open(sessionId, continuationToken), [eva, sessionId, continuationToken])
@@ -138,6 +144,8 @@ export interface LiveRun<Run> extends Watched {
   readonly run: Run | undefined
 }
 
+type Watcher = Pick<Eva, "watch" | "~definitions" | "~role">
+
 const LOADING: LiveState<never> = { state: undefined, loading: true }
 
 /** The latest of the values that `watch` gives. A new `watch` starts afresh. */
@@ -167,24 +175,24 @@ const useLatest = <Value>(watch: (signal: AbortSignal) => AsyncIterable<Value | 
 
 /**
  * An actor's state, or the current run of a workflow's key, for as long as the component is mounted. A user gets what `view`
- * returns, and `State` is its type. Make `eva` once, outside the component.
+ * returns. `State` is its type where the client has no definitions. Make `eva` once, outside the component.
  */
-export const useActorState = <State = Json>(
-  eva: Pick<Eva, "watch">,
-  actor: string,
+export const useActorState = <State = Json, Source extends Watcher = Watcher, const Name extends string = string>(
+  eva: Source,
+  actor: WatchedName<DefinitionsOf<Source>, Name, RoleOf<Source>>,
   key?: string,
   { tenant }: InTenant = {},
-): LiveState<State> =>
+): LiveState<OrStated<WatchedAt<DefinitionsOf<Source>, Name, RoleOf<Source>>, State>> =>
   useLatest(
     useMemo(
-      // Only the caller knows what the view returns.
-      () => (signal: AbortSignal) => eva.watch(actor, key, { tenant, signal }) as AsyncIterable<State | undefined>,
+      // The actor's own code made each value.
+      () => (signal: AbortSignal) => eva.watch<string>(actor, key, { tenant, signal }) as AsyncIterable<never>,
       [eva, actor, key, tenant],
     ),
   )
 
 /** One run of a workflow, until it ends. A user gets what the workflow's `view` returns, and `Run` is its type. */
-export const useRun = <Run = RunDetails>(eva: Pick<Eva, "runs">, id: string): LiveRun<Run> => {
+export const useRun = <Run = RunDetails>(eva: Pick<Eva, "runs">, id: IdOf<"RunId">): LiveRun<Run> => {
   const { state, ...rest } = useLatest(
     useMemo(() => (signal: AbortSignal) => eva.runs.watch<Run>(id, { signal }), [eva, id]),
   )

@@ -1,8 +1,8 @@
-import type * as Duration from "effect/Duration"
 import * as Schema from "effect/Schema"
 import { type PublishInput, type Receipt, Seq } from "./Event.ts"
+import type { IdOf } from "./Id.ts"
 import type { Named } from "./Named.ts"
-import { type Idempotent } from "./Options.ts"
+import type { DurationInput, Idempotent } from "./Options.ts"
 
 export const BackupReport = Schema.Struct({
   /** The folder, on the machine that holds the store. */
@@ -100,7 +100,7 @@ export type Checkup = Named<typeof Checkup.Type>
 export interface RetentionRule {
   /** Defaults to every event, the runtime's own included. */
   readonly pattern?: string | undefined
-  readonly maxAge?: Duration.Input | undefined
+  readonly maxAge?: DurationInput | undefined
   /** How many bytes of the newest matching events to keep. */
   readonly maxBytes?: number | undefined
 }
@@ -156,7 +156,7 @@ export interface AdminCalls {
   /** Publishes events under their senders' names, all or none. Each sender's IDs stay its own. */
   import(events: ReadonlyArray<ImportedEvent>): Promise<ReadonlyArray<Receipt>>
   /** Ends a session and erases it, with its inputs, replies, workspace and subagents' sessions. */
-  deleteSession(id: string): Promise<Deleted>
+  deleteSession(id: IdOf<"SessionId">): Promise<Deleted>
   /** Writes the file anew without what was deleted, and gives its size. The bus waits meanwhile. */
   compact(): Promise<{ readonly bytes: number }>
   /** Applies retention now. */

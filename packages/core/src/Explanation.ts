@@ -1,3 +1,4 @@
+import { DeadLetterId, RunId, SessionId } from "./Id.ts"
 import * as Schema from "effect/Schema"
 import { ErrorJson } from "./EvaError.ts"
 import { causeKey, Event, eventKey, Seq } from "./Event.ts"
@@ -62,13 +63,13 @@ export const DeliveryStatus = Schema.Struct({
   /** The `seq` of the first event of its unfinished batch. */
   batch: optionalKey(Seq),
   /** The ID of its dead letter, while it is `dead`. */
-  deadLetter: optionalKey(Schema.String),
+  deadLetter: optionalKey(DeadLetterId),
   /** For an agent: the session that took it. */
-  sessionId: optionalKey(Schema.String),
+  sessionId: optionalKey(SessionId),
   /** For an agent that is `done`: why its turn ended without an answer. */
   stopReason: optionalKey(Schema.String),
   /** For a workflow: its run, and what that waits for. */
-  run: optionalKey(Schema.Struct({ id: Schema.String, status: RunStatus, waitingFor: Schema.Array(RunEntry) })),
+  run: optionalKey(Schema.Struct({ id: RunId, status: RunStatus, waitingFor: Schema.Array(RunEntry) })),
 }).annotate({ identifier: "DeliveryStatus" })
 export type DeliveryStatus = Named<typeof DeliveryStatus.Type>
 

@@ -1,3 +1,4 @@
+import type * as Brand from "effect/Brand"
 import * as Schema from "effect/Schema"
 import { MAX_ID_CHARACTERS, MAX_KEY_BYTES } from "./Limits.ts"
 import { type Diagnose, textParser, textSchema } from "./Parser.ts"
@@ -48,6 +49,48 @@ export type ChatId = typeof ChatId.Type
 /** Names one loaded version of a project's code. */
 export const GenerationId = identifier("GenerationId", "The generation ID")
 export type GenerationId = typeof GenerationId.Type
+
+// The IDs below have no one shape, so their brands check nothing.
+
+/** Names one run of a workflow. */
+export const RunId = Schema.String.pipe(Schema.brand("RunId"))
+export type RunId = typeof RunId.Type
+
+/** Names one dead letter. */
+export const DeadLetterId = Schema.String.pipe(Schema.brand("DeadLetterId"))
+export type DeadLetterId = typeof DeadLetterId.Type
+
+/** Names a worker's hold on one event. */
+export const LeaseId = Schema.String.pipe(Schema.brand("LeaseId"))
+export type LeaseId = typeof LeaseId.Type
+
+/** Names a user's token, and is not the token itself. */
+export const TokenId = Schema.String.pipe(Schema.brand("TokenId"))
+export type TokenId = typeof TokenId.Type
+
+/** Names an approval or a question that waits for a person. */
+export const InputRequestId = Schema.String.pipe(Schema.brand("InputRequestId"))
+export type InputRequestId = typeof InputRequestId.Type
+
+/** Names one action on many dead letters or runs. */
+export const BulkActionId = Schema.String.pipe(Schema.brand("BulkActionId"))
+export type BulkActionId = typeof BulkActionId.Type
+
+/** Names one note in an agent's memory. */
+export const NoteId = Schema.String.pipe(Schema.brand("NoteId"))
+export type NoteId = typeof NoteId.Type
+
+type IdKind = Brand.Brand.Keys<
+  EventId & RequestId & SessionId & RunId & DeadLetterId & LeaseId & TokenId & InputRequestId & BulkActionId & NoteId
+>
+
+type NoIdBut<Kind> = { readonly [Other in Exclude<IdKind, Kind>]?: never }
+
+// With `object`, a brand that is not listed fits too: a key's, or one of the user's own.
+type Branding<Kind> = { readonly "~effect/Brand"?: NoIdBut<Kind> & object }
+
+/** An ID of this kind, or text from elsewhere, such as a URL. An ID of another kind does not fit. */
+export type IdOf<Kind extends IdKind> = string & Branding<Kind>
 
 const capabilityShape = /^[A-Za-z0-9_-]+(?:\.[A-Za-z0-9_-]+)*$/u
 

@@ -1,39 +1,30 @@
 import { Admin, type Inspected, makeInspection, Triage } from "@evabus/admin"
-import {
-  type Actor,
-  type ActorServices,
-  Bus,
-  lateBound,
-  makeScheduleCalls,
-  OpenRoutes,
-  Runs,
-  Watches,
-} from "@evabus/agent-runtime"
+import { type ActorServices, Bus, lateBound, makeScheduleCalls, OpenRoutes, Runs, Watches } from "@evabus/agent-runtime"
 import { Tokens } from "@evabus/auth"
 import {
-  type Abortable,
   type AdminCalls,
+  type AnyDefinitions,
+  type AnyRole,
   asGiven,
   type Eva,
   EvaError,
   expectKeys,
   type InspectCalls,
-  type InTenant,
   isEvaError,
   isList,
-  type Json,
   type MemoryCalls,
   operator,
   parseFields,
+  type PlainCalls,
   type Principal,
-  type PublishInput,
-  type Receipt,
+  type RegisteredDefinitions,
   type Reloaded,
   type RunCalls,
   sessionMethods,
   type SessionMethods,
   type TokenCalls,
   type TriageCalls,
+  typedCalls,
 } from "@evabus/core"
 import type { Fetch } from "@evabus/daemon"
 import type { Database, EventLog } from "@evabus/eventbus"
@@ -48,7 +39,7 @@ import { randomUUID } from "node:crypto"
 import { resolve } from "node:path"
 import { type AsOptions, asUser, type UserRuntime } from "./AsUser.ts"
 import type { Services } from "./Layers.ts"
-import type { Actors, Setup } from "./Setup.ts"
+import type { Setup } from "./Setup.ts"
 import { supervise } from "./Supervisor.ts"
 import { watchMethods } from "./Watching.ts"
 
@@ -63,23 +54,12 @@ export interface ListenOptions {
   readonly allowedHosts?: ReadonlyArray<string> | undefined
 }
 
-type StateOf<A> =
-  A extends Actor<infer State, unknown> ? (unknown extends State ? Json : State extends undefined ? null : State) : Json
-
 /** evabus, running in this process. */
-export interface Runtime<A extends Actors = Actors> extends Omit<Eva, "state" | "watch"> {
-  /** An instance's synced state: the initial one if it has handled nothing, and null if the actor keeps none. */
-  state<Name extends keyof A & string>(actor: Name, key?: string, options?: InTenant): Promise<StateOf<A[Name]>>
-  state(actor: string, key?: string, options?: InTenant): Promise<Json>
-  /** An instance's state or, for a workflow, the key's current run: now, and after each commit that changes it. */
-  watch<Name extends keyof A & string>(
-    actor: Name,
-    key?: string,
-    options?: InTenant & Abortable,
-  ): AsyncIterable<StateOf<A[Name]>>
-  watch(actor: string, key?: string, options?: InTenant & Abortable): AsyncIterable<Json>
+export interface Runtime<D = RegisteredDefinitions> extends Eva<D, "operator"> {
   /** The same methods with a user's rights, checked as that user's HTTP requests are. */
-  as(principal: Principal, options?: AsOptions): UserRuntime
+  as(principal: Principal): UserRuntime<D>
+  /** With a scope, the user may also watch the whole state of an actor that has no `view`. */
+  as(principal: Principal, options: AsOptions | undefined): UserRuntime<D, AnyRole>
   /** The whole HTTP API, to mount in a server of your own. */
   fetch(this: void, request: Request): Promise<Response>
   /** Serves the HTTP API until the runtime closes. */
@@ -92,11 +72,11 @@ export interface Runtime<A extends Actors = Actors> extends Omit<Eva, "state" | 
 }
 
 /** The bus's methods, as Promises. */
-const promiseFacade = (
+const promiseFacade = <D>(
   bus: Bus["Service"],
   run: Run,
 ): Omit<
-  Eva,
+  Eva<D, "operator">,
   | "close"
   | "tokens"
   | "memory"
@@ -111,18 +91,13 @@ const promiseFacade = (
   | keyof TriageCalls
   | "tenants"
 > => {
-  function publish(event: PublishInput): Promise<Receipt>
-  function publish(events: ReadonlyArray<PublishInput>): Promise<ReadonlyArray<Receipt>>
-  function publish(events: PublishInput | ReadonlyArray<PublishInput>): Promise<Receipt | ReadonlyArray<Receipt>> {
-    return new Promise((resolve, reject) =>
-      bus.publishUnsafe(isList(events) ? events : [events], (outcome) =>
-        isEvaError(outcome) ? reject(outcome) : resolve(isList(events) ? outcome : outcome[0]!),
+  const plain: PlainCalls = {
+    publish: (events) =>
+      new Promise((resolve, reject) =>
+        bus.publishUnsafe(isList(events) ? events : [events], (outcome) =>
+          isEvaError(outcome) ? reject(outcome) : resolve(isList(events) ? outcome : outcome[0]!),
+        ),
       ),
-    )
-  }
-
-  return {
-    publish,
     async invoke(request, options = {}) {
       expectKeys("The options of invoke", options, ["signal"])
       const { signal } = options
@@ -133,7 +108,6 @@ const promiseFacade = (
       const cancel = Effect.andThen(aborted(signal), bus.cancel(requestId, { tenant: request.tenant }))
       return run(Effect.raceFirst(bus.invoke({ ...request, requestId }), cancel))
     },
-    cancel: (requestId, options) => run(bus.cancel(requestId, options)),
     state: (actor, key, options) => run(bus.state(actor, key, options)),
     events({ signal, ...query } = {}) {
       // Begun at the call, so that an event published before the first pull is not missed.
@@ -143,6 +117,11 @@ const promiseFacade = (
         signal,
       )
     },
+  }
+
+  return {
+    ...typedCalls<D>(plain),
+    cancel: (requestId, options) => run(bus.cancel(requestId, options)),
     trace: (id, options) => run(bus.trace(id, options)),
     deadLetters: (query = {}) => run(bus.deadLetters(query)),
     retryDeadLetter: (id, options) => run(bus.retryDeadLetter(id, options)),
@@ -157,12 +136,12 @@ const promiseFacade = (
 }
 
 /** Sessions and tokens, as the operator. */
-const sessionFacade = (
+const sessionFacade = <D>(
   sessions: Sessions["Service"],
   tokens: Tokens["Service"],
   run: Run,
-): SessionMethods & { readonly tokens: TokenCalls } => ({
-  ...sessionMethods(callsAs(sessions, operator, run)),
+): SessionMethods<D> & { readonly tokens: TokenCalls } => ({
+  ...sessionMethods<D>(callsAs(sessions, operator, run)),
   tokens: {
     create: (request) => run(tokens.create(request)),
     list: () => run(tokens.list),
@@ -238,11 +217,11 @@ const adminFacade = (admin: Admin["Service"], run: Run): AdminCalls => ({
 })
 
 /** Starts a runtime on the store, clock and logger that `ports` provides. `load` gives what a reload runs. */
-export const startRuntime = async <A extends Actors>(
+export const startRuntime = async <D = AnyDefinitions>(
   setup: Setup,
   ports: Layer.Layer<Database, EvaError>,
   load?: () => Promise<Setup>,
-): Promise<{ runtime: Runtime<A>; context: Context.Context<Services> }> => {
+): Promise<{ runtime: Runtime<D>; context: Context.Context<Services> }> => {
   const { reloading, run, afterRestart, close, closed, isClosed } = await supervise(setup, ports, load)
   const context = reloading.current()
   // A handle that the user keeps, such as a session's, must reach whichever generation is current.
@@ -259,8 +238,7 @@ export const startRuntime = async <A extends Actors>(
     (handler ??= daemon().then(({ makeFetch, token }) => run(makeFetch({ reloading, token, basePath }))))
   afterRestart.add(Effect.sync(() => (handler = undefined)))
 
-  const eva = promiseFacade(following(Bus), run)
-  const { watch, watchRun } = watchMethods(
+  const { watch, watchRun } = watchMethods<D>(
     () => Context.get(reloading.current(), Watches),
     { principal: operator },
     isClosed,
@@ -270,9 +248,9 @@ export const startRuntime = async <A extends Actors>(
     if (isClosed()) throw new EvaError({ kind: "unavailable", message: "The runtime is closed.", retryable: false })
     return (await api()).as(user, request)
   }
-  const runtime: Runtime<A> = {
-    ...eva,
-    ...sessionFacade(following(Sessions), following(Tokens), run),
+  const runtime: Runtime<D> = {
+    ...promiseFacade<D>(following(Bus), run),
+    ...sessionFacade<D>(following(Sessions), following(Tokens), run),
     memory: lateBound(() => memoryFacade(reloading.current(), run)),
     schedules: lateBound(() => scheduleFacade(reloading.current(), run)),
     inspect: lateBound(() => inspectFacade(reloading.current(), run)),
@@ -281,11 +259,8 @@ export const startRuntime = async <A extends Actors>(
     tenants: { delete: (tenant) => run(following(Admin).deleteTenant(tenant)) },
     ...triageFacade(following(Triage), run),
     admin: adminFacade(following(Admin), run),
-    // The actor's own handler wrote the state, so it has the actor's type.
-    state: (actor: string, key?: string, options?: InTenant) => eva.state(actor, key, options) as Promise<never>,
-    watch: (actor: string, key?: string, options?: InTenant & Abortable) =>
-      watch(actor, key, options) as AsyncIterable<never>,
-    as: (principal, options) => asUser(fetchAs, basePath, principal, options),
+    watch,
+    as: (principal: Principal, options?: AsOptions) => asUser(fetchAs, basePath, principal, options),
     fetch: async (request) => (await api())(request),
     async listen(options) {
       parseFields("The options of listen", options, { port: asGiven, host: asGiven, allowedHosts: asGiven })

@@ -10,6 +10,7 @@ import {
   isWithin,
   keyOfInstance,
   type Lease,
+  LeaseId,
   MAX_EVENTS_PER_PUBLISH,
   type NackRequest,
   quote,
@@ -122,7 +123,12 @@ export const makeLeases = Effect.fnUntraced(function* (
     const answering = request && new Answering(executor, invocations, request, delivery)
     held.set(lease, { delivery, answering, cancelExpiry })
     const event = stamp(toEvent(delivery.entry))
-    return Effect.as(answering?.begin(giveUp) ?? Effect.void, { lease, event, attempt: delivery.attempt, expiresAt })
+    return Effect.as(answering?.begin(giveUp) ?? Effect.void, {
+      lease: LeaseId.make(lease),
+      event,
+      attempt: delivery.attempt,
+      expiresAt,
+    })
   }
 
   const pull = Effect.fnUntraced(function* ({ tenant, max, waitMs, leaseMs }: Terms) {
