@@ -1,6 +1,7 @@
 import * as Schema from "effect/Schema"
 import type { Deleted } from "./Admin.ts"
 import type { ContentPart } from "./Content.ts"
+import { type IdOf, SessionId, type TokenId } from "./Id.ts"
 import type { Named } from "./Named.ts"
 import type { Abortable, Idempotent } from "./Options.ts"
 import type { Paged, PageQuery } from "./Paged.ts"
@@ -16,9 +17,9 @@ export interface Continuing {
   readonly continuationToken?: string | undefined
 }
 
-export interface CreateSessionRequest extends Idempotent {
+export interface CreateSessionRequest<Name = string> extends Idempotent {
   /** May be left out where there is only one. */
-  readonly agent?: string | undefined
+  readonly agent?: Name | undefined
   readonly message?: MessageInput | undefined
   /** Defaults to the caller's. Only the operator can name another. */
   readonly tenant?: string | undefined
@@ -52,13 +53,13 @@ export interface MessageReceipt {
 
 /** A `decision` for an approval, or an `answer` to a question. */
 export interface InputAnswer {
-  readonly requestId: string
+  readonly requestId: IdOf<"InputRequestId">
   readonly decision?: "allow" | "deny" | undefined
   readonly answer?: string | undefined
 }
 
 export const SessionSummary = Schema.Struct({
-  sessionId: Schema.String,
+  sessionId: SessionId,
   agent: Schema.String,
   owner: Schema.String,
   tenant: Schema.optionalKey(Schema.String),
@@ -66,7 +67,7 @@ export const SessionSummary = Schema.Struct({
   /** The ID under which its owner has it in `useChat`. */
   chat: Schema.optionalKey(Schema.String),
   /** The session that called this one as a subagent. */
-  parent: Schema.optionalKey(Schema.String),
+  parent: Schema.optionalKey(SessionId),
   status: Schema.Literals(["idle", "running", "parked", "completed"]),
   turns: Schema.Natural,
   tokens: Schema.Natural,
@@ -101,7 +102,7 @@ export interface WaitingQuery extends PageQuery {
 
 /** An approval or a question that waits, and where. */
 export interface WaitingInput extends InputRequest {
-  readonly sessionId: string
+  readonly sessionId: SessionId
   readonly agent: string
   readonly owner: string
   readonly tenant?: string
@@ -166,7 +167,7 @@ export interface TokenScope {
 }
 
 export interface TokenInfo {
-  readonly id: string
+  readonly id: TokenId
   readonly principal: Principal
   readonly scope?: TokenScope
   readonly createdAt: number
@@ -180,5 +181,5 @@ export interface TokenCalls {
     readonly scope?: TokenScope | undefined
   }): Promise<TokenInfo & { readonly token: string }>
   list(): Promise<ReadonlyArray<TokenInfo>>
-  revoke(id: string): Promise<void>
+  revoke(id: IdOf<"TokenId">): Promise<void>
 }

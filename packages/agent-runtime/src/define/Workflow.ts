@@ -1,5 +1,15 @@
-import type { EvaError, InvokeResponse, Json, PatternLiteral, RunDetails, ViewContext } from "@evabus/core"
-import type * as Duration from "effect/Duration"
+import type {
+  DurationInput,
+  EvaError,
+  IdOf,
+  InvokeResponse,
+  Json,
+  PatternLiteral,
+  RunDetails,
+  RunId,
+  Typed,
+  ViewContext,
+} from "@evabus/core"
 import type * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
 import type {
@@ -11,7 +21,12 @@ import type {
   EventOf,
   FlowOptions,
   GivenTopics,
+  GivesJson,
+  InputOfTopics,
+  JsonView,
+  JsonWork,
   Requires,
+  ResultOf,
   ServicesOf,
   StepContext,
   StepOptions,
@@ -39,7 +54,7 @@ export interface WaitOptions<On = string> extends SleepOptions {
     | (On extends TypedTopic<infer Template, unknown, unknown> ? Partial<Params<Template>> : never)
     | undefined
   /** How long to wait, or until when. The wait then gives null. */
-  readonly timeout?: Duration.Input | Date | undefined
+  readonly timeout?: DurationInput | Date | undefined
 }
 
 type InputOfTopic<On> = On extends TypedTopic<string, infer Input, unknown> ? Input : never
@@ -55,9 +70,6 @@ export interface MapOptions {
   readonly settle?: boolean | undefined
 }
 
-/** What code gives, whether at once, with a Promise or with an Effect. */
-type OutputOf<Result> = Result extends Effect.Effect<infer A, unknown, unknown> ? A : Awaited<Result>
-
 type ItemCode<Item, Result> = (item: Item, ctx: WorkflowContext, index: number) => Result
 
 /** A workflow's calls for a handler that is an Effect. Interrupting a wait makes it take nothing. */
@@ -65,10 +77,10 @@ export interface WorkflowEffectContext extends Pick<EffectContext, "invoke" | "c
   /** Its failure is a copy with the same `_tag` and fields, so that a replay fails in the same way. */
   readonly step: <A, E, R, UndoR = never>(
     name: string,
-    run: Effect.Effect<A, E, R> | ((step: StepContext) => Effect.Effect<A, E, R>),
+    run: JsonWork<A, E, R>,
     options?: UndoableStepOptions<A, UndoR>,
   ) => Effect.Effect<A, E | EvaError, R | UndoR>
-  readonly sleep: (name: string, until: Duration.Input | Date) => Effect.Effect<void, EvaError>
+  readonly sleep: (name: string, until: DurationInput | Date) => Effect.Effect<void, EvaError>
   readonly waitFor: {
     <const On extends string | AnyTopic>(
       name: string,
@@ -85,13 +97,13 @@ export interface WorkflowEffectContext extends Pick<EffectContext, "invoke" | "c
     <Item, A, R>(
       name: string,
       items: ReadonlyArray<Item>,
-      run: ItemCode<Item, Effect.Effect<A, unknown, R>>,
+      run: GivesJson<A> & ItemCode<Item, Effect.Effect<A, unknown, R>>,
       options: MapOptions & { readonly settle: true },
     ): Effect.Effect<Array<PromiseSettledResult<A>>, EvaError, R>
     <Item, A, R>(
       name: string,
       items: ReadonlyArray<Item>,
-      run: ItemCode<Item, Effect.Effect<A, unknown, R>>,
+      run: GivesJson<A> & ItemCode<Item, Effect.Effect<A, unknown, R>>,
       options?: MapOptions & { readonly settle?: false | undefined },
     ): Effect.Effect<Array<A>, EvaError, R>
   }
@@ -103,7 +115,7 @@ export interface WorkflowContext extends Pick<
   "tenant" | "attempt" | "services" | "log" | "invoke" | "now"
 > {
   /** The run's ID, as `eva.runs` has it. */
-  readonly runId: string
+  readonly runId: RunId
   /** The run's key, or in a `map`, the item's. Emits, invocations and waits use it unless they are given another. */
   readonly key: string | undefined
   /** Aborted when the run is cancelled, or by a stop that cannot wait any longer. */
@@ -111,14 +123,14 @@ export interface WorkflowContext extends Pick<
   /** Publishes an event once, however often this code is replayed, and no later than the next step, wait or end. */
   readonly emit: ActorContext["emit"]
   /** Cancels an invocation that this workflow made with `replyTo`, unless it has ended, and gives its response. */
-  readonly cancel: (requestId: string) => Promise<InvokeResponse>
+  readonly cancel: (requestId: IdOf<"RequestId">) => Promise<InvokeResponse>
   /** Runs an effect on the outside world, and records its result, which must be JSON, or a copy of its error. */
   readonly step: <A>(
     name: string,
-    run: (step: StepContext) => Awaitable<A>,
+    run: GivesJson<A> & ((step: StepContext) => Awaitable<A>),
     options?: UndoableStepOptions<NoInfer<A>>,
   ) => Promise<A>
-  readonly sleep: (name: string, until: Duration.Input | Date, options?: SleepOptions) => Promise<void>
+  readonly sleep: (name: string, until: DurationInput | Date, options?: SleepOptions) => Promise<void>
   /** Takes the first matching event since the run's own that the run has not taken, even one that came before this call. */
   readonly waitFor: {
     <const On extends string | AnyTopic>(
@@ -137,15 +149,15 @@ export interface WorkflowContext extends Pick<
     <Item, Result>(
       name: string,
       items: ReadonlyArray<Item>,
-      run: ItemCode<Item, Result>,
+      run: GivesJson<ResultOf<Result>> & ItemCode<Item, Result>,
       options: MapOptions & { readonly settle: true },
-    ): Promise<Array<PromiseSettledResult<OutputOf<Result>>>>
+    ): Promise<Array<PromiseSettledResult<ResultOf<Result>>>>
     <Item, Result>(
       name: string,
       items: ReadonlyArray<Item>,
-      run: ItemCode<Item, Result>,
+      run: GivesJson<ResultOf<Result>> & ItemCode<Item, Result>,
       options?: MapOptions & { readonly settle?: false | undefined },
-    ): Promise<Array<OutputOf<Result>>>
+    ): Promise<Array<ResultOf<Result>>>
   }
   /** Begins the same run again with an empty journal, and with `payload` as its event's. Its steps are no longer undone. */
   readonly restart: (payload: unknown) => Promise<never>
@@ -155,7 +167,7 @@ export interface WorkflowContext extends Pick<
 /** What becomes of a second event for a key whose run is live. */
 export type Overlap = "allow" | "queue" | "skip" | "replace"
 
-export interface WorkflowOptions<On, Emits = Topics, Result = unknown>
+export interface WorkflowOptions<On, Emits = Topics, Result = unknown, View = unknown>
   extends
     Omit<DeliveryOptions, "ordered" | "onDead">,
     FlowOptions<On>,
@@ -165,14 +177,15 @@ export interface WorkflowOptions<On, Emits = Topics, Result = unknown>
   /** All that it may wait for, so that retention keeps no other events for it. Unchecked when absent. */
   readonly waitsFor?: Topics | undefined
   /** What a user who watches this run gets, as JSON; undefined is nothing. Without it, only the operator may watch. */
-  view?(run: RunDetails, context: ViewContext): unknown
+  view?(run: RunDetails, context: ViewContext): JsonView<View>
   /** What it returns is the run's output. */
   run?(event: EventOf<GivenTopics<On>>, ctx: WorkflowContext): Result
   /** With `batch`, in place of `run`: one run for a key's events, in order. An invocation is a batch of one. */
   runBatch?(events: Array<EventOf<GivenTopics<On>>>, ctx: WorkflowContext): Result
 }
 
-export interface Workflow<R = never> extends Requires<R> {
+export interface Workflow<R = never, Input = unknown, Output = unknown, View = unknown>
+  extends Requires<R>, Typed<Input, Output, undefined, View> {
   readonly _tag: "Workflow"
   readonly options: WorkflowOptions<string>
 }
@@ -180,9 +193,14 @@ export interface Workflow<R = never> extends Requires<R> {
 export type AnyWorkflow = Workflow<unknown>
 
 /** Code that each event starts a run of. A run's variables are its state, and it may wait for weeks at no cost. */
-export const defineWorkflow = <const On extends Topics = string, const Emits extends Topics = Topics, Result = unknown>(
-  options: WorkflowOptions<On, Emits, Result>,
-): Workflow<ServicesOf<Result>> =>
+export const defineWorkflow = <
+  const On extends Topics = string,
+  const Emits extends Topics = Topics,
+  Result = unknown,
+  View = never,
+>(
+  options: WorkflowOptions<On, Emits, Result, View>,
+): Workflow<ServicesOf<Result>, InputOfTopics<On>, ResultOf<Result>, View> =>
   // The runtime checks each payload against `on` before it calls `run`.
   ({ _tag: "Workflow", options: options as never })
 

@@ -19,6 +19,7 @@ import {
   quote,
   type RunDetails,
   type RunEntry,
+  RunId,
   type RunQuery,
   RunStatus,
   type RunSummary,
@@ -83,7 +84,7 @@ const stopped = (entry: RunEntry): RunEntry =>
     : entry
 
 const endedSummary = ({ key, tenant, time }: Entry, { run, seq, status, startedAt, error }: RunEnded): RunSummary => ({
-  id: run,
+  id: RunId.make(run),
   workflow: AgentId.parse(run.slice(0, run.lastIndexOf(":"))),
   seq,
   ...(key && { key }),
