@@ -2,11 +2,11 @@ import * as Command from "effect/cli/Command"
 import * as Flag from "effect/cli/Flag"
 import { lazily, onlyTenant, operand, optional, optionalOperand, text, toggle } from "./Words.ts"
 
-const loadBackups = () => import("../commands/Backups.ts")
-const loadHold = () => import("../commands/Hold.ts")
-const loadSteering = () => import("../commands/Steering.ts")
-const loadDeletion = () => import("../commands/Deletion.ts")
-const loadTransfer = () => import("../commands/Transfer.ts")
+const loadBackups = () => import("../commands/store/Backups.ts")
+const loadHold = () => import("../commands/store/Hold.ts")
+const loadSteering = () => import("../commands/store/Steering.ts")
+const loadDeletion = () => import("../commands/store/Deletion.ts")
+const loadTransfer = () => import("../commands/store/Transfer.ts")
 
 const actor = operand("actor", 'As "eva status" prints it')
 
@@ -139,7 +139,7 @@ export const sql = Command.make("sql", {
   query: operand("query", "One SELECT, in SQLite's dialect"),
   timeout: optional(Flag.Int("timeout"), "Seconds until it is stopped: 10 unless given, 60 at most"),
 }).pipe(
-  lazily(() => import("../commands/Sql.ts")),
+  lazily(() => import("../commands/triage/Sql.ts")),
   Command.withDescription("Query the views events, state, runs, sessions, usage and dead_letters"),
   Command.withExamples([{ command: 'eva sql "SELECT topic, count(*) FROM events GROUP BY topic"' }]),
 )
@@ -147,7 +147,7 @@ export const sql = Command.make("sql", {
 export const doctor = Command.make("doctor", {
   deep: toggle("deep", "Read every page of the store, and try each sandbox"),
 }).pipe(
-  lazily(() => import("../commands/Doctor.ts")),
+  lazily(() => import("../commands/store/Doctor.ts")),
   Command.withDescription("Check the versions, the store, keys, sandboxes and connections"),
   Command.withExamples([{ command: "eva doctor" }, { command: "eva doctor --deep" }]),
 )
@@ -155,7 +155,7 @@ export const doctor = Command.make("doctor", {
 export const migrate = Command.make("migrate", {
   to: Flag.String("to").pipe(Flag.withDescription("The URL of a PostgreSQL database that has no store yet")),
 }).pipe(
-  lazily(() => import("../commands/Migrate.ts")),
+  lazily(() => import("../commands/store/Migrate.ts")),
   Command.withDescription("Move the stopped project's store from SQLite to PostgreSQL, and verify it"),
   Command.withExamples([{ command: "eva migrate --to postgres://eva:secret@db.internal/eva" }]),
 )

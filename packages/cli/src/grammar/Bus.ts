@@ -11,7 +11,7 @@ export const emit = Command.make("emit", {
   target: text("target", "Deliver to this actor alone, whatever the topic"),
   file: optional(Flag.String("file").pipe(Flag.withAlias("f")), "An NDJSON file, or - for standard input"),
 }).pipe(
-  lazily(() => import("../commands/Emit.ts")),
+  lazily(() => import("../commands/bus/Emit.ts")),
   Command.withDescription("Publish an event, or a file of them"),
   Command.withExamples([
     { command: `eva emit /orders/placed '{"cents":1200}' --key acme`, description: "One event" },
@@ -32,7 +32,7 @@ export const tail = Command.make("tail", {
     Flag.withDefault(true),
   ),
 }).pipe(
-  lazily(() => import("../commands/Tail.ts")),
+  lazily(() => import("../commands/bus/Tail.ts")),
   Command.withDescription("Print events as they are stored"),
   Command.withExamples([
     { command: "eva tail '/orders/**'", description: "Watch for new events" },
@@ -55,7 +55,7 @@ export const find = Command.make("find", {
   limit: page.limit,
   before: optional(Flag.Int("before"), "Start below this seq"),
 }).pipe(
-  lazily(() => import("../commands/Find.ts")),
+  lazily(() => import("../commands/triage/Find.ts")),
   Command.withDescription("Search the stored events, newest first"),
   Command.withExamples([
     { command: "eva find --key acme" },
@@ -68,7 +68,7 @@ export const key = Command.make("key", {
   tenant: text("tenant", "The tenant whose key it is"),
   limit: optional(Flag.Int("limit"), "How many to print in each list: 20 unless given, 1000 at most"),
 }).pipe(
-  lazily(() => import("../commands/Key.ts")),
+  lazily(() => import("../commands/triage/Key.ts")),
   Command.withDescription("Print a key's state, unfinished work, dead letters, timers, runs, sessions and events"),
   Command.withExamples([{ command: "eva key acme" }]),
 )
@@ -82,7 +82,7 @@ export const invoke = Command.make("invoke", {
   timeout: text("timeout", 'How long to wait, such as "30 seconds", or in milliseconds'),
   replyTo: text("reply-to", "Do not wait: the response is published to this topic"),
 }).pipe(
-  lazily(() => import("../commands/Invoke.ts")),
+  lazily(() => import("../commands/bus/Invoke.ts")),
   Command.withDescription("Call an actor and print its answer"),
   Command.withExamples([{ command: `eva invoke billing '{"cents":1200}' --key acme --timeout "5 seconds"` }]),
 )
@@ -91,13 +91,13 @@ export const trace = Command.make("trace", {
   id: operand("id", "The ID of any event in the tree, or '#42' for the one with that seq"),
   tenant: text("tenant", "The tenant in which that ID was chosen"),
 }).pipe(
-  lazily(() => import("../commands/Trace.ts")),
+  lazily(() => import("../commands/triage/Trace.ts")),
   Command.withDescription("Print what led to an event, what came of it, and where each subscriber is"),
   Command.withExamples([{ command: "eva emit /orders/placed --id order-7 && eva trace order-7" }]),
 )
 
 export const status = Command.make("status").pipe(
-  lazily(() => import("../commands/Status.ts")),
+  lazily(() => import("../commands/bus/Status.ts")),
   Command.withDescription("Show each subscription's backlog"),
   Command.withExamples([{ command: "eva status --json | jq '[.subscriptions[].backlog] | add'" }]),
 )
@@ -107,7 +107,7 @@ export const state = Command.make("state", {
   key: optionalOperand("key", "The instance; leave it out for the one that gets events without a key"),
   tenant: text("tenant", "The tenant whose instance it is"),
 }).pipe(
-  lazily(() => import("../commands/State.ts")),
+  lazily(() => import("../commands/bus/State.ts")),
   Command.withDescription("Print an actor's state for one key"),
   Command.withExamples([{ command: "eva state billing acme" }]),
 )
@@ -116,12 +116,12 @@ export const capabilities = Command.make("capabilities", {
   name: optionalOperand("name", "Only this capability"),
   probe: toggle("probe", "Look whether each provider could answer, without calling it"),
 }).pipe(
-  lazily(() => import("../commands/Capabilities.ts")),
+  lazily(() => import("../commands/project/Capabilities.ts")),
   Command.withDescription("List capabilities with their providers and grants, or probe them"),
   Command.withExamples([{ command: "eva capabilities" }, { command: "eva capabilities repo.summary --probe" }]),
 )
 
-const loadSchedules = () => import("../commands/Schedules.ts")
+const loadSchedules = () => import("../commands/bus/Schedules.ts")
 
 export const schedules = Command.make("schedules").pipe(
   lazily(loadSchedules, "list"),

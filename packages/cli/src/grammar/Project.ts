@@ -11,19 +11,19 @@ export const init = Command.make("init", {
     Flag.withDefault(true),
   ),
 }).pipe(
-  lazily(() => import("../commands/Init.ts")),
+  lazily(() => import("../commands/project/Init.ts")),
   Command.withDescription("Make a small project that runs without a key"),
   Command.withExamples([{ command: "eva init my-app" }, { command: "eva init desk --agents support,billing" }]),
 )
 
 export const build = Command.make("build").pipe(
-  lazily(() => import("../commands/Build.ts")),
+  lazily(() => import("../commands/project/Build.ts")),
   Command.withDescription("Check that the project would start, without opening its store"),
   Command.withExamples([{ command: "EVA_ENV=production eva build", description: "With eva.production.yaml" }]),
 )
 
 export const reload = Command.make("reload").pipe(
-  lazily(() => import("../commands/Reload.ts")),
+  lazily(() => import("../commands/project/Reload.ts")),
   Command.withDescription("Have the daemon run the project's files as they are now, without stopping"),
   Command.withExamples([{ command: "git pull && eva reload", description: "If they have problems, nothing changes" }]),
 )
@@ -46,7 +46,7 @@ const address = {
 }
 
 export const dev = Command.make("dev", address).pipe(
-  lazily(() => import("../commands/Dev.ts")),
+  lazily(() => import("../commands/project/Dev.ts")),
   Command.withDescription("Serve the project, and reload it whenever a file is saved"),
   Command.withExamples([{ command: "eva dev" }]),
 )
@@ -55,7 +55,7 @@ export const serve = Command.make("serve", {
   ...address,
   cluster: text("cluster", "Join the cluster on EVA_DATABASE_URL under this name, a HOST:PORT of this node's own"),
 }).pipe(
-  lazily(() => import("../commands/Serve.ts")),
+  lazily(() => import("../commands/project/Serve.ts")),
   Command.withDescription("Run the project's actors and serve the HTTP API"),
   Command.withExamples([
     { command: "eva serve", description: "Serve the current folder; Ctrl-C finishes running work and stops" },
@@ -64,13 +64,13 @@ export const serve = Command.make("serve", {
 )
 
 export const info = Command.make("info").pipe(
-  lazily(() => import("../commands/Info.ts")),
+  lazily(() => import("../commands/project/Info.ts")),
   Command.withDescription("Draw the wiring, and point out cycles, unheard topics and ignored files"),
   Command.withExamples([{ command: "eva info", description: "Ask the daemon, or read the folder if none is running" }]),
 )
 
 export const webConsole = Command.make("console").pipe(
-  lazily(() => import("../commands/Console.ts")),
+  lazily(() => import("../commands/project/Console.ts")),
   Command.withDescription("Print a one-time link that signs in to the web console"),
   Command.withExamples([{ command: "eva console" }, { command: 'open "$(eva console)"', description: "On macOS" }]),
 )
@@ -79,7 +79,7 @@ export const evaluate = Command.make("eval", {
   filter: optionalOperand("filter", "Run only the evals whose names hold this text"),
   junit: text("junit", "A file to write a JUnit report to"),
 }).pipe(
-  lazily(() => import("../commands/Eval.ts")),
+  lazily(() => import("../commands/project/Eval.ts")),
   Command.withDescription("Run the evals in evals/, each on a store of its own"),
   Command.withExamples([{ command: "eva eval" }, { command: "eva eval refund --junit reports/evals.xml" }]),
 )

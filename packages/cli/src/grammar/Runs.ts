@@ -3,7 +3,7 @@ import * as Command from "effect/cli/Command"
 import * as Flag from "effect/cli/Flag"
 import { inBulk, lazily, onlyTenant, operand, optional, optionalOperand, page, period, text } from "./Words.ts"
 
-const load = () => import("../commands/Runs.ts")
+const load = () => import("../commands/triage/Runs.ts")
 const id = operand("id", 'As "eva runs" prints it')
 
 const among = {

@@ -7,7 +7,7 @@ const session = operand("session", "The session's ID")
 const continuationToken = text("continuation-token", "The session's own token, which only the operator can do without")
 
 const deleteSession = Command.make("delete", { session: operand("session", "Its ID") }).pipe(
-  lazily(() => import("../commands/Deletion.ts"), "deleteSession"),
+  lazily(() => import("../commands/store/Deletion.ts"), "deleteSession"),
   Command.withDescription("Erase a session with its inputs, replies, workspace and subagents' sessions"),
   Command.withExamples([{ command: "eva sessions delete s_4kq8" }]),
 )
@@ -20,7 +20,7 @@ export const chat = Command.make("chat", {
   resume: text("resume", "Go on with this session"),
   continuationToken,
 }).pipe(
-  lazily(() => import("../commands/Chat.ts")),
+  lazily(() => import("../commands/agents/Chat.ts")),
   Command.withDescription("Talk to an agent"),
   Command.withExamples([
     { command: "eva chat support", description: "Ctrl-C cancels the turn, and a second one leaves" },
@@ -30,7 +30,7 @@ export const chat = Command.make("chat", {
   ]),
 )
 
-const loadSessions = () => import("../commands/Sessions.ts")
+const loadSessions = () => import("../commands/agents/Sessions.ts")
 
 export const sessions = Command.make("sessions").pipe(
   Command.withDescription("List, read, export, compact or delete agents' conversations"),
@@ -83,7 +83,7 @@ export const sessions = Command.make("sessions").pipe(
   Command.withExamples([{ command: "eva sessions list" }, { command: "eva sessions show s_4kq8" }]),
 )
 
-const loadApprovals = () => import("../commands/Approvals.ts")
+const loadApprovals = () => import("../commands/agents/Approvals.ts")
 const waiting = { tenant: onlyTenant, ...page }
 const request = { session, requestId: operand("request", 'As "eva approvals list" prints it') }
 
@@ -114,7 +114,7 @@ export const approvals = Command.make("approvals", waiting).pipe(
   Command.withExamples([{ command: "eva approvals list" }, { command: "eva approvals allow s_4kq8 <request>" }]),
 )
 
-const loadTokens = () => import("../commands/Token.ts")
+const loadTokens = () => import("../commands/agents/Token.ts")
 
 export const token = Command.make("token").pipe(
   Command.withDescription("Create, list or revoke users' bearer tokens"),
@@ -148,7 +148,7 @@ export const token = Command.make("token").pipe(
   Command.withExamples([{ command: "eva token create ada" }, { command: "eva token list" }]),
 )
 
-const loadMemory = () => import("../commands/Memory.ts")
+const loadMemory = () => import("../commands/agents/Memory.ts")
 
 export const memory = Command.make("memory").pipe(
   Command.withDescription("List or delete the notes that agents have saved"),
@@ -177,13 +177,13 @@ export const acp = Command.make("acp", {
   agent: optionalOperand("agent", "May be left out where there is only one"),
   sandbox: toggle("sandbox", "Work in the agent's sandbox, without the editor's folder and MCP servers"),
 }).pipe(
-  lazily(() => import("../commands/Acp.ts")),
+  lazily(() => import("../commands/agents/Acp.ts")),
   Command.withDescription("Serve an agent to an editor: the Agent Client Protocol on standard input and output"),
   Command.withExamples([{ command: "eva acp coder --dir ~/my-app", description: "The command to give an editor" }]),
 )
 
 export const mcp = Command.make("mcp").pipe(
-  lazily(() => import("../commands/Mcp.ts")),
+  lazily(() => import("../commands/agents/Mcp.ts")),
   Command.withDescription("Serve what eva.yaml names under mcp as tools, on standard input and output"),
   Command.withExamples([{ command: "eva mcp --dir ~/my-app", description: "The command to give an MCP client" }]),
 )
@@ -194,7 +194,7 @@ export const audit = Command.make("audit", {
   by: text("by", 'Only the decisions of this principal, or of "policy"'),
   denied: toggle("denied", "Only refusals"),
 }).pipe(
-  lazily(() => import("../commands/Audit.ts")),
+  lazily(() => import("../commands/agents/Audit.ts")),
   Command.withDescription("List each permission decision, on tools and capabilities, with who made it"),
   Command.withExamples([{ command: "eva audit --by operator" }, { command: "eva audit --denied --json" }]),
 )

@@ -2,7 +2,7 @@ import * as Argument from "effect/cli/Argument"
 import * as Command from "effect/cli/Command"
 import { lazily, text } from "./Words.ts"
 
-const load = () => import("../commands/Spending.ts")
+const load = () => import("../commands/agents/Spending.ts")
 
 export const usage = Command.make("usage", {
   by: text("by", "Any of day, tenant, agent and model, with commas: agent,model unless given"),

@@ -3,8 +3,8 @@ import * as Command from "effect/cli/Command"
 import * as Flag from "effect/cli/Flag"
 import { inBulk, lazily, onlyTenant, operand, page, period, text, toggle } from "./Words.ts"
 
-const loadDead = () => import("../commands/Dead.ts")
-const loadBulk = () => import("../commands/Bulk.ts")
+const loadDead = () => import("../commands/triage/Dead.ts")
+const loadBulk = () => import("../commands/triage/Bulk.ts")
 const id = operand("id", 'As "eva dead list" prints it')
 
 const filters = {
@@ -72,7 +72,7 @@ export const repro = Command.make("repro", {
   ),
   force: toggle("force", "Replace the file if it exists"),
 }).pipe(
-  lazily(() => import("../commands/Repro.ts")),
+  lazily(() => import("../commands/triage/Repro.ts")),
   Command.withDescription("Write a test that fails as a dead letter did, with no outside effect"),
   Command.withExamples([{ command: "eva repro billing:42 && node --test" }]),
 )

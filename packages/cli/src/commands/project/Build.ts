@@ -1,0 +1,20 @@
+import { invalid } from "@evabus/core"
+import { inspectProject } from "@evabus/runtime"
+import { count } from "../../Format.ts"
+import type { Shared } from "../../Input.ts"
+import { show } from "../../Output.ts"
+import { warnings } from "./Info.ts"
+
+export const run = async ({ dir, json }: Shared): Promise<void> => {
+  const info = await inspectProject(dir)
+  const { actors, schedules } = info
+  // The usual cause is a deploy script in the wrong folder, which must not pass.
+  if (actors.length + schedules.length === 0)
+    throw invalid(`${dir} has no actor, workflow, agent or schedule. Is it the project's folder?`)
+  const kinds = Map.groupBy(actors, ({ kind }) => kind)
+  const parts = [...kinds].map(([kind, members]) => count(members.length, kind))
+  await show(json, info, () => [
+    ...warnings(info),
+    `The project is valid: ${[...parts, count(schedules.length, "schedule")].join(", ")}.`,
+  ])
+}
