@@ -154,6 +154,7 @@ test("a post that may have arrived waits for a person", async () => {
   const eva = await start(channel)
   await signed(eva, event("hi"))
   await until(async () => expect((await eva.deadLetters()).items[0]?.error.message).toContain("Outcome unknown"))
+  expect(await eva.bulk.count({ action: "retry" })).toMatchObject({ count: 0, outcomeUnknown: 1 })
   expect(api.calls).toHaveLength(1)
 })
 

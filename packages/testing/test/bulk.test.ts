@@ -134,6 +134,20 @@ test("letters whose outcome is unknown are taken only by name, and then alone", 
   expect(await eva.dead()).toMatchObject([{ id: "a:2" }])
 })
 
+test("a letter of a thousand steps that were cut off is left out too, though its error has no room for their names", async () => {
+  const a = defineActor({
+    on: "/go",
+    handle: (_, ctx) =>
+      Promise.all(numbers(1000).map((n) => ctx.step(`mail the customer ${n}`, () => new Promise(() => {})))),
+  })
+  await using eva = await createTestRuntime({ actors: { a }, patience: 1 })
+  await fill(eva, 1)
+  await eva.crash()
+  await eva.restart()
+  await eva.advance("1 minute")
+  expect(await eva.bulk.count({ action: "retry" })).toMatchObject({ count: 0, outcomeUnknown: 1 })
+})
+
 test("a bulk cancel undoes the matching runs, and leaves the others", async () => {
   const undone: Array<unknown> = []
   const flow = defineWorkflow({

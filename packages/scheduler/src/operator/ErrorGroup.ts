@@ -6,8 +6,11 @@ const MAX_PATTERN_CHARACTERS = 300
 /** Opens the group of each "outcome unknown" letter. Every other group is hexadecimal, and so sorts before it. */
 export const UNKNOWN_GROUP = "unknown-"
 
-const isOutcomeUnknown = ({ context }: ErrorJson): boolean =>
-  context?.["outcomeUnknown"] !== undefined || context?.["outcome"] === "unknown"
+/** The words count too, since a context that is too large is not stored, and a chat's post has none. */
+const isOutcomeUnknown = ({ message, context }: ErrorJson): boolean =>
+  message.includes("Outcome unknown: ") ||
+  context?.["outcome"] === "unknown" ||
+  context?.["outcomeUnknown"] !== undefined
 
 const WORD = /[\p{L}\p{N}]+(?:[-_.:@+]+[\p{L}\p{N}]+)*/gu
 /** Has a digit, is an e-mail address or is hexadecimal, or has a prefix and mixed case like `cus_NffrFeUfNV`. */
