@@ -73,13 +73,38 @@ const CREDENTIAL_NAME = new RegExp(`(?:${CREDENTIAL}|authorization|cookie)$`, "i
 const MAX_ERROR_TEXT_CHARACTERS = 8192
 const MAX_ERROR_CONTEXT_BYTES = 16_384
 
-/** A copy of plain JSON with its text redacted, and with all text hidden that a field with a credential's name holds. */
-export const redactJson = <A>(value: A, redact: Redact): A =>
-  JSON.parse(JSON.stringify(value), (name, each: unknown) => {
-    if (typeof each === "string") return CREDENTIAL_NAME.test(name) && each !== "" ? MASK : redact(each)
-    if (typeof each !== "object" || each === null || Array.isArray(each)) return each
-    return Object.fromEntries(Object.entries(each).map(([key, member]) => [redact(key), member]))
+/** Plain JSON of the same shape, with no text or number left in it. */
+const masked = (value: unknown): unknown =>
+  JSON.parse(JSON.stringify(value), (_, each: unknown) =>
+    typeof each === "number" ? 0 : typeof each === "string" && each !== "" ? MASK : each,
+  )
+
+/** The texts that fields with a credential's name hold. A plain word may as well mean something else elsewhere. */
+const credentialsIn = (json: string): Array<string> => {
+  const found = new Set<string>()
+  JSON.parse(json, (name, value: unknown) => {
+    for (const each of CREDENTIAL_NAME.test(name) ? [value].flat() : [])
+      if (typeof each === "string" && each.length >= MIN_SECRET_CHARACTERS && /[^a-z]/u.test(each)) found.add(each)
+    return value
   })
+  return [...found]
+    .slice(0, MAX_REMEMBERED_SECRETS)
+    .flatMap(spellingsOf)
+    .toSorted((a, b) => b.length - a.length)
+}
+
+/** A redacted copy of plain JSON. What a field with a credential's name holds is hidden there, and where other text quotes it. */
+export const redactJson = <A>(value: A, redact: Redact): A => {
+  const json = JSON.stringify(value)
+  const credentials = credentialsIn(json)
+  const clean = (text: string): string => redact(credentials.reduce((so, secret) => so.replaceAll(secret, MASK), text))
+  return JSON.parse(json, (name, each: unknown) => {
+    if (CREDENTIAL_NAME.test(name)) return masked(each)
+    if (typeof each === "string") return clean(each)
+    if (typeof each !== "object" || each === null || Array.isArray(each)) return each
+    return Object.fromEntries(Object.entries(each).map(([key, member]) => [clean(key), member]))
+  })
+}
 
 /** An error's `context`, redacted. Undefined if it is not JSON or is too large, since the error must still be stored. */
 const storableContext = (context: unknown, redact: Redact): ErrorJson["context"] => {

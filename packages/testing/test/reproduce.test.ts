@@ -12,8 +12,8 @@ import * as Effect from "effect/Effect"
 import * as Schema from "effect/Schema"
 import { execFileSync } from "node:child_process"
 import { once } from "node:events"
-import { appendFileSync, createWriteStream, mkdtempSync, readdirSync, rmSync } from "node:fs"
-import { writeFile } from "node:fs/promises"
+import { appendFileSync, createWriteStream, mkdtempSync, readdirSync, readFileSync, rmSync, writeSync } from "node:fs"
+import { open, writeFile } from "node:fs/promises"
 import { createServer } from "node:http"
 import { tmpdir } from "node:os"
 import { join } from "node:path"
@@ -93,12 +93,18 @@ test("a recording holds no known secret, and still matches its invocations and i
       await ctx.step("token", () => `Use ${secret}`)
       await ctx.invoke({ target: { agent: "echo" }, input: payload })
       await ctx.map("each", [payload], () => 1)
-      throw new Error("Late")
+      throw new Error(`Late, and ${Object(payload).accessToken} was refused`)
     },
   })
   const options = { actors: { echo }, workflows: { flow } }
-  const recording = await record(options, "flow", sending({ note: secret, password: "hunter2" }))
-  expect(JSON.stringify(recording)).not.toMatch(/hunter2|a-secret-of/u)
+  const nested = {
+    "set-cookie": ["id=hunter3"],
+    apiKey: { live: "hunter4" },
+    secret: 24681357,
+    accessToken: "hunter-five",
+  }
+  const recording = await record(options, "flow", sending({ note: secret, password: "hunter2", ...nested }))
+  expect(JSON.stringify(recording)).not.toMatch(/hunter|a-secret-of|24681357/u)
   await expect(reproduce(recording, options)).rejects.toThrow("Late")
 })
 
@@ -179,6 +185,32 @@ test("no file, program or database is touched, even by a timer that outlasts the
   ])
   await writeFile(join(dir, "afterwards"), "")
   expect(readdirSync(dir)).toContain("afterwards")
+})
+
+test("files and statements that were opened before the test are not written to either", async () => {
+  const dir = mkdtempSync(join(tmpdir(), "evabus-"))
+  onTestFinished(() => rmSync(dir, { recursive: true }))
+  const path = join(dir, "audit.log")
+  using database = new DatabaseSync(join(dir, "kept.db"))
+  await using file = await open(path, "a")
+  const stream = createWriteStream(path, { fd: file.fd, autoClose: false })
+  database.exec("CREATE TABLE orders (id)")
+  const insert = database.prepare("INSERT INTO orders VALUES (1)")
+  const failing = defineActor({ on: "/go", retry, handle: () => Promise.reject(new Error("No")) })
+  const recording = await record({ actors: { a: failing } }, "a", sending(null))
+  const fixed = defineActor({
+    on: "/go",
+    async handle(_, ctx) {
+      writeSync(file.fd, "a")
+      await file.appendFile("b")
+      await new Promise((resolve) => stream.write("c", resolve))
+      await ctx.step("store", () => void insert.run())
+    },
+  })
+
+  const { stoppedAt } = await reproduce(recording, { actors: { a: fixed } })
+  expect([readFileSync(path, "utf8"), database.prepare("SELECT * FROM orders").all()]).toEqual(["", []])
+  expect(stoppedAt).toBe('the step "store", which needs a database')
 })
 
 test("code that leaves the record before the failure does not pass", async () => {

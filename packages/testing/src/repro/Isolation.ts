@@ -4,7 +4,8 @@ import dgram from "node:dgram"
 import fs from "node:fs"
 import { syncBuiltinESMExports } from "node:module"
 import net from "node:net"
-import { DatabaseSync } from "node:sqlite"
+import { devNull } from "node:os"
+import { DatabaseSync, StatementSync } from "node:sqlite"
 
 // Keeps code from reaching the network, other programs, files and SQLite databases through Node's own modules.
 
@@ -28,19 +29,19 @@ const WRITE_FLAGS = fs.constants.O_WRONLY | fs.constants.O_RDWR | fs.constants.O
 const inherited = new AsyncLocalStorage<Guard>()
 /** Covers the callbacks of connections that were opened earlier, which inherit nothing. */
 let present: Guard | undefined
-let isInstalled = false
+let installed: Promise<void> | undefined
 
 /** Has `blocked` take the calls of a method that isolated code makes and that `applies` to. */
 const intercept = <Self>(
   owner: object,
   name: string,
-  blocked: (guard: Guard, args: Array<unknown>, self: Self) => unknown,
+  blocked: (guard: Guard, args: Array<unknown>, self: Self, original: Method) => unknown,
   applies = (_args: Array<unknown>, _self: Self): boolean => true,
 ): void => {
   const original: Method = Reflect.get(owner, name)
   const apply = (target: Method, self: Self, args: Array<unknown>): unknown => {
     const guard = inherited.getStore() ?? present
-    return guard && applies(args, self) ? blocked(guard, args, self) : Reflect.apply(target, self, args)
+    return guard && applies(args, self) ? blocked(guard, args, self, target) : Reflect.apply(target, self, args)
   }
   Reflect.set(owner, name, new Proxy(original, { apply }))
 }
@@ -60,7 +61,49 @@ const callBack = (args: Array<unknown>, work: () => unknown): void => {
     .then(() => callback(null), callback)
 }
 
-const install = (): void => {
+/** What is written to a file that was opened earlier, such as a log, goes to the null device. */
+const divertOpenFiles = async (): Promise<void> => {
+  const sink = await fs.promises.open(devNull, "w")
+  const isFile = ([fd]: Array<unknown>): boolean => fd !== process.stdout.fd && fd !== process.stderr.fd
+  const toSink = (guard: Guard, [, ...rest]: Array<unknown>, _: unknown, original: Method): unknown => {
+    guard.discard("a file")
+    return Reflect.apply(original, fs, [sink.fd, ...rest])
+  }
+  for (const name of ["write", "writeSync", "writev", "writevSync"]) intercept(fs, name, toSink, isFile)
+  for (const name of ["appendFile", "write", "writeFile", "writev"])
+    intercept(Object.getPrototypeOf(sink), name, async (guard, args, _, original) => {
+      guard.discard("a file")
+      return Reflect.apply(original, sink, args)
+    })
+}
+
+/** A statement does not name its database, so only one that is known to be in memory may run. */
+const refuseDatabases = (): void => {
+  const inMemory = new WeakSet<StatementSync>()
+  const isFile = (_: unknown, database: DatabaseSync): boolean => database.location() !== null
+  const apply = (prepare: Method, database: DatabaseSync, args: Array<unknown>): StatementSync => {
+    const statement: StatementSync = Reflect.apply(prepare, database, args)
+    if (!isFile(args, database)) inMemory.add(statement)
+    return statement
+  }
+  Reflect.set(
+    DatabaseSync.prototype,
+    "prepare",
+    new Proxy(Reflect.get(DatabaseSync.prototype as object, "prepare"), { apply }),
+  )
+  for (const name of ["exec", "prepare"]) intercept(DatabaseSync.prototype, name, refusing("a database"), isFile)
+  for (const name of ["all", "get", "iterate", "run"])
+    intercept<StatementSync>(
+      StatementSync.prototype,
+      name,
+      refusing("a database"),
+      (_, statement) => !inMemory.has(statement),
+    )
+}
+
+const install = async (): Promise<void> => {
+  await divertOpenFiles()
+  refuseDatabases()
   // A socket reports its failure as an event, and libraries expect no throw.
   const drop = (guard: Guard, socket: net.Socket): void => {
     const error = guard.refuse("the network")
@@ -79,13 +122,6 @@ const install = (): void => {
   intercept(childProcess.ChildProcess.prototype, "spawn", refusing("another program"))
   for (const name of ["spawnSync", "execSync", "execFileSync"])
     intercept(childProcess, name, refusing("another program"))
-  for (const name of ["exec", "prepare"])
-    intercept<DatabaseSync>(
-      DatabaseSync.prototype,
-      name,
-      refusing("a database"),
-      (_, database) => database.location() !== null,
-    )
 
   for (const name of FILE_CHANGES) {
     intercept(fs, `${name}Sync`, (guard) => guard.discard("a file"))
@@ -100,10 +136,11 @@ const install = (): void => {
   syncBuiltinESMExports()
 }
 
+/** Must come before the code loads and its runtime starts. It changes nothing outside `isolated`. */
+export const prepareIsolation = (): Promise<void> => (installed ??= install())
+
 /** Runs `work` isolated, one at a time. So is all else in the process meanwhile, and what `work` leaves running afterwards. */
 export const isolated = async <A>(guard: Guard, work: () => Promise<A>): Promise<A> => {
-  if (!isInstalled) install()
-  isInstalled = true
   present = guard
   try {
     return await inherited.run(guard, work)

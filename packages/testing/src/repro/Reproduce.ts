@@ -2,6 +2,7 @@ import { type EvaError, Event, invalid, type Json, type Recording } from "@evabu
 import * as Predicate from "effect/Predicate"
 import * as Schema from "effect/Schema"
 import { type Definitions, prepare } from "../Subject.ts"
+import { prepareIsolation } from "./Isolation.ts"
 import { isSameError, Replay, type Replayed } from "./Replay.ts"
 
 type WithoutStubs<Options> = Options extends unknown ? Omit<Options, "models" | "tools"> : never
@@ -43,6 +44,7 @@ const replay = (
       throw invalid("failsOutside must be a list of names of steps and tools.")
     if ("models" in definitions || "tools" in definitions)
       throw invalid("reproduce takes no models or tools, since the recording stands in for those.")
+    await prepareIsolation()
     // The rest was written by `eva.recording`, and the journal's entries are checked as they are stored.
     return new Replay(given as unknown as Recording, await prepare(definitions), services, failsOutside).run()
   }

@@ -1,27 +1,13 @@
-import { type HistoryQuery, invalid, parseLimit, parseMillis, quote } from "@evabus/core"
+import { type HistoryQuery, invalid, parseLimit, quote } from "@evabus/core"
 import { withDaemon } from "../../Daemon.ts"
-import { eventLine, instant } from "../../Format.ts"
-import { parseJsonArgument, type Shared } from "../../Input.ts"
+import { eventLine } from "../../Format.ts"
+import { parseJsonArgument, parseTime, type Shared } from "../../Input.ts"
 import { outputClosed, progress, remark, show } from "../../Output.ts"
 
 interface Input extends Shared, Omit<HistoryQuery, "since" | "until" | "where"> {
   readonly since: string | undefined
   readonly until: string | undefined
   readonly where: ReadonlyArray<string>
-}
-
-/** A time with its zone, or a date, which means its start in UTC. `Date.parse` alone takes nearly any text. */
-const ISO_TIME = /^\d{4}-\d\d-\d\d(?:T[\d:.]+(?:Z|[+-]\d\d:\d\d))?$/u
-
-const parseTime = (flag: string, text: string | undefined): number | undefined => {
-  if (text === undefined) return undefined
-  if (/^[\d.]+ [a-z]+$/u.test(text)) return Math.max(0, Date.now() - parseMillis(flag, text))
-  const time = ISO_TIME.test(text) ? Date.parse(text) : Number.NaN
-  // It would read February 30 as a day in March.
-  if (time >= 0 && instant(Date.parse(text.slice(0, 10))).startsWith(text.slice(0, 10))) return time
-  throw invalid(
-    `${flag} must be a time such as 2030-01-31T09:00Z, a date, or an age such as "2 hours", not ${quote(text)}.`,
-  )
 }
 
 /** A value that is not JSON is text, so that most need no quotes. */
