@@ -1,6 +1,8 @@
 import { isResting } from "@evabus/api/wire"
 import type {
   Abortable,
+  ChatCalls,
+  ChatHistory,
   Continuing,
   MemoryCalls,
   SendRequest,
@@ -12,11 +14,14 @@ import type {
 } from "@evabus/core"
 import { encode } from "./Encode.ts"
 import { resume, startOf } from "./Follow.ts"
+import type { SharedStream } from "./SharedStream.ts"
+import { followSession } from "./Subscribers.ts"
 import { type Connection, keyed, open, persist, send } from "./Transport.ts"
 
 /** What the parts of one client share. */
 export interface Shared {
   readonly connection: Connection
+  readonly stream: SharedStream
   readonly nextId: () => string
   /** Runs a call that `close` waits for. */
   readonly run: <A>(call: () => Promise<A>) => Promise<A>
@@ -24,7 +29,7 @@ export interface Shared {
 }
 
 /** The session routes. Those that would act twice if they were repeated are sent `once`. */
-export const sessionCalls = ({ connection, nextId, run, orClosing }: Shared): SessionCalls => {
+export const sessionCalls = ({ connection, stream: shared, nextId, run, orClosing }: Shared): SessionCalls => {
   const about = (id: string, request: object): { params: { id: string }; body: string } => ({
     params: { id },
     body: encode("The request", request),
@@ -71,7 +76,8 @@ export const sessionCalls = ({ connection, nextId, run, orClosing }: Shared): Se
   }
 
   return {
-    turn: (id, request) => run(() => turn(id, request)),
+    // A turn's own response is the quicker way, but holds a connection, and a browser has six for each host.
+    ...(!("location" in globalThis) && { turn: (id, request) => run(() => turn(id, request)) }),
     create: (request) =>
       run(() => send(connection, "POST /v1/session", { ...keyed("A new session", request), manner: "once" })),
     send: (id, request) =>
@@ -91,6 +97,8 @@ export const sessionCalls = ({ connection, nextId, run, orClosing }: Shared): Se
       run(async () => {
         await send(connection, "POST /v1/session/:id/end", about(id, request))
       }),
+    delete: (id, { continuationToken }) =>
+      run(() => send(connection, "DELETE /v1/session/:id", { params: { id }, continuationToken, manner: "once" })),
     fork: (id, request) =>
       run(() => send(connection, "POST /v1/session/:id/fork", { ...about(id, request), manner: "once" })),
     get: (id, { continuationToken } = {}) =>
@@ -107,9 +115,18 @@ export const sessionCalls = ({ connection, nextId, run, orClosing }: Shared): Se
     request: (id, query) => run(() => send(connection, "GET /v1/session/:id/request", { params: { id }, query })),
     list: (query) => run(() => send(connection, "GET /v1/session", { query })),
     waiting: (query) => run(() => send(connection, "GET /v1/approvals", { query })),
-    stream,
+    stream: (id, { follow = true, ...query }) =>
+      follow === true ? followSession(shared, id, query) : stream(id, { ...query, follow }),
   }
 }
+
+export const chatCalls = ({ connection, run }: Shared): ChatCalls => ({
+  get: (agent, chat) =>
+    // The contract does not spell out the AI SDK's parts.
+    run(() => send(connection, "GET /v1/chat/:agent/:chat", { params: { agent, chat } }) as Promise<ChatHistory>),
+  stop: (agent, chat) =>
+    run(() => send(connection, "POST /v1/chat/:agent/:chat/stop", { params: { agent, chat }, manner: "once" })),
+})
 
 export const tokenCalls = ({ connection, run }: Shared): TokenCalls => ({
   create: (request) =>

@@ -1,4 +1,5 @@
 import * as Schema from "effect/Schema"
+import type { Deleted } from "./Admin.ts"
 import type { ContentPart } from "./Content.ts"
 import type { Named } from "./Named.ts"
 import type { Abortable, Idempotent } from "./Options.ts"
@@ -10,7 +11,7 @@ import type { SessionStatus } from "./SessionState.ts"
 /** Text, or a list of text, image and file parts. */
 export type MessageInput = string | ReadonlyArray<ContentPart>
 
-/** The handle for continuing a session. It does not rotate, and the operator needs none. */
+/** How an anonymous caller shows that a session is theirs. It does not rotate. */
 export interface Continuing {
   readonly continuationToken?: string | undefined
 }
@@ -62,6 +63,8 @@ export const SessionSummary = Schema.Struct({
   owner: Schema.String,
   tenant: Schema.optionalKey(Schema.String),
   key: Schema.optionalKey(Schema.String),
+  /** The ID under which its owner has it in `useChat`. */
+  chat: Schema.optionalKey(Schema.String),
   /** The session that called this one as a subagent. */
   parent: Schema.optionalKey(Schema.String),
   status: Schema.Literals(["idle", "running", "parked", "completed"]),
@@ -141,6 +144,7 @@ export interface SessionCalls {
   compact(sessionId: string, request: Continuing): Promise<MessageReceipt>
   cancel(sessionId: string, request: Continuing & Idempotent): Promise<void>
   end(sessionId: string, request: Continuing): Promise<void>
+  delete(sessionId: string, request: Continuing): Promise<Deleted>
   fork(sessionId: string, request: Continuing & { readonly turn?: number | undefined }): Promise<SessionGrant>
   /** Only an anonymous caller needs the continuation token to read. */
   get(sessionId: string, request?: Continuing): Promise<SessionSummary>

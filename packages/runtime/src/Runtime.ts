@@ -7,9 +7,11 @@ import {
   makeScheduleCalls,
   OpenRoutes,
   Runs,
+  Watches,
 } from "@evabus/agent-runtime"
 import { Tokens } from "@evabus/auth"
 import {
+  type Abortable,
   type AdminCalls,
   asGiven,
   type Eva,
@@ -23,6 +25,7 @@ import {
   type MemoryCalls,
   operator,
   parseFields,
+  type Principal,
   type PublishInput,
   type Receipt,
   type Reloaded,
@@ -32,6 +35,7 @@ import {
   type TokenCalls,
   type TriageCalls,
 } from "@evabus/core"
+import type { Fetch } from "@evabus/daemon"
 import type { Database, EventLog } from "@evabus/eventbus"
 import type { Executor } from "@evabus/scheduler"
 import { aborted, callsAs, iterate, type Run, Sessions, Spending } from "@evabus/session"
@@ -42,9 +46,11 @@ import * as Fiber from "effect/Fiber"
 import type * as Layer from "effect/Layer"
 import { randomUUID } from "node:crypto"
 import { resolve } from "node:path"
+import { type AsOptions, asUser, type UserRuntime } from "./AsUser.ts"
 import type { Services } from "./Layers.ts"
 import type { Actors, Setup } from "./Setup.ts"
 import { supervise } from "./Supervisor.ts"
+import { watchMethods } from "./Watching.ts"
 
 const HTTP_PORT = 80
 
@@ -61,10 +67,19 @@ type StateOf<A> =
   A extends Actor<infer State, unknown> ? (unknown extends State ? Json : State extends undefined ? null : State) : Json
 
 /** evabus, running in this process. */
-export interface Runtime<A extends Actors = Actors> extends Omit<Eva, "state"> {
+export interface Runtime<A extends Actors = Actors> extends Omit<Eva, "state" | "watch"> {
   /** An instance's synced state: the initial one if it has handled nothing, and null if the actor keeps none. */
   state<Name extends keyof A & string>(actor: Name, key?: string, options?: InTenant): Promise<StateOf<A[Name]>>
   state(actor: string, key?: string, options?: InTenant): Promise<Json>
+  /** An instance's state or, for a workflow, the key's current run: now, and after each commit that changes it. */
+  watch<Name extends keyof A & string>(
+    actor: Name,
+    key?: string,
+    options?: InTenant & Abortable,
+  ): AsyncIterable<StateOf<A[Name]>>
+  watch(actor: string, key?: string, options?: InTenant & Abortable): AsyncIterable<Json>
+  /** The same methods with a user's rights, checked as that user's HTTP requests are. */
+  as(principal: Principal, options?: AsOptions): UserRuntime
   /** The whole HTTP API, to mount in a server of your own. */
   fetch(this: void, request: Request): Promise<Response>
   /** Serves the HTTP API until the runtime closes. */
@@ -87,6 +102,7 @@ const promiseFacade = (
   | "memory"
   | "schedules"
   | "runs"
+  | "watch"
   | "usage"
   | "budgets"
   | "inspect"
@@ -180,7 +196,7 @@ const scheduleFacade = (context: Context.Context<ActorServices>, run: Run): Eva[
   return { list: () => run(schedules.list), run: (name) => run(schedules.run(name)) }
 }
 
-const runFacade = (runs: Runs["Service"], run: Run): RunCalls => ({
+const runFacade = (runs: Runs["Service"], run: Run): Omit<RunCalls, "watch"> => ({
   list: (query = {}) => run(runs.list(query)),
   get: (id) => run(runs.get(id)),
   cancel: (id, options) => run(runs.cancel(id, options)),
@@ -227,7 +243,7 @@ export const startRuntime = async <A extends Actors>(
   ports: Layer.Layer<Database, EvaError>,
   load?: () => Promise<Setup>,
 ): Promise<{ runtime: Runtime<A>; context: Context.Context<Services> }> => {
-  const { reloading, run, afterRestart, close, closed } = await supervise(setup, ports, load)
+  const { reloading, run, afterRestart, close, closed, isClosed } = await supervise(setup, ports, load)
   const context = reloading.current()
   // A handle that the user keeps, such as a session's, must reach whichever generation is current.
   const following = <I extends Services, S extends object>(key: Context.Key<I, S>): S =>
@@ -237,32 +253,45 @@ export const startRuntime = async <A extends Actors>(
     const module = await import("@evabus/daemon")
     return { ...module, token: await run(module.operatorToken(setup.data, setup.token)) }
   }
-  let handler: Promise<(request: Request) => Promise<Response>> | undefined
+  const { basePath } = setup
+  let handler: Promise<Fetch> | undefined
+  const api = (): Promise<Fetch> =>
+    (handler ??= daemon().then(({ makeFetch, token }) => run(makeFetch({ reloading, token, basePath }))))
   afterRestart.add(Effect.sync(() => (handler = undefined)))
 
   const eva = promiseFacade(following(Bus), run)
+  const { watch, watchRun } = watchMethods(
+    () => Context.get(reloading.current(), Watches),
+    { principal: operator },
+    isClosed,
+  )
+  const fetchAs: Parameters<typeof asUser>[0] = async (user, request) => {
+    // A watch would otherwise wait for ever for the runtime to come back.
+    if (isClosed()) throw new EvaError({ kind: "unavailable", message: "The runtime is closed.", retryable: false })
+    return (await api()).as(user, request)
+  }
   const runtime: Runtime<A> = {
     ...eva,
     ...sessionFacade(following(Sessions), following(Tokens), run),
     memory: lateBound(() => memoryFacade(reloading.current(), run)),
     schedules: lateBound(() => scheduleFacade(reloading.current(), run)),
     inspect: lateBound(() => inspectFacade(reloading.current(), run)),
-    runs: runFacade(following(Runs), run),
+    runs: { ...runFacade(following(Runs), run), watch: watchRun },
     ...spendingFacade(following(Spending), run),
     tenants: { delete: (tenant) => run(following(Admin).deleteTenant(tenant)) },
     ...triageFacade(following(Triage), run),
     admin: adminFacade(following(Admin), run),
     // The actor's own handler wrote the state, so it has the actor's type.
     state: (actor: string, key?: string, options?: InTenant) => eva.state(actor, key, options) as Promise<never>,
-    async fetch(request) {
-      handler ??= daemon().then(({ makeFetch, token }) => run(makeFetch({ reloading, token })))
-      return (await handler)(request)
-    },
+    watch: (actor: string, key?: string, options?: InTenant & Abortable) =>
+      watch(actor, key, options) as AsyncIterable<never>,
+    as: (principal, options) => asUser(fetchAs, basePath, principal, options),
+    fetch: async (request) => (await api())(request),
     async listen(options) {
       parseFields("The options of listen", options, { port: asGiven, host: asGiven, allowedHosts: asGiven })
       const { listen, token } = await daemon()
       const listenOn = (port: number): ReturnType<typeof listen> =>
-        Effect.tap(listen({ ...options, port, reloading, token }), ({ url }) =>
+        Effect.tap(listen({ ...options, port, reloading, token, basePath }), ({ url }) =>
           Effect.sync(() => (Context.get(reloading.current(), OpenRoutes).served.url = url)),
         )
       const { url } = await run(listenOn(options.port))
