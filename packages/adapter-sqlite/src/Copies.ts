@@ -47,11 +47,14 @@ export const makeCopier = Effect.fnUntraced(function* (
       Semaphore.withPermit(turn),
       Effect.uninterruptible,
       Effect.raceFirst(keepFlushed(path)),
-      // Pages are copied unread, so a copy of a damaged store would pass for a good one.
-      Effect.andThen(Effect.tryPromise({ try: () => findDamage(path), catch: EvaError.from })),
-      Effect.flatMap(([damage]) => (damage ? Effect.fail(damageError(damage.replaceAll("\n", " "))) : Effect.void)),
     )
 })
+
+/** Pages are copied unread, so a copy of a damaged store would pass for a good one. */
+export const expectUndamaged = (copy: string): Effect.Effect<void, EvaError> =>
+  Effect.flatMap(Effect.tryPromise({ try: () => findDamage(copy), catch: EvaError.from }), ([damage]) =>
+    damage ? Effect.fail(damageError(damage.replaceAll("\n", " "))) : Effect.void,
+  )
 
 /** Makes a copy that nobody has open into one plain file, which can be read on read-only media. Gives its head. */
 export const sealCopy = (path: string): number => {

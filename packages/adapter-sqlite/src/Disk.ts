@@ -61,7 +61,10 @@ export const boundingWal = (
   const pinned = unavailable(
     `Another process has been reading ${path} for so long that its WAL has passed ${maxBytes / MIB} MiB. End that reader.`,
   )
-  let checkedAt = -Infinity
+  const warning = Effect.logWarning(
+    `The WAL of ${path} has passed ${maxBytes / 2 / MIB} MiB. If another process is reading it, end that reader: at ${maxBytes / MIB} MiB nothing more is stored.`,
+  )
+  let [checkedAt, isLarge] = [-Infinity, false]
   return (work) =>
     Effect.suspend(() => {
       const now = performance.now()
@@ -69,7 +72,9 @@ export const boundingWal = (
       if (sizeOf(`${path}-wal`) > maxBytes)
         return Effect.flatMap(reserving(client, emptyWal), (isEmpty) => (isEmpty ? transaction(work) : pinned))
       checkedAt = now
-      return transaction(work)
+      const wasLarge = isLarge
+      isLarge = sizeOf(`${path}-wal`) > maxBytes / 2
+      return isLarge && !wasLarge ? Effect.andThen(warning, transaction(work)) : transaction(work)
     })
 }
 

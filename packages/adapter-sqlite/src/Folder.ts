@@ -65,6 +65,10 @@ export const expectWhole = (folder: string): void => {
   if (error && wal.equals(readWal(folder)) && bytes === sizeNow()) throw error
 }
 
+/** Whether Litestream replicates the store, or once did. */
+export const isReplicated = (database: Database["Service"]): Effect.Effect<boolean, EvaError> =>
+  hasTable(database, "_litestream_seq")
+
 /**
  * Notes that the folder has a store. Fails if that was noted before and the store is blank, having lost its WAL.
  * Holds a store that Litestream has replicated if it is in another file than before, which is what its restore makes.
@@ -82,7 +86,7 @@ export const markCreated = Effect.fnUntraced(function* (
   const { ino, birthtimeNs } = statSync(join(folder, STORE_FILE), { bigint: true })
   const identity = `${ino} ${birthtimeNs}\n`
   if (existsSync(marker) && readFileSync(marker, "utf8") === identity) return
-  if (yield* hasTable(database, "_litestream_seq")) yield* markHeld(database, Date.now())
+  if (yield* isReplicated(database)) yield* markHeld(database, Date.now())
   // On a full disk the store must still open, and a later start makes the file.
   yield* Effect.ignore(Effect.tryPromise(() => writeFile(marker, identity, { flush: true })))
 })

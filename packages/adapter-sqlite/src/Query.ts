@@ -1,8 +1,10 @@
 import { EvaError, invalid, type SqlResult } from "@evabus/core"
 import { execFile } from "node:child_process"
+import { watchWal } from "./Snapshot.ts"
 
 const MAX_ROWS = 100_000
 const MAX_RESULT_BYTES = 16 * 1024 * 1024
+const WATCH_MILLIS = 100
 
 // A process and not a thread, since nothing else can stop SQLite in the middle of a statement. It ends itself at the
 // time limit, so that it also ends if its parent is killed.
@@ -32,12 +34,12 @@ const READER = `
       const cells = row.map(plain)
       bytes += Buffer.byteLength(JSON.stringify(cells)) + 1
       if (rows.push(cells) > ${MAX_ROWS} || bytes > ${MAX_RESULT_BYTES})
-        throw new Error("its result has more than ${MAX_ROWS} rows or ${MAX_RESULT_BYTES / 1024 ** 2} MiB, so add a LIMIT")
+        return { error: "The result has more than ${MAX_ROWS} rows or ${MAX_RESULT_BYTES / 1024 ** 2} MiB. Add a LIMIT." }
     }
     return { columns: select.columns().map(({ name }) => name), rows }
   }
   let result
-  try { result = answer() } catch (error) { result = { error: error.message } }
+  try { result = answer() } catch (error) { result = { error: "The query must be one valid SELECT: " + error.message + "." } }
   process.stdout.write(JSON.stringify(result))`
 
 export interface Query {
@@ -50,12 +52,13 @@ export interface Query {
 }
 
 /** Runs one SELECT on one snapshot of a store, while commits go on. */
-export const runQuery = (request: Query, signal: AbortSignal): Promise<SqlResult> =>
+export const runQuery = (request: Query, signal: AbortSignal, maxWalBytes?: number): Promise<SqlResult> =>
   new Promise((resolve, reject) => {
     // The parent's NODE_OPTIONS and secrets are of no use to it.
     const env = { SQLITE_TMPDIR: process.env["SQLITE_TMPDIR"], TMPDIR: process.env["TMPDIR"] }
     const options = { env, signal, maxBuffer: 2 * MAX_RESULT_BYTES }
     const reader = execFile(process.execPath, ["--no-warnings", "--eval", READER], options, (failure, output) => {
+      clearInterval(watch)
       if (failure?.signal === "SIGKILL") {
         const message = `The query was stopped at its limit of ${request.millis} ms.`
         return reject(new EvaError({ kind: "timeout", message, retryable: false }))
@@ -63,10 +66,15 @@ export const runQuery = (request: Query, signal: AbortSignal): Promise<SqlResult
       if (failure)
         return reject(new EvaError({ kind: "internal", message: "The query's process failed.", cause: failure }))
       const result: SqlResult | { readonly error: string } = JSON.parse(output)
-      return "error" in result
-        ? reject(invalid(`The query must be one valid SELECT: ${result.error}.`))
-        : resolve(result)
+      return "error" in result ? reject(invalid(result.error)) : resolve(result)
     })
+    const mustGiveUp = watchWal(request.path, maxWalBytes)
+    const watch = setInterval(() => {
+      if (!mustGiveUp()) return
+      const message = "The query was stopped, since the WAL grew too large while it ran. Narrow it, or query a backup."
+      reject(new EvaError({ kind: "resource_exhausted", message }))
+      reader.kill("SIGKILL")
+    }, WATCH_MILLIS)
     // If it ends before it has read this, the callback says why.
     reader.stdin?.on("error", () => {}).end(JSON.stringify(request))
   })

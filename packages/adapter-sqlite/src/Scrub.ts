@@ -95,6 +95,8 @@ export const makeScrub = Effect.fnUntraced(function* (
 ): Effect.fn.Return<(client: SqlClient) => Effect.Effect<number, EvaError>, never, Scope.Scope> {
   // Kept open, since closing any handle on the file drops this process's lock.
   let handle: number | undefined
+  // Such a reader is waited for once. Otherwise it would slow every command that deletes.
+  let hasReaderStayed = false
   yield* Effect.addFinalizer(() => Effect.sync(() => handle !== undefined && Fs.closeSync(handle)))
 
   return Effect.fnUntraced(function* (client) {
@@ -106,8 +108,10 @@ export const makeScrub = Effect.fnUntraced(function* (
       for (let waited = 0; waited < READER_MILLIS; waited += READER_POLL_MILLIS) {
         const result = yield* reserving(client, work)
         if (result !== undefined) return result
+        if (hasReaderStayed) break
         yield* Effect.promise(() => sleep(READER_POLL_MILLIS))
       }
+      hasReaderStayed = true
       return yield* unavailable("Another process, such as Litestream, is reading the store.")
     })
 
@@ -149,6 +153,7 @@ export const makeScrub = Effect.fnUntraced(function* (
       reserving(client, (run) => run(`PRAGMA wal_autocheckpoint = ${count}`))
     // First, so that a WAL which a reader has let grow is not read frame by frame.
     yield* betweenReaders((run) => Effect.map(emptyWal(run), (isEmpty) => isEmpty || undefined))
+    hasReaderStayed = false
     yield* Effect.ensuring(Effect.andThen(checkpointEvery(0), walk), Effect.ignore(checkpointEvery(CHECKPOINT_PAGES)))
     return yield* io(() => Fs.fstatSync(file).size)
   })

@@ -11,11 +11,12 @@ import type { SqlError } from "effect/sql/SqlError"
 import { existsSync } from "node:fs"
 import { mkdir, open, writeFile } from "node:fs/promises"
 import { join, resolve } from "node:path"
-import { makeCopier } from "./Copies.ts"
+import { expectUndamaged, makeCopier } from "./Copies.ts"
 import { boundingWal, BUSY_MILLIS, compact, keepReserve, MAX_WAL_BYTES } from "./Disk.ts"
-import { expectWhole, markCreated, STORE_FILE } from "./Folder.ts"
+import { expectWhole, isReplicated, markCreated, STORE_FILE } from "./Folder.ts"
 import { lockFolder } from "./Lock.ts"
 import { makeScrub } from "./Scrub.ts"
+import { copySnapshot } from "./Snapshot.ts"
 
 export { findDamage, sealCopy } from "./Copies.ts"
 export { expectWhole, STORE_FILE } from "./Folder.ts"
@@ -105,10 +106,15 @@ export const layerSqlite = (data: string, maxWalBytes: number = MAX_WAL_BYTES): 
     const plain = Layer.provide(Layer.fresh(Database.layer), Layer.succeed(SqlClient.SqlClient, driver))
     const database = Context.get(yield* Layer.build(plain), Database)
     yield* Effect.mapError(markCreated(database, folder), (error) => cannotOpen(folder, error.message))
+    const copy = yield* makeCopier(driver)
     return {
       ...database,
       transaction: boundingWal((work) => database.transaction(work), driver, path, maxWalBytes),
-      copyTo: yield* makeCopier(driver),
+      copyTo: (to: string) =>
+        isReplicated(database).pipe(
+          Effect.flatMap((isShared) => (isShared ? copySnapshot(path, to, maxWalBytes) : copy(to))),
+          Effect.andThen(expectUndamaged(to)),
+        ),
       compact: compact(driver, path),
       scrub: scrub(driver),
       freeReserve: yield* keepReserve(path),

@@ -6,7 +6,7 @@ import { tmpdir } from "node:os"
 import { join } from "node:path"
 import { DatabaseSync } from "node:sqlite"
 import { expect, onTestFinished, test } from "vitest"
-import { layerSqlite } from "../src/index.ts"
+import { layerSqlite, runQuery } from "../src/index.ts"
 
 const patiently = { timeout: 30_000 }
 
@@ -142,6 +142,31 @@ test("commits fail while a reader keeps the WAL past its bound, and go on when i
     expect(statSync(join(data, "eva.db-wal")).size).toBeLessThan(bound)
   })
   await Effect.runPromise(Effect.provide(scene, layerSqlite(data, bound)))
+})
+
+test("a query is stopped before it lets the WAL reach its bound", async () => {
+  const data = folder()
+  await using eva = await createRuntime({ data, logLevel: "none" })
+  const query = "WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n) SELECT count(*) FROM n, events"
+  const request = { path: join(data, "eva.db"), views: {}, query, millis: 60_000 }
+  const stopped = runQuery(request, new AbortController().signal, 1024).catch((error: unknown) => error)
+  await eva.publish({ topic: "/in", payload: "x".repeat(100_000) })
+  expect(await stopped).toMatchObject({ kind: "resource_exhausted" })
+})
+
+test("a copy ends though another process, as Litestream does, keeps writing to the store", async () => {
+  const data = folder()
+  await using eva = await createRuntime({ data, logLevel: "none" })
+  await eva.publish(Array.from({ length: 20 }, () => ({ topic: "/in", payload: "x".repeat(200_000) })))
+  using other = new DatabaseSync(join(data, "eva.db"), { timeout: 5000 })
+  other.exec("PRAGMA synchronous = OFF; CREATE TABLE _litestream_seq (seq)")
+  const write = (): void => {
+    other.exec("INSERT INTO _litestream_seq VALUES (1)")
+    next = setImmediate(write)
+  }
+  let next = setImmediate(write)
+  const copied = eva.admin.backup({ to: join(folder(), "backup") }).finally(() => clearImmediate(next))
+  expect(await copied).toMatchObject({ head: 20 })
 })
 
 test("deleted bytes are overwritten once the reader that could still see them has left", async () => {

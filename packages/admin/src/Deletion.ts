@@ -13,7 +13,7 @@ import {
   type Write,
   writing,
 } from "@evabus/eventbus"
-import { Subscriptions, type Timers } from "@evabus/scheduler"
+import { entriesAt, Subscriptions, type Timers } from "@evabus/scheduler"
 import { familyOf, forgetSessions, type Member, Sessions } from "@evabus/session"
 import * as Effect from "effect/Effect"
 import * as Latch from "effect/Latch"
@@ -21,7 +21,7 @@ import * as Schema from "effect/Schema"
 import type * as Scope from "effect/Scope"
 import { rm } from "node:fs/promises"
 import { setTimeout as sleep } from "node:timers/promises"
-import { Deletion, eventsAt, findAwaited, findTraces } from "./Traces.ts"
+import { Deletion, findAwaited, findTraces } from "./Traces.ts"
 
 /** What erasing a session's events uses. */
 type Erasing = EventLog | Subscriptions | Timers | Journals
@@ -117,7 +117,7 @@ const eraseUnneeded = Effect.fnUntraced(function* (
 /** Whether more of a deletion can be erased by now. This spares a search of the log for as long as nothing can. */
 const canEraseMore = Effect.fnUntraced(function* (deletion: Deletion) {
   const { events } = deletion
-  const awaited = yield* findAwaited(deletion, yield* eventsAt(yield* EventLog, events))
+  const awaited = yield* findAwaited(deletion, [...(yield* entriesAt(yield* EventLog, events)).values()])
   return awaited.size === 0 || awaited.size < events.length
 })
 

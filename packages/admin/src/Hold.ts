@@ -2,11 +2,10 @@ import { Generation } from "@evabus/agent-runtime"
 import { Tokens } from "@evabus/auth"
 import { type Checkup, type EvaError, HELD_NOTICE, type HoldReport } from "@evabus/core"
 import { type Entry, EventLog } from "@evabus/eventbus"
-import { Executor, heldSince, overdueSchedules, Subscriptions } from "@evabus/scheduler"
+import { entriesAt, Executor, heldSince, overdueSchedules, Subscriptions } from "@evabus/scheduler"
 import { countOpenSessions } from "@evabus/session"
 import * as Effect from "effect/Effect"
 import * as Stream from "effect/Stream"
-import { eventsAt } from "./Traces.ts"
 
 const MAX_LISTED_EVENTS = 20
 
@@ -23,7 +22,7 @@ const oldestEvents = Effect.fnUntraced(function* (name: string) {
   const position = positions.get(name)
   if (!position) return []
   const seqs = events.flatMap(({ seq, state }) => (state === "pending" ? seq : [])).toSorted((a, b) => a - b)
-  const stored = yield* eventsAt(log, seqs.slice(0, MAX_LISTED_EVENTS))
+  const stored = yield* entriesAt(log, seqs.slice(0, MAX_LISTED_EVENTS))
   const subscriber = subscriptions.subscriber(name)
   const unread = yield* log.followers.range(position.given, log.writer.head, { where: position.isMeant }).pipe(
     Stream.filter((entry) => position.isUnread(entry, subscriber?.keyOf(entry) ?? entry.key ?? "")),
@@ -31,7 +30,7 @@ const oldestEvents = Effect.fnUntraced(function* (name: string) {
     Stream.map(listed),
     Stream.runCollect,
   )
-  const bySeq = new Map([...stored.map(listed), ...unread].map((event) => [event.seq, event]))
+  const bySeq = new Map([...stored.values().map(listed), ...unread].map((event) => [event.seq, event]))
   return [...bySeq.values()].toSorted((a, b) => a.seq - b.seq).slice(0, MAX_LISTED_EVENTS)
 })
 

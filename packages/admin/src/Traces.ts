@@ -1,7 +1,7 @@
 import { isRequest } from "@evabus/agent-runtime"
 import { type DeadLetter, decodeJson, type EvaError, isReserved, SUBSCRIPTIONS, TOPICS, treeKey } from "@evabus/core"
 import type { Entry, EventLog, Log } from "@evabus/eventbus"
-import { Subscriptions } from "@evabus/scheduler"
+import { entriesAt, Subscriptions } from "@evabus/scheduler"
 import { eventsOf, isMessage, originOf } from "@evabus/session"
 import * as Effect from "effect/Effect"
 import * as Schema from "effect/Schema"
@@ -39,20 +39,15 @@ export const Deletion = Schema.Struct({
 })
 export type Deletion = typeof Deletion.Type
 
-/** Those of the events at `seqs` that the log still has. */
-export const eventsAt = (log: Log, seqs: Iterable<number>): Effect.Effect<Array<Entry>, EvaError> =>
-  Effect.map(
-    Effect.forEach(seqs, (seq) => log.reader.at([seq])),
-    (found) => found.flat(),
-  )
-
 export const findTraces = Effect.fnUntraced(function* (
   log: Log,
   { family, inputs, events }: Deletion,
 ): Effect.fn.Return<Traces, EvaError> {
   const own = (yield* Effect.forEach(family, ({ id }) => eventsOf(log, id))).flat()
   const seqs = new Set([...inputs, ...own.filter(isMessage).flatMap((message) => originOf(message) ?? [])])
-  const known = yield* eventsAt(log, seqs.union(new Set(events)).difference(new Set(own.map(({ seq }) => seq))))
+  const known = [
+    ...(yield* entriesAt(log, seqs.union(new Set(events)).difference(new Set(own.map(({ seq }) => seq))))).values(),
+  ]
   const ids = new Set(family.map(({ id }) => id))
   const agents = new Set(family.map(({ agent }) => `agent:${agent}`))
   const found = new Map([...own, ...known].map((entry) => [entry.seq, entry]))
@@ -86,7 +81,7 @@ export const findTraces = Effect.fnUntraced(function* (
   const handovers = new Set(
     around.filter(({ topic }) => REACHED_TOPIC.test(topic)).map(({ json }) => decodeJson<number>(json)),
   )
-  around.push(...(yield* eventsAt(log, handovers.difference(found))))
+  around.push(...(yield* entriesAt(log, handovers.difference(found))).values())
   return { own, around: around.toSorted((a, b) => a.seq - b.seq), inputs: [...seqs.union(handovers)] }
 })
 

@@ -30,3 +30,7 @@ export const parseTime = (flag: string, text: string | undefined): number | unde
     `${flag} must be a time such as 2030-01-31T09:00Z, a date, or an age such as "2 hours", not ${quote(text)}.`,
   )
 }
+
+/** A bare number is milliseconds. */
+export const parseTimeout = (text: string | undefined): number | undefined =>
+  text === undefined ? undefined : parseMillis("--timeout", /^\d+$/u.test(text) ? Number(text) : text)

@@ -12,7 +12,7 @@ const common = {
   /** A key of `tenant`, or without that, a key that has no tenant. */
   key: optional(Schema.String),
   tenant: optional(Schema.String),
-  /** In milliseconds since 1970: from this time on, and before `until`. */
+  /** In milliseconds since 1970, with both ends included. */
   since: optional(Natural),
   until: optional(Natural),
 }

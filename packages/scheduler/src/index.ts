@@ -18,6 +18,12 @@ export { heldSince, markHeld, possibleRenames } from "./operator/Pauses.ts"
 export { canonicalJson, type Condition, meets } from "./wake/Conditions.ts"
 export type { Neighbours, UnfinishedRun } from "./operator/Unfinished.ts"
 export { bulkRows, countDone, type StoredBulkAction } from "./operator/BulkRows.ts"
-export { entriesAt, filterParsers, type LetterRef, parseDeadLetterFilter } from "./operator/DeadLetterQueries.ts"
+export {
+  entriesAt,
+  expectSpan,
+  filterParsers,
+  type LetterRef,
+  parseDeadLetterFilter,
+} from "./operator/DeadLetterQueries.ts"
 export { noDeadLetter, type Retried } from "./operator/DeadLetters.ts"
 export { errorPattern } from "./operator/ErrorGroup.ts"

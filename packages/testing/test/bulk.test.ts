@@ -42,6 +42,7 @@ test("dead letters are grouped by actor and error, and a filter chooses among th
   await eva.advance("1 second")
   const since = eva.now()
   await fill(eva, 10, "acme")
+  await expect(eva.deadLetterGroups({ since, until: since - 1 })).rejects.toThrow("since must not be after until.")
 
   const { items, total } = await eva.deadLetterGroups({ agent: "a" })
   expect([total, items]).toMatchObject([
@@ -57,7 +58,7 @@ test("dead letters are grouped by actor and error, and a filter chooses among th
     [{ group }, 6],
     [{ tenant: "acme", key: "odd" }, 10],
     [{ since }, 20],
-    [{ until: since, agent: "b" }, 20],
+    [{ until: since - 1, agent: "b" }, 20],
   ] as const) {
     expect(await eva.bulk.count({ action: "drop", filter })).toMatchObject({ count })
     expect((await eva.deadLetters(filter)).items).toHaveLength(count)

@@ -11,9 +11,7 @@ import {
   isReserved,
   isWithin,
   type Json,
-  optionalTenant,
   parseFields,
-  parseKey,
   parseLimit,
   parsePattern,
   type TenantLimit,
@@ -21,7 +19,7 @@ import {
   type TopicPattern,
 } from "@evabus/core"
 import { type Entry, type Log, maybeOfTenant, type Value } from "@evabus/eventbus"
-import { canonicalJson } from "@evabus/scheduler"
+import { canonicalJson, expectSpan, filterParsers } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
 import { oneOf } from "../define/Checks.ts"
 
@@ -55,34 +53,28 @@ export interface Search {
   readonly limit: number
 }
 
-const wholeNumber = (name: string, meaning: string): ((value: number | undefined) => number | undefined) =>
+const parseSeq = (name: string): ((value: number | undefined) => number | undefined) =>
   ifGiven((value: number) => {
     if (Number.isSafeInteger(value) && value >= 0) return value
-    throw invalid(`${name} must be ${meaning}.`)
+    throw invalid(`${name} must be a seq: a whole number, where 0 is the start of the log.`)
   })
-
-const [A_SEQ, A_TIME] = ["a seq: a whole number, where 0 is the start of the log", "a time in milliseconds since 1970"]
 
 export const parseSearch = (query: HistoryQuery): Search => {
   const search = parseFields("The query", query, {
     pattern: (pattern = "/**") => parsePattern(pattern),
-    key: ifGiven(parseKey),
-    tenant: optionalTenant,
+    ...filterParsers,
     source: ifGiven((source: string) => (expectText("source", source), source)),
-    since: wholeNumber("since", A_TIME),
-    until: wholeNumber("until", A_TIME),
     where(where = {}) {
       expectObject("where", where)
       const fields = decodeJson<Record<string, Json>>(encodeJson("where", where, MAX_WHERE_BYTES))
       return Object.entries(fields).map(([path, value]) => [path, canonicalJson(value)] as const)
     },
     runtime: (runtime = true) => oneOf("runtime", runtime, [true, false]),
-    after: (after) => wholeNumber("after", A_SEQ)(after) ?? 0,
-    before: wholeNumber("before", A_SEQ),
+    after: (after) => parseSeq("after")(after) ?? 0,
+    before: parseSeq("before"),
     limit: parseLimit,
   })
-  if ((search.since ?? 0) > (search.until ?? Infinity)) throw invalid("since must not be after until.")
-  return search
+  return expectSpan(search)
 }
 
 /** Whether `path` leads to the value `json`. A dot parts two fields, unless a field has it in its name. */

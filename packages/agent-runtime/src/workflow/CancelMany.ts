@@ -11,7 +11,7 @@ import {
   withArticle,
 } from "@evabus/core"
 import { EventLog } from "@evabus/eventbus"
-import { countDone, deadLetterId, entriesAt, filterParsers, Subscriptions } from "@evabus/scheduler"
+import { countDone, deadLetterId, entriesAt, expectSpan, filterParsers, Subscriptions } from "@evabus/scheduler"
 import * as Arr from "effect/Array"
 import * as Effect from "effect/Effect"
 import { Generation } from "../define/ActorDefinition.ts"
@@ -49,7 +49,9 @@ export const makeManyRuns: Effect.Effect<ManyRuns, never, EventLog | Subscriptio
 
     return {
       parse: (filter) =>
-        attempt(() => parseFields("The filter", filter, { workflow: ifGiven(parseWorkflow), ...filterParsers })),
+        attempt(() =>
+          expectSpan(parseFields("The filter", filter, { workflow: ifGiven(parseWorkflow), ...filterParsers })),
+        ),
 
       find: Effect.fnUntraced(function* ({ workflow: only, key, tenant, since = 0, until = Infinity }, asOf) {
         const found: Array<LiveRun> = []
@@ -68,7 +70,7 @@ export const makeManyRuns: Effect.Effect<ManyRuns, never, EventLog | Subscriptio
               : undefined
             for (const run of some) {
               const entry = entries?.get(run.seq)
-              if (!entries || (entry && isWithin(tenant, entry.tenant) && entry.time >= since && entry.time < until))
+              if (!entries || (entry && isWithin(tenant, entry.tenant) && entry.time >= since && entry.time <= until))
                 found.push({ workflow, ...run })
             }
             yield* Effect.yieldNow

@@ -137,7 +137,7 @@ export const importEvents = Command.make("import", {
 
 export const sql = Command.make("sql", {
   query: operand("query", "One SELECT, in SQLite's dialect"),
-  timeout: optional(Flag.Int("timeout"), "Seconds until it is stopped: 10 unless given, 60 at most"),
+  timeout: text("timeout", 'When it is stopped, such as "30 seconds": 10 seconds unless given, 60 at most'),
 }).pipe(
   lazily(() => import("../commands/triage/Sql.ts")),
   Command.withDescription("Query the views events, state, runs, sessions, usage and dead_letters"),

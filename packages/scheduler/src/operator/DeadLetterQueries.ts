@@ -65,7 +65,7 @@ const parseTime =
     throw invalid(`${name} must be a time, in whole milliseconds since 1970.`)
   }
 
-/** The parsers of the fields that filters of dead letters and of runs share. */
+/** The parsers of the fields that filters of events, dead letters and runs share. */
 export const filterParsers = {
   key: ifGiven((key: string): string => parseKey(key)),
   tenant: optionalTenant,
@@ -73,19 +73,27 @@ export const filterParsers = {
   until: parseTime("until"),
 }
 
+/** Refuses a span of time that has its ends swapped, which would look like one with nothing in it. */
+export const expectSpan = <Span extends Pick<DeadLetterFilter, "since" | "until">>(span: Span): Span => {
+  if ((span.since ?? 0) > (span.until ?? Infinity)) throw invalid("since must not be after until.")
+  return span
+}
+
 export const parseDeadLetterFilter = (filter: DeadLetterFilter, what = "The filter"): DeadLetterFilter =>
-  parseFields(what, filter, {
-    agent: ifGiven((name) => AgentId.parse(name)),
-    group: ifGiven((group) => {
-      if (typeof group === "string" && /^(?:unknown-)?[\da-f]{12}$/u.test(group)) return group
-      throw invalid(`group must be the "group" of a dead letter, as "eva dead groups" prints it.`)
+  expectSpan(
+    parseFields(what, filter, {
+      agent: ifGiven((name) => AgentId.parse(name)),
+      group: ifGiven((group) => {
+        if (typeof group === "string" && /^(?:unknown-)?[\da-f]{12}$/u.test(group)) return group
+        throw invalid(`group must be the "group" of a dead letter, as "eva dead groups" prints it.`)
+      }),
+      ...filterParsers,
+      outcomeUnknown: ifGiven((flag) => {
+        if (typeof flag === "boolean") return flag
+        throw invalid("outcomeUnknown must be true or false.")
+      }),
     }),
-    ...filterParsers,
-    outcomeUnknown: ifGiven((flag) => {
-      if (typeof flag === "boolean") return flag
-      throw invalid("outcomeUnknown must be true or false.")
-    }),
-  })
+  )
 
 /** The condition for a filter that has been checked, and its values. */
 const whereOf = (filter: DeadLetterFilter, asOf?: number): [sql: string, values: Array<Value>] => {
@@ -97,7 +105,7 @@ const whereOf = (filter: DeadLetterFilter, asOf?: number): [sql: string, values:
     key === undefined ? ["1 = 1"] : ["key IN (?, ?)", instanceKey(tenant, key), instanceKey(undefined, key)],
     ["tenant = ?", tenant],
     ["time >= ?", since],
-    ["time < ?", until],
+    ["time <= ?", until],
     // Joined to empty text, so that SQLite does not read the index in an order that it must then sort.
     [`error_group || '' ${outcomeUnknown ? ">=" : "<"} ?`, outcomeUnknown === undefined ? undefined : UNKNOWN_GROUP],
     ["serial <= ?", asOf],

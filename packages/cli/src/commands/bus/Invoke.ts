@@ -1,7 +1,7 @@
-import { EvaError, type InvokeInput, parseMillis } from "@evabus/core"
+import { EvaError, type InvokeInput } from "@evabus/core"
 import { withDaemon } from "../../Daemon.ts"
 import { pretty } from "../../Format.ts"
-import { parseJsonArgument, type Shared } from "../../Input.ts"
+import { parseJsonArgument, parseTimeout, type Shared } from "../../Input.ts"
 import { print } from "../../Output.ts"
 import { stopSignal } from "../../Signals.ts"
 
@@ -15,8 +15,6 @@ interface Input extends Shared {
   readonly replyTo: string | undefined
 }
 
-const parseTimeout = (text: string): number => parseMillis("--timeout", /^\d+$/u.test(text) ? Number(text) : text)
-
 export const run = ({ dir, json, target, input, key, tenant, id, timeout, replyTo }: Input): Promise<void> => {
   const request: InvokeInput = {
     target: target.startsWith("/") ? { topic: target } : { agent: target },
@@ -24,7 +22,7 @@ export const run = ({ dir, json, target, input, key, tenant, id, timeout, replyT
     key,
     tenant,
     requestId: id,
-    timeoutMs: timeout === undefined ? undefined : parseTimeout(timeout),
+    timeoutMs: parseTimeout(timeout),
     replyTo,
   }
   return withDaemon(dir, async (eva) => {

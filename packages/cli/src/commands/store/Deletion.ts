@@ -2,7 +2,9 @@ import { parseMillis } from "@evabus/core"
 import { withDaemon } from "../../Daemon.ts"
 import { count } from "../../Format.ts"
 import type { Shared } from "../../Input.ts"
-import { show } from "../../Output.ts"
+import { remark, show } from "../../Output.ts"
+
+const NOT_OVERWRITTEN = 'The text may still be in the store\'s files. See "Deleted text" in docs/reliability.md.'
 
 export const deleteSession = ({ dir, json, session }: Shared & { readonly session: string }): Promise<void> =>
   withDaemon(dir, async (eva) => {
@@ -13,15 +15,18 @@ export const deleteSession = ({ dir, json, session }: Shared & { readonly sessio
         ? [`${count(waiting, "event")} will be erased once other subscribers have handled them. See: eva status`]
         : []),
     ])
+    if (!deleted.compacted) remark(NOT_OVERWRITTEN)
   })
 
 export const deleteTenant = ({ dir, json, tenant }: Shared & { readonly tenant: string }): Promise<void> =>
-  withDaemon(dir, async (eva) =>
-    show(json, await eva.tenants.delete(tenant), ({ events, states, timers, sessions, notes, tokens }) => {
+  withDaemon(dir, async (eva) => {
+    const deleted = await eva.tenants.delete(tenant)
+    await show(json, deleted, ({ events, states, timers, sessions, notes, tokens }) => {
       const counts = Object.entries({ event: events, state: states, timer: timers, session: sessions, note: notes })
       return `Erased ${counts.map(([what, number]) => count(number, what)).join(", ")} and ${count(tokens, "token")}.`
-    }),
-  )
+    })
+    if (!deleted.compacted) remark(NOT_OVERWRITTEN)
+  })
 
 export const compact = ({ dir, json }: Shared): Promise<void> =>
   withDaemon(dir, async (eva) =>

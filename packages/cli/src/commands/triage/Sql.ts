@@ -1,16 +1,16 @@
 import { withDaemon } from "../../Daemon.ts"
 import { table } from "../../Format.ts"
-import type { Shared } from "../../Input.ts"
+import { parseTimeout, type Shared } from "../../Input.ts"
 import { print } from "../../Output.ts"
 
 interface Input extends Shared {
   readonly query: string
-  readonly timeout: number | undefined
+  readonly timeout: string | undefined
 }
 
 export const run = ({ dir, json, query, timeout }: Input): Promise<void> =>
   withDaemon(dir, async (eva) => {
-    const { columns, rows } = await eva.admin.sql({ query, timeout: timeout && timeout * 1000 })
+    const { columns, rows } = await eva.admin.sql({ query, timeout: parseTimeout(timeout) })
     await print(
       json
         ? rows.map((row) => JSON.stringify(Object.fromEntries(columns.map((name, index) => [name, row[index]]))))
