@@ -63,3 +63,12 @@ export const table = (rows: ReadonlyArray<ReadonlyArray<string | number>>): Arra
       .trimEnd(),
   )
 }
+
+/** Says that a list is empty. A key alone names the key that has no tenant, which is easy to overlook. */
+export const none = (
+  what: string,
+  { key, tenant }: { readonly key?: string | undefined; readonly tenant?: string | undefined },
+): string =>
+  key !== undefined && tenant === undefined
+    ? `No ${what} on this key outside a tenant. For a tenant's, add --tenant.`
+    : `No ${what}.`

@@ -1,6 +1,6 @@
 import { execFile, spawn } from "node:child_process"
 import { once } from "node:events"
-import { existsSync, rmSync } from "node:fs"
+import { existsSync, readFileSync, rmSync } from "node:fs"
 import { join } from "node:path"
 import { DatabaseSync } from "node:sqlite"
 import { promisify } from "node:util"
@@ -9,11 +9,40 @@ import { counter, patiently, Project } from "./Project.ts"
 
 const litestream = (...args: Array<string>): Promise<unknown> => promisify(execFile)("litestream", args)
 
+/** Starts Litestream on a project's store, and gives the function that kills it. */
+const replicate = async (project: Project): Promise<() => Promise<unknown>> => {
+  const { dir } = project
+  project.write("litestream.yml", `dbs:\n  - path: ${dir}/.eva/eva.db\n    replica:\n      path: ${dir}/replica\n`)
+  const replicator = spawn("litestream", ["replicate", "-config", join(dir, "litestream.yml")], { stdio: "ignore" })
+  const ended = once(replicator, "exit")
+  onTestFinished(() => void replicator.kill("SIGKILL"))
+  await expect.poll(() => existsSync(join(dir, "replica")), patiently).toBe(true)
+  return () => (replicator.kill("SIGKILL"), ended)
+}
+
+test("beside Litestream a backup is made, and overwriting and compacting wait until it stops", async () => {
+  const project = new Project({ "actors/counter.ts": counter })
+  const daemon = await project.serve()
+  const stopReplicating = await replicate(project)
+  const holdsText = (): boolean =>
+    ["eva.db", "eva.db-wal"].some((name) => readFileSync(join(project.dir, ".eva", name)).includes("a private text"))
+  await project.json("emit", "/note", '"a private text"', "--tenant", "acme")
+  expect(holdsText()).toBe(true)
+
+  expect(await project.json("backup", join(project.dir, "backup"))).toMatchObject([{ head: 1 }])
+  expect((await project.run(["tenants", "delete", "acme"])).stderr).toContain("may still be in the store's files")
+  expect(daemon.output.stderr).toContain("not overwritten yet")
+  expect((await project.run(["compact"])).stderr).toContain("Stop it while you compact")
+
+  await stopReplicating()
+  await expect.poll(holdsText, patiently).toBe(false)
+  await project.json("compact")
+}, 180_000)
+
 test("a store that Litestream restores after a kill starts held, and then finishes its work", async () => {
   const project = new Project({ "actors/counter.ts": counter })
   const [data, config] = [join(project.dir, ".eva"), join(project.dir, "litestream.yml")]
   const store = join(data, "eva.db")
-  project.write("litestream.yml", `dbs:\n  - path: ${store}\n    replica:\n      path: ${project.dir}/replica\n`)
   const emit = async (count: number): Promise<void> => {
     const input = `${JSON.stringify({ topic: "/count/up", key: "k", payload: 1 })}\n`.repeat(count)
     expect(await project.run(["emit", "--file", "-"], { input })).toMatchObject({ code: 0 })
@@ -25,10 +54,7 @@ test("a store that Litestream restores after a kill starts held, and then finish
   }
 
   let daemon = await project.serve()
-  const replicator = spawn("litestream", ["replicate", "-config", config], { stdio: "ignore" })
-  const ended = once(replicator, "exit")
-  onTestFinished(() => void replicator.kill("SIGKILL"))
-  await expect.poll(() => existsSync(join(project.dir, "replica")), patiently).toBe(true)
+  const stopReplicating = await replicate(project)
   await emit(5000)
   // A crash beside Litestream frees the lock, and is no restore.
   await kill(daemon)
@@ -45,8 +71,7 @@ test("a store that Litestream restores after a kill starts held, and then finish
     return restored.prepare("SELECT count(*) AS events FROM events WHERE topic = '/count/up'").get()
   }
   await expect.poll(replicated, { ...patiently, interval: 500 }).toEqual({ events: 5100 })
-  replicator.kill("SIGKILL")
-  await Promise.all([ended, kill(daemon)])
+  await Promise.all([stopReplicating(), kill(daemon)])
   rmSync(data, { recursive: true })
 
   await litestream("restore", "-config", config, store)

@@ -1,7 +1,7 @@
 import { setTimeout } from "node:timers/promises"
 import { type BulkAction, type BulkRequest, type Eva, EvaError, invalid } from "@evabus/core"
 import { withDaemon } from "../../Daemon.ts"
-import { count, instant, labels, table } from "../../Format.ts"
+import { count, instant, labels, none, table } from "../../Format.ts"
 import type { Shared } from "../../Input.ts"
 import { progress, remark, show } from "../../Output.ts"
 import { stopSignal } from "../../Signals.ts"
@@ -52,7 +52,7 @@ export const actOnAll = async (eva: Eva, request: BulkRequest, { json, dryRun, d
       `Left out: ${count(counted.outcomeUnknown, noun)} whose outcome is unknown. To ${request.action} only those, add --outcome-unknown.`,
     )
   if (dryRun) return show(json, counted, () => `This would ${request.action} ${count(counted.count, noun)}.`)
-  if (counted.count === 0) return remark(`No ${noun}s match.`)
+  if (counted.count === 0) return remark(none(`matching ${noun}s`, request.filter ?? {}))
 
   const [stop, report] = [stopSignal(), progress()]
   let action = await eva.bulk.start({ ...request, asOf: counted.asOf })

@@ -8,7 +8,7 @@ import type {
   PageQuery,
 } from "@evabus/core"
 import { withDaemon } from "../../Daemon.ts"
-import { address, count, instant, more, pretty, preview, table } from "../../Format.ts"
+import { address, count, instant, more, none, pretty, preview, table } from "../../Format.ts"
 import { parseTime, type Shared } from "../../Input.ts"
 import { show } from "../../Output.ts"
 import { actOnAll, type BulkInput, expectOneOrAll } from "./Bulk.ts"
@@ -34,15 +34,15 @@ const describeLetter = ({ id, event, error, attempts, time }: DeadLetter): Array
   `  error  ${error.kind}: ${error.message}`,
 ]
 
-const describePage = ({ items, next }: DeadLetterPage): Array<string> => [
-  ...(items.length === 0 ? ["No dead letters."] : []),
+const describePage = ({ items, next }: DeadLetterPage, filter: DeadLetterFilter): Array<string> => [
+  ...(items.length === 0 ? [none("dead letters", filter)] : []),
   ...items.flatMap(describeLetter),
   ...more(next),
 ]
 
-const describeGroups = ({ items, omitted }: DeadLetterGroups): Array<string> =>
+const describeGroups = ({ items, omitted }: DeadLetterGroups, filter: DeadLetterFilter): Array<string> =>
   items.length === 0
-    ? ["No dead letters."]
+    ? [none("dead letters", filter)]
     : [
         ...table([
           ["COUNT", "ACTOR", "GROUP", "LAST", "SAMPLE", "ERROR"],
@@ -72,12 +72,16 @@ const describeStatus = (found: DeadLetterStatus): Array<string> => {
 
 export const list = (input: Shared & Filters & PageQuery): Promise<void> => {
   const query = { ...filterOf(input), limit: input.limit, after: input.after }
-  return withDaemon(input.dir, async (eva) => show(input.json, await eva.deadLetters(query), describePage))
+  return withDaemon(input.dir, async (eva) =>
+    show(input.json, await eva.deadLetters(query), (page) => describePage(page, query)),
+  )
 }
 
 export const groups = (input: Shared & Filters): Promise<void> => {
   const filter = filterOf(input)
-  return withDaemon(input.dir, async (eva) => show(input.json, await eva.deadLetterGroups(filter), describeGroups))
+  return withDaemon(input.dir, async (eva) =>
+    show(input.json, await eva.deadLetterGroups(filter), (found) => describeGroups(found, filter)),
+  )
 }
 
 export const inspect = ({ dir, json, id }: Shared & { readonly id: string }): Promise<void> =>

@@ -1,6 +1,6 @@
 import type { Json, Paged, RunDetails, RunEntry, RunQuery, RunSummary } from "@evabus/core"
 import { withDaemon } from "../../Daemon.ts"
-import { address, count, instant, labels, more, preview, section, table } from "../../Format.ts"
+import { address, count, instant, labels, more, none, preview, section, table } from "../../Format.ts"
 import { parseTime, type Shared } from "../../Input.ts"
 import { outputClosed, show } from "../../Output.ts"
 import { actOnAll, type BulkInput, expectOneOrAll } from "./Bulk.ts"
@@ -9,9 +9,9 @@ type One = Shared & { readonly id: string }
 
 const brief = (value: Json): string => preview(JSON.stringify(value))
 
-const describePage = ({ items, next }: Paged<RunSummary>): Array<string> => [
+const describePage = ({ items, next }: Paged<RunSummary>, query: RunQuery): Array<string> => [
   ...(items.length === 0
-    ? ["No runs."]
+    ? [none("runs", query)]
     : table([
         ["ID", "STATUS", "KEY", "STARTED", "ENDED", "ERROR"],
         ...items.map(({ id, status, key, tenant, startedAt, endedAt, error }) => [
@@ -78,7 +78,9 @@ const describeCancel = ({ id, status, cancelling }: RunDetails): string => {
 
 export const list = ({ dir, json, workflow, key, tenant, status, limit, after }: Shared & RunQuery): Promise<void> =>
   withDaemon(dir, async (eva) =>
-    show(json, await eva.runs.list({ workflow, key, tenant, status, limit, after }), describePage),
+    show(json, await eva.runs.list({ workflow, key, tenant, status, limit, after }), (page) =>
+      describePage(page, { key, tenant }),
+    ),
   )
 
 export const inspect = ({ dir, json, id, watch }: One & { readonly watch: boolean }): Promise<void> =>
