@@ -1,6 +1,7 @@
 import { Database } from "@evabus/eventbus"
 import { createRuntime, defineActor, defineAgent, defineWorkflow, EvaError, scriptedModel } from "@evabus/runtime"
 import * as Effect from "effect/Effect"
+import * as Logger from "effect/Logger"
 import { existsSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, statSync, symlinkSync } from "node:fs"
 import { tmpdir } from "node:os"
 import { join } from "node:path"
@@ -142,6 +143,19 @@ test("commits fail while a reader keeps the WAL past its bound, and go on when i
     expect(statSync(join(data, "eva.db-wal")).size).toBeLessThan(bound)
   })
   await Effect.runPromise(Effect.provide(scene, layerSqlite(data, bound)))
+})
+
+test("the log warns once when the WAL is half way to its bound", async () => {
+  const [data, lines] = [folder(), new Array<unknown>()]
+  const scene = Effect.gen(function* () {
+    const database = yield* Database
+    yield* database.rows("CREATE TABLE filler AS SELECT zeroblob(600000)")
+    // The size is looked at only so often.
+    yield* Effect.replicateEffect(Effect.delay(database.transaction(Effect.void), 110), 3)
+  })
+  const logs = Logger.layer([Logger.make(({ message }) => lines.push(String(message)))])
+  await Effect.runPromise(Effect.provide(scene, [layerSqlite(data, 1024 * 1024), logs]))
+  expect(lines).toEqual([expect.stringContaining("has passed 0.5 MiB")])
 })
 
 test("a query is stopped before it lets the WAL reach its bound", async () => {
