@@ -99,16 +99,8 @@ export const findProgram = (name: string): string | undefined =>
     .find((path) => isAbsolute(path) && existsSync(path))
 
 /** Why a back end cannot run commands on this machine, if it cannot. */
-export const whatIsMissing = (backend: Settings["backend"]): string | undefined => {
-  if (typeof backend !== "string") return undefined
-  if (backend === "just-bash") {
-    try {
-      import.meta.resolve("just-bash")
-      return undefined
-    } catch {
-      return "The just-bash sandbox needs its package. Run: npm install just-bash"
-    }
-  }
+const whatIsMissing = (backend: Settings["backend"]): string | undefined => {
+  if (typeof backend !== "string" || backend === "just-bash") return undefined
   if (isEngine(backend))
     return findProgram(backend) ? undefined : `The ${backend} sandbox needs the ${backend} command on the PATH.`
   if (!findProgram("bash")) return `The ${backend} sandbox needs bash on the PATH.`
