@@ -38,7 +38,8 @@ const noteOf = ({ type, data }: SessionEvent): string | undefined => {
   if (type === "model.retried") return `${data.model} failed, and is asked again: ${data.error.message}`
   if (type === "model.waiting") return `The turn waits for ${data.model}: ${WAITS[data.reason]}.`
   if (type === "authorization.required") return `Sign in to ${data.connection}: ${data.url}`
-  if (type === "tool.waiting") return `${data.tool} waits for the run ${data.runs.map(({ runId }) => runId).join(", ")}`
+  if (type === "tool.waiting" && data.runs.length > 0)
+    return `${data.tool} waits for the run ${data.runs.map(({ runId }) => runId).join(", ")}`
   if (type === "subagent.called") return `${data.agent} works on it in session ${data.sessionId}`
   if (type === "user.message" && data.retry) return "A dead letter was retried, and its turn goes on."
   if (type === "context.compacted") return "The earlier conversation was summarized."

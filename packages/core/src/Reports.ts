@@ -133,6 +133,25 @@ export const McpOffer = Schema.Struct({
 }).annotate({ identifier: "McpOffer" })
 export type McpOffer = Named<typeof McpOffer.Type>
 
+/** An agent that is served over A2A, as its card describes it. */
+export interface A2aOffer {
+  readonly agent: string
+  readonly name: string
+  readonly description: string
+  readonly version: string
+  readonly skills: ReadonlyArray<{
+    readonly id: string
+    readonly name: string
+    readonly description: string
+    readonly tags: ReadonlyArray<string>
+    readonly examples?: ReadonlyArray<string> | undefined
+  }>
+  /** Whether it has an `outputSchema`. */
+  readonly answersJson: boolean
+  /** Where others reach the daemon, if `EVA_PUBLIC_URL` says so. */
+  readonly publicUrl: string | undefined
+}
+
 /** What was loaded, and how it is wired. */
 export const Info = Schema.Struct({
   actors: Schema.Array(

@@ -1,3 +1,4 @@
+import * as Predicate from "effect/Predicate"
 import type { ReplyPart, StoredFile, StoredPart, Usage } from "./Content.ts"
 import type { ErrorJson } from "./EvaError.ts"
 import type { Json } from "./Json.ts"
@@ -97,6 +98,8 @@ export interface InputResolution {
   /** `cancelled`: the turn ended before anyone answered. */
   readonly decision?: "allow" | "deny" | "cancelled"
   readonly answer?: string
+  /** The ID of the A2A message that gave the answer, so that a repeat of it answers no later question. */
+  readonly messageId?: string | undefined
   /** A principal's ID, or `eva` for a time-out or a cancellation. */
   readonly by: string
 }
@@ -306,10 +309,12 @@ export type AwaitedRun = {
   readonly until?: number | undefined
 }
 
-/** A tool's wait for the first of some workflows to answer. */
+/** A tool's wait for the first of some workflows to answer, or with no `runs`, for a time. */
 export type WorkflowWait = {
   readonly id: string
   readonly runs: ReadonlyArray<AwaitedRun>
+  /** When the tool runs again, in milliseconds since 1970. */
+  readonly until?: number
   /** Whether the tool may run again from its start without a person's say, should it leave memory. */
   readonly repeatable: boolean
 }
@@ -340,6 +345,10 @@ export const filesIn = (messages: ReadonlyArray<Message> = []): Array<StoredFile
     if (message.role === "tool") return message.results.flatMap(({ files = [] }) => files)
     return message.role === "user" ? filesAmong(message.content) : []
   })
+
+/** The files that a tool gave for the people in the conversation, as `send_file` does. */
+export const sentFiles = ({ output, files = [] }: CallResult): ReadonlyArray<StoredFile> =>
+  Predicate.hasProperty(output, "sendToUser") && output.sendToUser === true ? files : []
 
 /** The files that an event names. */
 export const filesOf = ({ type, data }: SessionFact): ReadonlyArray<StoredFile> => {

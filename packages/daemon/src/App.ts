@@ -24,6 +24,7 @@ import { HttpServerRequest } from "effect/http/HttpServerRequest"
 import { type HttpServerResponse, setHeaders } from "effect/http/HttpServerResponse"
 import * as Option from "effect/Option"
 import type * as Scope from "effect/Scope"
+import { makeA2aRouter } from "./A2aRoutes.ts"
 import { type Caller, makeAdmit, refuseForeignHost } from "./Access.ts"
 import { makeAdminRoutes } from "./AdminRoutes.ts"
 import { underBasePath } from "./BasePath.ts"
@@ -115,6 +116,7 @@ export const makeRouters = Effect.fnUntraced(function* (
     open: [makeOpenRouter((yield* OpenRoutes).all, maxBodyBytes), consolePages],
     sameOrigin: [
       yield* makeProtocolRouter({ admit, busOf, closing, maxBodyBytes, editors }),
+      yield* makeA2aRouter({ admit, basePath, closing, maxBodyBytes }),
       makeRouter(routes, admit, { maxBodyBytes, maxFileBytes }, redact),
     ],
   }

@@ -38,7 +38,7 @@ const isUsable = ({ kind, target }: McpOffer, { principal, scope }: Caller, sess
 }
 
 /** Sends a response as it comes, until `end` fails. */
-const relay = (
+export const relay = (
   { body, status, headers }: Response,
   end: Effect.Effect<never, EvaError>,
 ): ServerResponse.HttpServerResponse => {

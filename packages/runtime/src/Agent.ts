@@ -1,3 +1,4 @@
+import type { A2aAgentOptions, A2aOptions } from "@evabus/adapter-a2a"
 import type { McpConnection } from "@evabus/adapter-mcp"
 import type { OpenApiConnection } from "@evabus/adapter-openapi"
 import type { SandboxDefinition } from "@evabus/adapter-sandbox"
@@ -36,6 +37,10 @@ export interface AgentOptions<On = string, Emits = Topics, Reply extends string 
   readonly skills?: SkillSlots | undefined
   /** Each is a tool of this agent, and an agent of its own, named `<this agent>.<name>`. */
   readonly subagents?: Readonly<Record<string, Agent>> | undefined
+  /** Serves it over A2A, with a card that anyone may read. It needs a `description`. */
+  readonly a2a?: boolean | A2aOptions | undefined
+  /** Set by `defineA2aAgent`. */
+  readonly remote?: A2aAgentOptions | undefined
   readonly hooks?: Readonly<Record<string, Hook>> | undefined
   /** By slot. */
   readonly memory?: Readonly<Record<string, Memory>> | undefined
@@ -58,6 +63,8 @@ export const SLOTS: Readonly<Record<Exclude<keyof AgentOptions, keyof SessionOpt
   commands: { isListed: true },
   schedules: { isListed: true },
   reminders: { isListed: false },
+  a2a: { isListed: false },
+  remote: { isListed: false },
   disallowedTools: { isListed: false },
   mcpConfig: { isListed: false },
   defaultTools: { isListed: false },
@@ -83,5 +90,11 @@ export const defineAgent = <
 ): Agent<RequirementsOf<Tools> | RequirementsOf<Subagents>> =>
   // The runtime checks each payload against `on` before it calls `message`.
   ({ _tag: "Agent", options: options as never })
+
+/** An agent on another machine that speaks A2A, for use as a subagent. */
+export const defineA2aAgent = (options: A2aAgentOptions): Agent<never> => ({
+  _tag: "Agent",
+  options: { description: options?.description, remote: options ?? {} },
+})
 
 export const isAgent = (value: unknown): value is Agent => Predicate.isTagged(value, "Agent")

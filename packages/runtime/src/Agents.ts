@@ -1,11 +1,19 @@
+import { compileOffer, equipRemote } from "@evabus/adapter-a2a"
 import { editorEquipment } from "@evabus/adapter-acp"
 import { mcpProtocol } from "@evabus/adapter-mcp"
 import { checkProviders, type ProviderConfig, resolveModel } from "@evabus/adapter-models"
 import { openApiProtocol } from "@evabus/adapter-openapi"
 import { sandboxEquipment } from "@evabus/adapter-sandbox"
-import { type ActorDefinition, type Findings, type FindingsAt, members, type Problem } from "@evabus/agent-runtime"
+import {
+  type ActorDefinition,
+  type Findings,
+  type FindingsAt,
+  listOf,
+  members,
+  type Problem,
+} from "@evabus/agent-runtime"
 import { reminderTools } from "@evabus/channel"
-import { AgentId, type Budget, type Info, invalid, quote } from "@evabus/core"
+import { type A2aOffer, AgentId, type Budget, type Info, invalid, quote } from "@evabus/core"
 import { checkRules, type Rules } from "@evabus/policy"
 import {
   type AgentSpec,
@@ -28,6 +36,7 @@ import {
   mount,
   namesWebSearch,
   parseRemovals,
+  remoteSubagentTool,
   skills,
   subagentTool,
   todo,
@@ -38,6 +47,8 @@ import * as Predicate from "effect/Predicate"
 import { type Agent, type AgentOptions, isAgent, SLOTS } from "./Agent.ts"
 
 const DEFAULT_TOOLS = { ask_question: askQuestion, todo, agent: agentTool }
+
+const ASKING = { ask_question: askQuestion }
 
 /** The part of a runtime's definitions that is about models. */
 export interface AgentDefinitions {
@@ -64,6 +75,7 @@ interface Compiled {
   readonly topLevel: Array<TopLevelAgent>
   readonly budgets: Array<BudgetRule>
   readonly hooks: Array<ActorDefinition>
+  readonly a2a: Array<A2aOffer>
   /** For `eva info`: each agent's parts, and the tools that are not offered. */
   readonly contents: Map<string, ActorDefinition["has"]>
   readonly withheld: Array<Info["ignored"][number]>
@@ -81,7 +93,17 @@ const asSubagent = (options: AgentOptions, { spec }: Parent, { findings, path }:
   check("description", () => {
     if (!options.description) throw invalid("A subagent needs a description: its parent calls it by that.")
   })
-  for (const option of ["on", "message", "reply", "from", "channels", "commands", "schedules", "reminders"] as const) {
+  for (const option of [
+    "on",
+    "message",
+    "reply",
+    "from",
+    "channels",
+    "commands",
+    "schedules",
+    "reminders",
+    "a2a",
+  ] as const) {
     check(option, () => {
       if (options[option] !== undefined) throw invalid(`A subagent has no ${option}: only its parent calls it.`)
     })
@@ -93,6 +115,23 @@ const asSubagent = (options: AgentOptions, { spec }: Parent, { findings, path }:
       throw invalid("A subagent's approvals are shown where its parent's are. Set channel and target there.")
   })
   return { ...options, approvals: { ...approvals, approvers: approvals.approvers ?? spec.approvers } }
+}
+
+/** Checks where a remote agent stands, and gives what takes the place of its options. */
+const asRemote = (
+  options: AgentOptions,
+  remote: NonNullable<AgentOptions["remote"]>,
+  parent: Parent | undefined,
+  at: Parameters<typeof equipRemote>[1],
+): ReturnType<typeof equipRemote> => {
+  at.findings.at(...at.path)(undefined, () => {
+    if (!parent) throw invalid("An A2A agent can only be a subagent. Put it in the subagents of an agent.")
+    const stray = Object.entries(options).find(
+      ([name, value]) => value !== undefined && name !== "remote" && name !== "description",
+    )
+    if (stray) throw invalid(`An A2A agent runs elsewhere, so it has no ${stray[0]} here.`)
+  })
+  return equipRemote(remote, at)
 }
 
 /** Each of these names its tools `<name>__<tool>`, and one must not hide another's. */
@@ -145,7 +184,15 @@ export const compileAgents = (
   if (around.model !== undefined)
     around.model = findings.at()("model", () => parseModel(around.model, around.resolveModel)) ?? standIn()
 
-  const compiled: Compiled = { agents: [], topLevel: [], budgets, hooks: [], contents: new Map(), withheld: [] }
+  const compiled: Compiled = {
+    agents: [],
+    topLevel: [],
+    budgets,
+    hooks: [],
+    a2a: [],
+    contents: new Map(),
+    withheld: [],
+  }
   const add = (name: AgentId, agent: Agent, path: Problem["path"], parent?: Parent): void => {
     const place = { findings, path }
     const given = findings.at(...path)(undefined, () => {
@@ -154,10 +201,12 @@ export const compileAgents = (
       return agent.options
     })
     if (!given || !findings.isObject(path, given, [...SESSION_OPTIONS, ...Object.keys(SLOTS)])) return
-    const extended = withExtensions(given, place)
+    const remote = given.remote && asRemote(given, given.remote, parent, { ...place, agent: name, data, env })
+    const extended = withExtensions(remote?.options ?? given, place)
     const options = parent ? asSubagent(extended, parent, place) : extended
     checkPrefixes(options, place)
     if (!parent) compiled.topLevel.push({ name, options, path })
+    if (!parent) compiled.a2a.push(...listOf(compileOffer(name, options, { ...place, env })))
 
     const mounted = mount(name, options.extensions, place)
     const subagents = members(place, "subagents", options.subagents, (child, tool) => {
@@ -180,7 +229,10 @@ export const compileAgents = (
     const tools = { ...(options.reminders && reminderTools(name)), ...mounted.tools, ...own }
     for (const [tool, { id, child }] of subagents) {
       // A missing description is reported when the subagent itself is checked.
-      tools[tool] = subagentTool(id, String(child?.options?.description || tool))
+      tools[tool] = (child?.options?.remote ? remoteSubagentTool : subagentTool)(
+        id,
+        String(child?.options?.description || tool),
+      )
     }
 
     const withhold = (tool: string, reason: string): void => {
@@ -191,15 +243,17 @@ export const compileAgents = (
     // Nothing is opened here, and `getSpec` is not called until the agent runs.
     const getSpec = (): AgentSpec => spec
     const target = { ...place, data, env, agent: name, policies: ownRules, spec: getSpec, withhold }
-    const equipment: Array<Equipment> = [
-      { tools: () => DEFAULT_TOOLS },
-      sandboxEquipment(options.sandbox, target),
-      ...skills(options.skills, mounted.skills, target, getSpec),
-      editorEquipment(mcpProtocol, target),
-      ...equipConnections(options, { McpConnection: mcpProtocol, OpenApiConnection: openApiProtocol }, target),
-      ...memories(name, options.memory, target),
-      ...webSearching(ownRules, getSpec),
-    ]
+    const equipment: ReadonlyArray<Equipment> = remote
+      ? [{ tools: () => ASKING }, ...remote.equipment]
+      : [
+          { tools: () => DEFAULT_TOOLS },
+          sandboxEquipment(options.sandbox, target),
+          ...skills(options.skills, mounted.skills, target, getSpec),
+          editorEquipment(mcpProtocol, target),
+          ...equipConnections(options, { McpConnection: mcpProtocol, OpenApiConnection: openApiProtocol }, target),
+          ...memories(name, options.memory, target),
+          ...webSearching(ownRules, getSpec),
+        ]
     const surroundings = {
       ...around,
       equipment,
@@ -211,7 +265,7 @@ export const compileAgents = (
     const subagentDepth = Math.min(parsed.limits.subagentDepth, parent?.spec.limits.subagentDepth ?? Infinity)
     const spec: AgentSpec = { ...parsed, limits: { ...parsed.limits, subagentDepth } }
     const { model } = spec
-    if (model && !isDynamic(model) && !model.searchesWeb && !own["web_search"] && namesWebSearch(ownRules))
+    if (!remote && model && !isDynamic(model) && !model.searchesWeb && !own["web_search"] && namesWebSearch(ownRules))
       withhold("web_search", `the provider of ${model.id} has no web search`)
     compiled.agents.push(spec)
     compiled.contents.set(name, contentsOf(options))

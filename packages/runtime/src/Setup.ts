@@ -159,7 +159,11 @@ export const compileAll = (
   findings: Findings
 } => {
   const findings = new Findings()
-  const { agents, budgets, topLevel, hooks, contents, withheld } = compileAgents(definitions, { data, env, findings })
+  const { agents, budgets, topLevel, hooks, a2a, contents, withheld } = compileAgents(definitions, {
+    data,
+    env,
+    findings,
+  })
   const agentActors = agents.map((spec) => ({ ...agentDefinition(spec), has: contents.get(spec.name) }))
   const ignored = [...(definitions.ignored ?? []), ...withheld]
   const { channels, auth, origins } = compileChannels(definitions, topLevel, findings)
@@ -177,7 +181,7 @@ export const compileAll = (
   const descriptions = new Map(agents.map(({ name, description }) => [name, description]))
   const offers = compileOffers(definitions.mcp, { program, descriptions, findings })
   return {
-    program: { ...program, offers, schedules: [...program.schedules, ...withMessage] },
+    program: { ...program, offers, a2a, schedules: [...program.schedules, ...withMessage] },
     agents,
     budgets,
     telemetry: compileTelemetry(definitions, [env, { token, database }], findings),

@@ -1,4 +1,5 @@
 // The exports of "evabus" that do not load a project. `Load.ts` hands these to the files that it loads.
+export type { A2aAgentOptions, A2aOptions } from "@evabus/adapter-a2a"
 export { loadLuaActor } from "@evabus/adapter-lua"
 export {
   defineMcpConnection,
@@ -182,7 +183,7 @@ export {
   type Memory,
   type Skill,
 } from "@evabus/toolbox"
-export { type Agent, type AgentOptions, defineAgent } from "./Agent.ts"
+export { type Agent, type AgentOptions, defineA2aAgent, defineAgent } from "./Agent.ts"
 export type { AdapterOptions, Probe } from "./Capabilities.ts"
 export type { AsOptions, UserRuntime } from "./AsUser.ts"
 export type { ListenOptions, Runtime } from "./Runtime.ts"

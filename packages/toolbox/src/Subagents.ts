@@ -1,5 +1,7 @@
-import { defineTool, type SessionInfo, Suspension, type Tool } from "@evabus/session"
+import { EvaError, type FilePart } from "@evabus/core"
+import { defineTool, type SessionInfo, Suspension, type Tool, type ToolContext } from "@evabus/session"
 import * as Schema from "effect/Schema"
+import { workspaceFile } from "./sandbox/Files.ts"
 
 const Task = Schema.Struct({
   message: Schema.NonEmptyString.annotate({ description: "The whole task: it sees nothing of this conversation." }),
@@ -32,3 +34,31 @@ export const agentTool: Delegate = delegate(
 
 /** The tool by which a parent calls the named subagent `agent`. */
 export const subagentTool = (agent: string, description: string): Delegate => delegate(description, () => agent)
+
+const TaskWithFiles = Schema.Struct({
+  ...Task.fields,
+  files: Schema.optionalKey(
+    Schema.Array(Schema.NonEmptyString).check(Schema.isMaxLength(100)).annotate({
+      description: "Files to send along: paths in your workspace, or names of files in this conversation.",
+    }),
+  ),
+})
+
+/** The file at `path` in the workspace, or else the name itself, which the session looks for in its conversation. */
+const fileOrName = (path: string, ctx: ToolContext): Promise<FilePart | string> =>
+  workspaceFile(path, ctx).catch((error: unknown) =>
+    EvaError.from(error).kind === "not_found" ? path : Promise.reject(error),
+  )
+
+/** {@link subagentTool} for a subagent on another machine, which can be given files too. */
+export const remoteSubagentTool = (agent: string, description: string): Tool<typeof TaskWithFiles.Type, unknown> =>
+  defineTool({
+    description,
+    inputSchema: TaskWithFiles,
+    risk: "read",
+    idempotent: true,
+    async execute({ message, background = false, files: paths = [] }, ctx) {
+      const files = await Promise.all(paths.map((path) => fileOrName(path, ctx)))
+      return new Suspension({ _tag: "Subagent", agent, message, files, background, sharesWorkspace: false })
+    },
+  })

@@ -1,4 +1,12 @@
-import { EvaError, type Event, type Info, type Json, type TopicPattern, type ViewContext } from "@evabus/core"
+import {
+  type A2aOffer,
+  EvaError,
+  type Event,
+  type Info,
+  type Json,
+  type TopicPattern,
+  type ViewContext,
+} from "@evabus/core"
 import type { EventLog, KeyValue } from "@evabus/eventbus"
 import type { Subject } from "@evabus/policy"
 import type { Executor, Interest, Schedule, SchedulerServices, Subscriber } from "@evabus/scheduler"
@@ -69,6 +77,7 @@ export interface Program {
   readonly ignored: Info["ignored"]
   /** What is offered over MCP. */
   readonly offers?: Info["mcp"]
+  readonly a2a?: ReadonlyArray<A2aOffer>
 }
 
 /** One loaded version of the program. A reload opens the next, and the two run side by side for a while. */

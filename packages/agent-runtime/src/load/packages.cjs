@@ -11,6 +11,10 @@ exports.dependencies = {
 // Each optional peer gives its exports, or the error that loading it threw.
 // prettier-ignore
 exports.peers = {
+  "@a2a-js/sdk": () => { try { return require("@a2a-js/sdk") } catch (error) { return error } },
+  "@a2a-js/sdk/client": () => { try { return require("@a2a-js/sdk/client") } catch (error) { return error } },
+  "@a2a-js/sdk/errors": () => { try { return require("@a2a-js/sdk/errors") } catch (error) { return error } },
+  "@a2a-js/sdk/server": () => { try { return require("@a2a-js/sdk/server") } catch (error) { return error } },
   "@anthropic-ai/sdk": () => { try { return require("@anthropic-ai/sdk") } catch (error) { return error } },
   "@google/genai": () => { try { return require("@google/genai") } catch (error) { return error } },
   "just-bash": () => { try { return require("just-bash") } catch (error) { return error } },

@@ -82,7 +82,8 @@ export type Control =
     }
   /** Wakes a call that is parked for this request, or in this wait. */
   | { readonly _tag: "Responded"; readonly callId: string; readonly requestId?: string; readonly waitId?: string }
-  | { readonly _tag: "Cancel" }
+  /** With `message`, it is only for the turn of the message at that `seq`. */
+  | { readonly _tag: "Cancel"; readonly message?: number | undefined }
   /** With `ifIdleAfter`, it applies only if the session is at rest and has had exactly that many turns. */
   | { readonly _tag: "End"; readonly by: string; readonly ifIdleAfter?: number }
 

@@ -5,6 +5,7 @@ import type { Failure } from "./Ladder.ts"
 export const failureOf = (error: EvaError, hasSpoken: boolean): Failure => {
   const { kind, retryable, context, providerCode } = error
   if (context?.["overflow"] === true) return { _tag: "Overflow", error }
+  if (context?.["final"] === true) return { _tag: "Hopeless", error }
   if (providerCode === "refusal") return { _tag: "Declined", error }
   if (retryable) {
     if (kind === "resource_exhausted") return { _tag: "Throttled", error }

@@ -101,6 +101,7 @@ export interface ModelCall {
  *
  * `generate` rejects with an `EvaError` whose `retryable` says whether another attempt could help. Its `context` has
  * `retryAfterMs` where the provider named a wait, and `overflow: true` where the request was too long for the window.
+ * With `final: true`, no other request is tried on this model.
  * A retryable `unavailable` or `timeout` before any text counts as an outage, unless `context.badReply` says that the
  * provider did answer. A retryable `resource_exhausted` counts as a 429.
  * A stream that ends without its finish marker is a retryable error. No error holds a key.

@@ -10,6 +10,7 @@ import {
   type InvokeResponse,
   type Lineage,
   RequestId,
+  sentFiles,
   type SessionData,
   type SessionFact,
   type SessionState,
@@ -106,9 +107,16 @@ export const makeConsequences = Effect.fnUntraced(function* (
 
   const turnEnded = (commit: Commit, subject: Subject, before: SessionState, ending: Ending): void => {
     const { id, state } = subject
+    const files = state.parent
+      ? state.messages.flatMap((each) => (each.role === "tool" ? each.results.flatMap(sentFiles) : []))
+      : []
     const result: CallResult =
       ending.stopReason === "final"
-        ? { status: "ok", output: ending.output === undefined ? finalText(state) : ending.output }
+        ? {
+            status: "ok",
+            output: ending.output === undefined ? finalText(state) : ending.output,
+            ...(files.length > 0 && { files }),
+          }
         : {
             status: ending.error ? "error" : "cancelled",
             text: `The subagent did not finish. ${(ending.error ?? CANCELLED).message}`,
@@ -160,7 +168,7 @@ export const makeConsequences = Effect.fnUntraced(function* (
 
       // The tool itself records the time-out, so it is woken for the first deadline.
       case "tool.waiting": {
-        const due = data.runs.reduce((first, { until = Infinity }) => Math.min(first, until), Infinity)
+        const due = data.runs.reduce((first, { until = Infinity }) => Math.min(first, until), data.until ?? Infinity)
         const wake: Control = { _tag: "Responded", callId: data.callId, waitId: data.id }
         if (due < Infinity) timers.set(commit, deadlineId(data.callId), due, controlDraft(subject, wake, lineage))
         return
@@ -169,7 +177,8 @@ export const makeConsequences = Effect.fnUntraced(function* (
       case "tool.woken":
       case "action.result": {
         const { parked } = before.turn?.calls.find(({ callId }) => callId === data.callId) ?? {}
-        if (parked?.runs.some(({ until }) => until !== undefined)) timers.cancel(commit, deadlineId(data.callId))
+        if (parked && [parked, ...parked.runs].some(({ until }) => until !== undefined))
+          timers.cancel(commit, deadlineId(data.callId))
         return
       }
 

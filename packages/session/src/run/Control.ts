@@ -2,6 +2,7 @@ import { derivedId } from "@evabus/agent-runtime"
 import { childOf, decodeJson } from "@evabus/core"
 import type { Change } from "@evabus/eventbus"
 import type { Delivery } from "@evabus/scheduler"
+import { keepBlobs } from "../Blobs.ts"
 import { type CancelInvocations, commandsOf, type Control, takeable } from "../machine/Inputs.ts"
 import type { Queues } from "../Queues.ts"
 import { resumeDraft, wakeDraft } from "../Records.ts"
@@ -20,13 +21,16 @@ const childEnded = (live: Live, input: Extract<Control, { _tag: "ChildEnded" }>)
   const isLast = !turn && queue.length === 0 && children.length === 1 && live.reportsUnderWay.size === 0
   if (reports) live.reportsUnderWay.add(sessionId)
   live.apply({ ...input, result }, (commit) => {
+    commit.write(keepBlobs(live.log.database, live.id, result.files ?? []))
     if (reports) commit.publish(backgroundReport(live, sessionId, result, principal))
     else if (isLast) commit.publish(abandoned(live))
   })
 }
 
-const cancel = (live: Live, seq: number): void => {
-  const first = live.state.turn?.inputs[0] ?? live.state.queue[0]
+const cancel = (live: Live, seq: number, message: number | undefined): void => {
+  const inputs = live.state.turn?.inputs ?? live.state.queue.slice(0, 1)
+  if (message !== undefined && inputs.every((each) => live.entryOf(each).seq !== message)) return
+  const [first] = inputs
   // Between turns, only its background subagents can be at work.
   if (!first) live.log.writer.record((commit) => commit.publish(cancelChildren(live)))
   // A cancellation is not for a message that was sent after it.
@@ -79,7 +83,7 @@ export const control = async (
     () => {
       const { recovery, waiting } = live.state.turn ?? {}
       if (input._tag === "ChildEnded") childEnded(live, input)
-      else if (input._tag === "Cancel") cancel(live, entry.seq)
+      else if (input._tag === "Cancel") cancel(live, entry.seq, input.message)
       else if (!isStale(live, input, queues)) live.apply(input, cancelAwaited)
       services.parked.sweep(live)
       // The delivery of a turn that waited for its model is suspended, and must end with the turn.

@@ -213,7 +213,12 @@ class SessionService {
     })
 
   /** Succeeds once the answer is on record, as it also does for the same answer again. */
-  answer(principal: Principal, id: string, request: InputAnswer & Continuing): Result<{ readonly seq: number }> {
+  answer(
+    principal: Principal,
+    id: string,
+    request: InputAnswer & Continuing,
+    messageId?: string,
+  ): Result<{ readonly seq: number }> {
     return Effect.gen({ self: this }, function* () {
       const { requestId, decision, answer } = yield* attempt(() => parseAnswer(this.#generation, request))
       const row = yield* this.#directory.find(principal, id)
@@ -224,7 +229,13 @@ class SessionService {
       yield* attempt(() => this.#expectReleased())
 
       if (!asked?.resolution) {
-        const resolution = { requestId: asked?.via?.requestId ?? requestId, decision, answer, by: principal.id }
+        const resolution = {
+          requestId: asked?.via?.requestId ?? requestId,
+          decision,
+          answer,
+          messageId,
+          by: principal.id,
+        }
         yield* this.#control(principal, home, { _tag: "Answer", resolution })
       }
       const settles = ({ type, data }: SessionEvent): boolean =>
@@ -255,13 +266,14 @@ class SessionService {
     })
   }
 
-  cancel(principal: Principal, id: string, request: Continuing & Idempotent): Result<void> {
+  /** With `message`, it cancels no turn but that of the message at that `seq`. */
+  cancel(principal: Principal, id: string, request: Continuing & Idempotent, message?: number): Result<void> {
     return Effect.flatMap(this.#open(principal, id, request, ["idempotencyKey"]), (row) => {
       const [{ idempotencyKey }, { tenant }] = [request, row.summary]
       const action = { kind: "cancel-turn", request: [id], idempotencyKey, sender: senderOf(principal), tenant }
       return Effect.asVoid(
         actOnce<string>(this.#log, this.#executor, action, (record) =>
-          Effect.as(this.#control(principal, row, { _tag: "Cancel" }, record(id)), id),
+          Effect.as(this.#control(principal, row, { _tag: "Cancel", message }, record(id)), id),
         ),
       )
     })

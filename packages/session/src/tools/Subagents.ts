@@ -1,6 +1,16 @@
-import { type CallResult, invalid, type Principal, resultText, type RootSession } from "@evabus/core"
+import {
+  type CallResult,
+  filesIn,
+  invalid,
+  type Principal,
+  quote,
+  resultText,
+  type RootSession,
+  type StoredFile,
+} from "@evabus/core"
 import type { Draft } from "@evabus/eventbus"
 import { randomId } from "@evabus/scheduler"
+import { keepBlobs } from "../Blobs.ts"
 import { untrusted } from "../define/Agent.ts"
 import { parseMessage } from "../Files.ts"
 import { clip } from "../model/History.ts"
@@ -9,6 +19,8 @@ import type { Live } from "../run/Live.ts"
 import type { Outcome } from "../run/Work.ts"
 import type { Suspension } from "./Tool.ts"
 
+const MAX_NAMED_FILES = 20
+
 /** The topmost session whose turn waits for this session's turn. Undefined for work in the background. */
 export const waitingRoot = ({ id, agent, state: { parent, key } }: Live): RootSession | undefined =>
   parent ? parent.root : { sessionId: id, agent, key }
@@ -16,6 +28,15 @@ export const waitingRoot = ({ id, agent, state: { parent, key } }: Live): RootSe
 /** The session that has no parent, and that this one works for or is. */
 export const topOf = ({ id, agent, state: { parent } }: Live): { sessionId: string; agent: string } =>
   parent ? (parent.top ?? { sessionId: parent.sessionId, agent: parent.agent }) : { sessionId: id, agent }
+
+const sharedFile = ({ state }: Live, name: string): StoredFile => {
+  const files = filesIn(state.messages)
+  const found = files.findLast((file) => file.name === name || file.id === name)
+  if (found) return found
+  const known = files.slice(-MAX_NAMED_FILES).map((file) => `${quote(file.name ?? file.id)} (${file.mediaType})`)
+  const hint = known.length > 0 ? ` The conversation has ${known.join(", ")}.` : ""
+  throw invalid(`There is no file ${quote(name)} in your workspace or in this conversation.${hint}`)
+}
 
 /** Hands a call to a subagent: its session is made, and given its message, in one commit with `subagent.called`. */
 export const delegation = (
@@ -31,9 +52,16 @@ export const delegation = (
   if (kind !== "agent") throw invalid(`${agent} is not an agent.`)
 
   const { principal } = state.turn!.inputs[0]!
+  const { files = [] } = wait
+  const parts = [{ type: "text", text: wait.message } as const, ...files.filter((file) => typeof file !== "string")]
+  const { said, blobs } = parseMessage(parts, spec.limits)
+  const shared = files.flatMap((file) => (typeof file === "string" ? sharedFile(live, file) : []))
   const message = {
     id: randomId(executor),
-    ...parseMessage(wait.message, spec.limits).said,
+    ...said,
+    ...(shared.length > 0 && {
+      content: [...(said.content ?? [{ type: "text", text: said.text } as const]), ...shared],
+    }),
     ...(principal && { principal }),
   }
   // A subagent answers only after its own background work, so only the topmost session can go on without it.
@@ -54,7 +82,7 @@ export const delegation = (
         ...events,
         factDraft({ agent, id, tenant: state.tenant }, { type: "user.message", data: message }, lineage),
       ])
-      commit.write(writes)
+      commit.write([...writes, ...keepBlobs(live.log.database, id, [...blobs, ...shared])])
     },
   }
 }
@@ -63,7 +91,8 @@ export const delegation = (
 export const childResult = ({ spec }: Live, result: CallResult): CallResult => {
   const whole = resultText(result)
   const text = clip(whole, spec.limits.toolResultBytes)
-  return text === whole ? result : { status: result.status, text: `${text}\n\n[Cut off here.]` }
+  const { output: _, ...rest } = result
+  return text === whole ? result : { ...rest, text: `${text}\n\n[Cut off here.]` }
 }
 
 /** The message by which a subagent that ran in the background reports to its parent. */
@@ -73,11 +102,13 @@ export const backgroundReport = (
   result: CallResult,
   principal: Principal | undefined,
 ): Draft => {
+  const text = untrusted(`The subagent ${sessionId} has ended. Its answer follows.`, resultText(result))
   const data = {
     id: sessionId,
     // The turn that reads it acts for whoever the subagent acted for.
     ...(principal && { principal }),
-    text: untrusted(`The subagent ${sessionId} has ended. Its answer follows.`, resultText(result)),
+    text,
+    ...(result.files && { content: [{ type: "text", text } as const, ...result.files] }),
   }
   return factDraft(live, { type: "user.message", data }, live.lineage)
 }

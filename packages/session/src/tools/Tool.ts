@@ -154,10 +154,14 @@ type Wait =
   | { readonly _tag: "Question"; readonly prompt: string; readonly options?: ReadonlyArray<string> | undefined }
   /** The call runs again once the person has signed in, so it must have done nothing yet. */
   | { readonly _tag: "Authorization"; readonly connection: string; readonly url: string }
+  /** The call runs again from its start after this long. */
+  | { readonly _tag: "Sleep"; readonly millis: number }
   | {
       readonly _tag: "Subagent"
       readonly agent: string
       readonly message: string
+      /** Each is a file, or the name or ID of one in the conversation. */
+      readonly files?: ReadonlyArray<FilePart | string>
       readonly background: boolean
       readonly sharesWorkspace: boolean
     }

@@ -13,6 +13,7 @@ import {
   resultText,
   speakersOf,
 } from "@evabus/core"
+import { randomId } from "@evabus/scheduler"
 import { keepBlobs } from "../Blobs.ts"
 import type { Ruling } from "../machine/Inputs.ts"
 import { UNKNOWN, wasCutOff } from "../machine/Moves.ts"
@@ -159,6 +160,15 @@ export const runTool = async (work: Work, callId: string): Promise<Outcome | und
   try {
     if (output instanceof Suspension) {
       const { wait } = output
+      if (wait._tag === "Sleep") {
+        const sleep = {
+          id: randomId(live.executor),
+          runs: [],
+          until: live.executor.now() + wait.millis,
+          repeatable: true,
+        }
+        return { input: { _tag: "Paused", callId, pause: { _tag: "Workflows", wait: sleep } } }
+      }
       return wait._tag === "Subagent"
         ? delegation(live, callId, wait)
         : { input: { _tag: "Paused", callId, pause: wait } }

@@ -1,41 +1,23 @@
 import { listOf, makeLogger } from "@evabus/agent-runtime"
-import {
-  bus,
-  EvaError,
-  instanceKey,
-  invalid,
-  isAnonymous,
-  isOperator,
-  type JsonObject,
-  type Principal,
-  quote,
-  secretsIn,
-} from "@evabus/core"
+import { invalid, type JsonObject, type Principal, quote } from "@evabus/core"
 import { always } from "@evabus/policy"
-import type { Executor } from "@evabus/scheduler"
-import { type AnyTool, clip, defineTool, Suspension, type ToolContext } from "@evabus/session"
+import { type AnyTool, clip, defineTool, type ToolContext } from "@evabus/session"
 import { Catalog } from "./Catalog.ts"
-import type { Attach, ConnectionOptions, Endpoint, RemoteTool } from "./Connection.ts"
-import { Credentials, needsSignIn } from "./Credentials.ts"
+import type { Attach, Endpoint, RemoteTool } from "./Connection.ts"
+import { needsSignIn } from "./Credentials.ts"
 import { LazyLink } from "./LazyLink.ts"
+import { Login, type Remote, type Surroundings } from "./Login.ts"
 import { prefixOf } from "./Names.ts"
-import { Redactor } from "./Redactor.ts"
-import { connectionPath, type SignIns } from "./SignIns.ts"
 
 const MAX_DESCRIPTION_BYTES = 4096
 
 /** One of an agent's connections, checked. */
-export interface Connection {
-  readonly agent: string
-  readonly name: string
-  readonly options: ConnectionOptions
+export interface Connection extends Remote {
   readonly endpoint: Endpoint
 }
 
 // The gate lets through only objects, and they came as JSON.
 const asObject = (input: unknown): JsonObject => input as JsonObject
-
-const refused = (message: string): EvaError => new EvaError({ kind: "permission_denied", message })
 
 /** The call has had its effect, so a file that is malformed or too large is only left out. */
 const attachTo =
@@ -50,49 +32,17 @@ const attachTo =
   }
 
 /** The credentials, link and tools of a connection, for one user or for the whole app. */
-export class Account {
-  readonly connection: Connection
+export class Account extends Login {
   readonly link: LazyLink
-  /** Absent where the account is the app's. */
-  principal: Principal | undefined
-  callsUnderWay = 0
-  readonly #id: string
-  readonly #redactor: Redactor
-  readonly #credentials: Credentials
-  readonly #signIns: SignIns | undefined
 
-  constructor(
-    connection: Connection,
-    principal: Principal | undefined,
-    executor: Executor["Service"],
-    services: object,
-    signIns: SignIns | undefined,
-  ) {
+  constructor(connection: Connection, principal: Principal | undefined, around: Surroundings) {
+    super(connection, principal, around)
     const { agent, name, options, endpoint } = connection
-    const { issuer, tokenUrl, clientId, clientSecret = "" } = options.oauth ?? {}
-    const settings = { ...endpoint.settings, ...options.headers, clientSecret }
-    const redactor = new Redactor(endpoint.urls, settings, secretsIn({ ...options, spec: undefined }), executor.redact)
+    const [{ executor }, { redactor }] = [around, this]
     const log = makeLogger(executor, { agent, connection: name })
     const warn = (message: string, fields?: Record<string, unknown>): void =>
       log.warn(`The connection ${name}: ${redactor.text(message, "error")}`, fields)
 
-    this.connection = connection
-    this.principal = principal
-    this.#id = instanceKey(
-      principal?.tenant,
-      JSON.stringify([agent, name, principal?.id, endpoint.urls, issuer, tokenUrl, clientId]),
-    )
-    this.#redactor = redactor
-    this.#signIns = signIns
-    this.#credentials = new Credentials({
-      executor,
-      services,
-      options,
-      redactor,
-      vault: signIns?.vault,
-      account: this.#id,
-      principal: () => this.principal,
-    })
     const toTool = (remote: RemoteTool): AnyTool =>
       this.#tool(remote, (input, ctx) =>
         this.attempt(ctx, async () =>
@@ -102,7 +52,7 @@ export class Account {
     this.link = new LazyLink({
       clock: executor,
       endpoint,
-      fetch: this.#credentials.fetch,
+      fetch: this.fetch,
       hide: (url) => redactor.hide(url.replace(/\/$/u, "")),
       toCatalog: (listing) => new Catalog(listing, { connection: name, lists: options.tools, toTool, warn }),
       onFailure(error) {
@@ -112,29 +62,8 @@ export class Account {
     })
   }
 
-  /** Does `work` for a call. If someone must sign in first, the call parks; any other error is redacted. */
-  async attempt<A>(ctx: ToolContext, work: () => Promise<A>): Promise<A | Suspension> {
-    this.callsUnderWay++
-    try {
-      return await work()
-    } catch (error) {
-      const { challenge } = this.#credentials
-      if (!needsSignIn(error) || !challenge || !this.#signIns) throw this.explain(error)
-      const { agent, name } = this.connection
-      const isUser = !isOperator(ctx.principal) && ctx.principal.id !== bus.id
-      // Whoever has the link chooses the account that everyone's requests then go to.
-      if (!this.principal && isUser) throw refused(`The operator has not signed in to ${name}.`)
-      if (this.principal && (this.principal.id === bus.id || isAnonymous(this.principal)))
-        throw refused(`${name} signs in for each user, and this turn has none.`)
-      const url = await this.#signIns.link(connectionPath(agent, name), this.#id, challenge, ctx)
-      return new Suspension({ _tag: "Authorization", connection: name, url })
-    } finally {
-      this.callsUnderWay--
-    }
-  }
-
-  explain(error: unknown): EvaError {
-    return this.#redactor.error(error)
+  override close(): Promise<void> {
+    return this.link.close()
   }
 
   /**
@@ -155,8 +84,8 @@ export class Account {
     const { name, risk } = remote
     const { approval = risk === "read" ? [] : always(), timeout } = this.connection.options
     return defineTool({
-      description: clip(this.#redactor.text(remote.description), MAX_DESCRIPTION_BYTES) || name,
-      inputSchema: { type: "object", properties: {}, ...asObject(this.#redactor.json(remote.inputSchema)) },
+      description: clip(this.redactor.text(remote.description), MAX_DESCRIPTION_BYTES) || name,
+      inputSchema: { type: "object", properties: {}, ...asObject(this.redactor.json(remote.inputSchema)) },
       risk,
       idempotent: risk === "read",
       timeout,

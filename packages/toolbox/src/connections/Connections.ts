@@ -1,31 +1,14 @@
-import { type FindingsAt, Generation, members, OpenRoutes } from "@evabus/agent-runtime"
-import {
-  attempt,
-  type EvaError,
-  expectHttpUrl,
-  instanceKey,
-  invalid,
-  type Principal,
-  quote,
-  tenantField,
-} from "@evabus/core"
-import { EventLog, migrate } from "@evabus/eventbus"
-import { Executor } from "@evabus/scheduler"
+import { type FindingsAt, members } from "@evabus/agent-runtime"
+import { invalid, quote } from "@evabus/core"
 import type { AnyTool, Equipment, EquipmentContext, TurnContext } from "@evabus/session"
-import * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
 import { Account, type Connection } from "./Account.ts"
 import type { ConnectionOptions, Protocol } from "./Connection.ts"
+import { checkCredentials, Logins } from "./Logins.ts"
 import { checkConnectionName, prefixOf } from "./Names.ts"
-import { namesServer } from "./OAuth.ts"
 import { chooseOffer, toolsNamed } from "./Offer.ts"
-import { checkCombination, commonParsers, isPerUser } from "./Options.ts"
+import { commonParsers } from "./Options.ts"
 import { foundTools, searchTool } from "./Search.ts"
-import { connectionPath, SignIns } from "./SignIns.ts"
-import { checkSecretKey, migrations, Vault } from "./Vault.ts"
-
-/** A user's own link is closed once it has been unused for between one and two of these. */
-const IDLE_MILLIS = 5 * 60_000
 
 interface EquipOptions extends FindingsAt {
   readonly agent: string
@@ -53,36 +36,11 @@ const parse = (
     if (!protocol)
       throw invalid("This is not a connection. Make one with defineMcpConnection or defineOpenApiConnection.")
     if (!findings.parse(path, options, { ...commonParsers, ...protocol.options })) return undefined
-    checkCombination(options)
-    if (options.oauth) checkSecretKey(env)
-    if (options.oauth && env["EVA_PUBLIC_URL"]) expectHttpUrl("EVA_PUBLIC_URL", env["EVA_PUBLIC_URL"])
     const taken = Object.keys(tools ?? {}).find((tool) => tool.startsWith(prefixOf(name)))
     if (taken) throw invalid(`Names that start with "${prefixOf(name)}" are its own. Rename the tool ${quote(taken)}.`)
     const endpoint = protocol.endpoint(options)
-    const { oauth } = options
-    // Where the server names the provider, the server names the tokens' resource too.
-    if (!oauth || !namesServer(oauth)) return { agent, name, options, endpoint }
-    const resource = oauth.resource ?? endpoint.resource
-    return { agent, name, options: { ...options, oauth: { ...oauth, resource } }, endpoint }
+    return { agent, name, options: checkCredentials(options, endpoint, env), endpoint }
   }).map(([, connection]) => connection)
-
-const signInsByGeneration = new WeakMap<Generation["Service"], SignIns>()
-
-/** All the agents of a generation share one pair of sign-in routes. */
-const openSignIns = Effect.fnUntraced(function* (
-  data: string,
-  env: NodeJS.ProcessEnv,
-): Effect.fn.Return<SignIns, EvaError, EventLog | Executor | Generation | OpenRoutes> {
-  const [log, executor, generation, routes] = yield* Effect.all([EventLog, Executor, Generation, OpenRoutes])
-  const open = signInsByGeneration.get(generation)
-  if (open) return open
-  const vault = yield* attempt(() => new Vault(log, executor.run, data, env))
-  const signIns = new SignIns(executor, routes.served, vault, env["EVA_PUBLIC_URL"] || undefined)
-  signInsByGeneration.set(generation, signIns)
-  routes.all.push(...signIns.routes())
-  yield* migrate(log.database, "connections", migrations)
-  return signIns
-})
 
 /** Brings the account's catalog up to date, and gives the tools that this step has called, whether or not they were offered. */
 const calledTools = async (account: Account, ctx: EquipmentContext): Promise<Array<readonly [string, AnyTool]>> => {
@@ -98,35 +56,12 @@ const calledTools = async (account: Account, ctx: EquipmentContext): Promise<Arr
 export const equipConnections = (slots: Slots, protocols: Protocols, given: EquipOptions): Array<Equipment> => {
   const connections = parse(slots, protocols, given)
   if (connections.length === 0) return []
-  const accounts = new Map<string, Account>()
-  const used = new Set<Account>()
-  /** Set when the equipment opens. */
-  let makeAccount: (connection: Connection, principal?: Principal) => Account
-
-  const accountsOf = (ctx: TurnContext): Array<Account> =>
-    connections.map((connection) => {
-      // The operator, and the principal of an event, have an account in each tenant that they act for.
-      const principal = isPerUser(connection.options) ? { ...ctx.principal, ...tenantField(ctx.tenant) } : undefined
-      const key = instanceKey(principal?.tenant, `${connection.name} ${principal?.id ?? ""}`)
-      const account = accounts.get(key) ?? makeAccount(connection, principal)
-      account.principal = principal
-      accounts.set(key, account)
-      used.add(account)
-      return account
-    })
-  const closeAll = (closing: Iterable<Account>): Effect.Effect<unknown> =>
-    Effect.promise(() => Promise.all(Array.from(closing, ({ link }) => link.close())))
-  const closeIdle = Effect.suspend(() => {
-    const idle = [...accounts].filter(([, each]) => each.principal && each.callsUnderWay === 0 && !used.has(each))
-    for (const [key] of idle) accounts.delete(key)
-    used.clear()
-    return closeAll(idle.map(([, account]) => account))
-  })
+  const accounts = new Logins(connections, given, (...parts) => new Account(...parts))
+  const accountsOf = (ctx: TurnContext): Array<Account> => connections.map((connection) => accounts.of(connection, ctx))
 
   const probe = async (connection: Connection): Promise<readonly ["ok" | "warning", string]> => {
-    if (isPerUser(connection.options)) return ["warning", "Not tried: each user connects with a token of their own."]
-    if (!makeAccount) return ["warning", "Not tried: no daemon serves this project."]
-    const account = makeAccount(connection)
+    const account = accounts.forProbe(connection)
+    if (typeof account === "string") return ["warning", account]
     try {
       await account.link.ready()
       return ["ok", `It answers. Tools: ${account.link.catalog?.names().length}.`]
@@ -145,18 +80,7 @@ export const equipConnections = (slots: Slots, protocols: Protocols, given: Equi
 
   return [
     {
-      open: Effect.gen(function* () {
-        const [executor, { program }] = [yield* Executor, yield* Generation]
-        const signIns = connections.some(({ options }) => options.oauth)
-          ? yield* openSignIns(given.data, given.env)
-          : undefined
-        for (const { agent, name, options } of connections)
-          if (options.oauth) signIns?.connections.set(connectionPath(agent, name), options.oauth)
-        makeAccount = (connection, principal) => new Account(connection, principal, executor, program.services, signIns)
-        yield* Effect.addFinalizer(() => closeAll(accounts.values()))
-        if (connections.some(({ options }) => isPerUser(options)))
-          yield* Effect.forkScoped(Effect.forever(Effect.delay(closeIdle, IDLE_MILLIS)))
-      }),
+      open: accounts.open,
       probes: Object.fromEntries(connections.map((each) => [`connection ${each.name}`, () => probe(each)])),
       instructions: () => instructions,
       async toolsWithin(ctx, room) {

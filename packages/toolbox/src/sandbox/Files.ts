@@ -1,4 +1,4 @@
-import { EvaError, invalid, mediaTypeOfName, quote } from "@evabus/core"
+import { EvaError, type FilePart, invalid, mediaTypeOfName, quote } from "@evabus/core"
 import { allow, type Verdict } from "@evabus/policy"
 import { defineTool, type FileVersion, type Found, type Tool, type ToolContext } from "@evabus/session"
 import * as Schema from "effect/Schema"
@@ -137,6 +137,14 @@ export const grep: Tool<Search & { readonly glob?: string; readonly ignoreCase?:
   },
 })
 
+export const workspaceFile = async (path: string, ctx: ToolContext): Promise<FilePart> => {
+  const bytes = await (await ctx.getSandbox()).readBytes(path)
+  if (bytes.length === 0) throw invalid("The file is empty.")
+  const mediaType = mediaTypeOfName(path)
+  const type = mediaType.startsWith("image/") ? "image" : "file"
+  return { type, mediaType, name: basename(path), data: Buffer.from(bytes).toString("base64") }
+}
+
 /** Not built in: an agent has it only if its `tools` name it. A chat platform posts the file. */
 export const sendFile: Tool<AtPath, { sendToUser: true }> = defineTool({
   description: "Send a file from your workspace to the people in this conversation.",
@@ -144,11 +152,7 @@ export const sendFile: Tool<AtPath, { sendToUser: true }> = defineTool({
   idempotent: true,
   approval: [inBounds],
   async execute({ path }, ctx) {
-    const bytes = await (await ctx.getSandbox()).readBytes(path)
-    if (bytes.length === 0) throw invalid("The file is empty.")
-    const mediaType = mediaTypeOfName(path)
-    const type = mediaType.startsWith("image/") ? "image" : "file"
-    ctx.attach({ type, mediaType, name: basename(path), data: Buffer.from(bytes).toString("base64") })
+    ctx.attach(await workspaceFile(path, ctx))
     return { sendToUser: true as const }
   },
   toModelOutput: () => "The file is being sent.",
