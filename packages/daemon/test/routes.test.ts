@@ -150,6 +150,9 @@ const ROUTES: Record<string, Row> = {
   "GET /v1/doctor": { ...OPERATOR, send: "GET /v1/doctor?deep=x" },
   "* /acp": { admits: SIGNED_IN, send: "POST /acp", body: rpc("initialize", { protocolVersion: 1 }) },
   "* /mcp": { admits: SIGNED_IN, send: "POST /mcp", body: rpc("tools/list") },
+  "POST /a2a/support": { admits: TALKERS, body: rpc("ListTasks") },
+  "GET /a2a/support/.well-known/agent-card.json": OPEN,
+  "GET /.well-known/agent-card.json": OPEN,
   "GET /": OPEN,
   "GET /console": OPEN,
   "GET /console/*": { ...OPEN, send: "GET /console/main.js" },
@@ -167,6 +170,8 @@ const refusalOf = (caller: Caller, { admits }: Row): number => {
 }
 
 const support = defineAgent({
+  description: "Helps.",
+  a2a: true,
   model: scriptedModel(() => "Hello."),
   approvals: { approvers: ["owner"] },
   tools: { refund: defineTool({ description: "Pay", approval: always(), execute: () => 1 }) },

@@ -202,7 +202,7 @@ export const compileAgents = (
     })
     if (!given || !findings.isObject(path, given, [...SESSION_OPTIONS, ...Object.keys(SLOTS)])) return
     const remote = given.remote && asRemote(given, given.remote, parent, { ...place, agent: name, data, env })
-    const extended = withExtensions(remote?.options ?? given, place)
+    const extended = withExtensions<AgentOptions>(remote?.options ?? given, place)
     const options = parent ? asSubagent(extended, parent, place) : extended
     checkPrefixes(options, place)
     if (!parent) compiled.topLevel.push({ name, options, path })

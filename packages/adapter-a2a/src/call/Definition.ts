@@ -108,7 +108,7 @@ export const equipRemote = (
   const cancel = defineHook({
     on: "turn.completed",
     async handle({ data, sessionId }, ctx) {
-      if (data.stopReason !== "final") await (await steps()).cancel(caller(), sessionId, ctx.abortSignal)
+      if (data.stopReason !== "final") await (await steps()).cancel(caller(), sessionId, ctx.signal)
     },
   })
   const equipment: Equipment = {
