@@ -201,7 +201,7 @@ test("files of the workspace and of the conversation go out, and the agent's com
   const { text } = await session.send(task("Read", { files: ["notes.txt", "order.pdf"] }))
   expect(text).toBe("[out.csv (text/csv) is attached.]\n\n[big.zip is at https://files.invalid/big.zip]")
   const sent = remote.received.flatMap(({ parts }) =>
-    parts.map(({ filename, content }) => `${filename}:${content?.value}`),
+    parts.map(({ filename, content }) => `${filename}:${Buffer.from(content?.value).toString()}`),
   )
   expect(sent).toEqual([":Read", "notes.txt:notes", "order.pdf:%PDF"])
   const last = (await session.state()).messages.findLast((message) => message.role === "tool")
@@ -313,7 +313,7 @@ test.each<[object, string]>([
   [{ description: undefined }, "description"],
   [{ auth: "x" }, "auth"],
   [{ per: "user" }, "needs getToken"],
-])("a remote agent with %j is refused at load", async (more, message) => {
+])("a mistake in a remote agent is refused at load: $1", async (more, message) => {
   await expect(start({ url: "https://agent.invalid", ...more })).rejects.toThrow(message)
 })
 

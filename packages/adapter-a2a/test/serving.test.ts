@@ -75,7 +75,7 @@ test.each<[Options, string]>([
   [{ a2a: { skills: [{ id: "a", name: "A", description: "A", tags: [] }] } }, "at least one word in tags"],
   [{ a2a: { verison: "1" } as object }, "verison"],
   [{ subagents: { inner: support() } }, "A subagent has no a2a"],
-])("%j is refused at load", async (more, message) => {
+])("a mistake in a2a is refused at load: $1", async (more, message) => {
   await expect(createRuntime({ data: folder(), agents: { support: support(more) } })).rejects.toThrow(message)
 })
 

@@ -178,10 +178,9 @@ const look = async (
   return new Suspension({ _tag: "Sleep", millis: Math.ceil(pause) })
 }
 
-const UNKNOWN =
-  "Outcome unknown: the remote agent may or may not have received the task, and it cannot say. Check before you send it again."
+const UNKNOWN = "Outcome unknown: it may or may not have received the task. Check before you send it again."
 
-const begin = (
+const begin = async (
   caller: Caller,
   { request, tries, since }: Recorded,
   messageId: string,
@@ -190,10 +189,10 @@ const begin = (
   const { abortSignal: signal } = ctx
   const { log, executor } = caller
   let mayHaveArrived = tries > 1
-  return look(caller, ctx, { since, task: undefined, isWorthRetrying: () => mayHaveArrived }, (login) =>
+  const step = await look(caller, ctx, { since, task: undefined, isWorthRetrying: () => mayHaveArrived }, (login) =>
     withClient(caller, login, { signal, isFresh: true }, async (client) => {
       const earlier = tries > 1 ? await findTask(client, messageId, since, signal) : "none"
-      if (earlier === "unknown") return { next: "fail", reason: UNKNOWN }
+      if (earlier === "unknown") return { next: "fail", reason: "The remote agent cannot list its tasks." }
       if (earlier !== "none") return { next: "wait", task: refOf(earlier) }
       const parts: Array<Part> = []
       for (const each of request.content ?? [{ type: "text", text: request.text }])
@@ -203,18 +202,20 @@ const begin = (
             : filePart(each, await executor.run(readBlob(log.database, each.id))),
         )
       const result = await post(client, messageId, parts, undefined, signal).catch((error: unknown) => {
-        const isLost = isEvaError(error) && error.kind === "unavailable"
+        mayHaveArrived = isEvaError(error) && error.kind === "unavailable"
         // An agent that answers without a task leaves nothing to find, so a message goes out at most twice.
-        if (isLost && tries > 1) return undefined
-        mayHaveArrived = isLost
+        if (mayHaveArrived && tries > 1) return undefined
         throw error
       })
-      if (!result) return { next: "fail", reason: UNKNOWN }
+      if (!result) return { next: "fail", reason: "The remote agent's answer was lost." }
+      mayHaveArrived = false
       const reading = { ctx, redactor: login.redactor }
       if ("messageId" in result) return ofMessage(result, reading)
       return ofTask(result, undefined, reading) ?? { next: "wait", task: refOf(result) }
     }),
   )
+  const isUnsure = mayHaveArrived && !(step instanceof Suspension) && step.next === "fail"
+  return isUnsure ? { ...step, reason: `${step.reason} ${UNKNOWN}` } : step
 }
 
 const reply = (

@@ -150,13 +150,11 @@ export class Context {
   }
 
   #status(task: TaskView): TaskStatus {
-    const { phase, seq, time, text } = task.status
+    const { phase, seq, time, text, messageId: id = `m${seq}` } = task.status
     return {
       state: STATES[phase],
       timestamp: new Date(time).toISOString(),
-      message: text
-        ? this.#message(task, { id: `m${seq}`, role: "agent", content: [{ type: "text", text }] })
-        : undefined,
+      message: text ? this.#message(task, { id, role: "agent", content: [{ type: "text", text }] }) : undefined,
     }
   }
 

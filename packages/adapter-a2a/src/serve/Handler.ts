@@ -41,11 +41,6 @@ const checkHistoryLength = (length: number | undefined): void => {
   if (length !== undefined && !(length >= 0)) throw invalid("historyLength must be 0 or more.")
 }
 
-const sizesOf = (content: ReadonlyArray<{ type: string; data?: string; bytes?: number }>): string =>
-  content
-    .flatMap(({ type, data = "", bytes = Buffer.byteLength(data, "base64") }) => (type === "text" ? [] : bytes))
-    .join()
-
 /** The A2A methods of one agent, for one caller. `Sessions` decides what that caller may do. */
 export class Handler implements A2ARequestHandler {
   readonly createTaskPushNotificationConfig = noPush
@@ -187,7 +182,6 @@ export class Handler implements A2ARequestHandler {
       if (converted) return converted
       throw invalid("Each part must have text, raw, url or data.")
     })
-    if (content.every((each) => each.type === "text" && each.text.trim() === "")) throw invalid("The message is empty.")
     const { messageId, taskId, contextId } = message
     const id = Schema.is(EventId)(messageId) ? messageId : derivedId(messageId)
     if (!taskId)
@@ -206,6 +200,8 @@ export class Handler implements A2ARequestHandler {
 
   async #create(messageId: string, content: ReadonlyArray<ContentPart>, tenant: string): Promise<Context> {
     const { sessions, principal, run } = this.#caller
+    // A message that would be refused must not leave an empty session behind.
+    sessions.checkMessage(this.#agent, content)
     const isRepeatable = !isAnonymous(principal) || messageId.length >= MIN_ANONYMOUS_ID_CHARACTERS
     // The content counts too, since some clients give the first message of every conversation the same ID.
     const idempotencyKey = isRepeatable
@@ -234,13 +230,12 @@ export class Handler implements A2ARequestHandler {
   async #begin(context: Context, id: string, content: ReadonlyArray<ContentPart>): Promise<Found> {
     const { sessions, principal, run } = this.#caller
     const request = { ...context.proof, id, message: content, turnPolicy: "queue" } as const
-    const { seq, duplicate } = await run(sessions.send(principal, context.sessionId, request))
+    const { seq } = await run(sessions.send(principal, context.sessionId, request)).catch((error: unknown) => {
+      const isReused = isEvaError(error) && error.kind === "conflict" && error.context?.["seq"] !== undefined
+      throw isReused ? invalid("Another message in this context has that messageId.") : error
+    })
     const found = await this.#at(context, seq)
     if (!found) throw new errors.TaskNotFoundError({ message: "The task has been deleted." })
-    const { text, content: stored = [] } = found.task.message
-    const said = textOf(content.filter((each) => each.type !== "text" || each.text.trim() !== ""))
-    if (duplicate && (text !== said || sizesOf(stored) !== sizesOf(content)))
-      throw invalid("Another message in this context has that messageId.")
     return found
   }
 
@@ -255,6 +250,7 @@ export class Handler implements A2ARequestHandler {
       throw new errors.ContentTypeNotSupportedError({
         message: "An answer cannot hold files. Send them in a new task.",
       })
+    if (textOf(content).trim() === "") throw invalid("The message is empty.")
     const answer = { ...context.proof, requestId: question.requestId, answer: textOf(content) }
     await run(sessions.answer(principal, context.sessionId, answer, id))
     return this.#find(context.taskId(task), "")

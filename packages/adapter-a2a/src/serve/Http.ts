@@ -1,5 +1,5 @@
 import type { AgentCard } from "@a2a-js/sdk"
-import { type A2aOffer, EvaError, isEvaError } from "@evabus/core"
+import { type A2aOffer, EvaError, invalid, isEvaError, quote } from "@evabus/core"
 import { errorFor } from "@evabus/session"
 import * as Predicate from "effect/Predicate"
 import { errors, loadServer, protocol } from "../Sdk.ts"
@@ -121,6 +121,13 @@ export const serveRequest = async ({ offer, version, body, redact, ...caller }: 
     validateVersion(requestedVersion, card, BINDING)
     const result = await new JsonRpcTransportHandler(watched).handle(body, new ServerCallContext({ requestedVersion }))
     if (thrown !== undefined) throw thrown
+    // With no error of ours, only the SDK's reading of the params can have failed in this way.
+    if (
+      "error" in result &&
+      Predicate.hasProperty(result.error, "code") &&
+      result.error.code === errors.A2A_ERROR_CODE.INTERNAL_ERROR
+    )
+      throw invalid(`The params do not have the form that ${quote(body["method"])} takes.`)
     if (!(Symbol.asyncIterator in result)) return Response.json(result)
     const { value } = await result.next()
     return eventStream(

@@ -1,5 +1,12 @@
-import type { InputRequest, Json, SessionData, SessionEvent, StoredFile, StoredPart } from "@evabus/core"
-import { sentFiles } from "@evabus/core"
+import {
+  type InputRequest,
+  type Json,
+  sentFiles,
+  type SessionData,
+  type SessionEvent,
+  type StoredFile,
+  type StoredPart,
+} from "@evabus/core"
 
 /** One message of a task's history. */
 export interface Said {
@@ -16,6 +23,8 @@ export interface Status {
   readonly seq: number
   readonly time: number
   readonly text?: string | undefined
+  /** Of the message with that text, where it is in the history. */
+  readonly messageId?: string
   /** What the caller's next message answers. */
   readonly question?: InputRequest | undefined
 }
@@ -154,8 +163,11 @@ export class Tasks {
     for (const task of this.#current) {
       // A parked session says so again to each message that has to wait.
       if (text === "" || (isResting(task) && task.status.text === text)) continue
-      task.status = { phase: question ? "input" : "auth", seq, time, text, question }
-      task.history.push({ id: `m${seq}`, role: "agent", content: [{ type: "text", text }] })
+      // A question keeps its ID when other work of the turn has come between.
+      const id = question ? `m${task.seq}-${question.requestId}` : `m${seq}`
+      task.status = { phase: question ? "input" : "auth", seq, time, text, messageId: id, question }
+      if (task.history.every((said) => said.id !== id))
+        task.history.push({ id, role: "agent", content: [{ type: "text", text }] })
     }
   }
 }

@@ -29,6 +29,7 @@ import {
   invalid,
   isAnonymous,
   isOperator,
+  type MessageInput,
   type MessageReceipt,
   type Paged,
   parseCount,
@@ -348,6 +349,11 @@ class SessionService {
       yield* this.#directory.find(principal, id)
       return yield* rebuildRequest(this.#log, id, seq)
     })
+  }
+
+  /** Throws for a message that `agent` would refuse. */
+  checkMessage(agent: string, message: MessageInput): void {
+    parseMessage(message, this.#present(agent).limits)
   }
 
   /** The most bytes of files that `agent` takes in one message, or without it, that any agent takes. */
