@@ -22,7 +22,7 @@ type Settings = Omit<A2aAgentOptions, "description">
 
 const start = async (remote: Settings, options: Parameters<typeof serve>[0] = {}) => {
   const lead = defineAgent({ subagents: { researcher: defineA2aAgent({ description: "Finds out.", ...remote }) } })
-  return (await serve({ logLevel: "none", model: puppet(), agents: { lead }, ...options })).eva
+  return (await serve({ logLevel: "none", model: puppet(), ...options, agents: { lead } })).eva
 }
 
 const begin = async (...given: Parameters<typeof start>): Promise<Session> => (await start(...given)).sessions.create()
