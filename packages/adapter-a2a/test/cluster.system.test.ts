@@ -1,8 +1,9 @@
 import { createRuntime, defineA2aAgent, defineAgent } from "@evabus/runtime"
 import { expect, test } from "vitest"
+import { PATIENTLY } from "../../adapter-cluster/test/Nodes.ts"
 import { startPostgres } from "../../adapter-postgres/test/Server.ts"
 import { folder, token } from "../../daemon/test/harness.ts"
-import { byId, call, clientOf, gist, PATIENTLY, puppet, send } from "./kit.ts"
+import { byId, call, clientOf, gist, puppet, send } from "./kit.ts"
 import { startRemote } from "./remote.ts"
 
 test("a task that one node took is followed and answered on another, through a remote subagent, after the first has gone", async () => {

@@ -40,7 +40,7 @@ export const startRemote = async (behave: (work: Work) => unknown, options: Opti
   const { binding = "JSONRPC", before = (_, __, next) => next(), endpoint, reply } = options
   const app = express()
   const server = app.listen(0, "127.0.0.1")
-  onTestFinished(() => void server.close().closeAllConnections())
+  onTestFinished(() => server.close().closeAllConnections())
   await once(server, "listening")
   const url = `http://127.0.0.1:${(server.address() as AddressInfo).port}`
   const remote: Remote = { url, received: [], cancelled: [] }

@@ -114,7 +114,10 @@ test("a stream begins with the task, carries the reply as it is written, and end
   }
   const { client } = await start({ model })
   const seen: Array<string> = []
-  for await (const event of client.sendMessageStream(saying("hi"))) (seen.push(shown(event)), gate.resolve())
+  for await (const event of client.sendMessageStream(saying("hi"))) {
+    seen.push(shown(event))
+    gate.resolve()
+  }
   expect([seen[0], ...seen.slice(-2)]).toEqual(["task", "=All is well.", "COMPLETED"])
   const pieces = seen.slice(1, -2).filter((each) => each !== "WORKING")
   expect(pieces.map((each) => each[0]).join("")).toMatch(/^=\+*$/u)
