@@ -5,6 +5,7 @@ import {
   defineA2aAgent,
   defineAgent,
   defineTool,
+  type RuntimeOptions,
   type Session,
 } from "@evabus/runtime"
 import type { RequestHandler } from "express"
@@ -20,7 +21,7 @@ import { startRemote, type Work } from "./remote.ts"
 
 type Settings = Omit<A2aAgentOptions, "description">
 
-const start = async (remote: Settings, options: Parameters<typeof serve>[0] = {}) => {
+const start = async (remote: Settings, options: Extract<RuntimeOptions, { dir?: undefined }> = {}) => {
   const lead = defineAgent({ subagents: { researcher: defineA2aAgent({ description: "Finds out.", ...remote }) } })
   return (await serve({ logLevel: "none", model: puppet(), ...options, agents: { lead } })).eva
 }
