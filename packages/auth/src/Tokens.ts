@@ -13,6 +13,7 @@ import {
   parsePattern,
   Principal,
   quote,
+  TokenId,
   type TokenInfo,
   type TokenScope,
 } from "@evabus/core"
@@ -119,7 +120,7 @@ const make = Effect.gen(function* () {
   yield* migrate(database, "auth", migrations)
   const select = (condition: string, ...parameters: Array<string>): Effect.Effect<Array<TokenInfo>, EvaError> =>
     Effect.map(
-      database.rows<[string, number, string]>(`SELECT id, created, grant_json FROM tokens ${condition}`, parameters),
+      database.rows<[TokenId, number, string]>(`SELECT id, created, grant_json FROM tokens ${condition}`, parameters),
       (rows) => rows.map(([id, createdAt, grant]) => ({ id, ...decodeJson<Grant>(grant), createdAt })),
     )
 
@@ -134,7 +135,7 @@ const make = Effect.gen(function* () {
       yield* attempt(() => intake.closedTenants.expectOpen(grant.principal.tenant))
       if (writer.refusal) return yield* writer.refusal
       const { secret, hash } = makeSecret("eva_user")
-      const info = { id: `t_${randomId(executor)}`, ...grant, createdAt: executor.now() }
+      const info = { id: TokenId.make(`t_${randomId(executor)}`), ...grant, createdAt: executor.now() }
       yield* log.commit(writing(tokens.put([hash], [info.id, info.createdAt, JSON.stringify(grant)])))
       return { ...info, token: secret }
     }),

@@ -1,6 +1,6 @@
 import * as Schema from "effect/Schema"
 import { ErrorJson } from "./EvaError.ts"
-import { AgentId } from "./Id.ts"
+import { AgentId, BulkActionId, DeadLetterId, type IdOf } from "./Id.ts"
 import type { Named } from "./Named.ts"
 import type { Idempotent } from "./Options.ts"
 import type { Recording } from "./Recording.ts"
@@ -44,7 +44,7 @@ export const DeadLetterGroup = Schema.Struct({
   /** Their message, with `*` for what may differ. */
   pattern: Schema.String,
   /** The ID of the one with the oldest event, whose error `error` is. */
-  sample: Schema.String,
+  sample: DeadLetterId,
   error: ErrorJson,
 }).annotate({ identifier: "DeadLetterGroup" })
 export type DeadLetterGroup = Named<typeof DeadLetterGroup.Type>
@@ -85,7 +85,7 @@ export const BulkCount = Schema.Struct({
 export type BulkCount = Named<typeof BulkCount.Type>
 
 export const BulkAction = Schema.Struct({
-  id: Schema.String,
+  id: BulkActionId,
   action: Schema.Literals(["retry", "drop", "cancel"]),
   filter: Schema.Struct({ ...DeadLetterFilter.fields, ...RunFilter.fields }),
   status: Schema.Literals(["running", "done", "stopped"]),
@@ -106,11 +106,11 @@ export interface BulkCalls {
   count(request: BulkRequest): Promise<BulkCount>
   /** Resolves once the action is stored. It then goes on by itself, after a restart too. */
   start(request: BulkStart): Promise<BulkAction>
-  get(id: string): Promise<BulkAction>
+  get(id: IdOf<"BulkActionId">): Promise<BulkAction>
   /** Those that run and the latest 100, newest first. */
   list(): Promise<ReadonlyArray<BulkAction>>
   /** What it has done stays done. One that has ended is left as it is. */
-  stop(id: string): Promise<BulkAction>
+  stop(id: IdOf<"BulkActionId">): Promise<BulkAction>
 }
 
 /** What only the operator can do about failed work. */
@@ -118,7 +118,7 @@ export interface TriageCalls {
   readonly bulk: BulkCalls
   deadLetterGroups(filter?: DeadLetterFilter): Promise<DeadLetterGroups>
   /** A dead letter, or what has become of it. */
-  deadLetter(id: string): Promise<DeadLetterStatus>
+  deadLetter(id: IdOf<"DeadLetterId" | "RunId">): Promise<DeadLetterStatus>
   /** All that `reproduce` from `evabus/testing` needs to make a dead letter fail again, with known secrets redacted. */
-  recording(id: string): Promise<Recording>
+  recording(id: IdOf<"DeadLetterId" | "RunId">): Promise<Recording>
 }

@@ -3,6 +3,7 @@ import {
   asGiven,
   attempt,
   type BulkAction,
+  BulkActionId,
   type BulkCount,
   type BulkRequest,
   type BulkStart,
@@ -119,7 +120,7 @@ const make = Effect.fnUntraced(function* (agents: ReadonlyArray<AgentSpec>) {
       const { filter, count: total, asOf } = yield* measure(action, request.filter, upTo)
       const once = { kind: "bulk", request: asked, idempotencyKey, tenant: filter.tenant }
       const id = yield* actOnce<string>(log, executor, once, (record) => {
-        const [made, startedAt] = [`b_${randomId(executor)}`, executor.now()]
+        const [made, startedAt] = [BulkActionId.make(`b_${randomId(executor)}`), executor.now()]
         const row = rows.add({ id: made, action, filter, asOf, status: "running", total, done: 0, startedAt })
         const stored = log.commit((commit) => (commit.write(row), commit.publish(record(made))))
         const started = Effect.map(stored, () => (wake(), made))

@@ -5,7 +5,6 @@ export const peers: Readonly<
     | `@a2a-js/sdk/${"client" | "errors" | "server"}`
     | "@anthropic-ai/sdk"
     | "@google/genai"
-    | "just-bash"
     | "openai"
     | "serialport",
     () => unknown

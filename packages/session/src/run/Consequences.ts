@@ -6,6 +6,7 @@ import {
   EvaError,
   failedResponse,
   finalText,
+  InputRequestId,
   instanceKey,
   type InvokeResponse,
   type Lineage,
@@ -190,7 +191,11 @@ export const makeConsequences = Effect.fnUntraced(function* (
 
       case "input.requested": {
         const { requestId, kind, expiresAt, via } = data
-        const relayed = { ...data, requestId: `${id}.${requestId}`, via: via ?? { sessionId: id, requestId } }
+        const relayed = {
+          ...data,
+          requestId: InputRequestId.make(`${id}.${requestId}`),
+          via: via ?? { sessionId: id, requestId },
+        }
         commit.publish(toParent(subject, { _tag: "Relayed", fact: { type, data: relayed } }))
         if (via) return
         const { owner, tenant = null, key = state.parent?.root?.key ?? null } = state
