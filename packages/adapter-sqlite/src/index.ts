@@ -7,12 +7,13 @@ import { existsSync } from "node:fs"
 import { mkdir, open, writeFile } from "node:fs/promises"
 import { join, resolve } from "node:path"
 import { joinConnections } from "./Connections.ts"
-import { makeCopier } from "./Copies.ts"
+import { expectUndamaged, makeCopier } from "./Copies.ts"
 import { boundingWal, BUSY_MILLIS, compact, keepReserve, MAX_WAL_BYTES } from "./Disk.ts"
-import { expectWhole, markCreated, STORE_FILE } from "./Folder.ts"
+import { expectWhole, isReplicated, markCreated, STORE_FILE } from "./Folder.ts"
 import { lockFolder } from "./Lock.ts"
 import { makeScrub } from "./Scrub.ts"
 import { connect } from "./LocalConnection.ts"
+import { copySnapshot } from "./Snapshot.ts"
 import { makeWriteThread } from "./WriteThread.ts"
 
 export { findDamage, sealCopy } from "./Copies.ts"
@@ -97,10 +98,15 @@ export const layerSqlite = (data: string, maxWalBytes: number = MAX_WAL_BYTES): 
     )
     const [database, reserve] = joinConnections(read, thread)
     yield* Effect.mapError(markCreated(database, folder), (error) => cannotOpen(folder, error.message))
+    const copy = yield* makeCopier(reserve, thread)
     return {
       ...database,
       transaction: boundingWal((work) => database.transaction(work), reserve, path, maxWalBytes),
-      copyTo: yield* makeCopier(reserve, thread),
+      copyTo: (to: string) =>
+        isReplicated(database).pipe(
+          Effect.flatMap((isShared) => (isShared ? copySnapshot(path, to, maxWalBytes) : copy(to))),
+          Effect.andThen(expectUndamaged(to)),
+        ),
       compact: compact(reserve, path),
       scrub: scrub(reserve),
       freeReserve: yield* keepReserve(path),
