@@ -1,5 +1,5 @@
 // Checks the manual: every relative link leads somewhere, and every `ts` block compiles against the source.
-// docs/contributing.md has the conventions.
+// docs/internals/contributing.md has the conventions.
 import { spawnSync } from "node:child_process"
 import { existsSync, globSync, mkdirSync, mkdtempSync, rmSync, symlinkSync, writeFileSync } from "node:fs"
 import { tmpdir } from "node:os"
@@ -7,7 +7,7 @@ import { dirname, join, resolve } from "node:path"
 import { type Block, readPage } from "./Page.ts"
 
 process.chdir(join(import.meta.dirname, "../.."))
-const manual = globSync(["*.md", "docs/*.md", "blog/*.md"])
+const manual = globSync(["*.md", "docs/**/*.md", "blog/*.md"])
 const readmes = globSync(["{packages,examples}/*/README.md", "bench/README.md"])
 
 const brokenLinks = (page: string): Array<string> =>
@@ -74,7 +74,7 @@ const typeErrors = (snippets: ReadonlyMap<string, Snippet>): Array<string> => {
     symlinkSync(resolve("node_modules"), join(folder, "node_modules"), "junction")
     write("package.json", JSON.stringify({ type: "module" }))
     // The tutorial's files are laid over the starter's.
-    const compilerOptions = { jsx: "react-jsx", rootDirs: ["docs/tutorial.md", resolve("examples/starter")] }
+    const compilerOptions = { jsx: "react-jsx", rootDirs: ["docs/start/tutorial.md", resolve("examples/starter")] }
     const files = [resolve(".ci/docs/ambient.d.ts"), ...snippets.keys()]
     write("tsconfig.json", JSON.stringify({ extends: resolve("tsconfig.json"), compilerOptions, files, include: [] }))
     const { status, stdout, error } = spawnSync("tsc", ["--pretty", "false"], { cwd: folder, encoding: "utf8" })

@@ -1,4 +1,4 @@
-// Follows docs/tutorial.md as a reader would, on the last build. A `console` block is commands and what they print,
+// Follows docs/start/tutorial.md as a reader would, on the last build. A `console` block is commands and what they print,
 // a `ts` block is a file to save, and a `text` block is what the first terminal prints.
 import { spawn } from "node:child_process"
 import { once } from "node:events"
@@ -70,7 +70,7 @@ test("the tutorial's commands and files do what it says", { timeout: 600_000 }, 
     else await run(command, shown)
   }
 
-  for (const { lang, code, file } of readPage(join(repository, "docs/tutorial.md")).blocks) {
+  for (const { lang, code, file } of readPage(join(repository, "docs/start/tutorial.md")).blocks) {
     if (file !== undefined) {
       mkdirSync(dirname(join(cwd, file)), { recursive: true })
       writeFileSync(join(cwd, file), code)

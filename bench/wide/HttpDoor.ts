@@ -8,7 +8,7 @@ import { jsonGroups, jsonLines } from "./Lines.ts"
 
 const POSTS_AT_ONCE = 4
 
-/** The routes of docs/http.md, with nothing of evabus on the caller's side. */
+/** The routes of docs/reference/http.md, with nothing of evabus on the caller's side. */
 export const httpDoor = ({ url, token }: Daemon): Door => {
   const send = async (path: string, body?: string): Promise<IncomingMessage> => {
     const headers = { authorization: `Bearer ${token}`, ...(body && { "content-type": "application/json" }) }

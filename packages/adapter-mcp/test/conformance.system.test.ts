@@ -11,7 +11,7 @@ import { Project } from "../../cli/test/Project.ts"
 
 const conformance = join(import.meta.dirname, "../../../node_modules/.bin/conformance")
 
-/** Those for a server that offers tools and nothing else. docs/mcp.md names the rest. */
+/** Those for a server that offers tools and nothing else. docs/connect/mcp.md names the rest. */
 const SCENARIOS = [
   "server-initialize ping tools-list tools-call-simple-text tools-call-image tools-call-audio",
   "tools-call-embedded-resource tools-call-mixed-content tools-call-error json-schema-2020-12 dns-rebinding-protection",

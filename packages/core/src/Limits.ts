@@ -1,4 +1,4 @@
-/** Every fixed limit of the contracts. `docs/limits.md` explains each to users. */
+/** Every fixed limit of the contracts. `docs/reference/limits.md` explains each to users. */
 export const MAX_TOPIC_SEGMENTS = 32
 export const MAX_TOPIC_BYTES = 1024
 export const MAX_ID_CHARACTERS = 128

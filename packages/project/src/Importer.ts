@@ -34,7 +34,7 @@ const adviseOn = (message: string): string => {
 
 const explainMissing = (specifier: string, reason: string): string => {
   if (/^eve(?:\/|$)/u.test(specifier))
-    return `${quote(specifier)} is eve's. Import from "evabus", and see docs/coming-from-eve.md in its package.`
+    return `${quote(specifier)} is eve's. Import from "evabus", and see docs/start/coming-from-eve.md in its package.`
   if (specifier.startsWith("#")) return `cannot find ${quote(specifier)}. Check "imports" in package.json.`
   if (!reason.startsWith("Cannot find module")) {
     return `cannot resolve ${quote(specifier)}: ${reason}. Check package.json and tsconfig.json.`

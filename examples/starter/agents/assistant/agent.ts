@@ -5,6 +5,6 @@ import { Added } from "../../lib/topics.ts"
 export default defineAgent({
   model,
   emits: Added,
-  // Without this line it also gets a sandbox, files, the web and subagents. See node_modules/evabus/docs/tools.md.
+  // Without this line it also gets a sandbox, files, the web and subagents. See node_modules/evabus/docs/agents/tools.md.
   defaultTools: false,
 })
