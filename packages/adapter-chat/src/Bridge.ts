@@ -6,11 +6,11 @@ import {
   type OutboundContext,
   POST,
 } from "@evabus/channel"
-import { invalid, isEvaError, type Principal } from "@evabus/core"
+import { invalid, type Principal, quote } from "@evabus/core"
 import * as Predicate from "effect/Predicate"
 import { admit, applyHook, type Stored, unlessConflict } from "./Inbox.ts"
 import type { ChatOptions, ChatUser } from "./Options.ts"
-import type { Heard, Link, Message, Part, Platform } from "./Platform.ts"
+import type { Heard, Link, Message, Part, Platform, Press } from "./Platform.ts"
 import { plain, type Poster, say, sendFiles, showProgress } from "./Posting.ts"
 import { BUTTON, press, showRequest, showResolution } from "./Requests.ts"
 
@@ -23,6 +23,13 @@ export interface ChatChannel<Target> extends Channel<Target> {
 interface Inbox {
   readonly inbox: string
 }
+
+/** A message on whose speaker `allow` failed. That runs again from the inbox, where it delays no other address. */
+interface AwaitingAllow {
+  readonly awaitingAllow: Message
+}
+
+type Log = HeldConnection<unknown>["log"]
 
 const OVER_BUDGET = "I have reached my spending limit. I will answer once there is room again."
 const MODEL_IS_DOWN = "I cannot reach my model at the moment. I will keep trying for a while."
@@ -57,13 +64,13 @@ export const bridge = <Target>(platform: Platform<Target>, options: ChatOptions)
 
   /** `args` act for the message's speaker. */
   const store = async (args: ChannelArgs<unknown>, message: Message): Promise<void> => {
-    const { address, id, user, text, files, command, isOverheard, isUnderOwnPost = false } = message
-    const isEmpty = ({ text: words }: Pick<Stored, "text">): boolean => words === "" && files.length === 0 && !command
+    const { address, id, user, text, files, prefixes, isOverheard, isUnderOwnPost = false } = message
+    const isEmpty = ({ text: words }: Pick<Stored, "text">): boolean => words === "" && files.length === 0 && !prefixes
     if (args.describe().agent === undefined || isEmpty(message)) return
     const agent = await agentAt(args, address)
     if (isOverheard && !isUnderOwnPost && agent === undefined) return
 
-    const heard = { text, files, command, user, agent, messageId: id, needsThreadStart: isUnderOwnPost && !agent }
+    const heard = { text, files, prefixes, user, agent, messageId: id, needsThreadStart: isUnderOwnPost && !agent }
     const stored = await applyHook(options, args, address, heard).catch((): Stored => ({ ...heard, awaitsHook: true }))
     if (!stored || isEmpty(stored)) return
     const { principal } = args
@@ -73,35 +80,60 @@ export const bridge = <Target>(platform: Platform<Target>, options: ChatOptions)
     await Promise.all([sent.catch(unlessConflict), made])
   }
 
-  const accept = async (args: ChannelArgs<unknown>, event: Heard): Promise<Response> => {
-    if (event === undefined || event instanceof Response) return event ?? new Response()
-    const principal = await identify(platform.name, options, event.user)
-    let refusal = principal ? undefined : "You may not use this bot."
-    if (principal && !("button" in event)) await store(args.with({ principal }), event)
-    else if (principal && "button" in event && BUTTON.test(event.button)) refusal = await press(args, event, principal)
-    if (event.respond) return event.respond(refusal)
-    // The press is settled either way, and a notice that fails is not worth its being sent again.
-    if (principal && refusal) await say(platform, event.address, plain(refusal), {}).catch(() => {})
-    return new Response()
+  const postpone = async (args: ChannelArgs<unknown>, message: Message): Promise<void> => {
+    const stored: AwaitingAllow = { awaitingAllow: message }
+    const sender = { id: `allow:${message.id}`, principal: { id: `${platform.name}:${message.user.id}` } }
+    await args.to(channel, { inbox: message.address }).send(JSON.stringify(stored), sender).catch(unlessConflict)
   }
 
-  const linkTo = ({ handle, signal, cursor, log }: HeldConnection<unknown>): Link => ({
-    signal,
-    cursor,
-    accept: (read) =>
-      handle(async (args) => accept(args, await read())).catch((error: unknown) => {
-        // A platform sends a message until it is acknowledged, so one that can never be taken would block all the rest.
-        if (!isEvaError(error) || !["invalid_argument", "permission_denied"].includes(error.kind)) throw error
-        log.error(`A message was refused: ${error.message}`)
-        return new Response()
-      }),
-  })
+  /** Gives the reason if it is refused. */
+  const take = async (args: ChannelArgs<unknown>, event: Message | Press, log?: Log): Promise<string | undefined> => {
+    let principal: Principal | undefined
+    try {
+      principal = await identify(platform.name, options, event.user)
+    } catch {
+      if ("button" in event) return "That did not work. Please try again."
+      return void (await postpone(args, event))
+    }
+    if (!principal) {
+      if ("button" in event || !event.isOverheard) log?.info(`allow does not let in the user ${quote(event.user.id)}.`)
+      return "You may not use this bot."
+    }
+    // A tenant that is being deleted takes no message, and the platform must not bring it again afterwards.
+    if (!("button" in event)) return void (await store(args.with({ principal }), event).catch(unlessConflict))
+    const refusal = BUTTON.test(event.button) ? await press(args, event, principal) : undefined
+    // The press is settled either way, and a notice that fails is not worth its being sent again.
+    if (refusal && !event.respond) await say(platform, event.address, plain(refusal), {}).catch(() => {})
+    return refusal
+  }
+
+  const accept = async (args: ChannelArgs<unknown>, event: Heard, log?: Log): Promise<Response> => {
+    if (event === undefined || event instanceof Response) return event ?? new Response()
+    const refusal = await take(args, event, log)
+    return event.respond?.(refusal) ?? new Response()
+  }
+
+  const hold = async (run: (link: Link) => Promise<void>, held: HeldConnection<unknown>): Promise<void> => {
+    const { handle, signal, cursor, log } = held
+    const failed = new AbortController()
+    let last: Promise<Response | undefined> = Promise.resolve(undefined)
+    const link: Link = {
+      cursor,
+      signal: AbortSignal.any([signal, failed.signal]),
+      async accept(read) {
+        last = last.then(() => handle(async (args) => accept(args, await read(), log)))
+        last.catch((error: unknown) => failed.abort(error))
+        return (await last) ?? new Response()
+      },
+    }
+    await run(link).finally(() => last)
+  }
 
   const showsProgress = progress && (platform.typing !== undefined || platform.react !== undefined)
   const channel: Channel<Target | Inbox> = defineChannel<unknown, Target | Inbox>({
     auth: webhook?.auth,
     routes: webhook ? [POST<unknown>(path, async (request, args) => accept(args, await webhook.read(request)))] : [],
-    ...(connect && { connect: (connection) => connect(linkTo(connection)) }),
+    ...(connect && { connect: (connection) => hold(connect, connection) }),
     ...(showsProgress && { progress: (ctx) => showProgress(platform, ctx) }),
     deliver: ({ text }, ctx) => reply(plain(text), ctx),
     events: {
@@ -113,8 +145,13 @@ export const bridge = <Target>(platform: Platform<Target>, options: ChatOptions)
       "action.result": (result, ctx) => sendFiles(platform, result, ctx),
     },
     async receive({ message, target, id }, args) {
-      if (Predicate.hasProperty(target, "inbox"))
-        return admit(platform, options, args, { address: String(target.inbox), id, message: JSON.parse(message) })
+      if (Predicate.hasProperty(target, "inbox")) {
+        const stored: Stored | AwaitingAllow = JSON.parse(message)
+        if (!("awaitingAllow" in stored))
+          return admit(platform, options, args, { address: String(target.inbox), id, message: stored })
+        const principal = await identify(platform.name, options, stored.awaitingAllow.user)
+        return principal && store(args.with({ principal }), stored.awaitingAllow).catch(unlessConflict)
+      }
       const address = platform.addressOf(target)
       if (args.describe().agent === undefined) return say(platform, address, plain(message), args)
       await args.from(address).send(message, { id })

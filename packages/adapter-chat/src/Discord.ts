@@ -1,12 +1,12 @@
 import { derivedId, oneOf } from "@evabus/agent-runtime"
 import { authTime, type FileLink, offering, required } from "@evabus/channel"
-import { invalid, parseFields } from "@evabus/core"
+import { EvaError, invalid, parseFields } from "@evabus/core"
 import * as Arr from "effect/Array"
 import * as Schema from "effect/Schema"
 import { createPublicKey, verify } from "node:crypto"
 import { bridge, type ChatChannel } from "./Bridge.ts"
 import { holdGateway } from "./DiscordGateway.ts"
-import { caller, callJson, expectHost, formWith, postJson } from "./Http.ts"
+import { caller, callJson, expectHost, formWith, jsonIn, postJson } from "./Http.ts"
 import { type Allow, baseUrl, type ChatOptions, chatParsers, type ChatUser, expectAllow, ifNamed } from "./Options.ts"
 import { fileLink, type Heard, type Link, parser, type Part, type Platform, Text } from "./Platform.ts"
 import { fenced } from "./Text.ts"
@@ -99,7 +99,13 @@ const parseMessage = parser(
     attachments: Schema.Array(Attachment),
   }),
 )
-const parseGateway = parser("The answer to gateway/bot", Schema.Struct({ url: Schema.String }))
+const parseGateway = parser(
+  "The answer to gateway/bot",
+  Schema.Struct({
+    url: Schema.String,
+    session_start_limit: Schema.Struct({ remaining: Schema.Int, reset_after: Schema.Finite }),
+  }),
+)
 
 const wordsIn = (options: ReadonlyArray<Option> = []): Array<string> =>
   options.flatMap(({ type, value, options: inner }) => {
@@ -138,7 +144,7 @@ const readInteraction = (body: unknown): Heard => {
   const content = `>>> ${text || `/${data?.name}`}`.slice(0, MAX_PART_CHARACTERS).toWellFormed()
   const respond = (refusal?: string): Response =>
     refusal ? aside(refusal) : Response.json({ type: RESPONSE.message, data: { ...quiet, content } })
-  return { ...spoken, id, text, files, command: data?.name, respond }
+  return { ...spoken, id, text, files, prefixes: [`/${data?.name} `], respond }
 }
 
 const readMessage = (body: unknown, bot: string): Heard => {
@@ -187,16 +193,22 @@ export const discord = (options: DiscordOptions): ChatChannel<typeof Target.Type
 
   const connect = (link: Link): Promise<void> => {
     const { accept, signal } = link
-    const findUrl = async (): Promise<string> =>
-      parseGateway(await callJson("Discord", `${api}/gateway/bot`, { headers, signal })).url
+    const findUrl = async (): Promise<string> => {
+      const answer = await callJson("Discord", `${api}/gateway/bot`, { headers, signal })
+      const { url, session_start_limit: limit } = parseGateway(answer)
+      if (limit.remaining > 1) return url
+      // Discord resets the token of a bot that uses up a day's sessions.
+      const message = "The bot has begun as many sessions as Discord allows in a day."
+      throw new EvaError({ kind: "resource_exhausted", message, context: { retryAfterMs: limit.reset_after } })
+    }
     const dispatch = async (type: string, data: unknown, bot: string): Promise<boolean> => {
       let heard: Heard
       if (type === "MESSAGE_CREATE") await accept(() => (heard = readMessage(data, bot)))
       if (type !== "INTERACTION_CREATE") return heard !== undefined
-      const answer = await (await accept(() => readInteraction(data))).text()
-      if (answer === "") return false
+      const answer = await jsonIn(await accept(() => readInteraction(data)))
+      if (answer === undefined) return false
       const { id, token } = parseInteraction(data)
-      const callback = { body: JSON.parse(answer), headers, signal }
+      const callback = { body: answer, headers, signal }
       // It is stored, and an interaction that is replayed is too old to be answered.
       await callJson("Discord", `${api}/interactions/${id}/${token}/callback`, callback).catch(() => {})
       return true

@@ -7,7 +7,7 @@ const OP = { dispatch: 0, heartbeat: 1, identify: 2, resume: 6, reconnect: 7, in
 /** Messages in servers and direct messages. Those that are for the bot have their text without the privileged intent. */
 const INTENTS = 2 ** 9 + 2 ** 12
 /** The close codes after which the session is gone, and those after which another try would fail too. */
-const SESSION_LOST = [4007, 4009]
+const SESSION_LOST = [4003, 4007, 4009]
 const REFUSED = [4004, 4010, 4011, 4012, 4013, 4014]
 
 const parseFrame = parser(

@@ -4,10 +4,11 @@ import { EvaError, invalid, isEvaError, mediaTypeOfName, parseFields, parseForei
 import * as Schema from "effect/Schema"
 import { createDecipheriv, hash } from "node:crypto"
 import { bridge, type ChatChannel } from "./Bridge.ts"
+import { FEISHU_SDK, holdLongConnection } from "./FeishuSocket.ts"
 import { cached, caller, callJson, formWith } from "./Http.ts"
 import { type Span, toSpans } from "./Markdown.ts"
-import { baseUrl, type ChatOptions, chatParsers } from "./Options.ts"
-import { type Attempt, fileLink, type Heard, parser, type Part, Text } from "./Platform.ts"
+import { baseUrl, type ChatOptions, chatParsers, expectPeer, ifNamed } from "./Options.ts"
+import { type Attempt, fileLink, type Heard, type Link, parser, type Part, type Platform, Text } from "./Platform.ts"
 
 /** A card or a rich text may have 30 kB, and its JSON is encoded twice. */
 const MAX_CONTENT_BYTES = 20_000
@@ -21,8 +22,8 @@ const RATE_LIMITED = ["99991400", "230020"]
 export interface FeishuOptions extends ChatOptions {
   readonly appId: string | undefined
   readonly appSecret: string | undefined
-  /** Events are signed and encrypted with it. */
-  readonly encryptKey: string | undefined
+  /** A webhook's events are signed and encrypted with it. Without it the bot holds a long connection, and needs no public URL. */
+  readonly encryptKey?: string | undefined
   /** For Lark, `https://open.larksuite.com`. */
   readonly apiUrl?: string | undefined
 }
@@ -44,7 +45,7 @@ const parseEvent = parser(
 const parseMessage = parser(
   "The message",
   Schema.Struct({
-    sender: Schema.Struct({ sender_id: Id, sender_type: Schema.String }),
+    sender: Schema.Struct({ sender_id: Schema.optional(Schema.Struct({ open_id: Text })), sender_type: Schema.String }),
     message: Schema.Struct({
       message_id: Schema.String,
       chat_id: Schema.String,
@@ -102,8 +103,8 @@ const decrypt = (body: string, encryptKey: string): ReturnType<typeof parseEvent
 const readMessage = async (event: unknown, ownId: () => Promise<string | undefined>): Promise<Heard> => {
   const { sender, message } = parseMessage(event)
   const { message_id: id, chat_id: chat, mentions = [] } = message
-  if (sender.sender_type !== "user" || !["text", "post", "image", "file"].includes(message.message_type))
-    return undefined
+  const user = sender.sender_type === "user" ? sender.sender_id?.open_id : undefined
+  if (!user || !["text", "post", "image", "file"].includes(message.message_type)) return undefined
   const bot = mentions.length > 0 ? await ownId() : undefined
   const {
     title,
@@ -128,7 +129,7 @@ const readMessage = async (event: unknown, ownId: () => Promise<string | undefin
   const isForUs = message.chat_type === "p2p" || mentions.some((mention) => mention.id.open_id === bot)
   if (!isForUs && !message.thread_id) return undefined
   const address = addressOf({ chat, thread: message.thread_id && (message.root_id || id) })
-  return { address, id, user: { id: sender.sender_id.open_id }, text: text.trim(), files, isOverheard: !isForUs }
+  return { address, id, user: { id: user }, text: text.trim(), files, isOverheard: !isForUs }
 }
 
 const readPress = (event: unknown): Heard => {
@@ -175,14 +176,18 @@ export const feishu = (options: FeishuOptions): ChatChannel<typeof Target.Type> 
     ...chatParsers,
     appId: (given) => required("The appId of feishu", given),
     appSecret: (given) => required("The appSecret of feishu", given),
-    encryptKey: (given) => required("The encryptKey of feishu", given),
-    apiUrl: (url) => `${baseUrl("The apiUrl of feishu", url ?? "https://open.feishu.cn")}/open-apis`,
+    encryptKey: ifNamed(options, "encryptKey", "feishu"),
+    apiUrl: (url) => baseUrl("The apiUrl of feishu", url ?? "https://open.feishu.cn"),
   })
+  if (encryptKey === undefined) {
+    expectPeer(FEISHU_SDK, "Without encryptKey, feishu")
+    if (!/^cli_[\da-f]{16}$/iu.test(appId)) throw invalid("The appId of feishu must be cli_ and 16 hex digits.")
+  }
 
   type Call = Parameters<typeof callJson>[2]
   const send = async (path: string, call: Call): Promise<ReturnType<typeof parseAnswer>> => {
     try {
-      const answer = parseAnswer(await callJson("Feishu", `${apiUrl}/${path}`, call))
+      const answer = parseAnswer(await callJson("Feishu", `${apiUrl}/open-apis/${path}`, call))
       if (answer.code === 0) return answer
       const message = `Feishu refused a call: ${answer.code} ${answer.msg}`
       throw new EvaError({ kind: "invalid_argument", message, providerCode: String(answer.code) })
@@ -220,27 +225,40 @@ export const feishu = (options: FeishuOptions): ChatChannel<typeof Target.Type> 
     await call(path, { body: { ...place, ...message }, posts: true, signal })
   }
 
+  const readers: Readonly<Record<string, (event: unknown) => Heard | Promise<Heard>>> = {
+    "im.message.receive_v1": (event) => readMessage(event, ownId),
+    "card.action.trigger": readPress,
+  }
+
+  /** The SDK's own check signs the parsed body again, and cannot tell its caller that a signature was wrong. */
+  const webhookOf = (key: string): Platform<never>["webhook"] => ({
+    auth: offering("X-Lark-Signature", async (request) => {
+      const body = await request.text()
+      const header = (name: string): string => request.headers.get(`x-lark-${name}`) ?? ""
+      const expected = hash("sha256", header("request-timestamp") + header("request-nonce") + key + body)
+      // The check of a new URL is encrypted, but not signed.
+      const isCheck = (): boolean => !header("signature") && decrypt(body, key).type === "url_verification"
+      return (same(header("signature"), expected) || isCheck()) && { id: "feishu" }
+    }),
+    async read(request) {
+      const { type, challenge, header, event } = decrypt(await request.text(), key)
+      return type === "url_verification" ? Response.json({ challenge }) : readers[header?.event_type ?? ""]?.(event)
+    },
+  })
+
+  const connect = async (link: Link): Promise<void> => {
+    // Asked first, since a refusal while a message is read would pass for a refusal of that message.
+    await ownId()
+    await holdLongConnection({ appId, appSecret, domain: apiUrl }, readers, link)
+  }
+
   return bridge(
     {
       name: "feishu",
       maxCharacters: MAX_CONTENT_BYTES,
       sizeOf: (part) => Buffer.byteLength(JSON.stringify(JSON.stringify(contentOf({ ...part, buttons: [] }, "")))),
-      webhook: {
-        auth: offering("X-Lark-Signature", async (request) => {
-          const body = await request.text()
-          const header = (name: string): string => request.headers.get(`x-lark-${name}`) ?? ""
-          const expected = hash("sha256", header("request-timestamp") + header("request-nonce") + encryptKey + body)
-          // The check of a new URL is encrypted, but not signed.
-          const isCheck = (): boolean => !header("signature") && decrypt(body, encryptKey).type === "url_verification"
-          return (same(header("signature"), expected) || isCheck()) && { id: "feishu" }
-        }),
-        async read(request) {
-          const { type, challenge, header, event } = decrypt(await request.text(), encryptKey)
-          if (type === "url_verification") return Response.json({ challenge })
-          if (header?.event_type === "card.action.trigger") return readPress(event)
-          return header?.event_type === "im.message.receive_v1" ? readMessage(event, ownId) : undefined
-        },
-      },
+      webhook: encryptKey === undefined ? undefined : webhookOf(encryptKey),
+      connect: encryptKey === undefined ? connect : undefined,
       addressOf: (target) => addressOf(parseTarget(target)),
       post: (address, part, attempt) => post(address, contentOf(part, address), attempt),
       async upload(address, file, attempt) {
@@ -253,13 +271,13 @@ export const feishu = (options: FeishuOptions): ChatChannel<typeof Target.Type> 
         const { data } = await call(path, { body: { reaction_type: { emoji_type: "Typing" } } })
         return () => call(`${path}/${data?.reaction_id}`, { method: "DELETE" })
       },
-      async nameOf(id) {
+      async profileOf(id) {
         const signal = AbortSignal.timeout(LOOKUP_TIMEOUT_MILLIS)
-        return (await call(`contact/v3/users/${encodeURIComponent(id)}`, { signal })).data?.user?.name
+        return (await call(`contact/v3/users/${encodeURIComponent(id)}`, { signal })).data?.user
       },
       async fetchFile(resource) {
         if (!/^[\w-]+\/resources\//u.test(resource)) throw invalid("It is not on the platform's own servers.")
-        return caller("Feishu", { downloads: true })(`${apiUrl}/im/v1/messages/${resource}`, {
+        return caller("Feishu", { downloads: true })(`${apiUrl}/open-apis/im/v1/messages/${resource}`, {
           headers: await signIn(),
         })
       },

@@ -94,11 +94,14 @@ const request = (platform: string, url: string, { method, body, headers, ...opti
       : { headers: { "content-type": "application/json", ...headers }, body: JSON.stringify(body) }),
   })
 
-/** Gives the answer's JSON, or nothing for an empty one. */
-export const callJson = async (platform: string, url: string, call: Call = {}): Promise<unknown> => {
-  const answer = await (await request(platform, url, call)).text()
-  return answer === "" ? undefined : parseForeignJson(answer)
+/** A response's JSON, or nothing for an empty one. */
+export const jsonIn = async (response: Response): Promise<unknown> => {
+  const body = await response.text()
+  return body === "" ? undefined : parseForeignJson(body)
 }
+
+export const callJson = async (platform: string, url: string, call: Call = {}): Promise<unknown> =>
+  jsonIn(await request(platform, url, call))
 
 /** A form of `fields`, without those that are absent, and of one file under the name `field`. */
 export const formWith = (

@@ -3,11 +3,11 @@ import type { ChannelArgs } from "@evabus/channel"
 import { asGiven, EvaError, ifGiven, invalid, isEvaError, parseFields, type Principal, quote } from "@evabus/core"
 import { untrusted } from "@evabus/session"
 import type { ChatOptions, ChatUser } from "./Options.ts"
-import type { Message, Platform } from "./Platform.ts"
+import type { Message, Platform, Profile } from "./Platform.ts"
 import { plain, PLATFORM_ID, say } from "./Posting.ts"
 
 /** A message between the platform's acknowledgement and its session. */
-export interface Stored extends Pick<Message, "text" | "files" | "command"> {
+export interface Stored extends Pick<Message, "text" | "files" | "prefixes"> {
   readonly agent?: string | undefined
   readonly messageId?: string
   readonly user?: ChatUser
@@ -48,15 +48,15 @@ export const applyHook = async (
 
 /** Asks the platform for what its message left out. The message counts without it. */
 const lookUp = async <Target>(
-  { nameOf, threadStart }: Platform<Target>,
+  { profileOf, threadStart }: Platform<Target>,
   { step, principal }: Args,
   address: string,
   { user, needsThreadStart }: Stored,
-): Promise<{ name?: string | undefined; start?: string | undefined }> => {
-  const needsName = nameOf && user && principal.name === undefined
+): Promise<Profile & { start?: string | undefined }> => {
+  const needsName = profileOf && user && principal.name === undefined
   if (!needsName && !needsThreadStart) return {}
   const ask = async (): ReturnType<typeof lookUp> => ({
-    name: needsName ? await nameOf(user.id).catch(() => undefined) : undefined,
+    ...(needsName && (await profileOf(user.id).catch(() => undefined))),
     start: needsThreadStart ? await threadStart?.(address).catch(() => undefined) : undefined,
   })
   return step("look up", ask, { idempotent: true })
@@ -97,11 +97,13 @@ export const admit = async <Target>(
   const text = stored.text.replace(ASK, "")
 
   const isEmpty = text === "" && stored.files.length === 0
-  const line = stored.command === undefined ? stored.text : `/${stored.command} ${stored.text}`
-  const ran =
-    (await args.command(address, line, { step })) ??
-    (isEmpty ? await args.command(address, "/help", { step }) : undefined)
-  if (ran) return say(platform, address, plain(ran.reply), given)
+  for (const line of [
+    ...(stored.prefixes ?? [""]).map((prefix) => prefix + stored.text),
+    ...(isEmpty ? ["/help"] : []),
+  ]) {
+    const ran = await args.command(address, line, { step })
+    if (ran) return say(platform, address, plain(ran.reply), given)
+  }
 
   const session = args.from(address)
   const find = async (): Promise<string | undefined> =>
@@ -112,7 +114,7 @@ export const admit = async <Target>(
     requestId !== undefined && (await session.answer({ requestId, answer: text }).then(() => true, unlessConflict))
   if (isAnswer && stored.files.length === 0) return
 
-  const { name, start } = await lookUp(platform, given, address, stored)
+  const { name, timeZone, start } = await lookUp(platform, given, address, stored)
   const quoted = start ? `${untrusted("This is a reply under the following post of yours.", start)}\n\n` : ""
   await send(
     args,
@@ -120,7 +122,11 @@ export const admit = async <Target>(
     { ...stored, text: quoted + text },
     {
       id: platform.react && stored.messageId ? PLATFORM_ID + stored.messageId : id,
-      principal: name ? { ...args.principal, name } : args.principal,
+      principal: {
+        ...args.principal,
+        ...(name && { name }),
+        ...(timeZone && { attributes: { timeZone, ...args.principal.attributes } }),
+      },
     },
   )
 }

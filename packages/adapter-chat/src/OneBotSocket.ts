@@ -29,20 +29,20 @@ export class ReverseSocket {
       // go-cqhttp and its successors write `Token`.
       same((req.headers.authorization ?? "").replace(/^(?:Bearer|Token) /u, ""), token)
     const server = new WebSocketServer({ ...listen, verifyClient, maxPayload: MAX_FRAME_BYTES })
-    const failed = new AbortController()
-    const signal = AbortSignal.any([link.signal, failed.signal])
+    const ended = new AbortController()
+    const signal = AbortSignal.any([link.signal, ended.signal])
     server.on("connection", (socket, { headers }) => {
       const takesCalls = headers["x-client-role"] !== "Event"
-      this.#follow(jsonSocket("OneBot", socket, signal), takesCalls, (event) => link.accept(() => read(event))).catch(
-        (error: unknown) => failed.abort(error),
-      )
+      // Not awaited: storing an event may make a call, whose answer comes through the same socket.
+      const hear = (event: unknown): void => void link.accept(() => read(event)).catch(() => {})
+      this.#follow(jsonSocket("OneBot", socket, signal), takesCalls, hear).catch((error: unknown) => ended.abort(error))
     })
     try {
       await once(server, "close", { signal })
     } catch (error) {
-      throw failed.signal.aborted ? failed.signal.reason : error
+      throw ended.signal.aborted ? ended.signal.reason : error
     } finally {
-      failed.abort()
+      ended.abort()
       server.close()
     }
   }
@@ -63,20 +63,17 @@ export class ReverseSocket {
     throw new EvaError({ kind: "unavailable", retryable: false, message })
   }
 
-  async #follow(socket: JsonSocket, takesCalls: boolean, accept: (event: unknown) => Promise<unknown>): Promise<void> {
+  async #follow(socket: JsonSocket, takesCalls: boolean, hear: (event: unknown) => void): Promise<void> {
     if (takesCalls) this.#sockets.add(socket)
-    // Events are stored in order, but apart from this loop: storing one may make a call, whose answer comes through here.
-    let stored: Promise<unknown> = Promise.resolve()
     try {
       for await (const frame of socket.frames) {
         const { echo, post_type: type }: { echo?: unknown; post_type?: unknown } = Object(frame)
         if (type === undefined) this.#calls.get(String(echo))?.settle(frame)
-        else (stored = stored.then(() => accept(frame))).catch(socket.drop)
+        else hear(frame)
       }
     } finally {
       this.#sockets.delete(socket)
       for (const call of this.#calls.values()) if (call.socket === socket) call.settle(undefined)
     }
-    await stored
   }
 }

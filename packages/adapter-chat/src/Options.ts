@@ -1,4 +1,4 @@
-import { expectFunction, oneOf } from "@evabus/agent-runtime"
+import { expectFunction, missingPeer, oneOf, type Peer } from "@evabus/agent-runtime"
 import { type ChannelOptions, required } from "@evabus/channel"
 import { asGiven, EvaError, invalid, type Parsers, type Principal } from "@evabus/core"
 
@@ -68,6 +68,11 @@ export const ifNamed =
 export const expectAllow = (name: string, { allow }: ChatOptions): void => {
   if (allow === undefined)
     throw invalid(`${name} needs allow, since anyone can find a bot there. List user IDs, or write "anyone".`)
+}
+
+export const expectPeer = (name: Peer, feature: string): void => {
+  const message = missingPeer(name, feature)
+  if (message !== undefined) throw new EvaError({ kind: "unsupported", message })
 }
 
 /** The `apiUrl` option, without a last slash. */

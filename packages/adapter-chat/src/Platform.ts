@@ -21,8 +21,8 @@ export interface Message extends Spoken {
   readonly isOverheard?: boolean
   /** It is in a thread under a post of the bot's own, which `threadStart` can fetch. */
   readonly isUnderOwnPost?: boolean
-  /** The name of the platform's own command that carried it. If the agent has no such command, `text` is a message. */
-  readonly command?: string | undefined
+  /** Where a command of the platform's own carried it: what to try before `text`. If none makes a command, it is a message. */
+  readonly prefixes?: ReadonlyArray<string> | undefined
 }
 
 export interface Press extends Spoken {
@@ -50,7 +50,10 @@ export interface OutboundFile {
 
 /** What a platform's `connect` gets. */
 export interface Link extends Pick<HeldConnection<unknown>, "signal" | "cursor"> {
-  /** Stores what `read` finds, and then gives what a webhook would have answered. Acknowledge only after that. */
+  /**
+   * Stores what `read` finds, and then gives what a webhook would have answered. Acknowledge only after that. Calls take
+   * their turn, and one that fails aborts `signal`.
+   */
   accept(this: void, read: () => Heard | Promise<Heard>): Promise<Response>
 }
 
@@ -62,6 +65,11 @@ export interface Attempt {
   readonly signal?: AbortSignal | undefined
   /** The same on every try. Absent where the part is not a step. */
   readonly idempotencyKey?: string | undefined
+}
+
+export interface Profile {
+  readonly name?: string | undefined
+  readonly timeZone?: string | undefined
 }
 
 /** All that differs between platforms. None of it stores, deduplicates or retries. */
@@ -84,9 +92,9 @@ export interface Platform<Target> {
   /** A typing sign, which fades unless it is sent again. */
   readonly typing?: { readonly everyMillis: number; send(address: string, signal: AbortSignal): Promise<unknown> }
   /** Marks a message as being worked on, and gives the function that takes the mark off. */
-  react?(this: void, address: string, messageId: string): Promise<() => Promise<unknown>>
-  /** A display name, where messages do not carry one. */
-  nameOf?(this: void, userId: string): Promise<string | undefined>
+  react?(this: void, address: string, messageId: string): Promise<(() => Promise<unknown>) | undefined>
+  /** Where messages do not carry it. */
+  profileOf?(this: void, userId: string): Promise<Profile | undefined>
   /** The text of the post that a thread hangs from. */
   threadStart?(this: void, address: string): Promise<string | undefined>
   readonly fetchFile?: (url: string) => Promise<Response>
@@ -108,8 +116,10 @@ export const fileLink = (url: string, mediaType = "application/octet-stream", na
   ...(name !== undefined && { name }),
 })
 
-/** A body of JSON, or a form whose field `payload` holds that. */
+/** A body of JSON, or a form whose field `payload` holds that. Any other form gives its fields. */
 export const jsonOrPayload = async (request: Request): Promise<unknown> => {
   const body = await request.text()
-  return parseForeignJson(body.trimStart().startsWith("{") ? body : (new URLSearchParams(body).get("payload") ?? "{}"))
+  if (body.trimStart().startsWith("{")) return parseForeignJson(body)
+  const form = Object.fromEntries(new URLSearchParams(body))
+  return form["payload"] === undefined ? form : parseForeignJson(form["payload"])
 }

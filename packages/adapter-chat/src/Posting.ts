@@ -1,6 +1,6 @@
 import { type ActorContext, derivedId } from "@evabus/agent-runtime"
 import type { OutboundContext, ProgressContext } from "@evabus/channel"
-import { isEvaError, quote, type SessionData } from "@evabus/core"
+import { type EvaError, isEvaError, quote, type SessionData } from "@evabus/core"
 import * as Predicate from "effect/Predicate"
 import { setTimeout as sleep } from "node:timers/promises"
 import { withoutTables } from "./Markdown.ts"
@@ -12,6 +12,8 @@ export type Poster = Partial<Pick<ActorContext, "step" | "signal">>
 
 /** Starts the ID of a session's message where the rest is the platform's own ID, which `react` needs. */
 export const PLATFORM_ID = "chat:"
+
+const TOO_LARGE = 413
 
 export const plain = (text: string): Part => ({ text, verbatim: false, buttons: [] })
 
@@ -35,6 +37,8 @@ export const say = async <Target>(
   }
 }
 
+const isUnfit = ({ kind, context }: EvaError): boolean => kind === "unsupported" || context?.["status"] === TOO_LARGE
+
 /** Posts the files of a tool's result whose output has `sendToUser: true`. The chat is told of any that cannot be. */
 export const sendFiles = async <Target>(
   platform: Platform<Target>,
@@ -51,7 +55,7 @@ export const sendFiles = async <Target>(
       (await ctx.step(`file ${index + 1}`, (attempt) =>
         upload(address, { name, mediaType, bytes }, attempt).then(
           () => true,
-          (error: unknown) => (isEvaError(error) && error.kind === "unsupported" ? false : Promise.reject(error)),
+          (error: unknown) => (isEvaError(error) && isUnfit(error) ? false : Promise.reject(error)),
         ),
       ))
     if (!isSent) notes.push(`The file ${quote(name)} cannot be posted here.`)

@@ -1,10 +1,10 @@
 import { authTime, offering, required } from "@evabus/channel"
-import { EvaError, invalid, parseFields } from "@evabus/core"
+import { EvaError, invalid, isEvaError, parseFields } from "@evabus/core"
 import * as Schema from "effect/Schema"
 import { bridge, type ChatChannel } from "./Bridge.ts"
 import { caller, expectHost } from "./Http.ts"
 import { type Span, toSpans } from "./Markdown.ts"
-import { baseUrl, type ChatOptions, chatParsers, ifNamed } from "./Options.ts"
+import { baseUrl, type ChatOptions, chatParsers, expectPeer, ifNamed } from "./Options.ts"
 import {
   fileLink,
   type Heard,
@@ -16,12 +16,12 @@ import {
   type Platform,
   Text,
 } from "./Platform.ts"
-import { openSocket } from "./Socket.ts"
+import { holdSocketMode, SLACK_SDK } from "./SlackSocket.ts"
 import { fenced } from "./Text.ts"
 
 /** The limit of a block's text. */
 const MAX_PART_CHARACTERS = 3000
-/** Slack tells the user that a press has failed unless it is answered in three seconds. */
+/** Slack tells the user that a press or a command has failed unless it is answered in three seconds. */
 const NOTICE_TIMEOUT_MILLIS = 2000
 /** Slack reports these with status 200, and they pass. */
 const PASSING = [
@@ -34,6 +34,7 @@ const PASSING = [
 ]
 
 const REFUSED_TOKEN = ["invalid_auth", "not_authed", "token_revoked", "account_inactive", "not_allowed_token_type"]
+const NOT_A_MEMBER = ["not_in_channel", "channel_not_found"]
 /** A message waits for its speaker's name no longer than this. */
 const LOOKUP_TIMEOUT_MILLIS = 3000
 const QUIET = { parse: "none", link_names: false, unfurl_links: false, unfurl_media: false }
@@ -80,9 +81,15 @@ const parsePress = parser(
     actions: Schema.Array(Schema.Struct({ value: Text })),
   }),
 )
-const parseEnvelope = parser(
-  "The envelope",
-  Schema.Struct({ type: Text, envelope_id: Text, payload: Schema.optional(Schema.Unknown) }),
+const parseSlashCommand = parser(
+  "The slash command",
+  Schema.Struct({
+    command: Schema.String,
+    text: Text,
+    channel_id: Schema.String,
+    user_id: Schema.String,
+    trigger_id: Schema.String,
+  }),
 )
 const parseAnswer = parser(
   "Slack's answer",
@@ -90,7 +97,7 @@ const parseAnswer = parser(
     url: Text,
     upload_url: Text,
     file_id: Text,
-    user: Schema.optional(Schema.Struct({ name: Text, real_name: Text })),
+    user: Schema.optional(Schema.Struct({ name: Text, real_name: Text, tz: Text })),
     messages: Schema.optional(Schema.Array(Schema.Struct({ text: Text }))),
   }),
 )
@@ -98,24 +105,28 @@ const parseAnswer = parser(
 // A direct message is one conversation. Elsewhere each message may start a thread.
 const addressOf = (channel: string, thread: string | undefined): string => (thread ? `${channel}:${thread}` : channel)
 
+const markdownOf = async (mrkdwn: string): Promise<string> =>
+  (await import("@chat-adapter/slack/format")).slackMrkdwnToMarkdown(mrkdwn).trim()
+
 const readMessage = async (body: unknown): Promise<Message | undefined> => {
   if (!["app_mention", "message"].includes(parseKind(body).event?.type ?? "")) return undefined
   const { event, authorizations } = parseMessage(body)
   const { channel, ts, thread_ts: thread, user, subtype = "", text = "", files = [] } = event
   if (!user || event.bot_id || !["", "file_share", "thread_broadcast"].includes(subtype)) return undefined
-  const { slackMrkdwnToMarkdown } = await import("@chat-adapter/slack/format")
   const isDirect = event.channel_type === "im" || channel.startsWith("D")
   const words = text.replaceAll(/<@(\w+)(?:\|[^<>]*)?>/gu, (mention, id) =>
     id === authorizations?.[0]?.user_id ? "" : mention,
   )
+  const isOverheard = !isDirect && event.type !== "app_mention" && words === text
+  if (isOverheard && !thread) return undefined
   return {
     address: addressOf(channel, isDirect ? thread : (thread ?? ts)),
     // Not the event's ID: a mention comes both as `app_mention` and as `message`.
     id: ts,
     user: { id: user },
-    text: slackMrkdwnToMarkdown(words).trim(),
+    text: await markdownOf(words),
     files: files.flatMap(({ url_private: url, mimetype, name }) => (url ? [fileLink(url, mimetype, name)] : [])),
-    isOverheard: !isDirect && event.type !== "app_mention" && words === text,
+    isOverheard,
     isUnderOwnPost: event.parent_user_id !== undefined && event.parent_user_id === authorizations?.[0]?.user_id,
   }
 }
@@ -145,7 +156,7 @@ const contentOf = ({ text, verbatim, buttons }: Part): { readonly text: string }
   return { text: escape(text), mrkdwn: false, blocks }
 }
 
-/** A Slack app: mentions, the threads that they start, and direct messages. Events and interactivity share one way in. */
+/** A Slack app: mentions, the threads that they start, direct messages and slash commands. All share one way in. */
 export const slack = (options: SlackOptions): ChatChannel<typeof Target.Type> => {
   const { botToken, signingSecret, appToken, apiUrl } = parseFields("slack", options, {
     ...chatParsers,
@@ -156,6 +167,7 @@ export const slack = (options: SlackOptions): ChatChannel<typeof Target.Type> =>
   })
   if (!signingSecret && !appToken)
     throw invalid("slack needs appToken for Socket Mode, or signingSecret for a webhook.")
+  if (appToken) expectPeer(SLACK_SDK, "Slack's Socket Mode")
 
   const call = async (
     method: string,
@@ -174,8 +186,36 @@ export const slack = (options: SlackOptions): ChatChannel<typeof Target.Type> =>
     throw new EvaError({ kind, message: `Slack refused ${method}: ${error}.`, providerCode: error })
   }
 
+  const lookUp = (method: string, body: Record<string, unknown>): ReturnType<typeof call> =>
+    call(method, body, { signal: AbortSignal.timeout(LOOKUP_TIMEOUT_MILLIS) })
+
+  /** Slack takes no app's command in a thread, so the conversation is the channel's own. */
+  const readSlashCommand = async (payload: unknown): Promise<Heard> => {
+    const { command, text: typed = "", channel_id: channel, user_id: user, trigger_id: id } = parseSlashCommand(payload)
+    const aside = (text: string): Response => Response.json({ response_type: "ephemeral", text: escape(text) })
+    // A command can be typed anywhere, but the bot can answer only where it is a member.
+    const signal = AbortSignal.timeout(NOTICE_TIMEOUT_MILLIS / 2)
+    const isAbsent = await call("conversations.history", { channel, limit: 1 }, { signal }).then(
+      () => false,
+      (error: unknown) => isEvaError(error) && NOT_A_MEMBER.includes(error.providerCode ?? ""),
+    )
+    if (isAbsent) return aside("I am not in this conversation. Invite me, or write to me directly.")
+    const text = await markdownOf(typed)
+    return {
+      address: channel,
+      id,
+      user: { id: user },
+      text,
+      files: [],
+      // Slack has its own /status, so the app's one command may carry any other, as in `/eva status`.
+      prefixes: [`${command} `, "/", ""],
+      respond: (refusal) => aside(refusal ?? `${command} ${text}`.trim()),
+    }
+  }
+
   const readPayload = async (payload: unknown): Promise<Heard> => {
-    const { type, challenge }: { type?: unknown; challenge?: unknown } = Object(payload)
+    const { type, challenge, command }: Record<string, unknown> = Object(payload)
+    if (command !== undefined) return readSlashCommand(payload)
     if (type === "url_verification") return Response.json({ challenge })
     if (type !== "block_actions") return readMessage(payload)
     const { channel, user, message, actions } = parsePress(payload)
@@ -204,21 +244,10 @@ export const slack = (options: SlackOptions): ChatChannel<typeof Target.Type> =>
     read: async (request) => readPayload(await jsonOrPayload(request)),
   })
 
-  /** Slack sends an envelope again until it is acknowledged. */
-  const socketMode = async (token: string, { signal, accept }: Link): Promise<void> => {
-    const { url = "" } = await call("apps.connections.open", {}, { signal, token })
-    const socket = await openSocket("Slack", url, signal)
-    for await (const frame of socket.frames) {
-      const { type, envelope_id: id, payload } = parseEnvelope(frame)
-      if (type === "disconnect") return
-      if (id === undefined) continue
-      await accept(() => readPayload(payload))
-      socket.send({ envelope_id: id })
-    }
+  const socketMode = async (token: string, link: Link): Promise<void> => {
+    const { url = "" } = await call("apps.connections.open", {}, { signal: link.signal, token })
+    await holdSocketMode({ appToken: token, url }, readPayload, link)
   }
-
-  const lookUp = (method: string, body: Record<string, unknown>): ReturnType<typeof call> =>
-    call(method, body, { signal: AbortSignal.timeout(LOOKUP_TIMEOUT_MILLIS) })
 
   return bridge(
     {
@@ -243,13 +272,15 @@ export const slack = (options: SlackOptions): ChatChannel<typeof Target.Type> =>
         await call("files.completeUploadExternal", { files, channel_id: channel, thread_ts: thread }, { signal })
       },
       async react(address, timestamp) {
+        // A slash command leaves no message to mark.
+        if (!/^\d+\.\d+$/u.test(timestamp)) return undefined
         const reaction = { channel: address.split(":")[0], timestamp, name: "eyes" }
         await call("reactions.add", reaction)
         return () => call("reactions.remove", reaction)
       },
-      async nameOf(id) {
+      async profileOf(id) {
         const { user } = await lookUp("users.info", { user: id })
-        return user?.real_name || user?.name
+        return { name: user?.real_name || user?.name, timeZone: user?.tz }
       },
       async threadStart(address) {
         const [channel, ts] = address.split(":")

@@ -1,8 +1,9 @@
 import { EvaError, MAX_SHORT_ANSWER_BYTES, parseForeignJson } from "@evabus/core"
 import { on } from "node:events"
+import type { Agent, ClientRequest } from "node:http"
 import type { WebSocket } from "ws"
 
-const HANDSHAKE_TIMEOUT_MILLIS = 30_000
+export const HANDSHAKE_TIMEOUT_MILLIS = 30_000
 /** A laptop that has slept holds a socket whose other end is long gone, and only a ping shows that. */
 const PING_MILLIS = 20_000
 
@@ -18,6 +19,9 @@ export interface JsonSocket {
   drop(this: void): void
   closeCode(this: void): number | undefined
 }
+
+const socketFailure = (platform: string, reason: string): EvaError =>
+  new EvaError({ kind: "unavailable", message: `The socket of ${platform} failed: ${reason}` })
 
 export const jsonSocket = (platform: string, socket: WebSocket, signal: AbortSignal): JsonSocket => {
   const drop = (): void => socket.terminate()
@@ -46,10 +50,7 @@ export const jsonSocket = (platform: string, socket: WebSocket, signal: AbortSig
         yield parseForeignJson(String(data))
       }
     } catch (thrown) {
-      throw new EvaError({
-        kind: "unavailable",
-        message: `The socket of ${platform} failed: ${EvaError.from(thrown).message}`,
-      })
+      throw socketFailure(platform, EvaError.from(thrown).message)
     } finally {
       drop()
     }
@@ -60,8 +61,48 @@ export const jsonSocket = (platform: string, socket: WebSocket, signal: AbortSig
   return { frames: frames(), send, drop, closeCode: () => code }
 }
 
+const upgrade = async (request: ClientRequest, origin: string): Promise<void> => {
+  const { getGlobalDispatcher } = await import("undici")
+  const { host: _, connection: __, upgrade: ___, ...headers } = request.getHeaders()
+  const options = {
+    origin,
+    path: request.path,
+    headers: Object.fromEntries(Object.entries(headers).map(([name, value]) => [name, String(value)])),
+    protocol: "websocket",
+    allowH2: false,
+    signal: AbortSignal.timeout(HANDSHAKE_TIMEOUT_MILLIS),
+  }
+  const { socket, ...response } = await getGlobalDispatcher().upgrade(options)
+  if (request.destroyed) socket.destroy()
+  else request.emit("upgrade", response, socket, Buffer.alloc(0))
+}
+
+/** Has `ws` connect the way that `fetch` does, and so through the same proxy. Node asks an agent only for `addRequest`. */
+export const likeFetch = {
+  addRequest(request: ClientRequest): void {
+    upgrade(request, `${request.protocol}//${String(request.getHeader("host"))}`).catch(
+      (error: unknown) => request.destroyed || request.emit("error", error),
+    )
+  },
+} as unknown as Agent
+
+type SdkLogger = Record<"trace" | "debug" | "info" | "warn" | "error", (...words: Array<unknown>) => void>
+
+/** An SDK tells only its logger why a socket failed, and would print that past the redactor. */
+export const sdkLog = (platform: string): { logger: SdkLogger; throwIfFailed(this: void): void } => {
+  let reason: string | undefined
+  const ignore = (): void => {}
+  const error = (...words: Array<unknown>): void => void (reason ??= words.flat().join(" "))
+  return {
+    logger: { trace: ignore, debug: ignore, info: ignore, warn: ignore, error },
+    throwIfFailed() {
+      if (reason !== undefined) throw socketFailure(platform, reason)
+    },
+  }
+}
+
 export const openSocket = async (platform: string, url: string, signal: AbortSignal): Promise<JsonSocket> => {
   const ws = await import("ws")
-  const options = { handshakeTimeout: HANDSHAKE_TIMEOUT_MILLIS, maxPayload: MAX_FRAME_BYTES }
+  const options = { maxPayload: MAX_FRAME_BYTES, agent: likeFetch }
   return jsonSocket(platform, new ws.WebSocket(url, options), signal)
 }

@@ -9,6 +9,8 @@ import { fileLink, type Heard, type Link, type Message, parser, type Part, type 
 import { withoutMentions } from "./Text.ts"
 
 const MAX_PART_CHARACTERS = 4096
+/** Telegram ignores any more, and a link would lose its URL. */
+const MAX_ENTITIES = 100
 const MAX_NOTICE_CHARACTERS = 200
 /** The sign fades after five seconds. */
 const TYPING_MILLIS = 4000
@@ -42,6 +44,7 @@ const Sent = Schema.Struct({
   message_id: Schema.Int,
   chat: Schema.Struct({ id: Schema.Int, type: Schema.String }),
   from: Schema.optional(User),
+  sender_chat: Schema.optional(Schema.Unknown),
   is_topic_message: Schema.optional(Schema.Boolean),
   message_thread_id: Schema.optional(Schema.Int),
   direct_messages_topic: Schema.optional(Schema.Struct({ topic_id: Schema.Int })),
@@ -88,7 +91,8 @@ const readMessage = (sent: typeof Sent.Type, username: string): Message | undefi
   const isCommand = /^\/\w+(?:\s|$)/u.test(words)
   const isForUs =
     chat.type === "private" || isCommand || words !== text || isOurs(sent.reply_to_message?.from?.username)
-  if (!from || from.is_bot || !isForUs) return undefined
+  // A message on behalf of a chat names a made-up user, whom all such senders share.
+  if (!from || from.is_bot || sent.sender_chat || !isForUs) return undefined
   // A photo comes in several sizes, the largest last.
   const file = photo?.at(-1) ?? sent.document ?? sent.voice ?? sent.audio ?? sent.video
   return {
@@ -200,7 +204,10 @@ export const telegram = (options: TelegramOptions): ChatChannel<typeof Target.Ty
     {
       name: "telegram",
       maxCharacters: MAX_PART_CHARACTERS,
-      sizeOf: (part) => contentOf(part, true).text.length,
+      sizeOf(part) {
+        const { text, entities = [] } = contentOf(part, true)
+        return Math.max(text.length, (entities.length * MAX_PART_CHARACTERS) / MAX_ENTITIES)
+      },
       webhook: secret === undefined ? undefined : webhookOf(secret),
       connect: secret === undefined ? poll : undefined,
       addressOf: (target) => addressOf(parseTarget(target)),
@@ -219,7 +226,9 @@ export const telegram = (options: TelegramOptions): ChatChannel<typeof Target.Ty
         postJson("Telegram", urlOf("sendDocument"), { body: formWith(placeAt(address), "document", file), signal }),
       typing: {
         everyMillis: TYPING_MILLIS,
-        send: (address, signal) =>
+        // A channel's direct messages have no such sign.
+        send: async (address, signal) =>
+          address.includes("::") ||
           callJson("Telegram", urlOf("sendChatAction"), { body: { ...placeAt(address), action: "typing" }, signal }),
       },
       async fetchFile(id) {

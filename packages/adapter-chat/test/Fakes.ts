@@ -41,10 +41,13 @@ export const until = <A>(check: () => A | Promise<A>): Promise<A> =>
   vi.waitFor(check, { timeout: 30_000, interval: 10 })
 
 /** Signs of progress and look-ups, which come at no fixed place among the posts. */
-const ASIDE = /reactions|sendChatAction|\/typing$|users\.info|conversations\.replies|contact\/v3/u
+const ASIDE = /reactions|sendChatAction|\/typing$|users\.info|conversations\.(?:replies|history)|contact\/v3/u
 
 /** A platform's API on loopback. `faults` answer the next calls, and `calls` holds the rest, apart from `asides`. */
-export const fakeApi = async (answer: (call: Call) => Answer | Promise<Answer> | undefined = () => undefined) => {
+export const fakeApi = async (
+  answer: (call: Call) => Answer | Promise<Answer> | undefined = () => undefined,
+  isValidAside: (call: Call) => boolean = () => true,
+) => {
   const [calls, refused] = [[] as Array<Call>, [] as Array<Call>]
   const [asides, asideAnswers] = [[] as Array<Call>, {}]
   const faults: Array<Answer | "drop" | "hang" | undefined> = []
@@ -59,7 +62,9 @@ export const fakeApi = async (answer: (call: Call) => Answer | Promise<Answer> |
         time: Date.now(),
       }
       if (ASIDE.test(path) || call.body.type === "typing") {
-        asides.push({ ...call, path: `${request.method} ${path}` })
+        const aside = { ...call, path: `${request.method} ${path}` }
+        if (!isValidAside(aside)) return (refused.push(aside), response.writeHead(400).end())
+        asides.push(aside)
         return response.end(JSON.stringify({ ok: true, code: 0, id: 5, data: { reaction_id: "5" }, ...asideAnswers }))
       }
       const fault = faults.shift()
@@ -132,10 +137,10 @@ export const start = async (
   return eva
 }
 
-export type Reachable = Pick<Runtime, "fetch">
+export type Reachable = Pick<Runtime, "fetch" | "events">
 
 export const deliver = (
-  eva: Reachable,
+  eva: Pick<Reachable, "fetch">,
   path: string,
   body: string,
   headers: Record<string, string>,
@@ -148,7 +153,7 @@ export const deliver = (
     }),
   )
 
-export const logged = async (eva: Runtime, pattern = "/eva/**"): Promise<Array<Body>> =>
+export const logged = async (eva: Reachable, pattern = "/eva/**"): Promise<Array<Body>> =>
   (await Array.fromAsync(eva.events({ pattern, after: 0, follow: false }))).map(({ payload }) => payload)
 
 /** The bytes of every file in a message, as text. */

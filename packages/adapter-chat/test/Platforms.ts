@@ -1,18 +1,35 @@
-import { type ChatOptions, discord, feishu, github, onebot, slack, teams, telegram } from "@evabus/adapter-chat"
-import type { Channel, Runtime } from "@evabus/runtime"
+import * as chat from "@evabus/adapter-chat"
+import type { ChatOptions } from "@evabus/adapter-chat"
+import type { Channel } from "@evabus/runtime"
 import { exportJWK, generateKeyPair, SignJWT } from "jose"
 import { createCipheriv, createHmac, hash, randomBytes } from "node:crypto"
 import { once } from "node:events"
+import type { IncomingMessage } from "node:http"
 import { type AddressInfo, createServer, type Socket } from "node:net"
 import { expect, onTestFinished } from "vitest"
 import { WebSocket, WebSocketServer } from "ws"
-import { type Answer, type Body, type Call, deliver, fakeApi, hmac, logged, nowSeconds, until } from "./Fakes.ts"
+import {
+  type Answer,
+  type Body,
+  type Call,
+  deliver,
+  fakeApi,
+  hmac,
+  logged,
+  nowSeconds,
+  type Reachable,
+  until,
+} from "./Fakes.ts"
+import { decodeFrame, encodeFrame } from "./FeishuFrames.ts"
+import { discordRules, feishuRules, gitHubRules, type Rules, slackRules, teamsRules, telegramRules } from "./Rules.ts"
 
 type Api = Awaited<ReturnType<typeof fakeApi>>
 
 /** One platform's side of one conversation. Its API refuses a post with the wrong path, token or size. */
 export interface Fake {
   readonly channel: Channel
+  /** How a project's file makes the same channel. */
+  readonly recipe: { readonly platform: string; readonly options: object }
   readonly api: Api
   /** The bodies of the posts that it has taken. */
   posts(): Array<Body>
@@ -20,8 +37,8 @@ export interface Fake {
   /** The value of a post's Allow button. */
   allowOf(post: Body): Body
   /** Resolves once the message is acknowledged or, where nothing is, stored. */
-  say(eva: Runtime, id: number, text: string, user?: number): Promise<unknown>
-  press(eva: Runtime, user: number, value: Body): Promise<unknown>
+  say(eva: Reachable, id: number, text: string, user?: number): Promise<unknown>
+  press(eva: Reachable, user: number, value: Body): Promise<unknown>
   /** Refuses the next post for a while. Absent where the protocol has no such answer. */
   throttle?(): void
   /** Cuts the held connection. */
@@ -30,10 +47,16 @@ export interface Fake {
 
 const options = (more: ChatOptions) => ({ allow: "anyone" as const, retry: { delay: "10 millis" as const }, ...more })
 
+const made = <Name extends keyof typeof chat>(platform: Name, given: Parameters<(typeof chat)[Name]>[0]) => ({
+  // oxlint-disable-next-line import/namespace -- the name's type is that of the keys
+  channel: chat[platform](given as never),
+  recipe: { platform, options: given },
+})
+
 /** `other` answers the calls that are not posts. */
 const strictApi = async (
   isPost: (call: Call) => boolean,
-  isValid: (call: Call) => boolean,
+  { post: isValid, aside }: Rules,
   other: (call: Call) => Answer | Promise<Answer> | undefined = () => undefined,
   [limited, ok]: [Answer, unknown?] = [{ status: 429, headers: { "retry-after": "0.05" } }],
 ) => {
@@ -42,7 +65,7 @@ const strictApi = async (
     if (!isPost(call)) return other(call) ?? { status: 404 }
     if (isThrottled) return ((isThrottled = false), limited)
     return isValid(call) ? { body: ok } : { status: 400 }
-  })
+  }, aside)
   return {
     api,
     posts: () => api.calls.filter(isPost).map(({ body }) => body),
@@ -55,13 +78,13 @@ const accepted = async (response: Promise<Response>): Promise<Response> => {
   return response
 }
 
-const stored = (eva: Runtime, id: string | number): Promise<unknown> =>
+const stored = (eva: Reachable, id: string | number): Promise<unknown> =>
   until(async () => {
     const messages = (await logged(eva, "/eva/channel/*/receive")).map(({ message }) => JSON.parse(message).messageId)
     expect(messages).toContain(String(id))
   })
 
-const socketsOn = (api: Api, connected: (socket: WebSocket) => void) => {
+const socketsOn = (api: Api, connected: (socket: WebSocket, request: IncomingMessage) => void) => {
   const { clients } = new WebSocketServer({ server: api.server }).on("connection", connected)
   const drop = (): void => clients.forEach((socket) => socket.terminate())
   onTestFinished(drop)
@@ -71,13 +94,21 @@ const socketsOn = (api: Api, connected: (socket: WebSocket) => void) => {
 const onFrame = (socket: WebSocket, handle: (frame: Body) => void): void =>
   void socket.on("message", (data: Buffer) => handle(JSON.parse(data.toString())))
 
-export const onSlack = async (hasSocket: boolean, more: ChatOptions = {}): Promise<Fake> => {
+interface SlackFake extends Fake {
+  /** Gives what the payload is acknowledged with. */
+  send(eva: Reachable, payload: Body): Promise<unknown>
+}
+
+export const onSlack = async (hasSocket: boolean, more: ChatOptions = {}): Promise<SlackFake> => {
   const strict = await strictApi(
     ({ path }) => path === "/chat.postMessage",
-    ({ authorization, body }) => authorization === "Bearer xoxb" && body.channel === "C1" && body.text.length <= 4000,
-    ({ path, authorization }) => {
-      if (path === "/chat.postEphemeral" || path === "/upload" || path === "/files.completeUploadExternal") return {}
-      if (path === "/files.getUploadURLExternal")
+    slackRules,
+    ({ path, authorization, body }) => {
+      if (path === "/chat.postEphemeral" || path === "/upload") return {}
+      const form = Object.fromEntries(new URLSearchParams(body))
+      if (path === "/files.completeUploadExternal" && form["files"] === '[{"id":"F1"}]' && form["channel_id"] === "C1")
+        return {}
+      if (path === "/files.getUploadURLExternal" && form["filename"] && Number(form["length"]) > 0)
         return { body: { ok: true, file_id: "F1", upload_url: `${url}/upload` } }
       const isOpen = path === "/apps.connections.open" && authorization === "Bearer xapp"
       return isOpen ? { body: { ok: true, url: url.replace("http", "ws") } } : undefined
@@ -88,17 +119,24 @@ export const onSlack = async (hasSocket: boolean, more: ChatOptions = {}): Promi
   const { clients, drop } = socketsOn(strict.api, (socket) => {
     socket.send(JSON.stringify({ type: "hello" }))
     for (const { frame } of unacknowledged.values()) socket.send(frame)
-    onFrame(socket, ({ envelope_id: id }) => (unacknowledged.get(id)?.acknowledged(), unacknowledged.delete(id)))
+    onFrame(socket, ({ envelope_id: id, payload }) => {
+      unacknowledged.get(id)?.acknowledged(payload)
+      unacknowledged.delete(id)
+    })
   })
-  const send = (eva: Runtime, payload: Body): Promise<unknown> => {
+  const send = (eva: Reachable, payload: Body): Promise<unknown> => {
     const [json, time, id] = [JSON.stringify(payload), nowSeconds(), randomBytes(8).toString("hex")]
-    const body = payload.event ? json : `payload=${encodeURIComponent(json)}`
+    const body = payload.event ? json : String(new URLSearchParams(payload.command ? payload : { payload: json }))
     const headers = {
       "x-slack-request-timestamp": `${time}`,
       "x-slack-signature": `v0=${hmac("s", `v0:${time}:${body}`)}`,
     }
-    if (!hasSocket) return accepted(deliver(eva, "/slack", body, headers))
-    const frame = JSON.stringify({ type: payload.event ? "events_api" : "interactive", envelope_id: id, payload })
+    if (!hasSocket)
+      return accepted(deliver(eva, "/slack", body, headers)).then(async (answer) =>
+        JSON.parse((await answer.text()) || "{}"),
+      )
+    const type = payload.event ? "events_api" : payload.command ? "slash_commands" : "interactive"
+    const frame = JSON.stringify({ type, envelope_id: id, payload })
     for (const socket of clients) socket.send(frame)
     return new Promise((acknowledged) => void unacknowledged.set(id, { frame, acknowledged }))
   }
@@ -106,7 +144,8 @@ export const onSlack = async (hasSocket: boolean, more: ChatOptions = {}): Promi
   return {
     ...strict,
     ...(hasSocket && { drop }),
-    channel: slack({ botToken: "xoxb", apiUrl: url, ...secret, ...options(more) }),
+    send,
+    ...made("slack", { botToken: "xoxb", apiUrl: url, ...secret, ...options(more) }),
     textOf: ({ text }) => text,
     allowOf: ({ blocks }) => blocks[1].elements[0].value,
     say: (eva, id, text, user = 7) =>
@@ -130,23 +169,24 @@ export const onSlack = async (hasSocket: boolean, more: ChatOptions = {}): Promi
 export const onTelegram = async (polls: boolean, more: ChatOptions = {}): Promise<Fake> => {
   let [queue, count] = [[] as Array<{ update: Body; confirmed: (value?: unknown) => void }>, 0]
   let arrival = Promise.withResolvers<void>()
-  const getUpdates = async ({ offset = 0 }: Body): Promise<Answer> => {
+  const getUpdates = async ({ offset = 0, limit }: Body): Promise<Answer> => {
     for (const { update, confirmed } of queue) if (update.update_id < offset) confirmed()
     queue = queue.filter(({ update }) => update.update_id >= offset)
     if (queue.length === 0) await arrival.promise
-    return { body: { ok: true, result: queue.map(({ update }) => update) } }
+    return { body: { ok: true, result: queue.slice(0, limit).map(({ update }) => update) } }
   }
   const strict = await strictApi(
     ({ path }) => path === "/bot1:a/sendMessage",
-    ({ body }) => body.chat_id === "-5" && body.text.length <= 4096 && body.text.trim() !== "",
+    telegramRules,
     ({ path, body }) => {
       if (path === "/bot1:a/getMe") return { body: { ok: true, result: { username: "eva_bot" } } }
-      if (/^\/bot1:a\/(?:answerCallbackQuery|sendDocument)$/u.test(path)) return {}
+      if (path === "/bot1:a/answerCallbackQuery" && body.callback_query_id) return {}
+      if (path === "/bot1:a/sendDocument" && /name="chat_id"[^]*name="document"; filename=/u.test(body)) return {}
       return polls && path === "/bot1:a/getUpdates" ? getUpdates(body) : undefined
     },
     [{ status: 429, body: { ok: false, parameters: { retry_after: 0.05 } } }],
   )
-  const send = (eva: Runtime, fields: object): Promise<unknown> => {
+  const send = (eva: Reachable, fields: object): Promise<unknown> => {
     const update = { update_id: ++count, ...fields }
     const headers = { "x-telegram-bot-api-secret-token": "s" }
     if (!polls) return accepted(deliver(eva, "/telegram", JSON.stringify(update), headers))
@@ -164,7 +204,7 @@ export const onTelegram = async (polls: boolean, more: ChatOptions = {}): Promis
   return {
     ...strict,
     ...(polls && { drop: () => polling?.destroy() }),
-    channel: telegram({
+    ...made("telegram", {
       botToken: "1:a",
       apiUrl: strict.api.url,
       ...(!polls && { secretToken: "s" }),
@@ -191,10 +231,12 @@ export const onDiscord = async (): Promise<Fake> => {
   const answered = new Set<string>()
   const strict = await strictApi(
     ({ path }) => path === "/channels/42/messages",
-    ({ authorization, body }) => authorization === "Bot t" && (typeof body === "string" || body.content.length <= 2000),
+    discordRules,
     ({ path }) => {
       if (path.startsWith("/interactions/")) return (answered.add(path), {})
-      return path === "/gateway/bot" ? { body: { url } } : undefined
+      return path === "/gateway/bot"
+        ? { body: { url, session_start_limit: { remaining: 1000, reset_after: 1 } } }
+        : undefined
     },
   )
   const url: string = strict.api.url.replace("http", "ws")
@@ -206,11 +248,15 @@ export const onDiscord = async (): Promise<Fake> => {
     events.push(frame)
     for (const socket of live) socket.send(frame)
   }
-  const { drop } = socketsOn(strict.api, (socket) => {
+  const { drop } = socketsOn(strict.api, (socket, request) => {
+    if (request.url !== "/?v=10&encoding=json") return socket.close(4012)
     socket.send(JSON.stringify({ op: 10, d: { heartbeat_interval: 41_250 } }))
     onFrame(socket, ({ op, d }) => {
       if (op === 1) return socket.send(JSON.stringify({ op: 11 }))
       if (d.token !== "t") return socket.close(4004)
+      // GUILD_MESSAGES and DIRECT_MESSAGES, and none that is privileged.
+      if (op === 2 && d.intents !== (1 << 9) + (1 << 12)) return socket.close(4014)
+      if (op === 6 && d.session_id !== "s") return socket.send(JSON.stringify({ op: 9, d: false }))
       live.add(socket)
       if (op === 2) dispatch("READY", { session_id: "s", resume_gateway_url: url, user: { id: "1" } })
       else for (const frame of events.slice(d.seq)) socket.send(frame)
@@ -219,7 +265,7 @@ export const onDiscord = async (): Promise<Fake> => {
   return {
     ...strict,
     drop,
-    channel: discord({ botToken: "t", apiUrl: strict.api.url, ...options({}) }),
+    ...made("discord", { botToken: "t", apiUrl: strict.api.url, ...options({}) }),
     textOf: ({ content }) => content,
     allowOf: ({ components }) => components[0].components[0].custom_id,
     async say(eva, id, text, user = 7) {
@@ -253,11 +299,11 @@ const onTeams = async (): Promise<Fake> => {
   }
   const strict = await strictApi(
     ({ path }) => path === "/v3/conversations/c/activities",
-    ({ authorization, body }) => authorization === "Bearer t" && JSON.stringify(body).length <= 14_000,
+    teamsRules,
     ({ path }) => answers[path],
   )
   const { url } = strict.api
-  const send = async (eva: Runtime, user: number, fields: object): Promise<unknown> => {
+  const send = async (eva: Reachable, user: number, fields: object): Promise<unknown> => {
     const claims = { iss: "https://api.botframework.com", aud: "app", exp: nowSeconds() + 60, serviceurl: url }
     const token = await new SignJWT(claims).setProtectedHeader({ alg: "RS256" }).sign(privateKey)
     const conversation = { id: "c", tenantId: "ours", conversationType: "personal" }
@@ -268,7 +314,7 @@ const onTeams = async (): Promise<Fake> => {
   const urls = { tokenUrl: `${url}/token`, jwksUrl: `${url}/keys` }
   return {
     ...strict,
-    channel: teams({ appId: "app", appPassword: "p", tenantId: "ours", ...urls, ...options({}) }),
+    ...made("teams", { appId: "app", appPassword: "p", tenantId: "ours", ...urls, ...options({}) }),
     textOf: ({ text = "" }) => text,
     allowOf: ({ attachments }) => attachments[0].content.actions[0].data,
     say: (eva, id, text, user = 7) => send(eva, user, { id: `${id}`, text }),
@@ -280,7 +326,7 @@ const onTeams = async (): Promise<Fake> => {
 const onGitHub = async (): Promise<Fake> => {
   const strict = await strictApi(
     ({ path }) => path === "/repos/o/r/issues/3/comments",
-    ({ authorization, body }) => authorization === "Bearer t" && body.body.length <= 65_536,
+    gitHubRules,
     ({ path }) => (path === "/repos/o/r/collaborators/ada" ? { body: "" } : undefined),
   )
   const say: Fake["say"] = (eva, id, text, user = 7) => {
@@ -302,7 +348,7 @@ const onGitHub = async (): Promise<Fake> => {
   }
   return {
     ...strict,
-    channel: github({
+    ...made("github", {
       token: "t",
       webhookSecret: "s",
       username: "eva",
@@ -316,7 +362,11 @@ const onGitHub = async (): Promise<Fake> => {
   }
 }
 
-export const toFeishu = (eva: Runtime, event: object, signedWith: string | null = "k"): Promise<Response> => {
+export const toFeishu = (
+  eva: Pick<Reachable, "fetch">,
+  event: object,
+  signedWith: string | null = "k",
+): Promise<Response> => {
   const iv = randomBytes(16)
   const cipher = createCipheriv("aes-256-cbc", hash("sha256", "k", "buffer"), iv)
   const body = JSON.stringify({
@@ -327,27 +377,46 @@ export const toFeishu = (eva: Runtime, event: object, signedWith: string | null 
   return deliver(eva, "/feishu", body, signedWith === null ? {} : headers)
 }
 
-export const onFeishu = async (): Promise<Fake> => {
+export const onFeishu = async (hasSocket = false): Promise<Fake> => {
   const answers: Body = {
     "/open-apis/auth/v3/tenant_access_token/internal": { body: { code: 0, tenant_access_token: "t" } },
     "/open-apis/bot/v3/info": { body: { code: 0, bot: { open_id: "ou_bot" } } },
-    "/open-apis/im/v1/files": { body: { code: 0, data: { file_key: "file_1" } } },
   }
   const strict = await strictApi(
     ({ path }) => path === "/open-apis/im/v1/messages?receive_id_type=chat_id",
-    ({ authorization, body }) =>
-      authorization === "Bearer t" &&
-      body.receive_id === "oc_1" &&
-      JSON.stringify(body).length <= 30_000 &&
-      (body.uuid?.length ?? 0) <= 50,
-    ({ path }) => answers[path],
+    feishuRules,
+    ({ path, body }) => {
+      if (path === "/open-apis/im/v1/files" && /"file_type"\s+stream[^]*"file_name"[^]*name="file"/u.test(body))
+        return { body: { code: 0, data: { file_key: "file_1" } } }
+      if (path !== "/callback/ws/endpoint") return answers[path]
+      const data = { URL: `${url}/?device_id=1&service_id=2`, ClientConfig: { PingInterval: 120 } }
+      return { body: body.AppID === appId && body.AppSecret === "s" ? { code: 0, data } : { code: 514 } }
+    },
     [{ status: 400, body: { code: 99_991_400, msg: "request trigger frequency limit" } }, { code: 0 }],
   )
-  const send = (eva: Runtime, type: string, event: object) =>
-    accepted(toFeishu(eva, { schema: "2.0", header: { event_type: type }, event }))
+  const [appId, url]: [string, string] = ["cli_0123456789abcdef", strict.api.url.replace("http", "ws")]
+  const unacknowledged = new Map<string, { frame: Uint8Array; acknowledged: (value?: unknown) => void }>()
+  const { clients, drop } = socketsOn(strict.api, (socket) => {
+    for (const { frame } of unacknowledged.values()) socket.send(frame)
+    socket.on("message", (data: Buffer) => {
+      const { headers, payload } = decodeFrame(data)
+      if (headers["type"] !== "event" || JSON.parse(payload).code !== 200) return
+      unacknowledged.get(headers["message_id"]!)?.acknowledged()
+      unacknowledged.delete(headers["message_id"]!)
+    })
+  })
+  const send = (eva: Reachable, type: string, event: object): Promise<unknown> => {
+    const [body, id] = [{ schema: "2.0", header: { event_type: type }, event }, randomBytes(8).toString("hex")]
+    if (!hasSocket) return accepted(toFeishu(eva, body))
+    const frame = encodeFrame({ type: "event", message_id: id, sum: "1", seq: "0" }, JSON.stringify(body))
+    for (const socket of clients) socket.send(frame)
+    return new Promise((acknowledged) => void unacknowledged.set(id, { frame, acknowledged }))
+  }
+  const way = hasSocket ? {} : { encryptKey: "k" }
   return {
     ...strict,
-    channel: feishu({ appId: "a", appSecret: "s", encryptKey: "k", apiUrl: strict.api.url, ...options({}) }),
+    ...(hasSocket && { drop }),
+    ...made("feishu", { appId, appSecret: "s", ...way, apiUrl: strict.api.url, ...options({}) }),
     textOf: ({ content }) => (JSON.parse(content).zh_cn?.content.flat() ?? []).map(({ text }: Body) => text).join(""),
     allowOf: ({ content }) => JSON.parse(content).body.elements[1].behaviors[0].value,
     say: (eva, id, text, user = 7) =>
@@ -380,7 +449,7 @@ const onOneBot = async (hasSocket: boolean): Promise<Fake> => {
   const isValid = ({ group_id: group, message }: Body): boolean => group === 5 && message[0].data.text.length <= 4500
   const { api, posts, throttle } = await strictApi(
     ({ path }) => path === "/send_group_msg",
-    ({ authorization, body }) => authorization === "Bearer t" && isValid(body),
+    { post: ({ authorization, body }) => authorization === "Bearer t" && isValid(body), aside: () => false },
     undefined,
     [{ status: 429 }, { status: "ok", retcode: 0 }],
   )
@@ -398,7 +467,7 @@ const onOneBot = async (hasSocket: boolean): Promise<Fake> => {
     await once(next, "open")
     return (socket = next)
   }
-  const send = async (eva: Runtime, id: number, text: string, user: number): Promise<unknown> => {
+  const send = async (eva: Reachable, id: number, text: string, user: number): Promise<unknown> => {
     const message = hasSocket
       ? [
           { type: "at", data: { qq: "1" } },
@@ -417,7 +486,7 @@ const onOneBot = async (hasSocket: boolean): Promise<Fake> => {
   return {
     api,
     ...(hasSocket ? { posts: () => sent, drop: () => socket?.terminate() } : { posts, throttle }),
-    channel: onebot({ accessToken: "t", ...way, ...options({}) }),
+    ...made("onebot", { accessToken: "t", ...way, ...options({}) }),
     textOf,
     allowOf: (post) => /Allow: (.+)/u.exec(textOf(post))![1],
     say: (eva, id, text, user = 7) => send(eva, id, text, user).then(() => stored(eva, `1:${id}`)),
@@ -433,7 +502,8 @@ export const PLATFORMS: ReadonlyArray<{ name: string; make: () => Promise<Fake>;
   { name: "discord by its gateway", make: onDiscord, holds: true },
   { name: "teams", make: onTeams },
   { name: "github", make: onGitHub },
-  { name: "feishu", make: onFeishu },
+  { name: "feishu by webhook", make: () => onFeishu() },
+  { name: "feishu by its long connection", make: () => onFeishu(true), holds: true },
   { name: "onebot by HTTP", make: () => onOneBot(false) },
   { name: "onebot by reverse WebSocket", make: () => onOneBot(true), holds: true },
 ]

@@ -11,6 +11,7 @@ import {
 } from "@evabus/runtime"
 import { sendFile } from "@evabus/toolbox"
 import { once } from "node:events"
+import { createRequire } from "node:module"
 import { expect, test } from "vitest"
 import { WebSocket } from "ws"
 import { z } from "zod"
@@ -151,18 +152,6 @@ test("a code block that is cut is closed, and opened again", async () => {
   for (const text of texts(fake)) expect(text).toMatch(/^```ts\n[^`]+\n```$/u)
 })
 
-test("a reaction or a typing sign shows while a turn runs, and the reaction is then taken off", async () => {
-  const [inSlack, inTelegram] = [await onSlack(false), await onTelegram(false)]
-  const { promise, resolve } = Promise.withResolvers<string>()
-  for (const fake of [inSlack, inTelegram])
-    await fake.say(await start(fake.channel, { model: scriptedModel(() => promise) }), 1, "go")
-  const reactions = () => inSlack.api.asides.filter(({ path }) => path.includes("reactions"))
-  await until(() => expect(reactions()).toMatchObject([{ body: "channel=C1&timestamp=1.1&name=eyes" }]))
-  await until(() => expect(inTelegram.api.asides[0]?.body).toEqual({ chat_id: "-5", action: "typing" }))
-  resolve("done")
-  await until(() => expect(reactions()[1]?.path).toBe("POST /reactions.remove"))
-})
-
 test.each([
   ["Slack", () => onSlack(false), "/upload"],
   ["Telegram", () => onTelegram(false), "/bot1:a/sendDocument"],
@@ -286,4 +275,101 @@ test("commands and schedules keep the speaker's tenant", async () => {
     Array.fromAsync(eva.events({ pattern, after: 0, follow: false }), ({ tenant }) => tenant)
   expect(await tenantsOf("/noted")).toEqual(["t7"])
   expect(await tenantsOf("/eva/session/*/user.message")).toEqual(["t7", "t8", "t7", "t7"])
+})
+
+test.each([
+  ["by webhook", false],
+  ["in Socket Mode", true],
+])("Slack's slash commands %s run commands and carry messages, where the bot can answer", async (_, hasSocket) => {
+  const fake = await onSlack(hasSocket, { allow: ["U1"] })
+  const eva = await start(fake.channel)
+  const type = (id: number, command: string, text: string, user = "U1"): Promise<unknown> =>
+    fake.send(eva, { command, text, channel_id: "C1", user_id: user, trigger_id: `1.${id}.a` })
+  expect(await type(1, "/eva", "hello", "U2")).toEqual({
+    response_type: "ephemeral",
+    text: "You may not use this bot.",
+  })
+  for (const id of [2, 2]) expect(await type(id, "/eva", "a &lt; b")).toMatchObject({ text: "/eva a &lt; b" })
+  await posted(fake, 0)
+  await type(3, "/eva", "status")
+  await type(4, "/new", "")
+  await type(5, "/eva", "")
+  await posted(fake, 3)
+  Object.assign(fake.api.asideAnswers, { ok: false, error: "not_in_channel" })
+  expect(await type(6, "/eva", "hello")).toMatchObject({ text: expect.stringContaining("Invite me") })
+  expect(texts(fake)).toEqual([
+    "a &lt; b",
+    expect.stringContaining("Turns: 1"),
+    "Started a new conversation.",
+    expect.stringContaining("/compact"),
+  ])
+  expect(fake.api.refused).toEqual([])
+})
+
+test("a schedule that is set on Slack is in the time zone of the user's profile", async () => {
+  const fake = await onSlack(false)
+  Object.assign(fake.api.asideAnswers, { user: { real_name: "Ann", tz: "Asia/Tokyo" } })
+  const eva = await start(fake.channel, { model: caller, reminders: true })
+  await fake.say(eva, 1, 'schedule_add {"message":"tea","cron":"0 9 * * 1"}')
+  await posted(fake, 0)
+  expect(await eva.schedules.added()).toMatchObject([{ user: "slack:7", timeZone: "Asia/Tokyo" }])
+})
+
+test("a reply with more links than Telegram keeps in one message loses none", async () => {
+  const fake = await onTelegram(false)
+  const links = Array.from({ length: 130 }, (_, index) => `[😀](https://a.example/${index})`)
+  await fake.say(await start(fake.channel, { model: scriptedModel(() => links.join(" ")) }), 1, "go")
+  await until(() => expect(fake.posts().flatMap(({ entities }) => entities)).toHaveLength(130))
+})
+
+test("the chat is told of a file that the platform finds too large", async () => {
+  const fake = await onDiscord()
+  const eva = await start(fake.channel, { model: caller, tools: { send_file: sendFile } })
+  await fake.say(eva, 1, 'write_file {"path":"a.csv","content":"1,2,3"}')
+  await posted(fake, 0)
+  fake.api.faults.push({ status: 413 })
+  await fake.say(eva, 2, 'send_file {"path":"a.csv"}')
+  expect(await posted(fake, 1)).toBe('The file "a.csv" cannot be posted here.')
+})
+
+test("messages that were sent with different roles are never merged, so a subagent has its own message's", async () => {
+  let roles = ["admin"]
+  const fake = await onTelegram(false, { turnPolicy: "merge", allow: ({ id }) => ({ id, roles }) })
+  const seen: Array<unknown> = []
+  const gate = Promise.withResolvers<void>()
+  const look = defineTool({
+    description: "Looks.",
+    execute: (_, { principal }) => seen.push([principal.id, principal.roles]),
+  })
+  const expert = defineAgent({ description: "Knows.", model: caller, tools: { look } })
+  const model = scriptedModel(async ({ lastText, toolResults }) => {
+    if (lastText === "wait") return gate.promise.then(() => "Waited.")
+    return toolResults[0] ? "Done." : { toolCalls: [{ name: "expert", input: { message: "look {}" } }] }
+  })
+  const eva = await start(fake.channel, { model, subagents: { expert } })
+  await fake.say(eva, 1, "wait")
+  await until(async () => expect(await logged(eva, "/eva/session/*/turn.started")).toHaveLength(1))
+  await fake.say(eva, 2, "as an admin")
+  roles = []
+  await fake.say(eva, 3, "no longer")
+  await fake.say(eva, 4, "someone else", 8)
+  await until(async () => expect(await logged(eva, "/eva/session/*/user.message")).toHaveLength(4))
+  gate.resolve()
+  await posted(fake, 3)
+  expect(seen).toEqual([
+    ["7", ["admin"]],
+    ["7", []],
+    ["8", []],
+  ])
+})
+
+test("Feishu's own SDK takes the fake's webhook as signed, and reads the same event from it", async () => {
+  const { EventDispatcher } = createRequire(import.meta.url)("@larksuiteoapi/node-sdk")
+  const dispatcher = new EventDispatcher({ encryptKey: "k", loggerLevel: 1 }).register({ t: ({ n }: Body) => n })
+  const fetch = async (request: Request): Promise<Response> => {
+    const data = Object.assign(Object.create({ headers: Object.fromEntries(request.headers) }), await request.json())
+    return Response.json(await dispatcher.invoke(data))
+  }
+  const answer = await toFeishu({ fetch }, { schema: "2.0", header: { event_type: "t" }, event: { n: 5 } })
+  expect(await answer.json()).toBe(5)
 })

@@ -53,6 +53,18 @@ describe.each(PLATFORMS)("$name", ({ name, make, holds }) => {
       expect(texts(fake)).toEqual(["one", "two", "end"])
     })
 
+  if (!name.startsWith("onebot"))
+    test("a sign of progress shows while a turn runs, and a reaction is then taken off", async () => {
+      const [fake, { promise, resolve }] = [await make(), Promise.withResolvers<string>()]
+      await fake.say(await start(fake.channel, { model: scriptedModel(() => promise) }), 1, "go")
+      const signs = () => fake.api.asides.map(({ path }) => path).filter((path) => !path.includes("users"))
+      await until(() => expect(signs()).not.toEqual([]))
+      resolve("done")
+      await posted(fake, 0)
+      if (signs()[0]!.includes("reactions")) await until(() => expect(signs()[1]).toMatch(/^DELETE|remove$/u))
+      expect(fake.api.refused).toEqual([])
+    })
+
   test("a long reply arrives whole and in order, through any rate limit", async () => {
     const fake = await make()
     const words = Array.from({ length: 4000 }, (_, index) => `w${index}`)

@@ -7,7 +7,7 @@ const [HEARTBEAT, IDENTIFY, RESUME] = [1, 2, 6]
 
 /** A gateway that answers each IDENTIFY with READY, and leaves every other frame to `answer`. */
 const connectTo = async (interval: number, answer: (op: number, socket: WebSocket) => void): Promise<Array<Body>> => {
-  const api = await fakeApi(() => ({ body: { url } }))
+  const api = await fakeApi(() => ({ body: { url, session_start_limit: { remaining: 1000, reset_after: 60_000 } } }))
   const url: string = api.url.replace("http", "ws")
   const frames: Array<Body> = []
   new WebSocketServer({ server: api.server }).on("connection", (socket) => {
@@ -36,4 +36,17 @@ test("a request to reconnect resumes the session, and an invalid session starts 
     if (op !== HEARTBEAT) socket.send(JSON.stringify(op === IDENTIFY ? { op: 7 } : { op: 9, d: false }))
   })
   await until(() => expect(greetings(frames).slice(0, 3)).toEqual([IDENTIFY, RESUME, IDENTIFY]))
+})
+
+test("the last session that Discord allows in a day is not begun, since Discord would reset the token", async () => {
+  const limit = { remaining: 1, reset_after: 10 }
+  const api = await fakeApi(() => ({ body: { url, session_start_limit: limit } }))
+  const url: string = api.url.replace("http", "ws")
+  let upgrades = 0
+  api.server.on("upgrade", (_, socket) => (upgrades++, socket.destroy()))
+  await start(discord({ botToken: "t", allow: [], apiUrl: api.url }))
+  await api.posted(1)
+  expect(upgrades).toBe(0)
+  limit.remaining = 1000
+  await until(() => expect(upgrades).toBeGreaterThan(0))
 })

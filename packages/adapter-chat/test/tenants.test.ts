@@ -1,4 +1,4 @@
-import { always, defineTool, scriptedModel } from "@evabus/runtime"
+import { always, defineCommand, defineTool, scriptedModel } from "@evabus/runtime"
 import { expect, test } from "vitest"
 import { start, until } from "./Fakes.ts"
 import { onTelegram, posted, texts } from "./Platforms.ts"
@@ -26,4 +26,25 @@ test("namesakes of two tenants in one chat have a session each, and neither's pr
   await fake.press(eva, 7, button)
   await until(() => expect(texts(fake)).toContain("Heard 3."))
   expect(wipes).toEqual(["acme"])
+})
+
+test.each([
+  ["a held connection", true],
+  ["a webhook", false],
+])("on %s, a message of a tenant that is being deleted is acknowledged and dropped", async (_, polls) => {
+  const fake = await onTelegram(polls, { allow: ({ id }) => ({ id, tenant: `t${id}` }) })
+  const [entered, release] = [Promise.withResolvers<void>(), Promise.withResolvers<void>()]
+  // The deletion waits for this command.
+  const busy = defineCommand({ description: "Waits.", run: () => (entered.resolve(), release.promise) })
+  const eva = await start(fake.channel, { commands: { busy } })
+  await fake.say(eva, 1, "/busy", 7)
+  await entered.promise
+  const deleted = eva.tenants.delete("t7")
+  await until(() => expect(eva.publish({ topic: "/a", tenant: "t7" })).rejects.toThrow("being deleted"))
+  await fake.say(eva, 2, "gone", 7)
+  await fake.say(eva, 3, "other", 8)
+  expect(await posted(fake, 0)).toBe("other")
+  release.resolve()
+  await deleted
+  expect((await eva.sessions.list()).items).toMatchObject([{ tenant: "t8" }])
 })

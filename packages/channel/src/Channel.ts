@@ -185,8 +185,11 @@ export interface HeldConnection<State> {
   /** Aborted when this process must let go: at a stop, a reload, or a move to another node. */
   readonly signal: AbortSignal
   readonly log: ActorContext["log"]
-  /** Runs `code`, and resolves once all that it started is on disk. Acknowledge a message only after that. */
-  handle<A>(this: void, code: (args: ChannelArgs<State>) => A | Promise<A>): Promise<A>
+  /**
+   * Runs `code`, and resolves once all that it started is on disk. Acknowledge a message only after that. If the message
+   * is refused for good, this logs the reason and gives undefined.
+   */
+  handle<A>(this: void, code: (args: ChannelArgs<State>) => A | Promise<A>): Promise<A | undefined>
   /** Where to resume, as JSON, for a platform that does not remember. It outlives a restart and a move. */
   readonly cursor: {
     get(this: void): Promise<Json | undefined>

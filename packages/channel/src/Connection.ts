@@ -1,5 +1,5 @@
 import { Generation, makeLogger } from "@evabus/agent-runtime"
-import { bus, EvaError } from "@evabus/core"
+import { bus, EvaError, isEvaError } from "@evabus/core"
 import { EventLog, type KeyValue } from "@evabus/eventbus"
 import { Executor, randomId, Subscriptions } from "@evabus/scheduler"
 import * as Context from "effect/Context"
@@ -19,6 +19,9 @@ const MAX_DELAY_MILLIS = 60_000
 const REFUSED_DELAY_MILLIS = 5 * 60_000
 /** How long a `connect` that ignores its signal can delay the next. */
 const LET_GO_MILLIS = 5000
+
+/** A platform sends a message until it is acknowledged, so one that fails like this would block all the rest. */
+const REFUSALS: ReadonlyArray<EvaError["kind"]> = ["invalid_argument", "permission_denied", "conflict"]
 
 /** False in a runtime whose store is thrown away, which would take real users' messages and lose them. */
 export const HoldsConnections = Context.Reference<boolean>("evabus/HoldsConnections", { defaultValue: () => true })
@@ -80,12 +83,16 @@ export const holdConnection = Effect.fnUntraced(function* (
   const hold = (): AbortController => {
     const controller = new AbortController()
     const { signal } = controller
+    const logger = makeLogger(executor, { channel: spec.name })
     const connection: HeldConnection<unknown> = {
       signal,
-      log: makeLogger(executor, { channel: spec.name }),
+      log: logger,
       handle(code) {
         const { args, commit } = makeArgs(spec, { principal: bus })
-        return commit(() => code(args))
+        return commit(() => code(args)).catch((error: unknown) => {
+          if (!isEvaError(error) || !REFUSALS.includes(error.kind)) throw error
+          return void logger.error(`A message was refused: ${error.message}`)
+        })
       },
       cursor: { get: () => readCursor(signal), set: (cursor) => bind({ cursor }) },
     }

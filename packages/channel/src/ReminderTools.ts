@@ -24,7 +24,7 @@ export const reminderTools = (agent: string): Record<string, AnyTool> => {
       },
     }),
     schedule_list: defineTool({
-      description: "List the schedules of the user who spoke last.",
+      description: "List the schedules of the user who spoke last, and tell the time now.",
       risk: "read",
       idempotent: true,
       execute: (_, ctx) => ask(ctx, { list: true }),

@@ -1,5 +1,6 @@
 import { isToken } from "@evabus/api/wire"
 import {
+  addedScheduleCalls,
   type ChatCalls,
   type Eva,
   EvaError,
@@ -141,7 +142,7 @@ export const createClient = (options: ClientOptions): Client => {
 
   const stream = new SharedStream(connection, closing.signal)
   const shared = { connection, stream, nextId, run, orClosing }
-  return {
+  const client: Client = {
     ...sessionMethods(sessionCalls(shared)),
     chats: chatCalls(shared),
     tokens: tokenCalls(shared),
@@ -154,6 +155,7 @@ export const createClient = (options: ClientOptions): Client => {
     schedules: {
       list: () => run(async () => (await send(connection, "GET /v1/schedules")).items),
       run: (name) => run(() => send(connection, "POST /v1/schedules/:name/run", { params: { name }, manner: "once" })),
+      ...addedScheduleCalls(() => client),
     },
     runs: {
       list: (query) => run(() => send(connection, "GET /v1/runs", { query })),
@@ -223,4 +225,5 @@ export const createClient = (options: ClientOptions): Client => {
       await Promise.allSettled([publisher.flush(), ...underWay])
     },
   }
+  return client
 }

@@ -1,3 +1,4 @@
+import type { AddedScheduleCalls } from "./AddedSchedules.ts"
 import type { Abortable, Idempotent } from "./Options.ts"
 import type { AdminCalls, TenantCalls } from "./Admin.ts"
 import type { DeadLetterFilter, TriageCalls } from "./Bulk.ts"
@@ -64,7 +65,7 @@ export interface Eva extends SessionMethods, TriageCalls {
   readonly tokens: TokenCalls
   readonly memory: MemoryCalls
   readonly tenants: TenantCalls
-  readonly schedules: {
+  readonly schedules: AddedScheduleCalls & {
     /** Each with its next run, soonest first. */
     list(): Promise<Info["schedules"]>
     /** Fires one now, beside its timetable. */

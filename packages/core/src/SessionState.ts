@@ -174,9 +174,8 @@ const toMessage = (
   ...(id !== owner.id && { speaker: { id, ...(name !== undefined && { name }) } }),
 })
 
-/** Whom the turn under way acts for. It has several where messages were merged or steered into it. */
-export const speakersOf = ({ turn, owner }: SessionState): Array<Principal> =>
-  turn?.inputs.map(({ principal = owner }) => principal) ?? [owner]
+/** Whom the turn under way acts for. A turn takes the messages of one sender only, with one set of roles. */
+export const speakerOf = ({ turn, owner }: SessionState): Principal => turn?.inputs[0]?.principal ?? owner
 
 /** The failed turn that a retry of the event at `seq` goes on with. */
 export const failedTurnOf = ({ failed }: SessionState, seq: number | undefined): FailedTurn | undefined =>

@@ -1,3 +1,4 @@
+export * from "./AddedSchedules.ts"
 export * from "./Admin.ts"
 export * from "./Bulk.ts"
 export type * from "./Chat.ts"

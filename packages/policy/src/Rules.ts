@@ -30,8 +30,8 @@ export interface Rules {
 export interface Subject {
   readonly name: string
   readonly risk: Risk
-  /** Whom the call is for. It must be allowed to each of them. */
-  readonly speakers?: ReadonlyArray<Pick<Principal, "roles">> | undefined
+  /** Of whom the call is for. */
+  readonly roles?: Principal["roles"] | undefined
 }
 
 const parsersAt = (at: string): Parsers<Omit<Rules, "roles">> => ({
@@ -78,14 +78,8 @@ const match = (whose: string, rules: Rules, { name, risk }: Subject): Verdict | 
 /** What one layer says of a tool. */
 export const applyRules = (layer: string, rules: Rules, subject: Subject): Verdict => {
   const general = match(`The ${layer}'s policy`, rules, subject) ?? allow
-  if (!rules.roles || !subject.speakers?.length) return general
-  const byRole = Object.entries(rules.roles)
-  return strictest(
-    subject.speakers.flatMap(({ roles = [] }) => {
-      const own = byRole.flatMap(([role, each]) =>
-        roles.includes(role) ? (match(`For the role ${role}, the ${layer}'s policy`, each, subject) ?? []) : [],
-      )
-      return own.length > 0 ? own : [general]
-    }),
+  const own = Object.entries(rules.roles ?? {}).flatMap(([role, each]) =>
+    subject.roles?.includes(role) ? (match(`For the role ${role}, the ${layer}'s policy`, each, subject) ?? []) : [],
   )
+  return own.length > 0 ? strictest(own) : general
 }

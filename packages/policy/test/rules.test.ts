@@ -39,16 +39,15 @@ test("only the operator and those who are named may approve", () => {
   expect([may("customer", []), may("owner", ["owner"]), may("role:boss", ["role:boss"])]).not.toContain(true)
 })
 
-test("a role's rule takes the place of the general ones, and the strictest role and speaker decide", () => {
+test("a role's rule takes the place of the general ones, and the strictest role decides", () => {
   const rules = {
     tools: { deploy: "deny" },
     roles: { ops: { tools: { deploy: "allow" } }, junior: { risk: { write: "ask" } }, other: { tools: { x: "deny" } } },
   } as const
-  const decide = (...speakers: Array<Array<string>>): string =>
-    applyRules("agent", rules, { name: "deploy", risk: "write", speakers: speakers.map((roles) => ({ roles })) })
-      .decision
+  const decide = (roles?: Array<string>): string =>
+    applyRules("agent", rules, { name: "deploy", risk: "write", roles }).decision
   expect([decide(), decide([]), decide(["other"]), decide(["constructor"])]).toEqual(["deny", "deny", "deny", "deny"])
-  expect([decide(["ops", "other"]), decide(["ops", "junior"]), decide(["ops"], [])]).toEqual(["allow", "ask", "deny"])
+  expect([decide(["ops", "other"]), decide(["ops", "junior"])]).toEqual(["allow", "ask"])
   expect(() => checkRules({ roles: { ops: { tool: {} } } } as never)).toThrow("policy.roles.ops")
 })
 

@@ -12,6 +12,7 @@ import {
 import { Tokens } from "@evabus/auth"
 import {
   type Abortable,
+  addedScheduleCalls,
   type AdminCalls,
   asGiven,
   type Eva,
@@ -191,9 +192,9 @@ const inspectFacade = (context: Context.Context<Inspected>, run: Run): InspectCa
   }
 }
 
-const scheduleFacade = (context: Context.Context<ActorServices>, run: Run): Eva["schedules"] => {
+const scheduleFacade = (context: Context.Context<ActorServices>, run: Run, eva: () => Eva): Eva["schedules"] => {
   const schedules = Effect.runSyncWith(context)(makeScheduleCalls)
-  return { list: () => run(schedules.list), run: (name) => run(schedules.run(name)) }
+  return { list: () => run(schedules.list), run: (name) => run(schedules.run(name)), ...addedScheduleCalls(eva) }
 }
 
 const runFacade = (runs: Runs["Service"], run: Run): Omit<RunCalls, "watch"> => ({
@@ -274,7 +275,7 @@ export const startRuntime = async <A extends Actors>(
     ...eva,
     ...sessionFacade(following(Sessions), following(Tokens), run),
     memory: lateBound(() => memoryFacade(reloading.current(), run)),
-    schedules: lateBound(() => scheduleFacade(reloading.current(), run)),
+    schedules: lateBound(() => scheduleFacade(reloading.current(), run, () => runtime)),
     inspect: lateBound(() => inspectFacade(reloading.current(), run)),
     runs: { ...runFacade(following(Runs), run), watch: watchRun },
     ...spendingFacade(following(Spending), run),

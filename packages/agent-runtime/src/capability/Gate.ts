@@ -44,7 +44,7 @@ export class Gate {
   deniesEveryone(subject: Subject): boolean {
     return this.#layers.some(([name, rules]) =>
       [[], ...Object.keys(rules.roles ?? {}).map((role) => [role])].every(
-        (roles) => applyRules(name, rules, { ...subject, speakers: [{ roles }] }).decision === "deny",
+        (roles) => applyRules(name, rules, { ...subject, roles }).decision === "deny",
       ),
     )
   }

@@ -1,4 +1,13 @@
 export const dependencies: Readonly<Record<"ajv" | "ajv/dist/2020" | "@pydantic/genai-prices", () => unknown>>
 export const peers: Readonly<
-  Record<"@anthropic-ai/sdk" | "@google/genai" | "just-bash" | "openai" | "serialport", () => unknown>
+  Record<
+    | "@anthropic-ai/sdk"
+    | "@google/genai"
+    | "@larksuiteoapi/node-sdk"
+    | "@slack/socket-mode"
+    | "just-bash"
+    | "openai"
+    | "serialport",
+    () => unknown
+  >
 >

@@ -124,14 +124,22 @@ export const capabilities = Command.make("capabilities", {
 
 const loadSchedules = () => import("../commands/Schedules.ts")
 
-export const schedules = Command.make("schedules").pipe(
+export const schedules = Command.make("schedules", {
+  user: text("user", "Only those that this user has made"),
+  tenant: onlyTenant,
+}).pipe(
   lazily(loadSchedules, "list"),
-  Command.withDescription("List the schedules with their next runs, or fire one now"),
+  Command.withDescription("List the schedules with their next runs, fire one now, or remove one"),
   Command.withSubcommands([
     Command.make("run", { name: operand("name", 'As "eva schedules" prints it') }).pipe(
       lazily(loadSchedules, "fire"),
       Command.withDescription("Fire a schedule once, now. Its timetable is unchanged"),
       Command.withExamples([{ command: "eva schedules run support.digest" }]),
+    ),
+    Command.make("remove", { id: operand("id", 'As "eva schedules" prints it') }).pipe(
+      lazily(loadSchedules, "remove"),
+      Command.withDescription("Remove a schedule that was made at run time"),
+      Command.withExamples([{ command: "eva schedules remove 3f9c2a1b07de" }]),
     ),
   ]),
   Command.withExamples([{ command: "eva schedules" }]),

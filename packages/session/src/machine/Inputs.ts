@@ -119,6 +119,7 @@ export const takeable = (state: SessionState, fallback: TurnPolicy): number => {
     (message) =>
       message !== lead &&
       (message.principal?.id !== lead?.principal?.id ||
+        String(message.principal?.roles ?? []) !== String(lead?.principal?.roles ?? []) ||
         message.retry !== undefined ||
         (!turn && lead?.retry !== undefined) ||
         message.outputSchema !== undefined ||

@@ -1,5 +1,5 @@
 import { settled } from "@evabus/agent-runtime"
-import { EvaError, invalid, quote, speakersOf, type UserMessage } from "@evabus/core"
+import { EvaError, invalid, quote, speakerOf, type UserMessage } from "@evabus/core"
 import type { Executor } from "@evabus/scheduler"
 import type { InstructionsFunction } from "../define/Agent.ts"
 import { isDynamic, type MaybeDynamic } from "../define/Dynamic.ts"
@@ -47,7 +47,7 @@ export class StepContext {
       state,
       session: { id, agent, key, turn, workspace, depth: parent?.depth ?? 0 },
       event: live.triggeringEvent(),
-      principal: state.turn?.inputs[0]?.principal ?? owner,
+      principal: speakerOf(state),
       tenant: state.tenant,
       services: generation.program.services,
       abortSignal,
@@ -109,12 +109,12 @@ export class StepContext {
     }
 
     const tools: Array<ToolSpec> = []
-    const speakers = speakersOf(this.context.state)
+    const { roles } = speakerOf(this.context.state)
     let tokens = said.reduce((sum, { text }) => sum + textTokens(text), 0)
     for (const [name, tool] of await this.tools()) {
       const facts = factsOf(tool)
       // A tool that would always be refused is not offered.
-      if (gate.rule({ name, risk: facts.risk, speakers }).decision === "deny") continue
+      if (gate.rule({ name, risk: facts.risk, roles }).decision === "deny") continue
       tools.push({ name, description: tool.description, inputSchema: facts.inputSchema })
       tokens += facts.tokens
     }

@@ -1,5 +1,5 @@
 import { listOf, settled } from "@evabus/agent-runtime"
-import { type Call, EvaError, quote, type SessionState, speakersOf } from "@evabus/core"
+import { type Call, EvaError, quote, type SessionState, speakerOf } from "@evabus/core"
 import { strictest, toVerdict, type Verdict } from "@evabus/policy"
 import * as Predicate from "effect/Predicate"
 import { isDeepStrictEqual } from "node:util"
@@ -132,7 +132,7 @@ export const judgeCall = async (work: Work, call: Call, tool: AnyTool, equipped:
   const { decision, reason } = await spec.gate.judge({
     name: call.tool,
     risk,
-    speakers: speakersOf(state),
+    roles: speakerOf(state).roles,
     approvals: listOf(tool.approval).map((each) => (typeof each === "function" ? () => consult(each) : each)),
     approvedBefore: wasApproved(state, call.tool),
     uncertain:

@@ -11,7 +11,7 @@ import {
   publicError,
   quote,
   resultText,
-  speakersOf,
+  speakerOf,
 } from "@evabus/core"
 import { keepBlobs } from "../Blobs.ts"
 import type { Ruling } from "../machine/Inputs.ts"
@@ -104,7 +104,7 @@ const checkAgain = async (
   const { decision, reason = "" } = spec.gate.rule({
     name: call.tool,
     risk: factsOf(tool).risk,
-    speakers: speakersOf(state),
+    roles: speakerOf(state).roles,
   })
   if (decision === "deny") throw invalid(reason)
   if (input) return { tool, input }
