@@ -105,10 +105,25 @@ const parseAnswer = parser(
 // A direct message is one conversation. Elsewhere each message may start a thread.
 const addressOf = (channel: string, thread: string | undefined): string => (thread ? `${channel}:${thread}` : channel)
 
-const markdownOf = async (mrkdwn: string): Promise<string> =>
-  (await import("@chat-adapter/slack/format")).slackMrkdwnToMarkdown(mrkdwn).trim()
+const ENTITIES: Readonly<Record<string, string>> = { "&": "&amp;", "<": "&lt;", ">": "&gt;" }
+const escape = (text: string): string => text.replaceAll(/[&<>]/gu, (character) => ENTITIES[character]!)
 
-const readMessage = async (body: unknown): Promise<Message | undefined> => {
+/** A message as it was typed. Its marks stay as they are, since `*` and `~` may as well be a cron line's or a path's. */
+const asTyped = (mrkdwn: string): string =>
+  mrkdwn
+    .replaceAll(/<([^<>|]+)(?:\|([^<>]*))?>/gu, (_, target: string, label?: string) => {
+      if (target.startsWith("!")) return label || `@${target.slice(1)}`
+      if (/^[@#]/u.test(target)) return label ? target[0] + label : target
+      // Slack makes a link of a bare host or address.
+      const isBare = [label, `http://${label}`, `mailto:${label}`].includes(target)
+      return label && !isBare ? `[${label}](${target})` : label || target
+    })
+    .replaceAll("&lt;", "<")
+    .replaceAll("&gt;", ">")
+    .replaceAll("&amp;", "&")
+    .trim()
+
+const readMessage = (body: unknown): Message | undefined => {
   if (!["app_mention", "message"].includes(parseKind(body).event?.type ?? "")) return undefined
   const { event, authorizations } = parseMessage(body)
   const { channel, ts, thread_ts: thread, user, subtype = "", text = "", files = [] } = event
@@ -124,15 +139,12 @@ const readMessage = async (body: unknown): Promise<Message | undefined> => {
     // Not the event's ID: a mention comes both as `app_mention` and as `message`.
     id: ts,
     user: { id: user },
-    text: await markdownOf(words),
+    text: asTyped(words),
     files: files.flatMap(({ url_private: url, mimetype, name }) => (url ? [fileLink(url, mimetype, name)] : [])),
     isOverheard,
     isUnderOwnPost: event.parent_user_id !== undefined && event.parent_user_id === authorizations?.[0]?.user_id,
   }
 }
-
-const ENTITIES: Readonly<Record<string, string>> = { "&": "&amp;", "<": "&lt;", ">": "&gt;" }
-const escape = (text: string): string => text.replaceAll(/[&<>]/gu, (character) => ENTITIES[character]!)
 
 const spanOf = ({ text, bold, italic, strike, code, language, url }: Span): string => {
   if (language !== undefined) return fenced(escape(text))
@@ -200,7 +212,7 @@ export const slack = (options: SlackOptions): ChatChannel<typeof Target.Type> =>
       (error: unknown) => isEvaError(error) && NOT_A_MEMBER.includes(error.providerCode ?? ""),
     )
     if (isAbsent) return aside("I am not in this conversation. Invite me, or write to me directly.")
-    const text = await markdownOf(typed)
+    const text = asTyped(typed)
     return {
       address: channel,
       id,
@@ -284,7 +296,7 @@ export const slack = (options: SlackOptions): ChatChannel<typeof Target.Type> =>
       },
       async threadStart(address) {
         const [channel, ts] = address.split(":")
-        return (await lookUp("conversations.replies", { channel, ts, limit: 1 })).messages?.[0]?.text
+        return asTyped((await lookUp("conversations.replies", { channel, ts, limit: 1 })).messages?.[0]?.text ?? "")
       },
       async fetchFile(url) {
         expectHost(url, /^files\.slack(?:-gov)?\.com$/u, apiUrl)

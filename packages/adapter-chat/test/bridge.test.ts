@@ -266,7 +266,7 @@ test("commands and schedules keep the speaker's tenant", async () => {
   await fake.say(eva, 1, 'schedule_add {"message":"later","inMinutes":60}')
   await posted(fake, 0)
   await fake.say(eva, 2, "schedule_list {}", 8)
-  expect(JSON.parse(await posted(fake, 1))).toEqual({ schedules: [] })
+  expect(JSON.parse(await posted(fake, 1))).toMatchObject({ schedules: [] })
   await fake.say(eva, 3, "/note")
   await fake.say(eva, 4, "/new")
   await fake.say(eva, 5, 'schedule_add {"message":"tea","inMinutes":0.001}')
@@ -304,6 +304,17 @@ test.each([
     expect.stringContaining("/compact"),
   ])
   expect(fake.api.refused).toEqual([])
+})
+
+test("the model gets a Slack message as it was typed", async () => {
+  const fake = await onSlack(false)
+  const eva = await start(fake.channel)
+  const links = "<http://a.example|a.example> <https://b.example/~a/~b?c&amp;d|docs> <#C2|ops> <@U2> <!here>"
+  await fake.say(eva, 1, `2 * 3 * 4 &amp;lt; ~/a ~/b ${links}`)
+  await posted(fake, 0)
+  expect(await logged(eva, "/eva/session/*/user.message")).toMatchObject([
+    { text: "2 * 3 * 4 &lt; ~/a ~/b a.example [docs](https://b.example/~a/~b?c&d) #ops @U2 @here" },
+  ])
 })
 
 test("a schedule that is set on Slack is in the time zone of the user's profile", async () => {

@@ -14,6 +14,7 @@ import {
   AgentId,
   chooseTenant,
   EvaError,
+  expectKeys,
   ifGiven,
   invalid,
   isOperator,
@@ -189,6 +190,7 @@ const handlersFor = Effect.fnUntraced(function* (agent: string, limits: Limits, 
       try {
         // The shape was made from this schema.
         const asked = request.parse("The request", event.payload) as typeof Request.Type
+        if ("add" in asked) expectKeys("A schedule", Object(event.payload).add, Object.keys(Add.fields))
         if ("add" in asked) return await add(ctx, derivedId(event.id).slice(0, ID_CHARACTERS), asked.add)
         if ("list" in asked) return { now: new Date(now()).toISOString(), schedules: ctx.state.map(shown) }
         if (!ctx.state.some(({ id }) => id === asked.remove))
