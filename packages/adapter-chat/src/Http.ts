@@ -1,5 +1,5 @@
 import { readAtMost } from "@evabus/agent-runtime"
-import { EvaError, invalid, MAX_SHORT_ANSWER_BYTES, parseForeignJson } from "@evabus/core"
+import { EvaError, invalid, MAX_SHORT_ANSWER_BYTES, parseForeignJson, retryAfterMillis } from "@evabus/core"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Predicate from "effect/Predicate"
@@ -17,7 +17,7 @@ const askedWaitMillis = ({ headers }: Response, body: string): number | undefine
   // Feishu has a header of its own, and Telegram states it only in the body.
   const asked =
     headers.get("retry-after") ?? headers.get("x-ogw-ratelimit-reset") ?? /"retry_after": *([\d.]+)/u.exec(body)?.[1]
-  if (asked) return (/^[\d.]+$/u.test(asked) ? Number(asked) * 1000 : Date.parse(asked) - Date.now()) || 0
+  if (asked) return retryAfterMillis(asked, Date.now()) ?? 0
   if (!headers.has("x-github-request-id")) return undefined
   if (headers.get("x-ratelimit-remaining") === "0") return Number(headers.get("x-ratelimit-reset")) * 1000 - Date.now()
   // Only its words tell GitHub's other limit from a missing permission.

@@ -15,8 +15,8 @@ const MAX_BUTTONS = 25
 /** Slack's limit is 75 UTF-16 units, and this counts code points. */
 const MAX_LABEL_CHARACTERS = 36
 
-/** `allow`, `deny` or an option's number; the session; the request. */
-export const BUTTON = /^(allow|deny|\d+):([\w.-]+):([\w.-]+)$/u
+/** `allow`, `deny` or an option's number; the session, whose length tells it from a time such as 10:30:00; the request. */
+export const BUTTON = /^(allow|deny|\d+):([\w.-]{8,}):([\w.-]+)$/u
 
 // A subagent's request goes by its name in its own session, whose length does not grow with the depth.
 const nameOf = (sessionId: string, { via, requestId }: InputRequest): string =>

@@ -16,11 +16,11 @@ describe.each(PLATFORMS)("$name", ({ name, make, holds }) => {
     for (const [id, text] of [
       [1, "once"],
       [1, "once"],
-      [2, "end"],
+      [2, "10:30:00"],
     ] as const)
       await fake.say(eva, id, text)
     await posted(fake, 1)
-    expect(texts(fake)).toEqual(["once", "end"])
+    expect(texts(fake)).toEqual(["once", "10:30:00"])
   })
 
   test.each([

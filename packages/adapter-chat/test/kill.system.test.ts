@@ -6,19 +6,19 @@ import { type Fake, freePort, PLATFORMS, posted, texts } from "./Platforms.ts"
 
 /** A channel whose process kills itself when the message "early" is heard, or "stored" is on disk, if DIE names it. */
 const dying = ({ platform, options }: Fake["recipe"]): string => `
-  import { defineChannel } from "evabus"
   import { ${platform} } from "evabus/chat"
 
   let heard
   const dieAt = (moment) => heard === moment && process.env.DIE === moment && process.kill(process.pid, "SIGKILL")
   const inbound = ({ text }) => ((heard = text.replace("/ask ", "")), void dieAt("early"))
   const watched = (handle) => (...given) => handle(...given).finally(() => dieAt("stored"))
-  const { options } = ${platform}({ ...${JSON.stringify(options)}, inbound })
-  export default defineChannel({
-    ...options,
-    routes: options.routes.map((route) => ({ ...route, handle: watched(route.handle) })),
-    connect: options.connect && ((held) => options.connect({ ...held, handle: watched(held.handle) })),
-  })`
+  const channel = ${platform}({ ...${JSON.stringify(options)}, inbound })
+  const { routes, connect } = channel.options
+  Object.assign(channel.options, {
+    routes: routes.map((route) => ({ ...route, handle: watched(route.handle) })),
+    connect: connect && ((held) => connect({ ...held, handle: watched(held.handle) })),
+  })
+  export default channel`
 
 /** It answers only in the last process, so that no kill falls into a post. */
 const AGENT = `
