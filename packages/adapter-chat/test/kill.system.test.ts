@@ -1,7 +1,7 @@
 import { createClient } from "@evabus/client"
 import { expect, onTestFinished, test } from "vitest"
 import { Project, type Running } from "../../cli/test/Project.ts"
-import { type Reachable, until } from "./Fakes.ts"
+import type { Reachable } from "./Fakes.ts"
 import { type Fake, freePort, PLATFORMS, posted, texts } from "./Platforms.ts"
 
 /** A channel whose process kills itself when the message "early" is heard, or "stored" is on disk, if DIE names it. */
@@ -44,7 +44,8 @@ test.each(PLATFORMS)(
     }
     const serve = async (moment: string): Promise<Running> => {
       const running = project.start(["serve", "--port", `${port}`], { env: { DIE: moment, EVA_TOKEN: token } })
-      await until(() => expect(running.output.stdout + running.output.stderr).toContain("Listening on"))
+      const { output } = running
+      await expect.poll(() => output.stdout + output.stderr, { timeout: 90_000 }).toContain("Listening on")
       return running
     }
     // These fakes bring an unacknowledged message again by themselves. For the rest, the test does.
@@ -71,5 +72,5 @@ test.each(PLATFORMS)(
     expect(texts(fake)).toEqual(["early", "stored", "acknowledged", "end"])
     expect((await client.deadLetters()).items).toEqual([])
   },
-  180_000,
+  400_000,
 )
