@@ -93,14 +93,18 @@ export const bridge = <Target>(platform: Platform<Target>, options: ChatOptions)
       principal = await identify(platform.name, options, event.user)
     } catch {
       if ("button" in event) return "That did not work. Please try again."
-      return void (await postpone(args, event))
+      await postpone(args, event)
+      return undefined
     }
     if (!principal) {
       if ("button" in event || !event.isOverheard) log?.info(`allow does not let in the user ${quote(event.user.id)}.`)
       return "You may not use this bot."
     }
-    // A tenant that is being deleted takes no message, and the platform must not bring it again afterwards.
-    if (!("button" in event)) return void (await store(args.with({ principal }), event).catch(unlessConflict))
+    if (!("button" in event)) {
+      // A tenant that is being deleted takes no message, and the platform must not bring it again afterwards.
+      await store(args.with({ principal }), event).catch(unlessConflict)
+      return undefined
+    }
     const refusal = BUTTON.test(event.button) ? await press(args, event, principal) : undefined
     // The press is settled either way, and a notice that fails is not worth its being sent again.
     if (refusal && !event.respond) await say(platform, event.address, plain(refusal), {}).catch(() => {})

@@ -91,7 +91,8 @@ export const holdConnection = Effect.fnUntraced(function* (
         const { args, commit } = makeArgs(spec, { principal: bus })
         return commit(() => code(args)).catch((error: unknown) => {
           if (!isEvaError(error) || !REFUSALS.includes(error.kind)) throw error
-          return void logger.error(`A message was refused: ${error.message}`)
+          logger.error(`A message was refused: ${error.message}`)
+          return undefined
         })
       },
       cursor: { get: () => readCursor(signal), set: (cursor) => bind({ cursor }) },

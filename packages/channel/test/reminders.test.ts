@@ -73,7 +73,7 @@ test("over HTTP the bound is each user's own in each tenant, and no user's token
   const [client, asUser] = [token, (await eva.tokens.create({ principal: user })).token].map((each) =>
     createClient({ url, token: each }),
   )
-  onTestFinished(async () => void (await Promise.all([client!.close(), asUser!.close()])))
+  for (const each of [client, asUser]) onTestFinished(() => each!.close())
   const { add, added, remove } = client!.schedules
   const [ours, theirs] = [await teaFor(eva, user), await teaFor(eva, { id: "ann", tenant: "globex" })]
   const made = [await add({ ...ours, inMinutes: 60 }), await add({ ...theirs, inMinutes: 90 })] as const

@@ -100,6 +100,8 @@ export const addedScheduleCalls = (eva: () => Pick<Eva, "invoke" | "info" | "ins
       }
       return found.toSorted((a, b) => a.next - b.next)
     },
-    remove: async ({ agent, user, tenant, id }) => void (await ask(agent, user, tenant, { remove: id })),
+    async remove({ agent, user, tenant, id }) {
+      await ask(agent, user, tenant, { remove: id })
+    },
   }
 }

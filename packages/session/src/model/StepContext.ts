@@ -42,7 +42,7 @@ export class StepContext {
     this.#executor = executor
     this.#spec = spec
     this.#choosing = choosing
-    const { agent, key, turns: turn, workspace = id, parent, owner } = state
+    const { agent, key, turns: turn, workspace = id, parent } = state
     this.context = {
       state,
       session: { id, agent, key, turn, workspace, depth: parent?.depth ?? 0 },
