@@ -1,8 +1,10 @@
-import type { Eva } from "./Eva.ts"
 import { EvaError, invalid } from "./EvaError.ts"
+import type { InspectCalls } from "./Inspection.ts"
+import type { InvokeInput, InvokeResponse } from "./Invoke.ts"
 import { expectKeys } from "./Options.ts"
 import { allPages } from "./Paged.ts"
 import type { Principal } from "./Principal.ts"
+import type { Info } from "./Reports.ts"
 import type { InTenant } from "./Tenant.ts"
 
 /** Ends the name of the actor that keeps an agent's run-time schedules. Each user's ID is one of its keys. */
@@ -59,8 +61,14 @@ export interface AddedScheduleCalls {
 const storedIn = (state: unknown): ReadonlyArray<StoredSchedule> =>
   Array.isArray(state) ? state.filter((each) => typeof each?.due === "number" && each.principal) : []
 
+interface Caller {
+  invoke(request: InvokeInput): Promise<InvokeResponse>
+  info(): Promise<Info>
+  readonly inspect: Pick<InspectCalls, "instances">
+}
+
 /** They need no route of their own, so a runtime and a client share this code. */
-export const addedScheduleCalls = (eva: () => Pick<Eva, "invoke" | "info" | "inspect">): AddedScheduleCalls => {
+export const addedScheduleCalls = (eva: () => Caller): AddedScheduleCalls => {
   /** All the agents that have `reminders`, or only `wanted`. */
   const agentsOf = async (wanted: string | undefined): Promise<Array<string>> => {
     const { actors } = await eva().info()
@@ -85,6 +93,7 @@ export const addedScheduleCalls = (eva: () => Pick<Eva, "invoke" | "info" | "ins
       if (typeof add.principal?.id !== "string") throw invalid(`A schedule needs a principal, such as { id: "ann" }.`)
       const { id: user, tenant } = add.principal
       const { next, ...made } = Object(await ask(agent, user, tenant, { add }))
+      // oxlint-disable-next-line no-restricted-globals -- parsing a date reads no clock
       return { ...made, agent, user, ...(tenant !== undefined && { tenant }), next: Date.parse(next) }
     },
     async added(query = {}) {
