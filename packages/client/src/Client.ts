@@ -1,7 +1,11 @@
 import { isToken } from "@evabus/api/wire"
 import {
   addedScheduleCalls,
+  type Abortable,
+  type AnyRole,
   type ChatCalls,
+  type DefinitionsOf,
+  type DurationInput,
   type Eva,
   EvaError,
   type Event,
@@ -15,12 +19,14 @@ import {
   makeIds,
   parseFields,
   parseMillis,
+  type PlainCalls,
   type PublishInput,
+  type RegisteredDefinitions,
   type Reloaded,
   RequestId,
   sessionMethods,
+  typedCalls,
 } from "@evabus/core"
-import type * as Duration from "effect/Duration"
 import { adminCalls } from "./Admin.ts"
 import { sleep } from "./Backoff.ts"
 import { type ConsoleCalls, consoleCalls, inspectCalls } from "./Console.ts"
@@ -42,11 +48,11 @@ export interface ClientOptions {
   /** Sends a request in place of the global `fetch`. A runtime's own `eva.fetch` fits. */
   readonly fetch?: ((request: Request) => Promise<Response>) | undefined
   /** How long a call keeps trying while the daemon is unavailable. Defaults to 10 seconds; 0 never retries. */
-  readonly retryFor?: Duration.Input | undefined
+  readonly retryFor?: DurationInput | undefined
 }
 
 /** What a runtime has too, and what only a daemon has. */
-export interface Client extends Eva {
+export interface Client<D = RegisteredDefinitions, Role extends AnyRole = AnyRole> extends Eva<D, Role> {
   readonly chats: ChatCalls
   readonly console: ConsoleCalls
   /** The one connection that all of its watches and session streams share. */
@@ -82,8 +88,21 @@ const connect = (options: ClientOptions): Connection => {
 
 const aborted = (): EvaError => new EvaError({ kind: "cancelled", message: "The call was aborted." })
 
-/** A daemon's `Eva`, over HTTP. It batches publishes, retries what is safe to retry, and resumes streams. */
-export const createClient = (options: ClientOptions): Client => {
+/**
+ * A daemon's `Eva`, over HTTP, for the user whom a browser's cookies name. For the types of a runtime that is made in
+ * code, write `createClient<typeof eva>`.
+ */
+export function createClient<Source = RegisteredDefinitions>(
+  options: ClientOptions & { readonly token?: undefined },
+): Client<DefinitionsOf<Source>, "user">
+/**
+ * A daemon's `Eva`, over HTTP. It batches publishes, retries what is safe to retry, and resumes streams. For the types
+ * of a runtime that is made in code, write `createClient<typeof eva>`. `Role` says whose token it is, for `watch`.
+ */
+export function createClient<Source = RegisteredDefinitions, Role extends AnyRole = AnyRole>(
+  options: ClientOptions,
+): Client<DefinitionsOf<Source>, Role>
+export function createClient(options: ClientOptions): Client<unknown> {
   const connection = connect(options)
   const publisher = new Publisher(connection)
   const nextId = makeIds(
@@ -107,7 +126,7 @@ export const createClient = (options: ClientOptions): Client => {
   const cancel = (requestId: string, inTenant?: InTenant): Promise<InvokeResponse> =>
     send(connection, "POST /v1/invoke/cancel", { body: encode("The request ID", { ...inTenant, requestId }) })
 
-  const invoke: Eva["invoke"] = async (request, { signal } = {}) => {
+  const invoke: PlainCalls["invoke"] = async (request, { signal } = {}) => {
     expectObject("An invocation", request)
     const requestId = RequestId.parse(request.requestId ?? generatedRequestId(nextId()))
     const body = encodeInvoke({ ...request, requestId })
@@ -140,6 +159,28 @@ export const createClient = (options: ClientOptions): Client => {
     }
   }
 
+  const plain: PlainCalls = {
+    publish,
+    invoke: (request, abortable) => run(() => invoke(request, abortable)),
+    state: (actor, key, inTenant) =>
+      run(
+        async () =>
+          (await send(connection, "GET /v1/state/:actor", { params: { actor }, query: { ...inTenant, key } })).state,
+      ),
+    async *events({ signal, ...query } = {}) {
+      try {
+        yield* resume<Event>(connection, {
+          open: (after = query.after, line) =>
+            open(connection, "GET /v1/events", { query: { ...query, after }, signal: line }),
+          follow: query.follow ?? true,
+          signal: orClosing(signal),
+        })
+      } catch (error) {
+        if (!signal?.aborted) throw error
+      }
+    },
+  }
+
   const stream = new SharedStream(connection, closing.signal)
   const shared = { connection, stream, nextId, run, orClosing }
   const client: Client = {
@@ -170,29 +211,12 @@ export const createClient = (options: ClientOptions): Client => {
     ...triageCalls(shared),
     admin: adminCalls(shared),
     console: consoleCalls(shared),
-    // The daemon answers an event with a receipt and an array with an array, as the overloads say.
-    publish: publish as Eva["publish"],
-    invoke: (request, abortable) => run(() => invoke(request, abortable)),
+    ...typedCalls(plain),
     cancel: (requestId, inTenant) => run(() => cancel(requestId, inTenant)),
-    state: (actor, key, inTenant) =>
-      run(
-        async () =>
-          (await send(connection, "GET /v1/state/:actor", { params: { actor }, query: { ...inTenant, key } })).state,
-      ),
-    watch: (actor, key, { signal, ...inTenant } = {}) => watchValues(stream, { ...inTenant, actor, key }, signal),
+    // The actor's own code made each value.
+    watch: (actor: string, key?: string, { signal, ...inTenant }: InTenant & Abortable = {}) =>
+      watchValues(stream, { ...inTenant, actor, key }, signal) as AsyncIterable<never>,
     connection: stream,
-    async *events({ signal, ...query } = {}) {
-      try {
-        yield* resume<Event>(connection, {
-          open: (after = query.after, line) =>
-            open(connection, "GET /v1/events", { query: { ...query, after }, signal: line }),
-          follow: query.follow ?? true,
-          signal: orClosing(signal),
-        })
-      } catch (error) {
-        if (!signal?.aborted) throw error
-      }
-    },
     trace: (id, inTenant) =>
       run(async () => (await send(connection, "GET /v1/trace", { query: { ...inTenant, id } })).events),
     deadLetters: (query) => run(() => send(connection, "GET /v1/dead-letters", { query })),

@@ -1,7 +1,7 @@
 import * as Schema from "effect/Schema"
 import { ErrorJson } from "./EvaError.ts"
 import { Event, Seq } from "./Event.ts"
-import { AgentId } from "./Id.ts"
+import { AgentId, type IdOf, RunId } from "./Id.ts"
 import type { Named } from "./Named.ts"
 import type { Abortable, Idempotent } from "./Options.ts"
 import type { Paged, PageQuery } from "./Paged.ts"
@@ -20,7 +20,7 @@ export type RunStatus = typeof RunStatus.Type
 
 const summary = {
   /** `<workflow>:<seq>`, which is also the ID of its dead letter if it fails. */
-  id: Schema.String,
+  id: RunId,
   workflow: AgentId,
   /** That of the event which began it. */
   seq: Seq,
@@ -95,9 +95,9 @@ export interface RunQuery extends PageQuery {
 export interface RunCalls {
   /** Unfinished runs and dead letters, newest first, and then the runs that have ended, latest first. */
   list(query?: RunQuery): Promise<Paged<RunSummary>>
-  get(id: string): Promise<RunDetails>
+  get(id: IdOf<"RunId" | "DeadLetterId">): Promise<RunDetails>
   /** The run now and as it changes, until it has ended. A user gets what the workflow's `view` returns, as `Run`. */
-  watch<Run = RunDetails>(id: string, options?: Abortable): AsyncIterable<Run>
+  watch<Run = RunDetails>(id: IdOf<"RunId">, options?: Abortable): AsyncIterable<Run>
   /** Resolves once the cancellation is stored. The run then cleans up, undoes its steps and ends. */
-  cancel(id: string, options?: Idempotent): Promise<RunDetails>
+  cancel(id: IdOf<"RunId">, options?: Idempotent): Promise<RunDetails>
 }

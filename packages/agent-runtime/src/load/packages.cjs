@@ -15,7 +15,6 @@ exports.peers = {
   "@google/genai": () => { try { return require("@google/genai") } catch (error) { return error } },
   "@larksuiteoapi/node-sdk": () => { try { return require("@larksuiteoapi/node-sdk") } catch (error) { return error } },
   "@slack/socket-mode": () => { try { return require("@slack/socket-mode") } catch (error) { return error } },
-  "just-bash": () => { try { return require("just-bash") } catch (error) { return error } },
   openai: () => { try { return require("openai") } catch (error) { return error } },
   serialport: () => { try { return require("serialport") } catch (error) { return error } },
 }

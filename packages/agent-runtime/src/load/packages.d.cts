@@ -1,13 +1,7 @@
 export const dependencies: Readonly<Record<"ajv" | "ajv/dist/2020" | "@pydantic/genai-prices", () => unknown>>
 export const peers: Readonly<
   Record<
-    | "@anthropic-ai/sdk"
-    | "@google/genai"
-    | "@larksuiteoapi/node-sdk"
-    | "@slack/socket-mode"
-    | "just-bash"
-    | "openai"
-    | "serialport",
+    "@anthropic-ai/sdk" | "@google/genai" | "@larksuiteoapi/node-sdk" | "@slack/socket-mode" | "openai" | "serialport",
     () => unknown
   >
 >
