@@ -16,6 +16,9 @@ test("a schedule speaks to its agent in plain text, whatever it hears otherwise,
   expect((await payloads(eva, "/answered"))[0]).toMatchObject({ status: "completed", output: "re: Sum up." })
   expect(await facts(eva, "session.created")).toHaveLength(1)
   expect((await eva.info()).unheard.map(({ from }) => from)).toEqual(["support"])
+  expect((await eva.info()).edges).toEqual([
+    { from: "schedule:support.tick", to: "support", via: "/eva/schedule/support" },
+  ])
 })
 
 test("a schedule delivers through a channel, and the client lists and fires it", async () => {

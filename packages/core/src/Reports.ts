@@ -175,7 +175,7 @@ export const Info = Schema.Struct({
   ),
   /** The templates of the typed topics, such as `/orders/{shop}/placed`. */
   topics: Schema.Array(Schema.String),
-  /** `from` emits on `via`, which `to` hears. A schedule is named `schedule:<name>`. */
+  /** `via` is what `from` emits and `to` also hears. A schedule is named `schedule:<name>`. */
   edges: Schema.Array(Schema.Struct({ from: Schema.String, to: AgentId, via: TopicPattern })),
   /** Groups of actors that can wake each other without end. */
   cycles: Schema.Array(Schema.Array(Schema.String)),

@@ -74,3 +74,14 @@ export const overlaps = (one: TopicPattern, other: TopicPattern): boolean => {
     })
   )
 }
+
+/** The topics that match both, if any do. */
+export const intersection = (one: TopicPattern, other: TopicPattern): TopicPattern | undefined => {
+  if (!overlaps(one, other)) return undefined
+  const [left, right] = [shapeOf(one).fixed, shapeOf(other).fixed]
+  const fixed = Array.from({ length: Math.max(left.length, right.length) }, (_, index) =>
+    (left[index] ?? "*") === "*" ? (right[index] ?? "*") : left[index],
+  )
+  const isOpen = one.endsWith("/**") && other.endsWith("/**")
+  return parsePattern(`/${(isOpen ? [...fixed, "**"] : fixed).join("/")}`)
+}

@@ -1,5 +1,6 @@
 import {
   covers,
+  intersection,
   matches,
   overlaps,
   parsePattern,
@@ -53,6 +54,15 @@ test("overlaps holds exactly when some topic matches both", () => {
   const wrong = pairs.filter(
     ([one, other]) => overlaps(one, other) === heard.get(one)!.isDisjointFrom(heard.get(other)!),
   )
+  expect(wrong).toEqual([])
+})
+
+test("the intersection of two patterns matches exactly the topics that match both", () => {
+  const everyTopic = [...new Set([...heard.values()].flatMap((each) => [...each]))]
+  const wrong = pairs.filter(([one, other]) => {
+    const both = intersection(one, other)
+    return everyTopic.some((each) => (matches(one, each) && matches(other, each)) !== (!!both && matches(both, each)))
+  })
   expect(wrong).toEqual([])
 })
 

@@ -116,6 +116,12 @@ test("emits is enforced, and draws the wiring", async () => {
   expect(await eva.info()).toMatchObject({ cycles: [["a", "b"]], unheard: [{ from: "a", pattern: "/void" }] })
 })
 
+test("an edge of the wiring holds only the topics that are both emitted and heard", async () => {
+  const shop = defineActor({ on: "/in", emits: "/orders/*/**", handle() {} })
+  const eva = await start({ actors: { shop, tax: defineActor({ on: ["/*/eu/paid", "/orders/uk/**"], handle() {} }) } })
+  expect((await eva.info()).edges.map(({ via }) => via)).toEqual(["/orders/eu/paid", "/orders/uk/**"])
+})
+
 const players = (copies: number, loop = {}) => ({
   a: defineActor({ on: "/ping", loop, handle: (_, ctx) => range(copies).forEach(() => ctx.emit("/pong")) }),
   b: defineActor({ on: "/pong", loop, handle: (_, ctx) => range(copies).forEach(() => ctx.emit("/ping")) }),

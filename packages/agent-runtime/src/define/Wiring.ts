@@ -2,8 +2,9 @@ import {
   didYouMean,
   EvaError,
   type Info,
+  intersection,
   isReserved,
-  overlaps,
+  matches,
   parsePattern,
   quote,
   type Receipt,
@@ -11,6 +12,7 @@ import {
 } from "@evabus/core"
 import { EventLog } from "@evabus/eventbus"
 import { Executor, nextRun, runNow } from "@evabus/scheduler"
+import { dedupe } from "effect/Array"
 import * as Effect from "effect/Effect"
 import * as Graph from "effect/Graph"
 import { isGranted } from "../capability/Grants.ts"
@@ -58,11 +60,21 @@ export const describe = (program: Program, now: number): Info => {
     ...actors.flatMap(({ name, emits = [] }) => emits.map((pattern) => ({ from: name, pattern }))),
     ...program.schedules.map(({ name, topic }) => ({ from: `schedule:${name}`, pattern: parsePattern(topic) })),
   ].filter(({ from, pattern }) => !from.startsWith("schedule:") || !isReserved(pattern))
-  const subscribersOf = (via: TopicPattern): typeof actors =>
-    actors.filter(({ on }) => on.some((pattern) => !isReserved(pattern) && overlaps(pattern, via)))
-  const edges = outputs.flatMap(({ from, pattern: via }) =>
-    subscribersOf(via).map(({ name: to }) => ({ from, to, via })),
-  )
+  const edgesOf = ({ from, pattern }: (typeof outputs)[number]): Info["edges"] =>
+    actors.flatMap(({ name: to, on }) =>
+      on
+        .flatMap((heard) => (isReserved(heard) ? [] : (intersection(heard, pattern) ?? [])))
+        .map((via) => ({ from, to, via })),
+    )
+  // A schedule with a message sends it to its agent or its channel, on a topic of the runtime's.
+  const messages = program.schedules
+    .filter(({ topic }) => isReserved(topic))
+    .flatMap(({ name, topic, target }) =>
+      actors
+        .filter((actor) => (target ? actor.name === target.agent : actor.on.some((heard) => matches(heard, topic))))
+        .map(({ name: to }) => ({ from: `schedule:${name}`, to, via: parsePattern(topic) })),
+    )
+  const edges = dedupe([...outputs.flatMap(edgesOf), ...messages])
 
   return {
     actors,
@@ -71,7 +83,7 @@ export const describe = (program: Program, now: number): Info => {
     topics: [...new Set(program.topics.map(({ template }) => template))],
     edges,
     cycles: cyclesOf(edges),
-    unheard: outputs.filter(({ pattern }) => subscribersOf(pattern).length === 0),
+    unheard: outputs.filter((output) => edgesOf(output).length === 0),
     ...(program.offers?.length && { mcp: program.offers }),
     ignored: program.ignored,
   }
