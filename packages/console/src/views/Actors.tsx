@@ -1,57 +1,56 @@
+import { describeWaitingFor, type SubscriptionStatus } from "@evabus/core"
 import { Boxes, Database, Pause, Play } from "lucide-react"
 import type { ReactNode } from "react"
-import { useAction, usePoll } from "../Data.ts"
-import { count, number, preview } from "../Format.ts"
-import { Badge, Empty, Facts, Filter, Header, JsonView, kindIcons, Pager, Patterns, Problem, Table } from "../Parts.tsx"
-import { deadLettersOf, subscriptionOf, usePulse } from "../Pulse.ts"
-import { go, href, useRoute } from "../Route.ts"
+import { useAction } from "../data/Actions.ts"
+import { deadLettersOf, subscriptionOf, usePulse } from "../data/Pulse.ts"
+import { count, duration, number } from "../Format.ts"
+import { ActionButton } from "../parts/Buttons.tsx"
+import { Filters, TENANT } from "../parts/Filters.tsx"
+import { EventLink, KeyLink, Patterns, SessionLink } from "../parts/Links.tsx"
+import { List } from "../parts/List.tsx"
+import { Badge, Empty, Facts, Folded, Header, kindIcons, Section, Table } from "../parts/Parts.tsx"
+import { Picker, Picks } from "../parts/Picker.tsx"
+import { href, useRoute } from "../Route.ts"
 import { Health } from "./Overview.tsx"
 
 const PAGE_KEYS = 50
 
 const Instances = ({ name }: { name: string }): ReactNode => {
-  const { prefix, after } = useRoute().query
-  const { data, error } = usePoll(
-    (eva) => eva.inspect.instances(name, { prefix, after, limit: PAGE_KEYS }),
-    [name, prefix, after],
-  )
+  const { prefix, tenant } = useRoute().query
   return (
-    <section className="card">
-      <div className="row heading">
-        <h3 className="grows">State by key</h3>
-        <Filter
-          label="Key"
-          placeholder="Keys that start with…"
-          value={prefix}
-          onApply={(prefix) => go("actors", { name, prefix })}
-        />
-      </div>
-      <Problem error={error} />
-      {data?.items.length === 0 ? (
-        <Empty icon={Database} title={prefix ? "No key matches" : "No stored state"}>
-          An actor that declares <code>state</code> keeps one copy for each key that it has handled.
-        </Empty>
-      ) : (
-        <Table columns={["Key", "State"]}>
-          {data?.items.map(({ key, tenant, state }) => (
-            <tr key={JSON.stringify([tenant, key])}>
-              <td className="key">
-                {key || <span className="faint">no key</span>} {tenant && <Badge>{tenant}</Badge>}
-              </td>
-              <td className="wide">
-                <details>
-                  <summary>
-                    <code className="faint">{preview(state) || "null"}</code>
-                  </summary>
-                  <JsonView value={state} />
-                </details>
-              </td>
-            </tr>
-          ))}
-        </Table>
-      )}
-      <Pager next={data?.next} />
-    </section>
+    <Section
+      title="State by key"
+      aside={<Filters fields={[{ name: "prefix", label: "Key", hint: "Starts with…" }, TENANT]} />}
+    >
+      <List
+        name={["instances", name, prefix, tenant]}
+        read={(eva, after) => eva.inspect.instances(name, { prefix, tenant, after, limit: PAGE_KEYS })}
+        empty={
+          <Empty icon={Database} title={prefix || tenant ? "No key matches" : "No stored state"}>
+            An actor that declares <code>state</code> keeps one copy for each key that it has handled.
+          </Empty>
+        }
+      >
+        {(instances) => (
+          <Table
+            items={instances}
+            idOf={(each) => JSON.stringify([each.tenant, each.key])}
+            columns={[
+              {
+                name: "Key",
+                cell: (each) => (
+                  <>
+                    {each.key === "" && <span className="faint">no key </span>}
+                    <KeyLink of={each} />
+                  </>
+                ),
+              },
+              { name: "State", kind: "wide", cell: ({ state }) => <Folded value={state} /> },
+            ]}
+          />
+        )}
+      </List>
+    </Section>
   )
 }
 
@@ -64,45 +63,65 @@ const names = (all: ReadonlyArray<string> | undefined): ReactNode =>
     </span>
   ) : undefined
 
+const Blocked = ({ of: { blockedKeys, blocked = [] } }: { of: SubscriptionStatus }): ReactNode => (
+  <span className="row wraps">
+    {blocked.map((each, index) => {
+      if (each.key.startsWith("s_")) return <SessionLink key={index} id={each.key} />
+      return each.key ? <KeyLink key={index} of={each} /> : <span key={index}>events with no key</span>
+    })}
+    {blockedKeys > blocked.length && <span className="faint">and {number(blockedKeys - blocked.length)} more</span>}
+  </span>
+)
+
 const Actor = ({ name }: { name: string }): ReactNode => {
   const pulse = usePulse()
   const actor = pulse.info.actors.find((each) => each.name === name)
   const subscription = subscriptionOf(pulse, name)
-  const { busy, error, run } = useAction()
+  const acting = useAction(`pause ${name}`)
   if (!subscription)
     return (
       <Empty icon={Boxes} title="There is no such actor">
         Choose one from the list.
       </Empty>
     )
-  const { patterns, backlog, running, waiting, deadLetters } = subscription
+  const { patterns, backlog, running, waiting, waitingFor, deadLetters, blockedKeys, slow } = subscription
   const isPaused = subscription.state === "paused"
-  const toggle = (): void => {
-    const [old] = subscription.renamedFrom ?? []
-    if (old !== undefined && !confirm(`Resume ${name} on an empty state, without that of ${old}?`)) return
-    run(({ admin }) => (isPaused ? admin.resume(name) : admin.pause(name)))
-  }
+  const [old] = subscription.renamedFrom ?? []
   const slots = Object.entries(actor?.has ?? {}).map(([slot, all]) => [slot, names(all)])
   return (
     <>
       <section className="card item">
-        <div className="row">
-          <h3>{name}</h3>
-          <span className="grows">
-            <Health of={subscription} />
+        <div className="row wraps">
+          <h2>{name}</h2>
+          <Health of={subscription} />
+          <span className="row last">
+            {actor?.kind === "agent" && (
+              <a className="button" href={href("sessions", { agent: name })}>
+                Show sessions
+              </a>
+            )}
+            {actor?.kind === "workflow" && (
+              <a className="button" href={href("runs", { workflow: name })}>
+                Show runs
+              </a>
+            )}
+            {actor && (
+              <ActionButton
+                acting={acting}
+                warning={old && `It then starts on an empty state, without that of ${old}.`}
+                action={{
+                  title: `${isPaused ? "Resume" : "Pause"} ${name}`,
+                  async work({ admin }, idempotencyKey) {
+                    await (isPaused ? admin.resume(name, { idempotencyKey }) : admin.pause(name, { idempotencyKey }))
+                    return isPaused ? "Resumed." : "Paused."
+                  },
+                }}
+              >
+                {isPaused ? <Play /> : <Pause />} {isPaused ? "Resume" : "Pause"}
+              </ActionButton>
+            )}
           </span>
-          {actor?.kind === "agent" && (
-            <a className="button" href={href("sessions", { agent: name })}>
-              Show sessions
-            </a>
-          )}
-          {actor && (
-            <button disabled={busy} onClick={toggle}>
-              {isPaused ? <Play /> : <Pause />} {isPaused ? "Resume" : "Pause"}
-            </button>
-          )}
         </div>
-        <Problem error={error} />
         {subscription.state === "orphaned" && (
           <p className="notice warn">This actor is gone from the project. Its backlog and its state wait for it.</p>
         )}
@@ -111,7 +130,14 @@ const Actor = ({ name }: { name: string }): ReactNode => {
             Hears: patterns.length > 0 ? <Patterns of={patterns} /> : "only what is sent to it by name",
             Emits: actor?.emits && (actor.emits.length > 0 ? <Patterns of={actor.emits} /> : "nothing"),
             Backlog: `${count(backlog, "event")}, ${number(running)} running`,
+            "Waits for": waitingFor && describeWaitingFor(waitingFor),
             Waiting: waiting === undefined ? undefined : count(waiting, "run"),
+            "Blocked keys": blockedKeys > 0 ? <Blocked of={subscription} /> : undefined,
+            "Slow handlers": slow?.map(({ seq, millis }) => (
+              <p key={seq}>
+                <EventLink seq={seq} /> has run for {duration(millis)}
+              </p>
+            )),
             "Dead letters":
               deadLetters > 0 ? (
                 <a className="bad" href={deadLettersOf(pulse, name)}>
@@ -135,7 +161,24 @@ export const Actors = (): ReactNode => {
   const { info, status } = usePulse()
   const kinds = new Map(info.actors.map(({ name, kind }) => [name, kind]))
   const listed = status.subscriptions
-  const current = useRoute().query["name"] ?? listed[0]?.name
+  const named = useRoute().query["name"]
+  const current = named ?? listed[0]?.name
+  const list = (
+    <Picks
+      items={listed}
+      hrefOf={({ name }) => href("actors", { name })}
+      chosen={listed.find(({ name }) => name === current)}
+    >
+      {(subscription) => {
+        const Icon = kindIcons[kinds.get(subscription.name) ?? "actor"]
+        return (
+          <span className="row">
+            <Icon /> <strong className="grows">{subscription.name}</strong> <Health of={subscription} />
+          </span>
+        )
+      }}
+    </Picks>
+  )
   return (
     <>
       <Header title="Actors" about="What each one hears, and what it remembers." />
@@ -144,26 +187,11 @@ export const Actors = (): ReactNode => {
           An actor is one file, such as <code>actors/billing.ts</code>, that exports <code>defineActor</code>.
         </Empty>
       ) : (
-        <div className="split">
-          <section className="card picker">
-            <nav aria-label="Actors">
-              {listed.map((subscription) => {
-                const { name } = subscription
-                const Icon = kindIcons[kinds.get(name) ?? "actor"]
-                return (
-                  <a key={name} href={href("actors", { name })} aria-current={name === current}>
-                    <span className="row">
-                      <Icon /> <strong className="grows">{name}</strong> <Health of={subscription} />
-                    </span>
-                  </a>
-                )
-              })}
-            </nav>
-          </section>
+        <Picker label="Actors" list={list} back={named && href("actors")}>
           <div className="stack pane">
             <Actor key={current} name={current} />
           </div>
-        </div>
+        </Picker>
       )}
     </>
   )

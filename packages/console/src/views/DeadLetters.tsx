@@ -1,88 +1,198 @@
-import type { DeadLetter } from "@evabus/core"
+import { type DeadLetter, type DeadLetterFilter, type DeadLetterGroup, ownerOf } from "@evabus/core"
 import { GitBranch, MailCheck, MailWarning, RotateCw, Trash2 } from "lucide-react"
 import type { ReactNode } from "react"
-import { useAction, usePoll } from "../Data.ts"
-import { count, preview } from "../Format.ts"
-import { Badge, Choice, Empty, Header, JsonView, Pager, Problem, singleClick, When } from "../Parts.tsx"
-import { usePulse } from "../Pulse.ts"
-import { go, href, traceOf, useRoute } from "../Route.ts"
+import { until, useAction } from "../data/Actions.ts"
+import { namesOf, total, usePulse } from "../data/Pulse.ts"
+import { count, number } from "../Format.ts"
+import { ActionButton, Verdict } from "../parts/Buttons.tsx"
+import { Filters, KEY, TENANT, timeIn } from "../parts/Filters.tsx"
+import { ActorLink, EventLink, KeyLink, RunLink } from "../parts/Links.tsx"
+import { List } from "../parts/List.tsx"
+import { Badge, Empty, Failure, Folded, Header, Section, When } from "../parts/Parts.tsx"
+import { href, traceOf, useRoute } from "../Route.ts"
+import { BulkButton, BulkProgress } from "./Bulk.tsx"
 
 const PAGE_LETTERS = 25
+const MAY_RUN_TWICE = "Its work was cut off, and may have had its effect. A retry may do it twice."
 
-const Letter = ({ letter: { id, agent, event, error, attempts, time } }: { letter: DeadLetter }): ReactNode => {
-  const { busy, error: refusal, run } = useAction()
-  const drop = (): void => {
-    if (confirm(`Drop ${id}? ${agent} will never handle this event.`)) run((eva) => eva.dropDeadLetter(id))
-  }
+const Letter = ({ letter, isGone, isOpen }: { letter: DeadLetter; isGone: boolean; isOpen: boolean }): ReactNode => {
+  const { id, agent, event, error, attempts, time, batch, outcomeUnknown } = letter
+  const acting = useAction(`letter ${id}`)
+  const isRun = namesOf(usePulse(), "workflow").includes(agent)
+  const shared = { acting, isOff: isGone, isGuarded: true }
   return (
-    <article className="card item">
-      <div className="row">
+    <article className={`card item ${isGone ? "gone" : ""}`} aria-label={id}>
+      <div className="row wraps">
         <MailWarning className="bad" />
-        <h3 className="grows">
-          {agent} gave up on <code>{event.topic}</code>
+        <h3>
+          <ActorLink name={agent} /> gave up on <EventLink seq={event.seq} topic={event.topic} />
         </h3>
-        {event.tenant && <Badge>tenant {event.tenant}</Badge>}
-        {event.key && <Badge>{event.key}</Badge>}
-        <span className="faint">
-          {count(attempts, "attempt")} · <When time={time} />
+        {batch && <Badge>a batch of {number(batch.length)}</Badge>}
+        {outcomeUnknown && <Badge tone="warn">outcome unknown</Badge>}
+        <span className="faint whose">
+          <KeyLink of={event} /> {count(attempts, "attempt")} · <When time={time} />
         </span>
       </div>
-      <p className="notice bad">
-        <code>{error.kind}</code> {error.message}
-      </p>
-      <details>
-        <summary>
-          Payload <code className="faint">{preview(event.payload)}</code>
-        </summary>
-        <JsonView value={event.payload} />
-      </details>
-      <div className="row">
-        <button className="primary" disabled={busy} onClick={singleClick(() => run((eva) => eva.retryDeadLetter(id)))}>
+      <Failure error={error} isOpen={isOpen} />
+      <Folded label="Payload" value={event.payload} />
+      <div className="row wraps">
+        <ActionButton
+          {...shared}
+          className="primary"
+          warning={outcomeUnknown && MAY_RUN_TWICE}
+          action={{
+            title: `Retry ${id}`,
+            work: (eva, idempotencyKey) =>
+              eva.retryDeadLetter(id, { idempotencyKey }).then(() => "Sent again, and not handled yet."),
+            follow: (eva) =>
+              until(async () => {
+                const now = await eva.deadLetter(id)
+                if (now.status !== "dead")
+                  return now.status === "cleared"
+                    ? { state: "done", text: "Handled.", link: traceOf(event.seq) }
+                    : undefined
+                const text = `It failed again: ${now.letter.error.message}`
+                return { state: "failed", text, link: href("dead-letters", { id }) }
+              }),
+          }}
+        >
           <RotateCw /> Retry
-        </button>
-        <button disabled={busy} onClick={drop}>
+        </ActionButton>
+        <ActionButton
+          {...shared}
+          warning={`${ownerOf(agent)} will never handle this event.`}
+          action={{
+            title: `Drop ${id}`,
+            work: (eva, idempotencyKey) => eva.dropDeadLetter(id, { idempotencyKey }).then(() => "Dropped."),
+          }}
+        >
           <Trash2 /> Drop
-        </button>
-        <a className="button" href={href("trace", traceOf(event.seq))}>
+        </ActionButton>
+        <a className="button" href={traceOf(event.seq)}>
           <GitBranch /> Show trace
         </a>
-        <code className="faint grows number">{id}</code>
+        {acting.result ? (
+          <Verdict of={acting.result} />
+        ) : (
+          <span className="verdict faint">{isGone && "Retried or dropped."}</span>
+        )}
+        <code className="faint last">
+          {isRun ? <RunLink id={id} /> : <a href={href("dead-letters", { id })}>{id}</a>}
+        </code>
       </div>
-      <Problem error={refusal} />
     </article>
   )
 }
 
+const Group = (props: { group: DeadLetterGroup; filter: DeadLetterFilter; isGone: boolean }): ReactNode => {
+  const { agent, group, count: letters, pattern, lastAt, outcomeUnknown } = props.group
+  const { query } = useRoute()
+  const filter = { ...props.filter, agent, group, outcomeUnknown }
+  return (
+    <li className={`line ${props.isGone ? "gone" : ""}`}>
+      <strong className={`tally ${props.isGone ? "faint" : "bad"}`}>{props.isGone ? 0 : number(letters)}</strong>
+      <div className="what">
+        <a className="strong" href={href("dead-letters", { ...query, after: undefined, agent, group })} dir="auto">
+          {pattern}
+        </a>
+        <p className="aside">
+          {ownerOf(agent)} · last <When time={lastAt} /> {outcomeUnknown && <Badge tone="warn">outcome unknown</Badge>}
+        </p>
+      </div>
+      <div className="row">
+        <BulkButton request={{ action: "retry", filter }} isOff={props.isGone}>
+          <RotateCw /> Retry all
+        </BulkButton>
+        <BulkButton request={{ action: "drop", filter }} isOff={props.isGone}>
+          <Trash2 /> Drop all
+        </BulkButton>
+      </div>
+    </li>
+  )
+}
+
+const groupId = ({ agent, group, outcomeUnknown }: DeadLetterGroup): string => `${agent} ${group} ${outcomeUnknown}`
+
+const One = ({ id }: { id: string }): ReactNode => (
+  <>
+    <Header title="Dead letter" about={<code>npx eva repro {id}</code>} />
+    <List
+      name={["letter", id]}
+      read={async (eva) => {
+        const now = await eva.deadLetter(id)
+        return { items: now.status === "dead" ? [now.letter] : [] }
+      }}
+      steadyBy={() => id}
+      empty={
+        <Empty icon={MailCheck} title={`${id} is not a dead letter`}>
+          It may have been retried or dropped. <a href={traceOf(Number(id.split(":").at(-1)))}>Its trace</a> says more.
+        </Empty>
+      }
+    >
+      {([letter], gone) => <Letter letter={letter!} isGone={gone.size > 0} isOpen />}
+    </List>
+  </>
+)
+
 export const DeadLetters = (): ReactNode => {
-  const { agent, after } = useRoute().query
-  const names = [...new Set([...usePulse().troubled, ...(agent ? [agent] : [])])]
-  const { data, error } = usePoll((eva) => eva.deadLetters({ agent, after, limit: PAGE_LETTERS }), [agent, after])
+  const { id, agent, group, key, tenant, from, to } = useRoute().query
+  const filter = { agent, group, key, tenant, from: timeIn(from), to: timeIn(to) }
+  const pulse = usePulse()
+  const isFiltered = Object.values(filter).some((value) => value !== undefined)
+  const isOff = total(pulse, "deadLetters") === 0
+  if (id) return <One id={id} />
   return (
     <>
-      <Header
-        title="Dead letters"
-        about="Events that an actor gave up on. A retry goes to that actor alone, and keeps its finished steps."
-      >
-        <Choice
-          label="Actor"
-          any="All actors"
-          options={names}
-          value={agent}
-          onChange={(agent) => go("dead-letters", { agent })}
-        />
+      <Header title="Dead letters" about="Events that an actor gave up on. A retry goes to that actor alone.">
+        <BulkButton request={{ action: "retry", filter }} isOff={isOff}>
+          <RotateCw /> Retry all that match
+        </BulkButton>
+        <BulkButton request={{ action: "drop", filter }} isOff={isOff}>
+          <Trash2 /> Drop all that match
+        </BulkButton>
       </Header>
-      <Problem error={error} />
-      {data?.items.length === 0 && (
-        <Empty icon={MailCheck} title="No dead letters">
-          An event whose handler keeps failing is kept here until you retry or drop it.
-        </Empty>
-      )}
-      <div className="stack">
-        {data?.items.map((letter) => (
-          <Letter key={letter.id} letter={letter} />
-        ))}
-        <Pager next={data?.next} />
-      </div>
+      <Filters
+        fields={[
+          { name: "agent", label: "Actor", options: pulse.troubled },
+          KEY,
+          TENANT,
+          { name: "from", label: "From", kind: "time" },
+          { name: "to", label: "To", kind: "time" },
+          { name: "group", label: "Error group", kind: "hidden" },
+        ]}
+      />
+      <BulkProgress of="dead letter" />
+      <List
+        name={["groups", filter]}
+        read={(eva) => eva.deadLetterGroups(filter)}
+        steadyBy={groupId}
+        cursor="groups"
+        empty={null}
+      >
+        {(groups, gone) => (
+          <Section title="By actor and error">
+            <ul className="groups">
+              {groups.map((each) => (
+                <Group key={groupId(each)} group={each} filter={filter} isGone={gone.has(each)} />
+              ))}
+            </ul>
+          </Section>
+        )}
+      </List>
+      <List
+        name={["letters", filter]}
+        read={(eva, after) => eva.deadLetters({ ...filter, after, limit: PAGE_LETTERS })}
+        steadyBy={(letter) => letter.id}
+        empty={
+          <Empty icon={MailCheck} title={isFiltered ? "No dead letter matches" : "No dead letters"}>
+            An event whose handler keeps failing is kept here until you retry or drop it.
+          </Empty>
+        }
+      >
+        {(letters, gone) =>
+          letters.map((letter) => <Letter key={letter.id} letter={letter} isGone={gone.has(letter)} isOpen={false} />)
+        }
+      </List>
     </>
   )
 }

@@ -1,8 +1,8 @@
 import { CalendarClock, Plug } from "lucide-react"
 import { type ReactNode, useMemo } from "react"
-import { rate, relative, short } from "../Format.ts"
-import { kindIcons } from "../Parts.tsx"
-import { type Pulse, rates, subscriptionOf, usePulse } from "../Pulse.ts"
+import { perSecond, relative, short } from "../Format.ts"
+import { kindIcons } from "../parts/Parts.tsx"
+import { type Pulse, rates, subscriptionOf, usePulse } from "../data/Pulse.ts"
 import { href } from "../Route.ts"
 import { layOut, type Node } from "./Layout.ts"
 
@@ -42,10 +42,10 @@ const Shape = ({ node, pulse }: { node: Node; pulse: Pulse }): ReactNode => {
       </text>
       <text className="figures" x={53} y={45}>
         {schedule ? (
-          `next ${relative(schedule.next)}`
+          `next ${relative(schedule.next, Date.now())}`
         ) : (
           <>
-            {state === "active" ? `${rate(rateOf(pulse, node))}/s` : <tspan className="warn">{state}</tspan>}
+            {state === "active" ? perSecond(rates(pulse, name)) : <tspan className="warn">{state}</tspan>}
             {" · "}
             <tspan className={backlog > 0 ? "warn" : undefined}>{short(backlog)} waiting</tspan>
           </>

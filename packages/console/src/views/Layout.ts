@@ -1,7 +1,6 @@
 import { Graph, layout } from "@dagrejs/dagre"
-import { covers, type Info } from "@evabus/core"
-import { clip } from "../Format.ts"
-import { parents } from "../Pulse.ts"
+import { covers, type Info, isReserved } from "@evabus/core"
+import { parents } from "../data/Pulse.ts"
 
 /** Sizes are in pixels. */
 const CARD = { width: 176, height: 62 }
@@ -9,8 +8,9 @@ const BACKWARD_LIFT = 7
 const TOPIC_HEIGHT = 26
 const TOPIC_CHARACTER_WIDTH = 6.7
 const TOPIC_PADDING = 22
-const MAX_TOPIC_CHARACTERS = 32
-const MAX_NAME_CHARACTERS = 16
+const NAME_CHARACTER_WIDTH = 8.2
+/** The room in a card beside its name. */
+const NAME_PADDING = 66
 
 export interface Node {
   readonly kind: Info["actors"][number]["kind"] | "schedule" | "capability" | "topic"
@@ -64,13 +64,13 @@ export const layOut = (info: Info): Wiring => {
     add(kind === "schedule" ? `>schedule:${name}` : `>${name}`, {
       kind,
       name,
-      label: clip(label, MAX_NAME_CHARACTERS),
-      ...CARD,
+      label,
+      width: Math.max(CARD.width, label.length * NAME_CHARACTER_WIDTH + NAME_PADDING),
+      height: CARD.height,
     })
   const topic = (name: string): string => {
-    const label = clip(name, MAX_TOPIC_CHARACTERS)
-    const width = label.length * TOPIC_CHARACTER_WIDTH + TOPIC_PADDING
-    return add(name, { kind: "topic", name, label, width, height: TOPIC_HEIGHT })
+    const width = name.length * TOPIC_CHARACTER_WIDTH + TOPIC_PADDING
+    return add(name, { kind: "topic", name, label: name, width, height: TOPIC_HEIGHT })
   }
 
   for (const { name } of schedules) card("schedule", name)
@@ -80,7 +80,10 @@ export const layOut = (info: Info): Wiring => {
       edges.some(({ to, via }) => to === name && covers(via, pattern))
     for (const pattern of on) if (!isFed(pattern)) graph.setEdge(topic(pattern), id, {})
   }
-  for (const { from, via, to } of edges) graph.setEdge(`>${from}`, topic(via), {}).setEdge(via, `>${to}`, {})
+  for (const { from, via, to } of edges) {
+    if (isReserved(via)) graph.setEdge(`>${from}`, `>${to}`, {})
+    else graph.setEdge(`>${from}`, topic(via), {}).setEdge(via, `>${to}`, {})
+  }
   for (const { from, pattern } of unheard) graph.setEdge(`>${from}`, topic(pattern), {})
   for (const [child, parent] of parents(info)) graph.setEdge(`>${parent}`, `>${child}`, {})
   for (const { name, grantedTo } of capabilities) {

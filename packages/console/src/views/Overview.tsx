@@ -1,20 +1,13 @@
 import type { SubscriptionStatus } from "@evabus/core"
 import { Workflow } from "lucide-react"
 import type { ReactNode } from "react"
-import { count, number, rate } from "../Format.ts"
-import { Badge, Empty, Header, Patterns, Sparkline, Table, type Tone } from "../Parts.tsx"
-import { deadLettersOf, MAX_COUNTED_REQUESTS, rates, total, usePulse } from "../Pulse.ts"
+import { deadLettersOf, MAX_COUNTED_REQUESTS, rates, total, usePulse } from "../data/Pulse.ts"
+import { count, number, perSecond } from "../Format.ts"
+import { Sparkline } from "../parts/Charts.tsx"
+import { ActorLink, Patterns } from "../parts/Links.tsx"
+import { Badge, Empty, Header, Section, Stat, Table } from "../parts/Parts.tsx"
 import { href } from "../Route.ts"
 import { Graph } from "./Graph.tsx"
-
-const Stat = (props: { to: string; name: string; value: string; note: string; tone?: Tone; children?: ReactNode }) => (
-  <a className="card stat" href={href(props.to)}>
-    <span>{props.name}</span>
-    <strong className={props.tone}>{props.value}</strong>
-    <span className="faint">{props.note}</span>
-    {props.children}
-  </a>
-)
 
 export const Health = ({ of: { state, blockedKeys, backlog, waitingFor } }: { of: SubscriptionStatus }): ReactNode => {
   const { held } = usePulse().status
@@ -36,24 +29,29 @@ export const Overview = (): ReactNode => {
     <>
       <Header title="Overview" about="Who hears what, and how the work is flowing." />
       <section className="stats">
-        <Stat to="events" name="Events a second" value={rate(flow.at(-1) ?? 0)} note={`${number(status.head)} in all`}>
+        <Stat
+          to={href("events")}
+          name="Events a second"
+          value={perSecond(flow, "")}
+          note={`${number(status.head)} in all`}
+        >
           <Sparkline values={flow} />
         </Stat>
         <Stat
-          to="actors"
+          to={href("actors")}
           name="Backlog"
           value={number(total(pulse, "backlog"))}
           note={`${number(total(pulse, "running"))} running, ${count(status.timers, "timer")}`}
         />
         <Stat
-          to="inbox"
+          to={href("inbox")}
           name="Waiting for you"
           value={waiting > MAX_COUNTED_REQUESTS ? `${MAX_COUNTED_REQUESTS}+` : number(waiting)}
           note="approvals and questions"
           tone={waiting > 0 ? "warn" : undefined}
         />
         <Stat
-          to="dead-letters"
+          to={href("dead-letters")}
           name="Dead letters"
           value={number(dead)}
           note="to retry or drop"
@@ -75,8 +73,7 @@ export const Overview = (): ReactNode => {
           Ignored {file}: {reason}
         </p>
       ))}
-      <section className="card">
-        <h2>Wiring</h2>
+      <Section title="Wiring">
         {info.actors.length + info.schedules.length > 0 ? (
           <Graph />
         ) : (
@@ -84,60 +81,59 @@ export const Overview = (): ReactNode => {
             Add a file to <code>actors/</code> or a folder to <code>agents/</code>, and it appears here.
           </Empty>
         )}
-      </section>
+      </Section>
       {status.nodes && (
         <section className="card">
-          <Table columns={["Node", "State", "#Partitions"]}>
-            {status.nodes.map(({ address, answering, partitions }) => (
-              <tr key={address}>
-                <td className="strong">{address}</td>
-                <td>
+          <Table
+            items={status.nodes}
+            idOf={({ address }) => address}
+            columns={[
+              { name: "Node", cell: ({ address }) => <strong>{address}</strong> },
+              {
+                name: "State",
+                cell: ({ answering }) => (
                   <Badge tone={answering ? "good" : "bad"}>{answering ? "answering" : "not answering"}</Badge>
-                </td>
-                <td className="number">{partitions.length}</td>
-              </tr>
-            ))}
-          </Table>
+                ),
+              },
+              { name: "Partitions", kind: "number", cell: ({ partitions }) => partitions.length },
+            ]}
+          />
         </section>
       )}
       {status.subscriptions.length > 0 && (
         <section className="card">
-          <Table columns={["Subscription", "State", "Hears", "Last minute", "#Rate", "#Backlog", "#Running", "#Dead"]}>
-            {status.subscriptions.map((subscription) => {
-              const { name, patterns, backlog, running, deadLetters } = subscription
-              const handled = rates(pulse, name)
-              return (
-                <tr key={name}>
-                  <td>
-                    <a className="strong" href={href("actors", { name })}>
-                      {name}
-                    </a>
-                  </td>
-                  <td>
+          <Table
+            items={status.subscriptions}
+            idOf={({ name }) => name}
+            columns={[
+              { name: "Subscription", cell: ({ name }) => <ActorLink name={name} /> },
+              {
+                name: "State",
+                cell: (subscription) => (
+                  <a href={href("actors", { name: subscription.name })} tabIndex={-1}>
                     <Health of={subscription} />
-                  </td>
-                  <td>
-                    <Patterns of={patterns} />
-                  </td>
-                  <td>
-                    <Sparkline values={handled} />
-                  </td>
-                  <td className="number">{rate(handled.at(-1) ?? 0)}/s</td>
-                  <td className="number">{number(backlog)}</td>
-                  <td className="number">{number(running)}</td>
-                  <td className="number">
-                    {deadLetters > 0 ? (
-                      <a className="bad" href={deadLettersOf(pulse, name)}>
-                        {number(deadLetters)}
-                      </a>
-                    ) : (
-                      0
-                    )}
-                  </td>
-                </tr>
-              )
-            })}
-          </Table>
+                  </a>
+                ),
+              },
+              { name: "Hears", cell: ({ patterns }) => patterns.length > 0 && <Patterns of={patterns} /> },
+              { name: "Last minute", cell: ({ name }) => <Sparkline values={rates(pulse, name)} /> },
+              { name: "Rate", kind: "number", cell: ({ name }) => perSecond(rates(pulse, name)) },
+              { name: "Backlog", kind: "number", cell: ({ backlog }) => number(backlog) },
+              { name: "Running", kind: "number", cell: ({ running }) => number(running) },
+              {
+                name: "Dead",
+                kind: "number",
+                cell: ({ name, deadLetters }) =>
+                  deadLetters > 0 ? (
+                    <a className="bad" href={deadLettersOf(pulse, name)}>
+                      {number(deadLetters)}
+                    </a>
+                  ) : (
+                    0
+                  ),
+              },
+            ]}
+          />
         </section>
       )}
     </>

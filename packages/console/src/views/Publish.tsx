@@ -1,93 +1,64 @@
-import { parseSentJson, type Receipt } from "@evabus/core"
-import { type ReactNode, useEffect, useRef, useState } from "react"
-import { useAction } from "../Data.ts"
+import { parseSentJson } from "@evabus/core"
+import type { ReactNode } from "react"
+import { useAction } from "../data/Actions.ts"
+import { useDraft } from "../data/Kept.ts"
+import { usePulse } from "../data/Pulse.ts"
 import { number } from "../Format.ts"
-import { Problem } from "../Parts.tsx"
-import { usePulse } from "../Pulse.ts"
-import { href } from "../Route.ts"
+import { Confirm, Dialog, Verdict } from "../parts/Buttons.tsx"
+import { traceOf } from "../Route.ts"
 
 const parsePayload = (text: string): unknown =>
   text.trim() === "" ? null : parseSentJson(text.trim(), (reason) => `The payload is not JSON: ${reason}`)
 
+const useField = (name: string) => {
+  const [value, set] = useDraft(`publish ${name}`)
+  return { value, spellCheck: false, onChange: ({ target }: { target: { value: string } }) => set(target.value) }
+}
+
 export const Publish = ({ onClose }: { onClose: () => void }): ReactNode => {
   const { info } = usePulse()
-  const dialog = useRef<HTMLDialogElement>(null)
-  const { busy, error, run } = useAction()
-  const [{ topic, key, payload }, setDraft] = useState({ topic: "", key: "", payload: "" })
-  const [receipt, setReceipt] = useState<Receipt>()
-  const edit = ({ target }: { target: { name: string; value: string } }): void =>
-    setDraft({ topic, key, payload, [target.name]: target.value })
+  const [topic, key, tenant, payload] = [useField("topic"), useField("key"), useField("tenant"), useField("payload")]
+  const event = { topic: topic.value.trim(), key: key.value || undefined, tenant: tenant.value || undefined }
+  const { run, isBusy, result } = useAction(`publish ${JSON.stringify([event, payload.value])}`)
   const known = new Set([...info.topics, ...info.actors.flatMap(({ on }) => on)])
-  useEffect(() => dialog.current!.showModal(), [])
+  const publish = (): void =>
+    void run({
+      title: `Publish ${event.topic}`,
+      async work(eva, id) {
+        const { seq } = await eva.publish({ ...event, id, payload: parsePayload(payload.value) })
+        return { state: "done", text: `Stored as event ${number(seq)}.`, link: traceOf(seq) }
+      },
+    })
 
   return (
-    <dialog ref={dialog} className="card" aria-label="Publish an event" onClose={onClose}>
-      <form
-        onSubmit={(event) => {
-          event.preventDefault()
-          setReceipt(undefined)
-          run(async (eva) =>
-            setReceipt(
-              await eva.publish({ topic: topic.trim(), key: key || undefined, payload: parsePayload(payload) }),
-            ),
-          )
-        }}
-      >
-        <h3>Publish an event</h3>
-        <label>
-          Topic
-          <input
-            name="topic"
-            value={topic}
-            onChange={edit}
-            list="topics"
-            placeholder="/orders/placed"
-            required
-            autoComplete="off"
-            spellCheck={false}
-          />
-        </label>
-        <datalist id="topics">
-          {[...known].map((each) => (
-            <option key={each} value={each} />
-          ))}
-        </datalist>
+    <Dialog title="Publish an event" onClose={onClose} onSubmit={publish}>
+      <label>
+        Topic
+        <input {...topic} list="topics" placeholder="/orders/placed" required autoComplete="off" />
+      </label>
+      <datalist id="topics">
+        {[...known].map((each) => (
+          <option key={each} value={each} />
+        ))}
+      </datalist>
+      <div className="pair">
         <label>
           Key
-          <input
-            name="key"
-            value={key}
-            onChange={edit}
-            placeholder="Optional. Events with one key are handled in order"
-            spellCheck={false}
-          />
+          <input {...key} placeholder="Optional" />
         </label>
         <label>
-          Payload
-          <textarea
-            name="payload"
-            value={payload}
-            onChange={edit}
-            rows={7}
-            placeholder='{ "cents": 1200 }'
-            spellCheck={false}
-          />
+          Tenant
+          <input {...tenant} placeholder="Optional" />
         </label>
-        <Problem error={error} />
-        {receipt && (
-          <p className="notice good" role="status">
-            Stored as event {number(receipt.seq)}. <a href={href("trace", { id: receipt.id })}>Follow its trace</a>
-          </p>
-        )}
-        <div className="row end">
-          <button type="button" onClick={() => dialog.current!.close()}>
-            Close
-          </button>
-          <button className="primary" disabled={busy}>
-            Publish
-          </button>
-        </div>
-      </form>
-    </dialog>
+      </div>
+      <label>
+        Payload
+        <textarea {...payload} rows={7} placeholder='{ "cents": 1200 }' />
+      </label>
+      <Confirm isOff={isBusy} onClose={onClose}>
+        Publish
+      </Confirm>
+      <Verdict of={result} />
+    </Dialog>
   )
 }

@@ -1,87 +1,103 @@
-import type { SessionStatus } from "@evabus/core"
+import { type SessionStatus, visible } from "@evabus/core"
 import { Bot, CornerDownRight, MessagesSquare, Plus } from "lucide-react"
 import { type ReactNode, useState } from "react"
-import { useAction, usePoll } from "../Data.ts"
-import { count, short } from "../Format.ts"
-import { Choice, Empty, Header, Pager, Problem, When } from "../Parts.tsx"
-import { parents, usePulse } from "../Pulse.ts"
+import { useAction } from "../data/Actions.ts"
+import { namesOf, parents, usePulse } from "../data/Pulse.ts"
+import { count, short, usd } from "../Format.ts"
+import { ActionButton } from "../parts/Buttons.tsx"
+import { Choice, Filters, KEY, TENANT } from "../parts/Filters.tsx"
+import { List } from "../parts/List.tsx"
+import { Empty, Header, State, When } from "../parts/Parts.tsx"
+import { Picker, Picks } from "../parts/Picker.tsx"
 import { go, href, useRoute } from "../Route.ts"
-import { Chat, Status } from "./Chat.tsx"
+import { Chat } from "./Chat.tsx"
 
 const PAGE_SESSIONS = 50
 const statuses: ReadonlyArray<SessionStatus> = ["running", "parked", "idle", "completed"]
 
 export const Sessions = (): ReactNode => {
   const { query } = useRoute()
-  const { id, agent, after } = query
-  const status = statuses.find((each) => each === query["status"])
-  const { info } = usePulse()
-  const agents = info.actors.flatMap(({ kind, name }) => (kind === "agent" ? [name] : []))
+  const { id, agent, key, tenant, owner, words } = query
+  const filter = { agent, key, tenant, owner, words, status: statuses.find((each) => each === query["status"]) }
+  const pulse = usePulse()
+  const agents = namesOf(pulse, "agent")
   const [chosen, choose] = useState<string>()
-  const subagents = parents(info)
+  const subagents = parents(pulse.info)
   const partners = agents.filter((name) => !subagents.has(name))
   const partner = chosen ?? partners.find((name) => name === agent) ?? partners[0]
-  const { data, error } = usePoll(
-    (eva) => eva.sessions.list({ agent, status, after, limit: PAGE_SESSIONS }),
-    [agent, status, after],
+  const creating = useAction(`create ${partner} ${tenant}`)
+
+  const list = (
+    <List
+      name={["sessions", filter]}
+      read={(eva, after) => eva.sessions.list({ ...filter, after, limit: PAGE_SESSIONS })}
+      empty={<p className="loading">No sessions{Object.values(filter).some(Boolean) ? " match" : " yet"}.</p>}
+    >
+      {(sessions) => (
+        <Picks
+          items={sessions}
+          hrefOf={({ sessionId }) => href("sessions", { ...query, id: sessionId })}
+          chosen={sessions.find(({ sessionId }) => sessionId === id)}
+        >
+          {(session) => (
+            <>
+              <span className="row">
+                {session.parent && <CornerDownRight aria-label="Subagent" />}
+                <strong className="grows">
+                  {session.agent} <bdi className="faint">{visible(session.key ?? session.owner)}</bdi>
+                </strong>
+                {session.tenant && <span className="badge tenant">{session.tenant}</span>}
+                <State of={session.status} />
+              </span>
+              {session.excerpt && (
+                <span className="excerpt" dir="auto">
+                  {session.excerpt}
+                </span>
+              )}
+              <span className="aside">
+                {count(session.turns, "turn")} · {session.usd ? usd(session.usd) : `${short(session.tokens)} tokens`} ·{" "}
+                <When time={session.updatedAt} />
+              </span>
+            </>
+          )}
+        </Picks>
+      )}
+    </List>
   )
-  const creating = useAction()
-  const create = (): void =>
-    creating.run(async (eva) => go("sessions", { id: (await eva.sessions.create({ agent: partner })).id }))
 
   return (
     <>
-      <Header title="Sessions" about="Conversations with your agents, newest first.">
+      <Header title="Sessions" about="Conversations with your agents, newest activity first.">
         {partners.length > 1 && (
           <Choice label="Agent to talk to" options={partners} value={partner} onChange={choose} />
         )}
-        <button className="primary" disabled={!partner || creating.busy} onClick={create}>
+        <ActionButton
+          className="primary"
+          isOff={!partner}
+          acting={creating}
+          action={{
+            title: `Start a session with ${partner}`,
+            isQuiet: true,
+            async work(eva, idempotencyKey) {
+              go("sessions", { tenant, id: (await eva.sessions.create({ agent: partner, tenant, idempotencyKey })).id })
+              return ""
+            },
+          }}
+        >
           <Plus /> New session
-        </button>
+        </ActionButton>
       </Header>
-      <Problem error={error ?? creating.error} />
-      <div className="split">
-        <section className="card picker">
-          <div className="row">
-            <Choice
-              label="Agent"
-              any="All agents"
-              options={agents}
-              value={agent}
-              onChange={(agent) => go("sessions", { id, agent, status })}
-            />
-            <Choice
-              label="Status"
-              any="Any status"
-              options={statuses}
-              value={status}
-              onChange={(status) => go("sessions", { id, agent, status })}
-            />
-          </div>
-          <nav aria-label="Sessions">
-            {data?.items.map((session) => (
-              <a
-                key={session.sessionId}
-                href={href("sessions", { ...query, id: session.sessionId })}
-                aria-current={session.sessionId === id}
-              >
-                <span className="row">
-                  {session.parent && <CornerDownRight aria-label="Subagent" />}
-                  <strong className="grows">
-                    {session.agent}{" "}
-                    <span className="faint">{[session.tenant, session.key].filter(Boolean).join(" · ")}</span>
-                  </strong>
-                  <Status of={session.status} />
-                </span>
-                <span className="faint">
-                  {count(session.turns, "turn")} · {short(session.tokens)} tokens · <When time={session.updatedAt} />
-                </span>
-              </a>
-            ))}
-            {data?.items.length === 0 && <p className="faint">No sessions{agent || status ? " match" : " yet"}.</p>}
-            <Pager next={data?.next} />
-          </nav>
-        </section>
+      <Filters
+        fields={[
+          { name: "words", label: "Words", hint: "In messages and replies", kind: "wide" },
+          { name: "agent", label: "Agent", options: agents },
+          { name: "status", label: "Status", options: statuses },
+          KEY,
+          { name: "owner", label: "Owner" },
+          TENANT,
+        ]}
+      />
+      <Picker label="Sessions" list={list} back={id && href("sessions", { ...query, id: undefined })}>
         {id ? (
           <Chat key={id} sessionId={id} />
         ) : (
@@ -97,7 +113,7 @@ export const Sessions = (): ReactNode => {
             )}
           </section>
         )}
-      </div>
+      </Picker>
     </>
   )
 }

@@ -1,82 +1,99 @@
 import {
   type Call,
-  type CallResult,
-  type ReplyPart,
+  type InputResolution,
   resultText,
+  type SessionData,
+  type StopReason,
   type StoredFile,
-  type StoredPart,
-  type ToolCallPart,
   visible,
   visibleJson,
 } from "@evabus/core"
-import type { LiveSession } from "@evabus/client/react"
-import { Bot, Paperclip, Wrench } from "lucide-react"
-import { type ReactNode, useState } from "react"
-import { useAction } from "../Data.ts"
-import { clip } from "../Format.ts"
-import { Badge, JsonView, Problem, type Tone } from "../Parts.tsx"
-import { href } from "../Route.ts"
+import { Bot, Paperclip, RotateCw, Wrench } from "lucide-react"
+import { memo, type ReactNode } from "react"
+import { useAction } from "../data/Actions.ts"
+import type { Called, Conversation, Entry, Said } from "../data/Conversation.ts"
+import { keep, useKept } from "../data/Kept.ts"
+import { clip, clock, duration, instant, usd } from "../Format.ts"
+import { ActionButton, Verdict } from "../parts/Buttons.tsx"
+import { EventLink, RunLink, SessionLink } from "../parts/Links.tsx"
+import { Markdown } from "../parts/Markdown.tsx"
+import { Failure, JsonView, State } from "../parts/Parts.tsx"
+import { href, traceOf } from "../Route.ts"
+import { Request } from "./Request.tsx"
 
-const PAGE_MESSAGES = 100
+const PAGE_ENTRIES = 200
 const PREVIEW_CHARACTERS = 120
 
-const tones: Record<CallResult["status"] | Call["phase"], Tone> = {
-  requested: undefined,
-  allowed: "accent",
-  started: "accent",
-  waiting: "warn",
-  done: "good",
-  ok: "good",
-  error: "bad",
-  denied: "bad",
-  cancelled: undefined,
-  unknown: "warn",
+const endings: Record<StopReason, string> = {
+  final: "was answered",
+  cancelled: "was stopped",
+  limit: "reached a limit",
+  error: "failed",
 }
 
+const waits: Record<SessionData["model.waiting"]["reason"], string> = {
+  unavailable: "its provider is unavailable",
+  throttled: "its provider has throttled its callers",
+  rate: "its rate limit is used up",
+  budget: "a budget is used up",
+}
+
+/** The time of an entry, which leads to its trace. */
+const Stamp = ({ of: { seq, time } }: { of: Entry }): ReactNode => (
+  <a href={traceOf(seq)} title={instant(time)} tabIndex={-1}>
+    <time>{clock(time)}</time>
+  </a>
+)
+
 const Download = ({ file, sessionId }: { file: StoredFile; sessionId: string }): ReactNode => {
-  const { busy, error, run } = useAction()
-  const save = (): void =>
-    run(async (eva) => {
-      // Without its media type, so that no file can be opened as a page of the console's origin.
-      const blob = new Blob([await eva.sessions.open(sessionId).file(file.id)], { type: "application/octet-stream" })
-      const url = URL.createObjectURL(blob)
-      Object.assign(document.createElement("a"), { href: url, download: file.name ?? file.id }).click()
-      URL.revokeObjectURL(url)
-    })
+  const acting = useAction(`download ${sessionId} ${file.id}`)
+  const name = visible(file.name ?? file.mediaType)
   return (
     <div className="row">
-      <button className="quiet" title="Download" disabled={busy} onClick={save}>
-        <Paperclip /> {visible(file.name ?? file.mediaType)}
-      </button>
-      <Problem error={error} />
+      <ActionButton
+        className="quiet"
+        acting={acting}
+        action={{
+          title: `Download ${name}`,
+          isQuiet: true,
+          async work(eva) {
+            // Without its media type, so that no file can be opened as a page of the console's origin.
+            const type = "application/octet-stream"
+            const url = URL.createObjectURL(new Blob([await eva.sessions.open(sessionId).file(file.id)], { type }))
+            Object.assign(document.createElement("a"), { href: url, download: file.name ?? file.id }).click()
+            URL.revokeObjectURL(url)
+            return ""
+          },
+        }}
+      >
+        <Paperclip /> {name}
+      </ActionButton>
+      <Verdict of={acting.result} />
     </div>
   )
 }
 
-const ToolCall = (props: {
-  part: ToolCallPart
-  call: Partial<Call>
-  session: LiveSession
-  sessionId: string
-}): ReactNode => {
-  const { id, name } = props.part
-  const { phase = "requested", result, authorization, parsed } = props.call
-  const input = parsed === undefined ? props.part.arguments.split("\n").map(visible).join("\n") : visibleJson(parsed, 0)
-  const child = props.session.subagents.findLast(({ callId }) => callId === id)
-  const status = result?.status ?? phase
+const ToolCall = (props: { entry: Entry & Called; live: Call | undefined; sessionId: string }): ReactNode => {
+  const { part, parsed, result, subagent, runs, time, endedAt } = props.entry
+  const { phase = "requested", authorization } = props.live ?? {}
+  const input = parsed === undefined ? part.arguments.split("\n").map(visible).join("\n") : visibleJson(parsed, 0)
   return (
     <details className="call">
       <summary>
-        {child ? <Bot /> : <Wrench />}
-        <code className="strong">{name}</code>
+        {subagent ? <Bot /> : <Wrench />}
+        <code className="strong">{visible(part.name)}</code>
         <code className="faint grows">{clip(input, PREVIEW_CHARACTERS)}</code>
-        {child && <a href={href("sessions", { id: child.sessionId })}>Open subagent</a>}
+        {subagent && <SessionLink id={subagent}>Open subagent</SessionLink>}
+        {runs?.map((id) => (
+          <RunLink key={id} id={id} />
+        ))}
         {authorization && /^https?:\/\//u.test(authorization.url) && (
           <a href={authorization.url} target="_blank" rel="noreferrer">
             Sign in to {authorization.connection}
           </a>
         )}
-        <Badge tone={tones[status]}>{status}</Badge>
+        {endedAt !== undefined && <span className="faint">{duration(endedAt - time)}</span>}
+        <State of={result?.status ?? phase} />
       </summary>
       <h4>Input</h4>
       <pre className="json">{input}</pre>
@@ -98,88 +115,128 @@ const Reasoning = ({ text }: { text: string }): ReactNode =>
   text && (
     <details className="faint">
       <summary>Reasoning</summary>
-      <p className="prose">{text}</p>
+      <Markdown text={text} />
     </details>
   )
 
-const Said = ({
-  content,
-  queued,
-  sessionId,
-}: {
-  content: ReadonlyArray<StoredPart>
-  queued?: boolean
-  sessionId: string
-}): ReactNode => (
-  <div className={queued ? "said queued" : "said"}>
-    {content.map((part, index) =>
-      part.type === "text" ? (
-        <p key={index} className="prose">
-          {part.text}
-        </p>
+const Message = ({ entry, sessionId }: { entry: Entry & Said; sessionId: string }): ReactNode => (
+  <div className="message">
+    <div className={entry.event ? "said woken" : "said"}>
+      {entry.content.map((part, index) =>
+        part.type === "text" ? (
+          <p key={index} className="prose" dir="auto">
+            {part.text}
+          </p>
+        ) : (
+          <Download key={index} file={part} sessionId={sessionId} />
+        ),
+      )}
+    </div>
+    <p className="aside">
+      {entry.event ? (
+        <>
+          Woken by <EventLink seq={entry.event.seq} topic={entry.event.topic} /> ·{" "}
+        </>
       ) : (
-        <Download key={index} file={part} sessionId={sessionId} />
-      ),
-    )}
+        entry.speaker && `${visible(entry.speaker)} · `
+      )}
+      <Stamp of={entry} />
+    </p>
   </div>
 )
 
-export const Transcript = ({ session, sessionId }: { session: LiveSession; sessionId: string }): ReactNode => {
-  const { messages, turn, queue, status, compaction } = session.state
-  const [shown, setShown] = useState(PAGE_MESSAGES)
-  const first = Math.max(0, messages.length - shown)
+const describe = ({ decision, answer, by }: InputResolution): string => {
+  if (decision === "cancelled") return "The turn ended before anyone answered."
+  return decision ? `${decision === "allow" ? "Allowed" : "Denied"} by ${by}.` : `${by} answered: ${answer}`
+}
 
-  // A step's results join the conversation together, as the next message. Until then its calls are the turn's.
-  const callOf = (index: number, id: string): Partial<Call> => {
-    const next = messages[index + 1]
-    if (next?.role !== "tool") return turn?.calls.find(({ callId }) => callId === id) ?? {}
-    const result = next.results.find(({ callId }) => callId === id)
-    return { result, parsed: result?.parsed }
-  }
-  const replied = (part: ReplyPart, index: number, key: string): ReactNode => {
-    if (part.type === "tool-call")
-      return <ToolCall key={key} part={part} call={callOf(index, part.id)} session={session} sessionId={sessionId} />
-    if (part.type === "reasoning") return <Reasoning key={key} text={part.text} />
-    return (
-      part.text && (
-        <p key={key} className="prose reply">
-          {part.text}
+const Item = memo((props: { entry: Entry; live?: Call | undefined; sessionId: string }): ReactNode => {
+  const { entry, live, sessionId } = props
+  switch (entry.kind) {
+    case "said":
+      return <Message entry={entry} sessionId={sessionId} />
+    case "call":
+      return <ToolCall entry={entry} live={live} sessionId={sessionId} />
+    case "reasoning":
+      return <Reasoning text={entry.text} />
+    case "text":
+      return (
+        <div className={entry.isCutOff ? "reply cut" : "reply"}>
+          <Markdown text={entry.text} />
+          {entry.isCutOff && <p className="aside">This reply was not finished, and the model is not shown it.</p>}
+        </div>
+      )
+    case "retry":
+      return (
+        <p className="aside warn">
+          <RotateCw /> {entry.model} is tried again after {duration(entry.delayMs)}: {entry.error.message} ·{" "}
+          <Stamp of={entry} />
         </p>
       )
-    )
+    case "ending": {
+      const { turn, stopReason, error, output, usd: cost } = entry.ending
+      return (
+        <>
+          {output !== undefined && <JsonView value={output} />}
+          {error && <Failure error={error} />}
+          <p className={`aside rule ${{ final: "", cancelled: "warn", limit: "warn", error: "bad" }[stopReason]}`}>
+            <span>
+              Turn {turn} {endings[stopReason]} after {duration(entry.millis)}
+              {cost !== undefined && ` · ${usd(cost)}`} · <Stamp of={entry} />
+            </span>
+          </p>
+        </>
+      )
+    }
+    case "note":
+      return <p className="notice">{entry.text}</p>
+    case "request":
+      return null
   }
+})
 
+export const Transcript = ({ of, sessionId }: { of: Conversation; sessionId: string }): ReactNode => {
+  const { entries, queue, state } = of
+  const { turn, status, agent, owner, tenant, key } = state
+  const shown = useKept<number>(`entries ${sessionId}`) ?? PAGE_ENTRIES
+  const first = Math.max(0, entries.length - shown)
   return (
     <>
-      {first > 0 && <button onClick={() => setShown(shown + PAGE_MESSAGES)}>Show earlier messages</button>}
-      {messages.slice(first).flatMap((message, offset) => {
-        const index = first + offset
-        return [
-          index === compaction?.keptFrom && (
-            <p key="compacted" className="notice">
-              The model now sees only a summary of what is above.
-            </p>
-          ),
-          message.role === "user" && <Said key={index} content={message.content} sessionId={sessionId} />,
-          ...(message.role === "assistant"
-            ? message.content.map((part, at) => replied(part, index, `${index}.${at}`))
-            : []),
-        ]
+      {first > 0 && (
+        <button onClick={() => keep(`entries ${sessionId}`, shown + PAGE_ENTRIES)}>Show earlier messages</button>
+      )}
+      {entries.map((entry, index) => {
+        // One that still waits is shown however far back it is.
+        if (entry.kind === "request" && (index >= first || !entry.resolution))
+          return (
+            <Request
+              key={index}
+              request={{ ...entry.request, time: entry.time }}
+              from={{ sessionId, agent, owner: owner.id, tenant, key }}
+              settled={entry.resolution && describe(entry.resolution)}
+            />
+          )
+        if (index < first) return null
+        const isOpen = entry.kind === "call" && !entry.result
+        const live = isOpen ? turn?.calls.find(({ callId }) => callId === entry.part.id) : undefined
+        return <Item key={index} entry={entry} live={live} sessionId={sessionId} />
       })}
       {turn?.waiting && !turn.draft && (
-        <p className="muted">
-          Waiting for {turn.waiting.model} ({turn.waiting.reason}).
+        <p className="notice warn">
+          Waiting for {turn.waiting.model} since {clock(turn.waiting.since)}: {waits[turn.waiting.reason]}.{" "}
+          {turn.waiting.budget && <a href={href("cost")}>Show budgets</a>}
         </p>
       )}
       <Reasoning text={turn?.draft?.reasoning ?? ""} />
-      {status === "running" && turn?.calls.length === 0 && <p className="prose reply streaming">{turn.draft?.text}</p>}
-      {queue.map(({ id, text, content, retry }) => (
-        <Said
-          key={id}
-          content={content ?? [{ type: "text", text: retry ? "Retry of a failed turn" : text }]}
-          sessionId={sessionId}
-          queued
-        />
+      {status === "running" && turn?.calls.length === 0 && (
+        <div className="reply streaming">
+          <Markdown text={turn.draft?.text ?? ""} />
+        </div>
+      )}
+      {queue.map((entry) => (
+        <div key={entry.seq} className="queued" title="Queued for a later turn">
+          <Item entry={entry} sessionId={sessionId} />
+        </div>
       ))}
     </>
   )

@@ -1,8 +1,9 @@
-import { type KeyboardEvent, type ReactNode, useEffect, useId, useLayoutEffect, useRef, useState } from "react"
+import { type KeyboardEvent, type ReactNode, useCallback, useEffect, useId, useState } from "react"
+import { useKeptScroll } from "../data/Kept.ts"
 
 const ROW_PIXELS = 34
 const SPARE_ROWS = 10
-const steps = new Map([
+export const STEPS: ReadonlyMap<string, number> = new Map([
   ["ArrowDown", 1],
   ["j", 1],
   ["ArrowUp", -1],
@@ -12,34 +13,37 @@ const steps = new Map([
 interface Props<Item> {
   readonly label: string
   readonly items: ReadonlyArray<Item>
-  readonly selected: number | undefined
+  readonly idOf: (item: Item) => string
+  readonly selected: string | undefined
+  /** The name under which its scroll position is kept. */
+  readonly place: string
   readonly onSelect: (item: Item) => void
   readonly onOpen?: (item: Item) => void
-  /** Told the first row in sight, and whether the last is near. */
-  readonly onSight?: (first: number, nearEnd: boolean) => void
+  /** Told whether the last row is near. */
+  readonly onSight?: (nearEnd: boolean) => void
   readonly children: (item: Item) => ReactNode
 }
 
 /** A list of any length, of which only the rows in sight are in the page. The arrow keys move through it. */
-export const Rows = <Item extends { readonly seq: number }>(props: Props<Item>): ReactNode => {
-  const { label, items, selected, onSelect, onOpen, onSight, children } = props
+export const Rows = <Item,>(props: Props<Item>): ReactNode => {
+  const { label, items, idOf, selected, place, onSelect, onOpen, onSight, children } = props
   const id = useId()
-  const box = useRef<HTMLDivElement>(null)
+  const keepScroll = useKeptScroll(place)
   const [first, setFirst] = useState(0)
   const [fitting, setFitting] = useState(0)
   const nearEnd = first + 2 * fitting >= items.length
 
-  useLayoutEffect(() => {
+  const content = useCallback((element: HTMLDivElement) => {
     const observer = new ResizeObserver(([entry]) => setFitting(Math.ceil(entry!.contentRect.height / ROW_PIXELS)))
-    observer.observe(box.current!)
+    observer.observe(element.parentElement!)
     return () => observer.disconnect()
   }, [])
-  useEffect(() => onSight?.(first, nearEnd), [onSight, first, nearEnd])
+  useEffect(() => onSight?.(nearEnd), [onSight, nearEnd])
 
   const onKeyDown = (event: KeyboardEvent<HTMLDivElement>): void => {
-    const index = items.findIndex(({ seq }) => seq === selected)
+    const index = items.findIndex((item) => idOf(item) === selected)
     if (event.key === "Enter" && items[index]) onOpen?.(items[index])
-    const step = steps.get(event.key)
+    const step = STEPS.get(event.key)
     if (step === undefined) return
     event.preventDefault()
     const next = index < 0 ? first : index + step
@@ -52,7 +56,7 @@ export const Rows = <Item extends { readonly seq: number }>(props: Props<Item>):
   const start = Math.max(0, first - SPARE_ROWS)
   return (
     <div
-      ref={box}
+      ref={keepScroll}
       className="rows"
       role="listbox"
       aria-label={label}
@@ -61,15 +65,15 @@ export const Rows = <Item extends { readonly seq: number }>(props: Props<Item>):
       onKeyDown={onKeyDown}
       onScroll={({ currentTarget }) => setFirst(Math.floor(currentTarget.scrollTop / ROW_PIXELS))}
     >
-      <div style={{ height: items.length * ROW_PIXELS, paddingTop: start * ROW_PIXELS }}>
+      <div ref={content} style={{ height: items.length * ROW_PIXELS, paddingTop: start * ROW_PIXELS }}>
         {items.slice(start, first + fitting + SPARE_ROWS).map((item) => (
           <div
-            key={item.seq}
-            id={id + item.seq}
+            key={idOf(item)}
+            id={id + idOf(item)}
             role="option"
-            aria-selected={item.seq === selected}
+            aria-selected={idOf(item) === selected}
             style={{ height: ROW_PIXELS }}
-            onClick={() => onSelect(item)}
+            onClick={({ target }) => target instanceof Element && !target.closest("a") && onSelect(item)}
             onDoubleClick={() => onOpen?.(item)}
           >
             {children(item)}

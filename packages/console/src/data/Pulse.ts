@@ -1,9 +1,21 @@
-import { type Activity, byOwner, type Info, ownerOf, type Status, type SubscriptionStatus } from "@evabus/core"
-import { createContext, use } from "react"
-import { type Polled, usePoll } from "./Data.ts"
-import { href } from "./Route.ts"
+import {
+  type Activity,
+  byOwner,
+  type EvaError,
+  type Info,
+  ownerOf,
+  type Status,
+  type SubscriptionStatus,
+} from "@evabus/core"
+import { createContext, use, useEffect, useState } from "react"
+import { href } from "../Route.ts"
+import { useRead } from "./Read.ts"
 
 const BEAT_MILLIS = 1000
+/** A daemon that leaves a request unanswered for this long is not answering. */
+const SILENCE_MILLIS = 4000
+/** Two samples that are further apart give an average over a gap, and no rate. */
+const MAX_GAP_MILLIS = 10_000
 const SAMPLES = 60
 export const MAX_COUNTED_REQUESTS = 99
 
@@ -15,12 +27,20 @@ export interface Pulse {
   readonly troubled: ReadonlyArray<string>
   /** Approvals and questions, counted up to one past `MAX_COUNTED_REQUESTS`. */
   readonly waiting: number
-  /** Oldest first. */
+  /** Oldest first. There are none while the daemon does not answer. */
   readonly samples: ReadonlyArray<Activity>
+  /** False while all of this is out of date. */
+  readonly isLive: boolean
 }
 
-export const usePulsePoll = (): Polled<Pulse> =>
-  usePoll<Pulse>(
+/** Whether the daemon answers. Every sign of that in the console comes from here. */
+export type Connection =
+  | { readonly state: "connecting" | "connected" }
+  | { readonly state: "lost"; readonly answeredAt: number | undefined; readonly error: EvaError | undefined }
+
+export const usePulseAndConnection = (): [Pulse | undefined, Connection] => {
+  const { data, error, answeredAt, askedAt } = useRead<Pulse>(
+    ["pulse"],
     async (eva, previous) => {
       const [info, status, { items }, sample] = await Promise.all([
         eva.info(),
@@ -29,20 +49,31 @@ export const usePulsePoll = (): Polled<Pulse> =>
         eva.inspect.activity(),
       ])
       const earlier = previous?.samples ?? []
-      // A refresh after an action comes too soon to measure a rate by.
-      const isDue = sample.time - (earlier.at(-1)?.time ?? 0) >= BEAT_MILLIS / 2
+      const gap = sample.time - (earlier.at(-1)?.time ?? 0)
+      const kept = gap < 0 || gap > MAX_GAP_MILLIS ? [] : earlier.slice(-SAMPLES)
       const subscriptions = byOwner(status.subscriptions).toSorted((a, b) => a.name.localeCompare(b.name))
       return {
         info,
         status: { ...status, subscriptions },
         troubled: status.subscriptions.flatMap(({ name, deadLetters }) => (deadLetters > 0 ? [name] : [])),
         waiting: items.length,
-        samples: isDue ? [...earlier.slice(-SAMPLES), sample] : earlier,
+        // A refresh after an action comes too soon to measure a rate by.
+        samples: kept.length > 0 && gap < BEAT_MILLIS / 2 ? earlier : [...kept, sample],
+        isLive: true,
       }
     },
-    [],
     BEAT_MILLIS,
   )
+  const [silentAfter, setSilentAfter] = useState<number>()
+  useEffect(() => {
+    if (askedAt === undefined) return undefined
+    const timer = setTimeout(() => setSilentAfter(answeredAt), SILENCE_MILLIS)
+    return () => clearTimeout(timer)
+  }, [askedAt, answeredAt])
+
+  if (!error && silentAfter !== answeredAt) return [data, { state: data ? "connected" : "connecting" }]
+  return [data && { ...data, samples: [], isLive: false }, { state: "lost", answeredAt: data && answeredAt, error }]
+}
 
 export const PulseContext = createContext<Pulse | undefined>(undefined)
 
@@ -68,6 +99,9 @@ export const subscriptionOf = ({ status }: Pulse, name: string): SubscriptionSta
 
 export const deadLettersOf = ({ troubled }: Pulse, name: string): string =>
   href("dead-letters", { agent: troubled.find((each) => ownerOf(each) === name) })
+
+export const namesOf = ({ info }: Pulse, kind: Info["actors"][number]["kind"]): Array<string> =>
+  info.actors.flatMap((actor) => (actor.kind === kind ? [actor.name] : []))
 
 /** Each named subagent, and the agent that calls it. */
 export const parents = ({ actors }: Info): Map<string, string> =>
