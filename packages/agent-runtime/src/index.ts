@@ -51,3 +51,8 @@ export {
 export * from "./define/Workflow.ts"
 export { retainForWorkflows } from "./workflow/Retention.ts"
 export { Runs } from "./workflow/Runs.ts"
+export { actOnce } from "./bus/Actions.ts"
+export { makeManyRuns } from "./workflow/CancelMany.ts"
+export { failureCodec } from "./journal/Failures.ts"
+export { fingerprintOf } from "./invoke/Fingerprint.ts"
+export { recordInvocation, recordRun, requestOf, restoreRun } from "./run/Recording.ts"

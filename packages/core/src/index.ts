@@ -1,4 +1,5 @@
 export * from "./Admin.ts"
+export * from "./Bulk.ts"
 export * from "./Content.ts"
 export type * from "./Eva.ts"
 export * from "./EvaError.ts"
@@ -45,3 +46,4 @@ export {
 } from "./Topic.ts"
 export * from "./TopicPattern.ts"
 export * from "./UserCode.ts"
+export type * from "./Recording.ts"

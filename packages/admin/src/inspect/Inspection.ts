@@ -1,8 +1,17 @@
 import { Generation, type Inspector, makeInspector } from "@evabus/agent-runtime"
-import type { EvaError, ExplainedEvent, InTenant, KeyOverview, KeyQuery } from "@evabus/core"
+import {
+  type EvaError,
+  type ExplainedEvent,
+  type InTenant,
+  type KeyOverview,
+  type KeyQuery,
+  parentsOf,
+} from "@evabus/core"
 import { toEvent } from "@evabus/eventbus"
+import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
-import { explain, parentsOf } from "./Explain.ts"
+import { Scheduler } from "effect/Scheduler"
+import { explain } from "./Explain.ts"
 import { type Inspected, keyOverview } from "./KeyOverview.ts"
 
 /** The operator's looks into the store, with those that span actors, workflows and sessions. */
@@ -12,7 +21,9 @@ export interface Inspection extends Inspector {
 }
 
 export const makeInspection: Effect.Effect<Inspection, never, Inspected> = Effect.gen(function* () {
-  const [inspector, { stamp }, context] = [yield* makeInspector, yield* Generation, yield* Effect.context<Inspected>()]
+  const [inspector, { stamp }] = [yield* makeInspector, yield* Generation]
+  // If this is made by `runSync`, its scheduler never gives the event loop a turn.
+  const context = Context.omit(Scheduler)(yield* Effect.context<Inspected>())
   return {
     ...inspector,
     explain: Effect.fnUntraced(function* (id, options) {

@@ -4,6 +4,8 @@ import {
   badCursor,
   decodeJson,
   EvaError,
+  expectKeys,
+  type Idempotent,
   ifGiven,
   instanceKey,
   invalid,
@@ -27,9 +29,10 @@ import {
   withArticle,
 } from "@evabus/core"
 import { type Entry, EventLog, toEvent } from "@evabus/eventbus"
-import { deadLetterId, parseDeadLetterId, Subscriptions, type UnfinishedRun } from "@evabus/scheduler"
+import { deadLetterId, Executor, parseDeadLetterId, Subscriptions, type UnfinishedRun } from "@evabus/scheduler"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
+import { actOnce, type RecordResult } from "../bus/Actions.ts"
 import { type ActorServices, Generation } from "../define/ActorDefinition.ts"
 import { oneOf } from "../define/Checks.ts"
 import { Journals } from "../journal/Journals.ts"
@@ -45,12 +48,13 @@ export class Runs extends Context.Service<
     list(this: void, query: RunQuery): Effect.Effect<Paged<RunSummary>, EvaError>
     get(this: void, id: string): Effect.Effect<RunDetails, EvaError>
     /** Succeeds once the cancellation is stored. A run that has ended is left as it is, unless it is a dead letter. */
-    cancel(this: void, id: string): Effect.Effect<RunDetails, EvaError>
+    cancel(this: void, id: string, options?: Idempotent): Effect.Effect<RunDetails, EvaError>
   }
 >()("evabus/Runs") {}
 
 const LAST_SEQ = Number.MAX_SAFE_INTEGER
 const SCANNED_RUNS = 4096
+const MAX_PAGES_OF_KEY = 4
 const UNFINISHED = { queued: "queued", running: "running", waiting: "waiting", failed: "dead" } as const
 
 /** A run, and the cursor of the page that follows it. A cursor is one word, since people paste it into a shell. */
@@ -95,7 +99,7 @@ export const makeRuns: Effect.Effect<Runs["Service"], never, ActorServices> = Ef
     Journals,
     Generation,
   ])
-  const { unfinished, deadLetters } = subscriptions
+  const [{ unfinished, deadLetters }, executor] = [subscriptions, yield* Executor]
   const entryAt = (seq: number): Effect.Effect<Entry | undefined, EvaError> =>
     Effect.map(log.reader.at([seq]), ([entry]) => entry)
 
@@ -146,30 +150,37 @@ export const makeRuns: Effect.Effect<Runs["Service"], never, ActorServices> = Ef
   })
 
   /** The `seq`s of the events below `before` that end runs, latest first, a page at a time. */
-  const endsBefore = Effect.fnUntraced(function* ({ workflow, key, tenant, status }: RunQuery, before: number) {
+  const endsBefore = Effect.fnUntraced(function* (
+    { workflow, key, tenant, status }: RunQuery,
+    before: number,
+    isFirstPage: boolean,
+  ) {
     const topicPrefix = TOPICS.run + (workflow === undefined ? "" : `${workflow}/`)
     const isWanted = (entry: Entry): boolean =>
       entry.topic.startsWith(topicPrefix) &&
       (!status || entry.topic.endsWith(`/${status}`)) &&
       (key ?? entry.key ?? "") === (entry.key ?? "") &&
       isWithin(tenant ?? (key === undefined || isShared(entry.topic.split("/")[3]!) ? undefined : null), entry.tenant)
-    if (!key) {
-      const { found, next } = yield* log.reader.envelopesBefore(before, { topicPrefix, tenant })
-      return { seqs: found.flatMap(({ entry }) => (isWanted(entry) ? entry.seq : [])), next }
+    // A key has few events as a rule. For one that has many, the index of runs is the shorter way.
+    if (key && isFirstPage) {
+      const seqs: Array<number> = []
+      // The filter notes events and accepts none, so that their payloads are not read.
+      const where = (entry: Entry): boolean => (entry.seq < before && isWanted(entry) && seqs.push(entry.seq), false)
+      for (let [after, pages] = [0, 0]; pages++ < MAX_PAGES_OF_KEY; yield* Effect.yieldNow) {
+        after = (yield* log.reader.page(after, { key, where })).through
+        if (after >= before - 1) return { seqs: seqs.reverse(), next: 1 }
+      }
     }
-    const seqs: Array<number> = []
-    // The filter notes events and accepts none, so that their payloads are not read.
-    const where = (entry: Entry): boolean => (entry.seq < before && isWanted(entry) && seqs.push(entry.seq), false)
-    for (let after = 0; after < before - 1; yield* Effect.yieldNow)
-      after = (yield* log.reader.page(after, { key, where })).through
-    return { seqs: seqs.reverse(), next: 1 }
+    const { found, next } = yield* log.reader.envelopesBefore(before, { topicPrefix, key: key || undefined, tenant })
+    return { seqs: found.flatMap(({ entry }) => (isWanted(entry) ? entry.seq : [])), next }
   })
 
   const listEnded = Effect.fnUntraced(function* (query: RunQuery, start: number, limit: number) {
     const listed: Array<Listed> = []
     if (query.status === "queued" || query.status === "running" || query.status === "waiting") return listed
-    for (let before = Math.min(start, (yield* log.writer.level) + 1); before > 1; yield* Effect.yieldNow) {
-      const { seqs, next } = yield* endsBefore(query, before)
+    const first = Math.min(start, (yield* log.writer.level) + 1)
+    for (let before = first; before > 1; yield* Effect.yieldNow) {
+      const { seqs, next } = yield* endsBefore(query, before, before === first)
       for (const seq of seqs) {
         const entry = yield* entryAt(seq)
         // A run that was retried or replayed has a later end, or none.
@@ -247,6 +258,17 @@ export const makeRuns: Effect.Effect<Runs["Service"], never, ActorServices> = Ef
     }
   })
 
+  const cancel = Effect.fnUntraced(function* (id: string, record: RecordResult<string>) {
+    const { workflow, seq, key = "", status, endedAt } = yield* get(id)
+    const isDeadLetter = status === "failed" && (yield* deadLetters.has(id))
+    const entry = endedAt === undefined || isDeadLetter ? yield* entryAt(seq) : undefined
+    const run = entry && { workflow, entry, key: instanceKey(entry.tenant, key) }
+    const events = [...(run ? [cancelDraft(run, "The run was cancelled.")] : []), ...(isDeadLetter ? [] : record(id))]
+    if (events.length > 0) yield* log.writer.refusal ?? log.commit((commit) => commit.publish(events))
+    // Its steps may not have been undone yet, and only its code can do that.
+    if (isDeadLetter) yield* deadLetters.resolve(id, "retry", record(id))
+  })
+
   return {
     list: Effect.fnUntraced(function* (given) {
       const { limit, after, ...query } = yield* attempt(() =>
@@ -273,18 +295,10 @@ export const makeRuns: Effect.Effect<Runs["Service"], never, ActorServices> = Ef
 
     get,
 
-    cancel: Effect.fnUntraced(function* (id) {
-      const run = yield* get(id)
-      const { workflow, seq, key = "", status, endedAt } = run
-      const isDeadLetter = status === "failed" && (yield* deadLetters.has(id))
-      const entry = endedAt === undefined || isDeadLetter ? yield* entryAt(seq) : undefined
-      if (!entry) return run
-      if (log.writer.refusal) return yield* log.writer.refusal
-      yield* log.commit((commit) =>
-        commit.publish(cancelDraft({ workflow, entry, key: instanceKey(entry.tenant, key) }, "The run was cancelled.")),
-      )
-      // Its steps may not have been undone yet, and only its code can do that.
-      if (isDeadLetter) yield* deadLetters.resolve(id, "retry")
+    cancel: Effect.fnUntraced(function* (id, options = {}) {
+      yield* attempt(() => expectKeys("The options", options, ["idempotencyKey"]))
+      const action = { kind: "cancel-run", request: [id], idempotencyKey: options.idempotencyKey }
+      yield* actOnce<string>(log, executor, action, (record) => Effect.as(cancel(id, record), id))
       return yield* get(id)
     }),
   }
