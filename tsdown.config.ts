@@ -30,7 +30,10 @@ const insideConsole = [
   "react",
   "effect",
   "lucide-react",
+  "react-markdown",
+  "remark-gfm",
   "@dagrejs/dagre",
+  "@tanstack/react-query",
   "@fontsource-variable/inter",
   "@fontsource-variable/jetbrains-mono",
 ]
@@ -43,12 +46,17 @@ const webConsole = defineConfig({
   copy: [
     "packages/console/public/*",
     "node_modules/@fontsource-variable/*/files/*-latin-wght-normal.woff2",
-    ...insideConsole.map((name) => ({ from: `node_modules/${name}/LICENSE`, to: `dist/console/licenses/${name}` })),
+    ...insideConsole.map((name) => ({
+      from: `node_modules/${name}/{LICENSE,license}`,
+      to: `dist/console/licenses/${name}`,
+    })),
   ],
   outDir: "dist/console",
   platform: "browser",
   target: "es2024",
   deps: { alwaysBundle: () => true },
+  // In a browser, Markdown's parser would decode `&amp;` through `innerHTML`, which the page's policy forbids.
+  inputOptions: { resolve: { conditionNames: ["worker", "browser", "import", "default"] } },
   define: { "process.env.NODE_ENV": '"production"' },
   minify: true,
   dts: false,

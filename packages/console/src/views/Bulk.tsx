@@ -29,15 +29,15 @@ const words = {
 
 /** Such as "of mailer, with one error, of the tenant acme". */
 const scopeOf = (filter: BulkAction["filter"] = {}): string => {
-  const { agent, workflow, group, key, tenant, from, to, outcomeUnknown } = filter
+  const { agent, workflow, group, key, tenant, since, until: end, outcomeUnknown } = filter
   const parts = [
     (agent ?? workflow) && `of ${agent ?? workflow}`,
     group && "with one error",
     outcomeUnknown && "whose outcome is unknown",
     key && `with the key ${key}`,
     tenant && `of the tenant ${tenant}`,
-    from && `from ${instant(from)}`,
-    to && `before ${instant(to)}`,
+    since && `from ${instant(since)}`,
+    end && `before ${instant(end)}`,
   ]
   return parts.filter(Boolean).join(", ") || "in the whole store"
 }

@@ -135,8 +135,8 @@ const One = ({ id }: { id: string }): ReactNode => (
 )
 
 export const DeadLetters = (): ReactNode => {
-  const { id, agent, group, key, tenant, from, to } = useRoute().query
-  const filter = { agent, group, key, tenant, from: timeIn(from), to: timeIn(to) }
+  const { id, agent, group, key, tenant, since, until: end } = useRoute().query
+  const filter = { agent, group, key, tenant, since: timeIn(since), until: timeIn(end) }
   const pulse = usePulse()
   const isFiltered = Object.values(filter).some((value) => value !== undefined)
   const isOff = total(pulse, "deadLetters") === 0
@@ -156,8 +156,8 @@ export const DeadLetters = (): ReactNode => {
           { name: "agent", label: "Actor", options: pulse.troubled },
           KEY,
           TENANT,
-          { name: "from", label: "From", kind: "time" },
-          { name: "to", label: "To", kind: "time" },
+          { name: "since", label: "From", kind: "time" },
+          { name: "until", label: "To", kind: "time" },
           { name: "group", label: "Error group", kind: "hidden" },
         ]}
       />
