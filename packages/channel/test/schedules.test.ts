@@ -43,7 +43,9 @@ test("a schedule delivers through a channel, and the client lists and fires it",
   expect(listed.map(({ name }) => name).toSorted()).toEqual(["leap", "support.news"])
   expect(listed[0]!.next).toBeLessThan(listed[1]!.next)
 
-  await client.schedules.run("support.news")
+  const once = { idempotencyKey: "click" }
+  const fired = await client.schedules.run("support.news", once)
+  expect(await eva.schedules.run("support.news", once)).toEqual({ ...fired, duplicate: true })
   await eva.schedules.run("leap")
   await until(() => replies.length === 2)
   expect(replies.toSorted()).toEqual(["all re: Leap!", "ops re: News?"])

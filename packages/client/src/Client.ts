@@ -143,7 +143,10 @@ export const createClient = (options: ClientOptions): Client => {
     reload: () => run(() => send(connection, "POST /v1/reload", { manner: "patient" })),
     schedules: {
       list: () => run(async () => (await send(connection, "GET /v1/schedules")).items),
-      run: (name) => run(() => send(connection, "POST /v1/schedules/:name/run", { params: { name }, manner: "once" })),
+      run: (name, key) =>
+        run(() =>
+          send(connection, "POST /v1/schedules/:name/run", { ...keyIn(key), params: { name }, manner: "once" }),
+        ),
     },
     runs: {
       list: (query) => run(() => send(connection, "GET /v1/runs", { query })),

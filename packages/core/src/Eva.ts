@@ -68,7 +68,7 @@ export interface Eva extends SessionMethods, TriageCalls {
     /** Each with its next run, soonest first. */
     list(): Promise<Info["schedules"]>
     /** Fires one now, beside its timetable. */
-    run(name: string): Promise<Receipt>
+    run(name: string, options?: Idempotent): Promise<Receipt>
   }
   readonly runs: RunCalls
   readonly budgets: BudgetCalls

@@ -18,6 +18,7 @@ export const byOwner = (
       running: sum("running"),
       ...sumWaitingFor(parts),
       blockedKeys: sum("blockedKeys"),
+      ...(sum("blockedKeys") > 0 && { blocked: parts.flatMap(({ blocked = [] }) => blocked) }),
       deadLetters: sum("deadLetters"),
     }
   })

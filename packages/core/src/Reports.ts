@@ -77,6 +77,10 @@ export const SubscriptionStatus = Schema.Struct({
   waitingFor: Schema.optionalKey(WaitingFor),
   /** Keys that wait for a retry, or are held by a dead letter. */
   blockedKeys: Schema.Natural,
+  /** Up to 20 of them. */
+  blocked: Schema.optionalKey(
+    Schema.Array(Schema.Struct({ key: Schema.String, tenant: Schema.optionalKey(Schema.String) })),
+  ),
   deadLetters: Schema.Natural,
   /** There if it started paused because it may have been renamed: the removed actors whose state it may be meant to have. */
   renamedFrom: Schema.optionalKey(Schema.Array(Schema.String)),

@@ -177,7 +177,7 @@ const inspectFacade = (context: Context.Context<Inspected>, run: Run): InspectCa
 
 const scheduleFacade = (context: Context.Context<ActorServices>, run: Run): Eva["schedules"] => {
   const schedules = Effect.runSyncWith(context)(makeScheduleCalls)
-  return { list: () => run(schedules.list), run: (name) => run(schedules.run(name)) }
+  return { list: () => run(schedules.list), run: (name, options) => run(schedules.run(name, options)) }
 }
 
 const runFacade = (runs: Runs["Service"], run: Run): RunCalls => ({

@@ -86,7 +86,7 @@ const alone = <A>(
     )
   })
 
-const parseIdempotencyKey = (key: unknown): string => {
+export const parseIdempotencyKey = (key: unknown): string => {
   if (typeof key === "string" && /^[!-~]+$/u.test(key) && !exceedsBytes(key, MAX_KEY_BYTES)) return key
   throw invalid(`An idempotency key must be 1 to ${MAX_KEY_BYTES} characters of printable ASCII, with no spaces.`)
 }

@@ -1,10 +1,15 @@
 import {
+  attempt,
   didYouMean,
   EvaError,
+  EventId,
+  type Idempotent,
+  ifGiven,
   type Info,
   intersection,
   isReserved,
   matches,
+  parseFields,
   parsePattern,
   quote,
   type Receipt,
@@ -15,7 +20,9 @@ import { Executor, nextRun, runNow } from "@evabus/scheduler"
 import { dedupe } from "effect/Array"
 import * as Effect from "effect/Effect"
 import * as Graph from "effect/Graph"
+import { parseIdempotencyKey } from "../bus/Actions.ts"
 import { isGranted } from "../capability/Grants.ts"
+import { derivedId } from "../journal/Entry.ts"
 import { type ActorDefinition, Generation, type Program } from "./ActorDefinition.ts"
 
 const cyclesOf = (edges: Info["edges"]): Array<Array<string>> => {
@@ -101,16 +108,22 @@ export interface ScheduleCalls {
   /** Soonest first. */
   readonly list: Effect.Effect<Info["schedules"]>
   /** Fires a schedule once, in addition to its regular runs. */
-  run(name: string): Effect.Effect<Receipt, EvaError>
+  run(name: string, options?: Idempotent): Effect.Effect<Receipt, EvaError>
 }
 
 export const makeScheduleCalls: Effect.Effect<ScheduleCalls, never, Generation | EventLog | Executor> = Effect.map(
   Effect.all([Generation, EventLog, Executor]),
   ([{ program }, log, { now }]) => ({
     list: Effect.sync(() => listSchedules(program, now()).toSorted((a, b) => a.next - b.next)),
-    run(name) {
+    run(name, options = {}) {
       const schedule = program.schedules.find((each) => each.name === name)
-      if (schedule) return runNow(log, schedule, now())
+      if (schedule)
+        return Effect.flatMap(
+          attempt(() => parseFields("The options", options, { idempotencyKey: ifGiven(parseIdempotencyKey) })),
+          // The log stores an ID once, so the event is its own record.
+          ({ idempotencyKey: key }) =>
+            runNow(log, schedule, now(), key ? EventId.parse(`sr_${derivedId(name, key)}`) : undefined),
+        )
       const hint = didYouMean(
         String(name),
         program.schedules.map((each) => each.name),

@@ -47,7 +47,8 @@ const rankOfKey = (key: string): Rank => ({ tenant: tenantOfInstance(key) ?? "",
  * tenant with many keys keeps the rest of them in the `Overflow`.
  */
 export class Mailboxes {
-  blocked = 0
+  /** Those that wait for a retry or are held by a dead letter, the longest blocked first. */
+  readonly blocked: Set<Mailbox> = new Set()
   /**
    * Whether events may have to start out of the log's order. All are then taken from the log at once, since one that
    * should go first may lie behind any number of others. It stays set from the first event with a tenant on.
@@ -322,12 +323,12 @@ export class Mailboxes {
       mailbox.isDue = true
       mailbox.unblock?.()
     })
-    if (!isSuspended) this.blocked++
+    if (!isSuspended) this.blocked.add(mailbox)
     else mailbox.readAhead = 1
     this.#evict(mailbox)
     this.#suspend(mailbox, isSuspended ? (blocker.reason ?? "key") : "retry", () => {
       cancel()
-      if (!isSuspended) this.blocked--
+      this.blocked.delete(mailbox)
     })
   }
 

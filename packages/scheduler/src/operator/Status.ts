@@ -1,9 +1,12 @@
 import {
   type Activity,
   type EvaError,
+  keyOfInstance,
   type Status,
   type SubscriptionStatus,
   sumWaitingFor,
+  tenantField,
+  tenantOfInstance,
   type WaitingFor,
 } from "@evabus/core"
 import type { Log } from "@evabus/eventbus"
@@ -17,6 +20,7 @@ import { possibleRenames } from "./Pauses.ts"
 
 const SLOW_MILLIS = 10_000
 const MAX_SLOW = 20
+const MAX_BLOCKED = 20
 
 type Slow = NonNullable<SubscriptionStatus["slow"]>
 
@@ -26,7 +30,9 @@ const longest = (handlers: Slow): Slow =>
     .toSorted((a, b) => b.millis - a.millis || a.seq - b.seq)
     .slice(0, MAX_SLOW)
 
-type Load = Pick<SubscriptionStatus, "backlog" | "running" | "blockedKeys" | "slow"> & { readonly waiting: number }
+type Load = Pick<SubscriptionStatus, "backlog" | "running" | "blockedKeys" | "blocked" | "slow"> & {
+  readonly waiting: number
+}
 
 /** What one node has in its memory. */
 interface Report {
@@ -63,7 +69,11 @@ const report = Effect.fnUntraced(function* (log: Log, dispatcher: Dispatcher): E
       running,
       waiting,
       waitingFor: dispatcher.subscriptions.get(name)?.waitingFor(unread),
-      blockedKeys: mailboxes?.blocked ?? 0,
+      blockedKeys: mailboxes?.blocked.size ?? 0,
+      blocked: Array.from(mailboxes?.blocked.values().take(MAX_BLOCKED) ?? [], ({ key }) => ({
+        key: keyOfInstance(key),
+        ...tenantField(tenantOfInstance(key)),
+      })),
       slow: longest(
         (running > 0 ? mailboxes!.where(() => true) : []).flatMap(({ attempt }) =>
           attempt instanceof Attempt && !attempt.ended && !attempt.hasYielded
@@ -101,9 +111,10 @@ export const statusOf = (log: Log, rpc: Rpc["Service"], dispatcher: Dispatcher):
     const subscriptions: Array<SubscriptionStatus> = []
     for (const { name, interests } of dispatcher.all()) {
       const isActive = dispatcher.subscriptions.has(name)
-      const total = (field: Exclude<keyof Load, "slow">): number =>
+      const total = (field: Exclude<keyof Load, "slow" | "blocked">): number =>
         loads.get(name)?.reduce((sum, load) => sum + load[field], 0) ?? 0
       const slow = longest(loads.get(name)?.flatMap((load) => load.slow ?? []) ?? [])
+      const blocked = loads.get(name)?.flatMap((load) => load.blocked ?? []) ?? []
       const renamedFrom = isActive ? renames.get(name) : undefined
       const stored = isActive
         ? 0
@@ -121,6 +132,7 @@ export const statusOf = (log: Log, rpc: Rpc["Service"], dispatcher: Dispatcher):
         ...(slow.length > 0 && { slow }),
         ...sumWaitingFor(loads.get(name) ?? []),
         blockedKeys: total("blockedKeys"),
+        ...(blocked.length > 0 && { blocked: blocked.slice(0, MAX_BLOCKED) }),
         deadLetters: yield* count("dead_letters WHERE subscription = ?", name),
         ...(renamedFrom && { renamedFrom }),
       })

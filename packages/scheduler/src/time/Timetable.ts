@@ -20,8 +20,13 @@ const runOf = (schedule: Schedule, instant: number): Draft => ({
 })
 
 /** Fires a schedule once, now. The event has no instant's ID, so the run that is due still fires. */
-export const runNow = (log: Log, schedule: Schedule, now: number): Effect.Effect<Receipt, EvaError> =>
-  Effect.map(log.append([{ ...runOf(schedule, now), id: undefined }]), ([receipt]) => receipt!)
+export const runNow = (
+  log: Log,
+  schedule: Schedule,
+  now: number,
+  id: EventId | undefined,
+): Effect.Effect<Receipt, EvaError> =>
+  Effect.map(log.append([{ ...runOf(schedule, now), id }]), ([receipt]) => receipt!)
 
 /** The instants from `first` to `now` that the catch-up policy would look at. */
 const dueRuns = (schedule: Schedule, first: number, now: number): Array<number> => {
