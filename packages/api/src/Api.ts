@@ -19,6 +19,7 @@ import * as Schema from "effect/Schema"
 import * as Struct from "effect/Struct"
 import { AdminApi } from "./AdminApi.ts"
 import { Bearer, Failure, idempotent } from "./Bearer.ts"
+import { ChatApi } from "./ChatApi.ts"
 import { ConsoleLinkApi, ConsoleSignInApi, InspectApi } from "./ConsoleApi.ts"
 import { MemoryApi } from "./MemoryApi.ts"
 import { MetricsApi } from "./MetricsApi.ts"
@@ -28,6 +29,7 @@ import { SchedulesApi } from "./SchedulesApi.ts"
 import { SessionsApi, TokensApi } from "./SessionsApi.ts"
 import { SpendingApi } from "./SpendingApi.ts"
 import { letterFilter, TriageApi } from "./TriageApi.ts"
+import { WatchApi } from "./WatchApi.ts"
 import { AFTER_HEADER } from "./Wire.ts"
 
 const { get, post } = HttpApiEndpoint
@@ -169,6 +171,7 @@ export const Api = HttpApi.make("evabus")
     DeadLettersApi,
     WorkersApi,
     SessionsApi,
+    ChatApi,
     TokensApi,
     MetricsApi,
     ReloadApi,
@@ -177,5 +180,5 @@ export const Api = HttpApi.make("evabus")
     AdminApi,
   )
   .add(TriageApi)
-  .add(RunsApi, SpendingApi, InspectApi, ConsoleLinkApi, ConsoleSignInApi)
+  .add(RunsApi, WatchApi, SpendingApi, InspectApi, ConsoleLinkApi, ConsoleSignInApi)
   .annotateMerge(OpenApi.annotations({ title: "evabus", version: "1" }))

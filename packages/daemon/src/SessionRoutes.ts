@@ -68,6 +68,8 @@ export const makeSessionRoutes = (
     cancel: ({ caller, params, payload, headers }) =>
       Effect.as(sessions.cancel(caller.principal, params.id, withKey(payload, headers)), {}),
     end: ({ caller, params, payload }) => Effect.as(sessions.end(caller.principal, params.id, payload), {}),
+    delete: ({ caller, params, headers }) =>
+      sessions.delete(caller.principal, params.id, { continuationToken: headers[CONTINUATION_HEADER] }),
     fork: ({ caller, params, payload }) => sessions.fork(caller.principal, params.id, payload),
     file: ({ caller, params, headers }) =>
       Effect.map(

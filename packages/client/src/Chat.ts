@@ -1,0 +1,22 @@
+interface Part {
+  readonly type: string
+  readonly state?: string | undefined
+  readonly providerExecuted?: boolean | undefined
+}
+
+/**
+ * For `sendAutomaticallyWhen` of `useChat`: true once the user has answered all that the last reply asks of them.
+ * The SDK's own predicates also wait for every other call, which may be a subagent's or wait for another approver.
+ */
+export const isAnswered = ({
+  messages,
+}: {
+  readonly messages: ReadonlyArray<{ readonly parts: ReadonlyArray<Part> }>
+}): boolean => {
+  const parts = messages.at(-1)?.parts ?? []
+  const has = (ofApproval: string, ofQuestion: string): boolean =>
+    parts.some(
+      ({ state, providerExecuted }) => state === ofApproval || (providerExecuted === false && state === ofQuestion),
+    )
+  return has("approval-responded", "output-available") && !has("approval-requested", "input-available")
+}
