@@ -60,6 +60,8 @@ const model: Model = {
 export interface World {
   /** While true, the mailer gives up on every event. */
   mailIsDown: boolean
+  /** The mailer waits for this. */
+  mailing?: () => Promise<void>
   refunds: number
   /** The steps that returns have undone. */
   undone?: number
@@ -119,8 +121,10 @@ export const openShop = (data: string, world: World): Promise<Runtime> =>
       mailer: defineActor({
         on: ["/orders/paid", "/tickets/answered"],
         emits: [],
-        handle({ key }) {
-          if (key?.startsWith("nobody")) throw new EvaError({ kind: "not_found", message: "There is no such mailbox." })
+        retry: { attempts: 1 },
+        async handle({ key }) {
+          await world.mailing?.()
+          if (key?.startsWith("nobody")) throw new Error(`There is no mailbox for ${key}.`)
           if (world.mailIsDown)
             throw new EvaError({ kind: "permission_denied", message: "The mail server refused the key." })
         },
@@ -201,6 +205,7 @@ export const fillShop = async (eva: Runtime, world: World): Promise<Record<strin
     overview: "#/overview",
     find: "#/find",
     key: `#/find?${new URLSearchParams(ada).toString()}`,
+    tenant: "#/find?tenant=acme",
     events: "#/events",
     trace: `#/trace?id=%23${seq}`,
     sessions: "#/sessions",

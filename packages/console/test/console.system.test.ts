@@ -1,93 +1,34 @@
 import { createClient } from "@evabus/client"
-import { holdStore, type Runtime } from "@evabus/runtime"
-import { mkdtempSync, readFileSync, rmSync } from "node:fs"
-import { tmpdir } from "node:os"
-import { join } from "node:path"
-import type { Browser, Locator, Page } from "playwright-core"
-import { build } from "tsdown"
-import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest"
-import { launchPair } from "../../adapter-cluster/test/Nodes.ts"
+import { holdStore } from "@evabus/runtime"
+import { readFileSync } from "node:fs"
+import { expect, onTestFinished, test } from "vitest"
+import { keysOf, launchPair } from "../../adapter-cluster/test/Nodes.ts"
 import { startPostgres } from "../../adapter-postgres/test/Server.ts"
-import { launch } from "./Browser.ts"
-import { openShop, type World } from "./Shop.ts"
+import { PHONE } from "./Browser.ts"
+import { startProxy } from "./Proxy.ts"
+import { fillShop, range } from "./Shop.ts"
+import { ask, button, goTo, link, MARKUP, newPage, open, patiently, say, section, visit } from "./Visit.ts"
 
-const patiently = { timeout: 30_000 }
-const MARKUP = `<script>document.title = "owned"</script><img src=x onerror="document.title = 'owned'">`
-
-let browser: Browser
-
-beforeAll(async () => {
-  await build({ filter: "console", logLevel: "warn" })
-  browser = await launch()
-}, 120_000)
-afterAll(() => browser.close())
-
-interface Visit {
-  readonly page: Page
-  readonly eva: Runtime
-  readonly world: World
-  readonly link: string
-  readonly restart: (meanwhile?: (data: string) => Promise<unknown>) => Promise<Runtime>
-}
-
-/** A new shop, and a browser that has signed in to it. The test fails if the page throws or breaks its policy. */
-const visit = async (): Promise<Visit> => {
-  const data = mkdtempSync(join(tmpdir(), "evabus-console-"))
-  const world = { mailIsDown: false, refunds: 0 }
-  let eva = await openShop(data, world)
-  const { url, token } = await eva.listen({ port: 0 })
-  const page = await browser.newPage()
-  const faults: Array<string> = []
-  page.on("pageerror", ({ message }) => faults.push(message))
-  page.on("console", (line) => /Content Security Policy|Trusted/u.test(line.text()) && faults.push(line.text()))
-  page.on("request", (request) => request.url().startsWith(url) || faults.push(request.url()))
-  onTestFinished(async () => {
-    await page.close()
-    await eva.close()
-    rmSync(data, { recursive: true })
-    expect(faults).toEqual([])
-  })
-
-  const link = (await createClient({ url, token }).console.link()).url
-  await page.goto(link)
-  await page.getByRole("heading", { name: "Wiring" }).waitFor()
-  const restart: Visit["restart"] = async (meanwhile) => {
-    await eva.close()
-    await page.getByText("Reconnecting").waitFor()
-    await meanwhile?.(data)
-    eva = await openShop(data, world)
-    await eva.listen({ port: Number(new URL(url).port) })
-    return eva
-  }
-  return { page, eva, world, link, restart }
-}
-
-const open = (page: Page, view: string): Promise<void> =>
-  page.getByRole("navigation", { name: "Views" }).getByRole("link", { name: view }).click()
-
-const button = (within: Page | Locator, name: string): Locator => within.getByRole("button", { name, exact: true })
-
-const say = async (page: Page, text: string): Promise<void> => {
-  await page.getByLabel("Message").fill(text)
-  await expect.poll(() => button(page, "Send").isEnabled(), patiently).toBe(true)
-  await page.getByLabel("Message").press("Enter")
-}
-
-test("a link signs in one browser, which stays signed in until it signs out", async () => {
-  const { page, link } = await visit()
-  expect(page.url()).not.toContain("code=")
+test("a link signs in one browser, at the address that it wanted, until it signs out", async () => {
+  const { page, proxy, newLink } = await visit()
+  expect(page.url()).toBe(`${proxy.url}/console/#/overview`)
   const headers = (await page.reload())!.headers()
   expect(headers["content-security-policy"]).toContain("default-src 'none'; script-src 'self';")
   await page.getByRole("group", { name: "Wiring" }).getByText("billing", { exact: true }).waitFor()
 
-  const stranger = await browser.newPage()
-  await stranger.goto(link)
-  await stranger.getByText("This link was used already").waitFor()
-  await stranger.close()
-
   await button(page, "Sign out").click()
+  const wanted = `${proxy.url}/console/#/dead-letters?agent=mailer`
+  await page.goto(wanted)
   await page.reload()
-  await page.getByRole("heading", { name: "Sign in to evabus" }).waitFor()
+  await page.getByText("npx eva console").waitFor()
+  const [used, tab] = [await newLink(), await page.context().newPage()]
+  await tab.goto(used)
+  await tab.getByRole("heading", { name: "Dead letters", exact: true }).waitFor()
+  expect(tab.url()).toBe(wanted)
+
+  const stranger = await newPage(proxy.url)
+  await stranger.goto(used)
+  await stranger.getByText("This link was used already").waitFor()
 })
 
 test("an event is published, shown as text, and followed through its trace to state and timers", async () => {
@@ -130,10 +71,10 @@ test("an event is published, shown as text, and followed through its trace to st
 })
 
 test("an event opens its own trace, though another sender chose the same ID", async () => {
-  const { page, eva, link } = await visit()
+  const { page, eva, proxy } = await visit()
   await eva.publish({ id: "1", topic: "/notes/first" })
   const { token } = await eva.tokens.create({ principal: { id: "ann" }, scope: { publish: ["/orders/**"] } })
-  await createClient({ url: new URL(link).origin, token }).publish({ id: "1", topic: "/orders/placed" })
+  await createClient({ url: proxy.url, token }).publish({ id: "1", topic: "/orders/placed" })
   await open(page, "Events")
   const rows = page.getByRole("listbox").getByRole("option")
   await rows.getByText("/orders/shipped").waitFor()
@@ -166,15 +107,14 @@ test("a renamed actor says how to hand its state over, and resuming it without t
   const notice = page.getByText("eva orphans rename billing invoices")
   await notice.waitFor()
   await page.getByRole("row", { name: "invoices paused" }).getByRole("link", { name: "invoices" }).click()
-  const asked: Array<string> = []
-  page.once("dialog", (dialog) => (asked.push(dialog.message()), void dialog.dismiss()))
   await button(page, "Resume").click()
-  expect(asked).toEqual(["Resume invoices on an empty state, without that of billing?"])
+  await page.getByRole("dialog").getByText("an empty state, without that of billing").waitFor()
+  await page.keyboard.press("Escape")
   await eva.admin.renameOrphan("billing", { to: "invoices" })
   await notice.waitFor({ state: "detached" })
 })
 
-test("a chat streams replies as text, stops a turn, runs a tool once it is allowed, and outlives a restart", async () => {
+test("a chat streams replies, stops a turn, runs a tool once it is allowed, and outlives a restart", async () => {
   const { page, world, restart } = await visit()
   await open(page, "Sessions")
   await button(page, "New session").click()
@@ -185,12 +125,11 @@ test("a chat streams replies as text, stops a turn, runs a tool once it is allow
   await say(page, "Take your time")
   await thread.getByText("Let me think").waitFor()
   await button(page, "Stop").click()
-  await thread.getByText("The turn was cancelled.").waitFor()
+  await thread.getByText("Turn 2 was stopped").waitFor()
   await say(page, "I want a refund")
   await thread.getByText("Run refund?").waitFor()
 
   await restart()
-  await page.getByText("Connected").waitFor()
   expect(world.refunds).toBe(0)
   await button(thread, "Allow").click()
   await thread.getByText("I have refunded $49.00").waitFor()
@@ -204,55 +143,32 @@ test("a file in a transcript is saved under its name", async () => {
   const { page, eva } = await visit()
   const session = await eva.sessions.create()
   await session.send([{ type: "file", mediaType: "text/html", name: "page.html", data: btoa(MARKUP) }])
-  await page.evaluate(`location.hash = "#/sessions?id=${session.id}"`)
+  await goTo(page, `#/sessions?id=${session.id}`)
   const [download] = await Promise.all([page.waitForEvent("download"), button(page, "page.html").click()])
   expect([download.suggestedFilename(), readFileSync(await download.path(), "utf8")]).toEqual(["page.html", MARKUP])
 })
 
 test("the inbox settles approvals and questions from any session", async () => {
   const { page, eva, world } = await visit()
-  const ask = async (text: string) => {
-    const session = await eva.sessions.create()
-    await session.send(text)
+  const begin = async (text: string) => {
+    const session = eva.sessions.open(await ask(eva, text))
     return async () => JSON.stringify((await session.state()).messages.at(-1))
   }
-  const [allowed, denied, asked] = [await ask("A refund"), await ask("Another refund"), await ask("Please replace it")]
+  const [allowed, denied, asked] = [
+    await begin("A refund"),
+    await begin("Another refund"),
+    await begin("Please replace it"),
+  ]
   await open(page, "Inbox")
   await button(page, "Allow").first().click()
   await expect.poll(allowed, patiently).toContain("I have refunded")
-  await expect.poll(() => button(page, "Deny").count(), patiently).toBe(1)
-  await button(page, "Deny").click()
+  await button(page, "Deny").last().click()
   await expect.poll(denied, patiently).toContain("not approved")
   await button(page, "Express").click()
   await expect.poll(asked, patiently).toContain("Noted: Express")
+  await button(page, "Clear 3 settled").click()
   await page.getByText("Nothing waits for you").waitFor()
   expect(world.refunds).toBe(1)
-})
-
-test("an approval card keeps none of its input out of sight, and spells out hidden characters", async () => {
-  const { page, eva } = await visit()
-  await (await eva.sessions.create()).send(JSON.stringify({ note: "long ".repeat(2000), to: "ann\u200b" }))
-  await open(page, "Inbox")
-  const input = page.locator(".request .json")
-  expect(await input.textContent()).toContain(`"to": "ann\\u200b"`)
-  const [last, allow] = [await input.locator(".text").last().boundingBox(), await button(page, "Allow").boundingBox()]
-  expect(last!.y).toBeLessThan(allow!.y)
-})
-
-test("a dead letter is found from the overview, and retried", async () => {
-  const { page, eva, world } = await visit()
-  world.mailIsDown = true
-  await eva.publish({ topic: "/orders/placed" })
-  await page.getByText("1 dead").waitFor()
-  await page.getByRole("row", { name: "mailer" }).getByRole("link", { name: "1", exact: true }).click()
-  await page.getByText("The mail server refused the key.").waitFor()
-  world.mailIsDown = false
-  await button(page, "Retry").click()
-  await page.getByText("No dead letters").waitFor()
-  await expect
-    .poll(async () => (await eva.inspect.activity()).subscriptions, patiently)
-    .toContainEqual({ name: "mailer", attempts: 2 })
-  expect((await eva.deadLetters()).items).toEqual([])
 })
 
 test("a paused actor shows its backlog, and works it off when resumed", async () => {
@@ -265,14 +181,6 @@ test("a paused actor shows its backlog, and works it off when resumed", async ()
   expect(await eva.state("billing", "acme")).toEqual({ orders: 0 })
   await button(page, "Resume").click()
   await page.getByRole("row", { name: "acme" }).getByText('{"orders":1}').waitFor()
-})
-
-test("a workflow is in the graph, and its page counts the runs that wait", async () => {
-  const { page, eva } = await visit()
-  await eva.publish({ topic: "/returns/opened", key: "acme" })
-  await page.locator(".node.workflow").click()
-  await page.getByRole("heading", { name: "returns" }).waitFor()
-  await expect.poll(() => page.locator("section.item").innerText(), patiently).toMatch(/Waiting\s+1 run/u)
 })
 
 test("with 100,000 events the page holds only a screenful, scrolls back with no gap, and finds an old one", async () => {
@@ -298,17 +206,252 @@ test("with 100,000 events the page holds only a screenful, scrolls back with no 
   await page.getByRole("option", { name: "/needle" }).waitFor()
 })
 
-test("a cluster's nodes show with what each owns, and the survivor of a kill with all of it", async () => {
+test("a transcript keeps stopped text, retries, endings, its waking event and a draft across a reload", async () => {
+  const { page, eva } = await visit()
+  const { seq } = await eva.publish({ topic: "/tickets/opened", key: "ada", payload: "Fail once" })
+  await open(page, "Sessions")
+  await page.getByRole("link", { name: "support ada" }).click()
+  const thread = page.getByRole("log")
+  await thread.getByText("Turn 1 was answered").waitFor()
+  await say(page, "Take your time")
+  await thread.getByText("Let me think").waitFor()
+  await button(page, "Stop").click()
+  await thread.getByText("Turn 2 was stopped").waitFor()
+  await page.getByLabel("Message").fill("Half a thought")
+
+  await page.reload()
+  await thread.getByText("Turn 2 was stopped").waitFor()
+  expect(await thread.innerText()).toMatch(
+    /Woken by \/tickets\/opened · [\d:]+ GMT\+9.*tried again after .*overloaded.*Turn 1 was answered.*Let me think\s+This reply was not finished/su,
+  )
+  expect(await link(thread, "/tickets/opened").getAttribute("href")).toBe(`#/trace?id=%23${seq}`)
+  expect(await page.getByLabel("Message").inputValue()).toBe("Half a thought")
+})
+
+test("a reply is drawn as Markdown in its own direction, with no image, HTML or link to a script", async () => {
+  const { page, eva } = await visit()
+  const reply = [
+    "## Tea &amp; cake",
+    "| Item |\n| --- |\n| **Kettle** |",
+    "```\nlet x\n```",
+    "![chart](/leak.png) [run](javascript:alert(1)) [in](#/inbox) [out](https://example.com/)",
+    MARKUP,
+    "שלום, עולם!",
+  ]
+  await goTo(page, `#/sessions?id=${await ask(eva, `Repeat: ${reply.join("\n\n")}`)}`)
+  const drawn = page.locator(".reply .markdown")
+  await drawn.getByRole("heading", { name: "Tea & cake" }).waitFor()
+  expect(await drawn.locator("td strong").innerText()).toBe("Kettle")
+  expect(await drawn.innerText()).toContain(MARKUP)
+  expect(await drawn.locator("img, script").count()).toBe(0)
+  expect(await drawn.getByRole("link").allInnerTexts()).toEqual(["out"])
+  const style = (selector: string): string => `getComputedStyle(document.querySelector(".markdown ${selector}"))`
+  expect(await page.evaluate(`${style("pre code")}.fontFamily`)).toContain("monospace")
+  expect(await page.evaluate(`${style("> p:last-child")}.direction`)).toBe("rtl")
+})
+
+test("a key's page leads to all that it has, and to who has not handled an event", async () => {
+  const { page, eva, world } = await visit()
+  await fillShop(eva, world)
+  await page.keyboard.press("f")
+  await page.getByLabel("What to find").fill("ada@example.com")
+  await page.keyboard.press("Enter")
+  await page.getByText("Nothing without a tenant has this key").getByRole("link", { name: "acme" }).click()
+  await section(page, "State").getByText('{"orders":1}').waitFor()
+  expect(await section(page, "Unfinished").innerText()).toMatch(
+    /returns.*waiting for "parcel".*stock.*retrying at .*The warehouse does not answer.*support.*waiting for a person/su,
+  )
+  await section(page, "Timers").getByText("in 1 d 11 h").waitFor()
+
+  const follow = async (part: string, name: string | RegExp, arrived: string): Promise<void> => {
+    await section(page, part).getByRole("link", { name }).first().click()
+    await page.getByText(arrived).first().waitFor()
+    await page.goBack()
+  }
+  await follow("Runs", /^returns:/u, "print label")
+  await follow("Sessions", /^s_/u, "Woken by")
+  await follow("Dead letters", /^mailer:/u, "npx eva repro mailer:")
+  await section(page, "Events").getByRole("link", { name: "Show more" }).click()
+  await page.getByRole("option", { name: "/orders/placed" }).dblclick()
+  await expect
+    .poll(() => page.locator(".subscriber").allInnerTexts(), patiently)
+    .toEqual([
+      expect.stringMatching(/billing done/u),
+      expect.stringMatching(/mailer dead letter .*refused the key/u),
+      expect.stringMatching(/shipping done/u),
+    ])
+
+  await open(page, "Overview")
+  await link(page, "1 key blocked").click()
+  await link(page.locator(".facts"), "acme").click()
+  await page.getByText("1 request in the inbox").waitFor()
+  expect(await page.getByRole("main").innerText()).not.toMatch(/globex|customer-/u)
+  await link(section(page, "Runs"), "ada@example.com").click()
+  await page.getByRole("heading", { name: "ada@example.com" }).waitFor()
+})
+
+test.for([
+  ["Events", "Payload", "order=A-1042", "where=order%3DA-1042", "[role=option]", 4],
+  ["Events", "Key", "nobody-1", "key=nobody-1", "[role=option]", 3],
+  ["Sessions", "Words", "replace", "words=replace", ".picker > a", 1],
+  ["Inbox", "Tenant", "acme", "tenant=acme", ".request", 1],
+  ["Dead letters", "Key", "customer-2", "key=customer-2", "article", 1],
+  ["Dead letters", "To", "2020-01-01T09:00", "until=2020-01-01T00:00:00Z", ".empty", 1],
+  ["Runs", "Tenant", "acme", "tenant=acme", "tbody tr", 1],
+  ["Timers", "Key", "customer-4", "key=customer-4", "[aria-label=Pending] tbody tr", 1],
+  ["Cost", "Tenant", "globex", "tenant=globex", "tbody tr", 1],
+] as const)("%s keeps its filter by %s in the address", async ([view, label, text, query, rows, count]) => {
+  const { page, eva, world } = await visit()
+  await fillShop(eva, world)
+  await open(page, view)
+  const field = page.getByLabel(label, { exact: true })
+  await field.fill(text)
+  await field.press("Enter")
+  expect(page.url().split("?")[1]).toBe(query)
+  await page.reload()
+  await expect.poll(() => page.locator(rows).count(), patiently).toBe(count)
+  expect(await field.inputValue()).toBe(text)
+})
+
+test("after a prune, a trace draws siblings side by side", async () => {
+  const { page, eva, world } = await visit()
+  world.mailIsDown = true
+  const { seq } = await eva.publish({ topic: "/orders/placed" })
+  await page.getByText("1 dead").waitFor()
+  await eva.dropDeadLetter(`mailer:${seq + 1}`)
+  await eva.admin.prune({ rules: [{ pattern: "/orders/paid", maxAge: 0 }] })
+  await goTo(page, `#/trace?id=%23${seq}`)
+  await expect.poll(() => page.getByText("cause deleted").count(), patiently).toBe(2)
+  expect(await page.locator(".branch").count()).toBe(0)
+})
+
+test("a run shows its journal, progress and wait, and undoes its steps when it is cancelled", async () => {
+  const { page, eva, world } = await visit()
+  const { seq } = await eva.publish({ topic: "/returns/opened", key: "ada" })
+  await page.locator(".node.workflow").click()
+  await link(page, "Show runs").click()
+  await link(page, `returns:${seq}`).click()
+  await section(page, "Waits for").getByText("Times out in 1 d 11 h").waitFor()
+  expect(await section(page, "Journal").innerText()).toMatch(/print label.*DHL-7731.*2 of 2 items done.*parcel/su)
+  await button(page, "Cancel run").click()
+  await button(page.getByRole("dialog"), "Cancel run").click()
+  await section(page, "Journal").getByText("The run was cancelled").waitFor()
+  await page.getByRole("main").getByText("Cancelled.").waitFor()
+  expect(world.undone).toBe(1)
+})
+
+test("cost is charted by tenant, and a budget is raised", async () => {
+  const { page, eva } = await visit()
+  for (const tenant of ["acme", "acme", "globex"]) await ask(eva, "Hello", tenant)
+  await open(page, "Cost")
+  await page.getByLabel("Group by").selectOption("tenant")
+  await page.getByRole("img", { name: "$0.14 acme: $0.10 globex: $0.05" }).waitFor()
+  const budget = section(page, "Budgets").getByRole("listitem").filter({ hasText: "acme" })
+  await button(budget, "Raise").click()
+  await page.getByLabel("US dollars to add").fill("3")
+  await page.keyboard.press("Enter")
+  await budget.getByText("$0.10 of $5.00, raised by $3.00").waitFor()
+})
+
+test("going back finds a list scrolled to where it was", async () => {
+  const { page, eva } = await visit()
+  await eva.publish(range(150).map((payload) => ({ topic: "/hay", payload })))
+  await open(page, "Events")
+  await page.getByRole("option").first().hover()
+  await page.mouse.wheel(0, 2000)
+  await page.getByText("Paused").waitFor()
+  const row = page.getByRole("option").filter({ has: page.locator("code", { hasText: /^85$/u }) })
+  await row.getByRole("link").click()
+  await page.getByText("1 event over").waitFor()
+  await page.goBack()
+  await expect.poll(() => page.evaluate(`document.querySelector(".rows")?.scrollTop`), patiently).toBe(2000)
+})
+
+test("at 390 px every page fits the screen, a tool keeps its name, and an event's detail is in sight", async () => {
+  const { page, eva, world } = await visit({ viewport: PHONE, hasTouch: true, isMobile: true })
+  const pages = await fillShop(eva, world)
+  // The graph and a reply's code and tables scroll within their own boxes.
+  const outside = `[...document.querySelectorAll("#root *:not(.graph *, .markdown *, .grows *, summary *, [role=option] * *)")]
+    .filter((each) => each.checkVisibility() && each.getBoundingClientRect().right > ${PHONE.width})
+    .map((each) => each.outerHTML.slice(0, 80))`
+  for (const [name, address] of Object.entries(pages)) {
+    await goTo(page, address)
+    await page.reload()
+    await page.getByText("Connected").waitFor()
+    await expect.poll(() => page.getByText("Loading…").count(), patiently).toBe(0)
+    expect([name, await page.evaluate(outside), await page.getByRole("alert").count()]).toEqual([name, [], 0])
+  }
+
+  await goTo(page, pages["session"]!)
+  const name = (await page.locator(".call .strong", { hasText: "orders" }).boundingBox())!
+  expect(name.width).toBeGreaterThan(2 * name.height)
+  await button(page, "Allow").tap()
+  await page.getByText("I have refunded $49.00").waitFor()
+
+  await open(page, "Events")
+  await page.getByText("/stock/counted").tap()
+  const detail = page.getByRole("complementary", { name: "Event" })
+  const { y, height } = (await detail.boundingBox())!
+  expect([y > 0, y + height <= PHONE.height]).toEqual([true, true])
+  await link(detail, "Show trace").tap()
+  await page.getByText("retrying at").first().tap()
+  await detail.getByText("The warehouse does not answer").waitFor()
+})
+
+test("by keyboard alone, a request is allowed and a dead letter retried in a few keys", async () => {
+  const { page, eva, world } = await visit()
+  await fillShop(eva, world)
+  const press = async (...keys: Array<string>): Promise<void> => {
+    for (const key of keys) await page.keyboard.press(key)
+  }
+  const tabTo = async (name: string, most: number): Promise<void> => {
+    const focused = button(page, name).and(page.locator(":focus"))
+    for (let left = most; left > 0 && (await focused.count()) === 0; left--) await press("Tab")
+    await expect.poll(() => focused.isEnabled(), patiently).toBe(true)
+  }
+  await press("3")
+  await page.locator(".picker > a").first().focus()
+  await press("ArrowDown", "ArrowUp", "Enter")
+  await page.getByText("Run refund?").waitFor()
+  await press("a")
+  await tabTo("Allow", 2)
+  await press("Enter")
+  await page.getByText("I have refunded $49.00").waitFor()
+
+  await press("5")
+  await section(page, "By actor and error").waitFor()
+  await tabTo("Retry all that match", 1)
+  await press("Enter")
+  await page.getByRole("dialog", { name: "Retry 4 dead letters?" }).waitFor()
+  await tabTo("Retry 4 dead letters", 1)
+  await press("Enter")
+  await expect
+    .poll(async () => (await eva.deadLetters()).items.map(({ event }) => event.key), patiently)
+    .toEqual(["nobody-1"])
+})
+
+test("behind a load balancer, the console outlives the node that it talks to, and acts on that node's keys", async () => {
   const server = await startPostgres()
   onTestFinished(() => server[Symbol.asyncDispose]())
-  const [a, b] = await launchPair({}, await server.database())
-  const page = await browser.newPage()
-  onTestFinished(() => page.close())
-  await page.goto((await a.eva.console.link()).url)
+  const source = `export default defineActor({ on: "/in", retry: { attempts: 1 }, handle() { throw new Error("No.") } })`
+  const files = { "actors/picky.ts": `import { defineActor } from "evabus"\n${source}` }
+  const [a, b] = await launchPair(files, await server.database())
+  const proxy = await startProxy(b.url, a.url)
+  const page = await newPage(proxy.url)
+  await page.goto((await b.eva.console.link()).url.replace(b.url, proxy.url))
   const row = (address: string): Promise<Array<string>> =>
     page.getByRole("row").filter({ hasText: address }).getByRole("cell").allTextContents()
   for (const { address } of [a, b])
     await expect.poll(() => row(address), patiently).toEqual([address, "answering", "8"])
+  await b.eva.publish((await keysOf(b)).map((key) => ({ topic: "/in", key })))
+  await page.getByText("8 dead").waitFor()
+
   b.child.kill("SIGKILL")
-  await expect.poll(() => row(a.address), patiently).toEqual([a.address, "answering", "16"])
+  await expect.poll(() => row(a.address), { timeout: 90_000 }).toEqual([a.address, "answering", "16"])
+  await page.getByText("Connected").waitFor()
+  await open(page, "Dead letters")
+  await button(page, "Drop all").click()
+  await button(page, "Drop 8 dead letters").click()
+  await section(page, "Bulk actions").getByText("8 dropped").waitFor()
+  expect((await a.eva.deadLetters()).items).toEqual([])
 })

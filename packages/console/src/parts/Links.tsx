@@ -13,7 +13,7 @@ interface Skippable {
 export const TenantLink = ({ tenant, tabIndex }: { tenant: string | undefined } & Skippable): ReactNode => {
   const { view, query } = useRoute()
   if (tenant === undefined) return null
-  const to = BY_TENANT.has(view) ? href(view, { ...query, after: undefined, tenant }) : href("events", { tenant })
+  const to = BY_TENANT.has(view) ? href(view, { ...query, after: undefined, tenant }) : href("find", { tenant })
   return (
     <a className="badge tenant" href={to} title={`Tenant ${tenant}`} tabIndex={tabIndex}>
       {visible(tenant)}

@@ -62,7 +62,7 @@ const Budget = ({ budget, isGone }: { budget: BudgetBalance; isGone: boolean }):
       <div className="what">
         <div className="row wraps">
           <strong>{by === "session" && name ? <SessionLink id={name} /> : nameOf(budget)}</strong>
-          <span className="faint">{[by, per ? `per ${per}` : "in all"].filter(Boolean).join(" · ")}</span>
+          <span className="faint">{[name && by, per ? `per ${per}` : "in all"].filter(Boolean).join(" · ")}</span>
           {waiting > 0 && <Badge tone="bad">{count(waiting, "turn")} waiting</Badge>}
         </div>
         <Meter label={nameOf(budget)} value={spentUsd} total={limit} tone={tone} />

@@ -99,7 +99,7 @@ export const Chat = ({ sessionId }: { sessionId: string }): ReactNode => {
                   </h2>
                   <State of={status} />
                   <span className="faint">
-                    for <bdi>{visible(owner.id)}</bdi>
+                    owner <bdi>{visible(owner.id)}</bdi>
                   </span>
                   <KeyLink of={state} />
                   {parent && <SessionLink id={parent.sessionId}>Called by {parent.agent}</SessionLink>}

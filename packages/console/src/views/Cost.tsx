@@ -53,7 +53,11 @@ const Report = ({ report, by }: { report: UsageReport; by: Grouping }): ReactNod
   return (
     <>
       <section className="stats">
-        <Stat name="Cost" value={usd(total.usd)} note={`${from} to ${to}, UTC`} />
+        <Stat
+          name="Cost"
+          value={usd(total.usd)}
+          note={`${dayName.formatRange(Date.parse(from), Date.parse(to))}, UTC`}
+        />
         <Stat name="Model calls" value={number(total.calls)} note={`${usd(total.reservedUsd)} reserved`} />
         <Stat name="Tokens in" value={short(total.input)} note={`${short(total.cacheRead)} from the cache`} />
         <Stat name="Tokens out" value={short(total.output)} note={`${short(total.reasoning)} for reasoning`} />

@@ -30,7 +30,8 @@ const Letter = ({ letter, isGone, isOpen }: { letter: DeadLetter; isGone: boolea
         {batch && <Badge>a batch of {number(batch.length)}</Badge>}
         {outcomeUnknown && <Badge tone="warn">outcome unknown</Badge>}
         <span className="faint whose">
-          <KeyLink of={event} /> {count(attempts, "attempt")} · <When time={time} />
+          <KeyLink of={event} /> {(event.key || event.tenant) && "· "}
+          {count(attempts, "attempt")} · <When time={time} />
         </span>
       </div>
       <Failure error={error} isOpen={isOpen} />
@@ -115,7 +116,14 @@ const groupId = ({ agent, group, outcomeUnknown }: DeadLetterGroup): string => `
 
 const One = ({ id }: { id: string }): ReactNode => (
   <>
-    <Header title="Dead letter" about={<code>npx eva repro {id}</code>} />
+    <Header
+      title="Dead letter"
+      about={
+        <>
+          To turn it into a test, run <code>npx eva repro {id}</code>
+        </>
+      }
+    />
     <List
       name={["letter", id]}
       read={async (eva) => {

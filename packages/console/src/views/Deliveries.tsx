@@ -12,8 +12,8 @@ export const Delivery = ({ of, children }: { of: DeliveryStatus; children?: Reac
   <li className="delivery">
     <span className={`dot ${toneOf(of.state) ?? "faint"}`} />
     <div>
-      <ActorLink name={of.subscriber} /> {children} <span>{describe(of)}</span>
-      <span className="row wraps">
+      <ActorLink name={of.subscriber} /> {children} <span>{describe(of)}</span>{" "}
+      <span className="links">
         {of.deadLetter && <a href={href("dead-letters", { id: of.deadLetter })}>Show dead letter</a>}
         {of.sessionId && <SessionLink id={of.sessionId}>Show session</SessionLink>}
         {of.run && <RunLink id={of.run.id} />}

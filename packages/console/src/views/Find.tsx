@@ -1,17 +1,19 @@
-import { type KeyOverview, ownerOf, visible } from "@evabus/core"
+import { type DeadLetter, type KeyOverview, ownerOf, visible } from "@evabus/core"
 import { Search, SearchX } from "lucide-react"
 import { type ReactNode, useState } from "react"
 import { namesOf, usePulse } from "../data/Pulse.ts"
 import { useRead } from "../data/Read.ts"
 import { count, logTime, preview, usd, zone } from "../Format.ts"
-import { ActorLink, EventLink, SessionLink } from "../parts/Links.tsx"
+import { ActorLink, EventLink, KeyLink, SessionLink } from "../parts/Links.tsx"
 import { Empty, Folded, Header, Loaded, Section, State, Table, When, type Wrapping } from "../parts/Parts.tsx"
-import { href, useRoute } from "../Route.ts"
+import { href, type Query, useRoute } from "../Route.ts"
+import { Budgets } from "./Budgets.tsx"
 import { Delivery } from "./Deliveries.tsx"
 import { RunTable } from "./Runs.tsx"
 import { TimerTable } from "./Timers.tsx"
 
 const KEY_MILLIS = 2000
+const TENANT_ITEMS = 5
 
 /** A key's first few of something. It is left out if there are none. */
 const Part = (
@@ -23,39 +25,18 @@ const Part = (
     </Section>
   )
 
-const AboutKey = ({ of }: { of: KeyOverview }): ReactNode => {
-  const { key, tenant, otherTenants, states, unfinished, events, timers, runs, sessions, deadLetters } = of
-  const all = (view: string): string => href(view, { key, tenant, runtime: view === "events" ? "true" : undefined })
-  const lists = [states, unfinished, ...[events, timers, runs, sessions, deadLetters].map(({ items }) => items)]
+type Pages = Pick<KeyOverview, "deadLetters" | "runs" | "sessions" | "timers" | "events">
+
+/** The lists that a key and a tenant both have. */
+const Lists = ({ of, filter }: { of: Pages; filter: Query }): ReactNode => {
+  const { deadLetters, runs, sessions, timers, events } = of
+  const all = (view: string): string => href(view, { ...filter, runtime: view === "events" ? "true" : undefined })
+  // A tenant's rows differ by key.
+  const keyColumn = filter["key"]
+    ? []
+    : [{ name: "Key", cell: (each: Partial<Record<"key" | "tenant", string | undefined>>) => <KeyLink of={each} /> }]
   return (
     <>
-      {otherTenants.length > 0 && (
-        <p className="notice accent row wraps">
-          {tenant ? `This is the key of the tenant ${tenant}.` : "This is the key that has no tenant."} It is also used
-          by
-          {otherTenants.map((other) => (
-            <a key={other} className="badge tenant" href={href("find", { key, tenant: other ?? undefined })}>
-              {other ?? "no tenant"}
-            </a>
-          ))}
-        </p>
-      )}
-      {lists.every((list) => list.length === 0) && otherTenants.length === 0 && (
-        <Empty icon={SearchX} title="Nothing has this key">
-          A key must match exactly. You can also look for{" "}
-          <a href={href("trace", { id: key, tenant })}>an event with this ID</a> or{" "}
-          <a href={href("sessions", { words: key, tenant })}>sessions with these words</a>.
-        </Empty>
-      )}
-      <Part title="Unfinished" page={{ items: unfinished }}>
-        <ul className="padded">
-          {unfinished.map((each) => (
-            <Delivery key={`${each.seq} ${each.subscriber}`} of={each}>
-              <EventLink seq={each.seq} topic={each.topic} />
-            </Delivery>
-          ))}
-        </ul>
-      </Part>
       <Part title="Dead letters" page={deadLetters} all={all("dead-letters")}>
         <Table
           items={deadLetters.items}
@@ -63,18 +44,9 @@ const AboutKey = ({ of }: { of: KeyOverview }): ReactNode => {
           columns={[
             { name: "Letter", cell: ({ id }) => <a href={href("dead-letters", { id })}>{ownerOf(id)}</a> },
             { name: "Event", cell: ({ event }) => <EventLink seq={event.seq} topic={event.topic} /> },
+            ...(filter["key"] ? [] : [{ name: "Key", cell: ({ event }: DeadLetter) => <KeyLink of={event} /> }]),
             { name: "Given up", cell: ({ time }) => <When time={time} /> },
             { name: "Error", kind: "wide", cell: ({ error }) => <span className="bad">{error.message}</span> },
-          ]}
-        />
-      </Part>
-      <Part title="State" page={{ items: states }}>
-        <Table
-          items={states}
-          idOf={({ actor }) => actor}
-          columns={[
-            { name: "Actor", cell: ({ actor }) => <ActorLink name={actor} /> },
-            { name: "State", kind: "wide", cell: ({ state }) => <Folded value={state} /> },
           ]}
         />
       </Part>
@@ -88,6 +60,7 @@ const AboutKey = ({ of }: { of: KeyOverview }): ReactNode => {
           columns={[
             { name: "Session", cell: ({ sessionId }) => <SessionLink id={sessionId} /> },
             { name: "Agent", cell: ({ agent }) => <ActorLink name={agent} /> },
+            ...keyColumn,
             { name: "Status", cell: ({ status }) => <State of={status} /> },
             { name: "Active", cell: ({ updatedAt }) => <When time={updatedAt} /> },
             {
@@ -108,6 +81,7 @@ const AboutKey = ({ of }: { of: KeyOverview }): ReactNode => {
           columns={[
             { name: "Topic", cell: ({ seq, topic }) => <EventLink seq={seq} topic={topic} /> },
             { name: `Time (${zone()})`, cell: ({ time }) => logTime(time) },
+            ...keyColumn,
             { name: "Source", cell: ({ source }) => source },
             {
               name: "Payload",
@@ -121,11 +95,94 @@ const AboutKey = ({ of }: { of: KeyOverview }): ReactNode => {
   )
 }
 
+const AboutKey = ({ of }: { of: KeyOverview }): ReactNode => {
+  const { key, tenant, otherTenants, states, unfinished, events, timers, runs, sessions, deadLetters } = of
+  const lists = [states, unfinished, ...[events, timers, runs, sessions, deadLetters].map(({ items }) => items)]
+  const isEmpty = lists.every((list) => list.length === 0)
+  const whose = tenant ? `of the tenant ${tenant}` : "without a tenant"
+  return (
+    <>
+      {otherTenants.length > 0 && (
+        <p className="notice accent row wraps">
+          {isEmpty ? `Nothing ${whose} has this key. It is used by` : `This is the key ${whose}. It is also used by`}
+          {otherTenants.map((other) => (
+            <a key={other} className="badge tenant" href={href("find", { key, tenant: other ?? undefined })}>
+              {other ?? "no tenant"}
+            </a>
+          ))}
+        </p>
+      )}
+      {isEmpty && otherTenants.length === 0 && (
+        <Empty icon={SearchX} title="Nothing has this key">
+          A key must match exactly. You can also look for{" "}
+          <a href={href("trace", { id: key, tenant })}>an event with this ID</a> or{" "}
+          <a href={href("sessions", { words: key, tenant })}>sessions with these words</a>.
+        </Empty>
+      )}
+      <Part title="Unfinished" page={{ items: unfinished }}>
+        <ul className="padded">
+          {unfinished.map((each) => (
+            <Delivery key={`${each.seq} ${each.subscriber}`} of={each}>
+              <EventLink seq={each.seq} topic={each.topic} />
+            </Delivery>
+          ))}
+        </ul>
+      </Part>
+      <Part title="State" page={{ items: states }}>
+        <Table
+          items={states}
+          idOf={({ actor }) => actor}
+          columns={[
+            { name: "Actor", cell: ({ actor }) => <ActorLink name={actor} /> },
+            { name: "State", kind: "wide", cell: ({ state }) => <Folded value={state} /> },
+          ]}
+        />
+      </Part>
+      <Lists of={of} filter={{ key, tenant }} />
+    </>
+  )
+}
+
 const Key = ({ name, tenant }: { name: string; tenant: string | undefined }): ReactNode => (
   <Loaded read={useRead(["key", name, tenant], (eva) => eva.inspect.key(name, { tenant }), KEY_MILLIS)}>
     {(overview) => <AboutKey of={overview} />}
   </Loaded>
 )
+
+const Tenant = ({ tenant }: { tenant: string }): ReactNode => {
+  const query = { tenant, limit: TENANT_ITEMS }
+  const read = useRead(
+    ["tenant", tenant],
+    async (eva) => {
+      const [requests, deadLetters, runs, sessions, timers, events] = await Promise.all([
+        eva.approvals.list(query),
+        eva.deadLetters(query),
+        eva.runs.list(query),
+        eva.sessions.list(query),
+        eva.inspect.timers(query),
+        eva.inspect.history({ ...query, runtime: false }),
+      ])
+      return { requests, deadLetters, runs, sessions, timers, events }
+    },
+    KEY_MILLIS,
+  )
+  return (
+    <Loaded read={read}>
+      {({ requests, ...pages }) => (
+        <>
+          {requests.items.length > 0 && (
+            <p className="notice warn">
+              {requests.next && "More than "}
+              {count(requests.items.length, "request")} in <a href={href("inbox", { tenant })}>the inbox</a>.
+            </p>
+          )}
+          <Budgets tenant={tenant} agent={undefined} />
+          <Lists of={pages} filter={{ tenant }} />
+        </>
+      )}
+    </Loaded>
+  )
+}
 
 const Form = ({ given }: { given: Record<"key" | "tenant", string | undefined> }): ReactNode => {
   const pulse = usePulse()
@@ -147,8 +204,8 @@ const Form = ({ given }: { given: Record<"key" | "tenant", string | undefined> }
       <form className="row find" onSubmit={(event) => (event.preventDefault(), location.assign(address(text.trim())))}>
         <input
           aria-label="What to find"
-          placeholder="A key, or the ID of an event, a run or a session"
-          autoFocus={given.key === undefined}
+          placeholder="A key or an ID"
+          autoFocus={given.key === undefined && given.tenant === undefined}
           autoCapitalize="off"
           spellCheck={false}
           value={text}
@@ -173,20 +230,25 @@ export const Find = (): ReactNode => {
   return (
     <>
       <Header
-        title={key ? <bdi>{visible(key)}</bdi> : "Find"}
+        title={<bdi>{visible(key ?? tenant ?? "Find")}</bdi>}
         about={
           key
             ? `All about this key${tenant ? ` of the tenant ${tenant}` : ""}.`
-            : "What has happened to a customer, an order or an event."
+            : tenant
+              ? "All about this tenant."
+              : "What has happened to a customer, an order or an event."
         }
       />
       <Form key={JSON.stringify([key, tenant])} given={{ key, tenant }} />
       {key ? (
         <Key name={key} tenant={tenant} />
+      ) : tenant ? (
+        <Tenant tenant={tenant} />
       ) : (
         <Empty icon={Search} title="Start with a key">
-          One page has its state, events, timers, runs, sessions and dead letters. <a href={href("events")}>Events</a>{" "}
-          can be searched by payload, and <a href={href("sessions")}>sessions</a> by their words.
+          An event, a run or a session is found by its ID. A key's page has its state, events, timers, runs, sessions
+          and dead letters. <a href={href("events")}>Events</a> can be searched by payload, and{" "}
+          <a href={href("sessions")}>sessions</a> by their words.
         </Empty>
       )}
     </>

@@ -47,7 +47,7 @@ const Shape = ({ node, pulse }: { node: Node; pulse: Pulse }): ReactNode => {
           <>
             {state === "active" ? perSecond(rates(pulse, name)) : <tspan className="warn">{state}</tspan>}
             {" · "}
-            <tspan className={backlog > 0 ? "warn" : undefined}>{short(backlog)} waiting</tspan>
+            <tspan className={backlog > 0 ? "warn" : undefined}>backlog {short(backlog)}</tspan>
           </>
         )}
       </text>

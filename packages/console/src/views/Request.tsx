@@ -82,8 +82,9 @@ export const Request = ({ request, from, settled }: Props): ReactNode => {
           </Badge>
         )}
         <span className="faint whose">
-          <SessionLink id={via?.sessionId ?? sessionId}>{via ? `A subagent of ${agent}` : agent}</SessionLink> asks for{" "}
-          <bdi className="strong">{visible(owner)}</bdi> <KeyLink of={from} /> · <When time={time} />
+          <SessionLink id={via?.sessionId ?? sessionId}>{via ? `A subagent of ${agent}` : agent}</SessionLink> · owner{" "}
+          <bdi className="strong">{visible(owner)}</bdi> {from.key && "· key "}
+          <KeyLink of={from} /> · <When time={time} />
         </span>
       </div>
       {kind === "approval" ? (

@@ -46,7 +46,6 @@ export const Sessions = (): ReactNode => {
                 <strong className="grows">
                   {session.agent} <bdi className="faint">{visible(session.key ?? session.owner)}</bdi>
                 </strong>
-                {session.tenant && <span className="badge tenant">{session.tenant}</span>}
                 <State of={session.status} />
               </span>
               {session.excerpt && (
@@ -54,9 +53,12 @@ export const Sessions = (): ReactNode => {
                   {session.excerpt}
                 </span>
               )}
-              <span className="aside">
-                {count(session.turns, "turn")} · {session.usd ? usd(session.usd) : `${short(session.tokens)} tokens`} ·{" "}
-                <When time={session.updatedAt} />
+              <span className="row aside">
+                <span className="grows">
+                  {count(session.turns, "turn")} · {session.usd ? usd(session.usd) : `${short(session.tokens)} tokens`}{" "}
+                  · <When time={session.updatedAt} />
+                </span>
+                {session.tenant && <span className="badge tenant">{session.tenant}</span>}
               </span>
             </>
           )}
