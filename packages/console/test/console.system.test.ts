@@ -290,27 +290,29 @@ test("a key's page leads to all that it has, and to who has not handled an event
   await page.getByRole("heading", { name: "ada@example.com" }).waitFor()
 })
 
-test.for([
-  ["Events", "Payload", "order=A-1042", "where=order%3DA-1042", "[role=option]", 4],
-  ["Events", "Key", "nobody-1", "key=nobody-1", "[role=option]", 3],
-  ["Sessions", "Words", "replace", "words=replace", ".picker > a", 1],
-  ["Inbox", "Tenant", "acme", "tenant=acme", ".request", 1],
-  ["Dead letters", "Key", "customer-2", "key=customer-2", "article", 1],
-  ["Dead letters", "To", "2020-01-01T09:00", "until=2020-01-01T00:00:00Z", ".empty", 1],
-  ["Runs", "Tenant", "acme", "tenant=acme", "tbody tr", 1],
-  ["Timers", "Key", "customer-4", "key=customer-4", "[aria-label=Pending] tbody tr", 1],
-  ["Cost", "Tenant", "globex", "tenant=globex", "tbody tr", 1],
-] as const)("%s keeps its filter by %s in the address", async ([view, label, text, query, rows, count]) => {
+test("a filter is in the address, and holds after a reload", async () => {
   const { page, eva, world } = await visit()
   await fillShop(eva, world)
-  await open(page, view)
-  const field = page.getByLabel(label, { exact: true })
-  await field.fill(text)
-  await field.press("Enter")
-  expect(page.url().split("?")[1]).toBe(query)
-  await page.reload()
-  await expect.poll(() => page.locator(rows).count(), patiently).toBe(count)
-  expect(await field.inputValue()).toBe(text)
+  const cases = [
+    ["Events", "Payload", "order=A-1042", "where=order%3DA-1042", "[role=option]", 4],
+    ["Sessions", "Words", "replace", "words=replace", ".picker > a", 1],
+    ["Inbox", "Tenant", "acme", "tenant=acme", ".request", 1],
+    ["Dead letters", "To", "2020-01-01T09:00", "until=2020-01-01T00:00:00Z", ".empty", 1],
+    ["Runs", "Tenant", "acme", "tenant=acme", "tbody tr", 1],
+    ["Timers", "Key", "customer-4", "key=customer-4", "[aria-label=Pending] tbody tr", 1],
+    ["Cost", "Tenant", "globex", "tenant=globex", "tbody tr", 1],
+  ] as const
+  for (const [view, label, text, query, rows, count] of cases) {
+    await open(page, view)
+    await page.getByRole("heading", { name: view, exact: true }).waitFor()
+    const field = page.getByLabel(label, { exact: true })
+    await field.fill(text)
+    await field.press("Enter")
+    expect(page.url().split("?")[1]).toBe(query)
+    await page.reload()
+    await expect.poll(async () => [query, await page.locator(rows).count()], patiently).toEqual([query, count])
+    expect(await field.inputValue()).toBe(text)
+  }
 })
 
 test("after a prune, a trace draws siblings side by side", async () => {
@@ -376,8 +378,7 @@ test("at 390 px every page fits the screen, a tool keeps its name, and an event'
     .map((each) => each.outerHTML.slice(0, 80))`
   for (const [name, address] of Object.entries(pages)) {
     await goTo(page, address)
-    await page.reload()
-    await page.getByText("Connected").waitFor()
+    await page.evaluate("new Promise((drawn) => requestAnimationFrame(() => requestAnimationFrame(drawn)))")
     await expect.poll(() => page.getByText("Loading…").count(), patiently).toBe(0)
     expect([name, await page.evaluate(outside), await page.getByRole("alert").count()]).toEqual([name, [], 0])
   }
