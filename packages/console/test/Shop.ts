@@ -23,7 +23,8 @@ const usage = { input: 1284, output: 62 }
 
 const script = scriptedModel(
   ({ lastText, toolResults: [result] }) => {
-    if (lastText.startsWith("{")) return { toolCalls: [{ name: "refund", input: JSON.parse(lastText) }], usage }
+    if (lastText.startsWith("{") && !result)
+      return { toolCalls: [{ name: "refund", input: JSON.parse(lastText) }], usage }
     if (result?.name === "orders")
       return { toolCalls: [{ name: "refund", input: { order: "A-1042", cents: 4900 } }], usage }
     if (result?.isError) return { text: "The refund was not approved.", usage }
@@ -180,14 +181,14 @@ export const fillShop = async (eva: Runtime, world: World): Promise<Record<strin
     topic: "/orders/placed",
     payload: { order: `A-${1000 + number}`, cents: 4900, items: ["tea", "kettle"] },
   })
-  const isIdle = async (): Promise<boolean> =>
-    (await eva.status()).subscriptions.every(({ backlog, blockedKeys }) => backlog <= blockedKeys)
   await eva.publish(range(40).map((n) => order(n, { key: `customer-${n % 12}`, ...(n % 2 && { tenant: "globex" }) })))
-  await until(isIdle)
+  await until(
+    async () => (await eva.inspect.activity()).subscriptions.find(({ name }) => name === "mailer")!.attempts === 40,
+  )
   world.mailIsDown = true
   const { seq } = await eva.publish(order(42, ada))
   await eva.publish(["customer-2", "customer-4", "nobody-1"].map((key, n) => order(50 + n, { key })))
-  await until(isIdle)
+  await until(async () => (await eva.deadLetters()).items.length === 4)
   world.mailIsDown = false
   const run = await eva.publish({ ...ada, topic: "/returns/opened", payload: { order: "A-1042" } })
   await eva.publish([

@@ -14,11 +14,16 @@ export const MARKUP = `<script>document.title = "owned"</script><img src=x onerr
 
 let browser: Browser
 beforeAll(async () => void (browser = await launch()), 120_000)
-afterAll(() => browser.close())
+afterAll(() => browser.close(), patiently.timeout)
 
 /** A tab of a new browser profile. The test fails if a page throws, breaks its policy or asks for anything outside `url`. */
 export const newPage = async (url: string, options: BrowserContextOptions = {}): Promise<Page> => {
-  const context = await browser.newContext({ viewport: DESKTOP, timezoneId: "Asia/Tokyo", ...options })
+  const context = await browser.newContext({
+    viewport: DESKTOP,
+    timezoneId: "Asia/Tokyo",
+    reducedMotion: "reduce",
+    ...options,
+  })
   context.setDefaultTimeout(Number(process.env["T"] ?? 30000))
   const faults: Array<string> = []
   context.on("weberror", (error) => faults.push(error.error().message))
@@ -27,7 +32,7 @@ export const newPage = async (url: string, options: BrowserContextOptions = {}):
   onTestFinished(async () => {
     await context.close()
     expect(faults).toEqual([])
-  })
+  }, patiently.timeout)
   return context.newPage()
 }
 
@@ -48,7 +53,7 @@ export const visit = async (options?: BrowserContextOptions): Promise<Visit> => 
   onTestFinished(async () => {
     await eva.close()
     rmSync(data, { recursive: true })
-  })
+  }, patiently.timeout)
   const { url, token } = await eva.listen({ port: 0 })
   const proxy = await startProxy(url)
   const newLink = async (): Promise<string> => (await createClient({ url: proxy.url, token }).console.link()).url

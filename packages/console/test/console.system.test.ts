@@ -271,7 +271,7 @@ test("a key's page leads to all that it has, and to who has not handled an event
   await follow("Runs", /^returns:/u, "print label")
   await follow("Sessions", /^s_/u, "Woken by")
   await follow("Dead letters", /^mailer:/u, "npx eva repro mailer:")
-  await section(page, "Events").getByRole("link", { name: "Show more" }).click()
+  await link(section(page, "Events"), "Open").click()
   await page.getByRole("option", { name: "/orders/placed" }).dblclick()
   await expect
     .poll(() => page.locator(".subscriber").allInnerTexts(), patiently)
@@ -338,7 +338,7 @@ test("a run shows its journal, progress and wait, and undoes its steps when it i
   await button(page, "Cancel run").click()
   await button(page.getByRole("dialog"), "Cancel run").click()
   await section(page, "Journal").getByText("The run was cancelled").waitFor()
-  await page.getByRole("main").getByText("Cancelled.").waitFor()
+  await page.getByRole("main").getByText("Cancelled.", { exact: true }).waitFor()
   expect(world.undone).toBe(1)
 })
 

@@ -21,7 +21,7 @@ export const TenantLink = ({ tenant, tabIndex }: { tenant: string | undefined } 
   )
 }
 
-type Keyed = Partial<Record<"key" | "tenant", string | undefined> & Pick<Event, "topic">>
+export type Keyed = Partial<Record<"key" | "tenant", string | undefined> & Pick<Event, "topic">>
 
 /** The key of anything, with its tenant. A session's events have the session's ID for a key. */
 export const KeyLink = ({ of: { key, tenant, topic }, tabIndex }: { of: Keyed } & Skippable): ReactNode =>

@@ -4,8 +4,19 @@ import { type ReactNode, useState } from "react"
 import { namesOf, usePulse } from "../data/Pulse.ts"
 import { useRead } from "../data/Read.ts"
 import { count, logTime, preview, usd, zone } from "../Format.ts"
-import { ActorLink, EventLink, KeyLink, SessionLink } from "../parts/Links.tsx"
-import { Empty, Folded, Header, Loaded, Section, State, Table, When, type Wrapping } from "../parts/Parts.tsx"
+import { ActorLink, EventLink, type Keyed, KeyLink, SessionLink } from "../parts/Links.tsx"
+import {
+  type Column,
+  Empty,
+  Folded,
+  Header,
+  Loaded,
+  Section,
+  State,
+  Table,
+  When,
+  type Wrapping,
+} from "../parts/Parts.tsx"
 import { href, type Query, useRoute } from "../Route.ts"
 import { Budgets } from "./Budgets.tsx"
 import { Delivery } from "./Deliveries.tsx"
@@ -25,16 +36,15 @@ const Part = (
     </Section>
   )
 
-type Pages = Pick<KeyOverview, "deadLetters" | "runs" | "sessions" | "timers" | "events">
+type Pages = Pick<KeyOverview, "deadLetters" | "runs" | "sessions" | "timers">
 
 /** The lists that a key and a tenant both have. */
 const Lists = ({ of, filter }: { of: Pages; filter: Query }): ReactNode => {
-  const { deadLetters, runs, sessions, timers, events } = of
-  const all = (view: string): string => href(view, { ...filter, runtime: view === "events" ? "true" : undefined })
+  const { deadLetters, runs, sessions, timers } = of
+  const all = (view: string): string => href(view, filter)
   // A tenant's rows differ by key.
-  const keyColumn = filter["key"]
-    ? []
-    : [{ name: "Key", cell: (each: Partial<Record<"key" | "tenant", string | undefined>>) => <KeyLink of={each} /> }]
+  const keyColumn = <Item,>(keyed: (item: Item) => Keyed): Array<Column<Item>> =>
+    filter["key"] ? [] : [{ name: "Key", cell: (item) => <KeyLink of={keyed(item)} /> }]
   return (
     <>
       <Part title="Dead letters" page={deadLetters} all={all("dead-letters")}>
@@ -44,7 +54,7 @@ const Lists = ({ of, filter }: { of: Pages; filter: Query }): ReactNode => {
           columns={[
             { name: "Letter", cell: ({ id }) => <a href={href("dead-letters", { id })}>{ownerOf(id)}</a> },
             { name: "Event", cell: ({ event }) => <EventLink seq={event.seq} topic={event.topic} /> },
-            ...(filter["key"] ? [] : [{ name: "Key", cell: ({ event }: DeadLetter) => <KeyLink of={event} /> }]),
+            ...keyColumn(({ event }: DeadLetter) => event),
             { name: "Given up", cell: ({ time }) => <When time={time} /> },
             { name: "Error", kind: "wide", cell: ({ error }) => <span className="bad">{error.message}</span> },
           ]}
@@ -60,7 +70,7 @@ const Lists = ({ of, filter }: { of: Pages; filter: Query }): ReactNode => {
           columns={[
             { name: "Session", cell: ({ sessionId }) => <SessionLink id={sessionId} /> },
             { name: "Agent", cell: ({ agent }) => <ActorLink name={agent} /> },
-            ...keyColumn,
+            ...keyColumn((session: Keyed) => session),
             { name: "Status", cell: ({ status }) => <State of={status} /> },
             { name: "Active", cell: ({ updatedAt }) => <When time={updatedAt} /> },
             {
@@ -73,23 +83,6 @@ const Lists = ({ of, filter }: { of: Pages; filter: Query }): ReactNode => {
       </Part>
       <Part title="Timers" page={timers} all={all("timers")}>
         <TimerTable timers={timers.items} />
-      </Part>
-      <Part title="Events" page={events} all={all("events")}>
-        <Table
-          items={events.items}
-          idOf={({ seq }) => seq}
-          columns={[
-            { name: "Topic", cell: ({ seq, topic }) => <EventLink seq={seq} topic={topic} /> },
-            { name: `Time (${zone()})`, cell: ({ time }) => logTime(time) },
-            ...keyColumn,
-            { name: "Source", cell: ({ source }) => source },
-            {
-              name: "Payload",
-              kind: "wide",
-              cell: ({ payload }) => payload !== null && <code className="faint">{preview(payload)}</code>,
-            },
-          ]}
-        />
       </Part>
     </>
   )
@@ -139,6 +132,22 @@ const AboutKey = ({ of }: { of: KeyOverview }): ReactNode => {
         />
       </Part>
       <Lists of={of} filter={{ key, tenant }} />
+      <Part title="Events" page={events} all={href("events", { key, tenant, runtime: "true" })}>
+        <Table
+          items={events.items}
+          idOf={({ seq }) => seq}
+          columns={[
+            { name: "Topic", cell: ({ seq, topic }) => <EventLink seq={seq} topic={topic} /> },
+            { name: `Time (${zone()})`, cell: ({ time }) => logTime(time) },
+            { name: "Source", cell: ({ source }) => source },
+            {
+              name: "Payload",
+              kind: "wide",
+              cell: ({ payload }) => payload !== null && <code className="faint">{preview(payload)}</code>,
+            },
+          ]}
+        />
+      </Part>
     </>
   )
 }
@@ -154,15 +163,14 @@ const Tenant = ({ tenant }: { tenant: string }): ReactNode => {
   const read = useRead(
     ["tenant", tenant],
     async (eva) => {
-      const [requests, deadLetters, runs, sessions, timers, events] = await Promise.all([
+      const [requests, deadLetters, runs, sessions, timers] = await Promise.all([
         eva.approvals.list(query),
         eva.deadLetters(query),
         eva.runs.list(query),
         eva.sessions.list(query),
         eva.inspect.timers(query),
-        eva.inspect.history({ ...query, runtime: false }),
       ])
-      return { requests, deadLetters, runs, sessions, timers, events }
+      return { requests, deadLetters, runs, sessions, timers }
     },
     KEY_MILLIS,
   )
@@ -176,6 +184,14 @@ const Tenant = ({ tenant }: { tenant: string }): ReactNode => {
               {count(requests.items.length, "request")} in <a href={href("inbox", { tenant })}>the inbox</a>.
             </p>
           )}
+          <p className="row wraps">
+            <a className="button" href={href("events", { tenant })}>
+              Show events
+            </a>
+            <a className="button" href={href("cost", { tenant })}>
+              Show cost
+            </a>
+          </p>
           <Budgets tenant={tenant} agent={undefined} />
           <Lists of={pages} filter={{ tenant }} />
         </>

@@ -19,14 +19,17 @@ const runOf = (schedule: Schedule, instant: number): Draft => ({
   hops: 0,
 })
 
-/** Fires a schedule once, now. The event has no instant's ID, so the run that is due still fires. */
+/** Fires a schedule once, now. The event has no instant's ID, so the run that is due still fires. A known `id` fires nothing. */
 export const runNow = (
   log: Log,
   schedule: Schedule,
   now: number,
   id: EventId | undefined,
 ): Effect.Effect<Receipt, EvaError> =>
-  Effect.map(log.append([{ ...runOf(schedule, now), id }]), ([receipt]) => receipt!)
+  Effect.map(
+    log.commit((commit) => commit.publish({ ...runOf(schedule, now), id })),
+    ([receipt]) => receipt!,
+  )
 
 /** The instants from `first` to `now` that the catch-up policy would look at. */
 const dueRuns = (schedule: Schedule, first: number, now: number): Array<number> => {
