@@ -41,7 +41,7 @@ type Happening =
   | { readonly kind: "request"; readonly request: InputRequest; readonly resolution?: InputResolution }
   | { readonly kind: "retry"; readonly model: string; readonly error: ErrorJson; readonly delayMs: number }
   | { readonly kind: "ending"; readonly ending: SessionData["turn.completed"]; readonly millis: number }
-  | { readonly kind: "note"; readonly text: string }
+  | { readonly kind: "note"; readonly text: string; readonly sessionId?: string }
 
 /** One thing in a transcript. `seq` is that of its event. */
 export type Entry = Happening & { readonly seq: number; readonly time: number }
@@ -105,7 +105,7 @@ export const extend = (before: Conversation, events: ReadonlyArray<SessionEvent>
     const draft = state.turn?.draft?.text
     const cutOff: Array<Happening> = draft ? [{ kind: "text", text: draft, isCutOff: true }] : []
     if (type === "session.created" && data.fork) {
-      add([...inherited(data.fork.messages), { kind: "note", text: `Forked from ${data.fork.sessionId}.` }])
+      add([...inherited(data.fork.messages), { kind: "note", text: "Forked from", sessionId: data.fork.sessionId }])
     } else if (type === "user.message") queue.push({ ...queued(data), seq, time })
     else if (type === "turn.started" || type === "turn.steered") {
       if (type === "turn.started") turnStartedAt = time

@@ -48,6 +48,8 @@ export const EventLink = ({ seq, topic }: { seq: number; topic?: string | undefi
 
 export const RunLink = ({ id }: { id: string }): ReactNode => <a href={href("runs", { id })}>{id}</a>
 
+export const looksLikeSession = (name: string): boolean => /^s_\w{16,}$/u.test(name)
+
 export const SessionLink = ({ id, children }: { id: string; children?: ReactNode }): ReactNode => (
   <a href={href("sessions", { id })}>{children ?? <code>{id}</code>}</a>
 )

@@ -6,7 +6,7 @@ import { deadLettersOf, subscriptionOf, usePulse } from "../data/Pulse.ts"
 import { count, duration, number } from "../Format.ts"
 import { ActionButton } from "../parts/Buttons.tsx"
 import { Filters, TENANT } from "../parts/Filters.tsx"
-import { EventLink, KeyLink, Patterns, SessionLink } from "../parts/Links.tsx"
+import { EventLink, KeyLink, looksLikeSession, Patterns, SessionLink } from "../parts/Links.tsx"
 import { List } from "../parts/List.tsx"
 import { Badge, Empty, Facts, Folded, Header, kindIcons, Section, Table } from "../parts/Parts.tsx"
 import { Picker, Picks } from "../parts/Picker.tsx"
@@ -66,7 +66,7 @@ const names = (all: ReadonlyArray<string> | undefined): ReactNode =>
 const Blocked = ({ of: { blockedKeys, blocked = [] } }: { of: SubscriptionStatus }): ReactNode => (
   <span className="row wraps">
     {blocked.map((each, index) => {
-      if (each.key.startsWith("s_")) return <SessionLink key={index} id={each.key} />
+      if (looksLikeSession(each.key)) return <SessionLink key={index} id={each.key} />
       return each.key ? <KeyLink key={index} of={each} /> : <span key={index}>events with no key</span>
     })}
     {blockedKeys > blocked.length && <span className="faint">and {number(blockedKeys - blocked.length)} more</span>}

@@ -4,7 +4,7 @@ import { type ReactNode, useState } from "react"
 import { namesOf, usePulse } from "../data/Pulse.ts"
 import { useRead } from "../data/Read.ts"
 import { count, logTime, preview, usd, zone } from "../Format.ts"
-import { ActorLink, EventLink, type Keyed, KeyLink, SessionLink } from "../parts/Links.tsx"
+import { ActorLink, EventLink, type Keyed, KeyLink, looksLikeSession, SessionLink } from "../parts/Links.tsx"
 import {
   type Column,
   Empty,
@@ -209,7 +209,7 @@ const Form = ({ given }: { given: Record<"key" | "tenant", string | undefined> }
     const owner = /^(.+):\d+$/u.exec(name)?.[1]
     if (name === given.key) return href("find", { key: name, tenant })
     if (/^(?:#\d+|ev_\w+)$/u.test(name)) return href("trace", { id: name, tenant })
-    if (/^s_\w{16,}$/u.test(name)) return href("sessions", { id: name })
+    if (looksLikeSession(name)) return href("sessions", { id: name })
     if (name.startsWith("/")) return href("events", { pattern: name, tenant })
     if (owner && namesOf(pulse, "workflow").includes(owner)) return href("runs", { id: name })
     if (owner && pulse.troubled.includes(owner)) return href("dead-letters", { id: name })

@@ -21,7 +21,7 @@ import { useRead } from "../data/Read.ts"
 import { clock, count, duration, instant, number, preview } from "../Format.ts"
 import { ActionButton, Verdict } from "../parts/Buttons.tsx"
 import { Meter } from "../parts/Charts.tsx"
-import { ActorLink, EventLink, KeyLink, Patterns } from "../parts/Links.tsx"
+import { ActorLink, EventLink, KeyLink, Patterns, RunLink } from "../parts/Links.tsx"
 import {
   Badge,
   Facts,
@@ -75,7 +75,7 @@ const Entry = ({ entry, run }: { entry: RunEntry; run: RunDetails }): ReactNode 
   const { name, kind, status, item, endedAt, until: due, topic, key, where, seq, progress, result, error } = entry
   const title = (
     <>
-      <strong>{item === undefined ? name : `${item}: ${name}`}</strong>
+      <strong>{kind === "run" ? <RunLink id={name} /> : item === undefined ? name : `${item}: ${name}`}</strong>
       <span className="faint">{kind}</span>
       <State of={status} />
     </>
@@ -92,6 +92,11 @@ const Entry = ({ entry, run }: { entry: RunEntry; run: RunDetails }): ReactNode 
               <EventLink seq={seq} />
             </>
           )}
+        </p>
+      )}
+      {kind === "emit" && topic && (
+        <p className="faint">
+          to <Patterns of={[topic]} />
         </p>
       )}
       {due !== undefined && status === "waiting" && (

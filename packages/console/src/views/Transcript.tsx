@@ -189,7 +189,11 @@ const Item = memo((props: { entry: Entry; live?: Call | undefined; sessionId: st
       )
     }
     case "note":
-      return <p className="notice">{entry.text}</p>
+      return (
+        <p className="notice">
+          {entry.text} {entry.sessionId && <SessionLink id={entry.sessionId} />}
+        </p>
+      )
     case "request":
       return null
   }
