@@ -57,7 +57,10 @@ const focusMain = (): void => document.querySelector("main")!.focus({ preventScr
 const onKey = (event: KeyboardEvent): void => {
   const { key, target, metaKey, ctrlKey, altKey } = event
   if (metaKey || ctrlKey || altKey || !(target instanceof Element) || target.closest("dialog")) return
-  if (target.closest("input:not([type=checkbox]), textarea, select")) return void (key === "Escape" && focusMain())
+  if (target.closest("input:not([type=checkbox]), textarea, select")) {
+    if (key === "Escape") focusMain()
+    return
+  }
   const item = menu.find((each) => each.key === key)
   if (item) go(item.name)
   else if (key === "/") document.querySelector<HTMLElement>("search :is(input, select)")?.focus()

@@ -36,7 +36,7 @@ export const startProxy = async (...upstreams: Array<string>): Promise<Proxy> =>
     asked.pipe(passed)
   })
   await once(server.listen(0, "127.0.0.1"), "listening")
-  onTestFinished(() => void server.close().closeAllConnections())
+  onTestFinished(() => server.close().closeAllConnections())
   // A server that listens on a port has such an address.
   const { port } = server.address() as AddressInfo
   const proxy: Proxy = { url: `http://127.0.0.1:${port}${PREFIX}`, upstreams, hangs: false, loses: undefined }

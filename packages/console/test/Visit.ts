@@ -24,7 +24,6 @@ export const newPage = async (url: string, options: BrowserContextOptions = {}):
     reducedMotion: "reduce",
     ...options,
   })
-  context.setDefaultTimeout(Number(process.env["T"] ?? 30000))
   const faults: Array<string> = []
   context.on("weberror", (error) => faults.push(error.error().message))
   context.on("console", (line) => /Content Security Policy|Trusted/u.test(line.text()) && faults.push(line.text()))

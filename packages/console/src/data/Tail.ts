@@ -47,8 +47,9 @@ export const useTail = (
   const top =
     useMemo(() => {
       const queryKey = ["held tail", visit]
-      if (!held) return void queries.removeQueries({ queryKey })
-      return queries.setQueryData<HistoryPage>(queryKey, (still) => still ?? live.data)
+      if (held) return queries.setQueryData<HistoryPage>(queryKey, (still) => still ?? live.data)
+      queries.removeQueries({ queryKey })
+      return undefined
     }, [held, live.data === undefined]) ?? live.data
 
   const older = useInfiniteQuery({

@@ -37,7 +37,9 @@ export const Dialog = (props: Wrapping & { title: string; onClose: () => void; o
   useEffect(() => {
     const opener = document.activeElement
     dialog.current!.showModal()
-    return () => void (opener instanceof HTMLElement && opener.focus())
+    return () => {
+      if (opener instanceof HTMLElement) opener.focus()
+    }
   }, [])
   return (
     <dialog ref={dialog} className="card" aria-label={props.title} onClose={props.onClose}>

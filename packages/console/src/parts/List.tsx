@@ -42,7 +42,9 @@ const Page = <Item,>({ page, ...props }: Props<Item> & { page: Paged<Item> }): R
   const isEmpty = shown.items.length === 0
   // An emptied last page says nothing about the pages before it.
   const isPastEnd = isEmpty && isLater && page.next === undefined
-  useEffect(() => void (isPastEnd && location.replace(first)), [isPastEnd, first])
+  useEffect(() => {
+    if (isPastEnd) location.replace(first)
+  }, [isPastEnd, first])
 
   return (
     <>
