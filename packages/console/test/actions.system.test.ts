@@ -1,5 +1,5 @@
 import type { Runtime } from "@evabus/runtime"
-import { expect, test } from "vitest"
+import { expect, onTestFinished, test } from "vitest"
 import { range } from "./Shop.ts"
 import { ask, button, goTo, link, open, patiently, say, section, visit } from "./Visit.ts"
 
@@ -202,6 +202,8 @@ test("seven tabs with a streaming chat each leave the browser free to act", asyn
     // Each has a budget of its own.
     const session = await eva.sessions.create({ tenant: `tenant-${number}` })
     await session.post("Take your time")
+    // Closing the shop would wait for the reply.
+    onTestFinished(() => session.cancel(), patiently.timeout)
     const tab = await page.context().newPage()
     await tab.goto(page.url().replace("#/overview", `#/sessions?id=${session.id}`))
     await tab.getByText("Let me think").waitFor()
