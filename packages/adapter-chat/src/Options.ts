@@ -1,6 +1,6 @@
 import { expectFunction, oneOf } from "@evabus/agent-runtime"
 import { type ChannelOptions, required } from "@evabus/channel"
-import { asGiven, EvaError, invalid, type Parsers, type Principal } from "@evabus/core"
+import { asGiven, invalid, type Parsers, type Principal } from "@evabus/core"
 
 export interface ChatUser {
   /** The platform's own ID. */
@@ -68,14 +68,6 @@ export const ifNamed =
 export const expectAllow = (name: string, { allow }: ChatOptions): void => {
   if (allow === undefined)
     throw invalid(`${name} needs allow, since anyone can find a bot there. List user IDs, or write "anyone".`)
-}
-
-export const expectInstalled = (name: string): void => {
-  try {
-    import.meta.resolve(name)
-  } catch {
-    throw new EvaError({ kind: "unsupported", message: `This channel needs ${name}. Run: npm install ${name}` })
-  }
 }
 
 /** The `apiUrl` option, without a last slash. */

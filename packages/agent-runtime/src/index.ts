@@ -51,6 +51,8 @@ export {
 export * from "./define/Workflow.ts"
 export { retainForWorkflows } from "./workflow/Retention.ts"
 export { Runs } from "./workflow/Runs.ts"
+export { loadDependency, loadPeer, missingPeer, type Peer } from "./load/Peers.ts"
+export { startWorker, type WorkerProgram } from "./load/Workers.ts"
 export type { Viewer } from "./watch/Sight.ts"
 export { Watches } from "./watch/Watches.ts"
 export { actOnce } from "./bus/Actions.ts"

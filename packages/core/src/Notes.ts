@@ -1,10 +1,11 @@
+import { type IdOf, NoteId } from "./Id.ts"
 import * as Schema from "effect/Schema"
 import type { Named } from "./Named.ts"
 import type { Paged, PageQuery } from "./Paged.ts"
 
 /** Something that an agent has saved in its memory. */
 export const Note = Schema.Struct({
-  id: Schema.String,
+  id: NoteId,
   /** Absent where agents share the slot. */
   agent: Schema.optionalKey(Schema.String),
   slot: Schema.String,
@@ -30,5 +31,5 @@ export interface NoteQuery extends PageQuery {
 export interface MemoryCalls {
   /** Newest first. */
   list(query?: NoteQuery): Promise<Paged<Note>>
-  delete(id: string): Promise<void>
+  delete(id: IdOf<"NoteId">): Promise<void>
 }

@@ -4,6 +4,7 @@ import {
   foldSession,
   inputOf,
   type InputRequest,
+  InputRequestId,
   type InputResolution,
   type JsonObject,
   openRequests,
@@ -182,7 +183,7 @@ export class Moves {
     const { callId, tool } = call
     const input = inputOf(call)
     const { expiresAt } = this.#settings
-    const requestId = `req_${this.state.requests.length + 1}`
+    const requestId = InputRequestId.make(`req_${this.state.requests.length + 1}`)
     const expiry = request.kind === "approval" && expiresAt !== undefined && { expiresAt }
     this.record({ type: "input.requested", data: { requestId, callId, tool, input, ...request, ...expiry } })
   }
