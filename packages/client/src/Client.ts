@@ -195,7 +195,10 @@ export function createClient(options: ClientOptions): Client<unknown> {
     reload: () => run(() => send(connection, "POST /v1/reload", { manner: "patient" })),
     schedules: {
       list: () => run(async () => (await send(connection, "GET /v1/schedules")).items),
-      run: (name) => run(() => send(connection, "POST /v1/schedules/:name/run", { params: { name }, manner: "once" })),
+      run: (name, key) =>
+        run(() =>
+          send(connection, "POST /v1/schedules/:name/run", { ...keyIn(key), params: { name }, manner: "once" }),
+        ),
       ...addedScheduleCalls(() => client),
     },
     runs: {
