@@ -177,7 +177,11 @@ const scheduleFacade = (
   eva: Parameters<typeof addedScheduleCalls>[0],
 ): Eva["schedules"] => {
   const schedules = Effect.runSyncWith(context)(makeScheduleCalls)
-  return { list: () => run(schedules.list), run: (name, options) => run(schedules.run(name, options)), ...addedScheduleCalls(eva) }
+  return {
+    list: () => run(schedules.list),
+    run: (name, options) => run(schedules.run(name, options)),
+    ...addedScheduleCalls(eva),
+  }
 }
 
 const runFacade = (runs: Runs["Service"], run: Run): Omit<RunCalls, "watch"> => ({
