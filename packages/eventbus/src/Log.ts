@@ -102,6 +102,21 @@ export interface Page {
 export interface LogReader {
   /** Those of the next `limit` events past `after` that `filter` accepts. A page may be empty and still not reach the head. */
   page(this: void, after: number, filter: Filter, limit?: number): Effect.Effect<Page, EvaError>
+  /** Those of a tenant's next `limit` events that `where` accepts, found by index. */
+  ofTenant(
+    this: void,
+    tenant: string,
+    after: number,
+    where: Filter["where"],
+    limit: number,
+  ): Effect.Effect<Page, EvaError>
+  /** The tenants that may have events `within` a short stretch past `after`, and where. Those without one count as "". */
+  tenantsIn(
+    this: void,
+    after: number,
+    end: number,
+    within: Filter["within"],
+  ): Effect.Effect<{ found: ReadonlyMap<string, { first: number; last: number }>; through: number }, EvaError>
   /** The events at `seqs`, which ascend: as many from the front as fit in a page. Deleted events are left out. */
   at(this: void, seqs: ReadonlyArray<number>): Effect.Effect<ReadonlyArray<Entry>, EvaError>
   /** The event with this ID: one that the log made, or one that `scope` chose. The runtime is the default scope. */

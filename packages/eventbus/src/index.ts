@@ -3,7 +3,7 @@ export { causedBy, type Draft, type Entry, fromEvent, seqInId, toEvent } from ".
 export { EventLog, submitted } from "./EventLog.ts"
 export { IndexLayout } from "./keys/Postings.ts"
 export { createKeyValueTable, emptyJournal } from "./kv/KeyValue.ts"
-export { type Filter, KeyValue, type Log } from "./Log.ts"
+export { type Filter, KeyValue, type Log, type LogReader, type Page } from "./Log.ts"
 export { belowFloor, erase, floorOf, mergeJournal } from "./retention/Erasure.ts"
 export { damageError, Database, isDamage, IsLengthy, retryStorage, storageError, type Value } from "./store/Database.ts"
 export { likeTenant, maybeOfTenant, ofStream } from "./store/EventRows.ts"

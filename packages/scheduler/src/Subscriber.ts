@@ -108,6 +108,8 @@ export interface Subscriber {
   readonly waitsFor?: ReadonlyArray<TopicPattern> | undefined
   /** Must not throw. */
   keyOf(entry: Entry): string
+  /** Whether `keyOf` never gives two tenants the same key, so that one tenant's events can be read ahead of the others'. */
+  readonly keysHoldTenants?: boolean
   /** Must not throw, and must end the delivery sooner or later. */
   run(delivery: Delivery): void
   /** False for an event that need not wait for `rate` or count against it. Must not throw. */

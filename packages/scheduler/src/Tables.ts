@@ -105,6 +105,10 @@ export const migrations: Migrations = {
     // The key's partition, only for an event that waits in its tenant's overflow. No start opens a mailbox for such a row.
     "ALTER TABLE pending ADD COLUMN overflow INTEGER",
     "CREATE INDEX pending_overflow ON pending (subscription, tenant, priority, seq, overflow) WHERE overflow IS NOT NULL",
+    // How far tenants have been given their events past their subscription's cursor. `partitions` has a bit for each.
+    `CREATE TABLE tenant_cursors (
+       subscription TEXT, tenant TEXT, partitions INTEGER, seq INTEGER NOT NULL,
+       PRIMARY KEY (subscription, tenant, partitions)) WITHOUT ROWID`,
     // The events of each unfinished batch. Every other table knows a batch by its first event, which is its `leader`.
     `CREATE TABLE batches (
        subscription TEXT, leader INTEGER, seq INTEGER, key TEXT NOT NULL, PRIMARY KEY (subscription, leader, seq)) WITHOUT ROWID`,
@@ -133,6 +137,12 @@ export const migrations: Migrations = {
 export const cursors: Table<[subscription: string, partition: number], [seq: number]> = table(
   "cursors",
   ["subscription", "number"],
+  ["seq"],
+)
+
+export const tenantCursors: Table<[subscription: string, tenant: string, partitions: number], [seq: number]> = table(
+  "tenant_cursors",
+  ["subscription", "tenant", "partitions"],
   ["seq"],
 )
 

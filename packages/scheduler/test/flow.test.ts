@@ -66,6 +66,7 @@ property(
       rate,
       ordered,
       keyOf: isShared ? ({ key = "" }: Entry) => key : keyOf,
+      keysHoldTenants: !isShared,
       concurrency: { limit, perTenant },
       retry: { attempts: 100, delayMillis: TICK_MILLIS, maxDelayMillis: TICK_MILLIS },
       priority: hasPriority ? priority : undefined,

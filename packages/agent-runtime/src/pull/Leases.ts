@@ -62,7 +62,7 @@ export interface LeaseSource<Request> {
 type Leases = LeaseSource<Terms> & {
   readonly subscriber: Pick<
     Subscriber,
-    "remote" | "keyOf" | "run" | "hasRoom" | "hasRoomFor" | "whenDraining" | "whenDeleting"
+    "remote" | "keyOf" | "keysHoldTenants" | "run" | "hasRoom" | "hasRoomFor" | "whenDraining" | "whenDeleting"
   >
 }
 
@@ -193,6 +193,7 @@ export const makeLeases = Effect.fnUntraced(function* (
     subscriber: {
       remote: true,
       keyOf: ({ tenant, key = "" }) => instanceKey(tenant, key),
+      keysHoldTenants: true,
       hasRoom: (coming) => pulls.values().some(({ max, taken }) => (coming -= max - taken.length) < 0),
       hasRoomFor: (tenant) => pullFor(tenant) !== undefined,
       run(delivery) {

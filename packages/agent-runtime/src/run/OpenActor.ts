@@ -158,6 +158,7 @@ export const actorDefinition = (
         ...policy,
         ...invocations.hooks(name, sourceOf(definition)),
         keyOf: keys.keyOf,
+        keysHoldTenants: !isShared,
         batch: batch && { ...batch, isAlone: (entry, instance) => isCall(entry) || isUnkeyed(instance) },
         priority: priority && ((entry) => (isTimer(entry) ? 0 : priority(present(entry)))),
         run: (delivery) => new Run(actor, delivery).start(),

@@ -131,6 +131,7 @@ export const workflowDefinition = (
         onDead: "skip",
         waitsOnDisk: true,
         keyOf: keys.keyOf,
+        keysHoldTenants: !isShared,
         batch: batch && {
           ...batch,
           isAlone: (entry, instance) => requestFor(name, entry) !== undefined || isUnkeyed(instance),

@@ -1,11 +1,11 @@
-import type { EvaError } from "@evabus/core"
+import { type EvaError, tenantOfInstance } from "@evabus/core"
 import * as Arr from "effect/Array"
 import * as Effect from "effect/Effect"
 import * as Latch from "effect/Latch"
 import type { Entry } from "../Entry.ts"
 import type { Log } from "../Log.ts"
 import { type Database, retryStorage } from "../store/Database.ts"
-import { MAX_SCANNED_EVENTS } from "../store/EventRows.ts"
+import { likeTenant, MAX_SCANNED_EVENTS } from "../store/EventRows.ts"
 import { inCommit } from "../store/Table.ts"
 import { type Write, writing } from "../write/Commit.ts"
 import type { Participant } from "../write/Writer.ts"
@@ -23,7 +23,7 @@ export interface Candidates {
   readonly through: number
 }
 
-/** Finds events by key or correlation ID. It must take part in every commit after `head`. */
+/** Finds events by key, correlation ID or tenant. It must take part in every commit after `head`. */
 export interface KeyIndex extends Participant {
   /** Up to `limit` candidates for `names`, from just past `after` to `end`. With fewer, `through` is `end`. */
   find(names: ReadonlyArray<string>, after: number, end: number, limit: number): Effect.Effect<Candidates, EvaError>
@@ -46,9 +46,11 @@ export const makeKeyIndex = (database: Database["Service"], layout: Layout, head
     const seqs: Array<number> = []
     for (const some of Arr.chunksOf(names, MAX_NAMES_PER_SCAN)) {
       const among = `IN (${some.map(() => "?").join()})`
-      const sql = `SELECT seq FROM event_rows WHERE seq > ? AND seq <= ? AND (key ${among} OR correlation ${among})
-        ORDER BY seq LIMIT ? + 0`
-      for (const [seq] of yield* database.rows<[number]>(sql, [after, end, ...some, ...some, limit])) seqs.push(seq)
+      const tenants = some.flatMap((name) => tenantOfInstance(name) ?? []).map(likeTenant)
+      const sql = `SELECT seq FROM event_rows WHERE seq > ? AND seq <= ? AND (key ${among} OR correlation ${among}
+        ${" OR extra LIKE ?".repeat(tenants.length)}) ORDER BY seq LIMIT ? + 0`
+      for (const [seq] of yield* database.rows<[number]>(sql, [after, end, ...some, ...some, ...tenants, limit]))
+        seqs.push(seq)
     }
     return seqs
   })
@@ -105,8 +107,8 @@ export const makeKeyIndex = (database: Database["Service"], layout: Layout, head
       ),
 
     afterCommit(entries) {
-      for (const { seq, key, correlationId } of entries) {
-        open.add(seq, key, correlationId)
+      for (const { seq, key, correlationId, tenant } of entries) {
+        open.add(seq, key, correlationId, tenant)
         if (seq < open.base + runEvents) continue
         full = open
         open = new MemoryRun(seq, runEvents, seq)

@@ -2,19 +2,22 @@ import type { EvaError } from "@evabus/core"
 import * as Effect from "effect/Effect"
 import * as Semaphore from "effect/Semaphore"
 import type { Database } from "../store/Database.ts"
-import { hashOf, postingOf } from "./Postings.ts"
+import { TENANT_EXTRA, tenantInExtra } from "../store/EventRows.ts"
+import { hashOf, nameOfTenant, postingOf } from "./Postings.ts"
 
 /** A few milliseconds' worth. */
 const LOADED_EVENTS_PER_READ = 4096
 
-const SELECT_NAMES = `SELECT seq, key, correlation FROM event_rows
-  WHERE seq > ? AND seq <= ? AND (key IS NOT NULL OR correlation IS NOT NULL)`
+const SELECT_NAMES = `SELECT seq, key, correlation, ${TENANT_EXTRA} FROM event_rows
+  WHERE seq > ? AND seq <= ? AND (key IS NOT NULL OR correlation IS NOT NULL OR extra IS NOT NULL)`
+
+type Name = string | null | undefined
 
 /** The hashes of one run's names, in the order of the log. It may still have those of deleted events. */
 export class MemoryRun {
   /** The `seq` just before the run's first. */
   readonly base: number
-  /** Two for each event: its key's, and its correlation's. */
+  /** Three for each event: its key's, its correlation's and its tenant's. */
   readonly #hashes: Uint32Array
   readonly #loading = Semaphore.makeUnsafe(1)
   /** The events up to this `seq` were stored before this object was made, and have not been loaded. */
@@ -22,14 +25,15 @@ export class MemoryRun {
 
   constructor(base: number, events: number, unread: number) {
     this.base = base
-    this.#hashes = new Uint32Array(2 * events)
+    this.#hashes = new Uint32Array(3 * events)
     this.#unread = unread
   }
 
-  add(seq: number, key: string | null | undefined, correlation: string | null | undefined): void {
-    const at = 2 * (seq - this.base - 1)
+  add(seq: number, key: Name, correlation: Name, tenant: string | undefined): void {
+    const at = 3 * (seq - this.base - 1)
     this.#hashes[at] = hashOf(key)
     this.#hashes[at + 1] = hashOf(correlation)
+    this.#hashes[at + 2] = hashOf(nameOfTenant(tenant))
   }
 
   /** Reads the names that it lacks of the events past `after`. */
@@ -38,9 +42,12 @@ export class MemoryRun {
     const readMore = Effect.suspend(() => {
       if (this.#unread <= after) return Effect.void
       const from = Math.max(this.base, this.#unread - LOADED_EVENTS_PER_READ)
-      const read = database.rows<[number, string | null, string | null]>(SELECT_NAMES, [from, this.#unread])
+      const read = database.rows<[number, string | null, string | null, string | null]>(SELECT_NAMES, [
+        from,
+        this.#unread,
+      ])
       return Effect.flatMap(read, (rows) => {
-        for (const [seq, key, correlation] of rows) this.add(seq, key, correlation)
+        for (const [seq, key, correlation, extra] of rows) this.add(seq, key, correlation, tenantInExtra(extra))
         this.#unread = from
         return Effect.yieldNow
       })
@@ -50,10 +57,10 @@ export class MemoryRun {
 
   /** The first `limit` of the `seq`s from just past `after` to `end` that have `hash`. Load them first. */
   find(hash: number, after: number, end: number, limit: number): Array<number> {
-    const hashes = this.#hashes.subarray(2 * (after - this.base), 2 * (end - this.base))
+    const hashes = this.#hashes.subarray(3 * (after - this.base), 3 * (end - this.base))
     const seqs: Array<number> = []
-    for (let at = hashes.indexOf(hash); at !== -1 && seqs.length < limit; at = hashes.indexOf(hash, (at | 1) + 1))
-      seqs.push(after + 1 + (at >> 1))
+    for (let at = hashes.indexOf(hash); at !== -1 && seqs.length < limit; at = hashes.indexOf(hash, at - (at % 3) + 3))
+      seqs.push(after + 1 + Math.floor(at / 3))
     return seqs
   }
 
@@ -62,12 +69,14 @@ export class MemoryRun {
     const hashes = this.#hashes
     const postings = new Float64Array(hashes.length)
     let count = 0
-    for (let offset = 0; 2 * offset < hashes.length; offset++) {
+    for (let offset = 0; 3 * offset < hashes.length; offset++) {
       if (!isKept(this.base + 1 + offset)) continue
-      const key = hashes[2 * offset]!
-      const correlation = hashes[2 * offset + 1]!
+      const key = hashes[3 * offset]!
+      const correlation = hashes[3 * offset + 1]!
+      const tenant = hashes[3 * offset + 2]!
       if (key !== 0) postings[count++] = postingOf(key, offset)
       if (correlation !== 0 && correlation !== key) postings[count++] = postingOf(correlation, offset)
+      if (tenant !== 0 && tenant !== key && tenant !== correlation) postings[count++] = postingOf(tenant, offset)
     }
     return postings.subarray(0, count).toSorted()
   }

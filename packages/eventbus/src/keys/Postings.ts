@@ -1,6 +1,7 @@
-// The index finds events by name. An event's names are its key and its correlation ID. A posting says that the event at
+// The index finds events by name. An event's names are its key, its correlation ID and its tenant's. A posting says that the event at
 // some offset in a run has a name with some hash. It is one 48-bit number, so postings sort by hash and then by offset.
 // All of this file is part of the store's format.
+import { instanceKey } from "@evabus/core"
 import * as Context from "effect/Context"
 
 /** How many offsets a posting can hold. */
@@ -20,6 +21,10 @@ export interface Layout {
 export const IndexLayout: Context.Reference<Layout> = Context.Reference("evabus/IndexLayout", {
   defaultValue: () => ({ runEvents: OFFSETS, blockPostings: 120 }),
 })
+
+/** The name that all of a tenant's events have. */
+export const nameOfTenant = (tenant: string | undefined): string | undefined =>
+  tenant === undefined ? undefined : instanceKey(tenant, "")
 
 /** FNV-1a over UTF-16 code units. It is 0 only for no name. */
 export const hashOf = (name: string | null | undefined): number => {

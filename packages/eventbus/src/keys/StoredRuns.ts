@@ -4,7 +4,17 @@ import type { Entry } from "../Entry.ts"
 import type { Database } from "../store/Database.ts"
 import { bulk, type RowWrite, table } from "../store/Table.ts"
 import type { MemoryRun } from "./MemoryRun.ts"
-import { decodeBlock, encodeBlock, hashOf, highestOf, type Layout, OFFSETS, postingOf, without } from "./Postings.ts"
+import {
+  decodeBlock,
+  encodeBlock,
+  hashOf,
+  nameOfTenant,
+  highestOf,
+  type Layout,
+  OFFSETS,
+  postingOf,
+  without,
+} from "./Postings.ts"
 
 // A row of `key_index` is a block of one run's sorted postings, named by the run's base and its own highest posting.
 // So the first row at or past a posting is the one that would hold it.
@@ -108,8 +118,10 @@ export const makeStoredRuns = (database: Database["Service"], { runEvents, block
       const indexed = entries.filter(({ seq }) => seq <= end)
       for (const [base, group] of Map.groupBy(indexed, ({ seq }) => baseOf(seq))) {
         const doomed = group
-          .flatMap(({ seq, key, correlationId }) =>
-            [key, correlationId].flatMap((name) => (name === undefined ? [] : postingOf(hashOf(name), seq - base - 1))),
+          .flatMap(({ seq, key, correlationId, tenant }) =>
+            [key, correlationId, nameOfTenant(tenant)].flatMap((name) =>
+              name === undefined ? [] : postingOf(hashOf(name), seq - base - 1),
+            ),
           )
           .toSorted((a, b) => a - b)
         const wanted = doomed.flatMap((posting) => [base, posting])

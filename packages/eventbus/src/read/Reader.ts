@@ -4,6 +4,7 @@ import * as Option from "effect/Option"
 import * as Stream from "effect/Stream"
 import { type Entry, seqInId } from "../Entry.ts"
 import type { KeyIndex } from "../keys/KeyIndex.ts"
+import { nameOfTenant } from "../keys/Postings.ts"
 import type { Filter, KeyValueReader, LogReader, Page } from "../Log.ts"
 import type { Database } from "../store/Database.ts"
 import {
@@ -13,11 +14,14 @@ import {
   type EventRow,
   fromRow,
   MAX_SCANNED_EVENTS,
+  MAY_HAVE_TENANT,
   maybeOfTenant,
   OF_RUNS,
   ofStream,
   selectEvents,
   streamOf,
+  TENANT_EXTRA,
+  tenantInExtra,
 } from "../store/EventRows.ts"
 import { bulk } from "../store/Table.ts"
 import { RUNTIME, scopedId } from "../write/Batch.ts"
@@ -193,6 +197,29 @@ export const makeReader = (
     page,
     at,
     forgetRecent,
+
+    ofTenant: Effect.fnUntraced(function* (tenant, after, where, limit) {
+      const { seqs, through } = yield* index.find([nameOfTenant(tenant)!], after, head, limit)
+      return yield* pageOf(yield* selectSmall(database, seqs), { where, tenant }, through)
+    }),
+
+    tenantsIn: Effect.fnUntraced(function* (after, end, within) {
+      const through = Math.min(end, after + MAX_SCANNED_EVENTS / 2)
+      const found = new Map<string, { first: number; last: number }>()
+      // This test alone is much cheaper, and is all that a log without tenants needs.
+      const any = `SELECT 1 FROM event_rows WHERE seq > ? AND seq <= ? AND ${MAY_HAVE_TENANT} LIMIT 1`
+      if ((yield* database.rows(any, [after, through])).length === 0)
+        return { found: found.set("", { first: after + 1, last: through }), through }
+      const [narrowed, ...values] = narrowing(within)
+      const sql = `SELECT ${TENANT_EXTRA}, min(seq), max(seq) FROM events WHERE seq > ? AND seq <= ? ${narrowed} GROUP BY 1`
+      type Row = [extra: string | null, first: number, last: number]
+      for (const [extra, first, last] of yield* database.rows<Row>(sql, [after, through, ...values])) {
+        const tenant = tenantInExtra(extra) ?? ""
+        const known = found.get(tenant) ?? { first, last }
+        found.set(tenant, { first: Math.min(first, known.first), last: Math.max(last, known.last) })
+      }
+      return { found, through }
+    }),
 
     find: Effect.fnUntraced(function* (id, scope = RUNTIME) {
       const [chosen] = yield* keyValue.read(CHOSEN_IDS, [scopedId(scope, id)], "latest")

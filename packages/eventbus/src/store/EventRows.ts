@@ -55,6 +55,14 @@ type Extra = [
   causationSeq?: number,
 ]
 
+/** A condition that all events with a tenant meet, and a few others. */
+export const MAY_HAVE_TENANT = `extra LIKE '%"tenant":%'`
+/** Selects `extra` only for those, for `tenantInExtra`. */
+export const TENANT_EXTRA: string = `CASE WHEN ${MAY_HAVE_TENANT} THEN extra END`
+
+export const tenantInExtra = (extra: string | null): string | undefined =>
+  extra === null ? undefined : decodeJson<Extra>(extra)[2]?.tenant
+
 export type EventRow = readonly [
   seq: number,
   time: number,

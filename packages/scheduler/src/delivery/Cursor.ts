@@ -1,10 +1,19 @@
 import type { AgentId, EvaError } from "@evabus/core"
-import { type Entry, type Filter, type Log, retryStorage, type Write } from "@evabus/eventbus"
+import {
+  type Entry,
+  type Filter,
+  type Log,
+  type LogReader,
+  type Page,
+  retryStorage,
+  type Write,
+} from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import { hashKey } from "../cluster/Partitions.ts"
 import { cursors } from "../Tables.ts"
 import type { Registration } from "./Registry.ts"
 import { reachOf, wasMeantFor } from "./Routing.ts"
+import { covers, type TenantCursor, TenantCursors } from "./TenantCursors.ts"
 
 const keysOf =
   (subscriber: Registration["subscriber"]) =>
@@ -14,6 +23,7 @@ const keysOf =
 /**
  * How far a subscription has read the log. While the subscription keeps up, each commit feeds it and the cursor stores
  * nothing. Once it falls behind, the cursor has a position, and reads pages from there until it reaches the head.
+ * Single tenants may be given their events ahead of that position.
  */
 export class Cursor {
   /** Called when the partitions or the subscriber change. No earlier position may be stored after that. */
@@ -21,6 +31,7 @@ export class Cursor {
 
   readonly #log: Log
   readonly #name: AgentId
+  readonly #ahead: TenantCursors
   #isOrphan: boolean
   #keyOf: (entry: Entry) => string
   #isMine: (entry: Entry) => boolean
@@ -39,6 +50,7 @@ export class Cursor {
   constructor(log: Log, { name, history, subscriber }: Registration, partitions: number) {
     this.#log = log
     this.#name = name
+    this.#ahead = new TenantCursors(log, name)
     this.#isOrphan = !subscriber
     this.#keyOf = keysOf(subscriber)
     this.#isMine = wasMeantFor(name, history)
@@ -50,13 +62,22 @@ export class Cursor {
     return this.#position !== undefined
   }
 
+  /** `Infinity` while it keeps up. */
+  get position(): number {
+    return this.#position ?? Infinity
+  }
+
   /** Whether the event `seq` is still in the unread part of the log. */
   isBefore(seq: number): boolean {
     return seq > (this.#position ?? Infinity)
   }
 
   /** Takes on partitions, each with the `seq` up to which it was given its events, and goes back for the rest. */
-  adopt(partitions: ReadonlyArray<readonly [partition: number, given: number]>): void {
+  adopt(
+    partitions: ReadonlyArray<readonly [partition: number, given: number]>,
+    ahead: ReadonlyArray<TenantCursor>,
+  ): void {
+    for (const each of ahead) this.#ahead.adopt(each)
     this.#reposition(() => partitions.forEach(([partition, given]) => (this.#given[partition] = given)))
   }
 
@@ -81,11 +102,40 @@ export class Cursor {
     )
   }
 
-  /** Leaves a routed event in the log, to be read later. */
-  leave(entry: Entry): void {
-    if (!this.#isDue(entry)) return
+  /** Leaves a routed event in the log, to be read later. False if it is not for this process. */
+  leave(entry: Entry): boolean {
+    if (!this.#isDue(entry)) return false
     this.#position ??= entry.seq - 1
     this.#left++
+    return true
+  }
+
+  /** A tenant's next unread events past `after`, which is at least the position. */
+  pageOf(tenant: string, after: number, limit: number): Effect.Effect<Page, EvaError> {
+    const { reader } = this.#log
+    const where = (entry: Entry): boolean => (entry.tenant ?? "") === tenant && this.#isMine(entry)
+    const page = tenant === "" ? reader.page(after, { where }) : reader.ofTenant(tenant, after, where, limit)
+    return Effect.map(retryStorage(page), ({ entries, through }) => ({
+      entries: entries.filter((entry) => this.#isDue(entry)),
+      through,
+    }))
+  }
+
+  /** The tenants that may have events for it in the next stretch of the log. */
+  tenantsIn(after: number, end: number): ReturnType<LogReader["tenantsIn"]> {
+    return retryStorage(this.#log.reader.tenantsIn(after, end, this.#within))
+  }
+
+  /** Counts a tenant's oldest unread events as given, though they lie past the position. */
+  takeAhead(tenant: string, entries: ReadonlyArray<Entry>): void {
+    const owned = this.#given.reduce(
+      (bits, given, partition) => (given === Infinity ? bits : bits | (1 << partition)),
+      0,
+    )
+    this.#ahead.move([tenant, owned, entries.at(-1)!.seq])
+    // Those that `unread` has yet to come to, it will not count.
+    const { position, end } = this.#inherited
+    for (const { seq } of entries) if (seq <= position || seq > end) this.#left--
   }
 
   /** Reads one page, moves the position past it, and passes its events to `admit` with no await in between. */
@@ -108,20 +158,25 @@ export class Cursor {
   }
 
   /** Whether this event is not for this process: its key's partition is another's, or was given it already. */
-  wasGiven(seq: number, key: string): boolean {
-    return seq <= this.#furthestGiven && seq <= this.#given[hashKey(key) % this.#given.length]!
+  wasGiven(entry: Entry, key: string): boolean {
+    if (!this.#mayBeGiven(entry)) return false
+    const [{ seq, tenant = "" }, partition] = [entry, hashKey(key) % this.#given.length]
+    return (
+      seq <= this.#given[partition]! || (this.#ahead.of(tenant)?.some((each) => covers(each, partition, seq)) ?? false)
+    )
   }
 
   /** The writes that store its position, or an earlier one, if that has changed. */
   checkpoint(position = this.#position): Array<Write> {
-    if (position === this.#stored) return []
+    if (position === this.#stored) return this.#ahead.checkpoint(position ?? Infinity)
     this.#stored = position
-    return this.#given.flatMap((given, partition) => {
+    const writes = this.#given.flatMap((given, partition): Array<Write> | Write => {
       if (given === Infinity) return []
       return position === undefined
         ? cursors.remove([this.#name, partition])
         : cursors.put([this.#name, partition], [Math.max(given, position)])
     })
+    return writes.concat(this.#ahead.checkpoint(position ?? Infinity))
   }
 
   /** Has `unread` count from the log again, after events have been erased from it. */
@@ -152,7 +207,12 @@ export class Cursor {
   })
 
   #isDue(entry: Entry): boolean {
-    return entry.seq > this.#furthestGiven || !this.wasGiven(entry.seq, this.#keyOf(entry))
+    return !this.#mayBeGiven(entry) || !this.wasGiven(entry, this.#keyOf(entry))
+  }
+
+  #mayBeGiven({ seq, tenant = "" }: Entry): boolean {
+    if (seq <= this.#furthestGiven) return true
+    return !this.#ahead.isEmpty && (this.#ahead.of(tenant)?.some(([, , last]) => seq <= last) ?? false)
   }
 
   /** Notes how far each partition has come, lets `change` add or take some, and starts from the one furthest behind. */

@@ -15,7 +15,7 @@ import { makeWakeups, type Wakeups } from "../wake/Wakeups.ts"
 import { Watchers } from "../wake/Watchers.ts"
 import type { SubscriberGeneration } from "./Attempt.ts"
 import { Cursor } from "./Cursor.ts"
-import type { Registration } from "./Registry.ts"
+import { type Registration, storedTenantCursors } from "./Registry.ts"
 import type { RetryState } from "./Retry.ts"
 import { Router } from "./Routing.ts"
 import { Subscription, type SubscriptionOwner } from "./Subscription.ts"
@@ -137,7 +137,7 @@ export class Dispatcher implements Participant, SubscriptionOwner {
     const reached = new Set<Subscription>()
     for (const entry of entries) {
       for (const subscription of this.router.receivers(entry)) {
-        subscription.offer(entry)
+        subscription.fetcher.offer(entry)
         reached.add(subscription)
       }
       if (this.#orphans.length > 0) for (const { cursor } of this.#orphanRouter.receivers(entry)) cursor.leave(entry)
@@ -154,6 +154,7 @@ export class Dispatcher implements Participant, SubscriptionOwner {
       const { partitions } = this
       const sql = `SELECT subscription, number, seq FROM cursors WHERE number IN (${numbers.join()})`
       const rows = yield* retryStorage(this.#log.database.rows<[string, number, number]>(sql))
+      const ahead = yield* retryStorage(storedTenantCursors(this.#log))
       // A subscription that a reload has just added reads all of its partitions from the store later.
       const present = [...this.subscriptions.values()].filter(({ isDetached }) => !isDetached)
       const recoveries = yield* Effect.forEach(present, (each) => each.recover(numbers))
@@ -164,7 +165,7 @@ export class Dispatcher implements Participant, SubscriptionOwner {
       for (const recover of recoveries) recover()
       for (const { name, cursor } of this.all())
         if (!this.subscriptions.get(name)?.isDetached)
-          cursor.adopt(stored.get(name)?.map(([, ...given]) => given) ?? [])
+          cursor.adopt(stored.get(name)?.map(([, ...given]) => given) ?? [], ahead.get(name) ?? [])
       for (const { subscriber, suspects, wake } of this.subscriptions.values()) {
         if (!subscriber.remote) for (const number of crashed) suspects.add(number, this.#log.writer.head)
         wake()

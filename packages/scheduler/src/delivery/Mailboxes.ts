@@ -3,39 +3,27 @@ import { type Commit, type Entry, type Log, retryStorage, type Write, writing } 
 import * as Effect from "effect/Effect"
 import type { Partitions } from "../cluster/Partitions.ts"
 import { type Batching, cutBatch, dueAt } from "../flow/Batching.ts"
-import { AWAITED, FairQueue, type Queued, UNRATED } from "../flow/FairQueue.ts"
+import { AWAITED, type FairQueue, type Queued, UNRATED } from "../flow/FairQueue.ts"
 import type { WaitGraph } from "../flow/Waits.ts"
-import type { Subscriber } from "../Subscriber.ts"
-import type { Executor } from "../time/Executor.ts"
 import type { Wakeups } from "../wake/Wakeups.ts"
+import type { Cursor } from "./Cursor.ts"
 import { type Item, Mailbox, type MailboxId, type Rank } from "./Mailbox.ts"
-import { Overflow } from "./Overflow.ts"
+import { Loader, type LoaderOwner } from "./Loader.ts"
+import { type Found, Overflow } from "./Overflow.ts"
 import { type FirstRows, type Keyed, PendingRows } from "./PendingRows.ts"
 import { type Blocker, isUntried, type RetryState } from "./Retry.ts"
-import { Window, WINDOW_EVENTS } from "./Window.ts"
-
-const LOADED_EVENTS_PER_MAILBOX = 256
-/** What a mailbox may keep in memory even when slow keys have filled the window. */
-const ASSURED_EVENTS_PER_MAILBOX = 16
-/** The mailboxes that a tenant may have open, and of those ready to start, even when others have used up the room. */
-const [ASSURED_OPEN, ASSURED_READY] = [16, 4]
-/** How many mailboxes are loaded, or opened from the overflow, before any that has run out meanwhile. */
-const MAILBOXES_PER_ROUND = 256
-/** Past this many keys with unfinished work, a subscription opens no more mailboxes until some finish. */
-const MAX_MAILBOXES = 100_000
+import { Room } from "./Room.ts"
+import type { Window } from "./Window.ts"
 
 /** What the mailboxes need of their subscription. */
-interface Owner {
+interface Owner extends LoaderOwner {
   readonly name: AgentId
-  readonly log: Log
-  readonly executor: Executor["Service"]
-  readonly subscriber: Subscriber
   readonly policy: { readonly ready: FairQueue<Queued> }
-  /** Whether it has a place free, and nothing that may take it. */
-  readonly isStarved: boolean
+  readonly cursor: Pick<Cursor, "isBefore">
   rankOf(entry: Entry): Rank
   isUnrated(item: Item): boolean
-  wake(): void
+  /** Says that a tenant may have run out of work. */
+  onRoom(tenant: string): void
 }
 
 /** The rank of an event of which only the key is at hand. */
@@ -48,36 +36,25 @@ const rankOfKey = (key: string): Rank => ({ tenant: tenantOfInstance(key) ?? "",
  */
 export class Mailboxes {
   blocked = 0
-  /**
-   * Whether events may have to start out of the log's order. All are then taken from the log at once, since one that
-   * should go first may lie behind any number of others. It stays set from the first event with a tenant on.
-   */
-  takesAll = false
   readonly pending: PendingRows
   readonly overflow: Overflow
+  readonly room: Room
+  readonly keyed: Keyed
 
   readonly #owner: Owner
   readonly #log: Log
   readonly #partitions: Partitions
   readonly #waits: WaitGraph
   readonly #wakeups: Wakeups
-  readonly #keyed: Keyed
+  readonly #loader: Loader
+  readonly #ready: FairQueue<Queued>
   readonly #awaited: ReadonlyMap<MailboxId, Iterable<{ readonly seq: number }>>
   readonly #mailboxes = new Map<MailboxId, Mailbox>()
-  /** How many of them each tenant has, apart from "". */
-  readonly #opened = new Map<string, number>()
-  #tenanted = 0
-  #wasAtLimit = false
-  /** Mailboxes whose next event is in memory, and those whose next event must be loaded first. */
-  readonly #ready: FairQueue<Queued>
-  readonly #unloaded: FairQueue<Mailbox> = new FairQueue((tenant) => (this.#shouldLoad(tenant) ? 0 : AWAITED))
   /** By mailbox, the `seq` of an unfinished event that is loaded as soon as an awaited one, but takes no place that is lent. */
   readonly #pressing = new Map<MailboxId, number>()
-  readonly #window = new Window()
+  readonly #window: Window
   /** Unfinished events, in memory and on disk, apart from the overflow. */
   #unfinished = 0
-  #loading = false
-  #round = 0
 
   constructor(owner: Owner, partitions: Partitions, waits: WaitGraph, wakeups: Wakeups) {
     const { name, log, executor, subscriber } = (this.#owner = owner)
@@ -87,12 +64,12 @@ export class Mailboxes {
     this.#wakeups = wakeups
     this.#awaited = waits.on(name)
     this.#ready = owner.policy.ready
-    this.#keyed = subscriber.ordered ? "all" : subscriber.batch ? "unbatched" : "none"
-    this.pending = new PendingRows(log, executor.now, name)
-    this.overflow = new Overflow(log, name, partitions, this.pending, (tenant, least) => {
-      const queued = this.#ready.lengthOf(tenant, least) + this.#unloaded.lengthOf(tenant, least)
-      return queued * 2 < this.#reach && !this.#hasNoRoom(tenant)
-    })
+    this.keyed = subscriber.ordered ? "all" : subscriber.batch ? "unbatched" : "none"
+    this.pending = new PendingRows(log, executor.now, name, owner.cursor)
+    const room = (this.room = new Room(this.#ready, (tenant) => this.overflow.has(tenant)))
+    this.#window = room.window
+    this.overflow = new Overflow(log, name, partitions, this.pending, room.wantsMailboxes.bind(room))
+    this.#loader = new Loader(owner, this)
   }
 
   /** A batch that has begun counts as one. */
@@ -101,43 +78,27 @@ export class Mailboxes {
   }
 
   get loading(): boolean {
-    return this.#loading
-  }
-
-  /** Whether the subscription has enough to do, so that further events should stay in the log. */
-  get saturated(): boolean {
-    if (this.takesAll) return false
-    return (
-      (this.#window.isFull(1) && this.#ready.length > 0) || this.#unloaded.length >= WINDOW_EVENTS || this.isAtLimit
-    )
-  }
-
-  get isAtLimit(): boolean {
-    return this.#mailboxes.size >= MAX_MAILBOXES
+    return this.#loader.isLoading
   }
 
   /** Reads which mailboxes have rows. Returns the function that opens those of these partitions. */
   recover(numbers: ReadonlyArray<number>): Effect.Effect<() => void, EvaError> {
-    return Effect.zipWith(
-      this.pending.mailboxes(this.#keyed),
-      this.overflow.recover(numbers),
-      (groups, adopt) => () => {
-        adopt()
-        this.takesAll ||= !this.overflow.isEmpty
-        for (const [key, isKeyed, seq, count, stored, priority] of groups) {
-          if (!numbers.includes(this.#partitions.of(key))) continue
-          const [id, tenant] = [isKeyed ? key : seq, stored || rankOfKey(key).tenant]
-          this.takesAll ||= tenant !== ""
-          // Its events are loaded as its turn comes.
-          const mailbox = this.#mailboxes.get(id) ?? this.#open(id, key, tenant)
-          mailbox.hasOverflow = this.#mayHaveOverflow(id)
-          this.#countRows(mailbox, count)
-          this.#notePriority(mailbox, priority, seq)
-          this.#enqueue(mailbox)
-        }
-        for (const [id, waits] of this.#awaited) for (const { seq } of waits) this.reprioritize(id, seq)
-      },
-    )
+    return Effect.zipWith(this.pending.mailboxes(this.keyed), this.overflow.recover(numbers), (groups, adopt) => () => {
+      adopt()
+      this.room.hasTenants ||= !this.overflow.isEmpty
+      for (const [key, isKeyed, seq, count, stored, priority] of groups) {
+        if (!numbers.includes(this.#partitions.of(key))) continue
+        const [id, tenant] = [isKeyed ? key : seq, stored || rankOfKey(key).tenant]
+        this.room.hasTenants ||= tenant !== ""
+        // Its events are loaded as its turn comes.
+        const mailbox = this.#mailboxes.get(id) ?? this.#open(id, key, tenant)
+        mailbox.hasOverflow = this.#mayHaveOverflow(id)
+        this.#countRows(mailbox, count)
+        this.#notePriority(mailbox, priority, seq)
+        this.enqueue(mailbox)
+      }
+      for (const [id, waits] of this.#awaited) for (const { seq } of waits) this.reprioritize(id, seq)
+    })
   }
 
   /** The tenant of a mailbox's first event, or of a key that is not open here. */
@@ -199,13 +160,13 @@ export class Mailboxes {
     let mailbox = this.#mailboxes.get(id)
     const isNew = !mailbox
     if (!mailbox) {
-      const isPressing = isAlone || this.#isPressing(id)
-      if (this.takesAll && !isPressing && (this.overflow.has(tenant) || this.#isCrowded(tenant)))
-        return this.overflow.add(key, seq, undefined, item, this.#round)
+      const isPressing = isAlone || this.isPressing(id)
+      if (this.room.takesTurns && !isPressing && (this.overflow.has(tenant) || this.room.isCrowded(tenant)))
+        return this.overflow.add(key, seq, undefined, item, this.#loader.round)
       mailbox = this.#open(id, key, tenant)
       mailbox.hasOverflow = this.#mayHaveOverflow(id)
     }
-    const isLoaded = isNew ? !mailbox.hasOverflow : !this.#overflows(mailbox, entry)
+    const isLoaded = isNew ? !mailbox.hasOverflow : !this.room.overflows(mailbox, entry, batch?.size ?? 0)
     if (isLoaded) {
       this.#unfinished++
       this.pending.admit(item)
@@ -220,7 +181,7 @@ export class Mailboxes {
       if (isDue && mailbox.reason === "batch") return mailbox.unblock!()
     }
     if (isNew) this.requeue(mailbox)
-    else if ((raises || isAlone) && mailbox.isQueued) this.#enqueue(mailbox)
+    else if ((raises || isAlone) && mailbox.isQueued) this.enqueue(mailbox)
   }
 
   /** Adds an event to its mailbox as a row alone. */
@@ -236,7 +197,7 @@ export class Mailboxes {
 
   /** Has an event that need not wait for `rate` loaded before the events that must. */
   markUnrated(key: string, seq: number): void {
-    const id = this.#keyed === "all" ? key : seq
+    const id = this.keyed === "all" ? key : seq
     this.#pressing.set(id, seq)
     this.reprioritize(id)
   }
@@ -244,10 +205,7 @@ export class Mailboxes {
   /** Takes what the policy chose. A mailbox belongs to the caller until it is finished, requeued or blocked. */
   take(chosen: Queued, tenant: string): void {
     this.#ready.take(chosen)
-    if (this.#unloaded.length === 0 && this.overflow.isEmpty) return
-    this.#unloaded.reopen(tenant)
-    this.overflow.reopen(tenant)
-    this.load()
+    if (this.#reopenTenant(tenant)) this.load()
   }
 
   /**
@@ -264,7 +222,7 @@ export class Mailboxes {
     mailbox.items.splice(mailbox.next, 0, leader)
     if (mailbox.gathered) mailbox.gathered.isJustLoaded = false
     mailbox.passPriorities(others.at(-1)?.entry.seq ?? leader.entry.seq)
-    if (this.#keyed === "all" || typeof mailbox.id === "number") {
+    if (this.keyed === "all" || typeof mailbox.id === "number") {
       this.#notePriority(mailbox, priority, leader.entry.seq)
       return mailbox
     }
@@ -279,14 +237,14 @@ export class Mailboxes {
   /** Moves a mailbox to the right queue, after a wait on it has begun or ended. `awaited` is the event of one that has begun. */
   reprioritize(id: MailboxId, awaited?: number): void {
     const mailbox = this.#mailboxes.get(id)
-    if (mailbox?.isQueued) this.#enqueue(mailbox)
-    if (mailbox || awaited === undefined || (this.overflow.isEmpty && this.#keyed !== "unbatched")) return
+    if (mailbox?.isQueued) this.enqueue(mailbox)
+    if (mailbox || awaited === undefined || (this.overflow.isEmpty && this.keyed !== "unbatched")) return
     // Left in the overflow or out of a batch, the event might wait for the very place that its caller has lent.
     if (typeof id === "string") return this.#fetch(id, id)
     const found = Effect.map(retryStorage(this.#log.reader.at([id])), ([entry]) => {
       if (!entry) return
       const key = this.#owner.subscriber.keyOf(entry)
-      const gathering = this.#keyed === "unbatched" ? this.#mailboxes.get(key) : undefined
+      const gathering = this.keyed === "unbatched" ? this.#mailboxes.get(key) : undefined
       if (!gathering) return this.#fetch(this.#idOf(key, id, undefined), key, id)
       gathering.gathered!.dueUpTo = Math.max(gathering.gathered!.dueUpTo, id)
       this.reprioritize(key)
@@ -306,11 +264,11 @@ export class Mailboxes {
   requeue(mailbox: Mailbox): void {
     if (mailbox.gone) return
     if (mailbox.gathered && mailbox.inMemory > 0 && this.#gather(mailbox, this.#owner.subscriber.batch!)) return
-    if (mailbox.inMemory > 0) this.#enqueue(mailbox)
+    if (mailbox.inMemory > 0) this.enqueue(mailbox)
     else if (!mailbox.hasRows) this.#close(mailbox)
     else {
-      mailbox.emptiedInRound = this.#round
-      this.#enqueue(mailbox)
+      mailbox.emptiedInRound = this.#loader.round
+      this.enqueue(mailbox)
       this.load()
     }
   }
@@ -369,96 +327,37 @@ export class Mailboxes {
     })
   }
 
-  /** Loads events from their rows in the background, for as long as the window has room for them. */
   load(): void {
-    if (this.#loading || !this.#canLoad()) return
-    this.#loading = true
-    this.#owner.executor.fork(this.#runLoader())
+    this.#loader.load()
   }
 
-  #canLoad(): boolean {
-    return this.#nextToLoad() !== undefined || this.overflow.wantsScan
+  /** Opens the mailboxes of rows in the overflow. */
+  openFound({ tenant, priority, rows }: Found): void {
+    for (const [key, seq] of rows) {
+      const id = this.#idOf(key, seq, undefined)
+      const existing = this.#mailboxes.get(id)
+      const mailbox = existing ?? this.#open(id, key, tenant)
+      if (!existing) mailbox.hasOverflow = true
+      if (mailbox.hasOverflow) this.#notePriority(mailbox, priority, seq)
+      if (!existing) this.requeue(mailbox)
+      else if (mailbox.isQueued) this.enqueue(mailbox)
+    }
+    this.#owner.onRoom(tenant)
   }
 
-  #nextToLoad(): Mailbox | undefined {
-    if (this.#unloaded.length === 0) return undefined
-    return this.#unloaded.peek(this.#window.isAtLimit && !this.#owner.isStarved ? AWAITED : 0)
-  }
-
-  /** In a full window, a tenant gets only enough to take its next turns. */
-  #shouldLoad(tenant: string): boolean {
-    if (!this.#window.isFull(3)) return true
-    const assured = this.takesAll && !this.#window.isHeavy(3) && !this.#window.isAtLimit ? ASSURED_READY : 1
-    return this.#ready.lengthOf(tenant, this.#unloaded.highestOf(tenant)) < assured
-  }
-
-  readonly #runLoader = Effect.fnUntraced({ self: this }, function* () {
-    do {
-      const round = ++this.#round
-      // Loaded whatever comes during the sync, so that a steady stream of new events cannot starve those on disk.
-      const first = this.#nextToLoad()
-      yield* this.#log.flush
-      const emptied: Array<Mailbox> = []
-      for (let count = 0; count < (this.takesAll ? MAILBOXES_PER_ROUND : WINDOW_EVENTS); count++) {
-        const mailbox = count === 0 && first?.isQueued && first.inMemory === 0 ? first : this.#nextToLoad()
-        if (!mailbox) break
-        // Only a mailbox that was emptied before the sync: the rows of its finished events are gone by now.
-        if (mailbox.emptiedInRound === round && this.#isPressing(mailbox.id)) break
-        this.#unloaded.take(mailbox)
-        if (mailbox.emptiedInRound === round) emptied.push(mailbox)
-        else {
-          const takesBatches = this.#owner.subscriber.batch !== undefined
-          this.#refill(
-            mailbox,
-            yield* this.pending.readFirst(mailbox, this.#limitFor(mailbox), this.#keyed, takesBatches),
-          )
-        }
-      }
-      for (const mailbox of emptied) if (!mailbox.gone) this.#enqueue(mailbox)
-      for (let count = 0; count < MAILBOXES_PER_ROUND && this.overflow.wantsScan; count += ASSURED_OPEN)
-        yield* this.overflow.scan(round, this.#reach, ({ tenant, priority, rows }) => {
-          for (const [key, seq] of rows) {
-            const id = this.#idOf(key, seq, undefined)
-            const existing = this.#mailboxes.get(id)
-            const mailbox = existing ?? this.#open(id, key, tenant)
-            if (!existing) mailbox.hasOverflow = true
-            if (mailbox.hasOverflow) this.#notePriority(mailbox, priority, seq)
-            if (!existing) this.requeue(mailbox)
-            else if (mailbox.isQueued) this.#enqueue(mailbox)
-          }
-        })
-    } while (this.#canLoad())
-    this.#loading = false
-    this.#owner.wake()
-  })
-
-  /** How many rows of the overflow one scan reads. */
-  get #reach(): number {
-    return this.#mailboxes.size < 4 * WINDOW_EVENTS ? MAILBOXES_PER_ROUND : ASSURED_OPEN
-  }
-
-  #limitFor(mailbox: Mailbox): number {
-    if (mailbox.gathered) return this.#owner.subscriber.batch!.size
-    const window = this.#window
-    const assured = this.takesAll && !window.isHeavy(1) && !window.isAtLimit ? ASSURED_EVENTS_PER_MAILBOX : 1
-    const limit = Math.min(mailbox.readAhead, window.isFull(1) ? assured : LOADED_EVENTS_PER_MAILBOX)
-    mailbox.readAhead *= 2
-    return limit
-  }
-
-  #enqueue(mailbox: Mailbox): void {
+  /** Queues a mailbox for a place, or for the loader. */
+  enqueue(mailbox: Mailbox): void {
     const { id, priority, gathered } = mailbox
     const first = mailbox.items[mailbox.next]
     if (!first)
-      return this.#unloaded.push(
+      return this.room.unloaded.push(
         mailbox,
         mailbox.tenant,
         priority,
-        this.#isPressing(id) || gathered?.dueUpTo ? AWAITED : 0,
+        this.isPressing(id) || gathered?.dueUpTo ? AWAITED : 0,
       )
     // A wait names the mailbox that an unordered event will have once its batch is formed.
-    const isAwaited =
-      this.#keyed === "unbatched" && gathered ? gathered.dueUpTo >= first.entry.seq : this.#isAwaited(id)
+    const isAwaited = this.keyed === "unbatched" && gathered ? gathered.dueUpTo >= first.entry.seq : this.#isAwaited(id)
     this.#ready.push(
       mailbox,
       first.tenant,
@@ -467,15 +366,24 @@ export class Mailboxes {
     )
     if (first.tenant === mailbox.tenant) return
     // A key that tenants share has left the queue of the tenant that it was opened for.
-    this.#unloaded.reopen(mailbox.tenant)
-    this.overflow.reopen(mailbox.tenant)
+    this.#reopenTenant(mailbox.tenant)
+  }
+
+  /** Lets more of a tenant's events be read or loaded. Says whether any tenant has rows to load. */
+  #reopenTenant(tenant: string): boolean {
+    const { unloaded } = this.room
+    this.#owner.onRoom(tenant)
+    if (unloaded.length === 0 && this.overflow.isEmpty) return false
+    unloaded.reopen(tenant)
+    this.overflow.reopen(tenant)
+    return true
   }
 
   #isAwaited(id: MailboxId): boolean {
     return this.#awaited.size > 0 && this.#awaited.has(id)
   }
 
-  #isPressing(id: MailboxId): boolean {
+  isPressing(id: MailboxId): boolean {
     return this.#isAwaited(id) || (this.#pressing.size > 0 && this.#pressing.has(id))
   }
 
@@ -514,11 +422,11 @@ export class Mailboxes {
       this.requeue(mailbox)
       this.#owner.wake()
     }
-    this.#unloaded.reopen(mailbox.tenant)
-    this.overflow.reopen(mailbox.tenant)
+    this.#reopenTenant(mailbox.tenant)
   }
 
-  #refill(mailbox: Mailbox, first: FirstRows): void {
+  /** Takes what the loader has read. */
+  refill(mailbox: Mailbox, first: FirstRows): void {
     if (mailbox.gone) return
     const { key, gathered } = mailbox
     if (first._tag !== "Broken") mailbox.isDue = false
@@ -580,28 +488,6 @@ export class Mailboxes {
     this.requeue(fresh)
   }
 
-  #overflows(mailbox: Mailbox, entry: Entry): boolean {
-    const { inMemory } = mailbox
-    const window = this.#window
-    if (mailbox.hasRows || inMemory >= Math.max(WINDOW_EVENTS, this.#owner.subscriber.batch?.size ?? 0)) return true
-    return window.isFull(2) && (inMemory >= ASSURED_EVENTS_PER_MAILBOX || !Window.fits(entry) || window.isAtLimit)
-  }
-
-  /** Whether a tenant has so much to do that its next keys should wait in the overflow. */
-  #isCrowded(tenant: string): boolean {
-    const unloaded = this.#unloaded.lengthOf(tenant)
-    if (unloaded >= WINDOW_EVENTS || this.#hasNoRoom(tenant)) return true
-    const assured = this.#window.isHeavy(4) || this.#window.isAtLimit ? 1 : ASSURED_READY
-    // With mailboxes to load, it stops before the loader does, so that new events cannot starve those.
-    return this.#window.isFull(unloaded > 0 ? 2 : 4) && unloaded + this.#ready.lengthOf(tenant) >= assured
-  }
-
-  #hasNoRoom(tenant: string): boolean {
-    if (!this.isAtLimit) return false
-    this.#wasAtLimit = true
-    return (tenant === "" ? this.#mailboxes.size - this.#tenanted : (this.#opened.get(tenant) ?? 0)) >= ASSURED_OPEN
-  }
-
   /** A key without a tenant may be one that tenants share, so any tenant's overflow may have its rows. */
   #mayHaveOverflow(id: MailboxId): boolean {
     if (this.overflow.isEmpty || typeof id === "number") return false
@@ -642,7 +528,7 @@ export class Mailboxes {
   }
 
   #idOf(key: string, seq: number, retry: RetryState | undefined): MailboxId {
-    return this.#keyed === "all" || (this.#keyed === "unbatched" && !retry) ? key : seq
+    return this.keyed === "all" || (this.keyed === "unbatched" && !retry) ? key : seq
   }
 
   #open(id: MailboxId, key: string, tenant: string): Mailbox {
@@ -650,26 +536,15 @@ export class Mailboxes {
     if (this.#owner.subscriber.batch && typeof id === "string")
       mailbox.gathered = { lastAt: 0, dueUpTo: 0, isJustLoaded: false }
     this.#mailboxes.set(id, mailbox)
-    if (tenant !== "") this.#countOpen(tenant, 1)
+    this.room.countOpen(tenant, 1)
     return mailbox
   }
 
   #close({ id, tenant }: Mailbox): void {
     this.#mailboxes.delete(id)
     if (this.#pressing.size > 0) this.#pressing.delete(id)
-    if (tenant !== "") this.#countOpen(tenant, -1)
-    if (this.#unloaded.length === 0 && this.overflow.isEmpty) return
-    this.#unloaded.reopen(tenant)
-    const hasEased = this.#wasAtLimit && this.#mailboxes.size < MAX_MAILBOXES - WINDOW_EVENTS
-    if (hasEased) this.#wasAtLimit = false
-    this.overflow.reopen(hasEased ? undefined : tenant)
-  }
-
-  #countOpen(tenant: string, change: 1 | -1): void {
-    const count = (this.#opened.get(tenant) ?? 0) + change
-    if (count === 0) this.#opened.delete(tenant)
-    else this.#opened.set(tenant, count)
-    this.#tenanted += change
+    this.room.countOpen(tenant, -1)
+    if (this.#reopenTenant(tenant) && this.room.hasEased()) this.overflow.reopen()
   }
 
   #hold(mailbox: Mailbox, item: Item): void {

@@ -2,6 +2,7 @@ import type { AgentId, EvaError } from "@evabus/core"
 import { type Entry, type Log, retryStorage, type Write } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import { batches, pending } from "../Tables.ts"
+import type { Cursor } from "./Cursor.ts"
 import type { Item, Mailbox, Rank } from "./Mailbox.ts"
 import { type FormerName, formerNamesOf } from "./Registry.ts"
 import { type Blocker, decodeRetryState, isUntried, type RetryState } from "./Retry.ts"
@@ -28,20 +29,26 @@ export const REREAD_MILLIS = 1000
 const UNREADABLE: FirstRows = { _tag: "Blocked", blocker: { _tag: "Backoff", until: Infinity, millis: REREAD_MILLIS } }
 
 /**
- * Keeps a subscription's unfinished events safe on disk: each lies past the stored cursor or has a row in `pending`,
- * and never both. Most finish before either is needed.
+ * Keeps a subscription's unfinished events safe on disk: each lies past the stored cursor and its tenant's, or has a row in
+ * `pending`, and never both. Most finish before either is needed.
  */
 export class PendingRows {
   readonly #log: Log
   readonly #now: () => number
   readonly #name: AgentId
+  readonly #cursor: Pick<Cursor, "isBefore">
+  /** The events taken ahead of the cursor since the last commit. */
+  #ahead: Array<Item> = []
+  /** The tenants whose cursors have moved since then, and so have passed their events in `fresh`. */
+  readonly #moved = new Set<string>()
   /** The events taken from the log since the stored cursor, in its order. */
   #fresh: Array<Item> = []
   /** The last event that is finished or has a row. The stored cursor must pass it. */
   #passed = 0
   #formerNames: ReadonlyArray<FormerName> = []
 
-  constructor(log: Log, now: () => number, name: AgentId) {
+  constructor(log: Log, now: () => number, name: AgentId, cursor: Pick<Cursor, "isBefore">) {
+    this.#cursor = cursor
     this.#log = log
     this.#now = now
     this.#name = name
@@ -63,12 +70,18 @@ export class PendingRows {
   }
 
   admit(item: Item): void {
-    this.#fresh.push(item)
+    if (this.#cursor.isBefore(item.entry.seq)) this.#ahead.push(item)
+    else this.#fresh.push(item)
+  }
+
+  /** Says that the next commit stores a cursor for this tenant. */
+  passTenant(tenant: string): void {
+    this.#moved.add(tenant)
   }
 
   /** `overflow` is the key's partition, for a row that waits without a mailbox. */
   put(key: string, seq: number, retry: RetryState | undefined, rank: Rank, overflow: number | null = null): Write {
-    this.#passed = Math.max(this.#passed, seq)
+    this.#pass(seq)
     return pending.put(
       [this.#name, key, seq],
       [retry ? JSON.stringify(retry) : null, rank.tenant, rank.priority, overflow],
@@ -103,7 +116,7 @@ export class PendingRows {
   finish(item: Item): Write | undefined {
     const hadRow = item.place !== "fresh"
     item.place = "finished"
-    this.#passed = Math.max(this.#passed, item.entry.seq)
+    this.#pass(item.entry.seq)
     return hadRow ? this.remove(item.key, item.entry.seq) : undefined
   }
 
@@ -122,9 +135,14 @@ export class PendingRows {
    * stored as `lagsAt` instead, just before them.
    */
   checkpoint(): { readonly writes: Array<Write>; readonly lagsAt: number | undefined } {
+    if (this.#moved.size > 0) {
+      this.#pass(this.#fresh.findLast(({ tenant }) => this.#moved.has(tenant))?.entry.seq ?? 0)
+      this.#moved.clear()
+    }
     const run = this.#fresh.findIndex(({ entry }) => entry.seq > this.#passed)
     const lags = run !== -1 && this.#fresh.length - run >= MIN_EVENTS_BEHIND_CURSOR
     const writes = this.persist(this.#fresh.splice(0, lags ? run : Infinity))
+    if (this.#ahead.length > 0) for (const write of this.persist(this.#ahead.splice(0))) writes.push(write)
     return { writes, lagsAt: lags ? this.#fresh[0]!.entry.seq - 1 : undefined }
   }
 
@@ -197,6 +215,11 @@ export class PendingRows {
     // A row that cannot be decoded delays its own key, and no other.
     Effect.catchDefect((defect) => Effect.as(Effect.logError(defect), UNREADABLE)),
   )
+
+  /** An event ahead of the cursor is passed by its tenant's cursor instead. */
+  #pass(seq: number): void {
+    if (seq > this.#passed && !this.#cursor.isBefore(seq)) this.#passed = seq
+  }
 
   #members(leader: number): Effect.Effect<Array<number>, EvaError> {
     const sql = "SELECT seq FROM batches WHERE subscription = ? AND leader = ? ORDER BY seq"

@@ -5,7 +5,7 @@ import * as Fiber from "effect/Fiber"
 import { storedPauses } from "../operator/Pauses.ts"
 import type { Executor } from "../time/Executor.ts"
 import type { Dispatcher, Orphan } from "./Dispatcher.ts"
-import type { Registration } from "./Registry.ts"
+import { type Registration, storedTenantCursors } from "./Registry.ts"
 import type { Subscription } from "./Subscription.ts"
 
 /** What a change of subscribers leaves to wait for. */
@@ -29,6 +29,7 @@ const attach = Effect.fnUntraced(function* (
     yield* log.flush
     const sql = "SELECT number, seq FROM cursors WHERE subscription = ?"
     const given = yield* retryStorage(log.database.rows<[number, number]>(sql, [name]))
+    const ahead = (yield* retryStorage(storedTenantCursors(log))).get(name) ?? []
     // The commit that registered the subscription may also have paused it.
     if ((yield* retryStorage(storedPauses(log))).has(name)) dispatcher.paused.add(name)
     const recover = yield* subscription.recover([...partitions.owned])
@@ -36,7 +37,10 @@ const attach = Effect.fnUntraced(function* (
     if (mailboxes.where(() => true).length > 0) continue
     // A later reload may have removed or replaced the subscription.
     if (!dispatcher.all().some((each) => each.cursor === cursor)) return
-    cursor.adopt(given.filter(([number]) => partitions.owned.has(number)))
+    cursor.adopt(
+      given.filter(([number]) => partitions.owned.has(number)),
+      ahead,
+    )
     log.writer.record(writing(cursor.checkpoint()))
     if (dispatcher.subscriptions.get(name) !== subscription) return
     recover()

@@ -5,6 +5,7 @@ import * as Schema from "effect/Schema"
 import { hashKey } from "../cluster/Partitions.ts"
 import type { Subscriber } from "../Subscriber.ts"
 import { InterestHistory, wasMeantFor } from "./Routing.ts"
+import { covers, LEAST_GIVEN, type TenantCursor } from "./TenantCursors.ts"
 
 /** A subscription as this start finds it. */
 export interface Registration {
@@ -19,8 +20,6 @@ const decodeHistory = Schema.decodeUnknownSync(Schema.fromJsonString(InterestHis
 /** How many earlier sets of interests are kept though no unread event needs them, so that a trace can say who got an event. */
 const REMEMBERED_INTERESTS = 32
 
-const LEAST_GIVEN = `SELECT min(coalesce(seq, routed)) FROM partitions
-  LEFT JOIN cursors ON cursors.number = partitions.number AND subscription = ?`
 // A node may have stored a cursor for a dropped orphan of this name, before it learned of the drop.
 const START_CURSORS = `INSERT INTO cursors SELECT ?, number, ? FROM partitions WHERE 1 = 1
   ON CONFLICT (subscription, number) DO UPDATE SET seq = excluded.seq`
@@ -95,6 +94,7 @@ interface Progress {
   readonly name: AgentId
   readonly history: InterestHistory
   readonly given: ReadonlyArray<number>
+  readonly ahead?: ReadonlyArray<TenantCursor> | undefined
 }
 
 /** How far a stored subscription has read, and what it was meant to get. */
@@ -108,31 +108,53 @@ export interface Position {
 }
 
 const positionOf = (progress: Progress): Position => {
-  const { name, history, given } = progress
+  const { name, history, given, ahead = [] } = progress
+  const byTenant = Map.groupBy(ahead, ([tenant]) => tenant)
   const isMeant = wasMeantFor(name, history)
   return {
     progress,
     given: Math.min(...given),
     isMeant,
-    isUnread: (entry, key) => entry.seq > given[hashKey(key) % given.length]! && isMeant(entry),
+    isUnread(entry, key) {
+      const [{ seq, tenant = "" }, partition] = [entry, hashKey(key) % given.length]
+      const isAhead = byTenant.get(tenant)?.some((each) => covers(each, partition, seq))
+      return seq > given[partition]! && !isAhead && isMeant(entry)
+    },
   }
 }
 
 /** The position of a subscription if it had been given nothing past `seq`. */
 export const setBack = ({ progress }: Position, seq: number): Position =>
-  positionOf({ ...progress, given: progress.given.map((given) => Math.min(given, seq)) })
+  positionOf({ ...progress, given: progress.given.map((given) => Math.min(given, seq)), ahead: [] })
 
 /** The position of every stored subscription, by name. */
 export const positions = (log: Log): Effect.Effect<Map<string, Position>, EvaError> =>
   Effect.andThen(log.flush, storedPositions(log))
+
+/** By subscription. */
+export const storedTenantCursors = ({ database }: Log): Effect.Effect<Map<string, Array<TenantCursor>>, EvaError> =>
+  Effect.map(
+    database.rows<[string, ...TenantCursor]>("SELECT subscription, tenant, partitions, seq FROM tenant_cursors"),
+    (rows) =>
+      new Map(
+        Array.from(
+          Map.groupBy(rows, ([name]) => name),
+          ([name, own]) => [name, own.map(([, ...cursor]) => cursor)],
+        ),
+      ),
+  )
 
 /** `positions` as of the latest commit. */
 export const storedPositions = Effect.fnUntraced(function* (
   log: Log,
 ): Effect.fn.Return<Map<string, Position>, EvaError> {
   const found = new Map<string, Position>()
-  for (const [name, rows] of Map.groupBy(yield* log.database.rows<[AgentId, string, number]>(POSITIONS), ([n]) => n))
-    found.set(name, positionOf({ name, history: decodeHistory(rows[0]![1]), given: rows.map(([, , seq]) => seq) }))
+  // A tenant's cursor is deleted once the subscription's has passed it, so they are read in that order.
+  const ahead = yield* storedTenantCursors(log)
+  for (const [name, rows] of Map.groupBy(yield* log.database.rows<[AgentId, string, number]>(POSITIONS), ([n]) => n)) {
+    const given = rows.map(([, , seq]) => seq)
+    found.set(name, positionOf({ name, history: decodeHistory(rows[0]![1]), given, ahead: ahead.get(name) }))
+  }
   return found
 })
 
@@ -143,6 +165,7 @@ const decodeFormerName = Schema.decodeUnknownSync(
       name: AgentId,
       history: InterestHistory,
       given: Schema.Array(Schema.Natural),
+      ahead: Schema.optional(Schema.Array(Schema.Tuple([Schema.String, Schema.Natural, Schema.Natural]))),
       unfinished: Schema.Array(Schema.Natural),
     }),
   ),
@@ -162,7 +185,8 @@ export const formerNamesOf = ({ database }: Log, name: AgentId): Effect.Effect<A
     rows.map(([text]) => {
       const former = decodeFormerName(text)
       const { isMeant, isUnread } = positionOf(former)
-      const [last, unfinished] = [Math.max(...former.given), new Set(former.unfinished)]
+      const last = (former.ahead ?? []).reduce((most, [, , seq]) => Math.max(most, seq), Math.max(...former.given))
+      const unfinished = new Set(former.unfinished)
       const hasFinished = (entry: Entry, key: string): boolean =>
         entry.seq <= last && isMeant(entry) && !isUnread(entry, key) && !unfinished.has(entry.seq)
       return { name: former.name, unfinished, isMeant, hasFinished }

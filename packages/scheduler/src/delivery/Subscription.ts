@@ -19,9 +19,9 @@ import type { StoredWakes } from "../wake/StoredWakes.ts"
 import type { Wakeups } from "../wake/Wakeups.ts"
 import { Attempt, type AttemptOwner, Resumption, SubscriberGeneration } from "./Attempt.ts"
 import { Cursor } from "./Cursor.ts"
+import { Fetcher } from "./Fetcher.ts"
 import type { Item, Mailbox, Rank } from "./Mailbox.ts"
 import { Mailboxes } from "./Mailboxes.ts"
-import { REREAD_MILLIS } from "./PendingRows.ts"
 import type { Registration } from "./Registry.ts"
 import type { RetryState } from "./Retry.ts"
 
@@ -47,9 +47,7 @@ export interface SubscriptionOwner {
   readonly paused: ReadonlySet<string>
 }
 
-const reorders = ({ priority, batch, rate }: Subscriber): boolean => Boolean(priority ?? batch) || rate?.by === "key"
-
-/** Takes one subscriber's events from the log into its mailboxes, and starts them as its limits allow. */
+/** Starts the events in one subscriber's mailboxes as its limits allow. */
 export class Subscription implements AttemptOwner {
   readonly name: AgentId
   interests: ReadonlyArray<Interest>
@@ -60,6 +58,7 @@ export class Subscription implements AttemptOwner {
   readonly isolation: Isolation
   readonly storedWakes: StoredWakes
   readonly cursor: Cursor
+  readonly fetcher: Fetcher
   readonly mailboxes: Mailboxes
   readonly policy: Policy<Mailbox | Resumption>
   readonly rates: Rates
@@ -84,12 +83,7 @@ export class Subscription implements AttemptOwner {
   #hasWarned = false
   /** The newest event that was stored before it last took on partitions. */
   #inheritedUpTo = 0
-  /** The newest events that a handler, and that a caller outside, has waited for. */
-  readonly #awaitedUpTo = { byHandler: 0, fromOutside: 0 }
-  /** The newest event that need not wait for `rate`. */
-  #unratedUpTo = 0
   #pumping = false
-  #reading = false
 
   constructor(
     owner: SubscriptionOwner,
@@ -116,10 +110,11 @@ export class Subscription implements AttemptOwner {
     this.permits = log.peers.self ? new Permits(log, executor.now, partitions.epoch, this) : undefined
     this.#keyThrottles = new KeyThrottles(executor)
     this.mailboxes = new Mailboxes(this, partitions, waits, wakeups)
-    this.mailboxes.takesAll = reorders(subscriber)
+    this.fetcher = new Fetcher(this)
     this.cursor.onReposition = () => {
       this.#inheritedUpTo = log.writer.head
       this.mailboxes.pending.passAll()
+      this.fetcher.reset()
     }
     waits.listeners.set(this.name, this.#onWait)
     for (const each of waits.on(this.name).values()) each.forEach(this.#onWait)
@@ -135,7 +130,6 @@ export class Subscription implements AttemptOwner {
     this.subscriber = subscriber
     this.#hasWarned = false
     this.policy.reconfigure(subscriber.concurrency)
-    this.mailboxes.takesAll ||= reorders(subscriber)
     if (subscriber.batch || !isDeepStrictEqual(rate, subscriber.rate))
       for (const { reason, unblock } of this.mailboxes.where(() => true))
         if (reason === "batch" || reason === "rate") unblock!()
@@ -159,19 +153,15 @@ export class Subscription implements AttemptOwner {
   /** Whether events are on their way from disk, or about to be handed out. */
   get isLoading(): boolean {
     if (this.permits?.isAsking) return true
-    return this.#reading || this.mailboxes.loading || this.#owner.pacer.isWaiting(this.#pump)
+    return this.fetcher.isReading || this.mailboxes.loading || this.#owner.pacer.isWaiting(this.#pump)
   }
 
-  /** Takes an event straight from its commit, unless there is enough to do already. */
-  offer(entry: Entry): void {
-    if (entry.tenant !== undefined) this.mailboxes.takesAll = true
-    if (this.subscriber.rate && this.subscriber.isRated?.(entry) === false) {
-      this.#unratedUpTo = entry.seq
-      this.mailboxes.markUnrated(this.subscriber.keyOf(entry), entry.seq)
-    }
-    if (this.cursor.isBehind || this.mailboxes.saturated) return this.cursor.leave(entry)
-    const key = this.subscriber.keyOf(entry)
-    if (!this.cursor.wasGiven(entry.seq, key)) this.mailboxes.admit(entry, key)
+  onProgress(): void {
+    this.#owner.unsaved.add(this)
+  }
+
+  onRoom(tenant: string): void {
+    this.fetcher.reopen(tenant)
   }
 
   /** Looks, soon, for events that can start. */
@@ -263,8 +253,7 @@ export class Subscription implements AttemptOwner {
       seq,
       holds,
     } = wait
-    const caller = holds ? "byHandler" : "fromOutside"
-    this.#awaitedUpTo[caller] = Math.max(this.#awaitedUpTo[caller], seq)
+    this.fetcher.onWait(seq, holds ? "byHandler" : "fromOutside")
     this.mailboxes.reprioritize(mailbox, this.#owner.waits.on(this.name).get(mailbox)?.has(wait) ? seq : undefined)
     this.wake()
   }
@@ -296,7 +285,7 @@ export class Subscription implements AttemptOwner {
     }
     this.#pumping = false
     mailboxes.load()
-    if (cursor.isBehind && !this.#reading && this.#shouldRead()) this.executor.fork(this.#readPage())
+    this.fetcher.read()
   }
 
   #countLongLenders(): void {
@@ -384,36 +373,4 @@ export class Subscription implements AttemptOwner {
     this.#hasWarned = true
     return priority
   }
-
-  /**
-   * A saturated subscription reads no further, unless awaited or unrated work lies ahead. Only a handler's wait, which
-   * could otherwise deadlock, takes it past the limit on mailboxes.
-   */
-  #shouldRead(): boolean {
-    const { byHandler, fromOutside } = this.#awaitedUpTo
-    const { mailboxes, cursor } = this
-    if (!mailboxes.saturated || cursor.isBefore(byHandler)) return true
-    return cursor.isBefore(Math.max(fromOutside, this.#unratedUpTo)) && !mailboxes.isAtLimit
-  }
-
-  readonly #readPage = Effect.fnUntraced({ self: this }, function* (): Effect.fn.Return<void, EvaError> {
-    this.#reading = true
-    const read = this.cursor.advance((entries) => {
-      this.#owner.unsaved.add(this)
-      const mustSpill = this.mailboxes.saturated
-      for (const entry of entries) {
-        const key = this.subscriber.keyOf(entry)
-        if (entry.tenant !== undefined) this.mailboxes.takesAll = true
-        if (this.mailboxes.pending.wasFinished(entry, key)) continue
-        if (mustSpill && !this.mailboxes.takesAll) this.mailboxes.enqueueStored(key, entry.seq, undefined)
-        else this.mailboxes.admit(entry, key)
-      }
-    })
-    yield* Effect.catchDefect(read, (defect) => Effect.andThen(Effect.logError(defect), Effect.sleep(REREAD_MILLIS)))
-    this.wake()
-    // One page a commit: the reader never runs ahead of what is stored.
-    yield* this.log.flush
-    this.#reading = false
-    this.wake()
-  })
 }

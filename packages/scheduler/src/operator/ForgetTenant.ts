@@ -54,6 +54,10 @@ export const makeForgetTenant = (
           `DELETE FROM ${table} WHERE NOT EXISTS (SELECT 1 FROM events WHERE events.seq = ${table}.seq)`,
         )
       yield* database.rows("DELETE FROM bulk_actions WHERE tenant = ?", [tenant])
+      yield* database.rows("DELETE FROM tenant_cursors WHERE tenant = ?", [tenant])
+      // A renamed actor's progress has those too. No tenant is named by a control character.
+      const [named, nameless] = [tenant, "\u0001"].map((name) => `[${JSON.stringify(name)},`)
+      yield* database.rows("UPDATE former_names SET progress = replace(progress, ?, ?)", [named!, nameless!])
       // Only orphans have such rows by now.
       yield* database.rows("DELETE FROM pending WHERE key >= ? AND key < ?", instanceRange(tenant))
       // These wait behind others' events in a shared mailbox, which drops them when it comes to them.

@@ -9,6 +9,7 @@ import { redeliver } from "./Redelivery.ts"
 
 const TABLES = [
   "cursors",
+  "tenant_cursors",
   "pending",
   "suspended",
   "wakes",

@@ -113,6 +113,7 @@ const subscribers = Effect.fnUntraced(function* (
       from,
       loop,
       keyOf: ({ tenant, key = "" }) => instanceKey(tenant, key),
+      keysHoldTenants: true,
       ...inboxFlow(spec),
       ...invocations.hooks(name, `agent:${name}`),
     },

@@ -1,0 +1,97 @@
+import type { Log } from "@evabus/eventbus"
+import * as Effect from "effect/Effect"
+import { AWAITED } from "../flow/FairQueue.ts"
+import type { Subscriber } from "../Subscriber.ts"
+import type { Executor } from "../time/Executor.ts"
+import type { Mailbox, MailboxId } from "./Mailbox.ts"
+import type { Found, Overflow } from "./Overflow.ts"
+import type { FirstRows, Keyed, PendingRows } from "./PendingRows.ts"
+import { ASSURED_OPEN, MAILBOXES_PER_ROUND, type Room } from "./Room.ts"
+import { WINDOW_EVENTS } from "./Window.ts"
+
+/** What the loader needs of its subscription. */
+export interface LoaderOwner {
+  readonly log: Log
+  readonly executor: Executor["Service"]
+  readonly subscriber: Subscriber
+  /** Whether it has a place free, and nothing that may take it. */
+  readonly isStarved: boolean
+  wake(): void
+}
+
+/** The mailboxes that it loads. */
+interface Target {
+  readonly room: Room
+  readonly pending: PendingRows
+  readonly overflow: Overflow
+  readonly keyed: Keyed
+  isPressing(id: MailboxId): boolean
+  enqueue(mailbox: Mailbox): void
+  refill(mailbox: Mailbox, first: FirstRows): void
+  openFound(found: Found): void
+}
+
+/** Loads events from their rows in the background, for as long as the window has room for them. A round begins with a sync. */
+export class Loader {
+  isLoading = false
+  round = 0
+  readonly #owner: LoaderOwner
+  readonly #target: Target
+
+  constructor(owner: LoaderOwner, target: Target) {
+    this.#owner = owner
+    this.#target = target
+  }
+
+  load(): void {
+    if (this.isLoading || !this.#canLoad()) return
+    this.isLoading = true
+    this.#owner.executor.fork(this.#run())
+  }
+
+  #canLoad(): boolean {
+    return this.#next() !== undefined || this.#target.overflow.wantsScan
+  }
+
+  #next(): Mailbox | undefined {
+    const { unloaded, window } = this.#target.room
+    if (unloaded.length === 0) return undefined
+    return unloaded.peek(window.isAtLimit && !this.#owner.isStarved ? AWAITED : 0)
+  }
+
+  #limitFor(mailbox: Mailbox): number {
+    if (mailbox.gathered) return this.#owner.subscriber.batch!.size
+    const limit = Math.min(mailbox.readAhead, this.#target.room.loadLimit)
+    mailbox.readAhead *= 2
+    return limit
+  }
+
+  readonly #run = Effect.fnUntraced({ self: this }, function* () {
+    const target = this.#target
+    const { room, pending, overflow, keyed } = target
+    do {
+      const round = ++this.round
+      // Loaded whatever comes during the sync, so that a steady stream of new events cannot starve those on disk.
+      const first = this.#next()
+      yield* this.#owner.log.flush
+      const emptied: Array<Mailbox> = []
+      for (let count = 0; count < (room.takesTurns ? MAILBOXES_PER_ROUND : WINDOW_EVENTS); count++) {
+        const mailbox = count === 0 && first?.isQueued && first.inMemory === 0 ? first : this.#next()
+        if (!mailbox) break
+        // Only a mailbox that was emptied before the sync: the rows of its finished events are gone by now.
+        if (mailbox.emptiedInRound === round && target.isPressing(mailbox.id)) break
+        room.unloaded.take(mailbox)
+        if (mailbox.emptiedInRound === round) emptied.push(mailbox)
+        else {
+          const takesBatches = this.#owner.subscriber.batch !== undefined
+          target.refill(mailbox, yield* pending.readFirst(mailbox, this.#limitFor(mailbox), keyed, takesBatches))
+        }
+      }
+      for (const mailbox of emptied) if (!mailbox.gone) target.enqueue(mailbox)
+      for (let count = 0; count < MAILBOXES_PER_ROUND && overflow.wantsScan; count += ASSURED_OPEN)
+        yield* overflow.scan(round, room.reach, (found) => target.openFound(found))
+    } while (this.#canLoad())
+    this.isLoading = false
+    this.#owner.wake()
+  })
+}
