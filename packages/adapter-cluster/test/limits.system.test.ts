@@ -1,6 +1,8 @@
+import { readdirSync, writeFileSync } from "node:fs"
+import { join } from "node:path"
 import { expect, test } from "vitest"
 import { startPostgres } from "../../adapter-postgres/test/Server.ts"
-import { range } from "../../runtime/test/helpers.ts"
+import { folder, range } from "../../runtime/test/helpers.ts"
 import { drained, keys, launchPair, type Node, PATIENTLY } from "./Nodes.ts"
 
 const timed = (options: string, first = ""): string => `import { defineActor } from "evabus"
@@ -67,4 +69,35 @@ test("concurrency and rate hold across two nodes, with lent places, and after on
   await expect.poll(async () => (await spans(b, "/each")).length, PATIENTLY).toBe(128)
   await expect.poll(rated, PATIENTLY).toMatchObject({ backlog: 26, waitingFor: { rate: 26 } })
   expect(await spans(b, "/rated")).toHaveLength(6)
+})
+
+test("under a limit that two nodes share, another tenant's event gets the next place, whichever node has its key", async () => {
+  await using postgres = await startPostgres()
+  const [started, released] = [folder(), folder()]
+  const gated = `import { existsSync, writeFileSync } from "node:fs"
+    import { defineActor } from "evabus"
+    export default defineActor({
+      on: "/gated",
+      concurrency: 2,
+      async handle({ tenant, seq }) {
+        writeFileSync(${JSON.stringify(started)} + "/" + tenant + seq, "")
+        while (!existsSync(${JSON.stringify(released)} + "/" + tenant + seq)) await new Promise((go) => setTimeout(go, 20))
+      },
+    })`
+  const [a] = await launchPair({ "actors/gated.ts": gated }, await postgres.database())
+  const running = (): Array<string> => readdirSync(started).filter((name) => !readdirSync(released).includes(name))
+  const release = async (name: string): Promise<void> => {
+    writeFileSync(join(released, name), "")
+    await expect.poll(running, PATIENTLY).toHaveLength(2)
+  }
+  await a.eva.publish(range(6000).map((n) => ({ topic: "/gated", key: `k${n}`, tenant: "busy" })))
+  await expect.poll(running, PATIENTLY).toHaveLength(2)
+  for (const [index, key] of keys.filter((_, each) => each % 3 === 0).entries()) {
+    const { seq } = await a.eva.publish({ topic: "/gated", key, tenant: `quiet${index}` })
+    // Each answer takes every node through a commit, and making way for a tenant takes three.
+    for (const _ of range(6)) await a.eva.status()
+    await release(running()[0]!)
+    expect(running()).toContain(`quiet${index}${seq}`)
+    await release(`quiet${index}${seq}`)
+  }
 })

@@ -6,7 +6,7 @@ import { overran, startWorker } from "./Thread.ts"
 const START_TIMEOUT_MILLIS = 30_000
 
 /**
- * A worker whose replies are waited for on the spot, since the runtime calls `key` and `migrate` synchronously. It is
+ * A worker whose replies are waited for on the spot, since the runtime calls `key`, `priority` and `migrate` synchronously. It is
  * not the handlers' worker, where a command could lie behind a long event.
  */
 export class BlockingThread {

@@ -23,7 +23,7 @@ interface LimitOptions {
 }
 
 /** The script's table `actor`. Its handlers are globals. */
-type Declared = Omit<ActorOptions<string, unknown>, "handle" | "onTimer" | "handleBatch" | "batch" | "priority"> & {
+type Declared = Omit<ActorOptions<string, unknown>, "handle" | "onTimer" | "handleBatch"> & {
   readonly limits?: LimitOptions
 }
 
@@ -65,6 +65,8 @@ const declaredParsers: Parsers<Declared> = {
   ordered: asGiven,
   concurrency: asGiven,
   rate: asGiven,
+  priority: asGiven,
+  batch: asGiven,
   retry: asGiven,
   onDead: asGiven,
   loop: asGiven,
@@ -91,7 +93,10 @@ export const loadLuaActor = async (text: string, file = "actor.lua"): Promise<An
   const source = text.replace(/^\uFEFF?(?:#!.*)?/u, "")
   const { actor = {}, kinds } = await describe({ file, source, limits: DEFAULT_LIMITS })
   parseFields("The table actor", actor, declaredParsers)
-  if (kinds["on_event"] !== "function") throw invalid("Define a global function on_event(event, ctx).")
+  if (actor.batch && kinds["on_batch"] !== "function")
+    throw invalid("With batch, define a global function on_batch(events, ctx).")
+  if (!actor.batch && kinds["on_batch"] === "function") throw invalid("on_batch needs actor = { batch = ... }.")
+  if (!actor.batch && kinds["on_event"] !== "function") throw invalid("Define a global function on_event(event, ctx).")
   const stray = LISTS.find((name) => kinds[name] === "string" || kinds[name] === "table")
   if (stray) throw invalid(`The global ${stray} has no effect. Write actor = { ${stray} = ... }.`)
 
@@ -115,7 +120,16 @@ export const loadLuaActor = async (text: string, file = "actor.lua"): Promise<An
     ...(kinds["migrate"] && {
       migrate: (argument, version) => outputOf(blocking.send({ do: "migrate", argument, version })),
     }),
-    handle: (argument, ctx) => runHandler(thread, { do: "on_event", id: ++runs, argument }, ctx),
+    ...(kinds["priority"] && {
+      // The runtime checks that it is a number.
+      priority: (argument) => outputOf(blocking.send({ do: "priority", argument })) as number,
+    }),
+    ...(kinds["on_event"] === "function" && {
+      handle: (argument, ctx) => runHandler(thread, { do: "on_event", id: ++runs, argument }, ctx),
+    }),
+    ...(actor.batch && {
+      handleBatch: (argument, ctx) => runHandler(thread, { do: "on_batch", id: ++runs, argument }, ctx),
+    }),
     ...(kinds["on_timer"] === "function" && {
       onTimer: (argument, ctx) => runHandler(thread, { do: "on_timer", id: ++runs, argument }, ctx),
     }),

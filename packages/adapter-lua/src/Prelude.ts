@@ -86,8 +86,8 @@ end
 
 local function describe()
   local globals, kinds = instantiate(), {}
-  for _, name in ipairs({ "on_event", "on_timer", "on", "emits", "capabilities" }) do kinds[name] = type(globals[name]) end
-  for _, name in ipairs({ "key", "migrate" }) do
+  for _, name in ipairs({ "on_event", "on_batch", "on_timer", "on", "emits", "capabilities" }) do kinds[name] = type(globals[name]) end
+  for _, name in ipairs({ "key", "priority", "migrate" }) do
     if type(globals.actor) == "table" and type(globals.actor[name]) == "function" then
       kinds[name], globals.actor[name] = "function", nil
     end
@@ -97,18 +97,21 @@ end
 
 local function handle(command)
   local ctx, argument = context(command.ctx), command.argument
-  if argument.payload == null then argument.payload = nil end
+  for _, event in ipairs(command["do"] == "on_batch" and argument or { argument }) do
+    if event.payload == null then event.payload = nil end
+  end
   local output = instantiate()[command["do"]](argument, ctx)
   post("The outcome", { ["end"] = "returned", output = output, state = ctx.state })
 end
 
 local function consult(command)
   local verb, argument = command["do"], command.argument
-  if verb == "key" and argument.payload == null then argument.payload = nil end
+  if verb ~= "migrate" and argument.payload == null then argument.payload = nil end
   post("What " .. verb .. " gave", { ["end"] = "returned", output = instantiate().actor[verb](argument, command.version) })
 end
 
-local bodies = { describe = describe, on_event = handle, on_timer = handle, key = consult, migrate = consult }
+local bodies = { describe = describe, on_event = handle, on_batch = handle, on_timer = handle,
+  key = consult, priority = consult, migrate = consult }
 
 local spent = setmetatable({}, { __mode = "k" })
 -- From here on every instruction raises, so that no pcall can hold it back.

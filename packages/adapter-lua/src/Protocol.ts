@@ -25,8 +25,13 @@ export interface ReplyPort {
 /** What the worker is told. It answers each with one `Reply`, in order. */
 export type Command =
   | { readonly do: "describe" }
-  | { readonly do: "on_event" | "on_timer"; readonly id: number; readonly argument: object; readonly ctx: object }
-  | { readonly do: "key" | "migrate"; readonly argument: unknown; readonly version?: number }
+  | {
+      readonly do: "on_event" | "on_batch" | "on_timer"
+      readonly id: number
+      readonly argument: object
+      readonly ctx: object
+    }
+  | { readonly do: "key" | "priority" | "migrate"; readonly argument: unknown; readonly version?: number }
   | { readonly do: "resume"; readonly id: number; readonly answer: Answer }
   | { readonly do: "drop"; readonly id: number }
 

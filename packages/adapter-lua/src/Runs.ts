@@ -66,7 +66,7 @@ const claim = (earlier: Array<readonly [Request, Answer]>, request: Request): An
 /** Runs one of a script's handlers to its end, making the invocations that it waits for. */
 export const runHandler = async (
   thread: Thread,
-  start: { readonly do: "on_event" | "on_timer"; readonly id: number; readonly argument: object },
+  start: { readonly do: "on_event" | "on_batch" | "on_timer"; readonly id: number; readonly argument: object },
   ctx: Context,
 ): Promise<unknown> => {
   const { id } = start

@@ -8,6 +8,16 @@ import * as Metric from "effect/Metric"
 
 const COMMIT_SECONDS = [0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1]
 
+/** The session events that say what a call used. A search's is in its tool's result. */
+const WITH_USAGE = new Set([
+  "message.completed",
+  "context.compacted",
+  "model.retried",
+  "model.checked",
+  "turn.completed",
+  "action.result",
+])
+
 const counter = (name: string, description: string): Metric.Counter<number> =>
   Metric.counter(`eva_${name}_total`, { description, incremental: true })
 const gauge = (name: string, description: string): Metric.Gauge<number> => Metric.gauge(`eva_${name}`, { description })
@@ -66,6 +76,7 @@ const make = Effect.gen(function* () {
   })
   const handled = counter("attempts", "Attempts that have ended, by subscription and outcome.")
   const tokens = counter("tokens", "Tokens, by agent and direction.")
+  const cost = counter("cost_usd", "What model calls have cost in US dollars, by agent.")
   const sessionCounters = new Map([
     ["turn.completed", ["stopReason", counter("turns", "Turns that have ended, by agent and reason.")]],
     ["action.result", ["status", counter("tool_calls", "Tool calls that have ended, by agent and status.")]],
@@ -73,12 +84,11 @@ const make = Effect.gen(function* () {
 
   const countSessionEvent = ({ topic, json }: Entry): void => {
     const [, , , agent = "", type] = topic.split("/")
-    if (
-      ["message.completed", "context.compacted", "model.retried", "model.checked", "turn.completed"].includes(type!)
-    ) {
+    if (WITH_USAGE.has(type!)) {
       const { usage } = decodeJson<{ usage?: Usage }>(json)
       if (usage)
         for (const direction of ["input", "output"] as const) record(tokens, { agent, direction }, usage[direction])
+      if (usage?.usd) record(cost, { agent }, usage.usd)
     }
     if (type === "turn.completed" || type === "action.result") {
       const [field, metric] = sessionCounters.get(type)!

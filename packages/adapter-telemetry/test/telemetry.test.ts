@@ -45,7 +45,10 @@ const support = (approval?: ReturnType<typeof always>) =>
   defineAgent({
     on: "/tickets/urgent",
     reply: "/tickets/answered",
-    model: scriptedModel([{ toolCalls: [{ name: "refund" }] }, "Refunded, Ms Private."], { label: "demo" }),
+    model: scriptedModel([{ toolCalls: [{ name: "refund" }] }, "Refunded, Ms Private."], {
+      label: "demo",
+      prices: { input: 0, output: 0, call: 250 },
+    }),
     tools: { refund: defineTool({ description: "Refunds.", approval, execute: () => "done" }) },
   })
 const answered = async (eva: Awaited<ReturnType<typeof start>>) => {
@@ -197,7 +200,7 @@ test("logs are filtered by namespace, and show neither secrets nor terminal cont
   )
 })
 
-test("metrics count events, attempts, dead letters and tokens, and take the operator's token", async () => {
+test("metrics count events, attempts, dead letters, tokens and cost, and take the operator's token", async () => {
   const failing = defineActor({
     on: "/tickets/new",
     retry: { attempts: 1 },
@@ -228,6 +231,7 @@ test("metrics count events, attempts, dead letters and tokens, and take the oper
   expect(value("eva_tokens_total", "input") + value("eva_tokens_total", "output")).toBe(
     (await eva.sessions.list()).items[0]?.tokens,
   )
+  expect(value("eva_cost_usd_total", "support")).toBe(0.5)
   expect(value("eva_commit_seconds_count")).toBeGreaterThan(2)
 })
 

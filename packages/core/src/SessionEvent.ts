@@ -211,6 +211,8 @@ export interface SessionData {
       readonly needsUsd: number
       readonly resetsAt?: number
     }
+    /** The call whose web search waits. It runs again when the budget has room. */
+    readonly callId?: string
     /** When the wait began, in milliseconds since 1970. */
     readonly since: number
   }

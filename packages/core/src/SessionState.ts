@@ -360,8 +360,10 @@ export const foldSession = (state: SessionState, { type, data }: SessionFact): S
       return inTurn(spend(state, data.usage), ({ recovery }) => ({
         recovery: recovery && { ...recovery, check: "passed" },
       }))
-    case "model.waiting":
-      return inTurn(state, () => ({ waiting: data }))
+    case "model.waiting": {
+      const next = inTurn(state, () => ({ waiting: data }))
+      return data.callId === undefined ? next : inCall(next, data.callId, () => ({ phase: "allowed", starts: 0 }))
+    }
     case "message.completed": {
       const content = data.content ?? [{ type: "text", text: data.text }]
       const messages = withMessages(state, [{ role: "assistant", model: state.turn?.draft?.model ?? "", content }])
@@ -383,8 +385,10 @@ export const foldSession = (state: SessionState, { type, data }: SessionFact): S
     }
     case "tool.woken":
       return awake(inCall(state, data.callId, () => ({ phase: "allowed", starts: 0 })))
-    case "action.result":
-      return awake(withResult(state, data))
+    case "action.result": {
+      const hasWaited = state.turn?.waiting?.callId === data.callId
+      return awake(withResult(hasWaited ? inTurn(state, () => ({ waiting: undefined })) : state, data))
+    }
     case "input.requested": {
       const next = { ...state, requests: [...state.requests, data] }
       return data.via ? next : inCall(next, data.callId, () => ({ phase: "waiting" }))

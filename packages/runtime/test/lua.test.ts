@@ -38,6 +38,17 @@ const expectFailures = async (table: ReadonlyArray<readonly [string, RegExp]>, l
   expect(await ask(eva, table.length)).toMatchObject({ output: "well" })
 }
 
+test("a script takes batches, the urgent ones first", async () => {
+  const source = `actor = { on = "/in", emits = "/out", concurrency = 1, batch = { size = 2, wait = "1 hour" },
+      priority = function(event) return event.key == "urgent" and 1 or 0 end }
+    function on_batch(events, ctx) ctx.emit("/out", { ctx.key, #events, events[2].payload == nil }) end`
+  const eva = await start({ actors: { lua: await loadLuaActor(source) } })
+  await eva.publish(["plain", "plain", "urgent", "urgent"].map((key) => ({ topic: "/in", key, payload: null })))
+  await idle(eva)
+  expect(await payloads(eva, "/out")).toEqual(["urgent", "plain"].map((key) => [key, 2, true]))
+  await expect(loadLuaActor("actor = { batch = { size = 2 } } function on_event() end")).rejects.toThrow("on_batch")
+})
+
 test("a file with a BOM and CRLF keeps state by key, emits and sets timers, across a restart", async () => {
   const source = `\uFEFFactor = { on = "/in", emits = "/out/**", state = { total = 0 } }
     function on_event(event, ctx)

@@ -153,7 +153,7 @@ const claims = Arbitrary.all({
 })
 
 property(
-  "the nodes of a cluster are granted as many places as the limits leave, and a tenant's oldest requests first",
+  "the nodes of a cluster are granted as many places as the limits leave, evenly among tenants, and a tenant's oldest requests first",
   200,
   Arbitrary.all({ limit: oneOf(1, 3, 8), perTenant: oneOf(1, 2, 9), nodes: listOf(claims, 3) }),
   function* ({ limit, perTenant, nodes }) {
@@ -165,6 +165,8 @@ property(
       if (granted.has(request)) expect([all.length <= limit, own <= perTenant]).toEqual([true, true])
       else {
         expect(all.length >= limit || own >= perTenant).toBe(true)
+        for (const other of granted)
+          expect(all.filter((tenant) => tenant === other.tenant).length).toBeLessThanOrEqual(own + 1)
         expect([...granted].filter(({ tenant, since }) => tenant === request.tenant && since > request.since)).toEqual(
           [],
         )

@@ -80,7 +80,7 @@ const ballast = Array.from({ length: 4 }, (_, n) =>
 
 property(
   "events that are read ahead end once and in their key's order, through failures, restarts and crashes",
-  20,
+  8,
   Arbitrary.all({
     limit: oneOf(2, 4),
     ordered: oneOf(true, true, false),

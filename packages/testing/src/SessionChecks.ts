@@ -63,6 +63,8 @@ const diagnoseOrder = (state: SessionState, { type, data }: SessionEvent): strin
       return turn?.calls.length === 0 ? undefined : "no turn is waiting for the model"
     case "model.waiting":
     case "model.checked":
+      if ("callId" in data && turn?.calls.some(({ callId, phase }) => callId === data.callId && phase === "started"))
+        return undefined
       return turn?.calls.length === 0 && !turn.draft ? undefined : "no turn is waiting for the model"
     case "model.delta":
     case "reasoning.delta":

@@ -4,7 +4,7 @@ import { readdirSync, readFileSync } from "node:fs"
 import { join } from "node:path"
 import { fileURLToPath } from "node:url"
 import { expect, test } from "vitest"
-import { defineActor, type Runtime } from "../../src/index.ts"
+import { defineActor, defineAgent, type Runtime, scriptedModel } from "../../src/index.ts"
 import { folder, logged, query, start, until } from "../helpers.ts"
 import { fill, program } from "./tenants-program.ts"
 
@@ -64,6 +64,27 @@ test("deleting a tenant stops its work, leaves no byte of it, and changes nothin
 
   await fill(eva, "acme", 0)
   expect(await eva.state("keeper", "acme-key", { tenant: "acme" })).toBe('"acmesecret"')
+})
+
+test("one key has a workspace in each tenant, and deleting a tenant erases only its own", async () => {
+  const model = scriptedModel(({ lastText, toolResults: [result] }) => {
+    if (result) return result.text
+    const name = lastText.includes("read") ? "read_file" : "write_file"
+    return { toolCalls: [{ name, input: { path: "a.txt", ...(name === "write_file" && { content: lastText }) } }] }
+  })
+  const data = folder()
+  const eva = await start({ data, agents: { a: defineAgent({ model }) } })
+  const say = async (tenant: string, input: string): Promise<string> =>
+    JSON.stringify(await eva.invoke({ target: { agent: "a" }, key: "k", tenant, input }))
+  await say("acme", "acmesecret")
+  expect(await say("globex", "read")).not.toContain("acmesecret")
+  await say("globex", "globexsecret")
+  expect(await say("acme", "read")).toContain("acmesecret")
+  await eva.tenants.delete("acme")
+  expect([filesWith(data, "acmesecret"), await say("globex", "read")]).toEqual([
+    [],
+    expect.stringContaining("globexsecret"),
+  ])
 })
 
 test("a deletion ends though the tenant's handlers and senders would go on for ever", async () => {

@@ -5,6 +5,7 @@ import {
   type Budget,
   defineAgent,
   defineDynamic,
+  defineTool,
   type Model,
   type ModelReply,
   type ModelRequest,
@@ -177,6 +178,37 @@ test("a turn that waits can be cancelled, and leaves its line", async () => {
   expect(await eva.budgets.list({ session: session.id })).toMatchObject([{ waiting: 0 }])
   await eva.budgets.raise({ session: session.id, usd: 5 })
   expect(await session.send("again")).toMatchObject({ stopReason: "final" })
+})
+
+test("a search that a budget cannot pay for waits, once the other tools have ended, and can be cancelled", async () => {
+  const both = [calls("web_search", { query: "q" }), calls("slow", {})].flatMap(({ content }) => content!)
+  const model = metered(
+    ({ webSearch, messages }) => (webSearch || messages.at(-1)?.role === "tool" ? {} : { content: both }),
+    { searchesWeb: true, prices: { input: 0, output: 1000, search: 1000 } },
+  )
+  const [held, ran] = [Promise.withResolvers<string>(), new Array<string>()]
+  const slow = defineTool({ description: "Slow", inputSchema: {}, execute: () => (ran.push("slow"), held.promise) })
+  const policy = { tools: { web_search: "allow", slow: "allow" } } as const
+  const eva = await world([{ usd: 3, by: "tenant" }], { a: { model, maxOutputTokens: 1000, tools: { slow }, policy } })
+  await eva.publish(["acme", "bolt"].map((tenant) => ({ topic: "/a", payload: 1, tenant })))
+  await until(async () => (await facts(eva, "model.waiting")).length === 2)
+  held.resolve("done")
+  await eva.settle()
+  await eva.restart()
+  await eva.settle()
+  expect(await eva.budgets.list()).toMatchObject([{ waiting: 1 }, { waiting: 1 }])
+  expect((await eva.status()).subscriptions).toContainEqual(expect.objectContaining({ waitingFor: { budget: 2 } }))
+
+  await eva.budgets.raise({ tenant: "acme", usd: 10 })
+  const waiting = (await eva.published("/eva/session/*/model.waiting")).find(({ tenant }) => tenant === "bolt")!
+  await eva.sessions.get(waiting.key!).cancel()
+  await eva.advance("1 minute")
+  const results = (await eva.published("/eva/session/*/action.result")).filter(({ tenant }) => tenant === "acme")
+  expect(results.map(({ payload }) => payload)).toMatchObject([{ status: "ok" }, { tool: "web_search", status: "ok" }])
+  expect([ran.length, await answers(eva)]).toEqual([2, expect.arrayContaining(["whole"])])
+  expect(await eva.budgets.list({ tenant: "bolt" })).toMatchObject([{ spentUsd: 1, waiting: 0 }])
+  expect((await eva.status()).subscriptions.filter(({ backlog }) => backlog > 0)).toEqual([])
+  await eva.verify()
 })
 
 test("subagents, summaries and searches spend the budgets of the topmost session and its agent", async () => {

@@ -15,22 +15,29 @@ export interface Claims {
   readonly asked: ReadonlyArray<{ readonly tenant: string; readonly since: number }>
 }
 
-/** The requests that get a place, oldest first. Every node finds the same ones, and leaves the others' places free. */
+/**
+ * The requests that get a place: first those of the tenants that would then hold the fewest, and of those the oldest. Every
+ * node finds the same ones, and leaves the others' places free.
+ */
 export const allot = (
   { limit, perTenant = Infinity, isShared }: Concurrency,
   nodes: ReadonlyArray<Claims>,
 ): Set<Claims["asked"][number]> => {
   const held = nodes.flatMap((node) => node.held)
   const counts = new Map(Array.from(Map.groupBy(held, String), ([tenant, { length }]) => [tenant, length]))
-  const granted = new Set<Claims["asked"][number]>()
-  for (const request of nodes.flatMap(({ asked }) => asked).toSorted((a, b) => a.since - b.since)) {
-    if (isShared && held.length + granted.size >= limit) break
-    const count = counts.get(request.tenant) ?? 0
-    if (count >= perTenant) continue
-    counts.set(request.tenant, count + 1)
-    granted.add(request)
-  }
-  return granted
+  const oldestFirst = nodes.flatMap(({ asked }) => asked).toSorted((a, b) => a.since - b.since)
+  const ranked = oldestFirst.flatMap((request) => {
+    const count = (counts.get(request.tenant) ?? 0) + 1
+    counts.set(request.tenant, count)
+    return count > perTenant ? [] : [{ request, count }]
+  })
+  const free = isShared ? Math.max(0, limit - held.length) : Infinity
+  return new Set(
+    ranked
+      .toSorted((a, b) => a.count - b.count)
+      .slice(0, free)
+      .map(({ request }) => request),
+  )
 }
 
 /** An attempt that has a place on its own node, and asks for one in the cluster. */
@@ -38,6 +45,8 @@ export interface PermitRequest {
   readonly tenant: string
   /** Whether it also counts against a rate that the nodes share. */
   readonly isRated: boolean
+  /** Whether it may be refused to make way for another tenant's. A handler that has begun cannot be. */
+  readonly isStart: boolean
   /** `ahead` of this node's requests come before it. */
   isWanted(ahead: number): boolean
   /** Once granted, the permit must be released. */
@@ -50,9 +59,10 @@ interface Owner {
   readonly rates: Rates
   /** Says that a rate lets a tenant start nothing before `until`. */
   throttle(tenant: string, until: number): void
+  wake(): void
 }
 
-type Asked = PermitRequest & { readonly since: number; isNew: boolean }
+type Asked = PermitRequest & { readonly since: number; isNew: boolean; makesWay?: boolean }
 
 const LIVE_CLAIMS = `SELECT epoch, claims FROM permits WHERE subscription = ? AND epoch IN (SELECT epoch FROM partitions)`
 
@@ -67,6 +77,8 @@ export class Permits {
   readonly #owner: Owner
   readonly #held: Array<string> = []
   #asked: Array<Asked> = []
+  /** The tenants that held a place on another node at the latest commit. */
+  #heldElsewhere: ReadonlySet<string> = new Set()
   #isCommitting = false
   #isStale = false
 
@@ -94,6 +106,19 @@ export class Permits {
 
   release(tenant: string): void {
     this.#held.splice(this.#held.indexOf(tenant), 1)
+    this.#update()
+  }
+
+  /**
+   * Requests that wait keep this node's own places. For a tenant that has no part in any, this refuses the newest request of
+   * one that has, so that the newcomer can ask before the next place comes free.
+   */
+  makeWayFor(tenant: string): void {
+    const holds = (name: string): boolean => this.#heldElsewhere.has(name) || this.#held.includes(name)
+    if (holds(tenant) || this.#asked.some((each) => each.tenant === tenant || each.makesWay)) return
+    const newest = this.#asked.findLast((each) => each.isStart && !each.isNew && holds(each.tenant))
+    if (!newest) return
+    newest.makesWay = true
     this.#update()
   }
 
@@ -126,7 +151,7 @@ export class Permits {
     this.#isStale = false
     const answers = new Map<Asked, boolean>()
     for (const [index, each] of this.#asked.entries())
-      if (!each.isWanted(index - answers.size)) answers.set(each, false)
+      if (each.makesWay || !each.isWanted(index - answers.size)) answers.set(each, false)
     const own = { held: [...this.#held], asked: this.#asked.filter((each) => !answers.has(each)) }
     const others = [...rows].flatMap(([epoch, text]) =>
       epoch === this.#epoch ? [] : [[epoch, decodeJson<Claims>(text)] as const],
@@ -157,6 +182,9 @@ export class Permits {
 
     return () => {
       this.#held.push(...granted)
+      this.#heldElsewhere = new Set(others.flatMap(([, claims]) => claims.held))
+      // A tenant may have come meanwhile that these requests should make way for.
+      if (asked.length > 0) this.#owner.wake()
       for (const each of own.asked) each.isNew = false
       this.#asked = this.#asked.filter((each) => !answers.has(each))
       // A place that a rate has left unused may be another request's.

@@ -14,36 +14,10 @@ import { type Announcement, deadLetter } from "./DeadLetter.ts"
 import type { Item, Mailbox } from "./Mailbox.ts"
 import type { Mailboxes } from "./Mailboxes.ts"
 import { afterFailure, type Blocker, isUntried, type RetryState } from "./Retry.ts"
+import type { SubscriberGeneration } from "./SubscriberGeneration.ts"
 
 /** How many characters of its latest error a retry keeps for traces. An outage may leave a row for each of many keys. */
 const MAX_KEPT_MESSAGE = 300
-
-/**
- * One version of a subscriber, from the load that brought it until its last attempt ends. An attempt keeps its version.
- */
-export class SubscriberGeneration {
-  readonly subscriber: Subscriber
-  readonly mailboxes: Mailboxes
-  readonly permits: Permits | undefined
-  running = 0
-  #over: PromiseWithResolvers<void> | undefined
-
-  constructor(subscriber: Subscriber, { mailboxes, permits }: Pick<AttemptOwner, "mailboxes" | "permits">) {
-    this.subscriber = subscriber
-    this.permits = permits
-    this.mailboxes = mailboxes
-  }
-
-  onEnd(): void {
-    if (--this.running === 0) this.#over?.resolve()
-  }
-
-  /** Resolves when the last attempt has ended and recorded its outcome. Call it once no more attempts can start. */
-  end(): Promise<void> {
-    this.subscriber.whenReplaced?.()
-    return this.running === 0 ? Promise.resolve() : (this.#over ??= Promise.withResolvers()).promise
-  }
-}
 
 /** A handler that wants a place again. `resume` takes one, unless it is no longer needed. */
 export class Resumption extends Queued {
@@ -174,6 +148,7 @@ export class Attempt implements Delivery {
     permits.request({
       tenant: this.#item.tenant,
       isRated: sharesRate,
+      isStart: true,
       // A permit that the subscriber has no room for any more would use up a start of the rate.
       isWanted: (ahead) =>
         !this.draining &&
@@ -315,7 +290,7 @@ export class Attempt implements Delivery {
       else if (isGranted) permits.release(tenant)
       resume()
     }
-    permits.request({ tenant, isRated: false, isWanted, answer })
+    permits.request({ tenant, isRated: false, isStart: false, isWanted, answer })
   }
 
   #releasePermit(): void {

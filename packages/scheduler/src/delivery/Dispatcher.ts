@@ -13,11 +13,11 @@ import type { Executor } from "../time/Executor.ts"
 import { StoredWakes } from "../wake/StoredWakes.ts"
 import { makeWakeups, type Wakeups } from "../wake/Wakeups.ts"
 import { Watchers } from "../wake/Watchers.ts"
-import type { SubscriberGeneration } from "./Attempt.ts"
 import { Cursor } from "./Cursor.ts"
 import { type Registration, storedTenantCursors } from "./Registry.ts"
 import type { RetryState } from "./Retry.ts"
 import { Router } from "./Routing.ts"
+import type { SubscriberGeneration } from "./SubscriberGeneration.ts"
 import { Subscription, type SubscriptionOwner } from "./Subscription.ts"
 
 /** A subscription whose actor is gone. Its events stay in the log, behind its cursor. */

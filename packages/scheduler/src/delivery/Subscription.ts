@@ -17,13 +17,14 @@ import type { Interest, Observer, Subscriber } from "../Subscriber.ts"
 import type { Executor } from "../time/Executor.ts"
 import type { StoredWakes } from "../wake/StoredWakes.ts"
 import type { Wakeups } from "../wake/Wakeups.ts"
-import { Attempt, type AttemptOwner, Resumption, SubscriberGeneration } from "./Attempt.ts"
+import { Attempt, type AttemptOwner, Resumption } from "./Attempt.ts"
 import { Cursor } from "./Cursor.ts"
 import { Fetcher } from "./Fetcher.ts"
 import type { Item, Mailbox, Rank } from "./Mailbox.ts"
 import { Mailboxes } from "./Mailboxes.ts"
 import type { Registration } from "./Registry.ts"
 import type { RetryState } from "./Retry.ts"
+import { SubscriberGeneration } from "./SubscriberGeneration.ts"
 
 /** Priorities are whole numbers from minus this to this. */
 const MAX_PRIORITY = 1000
@@ -272,6 +273,9 @@ export class Subscription implements AttemptOwner {
       const chosen = policy.next()
       if (!chosen) {
         this.isStarved = policy.hasFreePlace
+        const first = this.permits?.asked && !this.isStarved ? policy.first() : undefined
+        if (first)
+          this.permits!.makeWayFor(first instanceof Resumption ? first.tenant : first.items[first.next]!.tenant)
         break
       }
       if (!pacer.hasTime()) {

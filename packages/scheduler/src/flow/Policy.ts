@@ -53,8 +53,12 @@ export class Policy<A extends Queued> {
 
   /** The work that should start now, if any may. */
   next(): A | undefined {
-    const rated = this.#throttled.size > 0 && this.#throttled.has(undefined) ? UNRATED : 0
-    return this.ready.peek(requiredBy(this.#all, this.#concurrency.limit, this.#long) | rated)
+    return this.ready.peek(requiredBy(this.#all, this.#concurrency.limit, this.#long) | this.#requiredByRate)
+  }
+
+  /** The work that would start if a place came free. */
+  first(): A | undefined {
+    return this.ready.peek(this.#requiredByRate)
   }
 
   get hasFreePlace(): boolean {
@@ -100,6 +104,10 @@ export class Policy<A extends Queued> {
 
   isThrottled(tenant: string): boolean {
     return this.#throttled.has(undefined) || this.#throttled.has(tenant)
+  }
+
+  get #requiredByRate(): Flags {
+    return this.#throttled.size > 0 && this.#throttled.has(undefined) ? UNRATED : 0
   }
 
   #requiredOf(tenant: string): Flags {

@@ -21,7 +21,8 @@ const respond = (moves: Moves, input: Input, settings: Settings): void => {
       break
     }
     case "Progress":
-      if (awaitsModel) moves.record(input.fact)
+      if (awaitsModel || (input.fact.type === "model.waiting" && moves.callIn(input.fact.data.callId ?? "", "started")))
+        moves.record(input.fact)
       break
     case "Replied": {
       if (!awaitsModel) break

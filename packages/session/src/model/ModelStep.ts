@@ -1,8 +1,6 @@
-import { isDeepStrictEqual } from "node:util"
 import { makeLogger } from "@evabus/agent-runtime"
-import { bus, EvaError, publicError, resultText, type SessionState, toUsd, unavailable, type Usage } from "@evabus/core"
-import { lineOf } from "../budget/Accounts.ts"
-import type { Shortfall } from "../budget/Charge.ts"
+import { bus, EvaError, publicError, resultText, type SessionState, unavailable, type Usage } from "@evabus/core"
+import { waitForBudget } from "../budget/Waiting.ts"
 import type { Outcome, Suspended, Work } from "../run/Work.ts"
 import { Attempt, type Failed } from "./Attempt.ts"
 import { type Choice, choose, openingFor, type Standing } from "./Choice.ts"
@@ -108,7 +106,7 @@ class Step {
       const result = await new Attempt(this.#work, this.#context, this.#prompt, choice).make(this.#hasSummarised)
       signal.throwIfAborted()
       if (result._tag === "Ended") return result.outcome
-      if (result._tag === "OverBudget") return this.#waitForBudget(choice.model, result)
+      if (result._tag === "OverBudget") return waitForBudget(this.#work, choice.model, result)
       this.#hasSummarised ||= result._tag === "Summarised"
       const ending = result._tag === "Failed" ? this.#recover(choice, models.length, result) : undefined
       if (ending) return ending
@@ -128,23 +126,6 @@ class Step {
       isPatient: this.#patienceMillis > 0,
       retry: spec.delivery.retry,
     }
-  }
-
-  /** A wait for a budget has no end of its own, since giving up would lose the work that the turn has paid for. */
-  #waitForBudget({ id }: Model, { account, needs, wants }: Shortfall): Suspended {
-    const { live, report } = this.#work
-    const [{ by, per, nanos }, now] = [account.rule, live.executor.now()]
-    const { end } = account.rule.periodAt(now)
-    const resets = end !== undefined && { per, ...(needs <= nanos && { resetsAt: end }) }
-    const budget = { ...(by && { by }), ...resets, needsUsd: toUsd(needs) }
-    const { waiting } = live.state.turn!
-    const since = waiting?.budget ? waiting.since : now
-    if (!isDeepStrictEqual(waiting?.budget, budget))
-      report({
-        _tag: "Progress",
-        fact: { type: "model.waiting", data: { model: id, reason: "budget", budget, since } },
-      })
-    return { reason: "budget", ticket: { line: lineOf(account), place: Math.floor(since), needs, wants } }
   }
 
   #wait(models: ReadonlyArray<Model>, model: Model, hold: Hold): Outcome | Suspended {

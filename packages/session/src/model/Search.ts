@@ -1,12 +1,19 @@
 import { EvaError, toUsd } from "@evabus/core"
 import { boundsOf } from "../budget/Bounds.ts"
 import { chargeFor } from "../budget/Charge.ts"
-import type { Work } from "../run/Work.ts"
+import { waitForBudget } from "../budget/Waiting.ts"
+import type { Suspended, Work } from "../run/Work.ts"
 import { textTokens, userText } from "./History.ts"
 import type { SearchWith } from "./Model.ts"
 import { parseReply } from "./Reply.ts"
 
-/** Other tools may be running, so the turn cannot be suspended for a budget. The search fails, and the model is told. */
+const unpaid = new WeakMap<object, (callId: string) => Suspended>()
+
+/** If this is the error of a search that a budget could not pay for, records the turn's wait for that budget and gives it. */
+export const waitAfter = (error: unknown, callId: string): Suspended | undefined =>
+  error instanceof Object ? unpaid.get(error)?.(callId) : undefined
+
+/** A search that a budget cannot pay for fails. If that ends a tool which may run again, the turn waits and then runs it. */
 export const searchWith =
   (work: Work, signal: AbortSignal): SearchWith =>
   async (model, system, query) => {
@@ -15,10 +22,13 @@ export const searchWith =
     const asked = { messages: [userText(query)], tools: [], webSearch: true }
     const charge = chargeFor(work, model)
     const outline = { ...asked, instructions: [system], tokens: textTokens(system + query) }
+    if (work.live.state.turn?.waiting) work.waitingTurns.leave(id)
     const shortfall = budgets.length > 0 ? await charge.reserve(budgets, boundsOf(model, outline)) : undefined
     if (shortfall) {
       const message = `A search may cost ${toUsd(shortfall.needs)} US dollars, and the budget has less left. Go on without it.`
-      throw new EvaError({ kind: "resource_exhausted", retryable: false, message })
+      const error = new EvaError({ kind: "resource_exhausted", retryable: false, message })
+      unpaid.set(error, (callId) => waitForBudget(work, model, shortfall, callId))
+      throw error
     }
     const { maxOutputTokens } = charge
     const request = { system, ...asked, providerOptions, cacheKey: id, ...(maxOutputTokens && { maxOutputTokens }) }

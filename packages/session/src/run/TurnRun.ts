@@ -31,6 +31,8 @@ export class TurnRun {
   /** The number of the turn that this delivery runs. */
   #turn = 0
   readonly #running = new Map<string, AbortController>()
+  /** The commands that have to wait. The turn is suspended once no other runs. */
+  readonly #waiting = new Map<string, Suspended>()
   readonly #draining = new AbortController()
   readonly #watched = new Map<UserMessage, () => void>()
   readonly #cancelled = new Set<UserMessage>()
@@ -84,7 +86,10 @@ export class TurnRun {
     if (!turn && !this.#live.generation.isCurrent()) return this.#end({ _tag: "Release" })
     void this.#watchCallers()
     if (this.#draining.signal.aborted) return this.#running.size === 0 ? this.stop() : undefined
-    for (const command of commands) if (!this.#running.has(command.id)) this.#perform(command)
+    for (const id of this.#waiting.keys()) if (!commands.some((command) => command.id === id)) this.#waiting.delete(id)
+    for (const command of commands)
+      if (!this.#running.has(command.id) && !this.#waiting.has(command.id)) this.#perform(command)
+    if (this.#running.size === 0) this.#suspend(this.#waiting.values().next().value!)
   }
 
   #complete(): void {
@@ -133,8 +138,10 @@ export class TurnRun {
       .then((outcome) => {
         if (!isCurrent()) return
         this.#running.delete(command.id)
-        if (outcome && "reason" in outcome) this.#suspend(outcome)
-        else if (!outcome || !live.apply(outcome.input, outcome.extra)) this.#reconcile()
+        if (outcome && "reason" in outcome) {
+          if (this.#running.size === 0) this.#suspend(outcome)
+          else this.#waiting.set(command.id, outcome)
+        } else if (!outcome || !live.apply(outcome.input, outcome.extra)) this.#reconcile()
       })
       .catch((error: unknown) => {
         // The model's and the tools' failures are results. What gets here is retried like any handler's.

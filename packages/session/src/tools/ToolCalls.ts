@@ -17,9 +17,10 @@ import { keepBlobs } from "../Blobs.ts"
 import type { Ruling } from "../machine/Inputs.ts"
 import { UNKNOWN, wasCutOff } from "../machine/Moves.ts"
 import { clip } from "../model/History.ts"
+import { waitAfter } from "../model/Search.ts"
 import { StepContext } from "../model/StepContext.ts"
 import type { Live } from "../run/Live.ts"
-import { logFailure, type Outcome, synced, type Work } from "../run/Work.ts"
+import { logFailure, type Outcome, type Suspended, synced, type Work } from "../run/Work.ts"
 import { judgeCall } from "./Permission.ts"
 import { noteRepeat } from "./Repeats.ts"
 import { delegation } from "./Subagents.ts"
@@ -118,7 +119,7 @@ const checkAgain = async (
 }
 
 /** The command `RunTool`. The machine wants it only for a call whose permission is on record. */
-export const runTool = async (work: Work, callId: string): Promise<Outcome | undefined> => {
+export const runTool = async (work: Work, callId: string): Promise<Outcome | Suspended | undefined> => {
   const { live, signal, report } = work
   const findCall = (): Call | undefined => live.state.turn?.calls.find((call) => call.callId === callId)
   const finished = (result: CallResult): Outcome => ({ input: { _tag: "Finished", callId, result } })
@@ -148,6 +149,8 @@ export const runTool = async (work: Work, callId: string): Promise<Outcome | und
     output = await run.proceed(outer)
   } catch (error) {
     if (outer.aborted) return undefined
+    const wait = tool.idempotent ? waitAfter(error, callId) : undefined
+    if (wait) return wait
     const message = logFailure(live, `The tool ${call.tool} failed`, error)
     const isUnknown = (run.timedOut ?? EvaError.from(error).context?.["outcome"] === "unknown") && !tool.idempotent
     return finished(isUnknown ? { ...UNKNOWN, text: `${message} ${UNKNOWN.text}` } : failure(live, error, "failed"))

@@ -6,7 +6,16 @@ import { decoded } from "./Interpret.ts"
 import { type Expected, expectedOf, matches } from "./Model.ts"
 import { opsOfToolCall } from "./Nodes.ts"
 import type { Observer } from "./Observer.ts"
-import { DONE_TOPIC, flatten, type Job, type Op, type Output, type Program, REPLY_TOPIC } from "./Program.ts"
+import {
+  DONE_TOPIC,
+  flatten,
+  instanceOf,
+  type Job,
+  type Op,
+  type Output,
+  type Program,
+  REPLY_TOPIC,
+} from "./Program.ts"
 
 // Holds a finished run against the model. Each problem begins with its kind, and then a colon.
 
@@ -22,6 +31,8 @@ interface Facts {
   readonly requests: ReadonlyMap<unknown, ReadonlyArray<Event>>
   readonly responses: ReadonlyMap<unknown, ReadonlyArray<Stored<InvokeResponse>>>
   readonly letters: ReadonlyArray<DeadLetter>
+  /** The jobs of a dead letter: one, or those of its batch. */
+  jobsIn(letter: DeadLetter): ReadonlyArray<unknown>
 }
 
 const show = (value: unknown): string => JSON.stringify(value)
@@ -49,6 +60,8 @@ const factsOf = (events: ReadonlyArray<Event>): Facts => {
     requests: Map.groupBy(requests, ({ payload }) => payload),
     responses: Map.groupBy(responses, ({ requestId }) => jobOfRequest.get(requestId)),
     letters,
+    jobsIn: ({ event, batch = [event.seq] }) =>
+      events.flatMap(({ seq, payload }) => (batch.includes(seq) ? [payload] : [])),
   }
 }
 
@@ -65,9 +78,10 @@ function* compareJobs(
     const isBarred = emittedBy !== undefined && !isDue && !emitsEarly(emittedBy.id)
     if (own.length > (isBarred ? 0 : 1) || (isDue && own.length === 0))
       yield `Wrong number of outcomes: ${id} finished ${own.length} times.`
-    for (const { payload, key } of own) {
+    for (const { payload, key, tenant } of own) {
       if (!matches(output, payload)) yield `Wrong output: ${id} gave ${show(payload)}, and not ${show(output)}.`
       if (key !== job.key) yield `Wrong key: ${id} ran with ${key}.`
+      if (tenant !== job.tenant) yield `Wrong tenant: ${id} ran for ${tenant}.`
     }
   }
 }
@@ -127,7 +141,7 @@ function* compareEffects(
   for (const { step, job, isAwaited } of steps) {
     const runs = byStep.get(step.id) ?? []
     const unknown = facts.letters.filter(
-      ({ event, error }) => event.payload === job.id && error.context?.["outcomeUnknown"],
+      (letter) => letter.error.context?.["outcomeUnknown"] && facts.jobsIn(letter).includes(job.id),
     )
     const allowed = 1 + unknown.length + allowedAgain.filter((op) => op === step).length
     // A step that was undone runs again under a new key. A failure that no code heard of is tried again.
@@ -169,10 +183,10 @@ const compareStates = async (
     nodes.filter(({ kind, unordered }) => kind === "actor" && !unordered).map(({ name }) => name),
   )
   const all = Array.from(jobs.values(), ({ job }) => job).filter(({ node }) => stateful.has(node))
-  const mailboxes = [...Map.groupBy(all, ({ node, key }) => `${node} ${key}`)]
+  const mailboxes = [...Map.groupBy(all, instanceOf)]
   const problems = mailboxes.map(async ([mailbox, own]) => {
     const finished = finishes.map(({ payload }) => payload.job).filter((job) => own.some(({ id }) => id === job))
-    const state = (await eva.state(own[0]!.node, own[0]!.key)) ?? []
+    const state = (await eva.state(own[0]!.node, own[0]!.key, { tenant: own[0]!.tenant })) ?? []
     return isDeepStrictEqual(state, finished)
       ? []
       : [`Wrong state: ${mailbox} has ${show(state)}, and not ${show(finished)}.`]

@@ -3,6 +3,7 @@ import type { Expected, ExpectedStep } from "./Model.ts"
 import type { Observer } from "./Observer.ts"
 import {
   flatten,
+  instanceOf,
   type Job,
   type Node,
   type Program,
@@ -127,7 +128,7 @@ function* compareUndos(
 
 function* compareOverlap(run: Run, runs: ReadonlyArray<Run>, { effects }: Observer): Generator<string> {
   const { job, node, seq, status } = run
-  const earlier = runs.filter((each) => each.node === node && each.job.key === job.key && each.seq < seq)
+  const earlier = runs.filter((each) => instanceOf(each.job) === instanceOf(job) && each.seq < seq)
   const wasLive = ({ status: other, ends }: Run): boolean => other !== "skipped" && ends[0]!.seq > seq
   const wasRetried = earlier.some(({ ends }) => ends.length > 1)
   if (status === "skipped" && !earlier.some(wasLive) && !wasRetried)

@@ -58,11 +58,11 @@ class Flow extends Interpreter {
   readonly #services: Outside
 
   constructor(observer: Observer, node: Node, ctx: WorkflowContext) {
-    const { emit, invoke, step, cancel, attempt, signal, now } = ctx
+    const { emit, invoke, step, cancel, attempt, signal, now, tenant } = ctx
     // `services` is untyped unless a project registers it, and the run gives `Outside`.
     const services = ctx.services as Outside
     const timer = { set: unavailable, cancel: unavailable }
-    super(observer, node, { emit, invoke, step, cancel, attempt, signal, now, services, timer }, ctx)
+    super(observer, node, { emit, invoke, step, cancel, attempt, signal, now, tenant, services, timer }, ctx)
     this.#node = node
     this.#ctx = ctx
     this.#services = services

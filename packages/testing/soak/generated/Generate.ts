@@ -15,6 +15,7 @@ import {
   type Sleep,
   type Step,
   type Wait,
+  withDescendants,
 } from "./Program.ts"
 
 /** Each feature, and the share of programs that may use it. Some faults show only where other features are absent. */
@@ -49,9 +50,12 @@ const WORKFLOW_FEATURES = {
   cancelRun: 0.3,
 }
 
-export type Feature = keyof typeof FEATURES | keyof typeof WORKFLOW_FEATURES
+/** These are added to a finished program. */
+const FLOW_FEATURES = { tenants: 0.5, batches: 0.4 }
 
-const NAMES = Object.keys({ ...FEATURES, ...WORKFLOW_FEATURES })
+export type Feature = keyof typeof FEATURES | keyof typeof WORKFLOW_FEATURES | keyof typeof FLOW_FEATURES
+
+const NAMES = Object.keys({ ...FEATURES, ...WORKFLOW_FEATURES, ...FLOW_FEATURES })
 
 const isFeature = (name: string): name is Feature => NAMES.includes(name)
 
@@ -393,6 +397,26 @@ class Generator {
   }
 }
 
+/** Gives each tree of jobs to a tenant, so that tenants have the same keys, and has some actors take batches. */
+const withFlowFeatures = ({ nodes, bursts }: Program, seed: number, without: ReadonlyArray<Feature>): Program => {
+  const random = randomOf(`tenants ${seed}`)
+  const features = new Set(draw(random, FLOW_FEATURES)).difference(new Set(without))
+  const pick = <A>(...from: Array<A>): A => from[Math.floor(random.nextDoubleUnsafe() * from.length)]!
+  for (const root of bursts.flatMap(({ jobs }) => jobs)) {
+    const tenant = pick("acme", "acme", "globex", "globex", undefined)
+    if (tenant && features.has("tenants")) for (const job of withDescendants(root)) Object.assign(job, { tenant })
+  }
+  const changed = nodes.map((node): Node => {
+    const [perTenant, size, wait] = [pick(0, 1, 2), pick(0, 2, 3, 8), pick(1, 20, 1000)]
+    return {
+      ...node,
+      ...(features.has("tenants") && perTenant > 0 && { perTenant: Math.min(perTenant, node.concurrency) }),
+      ...(features.has("batches") && node.kind === "actor" && size > 0 && { batch: { size, wait } }),
+    }
+  })
+  return { nodes: changed, bursts }
+}
+
 /** The program of this seed. Leaving a feature out changes only the programs that had it. */
 export const generate = (seed: number, without: ReadonlyArray<Feature> = []): Program =>
-  new Generator(seed, without).program()
+  withFlowFeatures(new Generator(seed, without).program(), seed, without)

@@ -10,7 +10,10 @@ export interface Outside {
 }
 
 /** What ops need of a context. A kind of node that lacks a member gives one that throws. */
-export type Context = Pick<ActorContext, "emit" | "invoke" | "step" | "cancel" | "timer" | "attempt" | "signal"> & {
+export type Context = Pick<
+  ActorContext,
+  "emit" | "invoke" | "step" | "cancel" | "timer" | "attempt" | "signal" | "tenant"
+> & {
   readonly services: Outside
   /** Absent where steps are not recorded, so that nothing need be the same on the next attempt. */
   readonly now?: () => number
@@ -44,7 +47,7 @@ export class Interpreter {
     this.observer = observer
     this.#node = node
     this.#ctx = ctx
-    this.#activity = { holder, signal: ctx.signal, awaiting: 0 }
+    this.#activity = { holder, tenant: ctx.tenant, signal: ctx.signal, awaiting: 0 }
   }
 
   async run(ops: ReadonlyArray<Op>): Promise<Array<unknown>> {

@@ -1,5 +1,5 @@
 import { isDeepStrictEqual } from "node:util"
-import { awaitedBy, dropsRuns, type Job, jobsOf, type Op, type Program, type Step } from "./Program.ts"
+import { awaitedBy, dropsRuns, instanceOf, type Job, jobsOf, type Op, type Program, type Step } from "./Program.ts"
 
 // What must come out of a program, whatever the faults, the load and the order. It knows nothing of the runtime.
 
@@ -51,7 +51,7 @@ export interface Expected {
 const hasKeyCycle = (program: Program): boolean => {
   const isUnordered = ({ node }: Job): boolean =>
     program.nodes.some(({ name, unordered, overlap }) => name === node && (unordered || overlap === "allow"))
-  const mailboxOf = (job: Job): string => (isUnordered(job) ? job.id : `${job.node} ${job.key}`)
+  const mailboxOf = (job: Job): string => (isUnordered(job) ? job.id : instanceOf(job))
   let waits = jobsOf(program).flatMap((job) => awaitedBy(job).map((callee) => [mailboxOf(job), mailboxOf(callee)]))
   // A wait for a mailbox that waits for nothing will end. What is left when there are no more of those is a cycle.
   for (let before = Infinity; waits.length < before;) {
@@ -75,8 +75,7 @@ export const expectedOf = (program: Program): Expected => {
     isDoomed = false,
   ): unknown => {
     const node = program.nodes.find(({ name }) => name === job.node)!
-    const mayBeDropped =
-      dropsRuns(node) && all.some((each) => each !== job && each.node === job.node && each.key === job.key)
+    const mayBeDropped = dropsRuns(node) && all.some((each) => each !== job && instanceOf(each) === instanceOf(job))
     const isCertain = isStarted && !mayBeDropped
     // A job that is cancelled cancels what it awaits.
     const passesOn = isDoomed || mayBeDropped || request?.mayBeCancelled === true

@@ -19,6 +19,7 @@ import {
   DONE_TOPIC,
   type Job,
   jobsOf,
+  limitOf,
   type Node,
   type NodeKind,
   type Op,
@@ -42,30 +43,34 @@ const retry = { attempts: 50, delay: 10, maxDelay: 100 }
 // `services` is untyped unless a project registers it, and the run gives `Outside`.
 const outsideOf = ({ services }: Pick<ActorContext, "services">): Outside => services as Outside
 
-/** A batch holds one job, since the model expects an outcome for each. */
-const flowOf = ({
-  concurrency,
-  flowControl,
-}: Node): Pick<DeliveryOptions, "concurrency" | "rate"> & FlowOptions<string> =>
-  flowControl
-    ? {
-        concurrency: { limit: concurrency + 1, perTenant: concurrency },
-        rate: { limit: 1000, per: "1 second", by: "key" },
-        priority: ({ seq }) => seq % 3,
-        batch: { size: 1 },
-      }
-    : { concurrency }
+/** A batch for an agent or a workflow holds one job, since the model expects a turn or a run for each. */
+const flowOf = (node: Node): Pick<DeliveryOptions, "concurrency" | "rate"> & FlowOptions<string> => {
+  const { concurrency, flowControl, perTenant = flowControl ? concurrency : undefined, batch } = node
+  return {
+    concurrency: perTenant ? { limit: limitOf(node), perTenant } : concurrency,
+    ...(flowControl && {
+      rate: { limit: 1000, per: "1 second", by: "key" },
+      priority: ({ seq }) => seq % 3,
+      batch: { size: 1 },
+    }),
+    ...(batch && { batch }),
+  }
+}
 
 /** Its state is the list of the jobs that its key has finished. */
 const actorOf = (node: Node, scope: Scope): AnyActor => {
-  const perform = async (id: unknown, ctx: ActorContext<Array<string> | undefined>): Promise<Output> => {
-    const job = scope.job(id)
-    // Before the ops, so that an attempt which fails has a change to discard.
-    ctx.state?.push(job.id)
-    const { emit, invoke, step, cancel, timer, attempt, signal, now } = ctx
-    const context = { emit, invoke, step, cancel, timer, attempt, signal, now, services: outsideOf(ctx) }
-    const output = { job: job.id, values: await new Interpreter(scope.observer(), node, context, ctx).run(job.ops) }
-    ctx.emit(DONE_TOPIC, output)
+  /** Gives the last job's output. An invocation is never batched. */
+  const perform = async (ids: Array<unknown>, ctx: ActorContext<Array<string> | undefined>): Promise<unknown> => {
+    const { emit, invoke, step, cancel, timer, attempt, signal, now, tenant } = ctx
+    const context = { emit, invoke, step, cancel, timer, attempt, signal, now, tenant, services: outsideOf(ctx) }
+    const interpreter = new Interpreter(scope.observer(), node, context, ctx)
+    let output: Output | undefined
+    for (const job of ids.map(scope.job)) {
+      // Before the ops, so that an attempt which fails has a change to discard.
+      ctx.state?.push(job.id)
+      output = { job: job.id, values: await interpreter.run(job.ops) }
+      ctx.emit(DONE_TOPIC, output)
+    }
     return output
   }
   return defineActor<string, Array<string> | undefined>({
@@ -75,9 +80,15 @@ const actorOf = (node: Node, scope: Scope): AnyActor => {
     onDead: node.holds ? "hold" : "skip",
     ordered: !node.unordered,
     state: node.unordered ? undefined : new Array<string>(),
-    handle: ({ payload }, ctx) => perform(payload, ctx),
-    ...(node.flowControl && { handleBatch: ([event], ctx) => perform(event!.payload, ctx) }),
-    onTimer: ({ name, payload }, ctx) => (ctx.timer.cancel(watchdogOf(name)), perform(payload, ctx)),
+    handle: ({ payload }, ctx) => perform([payload], ctx),
+    ...((node.flowControl ?? node.batch) && {
+      handleBatch: (events, ctx) =>
+        perform(
+          events.map(({ payload }) => payload),
+          ctx,
+        ),
+    }),
+    onTimer: ({ name, payload }, ctx) => (ctx.timer.cancel(watchdogOf(name)), perform([payload], ctx)),
   })
 }
 
@@ -97,6 +108,7 @@ const contextOfTool = (ctx: ToolContext): Context => ({
   invoke: ctx.invoke,
   services: outsideOf(ctx),
   signal: ctx.abortSignal,
+  tenant: ctx.tenant,
   attempt: 1,
   cancel: unavailable,
   timer: { set: unavailable, cancel: unavailable },

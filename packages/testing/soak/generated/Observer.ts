@@ -1,10 +1,11 @@
 import type { InvokeResponse } from "@evabus/runtime"
-import type { Node } from "./Program.ts"
+import { limitOf, type Node } from "./Program.ts"
 
 /** One attempt of a handler, or one run of a tool. */
 export interface Activity {
   /** What takes one place under `concurrency`. The tools of one session share it. */
   readonly holder: unknown
+  readonly tenant: string | undefined
   readonly signal: AbortSignal
   /** How many invocations it awaits. */
   awaiting: number
@@ -57,8 +58,11 @@ export class Observer {
     const holders = [...Map.groupBy(live, ({ holder }) => holder).values()]
     const busy = holders.filter((activities) =>
       activities.every(({ awaiting, isExcused }) => awaiting === 0 && !isExcused),
-    ).length
-    if (busy > node.concurrency)
-      this.problems.push(`Concurrency exceeded: ${node.name} has ${busy} at work, and allows ${node.concurrency}.`)
+    )
+    const check = (whose: string, { length }: typeof busy, limit: number): unknown =>
+      length > limit && this.problems.push(`Concurrency exceeded: ${whose} has ${length} at work, and allows ${limit}.`)
+    check(node.name, busy, limitOf(node))
+    for (const [tenant, own] of Map.groupBy(busy, ([first]) => first!.tenant))
+      check(`${node.name}, for the tenant ${tenant},`, own, node.perTenant ?? node.concurrency)
   }
 }

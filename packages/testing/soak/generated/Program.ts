@@ -17,6 +17,10 @@ export interface Node {
   readonly effect?: boolean
   /** It has a priority, a limit for each tenant, a rate by key and batches. None of them may change what the program does. */
   readonly flowControl?: boolean
+  /** The most that one tenant may have under way. */
+  readonly perTenant?: number
+  /** An actor that does up to `size` jobs of a key in one handler. */
+  readonly batch?: { readonly size: number; readonly wait: number }
 }
 
 /** One run of a handler or a workflow, or one turn of an agent. */
@@ -24,6 +28,8 @@ export interface Job {
   readonly id: string
   readonly node: string
   readonly key: string
+  /** That of the job which starts it. Only the outside world names one. */
+  readonly tenant?: string
   readonly ops: ReadonlyArray<Op>
 }
 
@@ -151,6 +157,9 @@ export interface Taking {
   readonly deadline?: number
 }
 
+/** With `flowControl`, one tenant alone cannot reach it. */
+export const limitOf = ({ concurrency, flowControl }: Node): number => concurrency + Number(flowControl ?? false)
+
 /** Whether a later run of the same key can keep one of this node's from finishing. */
 export const dropsRuns = ({ overlap }: Node): boolean => overlap === "skip" || overlap === "replace"
 
@@ -164,7 +173,10 @@ export const inScope = (ops: ReadonlyArray<Op>): Array<Op> => ops.flatMap((op) =
 export const flatten = (ops: ReadonlyArray<Op>): Array<Op> =>
   inScope(ops).flatMap((op) => [op, ...(op.op === "map" ? op.items.flatMap((item) => flatten(item.ops)) : [])])
 
-const withDescendants = (job: Job): Array<Job> => [
+/** The instance that runs a job. */
+export const instanceOf = ({ node, tenant = "", key }: Job): string => `${node} ${tenant} ${key}`
+
+export const withDescendants = (job: Job): Array<Job> => [
   job,
   ...flatten(job.ops).flatMap((op) => ("job" in op ? withDescendants(op.job) : [])),
 ]

@@ -14,7 +14,9 @@ const CANCEL_AFTER_MILLIS = [undefined, undefined, 0, 3, 5, 10, 30, 1000, 1005]
 
 const send = async (eva: TestRuntime, observer: Observer, { via, jobs }: Burst): Promise<void> => {
   if (via === "publish" || via === "cancelRun") {
-    const receipts = await eva.publish(jobs.map(({ id, node, key }) => ({ topic: topicOf(node), key, payload: id })))
+    const receipts = await eva.publish(
+      jobs.map(({ id, node, key, tenant }) => ({ topic: topicOf(node), key, tenant, payload: id })),
+    )
     for (const [index, { seq }] of via === "cancelRun" ? receipts.entries() : []) {
       const pause = CANCEL_AFTER_MILLIS[Math.floor(eva.random() * CANCEL_AFTER_MILLIS.length)]
       if (pause !== undefined) await eva.advance(pause)
@@ -23,20 +25,23 @@ const send = async (eva: TestRuntime, observer: Observer, { via, jobs }: Burst):
     return
   }
   const replyTo = via === "invoke" ? undefined : REPLY_TOPIC
-  const invoked = jobs.map(async ({ id, node, key }) => {
-    observer.responses.set(id, await eva.invoke({ target: { agent: node }, key, input: id, requestId: id, replyTo }))
+  const invoked = jobs.map(async ({ id, node, key, tenant }) => {
+    observer.responses.set(
+      id,
+      await eva.invoke({ target: { agent: node }, key, tenant, input: id, requestId: id, replyTo }),
+    )
   })
   await Promise.all(invoked)
   if (via !== "cancel") return
   await eva.advance(Math.floor(eva.random() * 20))
-  for (const { id } of jobs) observer.responses.set(id, await eva.cancel(id))
+  for (const { id, tenant } of jobs) observer.responses.set(id, await eva.cancel(id, { tenant }))
 }
 
 /** Cancels those of these jobs that have been invoked by now, and takes them out of the set. */
 const cancelInvoked = async (eva: TestRuntime, observer: Observer, jobs: Set<unknown>): Promise<void> => {
-  for (const { payload, requestId } of jobs.size > 0 ? await eva.published() : []) {
+  for (const { payload, requestId, tenant } of jobs.size > 0 ? await eva.published() : []) {
     if (requestId && typeof payload === "string" && jobs.delete(payload))
-      observer.responses.set(payload, await eva.cancel(requestId))
+      observer.responses.set(payload, await eva.cancel(requestId, { tenant }))
   }
 }
 
