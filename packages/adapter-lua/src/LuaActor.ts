@@ -57,6 +57,7 @@ const declaredParsers: Parsers<Declared> = {
   state: asGiven,
   version: asGiven,
   migrate: asGiven,
+  view: asGiven,
   key: asGiven,
   tenants: asGiven,
   timeout: asGiven,
@@ -118,8 +119,9 @@ export const loadLuaActor = async (text: string, file = "actor.lua"): Promise<An
       key: (argument) => outputOf(blocking.send({ do: "key", argument })) as string | undefined,
     }),
     ...(kinds["migrate"] && {
-      migrate: (argument, version) => outputOf(blocking.send({ do: "migrate", argument, version })),
+      migrate: (argument, second) => outputOf(blocking.send({ do: "migrate", argument, second })),
     }),
+    ...(kinds["view"] && { view: (argument, second) => outputOf(blocking.send({ do: "view", argument, second })) }),
     ...(kinds["priority"] && {
       // The runtime checks that it is a number.
       priority: (argument) => outputOf(blocking.send({ do: "priority", argument })) as number,

@@ -31,7 +31,7 @@ export type Command =
       readonly argument: object
       readonly ctx: object
     }
-  | { readonly do: "key" | "priority" | "migrate"; readonly argument: unknown; readonly version?: number }
+  | { readonly do: "key" | "priority" | "migrate" | "view"; readonly argument: unknown; readonly second?: unknown }
   | { readonly do: "resume"; readonly id: number; readonly answer: Answer }
   | { readonly do: "drop"; readonly id: number }
 

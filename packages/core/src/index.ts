@@ -1,5 +1,6 @@
 export * from "./Admin.ts"
 export * from "./Bulk.ts"
+export type * from "./Chat.ts"
 export * from "./Content.ts"
 export type * from "./Eva.ts"
 export * from "./EvaError.ts"
@@ -47,3 +48,4 @@ export {
 export * from "./TopicPattern.ts"
 export * from "./UserCode.ts"
 export type * from "./Recording.ts"
+export type * from "./Watch.ts"
