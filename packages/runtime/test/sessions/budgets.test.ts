@@ -201,7 +201,7 @@ test("a search that a budget cannot pay for waits, once the other tools have end
 
   await eva.budgets.raise({ tenant: "acme", usd: 10 })
   const waiting = (await eva.published("/eva/session/*/model.waiting")).find(({ tenant }) => tenant === "bolt")!
-  await eva.sessions.get(waiting.key!).cancel()
+  await eva.sessions.open(waiting.key!).cancel()
   await eva.advance("1 minute")
   const results = (await eva.published("/eva/session/*/action.result")).filter(({ tenant }) => tenant === "acme")
   expect(results.map(({ payload }) => payload)).toMatchObject([{ status: "ok" }, { tool: "web_search", status: "ok" }])

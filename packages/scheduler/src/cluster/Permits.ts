@@ -48,9 +48,9 @@ export interface PermitRequest {
   /** Whether it may be refused to make way for another tenant's. A handler that has begun cannot be. */
   readonly isStart: boolean
   /** `ahead` of this node's requests come before it. */
-  isWanted(ahead: number): boolean
+  isWanted(this: void, ahead: number): boolean
   /** Once granted, the permit must be released. */
-  answer(isGranted: boolean): void
+  answer(this: void, isGranted: boolean): void
 }
 
 interface Owner {

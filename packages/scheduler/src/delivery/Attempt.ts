@@ -1,11 +1,8 @@
 import { EvaError, isEvaError, storedError } from "@evabus/core"
 import { type Change, type Entry, type Log, retryStorage, writing } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
-import type { Permits } from "../cluster/Permits.ts"
-import { type Isolation, planAfterCrash, type Turn } from "../flow/CrashIsolation.ts"
-import { Queued } from "../flow/FairQueue.ts"
+import { planAfterCrash, type Turn } from "../flow/CrashIsolation.ts"
 import { loopError, type LoopGuard } from "../flow/LoopGuard.ts"
-import type { Policy } from "../flow/Policy.ts"
 import type { Instance } from "../flow/Waits.ts"
 import type { Delivery, Observer, RunResult, Subscriber } from "../Subscriber.ts"
 import type { Executor } from "../time/Executor.ts"
@@ -13,44 +10,23 @@ import type { StoredWakes } from "../wake/StoredWakes.ts"
 import { type Announcement, deadLetter } from "./DeadLetter.ts"
 import type { Item, Mailbox } from "./Mailbox.ts"
 import type { Mailboxes } from "./Mailboxes.ts"
+import { Place, type PlaceOwner } from "./Place.ts"
 import { afterFailure, type Blocker, isUntried, type RetryState } from "./Retry.ts"
 import type { SubscriberGeneration } from "./SubscriberGeneration.ts"
 
 /** How many characters of its latest error a retry keeps for traces. An outage may leave a row for each of many keys. */
 const MAX_KEPT_MESSAGE = 300
 
-/** A handler that wants a place again. `resume` takes one, unless it is no longer needed. */
-export class Resumption extends Queued {
-  readonly tenant: string
-  readonly resume: () => void
-
-  constructor(tenant: string, resume: () => void) {
-    super()
-    this.tenant = tenant
-    this.resume = resume
-  }
-}
-
 /** What an attempt needs of its subscription. */
-export interface AttemptOwner {
+export interface AttemptOwner extends PlaceOwner {
   readonly log: Log
   readonly executor: Executor["Service"]
   readonly generation: SubscriberGeneration
   readonly mailboxes: Mailboxes
   readonly loops: LoopGuard
-  readonly isolation: Isolation
-  readonly policy: Pick<Policy<Queued>, "take" | "free" | "lend" | "reclaim">
-  readonly permits: Permits | undefined
-  /** Queues a handler that has lent its place, and one that has given its place up. */
-  reclaimPlace(resumption: Resumption): void
-  requestPlace(resumption: Resumption): void
   readonly storedWakes: StoredWakes
-  /** Counts an attempt that has yielded its place, or with -1, one that no longer has. */
-  countYielded(change: 1 | -1): void
   /** Whether the runtime has begun to stop, or to hand over this key. */
   isDraining(key: string): boolean
-  /** Looks for work that can start. */
-  wake(): void
   /** `wasRefused`: it got no permit, and so never began. */
   onEnd(wasRefused: boolean): void
   readonly observers: ReadonlySet<Observer>
@@ -75,12 +51,8 @@ export class Attempt implements Delivery {
   readonly #mailbox: Mailbox
   readonly #item: Item
   readonly #began: number
-  #place: "held" | "lent" | "yielded" | "none" = "none"
-  #hasPermit = false
+  readonly #place: Place
   #wasRefused = false
-  #isActive = false
-  /** How many invocations its handler awaits. */
-  #awaiting = 0
   /** Set while the event's row counts this attempt as a crash. A handler that ends or waits takes that count back. */
   #isMarked = false
   #turn: Turn | undefined
@@ -96,6 +68,7 @@ export class Attempt implements Delivery {
     mailbox.attempt = this
     this.#began = owner.executor.now()
     const { entry, key, retry } = (this.#item = mailbox.items[mailbox.next]!)
+    this.#place = new Place(owner, this.#subscriber.concurrency, this.#item.tenant)
     this.entry = entry
     this.batch = this.#item.batch
     this.key = key
@@ -113,7 +86,7 @@ export class Attempt implements Delivery {
   }
 
   get hasYielded(): boolean {
-    return this.#place === "yielded"
+    return this.#place.state === "yielded"
   }
 
   get draining(): boolean {
@@ -133,29 +106,24 @@ export class Attempt implements Delivery {
    * `sharesRate`: it counts against a rate that the nodes of a cluster share.
    */
   start(isSuspect: boolean, isNewBatch: boolean, sharesRate: boolean): void {
-    const { loops, policy, permits } = this.#owner
-    const { retry, tenant } = this.#item
+    const { retry } = this.#item
     if (retry?.crashes) return this.#isolate(retry)
-    policy.take(tenant)
-    this.#place = "held"
-    const broken = isUntried(retry) && loops.check(this.entry)
+    this.#place.take()
+    const broken = isUntried(retry) && this.#owner.loops.check(this.entry)
     if (broken) return this.#stopLoop(broken)
-    if (!permits || !(sharesRate || this.#sharesPlaces)) return this.#begin(isSuspect, isNewBatch)
-    this.#beginWithPermit(permits, isSuspect, sharesRate)
+    if (sharesRate || this.#place.isShared) this.#beginWithPermit(isSuspect, sharesRate)
+    else this.#begin(isSuspect, isNewBatch)
   }
 
-  #beginWithPermit(permits: Permits, isSuspect: boolean, sharesRate: boolean): void {
-    permits.request({
-      tenant: this.#item.tenant,
+  #beginWithPermit(isSuspect: boolean, sharesRate: boolean): void {
+    this.#place.askToStart({
       isRated: sharesRate,
-      isStart: true,
       // A permit that the subscriber has no room for any more would use up a start of the rate.
       isWanted: (ahead) =>
         !this.draining &&
         (this.#subscriber.hasRoom?.(ahead) ?? true) &&
         (this.#subscriber.hasRoomFor?.(this.entry.tenant) ?? true),
       answer: (isGranted) => {
-        this.#hasPermit = isGranted
         this.#wasRefused = !isGranted
         if (isGranted && !this.draining) this.#begin(isSuspect, false)
         else this.end({ _tag: "Release" })
@@ -206,38 +174,18 @@ export class Attempt implements Delivery {
     if (this.ended) return
     this.#unmark()
     this.#noteBegun()
-    this.#setActive(false)
+    this.#place.setActive(false)
     this.#leaveTurn()
   }
 
   lendPlace(): (resume: () => void) => void {
     this.waiting()
-    if (this.#awaiting++ === 0 && this.#place === "held") {
-      this.#place = "lent"
-      this.#owner.policy.lend(this.#item.tenant)
-      this.#releasePermit()
-      this.#owner.wake()
-    }
-    return (resume) => (--this.#awaiting > 0 || this.ended ? resume() : this.#reclaimPlace(resume))
+    return this.#place.lend()
   }
 
   yieldPlace(): (resume: () => void) => void {
-    const [owner, { tenant }] = [this.#owner, this.#item]
     this.waiting()
-    owner.policy.free(tenant, this.#place === "lent")
-    this.#releasePermit()
-    this.#place = "yielded"
-    owner.countYielded(1)
-    owner.wake()
-    const take = (resume: () => void): void => {
-      if (this.ended) return
-      owner.policy.take(tenant)
-      this.#place = "held"
-      owner.countYielded(-1)
-      this.#setActive(true)
-      this.#regainPermit(() => this.ended || resume())
-    }
-    return (resume) => owner.requestPlace(new Resumption(tenant, () => take(resume)))
+    return this.#place.yield()
   }
 
   isFinal(error: EvaError): boolean {
@@ -255,52 +203,17 @@ export class Attempt implements Delivery {
     this.#owner.log.writer.record(writing(row))
   }
 
-  get #sharesPlaces(): boolean {
-    const { isShared, perTenant } = this.#subscriber.concurrency
-    return isShared === true || perTenant !== undefined
-  }
-
   #begin(isSuspect: boolean, isNewBatch: boolean): void {
-    this.#setActive(true)
+    this.#place.setActive(true)
     if (isSuspect) this.#runMarked(undefined)
     // Whatever the handler does, a crash must find the same batch.
     else if (isNewBatch) this.#runAfter(undefined)
     else this.#subscriber.run(this)
   }
 
-  #reclaimPlace(resume: () => void): void {
-    const { tenant } = this.#item
-    const reclaim = (): void => {
-      if (this.#place !== "lent" || this.#awaiting > 0) return resume()
-      this.#place = "held"
-      this.#owner.policy.reclaim(tenant)
-      this.#setActive(true)
-      this.#regainPermit(resume)
-    }
-    this.#owner.reclaimPlace(new Resumption(tenant, reclaim))
-  }
-
-  /** In a cluster, a handler that has its place back must also get one among those that the nodes share. */
-  #regainPermit(resume: () => void): void {
-    const [{ permits }, { tenant }] = [this.#owner, this.#item]
-    if (!permits || !this.#sharesPlaces) return resume()
-    const isWanted = (): boolean => this.#place === "held" && !this.#hasPermit
-    const answer = (isGranted: boolean): void => {
-      if (isGranted && isWanted()) this.#hasPermit = true
-      else if (isGranted) permits.release(tenant)
-      resume()
-    }
-    permits.request({ tenant, isRated: false, isStart: false, isWanted, answer })
-  }
-
-  #releasePermit(): void {
-    if (this.#hasPermit) this.#owner.permits!.release(this.#item.tenant)
-    this.#hasPermit = false
-  }
-
   /** Queues the event for a turn in isolation. It takes no place meanwhile, so other keys go on. */
   #isolate(retry: RetryState): void {
-    const { log, isolation, policy, mailboxes } = this.#owner
+    const { log, isolation, mailboxes } = this.#owner
     const { crashes = 0 } = retry
     const plan = planAfterCrash(retry, this.#subscriber.retry.attempts - this.attempt + 1)
     if (plan._tag === "Poison") {
@@ -311,12 +224,8 @@ export class Attempt implements Delivery {
       ...plan,
       isSlow: retry.isolation === "slow",
       releaseIfDraining: () => this.draining && this.end({ _tag: "Release" }),
-      start: (isAlone) => {
-        policy.take(this.#item.tenant)
-        policy.lend(this.#item.tenant)
-        this.#place = "lent"
-        this.#reclaimPlace(() => this.ended || this.#runMarked(isAlone && this.#turn ? "alone" : undefined))
-      },
+      start: (isAlone) =>
+        this.#place.takeNext(() => this.ended || this.#runMarked(isAlone && this.#turn ? "alone" : undefined)),
       expire: () => {
         this.#turn = undefined
         const row = mailboxes.pending.store(this.#item, { ...this.#item.retry, isolation: "slow" })
@@ -423,12 +332,6 @@ export class Attempt implements Delivery {
     for (const observer of this.#owner.observers) observer(this.#subscriber.name, this, this.#began, error)
   }
 
-  #setActive(isActive: boolean): void {
-    if (this.#isActive === isActive) return
-    this.#isActive = isActive
-    this.#owner.isolation.countActive(isActive ? 1 : -1)
-  }
-
   #leaveTurn(): void {
     if (this.#turn) this.#owner.isolation.leave(this.#turn)
     this.#turn = undefined
@@ -438,12 +341,9 @@ export class Attempt implements Delivery {
     this.ended = true
     // V8 keeps a Map's outgrown tables, and the mailboxes in them, until a full collection. This lets the event go sooner.
     this.#mailbox.attempt = undefined
-    this.#setActive(false)
+    this.#place.setActive(false)
     this.#leaveTurn()
-    if (this.#place === "yielded") this.#owner.countYielded(-1)
-    else if (this.#place !== "none") this.#owner.policy.free(this.#item.tenant, this.#place === "lent")
-    this.#releasePermit()
-    this.#place = "none"
+    this.#place.free()
     this.#owner.onEnd(this.#wasRefused)
     this.#generation.onEnd()
   }
