@@ -54,6 +54,14 @@ test("programs use every op and way to cancel, call back into a full node, and w
   expect(programs.some((program) => expectedOf(program).hasKeyCycle)).toBe(true)
 })
 
+test("some programs have tenants with one key, and batches of several jobs", () => {
+  const hasNamesakes = (program: Program): boolean =>
+    Map.groupBy(jobsOf(program), ({ node, key }) => `${node} ${key}`)
+      .values()
+      .some((own) => new Set(own.map(({ tenant }) => tenant)).size === 3)
+  expect(programs.some((program) => hasNamesakes(program) && program.nodes.some(({ batch }) => batch))).toBe(true)
+})
+
 test("a feature that is left out is in no program", () => {
   const plain = programs.map((_, seed) => generate(seed, ["race", "keyCycles"]))
   expect(plain.flatMap(opsOf).filter(({ op }) => op === "race")).toEqual([])

@@ -22,7 +22,6 @@ export const searchWith =
     const asked = { messages: [userText(query)], tools: [], webSearch: true }
     const charge = chargeFor(work, model)
     const outline = { ...asked, instructions: [system], tokens: textTokens(system + query) }
-    if (work.live.state.turn?.waiting) work.waitingTurns.leave(id)
     const shortfall = budgets.length > 0 ? await charge.reserve(budgets, boundsOf(model, outline)) : undefined
     if (shortfall) {
       const message = `A search may cost ${toUsd(shortfall.needs)} US dollars, and the budget has less left. Go on without it.`

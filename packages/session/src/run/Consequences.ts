@@ -168,6 +168,7 @@ export const makeConsequences = Effect.fnUntraced(function* (
 
       case "tool.woken":
       case "action.result": {
+        if (before.turn?.waiting?.callId === data.callId) commit.write(waitingTurns.remove([id]))
         const { parked } = before.turn?.calls.find(({ callId }) => callId === data.callId) ?? {}
         if (parked?.runs.some(({ until }) => until !== undefined)) timers.cancel(commit, deadlineId(data.callId))
         return
