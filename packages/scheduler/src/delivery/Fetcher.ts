@@ -11,8 +11,6 @@ import { WINDOW_EVENTS } from "./Window.ts"
 
 /** The fewest events that one read ahead asks for. */
 const MIN_EVENTS_AHEAD = 16
-/** How many tenants are read ahead for between two commits, while the cursor itself stands still. */
-const TENANTS_PER_ROUND = 8
 
 /** What the fetcher needs of its subscription. */
 interface Owner {
@@ -23,7 +21,7 @@ interface Owner {
   readonly mailboxes: Mailboxes
   /** Has the next commit store the subscription's progress. */
   onProgress(): void
-  wake(): void
+  wake(this: void): void
 }
 
 const reorders = ({ priority, batch, rate }: Subscriber): boolean => Boolean(priority ?? batch) || rate?.by === "key"
@@ -108,8 +106,10 @@ export class Fetcher {
     const wasBehind = cursor.isBehind
     if (!cursor.leave(entry)) return
     if (!wasBehind) this.#unread = this.#track(seq - 1)
-    if (!mailboxes.room.hasTenants || !this.#unread?.takes(tenant, seq)) return this.#unread?.leave(tenant, seq)
-    this.#takeAhead(tenant, [entry])
+    // With thousands of tenants waiting, taking an event of each would cost more than the cursor takes to reach them.
+    const hasRoom = mailboxes.room.hasTenants && !mailboxes.room.window.isFull(2)
+    if (hasRoom && this.#unread?.takes(tenant, seq)) this.#takeAhead(tenant, [entry])
+    else this.#unread?.leave(tenant, seq)
   }
 
   /**
@@ -135,29 +135,26 @@ export class Fetcher {
     owner.wake()
   })
 
-  /** A moving cursor soon comes to most tenants by itself, so only one that its page had nothing for is read ahead for. */
+  /** Reads a page if there is room, and ahead for one tenant: one that the page had nothing for. Says whether it read any. */
   readonly #readRound = Effect.fnUntraced({ self: this }, function* (): Effect.fn.Return<boolean, EvaError> {
-    const { cursor, mailboxes, log } = this.#owner
+    const { cursor, mailboxes, log, wake } = this.#owner
     const advances = this.#shouldAdvance()
-    const turns: Array<Stretch> = []
-    let unread = this.#unread
-    const choose = (most: number): void => {
-      unread = this.#unread
-      for (let turn; mailboxes.room.hasTenants && turns.length < most && (turn = unread?.next()); turns.push(turn))
-        if (turns.includes(turn)) break
+    let ahead: Effect.Effect<void, EvaError> | undefined
+    const choose = (): void => {
+      const turn = mailboxes.room.hasTenants ? this.#unread?.next() : undefined
+      ahead = turn && this.#readAhead(this.#unread!, turn)
     }
-    if (!advances) choose(TENANTS_PER_ROUND)
+    if (!advances) choose()
     else
       yield* cursor.advance((entries) => {
         this.#admit(entries, mailboxes.room.isSaturated)
         if (!cursor.isBehind) this.#unread = undefined
         this.#unread?.prune(log.writer.head)
-        choose(1)
+        choose()
       })
-    for (const turn of turns) if (unread === this.#unread) yield* this.#readAhead(unread!, turn)
-    if (turns.length > 0) this.#owner.wake()
-    if (this.#unread?.isSurveyed === false) yield* this.#survey(this.#unread)
-    return advances || turns.length > 0
+    if (ahead) yield* ahead
+    if (this.#unread?.isSurveyed === false) yield* (wake(), this.#survey(this.#unread))
+    return advances || ahead !== undefined
   })
 
   #readAhead(unread: UnreadTenants, stretch: Stretch): Effect.Effect<void, EvaError> {
