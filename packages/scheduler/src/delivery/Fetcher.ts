@@ -48,6 +48,7 @@ export class Fetcher {
   reset(): void {
     const { subscriber, cursor, log, mailboxes } = this.#owner
     mailboxes.room.takesAll ||= reorders(subscriber)
+    if (mailboxes.room.hasTenants) this.#noteTenants()
     this.#unread = cursor.isBehind ? this.#track(log.writer.head) : undefined
   }
 
