@@ -1,6 +1,14 @@
 import type { ActorOptions, AnyActor } from "@evabus/agent-runtime"
-import { asGiven, EvaError, invalid, parseCount, parseFields, parseMillis, type Parsers } from "@evabus/core"
-import type * as Duration from "effect/Duration"
+import {
+  asGiven,
+  type DurationInput,
+  EvaError,
+  invalid,
+  parseCount,
+  parseFields,
+  parseMillis,
+  type Parsers,
+} from "@evabus/core"
 import * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
 import { BlockingThread } from "./BlockingThread.ts"
@@ -19,7 +27,7 @@ const LISTS = ["on", "emits", "capabilities"]
 interface LimitOptions {
   readonly instructions?: number
   readonly memoryBytes?: number
-  readonly time?: Duration.Input
+  readonly time?: DurationInput
 }
 
 /** The script's table `actor`. Its handlers are globals. */
@@ -84,13 +92,7 @@ const describe = async (script: Script): Promise<Description> => {
   }
 }
 
-/** The actor that a Lua script defines. Errors name `file`. It runs the script's top level once, to read `actor`. */
-export const loadLuaActor = async (text: string, file = "actor.lua"): Promise<AnyActor> => {
-  try {
-    import.meta.resolve("wasmoon")
-  } catch {
-    throw invalid("A Lua actor needs its package. Run: npm install wasmoon")
-  }
+export const makeLuaActor = async (text: string, file: string): Promise<AnyActor> => {
   const source = text.replace(/^\uFEFF?(?:#!.*)?/u, "")
   const { actor = {}, kinds } = await describe({ file, source, limits: DEFAULT_LIMITS })
   parseFields("The table actor", actor, declaredParsers)

@@ -1,6 +1,6 @@
 import * as Schema from "effect/Schema"
 import { invalid } from "./EvaError.ts"
-import { AdapterId, AgentId, CapabilityName, EventId, GenerationId, Key, RequestId } from "./Id.ts"
+import { AdapterId, AgentId, CapabilityName, EventId, GenerationId, type IdOf, Key, RequestId } from "./Id.ts"
 import type { Named } from "./Named.ts"
 import { textParser } from "./Parser.ts"
 import { Tenant } from "./Tenant.ts"
@@ -135,7 +135,7 @@ export interface PublishInput<TopicText = string> {
   readonly tenant?: string | undefined
   readonly id?: string | undefined
   readonly target?: typeof Target.Encoded | undefined
-  readonly causationId?: string | undefined
+  readonly causationId?: IdOf<"EventId"> | undefined
   readonly traceparent?: string | undefined
 }
 
@@ -144,3 +144,14 @@ export const Receipt = Schema.Struct({ id: EventId, seq: Seq, duplicate: Schema.
   identifier: "Receipt",
 })
 export type Receipt = Named<typeof Receipt.Type>
+
+export interface EventQuery {
+  /** Defaults to every event, the runtime's own under `/eva` included. */
+  readonly pattern?: string | undefined
+  /** Only this tenant's. */
+  readonly tenant?: string | undefined
+  /** Only events past this `seq`; 0 is the start. Defaults to the log's end when following, and to the oldest kept when not. */
+  readonly after?: number | undefined
+  /** Whether to wait for more at the log's end. Defaults to true. */
+  readonly follow?: boolean | undefined
+}

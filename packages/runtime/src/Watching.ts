@@ -4,6 +4,7 @@ import {
   type Eva,
   EvaError,
   expectKeys,
+  type InTenant,
   type Json,
   type RunCalls,
   type RunDetails,
@@ -14,11 +15,11 @@ import { setTimeout as sleep } from "node:timers/promises"
 const RETRY_MILLIS = 250
 
 /** `watch` and `runs.watch` as `viewer` has them. They wait out a store that fails, and a runtime that starts afresh. */
-export const watchMethods = (
+export const watchMethods = <D>(
   watches: () => Watches["Service"],
   viewer: Viewer,
   isClosed: () => boolean,
-): { readonly watch: Eva["watch"]; readonly watchRun: RunCalls["watch"] } => {
+): { readonly watch: Eva<D, "operator">["watch"]; readonly watchRun: RunCalls["watch"] } => {
   async function* values(
     target: WatchTarget,
     options: Abortable,
@@ -50,7 +51,9 @@ export const watchMethods = (
   }
 
   return {
-    watch: (actor, key, options = {}) => values({ actor, key, tenant: options?.tenant }, options, ["tenant", "signal"]),
+    // The actor's own code made each value.
+    watch: (actor: string, key?: string, options: InTenant & Abortable = {}) =>
+      values({ actor, key, tenant: options?.tenant }, options, ["tenant", "signal"]) as AsyncIterable<never>,
     // The operator's values are whole runs. The caller says what a user's are, since a `view` makes those.
     watchRun: <Run = RunDetails>(run: string, options: Abortable = {}) =>
       values({ run }, options, ["signal"]) as AsyncIterable<Run>,

@@ -7,6 +7,7 @@ import {
   invalid,
   keyOfInstance,
   type Note,
+  NoteId,
   type NoteQuery,
   optionalTenant,
   type Paged,
@@ -63,7 +64,7 @@ const LIVE = "(expires IS NULL OR expires > ?)"
 const IN_NAMESPACE = `agent = ? AND slot = ? AND owner = ? AND ${LIVE}`
 
 const toNote = ([id, agent, slot, owner, text, savedAt, expiresAt]: Row): Note => ({
-  id,
+  id: NoteId.make(id),
   ...(agent && { agent }),
   slot,
   owner: keyOfInstance(owner),
