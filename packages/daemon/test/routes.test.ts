@@ -288,7 +288,8 @@ test.each(ANYONE)("every route admits or refuses %s as the table says", async (c
     seen[route] = await outcome(send.replace(":id", sessionId), proof, { ...body, continuationToken })
     for (const [index, other] of others.entries()) {
       const label = `${route}, of ${index === 0 ? "an anonymous caller" : "another user"}`
-      seen[label] = await outcome(send.replace(":id", other.sessionId), proof, body)
+      // A token that is given must be the right one, even from the operator.
+      seen[label] = await outcome(send.replace(":id", other.sessionId), onlyOperator === "admitted" ? {} : proof, body)
       expected[label] = onlyOperator
     }
     for (const [index, namesake] of namesakes.entries()) {
