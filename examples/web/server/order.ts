@@ -15,15 +15,15 @@ export const order = defineActor({
     if (Placed.is(event)) {
       state.owner = event.payload.owner
       state.stages.push("placed")
-      timer.set("next stage", "3 seconds")
+      timer.set("next-stage", "3 seconds")
     } else {
       state.stages.push("refunded")
-      timer.cancel("next stage")
+      timer.cancel("next-stage")
     }
   },
   onTimer(_, { state, timer }) {
     state.stages.push(STAGES[state.stages.length] ?? "delivered")
-    if (!state.stages.includes("delivered")) timer.set("next stage", "3 seconds")
+    if (!state.stages.includes("delivered")) timer.set("next-stage", "3 seconds")
   },
   // Order numbers can be guessed, so anyone else sees the same as for an order that does not exist.
   view: ({ owner, stages }, { principal }): Tracking | undefined => (owner === principal.id ? { stages } : undefined),
