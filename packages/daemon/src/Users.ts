@@ -1,12 +1,13 @@
 import { makeLogger } from "@evabus/agent-runtime"
 import type { Grant } from "@evabus/auth"
-import { type Authenticator, challengesOf, identify } from "@evabus/channel"
-import { EvaError, isAnonymous } from "@evabus/core"
+import { type Authenticator, challengesOf, identify, type Identity } from "@evabus/channel"
+import { EvaError, isAnonymous, type Principal } from "@evabus/core"
 import { Executor, Subscriptions } from "@evabus/scheduler"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import { type Admit, type Caller, notForUsers, userCaller } from "./Access.ts"
 import { toWebRequest } from "./Body.ts"
+import { pathOf } from "./Router.ts"
 
 /** The user for whom the embedding program makes a request. Nothing in a request can set it. */
 export const ActingFor = Context.Reference<Grant | undefined>("evabus/ActingFor", { defaultValue: () => undefined })
@@ -21,6 +22,22 @@ export const admitVouched = Effect.fnUntraced(function* (admit: Admit): Effect.f
       const caller = userCaller(grant)
       return audience.includes(caller.kind) ? (held() ?? Effect.succeed(caller)) : Effect.fail(notForUsers(audience))
     })
+})
+
+const RECHECK_MILLIS = 60_000
+
+const rightsOf = ({ id, tenant, roles }: Principal): string => JSON.stringify([id, tenant, roles])
+
+/** Fails once `ask` no longer finds this user with these rights, as after a sign-out. */
+const whenSignedOut = Effect.fnUntraced(function* (
+  principal: Principal,
+  ask: Effect.Effect<Identity | undefined>,
+): Effect.fn.Return<never, EvaError> {
+  for (;;) {
+    const now = yield* Effect.delay(ask, RECHECK_MILLIS)
+    if (!now || rightsOf(now.principal) !== rightsOf(principal))
+      return yield* new EvaError({ kind: "unauthenticated", message: "The sign-in has ended or changed." })
+  }
 })
 
 /** Asks the project's `auth` about callers whom `admit` does not know. It opens only the routes that users may call. */
@@ -41,11 +58,17 @@ export const admitUsers = Effect.fnUntraced(function* (
       ({ kind }) => kind === "unauthenticated",
       Effect.fnUntraced(function* (refusal): Effect.fn.Return<Caller, EvaError> {
         const web = yield* toWebRequest(request, { maxBytes: maxBodyBytes, fileBytes, budget: "brief" })
-        const user = yield* Effect.promise((signal) => identify(auth, web(signal), log.warn, executor.now))
+        const ask = Effect.promise((signal) => identify(auth, web(signal), log.warn, executor.now))
+        const user = yield* ask
         // An anonymous caller has shown no credentials, and other ones might open the route.
         if (!audience.includes("user"))
           return yield* user && !isAnonymous(user.principal) ? notForUsers(audience) : refusal
-        if (user) return yield* held() ?? Effect.succeed(userCaller({ principal: user.principal }, user.expired))
+        if (user) {
+          // A page keeps its watches open for days, and a cookie does not say when it stops being good.
+          const { principal, expired = pathOf(request) === "/v1/watch" ? whenSignedOut(principal, ask) : undefined } =
+            user
+          return yield* held() ?? Effect.succeed(userCaller({ principal }, expired))
+        }
         const message = "The request's credentials are missing, wrong or expired."
         return yield* new EvaError({ kind: "unauthenticated", message, context: { challenge } })
       }),

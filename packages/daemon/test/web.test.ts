@@ -7,6 +7,7 @@ import {
   defineChannel,
   jwt,
   POST,
+  type Principal,
   scriptedModel,
   standardWebhooks,
 } from "@evabus/runtime"
@@ -125,6 +126,28 @@ test("in a page, the client takes a path for its URL and sends cookies in place 
   })
   await client.sessions.create()
   expect((await client.sessions.list()).items).toMatchObject([{ owner: "ann" }])
+})
+
+test.each([
+  ["has signed out", undefined],
+  ["has lost a role", { id: "ann" }],
+])("a watch ends within a minute once its user %s, and not before", async (_, later) => {
+  let user: Principal | undefined = { id: "ann", roles: ["staff"] }
+  const counter = defineActor({ on: "/count", state: 0, handle: (_, ctx) => void ctx.state++, view: (count) => count })
+  const eva = await start({ actors: { counter }, auth: () => user })
+  const { body } = await eva.fetch(new Request("http://app/v1/watch?actor=counter"))
+  let text = ""
+  const ended = body!
+    .pipeThrough(new TextDecoderStream())
+    .pipeTo(new WritableStream({ write: (part) => void (text += part) }))
+  await expect.poll(() => text).toContain(`"value":0`)
+  await eva.advance("3 minutes")
+  await eva.publish({ topic: "/count" })
+  await expect.poll(() => text).toContain(`"value":1`)
+  user = later
+  await eva.advance("1 minute")
+  await ended
+  expect(text).toContain("The sign-in has ended or changed.")
 })
 
 test.each([

@@ -1,6 +1,15 @@
 import { isUtf8 } from "node:buffer"
 import { DEFAULT_MAX_BODY_BYTES } from "@evabus/api/wire"
-import { type Eva, EvaError, invalid, type MessageInput, openRequests, type Session, tooLarge } from "@evabus/core"
+import {
+  type Eva,
+  EvaError,
+  invalid,
+  isAnonymous,
+  type MessageInput,
+  openRequests,
+  type Session,
+  tooLarge,
+} from "@evabus/core"
 import { Conversation } from "../Conversation.ts"
 import { withDaemon } from "../Daemon.ts"
 import { readPart } from "../Files.ts"
@@ -107,7 +116,7 @@ const chat = async (session: Session, { resume, json }: Input, message: MessageI
     keyboard?.close()
     transcript.endLine()
     const { owner, status } = conversation.state
-    const token = owner.id === "operator" || resume ? "" : ` --continuation-token ${session.continuationToken}`
+    const token = isAnonymous(owner) && !resume ? ` --continuation-token ${session.continuationToken}` : ""
     if (!json && status !== "completed") transcript.note(`To go on: eva chat --resume ${session.id}${token}`)
   }
 }

@@ -4,7 +4,7 @@ import * as Flag from "effect/cli/Flag"
 import { lazily, onlyTenant, operand, optional, optionalOperand, page, repeated, text, toggle } from "./Words.ts"
 
 const session = operand("session", "The session's ID")
-const continuationToken = text("continuation-token", "The session's own token, which only the operator can do without")
+const continuationToken = text("continuation-token", "The session's own token, which only an anonymous caller needs")
 
 const deleteSession = Command.make("delete", { session: operand("session", "Its ID") }).pipe(
   lazily(() => import("../commands/Deletion.ts"), "deleteSession"),
