@@ -115,8 +115,7 @@ test("a reply outlasts a reload, a kill -9 and a stop of the server, and can be 
   let server = await start()
   const ann = await (await browsers(server.url))("ann")
   const finish = async (...before: Array<unknown>): Promise<void> => {
-    // The model may not have reached its pause yet.
-    await expect.poll(() => (server.goOn(), ann.locator(".support li").last().textContent()), PATIENTLY).toEqual(WHOLE)
+    server.goOn()
     await chatIs(ann, ...before, WHOLE)
   }
 
@@ -138,9 +137,13 @@ test("a reply outlasts a reload, a kill -9 and a stop of the server, and can be 
 
   await say(ann, "Three")
   await chatIs(ann, "One", WHOLE, "Two", WHOLE, "Three", HALF)
-  expect(await server.stop("SIGTERM")).toEqual([0, null])
+  const stopped = server.stop("SIGTERM")
+  await shows(ann, "output", ["Reconnecting…"])
+  // A stop waits for the turn, so this reply ends while the page is cut off.
+  server.goOn()
+  expect(await stopped).toEqual([0, null])
   server = await start()
-  await finish("One", WHOLE, "Two", WHOLE, "Three")
+  await chatIs(ann, "One", WHOLE, "Two", WHOLE, "Three", WHOLE)
   await shows(ann, "[role=alert]", [])
 
   await press(ann, "New chat")

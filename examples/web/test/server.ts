@@ -1,5 +1,5 @@
 // The app as web.system.test.ts runs it: the test decides when a reply goes on, and where the process is killed.
-import { once } from "node:events"
+import { on } from "node:events"
 import { StatementSync } from "node:sqlite"
 import { runApp } from "../server/app.ts"
 import { standInModel } from "../server/stand-in.ts"
@@ -20,6 +20,7 @@ Object.assign(StatementSync.prototype, {
   },
 })
 
-const model = standInModel(async (word) => word === "Place " && once(process, "message"))
+const permits = on(process, "message")
+const model = standInModel(async (word) => word === "Place " && permits.next())
 await runApp({ data: data!, host: "127.0.0.1", port: Number(port), model })
 process.exit()
