@@ -135,7 +135,10 @@ test("a reply outlasts a reload, a kill -9 and a stop of the server, and can be 
   await finish("One", WHOLE, "Two")
   await shows(ann, ".orders strong", ["delivered"])
 
+  await ann.route("**/v1/chat/support", (route) => route.abort(), { times: 1 })
   await say(ann, "Three")
+  await shows(ann, "[role=alert]", ["The server could not be reached."])
+  await press(ann, "Retry")
   await chatIs(ann, "One", WHOLE, "Two", WHOLE, "Three", HALF)
   const stopped = server.stop("SIGTERM")
   await shows(ann, "output", ["Reconnecting…"])

@@ -16,6 +16,12 @@ interface Opened {
 
 const open = (id: string = generateId()): Opened => ({ id, history: client.chats.get("support", id) })
 
+/** The message of a refusal is the response's body. */
+const explain = (error: Error): string => {
+  if (error instanceof TypeError) return "The server could not be reached."
+  return error.message.startsWith('{"error"') ? JSON.parse(error.message).error.message : error.message
+}
+
 const Conversation = ({ id, history }: Opened): ReactNode => {
   const { messages, status, error, sendMessage, regenerate, resumeStream, addToolApprovalResponse } = useChat({
     id,
@@ -26,9 +32,9 @@ const Conversation = ({ id, history }: Opened): ReactNode => {
   })
   const isBusy = status === "submitted" || status === "streaming"
 
-  // The hook does not reconnect by itself, and the client does.
+  // The hook reconnects only when its tab comes back into view. A message with no reply may not have arrived, so its error stays.
   const isOnline = useConnection(client).status === "open"
-  const wasCutOff = error instanceof TypeError
+  const wasCutOff = error instanceof TypeError && messages.at(-1)?.role === "assistant"
   useEffect(() => void (isOnline && wasCutOff && resumeStream()), [isOnline, wasCutOff, resumeStream])
 
   const files = useRef<HTMLInputElement>(null)
@@ -57,7 +63,7 @@ const Conversation = ({ id, history }: Opened): ReactNode => {
           ))}
         </ol>
       </div>
-      {error && <p role="alert">{wasCutOff ? "The connection was lost." : error.message}</p>}
+      {error && <p role="alert">{wasCutOff ? "The connection was lost. The reply will go on." : explain(error)}</p>}
       <form onSubmit={(event) => void send(event)}>
         <div className="row">
           <input
@@ -78,7 +84,7 @@ const Conversation = ({ id, history }: Opened): ReactNode => {
         <div className="row">
           <input aria-label="Attach" type="file" accept="image/*,.pdf,.txt" multiple ref={files} />
           <button type="button" disabled={isBusy || messages.length === 0} onClick={() => void regenerate()}>
-            Regenerate
+            {error ? "Retry" : "Regenerate"}
           </button>
         </div>
       </form>
