@@ -1,13 +1,16 @@
 import { useChat } from "@ai-sdk/react"
 import { convertFileListToFileUIParts, DefaultChatTransport, generateId, type UIMessage } from "ai"
-import { isAnswered } from "evabus/client"
+import { isAnswered, withoutHistory } from "evabus/client"
 import { useConnection } from "evabus/react"
 import { type ReactNode, type SubmitEvent, Suspense, use, useEffect, useRef, useState } from "react"
 import { EVA_PATH } from "../shared.ts"
 import { client } from "./api.ts"
 import { Part } from "./Part.tsx"
 
-const transport = new DefaultChatTransport({ api: `${EVA_PATH}/v1/chat/support` })
+const transport = new DefaultChatTransport({
+  api: `${EVA_PATH}/v1/chat/support`,
+  prepareSendMessagesRequest: withoutHistory,
+})
 
 interface Opened {
   readonly id: string

@@ -20,3 +20,20 @@ export const isAnswered = ({
     )
   return has("approval-responded", "output-available") && !has("approval-requested", "input-available")
 }
+
+interface ChatRequest {
+  readonly id: string
+  readonly messages: ReadonlyArray<{ readonly id: string; readonly role: string }>
+  readonly trigger: string
+  readonly messageId: string | undefined
+  readonly body: object | undefined
+}
+
+/**
+ * For `prepareSendMessagesRequest` of the SDK's transport, which otherwise uploads every earlier file again with each
+ * message. Of the earlier messages the server reads only IDs.
+ */
+export const withoutHistory = ({ id, messages, trigger, messageId, body }: ChatRequest): { body: object } => {
+  const earlier = messages.slice(0, -1).map((message) => ({ id: message.id, role: message.role, parts: [] }))
+  return { body: { ...body, id, trigger, messageId, messages: [...earlier, ...messages.slice(-1)] } }
+}

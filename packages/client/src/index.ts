@@ -1,4 +1,4 @@
 export { type Client, type ClientOptions, createClient } from "./Client.ts"
 export type { ConnectionState, LiveConnection } from "./SharedStream.ts"
-export { isAnswered } from "./Chat.ts"
+export { isAnswered, withoutHistory } from "./Chat.ts"
 export type { ChatHistory, ChatMessage, ChatWait } from "@evabus/core"

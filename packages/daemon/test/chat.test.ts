@@ -1,5 +1,5 @@
 import { Chat } from "@ai-sdk/react"
-import { isAnswered } from "@evabus/client"
+import { isAnswered, withoutHistory } from "@evabus/client"
 import { EvaError, type Json, type Principal } from "@evabus/core"
 import {
   always,
@@ -178,6 +178,22 @@ test("an upload reaches the model, comes back as a link, and outlasts a regenera
   await chat.sendMessage({ text: "Again", files: [link], messageId: id })
   expect(requests).toEqual([["<image>Look"], ["<image>Look"], ["<image>Again"]])
   expect((await history()).messages).toEqual(chat.messages)
+})
+
+test("withoutHistory uploads a file once, and a message still withdraws the request that it passes over", async () => {
+  const { get, requests } = await start()
+  const bodies: Array<unknown> = []
+  const transport = new DefaultChatTransport({
+    api: "/eva/v1/chat/support",
+    fetch: (url, init) => (bodies.push(init?.body), get(url, init)),
+    prepareSendMessagesRequest: withoutHistory,
+  })
+  const chat = new Chat<UIMessage>({ id: "c1", transport })
+  await chat.sendMessage({ text: "call refund", files: [PNG] })
+  await chat.sendMessage({ text: "Never mind" })
+  await chat.regenerate()
+  expect(bodies.map((body) => String(body).includes(PNG.url))).toEqual([true, false, false])
+  expect(requests.slice(1)).toEqual([1, 2].map(() => ["<image>call refund", "<tool-call>", "results", "Never mind"]))
 })
 
 test("a chat's ID belongs to its user, and an anonymous caller has none", async () => {

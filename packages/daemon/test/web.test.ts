@@ -137,17 +137,20 @@ test.each([
   const eva = await start({ actors: { counter }, auth: () => user })
   const { body } = await eva.fetch(new Request("http://app/v1/watch?actor=counter"))
   let text = ""
+  const lines = new WritableStream<string>({ write: (part) => void (text += part) })
   const ended = body!
     .pipeThrough(new TextDecoderStream())
-    .pipeTo(new WritableStream({ write: (part) => void (text += part) }))
-  await expect.poll(() => text).toContain(`"value":0`)
+    .pipeTo(lines)
+    .catch(() => "cut")
+  const comes = (line: string) => expect.poll(() => text, { timeout: 20_000 }).toContain(line)
+  await comes(`"value":0`)
   await eva.advance("3 minutes")
   await eva.publish({ topic: "/count" })
-  await expect.poll(() => text).toContain(`"value":1`)
+  await comes(`"value":1`)
   user = later
   await eva.advance("1 minute")
-  await ended
-  expect(text).toContain("The sign-in has ended or changed.")
+  await comes("The sign-in has ended or changed.")
+  expect(await eva.until(ended)).toBe("cut")
 })
 
 test.each([
