@@ -17,7 +17,10 @@ interface Opened {
   readonly history: Promise<{ readonly messages: Array<UIMessage> }>
 }
 
-const open = (id: string = generateId()): Opened => ({ id, history: client.chats.get("support", id) })
+const open = (id?: string): Opened =>
+  id === undefined
+    ? { id: generateId(), history: Promise.resolve({ messages: [] }) }
+    : { id, history: client.chats.get("support", id) }
 
 /** The message of a refusal is the response's body. */
 const explain = (error: Error): string => {
@@ -78,7 +81,7 @@ const Conversation = ({ id, history }: Opened): ReactNode => {
           />
           {/* The hook's own stop only hangs up, as a reload does, and the reply would go on. */}
           {isBusy && (
-            <button type="button" onClick={() => void client.chats.stop("support", id)}>
+            <button type="button" onClick={() => void client.chats.stop("support", id).catch(console.error)}>
               Stop
             </button>
           )}

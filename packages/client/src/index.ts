@@ -1,4 +1,6 @@
 export { type Client, type ClientOptions, createClient } from "./Client.ts"
+export { defineTopic } from "./Topics.ts"
+export { responseOf } from "@evabus/core"
 export type { ConnectionState, LiveConnection } from "./SharedStream.ts"
 export { isAnswered, withoutHistory } from "./Chat.ts"
 export type { ChatHistory, ChatMessage, ChatWait } from "@evabus/core"

@@ -1,3 +1,4 @@
+import { type IdOf } from "./Id.ts"
 import * as Schema from "effect/Schema"
 import { Event, Seq, Target } from "./Event.ts"
 import { DeliveryStatus, type ExplainedEvent } from "./Explanation.ts"
@@ -122,7 +123,7 @@ export interface InspectCalls {
   /** The soonest first. */
   timers(query?: TimerQuery): Promise<Paged<PendingTimer>>
   /** `trace`, with where each subscriber is with each event. */
-  explain(id: string, options?: InTenant): Promise<ReadonlyArray<ExplainedEvent>>
+  explain(id: IdOf<"EventId">, options?: InTenant): Promise<ReadonlyArray<ExplainedEvent>>
   /** A key's state, events, timers, runs, sessions and dead letters. */
   key(key: string, query?: KeyQuery): Promise<KeyOverview>
   activity(): Promise<Activity>

@@ -55,11 +55,21 @@ const bindError = (error: NodeJS.ErrnoException, host: string, port: number): Ev
 }
 
 /** Node answers what it cannot parse with an empty body. curl provokes that with any letter outside ASCII in a URL. */
-const refuseMalformed = ({ message }: Error, socket: Duplex): void => {
-  const error = invalid(`The request is not valid HTTP (${message}). In a URL, percent-encode all but ASCII.`)
+const refuseMalformed = ({ message, code }: NodeJS.ErrnoException, socket: Duplex): void => {
+  // An overloaded machine is as likely a cause of this as the caller, who should therefore try again.
+  const [status, error] =
+    code === "ERR_HTTP_REQUEST_TIMEOUT"
+      ? [
+          "503 Service Unavailable",
+          new EvaError({ kind: "unavailable", message: "The request did not arrive in time." }),
+        ]
+      : [
+          "400 Bad Request",
+          invalid(`The request is not valid HTTP (${message}). In a URL, percent-encode all but ASCII.`),
+        ]
   // Where a response has begun, more bytes would pass for part of it.
   if (socket instanceof Socket && socket.writable && socket.bytesWritten === 0) {
-    const head = "HTTP/1.1 400 Bad Request\r\nContent-Type: application/json\r\nConnection: close"
+    const head = `HTTP/1.1 ${status}\r\nContent-Type: application/json\r\nConnection: close`
     socket.write(`${head}\r\n\r\n${JSON.stringify({ error })}`)
   }
   socket.destroy()

@@ -1,6 +1,6 @@
 import { checkStopped } from "@evabus/admin"
 import { type Definitions, describe } from "@evabus/agent-runtime"
-import { type Checkup, EvaError, type Info, type Redact } from "@evabus/core"
+import { type AnyDefinitions, type Checkup, EvaError, type Info, type Redact } from "@evabus/core"
 import type { LoadOptions } from "@evabus/project"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
@@ -12,12 +12,28 @@ import {
   type Actors,
   checkOptions,
   compileAll,
+  type Defined,
   makeSetup,
+  type Named,
+  type NoActors,
   type Provided,
   type RuntimeOptions,
   type Setup,
 } from "./Setup.ts"
 import { chooseStore } from "./Store.ts"
+
+/** Only the installed package can resolve this name. It is passed as a value, so that no bundler follows it. */
+const importLoader = async (name = "#evabus/project-loader"): Promise<typeof import("./project-loader.ts")> => {
+  let url: string
+  try {
+    url = import.meta.resolve(name)
+  } catch {
+    const message =
+      'A bundled evabus cannot load a project\'s folder. Give createRuntime the definitions in place of dir, or mark "evabus" as external in the bundler.'
+    throw new EvaError({ kind: "unsupported", message })
+  }
+  return import(/* webpackIgnore: true */ /* @vite-ignore */ url)
+}
 
 /** A project's files import evabus by name, and must get the copy that is running. */
 export const modules: Record<string, () => Promise<object>> = {
@@ -31,7 +47,7 @@ export const modules: Record<string, () => Promise<object>> = {
   "evabus/core": () => import("@evabus/core"),
   "evabus/tools": () => import("@evabus/toolbox"),
   "evabus/chat": () => import("@evabus/adapter-chat"),
-  "evabus/ai-sdk": () => import("@evabus/adapter-models/ai-sdk"),
+  "evabus/ai-sdk": async () => (await importLoader()).loadAiSdk(),
   "evabus/client": () => import("@evabus/client"),
 }
 
@@ -42,7 +58,7 @@ export const setUp = async (
 ): Promise<Setup> => {
   const data = checkOptions("createRuntime", options)
   if (options.dir === undefined) return makeSetup(adapt(options), { ...options, data }, process.env)
-  const { loadProject } = await import("@evabus/project")
+  const { loadProject } = await importLoader()
   const check: LoadOptions["check"] = (loaded, variables) => compileAll(loaded, variables, data).findings.problems
   const project = await Effect.runPromise(loadProject({ dir: options.dir, modules, check }))
   const { definitions, env } = project
@@ -51,15 +67,20 @@ export const setUp = async (
 }
 
 /** A runtime, and what the command that hosts it needs in order to report the faults of its process. */
-export interface Hosted<A extends Actors = Actors> {
-  readonly runtime: Runtime<A>
+export interface Hosted<D = AnyDefinitions> {
+  readonly runtime: Runtime<D>
   readonly drainMillis: number
   readonly redact: Redact
   logError(this: void, message: string): void
 }
 
-export const hostRuntime = async <A extends Actors = Actors>(options: RuntimeOptions<A>): Promise<Hosted<A>> => {
+/** `afterLoad` is told of each load that has no problems. */
+export const hostRuntime = async <D = AnyDefinitions>(
+  options: RuntimeOptions,
+  afterLoad?: (setup: Setup) => void,
+): Promise<Hosted<D>> => {
   const first = await setUp(options)
+  afterLoad?.(first)
   // The logger outlives a reload, and must hide the secrets that one brings too.
   let newest = first.telemetry.redact
   const redact = (text: string): string =>
@@ -67,24 +88,29 @@ export const hostRuntime = async <A extends Actors = Actors>(options: RuntimeOpt
   const load = async (): Promise<Setup> => {
     const next = await setUp(options)
     newest = next.telemetry.redact
+    afterLoad?.(next)
     return next
   }
   const setup = { ...first, telemetry: { ...first.telemetry, redact } }
   const ports = Layer.provideMerge(await chooseStore(setup), layerQuiet(options.logLevel, setup.telemetry))
-  const { runtime, context } = await startRuntime<A>(setup, ports, first.project && load)
+  const { runtime, context } = await startRuntime<D>(setup, ports, first.project && load)
   const logError = (message: string): void => Effect.runSyncWith(context)(Effect.logError(message))
   return { runtime, drainMillis: setup.program.drainMillis, redact, logError }
 }
 
 /** Starts evabus in this process, on one SQLite file or on PostgreSQL, from definitions in code or from a project's folder. */
 export const createRuntime = async <
-  A extends Actors = Actors,
+  A extends Actors = NoActors,
   Agents = unknown,
   Capabilities = unknown,
   Workflows = unknown,
+  Workers = unknown,
+  Adapters = unknown,
+  Dir extends string | undefined = undefined,
 >(
-  options: RuntimeOptions<A> & Provided<A, Agents, Capabilities, Workflows>,
-): Promise<Runtime<A>> => (await hostRuntime<A>(options)).runtime
+  options: RuntimeOptions<A> & Provided<A, Agents, Capabilities, Workflows> & Named<Workers, Adapters, Dir>,
+): Promise<Runtime<Defined<A, Agents, Capabilities, Workflows, Workers, Adapters, Dir>>> =>
+  (await hostRuntime<Defined<A, Agents, Capabilities, Workflows, Workers, Adapters, Dir>>(options)).runtime
 
 /** Loads and checks the project in `dir`, and says how it is wired. It opens no store. */
 export const inspectProject = async (dir: string): Promise<Info> => describe((await setUp({ dir })).program, Date.now())

@@ -1,9 +1,9 @@
-import { asGiven, EvaError, invalid, type InvokeResponse, parseFields } from "@evabus/core"
+import { asGiven, EvaError, invalid, type InvokeResponse, parseFields, type RunId } from "@evabus/core"
 import * as Clock from "effect/Clock"
 import * as Context from "effect/Context"
 import * as Duration from "effect/Duration"
 import * as Effect from "effect/Effect"
-import type { Awaitable, Emit, Invoke, Logger, Services, StepContext } from "../define/Actor.ts"
+import type { Awaitable, Emit, Invoke, Logger, Services, StepContext, StepWork } from "../define/Actor.ts"
 import { expectFunction } from "../define/Checks.ts"
 import type { AnyTopic } from "../define/TypedTopic.ts"
 import type { MapOptions, UndoableStepOptions, WorkflowContext, WorkflowEffectContext } from "../define/Workflow.ts"
@@ -106,7 +106,7 @@ class RunContext implements WorkflowContext {
     this.#scope = scope
   }
 
-  get runId(): string {
+  get runId(): RunId {
     return this.#scope.run.id
   }
 
@@ -211,7 +211,11 @@ class RunContext implements WorkflowContext {
     const inContext = (services: Context.Context<never>, result: unknown): unknown =>
       Effect.isEffect(result) ? Effect.provideContext(result, services) : result
     return {
-      step: (name, work, { undo, ...options } = {}) =>
+      step: <A, E, R, UndoR>(
+        name: string,
+        work: StepWork<A, E, R>,
+        { undo, ...options }: UndoableStepOptions<A, UndoR> = {},
+      ) =>
         withRealClock(
           Effect.contextWith((services: Context.Context<never>) => {
             const withUndo = {
