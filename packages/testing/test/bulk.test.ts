@@ -42,6 +42,7 @@ test("dead letters are grouped by actor and error, and a filter chooses among th
   await eva.advance("1 second")
   const since = eva.now()
   await fill(eva, 10, "acme")
+  await expect(eva.deadLetterGroups({ since, until: since - 1 })).rejects.toThrow("since must not be after until.")
 
   const { items, total } = await eva.deadLetterGroups({ agent: "a" })
   expect([total, items]).toMatchObject([
@@ -57,7 +58,7 @@ test("dead letters are grouped by actor and error, and a filter chooses among th
     [{ group }, 6],
     [{ tenant: "acme", key: "odd" }, 10],
     [{ since }, 20],
-    [{ until: since, agent: "b" }, 20],
+    [{ until: since - 1, agent: "b" }, 20],
   ] as const) {
     expect(await eva.bulk.count({ action: "drop", filter })).toMatchObject({ count })
     expect((await eva.deadLetters(filter)).items).toHaveLength(count)
@@ -132,6 +133,20 @@ test("letters whose outcome is unknown are taken only by name, and then alone", 
   expect(await finish(eva, await eva.bulk.start({ action: "drop", filter: { group } }))).toMatchObject({ done: 0 })
   await finish(eva, await eva.bulk.start({ action: "drop", filter: { outcomeUnknown: true } }))
   expect(await eva.dead()).toMatchObject([{ id: "a:2" }])
+})
+
+test("a letter of a thousand steps that were cut off is left out too, though its error has no room for their names", async () => {
+  const a = defineActor({
+    on: "/go",
+    handle: (_, ctx) =>
+      Promise.all(numbers(1000).map((n) => ctx.step(`mail the customer ${n}`, () => new Promise(() => {})))),
+  })
+  await using eva = await createTestRuntime({ actors: { a }, patience: 1 })
+  await fill(eva, 1)
+  await eva.crash()
+  await eva.restart()
+  await eva.advance("1 minute")
+  expect(await eva.bulk.count({ action: "retry" })).toMatchObject({ count: 0, outcomeUnknown: 1 })
 })
 
 test("a bulk cancel undoes the matching runs, and leaves the others", async () => {
