@@ -32,7 +32,7 @@ const servers = () => {
     })
     const exited = once(child, "exit")
     const stop = (signal: NodeJS.Signals) => (child.kill(signal), exited)
-    onTestFinished(async () => void (await stop("SIGKILL")))
+    onTestFinished(() => stop("SIGKILL").then(() => {}))
     const [line] = await Promise.race([once(child.stdout!, "data"), exited])
     const url = /http:\S+/u.exec(String(line))![0]
     port = new URL(url).port

@@ -6,7 +6,7 @@ import { standInModel } from "../server/stand-in.ts"
 
 const [data, port, killAt] = process.argv.slice(2)
 
-const { all, run } = StatementSync.prototype
+const [all, run] = [Reflect.get(StatementSync.prototype, "all"), Reflect.get(StatementSync.prototype, "run")]
 const kill = (): void => void process.kill(process.pid, "SIGKILL")
 Object.assign(StatementSync.prototype, {
   all(this: StatementSync, ...values: Parameters<typeof all>) {
