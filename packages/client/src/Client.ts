@@ -64,8 +64,8 @@ const DEFAULT_RETRY_MILLIS = 10_000
 const CANCEL_AGAIN_MILLIS = 50
 
 const parseUrl = (given: string): string => {
-  const page: unknown = Reflect.get(globalThis, "location")
-  const url = URL.parse(given, page && /^\/(?!\/)/u.test(given) ? String(page) : undefined)
+  const page: Pick<URL, "href"> | undefined = Reflect.get(globalThis, "location")
+  const url = URL.parse(given, page && /^\/(?!\/)/u.test(given) ? page.href : undefined)
   if (url && /^https?:$/u.test(url.protocol) && url.href === url.origin + url.pathname)
     return url.href.replace(/\/+$/u, "")
   throw invalid(`The url must be like "http://127.0.0.1:7420": HTTP or HTTPS, with no user, query or fragment.`)

@@ -75,7 +75,9 @@ export class SharedStream implements LiveConnection {
     const own: typeof listener = (state) => listener(state)
     this.#listeners.add(own)
     if (!this.#isRunning) void this.#run()
-    return () => void (this.#listeners.delete(own) && !this.#isNeeded && this.#outdate(0))
+    return () => {
+      if (this.#listeners.delete(own) && !this.#isNeeded) this.#outdate(0)
+    }
   }
 
   add(subscriber: Subscriber): void {

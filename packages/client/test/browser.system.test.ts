@@ -37,7 +37,7 @@ test("a page with twenty watches and twenty turns under way holds one connection
       counter: defineActor({
         on: "/count",
         state: 0,
-        handle: (_, ctx) => void ctx.state++,
+        handle: (_, ctx) => ++ctx.state,
         view: (count) => ({ count }),
       }),
     },

@@ -38,9 +38,15 @@ class Lines {
 
   /** Gives a permit back: at once, or if there are lines, with those. */
   release(): void {
-    if (this.#lines.length > 0) return void this.#spent++
+    if (this.#lines.length > 0) {
+      this.#spent++
+      return
+    }
     const [next] = this.#waiting
-    if (!next) return void this.#free++
+    if (!next) {
+      this.#free++
+      return
+    }
     this.#waiting.delete(next)
     next()
   }

@@ -133,7 +133,7 @@ test.each([
   ["has lost a role", { id: "ann" }],
 ])("a watch ends within a minute once its user %s, and not before", async (_, later) => {
   let user: Principal | undefined = { id: "ann", roles: ["staff"] }
-  const counter = defineActor({ on: "/count", state: 0, handle: (_, ctx) => void ctx.state++, view: (count) => count })
+  const counter = defineActor({ on: "/count", state: 0, handle: (_, ctx) => ++ctx.state, view: (count) => count })
   const eva = await start({ actors: { counter }, auth: () => user })
   const { body } = await eva.fetch(new Request("http://app/v1/watch?actor=counter"))
   let text = ""
