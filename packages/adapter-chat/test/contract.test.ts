@@ -16,11 +16,11 @@ describe.each(PLATFORMS)("$name", ({ name, make, holds }) => {
     for (const [id, text] of [
       [1, "once"],
       [1, "once"],
-      [2, "end"],
+      [2, "10:30:00"],
     ] as const)
       await fake.say(eva, id, text)
     await posted(fake, 1)
-    expect(texts(fake)).toEqual(["once", "end"])
+    expect(texts(fake)).toEqual(["once", "10:30:00"])
   })
 
   test.each([
@@ -51,6 +51,18 @@ describe.each(PLATFORMS)("$name", ({ name, make, holds }) => {
       await fake.say(eva, 3, "end")
       await posted(fake, 2)
       expect(texts(fake)).toEqual(["one", "two", "end"])
+    })
+
+  if (!name.startsWith("onebot"))
+    test("a sign of progress shows while a turn runs, and a reaction is then taken off", async () => {
+      const [fake, { promise, resolve }] = [await make(), Promise.withResolvers<string>()]
+      await fake.say(await start(fake.channel, { model: scriptedModel(() => promise) }), 1, "go")
+      const signs = () => fake.api.asides.map(({ path }) => path).filter((path) => !path.includes("users"))
+      await until(() => expect(signs()).not.toEqual([]))
+      resolve("done")
+      await posted(fake, 0)
+      if (signs()[0]!.includes("reactions")) await until(() => expect(signs()[1]).toMatch(/^DELETE|remove$/u))
+      expect(fake.api.refused).toEqual([])
     })
 
   test("a long reply arrives whole and in order, through any rate limit", async () => {

@@ -1,9 +1,15 @@
 import {
+  attempt,
   didYouMean,
   EvaError,
+  EventId,
+  type Idempotent,
+  ifGiven,
   type Info,
+  intersection,
   isReserved,
-  overlaps,
+  matches,
+  parseFields,
   parsePattern,
   quote,
   type Receipt,
@@ -11,9 +17,12 @@ import {
 } from "@evabus/core"
 import { EventLog } from "@evabus/eventbus"
 import { Executor, nextRun, runNow } from "@evabus/scheduler"
+import { dedupe } from "effect/Array"
 import * as Effect from "effect/Effect"
 import * as Graph from "effect/Graph"
+import { parseIdempotencyKey } from "../bus/Actions.ts"
 import { isGranted } from "../capability/Grants.ts"
+import { derivedId } from "../journal/Entry.ts"
 import { type ActorDefinition, Generation, type Program } from "./ActorDefinition.ts"
 
 const cyclesOf = (edges: Info["edges"]): Array<Array<string>> => {
@@ -58,11 +67,21 @@ export const describe = (program: Program, now: number): Info => {
     ...actors.flatMap(({ name, emits = [] }) => emits.map((pattern) => ({ from: name, pattern }))),
     ...program.schedules.map(({ name, topic }) => ({ from: `schedule:${name}`, pattern: parsePattern(topic) })),
   ].filter(({ from, pattern }) => !from.startsWith("schedule:") || !isReserved(pattern))
-  const subscribersOf = (via: TopicPattern): typeof actors =>
-    actors.filter(({ on }) => on.some((pattern) => !isReserved(pattern) && overlaps(pattern, via)))
-  const edges = outputs.flatMap(({ from, pattern: via }) =>
-    subscribersOf(via).map(({ name: to }) => ({ from, to, via })),
-  )
+  const edgesOf = ({ from, pattern }: (typeof outputs)[number]): Info["edges"] =>
+    actors.flatMap(({ name: to, on }) =>
+      on
+        .flatMap((heard) => (isReserved(heard) ? [] : (intersection(heard, pattern) ?? [])))
+        .map((via) => ({ from, to, via })),
+    )
+  // A schedule with a message sends it to its agent or its channel, on a topic of the runtime's.
+  const messages = program.schedules
+    .filter(({ topic }) => isReserved(topic))
+    .flatMap(({ name, topic, target }) =>
+      actors
+        .filter((actor) => (target ? actor.name === target.agent : actor.on.some((heard) => matches(heard, topic))))
+        .map(({ name: to }) => ({ from: `schedule:${name}`, to, via: parsePattern(topic) })),
+    )
+  const edges = dedupe([...outputs.flatMap(edgesOf), ...messages])
 
   return {
     actors,
@@ -71,7 +90,7 @@ export const describe = (program: Program, now: number): Info => {
     topics: [...new Set(program.topics.map(({ template }) => template))],
     edges,
     cycles: cyclesOf(edges),
-    unheard: outputs.filter(({ pattern }) => subscribersOf(pattern).length === 0),
+    unheard: outputs.filter((output) => edgesOf(output).length === 0),
     ...(program.offers?.length && { mcp: program.offers }),
     ignored: program.ignored,
   }
@@ -89,16 +108,22 @@ export interface ScheduleCalls {
   /** Soonest first. */
   readonly list: Effect.Effect<Info["schedules"]>
   /** Fires a schedule once, in addition to its regular runs. */
-  run(name: string): Effect.Effect<Receipt, EvaError>
+  run(name: string, options?: Idempotent): Effect.Effect<Receipt, EvaError>
 }
 
 export const makeScheduleCalls: Effect.Effect<ScheduleCalls, never, Generation | EventLog | Executor> = Effect.map(
   Effect.all([Generation, EventLog, Executor]),
   ([{ program }, log, { now }]) => ({
     list: Effect.sync(() => listSchedules(program, now()).toSorted((a, b) => a.next - b.next)),
-    run(name) {
+    run(name, options = {}) {
       const schedule = program.schedules.find((each) => each.name === name)
-      if (schedule) return runNow(log, schedule, now())
+      if (schedule)
+        return Effect.flatMap(
+          attempt(() => parseFields("The options", options, { idempotencyKey: ifGiven(parseIdempotencyKey) })),
+          // The log stores an ID once, so the event is its own record.
+          ({ idempotencyKey: key }) =>
+            runNow(log, schedule, now(), key ? EventId.parse(`sr_${derivedId(name, key)}`) : undefined),
+        )
       const hint = didYouMean(
         String(name),
         program.schedules.map((each) => each.name),

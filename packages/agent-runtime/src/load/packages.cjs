@@ -17,6 +17,8 @@ exports.peers = {
   "@a2a-js/sdk/server": () => { try { return require("@a2a-js/sdk/server") } catch (error) { return error } },
   "@anthropic-ai/sdk": () => { try { return require("@anthropic-ai/sdk") } catch (error) { return error } },
   "@google/genai": () => { try { return require("@google/genai") } catch (error) { return error } },
+  "@larksuiteoapi/node-sdk": () => { try { return require("@larksuiteoapi/node-sdk") } catch (error) { return error } },
+  "@slack/socket-mode": () => { try { return require("@slack/socket-mode") } catch (error) { return error } },
   openai: () => { try { return require("openai") } catch (error) { return error } },
   serialport: () => { try { return require("serialport") } catch (error) { return error } },
 }
