@@ -41,7 +41,10 @@ const compare = async (job: Job, gatherOn: Gather, isIdle = false): Promise<void
   const sink = defineActor({
     on: "/bench",
     state: { count: 0 },
-    handle: (_, ctx) => void (ctx.state.count++, handled++),
+    handle(_, ctx) {
+      ctx.state.count++
+      handled++
+    },
   })
   const eva = await createRuntime({ data: join(job.dir, ".eva"), actors: { sink } })
   const keys = Array.from({ length: watchers }, (_, n) => `${isIdle ? "idle" : "k"}${n}`)

@@ -30,7 +30,15 @@ test("a watcher is told of the states and runs that another node changes", async
   const shared = {
     database: await postgres.database(),
     data: folder(),
-    actors: { counter: defineActor({ on: "/count", state: 0, handle: (_, ctx) => void ctx.state++ }) },
+    actors: {
+      counter: defineActor({
+        on: "/count",
+        state: 0,
+        handle: (_, ctx) => {
+          ctx.state++
+        },
+      }),
+    },
     workflows: {
       flow: defineWorkflow({
         on: "/go",
@@ -59,7 +67,7 @@ test("a watcher is told of the states and runs that another node changes", async
 test("behind a balancer that takes the nodes in turn, watchers reach the latest state through a kill -9", async () => {
   await using postgres = await startPostgres()
   const counter = `import { defineActor } from "evabus"
-    export default defineActor({ on: "/count", state: 0, handle: (_, ctx) => void ctx.state++ })`
+    export default defineActor({ on: "/count", state: 0, handle: (_, ctx) => { ctx.state++ } })`
   const nodes = await launchPair({ "actors/counter.ts": counter }, await postgres.database())
   let turn = 0
   const client = createClient({

@@ -186,7 +186,7 @@ export const sessionMethods = <D = RegisteredDefinitions>(calls: SessionCalls): 
         ),
       cancel: (options) => inOrder(() => calls.cancel(id, { ...options, continuationToken })),
       end: () => inOrder(() => calls.end(id, { continuationToken })),
-      delete: () => inOrder(async () => void (await calls.delete(id, { continuationToken }))),
+      delete: () => inOrder(() => calls.delete(id, { continuationToken }).then(() => {})),
       async fork(options) {
         const grant = await calls.fork(id, { ...options, continuationToken })
         return open(grant.sessionId, grant.continuationToken)

@@ -19,7 +19,13 @@ const order = defineActor({
     return state.owner === principal.id ? { key, status: state.status } : undefined
   },
 })
-const counter = defineActor({ on: "/count", state: 0, handle: (_, ctx) => void ctx.state++ })
+const counter = defineActor({
+  on: "/count",
+  state: 0,
+  handle: (_, ctx) => {
+    ctx.state++
+  },
+})
 const fulfil = defineWorkflow({
   on: "/fulfil",
   retry: { attempts: 1 },
@@ -234,7 +240,9 @@ test("a watch outlasts a restart that is longer than retryFor, and gets what cha
   const { eva, url } = await serve({ ...program, data })
   const client = connect({ url, token, retryFor: 0 })
   const statuses: Array<string> = []
-  client.connection.subscribe(({ status }) => void (status !== statuses.at(-1) && statuses.push(status)))
+  client.connection.subscribe(({ status }) => {
+    if (status !== statuses.at(-1)) statuses.push(status)
+  })
   const [changed, same, own] = [watching(client, "order", "a"), watching(client, "counter"), watching(eva, "counter")]
   const asUser = watching(eva.as({ id: "ann" }), "order")
   await Promise.all([same.reaches(0), own.reaches(0), asUser.reaches(undefined)])

@@ -1,5 +1,6 @@
 import {
   ContentPart,
+  type EvaError,
   exceedsBytes,
   FilePart,
   invalid,
@@ -9,7 +10,9 @@ import {
   type StoredPart,
   tooLarge,
 } from "@evabus/core"
+import * as Effect from "effect/Effect"
 import type * as Result from "effect/Result"
+import * as Stream from "effect/Stream"
 import * as Schema from "effect/Schema"
 import { type Blob, blobId } from "./Blobs.ts"
 
@@ -95,3 +98,11 @@ export const parseMessage = (
   if (text.trim() === "" && !hasFiles) throw invalid("The message is empty.")
   return { said: { text, ...(hasFiles && { content }) }, blobs: files.blobs }
 }
+
+/** The bytes of a file that `Sessions.file` has opened. */
+export const wholeFile = ({
+  stream,
+}: {
+  readonly stream: Stream.Stream<Buffer, EvaError>
+}): Effect.Effect<Uint8Array<ArrayBuffer>, EvaError> =>
+  Effect.map(Stream.runCollect(stream), (parts) => new Uint8Array(Buffer.concat(parts)))

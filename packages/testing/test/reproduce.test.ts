@@ -159,20 +159,26 @@ test("no file, program or database is touched, even by a timer that outlasts the
   const database = new DatabaseSync(join(dir, "kept.db"))
   onTestFinished(() => (database.close(), rmSync(dir, { recursive: true })))
   const [released, late] = [Promise.withResolvers<void>(), Promise.withResolvers<unknown>()]
-  const effects = [
+  const effects: Array<() => unknown> = [
     () => appendFileSync(join(dir, "a"), "x"),
     () => writeFile(join(dir, "b"), "x"),
     () => once(createWriteStream(join(dir, "c")).end("x"), "close"),
     () => execFileSync(process.execPath, ["-e", "fs.writeFileSync('d', '')"], { cwd: dir }),
     () => database.exec("CREATE TABLE made (id)"),
-    () => void released.promise.then(() => setTimeout(() => fetch(server.url).then(late.resolve, late.resolve))),
+    () => void released.promise.then(() => setTimeout(() => void fetch(server.url).then(late.resolve, late.resolve))),
   ]
   const failing = defineActor({ on: "/go", retry, handle: () => Promise.reject(new Error("No")) })
   const recording = await record({ actors: { a: failing } }, "a", sending(null))
   const fixed = defineActor({
     on: "/go",
     handle: (_, ctx) =>
-      Promise.all(effects.map((effect, index) => ctx.step(`effect ${index}`, async () => void (await effect())))),
+      Promise.all(
+        effects.map((effect, index) =>
+          ctx.step(`effect ${index}`, async () => {
+            await effect()
+          }),
+        ),
+      ),
   })
 
   expect((await reproduce(recording, { actors: { a: fixed } })).stoppedAt).toMatch(/^the step "effect/u)

@@ -65,10 +65,11 @@ export const recordRun = Effect.fnUntraced(function* (
     entry._tag === "Step" ? entry.state !== "started" : entry._tag !== "Emit" && entry._tag !== "Undone"
   const cutOff = [error.context?.["outcomeUnknown"] ?? []]
     .flat()
+    .filter((name) => typeof name === "string")
     .filter((name) => !stored.some((row) => row.name === name && row.entry.ended))
     .map((name): NamedRow => ({
       scope: "",
-      name: String(name),
+      name,
       entry: { _tag: "Step", state: "started" },
       result: null,
     }))

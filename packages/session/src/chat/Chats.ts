@@ -5,6 +5,7 @@ import {
   conflict,
   type ContentPart,
   EvaError,
+  type InputAnswer,
   type InputRequest,
   invalid,
   isAnonymous,
@@ -12,6 +13,7 @@ import {
   type Principal,
   type Rewind,
   type SessionData,
+  type SessionStreamQuery,
   type SessionEvent,
 } from "@evabus/core"
 import type { Log } from "@evabus/eventbus"
@@ -19,12 +21,10 @@ import type { Executor } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
 import * as Stream from "effect/Stream"
 import type { AgentSpec } from "../define/Spec.ts"
-import { type ParsedMessage, parseMessage } from "../Files.ts"
+import { type ParsedMessage, parseMessage, wholeFile } from "../Files.ts"
 import { refuse } from "../service/Access.ts"
 import type { Directory, SessionRow } from "../service/Directory.ts"
-import { wholeFile } from "../service/Promises.ts"
 import type { Posting } from "../service/Requests.ts"
-import type { Sessions } from "../service/Sessions.ts"
 import { readMark } from "../Snapshots.ts"
 import { awaitEvent, storedState, storedStateAt } from "../Stored.ts"
 import type { ChatChunk } from "./Chunks.ts"
@@ -40,20 +40,26 @@ import {
 import { type Said, Transcript } from "./Transcript.ts"
 
 type Result<A> = Effect.Effect<A, EvaError>
+type Streamed<A> = { readonly stream: Stream.Stream<A, EvaError> }
 type Chunks = Stream.Stream<ChatChunk, EvaError>
 
 /** What chats use of the session service. */
 interface Services {
   readonly log: Log
   readonly executor: Executor["Service"]
-  readonly sessions: Pick<Sessions["Service"], "answer" | "cancel" | "file" | "stream">
+  readonly sessions: {
+    answer(principal: Principal, id: string, request: InputAnswer): Result<{ readonly seq: number }>
+    cancel(principal: Principal, id: string, request: object, message?: number): Result<void>
+    file(principal: Principal, id: string, fileId: string): Result<{ readonly mediaType: string } & Streamed<Buffer>>
+    stream(principal: Principal, id: string, query: SessionStreamQuery): Result<Streamed<SessionEvent>>
+  }
   readonly directory: Directory
   /** The chats whose sessions this process is making. */
   readonly beginning: Map<string, Promise<unknown>>
-  agentFor(principal: Principal, name: string): AgentSpec
-  create(origin: SessionData["session.created"]): Result<unknown>
-  post(principal: Principal, row: SessionRow, posting: Posting): Result<MessageReceipt>
-  mayDecide(principal: Principal, row: SessionRow, asked: InputRequest): Result<boolean>
+  agentFor(this: void, principal: Principal, name: string): AgentSpec
+  create(this: void, origin: SessionData["session.created"]): Result<unknown>
+  post(this: void, principal: Principal, row: SessionRow, posting: Posting): Result<MessageReceipt>
+  mayDecide(this: void, principal: Principal, row: SessionRow, asked: InputRequest): Result<boolean>
 }
 
 export interface ChatCaller {

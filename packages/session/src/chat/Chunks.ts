@@ -35,7 +35,7 @@ export const findCall = ({ parts }: ChatMessage, toolCallId: string): ChatToolPa
 /** Changes `message` as the SDK does when it gets `chunk`, so that a history equals what a browser has put together. */
 export const applyChunk = (message: ChatMessage, chunk: ChatChunk): void => {
   const { parts } = message
-  const change = (part: ChatPart | undefined, fields: object): void => void (part && Object.assign(part, fields))
+  const change = (part: ChatPart | undefined, fields: object): void => void Object.assign(part ?? {}, fields)
   // A block of text is closed before any other part is added.
   const last = parts.at(-1)
   switch (chunk.type) {

@@ -81,7 +81,8 @@ export const recordTurn = Effect.fnUntraced(function* (
   if (!message) return undefined
   const sessionId = message.key!
   const fold = new SessionFold()
-  let [events, isTaken, hasEnded] = [new Array<SessionEvent>(), false, false]
+  const events: Array<SessionEvent> = []
+  let [isTaken, hasEnded] = [false, false]
   const add = (event: SessionEvent): void => {
     const { type, data, seq } = event
     if (type === "turn.started") for (const each of events.splice(0)) fold.add(each)

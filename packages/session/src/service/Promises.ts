@@ -1,6 +1,7 @@
 import { type EvaError, isAnonymous, type Principal, type SessionCalls, type SessionGrant } from "@evabus/core"
 import * as Effect from "effect/Effect"
 import * as Stream from "effect/Stream"
+import { wholeFile } from "../Files.ts"
 import { entering } from "./Access.ts"
 import type { Sessions } from "./Sessions.ts"
 
@@ -23,14 +24,6 @@ export const iterate = <A>(
   signal?: AbortSignal,
 ): AsyncIterable<A> =>
   Stream.toAsyncIterable(signal ? Stream.interruptWhen(Stream.unwrap(stream), aborted(signal)) : Stream.unwrap(stream))
-
-/** The bytes of a file that `Sessions.file` has opened. */
-export const wholeFile = ({
-  stream,
-}: {
-  readonly stream: Stream.Stream<Buffer, EvaError>
-}): Effect.Effect<Uint8Array<ArrayBuffer>, EvaError> =>
-  Effect.map(Stream.runCollect(stream), (parts) => new Uint8Array(Buffer.concat(parts)))
 
 /**
  * Sessions as `principal` has them, for those who write Promises. An anonymous caller owns the sessions that were made

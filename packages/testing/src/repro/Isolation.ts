@@ -5,6 +5,7 @@ import fs from "node:fs"
 import { syncBuiltinESMExports } from "node:module"
 import net from "node:net"
 import { devNull } from "node:os"
+// oxlint-disable-next-line no-restricted-imports -- to guard the user's own databases, and not to open one
 import { DatabaseSync, StatementSync } from "node:sqlite"
 
 // Keeps code from reaching the network, other programs, files and SQLite databases through Node's own modules.
@@ -19,10 +20,8 @@ export interface Guard {
 
 type Method = (this: never, ...args: Array<unknown>) => unknown
 
-const FILE_CHANGES = [
-  ...["appendFile", "chmod", "chown", "copyFile", "cp", "link", "mkdir", "rename", "rm", "rmdir"],
-  ...["symlink", "truncate", "unlink", "utimes", "writeFile"],
-]
+const FILE_CHANGES =
+  "appendFile chmod chown copyFile cp link mkdir rename rm rmdir symlink truncate unlink utimes writeFile".split(" ")
 const WRITE_FLAGS = fs.constants.O_WRONLY | fs.constants.O_RDWR | fs.constants.O_CREAT
 
 /** Follows the code into its timers, so that a library's later retry is stopped too. */
