@@ -16,6 +16,9 @@ test("a schedule speaks to its agent in plain text, whatever it hears otherwise,
   expect((await payloads(eva, "/answered"))[0]).toMatchObject({ status: "completed", output: "re: Sum up." })
   expect(await facts(eva, "session.created")).toHaveLength(1)
   expect((await eva.info()).unheard.map(({ from }) => from)).toEqual(["support"])
+  expect((await eva.info()).edges).toEqual([
+    { from: "schedule:support.tick", to: "support", via: "/eva/schedule/support" },
+  ])
 })
 
 test("a schedule delivers through a channel, and the client lists and fires it", async () => {
@@ -40,7 +43,9 @@ test("a schedule delivers through a channel, and the client lists and fires it",
   expect(listed.map(({ name }) => name).toSorted()).toEqual(["leap", "support.news"])
   expect(listed[0]!.next).toBeLessThan(listed[1]!.next)
 
-  await client.schedules.run("support.news")
+  const once = { idempotencyKey: "click" }
+  const fired = await client.schedules.run("support.news", once)
+  expect(await eva.schedules.run("support.news", once)).toEqual({ ...fired, duplicate: true })
   await eva.schedules.run("leap")
   await until(() => replies.length === 2)
   expect(replies.toSorted()).toEqual(["all re: Leap!", "ops re: News?"])

@@ -1,5 +1,6 @@
 import { isToken } from "@evabus/api/wire"
 import {
+  addedScheduleCalls,
   type Abortable,
   type AnyRole,
   type ChatCalls,
@@ -64,8 +65,8 @@ const DEFAULT_RETRY_MILLIS = 10_000
 const CANCEL_AGAIN_MILLIS = 50
 
 const parseUrl = (given: string): string => {
-  const page: unknown = Reflect.get(globalThis, "location")
-  const url = URL.parse(given, page && /^\/(?!\/)/u.test(given) ? String(page) : undefined)
+  const page: Pick<URL, "href"> | undefined = Reflect.get(globalThis, "location")
+  const url = URL.parse(given, page && /^\/(?!\/)/u.test(given) ? page.href : undefined)
   if (url && /^https?:$/u.test(url.protocol) && url.href === url.origin + url.pathname)
     return url.href.replace(/\/+$/u, "")
   throw invalid(`The url must be like "http://127.0.0.1:7420": HTTP or HTTPS, with no user, query or fragment.`)
@@ -182,7 +183,7 @@ export function createClient(options: ClientOptions): Client<unknown> {
 
   const stream = new SharedStream(connection, closing.signal)
   const shared = { connection, stream, nextId, run, orClosing }
-  return {
+  const client: Client = {
     ...sessionMethods(sessionCalls(shared)),
     chats: chatCalls(shared),
     tokens: tokenCalls(shared),
@@ -194,7 +195,11 @@ export function createClient(options: ClientOptions): Client<unknown> {
     reload: () => run(() => send(connection, "POST /v1/reload", { manner: "patient" })),
     schedules: {
       list: () => run(async () => (await send(connection, "GET /v1/schedules")).items),
-      run: (name) => run(() => send(connection, "POST /v1/schedules/:name/run", { params: { name }, manner: "once" })),
+      run: (name, key) =>
+        run(() =>
+          send(connection, "POST /v1/schedules/:name/run", { ...keyIn(key), params: { name }, manner: "once" }),
+        ),
+      ...addedScheduleCalls(() => client),
     },
     runs: {
       list: (query) => run(() => send(connection, "GET /v1/runs", { query })),
@@ -247,4 +252,5 @@ export function createClient(options: ClientOptions): Client<unknown> {
       await Promise.allSettled([publisher.flush(), ...underWay])
     },
   }
+  return client
 }

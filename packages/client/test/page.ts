@@ -2,7 +2,7 @@
 import { createElement as h, type ReactNode, StrictMode } from "react"
 import { createRoot } from "react-dom/client"
 import { createClient } from "../src/index.ts"
-import { useActorState, useConnection, useSession } from "../src/react.ts"
+import { useActorState, useConnection, useRun, useSession } from "../src/react.ts"
 
 // The tests are compiled without the types of a browser.
 declare const document: { getElementById(id: string): Parameters<typeof createRoot>[0] }
@@ -23,6 +23,7 @@ const App = (): ReactNode =>
     "main",
     null,
     h("output", null, useConnection(client).status),
+    h("p", null, useRun<string>(client, "pay:1").run),
     h("button", { onClick: sendAll }, "Send"),
     h("ul", null, ...sessions.map(({ id }, index) => h(Row, { id, index }))),
   )

@@ -24,6 +24,8 @@ import {
   type SchedulerServices,
   Sessions,
   type Spending,
+  type Triage,
+  type Watches,
   Subscriptions,
   Timers,
   type Tokens,
@@ -62,7 +64,9 @@ test("both layers require the services of their actors, and give them to the han
   expectTypeOf<Layer.Services<typeof bus>>().toEqualTypeOf<SchedulerServices | Greeting>()
   expectTypeOf<Layer.Services<typeof runtime>>().toEqualTypeOf<SchedulerServices | Greeting>()
   expectTypeOf<Layer.Success<typeof runtime>>().toEqualTypeOf<RuntimeServices>()
-  expectTypeOf<Bus | Sessions | Spending | Tokens | Admin | Invocations>().toExtend<RuntimeServices>()
+  expectTypeOf<
+    Bus | Sessions | Spending | Tokens | Admin | Invocations | Triage | Watches
+  >().toExtend<RuntimeServices>()
   expectTypeOf<Layer.Services<typeof EventLog.layer>>().toEqualTypeOf<Database>()
   // A library that exports such a layer needs a name for each service.
   expectTypeOf<SchedulerServices>().toEqualTypeOf<
