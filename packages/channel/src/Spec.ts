@@ -59,7 +59,7 @@ const checkRoute = (route: Route<unknown>): void => {
   )
   if (!/^(?:\/|(?:\/(?::\w+|[\w.~-]+))+)$/u.test(route.path))
     throw invalid(`The path ${quote(String(route.path))} must look like /hooks/:name.`)
-  if (/^\/(?:v1|mcp|acp|console|metrics)(?:\/|$)|^\/:/u.test(route.path)) {
+  if (/^\/(?:v1|mcp|acp|a2a|console|metrics)(?:\/|$)|^\/:/u.test(route.path)) {
     throw invalid(`The path ${quote(route.path)} could hide one of the daemon's own. Start it with a word of your own.`)
   }
 }

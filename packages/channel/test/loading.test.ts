@@ -17,6 +17,7 @@ test.each<[string, RuntimeOptions]>([
   ['Did you mean "turn.completed"?', withChat(channel({ events: { "turn.complete"() {} } }))],
   ["state must be plain JSON", withChat(channel({ state: { seen: new Set() } }))],
   ["could hide one of the daemon's own", withChat(at("/v1/events"))],
+  ['"/a2a/support" could hide', withChat(at("/a2a/support"))],
   ["must look like /hooks/:name", withChat(at("hook"))],
   [
     "POST /t/:b is a route of the channel other already",
