@@ -64,6 +64,8 @@ const webConsole = defineConfig({
   platform: "browser",
   target: "es2024",
   deps: { alwaysBundle: () => true },
+  // In a browser, Markdown's parser would decode `&amp;` through `innerHTML`, which the page's policy forbids.
+  inputOptions: { resolve: { conditionNames: ["worker", "browser", "import", "default"] } },
   define: { "process.env.NODE_ENV": '"production"' },
   minify: true,
   dts: false,

@@ -77,6 +77,10 @@ export const SubscriptionStatus = Schema.Struct({
   waitingFor: Schema.optionalKey(WaitingFor),
   /** Keys that wait for a retry, or are held by a dead letter. */
   blockedKeys: Schema.Natural,
+  /** Up to 20 of them. */
+  blocked: Schema.optionalKey(
+    Schema.Array(Schema.Struct({ key: Schema.String, tenant: Schema.optionalKey(Schema.String) })),
+  ),
   deadLetters: Schema.Natural,
   /** There if it started paused because it may have been renamed: the removed actors whose state it may be meant to have. */
   renamedFrom: Schema.optionalKey(Schema.Array(Schema.String)),
@@ -198,7 +202,7 @@ export const Info = Schema.Struct({
   ),
   /** The templates of the typed topics, such as `/orders/{shop}/placed`. */
   topics: Schema.Array(Schema.String),
-  /** `from` emits on `via`, which `to` hears. A schedule is named `schedule:<name>`. */
+  /** `via` is what `from` emits and `to` also hears. A schedule is named `schedule:<name>`. */
   edges: Schema.Array(Schema.Struct({ from: Schema.String, to: AgentId, via: TopicPattern })),
   /** Groups of actors that can wake each other without end. */
   cycles: Schema.Array(Schema.Array(Schema.String)),

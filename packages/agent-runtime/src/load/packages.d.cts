@@ -5,6 +5,8 @@ export const peers: Readonly<
     | `@a2a-js/sdk/${"client" | "errors" | "server"}`
     | "@anthropic-ai/sdk"
     | "@google/genai"
+    | "@larksuiteoapi/node-sdk"
+    | "@slack/socket-mode"
     | "openai"
     | "serialport",
     () => unknown
