@@ -16,7 +16,7 @@ const keyOf = (text: string): string => `iif(${hasParts(text)}, substr(${text}, 
 const tenantOf = (text: string): string =>
   `iif(${hasParts(text)}, nullif(substr(${text}, 4, instr(${text}, char(31)) - 4), ''), NULL)`
 
-/** The views in docs/operate/operations.md. They exist only for a query, so tables can change beneath them with no migration. */
+/** The views in docs/operate/finding.md. They exist only for a query, so tables can change beneath them with no migration. */
 const views = {
   events: `SELECT seq, coalesce(id, 'ev_' || base36(time) || '_' || seq) AS id, time, topic, key,
       extra ->> '$[2].tenant' AS tenant, source, correlation AS correlation_id,

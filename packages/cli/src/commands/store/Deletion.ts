@@ -4,8 +4,7 @@ import { count } from "../../Format.ts"
 import type { Shared } from "../../Input.ts"
 import { remark, show } from "../../Output.ts"
 
-const NOT_OVERWRITTEN =
-  'The text may still be in the store\'s files. See "Deleted text" in docs/internals/reliability.md.'
+const NOT_OVERWRITTEN = 'The text may still be in the store\'s files. See "Deleted text" in docs/operate/retention.md.'
 
 export const deleteSession = ({ dir, json, session }: Shared & { readonly session: string }): Promise<void> =>
   withDaemon(dir, async (eva) => {
