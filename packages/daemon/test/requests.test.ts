@@ -1,10 +1,11 @@
 import { DEFAULT_MAX_BODY_BYTES, Failure } from "@evabus/api"
 import * as Schema from "effect/Schema"
+import { subscribe, unsubscribe } from "node:diagnostics_channel"
 import { once } from "node:events"
-import { request } from "node:http"
+import { request, type Server } from "node:http"
 import { connect } from "node:net"
 import { text } from "node:stream/consumers"
-import { expect, test } from "vitest"
+import { expect, onTestFinished, test } from "vitest"
 import { json, serve } from "./harness.ts"
 
 const refusal = async (answer: Promise<Response>): Promise<string> => {
@@ -69,6 +70,23 @@ test("a URL that is not percent-encoded gets an error that says so", async () =>
   const socket = connect(Number(new URL(url).port), "127.0.0.1")
   socket.write("GET /v1/events?pattern=/café HTTP/1.1\r\nHost: localhost\r\n\r\n")
   expect(await text(socket)).toMatch(/^HTTP\/1.1 400 .*\{"error":.*percent-encode/su)
+})
+
+test("a request that does not arrive in time gets a 503 that may be retried, and stores nothing", async () => {
+  // Node's own limits are minutes, and it reads the interval of its checks when a server begins to listen.
+  const limits = { connectionsCheckingInterval: 10, headersTimeout: 50, requestTimeout: 50 }
+  const shorten = (message: unknown): void => void Object.assign((message as { server: Server }).server, limits)
+  subscribe("tracing:net.server.listen:asyncStart", shorten)
+  onTestFinished(() => void unsubscribe("tracing:net.server.listen:asyncStart", shorten))
+  const { eva, url } = await serve()
+  const outgoing = request(`${url}/v1/events`, { method: "POST", headers: { ...json, "content-length": 100 } })
+  outgoing.write(`{"topic":"/a"}`)
+  const [response] = await once(outgoing, "response")
+  expect([response.statusCode, JSON.parse(await text(response))]).toMatchObject([
+    503,
+    { error: { kind: "unavailable", retryable: true, message: "The request did not arrive in time." } },
+  ])
+  expect((await eva.status()).head).toBe(0)
 })
 
 test("a byte order mark, the deepest payload and brackets in text are accepted", async () => {
