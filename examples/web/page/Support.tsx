@@ -29,7 +29,7 @@ const explain = (error: Error): string => {
 }
 
 const Conversation = ({ id, history }: Opened): ReactNode => {
-  const { messages, status, error, sendMessage, regenerate, resumeStream, addToolApprovalResponse } = useChat({
+  const { messages, status, error, sendMessage, stop, regenerate, resumeStream, addToolApprovalResponse } = useChat({
     id,
     transport,
     messages: use(history).messages,
@@ -42,6 +42,12 @@ const Conversation = ({ id, history }: Opened): ReactNode => {
   const isOnline = useConnection(client).status === "open"
   const wasCutOff = error instanceof TypeError && messages.at(-1)?.role === "assistant"
   useEffect(() => void (isOnline && wasCutOff && resumeStream()), [isOnline, wasCutOff, resumeStream])
+
+  // The hook's own stop only hangs up, and the reply would go on. It is for a message that is still being uploaded.
+  const cancel = async (): Promise<void> => {
+    if (status === "submitted") await stop()
+    await client.chats.stop("support", id)
+  }
 
   const files = useRef<HTMLInputElement>(null)
   const [text, setText] = useState("")
@@ -79,9 +85,8 @@ const Conversation = ({ id, history }: Opened): ReactNode => {
             onChange={({ target }) => setText(target.value)}
             required
           />
-          {/* The hook's own stop only hangs up, as a reload does, and the reply would go on. */}
           {isBusy && (
-            <button type="button" onClick={() => void client.chats.stop("support", id).catch(console.error)}>
+            <button type="button" onClick={() => void cancel().catch(console.error)}>
               Stop
             </button>
           )}

@@ -31,7 +31,7 @@ interface ChatRequest {
 
 /**
  * For `prepareSendMessagesRequest` of the SDK's transport, which otherwise uploads every earlier file again with each
- * message. Of the earlier messages the server reads only IDs.
+ * message. It only saves that time: of the earlier messages the server keeps nothing but IDs.
  */
 export const withoutHistory = ({ id, messages, trigger, messageId, body }: ChatRequest): { body: object } => {
   const earlier = messages.slice(0, -1).map((message) => ({ id: message.id, role: message.role, parts: [] }))

@@ -142,6 +142,8 @@ export class SharedStream implements LiveConnection {
       if (replaced.signal.aborted) continue
 
       const error = broken(this.#connection, thrown)
+      // The daemon only wants to see that the user is still signed in, which is no trouble to report.
+      if (opened < Infinity && error.kind === "unauthenticated" && error.retryable) continue
       if (!this.#outlasts(error, opened < Infinity)) {
         this.#isRunning = false
         return this.#show("failed", error)

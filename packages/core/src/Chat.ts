@@ -59,6 +59,6 @@ export interface ChatHistory {
 export interface ChatCalls {
   /** A chat that has not begun has no messages. */
   get(agent: string, chat: string): Promise<ChatHistory>
-  /** Cancels the turn under way. The hook's own `stop` only hangs up, as a reload does. */
+  /** Cancels the turn under way. The hook's own `stop` only hangs up, as it also does when its component unmounts. */
   stop(agent: string, chat: string): Promise<void>
 }

@@ -42,7 +42,7 @@ export const makeA2aRouter: (settings: Settings) => Effect.Effect<Router, never,
 
     const call = Effect.fnUntraced(function* (offer: A2aOffer, request: HttpServerRequest) {
       const fileBytes = sessions.fileBytes(offer.agent)
-      const caller = yield* admit(request, ["operator", "user", "scoped"], fileBytes)
+      const caller = yield* admit(request, ["operator", "user", "scoped"], { fileBytes })
       const [{ serveRequest, unreadable }, end] = [yield* loaded, cutOff(caller, closing)]
       // The SDK copies a message as it reads it.
       const rules = { maxBytes: maxBodyBytes, fileBytes, budget: "lasting", copies: 3, jsonType: JSON_TYPE } as const

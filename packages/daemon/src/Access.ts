@@ -4,6 +4,7 @@ import { entering } from "@evabus/session"
 import * as Effect from "effect/Effect"
 import type { HttpServerRequest } from "effect/http/HttpServerRequest"
 import { hash } from "node:crypto"
+import type { BodyRules } from "./Body.ts"
 import { readPass } from "./Passes.ts"
 
 /** Who is asking. */
@@ -19,12 +20,14 @@ export interface Caller {
 /** The kinds of caller that a route answers. */
 export type Audience = "anyone" | ReadonlyArray<Caller["kind"]>
 
+/** What sets a route's requests apart from most. */
+export interface Traits extends Pick<BodyRules, "fileBytes" | "hasHistory"> {
+  /** Its response goes on for as long as it is read. */
+  readonly isEndless?: boolean
+}
+
 /** Gives the request's caller, or refuses it. */
-export type Admit = (
-  request: HttpServerRequest,
-  audience: Audience,
-  fileBytes?: number,
-) => Effect.Effect<Caller, EvaError>
+export type Admit = (request: HttpServerRequest, audience: Audience, traits?: Traits) => Effect.Effect<Caller, EvaError>
 
 const UNKNOWN: Caller = { kind: "unknown", principal: bus }
 const OPERATOR: Caller = { kind: "operator", principal: operator }

@@ -11,7 +11,7 @@ import {
   Watches,
 } from "@evabus/agent-runtime"
 import { DEFAULT_MAX_BODY_BYTES } from "@evabus/api"
-import { type Grant, Tokens } from "@evabus/auth"
+import { Tokens } from "@evabus/auth"
 import { AgentChannels, UserAuth, UserOrigins } from "@evabus/channel"
 import { EvaError, operator, publicError } from "@evabus/core"
 import { Executor } from "@evabus/scheduler"
@@ -46,7 +46,7 @@ import { makeSessionRoutes } from "./SessionRoutes.ts"
 import { showingErrorsTo } from "./ShownErrors.ts"
 import { makeSpendingRoutes } from "./SpendingRoutes.ts"
 import { makeTriageRoutes } from "./TriageRoutes.ts"
-import { ActingFor, admitUsers, admitVouched } from "./Users.ts"
+import { ActingFor, admitUsers, admitVouched, type Vouched } from "./Users.ts"
 import { firstValue, makeWatchRoutes } from "./WatchRoutes.ts"
 
 /** What the daemon serves. */
@@ -176,7 +176,7 @@ export const makeApp = Effect.fnUntraced(function* (
 /** Answers a request. `as` does so for that user, whatever credentials the request has. */
 export interface Fetch {
   (request: Request): Promise<Response>
-  as(user: Grant, request: Request): Promise<Response>
+  as(user: Vouched, request: Request): Promise<Response>
 }
 
 /** The API as a function to mount in another server, which then decides what Host names it answers to. */
@@ -186,6 +186,6 @@ export const makeFetch: (options: Omit<Options, "servesHost">) => Effect.Effect<
     const handler = HttpEffect.toWebHandlerWith<never, HttpServerRequest>(yield* Effect.context())(app)
     // Servers pass their own second argument, which the handler would take for a context.
     return Object.assign((request: Request) => handler(request), {
-      as: (user: Grant, request: Request) => handler(request, Context.make(ActingFor, user)),
+      as: (user: Vouched, request: Request) => handler(request, Context.make(ActingFor, user)),
     })
   })

@@ -17,6 +17,7 @@ import { isUtf8 } from "node:buffer"
 import { Readable } from "node:stream"
 import { getHeapStatistics } from "node:v8"
 import { Budget, busy } from "./Budget.ts"
+import { HistoryFilter } from "./HistoryFilter.ts"
 
 const BODY = "The request body"
 
@@ -30,6 +31,8 @@ const BUDGET_BYTES = 64 * 1024 * 1024
 const MAX_BLOCKING_SECONDS = 5
 const FORM_FIELD_BYTES = 512
 const MAX_PARSED_BESIDE_FILES_BYTES = 8 * 1024 * 1024
+/** The most that is read of a body with a chat's history. Chromium can make no longer string. */
+const MAX_HISTORY_BYTES = 512 * 1024 * 1024
 
 // The budgets belong to the process, as its memory does.
 const uploads = new Budget(BUDGET_BYTES)
@@ -44,6 +47,8 @@ export interface BodyRules {
   readonly maxBytes: number
   /** For a route that takes a message: the most bytes of files, whose base64 may come on top of `maxBytes`. */
   readonly fileBytes?: number | undefined
+  /** For the route of `useChat`: a body that would be too large loses its earlier messages' parts as it arrives. */
+  readonly hasHistory?: boolean | undefined
   readonly budget: keyof typeof budgets
   /** How many parsed copies of the body the route makes. */
   readonly copies?: number
@@ -103,37 +108,49 @@ const readAll = (source: Readable): Effect.Effect<Buffer<ArrayBuffer>, EvaError>
     source.on("error", () => resume(Effect.fail(unreadable())))
   })
 
-/** The request's body, read as fast as there is memory for it, and refused once it is known to be past `maxBytes`. */
-const readBytes: (request: HttpServerRequest, maxBytes: number) => Effect.Effect<Buffer<ArrayBuffer>, EvaError> =
-  Effect.fnUntraced(function* (request, maxBytes) {
+/** The request's body, read as fast as there is memory for it, and refused once it is known to be too large. */
+const readBytes: (request: HttpServerRequest, rules: BodyRules) => Effect.Effect<Buffer<ArrayBuffer>, EvaError> =
+  Effect.fnUntraced(function* (request, rules) {
     const earlier = kept.get(request)
     if (earlier && kept.delete(request)) return earlier
     const declared = Number(request.headers["content-length"])
-    if (declared > maxBytes) return yield* tooLarge(BODY, maxBytes)
+    const maxBytes = largestBody(rules)
+    const maxReadBytes = Math.max(maxBytes, rules.hasHistory ? MAX_HISTORY_BYTES : 0)
+    if (declared > maxReadBytes) return yield* tooLarge(BODY, maxReadBytes)
     if (declared <= SMALL_BYTES && request.source instanceof Readable) return yield* readAll(request.source)
     const chunks: Array<Uint8Array> = []
     // A web request with no body has no stream to read.
     if (request.source instanceof Request && request.source.body === null) return Buffer.concat(chunks)
     let size = 0
+    let filter: HistoryFilter | undefined
     let refusal: EvaError | undefined
     // The rest is read and dropped, because many senders see no answer until they have sent it all.
     const refuse = (error: EvaError): Effect.Effect<void> =>
       Effect.sync(() => {
         refusal = error
         chunks.length = 0
+        filter = undefined
         uploads.release(request)
       })
     const read = Stream.runForEach(request.stream, (chunk) => {
       size += chunk.length
-      if (size > maxBytes) return Effect.fail(tooLarge(BODY, maxBytes))
+      if (size > maxReadBytes) return Effect.fail(tooLarge(BODY, maxReadBytes))
       if (refusal) return Effect.void
       chunks.push(chunk)
+      // A body that fits stays as it is, since it may be signed.
+      if (declared > maxBytes || size > maxBytes) {
+        filter ??= new HistoryFilter(maxBytes)
+        for (const each of chunks.splice(0)) filter.add(each)
+      }
+      const held = filter?.size ?? size
+      if (held > maxBytes) return Effect.fail(tooLarge(BODY, maxBytes))
       // Only what has arrived counts, so a length that is merely declared keeps nobody waiting.
-      const wait = size > SMALL_BYTES ? uploads.hold(request, size) : undefined
+      const wait = held > SMALL_BYTES ? uploads.hold(request, held) : undefined
       return wait ? Effect.catch(wait, refuse) : Effect.void
     }).pipe(Effect.mapError((error) => (isEvaError(error) ? error : unreadable())))
     yield* declared <= SMALL_BYTES ? read : Effect.raceFirst(read, whenTooSlow(request))
-    return refusal ? yield* refusal : Buffer.concat(chunks.splice(0))
+    if (refusal) return yield* refusal
+    return filter ? (filter.finish() ?? (yield* tooLarge(BODY, maxBytes))) : Buffer.concat(chunks.splice(0))
   })
 
 // Drops a byte order mark.
@@ -161,7 +178,7 @@ export const toWebRequest = Effect.fnUntraced(function* (
   rules: BodyRules,
 ): Effect.fn.Return<(signal: AbortSignal) => Request, EvaError> {
   const { method, headers, source, originalUrl } = request
-  const body = method === "GET" || method === "HEAD" ? null : yield* readBytes(request, largestBody(rules))
+  const body = method === "GET" || method === "HEAD" ? null : yield* readBytes(request, rules)
   if (body) {
     kept.set(request, body)
     const { bytes, maxBytes } = measureRaw(rules, body, headers["content-type"])
@@ -179,7 +196,7 @@ export const readRaw: (request: HttpServerRequest, rules: BodyRules) => Effect.E
   Effect.fnUntraced(function* (request, rules) {
     const { "content-encoding": encoding = "identity" } = request.headers
     if (encoding !== "identity") return yield* compressed(encoding)
-    const body = yield* readBytes(request, largestBody(rules))
+    const body = yield* readBytes(request, rules)
     yield* holdParsed(request, rules, body.length, body.length) ?? Effect.void
     return body
   })
@@ -198,7 +215,7 @@ export const readJson: (request: HttpServerRequest, rules: BodyRules) => Effect.
     const { "content-type": type, "content-encoding": encoding = "identity" } = request.headers
     if (type !== undefined && !(rules.jsonType ?? JSON_TYPE).test(type)) return yield* notJson(type)
     if (encoding !== "identity") return yield* compressed(encoding)
-    const body = yield* readBytes(request, largestBody(rules))
+    const body = yield* readBytes(request, rules)
     if (body.length === 0) return undefined
     if (type === undefined) return yield* notJson(type)
     if (!isUtf8(body)) return yield* invalid(`${BODY} is not valid UTF-8.`)

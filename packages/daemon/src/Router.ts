@@ -1,13 +1,16 @@
 import {
   ActorsApi,
+  ChatApi,
   EventsApi,
   fromSegment,
   IDEMPOTENCY_HEADER,
   type ParamsOf,
   type PayloadOf,
   type QueryOf,
+  SessionsApi,
   type SuccessOf,
   takesFiles,
+  WatchApi,
 } from "@evabus/api"
 import { type ErrorJson, EvaError, type Idempotent, invalid, quote, type Redact } from "@evabus/core"
 import { errorFor } from "@evabus/session"
@@ -19,7 +22,7 @@ import * as Response from "effect/http/HttpServerResponse"
 import * as Predicate from "effect/Predicate"
 import * as Record from "effect/Record"
 import * as Schema from "effect/Schema"
-import type { Admit, Audience, Caller } from "./Access.ts"
+import type { Admit, Audience, Caller, Traits } from "./Access.ts"
 import { readJson } from "./Body.ts"
 import { isCloudEvent } from "./CloudEvents.ts"
 import { decodeFields, readQuery } from "./Query.ts"
@@ -101,7 +104,7 @@ const readPayload = Effect.fnUntraced(function* (
   route: Route,
   request: HttpServerRequest,
   maxBytes: number,
-  fileBytes: number,
+  { fileBytes, hasHistory }: Traits,
 ) {
   const schema = route.endpoint.payload.get("application/json")?.schemas[0]
   if (schema === undefined) return undefined
@@ -110,10 +113,19 @@ const readPayload = Effect.fnUntraced(function* (
   const payload = yield* readJson(request, {
     maxBytes,
     fileBytes,
+    hasHistory,
     budget: route.endpoint === ActorsApi.endpoints.invoke ? "lasting" : "brief",
   })
   if (payload !== undefined) return payload
   return Schema.is(schema)({}) ? {} : yield* invalid("The request body is empty, but this route takes JSON.")
+})
+
+const ENDLESS = new Set<unknown>([WatchApi.endpoints.one, WatchApi.endpoints.many, SessionsApi.endpoints.stream])
+
+const traitsOf = ({ endpoint }: Route, maxFileBytes: number): Traits => ({
+  fileBytes: takesFiles(`${endpoint.method} ${endpoint.path}`) ? maxFileBytes : 0,
+  hasHistory: endpoint === ChatApi.endpoints.submit,
+  isEndless: ENDLESS.has(endpoint),
 })
 
 /** Past Node's own limit on a request line, so that an overlong name is refused as one, not as an unknown route. */
@@ -130,10 +142,13 @@ export const makeRouter = (
   { maxBodyBytes, maxFileBytes }: { readonly maxBodyBytes: number; readonly maxFileBytes: number },
   redact: Redact,
 ): Router => {
-  const router = FindMyWay.make<Route>(routerOptions)
+  const router = FindMyWay.make<Route & { readonly traits: Traits }>(routerOptions)
   // Every path of the contract starts with a slash, which `Top` does not record.
-  for (const route of routes) router.on(route.endpoint.method, route.endpoint.path as `/${string}`, route)
-  const withFiles = new Set(routes.filter(({ endpoint: { method, path } }) => takesFiles(`${method} ${path}`)))
+  for (const route of routes)
+    router.on(route.endpoint.method, route.endpoint.path as `/${string}`, {
+      ...route,
+      traits: traitsOf(route, maxFileBytes),
+    })
   const methods = [...new Set(routes.map(({ endpoint }) => endpoint.method))]
 
   const noRoute = (method: string, path: string, shown: Call<never>["shown"]): Response.HttpServerResponse => {
@@ -147,18 +162,21 @@ export const makeRouter = (
   const answer = Effect.fnUntraced(function* (request: HttpServerRequest) {
     const path = pathOf(request)
     const found = router.find(request.method === "HEAD" ? "GET" : request.method, path)
-    const fileBytes = found && withFiles.has(found.handler) ? maxFileBytes : 0
-    const caller = yield* admit(request, found?.handler.audience ?? ["operator", "user", "scoped"], fileBytes)
+    const caller = yield* admit(
+      request,
+      found?.handler.audience ?? ["operator", "user", "scoped"],
+      found?.handler.traits,
+    )
     const shown = (error: EvaError): ErrorJson => errorFor(caller.principal, error, redact)
     if (!found) return noRoute(request.method, path, shown)
 
-    const { endpoint, handle } = found.handler
+    const { endpoint, handle, traits } = found.handler
     const names = Record.map(found.params, (segment = "") => fromSegment(segment))
     return yield* handle({
       params: yield* decodeFields("path", endpoint.params, names),
       query: yield* readQuery(endpoint.query, request.url.slice(path.length)),
       headers: yield* decodeFields("header", endpoint.headers, request.headers),
-      payload: yield* readPayload(found.handler, request, maxBodyBytes, fileBytes),
+      payload: yield* readPayload(found.handler, request, maxBodyBytes, traits),
       caller,
       request,
       shown,

@@ -83,6 +83,9 @@ type Asked = Pick<Call<never>, "request" | "shown">
 const formatOf = ({ request }: Asked): Format =>
   request.headers["accept"]?.toLowerCase().includes(sse.contentType) ? sse : ndjson
 
+/** A reader that only has to ask again is not cut off, since servers log each response that fails. */
+const isRoutine = ({ kind, retryable }: EvaError): boolean => kind === "unauthenticated" && retryable
+
 const respond = (
   { shown }: Asked,
   format: Pick<Format, "contentType" | "heartbeat" | "failure">,
@@ -97,7 +100,7 @@ const respond = (
     Stream.catch((error) =>
       Stream.concat(
         Stream.succeed(format.failure(shown(error))),
-        Stream.fromEffect(Effect.delay(Effect.fail(error), LAST_LINE_MILLIS)),
+        isRoutine(error) ? Stream.empty : Stream.fromEffect(Effect.delay(Effect.fail(error), LAST_LINE_MILLIS)),
       ),
     ),
     Stream.encodeText,

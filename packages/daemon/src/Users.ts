@@ -7,24 +7,39 @@ import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import { type Admit, type Caller, notForUsers, userCaller } from "./Access.ts"
 import { toWebRequest } from "./Body.ts"
-import { pathOf } from "./Router.ts"
+
+export interface Vouched extends Grant {
+  /** The request is a browser's, which the program's own sign-in has let through. */
+  readonly isRelayed?: boolean
+}
+
+const RECHECK_MILLIS = 60_000
+
+/** Only the program can say whether a relayed user is still signed in, and it is asked only by a new request. */
+const whenLapsed = Effect.andThen(
+  Effect.sleep(RECHECK_MILLIS),
+  () =>
+    new EvaError({
+      kind: "unauthenticated",
+      message: "Ask again, to show that you are still signed in.",
+      retryable: true,
+    }),
+)
 
 /** The user for whom the embedding program makes a request. Nothing in a request can set it. */
-export const ActingFor = Context.Reference<Grant | undefined>("evabus/ActingFor", { defaultValue: () => undefined })
+export const ActingFor = Context.Reference<Vouched | undefined>("evabus/ActingFor", { defaultValue: () => undefined })
 
 /** Takes the embedding program's word for who is calling, where it has given one, in place of any credentials. */
 export const admitVouched = Effect.fnUntraced(function* (admit: Admit): Effect.fn.Return<Admit, never, Subscriptions> {
   const { held } = yield* Subscriptions
-  return (request, audience, fileBytes) =>
+  return (request, audience, traits) =>
     Effect.withFiber((fiber) => {
       const grant = fiber.getRef(ActingFor)
-      if (!grant || audience === "anyone") return admit(request, audience, fileBytes)
-      const caller = userCaller(grant)
+      if (!grant || audience === "anyone") return admit(request, audience, traits)
+      const caller = userCaller(grant, grant.isRelayed && traits?.isEndless ? whenLapsed : undefined)
       return audience.includes(caller.kind) ? (held() ?? Effect.succeed(caller)) : Effect.fail(notForUsers(audience))
     })
 })
-
-const RECHECK_MILLIS = 60_000
 
 const rightsOf = ({ id, tenant, roles }: Principal): string => JSON.stringify([id, tenant, roles])
 
@@ -52,21 +67,20 @@ export const admitUsers = Effect.fnUntraced(function* (
   const { held } = yield* Subscriptions
   const challenge = challengesOf([...auth, { challenge: "Bearer" }])
 
-  return (request, audience, fileBytes) =>
+  return (request, audience, { isEndless, ...traits } = {}) =>
     Effect.catchIf(
       admit(request, audience),
       ({ kind }) => kind === "unauthenticated",
       Effect.fnUntraced(function* (refusal): Effect.fn.Return<Caller, EvaError> {
-        const web = yield* toWebRequest(request, { maxBytes: maxBodyBytes, fileBytes, budget: "brief" })
+        const web = yield* toWebRequest(request, { ...traits, maxBytes: maxBodyBytes, budget: "brief" })
         const ask = Effect.promise((signal) => identify(auth, web(signal), log.warn, executor.now))
         const user = yield* ask
         // An anonymous caller has shown no credentials, and other ones might open the route.
         if (!audience.includes("user"))
           return yield* user && !isAnonymous(user.principal) ? notForUsers(audience) : refusal
         if (user) {
-          // A page keeps its watches open for days, and a cookie does not say when it stops being good.
-          const { principal, expired = pathOf(request) === "/v1/watch" ? whenSignedOut(principal, ask) : undefined } =
-            user
+          // A page keeps such a stream open for days, and a cookie does not say when it stops being good.
+          const { principal, expired = isEndless ? whenSignedOut(principal, ask) : undefined } = user
           return yield* held() ?? Effect.succeed(userCaller({ principal }, expired))
         }
         const message = "The request's credentials are missing, wrong or expired."

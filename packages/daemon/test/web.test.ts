@@ -153,6 +153,43 @@ test.each([
   expect(await eva.until(ended)).toBe("cut")
 })
 
+test.each(["/v1/watch/?actor=counter", "/v1/session/:id/stream"])("a sign-out also ends %s", async (path) => {
+  let user: Principal | undefined = { id: "ann" }
+  const counter = defineActor({ on: "/count", state: 0, handle: () => {}, view: (count) => count })
+  const eva = await start({ actors: { counter }, agents: { support }, auth: () => user })
+  const { id } = await eva.as(user).sessions.create()
+  const response = await eva.fetch(new Request(`http://app${path.replace(":id", id)}`))
+  const ended = response.text().catch((error: unknown) => error)
+  user = undefined
+  expect(await eva.until(ended)).toMatchObject({ message: "The sign-in has ended or changed." })
+})
+
+test("a page's watch through eva.as passes the app's own sign-in again each minute, and does not notice", async () => {
+  let user: Principal | undefined = { id: "ann" }
+  let requests = 0
+  const counter = defineActor({ on: "/count", state: 0, handle: (_, ctx) => ++ctx.state, view: (count) => count })
+  const eva = await start({ actors: { counter } })
+  const client = createClient({
+    url: "http://app",
+    fetch: (request) => (requests++, user ? eva.as(user).fetch(request) : eva.fetch(request)),
+  })
+  onTestFinished(() => client.close())
+  const statuses: Array<string> = []
+  client.connection.subscribe(({ status }) => statuses.push(status))
+  const [page, own] = [client, eva.as(user)].map((each) => each.watch("counter")[Symbol.asyncIterator]())
+  expect(await Promise.all([page!.next(), own!.next()])).toMatchObject([{ value: 0 }, { value: 0 }])
+
+  await eva.advance("1 minute")
+  await eva.publish({ topic: "/count" })
+  expect([await page!.next(), requests, statuses]).toMatchObject([{ value: 1 }, 2, ["connecting", "open"]])
+
+  user = undefined
+  await eva.advance("1 minute")
+  await expect(page!.next()).rejects.toMatchObject({ kind: "unauthenticated" })
+  expect(await own!.next()).toMatchObject({ value: 1 })
+  await own!.return!()
+})
+
 test.each([
   [202, { origin: "https://app.example" }],
   [202, { origin: "https://public.example", "sec-fetch-site": "same-origin" }],

@@ -1,4 +1,4 @@
-import { type Grant, parseGrant } from "@evabus/auth"
+import { parseGrant } from "@evabus/auth"
 import { type Client, createClient } from "@evabus/client"
 import {
   type AnyRole,
@@ -8,6 +8,7 @@ import {
   type RegisteredDefinitions,
   type TokenScope,
 } from "@evabus/core"
+import type { Fetch } from "@evabus/daemon"
 
 export interface AsOptions {
   /** What the user may do on the bus, as in a token. With it, only the agents in `names` are open to them. */
@@ -19,7 +20,7 @@ export interface UserRuntime<D = RegisteredDefinitions, Role extends AnyRole = "
   Client<D, Role>,
   "close" | "connection" | "console"
 > {
-  /** The HTTP API for this user, whatever credentials the request has. */
+  /** The HTTP API for this user, whatever credentials the request has. A watch ends each minute, and its page asks again. */
   fetch(this: void, request: Request): Promise<Response>
 }
 
@@ -28,7 +29,7 @@ export interface UserRuntime<D = RegisteredDefinitions, Role extends AnyRole = "
  * for HTTP and for this, and a new route needs nothing here.
  */
 export const asUser = <D>(
-  fetchAs: (user: Grant, request: Request) => Promise<Response>,
+  fetchAs: Fetch["as"],
   basePath: string,
   principal: Principal,
   options: AsOptions = {},
@@ -36,5 +37,6 @@ export const asUser = <D>(
   const { scope } = parseFields("The options of as", options, { scope: asGiven<AsOptions["scope"]> })
   const user = structuredClone(parseGrant("A user", { principal, scope }))
   const fetch = (request: Request): Promise<Response> => fetchAs(user, request)
-  return { ...createClient<Client<D>>({ url: `http://evabus.invalid${basePath}`, fetch, retryFor: 0 }), fetch }
+  const client = createClient<Client<D>>({ url: `http://evabus.invalid${basePath}`, fetch, retryFor: 0 })
+  return { ...client, fetch: (request) => fetchAs({ ...user, isRelayed: true }, request) }
 }

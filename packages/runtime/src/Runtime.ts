@@ -225,12 +225,19 @@ const adminFacade = (admin: Admin["Service"], run: Run): AdminCalls => ({
   doctor: (options = {}) => run(admin.doctor(options)),
 })
 
+export interface Started<D = AnyDefinitions> {
+  readonly runtime: Runtime<D>
+  readonly context: Context.Context<Services>
+  /** What `runtime.as` sends its requests to. */
+  readonly fetchAs: Fetch["as"]
+}
+
 /** Starts a runtime on the store, clock and logger that `ports` provides. `load` gives what a reload runs. */
 export const startRuntime = async <D = AnyDefinitions>(
   setup: Setup,
   ports: Layer.Layer<Database, EvaError>,
   load?: () => Promise<Setup>,
-): Promise<{ runtime: Runtime<D>; context: Context.Context<Services> }> => {
+): Promise<Started<D>> => {
   const { reloading, run, afterRestart, close, closed, isClosed } = await supervise(setup, ports, load)
   const context = reloading.current()
   // A handle that the user keeps, such as a session's, must reach whichever generation is current.
@@ -252,7 +259,7 @@ export const startRuntime = async <D = AnyDefinitions>(
     { principal: operator },
     isClosed,
   )
-  const fetchAs: Parameters<typeof asUser>[0] = async (user, request) => {
+  const fetchAs: Fetch["as"] = async (user, request) => {
     // A watch would otherwise wait for ever for the runtime to come back.
     if (isClosed()) throw new EvaError({ kind: "unavailable", message: "The runtime is closed.", retryable: false })
     return (await api()).as(user, request)
@@ -292,5 +299,5 @@ export const startRuntime = async <D = AnyDefinitions>(
     closed,
     [Symbol.asyncDispose]: close,
   }
-  return { runtime, context }
+  return { runtime, context, fetchAs }
 }

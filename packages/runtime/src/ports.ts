@@ -2,5 +2,5 @@
 export { asUser } from "./AsUser.ts"
 export { layerQuiet, type Services } from "./Layers.ts"
 export { type Hosted, hostRuntime, modules, setUp } from "./Load.ts"
-export { startRuntime } from "./Runtime.ts"
+export { type Started, startRuntime } from "./Runtime.ts"
 export type { Actors, CodeOptions, Defined, LogLevel, Named, NoActors, Provided, Setup } from "./Setup.ts"

@@ -198,8 +198,7 @@ export const makeHandle = async <D = AnyDefinitions>(world: World): Promise<Test
     ...sessionMethods(calls),
     as: (principal: Principal, options?: AsOptions) =>
       asUser(
-        (_, request) =>
-          call(({ runtime }) => runtime.as(principal, options).fetch(world.supervised ? request.clone() : request)),
+        (user, request) => call(({ fetchAs }) => fetchAs(user, world.supervised ? request.clone() : request)),
         world.basePath,
         principal,
         options,

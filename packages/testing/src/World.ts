@@ -3,7 +3,7 @@ import { HoldsConnections } from "@evabus/channel"
 import { type DurationInput, EvaError, invalid, parseMillis, type Status } from "@evabus/core"
 import { Database, EventLog, LullMillis } from "@evabus/eventbus"
 import type { Runtime } from "@evabus/runtime"
-import { layerQuiet, type Services, startRuntime } from "@evabus/runtime/ports"
+import { layerQuiet, type Services, type Started, startRuntime } from "@evabus/runtime/ports"
 import { MaxSleepMillis, Subscriptions, Timers } from "@evabus/scheduler"
 import * as Clock from "effect/Clock"
 import * as Context from "effect/Context"
@@ -43,10 +43,8 @@ export interface WorldOptions<S> {
   readonly wrapStore?: ((store: Store) => Store) | undefined
 }
 
-export interface Running {
+export interface Running extends Started {
   readonly life: Life
-  readonly runtime: Runtime
-  readonly context: Context.Context<Services>
 }
 
 /** Effect's own yields are all that can hide work from view, and they last a turn each. */
@@ -248,14 +246,14 @@ export class World<S extends object = object> implements Surroundings {
     )
     life.note(isFirst ? "start" : "restart")
     try {
-      const { runtime, context } = await startRuntime({ ...setup, program }, ports)
+      const started = await startRuntime({ ...setup, program }, ports)
       life.started = true
-      runtime.closed.catch((error: EvaError) => {
+      started.runtime.closed.catch((error: EvaError) => {
         if (life.dead) return
         this.evidence.violations.push({ rule: "nothing disappears", message: `The runtime stopped. ${error.message}` })
         life.die()
       })
-      return { life, runtime, context }
+      return { life, ...started }
     } catch (error) {
       if (life.dead) return this.#start()
       throw error

@@ -99,8 +99,8 @@ const MAX_REMEMBERED_REPLIES = 10_000
 export class Chats {
   readonly #services: Services
   /**
-   * By `seq`, whether a reply's reader has all of it. One can end between a page's request for the history and its
-   * request to resume, or while the page is offline, so resuming sends the last reply again unless this says so.
+   * By `seq`, whether every history that was given since the last request to resume had all of a reply. Otherwise resuming
+   * sends the last reply again. A stream that has ended proves nothing, since its page may have been offline.
    */
   readonly #isDelivered = new Map<number, boolean>()
 
@@ -129,8 +129,8 @@ export class Chats {
       const stored = yield* this.#read(chat, after)
       const last = stored.findReply()
       const isOwed = last !== undefined && !(last.isFinished && this.#isDelivered.get(last.seq))
+      if (last) this.#isDelivered.delete(last.seq)
       if (!isOwed && stored.isAtRest) return undefined
-      if (isOwed) this.#isDelivered.delete(last.seq)
       const first = isOwed ? last.seq : stored.seq + 1
       return this.#follow(chat, {
         after,
@@ -175,11 +175,7 @@ export class Chats {
       // A page also regenerates a message that never arrived, and then that is a new one.
       const replaced =
         found && kind !== "new" ? (yield* this.#read(found, 0)).findSaid(({ data }) => data.id === id) : undefined
-      const { text = "", content } = replaced?.data ?? {}
-      const parsed: ParsedMessage =
-        replaced && kind === "regenerate"
-          ? { said: { text, ...(content && { content }) }, blobs: [] }
-          : yield* this.#parse(found, message, spec)
+      const parsed = yield* this.#parse(found, message, spec)
       const chat = found ?? (yield* this.#begin(caller, message.chat))
       const posting = { message: "", id, parsed, reusesId: kind !== "new" }
       if (replaced) {
@@ -190,7 +186,7 @@ export class Chats {
       const { turn } = found && found.row.summary.status !== "idle" ? (yield* storedState(log, chat.id)).state : {}
       const taken = turn?.inputs.map((input) => input.id) ?? []
       const isSteered = spec.turnPolicy === "steer" && found?.row.summary.status !== "parked"
-      if (taken.some((each) => each === follows) && !taken.includes(id) && !isSteered) yield* this.#cancel(chat)
+      if (taken.some((each) => follows.includes(each)) && !taken.includes(id) && !isSteered) yield* this.#cancel(chat)
       return { chat, receipt: yield* post(chat.principal, chat.row, posting) }
     })
   }
@@ -199,7 +195,7 @@ export class Chats {
     return Effect.gen({ self: this }, function* () {
       const parts: Array<ContentPart> = []
       let bytes = 0
-      for (const part of yield* attempt(content)) {
+      for (const part of content) {
         // The check below refuses what is past the limit, so no more need be read.
         if (bytes > limits.fileBytes) break
         const whole = part.type === "known" ? yield* this.#load(chat, part) : part
@@ -350,12 +346,10 @@ export class Chats {
     const { transcript, pages } = this.#open(chat, (chunk, reply) => {
       if (transcript.seq > shownThrough) made.push([chunk, reply])
     })
-    let last: number | undefined
     let isFinished = false
     const take = (): Array<ChatChunk> =>
       made.splice(0).flatMap(([chunk, reply]) => {
         if (!shows(reply, transcript)) return []
-        last = reply
         isFinished = chunk.type === "finish"
         return [chunk]
       })
@@ -364,17 +358,14 @@ export class Chats {
     const live = Stream.suspend(() =>
       hasEnded() ? Stream.empty : Stream.takeUntil(pages(Math.max(after, transcript.seq), true), hasEnded),
     )
-    const ending = Stream.suspend((): Chunks => {
-      if (!isFinished) return Stream.succeed({ type: "finish", finishReason: "tool-calls" })
-      // Another page may have been given a history without the end.
-      if (last !== undefined && !this.#isDelivered.has(last)) this.#noteDelivered(last, true)
-      return Stream.empty
-    })
+    const ending = Stream.suspend((): Chunks =>
+      isFinished ? Stream.empty : Stream.succeed({ type: "finish", finishReason: "tool-calls" }),
+    )
     return Stream.concat(Stream.flattenIterable(Stream.map(Stream.concat(pages(after, false), live), take)), ending)
   }
 
   #noteDelivered(reply: number, isDelivered: boolean): void {
-    this.#isDelivered.set(reply, isDelivered)
+    this.#isDelivered.set(reply, isDelivered && this.#isDelivered.get(reply) !== false)
     if (this.#isDelivered.size > MAX_REMEMBERED_REPLIES)
       this.#isDelivered.delete(this.#isDelivered.keys().next().value!)
   }

@@ -2,7 +2,7 @@ import { ChatId, type ContentPart, EventId, type InputAnswer, invalid, quote } f
 import * as Predicate from "effect/Predicate"
 import type { Asked } from "./Reply.ts"
 
-// `useChat` posts its whole list of messages. Only the last is read, and the ID of the user's message before it.
+// `useChat` posts its whole list of messages. Only the last is read, and the IDs of those before it.
 
 /** A file that the chat has already, named by the URL that its history gave. */
 export interface KnownFile {
@@ -12,12 +12,12 @@ export interface KnownFile {
 }
 
 export interface SubmittedMessage {
-  readonly kind: "new" | "edit" | "regenerate"
+  /** A regeneration is an edit too, since a page may have changed the message first, or be retrying an edit that failed. */
+  readonly kind: "new" | "edit"
   readonly id: string
-  /** Read on demand, since a regeneration takes the stored message. */
-  readonly content: () => Array<ContentPart | KnownFile>
-  /** The ID of the user's message before it. */
-  readonly follows: unknown
+  readonly content: ReadonlyArray<ContentPart | KnownFile>
+  /** The IDs of the messages before it. A page also keeps those that were refused, or never arrived. */
+  readonly follows: ReadonlyArray<unknown>
 }
 
 export interface SubmittedAnswers {
@@ -78,13 +78,12 @@ export const parseSubmission = (body: unknown): { readonly chat: string } & (Sub
   if (role === "assistant" && !isRegeneration) return { chat, kind: "answers", id, parts }
   if (role !== "user")
     throw invalid(`The last message must be the user's, not one with the role ${quote(String(role))}.`)
-  const earlier: unknown = messages.findLast((message) => message !== last && field(message, "role") === "user")
   return {
     chat,
-    kind: isRegeneration ? "regenerate" : field(body, "messageId") === id ? "edit" : "new",
+    kind: isRegeneration || field(body, "messageId") === id ? "edit" : "new",
     id: EventId.parse(id),
-    content: () => parts.flatMap(parsePart),
-    follows: field(earlier, "id"),
+    content: parts.flatMap(parsePart),
+    follows: messages.slice(0, -1).map((message) => field(message, "id")),
   }
 }
 
