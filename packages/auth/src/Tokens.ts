@@ -22,6 +22,7 @@ import { Executor, randomId, Subscriptions } from "@evabus/scheduler"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
+import * as Predicate from "effect/Predicate"
 import * as Schema from "effect/Schema"
 import { hashSecret, makeSecret } from "./Secret.ts"
 
@@ -41,9 +42,17 @@ const tokens: Table<[hash: string], [id: string, created: number, grant: string]
 
 const decodePrincipal = Schema.decodeUnknownResult(Principal, { onExcessProperty: "error" })
 
+/** An undefined field counts as absent. A tenant does not: a claim that went missing would put all customers in one place. */
+const withoutUndefined = (input: unknown): unknown => {
+  if (!Predicate.isObject(input)) return input
+  if ("tenant" in input && input["tenant"] === undefined)
+    throw invalid("A principal's tenant is undefined. For a user who has none, leave the field out.")
+  return Object.fromEntries(Object.entries(input).filter(([, value]) => value !== undefined))
+}
+
 /** Checks a principal that stands for a user, whose ID therefore cannot be one of the runtime's own. */
 export const parseUser = (input: unknown): Principal => {
-  const decoded = decodePrincipal(input)
+  const decoded = decodePrincipal(withoutUndefined(input))
   if (decoded._tag === "Failure")
     throw invalid(`A principal is { id, name?, tenant?, roles?, attributes? }. ${decoded.failure.message}`)
   const { id } = decoded.success

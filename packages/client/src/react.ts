@@ -25,18 +25,27 @@ import {
   type WatchedName,
 } from "@evabus/core"
 import { useEffect, useMemo, useState, useSyncExternalStore } from "react"
+import { sleep } from "./Backoff.ts"
 import type { ConnectionState, LiveConnection } from "./SharedStream.ts"
 
 /** Events that arrive within this many milliseconds share one render. */
 const RENDER_MILLIS = 30
 const RECONNECT_MILLIS = 2000
+const SIGNED_OUT_MILLIS = 10_000
+
+/** Waits for the next try, if `error` may pass. A 401 may: the user signs in again in another tab, or `auth` gets its database back. */
+const triesAgain = async ({ retryable, kind }: EvaError, signal: AbortSignal): Promise<boolean> => {
+  if (!retryable && kind !== "unauthenticated") return false
+  await sleep(retryable ? RECONNECT_MILLIS : SIGNED_OUT_MILLIS, signal)
+  return true
+}
 
 interface Snapshot {
   /** The fold of its events so far. The reply that is streaming in is `state.turn?.draft`. */
   readonly state: SessionState
   /** True until the first events or an error arrive. */
   readonly loading: boolean
-  /** Why the stream has stopped. If it is `retryable`, the hook is reconnecting. */
+  /** Why the stream has stopped. If it is `retryable` or `unauthenticated`, the hook is reconnecting. */
   readonly error?: EvaError | undefined
   /** How the latest turn ended. Absent while one is under way. */
   readonly lastTurn?: SessionData["turn.completed"] | undefined
@@ -88,8 +97,7 @@ const follow = async (session: Session, signal: AbortSignal, show: (snapshot: Sn
     } catch (thrown) {
       const error = EvaError.from(thrown)
       update({ ...snapshot, loading: false, error })
-      if (!error.retryable) return
-      await new Promise((resolve) => setTimeout(resolve, RECONNECT_MILLIS))
+      if (!(await triesAgain(error, signal))) return
     }
   }
 }
@@ -131,7 +139,7 @@ export const useSession = (
 interface Watched {
   /** True until the first value or an error arrives. */
   readonly loading: boolean
-  /** Why there is no value. If it is `retryable`, the hook is trying again. */
+  /** Why there is no value. If it is `retryable` or `unauthenticated`, the hook is trying again. */
   readonly error?: EvaError | undefined
 }
 
@@ -162,8 +170,7 @@ const useLatest = <Value>(watch: (signal: AbortSignal) => AsyncIterable<Value | 
         } catch (thrown) {
           const error = EvaError.from(thrown)
           show({ watch, latest: { state: undefined, loading: false, error } })
-          if (!error.retryable) return
-          await new Promise((resolve) => setTimeout(resolve, RECONNECT_MILLIS))
+          if (!(await triesAgain(error, signal))) return
         }
       }
     }

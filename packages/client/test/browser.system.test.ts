@@ -29,8 +29,9 @@ const bundlePage = async (): Promise<Buffer> => {
   return readFileSync(join(outDir, "page.js"))
 }
 
-test("a page with twenty watches and twenty turns under way holds one connection, and outlasts a restart", async () => {
+test("a page with twenty watches and twenty turns under way holds one connection, and outlasts a restart and a 401", async () => {
   const replies = Promise.withResolvers<string>()
+  let isSignedIn = true
   const options = {
     data: folder(),
     actors: {
@@ -45,7 +46,7 @@ test("a page with twenty watches and twenty turns under way holds one connection
       pay: defineWorkflow({ on: "/pay", run: (_, ctx) => ctx.waitFor("paid", "/paid"), view: ({ status }) => status }),
     },
     agents: { support: defineAgent({ model: scriptedModel(() => replies.promise) }) },
-    auth: [(request: Request) => request.headers.get("cookie") === "user=ann" && { id: "ann" }],
+    auth: [(request: Request) => isSignedIn && request.headers.get("cookie") === "user=ann" && { id: "ann" }],
   }
   let eva = await createRuntime(options)
   onTestFinished(() => (replies.resolve(""), eva.close()))
@@ -102,6 +103,13 @@ test("a page with twenty watches and twenty turns under way holds one connection
   await next.publish(range(20).map((n) => ({ topic: "/count", key: `k${n}` })))
   eva = next
   await statusIs("open")
+  await rowsAre("2 final")
+
+  isSignedIn = false
+  server.closeAllConnections()
+  await statusIs("failed")
+  await rowsAre("undefined final")
+  isSignedIn = true
   await rowsAre("2 final")
   await eva.publish({ topic: "/paid", key: "ann" })
   await expect.poll(() => page.locator("p").textContent(), PATIENTLY).toBe("completed")

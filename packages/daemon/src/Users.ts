@@ -15,15 +15,12 @@ export interface Vouched extends Grant {
 
 const RECHECK_MILLIS = 60_000
 
+/** It may be retried, since the browser may have a newer cookie than the one that began the stream. */
+const askAgain = (message: string): EvaError => new EvaError({ kind: "unauthenticated", message, retryable: true })
+
 /** Only the program can say whether a relayed user is still signed in, and it is asked only by a new request. */
-const whenLapsed = Effect.andThen(
-  Effect.sleep(RECHECK_MILLIS),
-  () =>
-    new EvaError({
-      kind: "unauthenticated",
-      message: "Ask again, to show that you are still signed in.",
-      retryable: true,
-    }),
+const whenLapsed = Effect.andThen(Effect.sleep(RECHECK_MILLIS), () =>
+  askAgain("Ask again, to show that you are still signed in."),
 )
 
 /** The user for whom the embedding program makes a request. Nothing in a request can set it. */
@@ -51,7 +48,7 @@ const whenSignedOut = Effect.fnUntraced(function* (
   for (;;) {
     const now = yield* Effect.delay(ask, RECHECK_MILLIS)
     if (!now || rightsOf(now.principal) !== rightsOf(principal))
-      return yield* new EvaError({ kind: "unauthenticated", message: "The sign-in has ended or changed." })
+      return yield* askAgain("The sign-in has ended or changed.")
   }
 })
 

@@ -97,6 +97,14 @@ test("eva.as refuses the runtime's own IDs, and its fetch ignores a request's cr
   expect((await eva.fetch(new Request("http://app/v1/session"))).status).toBe(401)
 })
 
+test("a user's name and roles may be undefined, but not a tenant, which may be a claim that went missing", async () => {
+  const ann = { id: "ann", name: undefined, roles: undefined } as never
+  const eva = await start({ agents: { support }, auth: () => ann })
+  await eva.as(ann).sessions.create()
+  expect((await bodyOf(eva.fetch(new Request("http://app/v1/session")))).items).toMatchObject([{ owner: "ann" }])
+  expect(() => eva.as({ id: "ann", tenant: undefined } as never)).toThrow("tenant is undefined")
+})
+
 test("with a basePath, every route is under it and none is outside it", async () => {
   const hook = defineChannel({ auth: byCookie, routes: [POST("/hook", (request) => Response.json(request.url))] })
   const { eva, url, get } = await serve({ basePath: "/api/eva/", agents: { support }, channels: { hook } })
@@ -138,10 +146,7 @@ test.each([
   const { body } = await eva.fetch(new Request("http://app/v1/watch?actor=counter"))
   let text = ""
   const lines = new WritableStream<string>({ write: (part) => void (text += part) })
-  const ended = body!
-    .pipeThrough(new TextDecoderStream())
-    .pipeTo(lines)
-    .catch(() => "cut")
+  const ended = body!.pipeThrough(new TextDecoderStream()).pipeTo(lines)
   const comes = (line: string) => expect.poll(() => text, { timeout: 20_000 }).toContain(line)
   await comes(`"value":0`)
   await eva.advance("3 minutes")
@@ -150,7 +155,7 @@ test.each([
   user = later
   await eva.advance("1 minute")
   await comes("The sign-in has ended or changed.")
-  expect(await eva.until(ended)).toBe("cut")
+  await eva.until(ended)
 })
 
 test.each(["/v1/watch/?actor=counter", "/v1/session/:id/stream"])("a sign-out also ends %s", async (path) => {
@@ -159,9 +164,9 @@ test.each(["/v1/watch/?actor=counter", "/v1/session/:id/stream"])("a sign-out al
   const eva = await start({ actors: { counter }, agents: { support }, auth: () => user })
   const { id } = await eva.as(user).sessions.create()
   const response = await eva.fetch(new Request(`http://app${path.replace(":id", id)}`))
-  const ended = response.text().catch((error: unknown) => error)
+  const ended = response.text()
   user = undefined
-  expect(await eva.until(ended)).toMatchObject({ message: "The sign-in has ended or changed." })
+  expect(await eva.until(ended)).toContain(`"The sign-in has ended or changed.","retryable":true`)
 })
 
 test("a page's watch through eva.as passes the app's own sign-in again each minute, and does not notice", async () => {
