@@ -1,4 +1,4 @@
-import { createRuntime, defineActor, defineAgent, scriptedModel } from "@evabus/runtime"
+import { createRuntime, defineActor, defineAgent, defineWorkflow, scriptedModel } from "@evabus/runtime"
 import { once } from "node:events"
 import { readFileSync } from "node:fs"
 import { createServer, type IncomingMessage, type ServerResponse } from "node:http"
@@ -37,15 +37,19 @@ test("a page with twenty watches and twenty turns under way holds one connection
       counter: defineActor({
         on: "/count",
         state: 0,
-        handle: (_, ctx) => void ctx.state++,
+        handle: (_, ctx) => ++ctx.state,
         view: (count) => ({ count }),
       }),
+    },
+    workflows: {
+      pay: defineWorkflow({ on: "/pay", run: (_, ctx) => ctx.waitFor("paid", "/paid"), view: ({ status }) => status }),
     },
     agents: { support: defineAgent({ model: scriptedModel(() => replies.promise) }) },
     auth: [(request: Request) => request.headers.get("cookie") === "user=ann" && { id: "ann" }],
   }
   let eva = await createRuntime(options)
   onTestFinished(() => (replies.resolve(""), eva.close()))
+  await eva.publish({ topic: "/pay", key: "ann" })
   const script = await bundlePage()
 
   // A server of the app's own, over HTTP/1.1, where a browser's limit of six holds.
@@ -83,6 +87,7 @@ test("a page with twenty watches and twenty turns under way holds one connection
   const count = () => eva.publish(range(20).map((n) => ({ topic: "/count", key: `k${n}` })))
 
   await rowsAre("0 idle")
+  await expect.poll(() => page.locator("p").textContent(), PATIENTLY).toBe("waiting")
   await page.getByRole("button").click()
   await rowsAre("0 working")
   await count()
@@ -98,5 +103,7 @@ test("a page with twenty watches and twenty turns under way holds one connection
   eva = next
   await statusIs("open")
   await rowsAre("2 final")
+  await eva.publish({ topic: "/paid", key: "ann" })
+  await expect.poll(() => page.locator("p").textContent(), PATIENTLY).toBe("completed")
   expect(faults).toEqual([])
 })

@@ -1,3 +1,4 @@
+import type { AddedScheduleCalls } from "./AddedSchedules.ts"
 import { type AnyRole, type WatchedAt, type WatchedName } from "./Watch.ts"
 import type { RegisteredDefinitions } from "./Definitions.ts"
 import type { IdOf } from "./Id.ts"
@@ -60,11 +61,11 @@ export interface Eva<D = RegisteredDefinitions, Role extends AnyRole = AnyRole>
   readonly tokens: TokenCalls
   readonly memory: MemoryCalls
   readonly tenants: TenantCalls
-  readonly schedules: {
+  readonly schedules: AddedScheduleCalls & {
     /** Each with its next run, soonest first. */
     list(): Promise<Info["schedules"]>
     /** Fires one now, beside its timetable. */
-    run(name: string): Promise<Receipt>
+    run(name: string, options?: Idempotent): Promise<Receipt>
   }
   readonly runs: RunCalls
   readonly budgets: BudgetCalls

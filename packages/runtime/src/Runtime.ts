@@ -2,6 +2,7 @@ import { Admin, type Inspected, makeInspection, Triage } from "@evabus/admin"
 import { type ActorServices, Bus, lateBound, makeScheduleCalls, OpenRoutes, Runs, Watches } from "@evabus/agent-runtime"
 import { Tokens } from "@evabus/auth"
 import {
+  addedScheduleCalls,
   type AdminCalls,
   type AnyDefinitions,
   type AnyRole,
@@ -170,9 +171,17 @@ const inspectFacade = (context: Context.Context<Inspected>, run: Run): InspectCa
   }
 }
 
-const scheduleFacade = (context: Context.Context<ActorServices>, run: Run): Eva["schedules"] => {
+const scheduleFacade = (
+  context: Context.Context<ActorServices>,
+  run: Run,
+  eva: Parameters<typeof addedScheduleCalls>[0],
+): Eva["schedules"] => {
   const schedules = Effect.runSyncWith(context)(makeScheduleCalls)
-  return { list: () => run(schedules.list), run: (name) => run(schedules.run(name)) }
+  return {
+    list: () => run(schedules.list),
+    run: (name, options) => run(schedules.run(name, options)),
+    ...addedScheduleCalls(eva),
+  }
 }
 
 const runFacade = (runs: Runs["Service"], run: Run): Omit<RunCalls, "watch"> => ({
@@ -252,7 +261,12 @@ export const startRuntime = async <D = AnyDefinitions>(
     ...promiseFacade<D>(following(Bus), run),
     ...sessionFacade<D>(following(Sessions), following(Tokens), run),
     memory: lateBound(() => memoryFacade(reloading.current(), run)),
-    schedules: lateBound(() => scheduleFacade(reloading.current(), run)),
+    schedules: lateBound(() =>
+      scheduleFacade(reloading.current(), run, () => ({
+        ...promiseFacade(following(Bus), run),
+        inspect: runtime.inspect,
+      })),
+    ),
     inspect: lateBound(() => inspectFacade(reloading.current(), run)),
     runs: { ...runFacade(following(Runs), run), watch: watchRun },
     ...spendingFacade(following(Spending), run),
