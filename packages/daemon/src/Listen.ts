@@ -7,7 +7,7 @@ import { type AddressInfo, isIP, isIPv6, Socket } from "node:net"
 import type { Duplex } from "node:stream"
 import { makeApp, type Served } from "./App.ts"
 import type { Reloading } from "./Reloading.ts"
-import { INVOKE_GRACE_MILLIS } from "./Routes.ts"
+import { INVOKE_GRACE_MILLIS } from "./routes/BusRoutes.ts"
 
 // An `import` would read all of its exports, and one of them loads the whole of `fetch`.
 const { createServer } = process.getBuiltinModule("node:http")

@@ -2,7 +2,7 @@ import { ReloadApi } from "@evabus/api"
 import { EvaError, type Reloaded } from "@evabus/core"
 import type * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
-import { implement, type Route } from "./Router.ts"
+import { implement, type Route } from "./http/Router.ts"
 
 /** A runtime whose services are replaced while it is served. */
 export interface Reloading<Services> {

@@ -1,7 +1,7 @@
 import { defineActor, defineAgent, defineChannel, none, POST, scriptedModel } from "@evabus/runtime"
 import * as Effect from "effect/Effect"
 import { expect, onTestFinished, test, vi } from "vitest"
-import { Budget } from "../src/Budget.ts"
+import { Budget } from "../src/http/Budget.ts"
 import { bodyOf, type Daemon, json, serve } from "./harness.ts"
 
 const MIB = 1024 * 1024

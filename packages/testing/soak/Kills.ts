@@ -8,7 +8,7 @@ import { setTimeout as sleep } from "node:timers/promises"
 import { type ClientOptions, createClient } from "@evabus/client"
 import { type Event, EvaError, type Receipt } from "@evabus/core"
 import { checkLog } from "@evabus/testing"
-import { seeded } from "../src/Faults.ts"
+import { seeded } from "../src/world/Faults.ts"
 
 type Client = ReturnType<typeof createClient>
 

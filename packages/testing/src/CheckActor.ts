@@ -21,8 +21,8 @@ import { AssertionError } from "node:assert"
 import { arbitraryEvent } from "./Arbitraries.ts"
 import { makeHandle, type TestRuntime } from "./Handle.ts"
 import { awaited } from "./Simulate.ts"
-import { type Definitions, prepare, type Subject } from "./Subject.ts"
-import { type Tools, World } from "./World.ts"
+import { type Definitions, prepare, type Subject } from "./world/Subject.ts"
+import { type Tools, World } from "./world/World.ts"
 
 export interface ActorCheck<State, S> {
   /** How many lists of events to try. Defaults to 100. */

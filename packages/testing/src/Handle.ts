@@ -24,10 +24,10 @@ import { Sessions, wholeFile } from "@evabus/session"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
-import { crashed } from "./Life.ts"
-import { checkRun, expectNone } from "./RunChecks.ts"
-import { timeline } from "./Timeline.ts"
-import type { Running, Tools, World } from "./World.ts"
+import { crashed } from "./world/Process.ts"
+import { checkRun, expectNone } from "./checks/RunChecks.ts"
+import { timeline } from "./world/Timeline.ts"
+import type { Running, Tools, World } from "./world/World.ts"
 
 /** Chooses among the approvals and questions that wait. */
 export type Choice = Partial<Pick<WaitingInput, "tool" | "agent" | "sessionId" | "requestId">>

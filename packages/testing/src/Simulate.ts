@@ -12,11 +12,11 @@ import {
   type Plan,
   randomPlan,
   siteOf,
-} from "./Faults.ts"
+} from "./world/Faults.ts"
 import { makeHandle, type TestRuntime } from "./Handle.ts"
-import { checkRun, showViolations } from "./RunChecks.ts"
-import { type Definitions, prepare } from "./Subject.ts"
-import { type Tools, World, type WorldOptions } from "./World.ts"
+import { checkRun, showViolations } from "./checks/RunChecks.ts"
+import { type Definitions, prepare } from "./world/Subject.ts"
+import { type Tools, World, type WorldOptions } from "./world/World.ts"
 
 export interface Simulation<D, S extends object> extends Omit<WorldOptions<S>, "services"> {
   /** Each has the seed after that of the one before. Defaults to 100. */

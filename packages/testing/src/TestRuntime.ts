@@ -1,7 +1,7 @@
 import type { Actors, Defined, Named, NoActors, Provided } from "@evabus/runtime/ports"
 import { makeHandle, type TestRuntime } from "./Handle.ts"
-import { type Definitions, prepare } from "./Subject.ts"
-import { World, type WorldOptions } from "./World.ts"
+import { type Definitions, prepare } from "./world/Subject.ts"
+import { World, type WorldOptions } from "./world/World.ts"
 
 export type TestRuntimeOptions<A extends Actors = Actors, S extends object = object> = Definitions<A> & WorldOptions<S>
 

@@ -1,4 +1,4 @@
-import { diagnoseHistory } from "../../../testing/src/SessionChecks.ts"
+import { diagnoseHistory } from "../../../testing/src/checks/SessionChecks.ts"
 import { expect, test } from "vitest"
 import { defineTool, type Model, type ModelReply, type ModelRequest } from "../../src/index.ts"
 import { range, seeded } from "../helpers.ts"

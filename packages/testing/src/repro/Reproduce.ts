@@ -1,7 +1,7 @@
 import { type EvaError, Event, invalid, type Json, type Recording } from "@evabus/core"
 import * as Predicate from "effect/Predicate"
 import * as Schema from "effect/Schema"
-import { type Definitions, prepare } from "../Subject.ts"
+import { type Definitions, prepare } from "../world/Subject.ts"
 import { prepareIsolation } from "./Isolation.ts"
 import { isSameError, Replay, type Replayed } from "./Replay.ts"
 
