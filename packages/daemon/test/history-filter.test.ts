@@ -1,5 +1,5 @@
 import { expect, test } from "vitest"
-import { HistoryFilter } from "../src/HistoryFilter.ts"
+import { HistoryFilter } from "../src/http/HistoryFilter.ts"
 
 const AWKWARD = `"]}é\\"{["messages":[😀\\`
 const parts = [{ type: "text", text: AWKWARD, messages: [{ nested: [[], {}] }] }]
