@@ -4,6 +4,7 @@ import type { EvaError } from "@evabus/core"
 import type { Database } from "@evabus/eventbus"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
+import * as Latch from "effect/Latch"
 import * as Semaphore from "effect/Semaphore"
 import { bySql, type Rows } from "./Prepared.ts"
 import { type Query, typed } from "./LocalConnection.ts"
@@ -37,6 +38,20 @@ const nothing: Effect.Effect<Rows> = Effect.succeed([])
 export const joinConnections = (read: Query, thread: WriteThread): [Database["Service"], Reserve] => {
   const turn = Semaphore.makeUnsafe(1)
   let running: Transaction | undefined
+  /** While the write thread has a commit: the store's version before it, and what opens once its caller has been told. */
+  let committing: { readonly version: unknown; readonly told: Latch.Latch } | undefined
+  const version = Effect.map(
+    Effect.suspend(() => read("PRAGMA data_version")),
+    ([row]) => row![0],
+  )
+
+  // A read can see a commit a moment before this thread hears of it. Its rows then wait, so that none is ahead of memory.
+  const readInOrder: Query = (sql, parameters) => {
+    const known = committing
+    if (!known) return read(sql, parameters)
+    const caughtUp = Effect.flatMap(version, (now) => (now === known.version ? Effect.void : known.told.await))
+    return Effect.tap(read(sql, parameters), caughtUp)
+  }
 
   const send = (transaction: Transaction, last: Statement): Effect.Effect<Rows, EvaError> => {
     const statements = [...(transaction.isSent ? [] : [BEGIN]), ...transaction.unsent, last]
@@ -44,12 +59,18 @@ export const joinConnections = (read: Query, thread: WriteThread): [Database["Se
     transaction.isSent = true
     return thread.run(statements)
   }
+  const commit = (transaction: Transaction): Effect.Effect<Rows, EvaError> =>
+    Effect.flatMap(version, (before) => {
+      const { told } = (committing = { version: before, told: Latch.makeUnsafe() })
+      return Effect.onExit(send(transaction, COMMIT), () => ((committing = undefined), told.open))
+    })
   const hasWritten = ({ isSent, unsent }: Transaction): boolean => isSent || unsent.length > 0
 
   const execute = (statement: Statement, kind: ReturnType<typeof kindOf>): Effect.Effect<Rows, EvaError> =>
     Effect.withFiber((fiber) => {
       const transaction = running && fiber.getRef(Current) === running ? running : undefined
-      if (kind === "read" && !(transaction && hasWritten(transaction))) return read(statement.sql, statement.parameters)
+      if (kind === "read" && !(transaction && hasWritten(transaction)))
+        return readInOrder(statement.sql, statement.parameters)
       if (!transaction) return turn.withPermit(thread.run([statement]))
       if (kind !== "write") return send(transaction, statement)
       transaction.unsent.push(statement)
@@ -61,7 +82,7 @@ export const joinConnections = (read: Query, thread: WriteThread): [Database["Se
       Effect.suspend(() => {
         const own: Transaction = (running = { unsent: [], isSent: false })
         return Effect.provideService(work, Current, own).pipe(
-          Effect.tap(() => (hasWritten(own) ? send(own, COMMIT) : nothing)),
+          Effect.tap(() => (hasWritten(own) ? commit(own) : nothing)),
           Effect.onExit((exit) => {
             running = undefined
             // A statement that failed has rolled it back already, and SQLite refuses to do that again.

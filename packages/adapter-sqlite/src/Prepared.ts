@@ -19,12 +19,11 @@ export const bySql = <A>(make: (sql: string) => A): ((sql: string) => A) => {
 
 /** Runs statements on `store`, and prepares each only once. */
 export const preparing = (store: DatabaseSync): ((sql: string, parameters: ReadonlyArray<Value>) => Rows) => {
-  const prepare = (sql: string) => {
+  const prepare = bySql((sql) => {
     const statement = store.prepare(sql)
     statement.setReturnArrays(true)
     return statement
-  }
-  const prepared = bySql(prepare)
-  // A pragma may take effect as it is prepared. Node's types do not know what `setReturnArrays` does to a row.
-  return (sql, parameters) => (sql.startsWith("PRAGMA") ? prepare : prepared)(sql).all(...parameters) as unknown as Rows
+  })
+  // Node's types do not know what `setReturnArrays` does to a row.
+  return (sql, parameters) => prepare(sql).all(...parameters) as unknown as Rows
 }

@@ -117,7 +117,7 @@ test("what is thrown while loading is reported at the user's line", () => {
   const dir = write({
     "actors/a.ts": actor("{}", `${erased}JSON.parse("{")`),
     "actors/b.ts": actor("{}", `${erased}import { gone } from "../lib/there"\ngone()`),
-    "actors/c.ts": actor("{}", `${erased}import { defineTopic } from "evabus"\ndefineTopic("no slash")`),
+    "actors/c.ts": actor("{}", `${erased}import { defineTopic } from "evabus"\ndefineTopic("no slash", {})`),
     "lib/there.ts": "export const here = 1",
     "services.ts": `${erased}export default async () => {\n  throw new Error("No database")\n}`,
   })

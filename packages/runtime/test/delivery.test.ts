@@ -262,8 +262,8 @@ test("a stored row that cannot be decoded delays only its own key, which goes on
   const failing = recorder({ retry: { attempts: 1e6, delay: 5, maxDelay: 5 } }, () => Promise.reject(new Error("down")))
   const before = await start({ data, actors: { all: failing } })
   await before.publish(["bad", "good"].flatMap((key) => range(3).map((payload) => ({ topic: "/in", key, payload }))))
-  await until(async () => (await before.status()).subscriptions[0]!.blockedKeys === 2)
-  expect((await before.status()).subscriptions[0]!.blocked!.map(({ key }) => key).toSorted()).toEqual(["bad", "good"])
+  const blocked = async () => (await before.status()).subscriptions[0]!.blocked?.map(({ key }) => key)
+  await until(async () => (await blocked())?.toSorted().join() === "bad,good")
   await before.close()
   query(data, `UPDATE pending SET retry = '{"failures":"many"}' WHERE key = 'bad' AND seq = 1`)
 
