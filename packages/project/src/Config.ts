@@ -10,8 +10,8 @@ import { type Findings, type Path, type Place, readProse } from "./Findings.ts"
  */
 const sections: ReadonlyMap<string, ReadonlyArray<RegExp>> = new Map([
   ["model", []],
-  ["providers", [/^providers\..+\.(?:contextWindow|rate\.limit)$/u, /^providers\..+\.prices\./u]],
-  ["budgets", [/\.usd$/u]],
+  ["providers", [/^providers\..+\.(?:contextWindow|rate\.(?:limit|per))$/u, /^providers\..+\.prices\./u]],
+  ["budgets", [/\.(?:usd|per)$/u]],
   ["policy", []],
   ["mcp", []],
   ["cors", []],
@@ -19,13 +19,13 @@ const sections: ReadonlyMap<string, ReadonlyArray<RegExp>> = new Map([
   [
     "adapters",
     [
-      /^adapters\.[^.]+\.(?:baudRate|\w+Bits|maxLineBytes)$/u,
-      /\.capabilities\..+\.(?:idempotent|concurrency|maxOutputBytes|limit|attempts|failures)$/u,
+      /^adapters\.[^.]+\.(?:baudRate|\w+Bits|maxLineBytes|reconnect)$/u,
+      /\.capabilities\..+\.(?:idempotent|timeout|maxOutputBytes|concurrency|(?:concurrency|rate|retry|breaker)\.\w+)$/u,
     ],
   ],
   ["routes", []],
-  ["workers", [/\.(?:concurrency(?:\.\w+)?|ordered|retry\.\w+)$/u]],
-  ["retention", [/\.maxBytes$/u]],
+  ["workers", [/\.(?:ordered|concurrency|(?:concurrency|rate|retry|loop)\.\w+)$/u]],
+  ["retention", [/\.(?:maxBytes|maxAge)$/u]],
   ["limits", [/^limits\./u]],
 ])
 

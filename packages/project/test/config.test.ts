@@ -20,6 +20,32 @@ workers:
   })
 })
 
+test("a variable can give a rate, a loop's limit or a duration in milliseconds", async () => {
+  const yaml = `
+workers:
+  w: { on: /jobs, rate: { limit: "\${N}", per: "\${N}", by: key }, loop: { maxHops: "\${N}" } }
+retention:
+  - maxAge: \${N}
+adapters:
+  api:
+    type: http
+    url: http://127.0.0.1:1
+    headers: { timeout: "\${N}" }
+    capabilities:
+      api.get: { timeout: "\${N}", concurrency: { perTenant: "\${N}" }, breaker: { cooldown: "\${N}" } }
+`
+  expect(await load({ "eva.yaml": yaml }, { env: { N: "50" }, check: () => [] })).toMatchObject({
+    workers: { w: { rate: { limit: 50, per: 50, by: "key" }, loop: { maxHops: 50 } } },
+    retention: [{ maxAge: 50 }],
+    adapters: {
+      api: {
+        headers: { timeout: "50" },
+        capabilities: { "api.get": { timeout: 50, concurrency: { perTenant: 50 }, breaker: { cooldown: 50 } } },
+      },
+    },
+  })
+})
+
 test("a variable that is unset or misspelled is reported once", async () => {
   expect(await problems({ "eva.yaml": "limits:\n  drain: ${constructor}\n  payloadBytes: ${SIZE-5}" })).toEqual([
     expect.stringMatching(/^eva\.yaml:2: the variable constructor is not set\. Set it/u),
