@@ -31,12 +31,15 @@ import type { ConnectionState, LiveConnection } from "./SharedStream.ts"
 /** Events that arrive within this many milliseconds share one render. */
 const RENDER_MILLIS = 30
 const RECONNECT_MILLIS = 2000
-const SIGNED_OUT_MILLIS = 10_000
+const RECHECK_MILLIS = 10_000
 
-/** Waits for the next try, if `error` may pass. A 401 may: the user signs in again in another tab, or `auth` gets its database back. */
+/**
+ * Waits for the next try, if `error` may pass. A 401 may: the user signs in again in another tab, or `auth` gets its
+ * database back. So may the failure of a `view`, with the next state.
+ */
 const triesAgain = async ({ retryable, kind }: EvaError, signal: AbortSignal): Promise<boolean> => {
-  if (!retryable && kind !== "unauthenticated") return false
-  await sleep(retryable ? RECONNECT_MILLIS : SIGNED_OUT_MILLIS, signal)
+  if (!retryable && kind !== "unauthenticated" && kind !== "internal") return false
+  await sleep(retryable ? RECONNECT_MILLIS : RECHECK_MILLIS, signal)
   return true
 }
 
@@ -45,7 +48,7 @@ interface Snapshot {
   readonly state: SessionState
   /** True until the first events or an error arrive. */
   readonly loading: boolean
-  /** Why the stream has stopped. If it is `retryable` or `unauthenticated`, the hook is reconnecting. */
+  /** Why the stream has stopped. The hook tries again if it is `retryable`, `unauthenticated` or `internal`. */
   readonly error?: EvaError | undefined
   /** How the latest turn ended. Absent while one is under way. */
   readonly lastTurn?: SessionData["turn.completed"] | undefined
@@ -139,7 +142,7 @@ export const useSession = (
 interface Watched {
   /** True until the first value or an error arrives. */
   readonly loading: boolean
-  /** Why there is no value. If it is `retryable` or `unauthenticated`, the hook is trying again. */
+  /** Why there is no value. The hook tries again if it is `retryable`, `unauthenticated` or `internal`. */
   readonly error?: EvaError | undefined
 }
 

@@ -29,17 +29,18 @@ const bundlePage = async (): Promise<Buffer> => {
   return readFileSync(join(outDir, "page.js"))
 }
 
-test("a page with twenty watches and twenty turns under way holds one connection, and outlasts a restart and a 401", async () => {
+test("a page with twenty watches and twenty turns under way holds one connection, and outlasts a restart, a 401 and a view that throws", async () => {
   const replies = Promise.withResolvers<string>()
   let isSignedIn = true
   const options = {
     data: folder(),
+    logLevel: "none" as const,
     actors: {
       counter: defineActor({
         on: "/count",
         state: 0,
         handle: (_, ctx) => ++ctx.state,
-        view: (count) => ({ count }),
+        view: (count) => (count === 3 ? expect.unreachable() : { count }),
       }),
     },
     workflows: {
@@ -111,6 +112,10 @@ test("a page with twenty watches and twenty turns under way holds one connection
   await rowsAre("undefined final")
   isSignedIn = true
   await rowsAre("2 final")
+  await count()
+  await rowsAre("undefined final")
+  await count()
+  await rowsAre("4 final")
   await eva.publish({ topic: "/paid", key: "ann" })
   await expect.poll(() => page.locator("p").textContent(), PATIENTLY).toBe("completed")
   expect(faults).toEqual([])

@@ -98,11 +98,11 @@ test("eva.as refuses the runtime's own IDs, and its fetch ignores a request's cr
 })
 
 test("a user's name and roles may be undefined, but not a tenant, which may be a claim that went missing", async () => {
-  const ann = { id: "ann", name: undefined, roles: undefined } as never
+  const ann = { id: "ann", name: undefined, roles: undefined }
   const eva = await start({ agents: { support }, auth: () => ann })
   await eva.as(ann).sessions.create()
   expect((await bodyOf(eva.fetch(new Request("http://app/v1/session")))).items).toMatchObject([{ owner: "ann" }])
-  expect(() => eva.as({ id: "ann", tenant: undefined } as never)).toThrow("tenant is undefined")
+  expect(() => eva.as({ id: "ann", tenant: undefined })).toThrow("tenant is undefined")
 })
 
 test("with a basePath, every route is under it and none is outside it", async () => {
