@@ -12,6 +12,7 @@ export class Responses implements Participant {
   lastFailure: number
   readonly #log: Log
   readonly #listeners = new SetMap<EventId, Listener>()
+  #stopReason: EvaError | undefined
 
   constructor(log: Log) {
     this.#log = log
@@ -36,10 +37,13 @@ export class Responses implements Participant {
 
   /** Gives the function that stops listening. */
   listen(id: EventId, listener: Listener): () => void {
+    const reason = this.#stopReason
+    if (reason) queueMicrotask(() => listener(reason))
     return this.#listeners.add(id, listener)
   }
 
   stop(reason: EvaError): void {
+    this.#stopReason = reason
     for (const listeners of this.#listeners.values()) for (const listener of listeners) listener(reason)
   }
 }
