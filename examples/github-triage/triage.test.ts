@@ -33,7 +33,7 @@ test("an issue is labelled and answered once approved; a reply cancels its remin
   for (const issue of [7, 7, 8]) expect((await eva.fetch(opened(LOCAL, issue))).status).toBe(202)
   await eva.settle()
   expect([texts("labels"), texts("comments")]).toEqual([["bug", "bug"], []])
-  await eva.fetch(pressed(LOCAL, await button(0)))
+  await eva.fetch(pressed(LOCAL, await button(0), eva.now()))
   await eva.fetch(replied(LOCAL, 7))
   await eva.fetch(replied(LOCAL, 8, "NONE"))
   await eva.advance("3 days")

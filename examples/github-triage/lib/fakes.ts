@@ -63,9 +63,9 @@ export const opened = (url: string, issue: number): Request => fromGitHub(url, i
 export const replied = (url: string, issue: number, association = "MEMBER"): Request =>
   fromGitHub(url, issue, { action: "created", comment: { author_association: association } })
 
-export const pressed = (url: string, value: string): Request => {
+export const pressed = (url: string, value: string, now: number = Date.now()): Request => {
   const payload = { type: "block_actions", user: { id: "UMAINTAINER" }, channel: { id: "CTEAM" }, actions: [{ value }] }
-  const [body, time] = [`payload=${encodeURIComponent(JSON.stringify(payload))}`, `${Math.floor(Date.now() / 1000)}`]
+  const [body, time] = [`payload=${encodeURIComponent(JSON.stringify(payload))}`, `${Math.floor(now / 1000)}`]
   const headers = { "x-slack-request-timestamp": time, "x-slack-signature": `v0=${sign(`v0:${time}:${body}`)}` }
   return new Request(`${url}/slack`, { method: "POST", body, headers })
 }

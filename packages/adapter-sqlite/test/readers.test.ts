@@ -2,6 +2,7 @@ import { Database } from "@evabus/eventbus"
 import { createRuntime, defineActor, defineAgent, defineWorkflow, EvaError, scriptedModel } from "@evabus/runtime"
 import * as Effect from "effect/Effect"
 import * as Logger from "effect/Logger"
+import * as References from "effect/References"
 import { existsSync, mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync, statSync, symlinkSync } from "node:fs"
 import { tmpdir } from "node:os"
 import { join } from "node:path"
@@ -214,3 +215,23 @@ test("a start deletes the copies that a killed backup, restore or check has left
   expect(readdirSync(backups)).toEqual(["tuesday"])
   expect(readdirSync(data).filter((name) => /a1B2c3|draft/u.test(name))).toEqual(["replaced-a1B2c3"])
 })
+
+test("a read gives no row of a commit before the commit's own caller has heard of it", () =>
+  Effect.gen(function* () {
+    const database = yield* Database
+    yield* database.rows("CREATE TABLE counted (n)")
+    for (let n = 1; n <= 20; n++) {
+      let told = false
+      const commit = database.transaction(database.rows("INSERT INTO counted VALUES (?)", [n]))
+      yield* Effect.forkChild(
+        Effect.map(commit, () => (told = true)),
+        { startImmediately: true },
+      )
+      // Without giving way to the event loop, so that this thread cannot hear of the commit first.
+      const poll = Effect.repeat(database.rows("SELECT 1 FROM counted WHERE n = ?", [n]), {
+        until: (rows) => rows.length > 0,
+      })
+      yield* Effect.provideService(poll, References.PreventSchedulerYield, true)
+      expect(told).toBe(true)
+    }
+  }).pipe(Effect.provide(layerSqlite(folder())), Effect.runPromise))

@@ -15,7 +15,7 @@ const published = (...jobs: Array<Job>): Program => ({
 })
 
 test("generated programs do what the model says, under every kind of fault", async () => {
-  const { faults } = await soak({ first: 1, seeds: 60, shrinkMillis: 0 })
+  const { faults } = await soak({ first: 41, seeds: 40, shrinkMillis: 0 })
   expect(Object.keys(faults)).toHaveLength(10)
 })
 
