@@ -130,6 +130,8 @@ export const makeScrubber = Effect.fnUntraced(function* (
 
   const background = Effect.gen(function* () {
     yield* Effect.andThen(requested.await, requested.close)
+    // The commit that asks for the scrub is still under way.
+    yield* Effect.ignore(log.flush)
     if (yield* pass) return yield* pause(storeBytes / MAX_SCRUBBED_BYTES_PER_MILLI)
     return yield* Effect.andThen(pause(SCRUB_RETRY_MILLIS), Effect.asVoid(requested.open))
   })
