@@ -149,6 +149,45 @@ test("a letter of a thousand steps that were cut off is left out too, though its
   expect(await eva.bulk.count({ action: "retry" })).toMatchObject({ count: 0, outcomeUnknown: 1 })
 })
 
+test("a last attempt that times out in a step has an unknown outcome, unless the step is idempotent", async () => {
+  const sent: Array<unknown> = []
+  const a = defineActor({
+    on: "/go",
+    timeout: "1 second",
+    retry: { attempts: 1 },
+    handle: ({ payload }, ctx) =>
+      ctx.step("send", () => (sent.push(payload) > 2 ? Effect.void : Effect.never), { idempotent: payload === 1 }),
+  })
+  await using eva = await createTestRuntime({ actors: { a } })
+  await fill(eva, 2)
+  await eva.advance("1 minute")
+  expect(await finish(eva, await eva.bulk.start({ action: "drop" }))).toMatchObject({ done: 1 })
+  expect(await eva.dead()).toMatchObject([{ id: "a:1", outcomeUnknown: true, error: { kind: "timeout" } }])
+
+  await eva.retryDeadLetter("a:1")
+  await eva.advance("1 minute")
+  expect([sent, await eva.dead()]).toEqual([[0, 1, 0], []])
+})
+
+test("a step that returns after its time-out became a dead letter does not run again at the retry", async () => {
+  const late = Promise.withResolvers<string>()
+  let runs = 0
+  const a = defineActor({
+    on: "/go",
+    timeout: "1 second",
+    retry: { attempts: 1 },
+    handle: (_, ctx) => ctx.step("send", () => (runs++, late.promise)),
+  })
+  await using eva = await createTestRuntime({ actors: { a }, patience: 1 })
+  await fill(eva, 1)
+  await eva.advance("1 minute")
+  expect(await eva.dead()).toMatchObject([{ outcomeUnknown: true }])
+  late.resolve("sent")
+  await eva.retryDeadLetter("a:1")
+  await eva.advance("1 minute")
+  expect([runs, await eva.deadLetter("a:1")]).toMatchObject([1, { status: "cleared" }])
+})
+
 test("a bulk cancel undoes the matching runs, and leaves the others", async () => {
   const undone: Array<unknown> = []
   const flow = defineWorkflow({

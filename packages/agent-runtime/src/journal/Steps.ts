@@ -148,6 +148,23 @@ export class Steps {
     return this.#underWay.values().every(({ name, idempotent }) => idempotent && waiting.has(name))
   }
 
+  /**
+   * For an event that becomes a dead letter with `error` while steps are under way. If some are not idempotent, the letter
+   * names them, and they are struck out so that a retry runs them. One that returns later still records its result.
+   */
+  cutOff(error: EvaError): readonly [EvaError, ReadonlyArray<Write>] {
+    const { rows } = this.#journal
+    const names = [...this.#underWay]
+      .filter(({ name, idempotent }) => !idempotent && rows.byName.has(name) && !rows.byName.get(name)!.entry.ended)
+      .map(({ name }) => name)
+    if (names.length === 0) return [error, []]
+    const message = `${error.message} ${outcomeUnknown(names).message}`
+    return [
+      new EvaError({ ...error.toJSON(), message, context: { ...error.context, outcome: "unknown" } }),
+      names.map((name) => rows.remove(name)),
+    ]
+  }
+
   /** Whether this call came beside another of its series, after an await that the journal knows nothing of. */
   #isUnordered(series: Series): true | undefined {
     if (this.#journal.isResuming || series.wasJustCalled) return undefined

@@ -147,7 +147,7 @@ export class Run implements Attempt, ContextSource {
     if (request) {
       this.#answering = new Answering(executor, invocations, request, this.delivery)
       return this.#answering.begin(
-        (error) => (error.kind === "cancelled" ? this.#cancel(error) : this.abandon(error)),
+        (error) => (error.kind === "cancelled" ? this.#cancel(error) : this.#timeOut(error)),
         () => this.#actor.journals.has(definition.name, entry.seq),
       )
     }
@@ -156,6 +156,13 @@ export class Run implements Attempt, ContextSource {
       this.#firing &&
       Effect.map(this.#firing.isCurrent, (isCurrent) => (isCurrent ? undefined : this.#skip(endedError())))
     )
+  }
+
+  /** The next attempt would find the steps that this cuts off. After the last one, the dead letter must name them. */
+  #timeOut(error: EvaError): void {
+    if (this.ended) return
+    const [told, writes] = this.#steps && this.delivery.isFinal(error) ? this.#steps.cutOff(error) : [error, []]
+    this.#interrupt(error, { _tag: "Fail", error: told, change: writing(writes) })
   }
 
   #skip(reason: EvaError): void {
@@ -200,7 +207,7 @@ export class Run implements Attempt, ContextSource {
       if (timeoutMillis === undefined || this.ended) return
       const message = `${definition.name} took longer than its timeout of ${timeoutMillis} ms.`
       this.#cancelTimeout = executor.at(executor.now() + timeoutMillis, () =>
-        this.abandon(new EvaError({ kind: "timeout", message })),
+        this.#timeOut(new EvaError({ kind: "timeout", message })),
       )
     } catch (thrown) {
       this.#fail(thrown)
