@@ -36,6 +36,8 @@ interface Call {
   readonly idempotent: boolean
   /** Aborted when the Effect that asked for the step is interrupted. */
   readonly signal: AbortSignal | undefined
+  /** The `order` of the last ending that the handler had been told of. */
+  readonly after: number
   readonly unordered: true | undefined
   readonly within: string | undefined
   /** The failures of its series that the handler has gone on from. */
@@ -68,6 +70,8 @@ export class Steps {
   readonly #series = new Map<string, Series>()
   /** Those that have not yet settled. */
   readonly #underWay = new Set<Call>()
+  /** Those that have failed after their `signal` aborted. */
+  readonly #interrupted: Array<Call> = []
   #hasCheckedOrder = false
 
   constructor(
@@ -107,6 +111,7 @@ export class Steps {
       name,
       code,
       signal,
+      after: journal.told,
       idempotent: options.idempotent === true,
       unordered: this.#isUnordered(series),
       within,
@@ -123,6 +128,7 @@ export class Steps {
       await journal.turn(ended)
       // Only now can the handler go on from it. A parallel branch that went on earlier must not make it final.
       series.failures.push([name, error, ended, within])
+      if (signal?.aborted) this.#interrupted.push(call)
       throw error
     } finally {
       this.#underWay.delete(call)
@@ -149,13 +155,18 @@ export class Steps {
   }
 
   /**
-   * For an event that becomes a dead letter with `error` while steps are under way. If some are not idempotent, the letter
-   * names them, and they are struck out so that a retry runs them. One that returns later still records its result.
+   * For an event that becomes a dead letter with `error`. The letter names the steps that are not idempotent and were cut
+   * off: those that an Effect has interrupted, and with `isTimeOut`, those under way. They are struck out, so that a retry
+   * runs them. One that returns later still records its result.
    */
-  cutOff(error: EvaError): readonly [EvaError, ReadonlyArray<Write>] {
+  cutOff(error: EvaError, isTimeOut: boolean): readonly [EvaError, ReadonlyArray<Write>] {
     const { rows } = this.#journal
-    const names = [...this.#underWay]
+    // Such a step may have lost a race, which a retry must find on record.
+    const wasOvertaken = ({ after }: Call): boolean =>
+      rows.byName.values().some(({ entry }) => (entry.ended?.order ?? 0) > after)
+    const names = [...this.#interrupted, ...this.#underWay]
       .filter(({ name, idempotent }) => !idempotent && rows.byName.has(name) && !rows.byName.get(name)!.entry.ended)
+      .filter((call) => (call.signal?.aborted ? !wasOvertaken(call) : isTimeOut))
       .map(({ name }) => name)
     if (names.length === 0) return [error, []]
     const message = `${error.message} ${outcomeUnknown(names).message}`

@@ -158,13 +158,6 @@ export class Run implements Attempt, ContextSource {
     )
   }
 
-  /** The next attempt would find the steps that this cuts off. After the last one, the dead letter must name them. */
-  #timeOut(error: EvaError): void {
-    if (this.ended) return
-    const [told, writes] = this.#steps && this.delivery.isFinal(error) ? this.#steps.cutOff(error) : [error, []]
-    this.#interrupt(error, { _tag: "Fail", error: told, change: writing(writes) })
-  }
-
   #skip(reason: EvaError): void {
     this.#interrupt(reason, { _tag: "Complete", change: (commit) => this.#forgetJournal(commit) })
   }
@@ -235,7 +228,18 @@ export class Run implements Attempt, ContextSource {
   }
 
   #fail(thrown: unknown): void {
-    if (!this.ended) this.#end({ _tag: "Fail", error: this.#actor.explain(this.delivery.entry, thrown) })
+    if (!this.ended) this.#end(this.#failure(this.#actor.explain(this.delivery.entry, thrown), false))
+  }
+
+  #timeOut(error: EvaError): void {
+    if (!this.ended) this.#interrupt(error, this.#failure(error, true))
+  }
+
+  /** The next attempt would find the steps that were cut off. After the last one, the dead letter must name them. */
+  #failure(error: EvaError, isTimeOut: boolean): RunResult {
+    if (!this.#steps || !this.delivery.isFinal(error)) return { _tag: "Fail", error }
+    const [named, writes] = this.#steps.cutOff(error, isTimeOut)
+    return { _tag: "Fail", error: named, change: writing(writes) }
   }
 
   /** Ends the attempt though its handler may still be running. Whatever that does later is refused. */
