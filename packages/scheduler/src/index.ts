@@ -1,4 +1,5 @@
 export { deadLetter, deadLetterId, parseDeadLetterId } from "./delivery/DeadLetter.ts"
+export { entriesAt } from "./delivery/Entries.ts"
 export { Rpc } from "./cluster/Rpc.ts"
 export { Subscriptions } from "./Subscriptions.ts"
 export type { Batching } from "./flow/Batching.ts"
@@ -18,12 +19,6 @@ export { heldSince, markHeld, possibleRenames } from "./operator/Pauses.ts"
 export { canonicalJson, type Condition, meets } from "./wake/Conditions.ts"
 export type { Neighbours, UnfinishedRun } from "./operator/Unfinished.ts"
 export { bulkRows, countDone, type StoredBulkAction } from "./operator/BulkRows.ts"
-export {
-  entriesAt,
-  expectSpan,
-  filterParsers,
-  type LetterRef,
-  parseDeadLetterFilter,
-} from "./operator/DeadLetterQueries.ts"
+export { expectSpan, filterParsers, type LetterRef, parseDeadLetterFilter } from "./operator/DeadLetterQueries.ts"
 export { noDeadLetter, type Retried } from "./operator/DeadLetters.ts"
 export { errorPattern } from "./operator/ErrorGroup.ts"

@@ -3,6 +3,7 @@ import { type Entry, type Log, retryStorage, type Write } from "@evabus/eventbus
 import * as Effect from "effect/Effect"
 import { batches, pending } from "../Tables.ts"
 import type { Cursor } from "./Cursor.ts"
+import { entriesAt } from "./Entries.ts"
 import type { Item, Mailbox, Rank } from "./Mailbox.ts"
 import { type FormerName, formerNamesOf } from "./Registry.ts"
 import { type Blocker, decodeRetryState, isUntried, type RetryState } from "./Retry.ts"
@@ -201,7 +202,7 @@ export class PendingRows {
       const tried = states.findIndex((retry, index) => index > 0 && !(isUntried(retry) && rows[index]![2]))
       const count = failures || blocker || members.length > 0 ? 1 : tried === -1 ? rows.length : tried
       const entries = yield* reader.at(rows.slice(0, count).map(([seq]) => seq))
-      const batch = members.length > 0 ? yield* this.#entries(members) : undefined
+      const batch = members.length > 0 ? [...(yield* entriesAt(this.#log, members)).values()] : undefined
       const bySeq = new Map(rows.map((row, index) => [row[0], index]))
       const items = entries.map((entry): Item => {
         const index = bySeq.get(entry.seq)!
@@ -225,15 +226,4 @@ export class PendingRows {
     const sql = "SELECT seq FROM batches WHERE subscription = ? AND leader = ? ORDER BY seq"
     return Effect.map(this.#log.database.rows<[number]>(sql, [this.#name, leader]), (rows) => rows.flat())
   }
-
-  /** Those of these events that are not erased. One read may give only the first few. */
-  readonly #entries = Effect.fnUntraced({ self: this }, function* (seqs: ReadonlyArray<number>) {
-    const found: Array<Entry> = []
-    for (let left = seqs; left.length > 0;) {
-      const entries = yield* this.#log.reader.at(left)
-      found.push(...entries)
-      left = left.filter((seq) => seq > (entries.at(-1)?.seq ?? Infinity))
-    }
-    return found
-  })
 }

@@ -21,7 +21,7 @@ import {
   parseLimit,
   toPage,
 } from "@evabus/core"
-import { bulk, type Entry, type Log, toEvent, type Value } from "@evabus/eventbus"
+import { bulk, type Log, toEvent, type Value } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import { deadLetterId, parseDeadLetterId } from "../delivery/DeadLetter.ts"
 import { errorPattern, groupFields, UNKNOWN_GROUP } from "./ErrorGroup.ts"
@@ -118,17 +118,6 @@ const selectBatches = bulk<[subscription: string, leader: number, seq: number]>(
   1,
   (leaders) => `SELECT subscription, leader, seq FROM batches WHERE leader IN (${leaders}) ORDER BY seq`,
 )
-
-/** Those of these events that are not erased, by `seq`. One read may give only the first few. */
-export const entriesAt = Effect.fnUntraced(function* ({ reader }: Log, seqs: Iterable<number>) {
-  const found = new Map<number, Entry>()
-  for (let left = [...new Set(seqs)].sort((a, b) => a - b); left.length > 0;) {
-    const entries = yield* reader.at(left)
-    for (const entry of entries) found.set(entry.seq, entry)
-    left = left.filter((seq) => seq > (entries.at(-1)?.seq ?? Infinity))
-  }
-  return found
-})
 
 type Row = [seq: number, name: AgentId, attempts: number, time: number, error: string, group: string]
 const SELECT = "SELECT seq, subscription, attempts, time, error, error_group FROM dead_letters"

@@ -6,9 +6,10 @@ import * as Semaphore from "effect/Semaphore"
 import type { Rpc } from "../cluster/Rpc.ts"
 import { deadLetterId, parseDeadLetterId } from "../delivery/DeadLetter.ts"
 import type { Dispatcher } from "../delivery/Dispatcher.ts"
+import { entriesAt } from "../delivery/Entries.ts"
 import { batches, deadLetters, pending } from "../Tables.ts"
 import { countDone } from "./BulkRows.ts"
-import { type DeadLetterQueries, entriesAt, type LetterRef, makeDeadLetterQueries } from "./DeadLetterQueries.ts"
+import { type DeadLetterQueries, type LetterRef, makeDeadLetterQueries } from "./DeadLetterQueries.ts"
 
 type Decision = "retry" | "drop"
 
