@@ -56,7 +56,7 @@ export const parseUsd = (usd: number): number => {
 export const compileBudgets = (budgets: ReadonlyArray<Budget> | undefined, findings: Findings): Array<BudgetRule> => {
   const rules: Array<BudgetRule> = []
   findings.at()("budgets", () => {
-    if (!Array.isArray(budgets ?? [])) throw invalid("budgets must be a list, such as [{ usd: 20, per: 1 day }].")
+    if (!Array.isArray(budgets ?? [])) throw invalid(`budgets must be a list, such as [{ usd: 20, per: "1 day" }].`)
     budgets?.forEach((budget, index) =>
       findings.at("budgets", index)(undefined, () => {
         const { usd, per, by } = parseFields("A budget", budget, {
