@@ -157,6 +157,7 @@ type AnyEvent = PublishInput<string | AnyTopic> & { readonly params?: object }
 const isPlain = (event: AnyEvent): event is PublishInput => typeof event?.topic !== "object"
 
 const plainEvent = (event: AnyEvent): PublishInput => {
+  // Any other topic is left for the runtime to check, as is any other target below.
   if (isPlain(event) || !isTypedTopic(event.topic)) return event as PublishInput
   const { params, ...rest } = event
   return { ...rest, topic: checkedTopic(event.topic, params, event.payload) }

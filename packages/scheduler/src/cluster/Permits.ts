@@ -110,8 +110,8 @@ export class Permits {
   }
 
   /**
-   * Requests that wait keep this node's own places. For a tenant that has no part in any, this refuses the newest request of
-   * one that has, so that the newcomer can ask before the next place comes free.
+   * A request that waits for a permit holds a place on this node, so one tenant's requests can keep another from asking.
+   * If `tenant` has no permit and no request, this refuses the newest request of a tenant that has a permit.
    */
   makeWayFor(tenant: string): void {
     const holds = (name: string): boolean => this.#heldElsewhere.has(name) || this.#held.includes(name)

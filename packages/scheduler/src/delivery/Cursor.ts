@@ -133,7 +133,7 @@ export class Cursor {
       0,
     )
     this.#ahead.move([tenant, owned, entries.at(-1)!.seq])
-    // Those that `unread` has yet to come to, it will not count.
+    // `unread` skips these in the part that it has yet to count, so only the others are subtracted.
     const { position, end } = this.#inherited
     for (const { seq } of entries) if (seq <= position || seq > end) this.#left--
   }

@@ -6,7 +6,7 @@ import type { Executor } from "../time/Executor.ts"
 import type { Cursor } from "./Cursor.ts"
 import type { Mailboxes } from "./Mailboxes.ts"
 import { REREAD_MILLIS } from "./PendingRows.ts"
-import { type Stretch, UnreadTenants } from "./UnreadTenants.ts"
+import { type UnreadRange, UnreadTenants } from "./UnreadTenants.ts"
 import { WINDOW_EVENTS } from "./Window.ts"
 
 /** The fewest events that one read ahead asks for. */
@@ -79,7 +79,7 @@ export class Fetcher {
     const { cursor, executor, mailboxes } = this.#owner
     if (!cursor.isBehind || this.isReading) return
     const unread = this.#unread
-    const looksAhead = unread && (!unread.isSurveyed || (mailboxes.room.hasTenants && unread.peek()))
+    const looksAhead = unread && (!unread.isScanned || (mailboxes.room.hasTenants && unread.peek()))
     if (!looksAhead && !this.#shouldAdvance()) return
     this.isReading = true
     executor.fork(this.#runRound())
@@ -136,7 +136,7 @@ export class Fetcher {
     owner.wake()
   })
 
-  /** Reads a page if there is room, and ahead for one tenant: one that the page had nothing for. Says whether it read any. */
+  /** Reads the next page if there is room, and then reads ahead for one tenant that is still idle. Says whether it did either. */
   readonly #readRound = Effect.fnUntraced({ self: this }, function* (): Effect.fn.Return<boolean, EvaError> {
     const { cursor, mailboxes, log, wake } = this.#owner
     const advances = this.#shouldAdvance()
@@ -154,18 +154,18 @@ export class Fetcher {
         choose()
       })
     if (ahead) yield* ahead
-    if (this.#unread?.isSurveyed === false) yield* (wake(), this.#survey(this.#unread))
+    if (this.#unread?.isScanned === false) yield* (wake(), this.#scan(this.#unread))
     return advances || ahead !== undefined
   })
 
-  #readAhead(unread: UnreadTenants, stretch: Stretch): Effect.Effect<void, EvaError> {
+  #readAhead(unread: UnreadTenants, range: UnreadRange): Effect.Effect<void, EvaError> {
     const { cursor } = this.#owner
-    const limit = Math.min(WINDOW_EVENTS, Math.max(MIN_EVENTS_AHEAD, unread.share) + stretch.misses)
-    return Effect.map(cursor.pageOf(stretch.tenant, unread.reached(stretch), limit), ({ entries, through }) => {
+    const limit = Math.min(WINDOW_EVENTS, Math.max(MIN_EVENTS_AHEAD, unread.share) + range.misses)
+    return Effect.map(cursor.pageOf(range.tenant, unread.reached(range), limit), ({ entries, through }) => {
       if (unread !== this.#unread) return
-      stretch.position = through
-      stretch.misses = entries.length === 0 ? limit : 0
-      if (entries.length > 0) this.#takeAhead(stretch.tenant, entries)
+      range.position = through
+      range.misses = entries.length === 0 ? limit : 0
+      if (entries.length > 0) this.#takeAhead(range.tenant, entries)
     })
   }
 
@@ -175,19 +175,16 @@ export class Fetcher {
     this.#admit(entries, false)
   }
 
-  #survey(unread: UnreadTenants): Effect.Effect<void, EvaError> {
+  #scan(unread: UnreadTenants): Effect.Effect<void, EvaError> {
     const { cursor } = this.#owner
-    return Effect.map(
-      cursor.tenantsIn(Math.max(unread.surveyed, cursor.position), unread.end),
-      ({ found, through }) => {
-        if (unread !== this.#unread) return
-        unread.surveyed = through
-        for (const [tenant, { first, last }] of found) {
-          if (tenant !== "") this.#noteTenants()
-          unread.found(tenant, first, last)
-        }
-      },
-    )
+    return Effect.map(cursor.tenantsIn(Math.max(unread.scanned, cursor.position), unread.end), ({ found, through }) => {
+      if (unread !== this.#unread) return
+      unread.scanned = through
+      for (const [tenant, { first, last }] of found) {
+        if (tenant !== "") this.#noteTenants()
+        unread.found(tenant, first, last)
+      }
+    })
   }
 
   #admit(entries: ReadonlyArray<Entry>, mustSpill: boolean): void {

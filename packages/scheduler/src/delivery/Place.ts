@@ -52,7 +52,7 @@ export class Place {
     this.state = "held"
   }
 
-  /** Takes one as soon as a lender would get its own back, which is before any new work. */
+  /** Takes the next free place before any new work does, in the same way as a handler that has lent its place. */
   takeNext(resume: () => void): void {
     this.take()
     this.#owner.policy.lend(this.#tenant)

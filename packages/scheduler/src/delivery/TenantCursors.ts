@@ -22,7 +22,7 @@ export class TenantCursors {
   readonly #name: AgentId
   readonly #byTenant = new Map<string, Array<TenantCursor>>()
   readonly #unsaved = new Map<string, TenantCursor>()
-  /** Those that the subscription's cursor has passed are deleted when it comes to this `seq`. */
+  /** When the subscription's cursor reaches this `seq`, the tenants' cursors that it has passed are deleted. */
   #pruneAt = 0
 
   constructor(log: Log, name: AgentId) {
@@ -38,7 +38,7 @@ export class TenantCursors {
     return this.#byTenant.get(tenant)
   }
 
-  /** Takes on one that is stored already. */
+  /** Remembers a cursor that is stored already. */
   adopt(cursor: TenantCursor): void {
     const [tenant, partitions, seq] = cursor
     const all = this.#byTenant.get(tenant) ?? []

@@ -64,43 +64,44 @@ export class Queued implements Linked<Queued> {
     const level = this.list
     if (!level) return
     unlink<Queued>(this)
-    level.lane.onRemoval(level)
+    level.subqueue.onRemoval(level)
   }
 }
 
 /** One tenant's items with the same flags and priority. */
 class Level extends List<Queued> {
-  readonly lane: Lane
+  readonly subqueue: Subqueue
   readonly flags: Flags
   readonly priority: number
 
-  constructor(lane: Lane, flags: Flags, priority: number) {
+  constructor(subqueue: Subqueue, flags: Flags, priority: number) {
     super()
-    this.lane = lane
+    this.subqueue = subqueue
     this.flags = flags
     this.priority = priority
   }
 }
 
-interface Seat extends Linked<Seat> {
-  readonly lane: Lane
+/** A tenant's position in one `Round`. */
+interface Slot extends Linked<Slot> {
+  readonly subqueue: Subqueue
 }
 
 /** One tenant's items. */
-class Lane {
-  readonly queue: { length: number; forget(lane: Lane): void }
+class Subqueue {
+  readonly queue: { length: number; forget(subqueue: Subqueue): void }
   readonly tenant: string
   length = 0
   /** By flags, its levels from the highest priority down. Only a sole one may be empty, which saves making it anew. */
   readonly levels: Array<Array<Level>> = [[], [], [], []]
   /** By required flags, its position among the tenants. */
-  readonly seats: Array<Seat | undefined> = [undefined, undefined, undefined, undefined]
+  readonly slots: Array<Slot | undefined> = [undefined, undefined, undefined, undefined]
   /** Awaited work and other work take turns, so that neither can starve the other. */
   lastWasAwaited = false
   /** By flags, the turns so far that had a choice of priorities. */
   readonly contested = [0, 0, 0, 0]
 
-  constructor(queue: Lane["queue"], tenant: string) {
+  constructor(queue: Subqueue["queue"], tenant: string) {
     this.queue = queue
     this.tenant = tenant
   }
@@ -123,8 +124,8 @@ class Lane {
     if (level.length > 0) return
     const levels = this.levels[level.flags]!
     if (levels.length > 1) levels.splice(levels.indexOf(level), 1)
-    // A lane that has a seat keeps it until its turn, or a tenant with one key would be a newcomer after each event.
-    if (this.length === 0 && !this.seats[0]?.list) this.queue.forget(this)
+    // A subqueue that has a slot keeps it until its turn, or a tenant with one key would be a newcomer after each event.
+    if (this.length === 0 && !this.slots[0]?.list) this.queue.forget(this)
   }
 
   pick(required: Flags): Queued | undefined {
@@ -147,8 +148,8 @@ class Lane {
 
 /** The order in which tenants get their turns. As in FQ-CoDel, one that had nothing queued goes before those that have. */
 interface Round {
-  readonly newcomers: List<Seat>
-  readonly others: List<Seat>
+  readonly newcomers: List<Slot>
+  readonly others: List<Slot>
 }
 
 /**
@@ -157,7 +158,7 @@ interface Round {
  */
 export class FairQueue<A extends Queued> {
   length = 0
-  readonly #lanes = new Map<string, Lane>()
+  readonly #subqueues = new Map<string, Subqueue>()
   /** By required flags, the tenants that may have such an item. */
   readonly #rounds = COMBINATIONS.map((): Round => ({ newcomers: new List(), others: new List() }))
   readonly #requiredOf: (tenant: string) => Flags
@@ -172,17 +173,17 @@ export class FairQueue<A extends Queued> {
   /** An item that is already queued with the same tenant, priority and flags keeps its position. */
   push(item: A, tenant: string, priority: number, flags: Flags): void {
     const present = item.list
-    if (present?.lane.queue === this && present.lane.tenant === tenant)
+    if (present?.subqueue.queue === this && present.subqueue.tenant === tenant)
       if (present.flags === flags && present.priority === priority) return
     if (present) item.dequeue()
-    const known = this.#lanes.get(tenant)
-    const lane = known ?? new Lane(this, tenant)
-    if (!known) this.#lanes.set(tenant, lane)
+    const known = this.#subqueues.get(tenant)
+    const subqueue = known ?? new Subqueue(this, tenant)
+    if (!known) this.#subqueues.set(tenant, subqueue)
     item.ticket = this.#tickets++
-    append<Queued>(lane.level(flags, priority), item)
-    lane.length++
+    append<Queued>(subqueue.level(flags, priority), item)
+    subqueue.length++
     this.length++
-    if (flags > 0 || !lane.seats[0]?.list) this.#seat(lane, flags, known ? "others" : "newcomers")
+    if (flags > 0 || !subqueue.slots[0]?.list) this.#giveSlots(subqueue, flags, known ? "others" : "newcomers")
   }
 
   /** The item that should go next, of those that have the `required` flags. */
@@ -190,39 +191,39 @@ export class FairQueue<A extends Queued> {
     if (required >= CLOSED || this.length === 0) return undefined
     const { newcomers, others } = this.#rounds[required]!
     for (;;) {
-      const seat =
+      const slot =
         this.#newcomersInARow < MAX_NEWCOMERS_IN_A_ROW
           ? (newcomers.first ?? others.first)
           : (others.first ?? newcomers.first)
-      if (!seat) return undefined
-      const { lane } = seat
-      const item = lane.length === 0 ? undefined : lane.pick(required | this.#requiredOf(lane.tenant))
+      if (!slot) return undefined
+      const { subqueue } = slot
+      const item = subqueue.length === 0 ? undefined : subqueue.pick(required | this.#requiredOf(subqueue.tenant))
       // Only `push` adds items, and it takes an `A`.
       if (item) return item as A
-      if (lane.length === 0) this.forget(lane)
-      else unlink(seat)
+      if (subqueue.length === 0) this.forget(subqueue)
+      else unlink(slot)
     }
   }
 
   /** Removes what `peek` gave, and ends its tenant's turn. */
   take(item: A): void {
-    const { lane, flags } = item.list!
-    if (flags <= AWAITED) lane.lastWasAwaited = flags === AWAITED
-    if (lane.levels[flags]!.length > 1) lane.contested[flags]!++
+    const { subqueue, flags } = item.list!
+    if (flags <= AWAITED) subqueue.lastWasAwaited = flags === AWAITED
+    if (subqueue.levels[flags]!.length > 1) subqueue.contested[flags]!++
     // A sole tenant that has had a turn has nobody to make way for.
-    if (this.#lanes.size > 1 || lane.seats[0]?.list !== this.#rounds[0]!.others) this.#endTurn(lane)
+    if (this.#subqueues.size > 1 || subqueue.slots[0]?.list !== this.#rounds[0]!.others) this.#endTurn(subqueue)
     else this.#newcomersInARow = 0
     item.dequeue()
   }
 
-  #endTurn(lane: Lane): void {
+  #endTurn(subqueue: Subqueue): void {
     let wasNewcomer = false
-    for (let required = 0; required < lane.seats.length; required++) {
-      const seat = lane.seats[required]
-      if (!seat?.list) continue
+    for (let required = 0; required < subqueue.slots.length; required++) {
+      const slot = subqueue.slots[required]
+      if (!slot?.list) continue
       const { newcomers, others } = this.#rounds[required]!
-      wasNewcomer ||= seat.list === newcomers
-      if (others.last !== seat) append(others, seat)
+      wasNewcomer ||= slot.list === newcomers
+      if (others.last !== slot) append(others, slot)
     }
     this.#newcomersInARow = wasNewcomer ? this.#newcomersInARow + 1 : 0
   }
@@ -230,38 +231,41 @@ export class FairQueue<A extends Queued> {
   /** Gives turns again to a tenant whose items were passed over, or without `tenant`, to all. */
   reopen(tenant?: string): void {
     if (this.length === 0) return
-    if (tenant === undefined) return this.#lanes.forEach((lane) => this.reopen(lane.tenant))
-    const lane = this.#lanes.get(tenant)
-    if (lane) for (const flags of COMBINATIONS) if (lane.levels[flags]![0]?.first) this.#seat(lane, flags, "others")
+    if (tenant === undefined) return this.#subqueues.forEach((subqueue) => this.reopen(subqueue.tenant))
+    const subqueue = this.#subqueues.get(tenant)
+    if (subqueue)
+      for (const flags of COMBINATIONS)
+        if (subqueue.levels[flags]![0]?.first) this.#giveSlots(subqueue, flags, "others")
   }
 
   /** How many items a tenant has, of at least the priority `least`. */
   lengthOf(tenant: string, least = -Infinity): number {
-    const lane = this.#lanes.get(tenant)
-    if (!lane || least === -Infinity) return lane?.length ?? 0
+    const subqueue = this.#subqueues.get(tenant)
+    if (!subqueue || least === -Infinity) return subqueue?.length ?? 0
     let length = 0
-    for (const levels of lane.levels) for (const level of levels) if (level.priority >= least) length += level.length
+    for (const levels of subqueue.levels)
+      for (const level of levels) if (level.priority >= least) length += level.length
     return length
   }
 
   highestOf(tenant: string): number {
     let highest = -Infinity
-    for (const [level] of this.#lanes.get(tenant)?.levels ?? [])
+    for (const [level] of this.#subqueues.get(tenant)?.levels ?? [])
       if (level?.first) highest = Math.max(highest, level.priority)
     return highest
   }
 
-  /** Drops a lane that is empty. */
-  forget(lane: Lane): void {
-    for (const seat of lane.seats) if (seat) unlink(seat)
-    this.#lanes.delete(lane.tenant)
+  /** Drops a subqueue that is empty. */
+  forget(subqueue: Subqueue): void {
+    for (const slot of subqueue.slots) if (slot) unlink(slot)
+    this.#subqueues.delete(subqueue.tenant)
   }
 
-  #seat(lane: Lane, flags: Flags, among: keyof Round): void {
+  #giveSlots(subqueue: Subqueue, flags: Flags, among: keyof Round): void {
     for (let required = 0; required <= flags; required++) {
       if ((flags & required) !== required) continue
-      const seat = (lane.seats[required] ??= { lane, list: undefined, before: undefined, after: undefined })
-      if (!seat.list) append(this.#rounds[required]![among], seat)
+      const slot = (subqueue.slots[required] ??= { subqueue, list: undefined, before: undefined, after: undefined })
+      if (!slot.list) append(this.#rounds[required]![among], slot)
     }
   }
 }

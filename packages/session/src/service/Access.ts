@@ -17,16 +17,16 @@ export interface Admission {
 }
 
 // A symbol survives a copy of the principal, and is left out when the principal is stored.
-const ENTRY = Symbol("entry")
+const ADMISSION = Symbol("admission")
 
-type Entrant = Principal & { readonly [ENTRY]?: Admission }
+type Admitted = Principal & { readonly [ADMISSION]?: Admission }
 
-export const entryOf = (principal: Entrant): Admission => principal[ENTRY] ?? {}
+export const admissionOf = (principal: Admitted): Admission => principal[ADMISSION] ?? {}
 
-/** The same principal, with `entry` added to what is known of how they came in. */
-export const entering = (principal: Principal, entry: Admission): Entrant => ({
+/** The same principal, with `admission` added to what is known of how they came in. */
+export const entering = (principal: Principal, admission: Admission): Admitted => ({
   ...principal,
-  [ENTRY]: { ...entryOf(principal), ...entry },
+  [ADMISSION]: { ...admissionOf(principal), ...admission },
 })
 
 export const refuse = (message: string): EvaError => new EvaError({ kind: "permission_denied", message })
@@ -46,7 +46,7 @@ export class Access {
 
   /** Why `principal` may not talk to `agent`, or undefined if they may. A name that is no agent's needs only its grant. */
   refusal(principal: Principal, agent: string): EvaError | undefined {
-    const { names, isChannel } = entryOf(principal)
+    const { names, isChannel } = admissionOf(principal)
     if (isOperator(principal) || isChannel) return undefined
     if (names && !names.includes(agent)) return notGranted(agent)
     const access = this.#agents.get(agent)?.access ?? "users"
@@ -107,7 +107,7 @@ export class Access {
   }
 
   #isGranted(principal: Principal, agent: string): boolean {
-    if (entryOf(principal).names?.includes(agent) ?? true) return true
+    if (admissionOf(principal).names?.includes(agent) ?? true) return true
     const parent = this.#agents.get(agent)?.parent
     return parent !== undefined && this.#isGranted(principal, parent)
   }
@@ -117,6 +117,6 @@ export const takesSessions = ({ isSubagent, access }: AgentSpec): boolean => !is
 
 /** Whether only a session's continuation token can show that it is this principal's. */
 export const isUnproven = (principal: Principal): boolean => {
-  const { needsNoToken, isVouchedFor } = entryOf(principal)
+  const { needsNoToken, isVouchedFor } = admissionOf(principal)
   return isAnonymous(principal) && !needsNoToken && !isVouchedFor
 }

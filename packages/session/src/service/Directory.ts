@@ -31,7 +31,7 @@ import type { Database, Log, Value } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import type { ApprovalRequest } from "../define/Agent.ts"
 import type { AgentSpec } from "../define/Spec.ts"
-import { type Access, entryOf, refuse } from "./Access.ts"
+import { type Access, admissionOf, refuse } from "./Access.ts"
 import { findWords, parseWords } from "./Words.ts"
 
 export interface SessionRow {
@@ -309,7 +309,7 @@ export class Directory {
   /** The rows of the sessions that `principal` owns and may read. No list can tell one anonymous caller from another. */
   #readableBy(principal: Principal): Condition {
     if (isAnonymous(principal)) return ["1 = 0"]
-    const { names } = entryOf(principal)
+    const { names } = admissionOf(principal)
     const known = [...new Set([...this.#agents.keys(), ...(names ?? [])])]
     const closed = known.filter((name) => this.#access.readRefusal(principal, name))
     // An agent that has left the project is in neither list. Its sessions are readable, unless a scope leaves it out.

@@ -25,7 +25,7 @@ import type { Blob } from "../Blobs.ts"
 import { type AgentSpec, parseTurnPolicy } from "../define/Spec.ts"
 import { type ParsedMessage, parseMessage } from "../Files.ts"
 import { type Address, factDraft, ROOT } from "../Records.ts"
-import { type Access, entryOf, isUnproven, refuse, takesSessions } from "./Access.ts"
+import { type Access, admissionOf, isUnproven, refuse, takesSessions } from "./Access.ts"
 import type { SessionRow } from "./Directory.ts"
 
 // The checks on what a principal asks of a session. Each throws what the caller should be told.
@@ -46,7 +46,8 @@ const holdsToken = ({ tokenHash }: SessionRow, { continuationToken }: Continuing
 export const isOwner = (principal: Principal, row: SessionRow, request: Continuing): boolean =>
   row.summary.owner === principal.id && (!isUnproven(principal) || holdsToken(row, request))
 
-const isTrusted = (principal: Principal): boolean => isOperator(principal) || entryOf(principal).isVouchedFor === true
+const isTrusted = (principal: Principal): boolean =>
+  isOperator(principal) || admissionOf(principal).isVouchedFor === true
 
 /** The operator may read any session, and an owner their own, for as long as its agent is open to them. */
 export const expectMayRead = (access: Access, principal: Principal, row: SessionRow, request: Continuing): void => {
@@ -66,7 +67,7 @@ export const expectMayContinue = (access: Access, principal: Principal, row: Ses
   expectMayRead(access, principal, row, request)
   const refusal = access.refusal(principal, row.summary.agent)
   if (refusal) throw refusal
-  const { needsNoToken, isChannel } = entryOf(principal)
+  const { needsNoToken, isChannel } = admissionOf(principal)
   // A channel's principal is often one secret that many people share.
   const mayOmit = isTrusted(principal) || needsNoToken || !isChannel
   // A server that passes on its visitors' tokens under its own name relies on their being checked.
