@@ -1,4 +1,4 @@
-import { EvaError } from "@evabus/core"
+import { type EvaError, notFound } from "@evabus/core"
 import { type Attachment, bulk, type Database, inCommit, type Value, type Write } from "@evabus/eventbus"
 import * as Arr from "effect/Array"
 import * as Effect from "effect/Effect"
@@ -102,7 +102,7 @@ export const streamBlob = (database: Store, id: string): Stream.Stream<Buffer, E
     Effect.flatMap(
       database.rows<[string]>("SELECT data FROM session_blobs WHERE id = ? AND part = ?", [id, part]),
       ([row]) => {
-        if (!row) return new EvaError({ kind: "not_found", message: `${id} has been deleted.` })
+        if (!row) return notFound(`${id} has been deleted.`)
         const bytes = Buffer.from(row[0], "base64")
         return Effect.succeed([[bytes], bytes.length < PART_BYTES ? Option.none() : Option.some(part + 1)] as const)
       },

@@ -6,6 +6,7 @@ import {
   EvaError,
   isReserved,
   type Lineage,
+  notFound,
   parseKey,
   parseTenant,
   parseTopic,
@@ -116,7 +117,7 @@ export class Intake<Actor extends Addressee = Addressee> {
     const definition = actors.get(name)
     if (definition) return definition
     const message = `There is no actor or agent ${quote(name)}.${didYouMean(name, actors.keys())}`
-    throw new EvaError({ kind: "not_found", message })
+    throw notFound(message)
   }
 
   /** A definition that a sender may name. */
@@ -131,14 +132,14 @@ export class Intake<Actor extends Addressee = Addressee> {
     const { actors } = this
     const definition = typeof name === "string" && actors.get(CAPABILITY_PREFIX + name)
     if (definition) return definition
-    throw new EvaError({ kind: "not_found", message: noSuchCapability(String(name), actors) })
+    throw notFound(noSuchCapability(String(name), actors))
   }
 
   #target(target: unknown): Target {
     const [kind, name] = targetField(target, ["agent", "capability", "adapter"])
     if (kind === "agent") return { agent: this.addressee(name).name }
     if (kind === "capability") return { agent: this.capability(name).name }
-    throw new EvaError({ kind: "not_found", message: `There is no ${kind} ${quote(String(name))}.` })
+    throw notFound(`There is no ${kind} ${quote(String(name))}.`)
   }
 
   // It checks a copy, which is what a handler will get, and which a schema is free to change.

@@ -7,6 +7,7 @@ import {
   invalid,
   isWithin,
   MAX_EVENTS_PER_PUBLISH,
+  notFound,
   parseTraceparent,
   type PublishInput,
   quote,
@@ -23,8 +24,7 @@ export const OPERATOR: Sender = { source: "operator" }
 const FIELDS = ["topic", "payload", "key", "tenant", "id", "target", "causationId", "traceparent"]
 const ROOT = { hops: 0 }
 
-export const noSuchEvent = (id: string): EvaError =>
-  new EvaError({ kind: "not_found", message: `There is no event ${quote(id)}.` })
+export const noSuchEvent = (id: string): EvaError => notFound(`There is no event ${quote(id)}.`)
 
 /** Whether `sender` may name an event: within its tenant, its own or one on a topic that it reads. */
 export const mayName = (sender: Sender, { source, topic, tenant }: Entry): boolean =>

@@ -1,7 +1,7 @@
 import {
   attempt,
   didYouMean,
-  EvaError,
+  type EvaError,
   EventId,
   type Idempotent,
   ifGiven,
@@ -9,6 +9,7 @@ import {
   intersection,
   isReserved,
   matches,
+  notFound,
   parseFields,
   parsePattern,
   quote,
@@ -128,7 +129,7 @@ export const makeScheduleCalls: Effect.Effect<ScheduleCalls, never, Generation |
         String(name),
         program.schedules.map((each) => each.name),
       )
-      return new EvaError({ kind: "not_found", message: `There is no schedule ${quote(String(name))}.${hint}` })
+      return notFound(`There is no schedule ${quote(String(name))}.${hint}`)
     },
   }),
 )

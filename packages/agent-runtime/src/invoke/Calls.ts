@@ -7,6 +7,7 @@ import {
   type InvokeResponse,
   isEvaError,
   type Json,
+  notFound,
   parseKey,
   plainRequest,
   quote,
@@ -273,7 +274,7 @@ export class Calls {
 
     if (!sent) {
       const message = `The request ${entry.requestId} was deleted from the log, so its answer is lost. Drop this dead letter.`
-      return this.#journal.refuse(new EvaError({ kind: "not_found", message }))
+      return this.#journal.refuse(notFound(message))
     }
     if (entry.isInterrupted && response?.status === "cancelled" && !waiting.host?.isCancelled())
       return this.#send(name, entry, draft, waiting, entry.request)

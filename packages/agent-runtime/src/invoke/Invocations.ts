@@ -12,6 +12,7 @@ import {
   keyOfInstance,
   type Lineage,
   makeIds,
+  notFound,
   parseCount,
   parseKey,
   parseTopic,
@@ -297,7 +298,7 @@ class LoggedInvocations {
         const request = yield* this.findRequest(requestEventId(source, requestId))
         if (request) return yield* this.cancelRequest(request)
       }
-      return yield* new EvaError({ kind: "not_found", message: `There is no invocation ${quote(requestId)}.` })
+      return yield* notFound(`There is no invocation ${quote(requestId)}.`)
     })
 
   /** Cancels a request, and in the same commit the invocations that actors await for it, to any depth. */
@@ -438,8 +439,7 @@ class LoggedInvocations {
 
     const draft = intake.draft({ topic: name, payload: input, key, tenant }, source, lineage)
     const [first, ...others] = this.#subscriptions.closest({ ...draft, requestId })
-    if (!first)
-      throw new EvaError({ kind: "not_found", message: `Nobody hears ${quote(draft.topic)}, so nobody could answer.` })
+    if (!first) throw notFound(`Nobody hears ${quote(draft.topic)}, so nobody could answer.`)
     if (others.length === 0) return { draft, responder: first }
     const message = `${[first, ...others].join(" and ")} all hear ${quote(draft.topic)}. Say which should answer, with { agent }.`
     throw new EvaError({ kind: "conflict", message })

@@ -11,6 +11,7 @@ import {
   invalid,
   isWithin,
   keyOfInstance,
+  notFound,
   optionalTenant,
   type Paged,
   parseFields,
@@ -252,7 +253,7 @@ export const makeRuns: Effect.Effect<
       }
     }
     const end = yield* Effect.andThen(log.writer.level, findEnd)
-    if (!end) return yield* new EvaError({ kind: "not_found", message: `There is no run ${quote(id)}.` })
+    if (!end) return yield* notFound(`There is no run ${quote(id)}.`)
     const ended = decodeJson<RunEnded>(end.json)
     const { output, journal: entries = [], omitted } = ended
     return {

@@ -118,6 +118,8 @@ export const attempt = <A>(work: () => A): Effect.Effect<A, EvaError> => Effect.
 /** The error for bad input. */
 export const invalid = (message: string): EvaError => new EvaError({ kind: "invalid_argument", message })
 
+export const notFound = (message: string): EvaError => new EvaError({ kind: "not_found", message })
+
 export const conflict = (message: string): EvaError => new EvaError({ kind: "conflict", message })
 
 export const unavailable = (message: string): EvaError => new EvaError({ kind: "unavailable", message })

@@ -1,4 +1,4 @@
-import { conflict, EvaError, quote, unavailable } from "@evabus/core"
+import { conflict, type EvaError, notFound, quote, unavailable } from "@evabus/core"
 import { bulk, type Draft, type Log, type Write, writing } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import * as References from "effect/References"
@@ -70,8 +70,7 @@ const selectPending = bulk<Retried>(
   (tuples) => `SELECT subscription, key, seq FROM pending WHERE ${among("subscription, key, seq", tuples)}`,
 )
 
-export const noDeadLetter = (id: string): EvaError =>
-  new EvaError({ kind: "not_found", message: `There is no dead letter ${quote(String(id))}.` })
+export const noDeadLetter = (id: string): EvaError => notFound(`There is no dead letter ${quote(String(id))}.`)
 
 /** `leftovers` gives the writes that delete what other packages stored about a dead letter that is dropped. */
 export const makeDeadLetters = (

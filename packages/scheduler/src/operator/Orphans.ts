@@ -1,4 +1,4 @@
-import { type AgentId, conflict, EvaError } from "@evabus/core"
+import { type AgentId, conflict, type EvaError, notFound } from "@evabus/core"
 import { type Entry, inCommit, type Log, type Write } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import * as Stream from "effect/Stream"
@@ -56,7 +56,7 @@ export const planRemoval = Effect.fnUntraced(function* (
   const { database } = log
   const all = yield* positions(log)
   const position = all.get(name)
-  if (!position) return yield* new EvaError({ kind: "not_found", message: `${name} was just dropped or renamed.` })
+  if (!position) return yield* notFound(`${name} was just dropped or renamed.`)
   const wasSent = (entry: Entry): boolean => (successor ? all.get(successor.name)!.isMeant(entry) : false)
   const owed = new Map<number, [key: string, retry: string | null]>()
   const letters: Array<number> = []

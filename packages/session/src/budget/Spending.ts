@@ -7,12 +7,13 @@ import {
   EvaError,
   ifGiven,
   invalid,
+  notFound,
   parseFields,
   parseTopic,
   quote,
   type RaiseRequest,
-  TOPICS,
   toNanos,
+  TOPICS,
   toUsd,
   type UsageQuery,
   type UsageReport,
@@ -46,8 +47,6 @@ const named = (subject: BudgetSubject): { readonly by: BudgetRule["by"]; readonl
   if (other) throw invalid(`A budget is by ${by} or by ${other}, so name only one of them.`)
   return { by, name: by && subject[by] }
 }
-
-const notFound = (message: string): EvaError => new EvaError({ kind: "not_found", message })
 
 const make = Effect.fnUntraced(function* (rules: ReadonlyArray<BudgetRule>, agents: ReadonlyArray<string>) {
   const [log, executor, generation] = yield* Effect.all([EventLog, Executor, Generation])

@@ -1,4 +1,4 @@
-import { decodeJson, EvaError, type PastRequest, type PromptIds, type SessionState } from "@evabus/core"
+import { decodeJson, type EvaError, notFound, type PastRequest, type PromptIds, type SessionState } from "@evabus/core"
 import type { Log } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import { isDeepStrictEqual } from "node:util"
@@ -68,8 +68,6 @@ export const summaryBlob = (model: string, request: ModelRequest): Blob => {
   const content = deflateRawSync(JSON.stringify({ model, request }))
   return { id: blobId("p", content), content }
 }
-
-const notFound = (message: string): EvaError => new EvaError({ kind: "not_found", message })
 
 /** The last request of a session whose event is at `upTo` or before it. */
 export const rebuildRequest = Effect.fnUntraced(function* (

@@ -6,12 +6,13 @@ import {
   bus,
   chooseTenant,
   decodeJson,
-  EvaError,
+  type EvaError,
   ifGiven,
   type InputRequest,
   isAnonymous,
   isOperator,
   isWithin,
+  notFound,
   type Paged,
   parseFields,
   parseLimit,
@@ -163,7 +164,7 @@ export class Directory {
     return attempt(() => SessionId.parse(id)).pipe(
       Effect.flatMap((parsed) => this.#database.rows<Row>(`${SELECT_SESSIONS} WHERE id = ?`, [parsed])),
       Effect.flatMap(([row]) => {
-        if (!row) return new EvaError({ kind: "not_found", message: `There is no session ${quote(id)}.` })
+        if (!row) return notFound(`There is no session ${quote(id)}.`)
         const found = toRow(row)
         const isReached = isWithin(tenantLimitOf(principal), found.summary.tenant)
         return isReached ? Effect.succeed(found) : refuse("This session belongs to someone else.")

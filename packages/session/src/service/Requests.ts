@@ -12,6 +12,7 @@ import {
   type InputRequest,
   invalid,
   isOperator,
+  notFound,
   parseFields,
   type Principal,
   quote,
@@ -87,7 +88,7 @@ export const chooseAgent = (
     if (open.length > 1) throw invalid(`Say which agent: ${open.map((spec) => spec.name).join(", ")}.`)
     if (open[0]) return open[0]
     if (!isOperator(principal) && agents.size > 0) throw refuse("No agent is open to you.")
-    throw new EvaError({ kind: "not_found", message: "There is no agent. Add agents/<name>/instructions.md." })
+    throw notFound("There is no agent. Add agents/<name>/instructions.md.")
   }
   const refusal = access.refusal(principal, name)
   if (refusal) throw refusal
@@ -95,7 +96,7 @@ export const chooseAgent = (
   if (spec && takesSessions(spec)) return spec
   const names = access.openTo(principal).map((each) => each.name)
   const message = `There is no agent ${quote(String(name))}.${didYouMean(String(name), names)}`
-  throw new EvaError({ kind: "not_found", message })
+  throw notFound(message)
 }
 
 /** An editor opens the host to a session, so no user can name one. */
@@ -181,8 +182,7 @@ export const admitAnswer = (
   if (isDecision && !isApprover) throw refuse("Only the operator and this agent's approvers may answer an approval.")
   // A session that an event began has no owner to ask, so its approvers stand in.
   if (!isDecision && !(isApprover && row.summary.owner === bus.id)) expectMayContinue(access, principal, row, request)
-  if (!asked)
-    throw new EvaError({ kind: "not_found", message: `This session has no request ${quote(request.requestId)}.` })
+  if (!asked) throw notFound(`This session has no request ${quote(request.requestId)}.`)
   if (asked.kind === "approval" && !isDecision) throw invalid(`This is an approval. Give decision: "allow" or "deny".`)
   if (asked.kind === "question" && isDecision) throw invalid("This is a question. Give an answer.")
 }

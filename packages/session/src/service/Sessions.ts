@@ -31,6 +31,7 @@ import {
   isOperator,
   type MessageInput,
   type MessageReceipt,
+  notFound,
   type Paged,
   parseCount,
   parseFields,
@@ -43,11 +44,11 @@ import {
   type SessionEvent,
   type SessionGrant,
   type SessionQuery,
-  type SessionStreamQuery,
   type SessionState,
+  type SessionStreamQuery,
   type SessionSummary,
-  tenantLimitOf,
   type TenantLimit,
+  tenantLimitOf,
   type WaitingInput,
   type WaitingQuery,
 } from "@evabus/core"
@@ -335,7 +336,7 @@ class SessionService {
       if (typeof fileId !== "string") return yield* invalid("A file's ID must be text.")
       const mediaType = yield* mediaTypeOf(this.#log.database, id, fileId)
       if (mediaType !== undefined) return { mediaType, stream: streamBlob(this.#log.database, fileId) }
-      return yield* new EvaError({ kind: "not_found", message: `This session has no file ${quote(fileId)}.` })
+      return yield* notFound(`This session has no file ${quote(fileId)}.`)
     })
   }
 

@@ -20,6 +20,7 @@ import {
   invalid,
   type Json,
   type JsonObject,
+  notFound,
   SUBSCRIPTIONS,
   Usage,
 } from "@evabus/core"
@@ -113,7 +114,7 @@ export class CallEffects {
         this.usage = addUsage(this.usage ?? { input: 0, output: 0 }, Schema.decodeUnknownSync(Usage)(usage))
       },
       getSandbox: () => Promise.reject(new EvaError({ kind: "unsupported", message: "This agent has no sandbox." })),
-      getSkill: () => Promise.reject(new EvaError({ kind: "not_found", message: "This agent has no skills." })),
+      getSkill: () => Promise.reject(notFound("This agent has no skills.")),
       searchWeb: () =>
         Promise.reject(new EvaError({ kind: "permission_denied", message: "No policy allows web_search by name." })),
       values: { get: (name) => this.#value(name), update: (name, change) => void this.#updates.push([name, change]) },
