@@ -26,7 +26,7 @@ import {
   toModelMessages,
   userText,
 } from "./History.ts"
-import type { Failure, Purpose } from "./Ladder.ts"
+import type { Failure, Purpose } from "./RecoveryPolicy.ts"
 import type { Model, ModelMessage, ModelReply, ModelRequest } from "./Model.ts"
 import type { Caller, Permit } from "./Providers.ts"
 import { asSent } from "./Reduced.ts"

@@ -1,5 +1,5 @@
 import type { EvaError } from "@evabus/core"
-import type { Failure } from "./Ladder.ts"
+import type { Failure } from "./RecoveryPolicy.ts"
 
 /** The failure of a model's `generate`. A provider that `hasSpoken` in this call is not down. */
 export const failureOf = (error: EvaError, hasSpoken: boolean): Failure => {

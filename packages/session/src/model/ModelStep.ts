@@ -4,7 +4,7 @@ import { waitForBudget } from "../budget/Waiting.ts"
 import type { Outcome, Suspended, Work } from "../run/Work.ts"
 import { Attempt, type Failed } from "./Attempt.ts"
 import { type Choice, choose, openingFor, type Standing } from "./Choice.ts"
-import { type Failure, nextRung } from "./Ladder.ts"
+import { type Failure, chooseRecovery } from "./RecoveryPolicy.ts"
 import type { Model, ModelReply } from "./Model.ts"
 import type { Hold } from "./Providers.ts"
 import { reductionsFor } from "./Reductions.ts"
@@ -167,7 +167,7 @@ class Step {
     const { live, providers, signal, report } = this.#work
     const { state, spec, executor } = live
     const before = state.turn!.recovery
-    const rung = nextRung(before, failure, {
+    const decision = chooseRecovery(before, failure, {
       now,
       chance: executor.chance(),
       retry: spec.delivery.retry,
@@ -179,14 +179,14 @@ class Step {
       endsWithResults: state.messages.at(-1)?.role === "tool",
       reductions: reductionsFor(state, failure, spec.compaction !== undefined),
     })
-    if (rung._tag === "GiveUp") return giveUp(this.#work, "error", explained(failure, this.#prompt!), usage)
+    if (decision._tag === "GiveUp") return giveUp(this.#work, "error", explained(failure, this.#prompt!), usage)
 
-    const { recovery } = rung
+    const { recovery } = decision
     const delayMs = recovery.until - now
     const error = publicError(failure.error, executor.redact)
     const data = { model: model.id, error, delayMs, ...(usage && { usage }), recovery }
     report({ _tag: "Progress", fact: { type: "model.retried", data } })
-    const hold = rung._tag === "Wait" && delayMs >= NOTABLE_WAIT_MILLIS && providers.hold(model, caller)
+    const hold = decision._tag === "Wait" && delayMs >= NOTABLE_WAIT_MILLIS && providers.hold(model, caller)
     if (hold) this.#noteWait(model, hold)
     if (recovery.omitted?.foundTools !== before?.omitted?.foundTools) {
       this.#context = new StepContext(live, signal, true)

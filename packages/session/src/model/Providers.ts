@@ -6,7 +6,7 @@ import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
 import { providerCalls } from "../Tables.ts"
 import { failureOf } from "./Failure.ts"
-import { type Failure, MAX_PROBE_MILLIS } from "./Ladder.ts"
+import { type Failure, MAX_PROBE_MILLIS } from "./RecoveryPolicy.ts"
 import type { Model, ModelReply } from "./Model.ts"
 
 /** A lone server error is common, and says little about the next call. */

@@ -1,6 +1,6 @@
 import { filesIn, FOUND_TOOLS, type Message, type Omissions, type Reduction, type SessionState } from "@evabus/core"
 import { historyTokens, MIN_ROOM_TOKENS } from "./Compaction.ts"
-import type { Failure } from "./Ladder.ts"
+import type { Failure } from "./RecoveryPolicy.ts"
 
 /** What costs the conversation least comes first, unless the failure says where to look. */
 const ORDER = {

@@ -1,6 +1,6 @@
 import { EvaError, type Recovery, type Reduction } from "@evabus/core"
 import { expect, test } from "vitest"
-import { type Failure, nextRung, type Purpose } from "../src/model/Ladder.ts"
+import { type Failure, chooseRecovery, type Purpose } from "../src/model/RecoveryPolicy.ts"
 
 const error = (retryable: boolean, retryAfterMs = 0): EvaError =>
   new EvaError({ kind: "unavailable", message: "No.", retryable, context: { retryAfterMs } })
@@ -30,16 +30,20 @@ test("any run of failures comes to an end, a refused request gets every reductio
       const model = recovery?.model ?? 0
       const reductions = REDUCTIONS.map((name) => [name, {}] as const)
       const situation = { now, chance: 0.5, retry, patienceMillis, model, models, purpose, reductions }
-      const rung = nextRung(recovery, failure, { ...situation, answeredAt: -Infinity, endsWithResults: false })
-      reached.add(rung._tag)
+      const decision = chooseRecovery(recovery, failure, {
+        ...situation,
+        answeredAt: -Infinity,
+        endsWithResults: false,
+      })
+      reached.add(decision._tag)
       const isAboutRequest = failure._tag === "Overflow" || failure._tag === "Rejected"
-      if (isAboutRequest && (rung._tag === "GiveUp" || rung._tag === "FallBack"))
+      if (isAboutRequest && (decision._tag === "GiveUp" || decision._tag === "FallBack"))
         expect(recovery?.reductions, `seed ${seed}`).toEqual(REDUCTIONS)
-      if (failure._tag === "Unavailable" && rung._tag === "Reduce")
+      if (failure._tag === "Unavailable" && decision._tag === "Reduce")
         expect(recovery?.check, `seed ${seed}`).toBeOneOf(["passed", "confirmed"])
-      if (rung._tag === "GiveUp") break
-      recovery = JSON.parse(JSON.stringify(rung.recovery))
-      now = rung.recovery.until
+      if (decision._tag === "GiveUp") break
+      recovery = JSON.parse(JSON.stringify(decision.recovery))
+      now = decision.recovery.until
     }
     expect(calls, `seed ${seed}`).toBeLessThan(2000)
   }

@@ -38,7 +38,7 @@ export interface Situation {
   readonly reductions: ReadonlyArray<readonly [Reduction, Omissions]>
 }
 
-export type Rung =
+export type Decision =
   | { readonly _tag: "Wait" | "SampleAgain" | "Check" | "Reduce" | "FallBack"; readonly recovery: Recovery }
   | { readonly _tag: "GiveUp" }
 
@@ -80,7 +80,7 @@ const counted = (before: Recovery | undefined, failure: Failure, situation: Situ
  * What follows a failed model call: wait, sample again, try with less, fall back, or give up. A step tries each
  * reduction once for a model and gives each model up once, so only an outage can make it go on, and only for a time.
  */
-export const nextRung = (before: Recovery | undefined, failure: Failure, situation: Situation): Rung => {
+export const chooseRecovery = (before: Recovery | undefined, failure: Failure, situation: Situation): Decision => {
   const { now, retry, patienceMillis, model, models, purpose } = situation
   const recovery = counted(before, failure, situation)
   const { since, failures, check, reductions: tried = [], singledOut } = recovery
@@ -91,7 +91,7 @@ export const nextRung = (before: Recovery | undefined, failure: Failure, situati
   const afterThrottle = failure._tag === "Throttled" ? due : now
 
   /** A model that is only down is kept for another round, which begins once the others have failed too. */
-  const leaveModel = (isDown: boolean): Rung => {
+  const leaveModel = (isDown: boolean): Decision => {
     const spent = isDown && isPatient ? recovery.spent : [...(recovery.spent ?? []), model]
     const left = Array.from({ length: models }, (_, index) => index).filter((index) => !spent?.includes(index))
     const next = left.find((index) => index > model) ?? left[0]
@@ -103,7 +103,7 @@ export const nextRung = (before: Recovery | undefined, failure: Failure, situati
     return { _tag: "Wait", recovery: { ...fresh, until, singledOut: next === model ? singledOut : undefined } }
   }
 
-  const tryWithLess = (): Rung => {
+  const tryWithLess = (): Decision => {
     const next = { ...recovery, failures: 0, until: afterThrottle, check: check && ("confirmed" as const) }
     if (purpose === "optionalSummary")
       return { _tag: "Reduce", recovery: { ...next, check: undefined, skipsSummary: true } }
