@@ -81,8 +81,8 @@ interface View {
   readonly after: number
   /** The reader has the chunks of the events up to this one. */
   readonly shownThrough?: number
-  shows(reply: number, transcript: Transcript): boolean
-  isOver(transcript: Transcript): boolean
+  shows(this: void, reply: number, transcript: Transcript): boolean
+  isOver(this: void, transcript: Transcript): boolean
 }
 
 const isDone = (reply: Reply | undefined): boolean => reply !== undefined && (reply.isFinished || reply.awaitsReader)
@@ -311,7 +311,10 @@ export class Chats {
   #open(
     { principal, root, row, id }: Chat,
     send?: (chunk: ChatChunk, reply: number) => void,
-  ): { readonly transcript: Transcript; pages(after: number, follow: boolean): Stream.Stream<void, EvaError> } {
+  ): {
+    readonly transcript: Transcript
+    pages(this: void, after: number, follow: boolean): Stream.Stream<void, EvaError>
+  } {
     const { sessions, mayDecide } = this.#services
     const decidable = new Set<string>()
     const transcript = new Transcript(
