@@ -12,6 +12,7 @@ import {
   type InputRequest,
   invalid,
   isOperator,
+  notFound,
   parseFields,
   type Principal,
   quote,
@@ -25,7 +26,7 @@ import type { Blob } from "../Blobs.ts"
 import { type AgentSpec, parseTurnPolicy } from "../define/Spec.ts"
 import { type ParsedMessage, parseMessage } from "../Files.ts"
 import { type Address, factDraft, ROOT } from "../Records.ts"
-import { type Access, entryOf, isUnproven, refuse, takesSessions } from "./Access.ts"
+import { type Access, admissionOf, isUnproven, refuse, takesSessions } from "./Access.ts"
 import type { SessionRow } from "./Directory.ts"
 
 // The checks on what a principal asks of a session. Each throws what the caller should be told.
@@ -46,7 +47,8 @@ const holdsToken = ({ tokenHash }: SessionRow, { continuationToken }: Continuing
 export const isOwner = (principal: Principal, row: SessionRow, request: Continuing): boolean =>
   row.summary.owner === principal.id && (!isUnproven(principal) || holdsToken(row, request))
 
-const isTrusted = (principal: Principal): boolean => isOperator(principal) || entryOf(principal).isVouchedFor === true
+const isTrusted = (principal: Principal): boolean =>
+  isOperator(principal) || admissionOf(principal).isVouchedFor === true
 
 /** The operator may read any session, and an owner their own, for as long as its agent is open to them. */
 export const expectMayRead = (access: Access, principal: Principal, row: SessionRow, request: Continuing): void => {
@@ -66,7 +68,7 @@ export const expectMayContinue = (access: Access, principal: Principal, row: Ses
   expectMayRead(access, principal, row, request)
   const refusal = access.refusal(principal, row.summary.agent)
   if (refusal) throw refusal
-  const { needsNoToken, isChannel } = entryOf(principal)
+  const { needsNoToken, isChannel } = admissionOf(principal)
   // A channel's principal is often one secret that many people share.
   const mayOmit = isTrusted(principal) || needsNoToken || !isChannel
   // A server that passes on its visitors' tokens under its own name relies on their being checked.
@@ -86,7 +88,7 @@ export const chooseAgent = (
     if (open.length > 1) throw invalid(`Say which agent: ${open.map((spec) => spec.name).join(", ")}.`)
     if (open[0]) return open[0]
     if (!isOperator(principal) && agents.size > 0) throw refuse("No agent is open to you.")
-    throw new EvaError({ kind: "not_found", message: "There is no agent. Add agents/<name>/instructions.md." })
+    throw notFound("There is no agent. Add agents/<name>/instructions.md.")
   }
   const refusal = access.refusal(principal, name)
   if (refusal) throw refusal
@@ -94,7 +96,7 @@ export const chooseAgent = (
   if (spec && takesSessions(spec)) return spec
   const names = access.openTo(principal).map((each) => each.name)
   const message = `There is no agent ${quote(String(name))}.${didYouMean(String(name), names)}`
-  throw new EvaError({ kind: "not_found", message })
+  throw notFound(message)
 }
 
 /** An editor opens the host to a session, so no user can name one. */
@@ -180,8 +182,7 @@ export const admitAnswer = (
   if (isDecision && !isApprover) throw refuse("Only the operator and this agent's approvers may answer an approval.")
   // A session that an event began has no owner to ask, so its approvers stand in.
   if (!isDecision && !(isApprover && row.summary.owner === bus.id)) expectMayContinue(access, principal, row, request)
-  if (!asked)
-    throw new EvaError({ kind: "not_found", message: `This session has no request ${quote(request.requestId)}.` })
+  if (!asked) throw notFound(`This session has no request ${quote(request.requestId)}.`)
   if (asked.kind === "approval" && !isDecision) throw invalid(`This is an approval. Give decision: "allow" or "deny".`)
   if (asked.kind === "question" && isDecision) throw invalid("This is a question. Give an answer.")
 }
