@@ -147,7 +147,7 @@ export class Run implements Attempt, ContextSource {
     if (request) {
       this.#answering = new Answering(executor, invocations, request, this.delivery)
       return this.#answering.begin(
-        (error) => (error.kind === "cancelled" ? this.#cancel(error) : this.abandon(error)),
+        (error) => (error.kind === "cancelled" ? this.#cancel(error) : this.#timeOut(error)),
         () => this.#actor.journals.has(definition.name, entry.seq),
       )
     }
@@ -200,7 +200,7 @@ export class Run implements Attempt, ContextSource {
       if (timeoutMillis === undefined || this.ended) return
       const message = `${definition.name} took longer than its timeout of ${timeoutMillis} ms.`
       this.#cancelTimeout = executor.at(executor.now() + timeoutMillis, () =>
-        this.abandon(new EvaError({ kind: "timeout", message })),
+        this.#timeOut(new EvaError({ kind: "timeout", message })),
       )
     } catch (thrown) {
       this.#fail(thrown)
@@ -228,7 +228,18 @@ export class Run implements Attempt, ContextSource {
   }
 
   #fail(thrown: unknown): void {
-    if (!this.ended) this.#end({ _tag: "Fail", error: this.#actor.explain(this.delivery.entry, thrown) })
+    if (!this.ended) this.#end(this.#failure(this.#actor.explain(this.delivery.entry, thrown), false))
+  }
+
+  #timeOut(error: EvaError): void {
+    if (!this.ended) this.#interrupt(error, this.#failure(error, true))
+  }
+
+  /** The next attempt would find the steps that were cut off. After the last one, the dead letter must name them. */
+  #failure(error: EvaError, isTimeOut: boolean): RunResult {
+    if (!this.#steps || !this.delivery.isFinal(error)) return { _tag: "Fail", error }
+    const [named, writes] = this.#steps.cutOff(error, isTimeOut)
+    return { _tag: "Fail", error: named, change: writing(writes) }
   }
 
   /** Ends the attempt though its handler may still be running. Whatever that does later is refused. */
