@@ -1,5 +1,5 @@
 import { defineChannel, type HeldConnection } from "@evabus/runtime"
-import { createTestRuntime } from "@evabus/testing"
+import { createTestRuntime, defineEval, runEval } from "@evabus/testing"
 import { once } from "node:events"
 import { expect, test } from "vitest"
 import { facts, folder, serve, until, withChat } from "./harness.ts"
@@ -49,11 +49,14 @@ test("a reload lets go of a connection before it opens the next", async () => {
   expect(notes).toEqual(["open", "closed", "open"])
 })
 
-test("a test runtime opens no connection, since its store is thrown away", async () => {
+test("a test runtime or an eval opens no connection, since its store is thrown away", async () => {
   const opened: Array<string> = []
   const noting = (name: string) => withChat(defineChannel({ connect: async () => void opened.push(name) }))
   await using _ = await createTestRuntime(noting("test"))
-  await serve(noting("real"))
-  await until(() => opened.length >= 2)
-  expect(opened).not.toContain("test")
+  const meanwhile = async (): Promise<void> => {
+    await serve(noting("real"))
+    await until(() => opened.length >= 2)
+  }
+  expect(await runEval("quiet", defineEval({ test: meanwhile }), noting("eval"))).toMatchObject({ failures: [] })
+  expect(new Set(opened)).toEqual(new Set(["real"]))
 })

@@ -1,5 +1,6 @@
 import { type ProviderConfig, resolveModel } from "@evabus/adapter-models"
 import { layerSqliteInMemory } from "@evabus/adapter-sqlite"
+import { HoldsConnections } from "@evabus/channel"
 import { EvaError, invalid, spellOut } from "@evabus/core"
 import { layerQuiet, modules, setUp, startRuntime } from "@evabus/runtime/ports"
 import { type Model, parseModel } from "@evabus/session"
@@ -35,7 +36,11 @@ const attempt = async (
   refit(setup.agents, { models: options.models ?? models, tools: { ...tools, ...options.tools } })
   // Real time, since a real model takes it. A schedule that fell due would be no part of the eval.
   const program = { ...setup.program, services: servicesOf(setup, options.services?.()), schedules: [], drainMillis: 0 }
-  const ports = Layer.merge(layerSqliteInMemory, layerQuiet(definitions.logLevel ?? "none"))
+  const ports = Layer.mergeAll(
+    layerSqliteInMemory,
+    Layer.succeed(HoldsConnections, false),
+    layerQuiet(definitions.logLevel ?? "none"),
+  )
   const { runtime } = await startRuntime({ ...unexported(setup), program }, ports)
 
   const judge = (): Model => {
