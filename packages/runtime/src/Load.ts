@@ -112,14 +112,23 @@ export const createRuntime = async <
 ): Promise<Runtime<Defined<A, Agents, Capabilities, Workflows, Workers, Adapters, Dir>>> =>
   (await hostRuntime<Defined<A, Agents, Capabilities, Workflows, Workers, Adapters, Dir>>(options)).runtime
 
+/** Gives `use` the project in `dir`, and then closes the project's services. */
+const withProject = async <A>(dir: string, use: (setup: Setup) => A | Promise<A>): Promise<A> => {
+  const setup = await setUp({ dir })
+  try {
+    return await use(setup)
+  } finally {
+    await setup.project?.dispose()
+  }
+}
+
 /** Loads and checks the project in `dir`, and says how it is wired. It opens no store. */
-export const inspectProject = async (dir: string): Promise<Info> => describe((await setUp({ dir })).program, Date.now())
+export const inspectProject = (dir: string): Promise<Info> =>
+  withProject(dir, ({ program }) => describe(program, Date.now()))
 
 /** Loads the project in `dir`, and probes the providers of its capabilities, or of `only` one. It opens no store. */
-export const probeProject = async (dir: string, only?: string): Promise<Array<Probe>> => {
-  const { program, telemetry } = await setUp({ dir })
-  return probeProviders(program, only, telemetry.redact)
-}
+export const probeProject = (dir: string, only?: string): Promise<Array<Probe>> =>
+  withProject(dir, ({ program, telemetry }) => probeProviders(program, only, telemetry.redact))
 
 /** Checks the project in `dir`, and its store, while no daemon serves it. It runs no handler. */
 export const examineProject = async (dir: string, deep = false): Promise<Array<Checkup>> => {

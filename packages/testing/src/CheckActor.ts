@@ -75,7 +75,7 @@ export const checkActor = async <State = Json, S extends object = object, R = ne
   const name = typeof actor === "string" ? actor : "actor"
   const others = "actors" in definitions ? definitions.actors : undefined
   // `setUp` refuses actors beside a dir.
-  const subject = await prepare(
+  await using subject = await prepare(
     typeof actor === "string" ? definitions : ({ ...definitions, actors: { ...others, actor } } as Definitions),
   )
 

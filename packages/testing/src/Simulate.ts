@@ -148,7 +148,7 @@ export const simulate = async <
   if (!Array.isArray(options.faults ?? [])) throw invalid(`faults must be a list, such as ["crash"].`)
   for (const family of faults) oneOf("Each of faults", family, FAMILIES)
   const horizonMillis = parseMillis("horizon", horizon)
-  const subject = await prepare(definitions)
+  await using subject = await prepare(definitions)
 
   const play = async (seed: number, plan: Plan): Promise<Run> => {
     const world = new World(subject, { seed, now, services, patience, wrapStore })

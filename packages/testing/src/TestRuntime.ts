@@ -21,13 +21,17 @@ export const createTestRuntime = async <
   TestRuntime<Defined<A, Agents, Capabilities, Workflows, Workers, Adapters, Dir>> & { readonly services: S }
 > => {
   const { seed, now, services, patience, wrapStore, ...definitions }: TestRuntimeOptions<A, S> = options
-  const world = new World(await prepare(definitions), { seed, now, services, patience, wrapStore })
+  const subject = await prepare(definitions)
+  const world = new World(subject, { seed, now, services, patience, wrapStore })
+  const close = (): Promise<void> => world.close().finally(() => subject[Symbol.asyncDispose]())
   try {
     return Object.assign(await makeHandle<Defined<A, Agents, Capabilities, Workflows, Workers, Adapters, Dir>>(world), {
       services: world.fakes,
+      close,
+      [Symbol.asyncDispose]: close,
     })
   } catch (error) {
-    await world.close()
+    await close()
     throw error
   }
 }

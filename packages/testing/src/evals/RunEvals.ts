@@ -71,6 +71,7 @@ const attempt = async (
     clearTimeout(timer)
     controller.abort()
     await runtime.close()
+    await setup.project?.dispose()
     rmSync(setup.data, { recursive: true, force: true })
   }
 }

@@ -26,8 +26,8 @@ export const unexported = ({ telemetry, ...setup }: Setup): Setup => {
 /** A data folder that no real store is in. It is made only if something, such as a sandbox, needs it. */
 export const scratchFolder = (): string => join(tmpdir(), `evabus-test-${randomUUID()}`)
 
-/** Definitions, loaded and checked once, that can run any number of lives, one at a time. */
-export interface Subject {
+/** Definitions, loaded and checked once, that can run any number of lives, one at a time. Disposing of it closes a project's services. */
+export interface Subject extends AsyncDisposable {
   readonly setup: Setup
   readonly logLevel: LogLevel
   /** The actors and agents, by name. */
@@ -66,7 +66,14 @@ export const prepare = async ({ models, tools, ...options }: Definitions): Promi
     },
   )
   for (const { name } of setup.agents) wrapped.add(name)
-  const subject: Subject = { setup: unexported(setup), wrapped, logLevel: options.logLevel ?? "none", life: undefined }
+  let disposed: Promise<void> | undefined
+  const subject: Subject = {
+    setup: unexported(setup),
+    wrapped,
+    logLevel: options.logLevel ?? "none",
+    life: undefined,
+    [Symbol.asyncDispose]: async () => (disposed ??= setup.project?.dispose()),
+  }
   return subject
 }
 

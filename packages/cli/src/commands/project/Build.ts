@@ -9,6 +9,7 @@ import { warnings } from "./Info.ts"
 
 export const run = async ({ dir, json }: Shared): Promise<void> => {
   const setup = await setUp({ dir })
+  await setup.project?.dispose()
   const info = describe(setup.program, Date.now())
   const { actors, schedules } = info
   // The usual cause is a deploy script in the wrong folder, which must not pass.
