@@ -8,6 +8,8 @@ import {
 } from "@evabus/channel"
 import { invalid, type Principal, quote } from "@evabus/core"
 import * as Predicate from "effect/Predicate"
+import * as Record from "effect/Record"
+import * as Schema from "effect/Schema"
 import { admit, applyHook, type Stored, unlessConflict } from "./Inbox.ts"
 import type { ChatOptions, ChatUser } from "./Options.ts"
 import type { Heard, Link, Message, Part, Platform, Press } from "./Platform.ts"
@@ -42,7 +44,35 @@ const identify = async (
   const verdict = typeof allow === "function" ? await allow(user) : allow === "anyone" || allow.includes(user.id)
   if (!verdict) return undefined
   const name = user.displayName || user.name
-  return { ...(name && { name }), ...(verdict === true ? { id: `${platform}:${user.id}` } : verdict) }
+  const principal: Principal = {
+    ...(name && { name }),
+    ...(verdict === true ? { id: `${platform}:${user.id}` } : verdict),
+  }
+  // `allow` may give any ID, so the principal also carries what is needed to ask `allow` again.
+  const chatUser = { platform, ...Record.filter({ ...user }, Predicate.isString) }
+  return { ...principal, attributes: { ...principal.attributes, chatUser } }
+}
+
+const isChatUser = Schema.is(
+  Schema.Struct({
+    platform: Schema.String,
+    id: Schema.String,
+    name: Schema.optionalKey(Schema.String),
+    displayName: Schema.optionalKey(Schema.String),
+  }),
+)
+
+/** Asks `allow` again about a principal that it gave. One that the project's own code has named stays as it is. */
+const reauthorize = async (own: string, options: ChatOptions, earlier: Principal): Promise<Principal | undefined> => {
+  const { chatUser, timeZone } = earlier.attributes ?? {}
+  if (!isChatUser(chatUser) || chatUser.platform !== own) return earlier
+  const { platform, ...user } = chatUser
+  const found = await identify(platform, options, user)
+  // The name and the time zone may have come from the user's profile, which `allow` does not see.
+  const { name } = earlier
+  return (
+    found && { ...(name && { name }), ...found, attributes: { ...(timeZone && { timeZone }), ...found.attributes } }
+  )
 }
 
 /** The first of the channel's agents that has a session at `address`. */
@@ -160,6 +190,7 @@ export const bridge = <Target>(platform: Platform<Target>, options: ChatOptions)
       if (args.describe().agent === undefined) return say(platform, address, plain(message), args)
       await args.from(address).send(message, { id })
     },
+    reauthorize: (principal) => reauthorize(platform.name, options, principal),
     fetchFile: platform.fetchFile,
     agents,
     turnPolicy,

@@ -240,6 +240,29 @@ test("a schedule that a user sets answers in the same chat, even after /new, and
   expect((await eva.deadLetters()).items).toEqual([])
 })
 
+test("a schedule runs with the roles that allow gives now, and is removed once allow drops its user", async () => {
+  const due = Promise.withResolvers<void>()
+  const asked = new Set<string>()
+  const fake = await onTelegram(false, {
+    async allow({ id }) {
+      if (!asked.has(id)) return (asked.add(id), { id: `staff-${id}`, roles: ["admin"] })
+      await due.promise
+      return id === "7" && { id: "staff-7", roles: ["guest"] }
+    },
+  })
+  const eva = await start(fake.channel, { model: caller, reminders: true })
+  for (const [index, user] of [7, 8].entries()) {
+    await fake.say(eva, user, 'schedule_add {"message":"tea","inMinutes":0.001}', user)
+    await posted(fake, index)
+  }
+  due.resolve()
+  await until(async () => expect(await eva.schedules.added()).toEqual([]))
+  expect((await logged(eva, "/eva/session/*/user.message")).slice(2)).toMatchObject([
+    { text: "[Scheduled earlier, and due now] tea", principal: { id: "staff-7", roles: ["guest"] } },
+  ])
+  expect((await eva.deadLetters()).items).toEqual([])
+})
+
 test("an extension brings commands, schedules and subagents under its prefix", async () => {
   const fake = await onTelegram(false)
   const ops = defineExtension({

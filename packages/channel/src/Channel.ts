@@ -233,6 +233,8 @@ export interface ChannelOptions<State, Target> {
     input: { readonly message: string; readonly target: Target; readonly id: string },
     args: ChannelArgs<NoInfer<State>> & Pick<ActorContext, "step">,
   ): unknown
+  /** Asked before each run of a user's reminder: who that user is now, or nothing if they may no longer use the channel. */
+  reauthorize?(this: void, principal: Principal): Principal | undefined | Promise<Principal | undefined>
   readonly turnPolicy?: TurnPolicy | undefined
   /** For outbound work. Defaults to 10 attempts. */
   readonly retry?: RetryOptions | undefined

@@ -166,12 +166,22 @@ const handlersFor = Effect.fnUntraced(function* (agent: string, limits: Limits, 
     return shown(reminder)
   }
 
+  const channelOf = (key: string | undefined): ChannelSpec | undefined =>
+    channels.find(({ name, agents }) => key?.startsWith(`${name}:`) && agents.some((each) => each.name === agent))
+
+  /** The schedule's user with the rights that its channel gives them now, if it still lets them in. */
+  const currentUser = async ({ principal, key }: StoredSchedule): Promise<Principal | undefined> => {
+    const reauthorize = channelOf(key)?.definition.options.reauthorize
+    if (!reauthorize) return principal
+    const found = await reauthorize(principal)
+    if (!found || found.id !== principal.id || found.tenant !== principal.tenant) return undefined
+    return parseUser(found)
+  }
+
   const send = async ({ id: name, due, message, principal, key, sessionId }: StoredSchedule): Promise<unknown> => {
     const [makeArgs, sessions] = await services
     const [id, said] = [`reminder:${name}:${due}`, `[Scheduled earlier, and due now] ${message}`]
-    const spec = channels.find(
-      (each) => key?.startsWith(`${each.name}:`) && each.agents.some((one) => one.name === agent),
-    )
+    const spec = channelOf(key)
     if (!spec || key === undefined) {
       const sender = isOperator(principal) ? principal : entering(principal, { needsNoToken: true })
       return run(sessions.send(sender, sessionId, { message: said, id }))
@@ -209,9 +219,12 @@ const handlersFor = Effect.fnUntraced(function* (agent: string, limits: Limits, 
       const reminder = ctx.state.find(({ id }) => id === name)
       if (!reminder) return
       ctx.state = ctx.state.filter((each) => each !== reminder)
+      const principal = await currentUser(reminder)
+      if (!principal)
+        return ctx.log.warn(`The schedule ${name} is removed, since its channel no longer lets its user in.`)
       try {
         // Its ID makes a repeat after a crash a duplicate.
-        await send(reminder)
+        await send({ ...reminder, principal })
       } catch (thrown) {
         const error = EvaError.from(thrown)
         if (error.retryable) throw error

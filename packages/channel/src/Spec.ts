@@ -73,6 +73,7 @@ const channelParsers = {
   },
   deliver: (deliver) => expectFunction("deliver", deliver),
   receive: (receive) => expectFunction("receive", receive),
+  reauthorize: (reauthorize) => expectFunction("reauthorize", reauthorize),
   fetchFile: (fetchFile) => expectFunction("fetchFile", fetchFile),
   events(events = {}) {
     for (const [type, handler] of Object.entries(events)) {
