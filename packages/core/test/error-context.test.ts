@@ -1,5 +1,5 @@
 import { expect, test } from "vitest"
-import { EvaError, makeRedact, publicError } from "../src/index.ts"
+import { EvaError, makeRedact, publicError, redactJson } from "../src/index.ts"
 
 test("an error's context hides a secret that is a member's name, and all that a credential's name holds", () => {
   const context = {
@@ -15,4 +15,18 @@ test("an error's context hides a secret that is a member's name, and all that a 
     password: "[redacted]",
     hasSecret: false,
   })
+})
+
+test("long text in a field named token is hidden wherever it stands, and a short one or a count is kept", () => {
+  const given = {
+    token: "q7Zr41xK",
+    sessionToken: "onlyletters",
+    log: "sent q7Zr41xK",
+    swap: { token: "ETH" },
+    maxToken: 9,
+  }
+  const hidden = { token: "[redacted]", sessionToken: "[redacted]" }
+  expect(redactJson(given, makeRedact())).toEqual({ ...given, ...hidden, log: "sent [redacted]" })
+  const thrown = new EvaError({ kind: "internal", message: "Refused.", context: given })
+  expect(publicError(thrown, makeRedact()).context).toMatchObject(hidden)
 })

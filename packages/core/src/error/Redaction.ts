@@ -70,6 +70,12 @@ export const makeRedact = (...settings: ReadonlyArray<unknown>): Redact => {
 }
 
 const CREDENTIAL_NAME = new RegExp(`(?:${CREDENTIAL}|authorization|cookie)$`, "iu")
+
+/** A `token` may also be a word, a symbol or a count, so it is taken for a credential only if it is long text. */
+const holdsCredential = (name: string, value: unknown): boolean =>
+  CREDENTIAL_NAME.test(name) ||
+  (typeof value === "string" && value.length >= MIN_SECRET_CHARACTERS && /token$/iu.test(name))
+
 const MAX_ERROR_TEXT_CHARACTERS = 8192
 const MAX_ERROR_CONTEXT_BYTES = 16_384
 
@@ -83,7 +89,7 @@ const masked = (value: unknown): unknown =>
 const credentialsIn = (json: string): Array<string> => {
   const found = new Set<string>()
   JSON.parse(json, (name, value: unknown) => {
-    for (const each of CREDENTIAL_NAME.test(name) ? [value].flat() : [])
+    for (const each of holdsCredential(name, value) ? [value].flat() : [])
       if (typeof each === "string" && each.length >= MIN_SECRET_CHARACTERS && /[^a-z]/u.test(each)) found.add(each)
     return value
   })
@@ -99,7 +105,7 @@ export const redactJson = <A>(value: A, redact: Redact): A => {
   const credentials = credentialsIn(json)
   const clean = (text: string): string => redact(credentials.reduce((so, secret) => so.replaceAll(secret, MASK), text))
   return JSON.parse(json, (name, each: unknown) => {
-    if (CREDENTIAL_NAME.test(name)) return masked(each)
+    if (holdsCredential(name, each)) return masked(each)
     if (typeof each === "string") return clean(each)
     if (typeof each !== "object" || each === null || Array.isArray(each)) return each
     return Object.fromEntries(Object.entries(each).map(([key, member]) => [clean(key), member]))
@@ -113,7 +119,7 @@ const storableContext = (context: unknown, redact: Redact): ErrorJson["context"]
     if (!text.startsWith("{")) return undefined
     return JSON.parse(text, (name, value: unknown) => {
       if (value === null || typeof value === "boolean") return value
-      if (CREDENTIAL_NAME.test(name)) return MASK
+      if (holdsCredential(name, value)) return MASK
       if (typeof value === "string") return redact(value)
       if (typeof value !== "object" || Array.isArray(value)) return value
       return Object.fromEntries(Object.entries(value).map(([key, member]) => [redact(key), member]))
