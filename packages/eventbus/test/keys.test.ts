@@ -77,7 +77,7 @@ it.effect("a key's events are found at both ends of a full run, with no scan of 
   }).pipe(Effect.scoped, Effect.provide(layerSqliteInMemory)),
 )
 
-it.effect("an ID is found whoever chose it: with no scan while it is held, and still once it is released", () =>
+it.effect("an ID is found whoever chose it: with no scan if it is held or unknown, and still once it is released", () =>
   Effect.gen(function* () {
     const { log, statements } = yield* startWatched()
     const send = (id: string, source: string) => log.append([draft("/a", 0, { id: EventId.parse(id), source })])
@@ -88,11 +88,12 @@ it.effect("an ID is found whoever chose it: with no scan while it is held, and s
     expect(yield* find("order")).toBe(2)
     yield* mergeJournal(log)
     expect(yield* find("order")).toBe(2)
+    expect([yield* find("other"), yield* find("ev_unknown_99")]).toEqual([undefined, undefined])
     expect(statements.filter((sql) => sql.includes("seq > ?"))).toEqual([])
 
-    yield* log.commit((commit) => commit.publish(draft("/a", 0, { id: EventId.parse("run") })))
-    yield* log.commit(writing(releaseId("run")))
-    expect([yield* find("run"), yield* find("other")]).toEqual([4, undefined])
+    yield* log.commit((commit) => commit.publish(draft("/a", 0, { id: EventId.parse("rn_1") })))
+    yield* log.commit(writing(releaseId("rn_1")))
+    expect([yield* find("rn_1"), yield* find("rn_2")]).toEqual([4, undefined])
   }).pipe(Effect.scoped, Effect.provide(layerSqliteInMemory)),
 )
 

@@ -150,7 +150,7 @@ export const planBatch = Effect.fnUntraced(function* (
   return batch
 })
 
-/** The write that frees an ID that the runtime chose, so that another event can have it. */
+/** The write that frees an ID that the runtime chose, so that another event can have it. The ID must match `RELEASABLE_ID`. */
 export const releaseId = (id: string): KeyValueWrite => ({
   namespace: CHOSEN_IDS,
   id: scopedId(RUNTIME, id),
