@@ -8,7 +8,6 @@ import {
 } from "@evabus/channel"
 import { invalid, type Principal, quote } from "@evabus/core"
 import * as Predicate from "effect/Predicate"
-import * as Record from "effect/Record"
 import * as Schema from "effect/Schema"
 import { admit, applyHook, type Stored, unlessConflict } from "./Inbox.ts"
 import type { ChatOptions, ChatUser } from "./Options.ts"
@@ -49,7 +48,12 @@ const identify = async (
     ...(verdict === true ? { id: `${platform}:${user.id}` } : verdict),
   }
   // `allow` may give any ID, so the principal also carries what is needed to ask `allow` again.
-  const chatUser = { platform, ...Record.filter({ ...user }, Predicate.isString) }
+  const chatUser = {
+    platform,
+    id: user.id,
+    ...(user.name && { name: user.name }),
+    ...(user.displayName && { displayName: user.displayName }),
+  }
   return { ...principal, attributes: { ...principal.attributes, chatUser } }
 }
 
@@ -64,12 +68,12 @@ const isChatUser = Schema.is(
 
 /** Asks `allow` again about a principal that it gave. One that the project's own code has named stays as it is. */
 const reauthorize = async (own: string, options: ChatOptions, earlier: Principal): Promise<Principal | undefined> => {
-  const { chatUser, timeZone } = earlier.attributes ?? {}
+  const chatUser: unknown = earlier.attributes?.["chatUser"]
   if (!isChatUser(chatUser) || chatUser.platform !== own) return earlier
   const { platform, ...user } = chatUser
   const found = await identify(platform, options, user)
   // The name and the time zone may have come from the user's profile, which `allow` does not see.
-  const { name } = earlier
+  const [name, timeZone] = [earlier.name, earlier.attributes?.["timeZone"]]
   return (
     found && { ...(name && { name }), ...found, attributes: { ...(timeZone && { timeZone }), ...found.attributes } }
   )

@@ -32,7 +32,7 @@ const MAX_PAGE_BYTES = 4 * 1024 * 1024
 const MAX_INLINE_PAYLOAD_BYTES = MAX_PAGE_BYTES / MAX_PAGE_EVENTS
 
 /** The IDs that `releaseId` is given: those of a response, of a run's end or cancellation, and of a schedule's run. */
-const RELEASABLE_ID = /^r[celnw]_[\da-f]+$|:\d{13}$/u
+const RELEASABLE_ID = /^r[celnw]_|:\d{13}$/u
 
 const leftBehind = new EvaError({ kind: "conflict", message: "Events were deleted before this process had seen them." })
 
