@@ -24,7 +24,7 @@ import { Sessions, wholeFile } from "@evabus/session"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
-import { crashed } from "./world/Process.ts"
+import { crashed } from "./world/SimulatedProcess.ts"
 import { checkRun, expectNone } from "./checks/RunChecks.ts"
 import { timeline } from "./world/Timeline.ts"
 import type { Running, Tools, World } from "./world/World.ts"
@@ -32,7 +32,7 @@ import type { Running, Tools, World } from "./world/World.ts"
 /** Chooses among the approvals and questions that wait. */
 export type Choice = Partial<Pick<WaitingInput, "tool" | "agent" | "sessionId" | "requestId">>
 
-/** The real runtime, with its time and its life in the test's hands. It stays good across restarts, as do its sessions. */
+/** The real runtime, with its clock, its crashes and its restarts in the test's hands. It stays good across restarts, as do its sessions. */
 export interface TestRuntime<D = RegisteredDefinitions> extends Omit<Runtime<D>, "closed">, Omit<Tools, "sleep"> {
   /** Waits until nothing more will happen unless time passes. In a simulation, it also waits out retries. */
   settle(): Promise<void>
@@ -67,16 +67,16 @@ export const makeHandle = async <D = AnyDefinitions>(world: World): Promise<Test
   const call = <Value>(work: (running: Running, isRepeat: boolean) => Promise<Value>): Promise<Value> => {
     const attempt = async (isRepeat: boolean): Promise<Value> => {
       const running = await world.running()
-      const { life } = running
+      const { proc } = running
       const faults = world.injector.struck.length
       try {
-        if (life.dead) throw crashed
-        return await Promise.race([life.death.promise.then(() => Promise.reject(crashed)), work(running, isRepeat)])
+        if (proc.dead) throw crashed
+        return await Promise.race([proc.death.promise.then(() => Promise.reject(crashed)), work(running, isRepeat)])
       } catch (error) {
         const isUnavailable = isEvaError(error) && error.kind === "unavailable"
-        const isTroubled = world.injector.struck.length > faults || life.log?.writer.refusal
-        if (!world.supervised || !(life.dead || (isUnavailable && isTroubled))) throw error
-        if (!life.dead) await world.settle()
+        const wasFaulted = world.injector.struck.length > faults || proc.log?.writer.refusal
+        if (!world.supervised || !(proc.dead || (isUnavailable && wasFaulted))) throw error
+        if (!proc.dead) await world.settle()
         return attempt(true)
       }
     }
@@ -87,7 +87,7 @@ export const makeHandle = async <D = AnyDefinitions>(world: World): Promise<Test
   const send = async <Value>(work: (running: Running) => Promise<Value>): Promise<Value> => {
     const fault = world.injector.visit("send")
     const answer = await call(work)
-    if (fault) await call((running) => (running.life.strike(fault), work(running)))
+    if (fault) await call((running) => (running.proc.strike(fault), work(running)))
     return answer
   }
 
@@ -110,7 +110,7 @@ export const makeHandle = async <D = AnyDefinitions>(world: World): Promise<Test
           if (isRepeat || !items) items = open(runtime, after)[Symbol.asyncIterator]()
           return items.next()
         }).catch((error: unknown) => {
-          // The life that the stream was opened in ended between two pulls.
+          // The process that the stream was opened in ended between two pulls.
           if (!world.supervised || !isEvaError(error) || error.kind !== "unavailable") throw error
           items = undefined
         })
@@ -176,7 +176,7 @@ export const makeHandle = async <D = AnyDefinitions>(world: World): Promise<Test
     await settle()
   }
 
-  /** Every method of the runtime, sent to whichever life is running. */
+  /** Every method of the runtime, sent to whichever process is running. */
   const forward = (pick: (runtime: Runtime) => object): object =>
     Object.fromEntries(
       Object.entries(pick(first.runtime)).flatMap(([name, member]): Array<[string, unknown]> => {

@@ -4,7 +4,7 @@ export { defineEval, type Eval, type EvalContext, type EvalOptions, type ToolCal
 export type { Rule, Violation } from "./world/Evidence.ts"
 export type { Fault, FaultFamily, FaultKind } from "./world/Faults.ts"
 export type { Choice, TestRuntime } from "./Handle.ts"
-export type { Store } from "./world/Process.ts"
+export type { Store } from "./world/SimulatedProcess.ts"
 export { checkLog, type LogClaims } from "./checks/LogChecks.ts"
 export { modelContract, type ModelSubject, type ProviderReply } from "./contracts/ModelContract.ts"
 export { type EvalResult, loadEvals, runEval, toJUnit } from "./evals/RunEvals.ts"

@@ -41,7 +41,7 @@ export const checkLog = (
       found.push({ rule: "acknowledged means synced", message: `${id} was acknowledged as #${seq}, and is not there.` })
   }
   // A turn that the process kept dying under is a dead letter, and waits for a person like any other.
-  const buried = new Set(events.filter(({ topic }) => topic.startsWith("/eva/dead/eva:")).map(({ key }) => key))
-  for (const [id, stream] of sessionsIn(events)) found.push(...checkSession(id, stream, finished && !buried.has(id)))
+  const deadTurns = new Set(events.filter(({ topic }) => topic.startsWith("/eva/dead/eva:")).map(({ key }) => key))
+  for (const [id, stream] of sessionsIn(events)) found.push(...checkSession(id, stream, finished && !deadTurns.has(id)))
   return found
 }

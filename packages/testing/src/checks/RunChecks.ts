@@ -16,7 +16,7 @@ import {
   type Violation,
 } from "../world/Evidence.ts"
 import { checkLog } from "./LogChecks.ts"
-import { brief } from "../world/Services.ts"
+import { brief } from "../world/Timeline.ts"
 import { sessionsIn, waitingKeys } from "./SessionChecks.ts"
 import { crossing } from "./TenantChecks.ts"
 import { checkWaiting, checkWorkflows } from "./WorkflowChecks.ts"
@@ -37,8 +37,8 @@ function* checkOutcomes(outcomes: ReadonlyArray<Outcome>): Generator<Violation> 
   const newest = new Map<string, number>()
   for (const { subscription, seq, key, revived } of outcomes) {
     if (revived) continue
-    const lane = `${subscription} ${key}`
-    const before = newest.get(lane) ?? 0
+    const mailbox = `${subscription} ${key}`
+    const before = newest.get(mailbox) ?? 0
     if (seen.has(`${subscription} ${seq}`))
       yield { rule: "an outcome is recorded once", message: `${subscription} has two outcomes for #${seq}.` }
     else if (key !== undefined && seq < before)
@@ -47,7 +47,7 @@ function* checkOutcomes(outcomes: ReadonlyArray<Outcome>): Generator<Violation> 
         message: `${subscription} finished #${before} before #${seq}, both of key "${key}".`,
       }
     seen.add(`${subscription} ${seq}`)
-    newest.set(lane, seq)
+    newest.set(mailbox, seq)
   }
 }
 

@@ -6,7 +6,7 @@ import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
 import * as Fiber from "effect/Fiber"
 import * as Layer from "effect/Layer"
-import type { Store } from "../world/Process.ts"
+import type { Store } from "../world/SimulatedProcess.ts"
 import { checkLog } from "../checks/LogChecks.ts"
 import { scratchFolder } from "../world/Subject.ts"
 

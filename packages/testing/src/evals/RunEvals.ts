@@ -10,7 +10,7 @@ import { rmSync } from "node:fs"
 import { converse } from "./Conversation.ts"
 import { defineEval, type Eval, isEval, parseEval } from "./Eval.ts"
 import { awaited } from "../Simulate.ts"
-import { refit } from "../world/Stubs.ts"
+import { applyStubs } from "../world/Stubs.ts"
 import { type Definitions, scratchFolder, servicesOf, unexported } from "../world/Subject.ts"
 
 export interface EvalResult {
@@ -33,7 +33,7 @@ const attempt = async (
   const { models, tools, ...definitions } = subject
   let project: { readonly model?: string | Model; readonly providers?: Record<string, ProviderConfig> } & object = {}
   const setup = await setUp({ ...definitions, data: scratchFolder() }, (loaded) => ((project = { ...loaded }), loaded))
-  refit(setup.agents, { models: options.models ?? models, tools: { ...tools, ...options.tools } })
+  applyStubs(setup.agents, { models: options.models ?? models, tools: { ...tools, ...options.tools } })
   // Real time, since a real model takes it. A schedule that fell due would be no part of the eval.
   const program = { ...setup.program, services: servicesOf(setup, options.services?.()), schedules: [], drainMillis: 0 }
   const ports = Layer.mergeAll(

@@ -3,7 +3,7 @@ import { decodeJson, handled, isEvaError } from "@evabus/core"
 import * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
 import * as Result from "effect/Result"
-import { forever, type Life } from "../world/Process.ts"
+import { forever, type SimulatedProcess } from "../world/SimulatedProcess.ts"
 
 // Wrappers around the steps and invocations of actors, tools and workflows.
 
@@ -23,28 +23,28 @@ export const peek = <A>(
 
 /** Runs the code of a step or an undo, which `what` names. */
 const perform = <A>(
-  life: Life,
+  proc: SimulatedProcess,
   actor: string,
   what: string,
   idempotent: boolean | undefined,
   { idempotencyKey }: StepContext,
   code: () => A,
 ): A | Promise<never> => {
-  if (life.dead) return forever()
-  const { steps, violations } = life.around.evidence
+  if (proc.dead) return forever()
+  const { steps, violations } = proc.around.evidence
   const before = steps.get(idempotencyKey)?.state
   if (before === "recorded" || (before && !idempotent)) {
     const message = `The ${what} of ${actor} ran again after it had ${before === "began" ? "begun" : "finished"}.`
     violations.push({ rule: "a step or tool never runs twice by accident", message })
   }
   steps.set(idempotencyKey, { actor, state: "began" })
-  life.note(`${what} of ${actor}`)
+  proc.note(`${what} of ${actor}`)
   // A step that throws says that it had no effect.
   const threw = (): void => void steps.delete(idempotencyKey)
   try {
     const answer = code()
     // Still an Effect with the same result.
-    if (Effect.isEffect(answer)) return Effect.onError(life.onOwnClock(answer), () => Effect.sync(threw)) as A
+    if (Effect.isEffect(answer)) return Effect.onError(proc.onOwnClock(answer), () => Effect.sync(threw)) as A
     if (Predicate.isPromiseLike(answer)) answer.then(undefined, threw)
     return answer
   } catch (error) {
@@ -54,40 +54,40 @@ const perform = <A>(
 }
 
 /** What is malformed is passed on as it is, for the runtime to report. */
-export const watchSteps =
-  (life: Life, actor: string, step: WorkflowContext["step"]): WorkflowContext["step"] =>
+export const instrumentSteps =
+  (proc: SimulatedProcess, actor: string, step: WorkflowContext["step"]): WorkflowContext["step"] =>
   (name, code, options) => {
     const { undo, idempotent } = options ?? {}
     let key: string | undefined
-    const watched = (context: StepContext): unknown => {
+    const instrumented = (context: StepContext): unknown => {
       key = context.idempotencyKey
-      return perform(life, actor, `step "${name}"`, idempotent, context, () => code(context))
+      return perform(proc, actor, `step "${name}"`, idempotent, context, () => code(context))
     }
-    const watchedUndo: typeof undo = (result, context) =>
-      perform(life, actor, `undo "${name}"`, idempotent, context, () => undo!(result, context))
-    // `watched` gives what `code` gives.
+    const instrumentedUndo: typeof undo = (result, context) =>
+      perform(proc, actor, `undo "${name}"`, idempotent, context, () => undo!(result, context))
+    // `instrumented` gives what `code` gives.
     const result = step(
       name,
-      typeof code === "function" ? (watched as typeof code) : code,
-      typeof undo === "function" ? { ...options, undo: watchedUndo } : options,
+      typeof code === "function" ? (instrumented as typeof code) : code,
+      typeof undo === "function" ? { ...options, undo: instrumentedUndo } : options,
     )
     // The handler gets the result before it is synced. A crash in between leaves the step's outcome unknown.
     const recorded = (outcome: unknown): unknown =>
-      isEvaError(outcome) || life.around.evidence.steps.set(key!, { actor, state: "recorded" })
-    peek(result, () => key !== undefined && life.log?.writer.record(undefined, recorded))
+      isEvaError(outcome) || proc.around.evidence.steps.set(key!, { actor, state: "recorded" })
+    peek(result, () => key !== undefined && proc.log?.writer.record(undefined, recorded))
     return result
   }
 
 /** `isTracked`: the caller counts as at work, and its wait for other work on the bus must not keep the test from settling. */
-export const watchInvoke =
-  (life: Life, caller: string, invoke: Invoke, isTracked: boolean) =>
+export const instrumentInvoke =
+  (proc: SimulatedProcess, caller: string, invoke: Invoke, isTracked: boolean) =>
   (request: CallOptions, options?: { readonly signal?: AbortSignal }): Promise<unknown> => {
-    const answer = isTracked ? handled(life.excuse(invoke(request, options))) : invoke(request, options)
+    const answer = isTracked ? handled(proc.waitVirtually(invoke(request, options))) : invoke(request, options)
     if (request?.name !== undefined || request?.replyTo !== undefined) return answer
     // Copies, since the handler may change either.
     const input = Result.try(() => decodeJson(JSON.stringify(request.input ?? null)))
     peek(answer, (output) =>
-      life.around.evidence.answers.push({ caller, input: Result.getOrNull(input), output: structuredClone(output) }),
+      proc.around.evidence.answers.push({ caller, input: Result.getOrNull(input), output: structuredClone(output) }),
     )
     return answer
   }

@@ -13,13 +13,13 @@ import * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
 import * as Result from "effect/Result"
 import { emitId } from "../world/Evidence.ts"
-import { forever, type Life } from "../world/Process.ts"
+import { forever, type SimulatedProcess } from "../world/SimulatedProcess.ts"
 import type { Current } from "./Definitions.ts"
-import { peek, watchInvoke, watchSteps } from "./Calls.ts"
+import { peek, instrumentInvoke, instrumentSteps } from "./Calls.ts"
 
 /** One attempt at a run. */
 interface Attempt {
-  readonly life: Life
+  readonly proc: SimulatedProcess
   readonly workflow: string
   /** The ID of the run's event. */
   readonly cause: string
@@ -28,27 +28,27 @@ interface Attempt {
 type ItemCode = (item: unknown, ctx: WorkflowContext, index: number) => unknown
 
 /** The Effect of a step or an undo sleeps on the virtual clock, and that of the code around it sleeps in the journal. */
-const watchEffectSteps =
-  (life: Life, step: WorkflowEffectContext["step"]): WorkflowEffectContext["step"] =>
+const instrumentEffectSteps =
+  (proc: SimulatedProcess, step: WorkflowEffectContext["step"]): WorkflowEffectContext["step"] =>
   <A, E, R, UndoR>(name: string, work: StepWork<A, E, R>, options?: UndoableStepOptions<A, UndoR>) => {
     // Still an Effect with the same result.
     const timed = <Answer>(answer: Answer): Answer =>
-      Effect.isEffect(answer) ? (life.onOwnClock(answer) as Answer) : answer
+      Effect.isEffect(answer) ? (proc.onOwnClock(answer) as Answer) : answer
     const undo = options?.undo
-    const watched =
+    const instrumented =
       Effect.isEffect(work) || typeof work !== "function" ? timed(work) : (context: StepContext) => timed(work(context))
     return step<A, E, R, UndoR>(
       name,
       // The caller's type has checked that `A` is JSON.
-      watched as JsonWork<A, E, R>,
+      instrumented as JsonWork<A, E, R>,
       typeof undo === "function" ? { ...options, undo: (...given) => timed(undo(...given)) } : options,
     )
   }
 
-/** Watches the `ctx` of a run, or of one item of a map. */
-const watchContext = (attempt: Attempt, ctx: WorkflowContext): WorkflowContext => {
-  const { life, workflow, cause } = attempt
-  const { emits, restarts } = life.around.evidence
+/** Instruments the `ctx` of a run, or of one item of a map. */
+const instrumentContext = (attempt: Attempt, ctx: WorkflowContext): WorkflowContext => {
+  const { proc, workflow, cause } = attempt
+  const { emits, restarts } = proc.around.evidence
   const { step, invoke, map, emit, restart, effect, runId } = ctx
   const source = `workflow:${workflow}`
   const part = `${restarts.get(runId)} ${ctx.key}`
@@ -62,14 +62,14 @@ const watchContext = (attempt: Attempt, ctx: WorkflowContext): WorkflowContext =
     peek(call, end, end)
     return call
   }
-  const watchedStep = watchSteps(life, workflow, step)
+  const instrumentedStep = instrumentSteps(proc, workflow, step)
   const members = {
-    step: (...given: Parameters<typeof step>) => counted(() => watchedStep(...given)),
-    invoke: watchInvoke(life, source, invoke, false),
+    step: (...given: Parameters<typeof step>) => counted(() => instrumentedStep(...given)),
+    invoke: instrumentInvoke(proc, source, invoke, false),
     map(name: string, items: ReadonlyArray<unknown>, code: ItemCode, options?: MapOptions & { settle?: false }) {
-      const watched: ItemCode = (item, own, index) =>
-        life.dead ? forever() : code(item, watchContext(attempt, own), index)
-      return counted(() => map(name, items, typeof code === "function" ? watched : code, options))
+      const instrumented: ItemCode = (item, own, index) =>
+        proc.dead ? forever() : code(item, instrumentContext(attempt, own), index)
+      return counted(() => map(name, items, typeof code === "function" ? instrumented : code, options))
     },
     emit(topic: string, payload?: unknown, options?: object) {
       emit(topic, payload, options)
@@ -84,13 +84,13 @@ const watchContext = (attempt: Attempt, ctx: WorkflowContext): WorkflowContext =
       parts.set(part, Math.max(parts.get(part) ?? 0, counts.get(id)!))
     },
     restart: (payload: unknown) => (restarts.set(runId, (restarts.get(runId) ?? 0) + 1), restart(payload)),
-    effect: { ...effect, step: watchEffectSteps(life, effect.step) },
+    effect: { ...effect, step: instrumentEffectSteps(proc, effect.step) },
   }
   for (const [name, value] of Object.entries(members)) Object.defineProperty(ctx, name, { value })
   return ctx
 }
 
-export const watchWorkflow = (current: Current, name: string, workflow: AnyWorkflow): AnyWorkflow => {
+export const instrumentWorkflow = (current: Current, name: string, workflow: AnyWorkflow): AnyWorkflow => {
   // What is malformed is passed on as it is, for the runtime to report.
   if (!isWorkflow(workflow) || !Predicate.isObject(workflow.options)) return workflow
   const options = { ...workflow.options }
@@ -98,10 +98,10 @@ export const watchWorkflow = (current: Current, name: string, workflow: AnyWorkf
     const code: unknown = Reflect.get(options, method)
     if (!Predicate.isFunction(code)) continue
     options[method] = (input: { id: string } | Array<{ id: string }>, ctx: WorkflowContext) => {
-      const life = current()
-      if (life.dead) return forever()
+      const proc = current()
+      if (proc.dead) return forever()
       const cause = [input].flat()[0]!.id
-      return code.call(workflow.options, input, watchContext({ life, workflow: name, cause }, ctx))
+      return code.call(workflow.options, input, instrumentContext({ proc, workflow: name, cause }, ctx))
     }
   }
   return { ...workflow, options }

@@ -32,7 +32,7 @@ import {
 import { restoreSession } from "@evabus/session"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
-import { forever } from "../world/Process.ts"
+import { forever } from "../world/SimulatedProcess.ts"
 import type { Subject } from "../world/Subject.ts"
 import { type Running, World } from "../world/World.ts"
 import { Boundary } from "./Boundary.ts"
@@ -92,14 +92,14 @@ export class Replay {
       actor,
       () => new EvaError(error),
       failsOutside,
-      () => subject.life!.excuse(forever()),
+      () => subject.proc!.waitVirtually(forever()),
     )
     const spec = agents.find(({ name }) => name === actor)
     this.#agent = spec && new RecordedAgent(spec, recording, this.#boundary)
   }
 
   async run(): Promise<Replayed> {
-    const restoreJournals = this.#watchJournals()
+    const restoreJournals = this.#instrumentJournals()
     try {
       // The definitions open first, since that may read or compile files.
       const running = await this.#world.running()
@@ -207,7 +207,7 @@ export class Replay {
   #deliveryOf({ writer }: Log, subscriber: Subscriber, entries: ReadonlyArray<Entry>): Delivery {
     const entry = entries[0]!
     const key = subscriber.keyOf(entry)
-    const hasEnded = (): boolean => this.#result !== undefined || this.#subject.life!.dead
+    const hasEnded = (): boolean => this.#result !== undefined || this.#subject.proc!.dead
     const giveBack = (): ((resume: () => void) => void) => (delivery.waiting(), (resume) => resume())
     const delivery: Delivery = {
       entry,
@@ -280,7 +280,7 @@ export class Replay {
   }
 
   /** Has the code of each step that is not on record run behind the boundary. Gives the function that ends this. */
-  #watchJournals(): () => void {
+  #instrumentJournals(): () => void {
     const { prototype } = Journal
     // oxlint-disable-next-line typescript/unbound-method -- each is called with its own `this`
     const { inStep, turn } = prototype

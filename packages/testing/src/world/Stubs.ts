@@ -44,7 +44,11 @@ const expectKnown = (what: string, names: ReadonlyArray<string>, known: Readonly
 }
 
 /** Puts stubs, and then wrappers, in the agents' slots. It changes the specs, since their actors hold them already. */
-export const refit = (agents: ReadonlyArray<AgentSpec>, { models = {}, tools = {} }: Stubs, wrap?: Wrappers): void => {
+export const applyStubs = (
+  agents: ReadonlyArray<AgentSpec>,
+  { models = {}, tools = {} }: Stubs,
+  wrap?: Wrappers,
+): void => {
   if (!isModel(models))
     expectKnown(
       "agent",
@@ -58,9 +62,9 @@ export const refit = (agents: ReadonlyArray<AgentSpec>, { models = {}, tools = {
     if (didYouMean(name, own) !== "") expectKnown("tool", [name], own)
   }
 
-  const fitted = new Map<string, WeakMap<AnyTool, AnyTool>>()
+  const stubbedTools = new Map<string, WeakMap<AnyTool, AnyTool>>()
   const fit = (name: string, tool: AnyTool): AnyTool => {
-    const known = fitted.get(name) ?? fitted.set(name, new WeakMap()).get(name)!
+    const known = stubbedTools.get(name) ?? stubbedTools.set(name, new WeakMap()).get(name)!
     const stubbed = Object.hasOwn(tools, name) ? { ...tool, execute: tools[name]! } : tool
     if (!known.has(tool)) known.set(tool, wrap?.tool(name, stubbed) ?? stubbed)
     return known.get(tool)!

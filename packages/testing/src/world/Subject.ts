@@ -5,10 +5,10 @@ import * as Predicate from "effect/Predicate"
 import { randomUUID } from "node:crypto"
 import { tmpdir } from "node:os"
 import { join } from "node:path"
-import type { Life } from "./Process.ts"
-import { refit, type Stubs } from "./Stubs.ts"
-import { watchActor, watchModel, watchTool } from "../instrument/Definitions.ts"
-import { watchWorkflow } from "../instrument/Workflows.ts"
+import type { SimulatedProcess } from "./SimulatedProcess.ts"
+import { applyStubs, type Stubs } from "./Stubs.ts"
+import { instrumentActor, instrumentModel, instrumentTool } from "../instrument/Definitions.ts"
+import { instrumentWorkflow } from "../instrument/Workflows.ts"
 
 /** What is tested: definitions as `createRuntime` takes them, or a project's folder. */
 export type Definitions<A extends Actors = Actors> = Stubs &
@@ -26,13 +26,13 @@ export const unexported = ({ telemetry, ...setup }: Setup): Setup => {
 /** A data folder that no real store is in. It is made only if something, such as a sandbox, needs it. */
 export const scratchFolder = (): string => join(tmpdir(), `evabus-test-${randomUUID()}`)
 
-/** Definitions, loaded and checked once, that can run any number of lives, one at a time. Disposing of it closes a project's services. */
+/** Definitions, loaded and checked once, for any number of processes, one at a time. Disposing of it closes a project's services. */
 export interface Subject extends AsyncDisposable {
   readonly setup: Setup
   readonly logLevel: LogLevel
   /** The actors and agents, by name. */
   readonly wrapped: ReadonlySet<string>
-  life: Life | undefined
+  proc: SimulatedProcess | undefined
 }
 
 /** What is malformed is passed on as it is, for the runtime to report. */
@@ -47,21 +47,21 @@ const mapNamed = <A>(
 export const prepare = async ({ models, tools, ...options }: Definitions): Promise<Subject> => {
   if ("data" in options) throw invalid("A test's store is in memory, so it takes no data folder.")
   const wrapped = new Set<string>()
-  const current = (): Life => subject.life!
+  const current = (): SimulatedProcess => subject.proc!
   const setup = await setUp(
     { token: "test-token", ...options, data: scratchFolder() } satisfies RuntimeOptions,
     ({ actors, workflows, ...loaded }) => ({
       ...loaded,
-      actors: mapNamed(actors, (name, actor) => (wrapped.add(name), watchActor(current, name, actor))),
-      workflows: mapNamed(workflows, (name, workflow) => watchWorkflow(current, name, workflow)),
+      actors: mapNamed(actors, (name, actor) => (wrapped.add(name), instrumentActor(current, name, actor))),
+      workflows: mapNamed(workflows, (name, workflow) => instrumentWorkflow(current, name, workflow)),
     }),
   )
-  refit(
+  applyStubs(
     setup.agents,
     { models, tools },
     {
-      model: (model) => watchModel(current, model),
-      tool: (name, tool) => watchTool(current, name, tool),
+      model: (model) => instrumentModel(current, model),
+      tool: (name, tool) => instrumentTool(current, name, tool),
       answer: (answer, signal) => current().track(answer, signal),
     },
   )
@@ -71,7 +71,7 @@ export const prepare = async ({ models, tools, ...options }: Definitions): Promi
     setup: unexported(setup),
     wrapped,
     logLevel: options.logLevel ?? "none",
-    life: undefined,
+    proc: undefined,
     [Symbol.asyncDispose]: async () => (disposed ??= setup.project?.dispose()),
   }
   return subject

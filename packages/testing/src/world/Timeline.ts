@@ -1,10 +1,20 @@
 import { type Event, inert } from "@evabus/core"
 import type { Evidence } from "./Evidence.ts"
-import { brief } from "./Services.ts"
 
 /** Of a longer run, the lines around its faults and at its end are shown. */
 const MAX_LINES = 120
 const CONTEXT_LINES = 12
+const MAX_SHOWN_CHARACTERS = 80
+
+export const brief = (value: unknown): string => {
+  let text: string
+  try {
+    text = JSON.stringify(value) ?? ""
+  } catch {
+    text = "…"
+  }
+  return text.length > MAX_SHOWN_CHARACTERS ? `${text.slice(0, MAX_SHOWN_CHARACTERS)}…` : text
+}
 
 const showEvent = ({ seq, topic, key, payload }: Event): string =>
   `#${seq} ${topic}${key === undefined ? "" : ` [${key}]`} ${payload === null ? "" : brief(payload)}`.trimEnd()

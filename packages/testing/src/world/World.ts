@@ -15,11 +15,11 @@ import { rmSync } from "node:fs"
 import { setImmediate, setTimeout } from "node:timers/promises"
 import { CREATE_OUTCOMES, Evidence } from "./Evidence.ts"
 import { Injector, seeded } from "./Faults.ts"
-import { Life, type Store, type Surroundings } from "./Process.ts"
-import { reach } from "./Services.ts"
+import { SimulatedProcess, type Store, type Surroundings } from "./SimulatedProcess.ts"
+import { instrumentServices } from "../instrument/Services.ts"
 import { servicesOf, type Subject } from "./Subject.ts"
 import { VirtualClock } from "./VirtualClock.ts"
-import { watchDefinition } from "../instrument/Definitions.ts"
+import { instrumentDefinition } from "../instrument/Definitions.ts"
 
 /** Virtual time and seeded chance, for fakes. */
 export interface Tools {
@@ -44,13 +44,13 @@ export interface WorldOptions<S> {
 }
 
 export interface Running {
-  readonly life: Life
+  readonly proc: SimulatedProcess
   readonly runtime: Runtime
   readonly context: Context.Context<Services>
 }
 
 /** Effect's own yields are all that can hide work from view, and they last a turn each. */
-const CALM_TURNS = 3
+const IDLE_TURNS = 3
 /** The most times that the clock moves for one wait, so that a schedule cannot keep a test going for good. */
 const MAX_TICKS = 2000
 
@@ -87,42 +87,44 @@ export class World<S extends object = object> implements Surroundings {
       now: () => this.clock.now,
       random: () => chance.nextDoubleUnsafe(),
       sleep: (duration) =>
-        subject.life!.excuse(new Promise((resolve) => this.clock.after(parseMillis("sleep", duration), resolve))),
+        subject.proc!.waitVirtually(
+          new Promise((resolve) => this.clock.after(parseMillis("sleep", duration), resolve)),
+        ),
     }
     // Without `services`, nothing says what S is, and it is `object`.
     this.fakes = typeof services === "function" ? services(this.tools) : (services ?? ({} as S))
   }
 
-  /** The `seq` of the newest synced event. */
   get basePath(): string {
     return this.#subject.setup.basePath
   }
 
+  /** The `seq` of the newest synced event. */
   get head(): number {
-    return this.#subject.life?.head ?? 0
+    return this.#subject.proc?.head ?? 0
   }
 
-  /** The latest life, which may be dead. In a supervised world, the next is waited for. */
+  /** The latest process, which may be dead. In a supervised world, the next is waited for. */
   async running(): Promise<Running> {
     for (;;) {
       const latest = (this.#running ??= this.#open())
       const running = await latest
       if (latest !== this.#running) continue
-      if (!running.life.dead || !this.supervised) return running
+      if (!running.proc.dead || !this.supervised) return running
       this.#running = running.runtime.close().then(() => this.#start())
     }
   }
 
   async crash(): Promise<void> {
-    const { life, runtime } = await this.running()
-    life.note("crash()")
-    life.die()
+    const { proc, runtime } = await this.running()
+    proc.note("crash()")
+    proc.die()
     await runtime.close()
   }
 
   async restart(): Promise<void> {
-    const { life, runtime } = await this.running()
-    this.#running = runtime.close().then(() => (life.die(), this.#start()))
+    const { proc, runtime } = await this.running()
+    this.#running = runtime.close().then(() => (proc.die(), this.#start()))
     await this.running()
   }
 
@@ -131,31 +133,31 @@ export class World<S extends object = object> implements Surroundings {
     this.injector.plan = undefined
     const running = await this.#running?.catch(() => undefined)
     await running?.runtime.close()
-    running?.life.die()
+    running?.proc.die()
     await this.#disk.dispose()
     rmSync(this.#subject.setup.data, { recursive: true, force: true })
   }
 
   /** Waits until nothing more will happen unless time passes. It moves the clock only past injected faults. */
   async settle(): Promise<void> {
-    let heardAt = performance.now()
-    for (let calm = 0; calm < CALM_TURNS;) {
-      const { life, context } = await this.running()
-      const before = [life.activity, this.clock.now]
+    let activeAt = performance.now()
+    for (let calm = 0; calm < IDLE_TURNS;) {
+      const { proc, context } = await this.running()
+      const before = [proc.activity, this.clock.now]
       await setImmediate()
-      if (life.dead && !this.supervised) return
+      if (proc.dead && !this.supervised) return
       const { idle, storageError } = Context.get(context, EventLog).writer
       const isLoading = !idle || Context.get(context, Timers).firing || Context.get(context, Subscriptions).isLoading()
-      if (life.dead || life.activity !== before[0] || this.clock.now !== before[1] || (isLoading && !storageError)) {
+      if (proc.dead || proc.activity !== before[0] || this.clock.now !== before[1] || (isLoading && !storageError)) {
         calm = 0
-        heardAt = performance.now()
-      } else if (++calm < CALM_TURNS) continue
-      else if ((storageError || life.delays > 0) && this.clock.next < Infinity) {
+        activeAt = performance.now()
+      } else if (++calm < IDLE_TURNS) continue
+      else if ((storageError || proc.delays > 0) && this.clock.next < Infinity) {
         calm = 0
         this.clock.tick()
-      } else if (life.waitsOutside) {
+      } else if (proc.waitsOutside) {
         calm = 0
-        if (performance.now() - heardAt > this.#patienceMillis) life.giveUpWaiting()
+        if (performance.now() - activeAt > this.#patienceMillis) proc.giveUpWaiting()
         else await setTimeout(1)
       }
     }
@@ -228,17 +230,19 @@ export class World<S extends object = object> implements Surroundings {
     const { setup, logLevel, wrapped } = this.#subject
     const { wrapStore = (store: Store): Store => store } = this.#options
     const isFirst = this.evidence.notes.length === 0
-    const life = (this.#subject.life = new Life(this, isFirst ? 0 : this.head))
+    const proc = (this.#subject.proc = new SimulatedProcess(this, isFirst ? 0 : this.head))
     const program = {
       ...setup.program,
       actors: new Map(
-        setup.program.actors.entries().map(([name, each]) => [name, watchDefinition(life, each, wrapped.has(name))]),
+        setup.program.actors
+          .entries()
+          .map(([name, each]) => [name, instrumentDefinition(proc, each, wrapped.has(name))]),
       ),
-      services: reach(life, servicesOf(setup, this.fakes)),
+      services: instrumentServices(proc, servicesOf(setup, this.fakes)),
       drainMillis: 0,
     }
     const ports = Layer.mergeAll(
-      Layer.succeed(Database, life.guard(wrapStore(await this.#disk.runPromise(Effect.service(Database))))),
+      Layer.succeed(Database, proc.guard(wrapStore(await this.#disk.runPromise(Effect.service(Database))))),
       Layer.succeed(Clock.Clock, this.clock.service()),
       Layer.succeed(MaxSleepMillis, Infinity),
       Layer.succeed(HoldsConnections, false),
@@ -246,18 +250,18 @@ export class World<S extends object = object> implements Surroundings {
       Layer.succeed(Random.Random, this.#random),
       layerQuiet(logLevel),
     )
-    life.note(isFirst ? "start" : "restart")
+    proc.note(isFirst ? "start" : "restart")
     try {
       const { runtime, context } = await startRuntime({ ...setup, program }, ports)
-      life.started = true
+      proc.started = true
       runtime.closed.catch((error: EvaError) => {
-        if (life.dead) return
+        if (proc.dead) return
         this.evidence.violations.push({ rule: "nothing disappears", message: `The runtime stopped. ${error.message}` })
-        life.die()
+        proc.die()
       })
-      return { life, runtime, context }
+      return { proc, runtime, context }
     } catch (error) {
-      if (life.dead) return this.#start()
+      if (proc.dead) return this.#start()
       throw error
     }
   }

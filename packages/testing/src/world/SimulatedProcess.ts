@@ -26,7 +26,7 @@ export const forever = (): Promise<never> => new Promise(() => {})
 const MAX_DELAY_MILLIS = 20
 
 /** One run of the process, from a start to a crash or a stop. Once it is dead, nothing that it does has any effect. */
-export class Life {
+export class SimulatedProcess {
   dead = false
   /** Set when the first actor opens. */
   log: Log | undefined
@@ -37,9 +37,10 @@ export class Life {
   delays = 0
   readonly around: Surroundings
   readonly death = Promise.withResolvers<void>()
-  /** Users' code that has begun and not ended, and how much of it is known to wait for virtual time or for an invoke. */
+  /** Users' code that has begun and not ended. */
   readonly #working = new Set<{ readonly ended?: boolean }>()
-  #excused = 0
+  /** How much of that code is known to wait for virtual time or for an invoke, and so not for anything real. */
+  #virtualWaits = 0
   #head: number
 
   constructor(around: Surroundings, head: number) {
@@ -55,7 +56,7 @@ export class Life {
   /** Whether users' code waits for something real, such as a file or a timer of Node's. */
   get waitsOutside(): boolean {
     for (const work of this.#working) if (work.ended) this.#working.delete(work)
-    return !this.dead && this.#working.size > this.#excused
+    return !this.dead && this.#working.size > this.#virtualWaits
   }
 
   /** Treats the code that is still waiting as hung, and stops waiting for it. */
@@ -88,14 +89,14 @@ export class Life {
     const { clock, injector } = this.around
     const millis = 1 + ((injector.struck.at(-1)?.index ?? 0) % MAX_DELAY_MILLIS)
     this.delays++
-    await this.excuse(new Promise<void>((resolve) => clock.after(millis, resolve)))
+    await this.waitVirtually(new Promise<void>((resolve) => clock.after(millis, resolve)))
     this.delays--
     if (this.dead) await forever()
   }
 
-  excuse<A>(wait: Promise<A>): Promise<A> {
-    this.#excused++
-    return wait.finally(() => this.#excused--)
+  waitVirtually<A>(wait: Promise<A>): Promise<A> {
+    this.#virtualWaits++
+    return wait.finally(() => this.#virtualWaits--)
   }
 
   /** Counts a delivery as running until it ends, except while it waits. For code that does not report its own waits. */
@@ -135,12 +136,12 @@ export class Life {
 
   /** Tells the sleeps of users' Effects from the runtime's own. */
   onOwnClock<A, E, R>(work: Effect.Effect<A, E, R>): Effect.Effect<A, E, R> {
-    const count = (change: number): Effect.Effect<void> => Effect.sync(() => void (this.#excused += change))
+    const count = (change: number): Effect.Effect<void> => Effect.sync(() => void (this.#virtualWaits += change))
     const clock = this.around.clock.service((sleep) => Effect.andThen(count(1), Effect.ensuring(sleep, count(-1))))
     return Effect.provideService(work, Clock.Clock, clock)
   }
 
-  /** The store as this life reaches it. */
+  /** The store as this process reaches it. */
   guard(store: Store): Store {
     const alive = Effect.suspend(() => (this.activity++, this.dead ? Effect.fail(crashed) : Effect.void))
     const fail = (kind: FaultKind): Effect.Effect<never, EvaError> =>
