@@ -11,7 +11,7 @@ import * as Predicate from "effect/Predicate"
 import * as Schema from "effect/Schema"
 import { admit, applyHook, type Stored, unlessConflict } from "./Inbox.ts"
 import type { ChatOptions, ChatUser } from "./Options.ts"
-import type { Heard, Link, Message, Part, Platform, Press } from "./Platform.ts"
+import type { Incoming, Link, Message, Part, Platform, Press } from "./Platform.ts"
 import { plain, type Poster, say, sendFiles, showProgress } from "./Posting.ts"
 import { BUTTON, press, showRequest, showResolution } from "./Requests.ts"
 
@@ -145,7 +145,7 @@ export const bridge = <Target>(platform: Platform<Target>, options: ChatOptions)
     return refusal
   }
 
-  const accept = async (args: ChannelArgs<unknown>, event: Heard, log?: Log): Promise<Response> => {
+  const accept = async (args: ChannelArgs<unknown>, event: Incoming, log?: Log): Promise<Response> => {
     if (event === undefined || event instanceof Response) return event ?? new Response()
     const refusal = await take(args, event, log)
     return event.respond?.(refusal) ?? new Response()

@@ -8,7 +8,7 @@ import { bridge, type ChatChannel } from "./Bridge.ts"
 import { holdGateway } from "./DiscordGateway.ts"
 import { caller, callJson, expectHost, formWith, jsonIn, postJson } from "./Http.ts"
 import { type Allow, baseUrl, type ChatOptions, chatParsers, type ChatUser, expectAllow, ifNamed } from "./Options.ts"
-import { fileLink, type Heard, type Link, parser, type Part, type Platform, Text } from "./Platform.ts"
+import { fileLink, type Incoming, type Link, parser, type Part, type Platform, Text } from "./Platform.ts"
 import { fenced } from "./Text.ts"
 
 import manifest from "../../../package.json" with { type: "json" }
@@ -124,18 +124,18 @@ const linkOf = ({ url, content_type: mediaType, filename }: typeof Attachment.Ty
 
 const quiet = { allowed_mentions: { parse: [] }, flags: FLAG.suppressEmbeds }
 
-const aside = (content: string): Response =>
+const ephemeral = (content: string): Response =>
   Response.json({ type: RESPONSE.message, data: { ...quiet, content, flags: FLAG.ephemeral } })
 
-const readInteraction = (body: unknown): Heard => {
+const readInteraction = (body: unknown): Incoming => {
   const { id, type, channel_id: address, member, user = member?.user, data } = parseInteraction(body)
   if (type === INTERACTION.ping) return Response.json({ type: RESPONSE.pong })
   if (!address || !user) return undefined
-  const spoken = { address, user: userOf(user) }
+  const fromUser = { address, user: userOf(user) }
   if (type === INTERACTION.component) {
     const respond = (refusal?: string): Response =>
-      refusal ? aside(refusal) : Response.json({ type: RESPONSE.acknowledge })
-    return { ...spoken, button: data?.custom_id ?? "", respond }
+      refusal ? ephemeral(refusal) : Response.json({ type: RESPONSE.acknowledge })
+    return { ...fromUser, button: data?.custom_id ?? "", respond }
   }
   if (type !== INTERACTION.command) return undefined
   const text = wordsIn(data?.options).join("\n").trim()
@@ -143,11 +143,11 @@ const readInteraction = (body: unknown): Heard => {
   // Discord wants an answer in three seconds, and shows nobody what was typed. So the answer is a quotation.
   const content = `>>> ${text || `/${data?.name}`}`.slice(0, MAX_PART_CHARACTERS).toWellFormed()
   const respond = (refusal?: string): Response =>
-    refusal ? aside(refusal) : Response.json({ type: RESPONSE.message, data: { ...quiet, content } })
-  return { ...spoken, id, text, files, prefixes: [`/${data?.name} `], respond }
+    refusal ? ephemeral(refusal) : Response.json({ type: RESPONSE.message, data: { ...quiet, content } })
+  return { ...fromUser, id, text, files, prefixes: [`/${data?.name} `], respond }
 }
 
-const readMessage = (body: unknown, bot: string): Heard => {
+const readMessage = (body: unknown, bot: string): Incoming => {
   const { id, type, channel_id: address, guild_id: guild, author, content, mentions, attachments } = parseMessage(body)
   const isForUs = guild === undefined || mentions.some((user) => user.id === bot)
   if (author.bot || !isForUs || !MESSAGE_TYPES.includes(type)) return undefined
@@ -202,7 +202,7 @@ export const discord = (options: DiscordOptions): ChatChannel<typeof Target.Type
       throw new EvaError({ kind: "resource_exhausted", message, context: { retryAfterMs: limit.reset_after } })
     }
     const dispatch = async (type: string, data: unknown, bot: string): Promise<boolean> => {
-      let heard: Heard
+      let heard: Incoming
       if (type === "MESSAGE_CREATE") await accept(() => (heard = readMessage(data, bot)))
       if (type !== "INTERACTION_CREATE") return heard !== undefined
       const answer = await jsonIn(await accept(() => readInteraction(data)))

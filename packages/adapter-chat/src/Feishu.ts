@@ -8,7 +8,7 @@ import { FEISHU_SDK, holdLongConnection } from "./FeishuSocket.ts"
 import { cached, caller, callJson, formWith } from "./Http.ts"
 import { type Span, toSpans } from "./Markdown.ts"
 import { baseUrl, type ChatOptions, chatParsers, expectPeer, ifNamed } from "./Options.ts"
-import { type Attempt, fileLink, type Heard, type Link, parser, type Part, type Platform, Text } from "./Platform.ts"
+import { type Attempt, fileLink, type Incoming, type Link, parser, type Part, type Platform, Text } from "./Platform.ts"
 
 /** A card or a rich text may have 30 kB, and its JSON is encoded twice. */
 const MAX_CONTENT_BYTES = 20_000
@@ -100,7 +100,7 @@ const decrypt = (body: string, encryptKey: string): ReturnType<typeof parseEvent
   return parseEvent(parseForeignJson(text))
 }
 
-const readMessage = async (event: unknown, ownId: () => Promise<string | undefined>): Promise<Heard> => {
+const readMessage = async (event: unknown, ownId: () => Promise<string | undefined>): Promise<Incoming> => {
   const { sender, message } = parseMessage(event)
   const { message_id: id, chat_id: chat, mentions = [] } = message
   const user = sender.sender_type === "user" ? sender.sender_id?.open_id : undefined
@@ -132,7 +132,7 @@ const readMessage = async (event: unknown, ownId: () => Promise<string | undefin
   return { address, id, user: { id: user }, text: text.trim(), files, isOverheard: !isForUs }
 }
 
-const readPress = (event: unknown): Heard => {
+const readPress = (event: unknown): Incoming => {
   const { operator, action } = parsePress(event)
   return {
     ...action.value,
@@ -225,7 +225,7 @@ export const feishu = (options: FeishuOptions): ChatChannel<typeof Target.Type> 
     await call(path, { body: { ...place, ...message }, posts: true, signal })
   }
 
-  const readers: Readonly<Record<string, (event: unknown) => Heard | Promise<Heard>>> = {
+  const readers: Readonly<Record<string, (event: unknown) => Incoming | Promise<Incoming>>> = {
     "im.message.receive_v1": (event) => readMessage(event, ownId),
     "card.action.trigger": readPress,
   }

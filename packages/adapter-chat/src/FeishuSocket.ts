@@ -3,7 +3,7 @@ import { EvaError } from "@evabus/core"
 import * as Schema from "effect/Schema"
 import { setTimeout as sleep } from "node:timers/promises"
 import { callJson, jsonIn } from "./Http.ts"
-import { type Heard, type Link, parser, Text } from "./Platform.ts"
+import { type Incoming, type Link, parser, Text } from "./Platform.ts"
 import { HANDSHAKE_TIMEOUT_MILLIS, likeFetch, sdkLog } from "./Socket.ts"
 
 export const FEISHU_SDK = "@larksuiteoapi/node-sdk"
@@ -12,7 +12,7 @@ export const FEISHU_SDK = "@larksuiteoapi/node-sdk"
 const CHECK_MILLIS = 250
 const PONG_SECONDS = 30
 /** Feishu is busy, has failed, or still counts too many connections. Any other refusal lasts. */
-const PASSING = [1, 1_000_040_343, 1_000_040_350]
+const TRANSIENT = [1, 1_000_040_343, 1_000_040_350]
 
 /** What is used of the SDK, whose own declarations take 17 MB. */
 interface Sdk {
@@ -32,7 +32,7 @@ const parseEndpoint = parser(
 /** Holds one long connection. The SDK acknowledges an event once its handler resolves, and Feishu repeats one that is not. */
 export const holdLongConnection = async (
   { appId, appSecret, domain }: { appId: string; appSecret: string; domain: string },
-  readers: Readonly<Record<string, (event: unknown) => Heard | Promise<Heard>>>,
+  readers: Readonly<Record<string, (event: unknown) => Incoming | Promise<Incoming>>>,
   { accept, signal }: Link,
 ): Promise<void> => {
   const { EventDispatcher, WSClient } = loadPeer<Sdk>(FEISHU_SDK)
@@ -40,7 +40,7 @@ export const holdLongConnection = async (
   const endpoint = parseEndpoint(await callJson("Feishu", `${domain}/callback/ws/endpoint`, { body, signal }))
   if (endpoint.code !== 0)
     throw new EvaError({
-      kind: PASSING.includes(endpoint.code) ? "unavailable" : "unauthenticated",
+      kind: TRANSIENT.includes(endpoint.code) ? "unavailable" : "unauthenticated",
       message: `Feishu refused a long connection: ${endpoint.code} ${endpoint.msg}`,
     })
 

@@ -97,14 +97,14 @@ export const github = (options: GitHubOptions): ChatChannel<typeof Target.Type> 
           if (!isLetIn && !(await isCollaborator(repository.full_name, user.login))) return undefined
           const thread = issue ? issue.number : `${pull?.number}#${comment.in_reply_to_id ?? id}`
           // The number, since a login can pass to someone else.
-          const spoken = {
+          const fromUser = {
             address: `${repository.full_name}#${thread}`,
             user: { id: String(user.id), name: user.login },
           }
           const words = text.trim()
           return BUTTON.test(words)
-            ? { ...spoken, button: words }
-            : { ...spoken, id: String(id), text: words, files: [] }
+            ? { ...fromUser, button: words }
+            : { ...fromUser, id: String(id), text: words, files: [] }
         },
       },
       addressOf(target) {

@@ -7,7 +7,7 @@ import { caller, callJson, expectHost } from "./Http.ts"
 import { toSpans, withUrls } from "./Markdown.ts"
 import { type Listen, ReverseSocket } from "./OneBotSocket.ts"
 import { type Allow, baseUrl, type ChatOptions, chatParsers, expectAllow, ifNamed } from "./Options.ts"
-import { fileLink, type Heard, parser, type Part, type Platform, Text } from "./Platform.ts"
+import { fileLink, type Incoming, parser, type Part, type Platform, Text } from "./Platform.ts"
 import { BUTTON } from "./Requests.ts"
 
 /** The standard names no limit. QQ refuses a message of much more than this. */
@@ -65,7 +65,7 @@ const segmentsOf = (message: string): Array<typeof Segment.Type> =>
     return { type, data: Object.fromEntries(fields.map((field) => field.split(/=(.*)/su, 2).map(unescape))) }
   })
 
-const readEvent = (event: unknown): Heard => {
+const readEvent = (event: unknown): Incoming => {
   if (Object(event).post_type !== "message") return undefined
   const { time, message, sender, ...sent } = parseMessage(event)
   const [bot, user] = [String(sent.self_id), String(sent.user_id)]
@@ -79,16 +79,16 @@ const readEvent = (event: unknown): Heard => {
     return type === "text" ? data?.text : ""
   })
   const text = words.join("").trim()
-  const spoken = {
+  const fromUser = {
     address: isGroup ? `group:${sent.group_id}` : `user:${user}`,
     user: { id: user, name: sender?.nickname, displayName: sender?.card ?? undefined },
   }
-  if (BUTTON.test(text)) return { ...spoken, button: text }
+  if (BUTTON.test(text)) return { ...fromUser, button: text }
   const files = segments.flatMap(({ type, data }) =>
     type === "image" && data?.url ? [fileLink(data.url, "image/jpeg")] : [],
   )
   // A message's ID has 32 bits, and starts afresh with some implementations.
-  return { ...spoken, id: `${time}:${sent.message_id}`, text, files }
+  return { ...fromUser, id: `${time}:${sent.message_id}`, text, files }
 }
 
 /** QQ has no buttons for such a bot, so each is a line to send back. */

@@ -3,7 +3,7 @@ import { EvaError } from "@evabus/core"
 import { randomUUID } from "node:crypto"
 import { once } from "node:events"
 import type { IncomingMessage } from "node:http"
-import type { Heard, Link } from "./Platform.ts"
+import type { Incoming, Link } from "./Platform.ts"
 import { type JsonSocket, jsonSocket, MAX_FRAME_BYTES } from "./Socket.ts"
 
 const CALL_TIMEOUT_MILLIS = 30_000
@@ -23,7 +23,7 @@ export class ReverseSocket {
     return this.#sockets.size > 0
   }
 
-  async serve(listen: Listen, token: string, read: (event: unknown) => Heard, link: Link): Promise<void> {
+  async serve(listen: Listen, token: string, read: (event: unknown) => Incoming, link: Link): Promise<void> {
     const { WebSocketServer } = await import("ws")
     const verifyClient = ({ req }: { req: IncomingMessage }): boolean =>
       // go-cqhttp and its successors write `Token`.

@@ -4,7 +4,7 @@ import * as Result from "effect/Result"
 import * as Schema from "effect/Schema"
 import type { ChatUser } from "./Options.ts"
 
-interface Spoken {
+interface FromUser {
   /** The thread or chat, in a form that `post` takes. */
   readonly address: string
   readonly user: ChatUser
@@ -12,7 +12,7 @@ interface Spoken {
   readonly respond?: (refusal: string | undefined) => Response | Promise<Response>
 }
 
-export interface Message extends Spoken {
+export interface Message extends FromUser {
   /** The same on every delivery of this message. */
   readonly id: string
   readonly text: string
@@ -25,7 +25,7 @@ export interface Message extends Spoken {
   readonly prefixes?: ReadonlyArray<string> | undefined
 }
 
-export interface Press extends Spoken {
+export interface Press extends FromUser {
   readonly button: string
 }
 
@@ -54,11 +54,11 @@ export interface Link extends Pick<HeldConnection<unknown>, "signal" | "cursor">
    * Stores what `read` finds, and then gives what a webhook would have answered. Acknowledge only after that. Calls take
    * their turn, and one that fails aborts `signal`.
    */
-  accept(this: void, read: () => Heard | Promise<Heard>): Promise<Response>
+  accept(this: void, read: () => Incoming | Promise<Incoming>): Promise<Response>
 }
 
 /** A response answers a handshake, and nothing means that it is not for us. */
-export type Heard = Message | Press | Response | undefined
+export type Incoming = Message | Press | Response | undefined
 
 /** One try at posting a part. */
 export interface Attempt {
@@ -76,7 +76,7 @@ export interface Profile {
 export interface Platform<Target> {
   readonly name: string
   /** `read` gets only requests that `auth` has verified. */
-  readonly webhook: { readonly auth: Authenticator; read(this: void, request: Request): Promise<Heard> } | undefined
+  readonly webhook: { readonly auth: Authenticator; read(this: void, request: Request): Promise<Incoming> } | undefined
   /** Holds one connection until it ends. The channel opens the next. */
   readonly connect?: ((link: Link) => Promise<void>) | undefined
   /** Elsewhere a table becomes a code block. */

@@ -37,7 +37,8 @@ export const say = async <Target>(
   }
 }
 
-const isUnfit = ({ kind, context }: EvaError): boolean => kind === "unsupported" || context?.["status"] === TOO_LARGE
+const cannotBePosted = ({ kind, context }: EvaError): boolean =>
+  kind === "unsupported" || context?.["status"] === TOO_LARGE
 
 /** Posts the files of a tool's result whose output has `sendToUser: true`. The chat is told of any that cannot be. */
 export const sendFiles = async <Target>(
@@ -55,7 +56,7 @@ export const sendFiles = async <Target>(
       (await ctx.step(`file ${index + 1}`, (attempt) =>
         upload(address, { name, mediaType, bytes }, attempt).then(
           () => true,
-          (error: unknown) => (isEvaError(error) && isUnfit(error) ? false : Promise.reject(error)),
+          (error: unknown) => (isEvaError(error) && cannotBePosted(error) ? false : Promise.reject(error)),
         ),
       ))
     if (!isSent) notes.push(`The file ${quote(name)} cannot be posted here.`)

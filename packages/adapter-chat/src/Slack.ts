@@ -7,7 +7,7 @@ import { type Span, toSpans } from "./Markdown.ts"
 import { baseUrl, type ChatOptions, chatParsers, expectPeer, ifNamed } from "./Options.ts"
 import {
   fileLink,
-  type Heard,
+  type Incoming,
   jsonOrPayload,
   type Link,
   type Message,
@@ -23,8 +23,8 @@ import { fenced } from "./Text.ts"
 const MAX_PART_CHARACTERS = 3000
 /** Slack tells the user that a press or a command has failed unless it is answered in three seconds. */
 const NOTICE_TIMEOUT_MILLIS = 2000
-/** Slack reports these with status 200, and they pass. */
-const PASSING = [
+/** Slack reports these with status 200. They are worth another try. */
+const TRANSIENT = [
   "ratelimited",
   "rate_limited",
   "service_unavailable",
@@ -194,7 +194,7 @@ export const slack = (options: SlackOptions): ChatChannel<typeof Target.Type> =>
     if (answer.ok) return isChat ? {} : parseAnswer(answer)
     const { error = "" } = answer
     const lasting = REFUSED_TOKEN.includes(error) ? "unauthenticated" : "invalid_argument"
-    const kind = PASSING.includes(error) ? "unavailable" : lasting
+    const kind = TRANSIENT.includes(error) ? "unavailable" : lasting
     throw new EvaError({ kind, message: `Slack refused ${method}: ${error}.`, providerCode: error })
   }
 
@@ -202,16 +202,16 @@ export const slack = (options: SlackOptions): ChatChannel<typeof Target.Type> =>
     call(method, body, { signal: AbortSignal.timeout(LOOKUP_TIMEOUT_MILLIS) })
 
   /** Slack takes no app's command in a thread, so the conversation is the channel's own. */
-  const readSlashCommand = async (payload: unknown): Promise<Heard> => {
+  const readSlashCommand = async (payload: unknown): Promise<Incoming> => {
     const { command, text: typed = "", channel_id: channel, user_id: user, trigger_id: id } = parseSlashCommand(payload)
-    const aside = (text: string): Response => Response.json({ response_type: "ephemeral", text: escape(text) })
+    const ephemeral = (text: string): Response => Response.json({ response_type: "ephemeral", text: escape(text) })
     // A command can be typed anywhere, but the bot can answer only where it is a member.
     const signal = AbortSignal.timeout(NOTICE_TIMEOUT_MILLIS / 2)
     const isAbsent = await call("conversations.history", { channel, limit: 1 }, { signal }).then(
       () => false,
       (error: unknown) => isEvaError(error) && NOT_A_MEMBER.includes(error.providerCode ?? ""),
     )
-    if (isAbsent) return aside("I am not in this conversation. Invite me, or write to me directly.")
+    if (isAbsent) return ephemeral("I am not in this conversation. Invite me, or write to me directly.")
     const text = asTyped(typed)
     return {
       address: channel,
@@ -221,11 +221,11 @@ export const slack = (options: SlackOptions): ChatChannel<typeof Target.Type> =>
       files: [],
       // Slack has its own /status, so the app's one command may carry any other, as in `/eva status`.
       prefixes: [`${command} `, "/", ""],
-      respond: (refusal) => aside(refusal ?? `${command} ${text}`.trim()),
+      respond: (refusal) => ephemeral(refusal ?? `${command} ${text}`.trim()),
     }
   }
 
-  const readPayload = async (payload: unknown): Promise<Heard> => {
+  const readPayload = async (payload: unknown): Promise<Incoming> => {
     const { type, challenge, command }: Record<string, unknown> = Object(payload)
     if (command !== undefined) return readSlashCommand(payload)
     if (type === "url_verification") return Response.json({ challenge })

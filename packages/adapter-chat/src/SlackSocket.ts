@@ -1,7 +1,7 @@
 import { loadPeer } from "@evabus/agent-runtime"
 import type * as Sdk from "@slack/socket-mode"
 import { jsonIn } from "./Http.ts"
-import type { Heard, Link } from "./Platform.ts"
+import type { Incoming, Link } from "./Platform.ts"
 import { sdkLog } from "./Socket.ts"
 
 export const SLACK_SDK = "@slack/socket-mode"
@@ -14,7 +14,7 @@ interface Envelope {
 /** Holds the socket at `url`, which `apps.connections.open` gave. Slack sends an event again until it is acknowledged. */
 export const holdSocketMode = async (
   { appToken, url }: { appToken: string; url: string },
-  read: (payload: unknown) => Promise<Heard>,
+  read: (payload: unknown) => Promise<Incoming>,
   { accept, signal }: Link,
 ): Promise<void> => {
   const { SocketModeClient, LogLevel } = loadPeer<typeof Sdk>(SLACK_SDK)

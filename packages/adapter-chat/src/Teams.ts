@@ -138,17 +138,17 @@ export const teams = (options: TeamsOptions): ChatChannel<typeof Target.Type> =>
           if (event.kind !== "message" && event.kind !== "card_action") return undefined
           if (!event.user || event.continuation?.tenantId !== app.tenantId) return undefined
           const { serviceUrl, conversationId } = event.continuation
-          const spoken = {
+          const fromUser = {
             address: addressOf({ serviceUrl, conversation: conversationId }),
             user: { id: event.user.aadObjectId ?? event.user.id, name: event.user.name },
           }
-          if (event.kind === "card_action") return { ...spoken, button: event.actionId ?? "" }
+          if (event.kind === "card_action") return { ...fromUser, button: event.actionId ?? "" }
           const { id, recipient, entities = [], conversation } = parseActivity(event.raw)
           if (!event.isMention && conversation.conversationType !== "personal") return undefined
           const text = entities
             .filter(({ mentioned }) => mentioned?.id === recipient.id)
             .reduce((rest, mention) => rest.replaceAll(mention.text ?? "", ""), event.text)
-          return { ...spoken, id, text: text.trim(), files: event.attachments.flatMap(filesOf) }
+          return { ...fromUser, id, text: text.trim(), files: event.attachments.flatMap(filesOf) }
         },
       },
       addressOf: (target) => addressOf(parseTarget(target)),

@@ -5,7 +5,7 @@ import { bridge, type ChatChannel } from "./Bridge.ts"
 import { cached, caller, callJson, formWith, postJson } from "./Http.ts"
 import { type Span, toSpans } from "./Markdown.ts"
 import { type Allow, baseUrl, type ChatOptions, chatParsers, expectAllow, ifNamed } from "./Options.ts"
-import { fileLink, type Heard, type Link, type Message, parser, type Part, type Platform, Text } from "./Platform.ts"
+import { fileLink, type Incoming, type Link, type Message, parser, type Part, type Platform, Text } from "./Platform.ts"
 import { withoutMentions } from "./Text.ts"
 
 const MAX_PART_CHARACTERS = 4096
@@ -161,7 +161,7 @@ export const telegram = (options: TelegramOptions): ChatChannel<typeof Target.Ty
     async () => username ?? parseMe(await callJson("Telegram", urlOf("getMe"))).result.username,
   )
 
-  const readUpdate = (update: unknown, name: string): Heard => {
+  const readUpdate = (update: unknown, name: string): Incoming => {
     const { message, callback_query: query } = parseUpdate(update)
     if (!query?.message) return message && readMessage(message, name)
     return {

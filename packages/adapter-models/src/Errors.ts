@@ -131,7 +131,7 @@ const connectionFailure = (target: Callee, thrown: unknown): ErrorInit => {
 }
 
 /** A provider's error, in terms that are the same for all of them. */
-interface Complaint {
+interface ProviderError {
   readonly status: number
   /** The most particular first. */
   readonly codes: Array<string>
@@ -139,7 +139,7 @@ interface Complaint {
   readonly details: Array<unknown>
 }
 
-const readComplaint = (thrown: unknown): Complaint => {
+const readProviderError = (thrown: unknown): ProviderError => {
   const body = unwrap(field(thrown, "error"))
   const details = list(field(body, "details"))
   const codes = [
@@ -156,13 +156,13 @@ const readComplaint = (thrown: unknown): Complaint => {
   return { status: status ?? 500, codes, details, text: [own, relayed].filter(Predicate.isString).join(": ") }
 }
 
-const isQuota = ({ status, codes, text, details }: Complaint): boolean =>
+const isQuota = ({ status, codes, text, details }: ProviderError): boolean =>
   status === 402 ||
   (status === 400 && QUOTA_TEXT.test(text)) ||
   codes.some((code) => QUOTA_CODE.test(code)) ||
   details.some((detail) => list(field(detail, "violations")).some(isSpent))
 
-const isOverflow = ({ status, codes, text }: Complaint): boolean =>
+const isOverflow = ({ status, codes, text }: ProviderError): boolean =>
   status === 413 ||
   // An error inside a stream has no status, and counts as a 500.
   ((status === 400 || status === 500) && OVERFLOW_TEXT.some((wording) => wording.test(text))) ||
@@ -173,8 +173,8 @@ const judge = (target: Callee, thrown: unknown): ErrorInit => {
   const { id, keySource, apiKey } = target
   const given = field(thrown, "status")
   if (given === undefined && field(thrown, "error") === undefined) return connectionFailure(target, thrown)
-  const complaint = readComplaint(thrown)
-  const { status, codes, text, details } = complaint
+  const reported = readProviderError(thrown)
+  const { status, codes, text, details } = reported
   const known = {
     message: `${id} failed${Predicate.isNumber(given) ? ` with HTTP ${given}` : ""}: ${redact(target, text)}`,
     ...(codes[0] !== undefined && { providerCode: redact(target, codes[0]) }),
@@ -190,8 +190,8 @@ const judge = (target: Callee, thrown: unknown): ErrorInit => {
   }
   if (codes.some((code) => BAD_SAMPLE_CODES.has(code)))
     return { ...known, kind: "unavailable", context: { badReply: true } }
-  if (isQuota(complaint)) return { ...known, kind: "resource_exhausted", retryable: false }
-  if (isOverflow(complaint)) return { ...known, kind: "invalid_argument", context: { overflow: true } }
+  if (isQuota(reported)) return { ...known, kind: "resource_exhausted", retryable: false }
+  if (isOverflow(reported)) return { ...known, kind: "invalid_argument", context: { overflow: true } }
   const advice = headerOf(thrown, "x-should-retry")
   const wait = waitMillis(thrown, details, text)
   return {

@@ -11,7 +11,7 @@ import type { SqlError } from "effect/sql/SqlError"
 const SILENCE_MILLIS = 5000
 const PING_MILLIS = 1000
 /** The server takes a moment to notice that a process has died. */
-const PATIENCE = { times: 10, schedule: Schedule.spaced(100) }
+const RETRIES = { times: 10, schedule: Schedule.spaced(100) }
 
 const refusal = (message: string): EvaError => new EvaError({ kind: "conflict", message })
 
@@ -26,7 +26,7 @@ const IS_COMMON = `SELECT NOT EXISTS (
   WHERE locktype = 'advisory' AND datname = current_database() GROUP BY pid
   HAVING bool_or(key = hashtextextended('evabus', 0)) AND NOT bool_or(key = hashtextextended($1, 0)))`
 
-const insist = (
+const acquire = (
   connection: PgConnection.PgConnection,
   sql: string,
   name: string,
@@ -34,7 +34,7 @@ const insist = (
 ): Effect.Effect<void, EvaError | SqlError> =>
   connection.queryValues(sql, [name]).pipe(
     Effect.flatMap(([row]) => (row?.[0] === true ? Effect.void : Effect.fail(refusal(message)))),
-    Effect.retry(PATIENCE),
+    Effect.retry(RETRIES),
   )
 
 /**
@@ -52,16 +52,16 @@ export const holdDatabase = Effect.fnUntraced(function* (
     yield* connection.query(`SET idle_session_timeout = ${SILENCE_MILLIS}`)
     if (node === undefined) {
       const message = "This database is in use by another evabus. Stop it, or start each with --cluster HOST:PORT."
-      yield* insist(connection, TAKE, "evabus", message)
+      yield* acquire(connection, TAKE, "evabus", message)
     } else {
       // A migration would change the tables under a node that is using them.
       const mixed = "The cluster runs an evabus with another store format. Stop every node, then start the new version."
-      yield* insist(connection, SHARE, OWN_FORMAT, mixed)
+      yield* acquire(connection, SHARE, OWN_FORMAT, mixed)
       const alone = "This database is in use by an evabus that was started without --cluster. Stop it first."
-      yield* insist(connection, SHARE, "evabus", alone)
-      yield* insist(connection, IS_COMMON, OWN_FORMAT, mixed)
-      const twin = `The cluster has a node ${node} already. Give each node an address of its own.`
-      yield* insist(connection, TAKE, `evabus ${node}`, twin)
+      yield* acquire(connection, SHARE, "evabus", alone)
+      yield* acquire(connection, IS_COMMON, OWN_FORMAT, mixed)
+      const duplicate = `The cluster has a node ${node} already. Give each node an address of its own.`
+      yield* acquire(connection, TAKE, `evabus ${node}`, duplicate)
     }
     yield* Deferred.succeed(held, undefined)
     return yield* Effect.forever(

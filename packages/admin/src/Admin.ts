@@ -31,7 +31,7 @@ import { notSqlite, querySql } from "./Sql.ts"
 import { dropOrphan, pause, renameOrphan, replay, resume } from "./Subscriptions.ts"
 import { openTenantDeletions } from "./Tenants.ts"
 
-/** Each is a process. Further ones wait their turn. */
+/** Each SQL query runs in a process of its own. Further ones wait. */
 const MAX_QUERIES = 2
 const ROOM_MILLIS = 2000
 const FIRST_PRUNING_MILLIS = 60_000

@@ -21,7 +21,7 @@ import * as Schema from "effect/Schema"
 import type * as Scope from "effect/Scope"
 import { rm } from "node:fs/promises"
 import { setTimeout as sleep } from "node:timers/promises"
-import { Deletion, findAwaited, findTraces } from "./Traces.ts"
+import { Deletion, findAwaited, findSessionEvents } from "./SessionEvents.ts"
 
 /** What erasing a session's events uses. */
 type Erasing = EventLog | Subscriptions | Timers | Journals
@@ -32,7 +32,7 @@ const GRACE_MILLIS = [20, 80, 200]
 /** The least time between two checks of the events that wait for a subscriber. */
 const RECHECK_MILLIS = 1000
 /** A check reads every backlog, so the pause after a check is at least this many times as long as the check took. */
-const REST_FACTOR = 10
+const PAUSE_FACTOR = 10
 const MAX_RECHECK_MILLIS = 10_000
 
 const migrations = { 3: ["CREATE TABLE deletions (session TEXT PRIMARY KEY, deletion TEXT NOT NULL)"] }
@@ -77,7 +77,7 @@ const eraseUnneeded = Effect.fnUntraced(function* (
   for (;;) {
     yield* log.synced
     const head = yield* log.writer.level
-    const { own, around, inputs } = yield* findTraces(log, deletion)
+    const { own, around, inputs } = yield* findSessionEvents(log, deletion)
     const found = [...around.toReversed(), ...own.toReversed()]
     deletion = { family, inputs, events: found.map(({ seq }) => seq) }
     awaited = yield* findAwaited(deletion, found)
@@ -87,7 +87,7 @@ const eraseUnneeded = Effect.fnUntraced(function* (
     if (isNew) yield* steering.discard([...seqs], false)
     // A subscriber may have finished since the search, and left an event that the search has not seen.
     const last = yield* log.writer.level
-    if (last === head || (!isNew && (yield* findTraces(log, deletion)).around.length === around.length)) break
+    if (last === head || (!isNew && (yield* findSessionEvents(log, deletion)).around.length === around.length)) break
   }
 
   const sweep = Effect.fnUntraced(function* (areErased: boolean) {
@@ -143,7 +143,7 @@ const endFamily = Effect.fnUntraced(function* (id: string) {
  */
 export const openDeletions = Effect.fnUntraced(function* (
   data: string,
-  inTurn: <A>(work: Effect.Effect<A, EvaError, Erasing | Sessions>) => Effect.Effect<A, EvaError>,
+  locked: <A>(work: Effect.Effect<A, EvaError, Erasing | Sessions>) => Effect.Effect<A, EvaError>,
 ): Effect.fn.Return<
   (id: string) => Effect.Effect<Deleted, EvaError>,
   EvaError,
@@ -158,32 +158,32 @@ export const openDeletions = Effect.fnUntraced(function* (
   // Another node may have begun a deletion that this one has to finish.
   yield* steering.onDiscard(() => unfinished.openUnsafe())
 
-  let restMillis = RECHECK_MILLIS
+  let pauseMillis = RECHECK_MILLIS
   const resume = Effect.gen(function* () {
     const began = performance.now()
     const ready = yield* Effect.filter(yield* stored, (deletion) => canEraseMore(deletion))
-    const rest = ready.length > 0 ? 0 : REST_FACTOR * (performance.now() - began)
-    restMillis = Math.min(MAX_RECHECK_MILLIS, Math.max(RECHECK_MILLIS, rest))
+    const rest = ready.length > 0 ? 0 : PAUSE_FACTOR * (performance.now() - began)
+    pauseMillis = Math.min(MAX_RECHECK_MILLIS, Math.max(RECHECK_MILLIS, rest))
     for (const deletion of ready) yield* eraseUnneeded(data, deletion)
   })
   const watch = Effect.gen(function* () {
     yield* unfinished.await
-    yield* Effect.sleep(restMillis)
+    yield* Effect.sleep(pauseMillis)
     yield* unfinished.close
     if ((yield* retryStorage(stored)).length === 0) return
     yield* unfinished.open
     if (log.writer.refusal || !isCurrent() || !isLeader()) return
-    yield* inTurn(resume)
+    yield* locked(resume)
   })
   const warn = ({ message }: EvaError): Effect.Effect<void> => {
-    restMillis = MAX_RECHECK_MILLIS
+    pauseMillis = MAX_RECHECK_MILLIS
     return Effect.logWarning(`A deleted session is not all erased yet. ${message}`)
   }
   yield* Effect.forkScoped(Effect.forever(Effect.catch(watch, warn)))
 
   return Effect.fnUntraced(
     function* (id) {
-      restMillis = RECHECK_MILLIS
+      pauseMillis = RECHECK_MILLIS
       const family = yield* endFamily(id)
       const begun: Deletion = { family, inputs: [], events: [] }
       yield* log.commit(writing([store(begun), ...(yield* forgetSessions(log, family))]))
@@ -199,7 +199,7 @@ export const openDeletions = Effect.fnUntraced(function* (
       }
       return { events, sessions: family.length, waiting: left.events.length, compacted: yield* log.scrubber.flush }
     },
-    (work) => inTurn(work),
+    (work) => locked(work),
   )
 })
 

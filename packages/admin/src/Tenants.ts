@@ -121,7 +121,7 @@ const eraseTenant = Effect.fnUntraced(function* (
 /** Gives the operation that deletes a tenant, and until the scope closes, finishes the deletions that were cut off. */
 export const openTenantDeletions = Effect.fnUntraced(function* (
   data: string,
-  inTurn: <A>(work: Effect.Effect<A, EvaError, Erasing>) => Effect.Effect<A, EvaError>,
+  locked: <A>(work: Effect.Effect<A, EvaError, Erasing>) => Effect.Effect<A, EvaError>,
 ): Effect.fn.Return<
   (tenant: string) => Effect.Effect<DeletedTenant, EvaError>,
   never,
@@ -131,7 +131,7 @@ export const openTenantDeletions = Effect.fnUntraced(function* (
   const { closedTenants } = intake
   // Two nodes must not erase one tenant at once: the slower would go on after the name was free to be used again.
   const alone = <A>(work: Effect.Effect<A, EvaError, Erasing>): Effect.Effect<A, EvaError> =>
-    inTurn(
+    locked(
       Effect.contextWith((context: Context.Context<Erasing>) => {
         // In a fiber of its own, so that it is outside the transaction that holds the lock.
         const start = Effect.sync(() => Effect.runForkWith(context)(work))

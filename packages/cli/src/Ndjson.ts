@@ -9,7 +9,7 @@ export interface Line<A> {
   readonly value: A
 }
 
-/** `error`, laid at the door of one line. */
+/** `error`, with the number of the line that caused it. */
 export const atLine = (line: number, error: unknown): EvaError => {
   const cause = EvaError.from(error)
   return new EvaError({ ...cause.toJSON(), context: { ...cause.context, line } })

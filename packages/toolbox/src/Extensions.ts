@@ -9,7 +9,7 @@ import { parseSkillSlot, type SkillSlots } from "./Skills.ts"
 type Definitions<Tag> = Readonly<Record<string, { readonly _tag: Tag }>> | undefined
 
 /** What joins each name to the prefix. A connection's name is a prefix itself, and a command is typed by people. */
-const JOINTS = { commands: "_", connections: "_", schedules: "__", subagents: "__" } as const
+const SEPARATORS = { commands: "_", connections: "_", schedules: "__", subagents: "__" } as const
 
 export interface ExtensionOptions {
   readonly tools?: Readonly<Record<string, MaybeDynamic<AnyTool>>> | undefined
@@ -45,11 +45,11 @@ export const withExtensions = <
   const extensions = Object.entries(options.extensions ?? {}).filter(([, each]) =>
     Predicate.isTagged(each, "Extension"),
   )
-  const merged = Object.entries(JOINTS).flatMap(([slot, joint]) => {
+  const merged = Object.entries(SEPARATORS).flatMap(([slot, separator]) => {
     const brought = extensions.flatMap(([prefix, extension]) => {
       const at = { findings, path: [...path, "extensions", prefix] }
       const parts = members(at, slot, Reflect.get(extension, slot), (part: unknown) => part)
-      return parts.map(([name, part]) => [prefix + joint + name, part] as const)
+      return parts.map(([name, part]) => [prefix + separator + name, part] as const)
     })
     const clash = brought.find(([name], index) => brought.findIndex(([other]) => other === name) < index)
     if (clash)

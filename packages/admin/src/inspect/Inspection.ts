@@ -14,7 +14,7 @@ import { Scheduler } from "effect/Scheduler"
 import { explain } from "./Explain.ts"
 import { type Inspected, keyOverview } from "./KeyOverview.ts"
 
-/** The operator's looks into the store, with those that span actors, workflows and sessions. */
+/** The operator's read-only queries, including those that span actors, workflows and sessions. */
 export interface Inspection extends Inspector {
   explain(id: string, options: InTenant): Effect.Effect<ReadonlyArray<ExplainedEvent>, EvaError>
   key(key: string, query: KeyQuery): Effect.Effect<KeyOverview, EvaError>

@@ -35,7 +35,7 @@ import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import { makeRecorder } from "./Recorder.ts"
-import { openSweeper } from "./Sweeper.ts"
+import { openBulkRunner } from "./BulkRunner.ts"
 
 type Result<A> = Effect.Effect<A, EvaError>
 type Requirements = EventLog | Executor | Subscriptions | Generation | Journals | Invocations
@@ -53,7 +53,7 @@ const make = Effect.fnUntraced(function* (agents: ReadonlyArray<AgentSpec>) {
     Generation,
   ])
   const { deadLetters, unfinished } = subscriptions
-  const [rows, runs, wake] = [bulkRows(log.database), yield* makeManyRuns, yield* openSweeper]
+  const [rows, runs, wake] = [bulkRows(log.database), yield* makeManyRuns, yield* openBulkRunner]
 
   /** A name that is mistyped must not look like an actor with no dead letters. */
   const parseLetters = (given: DeadLetterFilter): Result<DeadLetterFilter> =>
@@ -151,11 +151,11 @@ const make = Effect.fnUntraced(function* (agents: ReadonlyArray<AgentSpec>) {
       yield* log.writer.level
       const [entry] = yield* log.reader.at([seq])
       if (!entry || !subscriptions.names().some((each) => each === name)) return yield* noDeadLetter(id)
-      const isAtWork =
+      const isUnfinished =
         (yield* unfinished.has(name, entry)) ||
         (program.actors.get(name)?.kind === "agent" && (yield* isInSession(log, name, entry)))
       const letter = yield* deadLetters.get(id)
-      return letter ? { id, status: "dead", letter } : { id, status: isAtWork ? "retrying" : "cleared" }
+      return letter ? { id, status: "dead", letter } : { id, status: isUnfinished ? "retrying" : "cleared" }
     }),
   })
 })

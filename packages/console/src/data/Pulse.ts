@@ -11,7 +11,7 @@ import { createContext, use, useEffect, useState } from "react"
 import { href } from "../Route.ts"
 import { useRead } from "./Read.ts"
 
-const BEAT_MILLIS = 1000
+const REFRESH_MILLIS = 1000
 /** A daemon that leaves a request unanswered for this long is not answering. */
 const SILENCE_MILLIS = 4000
 /** Two samples that are further apart give an average over a gap, and no rate. */
@@ -24,7 +24,7 @@ export interface Pulse {
   readonly info: Info
   readonly status: Status
   /** The subscriptions that have dead letters. */
-  readonly troubled: ReadonlyArray<string>
+  readonly withDeadLetters: ReadonlyArray<string>
   /** Approvals and questions, counted up to one past `MAX_COUNTED_REQUESTS`. */
   readonly waiting: number
   /** Oldest first. There are none while the daemon does not answer. */
@@ -55,14 +55,14 @@ export const usePulseAndConnection = (): [Pulse | undefined, Connection] => {
       return {
         info,
         status: { ...status, subscriptions },
-        troubled: status.subscriptions.flatMap(({ name, deadLetters }) => (deadLetters > 0 ? [name] : [])),
+        withDeadLetters: status.subscriptions.flatMap(({ name, deadLetters }) => (deadLetters > 0 ? [name] : [])),
         waiting: items.length,
         // A refresh after an action comes too soon to measure a rate by.
-        samples: kept.length > 0 && gap < BEAT_MILLIS / 2 ? earlier : [...kept, sample],
+        samples: kept.length > 0 && gap < REFRESH_MILLIS / 2 ? earlier : [...kept, sample],
         isLive: true,
       }
     },
-    BEAT_MILLIS,
+    REFRESH_MILLIS,
   )
   const [silentAfter, setSilentAfter] = useState<number>()
   useEffect(() => {
@@ -97,8 +97,8 @@ export const total = ({ status }: Pulse, field: "backlog" | "deadLetters" | "run
 export const subscriptionOf = ({ status }: Pulse, name: string): SubscriptionStatus | undefined =>
   status.subscriptions.find((each) => each.name === name)
 
-export const deadLettersOf = ({ troubled }: Pulse, name: string): string =>
-  href("dead-letters", { agent: troubled.find((each) => ownerOf(each) === name) })
+export const deadLettersOf = ({ withDeadLetters }: Pulse, name: string): string =>
+  href("dead-letters", { agent: withDeadLetters.find((each) => ownerOf(each) === name) })
 
 export const namesOf = ({ info }: Pulse, kind: Info["actors"][number]["kind"]): Array<string> =>
   info.actors.flatMap((actor) => (actor.kind === kind ? [actor.name] : []))

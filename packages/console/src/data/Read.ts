@@ -7,9 +7,9 @@ import { useEva } from "../SignIn.tsx"
 export const POLL_MILLIS = 1500
 /**
  * What stays slow is asked for less often: the pause is at least this many times as long as the quicker of the last two
- * answers took. One slow answer is what a node's death looks like, and that is no time to look away.
+ * answers took. A single slow answer may mean that a node has died, so it does not lengthen the pause.
  */
-const PATIENCE = 4
+const PAUSE_FACTOR = 4
 
 export interface Read<A> {
   readonly data: A | undefined
@@ -43,7 +43,7 @@ export const useRead = <A>(
     refetchInterval: ({ state }) =>
       state.error
         ? POLL_MILLIS
-        : Math.max(typeof every === "number" ? every : every(state.data), PATIENCE * Math.min(...last.took)),
+        : Math.max(typeof every === "number" ? every : every(state.data), PAUSE_FACTOR * Math.min(...last.took)),
   })
   last.askedAt = isFetching ? (last.askedAt ?? Date.now()) : undefined
   // A query that has no data yet forgets its error each time that it asks again.

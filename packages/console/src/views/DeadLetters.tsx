@@ -161,7 +161,7 @@ export const DeadLetters = (): ReactNode => {
       </Header>
       <Filters
         fields={[
-          { name: "agent", label: "Actor", options: pulse.troubled },
+          { name: "agent", label: "Actor", options: pulse.withDeadLetters },
           KEY,
           TENANT,
           { name: "since", label: "From", kind: "time" },

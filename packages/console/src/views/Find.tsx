@@ -212,7 +212,7 @@ const Form = ({ given }: { given: Record<"key" | "tenant", string | undefined> }
     if (looksLikeSession(name)) return href("sessions", { id: name })
     if (name.startsWith("/")) return href("events", { pattern: name, tenant })
     if (owner && namesOf(pulse, "workflow").includes(owner)) return href("runs", { id: name })
-    if (owner && pulse.troubled.includes(owner)) return href("dead-letters", { id: name })
+    if (owner && pulse.withDeadLetters.includes(owner)) return href("dead-letters", { id: name })
     return href("find", { key: name, tenant })
   }
   return (

@@ -55,7 +55,7 @@ interface Served {
   readonly channels: ReadonlyArray<string>
 }
 
-/** `bus` as the holder of a scoped token has it. Every method is written out, so that a new one is closed until it is. */
+/** `bus` as the holder of a scoped token has it. Every method is written out, so a new method of the bus is not open to tokens by default. */
 export const scopedBus = ({ bus, sessions, channels }: Served, principal: Principal, scope: TokenScope): ScopedBus => {
   const sees = within(scope.read)
   const writes = within(scope.publish)
@@ -114,11 +114,11 @@ export const scopedBus = ({ bus, sessions, channels }: Served, principal: Princi
     )
   }
 
-  /** A granted name whose state and mail hold nothing of the runtime's, as an agent's do and a listener's to /eva. */
+  /** Refuses a name that is not granted, and an agent or a subscriber to /eva, whose state and events are the runtime's. */
   const expectPlain = Effect.fnUntraced(function* (name: string) {
     yield* attempt(() => expectName(name))
-    const resident = (yield* bus.info).actors.find((each) => each.name === name)
-    if (resident?.kind === "agent" || resident?.on.some(isReserved)) {
+    const actor = (yield* bus.info).actors.find((each) => each.name === name)
+    if (actor?.kind === "agent" || actor?.on.some(isReserved)) {
       yield* denied(`${name} holds the runtime's own events, which only the operator may read.`)
     }
   })

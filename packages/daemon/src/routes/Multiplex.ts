@@ -157,7 +157,7 @@ export const multiplex = (
     yield* Effect.addFinalizer(() => Effect.sync(() => closers.forEach((close) => close())))
 
     for (const [id, subscription] of subscriptions.entries()) {
-      // Trouble that passes ends the response, so that the reader comes back, perhaps to another node.
+      // A retryable error ends the response, so that the reader comes back, perhaps to another node.
       const refuse = (error: EvaError): void =>
         error.retryable ? lines.fail(error) : lines.add(JSON.stringify({ id, error: shown(error) }))
       if (id >= MAX_USER_SUBSCRIPTIONS && !isOperator(viewer.principal)) refuse(tooMany)

@@ -6,7 +6,7 @@ import { Catalog } from "./Catalog.ts"
 import type { Attach, Endpoint, RemoteTool } from "./Connection.ts"
 import { needsSignIn } from "./Credentials.ts"
 import { LazyLink } from "./LazyLink.ts"
-import { Login, type Remote, type Surroundings } from "./Login.ts"
+import { Login, type Remote, type LoginServices } from "./Login.ts"
 import { prefixOf } from "./Names.ts"
 
 const MAX_DESCRIPTION_BYTES = 4096
@@ -35,7 +35,7 @@ const attachTo =
 export class Account extends Login {
   readonly link: LazyLink
 
-  constructor(connection: Connection, principal: Principal | undefined, around: Surroundings) {
+  constructor(connection: Connection, principal: Principal | undefined, around: LoginServices) {
     super(connection, principal, around)
     const { agent, name, options, endpoint } = connection
     const [{ executor }, { redactor }] = [around, this]

@@ -13,7 +13,7 @@ const TOOLS_INDEXED_AT_ONCE = 25
 /** Past any score that words alone can reach. */
 const EXACT_SCORE = 1e9
 
-export interface Shelf {
+export interface CatalogOptions {
   readonly connection: string
   readonly lists: ConnectionOptions["tools"]
   toTool(this: void, remote: RemoteTool): AnyTool
@@ -44,14 +44,14 @@ const rank = (score: number, query: ReadonlyArray<string>, tool: RemoteTool): nu
 
 /** One listing of a connection's tools, under the names that the model uses. */
 export class Catalog {
-  readonly #shelf: Shelf
+  readonly #options: CatalogOptions
   readonly #remote = new Map<string, RemoteTool>()
   readonly #tools = new Map<string, AnyTool | undefined>()
   #index: Promise<MiniSearch> | undefined
 
-  constructor({ tools, dropped }: Listing, shelf: Shelf) {
-    this.#shelf = shelf
-    const { connection, lists: { allow = ["*"], block = [] } = {} } = shelf
+  constructor({ tools, dropped }: Listing, options: CatalogOptions) {
+    this.#options = options
+    const { connection, lists: { allow = ["*"], block = [] } = {} } = options
     // A list may also use the name that the model sees. Otherwise a `block` with that name would silently block
     // nothing.
     const matcher = (pattern: string): ((tool: { readonly name: string }) => boolean) => {
@@ -63,7 +63,7 @@ export class Catalog {
       allowed.some((matches) => matches(tool)) && !blocked.some((matches) => matches(tool))
     for (const pattern of [...allow, ...block]) {
       if (pattern !== "*" && ![...tools, ...dropped].some(matcher(pattern)))
-        shelf.warn(`Its list of tools has ${quote(pattern)}, which matches none.`)
+        options.warn(`Its list of tools has ${quote(pattern)}, which matches none.`)
     }
 
     for (const each of dropped.filter(isWanted)) this.#drop(each)
@@ -89,7 +89,7 @@ export class Catalog {
     try {
       if (JSON.stringify(remote.inputSchema).length > MAX_SCHEMA_CHARACTERS)
         throw invalid(`Its schema is longer than the limit of ${MAX_SCHEMA_CHARACTERS} characters.`)
-      this.#tools.set(name, checkTool(this.#shelf.toTool(remote)))
+      this.#tools.set(name, checkTool(this.#options.toTool(remote)))
     } catch (error) {
       this.#tools.set(name, undefined)
       this.#drop({ name: remote.name, reason: EvaError.from(error).message })
@@ -118,6 +118,6 @@ export class Catalog {
   }
 
   #drop(dropped: Dropped): void {
-    this.#shelf.warn(`Its tool ${quote(dropped.name)} is left out. ${dropped.reason}`)
+    this.#options.warn(`Its tool ${quote(dropped.name)} is left out. ${dropped.reason}`)
   }
 }

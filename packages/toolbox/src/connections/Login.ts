@@ -14,7 +14,7 @@ export interface Remote {
   readonly endpoint: Omit<Endpoint, "open">
 }
 
-export interface Surroundings {
+export interface LoginServices {
   readonly executor: Executor["Service"]
   /** The program's own services. */
   readonly services: object
@@ -36,7 +36,7 @@ export class Login {
   readonly #credentials: Credentials
   readonly #signIns: SignIns | undefined
 
-  constructor(connection: Remote, principal: Principal | undefined, { executor, services, signIns }: Surroundings) {
+  constructor(connection: Remote, principal: Principal | undefined, { executor, services, signIns }: LoginServices) {
     const { agent, name, options, endpoint } = connection
     const { issuer, tokenUrl, clientId, clientSecret = "" } = options.oauth ?? {}
     const settings = { ...endpoint.settings, ...options.headers, clientSecret }

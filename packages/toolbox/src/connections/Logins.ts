@@ -5,7 +5,7 @@ import { Executor } from "@evabus/scheduler"
 import type { Equipment, TurnContext } from "@evabus/session"
 import * as Effect from "effect/Effect"
 import type { ConnectionOptions } from "./Connection.ts"
-import type { Login, Remote, Surroundings } from "./Login.ts"
+import type { Login, Remote, LoginServices } from "./Login.ts"
 import { namesServer } from "./OAuth.ts"
 import { checkCombination, isPerUser } from "./Options.ts"
 import { connectionPath, SignIns } from "./SignIns.ts"
@@ -64,7 +64,7 @@ export class Logins<Server extends Remote, Own extends Login> {
   constructor(
     servers: ReadonlyArray<Server>,
     { data, env }: { readonly data: string; readonly env: NodeJS.ProcessEnv },
-    make: (server: Server, principal: Principal | undefined, around: Surroundings) => Own,
+    make: (server: Server, principal: Principal | undefined, around: LoginServices) => Own,
   ) {
     this.open = Effect.gen({ self: this }, function* () {
       const [executor, { program }] = [yield* Executor, yield* Generation]

@@ -71,7 +71,7 @@ export const expectIssuer = async ({ discovery }: Grant, iss: string | undefined
     throw new EvaError({ kind: "unauthenticated", message: "Signing in failed: the answer is not the provider's." })
 }
 
-export interface Leg {
+export interface FlowStep {
   readonly now: number
   readonly state?: string
   readonly code?: string
@@ -82,7 +82,7 @@ export interface Leg {
  * Takes `grant` one step further, in place: it trades a code, refreshes, or fetches a client's own token. Where a person
  * must sign in first, it gives the provider's page for that.
  */
-export const advance = async (options: OAuthOptions, grant: Grant, leg: Leg): Promise<URL | undefined> => {
+export const advance = async (options: OAuthOptions, grant: Grant, step: FlowStep): Promise<URL | undefined> => {
   const { auth, createPrivateKeyJwtAuth, OAuthError } = await loadSdk()
   const { clientId, clientSecret, privateKey, clientMetadataUrl, resource } = options
   const { serverUrl, scope, resourceMetadataUrl } = grant.challenge
@@ -98,7 +98,7 @@ export const advance = async (options: OAuthOptions, grant: Grant, leg: Leg): Pr
     },
     // The SDK's warnings quote the provider's answers.
     sdkLogger: {},
-    state: () => leg.state ?? "",
+    state: () => step.state ?? "",
     clientInformation: () => {
       if (!clientId) return grant.client
       const issuer = grant.client?.issuer
@@ -113,7 +113,7 @@ export const advance = async (options: OAuthOptions, grant: Grant, leg: Leg): Pr
     tokens: () => grant.tokens,
     saveTokens(tokens) {
       grant.tokens = tokens
-      grant.expiresAt = tokens.expires_in ? leg.now + tokens.expires_in * 1000 : undefined
+      grant.expiresAt = tokens.expires_in ? step.now + tokens.expires_in * 1000 : undefined
       grant.verifier = undefined
     },
     codeVerifier: () => grant.verifier ?? "",
@@ -157,8 +157,8 @@ export const advance = async (options: OAuthOptions, grant: Grant, leg: Leg): Pr
       fetchFn: boundedFetch,
       ...(scope && { scope }),
       ...(resourceMetadataUrl && { resourceMetadataUrl: new URL(resourceMetadataUrl) }),
-      ...(leg.code && { authorizationCode: leg.code }),
-      ...(leg.iss && { iss: leg.iss }),
+      ...(step.code && { authorizationCode: step.code }),
+      ...(step.iss && { iss: step.iss }),
     })
     return page
   } catch (error) {

@@ -121,7 +121,7 @@ interface Importing extends Shared {
 export const importEvents = ({ dir, json, file, derived }: Importing): Promise<void> =>
   withDaemon(dir, async (eva) => {
     const skipped = { runtime: 0, derived: 0 }
-    // A cause must be in the store, and only of those that came in this file is that sure.
+    // A cause must be in the store, which is certain only for the events of this file.
     using imported = new IdSet()
     const toInput = (event: Event): ImportedEvent | undefined => {
       const { id, topic, payload, key, tenant, target, causationId, source } = event

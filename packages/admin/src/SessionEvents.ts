@@ -12,7 +12,7 @@ import { findNeeded } from "./Needs.ts"
 const REACHED_TOPIC = /^\/eva\/channel\/[^/]+\/reached$/u
 
 /** What a family of sessions has left in the log. */
-export interface Traces {
+export interface SessionEvents {
   /** The sessions' own events. */
   readonly own: ReadonlyArray<Entry>
   /**
@@ -39,10 +39,10 @@ export const Deletion = Schema.Struct({
 })
 export type Deletion = typeof Deletion.Type
 
-export const findTraces = Effect.fnUntraced(function* (
+export const findSessionEvents = Effect.fnUntraced(function* (
   log: Log,
   { family, inputs, events }: Deletion,
-): Effect.fn.Return<Traces, EvaError> {
+): Effect.fn.Return<SessionEvents, EvaError> {
   const own = (yield* Effect.forEach(family, ({ id }) => eventsOf(log, id))).flat()
   const seqs = new Set([...inputs, ...own.filter(isMessage).flatMap((message) => originOf(message) ?? [])])
   const known = [

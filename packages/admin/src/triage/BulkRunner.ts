@@ -17,11 +17,11 @@ import * as Semaphore from "effect/Semaphore"
 
 /** Each page is one commit, so this bounds how long a publisher waits behind it. */
 const PAGE = 128
-/** Retries stay about this far ahead of their handlers. Otherwise all would be in the backlog at once, and past stopping. */
+/** Retries stay about this far ahead of their handlers. Otherwise all would be in the backlog at once, and could not be stopped. */
 const MAX_AHEAD = 512
-const LOOK_MILLIS = 10
+const POLL_MILLIS = 10
 /** Retries that wait longer than this, as behind a parked session, no longer hold the others back. */
-const PATIENCE_MILLIS = 5000
+const MAX_STALL_MILLIS = 5000
 const RETRY_MILLIS = 1000
 
 /** Does one page of an action, and says whether there may be more. */
@@ -31,7 +31,7 @@ type Step = Effect.Effect<boolean, EvaError>
  * Carries out the stored bulk actions, on the leader and until the scope closes. It keeps no position in the store: what
  * is done no longer matches. Gives the function that has it look for new ones.
  */
-export const openSweeper: Effect.Effect<
+export const openBulkRunner: Effect.Effect<
   () => void,
   never,
   EventLog | Executor | Subscriptions | Generation | Scope.Scope
@@ -39,14 +39,14 @@ export const openSweeper: Effect.Effect<
   const [log, { now }, generation] = yield* Effect.all([EventLog, Executor, Generation])
   const { deadLetters, steering, held, isLeader, isClosing } = yield* Subscriptions
   const [rows, runs] = [bulkRows(log.database), yield* makeManyRuns]
-  const { news, turns } = yield* generation.share("bulk actions", () => {
+  const { wakeUp, turns } = yield* generation.share("bulk actions", () => {
     const latch = Latch.makeUnsafe(true)
     // Another node may have stored an action, or have left one to this node.
     log.peers.hear(TICK, () => latch.openUnsafe())
-    return { news: latch, turns: Semaphore.makeUnsafe(1) }
+    return { wakeUp: latch, turns: Semaphore.makeUnsafe(1) }
   })
 
-  const sweepLetters = ({ id, filter, asOf }: StoredBulkAction, decision: "retry" | "drop"): Step => {
+  const stepOverLetters = ({ id, filter, asOf }: StoredBulkAction, decision: "retry" | "drop"): Step => {
     let after: LetterRef = [0, ""]
     let ahead: ReadonlyArray<Retried> = []
     let movedAt = now()
@@ -55,8 +55,8 @@ export const openSweeper: Effect.Effect<
         // Whoever pauses an actor first wants all of its letters in line before it goes on.
         const paused = yield* steering.paused
         ahead = (yield* deadLetters.stillPending(ahead)).filter(([name]) => !paused.has(name))
-        if (ahead.length >= MAX_AHEAD && now() - movedAt < PATIENCE_MILLIS)
-          return yield* Effect.as(Effect.sleep(LOOK_MILLIS), true)
+        if (ahead.length >= MAX_AHEAD && now() - movedAt < MAX_STALL_MILLIS)
+          return yield* Effect.as(Effect.sleep(POLL_MILLIS), true)
         if (ahead.length >= MAX_AHEAD) ahead = ahead.slice(PAGE)
       }
       const chosen = { ...filter, outcomeUnknown: filter.outcomeUnknown ?? false }
@@ -69,7 +69,7 @@ export const openSweeper: Effect.Effect<
     })
   }
 
-  const sweepRuns = ({ id, filter, asOf }: StoredBulkAction): Step => {
+  const stepOverRuns = ({ id, filter, asOf }: StoredBulkAction): Step => {
     let pages: ReadonlyArray<Parameters<typeof runs.cancel>[0]> | undefined
     return Effect.gen(function* () {
       pages ??= Arr.chunksOf(yield* runs.find(filter, asOf), PAGE)
@@ -87,7 +87,7 @@ export const openSweeper: Effect.Effect<
   const round = Effect.gen(function* () {
     const running = mayWork() ? yield* rows.running : []
     const stepOf = (each: StoredBulkAction): Step =>
-      steps.get(each.id) ?? (each.action === "cancel" ? sweepRuns(each) : sweepLetters(each, each.action))
+      steps.get(each.id) ?? (each.action === "cancel" ? stepOverRuns(each) : stepOverLetters(each, each.action))
     steps = new Map(running.map((each) => [each.id, stepOf(each)]))
     if (running.length > 0 && held()) return yield* Effect.as(Effect.sleep(RETRY_MILLIS), true)
     for (const { id, error } of running) {
@@ -103,12 +103,12 @@ export const openSweeper: Effect.Effect<
   const loop = Effect.gen(function* () {
     yield* generation.started
     // The generation before may have left actions unfinished.
-    for (yield* news.open; generation.isCurrent(); yield* news.await) {
-      yield* news.close
+    for (yield* wakeUp.open; generation.isCurrent(); yield* wakeUp.await) {
+      yield* wakeUp.close
       while (yield* turns.withPermit(round)) yield* Effect.yieldNow
-      if (!generation.isCurrent()) yield* news.open
+      if (!generation.isCurrent()) yield* wakeUp.open
     }
   })
   yield* Effect.forkScoped(loop)
-  return () => void news.openUnsafe()
+  return () => void wakeUp.openUnsafe()
 })
