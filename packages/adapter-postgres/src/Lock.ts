@@ -1,5 +1,5 @@
 import * as PgConnection from "@effect/sql-pg/PgConnection"
-import { EvaError } from "@evabus/core"
+import { conflict, type EvaError } from "@evabus/core"
 import { STORE_FORMAT } from "@evabus/eventbus"
 import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
@@ -12,8 +12,6 @@ const SILENCE_MILLIS = 5000
 const PING_MILLIS = 1000
 /** The server takes a moment to notice that a process has died. */
 const RETRIES = { times: 10, schedule: Schedule.spaced(100) }
-
-const refusal = (message: string): EvaError => new EvaError({ kind: "conflict", message })
 
 const OWN_FORMAT = `evabus format ${STORE_FORMAT}`
 
@@ -33,7 +31,7 @@ const acquire = (
   message: string,
 ): Effect.Effect<void, EvaError | SqlError> =>
   connection.queryValues(sql, [name]).pipe(
-    Effect.flatMap(([row]) => (row?.[0] === true ? Effect.void : Effect.fail(refusal(message)))),
+    Effect.flatMap(([row]) => (row?.[0] === true ? Effect.void : Effect.fail(conflict(message)))),
     Effect.retry(RETRIES),
   )
 

@@ -8,6 +8,9 @@ export const pretty = (value: Json): Array<string> => JSON.stringify(value, null
 export const preview = (text: string): string =>
   text.length > MAX_PREVIEW_CHARACTERS ? `${text.slice(0, MAX_PREVIEW_CHARACTERS).toWellFormed()}…` : text
 
+/** The start of a value as JSON. */
+export const brief = (value: unknown): string => preview(JSON.stringify(value))
+
 /** Such as "1 event" or "1,200 events". */
 export const count = (amount: number, noun: string): string =>
   `${String(amount).replace(/\B(?=(\d{3})+$)/gu, ",")} ${noun}${amount === 1 ? "" : "s"}`

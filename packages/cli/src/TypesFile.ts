@@ -1,6 +1,6 @@
 import { existsSync, readFileSync, statSync, writeFileSync } from "node:fs"
 import { join, relative, sep } from "node:path"
-import { EvaError } from "@evabus/core"
+import { EvaError, REMINDERS } from "@evabus/core"
 import type { Setup } from "@evabus/runtime/ports"
 import { remark } from "./Output.ts"
 
@@ -40,7 +40,7 @@ export const typesOf = ({ program, project, agents }: Setup): string => {
     [...program.actors.values()].flatMap(({ name, kind, internal, capability }): Array<[string, string]> => {
       if (capability) return [[`capability:${capability.name}`, typeOf("capabilities", capability.name)]]
       // The names of an agent's parts follow from its own.
-      const isPart = kind === "actor" && agents.some((agent) => name === `${agent.name}.reminders`)
+      const isPart = kind === "actor" && agents.some((agent) => name === agent.name + REMINDERS)
       return internal || isPart ? [] : [[name, typeOf(SECTIONS[kind], name)]]
     }),
   )

@@ -1,12 +1,9 @@
 import { EvaError, type Info } from "@evabus/core"
 import { withDaemon } from "../../Daemon.ts"
 import { setting } from "../../Folder.ts"
-import { instant, table } from "../../Format.ts"
+import { instant, section, table } from "../../Format.ts"
 import type { Shared } from "../../Input.ts"
 import { show } from "../../Output.ts"
-
-const section = (title: string, lines: ReadonlyArray<string>): Array<string> =>
-  lines.length === 0 ? [] : ["", title, ...lines.map((line) => `  ${line}`)]
 
 /** Each sender, and under it where its events go. */
 const wiring = ({ edges, unheard }: Info): Array<string> => {

@@ -8,7 +8,7 @@ import type {
   PageQuery,
 } from "@evabus/core"
 import { withDaemon } from "../../Daemon.ts"
-import { address, count, instant, more, none, pretty, preview, table } from "../../Format.ts"
+import { address, brief, count, instant, more, none, pretty, preview, table } from "../../Format.ts"
 import { parseTime, type Shared } from "../../Input.ts"
 import { show } from "../../Output.ts"
 import { actOnAll, type BulkInput, expectOneOrAll } from "./Bulk.ts"
@@ -30,7 +30,7 @@ const filterOf = ({ agent, group, key, tenant, since, until, outcomeUnknown }: F
 
 const describeLetter = ({ id, event, error, attempts, time }: DeadLetter): Array<string> => [
   `${id}  ${instant(time)}  after ${count(attempts, "attempt")}`,
-  `  event  ${event.id}  ${address(event)}  ${preview(JSON.stringify(event.payload))}`,
+  `  event  ${event.id}  ${address(event)}  ${brief(event.payload)}`,
   `  error  ${error.kind}: ${error.message}`,
 ]
 

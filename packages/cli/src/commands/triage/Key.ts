@@ -1,10 +1,8 @@
 import type { KeyOverview, KeyQuery } from "@evabus/core"
 import { withDaemon } from "../../Daemon.ts"
-import { delivery, instant, labels, preview, section, table } from "../../Format.ts"
+import { brief, delivery, instant, labels, preview, section, table } from "../../Format.ts"
 import type { Shared } from "../../Input.ts"
 import { show } from "../../Output.ts"
-
-const brief = (value: unknown): string => preview(JSON.stringify(value))
 
 const list = <Item>(
   title: string,

@@ -1,13 +1,11 @@
-import type { Json, Paged, RunDetails, RunEntry, RunQuery, RunSummary } from "@evabus/core"
+import type { Paged, RunDetails, RunEntry, RunQuery, RunSummary } from "@evabus/core"
 import { withDaemon } from "../../Daemon.ts"
-import { address, count, instant, labels, more, none, preview, section, table } from "../../Format.ts"
+import { address, brief, count, instant, labels, more, none, preview, section, table } from "../../Format.ts"
 import { parseTime, type Shared } from "../../Input.ts"
 import { outputClosed, show } from "../../Output.ts"
 import { actOnAll, type BulkInput, expectOneOrAll } from "./Bulk.ts"
 
 type One = Shared & { readonly id: string }
-
-const brief = (value: Json): string => preview(JSON.stringify(value))
 
 const describePage = ({ items, next }: Paged<RunSummary>, query: RunQuery): Array<string> => [
   ...(items.length === 0
