@@ -37,7 +37,7 @@ const scopeOf = (filter: BulkAction["filter"] = {}): string => {
     key && `with the key ${key}`,
     tenant && `of the tenant ${tenant}`,
     since && `from ${instant(since)}`,
-    end && `before ${instant(end)}`,
+    end && `up to ${instant(end)}`,
   ]
   return parts.filter(Boolean).join(", ") || "in the whole store"
 }

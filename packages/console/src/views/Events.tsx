@@ -1,4 +1,4 @@
-import { type Event, type HistoryQuery, invalid, quote } from "@evabus/core"
+import { type Event, type HistoryQuery, invalid, parseForeignJson, quote } from "@evabus/core"
 import { GitBranch, Pause, Play, Radio, Send } from "lucide-react"
 import { type ReactNode, useState } from "react"
 import { keep, useKept } from "../data/Kept.ts"
@@ -25,7 +25,7 @@ const fields: ReadonlyArray<Field> = [
 
 const jsonOrText = (text: string): unknown => {
   try {
-    return JSON.parse(text)
+    return parseForeignJson(text)
   } catch {
     return text
   }
