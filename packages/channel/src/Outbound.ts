@@ -11,7 +11,7 @@ import {
 } from "@evabus/agent-runtime"
 import { bus, EvaError, operator, SESSION_TOPICS, type SessionFact } from "@evabus/core"
 import { Executor } from "@evabus/scheduler"
-import { factFor, type Sessions, wholeFile } from "@evabus/session"
+import { factFor, type Sessions, toSessionFact, wholeFile } from "@evabus/session"
 import * as Effect from "effect/Effect"
 import type { Binding, MakeArgs } from "./Args.ts"
 import type { OutboundContext, Reply } from "./Channel.ts"
@@ -80,10 +80,8 @@ const post = async (
     idempotencyKey: derivedId(spec.name, event.seq, event.time),
     file: (id) => executor.run(Effect.flatMap(sessions.file(operator, sessionId, id), wholeFile)),
   }
-  // Only the runtime publishes under /eva, and it wrote this data for this type.
-  const stored = { type, data: event.payload } as SessionFact
   // A channel posts to users, so it gets no more than a user would.
-  const fact = factFor(bus, stored, executor.redact)
+  const fact = factFor(bus, toSessionFact(event), executor.redact)
   if (binding?.address !== undefined) progress.follow(sessionId, binding.address, fact, log)
   await finished(executor, `events["${type}"]`, events[fact.type]?.(fact.data as never, outbound), ctx)
   const reply = replyIn(fact)

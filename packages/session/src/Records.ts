@@ -149,3 +149,8 @@ export const expectEventType = (type: string): void => {
   if (!Object.hasOwn(TYPES, type))
     throw invalid(`There is no session event ${quote(type)}.${didYouMean(type, Object.keys(TYPES))}`)
 }
+
+/** The same for an event whose payload is decoded already. */
+export const toSessionFact = ({ topic, payload }: { readonly topic: string; readonly payload: unknown }): SessionFact =>
+  // Only the runtime publishes under /eva, and it wrote this data for this type.
+  ({ type: typeOf(topic), data: payload }) as SessionFact

@@ -7,9 +7,8 @@ import {
   type Json,
   type Principal,
   type Redact,
-  type SessionFact,
 } from "@evabus/core"
-import { factFor, storedErrorFor } from "@evabus/session"
+import { factFor, storedErrorFor, toSessionFact } from "@evabus/session"
 import * as Effect from "effect/Effect"
 import * as Predicate from "effect/Predicate"
 import * as Schema from "effect/Schema"
@@ -38,11 +37,7 @@ export const letterFor = (reader: Principal, letter: DeadLetter, redact: Redact)
 })
 
 const payloadFor = (reader: Principal, { topic, payload }: Event, redact: Redact): unknown => {
-  // Only the runtime publishes under /eva, so these two kinds of topic say what their payload is.
-  if (isSessionTopic(topic)) {
-    const fact = { type: topic.slice(topic.lastIndexOf("/") + 1), data: payload } as SessionFact
-    return factFor(reader, fact, redact).data
-  }
+  if (isSessionTopic(topic)) return factFor(reader, toSessionFact({ topic, payload }), redact).data
   if (!Predicate.hasProperty(payload, "error")) return payload
   // Only the scheduler publishes on these topics, and its payload is the dead letter.
   if (topic.startsWith("/eva/dead/")) return letterFor(reader, payload as unknown as DeadLetter, redact)

@@ -9,7 +9,7 @@ import {
   type SessionEvent,
   type SessionState,
 } from "@evabus/core"
-import { type HistoryMessage, type ModelMessage, toModelMessages } from "@evabus/session"
+import { type HistoryMessage, type ModelMessage, toModelMessages, toSessionFact } from "@evabus/session"
 import type { Rule, Violation } from "../world/Evidence.ts"
 
 /** What a strict provider would refuse in a history, if anything. */
@@ -41,9 +41,7 @@ export const sessionsIn = (events: ReadonlyArray<Event>): Map<string, Array<Sess
     events.filter(({ topic }) => isSessionTopic(topic)),
     ({ key = "" }) => key,
   )
-  const convert = ({ seq, time, topic, payload }: Event): SessionEvent =>
-    // Only the runtime publishes here, and whether it wrote sense is what is being checked.
-    ({ seq, time, type: topic.slice(topic.lastIndexOf("/") + 1), data: payload }) as SessionEvent
+  const convert = (event: Event): SessionEvent => ({ seq: event.seq, time: event.time, ...toSessionFact(event) })
   return new Map(grouped.entries().map(([id, each]) => [id, each.map(convert)]))
 }
 

@@ -1,4 +1,5 @@
-import { causeKey, type Event, eventKey, isSessionTopic, type RunEntry, type SessionFact, TOPICS } from "@evabus/core"
+import { causeKey, type Event, eventKey, isSessionTopic, type RunEntry, TOPICS } from "@evabus/core"
+import { toSessionFact } from "@evabus/session"
 import type { Violation } from "../world/Evidence.ts"
 
 const nameOf = (tenant: string | undefined): string => (tenant === undefined ? "no tenant" : `the tenant "${tenant}"`)
@@ -42,7 +43,7 @@ export function* checkTenants(events: ReadonlyArray<Event>): Generator<Violation
       for (const taken of journal.flatMap((entry) => bySeq.get(entry.kind === "wait" ? (entry.seq ?? 0) : 0) ?? []))
         yield* against(`#${taken.seq}, which its run took,`, taken.tenant)
     } else if (isSessionTopic(topic)) {
-      const { type, data } = { type: topic.slice(topic.lastIndexOf("/") + 1), data: payload } as SessionFact
+      const { type, data } = toSessionFact(event)
       if (type === "session.created") sessions.set(key, data.tenant)
       const user = type === "session.created" ? data.owner : type === "user.message" ? data.principal : undefined
       if (user?.tenant !== undefined) yield* against(`its sender ${user.id}`, user.tenant)
