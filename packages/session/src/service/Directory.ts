@@ -6,12 +6,13 @@ import {
   bus,
   chooseTenant,
   decodeJson,
-  EvaError,
+  type EvaError,
   ifGiven,
   type InputRequest,
   isAnonymous,
   isOperator,
   isWithin,
+  notFound,
   type Paged,
   parseFields,
   parseLimit,
@@ -31,7 +32,7 @@ import type { Database, Log, Value } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import type { ApprovalRequest } from "../define/Agent.ts"
 import type { AgentSpec } from "../define/Spec.ts"
-import { type Access, entryOf, refuse } from "./Access.ts"
+import { type Access, admissionOf, refuse } from "./Access.ts"
 import { findWords, parseWords } from "./Words.ts"
 
 export interface SessionRow {
@@ -163,7 +164,7 @@ export class Directory {
     return attempt(() => SessionId.parse(id)).pipe(
       Effect.flatMap((parsed) => this.#database.rows<Row>(`${SELECT_SESSIONS} WHERE id = ?`, [parsed])),
       Effect.flatMap(([row]) => {
-        if (!row) return new EvaError({ kind: "not_found", message: `There is no session ${quote(id)}.` })
+        if (!row) return notFound(`There is no session ${quote(id)}.`)
         const found = toRow(row)
         const isReached = isWithin(tenantLimitOf(principal), found.summary.tenant)
         return isReached ? Effect.succeed(found) : refuse("This session belongs to someone else.")
@@ -309,7 +310,7 @@ export class Directory {
   /** The rows of the sessions that `principal` owns and may read. No list can tell one anonymous caller from another. */
   #readableBy(principal: Principal): Condition {
     if (isAnonymous(principal)) return ["1 = 0"]
-    const { names } = entryOf(principal)
+    const { names } = admissionOf(principal)
     const known = [...new Set([...this.#agents.keys(), ...(names ?? [])])]
     const closed = known.filter((name) => this.#access.readRefusal(principal, name))
     // An agent that has left the project is in neither list. Its sessions are readable, unless a scope leaves it out.
