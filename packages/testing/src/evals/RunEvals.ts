@@ -1,5 +1,6 @@
 import { type ProviderConfig, resolveModel } from "@evabus/adapter-models"
 import { layerSqliteInMemory } from "@evabus/adapter-sqlite"
+import { HoldsConnections } from "@evabus/channel"
 import { EvaError, invalid, spellOut } from "@evabus/core"
 import { layerQuiet, modules, setUp, startRuntime } from "@evabus/runtime/ports"
 import { type Model, parseModel } from "@evabus/session"
@@ -9,7 +10,7 @@ import { rmSync } from "node:fs"
 import { converse } from "./Conversation.ts"
 import { defineEval, type Eval, isEval, parseEval } from "./Eval.ts"
 import { awaited } from "../Simulate.ts"
-import { refit } from "../world/Stubs.ts"
+import { applyStubs } from "../world/Stubs.ts"
 import { type Definitions, scratchFolder, servicesOf, unexported } from "../world/Subject.ts"
 
 export interface EvalResult {
@@ -32,10 +33,14 @@ const attempt = async (
   const { models, tools, ...definitions } = subject
   let project: { readonly model?: string | Model; readonly providers?: Record<string, ProviderConfig> } & object = {}
   const setup = await setUp({ ...definitions, data: scratchFolder() }, (loaded) => ((project = { ...loaded }), loaded))
-  refit(setup.agents, { models: options.models ?? models, tools: { ...tools, ...options.tools } })
+  applyStubs(setup.agents, { models: options.models ?? models, tools: { ...tools, ...options.tools } })
   // Real time, since a real model takes it. A schedule that fell due would be no part of the eval.
   const program = { ...setup.program, services: servicesOf(setup, options.services?.()), schedules: [], drainMillis: 0 }
-  const ports = Layer.merge(layerSqliteInMemory, layerQuiet(definitions.logLevel ?? "none"))
+  const ports = Layer.mergeAll(
+    layerSqliteInMemory,
+    Layer.succeed(HoldsConnections, false),
+    layerQuiet(definitions.logLevel ?? "none"),
+  )
   const { runtime } = await startRuntime({ ...unexported(setup), program }, ports)
 
   const judge = (): Model => {
@@ -66,6 +71,7 @@ const attempt = async (
     clearTimeout(timer)
     controller.abort()
     await runtime.close()
+    await setup.project?.dispose()
     rmSync(setup.data, { recursive: true, force: true })
   }
 }
