@@ -1,5 +1,5 @@
 import type { Part } from "@a2a-js/sdk"
-import { type ContentPart, type FilePart, mediaTypeOfName } from "@evabus/core"
+import { type ContentPart, type FilePart, mediaTypeOfName, type StoredPart } from "@evabus/core"
 
 export const part = (content: Part["content"], mediaType = "", filename = ""): Part => ({
   content,
@@ -27,5 +27,5 @@ export const toContent = ({ content, filename, mediaType: given }: Part): Conten
 }
 
 /** The text among `parts`, without their files. */
-export const textOf = (parts: ReadonlyArray<ContentPart | undefined>, separator = "\n\n"): string =>
+export const textOf = (parts: ReadonlyArray<ContentPart | StoredPart | undefined>, separator = "\n\n"): string =>
   parts.flatMap((each) => (each?.type === "text" ? [each.text] : [])).join(separator)

@@ -142,6 +142,26 @@ test("a message whose answer is lost is found again, and is not sent twice", asy
   expect(remote.received).toHaveLength(1)
 })
 
+test("the timeout also holds for an agent that takes the message and never answers, and its task is cancelled", async () => {
+  const remote = await startRemote(forever, { before: losingTheAnswer(() => {}) })
+  const session = await begin({ url: remote.url, timeout: 1000 })
+  expect((await session.send(task())).text).toMatch(/longer than its timeout of 1000 ms.*Outcome unknown/u)
+  await expect.poll(() => remote.cancelled, PATIENTLY).toHaveLength(1)
+})
+
+test("a look at a task does not fetch what was sent, and an answer that is only in the history is found", async () => {
+  const asked: Array<number | undefined> = []
+  const before: RequestHandler = ({ body }, response, next) => {
+    if (body?.method !== "GetTask") return next()
+    const { id, historyLength } = body.params
+    const state = asked.push(historyLength) > 1 ? "TASK_STATE_COMPLETED" : "TASK_STATE_WORKING"
+    const history = historyLength ? [{ messageId: "m", role: "ROLE_AGENT", parts: [{ text: "Three." }] }] : []
+    response.json({ jsonrpc: "2.0", id: body.id, result: { id, status: { state }, history } })
+  }
+  const session = await begin({ url: (await startRemote(forever, { before })).url })
+  expect([(await session.send(task())).text, asked]).toEqual(["Three.", [0, 0, 1]])
+})
+
 test("if the agent cannot list its tasks, the model is told that the outcome is unknown", async () => {
   const remote = await startRemote(finish, { before: losingTheAnswer((cut) => cut(), { lists: false }) })
   expect((await (await begin({ url: remote.url })).send(task())).text).toContain("Outcome unknown")

@@ -137,10 +137,40 @@ test("questions come one at a time, and an answer that is sent again does not an
   await expect(send(client, [{ raw: "aGk=" }], { taskId })).rejects.toMatchObject({ envelopeCode: -32005 })
   for (const _ of [1, 2])
     expect(gist(await send(client, "L", { taskId, messageId: "size" }))).toBe("INPUT_REQUIRED Colour?")
+  await expect(send(client, "red", { taskId, messageId: "size" })).rejects.toThrow("has that messageId")
   const done = await send(client, "red", { taskId, contextId })
   expect(gist(done)).toBe("COMPLETED L|red")
   expect(done.history.slice(1).map(({ parts }) => textIn(parts))).toEqual(["Size?\n- S\n- L", "L", "Colour?", "red"])
   await expect(send(client, "more", { taskId })).rejects.toMatchObject({ envelopeCode: -32004 })
+})
+
+test("the questions of two subagents come one at a time, and each answer reaches the one that asked", async () => {
+  const { client } = await start({ subagents: { helper: defineAgent({ description: "Helps.", model: puppet() }) } })
+  const asks = ["A?", "B?"].map((text) => call("helper", { message: question(text) }))
+  let task = await send(client, asks.join("\n"))
+  for (const _ of asks) {
+    const [state, asked] = gist(task).split(" ")
+    expect(state).toBe("INPUT_REQUIRED")
+    task = await send(client, `to ${asked}`, { taskId: task.id })
+  }
+  expect(gist(task)).toBe("COMPLETED to A?|to B?")
+})
+
+test("what a model wrote before its request failed is no part of the answer", async () => {
+  let attempts = 0
+  const model: ReturnType<typeof puppet> = {
+    ...puppet(),
+    async generate(request, options) {
+      if (attempts++ > 0)
+        return scriptedModel([{ toolCalls: [{ name: "refund", input: {} }] }]).generate(request, options)
+      await scriptedModel(["It is paid"]).generate(request, options)
+      throw new EvaError({ kind: "unavailable", message: "Cut off." })
+    },
+  }
+  const { client } = await start({ model, retry: { delay: 1 } })
+  const task = await send(client, "Refund")
+  expect(gist(task)).toMatch(/^AUTH_REQUIRED/u)
+  expect(textIn(task.artifacts[0]?.parts)).toBe("")
 })
 
 test("no message gives an approval, and the stream goes on once a person has", async () => {
@@ -210,6 +240,12 @@ test("files go in as parts and come out as artifacts, and a stream links to one 
   const events = await Array.fromAsync(client.sendMessageStream(saying(call("draw", { bytes: 4_000_000 }))))
   const [link = ""] = /http:[^"]+/u.exec(JSON.stringify(events)) ?? []
   expect((await (await fetch(link, { headers: asBearer(token) })).arrayBuffer()).byteLength).toBe(4_000_000)
+})
+
+test("files past 32 MiB in one task are links", async () => {
+  const { client } = await start()
+  const task = await send(client, [17, 16].map((mib) => call("draw", { bytes: mib * 1024 * 1024 })).join("\n"))
+  expect(task.artifacts.map(({ parts }) => parts[0]?.content?.$case)).toEqual(["text", "raw", "url"])
 })
 
 test("access and tenants decide who reaches a task, and others cannot tell that it exists", async () => {

@@ -137,6 +137,13 @@ test.each<[Files, string]>([
   [{ "tools/refund.ts": tool("aproval: 1") }, 'tools/refund.ts:5: unknown option "aproval". Did you mean "approval"?'],
   [{ "tools/eva__x.ts": tool() }, 'tools/eva__x.ts:2: Tool names that start with "eva__"'],
   [{ "tools/naïve.ts": tool() }, "tools/naïve.ts:2: The tool name"],
+  [
+    {
+      "tools/x.ts":
+        'import { defineTool } from "evabus"\nexport default defineTool({ description: "A", async *execute() {} })',
+    },
+    "tools/x.ts:2: execute cannot be a generator.",
+  ],
   [{ "tools/x.ts": "\nexport default 3" }, "tools/x.ts:2: This is not a tool."],
   [{ "tools/billing/x.ts": tool() }, "tools/billing/x.ts: agent/tools/ is flat."],
   [

@@ -34,7 +34,8 @@ export type Progress =
   /** The tool has done nothing, and is called again once the person has answered. */
   | { readonly next: "sign-in"; readonly question: string }
   | { readonly next: "answer"; readonly text: string; readonly sendToUser: true }
-  | { readonly next: "fail"; readonly reason: string; readonly task?: TaskRef }
+  /** With `mayHaveArrived`, the first message may have begun a task whose ID is not known. */
+  | { readonly next: "fail"; readonly reason: string; readonly task?: TaskRef; readonly mayHaveArrived?: true }
 
 interface Call {
   readonly name: string

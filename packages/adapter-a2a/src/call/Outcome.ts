@@ -22,6 +22,10 @@ export const statusId = ({ status }: Task): string => status?.message?.messageId
 
 export const refOf = ({ id, contextId }: Task): TaskRef => ({ id, contextId })
 
+/** Whether a task has completed with no artifact and no last word, so that its answer is its agent's last message. */
+export const needsHistory = ({ status, artifacts }: Task): boolean =>
+  status?.state === TaskState.TASK_STATE_COMPLETED && !status.message && artifacts.length === 0
+
 interface Reading {
   readonly ctx: Pick<ToolContext, "attach">
   readonly redactor: Login["redactor"]
@@ -70,8 +74,7 @@ export const ofTask = (task: Task, asked: string | undefined, reading: Reading):
   if (status.state === TaskState.TASK_STATE_COMPLETED) {
     // An artifact that was streamed has a part for each piece of its text.
     const made = artifacts.map(({ parts }) => read(parts, "", reading))
-    const last =
-      status.message ?? (made.length === 0 ? history.findLast(({ role }) => role === Role.ROLE_AGENT) : undefined)
+    const last = needsHistory(task) ? history.findLast(({ role }) => role === Role.ROLE_AGENT) : status.message
     const said = read(last?.parts ?? [], "\n", reading)
     return answered(made.includes(said) ? made : [...made, said], reading)
   }

@@ -12,7 +12,7 @@ import { filePart, textPart } from "../Parts.ts"
 import { errors, isInterrupted, isTerminal, protocol } from "../Sdk.ts"
 import { type Address, connect } from "./Client.ts"
 import { type Progress, SEND, type Send, type TaskRef, WAIT, type Wait } from "./Driver.ts"
-import { ofMessage, ofTask, refOf, statusId } from "./Outcome.ts"
+import { needsHistory, ofMessage, ofTask, refOf, statusId } from "./Outcome.ts"
 
 const { Role, TaskState } = protocol
 
@@ -20,6 +20,8 @@ const { Role, TaskState } = protocol
 const MIN_PAUSE_MILLIS = 200
 const MAX_PAUSE_MILLIS = 30_000
 const READ_MILLIS = 60_000
+/** An agent that makes no task does all its work before it answers. Node's `fetch` waits no longer than this. */
+const MAX_SEND_MILLIS = 5 * 60_000
 const PAGE_SIZE = 100
 const MAX_PAGES = 10
 const MAX_HISTORY = 1000
@@ -65,7 +67,7 @@ const readRecord = async ({ log, executor }: Caller, sessionId: string): Promise
     if (type !== "action.result" || data.status !== "ok" || (data.tool !== SEND && data.tool !== WAIT)) continue
     const progress = decodeJson<Progress>(resultText(data))
     if (progress.next !== "sign-in") record.task = "task" in progress ? progress.task : undefined
-    if (data.tool !== SEND) continue
+    if (data.tool !== SEND || "mayHaveArrived" in progress) continue
     if (progress.next === "sign-in") record.tries--
     else Object.assign(record, { tries: 0, delivered: record.delivered + 1 })
   }
@@ -98,11 +100,11 @@ const withClient = async <A>(
   }
 }
 
-const briefly = (signal: AbortSignal): { signal: AbortSignal } => ({
-  signal: AbortSignal.any([signal, AbortSignal.timeout(READ_MILLIS)]),
+const briefly = (signal: AbortSignal, millis = READ_MILLIS): { signal: AbortSignal } => ({
+  signal: AbortSignal.any([signal, AbortSignal.timeout(millis)]),
 })
 
-const getTask = (client: Client, { id }: TaskRef, signal: AbortSignal, historyLength = 1): Promise<Task> =>
+const getTask = (client: Client, { id }: TaskRef, signal: AbortSignal, historyLength: number): Promise<Task> =>
   client.getTask({ tenant: "", id, historyLength }, briefly(signal))
 
 const holds = ({ history }: Task, id: string): boolean => history.some(({ messageId }) => messageId === id)
@@ -135,6 +137,7 @@ const findTask = async (
 }
 
 const post = (
+  { timeoutMillis }: Settings,
   client: Client,
   messageId: string,
   parts: Array<Part>,
@@ -144,7 +147,8 @@ const post = (
   const ids = { messageId, taskId: task?.id ?? "", contextId: task?.contextId ?? "" }
   const message = { ...ids, role: Role.ROLE_USER, parts, metadata: undefined, extensions: [], referenceTaskIds: [] }
   const configuration = { returnImmediately: true, acceptedOutputModes: [], taskPushNotificationConfig: undefined }
-  return client.sendMessage({ tenant: "", message, configuration, metadata: undefined }, { signal })
+  const request = { tenant: "", message, configuration, metadata: undefined }
+  return client.sendMessage(request, briefly(signal, Math.ceil(Math.min(timeoutMillis, MAX_SEND_MILLIS))))
 }
 
 type Step = Progress | Suspension
@@ -201,7 +205,7 @@ const begin = async (
             ? textPart(each.text)
             : filePart(each, await executor.run(readBlob(log.database, each.id))),
         )
-      const result = await post(client, messageId, parts, undefined, signal).catch((error: unknown) => {
+      const result = await post(caller, client, messageId, parts, undefined, signal).catch((error: unknown) => {
         mayHaveArrived = isEvaError(error) && error.kind === "unavailable"
         // An agent that answers without a task leaves nothing to find, so a message goes out at most twice.
         if (mayHaveArrived && tries > 1) return undefined
@@ -215,7 +219,7 @@ const begin = async (
     }),
   )
   const isUnsure = mayHaveArrived && !(step instanceof Suspension) && step.next === "fail"
-  return isUnsure ? { ...step, reason: `${step.reason} ${UNKNOWN}` } : step
+  return isUnsure ? { ...step, reason: `${step.reason} ${UNKNOWN}`, mayHaveArrived: true } : step
 }
 
 const reply = (
@@ -234,7 +238,7 @@ const reply = (
       // The answer has arrived before, or the task has gone on without it.
       if (!isInterrupted(state) || statusId(present) !== task.asked || holds(present, messageId))
         return { next: "wait", task }
-      const result = await post(client, messageId, [textPart(text)], task, signal).catch((error: unknown) =>
+      const result = await post(caller, client, messageId, [textPart(text)], task, signal).catch((error: unknown) =>
         // An agent that waits to be authorised need not take messages.
         state === TaskState.TASK_STATE_AUTH_REQUIRED && error instanceof errors.A2AError
           ? undefined
@@ -259,9 +263,12 @@ export const wait = async (caller: Caller, { task }: Wait, ctx: ToolContext): Pr
   const { abortSignal: signal } = ctx
   const since = Number(ctx.values.get(SENT_AT))
   return look(caller, ctx, { since, task, isWorthRetrying: () => true }, (login) =>
-    withClient(caller, login, { signal }, async (client) =>
-      ofTask(await getTask(client, task, signal), task.asked, { ctx, redactor: login.redactor }),
-    ),
+    withClient(caller, login, { signal }, async (client) => {
+      // The history has the files that were sent, so it is fetched only where the answer can be nowhere else.
+      const brief = await getTask(client, task, signal, 0)
+      const present = needsHistory(brief) ? await getTask(client, task, signal, 1) : brief
+      return ofTask(present, task.asked, { ctx, redactor: login.redactor })
+    }),
   )
 }
 

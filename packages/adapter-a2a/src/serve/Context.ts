@@ -34,6 +34,8 @@ export const TOKEN_SEPARATOR = "~"
 
 /** The SDK's client reads events of up to 4 MiB, and base64 adds a third. */
 const MAX_STREAMED_FILE_BYTES = 2 * 1024 * 1024
+/** A task can send any number of files, and a response is built in memory. */
+const MAX_INLINE_FILE_BYTES = 32 * 1024 * 1024
 
 const artifact = (artifactId: string, name: string, parts: Array<Part>): Artifact => ({
   artifactId,
@@ -95,7 +97,10 @@ export class Context {
     this.#caller.signal.throwIfAborted()
   }
 
-  async task(task: TaskView, { historyLength = Infinity, fileBytes = Infinity }: Detail = {}): Promise<Task> {
+  async task(
+    task: TaskView,
+    { historyLength = Infinity, fileBytes = MAX_INLINE_FILE_BYTES }: Detail = {},
+  ): Promise<Task> {
     const history = historyLength === 0 ? [] : task.history.slice(-historyLength)
     const built = {
       id: this.taskId(task),

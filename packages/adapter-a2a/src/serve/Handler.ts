@@ -35,6 +35,8 @@ interface Found {
 
 const unsupported = (message: string): Error => new errors.UnsupportedOperationError({ message })
 
+const reusedId = (): Error => invalid("Another message in this context has that messageId.")
+
 const noPush = (): Promise<never> => Promise.reject(new errors.PushNotificationNotSupportedError())
 
 const checkHistoryLength = (length: number | undefined): void => {
@@ -193,9 +195,10 @@ export class Handler implements A2ARequestHandler {
 
     const found = await this.#find(taskId, tenant)
     if (contextId && contextId !== found.context.id) throw invalid("That task is not in that context.")
-    return found.task.history.some((said) => said.role === "user" && said.id === id)
-      ? found
-      : this.#answer(found, id, content)
+    const earlier = found.task.history.find((said) => said.role === "user" && said.id === id)
+    if (!earlier) return this.#answer(found, id, content)
+    if (textOf(earlier.content) !== textOf(content)) throw reusedId()
+    return found
   }
 
   async #create(messageId: string, content: ReadonlyArray<ContentPart>, tenant: string): Promise<Context> {
@@ -232,7 +235,7 @@ export class Handler implements A2ARequestHandler {
     const request = { ...context.proof, id, message: content, turnPolicy: "queue" } as const
     const { seq } = await run(sessions.send(principal, context.sessionId, request)).catch((error: unknown) => {
       const isReused = isEvaError(error) && error.kind === "conflict" && error.context?.["seq"] !== undefined
-      throw isReused ? invalid("Another message in this context has that messageId.") : error
+      throw isReused ? reusedId() : error
     })
     const found = await this.#at(context, seq)
     if (!found) throw new errors.TaskNotFoundError({ message: "The task has been deleted." })

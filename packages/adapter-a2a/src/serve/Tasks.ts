@@ -101,6 +101,9 @@ export class Tasks {
         return
       case "model.delta":
         return this.#write((text) => text + data.text)
+      case "model.retried":
+        if (!this.#isNewReply) this.#write(() => "")
+        return
       case "message.completed":
         // A reply that only calls tools leaves what was said before it.
         if (data.text !== "") this.#write(() => data.text)

@@ -32,6 +32,7 @@ import {
 import { type ApprovalRule, type Risk, RISKS } from "@evabus/policy"
 import * as Predicate from "effect/Predicate"
 import * as Schema from "effect/Schema"
+import { isGeneratorFunction } from "node:util/types"
 import { textTokens } from "../model/History.ts"
 import type { JsonSchema, Source } from "../model/Model.ts"
 import type { Sandbox } from "./Sandbox.ts"
@@ -227,7 +228,12 @@ export const checkTool = (tool: unknown): AnyTool => {
     },
     inputSchema: asGiven,
     outputSchema: asGiven,
-    execute: (execute) => expectFunction("execute", execute, true),
+    execute(execute) {
+      expectFunction("execute", execute, true)
+      // Calling a generator runs none of its code.
+      if (isGeneratorFunction(execute))
+        throw invalid("execute cannot be a generator. Return the output, a promise of it, or an Effect.")
+    },
     approval(approval) {
       if (!listOf(approval).every((each) => typeof each === "function" || Predicate.isTagged(each, "Approval")))
         throw invalid("approval must be always(), once(), never() or a function.")
