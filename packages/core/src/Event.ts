@@ -29,6 +29,9 @@ const traceparentShape = /^(?!ff)[0-9a-f]{2}-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9
 
 const Traceparent = Schema.String.check(Schema.isPattern(traceparentShape))
 
+export const isTraceparent = (input: unknown): input is string =>
+  typeof input === "string" && traceparentShape.test(input)
+
 export const parseTraceparent: (input: unknown) => string = textParser("traceparent", (text) =>
   traceparentShape.test(text) ? undefined : "traceparent must be a W3C trace context: version-trace-parent-flags.",
 )

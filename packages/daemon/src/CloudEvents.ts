@@ -2,9 +2,12 @@ import {
   attempt,
   EvaError,
   EventId,
+  exceedsBytes,
   invalid,
   isEvaError,
+  isTraceparent,
   MAX_EVENTS_PER_PUBLISH,
+  MAX_KEY_BYTES,
   type PublishInput,
   quote,
   type Receipt,
@@ -54,11 +57,16 @@ const readBinary = Effect.fnUntraced(function* (request: HttpServerRequest, rule
   return isText ? { ...event, data: body.toString() } : { ...event, data_base64: body.toString("base64") }
 })
 
+/** A subject may be longer than a key, as the name of a stored object is. */
+const keyOf = (text: string | undefined): string | undefined =>
+  text !== undefined && exceedsBytes(text, MAX_KEY_BYTES) ? hash("sha256", text) : text
+
+// A broker cannot mend an event that it passes on, so what only a topic, a key or a trace forbids is no reason to refuse one.
 const toInput = (event: unknown, what: string): PublishInput => {
   if (!Predicate.isObject(event)) throw invalid(`${what} must be a JSON object.`)
   const optional = (name: string): string | undefined => {
-    const value = event[name] ?? undefined
-    if (value === undefined || (typeof value === "string" && value !== "")) return value
+    const value = event[name] ?? ""
+    if (typeof value === "string") return value || undefined
     throw invalid(`${what} must have text as its ${name}.`)
   }
   const required = (name: string): string => {
@@ -68,12 +76,16 @@ const toInput = (event: unknown, what: string): PublishInput => {
   }
   const version = required("specversion")
   if (version !== "1.0") throw invalid(`${what} has the specversion ${quote(version)}. Only "1.0" is read.`)
+  const segments = required("type")
+    .replaceAll(/[\s*]+/gu, "-")
+    .split(/[./]/u)
+  const { traceparent } = event
   return {
     // A source and an ID may hold any character, and be of any length.
     id: `ce-${hash("sha256", JSON.stringify([required("source"), required("id")])).slice(0, 40)}`,
-    topic: `/${required("type").split(/[./]/u).filter(Boolean).join("/")}`,
-    key: optional("partitionkey") ?? optional("subject"),
-    traceparent: optional("traceparent"),
+    topic: `/${segments.filter(Boolean).join("/")}`,
+    key: keyOf(optional("partitionkey") ?? optional("subject")),
+    traceparent: isTraceparent(traceparent) ? traceparent : undefined,
     payload: event,
   }
 }

@@ -63,6 +63,15 @@ test("in binary form, text stays text, bytes become base64, and a header is perc
   expect(none.payload).not.toHaveProperty("data")
 })
 
+test("an event is stored though no topic, key or trace could be spelt as its attributes are", async () => {
+  const { send, stored } = await start()
+  const odd = [{ type: "order.Object Created" }, { subject: "é".repeat(500) }, { subject: "" }, { traceparent: "|a.1" }]
+  await send(batch(...odd.map((each, id) => ({ ...order, specversion: "1.0", id: `${id}`, ...each }))))
+  const events = await stored()
+  expect(events).toMatchObject(odd.map((payload) => ({ payload })))
+  expect([events[0].topic, events[1].key.length, events[2].key]).toEqual(["/order/Object-Created", 64, undefined])
+})
+
 test("a batch with one bad event stores none, and a token's scope applies", async () => {
   const { eva, send, stored } = await start()
   const good = { ...order, specversion: "1.0" }

@@ -1,13 +1,7 @@
 import { didYouMean, quote } from "@evabus/core"
 import * as Predicate from "effect/Predicate"
-import {
-  findNodeAtLocation,
-  getNodeValue,
-  type Node,
-  type ParseError,
-  parseTree,
-  printParseErrorCode,
-} from "jsonc-parser"
+import { findNodeAtLocation, type Node, type ParseError, parseTree, printParseErrorCode } from "jsonc-parser"
+import { homedir } from "node:os"
 import { type Env, substitute } from "./Environment.ts"
 import { type Findings, type Path, placeAt, readProse } from "./Findings.ts"
 import { admit, type Loader } from "./Folder.ts"
@@ -26,9 +20,13 @@ const KEYS: ReadonlyMap<string, string> = new Map([
   ["httpUrl", "url"],
   ["tools", "allow"],
   ["includeTools", "allow"],
+  ["enabledTools", "allow"],
   ["excludeTools", "block"],
   ["disabledTools", "block"],
 ])
+
+/** To pass over a slip in one of these would give the agent tools that the file means to keep from it. */
+const RESTRICTING_KEYS = ["disabled", "enabled", "includeTools", "enabledTools", "excludeTools", "disabledTools"]
 
 const MAX_NAME_CHARACTERS = 32
 
@@ -54,10 +52,18 @@ const readJson = (file: string, findings: Findings): Part | undefined => {
   }
   reportRepeats(root)
   const nearest = (path: Path): Node => findNodeAtLocation(root, [...path]) ?? nearest(path.slice(0, -1))
-  return { value: getNodeValue(root), locate: (path) => placeAt(file, text, nearest(path).offset) }
+  // A number here is text for a command or a header, and a float would round a long ID and shorten `3.10`.
+  const valueOf = (node: Node): unknown => {
+    const { type, offset, length, children = [] } = node
+    if (type === "array") return children.map(valueOf)
+    if (type === "object")
+      return Object.fromEntries(children.map(({ children: pair = [] }) => [pair[0]!.value, valueOf(pair[1]!)]))
+    return type === "number" ? text.slice(offset, offset + length) : node.value
+  }
+  return { value: valueOf(root), locate: (path) => placeAt(file, text, nearest(path).offset) }
 }
 
-/** A part with its variables filled in. A number or a flag in `args`, `env` or `headers` becomes its text. */
+/** A part with its variables filled in. A flag in `args`, `env` or `headers` becomes its text. */
 const expand = (part: Part, env: Env, findings: Findings, isNested = false): unknown => {
   const { value } = part
   const inner = (key: string | number, each: unknown): unknown => expand(childOf(part, key, each), env, findings, true)
@@ -93,12 +99,15 @@ const toConnection = (entry: Part<Fields>, name: string, env: Env, findings: Fin
   // Text copied from a web page has these, and a server would only answer that the credential is wrong.
   if (JSON.stringify(entry.value["headers"])?.includes("\u00a0"))
     findings.report(entry.locate(["headers"]), "a header here has a no-break space. Replace it with a plain one.")
-  for (const key of unused) {
-    const hint = didYouMean(key, KEYS.keys())
+  const passOver = (path: Array<string>, advice: string): void =>
     findings.remark(
-      entry.locate([key]),
-      `the server ${quote(name)} is loaded, but its key ${quote(key)} has no effect.${hint}`,
+      entry.locate(path),
+      `the server ${quote(name)} is loaded, but its key ${quote(path.join("."))} has no effect.${advice}`,
     )
+  for (const key of unused) {
+    const slip = didYouMean(key, RESTRICTING_KEYS)
+    if (slip) findings.report(entry.locate([key]), `unknown key ${quote(key)}.${slip}`)
+    else passOver([key], didYouMean(key, KEYS.keys()))
   }
 
   const {
@@ -120,6 +129,14 @@ const toConnection = (entry: Part<Fields>, name: string, env: Env, findings: Fin
   }
   // Other clients sign in when a server asks them to, so these files do not say that it will.
   if (options["url"] && !options["headers"]) options["oauth"] ??= {}
+  if (options["oauth"] === false) delete options["oauth"]
+  if (Predicate.isObject(options["oauth"])) {
+    const { callbackPort, scopes, ...oauth } = options["oauth"]
+    if (callbackPort) passOver(["oauth", "callbackPort"], " A sign-in returns to the daemon's own address.")
+    options["oauth"] = scopes
+      ? { ...oauth, scopes: typeof scopes === "string" ? scopes.trim().split(/\s+/u) : scopes }
+      : oauth
+  }
   return {
     ...options,
     type:
@@ -143,7 +160,7 @@ export const readMcpConfig = (file: string, { dir, findings }: Loader, variables
     findings.report(servers.locate([]), `the servers must be an object, by name. ${shape}`)
     return connections
   }
-  const env = { workspaceFolder: dir, CLAUDE_PROJECT_DIR: dir, ...variables }
+  const env = { workspaceFolder: dir, CLAUDE_PROJECT_DIR: dir, userHome: homedir(), ...variables }
   for (const [written, value] of Object.entries(servers.value)) {
     const { locate } = childOf(servers, written, value)
     if (!Predicate.isObject(value)) {

@@ -28,6 +28,22 @@ test.each([
   })
 })
 
+test("a number is passed on as it is written", async () => {
+  expect(
+    await connectionsOf('{ "a": { "command": "uvx", "args": [3.10], "env": { "ID": 1234567890123456789 } } }'),
+  ).toMatchObject({
+    a: { args: ["3.10"], env: { ID: "1234567890123456789" } },
+  })
+})
+
+test("other clients' spellings of oauth are read", async () => {
+  const url = "https://a.invalid/mcp"
+  const oauth = { clientId: "eva", callbackPort: 8080, scopes: "read write" }
+  const connections = await connectionsOf(config({ a: { url, oauth }, b: { url, oauth: false } }))
+  expect(connections).toHaveProperty("a.oauth", { clientId: "eva", scopes: ["read", "write"] })
+  expect(connections).not.toHaveProperty("b.oauth")
+})
+
 test("variables are filled in, and what is left out or has no effect is listed", async () => {
   const text = config({
     "Our API": {
@@ -58,6 +74,7 @@ test.each([
   [config({ a: { command: "x", env: { K: "${NOT_SET_ANYWHERE}" } } }), ":6: the variable NOT_SET_ANYWHERE is not set"],
   [config({ a: { type: "http", command: "x" } }), ':4: type must be "stdio" with a command'],
   [config({ a: { url: "http://127.0.0.1:1", headers: { a: "Bearer\u00a0t" } } }), ":5: a header here has a no-break"],
+  [config({ a: { command: "x", disabled_tools: ["rm"] } }), ':5: unknown key "disabled_tools". Did you mean'],
   [config({ a: {} }), ":3: An MCP connection needs a command or a url"],
 ])("a .mcp.json with no clear reading is refused with its line: %#", async (text, problem) => {
   await expect(start({ "agent/instructions.md": "A", "agent/.mcp.json": text })).rejects.toThrow(

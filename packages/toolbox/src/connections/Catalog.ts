@@ -102,6 +102,7 @@ export class Catalog {
     const terms = termsOf(query)
     if (terms.length === 0) return this.names().map((name) => ({ name, score: 0 }))
     const index = await (this.#index ??= this.#buildIndex())
+    await yieldToOthers()
     return index
       .search(query, { boost: { id: 2, summary: 3 }, prefix: (term) => term.length > 2, fuzzy: 0.2 })
       .map(({ id, score }) => ({ name: String(id), score: rank(score, terms, this.#remote.get(id)!) }))

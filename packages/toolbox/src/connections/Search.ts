@@ -1,3 +1,4 @@
+import { prepareJsonSchemas } from "@evabus/agent-runtime"
 import { didYouMean, FOUND_TOOLS, invalid, type Json, quote } from "@evabus/core"
 import { type AnyTool, clip, defineTool, type EquipmentContext, Suspension, type TurnContext } from "@evabus/session"
 import * as Predicate from "effect/Predicate"
@@ -65,6 +66,7 @@ export const searchTool = (accountsOf: (ctx: TurnContext) => Array<Account>): An
       const hits = (await Promise.all(searches)).flat().toSorted((a, b) => b.score - a.score)
 
       const tools: Array<{ name: string; description: string }> = []
+      await prepareJsonSchemas()
       for (const { name, catalog } of hits) {
         if (tools.length === limit) break
         // Each tool's schema is compiled here, which takes a while for a large one.
