@@ -28,7 +28,7 @@ const SPELLINGS: ReadonlyArray<readonly [spelling: RegExp, message: string, only
     /\bdefineTool\b/u,
   ],
   [
-    /\bprincipal\??\.principal(?:Id|Type)\b/gu,
+    /\b(?:principal|auth|caller|current|initiator)\??\.principal(?:Id|Type)\b/gu,
     "this field of a principal is eve's. Here it has id, and may have roles.",
   ],
   [

@@ -7,6 +7,7 @@ test.each([
   [tool("approval: ({ toolInput }) => toolInput.euros > 50"), ":5: this approval takes eve's argument"],
   [tool("async approval({ session, toolName }) {}"), ":5: this approval takes eve's argument"],
   ["export const idOf = (principal) => principal?.principalId", ":1: this field of a principal is eve's"],
+  ["export const isBot = (auth) => auth.principalType === 'service'", ":1: this field of a principal is eve's"],
   [tool("other: (ctx) => ctx.session.auth.current"), ":5: ctx.session.auth is eve's"],
   [tool("other: (ctx) => ctx\n.getSkill(String(1))\n.file('a').text()"), ":6: getSkill(name).file(path) is eve's"],
   [tool("approval: (ctx) => ctx.toolInput?.euros > 50"), ":5: this approval takes eve's argument"],
