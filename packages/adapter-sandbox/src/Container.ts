@@ -87,7 +87,9 @@ const start = async (settings: Settings, command: Command, cancel: AbortSignal):
   // A client that is stopped between creating a container and starting it leaves the container behind.
   await new Promise((resolve) => execFile(engine, ["rm", "--force", name], resolve))
   cancel.throwIfAborted()
-  const cause = signal.aborted ? "It took over 10 minutes." : said.text().trim()
+  // The model reads this, and must not learn the host's folders.
+  const reason = said.text().replaceAll(settings.data, "<data folder>").trim()
+  const cause = signal.aborted ? "It took over 10 minutes." : reason
   throw new EvaError({ kind: "unavailable", message: `${engine} cannot start the image ${quote(image)}. ${cause}` })
 }
 

@@ -84,6 +84,12 @@ it("a missing program and a missing image are each named", async () => {
   expect(await call("bash", { command: "true" })).toMatch(/podman cannot start the image .*-absent.*not known/u)
 })
 
+it("an engine's error does not tell the model where the host keeps its data", async () => {
+  const data = `${folder()}/cannot:mount`
+  const { call } = await agentWith({ sandbox: defineSandbox({ backend: "podman", image }) }, data)
+  expect(await call("bash", { command: "true" })).toMatch(/Error: <data folder>\/workspaces.*volume/u)
+})
+
 it("no container outlives a kill -9 of the runtime, whatever its command does", async () => {
   const data = folder()
   const script = `

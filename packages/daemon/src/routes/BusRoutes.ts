@@ -18,6 +18,7 @@ import * as Effect from "effect/Effect"
 import * as OpenApi from "effect/http-api/OpenApi"
 import { type Caller, cutOff } from "../access/Access.ts"
 import { isCloudEvent, publishCloudEvents } from "./CloudEvents.ts"
+import { publishEach } from "./Publishing.ts"
 import { type Call, implement, type Route, withKey } from "../http/Router.ts"
 import type { ScopedBus } from "../access/ScopedBus.ts"
 import { streamResponse } from "../http/Streams.ts"
@@ -34,8 +35,7 @@ const eventsOf = (publication: Publication): ReadonlyArray<PublishInput> =>
 const shapedLike = (publication: Publication, receipts: ReadonlyArray<Receipt>): Receipts =>
   isList(publication) ? receipts : receipts[0]!
 
-// All are handed over in one tick, so they keep their order and share a commit.
-const publishEach = (
+const publishBatch = (
   bus: ScopedBus,
   batch: ReadonlyArray<Publication>,
   shown: Call<never>["shown"],
@@ -43,17 +43,11 @@ const publishEach = (
   if (!isList(batch) || batch.length > MAX_EVENTS_PER_PUBLISH) {
     return invalid(`A batch must be an array of at most ${MAX_EVENTS_PER_PUBLISH} events, or arrays of events.`)
   }
-  return Effect.callback((resume) => {
-    const results: Array<Receipts | Failure> = []
-    let waiting = batch.length
-    if (waiting === 0) resume(Effect.succeed(results))
-    batch.forEach((publication, index) => {
-      bus.publishUnsafe(eventsOf(publication), (result) => {
-        results[index] = isEvaError(result) ? { error: shown(result) } : shapedLike(publication, result)
-        if (--waiting === 0) resume(Effect.succeed(results))
-      })
-    })
-  })
+  return Effect.map(publishEach(bus, batch.map(eventsOf)), (outcomes) =>
+    outcomes.map((outcome, index) =>
+      isEvaError(outcome) ? { error: shown(outcome) } : shapedLike(batch[index]!, outcome),
+    ),
+  )
 }
 
 const notReady = (): EvaError =>
@@ -96,7 +90,7 @@ export const makeRoutes = (
         isCloudEvent(request)
           ? publishCloudEvents(request, busOf(caller), limits.maxBodyBytes)
           : Effect.map(busOf(caller).publish(eventsOf(payload)), (receipts) => shapedLike(payload, receipts)),
-      batch: ({ caller, payload, shown }) => publishEach(busOf(caller), payload, shown),
+      batch: ({ caller, payload, shown }) => publishBatch(busOf(caller), payload, shown),
       read: ({ caller, query, headers, ...call }) =>
         // An EventSource reconnects to the same URL, so its header outranks the query.
         Effect.map(

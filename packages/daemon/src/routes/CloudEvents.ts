@@ -1,6 +1,6 @@
 import {
   attempt,
-  EvaError,
+  type EvaError,
   EventId,
   exceedsBytes,
   invalid,
@@ -20,6 +20,7 @@ import { isUtf8 } from "node:buffer"
 import { hash } from "node:crypto"
 import { type BodyRules, readJson, readRaw } from "../http/Body.ts"
 import type { ScopedBus } from "../access/ScopedBus.ts"
+import { publishEach } from "./Publishing.ts"
 
 // CloudEvents 1.0 over HTTP. An event's topic comes from its `type`, and its payload is the whole event in JSON form.
 
@@ -94,24 +95,20 @@ const toInput = (event: unknown, what: string): PublishInput => {
  * The source and the ID alone make an event a duplicate, since brokers add attributes each time that they deliver it. The log
  * calls that a conflict, and refuses the whole list, so each event is then stored by itself.
  */
-const publishEach = (bus: ScopedBus, inputs: ReadonlyArray<PublishInput>): Effect.Effect<Array<Receipt>, EvaError> =>
-  Effect.suspend(() => {
-    // All are handed over in one tick, so they keep their order and share a commit.
-    const outcomes = inputs.map(
-      (input) => new Promise<EvaError | ReadonlyArray<Receipt>>((resolve) => bus.publishUnsafe([input], resolve)),
-    )
-    return Effect.forEach(outcomes, (pending, index) =>
-      Effect.flatMap(
-        Effect.promise(() => pending),
-        (outcome): Effect.Effect<Receipt, EvaError> => {
-          if (!isEvaError(outcome)) return Effect.succeed(outcome[0]!)
-          const seq = outcome.context?.["seq"]
-          if (outcome.kind !== "conflict" || typeof seq !== "number") return Effect.fail(outcome)
-          return Effect.succeed({ id: EventId.parse(inputs[index]!.id), seq: Seq.make(seq), duplicate: true })
-        },
-      ),
-    )
-  })
+const publishNew = (bus: ScopedBus, inputs: ReadonlyArray<PublishInput>): Effect.Effect<Array<Receipt>, EvaError> =>
+  Effect.flatMap(
+    publishEach(
+      bus,
+      inputs.map((input) => [input]),
+    ),
+    (outcomes) =>
+      Effect.forEach(outcomes, (outcome, index): Effect.Effect<Receipt, EvaError> => {
+        if (!isEvaError(outcome)) return Effect.succeed(outcome[0]!)
+        const seq = outcome.context?.["seq"]
+        if (outcome.kind !== "conflict" || typeof seq !== "number") return Effect.fail(outcome)
+        return Effect.succeed({ id: EventId.parse(inputs[index]!.id), seq: Seq.make(seq), duplicate: true })
+      }),
+  )
 
 /** Stores the event or the batch in `request`, in any of the three forms. If one event is not valid, none is stored. */
 export const publishCloudEvents: (
@@ -133,7 +130,7 @@ export const publishCloudEvents: (
     return body.map((event, index) => toInput(event, `CloudEvent ${index + 1}`))
   })
   const receipts = yield* Effect.catch(bus.publish(inputs), (error) =>
-    error.kind === "conflict" ? publishEach(bus, inputs) : Effect.fail(error),
+    error.kind === "conflict" ? publishNew(bus, inputs) : Effect.fail(error),
   )
   return isBatch ? receipts : receipts[0]!
 })
