@@ -1,10 +1,13 @@
 import {
   attempt,
-  EvaError,
+  type EvaError,
   EventId,
+  exceedsBytes,
   invalid,
   isEvaError,
+  isTraceparent,
   MAX_EVENTS_PER_PUBLISH,
+  MAX_KEY_BYTES,
   type PublishInput,
   quote,
   type Receipt,
@@ -17,6 +20,7 @@ import { isUtf8 } from "node:buffer"
 import { hash } from "node:crypto"
 import { type BodyRules, readJson, readRaw } from "../http/Body.ts"
 import type { ScopedBus } from "../access/ScopedBus.ts"
+import { publishEach } from "./Publishing.ts"
 
 // CloudEvents 1.0 over HTTP. An event's topic comes from its `type`, and its payload is the whole event in JSON form.
 
@@ -54,11 +58,16 @@ const readBinary = Effect.fnUntraced(function* (request: HttpServerRequest, rule
   return isText ? { ...event, data: body.toString() } : { ...event, data_base64: body.toString("base64") }
 })
 
+/** A subject may be longer than a key, as the name of a stored object is. */
+const keyOf = (text: string | undefined): string | undefined =>
+  text !== undefined && exceedsBytes(text, MAX_KEY_BYTES) ? hash("sha256", text) : text
+
+// A broker cannot mend an event that it passes on, so what only a topic, a key or a trace forbids is no reason to refuse one.
 const toInput = (event: unknown, what: string): PublishInput => {
   if (!Predicate.isObject(event)) throw invalid(`${what} must be a JSON object.`)
   const optional = (name: string): string | undefined => {
-    const value = event[name] ?? undefined
-    if (value === undefined || (typeof value === "string" && value !== "")) return value
+    const value = event[name] ?? ""
+    if (typeof value === "string") return value || undefined
     throw invalid(`${what} must have text as its ${name}.`)
   }
   const required = (name: string): string => {
@@ -68,12 +77,16 @@ const toInput = (event: unknown, what: string): PublishInput => {
   }
   const version = required("specversion")
   if (version !== "1.0") throw invalid(`${what} has the specversion ${quote(version)}. Only "1.0" is read.`)
+  const segments = required("type")
+    .replaceAll(/[\s*]+/gu, "-")
+    .split(/[./]/u)
+  const { traceparent } = event
   return {
     // A source and an ID may hold any character, and be of any length.
     id: `ce-${hash("sha256", JSON.stringify([required("source"), required("id")])).slice(0, 40)}`,
-    topic: `/${required("type").split(/[./]/u).filter(Boolean).join("/")}`,
-    key: optional("partitionkey") ?? optional("subject"),
-    traceparent: optional("traceparent"),
+    topic: `/${segments.filter(Boolean).join("/")}`,
+    key: keyOf(optional("partitionkey") ?? optional("subject")),
+    traceparent: isTraceparent(traceparent) ? traceparent : undefined,
     payload: event,
   }
 }
@@ -82,24 +95,20 @@ const toInput = (event: unknown, what: string): PublishInput => {
  * The source and the ID alone make an event a duplicate, since brokers add attributes each time that they deliver it. The log
  * calls that a conflict, and refuses the whole list, so each event is then stored by itself.
  */
-const publishEach = (bus: ScopedBus, inputs: ReadonlyArray<PublishInput>): Effect.Effect<Array<Receipt>, EvaError> =>
-  Effect.suspend(() => {
-    // All are handed over in one tick, so they keep their order and share a commit.
-    const outcomes = inputs.map(
-      (input) => new Promise<EvaError | ReadonlyArray<Receipt>>((resolve) => bus.publishUnsafe([input], resolve)),
-    )
-    return Effect.forEach(outcomes, (pending, index) =>
-      Effect.flatMap(
-        Effect.promise(() => pending),
-        (outcome): Effect.Effect<Receipt, EvaError> => {
-          if (!isEvaError(outcome)) return Effect.succeed(outcome[0]!)
-          const seq = outcome.context?.["seq"]
-          if (outcome.kind !== "conflict" || typeof seq !== "number") return Effect.fail(outcome)
-          return Effect.succeed({ id: EventId.parse(inputs[index]!.id), seq: Seq.make(seq), duplicate: true })
-        },
-      ),
-    )
-  })
+const publishNew = (bus: ScopedBus, inputs: ReadonlyArray<PublishInput>): Effect.Effect<Array<Receipt>, EvaError> =>
+  Effect.flatMap(
+    publishEach(
+      bus,
+      inputs.map((input) => [input]),
+    ),
+    (outcomes) =>
+      Effect.forEach(outcomes, (outcome, index): Effect.Effect<Receipt, EvaError> => {
+        if (!isEvaError(outcome)) return Effect.succeed(outcome[0]!)
+        const seq = outcome.context?.["seq"]
+        if (outcome.kind !== "conflict" || typeof seq !== "number") return Effect.fail(outcome)
+        return Effect.succeed({ id: EventId.parse(inputs[index]!.id), seq: Seq.make(seq), duplicate: true })
+      }),
+  )
 
 /** Stores the event or the batch in `request`, in any of the three forms. If one event is not valid, none is stored. */
 export const publishCloudEvents: (
@@ -121,7 +130,7 @@ export const publishCloudEvents: (
     return body.map((event, index) => toInput(event, `CloudEvent ${index + 1}`))
   })
   const receipts = yield* Effect.catch(bus.publish(inputs), (error) =>
-    error.kind === "conflict" ? publishEach(bus, inputs) : Effect.fail(error),
+    error.kind === "conflict" ? publishNew(bus, inputs) : Effect.fail(error),
   )
   return isBatch ? receipts : receipts[0]!
 })
