@@ -29,23 +29,25 @@ const bundlePage = async (): Promise<Buffer> => {
   return readFileSync(join(outDir, "page.js"))
 }
 
-test("a page with twenty watches and twenty turns under way holds one connection, and outlasts a restart", async () => {
+test("a page with twenty watches and twenty turns under way holds one connection, and outlasts a restart, a 401 and a view that throws", async () => {
   const replies = Promise.withResolvers<string>()
+  let isSignedIn = true
   const options = {
     data: folder(),
+    logLevel: "none" as const,
     actors: {
       counter: defineActor({
         on: "/count",
         state: 0,
         handle: (_, ctx) => ++ctx.state,
-        view: (count) => ({ count }),
+        view: (count) => (count === 3 ? expect.unreachable() : { count }),
       }),
     },
     workflows: {
       pay: defineWorkflow({ on: "/pay", run: (_, ctx) => ctx.waitFor("paid", "/paid"), view: ({ status }) => status }),
     },
     agents: { support: defineAgent({ model: scriptedModel(() => replies.promise) }) },
-    auth: [(request: Request) => request.headers.get("cookie") === "user=ann" && { id: "ann" }],
+    auth: [(request: Request) => isSignedIn && request.headers.get("cookie") === "user=ann" && { id: "ann" }],
   }
   let eva = await createRuntime(options)
   onTestFinished(() => (replies.resolve(""), eva.close()))
@@ -103,6 +105,17 @@ test("a page with twenty watches and twenty turns under way holds one connection
   eva = next
   await statusIs("open")
   await rowsAre("2 final")
+
+  isSignedIn = false
+  server.closeAllConnections()
+  await statusIs("failed")
+  await rowsAre("undefined final")
+  isSignedIn = true
+  await rowsAre("2 final")
+  await count()
+  await rowsAre("undefined final")
+  await count()
+  await rowsAre("4 final")
   await eva.publish({ topic: "/paid", key: "ann" })
   await expect.poll(() => page.locator("p").textContent(), PATIENTLY).toBe("completed")
   expect(faults).toEqual([])
