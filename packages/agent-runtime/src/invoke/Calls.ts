@@ -14,8 +14,10 @@ import {
 } from "@evabus/core"
 import type { Delivery, Instance } from "@evabus/scheduler"
 import type { InvokeOptions } from "../define/Actor.ts"
+import { CLAIM_MILLIS } from "../journal/Branches.ts"
 import { derivedId, type EntryOfKind } from "../journal/Entry.ts"
 import { endedError, type Journal } from "../journal/Journal.ts"
+import { areApart, type Origin } from "../journal/Origin.ts"
 import { type Author, expectDeclared, sourceOf } from "../run/Outbox.ts"
 import { addressOf, fingerprintOf } from "./Fingerprint.ts"
 import type { Invocations, Sent } from "./Invocations.ts"
@@ -23,11 +25,13 @@ import { type Notice, type Request, requestEventId, requestLineage } from "./Req
 
 export type CallOptions = InvokeOptions & AnyRequest
 
-/** How long a call that matches nothing on record waits for the recorded calls to the same address to be claimed. */
-const CLAIM_MILLIS = 2000
-
 const isStop = (signal: AbortSignal | undefined): boolean =>
   isEvaError(signal?.reason) && signal.reason.kind === "unavailable"
+
+const sharedName = (label: string): EvaError => {
+  const message = `Several invocations are named ${quote(label)}, and came in another order on this attempt. Name each for its item.`
+  return new EvaError({ kind: "conflict", message })
+}
 
 type Recorded = readonly [name: string, entry: EntryOfKind<"Invocation">]
 
@@ -46,12 +50,26 @@ class Unclaimed {
     this.size = recorded.length
   }
 
-  /** Claims the first with this fingerprint, or without one, any. */
-  claim(input = this.#byInput.keys().next().value ?? ""): Recorded | undefined {
-    const same = this.#byInput.get(input)
-    const first = same?.shift()
-    if (same?.length === 0) this.#byInput.delete(input)
-    if (first && --this.size === 0) for (const waiter of this.waiters) waiter()
+  /** Claims the first with this fingerprint, or without one, any. It prefers the call's own branch. */
+  claim(
+    input: string | undefined,
+    origin: Origin | undefined,
+    isAnothers: (recorded: Recorded) => boolean,
+  ): Recorded | undefined {
+    const find = (fits: (recorded: Recorded) => boolean): Recorded | undefined =>
+      input === undefined
+        ? this.#byInput
+            .values()
+            .flatMap((each) => each)
+            .find(fits)
+        : this.#byInput.get(input)?.find(fits)
+    const first =
+      (origin && find(([, entry]) => entry.origin?.branch === origin.branch)) ?? find((each) => !isAnothers(each))
+    if (!first) return undefined
+    const same = this.#byInput.get(first[1].input)!
+    same.splice(same.indexOf(first), 1)
+    if (same.length === 0) this.#byInput.delete(first[1].input)
+    if (--this.size === 0) for (const waiter of this.waiters) waiter()
     return first
   }
 }
@@ -118,15 +136,15 @@ export class Calls {
     if (label === "") throw invalid("An invocation's name cannot be empty.")
 
     const within = journal.enclosingStep()
-    const call = { within }
+    const [call, origin] = [{ within }, journal.origin(label ?? addressOf(draft))]
     if (!draft.note.replyTo) this.awaiting.add(call)
     try {
       if (journal.loading) await journal.loading
       const input = fingerprintOf(draft)
-      const match = this.#match(draft, input, label)
+      const match = this.#match(draft, input, label, origin)
       const recorded = match instanceof Promise ? await match : match
       const [series, waiting] = [label ?? addressOf(draft), { signal: extra.signal, host }]
-      const name = recorded?.[0] ?? this.#newName(series)
+      const name = recorded?.[0] ?? journal.noteOrigin(this.#newName(series), origin)
       host?.admit(name)
       const response = await (recorded
         ? this.#replay(recorded, draft, waiting)
@@ -168,16 +186,22 @@ export class Calls {
   }
 
   /** The recorded call that this one repeats, or undefined for a new call. */
-  #match(draft: Request, input: string, label: string | undefined): Recorded | undefined | Promise<undefined> {
+  #match(
+    draft: Request,
+    input: string,
+    label: string | undefined,
+    origin: Origin | undefined,
+  ): Recorded | undefined | Promise<undefined> {
     const journal = this.#journal
+    const { branches } = journal
     if (label !== undefined) {
       journal.nextName(label, "Invocation")
       journal.recorded(label, "Invocation")
     }
     const series = this.#seriesOf(label ?? addressOf(draft))
     // A call that has been given a name since it was recorded is still the same call.
-    const same =
-      series?.claim(input) ?? (label === undefined ? undefined : this.#seriesOf(addressOf(draft))?.claim(input))
+    const claimSame = (from: Unclaimed | undefined): Recorded | undefined => from?.claim(input, origin, () => false)
+    const same = claimSame(series) ?? (label === undefined ? undefined : claimSame(this.#seriesOf(addressOf(draft))))
     if (same) return same
     if (this.#site.isRepeat && (label === undefined || !series?.size)) {
       const open = [...this.#unclaimed!.values()].filter(({ size }) => size > 0)
@@ -186,18 +210,17 @@ export class Calls {
     if (!series) return undefined
 
     if (label !== undefined) {
-      if (series.mismatched.has(input)) {
-        const message = `Several invocations are named ${quote(label)}, and came in another order on this attempt. Name each for its item.`
-        journal.refuse(new EvaError({ kind: "conflict", message }))
-      }
-      const first = series.claim()
+      if (series.mismatched.has(input)) journal.refuse(sharedName(label))
+      const isAnothers = ([, entry]: Recorded): boolean =>
+        areApart(entry.origin, origin) && !branches?.namesItems(entry.origin!)
+      const first = series.claim(undefined, origin, isAnothers)
       if (first) series.mismatched.add(first[1].input)
-      return first
+      if (first) return first
     }
-    return series.size === 0 ? undefined : this.#awaitClaims(series, draft)
+    return series.size === 0 ? undefined : this.#awaitClaims(series, draft, label)
   }
 
-  async #awaitClaims(series: Unclaimed, { note, key = "" }: Request): Promise<undefined> {
+  async #awaitClaims(series: Unclaimed, { note, key = "" }: Request, label?: string): Promise<undefined> {
     const { promise, resolve } = Promise.withResolvers<void>()
     const cancel = this.#journal.executor.at(this.#journal.executor.now() + CLAIM_MILLIS, resolve)
     series.waiters.add(resolve)
@@ -205,6 +228,7 @@ export class Calls {
     cancel()
     if (this.#journal.attempt.ended) throw endedError()
     if (series.size === 0) return undefined
+    if (label !== undefined) return this.#journal.refuse(sharedName(label))
     const message = this.#site.isRepeat
       ? `This call ran again after waiting for a workflow, and invoked ${note.responder} with another key or input than before. The first invocation stands. Add a name to ctx.invoke: a named call keeps its first request.`
       : `An earlier attempt invoked ${note.responder} with the key ${quote(key)} and another input, so this call may be that one or a new one. ` +

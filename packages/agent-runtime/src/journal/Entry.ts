@@ -2,6 +2,7 @@ import { ErrorJson, EventId, RequestId, TopicPattern } from "@evabus/core"
 import type { Entry } from "@evabus/eventbus"
 import * as Schema from "effect/Schema"
 import { hash } from "node:crypto"
+import { Origin } from "./Origin.ts"
 
 /** An entry's place in the order in which the run's entries ended, and the time that it did. */
 const Ending = Schema.Struct({ order: Schema.Natural, time: Schema.Finite })
@@ -12,6 +13,8 @@ const common = {
   ended: Schema.optional(Ending),
   /** The name of the step whose code made the call. */
   within: Schema.optional(Schema.String),
+  /** Known only for a call whose turn may have depended on timing. */
+  origin: Schema.optional(Origin),
 }
 
 const Condition = Schema.Struct({
@@ -56,6 +59,8 @@ export const JournalEntry = Schema.TaggedUnion({
     isInterrupted: Schema.optional(Schema.Boolean),
     ...common,
   },
+  /** The origin of an entry that was taken off the record. It keeps the name, and so the idempotency key, for that branch. */
+  Removed: common,
   /** No run reads it. Its result is a dead letter's `Postmortem`. */
   Postmortem: common,
   // The rest are a workflow's.

@@ -3,8 +3,10 @@ import { type Write, writing } from "@evabus/eventbus"
 import type { Executor } from "@evabus/scheduler"
 import { AsyncLocalStorage } from "node:async_hooks"
 import { setImmediate } from "node:timers/promises"
+import { Branches } from "./Branches.ts"
 import type { Ending, EntryOfKind, JournalEntry } from "./Entry.ts"
 import { JournalRows, type Journals, type RunId } from "./Journals.ts"
+import { type Origin, readOrigin } from "./Origin.ts"
 
 /** The attempt that a journal serves. */
 export interface Attempt {
@@ -14,6 +16,8 @@ export interface Attempt {
   readonly isAborted: boolean
   /** Whether a workflow's run has failed or been cancelled, so that what its code makes of an error no longer counts. */
   readonly isUndoing?: boolean
+  /** Whether its code has been called and has not yet come to an await. */
+  readonly isStarting?: boolean
   /** Ends the attempt with `error`, whatever its code would do with that error. */
   abandon(error: EvaError, writes?: ReadonlyArray<Write>): void
 }
@@ -82,6 +86,9 @@ export class Journal {
   #isSorted = true
   #draining: Promise<void> | undefined
   #lastTold = 0
+  #hasSeenBranch = false
+  /** Null if no origin was on record when the first call was named. */
+  #branches: Branches | null | undefined
 
   constructor(executor: Executor["Service"], journals: Journals["Service"], run: Subject, attempt: Attempt) {
     const shared = run.rows ?? (run.mayHaveRun ? journals.inMemory(run).get(run.scope) : undefined)
@@ -94,8 +101,46 @@ export class Journal {
     this.loading = run.mayHaveRun && !shared ? handled(executor.run(journals.read(this.rows))) : undefined
   }
 
-  /** The name of the next entry with this label. A label that is used again, as in a loop, gets a number. */
-  nextName(label: string, kind: JournalEntry["_tag"]): string {
+  /** What earlier attempts have recorded of their branches, if anything. Await `loading` first. */
+  get branches(): Branches | null {
+    if (this.#branches === undefined) this.#branches = this.rows.origins ? new Branches(this) : null
+    return this.#branches
+  }
+
+  /**
+   * The origin of the present call. Reading one is costly, and needless while every replay has the same order of calls:
+   * until a branch makes a call after an await that the journal knows nothing of.
+   */
+  origin(label: string): Origin | undefined {
+    if ((this.isResuming || this.attempt.isStarting) && !this.#hasSeenBranch && !this.rows.origins) return undefined
+    const origin = readOrigin(label)
+    this.#hasSeenBranch ||= origin !== undefined
+    return origin
+  }
+
+  /** The name of a call's entry, which is that of its own branch where one is on record. Await `loading` first. */
+  nameFor(label: string, kind: JournalEntry["_tag"], origin: Origin | undefined): string | Promise<string> {
+    const name = this.branches?.name(label, kind, origin) ?? this.nextName(label, kind)
+    return typeof name === "string" ? this.noteOrigin(name, origin) : name.then((each) => this.noteOrigin(each, origin))
+  }
+
+  /** Has a new entry stored with its origin. */
+  noteOrigin(name: string, origin: Origin | undefined): string {
+    if (this.rows.byName.has(name) || this.attempt.ended) return name
+    if (origin) (this.rows.origins ??= new Map()).set(name, origin)
+    else this.rows.origins?.delete(name)
+    return name
+  }
+
+  expectLive(): void {
+    if (this.attempt.ended) throw endedError()
+  }
+
+  /**
+   * The name of the next entry with this label. A label that is used again, as in a loop, gets a number.
+   * `skipsRecorded` leaves the names that have an origin to their own branches.
+   */
+  nextName(label: string, kind: JournalEntry["_tag"], skipsRecorded = false): string {
     let name = label
     const first = this.#kinds.get(name) ?? kind
     if (first !== kind) {
@@ -103,8 +148,12 @@ export class Journal {
       throw invalid(`The name ${quote(label)} is used for both ${both}. Rename one.`)
     }
     let uses = this.#uses.get(label) ?? 1
-    while (this.#kinds.has(name)) name = `${label}#${++uses}`
+    while (this.#kinds.has(name) || (skipsRecorded && this.rows.origins?.has(name))) name = `${label}#${++uses}`
     if (uses > 1) this.#uses.set(label, uses)
+    return this.claimName(name, kind)
+  }
+
+  claimName(name: string, kind: JournalEntry["_tag"]): string {
     this.#kinds.set(name, kind)
     return name
   }

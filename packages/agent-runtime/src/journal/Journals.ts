@@ -5,6 +5,7 @@ import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import * as Schema from "effect/Schema"
 import { JournalEntry } from "./Entry.ts"
+import type { Origin } from "./Origin.ts"
 
 /** Names a journal: an actor's event, or with a `scope`, a part of its work: a tool call, or an item of a map. */
 export interface RunId {
@@ -50,6 +51,8 @@ export class JournalRows {
     string,
     { readonly ended: Promise<unknown>; readonly attempt: { readonly isAborted: boolean } }
   >()
+  /** By name, the origins that `put` stores with the entries, and that outlast `remove`. It exists once any entry has one. */
+  origins: Map<string, Origin> | undefined
   /** The highest `order` of an entry that has ended. */
   lastOrder = 0
   /** Set once the run is over and its rows are deleted, so that a step which ends later leaves none behind. */
@@ -61,8 +64,10 @@ export class JournalRows {
     this.run = run
   }
 
-  put(name: string, entry: JournalEntry, result: string | null = null): Array<Write> {
+  put(name: string, given: JournalEntry, result: string | null = null): Array<Write> {
     const { actor, seq, scope } = this.run
+    const origin = this.origins?.get(name)
+    const entry = origin ? { ...given, origin } : given
     this.#count(this.byName.get(name), -1)
     this.keep(name, { entry, result })
     return this.isClosed ? [] : [journalTable.put([actor, seq, scope, name], [JSON.stringify(entry), result])]
@@ -72,13 +77,18 @@ export class JournalRows {
     const { actor, seq, scope } = this.run
     this.#count(this.byName.get(name), -1)
     this.byName.delete(name)
-    return journalTable.remove([actor, seq, scope, name])
+    const origin = this.origins?.get(name)
+    if (!origin || this.isClosed) return journalTable.remove([actor, seq, scope, name])
+    const entry: JournalEntry = { _tag: "Removed", origin }
+    return journalTable.put([actor, seq, scope, name], [JSON.stringify(entry), null])
   }
 
   /** Adds a row that is stored already. */
   keep(name: string, row: Row): void {
     const { entry } = row
     const ended = entry.ended ?? ("place" in entry ? entry.place : undefined)
+    if (entry.origin) (this.origins ??= new Map()).set(name, entry.origin)
+    if (entry._tag === "Removed") return
     this.byName.set(name, row)
     this.lastOrder = Math.max(this.lastOrder, entry._tag === "Emit" ? entry.after : (ended?.order ?? 0))
     this.#count(row, 1)
@@ -170,7 +180,7 @@ class JournalStore {
   /** Whether earlier attempts at an actor's event have put anything on record. */
   has(actor: string, seq: number): Effect.Effect<boolean, EvaError> {
     const rows = new JournalRows({ actor, seq, scope: "" })
-    return Effect.map(this.read(rows), () => rows.byName.size > 0)
+    return Effect.map(this.read(rows), () => rows.byName.size > 0 || rows.origins !== undefined)
   }
 
   /** Call it after a step has been added to `rows.running` or removed from there. */

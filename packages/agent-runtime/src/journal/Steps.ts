@@ -97,24 +97,29 @@ export class Steps {
     const [own, within] = [parseKey(given), journal.enclosingStep()]
     // An inner step's turn among other steps of its name depends on timing, so it is named after its outer step.
     const label = within === undefined || journal.rows.byName.has(PLAIN_NAMES) ? own : `${within} > ${own}`
-    const name = journal.nextName(label, "Step")
-    admit?.(name)
     const series = this.#series.get(label) ?? { underWay: 0, wasJustCalled: false, failures: [] }
     this.#series.set(label, series)
-    const passed = series.failures.splice(0)
+    const [origin, unordered] = [journal.origin(label), this.#isUnordered(series)]
     const { signal } = options
-    const call = {
-      name,
-      code,
-      signal,
-      idempotent: options.idempotent === true,
-      unordered: this.#isUnordered(series),
-      within,
-      passed,
-    }
+    const passed: Array<Failure> = []
+    const call = { name: label, code, signal, idempotent: options.idempotent === true, unordered, within, passed }
 
+    // It counts as under way while it waits for its name.
     this.#underWay.add(call)
     series.underWay++
+    try {
+      if (journal.loading) await journal.loading
+      if (!this.#hasCheckedOrder) this.#checkOrder()
+      const found = journal.nameFor(label, "Step", origin)
+      call.name = typeof found === "string" ? found : await found
+      admit?.(call.name)
+    } catch (error) {
+      this.#underWay.delete(call)
+      series.underWay--
+      throw error
+    }
+    const { name } = call
+    passed.push(...series.failures.splice(0))
     try {
       await journal.keeping(this.#placeOf?.(name), this.#resolve(call))
     } catch (error) {
@@ -161,8 +166,6 @@ export class Steps {
     const journal = this.#journal
     const { rows, attempt } = journal
     const { name, idempotent } = call
-    if (journal.loading) await journal.loading
-    if (!this.#hasCheckedOrder) this.#checkOrder()
     const earlier = rows.running.get(name)
     // However that run ends, its row then says what to do.
     if (earlier && !(idempotent && earlier.attempt.isAborted)) await Promise.allSettled([earlier.ended])

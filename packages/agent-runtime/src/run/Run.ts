@@ -52,6 +52,7 @@ export class Run implements Attempt, ContextSource {
   #firing: Firing | undefined
   #outbox: Outbox | undefined
   #journal: Journal | undefined
+  isStarting = false
   #steps: Steps | undefined
   #calls: Calls | undefined
   #controller: AbortController | undefined
@@ -188,6 +189,7 @@ export class Run implements Attempt, ContextSource {
     if (this.ended) return
     const { definition, executor, states, timeoutMillis } = this.#actor
     if (states) this.#stored = stored
+    this.isStarting = true
     try {
       const ctx = new Context(this, states?.decode(stored))
       const answer = this.#actor.call(this.delivery, ctx)
@@ -204,6 +206,8 @@ export class Run implements Attempt, ContextSource {
       )
     } catch (thrown) {
       this.#fail(thrown)
+    } finally {
+      this.isStarting = false
     }
   }
 

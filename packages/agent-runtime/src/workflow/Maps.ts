@@ -1,4 +1,14 @@
-import { conflict, decodeJson, encodeJson, EvaError, invalid, parseCount, parseFields, quote } from "@evabus/core"
+import {
+  conflict,
+  decodeJson,
+  encodeJson,
+  EvaError,
+  handled,
+  invalid,
+  parseCount,
+  parseFields,
+  quote,
+} from "@evabus/core"
 import { canonicalJson } from "@evabus/scheduler"
 import { oneOf } from "../define/Checks.ts"
 import type { MapOptions } from "../define/Workflow.ts"
@@ -69,7 +79,8 @@ class Mapping {
 
   #start(index: number): { readonly item: Scope; readonly result: Promise<unknown> } {
     const item = this.#scope.open(this.#idOf(index), this.#time)
-    return { item, result: item.enter(() => this.#code(item, this.#items[index], index)) }
+    // A second consumer ends the item's stack traces here. Otherwise its worker's index would be part of its origins.
+    return { item, result: handled(item.enter(() => this.#code(item, this.#items[index], index))) }
   }
 
   async #runItem(index: number): Promise<void> {
@@ -146,7 +157,8 @@ export const runMap = async (
   const { journal, run } = scope
   const items: Array<unknown> = [...given]
   const input = derivedId(canonicalJson(decodeJson(encodeJson("The list of a map's items", items, MAX_ITEMS_BYTES))))
-  const name = call.name(label, "Map")
+  const found = call.name(label, "Map")
+  const name = typeof found === "string" ? found : await found
   const recorded = journal.recorded(name, "Map")
   let entry: EntryOfKind<"Map"> = { _tag: "Map", total: items.length, input }
   if (recorded) expectSameItems(scope, name, recorded, entry)

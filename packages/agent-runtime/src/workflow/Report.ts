@@ -78,6 +78,7 @@ const detailsOf = (journal: RunJournal, scope: string, name: string, { entry, re
       }
     }
     case "Item":
+    case "Removed":
     case "Postmortem":
     case "Run":
       return undefined

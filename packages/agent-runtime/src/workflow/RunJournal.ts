@@ -66,7 +66,7 @@ export class RunJournal {
     if (!rows) return []
     rows.isClosed = true
     this.scopes.delete(scope)
-    return Array.from(rows.byName.keys(), (name) => rows.remove(name))
+    return Array.from(new Set([...rows.byName.keys(), ...(rows.origins?.keys() ?? [])]), (name) => rows.remove(name))
   }
 
   /** Deletes a finished item's scope, with the outcomes of its own maps. */

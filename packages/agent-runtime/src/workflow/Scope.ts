@@ -31,6 +31,7 @@ export class Scope implements Attempt, ScopeView {
   /** Whether it, or an item within it, has a step with an `undo`. */
   hasUndo = false
   hasHeardOfCancellation = false
+  isStarting = false
   /** Resolves if an item stops because it needs a person. */
   readonly abandoned: Promise<void>
   readonly #abandon: () => void
@@ -180,8 +181,9 @@ export class Scope implements Attempt, ScopeView {
       },
       name(label, kind) {
         if (typeof label !== "string" || label === "") throw invalid(`ctx.${method} takes a name first.`)
-        call.admit(journal.nextName(parseKey(label), kind))
-        return name!
+        const admitted = (given: string): string => (call.admit(given), given)
+        const found = journal.nameFor(parseKey(label), kind, journal.origin(label))
+        return typeof found === "string" ? admitted(found) : found.then(admitted)
       },
       waiting: (wait) => {
         done()

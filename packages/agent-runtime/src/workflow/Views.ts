@@ -122,8 +122,8 @@ export interface Call {
   settled(): number
   /** Says which entry the call is. It throws if the call is new and the run takes no new work. */
   admit(this: void, name: string): void
-  /** Gives the call the next name for `label`, and admits it. */
-  name(label: string, kind: JournalEntry["_tag"]): string
+  /** Gives the call the next name for `label`, and admits it. On a replay that may wait for other branches. */
+  name(label: string, kind: JournalEntry["_tag"]): string | Promise<string>
   /** Awaits something for which the run needs no place. */
   waiting<A>(wait: Promise<A>): Promise<A>
   /** Says that the call's answer is a time-out, which a person's retry may try again. */

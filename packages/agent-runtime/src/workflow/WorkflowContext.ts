@@ -48,11 +48,16 @@ const withRealClock = <A, E, R>(work: Effect.Effect<A, E, R>): Effect.Effect<A, 
 /** Calls a run's or an item's code, which may answer at once, with a Promise or with an Effect. */
 export const callCode = async (scope: Scope, code: (ctx: WorkflowContext) => unknown): Promise<unknown> => {
   const ctx = new RunContext(scope)
-  const answer = code(ctx)
-  // The types of `layerBus` and `createRuntime` have checked that `run` has the services that the Effect needs.
-  return Effect.isEffect(answer)
-    ? scope.run.workflow.executor.run(withDurableClock(ctx, answer as Effect.Effect<unknown>))
-    : answer
+  scope.isStarting = true
+  try {
+    const answer = code(ctx)
+    // The types of `layerBus` and `createRuntime` have checked that `run` has the services that the Effect needs.
+    return Effect.isEffect(answer)
+      ? scope.run.workflow.executor.run(withDurableClock(ctx, answer as Effect.Effect<unknown>))
+      : answer
+  } finally {
+    scope.isStarting = false
+  }
 }
 
 const runStep = (
@@ -88,13 +93,15 @@ const runStep = (
       throw (!isLeftAlone && run.cancellation) || thrown
     }
   }
-  let name: string | undefined
-  const result = scope.steps.run(label, typeof code === "function" ? interruptible : code, rest, (given) => {
-    call.admit(given)
-    name = given
+  // A step may be given its name before `run` returns, or after.
+  let result: Promise<unknown> | undefined
+  let addUndo: (() => void) | undefined
+  result = scope.steps.run(label, typeof code === "function" ? interruptible : code, rest, (name) => {
+    call.admit(name)
+    addUndo = undo && (() => run.undos.add({ scope, name, idempotent: rest.idempotent === true, code: undo }, result!))
+    if (result) addUndo?.()
   })
-  if (undo && name !== undefined)
-    run.undos.add({ scope, name, idempotent: rest.idempotent === true, code: undo }, result)
+  addUndo?.()
   return result
 }
 

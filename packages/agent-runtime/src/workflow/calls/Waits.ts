@@ -88,7 +88,8 @@ export class Waits {
     const { signal } = parseFields("The options of sleep", options, { signal: parseSignal })
     const { journal } = this.#scope
     const until = parseUntil("A sleep", time, journal.executor.now())
-    const name = call.name(label, "Sleep")
+    const found = call.name(label, "Sleep")
+    const name = typeof found === "string" ? found : await found
     const entry = journal.recorded(name, "Sleep") ?? { _tag: "Sleep", until }
     await this.#resolve(call, name, entry.ended ? undefined : new OpenSleep(this.#scope, call, name, entry, signal))
   }
@@ -104,7 +105,8 @@ export class Waits {
     })
     const tenant = run.ref.entry.tenant ?? null
     const search = { condition: { pattern: patternOf(on, params), key, tenant, where }, isTyped: isTypedTopic(on) }
-    const name = call.name(label, "Wait")
+    const found = call.name(label, "Wait")
+    const name = typeof found === "string" ? found : await found
     const recorded = journal.recorded(name, "Wait")
     const { waitsFor, definition } = run.workflow
     if (!recorded?.ended && waitsFor?.every((each) => !covers(each, search.condition.pattern)))

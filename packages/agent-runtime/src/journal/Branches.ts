@@ -1,0 +1,152 @@
+import { EvaError, quote, SetMap } from "@evabus/core"
+import type { JournalEntry } from "./Entry.ts"
+import type { Journal } from "./Journal.ts"
+import { areApart, type Origin } from "./Origin.ts"
+
+/** How long a call that matches nothing on record waits for the recorded calls like it to be claimed. */
+export const CLAIM_MILLIS = 2000
+
+type Kind = JournalEntry["_tag"]
+
+/** The recorded entries that have one label, of which some have an origin. */
+interface Series {
+  readonly label: string
+  readonly names: ReadonlyArray<string>
+  readonly branchCount: number
+  /** By branch, the entries that no call has claimed. Empty unless each entry has a branch to itself. */
+  readonly unclaimed: Map<string, { readonly name: string; readonly origin: Origin }>
+  /** Whether a branch has come back for its entry, which shows that the branches have kept their indexes. */
+  isConfirmed: boolean
+  /** The branch whose entry went to a call that was not known to be of that branch. */
+  lent: string | undefined
+  readonly waiters: Set<() => void>
+}
+
+/**
+ * Names the calls of a replay whose journal has origins. The order of calls that share a label may then differ from the
+ * recorded one, so each goes to the entry of its own branch. Where that is in doubt, the attempt ends as a dead letter.
+ */
+export class Branches {
+  readonly #journal: Journal
+  readonly #series = new Map<string, Series>()
+  readonly #labelsBySite = new SetMap<string, string>()
+  /** Set once a wait has shown that this attempt's calls hide their branches, so that no other waits for nothing. */
+  #hasWaitedInVain = false
+
+  constructor(journal: Journal) {
+    this.#journal = journal
+    const { byName, origins } = journal.rows
+    const all = Array.from(origins ?? [], ([name, origin]) => ({ name, origin }))
+    const others = byName.keys().filter((name) => !origins?.has(name))
+    const numbered = Map.groupBy(others, (name) => /^(.*)#\d+$/su.exec(name)?.[1])
+    for (const [label, known] of Map.groupBy(all, ({ origin }) => origin.label)) {
+      for (const { origin } of known) this.#labelsBySite.add(origin.site, label)
+      const unclaimed = new Map(known.map((each) => [each.origin.branch, each]))
+      const names = [...known.map(({ name }) => name), ...(numbered.get(label) ?? [])]
+      if (byName.has(label) && !origins?.has(label)) names.push(label)
+      const branchCount = unclaimed.size
+      if (branchCount < names.length) unclaimed.clear()
+      const series = { label, names, branchCount, unclaimed, isConfirmed: false, lent: undefined }
+      this.#series.set(label, { ...series, waiters: new Set() })
+    }
+  }
+
+  /**
+   * Whether the code at that place gives its calls different names. The name then tells the item, and the branch may
+   * not: in a pool of workers, any branch takes any item.
+   */
+  namesItems({ site }: Origin): boolean {
+    return (this.#labelsBySite.get(site)?.size ?? 0) > 1
+  }
+
+  name(label: string, kind: Kind, origin: Origin | undefined): string | Promise<string> {
+    const series = this.#series.get(label)
+    if (!series) return this.#journal.nextName(label, kind)
+    if (series.branchCount < series.names.length) return this.#byOrder(series, kind, origin)
+    return this.#byBranch(series, kind, origin) ?? this.#afterClaims(series, kind, origin)
+  }
+
+  /** A branch that has several entries may be a worker of a pool, so order and branch must agree. */
+  #byOrder(series: Series, kind: Kind, origin: Origin | undefined): string {
+    const name = this.#journal.nextName(series.label, kind)
+    const recorded = this.#journal.rows.origins?.get(name)
+    if (!recorded || recorded.branch === origin?.branch) return name
+    const isInDoubt = series.branchCount > 1 || (areApart(recorded, origin) && !this.namesItems(recorded))
+    return isInDoubt ? this.#refuse(series) : name
+  }
+
+  /** Gives nothing while the call could be either a new one or a recorded one whose branch has changed. */
+  #byBranch(series: Series, kind: Kind, origin: Origin | undefined): string | undefined {
+    if (origin && origin.branch === series.lent) return this.#refuse(series)
+    const own = origin && series.unclaimed.get(origin.branch)
+    if (own) {
+      const isNews = !series.isConfirmed || series.unclaimed.size === 1
+      series.isConfirmed = true
+      series.unclaimed.delete(own.origin.branch)
+      if (isNews) for (const waiter of series.waiters) queueMicrotask(waiter)
+      return this.#journal.claimName(own.name, kind)
+    }
+    const others = series.unclaimed.values()
+    if (series.unclaimed.size === 0 || (series.isConfirmed && others.every((each) => areApart(each.origin, origin))))
+      return this.#journal.nextName(series.label, kind, true)
+    if (series.names.length > 1) return undefined
+    const only = series.unclaimed.values().next().value!
+    const isSame = this.namesItems(only.origin) || (this.#hasWaitedInVain && !areApart(only.origin, origin))
+    return isSame ? this.#lend(series, kind) : undefined
+  }
+
+  #afterClaims(series: Series, kind: Kind, origin: Origin | undefined): Promise<string> {
+    const { executor } = this.#journal
+    return new Promise((resolve, reject) => {
+      const decide = (find: () => string | undefined): void => {
+        if (!series.waiters.has(waiter)) return
+        try {
+          this.#journal.expectLive()
+          const name = find()
+          if (name === undefined) return
+          resolve(name)
+        } catch (error) {
+          reject(EvaError.from(error))
+        }
+        series.waiters.delete(waiter)
+        cancel()
+      }
+      const waiter = (): void => decide(() => this.#byBranch(series, kind, origin))
+      const cancel = executor.at(executor.now() + CLAIM_MILLIS, () =>
+        decide(() => this.#lastLeft(series, kind, origin)),
+      )
+      series.waiters.add(waiter)
+    })
+  }
+
+  /** One call is left for one entry, and nothing speaks against the match, as when a lookup no longer awaits. */
+  #lastLeft(series: Series, kind: Kind, origin: Origin | undefined): string {
+    const name = this.#byBranch(series, kind, origin)
+    if (name !== undefined) return name
+    const [first, second] = series.unclaimed.values()
+    if (second || series.waiters.size > 1 || areApart(first!.origin, origin)) return this.#refuse(series)
+    this.#hasWaitedInVain = true
+    return this.#lend(series, kind)
+  }
+
+  #lend(series: Series, kind: Kind): string {
+    const { name, origin } = series.unclaimed.values().next().value!
+    series.unclaimed.clear()
+    series.lent = origin.branch
+    return this.#journal.claimName(name, kind)
+  }
+
+  /** The origins are struck out, so that a person's retry matches by order. */
+  #refuse({ label, names }: Series): never {
+    const { rows } = this.#journal
+    const writes = names.flatMap((name) => {
+      const row = rows.byName.get(name)
+      rows.origins?.delete(name)
+      return row ? rows.put(name, { ...row.entry, origin: undefined }, row.result) : rows.remove(name)
+    })
+    const message =
+      `Calls named ${quote(label)} came from other parallel branches than on an earlier attempt, so one could get the result of another. ` +
+      "Name each for its item. Retrying this dead letter matches them by the order of the calls."
+    return this.#journal.refuse(new EvaError({ kind: "conflict", message }), writes)
+  }
+}
