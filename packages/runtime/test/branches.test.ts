@@ -1,8 +1,10 @@
-import { describe, expect, onTestFinished, test } from "vitest"
+import * as Effect from "effect/Effect"
+import { describe, expect, onTestFinished, test, vi } from "vitest"
 import { type ActorContext, defineActor, defineWorkflow } from "../src/index.ts"
 import { dead, idle, range, sleep, start } from "./helpers.ts"
 
-type Context = Pick<ActorContext<unknown>, "step" | "invoke" | "attempt">
+type Context = Pick<ActorContext<unknown>, "step" | "invoke" | "attempt"> & {
+ readonly effect: { step(name: string, work: Effect.Effect<void>): Effect.Effect<void, unknown> } }
 
 const PEOPLE = ["ann", "bob"]
 const RECEIPTS = { status: "completed", output: ["receipt ann", "receipt bob"] }
@@ -99,6 +101,34 @@ describe.each(["an actor", "a workflow"])("in %s", (kind) => {
       Promise.all(inTurn(ctx, async (who) => (await ctx.step(`check ${who}`, () => {}), charge(who)))),
     )
     expect([response, charged]).toMatchObject([RECEIPTS, PEOPLE])
+  })
+
+  test("a helper that makes several steps does not pass for one that names them for their items", async () => {
+    const { response } = await perform((ctx, charge) =>
+      Promise.all(
+        overtaking(ctx, async (who) => {
+          if (who === "bob" && ctx.attempt === 1) throw new Error("down")
+          const receipts = []
+          for (const name of ["reserve", "charge"]) receipts.push((await sleep(1), await charge(who, name)))
+          return receipts.join()
+        }),
+      ),
+    )
+    expect(response).toMatchObject({ output: PEOPLE.map((who) => `receipt ${who},receipt ${who}`) })
+  })
+
+  test("calls straight from the handler or straight after another call read no stack trace", async () => {
+    const capture = vi.spyOn(Error, "captureStackTrace")
+    onTestFinished(() => capture.mockRestore())
+    const reads = () => capture.mock.calls.filter(([, above]) => above?.name === "readOrigin").length
+    await perform(async (ctx, charge) => {
+      await Promise.all(PEOPLE.map(async (who) => [await charge(who), await charge(who)]))
+      await ctx.invoke({ target: { agent: "till" } })
+      await Effect.runPromise(Effect.andThen(ctx.effect.step("a", Effect.void), ctx.effect.step("b", Effect.void)))
+    })
+    expect(reads()).toBe(0)
+    await perform((_, charge) => sleep(1).then(() => charge("ann")))
+    expect(reads()).toBe(2)
   })
 
   test("a program's own stack settings change nothing, and are left as they were", async () => {

@@ -1,4 +1,4 @@
-import { EvaError, quote, SetMap } from "@evabus/core"
+import { EvaError, quote } from "@evabus/core"
 import type { JournalEntry } from "./Entry.ts"
 import type { Journal } from "./Journal.ts"
 import { areApart, type Origin } from "./Origin.ts"
@@ -29,7 +29,7 @@ interface Series {
 export class Branches {
   readonly #journal: Journal
   readonly #series = new Map<string, Series>()
-  readonly #labelsBySite = new SetMap<string, string>()
+  readonly #sitesThatNameItems = new Set<string>()
   /** Set once a wait has shown that this attempt's calls hide their branches, so that no other waits for nothing. */
   #hasWaitedInVain = false
 
@@ -37,10 +37,14 @@ export class Branches {
     this.#journal = journal
     const { byName, origins } = journal.rows
     const all = Array.from(origins ?? [], ([name, origin]) => ({ name, origin }))
+    for (const [site, here] of Map.groupBy(origins?.values() ?? [], (origin) => origin.site)) {
+      const branchOf = new Map(here.map(({ label, branch }) => [label, branch]))
+      if (new Set(branchOf.values()).size > 1 && here.every(({ label, branch }) => branchOf.get(label) === branch))
+        this.#sitesThatNameItems.add(site)
+    }
     const others = byName.keys().filter((name) => !origins?.has(name))
     const numbered = Map.groupBy(others, (name) => /^(.*)#\d+$/su.exec(name)?.[1])
     for (const [label, known] of Map.groupBy(all, ({ origin }) => origin.label)) {
-      for (const { origin } of known) this.#labelsBySite.add(origin.site, label)
       const unclaimed = new Map(known.map((each) => [each.origin.branch, each]))
       const names = [...known.map(({ name }) => name), ...(numbered.get(label) ?? [])]
       if (byName.has(label) && !origins?.has(label)) names.push(label)
@@ -52,11 +56,11 @@ export class Branches {
   }
 
   /**
-   * Whether the code at that place gives its calls different names. The name then tells the item, and the branch may
+   * Whether the code at that place gave each branch names of its own. The name then tells the item, and the branch may
    * not: in a pool of workers, any branch takes any item.
    */
   namesItems({ site }: Origin): boolean {
-    return (this.#labelsBySite.get(site)?.size ?? 0) > 1
+    return this.#sitesThatNameItems.has(site)
   }
 
   name(label: string, kind: Kind, origin: Origin | undefined): string | Promise<string> {
