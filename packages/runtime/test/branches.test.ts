@@ -4,7 +4,8 @@ import { type ActorContext, defineActor, defineWorkflow } from "../src/index.ts"
 import { dead, idle, range, sleep, start } from "./helpers.ts"
 
 type Context = Pick<ActorContext<unknown>, "step" | "invoke" | "attempt"> & {
- readonly effect: { step(name: string, work: Effect.Effect<void>): Effect.Effect<void, unknown> } }
+  readonly effect: { step(name: string, work: Effect.Effect<void>): Effect.Effect<void, unknown> }
+}
 
 const PEOPLE = ["ann", "bob"]
 const RECEIPTS = { status: "completed", output: ["receipt ann", "receipt bob"] }
