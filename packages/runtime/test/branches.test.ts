@@ -49,7 +49,9 @@ describe.each(["an actor", "a workflow"])("in %s", (kind) => {
     }
     const retry = { delay: 0 }
     let tickets = 0
-    const till = defineActor({ handle: ({ payload }) => `receipt ${payload === null ? ++tickets : String(payload)}` })
+    const till = defineActor({
+      handle: ({ payload }) => `receipt ${typeof payload === "string" ? payload : ++tickets}`,
+    })
     const eva = await start(
       kind === "an actor"
         ? { actors: { till, shop: defineActor({ retry, handle: run }) } }
@@ -148,7 +150,7 @@ describe.each(["an actor", "a workflow"])("in %s", (kind) => {
         for (const who of PEOPLE.slice(0, ctx.attempt)) receipts.push((await sleep(1), await charge(who, name)))
         return receipts
       }
-      return loop("alone").then((first) => Promise.all([first, loop("within")]))
+      return loop("alone").then((first) => Promise.all([Promise.resolve(first), loop("within")]))
     })
     expect(response).toMatchObject({ output: [RECEIPTS.output, RECEIPTS.output] })
     expect(charged).toEqual(["ann", "ann", "bob", "bob"])
@@ -178,6 +180,13 @@ describe.each(["an actor", "a workflow"])("in %s", (kind) => {
       Promise.all(ctx.attempt === 1 ? inTurn(ctx, charge) : PEOPLE.toReversed().map((who) => charge(who))),
     )
     expect([response, charged]).toMatchObject([REFUSED, PEOPLE])
+  })
+
+  test("a step with a name of its own keeps its result when its lookup no longer awaits", async () => {
+    const { response, charged } = await perform((ctx, charge) =>
+      Promise.all([ctx.attempt === 1 ? sleep(1).then(() => charge("ann")) : charge("ann")]),
+    )
+    expect([response, charged]).toMatchObject([{ output: ["receipt ann"] }, ["ann"]])
   })
 
   test("invocations of one name keep their answers when their inputs and their order change", async () => {

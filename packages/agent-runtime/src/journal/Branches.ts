@@ -1,12 +1,24 @@
 import { EvaError, quote } from "@evabus/core"
+import type { Write } from "@evabus/eventbus"
+import type { Executor } from "@evabus/scheduler"
 import type { JournalEntry } from "./Entry.ts"
-import type { Journal } from "./Journal.ts"
+import type { JournalRows } from "./Journals.ts"
 import { areApart, type Origin } from "./Origin.ts"
 
 /** How long a call that matches nothing on record waits for the recorded calls like it to be claimed. */
 export const CLAIM_MILLIS = 2000
 
 type Kind = JournalEntry["_tag"]
+
+/** The part of a `Journal` that naming needs. */
+interface JournalView {
+  readonly rows: JournalRows
+  readonly executor: Executor["Service"]
+  nextName(label: string, kind: Kind, skipsRecorded?: boolean): string
+  claimName(name: string, kind: Kind): string
+  expectLive(): void
+  refuse(error: EvaError, writes: ReadonlyArray<Write>): never
+}
 
 /** The recorded entries that have one label, of which some have an origin. */
 interface Series {
@@ -27,13 +39,13 @@ interface Series {
  * recorded one, so each goes to the entry of its own branch. Where that is in doubt, the attempt ends as a dead letter.
  */
 export class Branches {
-  readonly #journal: Journal
+  readonly #journal: JournalView
   readonly #series = new Map<string, Series>()
   readonly #sitesThatNameItems = new Set<string>()
   /** Set once a wait has shown that this attempt's calls hide their branches, so that no other waits for nothing. */
   #hasWaitedInVain = false
 
-  constructor(journal: Journal) {
+  constructor(journal: JournalView) {
     this.#journal = journal
     const { byName, origins } = journal.rows
     const all = Array.from(origins ?? [], ([name, origin]) => ({ name, origin }))
