@@ -184,9 +184,9 @@ describe.each(["an actor", "a workflow"])("in %s", (kind) => {
 
   test("a step with a name of its own keeps its result when its lookup no longer awaits", async () => {
     const { response, charged } = await perform((ctx, charge) =>
-      Promise.all([ctx.attempt === 1 ? sleep(1).then(() => charge("ann")) : charge("ann")]),
+      Promise.all([ctx.attempt === 1 ? sleep(1).then(() => charge("ann")) : charge("ann"), sleep(1, 0)]),
     )
-    expect([response, charged]).toMatchObject([{ output: ["receipt ann"] }, ["ann"]])
+    expect([response, charged]).toMatchObject([{ output: ["receipt ann", 0] }, ["ann"]])
   })
 
   test("invocations of one name keep their answers when their inputs and their order change", async () => {

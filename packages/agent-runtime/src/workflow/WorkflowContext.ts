@@ -94,13 +94,19 @@ const runStep = (
     }
   }
   // A step may be given its name before `run` returns, or after.
-  let result: Promise<unknown> | undefined
+  let hasReturned = false
   let addUndo: (() => void) | undefined
-  result = scope.steps.run(label, typeof code === "function" ? interruptible : code, rest, (name) => {
-    call.admit(name)
-    addUndo = undo && (() => run.undos.add({ scope, name, idempotent: rest.idempotent === true, code: undo }, result!))
-    if (result) addUndo?.()
-  })
+  const result: Promise<unknown> = scope.steps.run(
+    label,
+    typeof code === "function" ? interruptible : code,
+    rest,
+    (name) => {
+      call.admit(name)
+      addUndo = undo && (() => run.undos.add({ scope, name, idempotent: rest.idempotent === true, code: undo }, result))
+      if (hasReturned) addUndo?.()
+    },
+  )
+  hasReturned = true
   addUndo?.()
   return result
 }
