@@ -85,6 +85,8 @@ test("endAfter ends idle sessions of any kind, counting from their last turn, an
   await advance(10 * MINUTE)
   await advance(7 * MINUTE)
   expect(await statusesOf()).toEqual(["completed", "idle", "parked", "idle"])
+  // Sessions are listed by their last activity, which must differ.
+  await advance(1)
   await eva.invoke({ target: { topic: "/in" }, key: "ada" })
   expect((await eva.sessions.list({ key: "ada" })).items).toMatchObject([{ status: "idle" }, { status: "completed" }])
   await advance(HOUR)
@@ -126,6 +128,7 @@ test("a message that is accepted just as endAfter ends its session is answered, 
   await advance(50 * MINUTE)
   await invoke()
   await advance(20 * MINUTE)
+  await advance(1)
   await invoke()
   expect((await eva.sessions.list({ key: reopened[0]!.key! })).items).toMatchObject([
     { status: "idle", turns: 2 },
