@@ -38,7 +38,8 @@ export const Dialog = (props: Wrapping & { title: string; onClose: () => void; o
     const opener = document.activeElement
     dialog.current!.showModal()
     return () => {
-      if (opener instanceof HTMLElement) opener.focus()
+      // After Escape the browser has moved the focus already, and the user may be typing elsewhere by now.
+      if (opener instanceof HTMLElement && document.activeElement === document.body) opener.focus()
     }
   }, [])
   return (
