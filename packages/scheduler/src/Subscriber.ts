@@ -1,5 +1,6 @@
 import type { AgentId, EvaError, TopicPattern } from "@evabus/core"
 import type { Change, Commit, Entry, Outcome, Write } from "@evabus/eventbus"
+import type * as Effect from "effect/Effect"
 import type { ExpectedEvent, RetryPolicy, RetryState, Wake } from "./delivery/Retry.ts"
 import type { Batching } from "./flow/Batching.ts"
 import type { Rate } from "./flow/Limits.ts"
@@ -125,6 +126,8 @@ export interface Subscriber {
   whenDeleting?(tenant: string): void
   /** Whether it has work under way outside its deliveries, which closing should wait for. */
   isBusy?(): boolean
+  /** For an event that keeps killing the process: its dead letter's error, and what to commit along with that. */
+  explainCrashes?(entry: Entry, error: EvaError): Effect.Effect<readonly [EvaError, Change], EvaError>
   /** What to commit along with a dead letter. */
   whenDead?(commit: Commit, entry: Entry, error: EvaError): void
   /** What to commit along with the retry of a dead letter. */

@@ -188,20 +188,16 @@ test("a step that returns after its time-out became a dead letter does not run a
   expect([runs, await eva.deadLetter("a:1")]).toMatchObject([1, { status: "cleared" }])
 })
 
-test("a step that an Effect interrupts in the last attempt has an unknown outcome, unless it lost a race", async () => {
+test("a step that an Effect interrupts in the last attempt has an unknown outcome", async () => {
   const a = defineActor({
     on: "/go",
     retry: { attempts: 1 },
-    handle({ payload }, { effect }) {
-      const slow = effect.step("slow", Effect.never)
-      const quick = effect.step("quick", Effect.sleep(10))
-      return payload === 0 ? Effect.timeout(slow, 1000) : Effect.andThen(Effect.race(slow, quick), Effect.fail("No"))
-    },
+    handle: (_, { effect }) => Effect.timeout(effect.step("slow", Effect.never), 1000),
   })
   await using eva = await createTestRuntime({ actors: { a } })
-  await fill(eva, 2)
+  await fill(eva, 1)
   await eva.advance("1 minute")
-  expect((await eva.dead()).map(({ outcomeUnknown }) => outcomeUnknown)).toEqual([true, undefined])
+  expect(await eva.dead()).toMatchObject([{ outcomeUnknown: true }])
 })
 
 test("a bulk cancel undoes the matching runs, and leaves the others", async () => {

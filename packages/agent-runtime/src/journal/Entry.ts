@@ -40,6 +40,10 @@ export const JournalEntry = Schema.TaggedUnion({
     state: Schema.Literals(["started", "done", "failed"]),
     /** Steps of this name were called in an order that a replay cannot repeat. */
     unordered: Schema.optional(Schema.Literal(true)),
+    /** Set on a started step that may be cut off and run again. */
+    idempotent: Schema.optional(Schema.Literal(true)),
+    /** For a started step that an Effect can interrupt: the `order` of the last ending that the code had been told of. */
+    after: Schema.optional(Schema.Natural),
     /** For a finished step that has an `undo`: its place among those of the whole run. */
     undo: Schema.optional(Schema.Natural),
     ...common,

@@ -69,6 +69,7 @@ export class Journal {
   readonly rows: JournalRows
   /** Await it before using `rows`. A first attempt has none, and reads nothing. */
   readonly loading: Promise<void> | undefined
+  isLoaded: boolean
   /** When the latest entry that the handler was told of ended. */
   time: number
   /** True while the handler's code runs because an entry has ended, which a replay repeats. */
@@ -98,7 +99,10 @@ export class Journal {
     this.attempt = attempt
     this.time = run.time
     this.rows = shared ?? new JournalRows(run)
-    this.loading = run.mayHaveRun && !shared ? handled(executor.run(journals.read(this.rows))) : undefined
+    this.isLoaded = !run.mayHaveRun || shared !== undefined
+    this.loading = this.isLoaded
+      ? undefined
+      : handled(executor.run(journals.read(this.rows)).then(() => void (this.isLoaded = true)))
   }
 
   /** What earlier attempts have recorded of their branches, if anything. Await `loading` first. */

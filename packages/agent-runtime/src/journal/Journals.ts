@@ -1,9 +1,10 @@
 import { type EvaError, type EventId, SetMap } from "@evabus/core"
-import { EventLog, type Log, retryStorage, table, type Table, type Write } from "@evabus/eventbus"
+import { type Change, EventLog, type Log, retryStorage, table, type Table, type Write, writing } from "@evabus/eventbus"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import * as Schema from "effect/Schema"
+import { withCutOffSteps } from "./CutOff.ts"
 import { JournalEntry } from "./Entry.ts"
 import type { Origin } from "./Origin.ts"
 
@@ -42,15 +43,26 @@ export interface JournalSize {
   characters: number
 }
 
+/** A step whose code is running in this process. */
+export interface RunningStep {
+  readonly ended: Promise<unknown>
+  readonly attempt: { readonly isAborted: boolean }
+  readonly call: {
+    /** Aborted when the Effect that asked for the step is interrupted. */
+    readonly signal: AbortSignal | undefined
+    /** Whether the failure of its workflow's run has aborted it. */
+    readonly wasAborted: (() => boolean) | undefined
+  }
+}
+
 /** A journal's rows in memory. Two attempts share them while a step that the earlier one began is still running. */
 export class JournalRows {
   readonly run: RunId
   readonly byName = new Map<string, Row>()
   /** The steps whose code is running in this process, by name. */
-  readonly running = new Map<
-    string,
-    { readonly ended: Promise<unknown>; readonly attempt: { readonly isAborted: boolean } }
-  >()
+  readonly running = new Map<string, RunningStep>()
+  /** The steps that have returned a result which could not be stored. They stay on record as started. */
+  refused: Set<string> | undefined
   /** By name, the origins that `put` stores with the entries, and that outlast `remove`. It exists once any entry has one. */
   origins: Map<string, Origin> | undefined
   /** The highest `order` of an entry that has ended. */
@@ -174,6 +186,14 @@ class JournalStore {
         all.get(scope)!.keep(name, { entry: decodeEntry(text), result })
       }
       return all
+    })
+  }
+
+  /** For the dead letter of an event that keeps killing the process, which no attempt makes. */
+  explainCrashes(actor: string, seq: number, error: EvaError): Effect.Effect<readonly [EvaError, Change], EvaError> {
+    return Effect.map(this.readAll(actor, seq), (scopes) => {
+      const [named, writes] = withCutOffSteps(error, scopes.values())
+      return [named, writing(writes)]
     })
   }
 

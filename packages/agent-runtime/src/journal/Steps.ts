@@ -12,8 +12,10 @@ import {
 import type { Draft, Write } from "@evabus/eventbus"
 import type { Awaitable, StepContext, StepOptions } from "../define/Actor.ts"
 import { settled } from "../run/UserCode.ts"
+import { outcomeUnknown } from "./CutOff.ts"
 import { type Ending, PLAIN_NAMES } from "./Entry.ts"
 import { afterMicrotasks, endedError, type Journal } from "./Journal.ts"
+import type { RunningStep } from "./Journals.ts"
 
 /** The steps that have one label. */
 interface Series {
@@ -29,26 +31,19 @@ interface Series {
 
 type Failure = readonly [name: string, error: unknown, ended: Ending, within: string | undefined]
 
+type Interruptible = RunningStep["call"]
+
 /** One call of `ctx.step`. */
-interface Call {
+interface Call extends Interruptible {
   readonly name: string
   readonly code: (step: StepContext) => Awaitable<unknown>
   readonly idempotent: boolean
-  /** Aborted when the Effect that asked for the step is interrupted. */
-  readonly signal: AbortSignal | undefined
   /** The `order` of the last ending that the handler had been told of. */
   readonly after: number
   readonly unordered: true | undefined
   readonly within: string | undefined
   /** The failures of its series that the handler has gone on from. */
   readonly passed: ReadonlyArray<Failure>
-}
-
-export const outcomeUnknown = (names: ReadonlyArray<string>): EvaError => {
-  const message =
-    `Outcome unknown: step ${names.map(quote).join(", ")} was cut off, and may or may not have had its effect. ` +
-    "Find out, then retry this dead letter to run it again, or drop it."
-  return new EvaError({ kind: "internal", message, context: { outcomeUnknown: names } })
 }
 
 /** How a step's error is stored, where every failure goes on record. */
@@ -70,8 +65,6 @@ export class Steps {
   readonly #series = new Map<string, Series>()
   /** Those that have not yet settled. */
   readonly #underWay = new Set<Call>()
-  /** Those that have failed after their `signal` aborted. */
-  readonly #interrupted: Array<Call> = []
   #hasCheckedOrder = false
 
   constructor(
@@ -94,6 +87,7 @@ export class Steps {
     code: Call["code"],
     options: StepOptions & Partial<Pick<Call, "signal">> = {},
     admit?: (name: string) => void,
+    wasAborted?: Call["wasAborted"],
   ): Promise<unknown> {
     if (typeof given !== "string" || typeof code !== "function") throw invalid("A step takes a name and a function.")
     expectKeys("A step", options, ["idempotent", "signal"])
@@ -107,7 +101,7 @@ export class Steps {
     const { signal } = options
     const passed: Array<Failure> = []
     const idempotent = options.idempotent === true
-    const call = { name: label, code, signal, after: journal.told, idempotent, unordered, within, passed }
+    const call = { name: label, code, signal, wasAborted, after: journal.told, idempotent, unordered, within, passed }
 
     // It counts as under way while it waits for its name.
     this.#underWay.add(call)
@@ -133,7 +127,6 @@ export class Steps {
       await journal.turn(ended)
       // Only now can the handler go on from it. A parallel branch that went on earlier must not make it final.
       series.failures.push([name, error, ended, within])
-      if (signal?.aborted) this.#interrupted.push(call)
       throw error
     } finally {
       this.#underWay.delete(call)
@@ -159,28 +152,6 @@ export class Steps {
     return this.#underWay.values().every(({ name, idempotent }) => idempotent && waiting.has(name))
   }
 
-  /**
-   * For an event that becomes a dead letter with `error`. The letter names the steps that are not idempotent and were cut
-   * off: those that an Effect has interrupted, and with `isTimeOut`, those under way. They are struck out, so that a retry
-   * runs them. One that returns later still records its result.
-   */
-  cutOff(error: EvaError, isTimeOut: boolean): readonly [EvaError, ReadonlyArray<Write>] {
-    const { rows } = this.#journal
-    // Such a step may have lost a race, which a retry must find on record.
-    const wasOvertaken = ({ after }: Call): boolean =>
-      rows.byName.values().some(({ entry }) => (entry.ended?.order ?? 0) > after)
-    const names = [...this.#interrupted, ...this.#underWay]
-      .filter(({ name, idempotent }) => !idempotent && rows.byName.has(name) && !rows.byName.get(name)!.entry.ended)
-      .filter((call) => (call.signal?.aborted ? !wasOvertaken(call) : isTimeOut))
-      .map(({ name }) => name)
-    if (names.length === 0) return [error, []]
-    const message = `${error.message} ${outcomeUnknown(names).message}`
-    return [
-      new EvaError({ ...error.toJSON(), message, context: { ...error.context, outcome: "unknown" } }),
-      names.map((name) => rows.remove(name)),
-    ]
-  }
-
   /** Whether this call came beside another of its series, after an await that the journal knows nothing of. */
   #isUnordered(series: Series): true | undefined {
     if (this.#journal.isResuming || series.wasJustCalled) return undefined
@@ -203,9 +174,13 @@ export class Steps {
     // The step may have lost a race. The recorded ends are told first, so that the winner can interrupt it again.
     if (recorded && call.signal && !this.#placeOf?.(name)) await journal.turn({ order: rows.lastOrder + 0.5, time: 0 })
     if (attempt.ended || call.signal?.aborted) throw endedError()
-    if (recorded && !idempotent) return this.#giveUp()
+    if (recorded && !idempotent) {
+      // Undoing goes on, and the dead letter that follows names the step.
+      if (attempt.isUndoing) throw endedError()
+      return this.#giveUp()
+    }
 
-    const running = { ended: this.#execute(call, recorded !== undefined), attempt }
+    const running = { ended: this.#execute(call, recorded !== undefined), attempt, call }
     rows.running.set(name, running)
     journal.store.track(rows)
     try {
@@ -216,7 +191,8 @@ export class Steps {
     }
   }
 
-  async #execute({ name, code, passed, unordered, within, signal }: Call, startedBefore: boolean): Promise<void> {
+  async #execute(call: Call, startedBefore: boolean): Promise<void> {
+    const { name, code, passed, unordered, within, signal } = call
     const journal = this.#journal
     const { rows, attempt, executor } = journal
     const ending = (): Ending => this.#placeOf?.(name) ?? journal.nextEnding()
@@ -226,7 +202,8 @@ export class Steps {
 
     await journal.store.log.submit((commit) => {
       commit.publish(this.withNextStart.splice(0))
-      commit.write(rows.put(name, { _tag: "Step", state: "started", unordered, within }))
+      const [idempotent, after] = [call.idempotent || undefined, signal && call.after]
+      commit.write(rows.put(name, { _tag: "Step", state: "started", unordered, within, idempotent, after }))
       for (const [each, error, ended, parent] of passed) {
         const shown = JSON.stringify(publicError(error, executor.redact))
         commit.write(rows.put(each, { _tag: "Step", state: "failed", ended, within: parent }, shown))
@@ -252,7 +229,7 @@ export class Steps {
       value = await journal.inStep(name, () => settled(executor, code(context), () => attempt.signal))
     } catch (error) {
       // A step that was aborted may have had its effect all the same, so it stays on record as started.
-      if (attempt.isAborted || signal?.aborted) throw error
+      if (attempt.isAborted || signal?.aborted || (!call.idempotent && call.wasAborted?.())) throw error
       // No code hears of a failure that comes after its attempt, so the next attempt tries the step again.
       if (this.#failures && !attempt.ended && !attempt.isUndoing) {
         const failed = { _tag: "Step", state: "failed", unordered, within, ended: ending() } as const
@@ -268,6 +245,7 @@ export class Steps {
       result =
         value === undefined ? null : encodeJson(`Step ${quote(name)} ran, but its result`, value, this.#maxResultBytes)
     } catch (error) {
+      ;(rows.refused ??= new Set()).add(name)
       return journal.refuse(EvaError.from(error))
     }
     // Not awaited: it shares a commit with the next step's start or with the outcome.

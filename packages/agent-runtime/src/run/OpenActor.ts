@@ -172,6 +172,7 @@ export const actorDefinition = (
         run: (delivery) => new Run(actor, delivery).start(),
         // A step can still be running after its attempt has failed. Draining waits for it, to record its result.
         isBusy: () => journals.isBusy(name),
+        explainCrashes: ({ seq }, error) => journals.explainCrashes(name, seq, error),
         whenDraining: () => actor.underWay.forEach((run) => run.releaseIfWaiting()),
         whenDeleting: (tenant) => actor.underWay.forEach((run) => run.delivery.entry.tenant === tenant && run.stop()),
         whenStopped: () => actor.underWay.forEach((run) => run.release()),

@@ -9,6 +9,7 @@ import { Answering } from "../invoke/Answering.ts"
 import { Calls } from "../invoke/Calls.ts"
 import type { Invocations } from "../invoke/Invocations.ts"
 import { requestFor } from "../invoke/Request.ts"
+import { withCutOffSteps } from "../journal/CutOff.ts"
 import { operationId } from "../journal/Entry.ts"
 import { type Attempt, endedError, Journal } from "../journal/Journal.ts"
 import type { Journals } from "../journal/Journals.ts"
@@ -59,8 +60,8 @@ export class Run implements Attempt, ContextSource {
   /** The state that the handler was given, as it is stored. */
   #stored: string | null | undefined
   #cancelTimeout: (() => void) | undefined
-  /** Set once a cancellation has stopped the handler. The delivery ends a moment later. */
-  #isCancelled = false
+  /** Set while the attempt is over and its delivery is not, because the outcome needs a read of the journal. */
+  #isEnding = false
 
   constructor(actor: RunningActor, delivery: Delivery) {
     this.#actor = actor
@@ -68,7 +69,7 @@ export class Run implements Attempt, ContextSource {
   }
 
   get ended(): boolean {
-    return this.#isCancelled || this.delivery.ended
+    return this.#isEnding || this.delivery.ended
   }
 
   get signal(): AbortSignal {
@@ -168,7 +169,7 @@ export class Run implements Attempt, ContextSource {
     if (this.ended) return
     if (!this.#calls && !this.delivery.mayHaveRun) return this.#skip(reason)
     const { definition, executor, invocations } = this.#actor
-    this.#isCancelled = true
+    this.#isEnding = true
     this.#close()
     this.#abort(reason)
     executor.run(invocations.cancelAwaited(definition.name, this.delivery.entry.seq)).then(
@@ -232,24 +233,17 @@ export class Run implements Attempt, ContextSource {
   }
 
   #fail(thrown: unknown): void {
-    if (!this.ended) this.#end(this.#failure(this.#actor.explain(this.delivery.entry, thrown), false))
+    if (!this.ended) this.#end({ _tag: "Fail", error: this.#actor.explain(this.delivery.entry, thrown) })
   }
 
   #timeOut(error: EvaError): void {
-    if (!this.ended) this.#interrupt(error, this.#failure(error, true))
-  }
-
-  /** The next attempt would find the steps that were cut off. After the last one, the dead letter must name them. */
-  #failure(error: EvaError, isTimeOut: boolean): RunResult {
-    if (!this.#steps || !this.delivery.isFinal(error)) return { _tag: "Fail", error }
-    const [named, writes] = this.#steps.cutOff(error, isTimeOut)
-    return { _tag: "Fail", error: named, change: writing(writes) }
+    this.#interrupt(error, { _tag: "Fail", error })
   }
 
   /** Ends the attempt though its handler may still be running. Whatever that does later is refused. */
   #interrupt(reason: EvaError, result: RunResult): void {
     if (this.ended) return
-    this.#end(result)
+    this.#end(result, true)
     this.#abort(reason)
   }
 
@@ -258,15 +252,23 @@ export class Run implements Attempt, ContextSource {
     ;(this.#controller ??= new AbortController()).abort(reason)
   }
 
-  #end(result: RunResult): void {
+  #end(result: RunResult, isAborting = false): void {
     if (this.ended) return
-    this.delivery.end(
-      result._tag === "Fail" && this.delivery.isFinal(result.error) ? this.#withPostmortem(result) : result,
-    )
+    const { delivery } = this
+    if (result._tag !== "Fail" || !delivery.isFinal(result.error)) delivery.end(result)
+    else if (!delivery.mayHaveRun || this.#opened().isLoaded) delivery.end(this.#deadLetter(result, isAborting))
+    else {
+      // An earlier attempt may have been cut off in a step that this one has not come to.
+      this.#isEnding = true
+      this.#opened().loading!.then(
+        () => delivery.end(this.#deadLetter(result, isAborting)),
+        () => delivery.end({ _tag: "Release" }),
+      )
+    }
     this.#close()
   }
 
-  #withPostmortem(result: Extract<RunResult, { _tag: "Fail" }>): RunResult {
+  #deadLetter(result: Extract<RunResult, { _tag: "Fail" }>, isAborting: boolean): RunResult {
     const { definition, executor } = this.#actor
     const { encode } = failureCodec(executor.redact)
     const steps = (this.#steps?.unrecordedFailures ?? []).map(([name, thrown]) => ({
@@ -275,8 +277,9 @@ export class Run implements Attempt, ContextSource {
       entry: { _tag: "Step", state: "failed" } as const,
       result: encode(thrown),
     }))
-    const writes = keepPostmortem(definition.name, this.delivery, { state: this.#stored, steps })
-    return { ...result, change: (commit) => (result.change?.(commit), commit.write(writes)) }
+    const [error, struck] = withCutOffSteps(result.error, this.#journal ? [this.#journal.rows] : [], isAborting)
+    const writes = [...struck, ...keepPostmortem(definition.name, this.delivery, { state: this.#stored, steps })]
+    return { _tag: "Fail", error, change: (commit) => (result.change?.(commit), commit.write(writes)) }
   }
 
   #close(): void {

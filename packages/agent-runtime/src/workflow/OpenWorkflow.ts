@@ -167,6 +167,7 @@ export const workflowDefinition = (
         },
         whenRevived: (entry) => [...hooks.whenRevived!(entry), releaseId(endId(name, entry.seq))],
         isBusy: () => journals.isBusy(name),
+        explainCrashes: ({ seq }, error) => journals.explainCrashes(name, seq, error),
         whenDraining: leave,
         // The new generation becomes the current one just after this call.
         whenReplaced: () => queueMicrotask(leave),

@@ -1,6 +1,7 @@
 import { decodeJson, EvaError, quote, storedError } from "@evabus/core"
+import { outcomeUnknown } from "../journal/CutOff.ts"
 import { Journal } from "../journal/Journal.ts"
-import { outcomeUnknown, Steps } from "../journal/Steps.ts"
+import { Steps } from "../journal/Steps.ts"
 import { settled } from "../run/UserCode.ts"
 import { UNDO_SCOPE } from "./RunJournal.ts"
 import type { RunView, Undo } from "./Views.ts"

@@ -75,7 +75,8 @@ const runStep = (
   })
   // A step that can be undone is left to finish, since only then is its outcome known. So is one that cleans up.
   const isLeftAlone = undo !== undefined || scope.hasHeardOfCancellation
-  const signal = (): AbortSignal => (isLeftAlone ? run.signal : run.interruption)
+  let given: AbortSignal | undefined
+  const signal = (): AbortSignal => (given = isLeftAlone ? run.signal : run.interruption)
   const interruptible = async (step: StepContext): Promise<unknown> => {
     const context = {
       get idempotencyKey() {
@@ -105,6 +106,7 @@ const runStep = (
       addUndo = undo && (() => run.undos.add({ scope, name, idempotent: rest.idempotent === true, code: undo }, result))
       if (hasReturned) addUndo?.()
     },
+    () => given?.aborted === true && !run.cancellation,
   )
   hasReturned = true
   addUndo?.()

@@ -5,7 +5,7 @@ import { type Condition, deadLetterId, type Delivery, type RunResult } from "@ev
 import * as Effect from "effect/Effect"
 import type { Logger } from "../define/Actor.ts"
 import { requestFor, type StoredRequest } from "../invoke/Request.ts"
-import { outcomeUnknown } from "../journal/Steps.ts"
+import { outcomeUnknown, withCutOffSteps } from "../journal/CutOff.ts"
 import { makeLogger } from "../run/UserCode.ts"
 import { Activity } from "./Activity.ts"
 import { type EndingRun, finish, returned, skip, threw, undoAndEnd } from "./Outcome.ts"
@@ -258,14 +258,20 @@ export class WorkflowRun implements EndingRun {
     this.#interrupt?.abort(error)
   }
 
-  end(result: RunResult): void {
+  end(given: RunResult): void {
     if (this.ended) return
+    const result = given._tag === "Fail" && this.delivery.isFinal(given.error) ? this.#deadLetter(given) : given
     const mayBeCancelled = result._tag === "Fail" && !this.cancellation
     this.delivery.end(mayBeCancelled ? { ...result, endedBy: cancelOf(this.ref) } : result)
     this.workflow.lingering.remove(this)
     this.#underWay.delete(this.delivery.entry.seq)
     this.workflow.changed(this.delivery)
     for (const scope of this.#scopes.values()) scope.end()
+  }
+
+  #deadLetter({ error, change }: Extract<RunResult, { _tag: "Fail" }>): RunResult {
+    const [named, writes] = withCutOffSteps(error, this.journal.scopes.values())
+    return { _tag: "Fail", error: named, change: (commit) => (change?.(commit), commit.write(writes)) }
   }
 
   get #mustLeave(): boolean {

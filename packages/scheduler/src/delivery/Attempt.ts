@@ -213,12 +213,15 @@ export class Attempt implements Delivery {
 
   /** Queues the event for a turn in isolation. It takes no place meanwhile, so other keys go on. */
   #isolate(retry: RetryState): void {
-    const { log, isolation, mailboxes } = this.#owner
+    const { log, executor, isolation, mailboxes } = this.#owner
     const { crashes = 0 } = retry
     const plan = planAfterCrash(retry, this.#subscriber.retry.attempts - this.attempt + 1)
     if (plan._tag === "Poison") {
       const message = `The process died ${crashes + 1} times while ${this.#subscriber.name} was handling this event.`
-      return this.#deadLetter(new EvaError({ kind: "internal", message }), this.attempt - 1 + crashes)
+      const [error, attempts] = [new EvaError({ kind: "internal", message }), this.attempt - 1 + crashes]
+      const explain = this.#subscriber.explainCrashes?.(this.entry, error)
+      if (!explain) return this.#deadLetter(error, attempts)
+      return void executor.fork(Effect.map(explain, ([named, along]) => this.#deadLetter(named, attempts, along)))
     }
     const turn: Turn = (this.#turn = {
       ...plan,
