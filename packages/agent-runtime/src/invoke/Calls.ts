@@ -43,12 +43,14 @@ class Unclaimed {
   readonly waiters = new Set<() => void>()
   /** The fingerprints of those that were claimed by a call with another input. */
   readonly mismatched = new Set<string>()
+  readonly lacksOrigins: boolean
   readonly #byInput: Map<string, Array<Recorded>>
 
   constructor(recorded: ReadonlyArray<Recorded>) {
     const byNumber = recorded.toSorted(([a], [b]) => a.length - b.length || (a < b ? -1 : 1))
     this.#byInput = Map.groupBy(byNumber, ([, { input }]) => input)
     this.size = recorded.length
+    this.lacksOrigins = recorded.some(([, { origin }]) => !origin)
   }
 
   /** Claims the first with this fingerprint, or without one, any. It prefers the call's own branch. */
@@ -192,9 +194,8 @@ export class Calls {
     input: string,
     label: string | undefined,
     origin: Origin | undefined,
-  ): Recorded | undefined | Promise<undefined> {
+  ): Recorded | undefined | Promise<Recorded | undefined> {
     const journal = this.#journal
-    const { branches } = journal
     if (label !== undefined) {
       journal.nextName(label, "Invocation")
       journal.recorded(label, "Invocation")
@@ -209,16 +210,18 @@ export class Calls {
       if (open.length > 0) return Promise.all(open.map((each) => this.#awaitClaims(each, draft))).then(() => undefined)
     }
     if (!series) return undefined
+    if (label === undefined) return series.size === 0 ? undefined : this.#awaitClaims(series, draft)
 
-    if (label !== undefined) {
+    const byName = (): Recorded | undefined | Promise<undefined> => {
       if (series.mismatched.has(input)) journal.refuse(sharedName(label))
       const isAnothers = ([, entry]: Recorded): boolean =>
-        areApart(entry.origin, origin) && !branches?.namesItems(entry.origin!)
+        areApart(entry.origin, origin) && !journal.branches?.namesItems(entry.origin!)
       const first = series.claim(undefined, origin, isAnothers)
       if (first) series.mismatched.add(first[1].input)
-      if (first) return first
+      return first ?? (series.size === 0 ? undefined : this.#awaitClaims(series, draft, label))
     }
-    return series.size === 0 ? undefined : this.#awaitClaims(series, draft, label)
+    const replay = origin && series.lacksOrigins ? journal.replayAhead() : undefined
+    return replay ? replay.then(byName) : byName()
   }
 
   async #awaitClaims(series: Unclaimed, { note, key = "" }: Request, label?: string): Promise<undefined> {

@@ -1,4 +1,4 @@
-import { EvaError, quote } from "@evabus/core"
+import { EvaError, quote, SetMap } from "@evabus/core"
 import type { Write } from "@evabus/eventbus"
 import type { Executor } from "@evabus/scheduler"
 import type { JournalEntry } from "./Entry.ts"
@@ -42,7 +42,10 @@ export class Branches {
   readonly #journal: JournalView
   readonly #series = new Map<string, Series>()
   readonly #sitesThatNameItems = new Set<string>()
-  /** Set once a wait has shown that this attempt's calls hide their branches, so that no other waits for nothing. */
+  readonly #seriesOfBranch = new SetMap<string, Series>()
+  /** The branches that have made a call which is not on their record, as a worker does that takes another item. */
+  readonly #strayed = new Set<string>()
+  /** Set once a wait has shown that this attempt's calls hide or change their branches, so that no other waits for nothing. */
   #hasWaitedInVain = false
 
   constructor(journal: JournalView) {
@@ -62,14 +65,16 @@ export class Branches {
       if (byName.has(label) && !origins?.has(label)) names.push(label)
       const branchCount = unclaimed.size
       if (branchCount < names.length) unclaimed.clear()
-      const series = { label, names, branchCount, unclaimed, isConfirmed: false, lent: undefined }
-      this.#series.set(label, { ...series, waiters: new Set() })
+      const waiters = new Set<() => void>()
+      const series = { label, names, branchCount, unclaimed, isConfirmed: false, lent: undefined, waiters }
+      this.#series.set(label, series)
+      for (const { origin } of known) this.#seriesOfBranch.add(origin.branch, series)
     }
   }
 
   /**
    * Whether the code at that place gave each branch names of its own. The name then tells the item, and the branch may
-   * not: in a pool of workers, any branch takes any item.
+   * not: in a pool of workers, any branch takes any item. But the names may have differed by chance.
    */
   namesItems({ site }: Origin): boolean {
     return this.#sitesThatNameItems.has(site)
@@ -77,18 +82,29 @@ export class Branches {
 
   name(label: string, kind: Kind, origin: Origin | undefined): string | Promise<string> {
     const series = this.#series.get(label)
+    if (origin && (series || !this.#journal.rows.byName.has(label))) this.#noteIfStrayed(origin.branch, series)
     if (!series) return this.#journal.nextName(label, kind)
     if (series.branchCount < series.names.length) return this.#byOrder(series, kind, origin)
     return this.#byBranch(series, kind, origin) ?? this.#afterClaims(series, kind, origin)
   }
 
+  #noteIfStrayed(branch: string, series: Series | undefined): void {
+    const own = this.#seriesOfBranch.get(branch)
+    if (!own || (series && own.has(series)) || this.#strayed.has(branch)) return
+    this.#strayed.add(branch)
+    for (const { waiters } of own) for (const waiter of waiters) queueMicrotask(waiter)
+  }
+
   /** A branch that has several entries may be a worker of a pool, so order and branch must agree. */
   #byOrder(series: Series, kind: Kind, origin: Origin | undefined): string {
+    if (origin && origin.branch === series.lent) return this.#refuse(series)
     const name = this.#journal.nextName(series.label, kind)
     const recorded = this.#journal.rows.origins?.get(name)
     if (!recorded || recorded.branch === origin?.branch) return name
-    const isInDoubt = series.branchCount > 1 || (areApart(recorded, origin) && !this.namesItems(recorded))
-    return isInDoubt ? this.#refuse(series) : name
+    const isApart = areApart(recorded, origin)
+    if (series.branchCount > 1 || (isApart && !this.namesItems(recorded))) return this.#refuse(series)
+    if (isApart) series.lent = recorded.branch
+    return name
   }
 
   /** Gives nothing while the call could be either a new one or a recorded one whose branch has changed. */
@@ -106,8 +122,10 @@ export class Branches {
     if (series.unclaimed.size === 0 || (series.isConfirmed && others.every((each) => areApart(each.origin, origin))))
       return this.#journal.nextName(series.label, kind, true)
     if (series.names.length > 1) return undefined
-    const only = series.unclaimed.values().next().value!
-    const isSame = this.namesItems(only.origin) || (this.#hasWaitedInVain && !areApart(only.origin, origin))
+    const only = series.unclaimed.values().next().value!.origin
+    const isSame = areApart(only, origin)
+      ? this.namesItems(only) && (this.#strayed.has(only.branch) || this.#hasWaitedInVain)
+      : this.namesItems(only) || this.#hasWaitedInVain
     return isSame ? this.#lend(series, kind) : undefined
   }
 
@@ -140,7 +158,9 @@ export class Branches {
     const name = this.#byBranch(series, kind, origin)
     if (name !== undefined) return name
     const [first, second] = series.unclaimed.values()
-    if (second || series.waiters.size > 1 || areApart(first!.origin, origin)) return this.#refuse(series)
+    const mayHaveMoved = series.names.length === 1 && this.namesItems(first!.origin)
+    if (second || series.waiters.size > 1 || (areApart(first!.origin, origin) && !mayHaveMoved))
+      return this.#refuse(series)
     this.#hasWaitedInVain = true
     return this.#lend(series, kind)
   }

@@ -88,6 +88,9 @@ export class Journal {
   #draining: Promise<void> | undefined
   #lastTold = 0
   #hasSeenBranch = false
+  readonly #isReplay: boolean
+  /** Shared, so that the calls which wait for it keep their order. */
+  #replaying: Promise<void> | undefined
   /** Null if no origin was on record when the first call was named. */
   #branches: Branches | null | undefined
 
@@ -99,6 +102,7 @@ export class Journal {
     this.attempt = attempt
     this.time = run.time
     this.rows = shared ?? new JournalRows(run)
+    this.#isReplay = run.mayHaveRun || this.rows.byName.size > 0
     this.isLoaded = !run.mayHaveRun || shared !== undefined
     this.loading = this.isLoaded
       ? undefined
@@ -116,7 +120,8 @@ export class Journal {
    * until a branch makes a call after an await that the journal knows nothing of.
    */
   origin(label: string): Origin | undefined {
-    if ((this.isResuming || this.attempt.isStarting) && !this.#hasSeenBranch && !this.rows.origins) return undefined
+    // Until its first await, the stack of a map's item shows the branch of whatever started the item.
+    if (this.attempt.isStarting || (this.isResuming && !this.#hasSeenBranch && !this.rows.origins)) return undefined
     const origin = readOrigin(label)
     this.#hasSeenBranch ||= origin !== undefined
     return origin
@@ -124,8 +129,17 @@ export class Journal {
 
   /** The name of a call's entry, which is that of its own branch where one is on record. Await `loading` first. */
   nameFor(label: string, kind: JournalEntry["_tag"], origin: Origin | undefined): string | Promise<string> {
-    const name = this.branches?.name(label, kind, origin) ?? this.nextName(label, kind)
-    return typeof name === "string" ? this.noteOrigin(name, origin) : name.then((each) => this.noteOrigin(each, origin))
+    const replay = origin && !this.rows.origins?.has(this.#freeName(label, false)[0]) ? this.replayAhead() : undefined
+    return replay ? replay.then(() => this.#nameNow(label, kind, origin)) : this.#nameNow(label, kind, origin)
+  }
+
+  /**
+   * For a branch that calls after an await that the journal knows nothing of. Calls that directly follow recorded entries
+   * may have no origin on record, so the branch waits for the replay to make those. Undefined if it need not wait.
+   */
+  replayAhead(): Promise<void> | undefined {
+    if (!this.#isReplay || this.isResuming || this.isInStep) return undefined
+    return (this.#replaying ??= this.quiet().then(() => (this.#replaying = undefined)))
   }
 
   /** Has a new entry stored with its origin. */
@@ -145,14 +159,12 @@ export class Journal {
    * `skipsRecorded` leaves the names that have an origin to their own branches.
    */
   nextName(label: string, kind: JournalEntry["_tag"], skipsRecorded = false): string {
-    let name = label
-    const first = this.#kinds.get(name) ?? kind
+    const first = this.#kinds.get(label) ?? kind
     if (first !== kind) {
       const both = [first, kind].map(kindName).sort().join(" and ")
       throw invalid(`The name ${quote(label)} is used for both ${both}. Rename one.`)
     }
-    let uses = this.#uses.get(label) ?? 1
-    while (this.#kinds.has(name) || (skipsRecorded && this.rows.origins?.has(name))) name = `${label}#${++uses}`
+    const [name, uses] = this.#freeName(label, skipsRecorded)
     if (uses > 1) this.#uses.set(label, uses)
     return this.claimName(name, kind)
   }
@@ -231,6 +243,18 @@ export class Journal {
       order = this.rows.lastOrder
       await afterMicrotasks()
     }
+  }
+
+  #nameNow(label: string, kind: JournalEntry["_tag"], origin: Origin | undefined): string | Promise<string> {
+    const name = this.branches?.name(label, kind, origin) ?? this.nextName(label, kind)
+    return typeof name === "string" ? this.noteOrigin(name, origin) : name.then((each) => this.noteOrigin(each, origin))
+  }
+
+  #freeName(label: string, skipsRecorded: boolean): readonly [name: string, uses: number] {
+    let name = label
+    let uses = this.#uses.get(label) ?? 1
+    while (this.#kinds.has(name) || (skipsRecorded && this.rows.origins?.has(name))) name = `${label}#${++uses}`
+    return [name, uses]
   }
 
   async #drain(): Promise<void> {

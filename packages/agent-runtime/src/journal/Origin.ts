@@ -16,22 +16,26 @@ const MAX_FRAMES = 200
 
 const framesOf = (_: Error, frames: Array<NodeJS.CallSite>): Array<NodeJS.CallSite> => frames
 
-/**
- * Reads the present call's origin from V8's async stack trace. That shows a branch only after the branch's first await,
- * and ends at a promise that has two consumers. No text is made, so source maps play no part.
- */
-export const readOrigin = (label: string): Origin | undefined => {
+/** V8's frames from the caller of `above` on, whatever the program's own stack settings. No text is made, so source maps play no part. */
+export const readFrames = (above: (...args: Array<never>) => unknown, limit: number): Array<NodeJS.CallSite> => {
   // oxlint-disable-next-line typescript/unbound-method -- it is only put back
   const { prepareStackTrace, stackTraceLimit } = Error
   const holder: { stack?: Array<NodeJS.CallSite> } = {}
-  let frames: Array<NodeJS.CallSite>
   try {
-    Object.assign(Error, { prepareStackTrace: framesOf, stackTraceLimit: MAX_FRAMES })
-    Error.captureStackTrace(holder, readOrigin)
-    frames = holder.stack!
+    Object.assign(Error, { prepareStackTrace: framesOf, stackTraceLimit: limit })
+    Error.captureStackTrace(holder, above)
+    return holder.stack!
   } finally {
     Object.assign(Error, { prepareStackTrace, stackTraceLimit })
   }
+}
+
+/**
+ * Reads the present call's origin from V8's async stack trace. That shows a branch only after the branch's first await,
+ * and ends at a promise that has two consumers.
+ */
+export const readOrigin = (label: string): Origin | undefined => {
+  const frames = readFrames(readOrigin, MAX_FRAMES)
   const indexes = frames.flatMap((frame) => frame.getPromiseIndex() ?? [])
   if (indexes.length === 0) return undefined
   const places = frames

@@ -166,8 +166,8 @@ export class Scope implements Attempt, ScopeView {
   /** Makes a call for the code. Its promise never settles once the scope has ended, since no code may run after that. */
   call(method: string, key: string, start: (call: Call) => Promise<unknown>): Promise<unknown> {
     const { run, journal } = this
-    let settle: Pick<PromiseWithResolvers<unknown>, "resolve" | "reject">
-    const promise = new Tracked<unknown>((resolve, reject) => (settle = { resolve, reject }))
+    const settle = Promise.withResolvers<unknown>()
+    const promise = new Tracked(settle.promise)
     if (this.ended) return (run.onLateCall(), promise)
 
     let name: string | undefined

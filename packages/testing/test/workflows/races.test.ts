@@ -1,5 +1,5 @@
 import type { WorkflowContext } from "evabus"
-import { describe, expect, test } from "vitest"
+import { describe, expect, onTestFinished, test } from "vitest"
 import { PAUSES, setUp } from "./kit.ts"
 
 const work = async (ctx: WorkflowContext): Promise<string> => {
@@ -93,4 +93,20 @@ describe.each(PAUSES)("in a run that waits %s", (_, pause) => {
     }
     expect((await get(id)).output).toEqual([1, 2])
   })
+})
+
+test("a program's own stack settings do not make a wait that lost a race take an event", async () => {
+  const { stackTraceLimit } = Error
+  onTestFinished(() => void (Error.stackTraceLimit = stackTraceLimit))
+  Error.stackTraceLimit = 0
+  const { eva, go, send, get } = await setUp(async (_, ctx) => {
+    await Promise.race([work(ctx), ctx.waitFor("abort", "/n")])
+    await ctx.sleep("rest", "1 hour")
+    return (await ctx.waitFor("later", "/n")).payload
+  })
+  const id = await go()
+  await eva.advance("1 minute")
+  await send("/n", 1)
+  await eva.advance("1 hour")
+  expect((await get(id)).output).toBe(1)
 })

@@ -1,20 +1,21 @@
-const CALLED_BY_RACE = /^.*\n\s*at (?:Promise\.|Function\.)?(?:race|any) \(<anonymous>\)/u
+import { readFrames } from "../../journal/Origin.ts"
 
-/** What may be a `Promise.race` or a `Promise.any`, as one of its members sees it. */
+/** A `Promise.race` or a `Promise.any`, as one of its members sees it. */
 export class Race {
   readonly #resolve: (value: never) => unknown
-  /** It is formatted only when read, which is the costly part. */
-  readonly #trace: { stack?: string } = {}
 
-  /** Call it from within `then`, with the callback for a value. */
-  constructor(resolve: (value: never) => unknown, then: (...args: Array<never>) => unknown) {
+  private constructor(resolve: (value: never) => unknown) {
     this.#resolve = resolve
-    Error.captureStackTrace(this.#trace, then)
   }
 
-  /** Only the stack tells a race from `Promise.all`, since both give their members callbacks that look alike. */
-  get isRace(): boolean {
-    return CALLED_BY_RACE.test(String(this.#trace.stack))
+  /**
+   * The race that is calling `then` with the callback `resolve`, if one is. Only the stack tells a race from
+   * `Promise.all`, since both give their members callbacks that look alike.
+   */
+  static calling(then: (...args: Array<never>) => unknown, resolve: (value: never) => unknown): Race | undefined {
+    const [caller] = readFrames(then, 1)
+    const isBuiltIn = caller?.getLineNumber() === null
+    return isBuiltIn && ["race", "any"].includes(caller.getFunctionName() ?? "") ? new Race(resolve) : undefined
   }
 
   /**
