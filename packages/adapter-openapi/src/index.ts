@@ -7,7 +7,7 @@ import { resolve } from "node:path"
 export interface OpenApiConnectionOptions extends ConnectionOptions {
   /** An OpenAPI 3 or Swagger 2 document: its URL, the path of a JSON or YAML file, or the document itself. */
   readonly spec: string | object
-  /** Where requests go. Defaults to the document's first server. */
+  /** Where requests go. Defaults to the document's first server. Its query is added to each request. */
   readonly baseUrl?: string | undefined
 }
 

@@ -190,7 +190,7 @@ export interface ActorContext<State = undefined> {
   ) => Promise<A>
   readonly effect: EffectContext
   readonly timer: {
-    /** Comes back to this instance after `delay`, in place of any timer of that name. */
+    /** Comes back to this instance after `delay`, in place of any timer of that name. The name has no white space, `/` or `*`. */
     set(this: void, name: string, delay: DurationInput, payload?: unknown): void
     cancel(this: void, name: string): void
   }
@@ -273,8 +273,13 @@ export interface BatchOptions {
 
 /** The flow options that look at events, and so need code. */
 export interface FlowOptions<On> {
-  /** A whole number from -1000 to 1000. A tenant's higher ones start first, but never before an earlier event of their key. */
+  /**
+   * A whole number from -1000 to 1000. A tenant's higher ones start first, but never before an earlier event of their key.
+   * Where keys have no order, as in a workflow without `overlap`, each event stands alone. Work that a caller awaits
+   * alternates with other work, whatever their priorities.
+   */
   priority?(this: void, event: EventOf<NoInfer<On>>): number
+  /** If a deploy removes this option, the events of an unfinished batch are delivered one by one. */
   readonly batch?: BatchOptions | undefined
 }
 

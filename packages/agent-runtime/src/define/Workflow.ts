@@ -66,7 +66,7 @@ type Endless<On> = WaitOptions<NoInfer<On>> & { readonly timeout?: undefined }
 export interface MapOptions {
   /** The most items under way at once, those that wait included. Defaults to 16. */
   readonly concurrency?: number | undefined
-  /** Gives each item's outcome, as `Promise.allSettled` does, instead of throwing if some fail. */
+  /** Gives each item's outcome, as `Promise.allSettled` does, instead of throwing if some fail. No item is retried. */
   readonly settle?: boolean | undefined
 }
 

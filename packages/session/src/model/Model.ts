@@ -33,7 +33,11 @@ export type ReasoningEffort = "none" | "low" | "medium" | "high"
 export interface ModelSettings {
   readonly reasoning?: ReasoningEffort | undefined
   readonly maxOutputTokens?: number | undefined
-  /** A model that would refuse one is not sent it. */
+  /**
+   * From 0 to 2. It is not sent to a model that would refuse it. Claude up to 4.6 takes it unless asked to reason.
+   * GPT-5 and later take it only with `reasoning: "none"`, if they can stop reasoning. Later Claude, the o-series and
+   * Moonshot's Kimi from K2.5 never take it.
+   */
   readonly temperature?: number | undefined
   /** A vendor's own options, by the provider's name: fields of the request's body, or the AI SDK's `providerOptions`. */
   readonly providerOptions?: Readonly<Record<string, JsonObject>> | undefined
@@ -61,7 +65,8 @@ export interface Source {
 export interface ModelReply {
   /**
    * In the order that the model gave them. A call's `arguments` are its raw text, even when empty or broken, and its
-   * `id` is the provider's, or empty where it gave none: the session makes IDs unique.
+   * `id` is the provider's, or empty where it gave none: the session makes IDs unique. Put whatever must come back
+   * unchanged in a part's `opaque`.
    */
   readonly content: ReadonlyArray<ReplyPart>
   /**
@@ -105,6 +110,9 @@ export interface ModelCall {
  * A retryable `unavailable` or `timeout` before any text counts as an outage, unless `context.badReply` says that the
  * provider did answer. A retryable `resource_exhausted` counts as a 429.
  * A stream that ends without its finish marker is a retryable error. No error holds a key.
+ *
+ * These are not retryable: a missing or wrong key (`unauthenticated`), spent credit (`resource_exhausted`), a request
+ * that is too long (`invalid_argument`), a refusal by the model or a filter (`permission_denied`), and any other 4xx.
  */
 export interface Model {
   /** Why every call would fail, where that is known without making one. */
@@ -113,7 +121,10 @@ export interface Model {
   readonly id: string
   /** How many tokens a request may hold. */
   readonly contextWindowTokens: number
-  /** How many calls its provider takes, counted over all agents and all its models that have the same `rate`. */
+  /**
+   * How many calls its provider takes, counted over all agents and all its models that have the same `rate`. To allow
+   * for time in transit, `per` is lengthened by a tenth, up to half a second.
+   */
   readonly rate?: Omit<NonNullable<DeliveryOptions["rate"]>, "by"> | undefined
   /** The output limit that it sends where a request has none. */
   readonly maxOutputTokens?: number | undefined

@@ -106,12 +106,18 @@ export type Approval<Input> = ApprovalRule | { ask(input: Input, ctx: ToolContex
 
 export interface ToolOptions<Input, Output, R = never> {
   readonly description: string
-  /** An object's schema. Without one, the tool takes no input. */
+  /**
+   * An object's schema. Without one, the tool takes no input. Two mistakes of a model are repaired before the check: a
+   * value that is sent as its JSON text, and `null` for an optional field.
+   */
   readonly inputSchema?: AnySchema | undefined
   readonly outputSchema?: AnySchema | undefined
   /** Returns JSON. What it throws, the model is told, with secrets redacted. */
   execute(this: void, input: Input, ctx: ToolContext): Awaitable<Output, R>
-  /** When a person is asked. Of several, the strictest decides. Without one, only policy can ask or deny. */
+  /**
+   * When a person is asked. Of several, the strictest decides. Without one, only policy can ask or deny. A random default
+   * in the input keeps the value that the person was shown, but a default from the clock may cause one more request.
+   */
   readonly approval?: Approval<Input> | ReadonlyArray<Approval<Input>> | undefined
   /** For rules by risk. Defaults to `write`. */
   readonly risk?: Risk | undefined

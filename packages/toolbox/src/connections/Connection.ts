@@ -26,7 +26,10 @@ export interface OAuthOptions {
   /** In place of registering: where you publish this client's metadata. */
   readonly clientMetadataUrl?: string | undefined
   readonly scopes?: ReadonlyArray<string> | undefined
-  /** Whom tokens are for (RFC 8707). For MCP it defaults to the server; `false` is for a provider that refuses any. */
+  /**
+   * Whom tokens are for (RFC 8707). For MCP it defaults to the server, and for OpenAPI with `issuer` or `tokenUrl` to
+   * none. `false` is for a provider that refuses any.
+   */
   readonly resource?: string | false | undefined
 }
 

@@ -38,7 +38,8 @@ export interface MemoryOptions {
   /**
    * Who sees a note: the `user` that it was saved for, which is the default; everyone who talks to this `agent`; or, when
    * `shared`, every agent with a shared slot of this name. A function names the owner, or nobody to turn the slot off.
-   * No scope reaches past the session's tenant.
+   * No scope reaches past the session's tenant. A name with `undefined` or `[object ` in it fails the turn, since strangers
+   * could share that name.
    */
   readonly scope?: "user" | "agent" | "shared" | ((ctx: TurnContext) => Awaitable<string | undefined>) | undefined
   /** How much text is put before the model at each turn. Defaults to 4,000; false leaves only search. */
