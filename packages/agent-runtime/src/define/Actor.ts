@@ -250,7 +250,10 @@ export interface DeliveryOptions {
     | number
     | { readonly limit?: number | undefined; readonly perTenant?: number | undefined }
     | undefined
-  /** The most starts in any span of `per`: in all, or with `by`, for each tenant or key. */
+  /**
+   * The most starts in any span of `per`: in all, or with `by`, for each tenant or key. Each start is kept in memory and
+   * in a row until it has left the span.
+   */
   readonly rate?:
     | { readonly limit: number; readonly per: DurationInput; readonly by?: "tenant" | "key" | undefined }
     | undefined

@@ -18,7 +18,10 @@ export interface ContractCheck<Subject> {
   run(this: void, subject: Subject): Promise<void>
 }
 
-/** A layer on a store that is empty at first. Each build of it must reach the same data; no two builds overlap. */
+/**
+ * A layer that gives `Database`, from `evabus/eventbus`, on a store that is empty at first. Each build of it must reach
+ * the same data; no two builds overlap.
+ */
 export type StoreLayer = Layer.Layer<Database, EvaError>
 
 const using = (layer: StoreLayer, work: (store: Store) => Effect.Effect<unknown, unknown>): Promise<void> =>

@@ -41,7 +41,7 @@ export interface EvalContext {
   /** The model asked for this tool, with an input that has at least these fields. */
   calledTool(this: void, name: string, input?: object): void
   didNotCallTool(this: void, name: string): void
-  /** An event on `pattern`, whose payload has at least these fields, is in the log or comes soon. */
+  /** An event on `pattern`, whose payload has at least these fields, is in the log or comes within 2 seconds. */
   published(this: void, pattern: string, payload?: unknown): Promise<Event>
   /** A model reads the conversation, and agrees that `criterion` holds. */
   judge(this: void, criterion: string): Promise<void>
