@@ -34,7 +34,10 @@ export interface ChatOptions extends Pick<
 > {
   /** Where the webhook is served. Defaults to the platform's name, as in `/slack`. */
   readonly path?: string | undefined
-  /** Who may talk to the agent and press its buttons. */
+  /**
+   * Who may talk to the agent and press its buttons. The principal's `attributes.chatUser` holds the platform's name and the
+   * user that `allow` was given.
+   */
   readonly allow?: Allow | undefined
   /** Runs before a message is stored, and before any command. */
   readonly inbound?: ((message: ChatMessage) => InboundChoice | Promise<InboundChoice>) | undefined

@@ -19,7 +19,10 @@ const POLL = { timeout: 25, limit: 10, allowed_updates: ["message", "callback_qu
 
 export interface TelegramOptions extends ChatOptions {
   readonly botToken: string | undefined
-  /** The `secret_token` that was given to `setWebhook`. Without it the bot polls, and needs no public URL. */
+  /**
+   * The `secret_token` that was given to `setWebhook`, of letters, digits, `_` and `-`. Without it the bot polls, and needs no
+   * public URL.
+   */
   readonly secretToken?: string | undefined
   /** The bot's own, without the `@`. Without it, Telegram is asked. */
   readonly username?: string | undefined

@@ -3,7 +3,11 @@ import { oneOf } from "@evabus/agent-runtime"
 import { asGiven, ifGiven, invalid, parseFields } from "@evabus/core"
 import { unescape } from "node:querystring"
 
-/** What is left out comes from the `OTEL_*` variables. */
+/**
+ * What is left out comes from `OTEL_EXPORTER_OTLP_ENDPOINT`, its `_HEADERS`, `_PROTOCOL` and `_TRACES_` forms, `OTEL_SERVICE_NAME`
+ * and `OTEL_RESOURCE_ATTRIBUTES`. The variables' headers and protocol never apply to another collector. `OTEL_SDK_DISABLED=true`
+ * or `OTEL_TRACES_EXPORTER=none` turns sending off.
+ */
 export interface OtlpOptions {
   /** The whole URL for traces, such as `http://127.0.0.1:4318/v1/traces`. */
   readonly url?: string | undefined

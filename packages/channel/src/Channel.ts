@@ -40,7 +40,10 @@ export interface SpeakerOptions {
 
 /** A session as a channel sees it. The channel decides who may speak at an address, so no further check is made. */
 export interface ChannelSession<State> {
-  /** Resolves once the message is on disk. With the platform's own `id`, a repeated delivery is stored once. */
+  /**
+   * Resolves once the message is on disk. With the platform's own `id`, a repeated delivery is stored once. `state` replaces the
+   * session's channel state.
+   */
   send(
     message: InboundMessage,
     options?: SpeakerOptions & { readonly id?: string | undefined; readonly state?: State | undefined },
@@ -187,7 +190,7 @@ export interface HeldConnection<State> {
   readonly log: ActorContext["log"]
   /**
    * Runs `code`, and resolves once all that it started is on disk. Acknowledge a message only after that. If the message
-   * is refused for good, this logs the reason and gives undefined.
+   * is refused as `invalid_argument`, `permission_denied` or `conflict`, this logs the reason and gives undefined.
    */
   handle<A>(this: void, code: (args: ChannelArgs<State>) => A | Promise<A>): Promise<A | undefined>
   /** Where to resume, as JSON, for a platform that does not remember. It outlives a restart and a move. */
@@ -210,7 +213,10 @@ export interface ChannelOptions<State, Target> {
   readonly auth?: Auth | undefined
   /** More agents that it can reach, through `args.with({ agent })`. */
   readonly agents?: ReadonlyArray<string> | undefined
-  /** Holds a socket, or polls, until `signal` aborts. One node runs it, and runs it again when it returns or throws. */
+  /**
+   * Holds a socket, or polls, until `signal` aborts. One node runs it. When it returns or throws, it runs again after 250 ms,
+   * doubling up to a minute, or after five minutes if it threw `unauthenticated` or `permission_denied`.
+   */
   connect?(this: void, connection: HeldConnection<NoInfer<State>>): Promise<void>
   /** Shows that a turn is running, until `signal` aborts. It is not awaited or retried, and its failure is only logged. */
   progress?(this: void, ctx: ProgressContext): Promise<void>
@@ -227,7 +233,10 @@ export interface ChannelOptions<State, Target> {
         ) => unknown
       }
     | undefined
-  /** Takes a message that a schedule or another channel sends to `target`: usually `from(address).send(message, { id })`. */
+  /**
+   * Takes a message that a schedule or another channel sends to `target`: usually `from(address).send(message, { id })`.
+   * A `to` from here counts as a hop towards the limit on loops.
+   */
   receive?(
     this: void,
     input: { readonly message: string; readonly target: Target; readonly id: string },
@@ -235,6 +244,7 @@ export interface ChannelOptions<State, Target> {
   ): unknown
   /** Asked before each run of a user's reminder: who that user is now, or nothing if they may no longer use the channel. */
   reauthorize?(this: void, principal: Principal): Principal | undefined | Promise<Principal | undefined>
+  /** Overrides the agent's. */
   readonly turnPolicy?: TurnPolicy | undefined
   /** For outbound work. Defaults to 10 attempts. */
   readonly retry?: RetryOptions | undefined
@@ -242,7 +252,7 @@ export interface ChannelOptions<State, Target> {
   readonly cors?:
     | { readonly origins: ReadonlyArray<string> | "*"; readonly headers?: ReadonlyArray<string> | undefined }
     | undefined
-  /** What files a message may hold. `mediaTypes` may end in `/*`. */
+  /** What each file of a message may be: by default any type, up to the agent's `limits.fileBytes`. `mediaTypes` may end in `/*`. */
   readonly uploadPolicy?:
     | { readonly maxBytes?: number | undefined; readonly mediaTypes?: ReadonlyArray<string> | undefined }
     | undefined

@@ -116,6 +116,7 @@ export interface BulkCalls {
 /** What only the operator can do about failed work. */
 export interface TriageCalls {
   readonly bulk: BulkCalls
+  /** Dead letters, counted by actor and error. It gives the 200 largest groups. */
   deadLetterGroups(filter?: DeadLetterFilter): Promise<DeadLetterGroups>
   /** A dead letter, or what has become of it. */
   deadLetter(id: IdOf<"DeadLetterId" | "RunId">): Promise<DeadLetterStatus>
