@@ -1,5 +1,10 @@
 // Checks the manual: every relative link leads somewhere, and every `ts` block compiles against the source.
-// docs/internals/contributing.md has the conventions.
+//
+// - A block that starts with a path, such as `// actors/billing.ts`, is that file. Other blocks on the page can import it.
+// - A block with no path and no import gets the exports of `evabus` and `evabus/testing`, with `z`, `test` and `expect`.
+// - Any block may use `eva`, `session`, `token` and a tool's `ctx`. Declare anything else in a comment before the block:
+//   `<!-- given declare const csv: string -->`. Such a comment that starts with a path is a hidden file for the page to import.
+// - `<!-- unchecked the reason -->` exempts the next block.
 import { spawnSync } from "node:child_process"
 import { existsSync, globSync, mkdirSync, mkdtempSync, rmSync, symlinkSync, writeFileSync } from "node:fs"
 import { tmpdir } from "node:os"

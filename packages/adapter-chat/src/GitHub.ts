@@ -47,7 +47,10 @@ const parseComment = parser(
 
 const parseReaction = parser("The reaction", Schema.Struct({ id: Schema.Int }))
 
-/** Mentions in the comments of issues, pull requests and reviews. Without `allow`, it hears only a repository's insiders. */
+/**
+ * Mentions in the comments of issues, pull requests and reviews. Without `allow`, it hears only a repository's insiders. Images
+ * in comments stay links.
+ */
 export const github = (options: GitHubOptions): ChatChannel<typeof Target.Type> => {
   const {
     token,

@@ -23,7 +23,7 @@ export interface OneBotOptions extends ChatOptions {
   readonly accessToken?: string | undefined
   /** What HTTP posts are signed with. It turns the webhook on. */
   readonly secret?: string | undefined
-  /** The implementation's HTTP API, for replies where no socket is connected. */
+  /** The implementation's HTTP API, for replies where no socket is connected. A cluster needs it, since only one node has the socket. */
   readonly apiUrl?: string | undefined
   readonly allow: Allow
 }
@@ -122,7 +122,7 @@ const webhookOf = (secret: string): Platform<never>["webhook"] => ({
   read: async (request) => readEvent(await request.json()),
 })
 
-/** A QQ account behind a OneBot 11 implementation: private chats, and mentions in groups. */
+/** A QQ account behind a OneBot 11 implementation: private chats, and mentions in groups. Its replies are plain text. */
 export const onebot = (options: OneBotOptions): ChatChannel<typeof Target.Type> => {
   const { listen, accessToken, secret, apiUrl } = parseFields("onebot", options, {
     ...chatParsers,

@@ -39,7 +39,11 @@ export interface ChatOptions extends Pick<
    * user that `allow` was given.
    */
   readonly allow?: Allow | undefined
-  /** Runs before a message is stored, and before any command. */
+  /**
+   * Runs before a message is stored, and before any command. If it or `allow` throws, the message is stored and the function is
+   * retried. Each agent has its own session in a thread. Without a choice, a message goes to the first agent with a session
+   * there, or else to the first agent.
+   */
   readonly inbound?: ((message: ChatMessage) => InboundChoice | Promise<InboundChoice>) | undefined
   /** False shows no typing sign or reaction. */
   readonly progress?: boolean | undefined

@@ -168,7 +168,7 @@ const contentOf = ({ text, verbatim, buttons }: Part): { readonly text: string }
   return { text: escape(text), mrkdwn: false, blocks }
 }
 
-/** A Slack app: mentions, the threads that they start, direct messages and slash commands. All share one way in. */
+/** A Slack app: mentions, the threads that they start, direct messages and slash commands. All share one way in. HTML files are left out. */
 export const slack = (options: SlackOptions): ChatChannel<typeof Target.Type> => {
   const { botToken, signingSecret, appToken, apiUrl } = parseFields("slack", options, {
     ...chatParsers,

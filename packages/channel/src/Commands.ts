@@ -21,7 +21,7 @@ export interface CommandContext extends ChannelArgs<unknown>, Pick<ActorContext,
 export interface CommandOptions<Input> {
   /** For `/help`. */
   readonly description: string
-  /** An object's schema. Its fields take the words in order, and the last takes the rest. */
+  /** An object's schema. Each field takes one word or a quoted phrase, in order, and the last takes the rest. */
   readonly args?: AnySchema | undefined
   /** The speaker needs one of these. Without it, anyone who may talk to the agent may run the command. */
   readonly roles?: ReadonlyArray<string> | undefined

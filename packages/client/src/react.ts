@@ -44,11 +44,14 @@ const triesAgain = async ({ retryable, kind }: EvaError, signal: AbortSignal): P
 }
 
 interface Snapshot {
-  /** The fold of its events so far. The reply that is streaming in is `state.turn?.draft`. */
+  /**
+   * The fold of its events so far. The reply that is streaming in is `state.turn?.draft`, and `finalText(state)` from
+   * `evabus/core` gives the finished one.
+   */
   readonly state: SessionState
   /** True until the first events or an error arrive. */
   readonly loading: boolean
-  /** Why the stream has stopped. The hook tries again if it is `retryable`, `unauthenticated` or `internal`. */
+  /** Why the stream has stopped. The hook tries again if it is `retryable`, `unauthenticated` or `internal`, and misses no event. */
   readonly error?: EvaError | undefined
   /** How the latest turn ended. Absent while one is under way. */
   readonly lastTurn?: SessionData["turn.completed"] | undefined

@@ -3,6 +3,15 @@ import type { Json } from "../parse/Json.ts"
 /**
  * Augment this to give types to all of a program: `services` for `ctx.services`, and `definitions` for `ctx.invoke`,
  * `createClient` and a project's folder. `eva types` writes the second.
+ *
+ * ```ts
+ * declare module "evabus" {
+ *   interface Register {
+ *     definitions: { billing: typeof billing; "capability:text.count": typeof count }
+ *     services: MyServices
+ *   }
+ * }
+ * ```
  */
 // oxlint-disable-next-line typescript/no-empty-object-type -- users fill it in
 export interface Register {}
