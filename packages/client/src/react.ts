@@ -188,7 +188,8 @@ const useLatest = <Value>(watch: (signal: AbortSignal) => AsyncIterable<Value | 
 
 /**
  * An actor's state, or the current run of a workflow's key, for as long as the component is mounted. A user gets what `view`
- * returns. `State` is its type where the client has no definitions. Make `eva` once, outside the component.
+ * returns. `State` is its type where the client has no definitions. Make `eva` once, outside the component. After a 401, or a
+ * `view` that fails, the hook tries again every 10 seconds.
  */
 export const useActorState = <State = Json, Source extends Watcher = Watcher, const Name extends string = string>(
   eva: Source,

@@ -94,6 +94,6 @@ export interface Eva<D = RegisteredDefinitions, Role extends AnyRole = AnyRole>
   nack(subscription: string, request: NackRequest): Promise<void>
   status(): Promise<Status>
   info(): Promise<Info>
-  /** Finishes what is under way, then lets go of everything. */
+  /** Finishes what is under way, then lets go of everything. Open streams and pulls reject. */
   close(): Promise<void>
 }

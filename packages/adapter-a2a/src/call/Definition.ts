@@ -17,6 +17,7 @@ import * as Effect from "effect/Effect"
 import { driver, SEND, Send, WAIT, Wait } from "./Driver.ts"
 import type { Caller, Settings } from "./Steps.ts"
 
+/** A link to sign in reaches the user as a question. A task that fails or is rejected gives the parent an error result. */
 export interface A2aAgentOptions extends Pick<ConnectionOptions, "headers" | "getToken" | "oauth" | "per"> {
   /** Tells the parent's model what to ask of it. */
   readonly description: string

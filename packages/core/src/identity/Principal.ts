@@ -8,7 +8,10 @@ export const Principal = Schema.Struct({
   id: Key.check(Schema.isNonEmpty()),
   /** What they call themselves. It is their own text, so it proves nothing. */
   name: Schema.optionalKey(Schema.String),
-  /** The customer that they belong to. They can reach nothing outside it, and their ID counts only within it. */
+  /**
+   * The customer that they belong to. They can reach nothing outside it, and their ID counts only within it. For a user with no
+   * tenant, leave the field out, since `undefined` is refused.
+   */
   tenant: Schema.optionalKey(Tenant),
   roles: Schema.optionalKey(Schema.Array(Schema.String)),
   /** What else their sign-in said of them, such as a plan. */
