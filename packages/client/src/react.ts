@@ -44,11 +44,14 @@ const triesAgain = async ({ retryable, kind }: EvaError, signal: AbortSignal): P
 }
 
 interface Snapshot {
-  /** The fold of its events so far. The reply that is streaming in is `state.turn?.draft`. */
+  /**
+   * The fold of its events so far. The reply that is streaming in is `state.turn?.draft`, and `finalText(state)` from
+   * `evabus/core` gives the finished one.
+   */
   readonly state: SessionState
   /** True until the first events or an error arrive. */
   readonly loading: boolean
-  /** Why the stream has stopped. The hook tries again if it is `retryable`, `unauthenticated` or `internal`. */
+  /** Why the stream has stopped. The hook tries again if it is `retryable`, `unauthenticated` or `internal`, and misses no event. */
   readonly error?: EvaError | undefined
   /** How the latest turn ended. Absent while one is under way. */
   readonly lastTurn?: SessionData["turn.completed"] | undefined
@@ -185,7 +188,8 @@ const useLatest = <Value>(watch: (signal: AbortSignal) => AsyncIterable<Value | 
 
 /**
  * An actor's state, or the current run of a workflow's key, for as long as the component is mounted. A user gets what `view`
- * returns. `State` is its type where the client has no definitions. Make `eva` once, outside the component.
+ * returns. `State` is its type where the client has no definitions. Make `eva` once, outside the component. After a 401, or a
+ * `view` that fails, the hook tries again every 10 seconds.
  */
 export const useActorState = <State = Json, Source extends Watcher = Watcher, const Name extends string = string>(
   eva: Source,
