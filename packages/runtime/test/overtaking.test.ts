@@ -68,6 +68,17 @@ describe.each([
     expect(response).toMatchObject({ output: ["receipt ann", "receipt bob"] })
   })
 
+  test("a call straight from the handler keeps its name after it has thrown, beside a branch with that name", async () => {
+    const response = await perform(async (ctx) => {
+      const first = ctx.step("charge", () => (ctx.attempt === 1 ? Promise.reject(new Error("down")) : "ann"))
+      const others = await Promise.all(
+        ["charge", "thank"].map(async (name) => (await Promise.resolve(), ctx.step(name, () => "bob"))),
+      )
+      return [await first, ...others]
+    })
+    expect(response).toMatchObject({ output: ["ann", "bob", "bob"] })
+  })
+
   const people = Object.entries({ ann: "email", bob: "sms", cat: "email" })
 
   test("names that only looked like those of items do not give one branch the result of another", async () => {
@@ -113,6 +124,22 @@ describe.each([
     })
     expect(response).toMatchObject({ output: ["ann", "bob", "cat"] })
   })
+})
+
+test("a workflow's branch that overtakes another does not have its emit taken for the other's", async () => {
+  const shop = defineWorkflow({
+    retry,
+    async run(_, ctx) {
+      const { lookUp, done } = lookups(ctx)
+      await Promise.all(
+        ["ann", "bob", "cat"].map(async (who, index) => (await lookUp(index), ctx.emit("/paid", who), done(index))),
+      )
+    },
+  })
+  const eva = await start({ workflows: { shop } })
+  await eva.invoke({ target: { agent: "shop" } })
+  const paid = await Array.fromAsync(eva.events({ pattern: "/paid", follow: false }))
+  expect(paid.map(({ payload }) => payload)).toEqual(["ann", "bob", "cat"])
 })
 
 test("the first call of a map's item is not taken for one of the item's own branches", async () => {

@@ -27,6 +27,8 @@ interface Series {
   readonly branchCount: number
   /** By branch, the entries that no call has claimed. Empty unless each entry has a branch to itself. */
   readonly unclaimed: Map<string, { readonly name: string; readonly origin: Origin }>
+  /** How many of its numbers have no entry. Each was that of a call without an origin, which was struck out. */
+  gaps: number
   /** Whether a branch has come back for its entry, which shows that the branches have kept their indexes. */
   isConfirmed: boolean
   /** The branch whose entry went to a call that was not known to be of that branch. */
@@ -66,7 +68,9 @@ export class Branches {
       const branchCount = unclaimed.size
       if (branchCount < names.length) unclaimed.clear()
       const waiters = new Set<() => void>()
-      const series = { label, names, branchCount, unclaimed, isConfirmed: false, lent: undefined, waiters }
+      const gaps =
+        names.reduce((most, name) => Math.max(most, Number(name.slice(label.length + 1)) || 1), 0) - names.length
+      const series = { label, names, branchCount, unclaimed, gaps, isConfirmed: false, lent: undefined, waiters }
       this.#series.set(label, series)
       for (const { origin } of known) this.#seriesOfBranch.add(origin.branch, series)
     }
@@ -85,6 +89,7 @@ export class Branches {
     if (origin && (series || !this.#journal.rows.byName.has(label))) this.#noteIfStrayed(origin.branch, series)
     if (!series) return this.#journal.nextName(label, kind)
     if (series.branchCount < series.names.length) return this.#byOrder(series, kind, origin)
+    if (!origin && series.gaps-- > 0) return this.#journal.nextName(label, kind, true)
     return this.#byBranch(series, kind, origin) ?? this.#afterClaims(series, kind, origin)
   }
 

@@ -22,6 +22,11 @@ export class Emits {
   readonly #scope: ScopeView
   /** The recorded emits that this attempt has not repeated, under both of their identities. */
   readonly #unclaimed = new SetMap<string, Emit>()
+  /**
+   * By the payload of a recorded emit, how to publish the one that was taken for it by its place alone. If that payload
+   * still comes, the other emit was a new one, from a branch that had overtaken.
+   */
+  readonly #overtakers = new SetMap<string, () => void>()
   #count = 0
 
   constructor(scope: ScopeView) {
@@ -47,16 +52,33 @@ export class Emits {
       after: journal.told,
       within: journal.enclosingStep(),
     }
-    const [same] = identities(entry).flatMap((each) => this.#unclaimed.get(each)?.values().next().value ?? [])
-    if (same) return identities(same).forEach((each) => this.#unclaimed.remove(each, same))
+    const publish = (): void => {
+      run.expectRoom(1, event.json.length)
+      const name = NAME + ++this.#count
+      log.writer.record((commit) => {
+        commit.write(journal.rows.put(name, entry))
+        if (delay === undefined) commit.publish(event)
+        else
+          actorTimers.delay(
+            commit,
+            `${definition.name}/${this.#scope.operation(name)}`,
+            actorTimers.after(delay, event),
+          )
+      })
+    }
+    this.#unlessRepeated(entry, publish)
+  }
 
-    run.expectRoom(1, event.json.length)
-    const name = NAME + ++this.#count
-    log.writer.record((commit) => {
-      commit.write(journal.rows.put(name, entry))
-      if (delay === undefined) commit.publish(event)
-      else
-        actorTimers.delay(commit, `${definition.name}/${this.#scope.operation(name)}`, actorTimers.after(delay, event))
-    })
+  #unlessRepeated(entry: Emit, publish: () => void): void {
+    const { journal } = this.#scope
+    const [payload, place] = identities(entry)
+    const [overtaker] = this.#unclaimed.has(payload) ? [] : (this.#overtakers.get(payload) ?? [])
+    if (overtaker) return (this.#overtakers.remove(payload, overtaker), overtaker())
+
+    const [same] = this.#unclaimed.get(payload) ?? this.#unclaimed.get(place) ?? []
+    if (!same) return publish()
+    for (const each of identities(same)) this.#unclaimed.remove(each, same)
+    const dependsOnTiming = !journal.isResuming && !journal.attempt.isStarting
+    if (same.input !== entry.input && dependsOnTiming) this.#overtakers.add(identities(same)[0], publish)
   }
 }
