@@ -97,6 +97,11 @@ const toRow = (row: Row): SessionRow => {
   return { summary: { sessionId, agent, owner, ...optional, status, turns, tokens, createdAt, updatedAt }, tokenHash }
 }
 
+const ifReached = (principal: Principal, row: SessionRow): Effect.Effect<SessionRow, EvaError> =>
+  isWithin(tenantLimitOf(principal), row.summary.tenant)
+    ? Effect.succeed(row)
+    : refuse("This session belongs to someone else.")
+
 const SCANNED_REQUESTS = 256
 /** Up to this many matches are sorted. More are common enough to be found along the index of activity. */
 const MAX_SORTED_SESSIONS = 2048
@@ -151,6 +156,9 @@ export class Directory {
   readonly #database: Database["Service"]
   readonly #agents: ReadonlyMap<string, AgentSpec>
   readonly #access: Access
+  /** The rows of the sessions that were sent a message in the commit that ends at `#sentAt`. */
+  readonly #sentTo = new Map<string, SessionRow>()
+  #sentAt = 0
 
   constructor(log: Log, agents: ReadonlyMap<string, AgentSpec>, access: Access) {
     this.#access = access
@@ -163,13 +171,25 @@ export class Directory {
   find(principal: Principal, id: string): Effect.Effect<SessionRow, EvaError> {
     return attempt(() => SessionId.parse(id)).pipe(
       Effect.flatMap((parsed) => this.#database.rows<Row>(`${SELECT_SESSIONS} WHERE id = ?`, [parsed])),
-      Effect.flatMap(([row]) => {
-        if (!row) return notFound(`There is no session ${quote(id)}.`)
-        const found = toRow(row)
-        const isReached = isWithin(tenantLimitOf(principal), found.summary.tenant)
-        return isReached ? Effect.succeed(found) : refuse("This session belongs to someone else.")
-      }),
+      Effect.flatMap(([row]) =>
+        row ? ifReached(principal, toRow(row)) : notFound(`There is no session ${quote(id)}.`),
+      ),
     )
+  }
+
+  /** Call it once a message to this session is stored. Its sender mostly goes on to read the turn. */
+  noteSent(row: SessionRow): void {
+    if (this.#sentAt !== this.#log.writer.head) this.#sentTo.clear()
+    this.#sentAt = this.#log.writer.head
+    this.#sentTo.set(row.summary.sessionId, row)
+  }
+
+  /** `find`, for a caller that needs only whose session it is. It saves the read if no event has followed a message. */
+  findOwner(principal: Principal, id: string): Effect.Effect<SessionRow, EvaError> {
+    return Effect.suspend(() => {
+      const row = this.#sentAt === this.#log.writer.head ? this.#sentTo.get(id) : undefined
+      return row ? ifReached(principal, row) : this.find(principal, id)
+    })
   }
 
   /** The session behind one of the chats of `principal`. */

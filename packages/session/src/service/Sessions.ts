@@ -211,6 +211,7 @@ class SessionService {
         messageDraft(this.#generation, this.#executor, spec, principal, row, request),
       )
       const [receipt] = yield* this.#enqueue(sessionId, draft, blobs, spec.limits.queuedMessages)
+      this.#directory.noteSent(row)
       return { id: data.id, seq: receipt!.seq, duplicate: receipt!.duplicate }
     })
 
@@ -381,15 +382,16 @@ class SessionService {
     id: string,
     { continuationToken, ...query }: SessionStreamQuery & Continuing,
   ): Result<{ readonly after: number; readonly stream: Stream.Stream<SessionEvent, EvaError> }> {
-    return Effect.flatMap(this.get(principal, id, { continuationToken }), ({ agent }) =>
+    return Effect.flatMap(this.#directory.findOwner(principal, id), (row) =>
       attempt(() => {
+        expectMayRead(this.#access, principal, row, { continuationToken })
         const { after, follow } = parseFields("The query", query, {
           after: (seq) => parseAfter(seq ?? 0),
           follow: (value) => oneOf("follow", value ?? true, [true, false]),
         })
         const stored = storedEvents(this.#log, id, after, follow)
         const shown = (events: Arr.NonEmptyReadonlyArray<SessionEvent>): Result<typeof events> =>
-          this.#refusalSinceReload(principal, agent) ??
+          this.#refusalSinceReload(principal, row.summary.agent) ??
           Effect.succeed(Arr.map(events, (event) => factFor(principal, event, this.#executor.redact)))
         return { after, stream: Stream.mapArrayEffect(stored, shown) }
       }).pipe(Effect.tap(({ after }) => expectReached(this.#log, after))),

@@ -123,10 +123,12 @@ const checkAgain = async (
 export const runTool = async (work: Work, callId: string): Promise<Outcome | Suspended | undefined> => {
   const { live, signal, report } = work
   const findCall = (): Call | undefined => live.state.turn?.calls.find((call) => call.callId === callId)
-  const finished = (result: CallResult): Outcome => ({ input: { _tag: "Finished", callId, result } })
   const call = findCall()!
   const resumed = call.parked && work.toolServices.parked.take(live, callId)
   const run = resumed instanceof ToolRun ? resumed : new ToolRun(work, call)
+  const finished = (result: CallResult): Outcome => ({
+    input: { _tag: "Finished", callId, result, usage: run.effects.usage },
+  })
   if (run === resumed) run.moveTo(work)
   else {
     let checked: Awaited<ReturnType<typeof checkAgain>>
