@@ -1,3 +1,4 @@
+import { startWorker } from "@evabus/agent-runtime"
 import { EvaError } from "@evabus/core"
 import { damageError } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
@@ -8,8 +9,8 @@ import { once } from "node:events"
 import { open } from "node:fs/promises"
 import { DatabaseSync } from "node:sqlite"
 import { setTimeout as sleep } from "node:timers/promises"
-import { Worker } from "node:worker_threads"
 import type { Reserve } from "./Connections.ts"
+import { program } from "./integrity-worker.program.ts"
 import type { WriteThread } from "./WriteThread.ts"
 
 /** Node gives up a backup whose first step meets a transaction, so that step gets the connection to itself. */
@@ -62,20 +63,9 @@ export const sealCopy = (path: string): number => {
   return Number(copy.prepare("SELECT seq FROM log_head").get()?.["seq"])
 }
 
-const CHECK = `
-  const { parentPort, workerData } = process.getBuiltinModule("node:worker_threads")
-  const { DatabaseSync } = process.getBuiltinModule("node:sqlite")
-  try {
-    const copy = new DatabaseSync(workerData, { readOnly: true })
-    const found = copy.prepare("PRAGMA integrity_check(5)").all().map((row) => row.integrity_check)
-    copy.close()
-    parentPort.postMessage(found.filter((line) => line !== "ok"))
-  } catch (error) {
-    // Any error but CORRUPT and NOTADB says nothing of the file's pages.
-    if (![11, 26].includes(error.errcode & 0xff)) throw error
-    parentPort.postMessage([error.message])
-  }`
-
 /** What SQLite finds wrong in a file that nobody has open. It reads every page, on a thread of its own. */
-export const findDamage = async (path: string): Promise<ReadonlyArray<string>> =>
-  (await once(new Worker(CHECK, { eval: true, workerData: path }), "message"))[0]
+export const findDamage = async (path: string): Promise<ReadonlyArray<string>> => {
+  // Node 22 warns that `node:sqlite` is experimental, once in each thread.
+  const worker = startWorker(program, { workerData: path, env: { NODE_OPTIONS: "--no-warnings" } })
+  return (await once(worker, "message"))[0]
+}

@@ -1,0 +1,3 @@
+import type { WorkerProgram } from "@evabus/agent-runtime"
+
+export const program: WorkerProgram = new URL("integrity-worker.ts", import.meta.url)
