@@ -143,22 +143,26 @@ interface Taking {
   readonly sender?: string | null
 }
 
+/** What is fixed when a session is created. */
+export type SessionOrigin = {
+  readonly agent: string
+  readonly owner: Principal
+  readonly tenant?: string | undefined
+  /** The key or address that leads to this session. */
+  readonly key?: string
+  /** The ID under which its owner has it in `useChat`. */
+  readonly chat?: string
+  readonly parent?: ParentCall
+  /** The session whose sandbox this one shares. */
+  readonly workspace?: string
+  readonly editor?: Editor
+  /** An event without a key began it, so it ends once it has answered that event. */
+  readonly singleUse?: true
+}
+
 /** The `data` of each type of session event. */
 export interface SessionData {
-  "session.created": {
-    readonly agent: string
-    readonly owner: Principal
-    readonly tenant?: string | undefined
-    /** The key or address that leads to this session. */
-    readonly key?: string
-    /** The ID under which its owner has it in `useChat`. */
-    readonly chat?: string
-    readonly parent?: ParentCall
-    /** The session whose sandbox this one shares. */
-    readonly workspace?: string
-    readonly editor?: Editor
-    /** An event without a key began it, so it ends once it has answered that event. */
-    readonly singleUse?: true
+  "session.created": SessionOrigin & {
     readonly fork?: {
       readonly sessionId: string
       readonly turn: number

@@ -5,16 +5,15 @@ import { FOUND_TOOLS, moveOmissions, type Omissions, type Recovery } from "./Rec
 import type {
   CallResult,
   Compaction,
-  Editor,
   InputRequest,
   InputResolution,
   JsonObject,
   Message,
-  ParentCall,
   PromptIds,
   Rewind,
   SessionData,
   SessionFact,
+  SessionOrigin,
   WorkflowWait,
 } from "./SessionEvent.ts"
 import { toNanos, toUsd } from "./Spending.ts"
@@ -79,16 +78,7 @@ export interface Turn {
 export type SessionStatus = "idle" | "running" | "parked" | "completed"
 
 /** All that is known of a session. It is the fold of its events, on the server and in every client alike. */
-export interface SessionState {
-  readonly agent: string
-  readonly owner: Principal
-  readonly tenant?: string | undefined
-  readonly key?: string
-  readonly chat?: string
-  readonly parent?: ParentCall
-  readonly workspace?: string
-  readonly editor?: Editor
-  readonly singleUse?: true
+export interface SessionState extends SessionOrigin {
   readonly status: SessionStatus
   /** Its latest ending was for being idle. Its key has passed to the next session, even if a late message has opened it again. */
   readonly expired?: true | undefined
