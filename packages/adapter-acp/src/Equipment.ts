@@ -1,5 +1,5 @@
 import { type ActorServices, Findings } from "@evabus/agent-runtime"
-import { EvaError } from "@evabus/core"
+import { denied, EvaError } from "@evabus/core"
 import { EventLog } from "@evabus/eventbus"
 import { Executor } from "@evabus/scheduler"
 import type { Equipment, EquipmentContext } from "@evabus/session"
@@ -104,8 +104,7 @@ export const editorEquipment = (mcp: Protocol, { agent, data, env }: EquipOption
       }
       const note = readNote(data, id)
       if (note) return { id, folder: note.folder }
-      const message = `Only "eva acp", run in the daemon's own folder, can give a session an editor.`
-      throw new EvaError({ kind: "permission_denied", message })
+      throw denied(`Only "eva acp", run in the daemon's own folder, can give a session an editor.`)
     },
     async instructions(ctx) {
       const { editor } = ctx.state

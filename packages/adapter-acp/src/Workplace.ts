@@ -1,5 +1,5 @@
 import type { McpServer, NewSessionRequest } from "@agentclientprotocol/sdk"
-import { type Editor, EvaError, expectHttpUrl, expectText, invalid, quote } from "@evabus/core"
+import { denied, type Editor, expectHttpUrl, expectText, invalid, quote } from "@evabus/core"
 import { randomUUID } from "node:crypto"
 import { existsSync, realpathSync, statSync } from "node:fs"
 import { isAbsolute } from "node:path"
@@ -25,20 +25,18 @@ export interface Workplace {
   listed(editor: Editor | undefined, cwd: string | undefined): string | undefined
 }
 
-const refused = (message: string): EvaError => new EvaError({ kind: "permission_denied", message })
-
 /** Sessions keep the agent's sandbox. With a `refusal`, an editor that offers more is told so. */
 export const sandboxed = (refusal?: string): Workplace => {
   const begin = ({ cwd, mcpServers = [], additionalDirectories = [] }: Offer): undefined => {
     const offersMore = mcpServers.length + additionalDirectories.length > 0 || (cwd !== SANDBOX && cwd !== "/")
-    if (refusal && offersMore) throw refused(refusal)
+    if (refusal && offersMore) throw denied(refusal)
   }
   return {
     takesServers: false,
     begin,
     resume(offer, editor) {
       begin(offer)
-      if (editor) throw refused(`This session works in an editor's folder. Load it there, with "eva acp".`)
+      if (editor) throw denied(`This session works in an editor's folder. Load it there, with "eva acp".`)
     },
     end() {},
     listed: (editor, cwd = SANDBOX) => (editor ? undefined : cwd),

@@ -1,4 +1,4 @@
-import { EvaError, invalid, quote } from "@evabus/core"
+import { denied, invalid, quote } from "@evabus/core"
 import { type FileRules, judgePath } from "@evabus/policy"
 import { lstat, readlink } from "node:fs/promises"
 import { join } from "node:path"
@@ -26,7 +26,7 @@ export const resolvePath = async (root: string, rules: FileRules, given: string)
   const expectAllowed = (path: string): void => {
     const { decision, reason = "" } = judgePath(rules, path)
     if (decision === "allow") return
-    throw new EvaError({ kind: "permission_denied", message: `${quote(given)} is refused. ${reason}` })
+    throw denied(`${quote(given)} is refused. ${reason}`)
   }
   const done: Array<string> = []
   const ahead: Array<string> = []

@@ -21,7 +21,7 @@ import {
 } from "@evabus/core"
 import { type Draft, EventLog } from "@evabus/eventbus"
 import { Executor } from "@evabus/scheduler"
-import { entering, findSession, sessionAt, Sessions, wholeFile } from "@evabus/session"
+import { findSession, sessionAt, Sessions, wholeFile, withAdmission } from "@evabus/session"
 import * as Effect from "effect/Effect"
 import * as Stream from "effect/Stream"
 import { type CallTracker, trackCalls } from "./CallTracker.ts"
@@ -57,8 +57,8 @@ interface Scope extends Identity, Pick<CallTracker, "track"> {
   readonly reached: Set<string>
 }
 
-const viaChannel = (principal: Principal): Principal => entering(principal, { isChannel: true })
-const vouchFor = (principal: Principal): Principal => entering(principal, { isChannel: true, isVouchedFor: true })
+const viaChannel = (principal: Principal): Principal => withAdmission(principal, { isChannel: true })
+const vouchFor = (principal: Principal): Principal => withAdmission(principal, { isChannel: true, isVouchedFor: true })
 
 /** `channels` are those that `args.to` can reach. */
 export const argsMaker = Effect.fnUntraced(function* (

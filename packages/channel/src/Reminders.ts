@@ -27,7 +27,7 @@ import {
   tenantField,
 } from "@evabus/core"
 import { Executor, nextRun, parseTimetable } from "@evabus/scheduler"
-import { entering } from "@evabus/session"
+import { withAdmission } from "@evabus/session"
 import * as DateTime from "effect/DateTime"
 import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
@@ -159,7 +159,7 @@ const handlersFor = Effect.fnUntraced(function* (agent: string, limits: Limits, 
     const zone = named === undefined ? {} : { timeZone: parseTimeZone(named) }
     const due = firstDue({ ...given, ...zone }, now(), limits.minMinutes)
     const [, sessions] = await services
-    const session = await run(sessions.get(entering(principal, { isVouchedFor: true }), given.sessionId))
+    const session = await run(sessions.get(withAdmission(principal, { isVouchedFor: true }), given.sessionId))
     if (session.agent !== agent) throw invalid(`That session is not one of ${agent}.`)
     const reminder = { ...kept, ...zone, id, principal, key: session.key, due }
     arm(ctx, reminder)
@@ -183,7 +183,7 @@ const handlersFor = Effect.fnUntraced(function* (agent: string, limits: Limits, 
     const [id, said] = [`reminder:${name}:${due}`, `[Scheduled earlier, and due now] ${message}`]
     const spec = channelOf(key)
     if (!spec || key === undefined) {
-      const sender = isOperator(principal) ? principal : entering(principal, { needsNoToken: true })
+      const sender = isOperator(principal) ? principal : withAdmission(principal, { needsNoToken: true })
       return run(sessions.send(sender, sessionId, { message: said, id }))
     }
     const { args, commit } = makeArgs(spec, { principal })

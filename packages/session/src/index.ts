@@ -16,7 +16,7 @@ export { authorizedDraft, expectEventType, toSessionEvent, toSessionFact } from 
 export { endUnneededSessions } from "./run/Expiry.ts"
 export { scheduleTopic } from "./run/Inbox.ts"
 export { agentDefinition, modelsOf } from "./run/OpenAgent.ts"
-export { entering, notGranted } from "./service/Access.ts"
+export { notGranted, withAdmission } from "./service/Access.ts"
 export { wholeFile } from "./Files.ts"
 export * from "./service/Promises.ts"
 export { layerSessions, Sessions } from "./service/Sessions.ts"

@@ -1,9 +1,10 @@
 import {
   AgentId,
   decodeJson,
+  denied,
   didYouMean,
   encodeJson,
-  EvaError,
+  type EvaError,
   isReserved,
   type Lineage,
   notFound,
@@ -103,8 +104,7 @@ export class Intake<Actor extends Addressee = Addressee> {
   topic(text: unknown): Topic {
     const topic = parseTopic(text)
     if (!isReserved(topic)) return topic
-    const message = `Topic ${quote(topic)} belongs to the runtime. Choose one outside /eva.`
-    throw new EvaError({ kind: "permission_denied", message })
+    throw denied(`Topic ${quote(topic)} belongs to the runtime. Choose one outside /eva.`)
   }
 
   json(what: string, value: unknown): string {
@@ -124,7 +124,7 @@ export class Intake<Actor extends Addressee = Addressee> {
   addressee(text: unknown): Actor {
     const definition = this.actor(text)
     if (!definition.internal) return definition
-    throw new EvaError({ kind: "permission_denied", message: `${definition.name} is ${definition.internal}.` })
+    throw denied(`${definition.name} is ${definition.internal}.`)
   }
 
   /** The definition that serves a capability. It asks the gate itself, whoever sends to it. */

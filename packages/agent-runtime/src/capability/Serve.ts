@@ -1,7 +1,7 @@
 import {
   AgentId,
   childOf,
-  EvaError,
+  denied,
   type Event,
   ifGiven,
   invalid,
@@ -68,7 +68,7 @@ const admit = async (log: Log, program: Program, gate: Gate, subject: Subject, r
   }
   if (ruling.decision === "allow") return event
   await log.submit((commit) => commit.publish(event))
-  throw new EvaError({ kind: "permission_denied", message: `${capability} did not run. ${ruling.reason}` })
+  throw denied(`${capability} did not run. ${ruling.reason}`)
 }
 
 interface SettingParsers extends Pick<ReturnType<typeof deliveryParsers>, "concurrency" | "rate" | "retry"> {

@@ -1,8 +1,8 @@
 import {
   childOf,
   covers,
+  denied,
   diagnoseSegment,
-  EvaError,
   expectKeys,
   invalid,
   parseMillis,
@@ -138,6 +138,5 @@ export class Outbox {
 /** Throws unless the author may publish to `topic`. */
 export const expectDeclared = ({ name, emits }: Author["definition"], topic: Topic): void => {
   if (!emits || emits.some((pattern) => covers(pattern, topic))) return
-  const message = `${name} may not publish to ${quote(topic)}. Add it to its emits.`
-  throw new EvaError({ kind: "permission_denied", message })
+  throw denied(`${name} may not publish to ${quote(topic)}. Add it to its emits.`)
 }

@@ -32,7 +32,7 @@ import { Generations } from "../reload/Generations.ts"
 import { makeRuns, type Runs } from "../workflow/Runs.ts"
 import { Changes, instanceSubject, runSubject } from "./Changes.ts"
 import { currentRun, runReader, stateReader } from "./Reads.ts"
-import { shownOf, type Sight, sightOf, type Viewer } from "./Sight.ts"
+import { shownOf, type Viewer, type Visibility, visibilityOf } from "./Visibility.ts"
 import { type Reading, Watch } from "./Watch.ts"
 
 /** How often watches read without being told to: those of states in a cluster, and those of runs, so many at a time. */
@@ -76,15 +76,15 @@ export const layerWatches: Layer.Layer<Watches, never, Needs> = Layer.effect(
     const [ofStates, ofRuns] = [new Set<Watch>(), new Set<Watch>()]
     let stopReason: EvaError | undefined
 
-    const sight = (viewer: Viewer, name: string): Sight => {
+    const visibility = (viewer: Viewer, name: string): Visibility => {
       if (stopReason) throw stopReason
-      return sightOf(generations.current()!, viewer, name)
+      return visibilityOf(generations.current()!, viewer, name)
     }
 
     /** What went wrong in users' code may name what a viewer must not see, so only the log and the operator get it. */
     const show = (
       { principal }: Viewer,
-      seen: Sight,
+      seen: Visibility,
       key: string | undefined,
       value: () => unknown,
     ): string | undefined => {
@@ -105,7 +105,7 @@ export const layerWatches: Layer.Layer<Watches, never, Needs> = Layer.effect(
     }
 
     const showRun = (viewer: Viewer, name: string, details: RunDetails): string | undefined => {
-      const seen = sight(viewer, name)
+      const seen = visibility(viewer, name)
       if (!seen.view) return JSON.stringify(details)
       if (!isWithin(tenantLimitOf(viewer.principal), details.tenant)) return undefined
       const error = details.error && { error: publicError(new EvaError(details.error), redact) }
@@ -132,7 +132,7 @@ export const layerWatches: Layer.Layer<Watches, never, Needs> = Layer.effect(
     const oneRun = (viewer: Viewer, id: unknown): Source => {
       const [seq, name] = (typeof id === "string" && parseDeadLetterId(id)) || []
       if (seq === undefined || name === undefined) throw noRun(id)
-      if (sight(viewer, name).definition.kind !== "workflow") throw noRun(id)
+      if (visibility(viewer, name).definition.kind !== "workflow") throw noRun(id)
       const subjects = [runSubject(name, seq)] as const
       const look = async (): Promise<Reading> => {
         const { details, pauseMillis } = await lookAtRun(subjects[0], (runs) => runs.get(String(id)))
@@ -145,20 +145,22 @@ export const layerWatches: Layer.Layer<Watches, never, Needs> = Layer.effect(
     }
 
     const oneKey = (viewer: Viewer, name: string, key: string, tenant: string | undefined): Source => {
-      const first = sight(viewer, name).definition
+      const first = visibility(viewer, name).definition
       // Runs without a key are in no index, so finding the latest would take a scan of the log.
       if (first.kind === "workflow" && key === "")
         throw invalid(`${name} is a workflow, so give a key. Or watch one run by its ID.`)
-      const instanceIn = ({ isShared }: Sight["definition"]): string => instanceKey(isShared ? undefined : tenant, key)
+      const instanceIn = ({ isShared }: Visibility["definition"]): string =>
+        instanceKey(isShared ? undefined : tenant, key)
       let isFirst = true
 
       const look = async (): Promise<Reading> => {
-        const { definition } = sight(viewer, name)
+        const { definition } = visibility(viewer, name)
         const instance = instanceIn(definition)
         const subject = instanceSubject(name, instance)
         if (definition.kind === "workflow") {
           const { details, pauseMillis } = await lookAtRun(subject, (runs) => currentRun(runs, name, instance))
-          if (!details) return { json: sight(viewer, name).view ? undefined : "null", subjects: [subject], pauseMillis }
+          if (!details)
+            return { json: visibility(viewer, name).view ? undefined : "null", subjects: [subject], pauseMillis }
           return {
             json: showRun(viewer, name, details),
             subjects: [subject, runSubject(name, details.seq)],
@@ -169,7 +171,7 @@ export const layerWatches: Layer.Layer<Watches, never, Needs> = Layer.effect(
         if (isFirst && !log.writer.idle) await run(log.upToDate)
         isFirst = false
         const stored = await readState(subject)
-        const seen = sight(viewer, name)
+        const seen = visibility(viewer, name)
         return {
           json: show(viewer, seen, key, () => seen.definition.decodeState?.(stored) ?? null),
           subjects: [subject],

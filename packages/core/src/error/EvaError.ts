@@ -120,6 +120,8 @@ export const invalid = (message: string): EvaError => new EvaError({ kind: "inva
 
 export const notFound = (message: string): EvaError => new EvaError({ kind: "not_found", message })
 
+export const denied = (message: string): EvaError => new EvaError({ kind: "permission_denied", message })
+
 export const conflict = (message: string): EvaError => new EvaError({ kind: "conflict", message })
 
 export const unavailable = (message: string): EvaError => new EvaError({ kind: "unavailable", message })

@@ -1,5 +1,5 @@
 import * as Schema from "effect/Schema"
-import { EvaError } from "../error/EvaError.ts"
+import { denied } from "../error/EvaError.ts"
 import { MAX_TENANT_BYTES } from "../Limits.ts"
 import { type Diagnose, textParser } from "../parse/Parser.ts"
 import { exceedsBytes, quote } from "../parse/Text.ts"
@@ -61,7 +61,7 @@ export const chooseTenant = (limit: TenantLimit, named: unknown): string | undef
   const tenant = parseTenant(named)
   if (isWithin(limit, tenant)) return tenant
   const own = typeof limit === "string" ? `belong to the tenant ${quote(limit)}` : "belong to no tenant"
-  throw new EvaError({ kind: "permission_denied", message: `You ${own}, and cannot act for ${quote(tenant)}.` })
+  throw denied(`You ${own}, and cannot act for ${quote(tenant)}.`)
 }
 
 /** Names a tenant in a call that otherwise means what has none. */

@@ -1,6 +1,6 @@
 import type { Grant, Tokens } from "@evabus/auth"
-import { bus, EvaError, operator, type Principal, quote, type TokenScope } from "@evabus/core"
-import { entering } from "@evabus/session"
+import { bus, denied, EvaError, operator, type Principal, quote, type TokenScope } from "@evabus/core"
+import { withAdmission } from "@evabus/session"
 import * as Effect from "effect/Effect"
 import type { HttpServerRequest } from "effect/http/HttpServerRequest"
 import { hash } from "node:crypto"
@@ -39,8 +39,6 @@ export const cutOff = ({ revoked }: Caller, closing: Effect.Effect<never, EvaErr
 // The time that it takes to compare digests gives away neither the token's bytes nor its length.
 const digest = (token: string): string => hash("sha256", token)
 
-export const denied = (message: string): EvaError => new EvaError({ kind: "permission_denied", message })
-
 /** For a caller who is known, but not of the route's audience. */
 export const notForUsers = (audience: Audience): EvaError =>
   denied(`This route takes the operator's token${audience.includes("scoped") ? ", or one with a scope" : ""}.`)
@@ -50,7 +48,7 @@ const unauthenticated = (message: string): EvaError => new EvaError({ kind: "una
 /** A user's rights are the same whether a token, `auth` or the embedding program has said who they are. */
 export const userCaller = ({ principal, scope }: Grant, revoked?: Caller["revoked"]): Caller =>
   scope
-    ? { kind: "scoped", principal: entering(principal, { names: scope.names ?? [] }), scope, revoked }
+    ? { kind: "scoped", principal: withAdmission(principal, { names: scope.names ?? [] }), scope, revoked }
     : { kind: "user", principal, revoked }
 
 export const makeAdmit = (operatorToken: string, tokens: Tokens["Service"], now: () => number): Admit => {

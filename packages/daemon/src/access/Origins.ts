@@ -1,8 +1,8 @@
-import { type EvaError, quote } from "@evabus/core"
+import { denied, type EvaError, quote } from "@evabus/core"
 import * as Effect from "effect/Effect"
 import type { HttpServerRequest } from "effect/http/HttpServerRequest"
 import * as Response from "effect/http/HttpServerResponse"
-import { denied, hostOf } from "./Access.ts"
+import { hostOf } from "./Access.ts"
 
 // A browser sends a user's cookies with another site's requests too, so those are refused before anyone is identified.
 

@@ -6,6 +6,7 @@ import {
   covers,
   type DeadLetterPage,
   type DeadLetterQuery,
+  denied,
   EvaError,
   type Event,
   type InTenant,
@@ -29,7 +30,6 @@ import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
 import * as Predicate from "effect/Predicate"
 import * as Stream from "effect/Stream"
-import { denied } from "./Access.ts"
 
 /** The part of the bus that a token's scope can open. */
 export type ScopedBus = Omit<Bus["Service"], "info" | "status" | "ready" | "maxPayloadBytes">

@@ -4,6 +4,7 @@ import {
   ChatId,
   conflict,
   type ContentPart,
+  denied,
   EvaError,
   type InputAnswer,
   type InputRequest,
@@ -22,7 +23,6 @@ import * as Effect from "effect/Effect"
 import * as Stream from "effect/Stream"
 import type { AgentSpec } from "../define/Spec.ts"
 import { type ParsedMessage, parseMessage, wholeFile } from "../Files.ts"
-import { refuse } from "../service/Access.ts"
 import type { Directory, SessionRow } from "../service/Directory.ts"
 import type { Posting } from "../service/Requests.ts"
 import { readMark } from "../Snapshots.ts"
@@ -273,7 +273,7 @@ export class Chats {
     const { principal, agent } = caller
     const check = attempt(() => {
       if (isAnonymous(principal))
-        throw refuse("A chat belongs to one user, and all anonymous callers are one. Give each visitor an ID in auth.")
+        throw denied("A chat belongs to one user, and all anonymous callers are one. Give each visitor an ID in auth.")
       this.#services.agentFor(principal, agent)
       return ChatId.parse(chatId)
     })

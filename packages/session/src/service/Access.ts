@@ -1,4 +1,4 @@
-import { EvaError, isAnonymous, isOperator, type Principal, quote } from "@evabus/core"
+import { denied, EvaError, isAnonymous, isOperator, type Principal, quote } from "@evabus/core"
 import { mayApprove } from "@evabus/policy"
 import * as Predicate from "effect/Predicate"
 import type { ApprovalRequest } from "../define/Agent.ts"
@@ -24,15 +24,13 @@ type Admitted = Principal & { readonly [ADMISSION]?: Admission }
 export const admissionOf = (principal: Admitted): Admission => principal[ADMISSION] ?? {}
 
 /** The same principal, with `admission` added to what is known of how they came in. */
-export const entering = (principal: Principal, admission: Admission): Admitted => ({
+export const withAdmission = (principal: Principal, admission: Admission): Admitted => ({
   ...principal,
   [ADMISSION]: { ...admissionOf(principal), ...admission },
 })
 
-export const refuse = (message: string): EvaError => new EvaError({ kind: "permission_denied", message })
-
 export const notGranted = (name: unknown): EvaError =>
-  refuse(`This token was not granted the name ${quote(String(name))}.`)
+  denied(`This token was not granted the name ${quote(String(name))}.`)
 
 /** Who may reach which agent: each agent's `access`, and the names in a scoped token. */
 export class Access {
@@ -52,12 +50,12 @@ export class Access {
     const access = this.#agents.get(agent)?.access ?? "users"
     if (access === "users") return undefined
     if (access === "operator")
-      return refuse(`The agent ${agent} is open only to the operator. Its option "access" can let users in.`)
+      return denied(`The agent ${agent} is open only to the operator. Its option "access" can let users in.`)
     // A copy, so that the function cannot change who is asking.
     const verdict = this.#ask(`access function of ${agent}`, () => access(structuredClone(principal)))
     if (verdict === undefined)
-      return refuse(`The access function of ${agent} failed, so you are refused. The daemon's log says why.`)
-    return verdict ? undefined : refuse(`The agent ${agent} is not open to you.`)
+      return denied(`The access function of ${agent} failed, so you are refused. The daemon's log says why.`)
+    return verdict ? undefined : denied(`The agent ${agent} is not open to you.`)
   }
 
   /** The answer of the user's function, or undefined if it gave none. */

@@ -6,6 +6,7 @@ import {
   bus,
   chooseTenant,
   decodeJson,
+  denied,
   type EvaError,
   ifGiven,
   type InputRequest,
@@ -32,7 +33,7 @@ import type { Database, Log, Value } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import type { ApprovalRequest } from "../define/Agent.ts"
 import type { AgentSpec } from "../define/Spec.ts"
-import { type Access, admissionOf, refuse } from "./Access.ts"
+import { type Access, admissionOf } from "./Access.ts"
 import { findWords, parseWords } from "./Words.ts"
 
 export interface SessionRow {
@@ -167,7 +168,7 @@ export class Directory {
         if (!row) return notFound(`There is no session ${quote(id)}.`)
         const found = toRow(row)
         const isReached = isWithin(tenantLimitOf(principal), found.summary.tenant)
-        return isReached ? Effect.succeed(found) : refuse("This session belongs to someone else.")
+        return isReached ? Effect.succeed(found) : denied("This session belongs to someone else.")
       }),
     )
   }

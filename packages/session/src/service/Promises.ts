@@ -2,7 +2,7 @@ import { type EvaError, isAnonymous, type Principal, type SessionCalls, type Ses
 import * as Effect from "effect/Effect"
 import * as Stream from "effect/Stream"
 import { wholeFile } from "../Files.ts"
-import { entering } from "./Access.ts"
+import { withAdmission } from "./Access.ts"
 import type { Sessions } from "./Sessions.ts"
 
 /** Runs an Effect of the runtime as a Promise. */
@@ -30,7 +30,7 @@ export const iterate = <A>(
  * through these same calls, and those whose token they give.
  */
 export const callsAs = (sessions: Sessions["Service"], principal: Principal, run: Run): SessionCalls => {
-  const owner = entering(principal, { needsNoToken: true })
+  const owner = withAdmission(principal, { needsNoToken: true })
   const made = new Set<string>()
   const at = (id: string): Principal => (made.has(id) ? owner : principal)
   const remember = (grant: SessionGrant): SessionGrant => {

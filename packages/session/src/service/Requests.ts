@@ -4,6 +4,7 @@ import {
   asGiven,
   bus,
   type Continuing,
+  denied,
   didYouMean,
   type Editor,
   EvaError,
@@ -26,7 +27,7 @@ import type { Blob } from "../Blobs.ts"
 import { type AgentSpec, parseTurnPolicy } from "../define/Spec.ts"
 import { type ParsedMessage, parseMessage } from "../Files.ts"
 import { type Address, factDraft, ROOT } from "../Records.ts"
-import { type Access, admissionOf, isUnproven, refuse, takesSessions } from "./Access.ts"
+import { type Access, admissionOf, isUnproven, takesSessions } from "./Access.ts"
 import type { SessionRow } from "./Directory.ts"
 
 // The checks on what a principal asks of a session. Each throws what the caller should be told.
@@ -57,7 +58,7 @@ export const expectMayRead = (access: Access, principal: Principal, row: Session
     const hint = isUnproven(principal)
       ? " An anonymous caller shows that one is theirs with its continuationToken."
       : ""
-    throw refuse(`This session belongs to someone else.${hint}`)
+    throw denied(`This session belongs to someone else.${hint}`)
   }
   const refusal = access.readRefusal(principal, row.summary.agent)
   if (refusal) throw refusal
@@ -73,7 +74,7 @@ export const expectMayContinue = (access: Access, principal: Principal, row: Ses
   const mayOmit = isTrusted(principal) || needsNoToken || !isChannel
   // A server that passes on its visitors' tokens under its own name relies on their being checked.
   if (!(mayOmit && request.continuationToken === undefined) && !holdsToken(row, request))
-    throw refuse("continuationToken must be the one that was given when this session was made.")
+    throw denied("continuationToken must be the one that was given when this session was made.")
 }
 
 /** The agent that `name` stands for. No error names an agent that is closed to `principal`, unless they named it. */
@@ -87,7 +88,7 @@ export const chooseAgent = (
     const open = access.openTo(principal)
     if (open.length > 1) throw invalid(`Say which agent: ${open.map((spec) => spec.name).join(", ")}.`)
     if (open[0]) return open[0]
-    if (!isOperator(principal) && agents.size > 0) throw refuse("No agent is open to you.")
+    if (!isOperator(principal) && agents.size > 0) throw denied("No agent is open to you.")
     throw notFound("There is no agent. Add agents/<name>/instructions.md.")
   }
   const refusal = access.refusal(principal, name)
@@ -102,7 +103,7 @@ export const chooseAgent = (
 /** An editor opens the host to a session, so no user can name one. */
 export const admitEditor = (principal: Principal, { equipment }: AgentSpec, id: string): Editor => {
   const admit = equipment.find((each) => each.admitEditor)?.admitEditor
-  if (!isOperator(principal) || !admit) throw refuse(`Only the operator can give a session an editor's folder.`)
+  if (!isOperator(principal) || !admit) throw denied(`Only the operator can give a session an editor's folder.`)
   return admit(id)
 }
 
@@ -179,7 +180,7 @@ export const admitAnswer = (
   request: InputAnswer & Continuing,
 ): void => {
   const isDecision = request.decision !== undefined
-  if (isDecision && !isApprover) throw refuse("Only the operator and this agent's approvers may answer an approval.")
+  if (isDecision && !isApprover) throw denied("Only the operator and this agent's approvers may answer an approval.")
   // A session that an event began has no owner to ask, so its approvers stand in.
   if (!isDecision && !(isApprover && row.summary.owner === bus.id)) expectMayContinue(access, principal, row, request)
   if (!asked) throw notFound(`This session has no request ${quote(request.requestId)}.`)

@@ -19,6 +19,7 @@ import {
   type Continuing,
   type CreateSessionRequest,
   type Deleted,
+  denied,
   EvaError,
   expectKeys,
   filesIn,
@@ -69,7 +70,7 @@ import { Queues } from "../Queues.ts"
 import { controlDraft, creation, factDraft, ROOT } from "../Records.ts"
 import { awaitEvent, storedEvents, storedState, storedStateAt } from "../Stored.ts"
 import { migrations } from "../Tables.ts"
-import { Access, refuse } from "./Access.ts"
+import { Access } from "./Access.ts"
 import { approvalOf, Directory, type SessionRow } from "./Directory.ts"
 import {
   addressOf,
@@ -343,7 +344,7 @@ class SessionService {
   /** Only the operator may see one, since an agent's instructions and tools are not for its users. */
   request(principal: Principal, id: string, query: { readonly seq?: number | undefined }): Result<PastRequest> {
     return Effect.gen({ self: this }, function* () {
-      if (!isOperator(principal)) return yield* refuse("Only the operator may see what a model was sent.")
+      if (!isOperator(principal)) return yield* denied("Only the operator may see what a model was sent.")
       const { seq = Infinity } = yield* attempt(() =>
         parseFields("The query", query, { seq: ifGiven((value: number) => parseCount("seq", value)) }),
       )

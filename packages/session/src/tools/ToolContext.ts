@@ -13,6 +13,7 @@ import {
 import {
   addUsage,
   decodeJson,
+  denied,
   EvaError,
   expectSync,
   handled,
@@ -115,8 +116,7 @@ export class CallEffects {
       },
       getSandbox: () => Promise.reject(new EvaError({ kind: "unsupported", message: "This agent has no sandbox." })),
       getSkill: () => Promise.reject(notFound("This agent has no skills.")),
-      searchWeb: () =>
-        Promise.reject(new EvaError({ kind: "permission_denied", message: "No policy allows web_search by name." })),
+      searchWeb: () => Promise.reject(denied("No policy allows web_search by name.")),
       values: { get: (name) => this.#value(name), update: (name, change) => void this.#updates.push([name, change]) },
     }
     const search = searchWith(this.#work, abortSignal)

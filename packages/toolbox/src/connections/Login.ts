@@ -1,4 +1,13 @@
-import { bus, EvaError, instanceKey, isAnonymous, isOperator, type Principal, secretsIn } from "@evabus/core"
+import {
+  bus,
+  denied,
+  type EvaError,
+  instanceKey,
+  isAnonymous,
+  isOperator,
+  type Principal,
+  secretsIn,
+} from "@evabus/core"
 import type { Executor } from "@evabus/scheduler"
 import { Suspension, type ToolContext } from "@evabus/session"
 import type { ConnectionOptions, Endpoint, Fetch } from "./Connection.ts"
@@ -20,8 +29,6 @@ export interface LoginServices {
   readonly services: object
   readonly signIns: SignIns | undefined
 }
-
-const refused = (message: string): EvaError => new EvaError({ kind: "permission_denied", message })
 
 /** The credentials of one user, or of the whole app, for one server. */
 export class Login {
@@ -71,9 +78,9 @@ export class Login {
       const { agent, name } = this.connection
       const isUser = !isOperator(ctx.principal) && ctx.principal.id !== bus.id
       // Whoever has the link chooses the account that everyone's requests then go to.
-      if (!this.principal && isUser) throw refused(`The operator has not signed in to ${name}.`)
+      if (!this.principal && isUser) throw denied(`The operator has not signed in to ${name}.`)
       if (this.principal && (this.principal.id === bus.id || isAnonymous(this.principal)))
-        throw refused(`${name} signs in for each user, and this turn has none.`)
+        throw denied(`${name} signs in for each user, and this turn has none.`)
       const url = await this.#signIns.link(connectionPath(agent, name), this.#id, challenge, ctx)
       return new Suspension({ _tag: "Authorization", connection: name, url })
     } finally {

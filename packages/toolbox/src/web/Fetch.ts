@@ -1,4 +1,4 @@
-import { EvaError, invalid, MIN_SECRET_CHARACTERS, quote, spellingsOf } from "@evabus/core"
+import { denied, EvaError, invalid, MIN_SECRET_CHARACTERS, quote, spellingsOf } from "@evabus/core"
 import { credentialsFor, judgeAddress, judgeUrl, type NetworkRules, strictest } from "@evabus/policy"
 import type { WebRequest, WebResponse, Wire } from "./Exchange.ts"
 
@@ -59,8 +59,7 @@ const follow = async (
   let url = first
   for (let redirects = 0; redirects <= MAX_REDIRECTS; redirects++) {
     const refuse = (reason = ""): EvaError => {
-      const message = redirects === 0 ? reason : `It redirects to ${url.href}, which was not fetched. ${reason}`
-      return new EvaError({ kind: "permission_denied", message })
+      return denied(redirects === 0 ? reason : `It redirects to ${url.href}, which was not fetched. ${reason}`)
     }
     const { decision, reason } = await judgeUrl(rules, url)
     if (decision === "deny" || (decision === "ask" && !(approved && url.host === first.host))) throw refuse(reason)

@@ -1,6 +1,6 @@
 import {
+  denied,
   encodeJson,
-  EvaError,
   expectSync,
   invalid,
   isOperator,
@@ -20,20 +20,18 @@ export interface Viewer {
 }
 
 /** What one viewer may see of one actor or workflow. */
-export interface Sight {
+export interface Visibility {
   readonly definition: ActorDefinition
   /** Absent where the viewer sees the whole value. */
   readonly view?: ActorDefinition["view"]
 }
 
-const denied = (message: string): EvaError => new EvaError({ kind: "permission_denied", message })
-
 /** Throws unless `viewer` may watch `name`. A user cannot tell a name without a `view` from one that nothing has. */
-export const sightOf = (
+export const visibilityOf = (
   { program, intake }: Generation["Service"],
   { principal, names }: Viewer,
   name: string,
-): Sight => {
+): Visibility => {
   if (isOperator(principal)) {
     const definition = intake.actor(name)
     if (definition.kind === "actor" || definition.kind === "workflow") return { definition }
@@ -52,7 +50,7 @@ export const sightOf = (
 
 /** `value` as JSON, or what the view makes of it. */
 export const shownOf = (
-  { view }: Sight,
+  { view }: Visibility,
   value: unknown,
   context: ViewContext,
   maxBytes: number,
