@@ -1,6 +1,6 @@
 import { expect, test } from "vitest"
-import { defineActor, defineAgent, defineHook, type Runtime } from "../../src/index.ts"
-import { folder, idle, start } from "../helpers.ts"
+import { type AnyActor, defineActor, defineAgent, defineHook, type Runtime } from "../../src/index.ts"
+import { dead, fatal, folder, idle, start } from "../helpers.ts"
 
 const sum = defineActor({ on: "/in", state: 0, handle: ({ payload }, ctx) => void (ctx.state += Number(payload)) })
 const stateless = defineActor({ on: "/in", handle() {} })
@@ -100,4 +100,33 @@ test("a renamed hook that has state starts paused too", async () => {
   await eva.admin.renameOrphan("a:hook:old", { to: "a:hook:new" })
   await idle(eva)
   expect(await eva.state("a:hook:new", session.id)).toBe(2)
+})
+
+const fail = (): Promise<never> => Promise.reject(fatal())
+
+/** A runtime whose orphan "old" has made `letters` of two events. The first was replayed to "new", which failed too. */
+const failedTwice = async (failing: AnyActor, letters: number): Promise<Runtime> => {
+  const data = folder()
+  const before = await start({ data, actors: { old: failing } })
+  await before.publish([{ topic: "/in" }, { topic: "/in" }])
+  await dead(before, letters)
+  await before.close()
+  const eva = await start({ data, actors: { new: defineActor({ on: "/in", handle: fail }) } })
+  await eva.admin.replay("new", { after: 0, through: 1 })
+  await dead(eva, letters + 1)
+  return eva
+}
+
+test("a rename keeps the new actor's own dead letter of an event that was replayed to it", async () => {
+  const eva = await failedTwice(defineActor({ on: "/in", handle: fail }), 2)
+  expect(await eva.admin.renameOrphan("old", { to: "new" })).toMatchObject({ deadLetters: 1 })
+  expect((await dead(eva)).map(({ id }) => id)).toEqual(["new:1", "new:2"])
+})
+
+test("a rename that would lose the rest of a batch is refused, until the replayed event is settled", async () => {
+  const eva = await failedTwice(defineActor({ on: "/in", batch: { size: 2, wait: "1 hour" }, handleBatch: fail }), 1)
+  await expect(eva.admin.renameOrphan("old", { to: "new" })).rejects.toMatchObject({ kind: "conflict" })
+  await eva.dropDeadLetter("new:1")
+  await eva.admin.renameOrphan("old", { to: "new" })
+  expect(await dead(eva)).toMatchObject([{ id: "new:1", batch: [1, 2] }])
 })

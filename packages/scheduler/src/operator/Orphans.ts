@@ -62,12 +62,24 @@ export const planRemoval = Effect.fnUntraced(function* (
   const letters: Array<number> = []
 
   type Row = [seq: number, key: string, retry: string | null, isDead: number]
-  const stored = yield* database.rows<Row>(STORED, [name, name, name, name])
+  const rowsOf = (owner: string) => database.rows<Row>(STORED, [owner, owner, owner, owner])
+  const stored = yield* rowsOf(name)
   const batched = yield* database.rows<[number]>("SELECT seq FROM batches WHERE subscription = ?", [name])
+  // A replay can give the successor events from before it was subscribed.
+  const successorHas = new Set((successor ? yield* rowsOf(successor.name) : []).map(([seq]) => seq))
+  const leaders = (yield* database.rows<[number]>("SELECT DISTINCT leader FROM batches WHERE subscription = ?", [
+    name,
+  ])).flat()
   const former = { ...position.progress, unfinished: [...stored, ...batched].map(([seq]) => seq) }
   for (const [seq, key, retry, isDead] of stored) {
     const [entry] = yield* log.reader.at([seq])
     if (!entry || wasSent(entry)) continue
+    if (successorHas.has(seq)) {
+      if (!leaders.includes(seq)) continue
+      return yield* conflict(
+        `A batch of ${name} begins with event #${seq}, which was replayed to ${successor?.name}. Let that finish, or drop its dead letter, and try again.`,
+      )
+    }
     if (isDead) letters.push(seq)
     else owed.set(seq, [key, retry])
   }
@@ -79,12 +91,11 @@ export const planRemoval = Effect.fnUntraced(function* (
     }),
   )
 
-  const leaders = yield* database.rows<[number]>("SELECT DISTINCT leader FROM batches WHERE subscription = ?", [name])
   const rewrite = Effect.gen(function* () {
     const move = "UPDATE dead_letters SET subscription = ? WHERE seq = ? AND subscription = ?"
     if (successor) for (const seq of letters) yield* database.rows(move, [successor.name, seq, name])
     const moveBatch = "UPDATE batches SET subscription = ? WHERE leader = ? AND subscription = ?"
-    const moved = leaders.flat().filter((seq) => owed.has(seq) || letters.includes(seq))
+    const moved = leaders.filter((seq) => owed.has(seq) || letters.includes(seq))
     if (successor) for (const seq of moved) yield* database.rows(moveBatch, [successor.name, seq, name])
     if (successor?.takesState) {
       yield* database.rows("UPDATE former_names SET subscription = ? WHERE subscription = ?", [successor.name, name])
