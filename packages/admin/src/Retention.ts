@@ -108,16 +108,16 @@ export const prune = Effect.fnUntraced(function* (
       const weighed = maxBytes === Infinity || bytes > maxBytes ? [] : page.found.map(({ entry }) => entry)
       const files = yield* measureFiles(
         log,
-        weighed.filter(({ topic }) => covers(pattern, topic)),
+        weighed.filter(({ seq, topic }) => covers(pattern, topic) && !taken.has(seq)),
         counted,
       )
       const batches: Array<Array<Group>> = []
       let batchBytes = Infinity
       for (const { entry, size } of page.found) {
         const { seq, topic } = entry
-        if (!covers(pattern, topic)) continue
+        if (!covers(pattern, topic) || taken.has(seq)) continue
         bytes += size + (files.get(seq) ?? 0)
-        if ((bytes <= maxBytes && entry.time > cutoff) || taken.has(seq)) continue
+        if (bytes <= maxBytes && entry.time > cutoff) continue
         if (expired.add(seq)) tally.spared++
         const inSession = isSessionTopic(topic)
         if (isNeeded(entry) || (inSession && !topic.endsWith("/session.completed"))) continue

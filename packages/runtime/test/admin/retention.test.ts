@@ -114,3 +114,11 @@ test("compacting gives back the room of what was deleted", async () => {
 test("a rule with no limit is refused at the start", async () => {
   await expect(start({ retention: [{ pattern: "/a" }] })).rejects.toThrow("retention.0: A retention rule needs maxAge")
 })
+
+test("a dry run does not weigh what an earlier rule would delete against a later rule's maxBytes", async () => {
+  const eva = await start()
+  await eva.publish([{ topic: "/kept" }, { topic: "/noise", payload: "x".repeat(5000) }])
+  const rules = [{ pattern: "/noise", maxAge: 0 }, { maxBytes: 1000 }]
+  expect(await eva.admin.prune({ rules, dryRun: true })).toEqual({ events: 1, sessions: 0, spared: 0 })
+  expect(await eva.admin.prune({ rules })).toEqual({ events: 1, sessions: 0, spared: 0 })
+})
