@@ -71,7 +71,14 @@ export const SubscriptionStatus = Schema.Struct({
   waiting: Schema.optionalKey(Schema.Natural),
   /** Of the handlers that have run for 10 seconds or more, the 20 that have run longest, with their events. */
   slow: Schema.optionalKey(
-    Schema.Array(Schema.Struct({ seq: Schema.Natural, key: Schema.String, millis: Schema.Natural })),
+    Schema.Array(
+      Schema.Struct({
+        seq: Schema.Natural,
+        key: Schema.String,
+        tenant: Schema.optionalKey(Schema.String),
+        millis: Schema.Natural,
+      }),
+    ),
   ),
   /** Why the events of the backlog that are not running wait. Absent if none does. */
   waitingFor: Schema.optionalKey(WaitingFor),

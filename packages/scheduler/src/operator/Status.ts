@@ -30,6 +30,11 @@ const longest = (handlers: Slow): Slow =>
     .toSorted((a, b) => b.millis - a.millis || a.seq - b.seq)
     .slice(0, MAX_SLOW)
 
+const keyAndTenant = (instance: string): { readonly key: string; readonly tenant?: string } => ({
+  key: keyOfInstance(instance),
+  ...tenantField(tenantOfInstance(instance)),
+})
+
 type Load = Pick<SubscriptionStatus, "backlog" | "running" | "blockedKeys" | "blocked" | "slow"> & {
   readonly waiting: number
 }
@@ -70,14 +75,11 @@ const report = Effect.fnUntraced(function* (log: Log, dispatcher: Dispatcher): E
       waiting,
       waitingFor: dispatcher.subscriptions.get(name)?.waitingFor(unread),
       blockedKeys: mailboxes?.blocked.size ?? 0,
-      blocked: Array.from(mailboxes?.blocked.values().take(MAX_BLOCKED) ?? [], ({ key }) => ({
-        key: keyOfInstance(key),
-        ...tenantField(tenantOfInstance(key)),
-      })),
+      blocked: Array.from(mailboxes?.blocked.values().take(MAX_BLOCKED) ?? [], ({ key }) => keyAndTenant(key)),
       slow: longest(
         (running > 0 ? mailboxes!.where(() => true) : []).flatMap(({ attempt }) =>
           attempt instanceof Attempt && !attempt.ended && !attempt.hasYielded
-            ? { seq: attempt.entry.seq, key: attempt.key, millis: Math.round(attempt.millis) }
+            ? { seq: attempt.entry.seq, ...keyAndTenant(attempt.key), millis: Math.round(attempt.millis) }
             : [],
         ),
       ),

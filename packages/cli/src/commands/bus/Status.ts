@@ -1,6 +1,6 @@
 import { byOwner, describeWaitingFor, HELD_NOTICE, ownerOf, renameNotice, type Status } from "@evabus/core"
 import { withDaemon } from "../../Daemon.ts"
-import { count, table } from "../../Format.ts"
+import { count, labels, table } from "../../Format.ts"
 import type { Shared } from "../../Input.ts"
 import { show } from "../../Output.ts"
 
@@ -17,9 +17,9 @@ const describeNodes = ({ nodes, unplaced = [] }: Pick<Status, "nodes" | "unplace
 
 const describeSlow = (subscriptions: Status["subscriptions"]): Array<string> => {
   const rows = subscriptions.flatMap(({ name, slow = [] }) =>
-    slow.map(({ seq, key, millis }) => [
+    slow.map(({ seq, key, tenant, millis }) => [
       ownerOf(name),
-      JSON.stringify(key),
+      [JSON.stringify(key), ...labels({ tenant })].join("  "),
       seq,
       count(Math.floor(millis / 1000), "second"),
     ]),
