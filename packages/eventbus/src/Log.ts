@@ -121,7 +121,7 @@ export interface LogReader {
   at(this: void, seqs: ReadonlyArray<number>): Effect.Effect<ReadonlyArray<Entry>, EvaError>
   /** The event with this ID: one that the log made, or one that `scope` chose. The runtime is the default scope. */
   find(this: void, id: EventId, scope?: string): Effect.Effect<Entry | undefined, EvaError>
-  /** The oldest event with this ID, whoever chose it, or whoever in `tenant` did. It scans the log for an ID that the runtime may have released. */
+  /** The oldest event that holds this ID, whoever chose it, or whoever in `tenant` did. */
   findInAnyScope(this: void, id: EventId, tenant?: string): Effect.Effect<Entry | undefined, EvaError>
   /** The events of `member`'s causal tree that are past `after`, in order and without the root, found by index. */
   descendants(this: void, member: Entry, after: number): Stream.Stream<Entry, EvaError>

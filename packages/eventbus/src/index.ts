@@ -29,7 +29,7 @@ export {
   streamIndex,
 } from "./store/Migrations.ts"
 export { bulk, inCommit, type RowWrite, type Table, type TableWriter, table } from "./store/Table.ts"
-export { type Attachment, type Outcome, releaseId, RUNTIME, senderScope } from "./write/Batch.ts"
+export { type Attachment, holdIdForSender, type Outcome, releaseId, RUNTIME, senderScope } from "./write/Batch.ts"
 export { LullMillis } from "./write/Cadence.ts"
 export { type Change, type Commit, type Write, writing } from "./write/Commit.ts"
 export { hasTable, storedEnd, storedFormat } from "./store/Health.ts"

@@ -1,7 +1,7 @@
 import { it } from "@effect/vitest"
 import { layerSqlite, layerSqliteInMemory } from "@evabus/adapter-sqlite"
 import { EventId, parsePattern } from "@evabus/core"
-import { Database, erase, IndexLayout, type Log, mergeJournal, releaseId, writing } from "@evabus/eventbus"
+import { Database, erase, IndexLayout, type Log, mergeJournal } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import * as Stream from "effect/Stream"
@@ -77,7 +77,7 @@ it.effect("a key's events are found at both ends of a full run, with no scan of 
   }).pipe(Effect.scoped, Effect.provide(layerSqliteInMemory)),
 )
 
-it.effect("an ID is found whoever chose it: with no scan if it is held or unknown, and still once it is released", () =>
+it.effect("an ID is found whoever chose it, with no scan", () =>
   Effect.gen(function* () {
     const { log, statements } = yield* startWatched()
     const send = (id: string, source: string) => log.append([draft("/a", 0, { id: EventId.parse(id), source })])
@@ -90,10 +90,6 @@ it.effect("an ID is found whoever chose it: with no scan if it is held or unknow
     expect(yield* find("order")).toBe(2)
     expect([yield* find("other"), yield* find("ev_unknown_99")]).toEqual([undefined, undefined])
     expect(statements.filter((sql) => sql.includes("seq > ?"))).toEqual([])
-
-    yield* log.commit((commit) => commit.publish(draft("/a", 0, { id: EventId.parse("rn_1") })))
-    yield* log.commit(writing(releaseId("rn_1")))
-    expect([yield* find("rn_1"), yield* find("rn_2")]).toEqual([4, undefined])
   }).pipe(Effect.scoped, Effect.provide(layerSqliteInMemory)),
 )
 

@@ -1,7 +1,10 @@
 import { attempt, EvaError, EventId, eventKey, isWithin, quote, treeKey } from "@evabus/core"
 import type { Entry, Log } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
+import * as Option from "effect/Option"
 import * as Stream from "effect/Stream"
+import { requestIdIn } from "../invoke/Request.ts"
+import { runSeqIn } from "../workflow/RunEvents.ts"
 import type { Sender } from "./Bus.ts"
 import { findEvent, mayName, noSuchEvent, OPERATOR } from "./Publishing.ts"
 
@@ -21,6 +24,15 @@ type Found = Effect.Effect<Entry | undefined, EvaError>
 
 const atSeq = (log: Log, seq: number): Found => Effect.map(log.reader.at([seq]), ([entry]) => entry)
 
+/** A retry or a replay releases the IDs of an invocation's or a run's outcome. Such an ID names the event that caused it. */
+const findReleased = Effect.fnUntraced(function* (log: Log, id: EventId) {
+  const [requestId, seq] = [requestIdIn(id), runSeqIn(id)]
+  const cause = requestId ? yield* log.reader.find(requestId) : seq === undefined ? undefined : yield* atSeq(log, seq)
+  if (!cause) return undefined
+  const found = Stream.filter(log.reader.descendants(cause, cause.seq), (entry) => entry.id === id)
+  return Option.getOrUndefined(yield* Stream.runHead(found))
+})
+
 /** The event that `sender` means by an ID or by `#<seq>`. The operator also finds an ID that someone else chose. */
 const findNamed = Effect.fnUntraced(function* (log: Log, name: string, sender: Sender, tenant: string | undefined) {
   if (typeof name === "string" && /^#\d{1,15}$/u.test(name)) {
@@ -30,7 +42,7 @@ const findNamed = Effect.fnUntraced(function* (log: Log, name: string, sender: S
   const id = yield* attempt(() => EventId.parse(name))
   const entry = yield* findEvent(log, id, sender, tenant)
   if (entry || sender.source !== OPERATOR.source) return entry
-  return yield* log.reader.findInAnyScope(id, tenant)
+  return (yield* log.reader.findInAnyScope(id, tenant)) ?? (yield* findReleased(log, id))
 })
 
 const findRoot = (log: Log, entry: Entry): Found => {

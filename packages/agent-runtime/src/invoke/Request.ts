@@ -64,6 +64,10 @@ export const lateEventId = ({ id }: Pick<Request, "id">): EventId => eventId("rl
  */
 export const withdrawalEventId = ({ id }: Pick<Request, "id">): EventId => eventId("rw_", id.slice(3))
 
+/** The ID of the request that a response, a late answer or a withdrawal with this ID belongs to. */
+export const requestIdIn = (id: EventId): EventId | undefined =>
+  /^r[elw]_/u.test(id) ? eventId("rq_", id.slice(3)) : undefined
+
 export const isRequest = (entry: Entry): entry is StoredRequest =>
   entry.requestId !== undefined && entry.note !== RESPONSE
 

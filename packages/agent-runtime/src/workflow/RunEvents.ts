@@ -45,6 +45,12 @@ const eventId = (prefix: string, workflow: string, seq: number): EventId =>
 export const endId = (workflow: string, seq: number): EventId => eventId("rn_", workflow, seq)
 export const cancelId = (workflow: string, seq: number): EventId => eventId("rc_", workflow, seq)
 
+/** The `seq` of the run whose end or cancellation has this ID. */
+export const runSeqIn = (id: EventId): number | undefined => {
+  const digits = /^r[nc]_([\da-z]{10})/u.exec(id)?.[1]
+  return digits === undefined ? undefined : Number.parseInt(digits, 36)
+}
+
 const about = ({ entry, key }: RunRef, topic: string, payload: object): Draft => ({
   ...childOf(entry),
   topic: parseTopic(topic),

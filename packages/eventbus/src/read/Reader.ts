@@ -31,9 +31,6 @@ export const MAX_PAGE_EVENTS = 1024
 const MAX_PAGE_BYTES = 4 * 1024 * 1024
 const MAX_INLINE_PAYLOAD_BYTES = MAX_PAGE_BYTES / MAX_PAGE_EVENTS
 
-/** The IDs that `releaseId` is given: those of a response, of a run's end or cancellation, and of a schedule's run. */
-const RELEASABLE_ID = /^r[celnw]_|:\d{13}$/u
-
 const leftBehind = new EvaError({ kind: "conflict", message: "Events were deleted before this process had seen them." })
 
 const justDeleted = new EvaError({ kind: "unavailable", message: "An event was deleted as it was read. Try again." })
@@ -246,17 +243,7 @@ export const makeReader = (
       ])
       const holders = yield* keyValue.read(CHOSEN_IDS, [...unmerged, ...merged.flat()], "synced")
       const oldest = holders.reduce((least, seq) => Math.min(least, Number(seq ?? Infinity)), Infinity)
-      if (oldest <= head) return (yield* at([oldest]))[0]
-
-      // An ID that the runtime has released is only in its event's row.
-      if (!RELEASABLE_ID.test(id)) return undefined
-      const sql = "SELECT seq FROM events WHERE seq > ? AND seq <= ? AND id = ? ORDER BY seq LIMIT 1"
-      for (let after = 0, end = head; after < end; after += MAX_SCANNED_EVENTS) {
-        const [row] = yield* database.rows<[number]>(sql, [after, Math.min(end, after + MAX_SCANNED_EVENTS), id])
-        if (row) return (yield* at(row))[0]
-        yield* Effect.yieldNow
-      }
-      return undefined
+      return oldest <= head ? (yield* at([oldest]))[0] : undefined
     }),
 
     descendants: (member, after) =>

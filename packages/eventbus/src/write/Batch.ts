@@ -150,9 +150,18 @@ export const planBatch = Effect.fnUntraced(function* (
   return batch
 })
 
-/** The write that frees an ID that the runtime chose, so that another event can have it. The ID must match `RELEASABLE_ID`. */
+/** The write that frees an ID that the runtime chose, so that another event can have it. */
 export const releaseId = (id: string): KeyValueWrite => ({
   namespace: CHOSEN_IDS,
   id: scopedId(RUNTIME, id),
   value: null,
+})
+
+/** The write that keeps an event findable by an ID that is released, by giving that ID to the event's sender. */
+export const holdIdForSender = (
+  event: Pick<Entry, "seq" | "source" | "tenant"> & { readonly id: string },
+): KeyValueWrite => ({
+  namespace: CHOSEN_IDS,
+  id: scopedId(senderScope(event), event.id),
+  value: String(event.seq),
 })

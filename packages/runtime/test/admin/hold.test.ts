@@ -134,3 +134,13 @@ test("a stopped store can be held, but not one that is in use or missing", async
   await holdStore({ data })
   expect(await (await start({ data })).status()).toMatchObject({ held: true })
 })
+
+test("a held store does not list a schedule whose timetable has changed, since that starts from now", async () => {
+  const data = folder()
+  const daily = defineSchedule({ cron: "@daily", topic: "/daily" })
+  await (await startAt(0, { data, schedules: { same: daily, changed: daily } })).eva.close()
+  await holdStore({ data })
+  const changed = defineSchedule({ cron: "@hourly", topic: "/hourly" })
+  const { eva } = await startAt(2 * 86_400_000, { data, schedules: { same: daily, changed } })
+  expect(await eva.admin.held()).toMatchObject({ schedules: ["same"] })
+})

@@ -1,5 +1,5 @@
 import { type EvaError, EventId, type Receipt } from "@evabus/core"
-import { type Draft, type Log, releaseId, retryStorage, type Write, writing } from "@evabus/eventbus"
+import { type Draft, holdIdForSender, type Log, releaseId, retryStorage, type Write, writing } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import { schedules } from "../Tables.ts"
 import { MaxSleepMillis } from "./Executor.ts"
@@ -8,6 +8,8 @@ import { nextRun, payloadOf, type Schedule } from "./Schedule.ts"
 /** A run that is later than this, though the process was up, was missed in a sleep of the machine. */
 const MAX_LATENESS_MILLIS = 60_000
 const MAX_RUNS_PER_COMMIT = 512
+
+const timetableOf = ({ expression, timeZone }: Schedule): string => `${expression} ${timeZone}`
 
 const runOf = (schedule: Schedule, instant: number): Draft => ({
   id: EventId.parse(`${schedule.name}:${instant}`),
@@ -55,11 +57,14 @@ const dueRuns = (schedule: Schedule, first: number, now: number): Array<number> 
  */
 const rewind = Effect.fnUntraced(function* (log: Log, name: string, now: number) {
   yield* Effect.logWarning(`The schedule ${name} last fired at a later time than the clock shows. It goes on from now.`)
-  const sql = "SELECT id, time FROM events WHERE source = ? AND time > ? AND id IS NOT NULL"
-  const runs = yield* retryStorage(log.database.rows<[string, number]>(sql, [`schedule:${name}`, now]))
-  return runs.flatMap(([id, time]) => {
+  const source = `schedule:${name}`
+  const sql = "SELECT seq, id, time FROM events WHERE source = ? AND time > ? AND id IS NOT NULL"
+  const runs = yield* retryStorage(log.database.rows<[number, string, number]>(sql, [source, now]))
+  return runs.flatMap(([seq, id, time]) => {
     const instant = Number(id.slice(name.length + 1))
-    return instant > now && time - instant > MAX_LATENESS_MILLIS ? releaseId(id) : []
+    return instant > now && time - instant > MAX_LATENESS_MILLIS
+      ? [releaseId(id), holdIdForSender({ seq, id, source })]
+      : []
   })
 })
 
@@ -70,7 +75,7 @@ export const resumeSchedule = Effect.fnUntraced(function* (
   schedule: Schedule,
 ): Effect.fn.Return<Effect.Effect<never, EvaError>, EvaError> {
   const { name } = schedule
-  const timetable = `${schedule.expression} ${schedule.timeZone}`
+  const timetable = timetableOf(schedule)
   let started = now()
   const sql = "SELECT fired, reached FROM schedules WHERE name = ? AND cron = ?"
   const [stored] = yield* log.database.rows<[number, number]>(sql, [name, timetable])
@@ -112,9 +117,8 @@ export const overdueSchedules = (
   all: ReadonlyArray<Schedule>,
   now: number,
 ): Effect.Effect<Array<string>, EvaError> =>
-  Effect.map(log.database.rows<[string, number]>("SELECT name, fired FROM schedules"), (rows) => {
-    const fired = new Map(rows)
-    return all
-      .filter((each) => each.catchUp !== "none" && nextRun(each, fired.get(each.name) ?? now) <= now)
-      .map(({ name }) => name)
+  Effect.map(log.database.rows<[string, string, number]>("SELECT name, cron, fired FROM schedules"), (rows) => {
+    const fired = (each: Schedule): number =>
+      rows.find(([name, cron]) => name === each.name && cron === timetableOf(each))?.[2] ?? now
+    return all.filter((each) => each.catchUp !== "none" && nextRun(each, fired(each)) <= now).map(({ name }) => name)
   })
