@@ -148,7 +148,8 @@ const load = async (options: LoadOptions): Promise<Project> => {
     if (findings.isExplained(path)) continue
     findings.report(locate(narrow(path, message)), message)
   }
-  const dispose = (): Promise<void> => disposeOf(services).finally(() => importer.release())
+  let disposed: Promise<void> | undefined
+  const dispose = (): Promise<void> => (disposed ??= disposeOf(services).finally(() => importer.release()))
   const withdraw = (): void => void applyEnv(dir, envBefore)
   try {
     findings.conclude()

@@ -1,6 +1,6 @@
 import { checkStopped } from "@evabus/admin"
 import { type Definitions, describe } from "@evabus/agent-runtime"
-import { type AnyDefinitions, type Checkup, EvaError, type Info, type Redact } from "@evabus/core"
+import { type AnyDefinitions, type Checkup, EvaError, type Info, type Redact, redactSecrets } from "@evabus/core"
 import type { LoadOptions } from "@evabus/project"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
@@ -51,6 +51,16 @@ export const modules: Record<string, () => Promise<object>> = {
   "evabus/client": () => import("@evabus/client"),
 }
 
+/** Closes the project's services if `work` fails. Its error is the one that the user needs to hear. */
+const orDispose = async <A>(project: Setup["project"], work: () => A | Promise<A>): Promise<A> => {
+  try {
+    return await work()
+  } catch (error) {
+    await project?.dispose().catch(() => {})
+    throw error
+  }
+}
+
 /** Loads definitions from `options` or from their `dir`, passes them through `adapt`, and checks them. */
 export const setUp = async (
   options: RuntimeOptions,
@@ -63,7 +73,10 @@ export const setUp = async (
   const project = await Effect.runPromise(loadProject({ dir: options.dir, modules, check }))
   const { definitions, env } = project
   const services = options.services ? { ...definitions.services, ...options.services } : definitions.services
-  return { ...makeSetup(adapt({ ...definitions, services }), { ...options, data }, env), project }
+  const setup = await orDispose(project, () =>
+    makeSetup(adapt({ ...definitions, services }), { ...options, data }, env),
+  )
+  return { ...setup, project }
 }
 
 /** A runtime, and what the command that hosts it needs in order to report the faults of its process. */
@@ -81,19 +94,22 @@ export const hostRuntime = async <D = AnyDefinitions>(
 ): Promise<Hosted<D>> => {
   const first = await setUp(options)
   afterLoad?.(first)
-  // The logger outlives a reload, and must hide the secrets that one brings too.
+  // The logger and the scheduler outlive a reload, and must hide the secrets of every generation.
+  const secrets = new Set(first.telemetry.secrets)
   let newest = first.telemetry.redact
-  const redact = (text: string): string =>
-    newest === first.telemetry.redact ? newest(text) : newest(first.telemetry.redact(text))
+  const redact = (text: string): string => newest(text)
   const load = async (): Promise<Setup> => {
     const next = await setUp(options)
-    newest = next.telemetry.redact
+    for (const secret of next.telemetry.secrets) secrets.add(secret)
+    newest = redactSecrets([...secrets])
     afterLoad?.(next)
     return next
   }
   const setup = { ...first, telemetry: { ...first.telemetry, redact } }
-  const ports = Layer.provideMerge(await chooseStore(setup), layerQuiet(options.logLevel, setup.telemetry))
-  const { runtime, context } = await startRuntime<D>(setup, ports, first.project && load)
+  const { runtime, context } = await orDispose(first.project, async () => {
+    const ports = Layer.provideMerge(await chooseStore(setup), layerQuiet(options.logLevel, setup.telemetry))
+    return startRuntime<D>(setup, ports, first.project && load)
+  })
   const logError = (message: string): void => Effect.runSyncWith(context)(Effect.logError(message))
   return { runtime, drainMillis: setup.program.drainMillis, redact, logError }
 }

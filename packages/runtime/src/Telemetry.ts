@@ -8,7 +8,7 @@ import {
   wantsOtlp,
 } from "@evabus/adapter-telemetry"
 import type { Definitions, Findings, Problem } from "@evabus/agent-runtime"
-import { makeRedact, type Redact } from "@evabus/core"
+import { type Redact, redactSecrets, secretsIn } from "@evabus/core"
 import * as Predicate from "effect/Predicate"
 import type { AgentOptions } from "./Agent.ts"
 import type { AgentDefinitions } from "./Agents.ts"
@@ -24,6 +24,7 @@ export interface TelemetryDefinitions {
 export interface Telemetry {
   readonly logs: LogOptions
   readonly providers: ReadonlyArray<Provider>
+  readonly secrets: ReadonlyArray<string>
   readonly redact: Redact
 }
 
@@ -71,5 +72,6 @@ export const compileTelemetry = (
   visit(agents, ["agents"], "")
   if (wantsOtlp() && !providers.some(({ options }) => options?.otlp)) providers.push({ options: { otlp: {} } })
   withSecrets.push({ headers: otlpSettings({})?.headers })
-  return { logs, providers, redact: makeRedact(...withSecrets) }
+  const secrets = withSecrets.flatMap(secretsIn)
+  return { logs, providers, secrets, redact: redactSecrets(secrets) }
 }

@@ -3,7 +3,7 @@ import { mkdirSync, rmSync, writeFileSync } from "node:fs"
 import { dirname, join } from "node:path"
 import { expect, onTestFinished, test } from "vitest"
 import { createRuntime, type Event, holdStore, type Runtime } from "../src/index.ts"
-import { folder, start } from "./helpers.ts"
+import { dead, folder, start } from "./helpers.ts"
 
 const retryStorage = { timeout: 20_000, interval: 10 }
 
@@ -173,6 +173,34 @@ test("services close when the last handler of their generation ends, and not bef
   await expect.poll(() => process.env["RELOAD_CLOSED"], retryStorage).toBe("21")
   await eva.close()
   expect(process.env["RELOAD_CLOSED"]).toBe("213")
+})
+
+test("a start that fails closes the services that it loaded, once", async () => {
+  const services = `export default { [Symbol.dispose]: () => void (process.env.RELOAD_CLOSED += "x") }`
+  const { dir, open } = await project({ "services.ts": services })
+  process.env["RELOAD_CLOSED"] = ""
+  await expect(open()).rejects.toMatchObject({ kind: "conflict" })
+  await expect(createRuntime({ dir, cluster: "node:1" })).rejects.toMatchObject({ kind: "invalid_argument" })
+  expect(process.env["RELOAD_CLOSED"]).toBe("xx")
+})
+
+test("a secret that a reload replaces stays hidden in the error of a handler that still runs", async () => {
+  const { eva, reload, at, release } = await project({
+    "services.ts": `import { version } from "/lib"\nexport default { apiKey: "rotated-" + version }`,
+    "actors/leak.ts": define(
+      "Actor",
+      `{ on: "/in", async handle(_, { services }) {
+        await services.gate("slow")
+        throw new eva.EvaError({ kind: "conflict", message: "Refused " + services.apiKey })
+      } }`,
+    ),
+  })
+  await reload(version(2))
+  await eva.publish({ topic: "/in" })
+  await at("slow")
+  await reload(version(3))
+  release("slow")
+  expect(await dead(eva)).toMatchObject([{ error: { message: "Refused [redacted]" } }])
 })
 
 test("streams, waiting invocations, pulls, leases and timers outlive a reload, and routes follow it", async () => {

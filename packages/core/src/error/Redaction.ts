@@ -50,9 +50,8 @@ export const rememberSecret = (secret: string): void => {
     remembered = [...remembered, secret].slice(-MAX_REMEMBERED_SECRETS)
 }
 
-/** Hides whatever has a secret's name in `settings`, such as the environment, and whatever has a credential's shape. */
-export const makeRedact = (...settings: ReadonlyArray<unknown>): Redact => {
-  const own = settings.flatMap(secretsIn)
+/** Hides these secrets, the remembered ones, and whatever has a credential's shape. */
+export const redactSecrets = (own: ReadonlyArray<string>): Redact => {
   let known: { readonly remembered: ReadonlyArray<string>; readonly spellings: ReadonlyArray<string> } | undefined
   return (text) => {
     if (known?.remembered !== remembered) {
@@ -68,6 +67,9 @@ export const makeRedact = (...settings: ReadonlyArray<unknown>): Redact => {
     )
   }
 }
+
+/** {@link redactSecrets} for whatever has a secret's name in `settings`, such as the environment. */
+export const makeRedact = (...settings: ReadonlyArray<unknown>): Redact => redactSecrets(settings.flatMap(secretsIn))
 
 const CREDENTIAL_NAME = new RegExp(`(?:${CREDENTIAL}|authorization|cookie)$`, "iu")
 
