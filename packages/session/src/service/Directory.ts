@@ -6,6 +6,7 @@ import {
   bus,
   chooseTenant,
   decodeJson,
+  denied,
   type EvaError,
   ifGiven,
   type InputRequest,
@@ -32,7 +33,7 @@ import type { Database, Log, Value } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import type { ApprovalRequest } from "../define/Agent.ts"
 import type { AgentSpec } from "../define/Spec.ts"
-import { type Access, admissionOf, refuse } from "./Access.ts"
+import { type Access, admissionOf } from "./Access.ts"
 import { findWords, parseWords } from "./Words.ts"
 
 export interface SessionRow {
@@ -100,7 +101,7 @@ const toRow = (row: Row): SessionRow => {
 const ifReached = (principal: Principal, row: SessionRow): Effect.Effect<SessionRow, EvaError> =>
   isWithin(tenantLimitOf(principal), row.summary.tenant)
     ? Effect.succeed(row)
-    : refuse("This session belongs to someone else.")
+    : denied("This session belongs to someone else.")
 
 const SCANNED_REQUESTS = 256
 /** Up to this many matches are sorted. More are common enough to be found along the index of activity. */
