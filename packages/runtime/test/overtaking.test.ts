@@ -6,7 +6,7 @@ import { start } from "./helpers.ts"
 type Context = Pick<ActorContext<unknown>, "step" | "invoke" | "attempt">
 
 const retry = { delay: 0 }
-const till = defineActor({ handle: ({ payload }) => `receipt ${String(payload)}` })
+const till = defineActor({ handle: ({ payload }) => `receipt ${typeof payload === "string" ? payload : "none"}` })
 
 /** Does `work`, fails once in or after it, and does it again. */
 const failingOnce =
@@ -35,7 +35,7 @@ const lookups = ({ attempt }: Context) => {
   const gates = [0, 1, 2].map(() => Promise.withResolvers<void>())
   gates[attempt === 1 ? 0 : 2]!.resolve()
   return {
-    async lookUp(index: number) {
+    lookUp: async (index: number) => {
       await gates[index]!.promise
       await setImmediate()
       if (attempt === 1 && index === 2) throw new Error("down")
@@ -154,7 +154,7 @@ test("the first call of a map's item is not taken for one of the item's own bran
           await setImmediate()
           return step("charge", () => "bob")
         }
-        const [second] = await Promise.all([bob()])
+        const [second] = await Promise.all([bob(), setImmediate()])
         return [await first, second]
       },
       { concurrency: 1 },

@@ -1,6 +1,7 @@
 import { EvaError, quote } from "@evabus/core"
-import type { Write } from "@evabus/eventbus"
-import type { JournalRows } from "./Journals.ts"
+import { type Change, type Write, writing } from "@evabus/eventbus"
+import * as Effect from "effect/Effect"
+import type { JournalRows, Journals } from "./Journals.ts"
 
 export const outcomeUnknown = (names: ReadonlyArray<string>): EvaError => {
   const message =
@@ -39,6 +40,18 @@ export const withCutOffSteps = (
   const message = `${error.message} ${outcomeUnknown(names).message}`
   return [new EvaError({ ...error.toJSON(), message, context: { ...error.context, outcome: "unknown" } }), writes]
 }
+
+/** The same for an event that keeps killing the process, whose dead letter no attempt makes. */
+export const explainCrashes = (
+  journals: Journals["Service"],
+  actor: string,
+  seq: number,
+  error: EvaError,
+): Effect.Effect<readonly [EvaError, Change], EvaError> =>
+  Effect.map(journals.readAll(actor, seq), (scopes) => {
+    const [named, writes] = withCutOffSteps(error, scopes.values())
+    return [named, writing(writes)]
+  })
 
 const hasEndingAfter = (rows: JournalRows, order: number): boolean =>
   rows.byName.values().some(({ entry }) => (entry.ended?.order ?? 0) > order)

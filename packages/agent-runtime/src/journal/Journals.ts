@@ -1,10 +1,9 @@
 import { type EvaError, type EventId, SetMap } from "@evabus/core"
-import { type Change, EventLog, type Log, retryStorage, table, type Table, type Write, writing } from "@evabus/eventbus"
+import { EventLog, type Log, retryStorage, table, type Table, type Write } from "@evabus/eventbus"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import * as Schema from "effect/Schema"
-import { withCutOffSteps } from "./CutOff.ts"
 import { JournalEntry } from "./Entry.ts"
 import type { Origin } from "./Origin.ts"
 
@@ -186,14 +185,6 @@ class JournalStore {
         all.get(scope)!.keep(name, { entry: decodeEntry(text), result })
       }
       return all
-    })
-  }
-
-  /** For the dead letter of an event that keeps killing the process, which no attempt makes. */
-  explainCrashes(actor: string, seq: number, error: EvaError): Effect.Effect<readonly [EvaError, Change], EvaError> {
-    return Effect.map(this.readAll(actor, seq), (scopes) => {
-      const [named, writes] = withCutOffSteps(error, scopes.values())
-      return [named, writing(writes)]
     })
   }
 

@@ -28,6 +28,7 @@ import {
 import { type ActorEvent, isTypedTopic } from "../define/TypedTopic.ts"
 import { Invocations } from "../invoke/Invocations.ts"
 import { requestFor } from "../invoke/Request.ts"
+import { explainCrashes } from "../journal/CutOff.ts"
 import { Journals } from "../journal/Journals.ts"
 import { Context } from "./ActorContext.ts"
 import { ActorEvents } from "./ActorEvents.ts"
@@ -172,7 +173,7 @@ export const actorDefinition = (
         run: (delivery) => new Run(actor, delivery).start(),
         // A step can still be running after its attempt has failed. Draining waits for it, to record its result.
         isBusy: () => journals.isBusy(name),
-        explainCrashes: ({ seq }, error) => journals.explainCrashes(name, seq, error),
+        explainCrashes: ({ seq }, error) => explainCrashes(journals, name, seq, error),
         whenDraining: () => actor.underWay.forEach((run) => run.releaseIfWaiting()),
         whenDeleting: (tenant) => actor.underWay.forEach((run) => run.delivery.entry.tenant === tenant && run.stop()),
         whenStopped: () => actor.underWay.forEach((run) => run.release()),

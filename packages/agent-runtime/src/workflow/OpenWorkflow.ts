@@ -19,6 +19,7 @@ import { type ActorEvent, isTypedTopic } from "../define/TypedTopic.ts"
 import type { WorkflowOptions } from "../define/Workflow.ts"
 import { Invocations } from "../invoke/Invocations.ts"
 import { requestFor } from "../invoke/Request.ts"
+import { explainCrashes } from "../journal/CutOff.ts"
 import { Journals } from "../journal/Journals.ts"
 import { ActorEvents } from "../run/ActorEvents.ts"
 import { isUnkeyed, makeKeys, parseSharing } from "../run/Keys.ts"
@@ -167,7 +168,7 @@ export const workflowDefinition = (
         },
         whenRevived: (entry) => [...hooks.whenRevived!(entry), releaseId(endId(name, entry.seq))],
         isBusy: () => journals.isBusy(name),
-        explainCrashes: ({ seq }, error) => journals.explainCrashes(name, seq, error),
+        explainCrashes: ({ seq }, error) => explainCrashes(journals, name, seq, error),
         whenDraining: leave,
         // The new generation becomes the current one just after this call.
         whenReplaced: () => queueMicrotask(leave),
