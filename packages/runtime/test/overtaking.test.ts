@@ -79,6 +79,21 @@ describe.each([
     expect(response).toMatchObject({ output: ["ann", "bob", "bob"] })
   })
 
+  test("a branch that was new on one retry keeps its place among repeated names on the next", async () => {
+    const response = await perform(async (ctx) => {
+      const all = await Promise.all(
+        ["ann", "bob"].map(async (who) => {
+          await Promise.resolve()
+          if (who === "ann" && ctx.attempt === 1) return []
+          return [await ctx.step("charge", () => who), ctx.attempt > 1 && (await ctx.step("charge", () => who))]
+        }),
+      )
+      if (ctx.attempt === 2) throw new Error("down")
+      return all.flat()
+    })
+    expect(response).toMatchObject({ output: ["ann", "ann", "bob", "bob"] })
+  })
+
   const people = Object.entries({ ann: "email", bob: "sms", cat: "email" })
 
   test("names that only looked like those of items do not give one branch the result of another", async () => {

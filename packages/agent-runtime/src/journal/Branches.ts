@@ -8,6 +8,8 @@ import { areApart, type Origin } from "./Origin.ts"
 /** How long a call that matches nothing on record waits for the recorded calls like it to be claimed. */
 export const CLAIM_MILLIS = 2000
 
+const MAX_GAPS = 100_000
+
 type Kind = JournalEntry["_tag"]
 
 /** The part of a `Journal` that naming needs. */
@@ -27,6 +29,8 @@ interface Series {
   readonly branchCount: number
   /** By branch, the entries that no call has claimed. Empty unless each entry has a branch to itself. */
   readonly unclaimed: Map<string, { readonly name: string; readonly origin: Origin }>
+  /** Its names in the order of their calls, last first, for as long as this attempt's calls keep to that order. */
+  readonly expected: Array<string>
   /** How many of its numbers have no entry. Each was that of a call without an origin, which was struck out. */
   gaps: number
   /** Whether a branch has come back for its entry, which shows that the branches have kept their indexes. */
@@ -68,9 +72,27 @@ export class Branches {
       const branchCount = unclaimed.size
       if (branchCount < names.length) unclaimed.clear()
       const waiters = new Set<() => void>()
-      const gaps =
-        names.reduce((most, name) => Math.max(most, Number(name.slice(label.length + 1)) || 1), 0) - names.length
-      const series = { label, names, branchCount, unclaimed, gaps, isConfirmed: false, lent: undefined, waiters }
+      const highest = names.reduce((most, name) => Math.max(most, Number(name.slice(label.length + 1)) || 1), 0)
+      // A user's own name may end in any number.
+      const gaps = highest - names.length > MAX_GAPS ? 0 : highest - names.length
+      const expected: Array<string> = []
+      for (let number = 1; number <= names.length + gaps; number++) {
+        const name = number === 1 ? label : `${label}#${number}`
+        expected.splice(origins?.get(name)?.position ?? number, 0, name)
+      }
+      expected.reverse()
+      const waiters = new Set<() => void>()
+      const series = {
+        label,
+        names,
+        branchCount,
+        unclaimed,
+        expected,
+        gaps,
+        isConfirmed: false,
+        lent: undefined,
+        waiters,
+      }
       this.#series.set(label, series)
       for (const { origin } of known) this.#seriesOfBranch.add(origin.branch, series)
     }
@@ -103,7 +125,11 @@ export class Branches {
   /** A branch that has several entries may be a worker of a pool, so order and branch must agree. */
   #byOrder(series: Series, kind: Kind, origin: Origin | undefined): string {
     if (origin && origin.branch === series.lent) return this.#refuse(series)
+    const expected = series.expected.pop()
+    const branch = expected && this.#journal.rows.origins?.get(expected)?.branch
+    if (branch && branch === origin?.branch) return this.#journal.claimName(expected, kind)
     const name = this.#journal.nextName(series.label, kind)
+    if (name !== expected) series.expected.length = 0
     const recorded = this.#journal.rows.origins?.get(name)
     if (!recorded || recorded.branch === origin?.branch) return name
     const isApart = areApart(recorded, origin)

@@ -89,6 +89,8 @@ export class Journal {
   #lastTold = 0
   #hasSeenBranch = false
   readonly #isReplay: boolean
+  /** By label, how many calls a replay has made. */
+  #calls: Map<string, number> | undefined
   /** Shared, so that the calls which wait for it keep their order. */
   #replaying: Promise<void> | undefined
   /** Null if no origin was on record when the first call was named. */
@@ -128,7 +130,11 @@ export class Journal {
   }
 
   /** The name of a call's entry, which is that of its own branch where one is on record. Await `loading` first. */
-  nameFor(label: string, kind: JournalEntry["_tag"], origin: Origin | undefined): string | Promise<string> {
+  nameFor(label: string, kind: JournalEntry["_tag"], given: Origin | undefined): string | Promise<string> {
+    if (!this.#isReplay) return this.#nameNow(label, kind, given)
+    const position = (this.#calls ??= new Map<string, number>()).get(label) ?? 0
+    this.#calls.set(label, position + 1)
+    const origin = given && { ...given, position }
     const replay = origin && !this.rows.origins?.has(this.#freeName(label, false)[0]) ? this.replayAhead() : undefined
     return replay ? replay.then(() => this.#nameNow(label, kind, origin)) : this.#nameNow(label, kind, origin)
   }
@@ -254,6 +260,7 @@ export class Journal {
     let name = label
     let uses = this.#uses.get(label) ?? 1
     while (this.#kinds.has(name) || (skipsRecorded && this.rows.origins?.has(name))) name = `${label}#${++uses}`
+    if (uses > 2 && !skipsRecorded) this.#uses.set(label, uses - 1)
     return [name, uses]
   }
 

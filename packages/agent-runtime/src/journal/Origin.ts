@@ -9,6 +9,8 @@ export const Origin = Schema.Struct({
   site: Schema.String,
   /** The name that the code gave the call, without the number that its entry may have. */
   label: Schema.String,
+  /** For a call that was new on a replay: how many calls with its label came before it. Its number may not say so. */
+  position: Schema.optional(Schema.Natural),
 })
 export type Origin = typeof Origin.Type
 
