@@ -2,14 +2,14 @@
 // a `ts` block is a file to save, and a `text` block is what the first terminal prints.
 import { spawn } from "node:child_process"
 import { once } from "node:events"
-import { mkdirSync, mkdtempSync, rmSync, symlinkSync, writeFileSync } from "node:fs"
+import { mkdirSync, mkdtempSync, renameSync, rmSync, symlinkSync, writeFileSync } from "node:fs"
 import { tmpdir } from "node:os"
 import { dirname, join } from "node:path"
 import { expect, onTestFinished, test, vi } from "vitest"
 import { readPage } from "./Page.ts"
 
 const repository = join(import.meta.dirname, "../..")
-const patiently = { timeout: 60_000, interval: 200 }
+const patiently = { timeout: 120_000, interval: 200 }
 const env = Object.fromEntries(Object.entries(process.env).filter(([name]) => !/^(?:EVA_|npm_|MODEL$)/u.test(name)))
 
 /** Commands that only look, and so can be repeated until the work that they look at is done. */
@@ -73,7 +73,9 @@ test("the tutorial's commands and files do what it says", { timeout: 600_000 }, 
   for (const { lang, code, file } of readPage(join(repository, "docs/start/tutorial.md")).blocks) {
     if (file !== undefined) {
       mkdirSync(dirname(join(cwd, file)), { recursive: true })
-      writeFileSync(join(cwd, file), code)
+      // In one step, or the server could load it while it is still empty.
+      writeFileSync(join(home, "saving"), code)
+      renameSync(join(home, "saving"), join(cwd, file))
     } else if (lang === "text") await serverPrints(code)
     else {
       expect(lang, "a block that this test can follow").toBe("console")

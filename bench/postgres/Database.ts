@@ -2,7 +2,7 @@ import { startPostgres } from "../../packages/adapter-postgres/test/Server.ts"
 
 /** An empty database on a server of its own. The server's user may not be able to enter `bench`, and /var/tmp is on disk. */
 export const emptyDatabase = async (): Promise<AsyncDisposable & { readonly url: string }> => {
-  const server = await startPostgres("/var/tmp")
+  const server = await startPostgres("/var/tmp", { fsync: "on" })
   return { url: await server.database(), [Symbol.asyncDispose]: () => server[Symbol.asyncDispose]() }
 }
 

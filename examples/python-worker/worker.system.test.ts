@@ -23,6 +23,6 @@ test("a Python worker pulls, acks and publishes with a scoped token", async () =
     { topic: "/texts/submitted", key: "good", payload: "déjà vu" },
   ])
   await expect
-    .poll(() => Array.fromAsync(eva.events({ pattern: "/texts/counted", follow: false })), { timeout: 30_000 })
+    .poll(() => Array.fromAsync(eva.events({ pattern: "/texts/counted", follow: false })))
     .toMatchObject([{ payload: { words: 3 } }, { payload: { words: 2 } }])
 })

@@ -8,6 +8,7 @@ import { DatabaseSync } from "node:sqlite"
 import type { Page } from "playwright-core"
 import { expect, onTestFinished, test } from "vitest"
 import { launch } from "../../packages/console/test/Browser.ts"
+import { freePort } from "../../packages/runtime/test/ports.ts"
 import { EVA_PATH } from "./shared.ts"
 
 const PATIENTLY = { timeout: 60_000 }
@@ -22,10 +23,10 @@ const PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQD
 const servers = () => {
   const data = mkdtempSync(join(tmpdir(), "evabus-web-"))
   onTestFinished(() => rmSync(data, { recursive: true }))
-  let port = "0"
+  const port = freePort()
   return async (killAt = "never") => {
     const env = { ...process.env, EVA_TOKEN: OPERATOR_TOKEN }
-    const child = fork(join(import.meta.dirname, "test/server.ts"), [data, port, killAt], {
+    const child = fork(join(import.meta.dirname, "test/server.ts"), [data, `${await port}`, killAt], {
       env,
       execArgv: [],
       stdio: ["ignore", "pipe", "inherit", "ipc"],
@@ -35,7 +36,6 @@ const servers = () => {
     onTestFinished(() => stop("SIGKILL").then(() => {}))
     const [line] = await Promise.race([once(child.stdout!, "data"), exited])
     const url = /http:\S+/u.exec(String(line))![0]
-    port = new URL(url).port
     return { url, data, exited, stop, goOn: () => child.send("go on") }
   }
 }

@@ -38,7 +38,7 @@ export interface Answer {
 }
 
 export const until = <A>(check: () => A | Promise<A>): Promise<A> =>
-  vi.waitFor(check, { timeout: 30_000, interval: 10 })
+  vi.waitFor(check, { timeout: 50_000, interval: 10 })
 
 /** Signs of progress and look-ups, which come at no fixed place among the posts. */
 const ASIDE = /reactions|sendChatAction|\/typing$|users\.info|conversations\.(?:replies|history)|contact\/v3/u

@@ -5,9 +5,10 @@ import { exportJWK, generateKeyPair, SignJWT } from "jose"
 import { createCipheriv, createHmac, hash, randomBytes } from "node:crypto"
 import { once } from "node:events"
 import type { IncomingMessage } from "node:http"
-import { type AddressInfo, createServer, type Socket } from "node:net"
+import type { Socket } from "node:net"
 import { expect, onTestFinished } from "vitest"
 import { WebSocket, WebSocketServer } from "ws"
+import { freePort } from "../../runtime/test/ports.ts"
 import {
   type Answer,
   type Body,
@@ -434,15 +435,6 @@ export const onFeishu = async (hasSocket = false): Promise<Fake> => {
     press: (eva, user, value) =>
       send(eva, "card.action.trigger", { operator: { open_id: `${user}` }, action: { value } }),
   }
-}
-
-export const freePort = async (): Promise<number> => {
-  const server = createServer().listen(0, "127.0.0.1")
-  await once(server, "listening")
-  // A TCP server's address is never a path.
-  const { port } = server.address() as AddressInfo
-  await once(server.close(), "close")
-  return port
 }
 
 const onOneBot = async (hasSocket: boolean): Promise<Fake> => {

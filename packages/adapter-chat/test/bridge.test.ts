@@ -16,7 +16,8 @@ import { expect, test } from "vitest"
 import { WebSocket } from "ws"
 import { z } from "zod"
 import { type Body, deliver, fakeApi, hmac, logged, nowSeconds, start, until } from "./Fakes.ts"
-import { freePort, onDiscord, onFeishu, onSlack, onTelegram, posted, texts, toFeishu } from "./Platforms.ts"
+import { freePort } from "../../runtime/test/ports.ts"
+import { onDiscord, onFeishu, onSlack, onTelegram, posted, texts, toFeishu } from "./Platforms.ts"
 
 const withRoles = { allow: ({ id }: { id: string }) => ({ id, roles: id === "8" ? ["admin"] : [] }) }
 

@@ -1,8 +1,9 @@
 import { createClient } from "@evabus/client"
 import { expect, onTestFinished, test } from "vitest"
 import { Project, type Running } from "../../cli/test/Project.ts"
+import { freePort } from "../../runtime/test/ports.ts"
 import type { Reachable } from "./Fakes.ts"
-import { type Fake, freePort, PLATFORMS, posted, texts } from "./Platforms.ts"
+import { type Fake, PLATFORMS, posted, texts } from "./Platforms.ts"
 
 /** A channel whose process kills itself when the message "early" is heard, or "stored" is on disk, if DIE names it. */
 const dying = ({ platform, options }: Fake["recipe"]): string => `
@@ -45,7 +46,7 @@ test.each(PLATFORMS)(
     const serve = async (moment: string): Promise<Running> => {
       const running = project.start(["serve", "--port", `${port}`], { env: { DIE: moment, EVA_TOKEN: token } })
       const { output } = running
-      await expect.poll(() => output.stdout + output.stderr, { timeout: 90_000 }).toContain("Listening on")
+      await expect.poll(() => output.stdout + output.stderr).toContain("Listening on")
       return running
     }
     // These fakes bring an unacknowledged message again by themselves. For the rest, the test does.
@@ -72,5 +73,4 @@ test.each(PLATFORMS)(
     expect(texts(fake)).toEqual(["early", "stored", "acknowledged", "end"])
     expect((await client.deadLetters()).items).toEqual([])
   },
-  400_000,
 )

@@ -3,6 +3,7 @@ import { hashKey } from "@evabus/scheduler"
 import { expect, onTestFailed, onTestFinished, vi } from "vitest"
 import { type Outcome, Project, type Running } from "../../cli/test/Project.ts"
 import { range } from "../../runtime/test/helpers.ts"
+import { freePort } from "../../runtime/test/ports.ts"
 
 const TOKEN = "test-token"
 export const PATIENTLY = { timeout: 90_000, interval: 100 }
@@ -27,7 +28,8 @@ export interface Node extends Running {
 export const launch = async (project: Project, name: string, database: string): Promise<Node> => {
   const address = `${name}:7101`
   const env = { EVA_TOKEN: TOKEN, EVA_DATABASE_URL: database }
-  const running = project.start(["serve", "--port", "0", "--cluster", address], { env })
+  // A node that joins again gives its port up for a moment.
+  const running = project.start(["serve", "--port", `${await freePort()}`, "--cluster", address], { env })
   onTestFailed(() => console.error(address, running.output.stderr))
   await expect.poll(() => running.output.stdout + running.output.stderr, PATIENTLY).toContain("Listening on")
   const url = /Listening on (\S+)/u.exec(running.output.stdout)![1]!

@@ -58,6 +58,7 @@ test("1,000 turns at once on two nodes that are killed never pass a budget, and 
   await a.eva.publish(range(TURNS).map((n) => ({ topic: "/job", key: String(n), tenant: TENANTS[n % 2] })))
   await calls(50)
   a.child.kill("SIGKILL")
+  await a.ended
   a = await launch(project, "a", database)
   const answers = () => Array.fromAsync(a.eva.events({ pattern: "/answered", after: 0, follow: false }))
   const accountedFor = async (): Promise<number> =>
@@ -66,9 +67,11 @@ test("1,000 turns at once on two nodes that are killed never pass a budget, and 
   expect(billed()).toBeLessThanOrEqual(1.5)
   expect((await answers()).length).toBeLessThan(TURNS / 2)
 
+  const before = bills().length
   await b.eva.budgets.raise({ usd: 50 })
-  await calls(bills().length + 20)
+  await calls(before + 20)
   b.child.kill("SIGKILL")
+  await b.ended
   b = await launch(project, "b", database)
   await expect.poll(accountedFor, { ...PATIENTLY, interval: 1000 }).toBe(TURNS)
   for (const tenant of TENANTS) expect(billed(tenant)).toBeLessThanOrEqual(1)
@@ -85,4 +88,4 @@ test("1,000 turns at once on two nodes that are killed never pass a budget, and 
   expect(total.usd + total.reservedUsd).toBeCloseTo(whole.spentUsd, 9)
   expect([total.usd <= billed(), billed() <= whole.spentUsd]).toEqual([true, true])
   expect(checkLog(await Array.fromAsync(a.eva.events({ after: 0, follow: false })), { finished: true })).toEqual([])
-}, 300_000)
+})

@@ -64,4 +64,4 @@ test("bulk actions reach every node's keys, start once for a key, and outlast th
   await expect.poll(() => other.eva.bulk.get(id), PATIENTLY).toMatchObject({ status: "done", total, done: total })
   await drained(other)
   expect(await Promise.all(keys.map((key) => other.eva.state("orders", key)))).toEqual(keys.map(() => range(EACH)))
-}, 240_000)
+})

@@ -27,18 +27,19 @@ test("one node holds a connection, and when it is killed the other resumes at it
 
   await using postgres = await startPostgres()
   const nodes = await launchPair({ "channels/feed.ts": feed }, await postgres.database())
-  const deliver = async (after: number): Promise<void> => {
-    await expect.poll(() => [...polls.values()].map((query) => query.get("after")), PATIENTLY).toEqual([`${after}`])
-    for (const response of polls.keys()) response.end(`${after + 1}`)
+  const cursors = () => [...polls.values()].map((query) => query.get("after"))
+  const deliver = (after: number): void => {
+    for (const [response, query] of polls) if (query.get("after") === `${after}`) response.end(`${after + 1}`)
   }
-  await deliver(0)
-  await expect.poll(() => [...polls.values()].map((query) => query.get("after")), PATIENTLY).toEqual(["1"])
+  // The first answer may go to a node that is just handing the connection over.
+  await expect.poll(() => (deliver(0), cursors()), PATIENTLY).toEqual(["1"])
   const holder = nodes.find(({ child }) => `${child.pid}` === [...polls.values()][0]!.get("pid"))!
   holder.child.kill("SIGKILL")
   await expect
     .poll(() => [...polls.values()].some((query) => query.get("pid") === `${holder.child.pid}`), PATIENTLY)
     .toBe(false)
-  await deliver(1)
+  await expect.poll(cursors, PATIENTLY).toEqual(["1"])
+  deliver(1)
   const { eva } = nodes.find((node) => node !== holder)!
   const heard = () => Array.fromAsync(eva.events({ pattern: "/heard", follow: false }), ({ payload }) => payload)
   await expect.poll(heard, PATIENTLY).toEqual(["1", "2"])

@@ -69,8 +69,8 @@ test("three nodes keep every promise through joins, kills, a freeze, a cut, a da
   let turn = 0
   /** As behind a load balancer: each try goes to the next node. */
   const anywhere = async <A>(call: (eva: Eva) => Promise<A>): Promise<A> => {
-    for (const began = Date.now(); ; await sleep(20)) {
-      const silence = sleep(2000).then(() => Promise.reject(new Error("No answer.")))
+    for (let began = Date.now(), patience = 2000; ; patience += 100, await sleep(20)) {
+      const silence = sleep(patience).then(() => Promise.reject(new Error("No answer.")))
       try {
         return await Promise.race([call([...nodes][turn++ % nodes.size]!.eva), silence])
       } catch (error) {
@@ -84,7 +84,9 @@ test("three nodes keep every promise through joins, kills, a freeze, a cut, a da
     await vi.waitFor(async () => {
       const { nodes: placed = [], unplaced } = await status()
       expect(unplaced).toEqual([])
-      const owners = placed.filter(({ partitions }) => partitions.length >= 4).map(({ address }) => address)
+      const owners = placed
+        .filter(({ partitions }) => partitions.length >= Math.floor(16 / nodes.size))
+        .map(({ address }) => address)
       expect(owners).toEqual([...nodes].map(({ address }) => address).toSorted())
     }, PATIENTLY)
     await caughtUp()
@@ -141,14 +143,19 @@ test("three nodes keep every promise through joins, kills, a freeze, a cut, a da
     const asked = (await c.eva.approvals.list()).items
 
     a.child.kill("SIGKILL")
-    const killedAt = performance.now()
     nodes.delete(a)
     const key = range(1000)
       .map(String)
       .find((each) => doomed.includes(hashKey(each) % 16))
-    await c.eva.invoke({ target: { agent: "counter" }, key, input: -1 })
-    // The promise is 5 s. A loaded machine gets twice that.
-    expect(performance.now() - killedAt).toBeLessThan(10_000)
+    // The promise is 5 s. The wait is counted in rounds of 100 ms and a commit on each node, which stretch with the load.
+    const takeOver = { rounds: 0, isDone: false }
+    const invoked = c.eva
+      .invoke({ target: { agent: "counter" }, key, input: -1 })
+      .finally(() => (takeOver.isDone = true))
+    for (; !takeOver.isDone; takeOver.rounds++)
+      await Promise.all([...nodes].map(({ eva }) => eva.publish({ topic: "/round" }))).then(() => sleep(100))
+    await invoked
+    expect(takeOver.rounds).toBeLessThan(100)
     for (const { sessionId, requestId } of asked)
       await anywhere((eva) => eva.approvals.answer({ sessionId, requestId, decision: "allow" }))
     a = await enlist("a")
@@ -163,8 +170,9 @@ test("three nodes keep every promise through joins, kills, a freeze, a cut, a da
       await settled()
       mend()
       nodes.add(node)
+      // Until then it may still report its old partitions.
+      await expect.poll(() => node.output.stderr, PATIENTLY).toMatch(/taken over .* Joining the cluster again/u)
       await settled()
-      expect(node.output.stderr).toMatch(/taken over .* Joining the cluster again/u)
     }
 
     await postgres.restart()

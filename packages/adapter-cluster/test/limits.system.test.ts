@@ -55,11 +55,11 @@ test("concurrency and rate hold across two nodes, with lent places, and after on
   for (const own of Map.groupBy(each, ({ tenant }) => tenant).values()) expect(mostAtOnce(own)).toBeLessThanOrEqual(2)
 
   await a.eva.publish(events("/resize"))
-  const pull = (max: number) => a.eva.pull("resize", { max, waitMs: 1000 })
-  const leases = [...(await pull(1)), ...(await pull(5)), ...(await pull(5))]
+  const pull = (max: number, waitMs: number) => a.eva.pull("resize", { max, waitMs, leaseMs: 600_000 })
+  const leases = [...(await pull(1, 60_000)), ...(await pull(5, 60_000)), ...(await pull(5, 1000))]
   expect(leases).toHaveLength(2)
   for (const { lease } of leases) await a.eva.ack("resize", { lease })
-  expect([...(await pull(5)), ...(await pull(5))]).toHaveLength(1)
+  expect([...(await pull(5, 60_000)), ...(await pull(5, 1000))]).toHaveLength(1)
 
   await a.eva.publish(events("/rated"))
   const rated = async (): Promise<unknown> => (await b.eva.status()).subscriptions.find(({ name }) => name === "rated")

@@ -97,7 +97,7 @@ test("a worker pulls every key's events through one node, and acks them through 
   const large = "x".repeat(50_000)
   await b.publish(keys.map((key) => ({ topic: "/in", key, payload: large })))
   for (let done = 0; done < keys.length;) {
-    for (const { lease, event } of await a.pull("outside", { max: 5, waitMs: 1000 })) {
+    for (const { lease, event } of await a.pull("outside", { max: 5, waitMs: 1000, leaseMs: 600_000 })) {
       expect(event.payload).toBe(large)
       await b.ack("outside", { lease, publish: [{ topic: "/out", payload: event.key! }] })
       await expect(a.ack("outside", { lease })).rejects.toMatchObject({ kind: "conflict" })

@@ -93,7 +93,7 @@ test("a reload through one node has every node run its own copy, under load, and
   // Each generation has offered its pulls to the other node, and only one may answer.
   await a.eva.publish(keys.map((key) => ({ topic: "/job", key })))
   for (const _ of keys) {
-    const [loan] = await b.eva.pull("outside", { max: 1, waitMs: 20_000 })
+    const [loan] = await b.eva.pull("outside", { max: 1, waitMs: 60_000 })
     await a.eva.ack("outside", { lease: loan!.lease })
   }
 })

@@ -23,5 +23,5 @@ test("one node erases a tenant whose work is on both, and the other then takes t
   expect(await b.state("keeper", "acme-key", { tenant: "acme" })).toBe("")
 
   await fill(b, "acme", 0)
-  expect(await a.state("keeper", "acme-key", { tenant: "acme" })).toBe('"acmesecret"')
+  await expect.poll(() => a.state("keeper", "acme-key", { tenant: "acme" })).toBe('"acmesecret"')
 })

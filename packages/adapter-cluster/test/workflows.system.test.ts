@@ -61,7 +61,8 @@ test("waiting runs follow their keys from node to node, through a join, a kill a
   expect((await c.eva.runs.get(`flow:${receipts.at(-1)!.seq}`)).journal).toContainEqual(
     expect.objectContaining({ kind: "undo", status: "done" }),
   )
-  expect(await Array.fromAsync(c.eva.events({ pattern: "/half", follow: false }))).toHaveLength(RUNS + 1)
+  await expect.poll(() => Array.fromAsync(c.eva.events({ pattern: "/half", follow: false }))).toHaveLength(RUNS + 1)
+  await count(c, "waiting").toBe(1)
   await c.eva.admin.prune({ rules: [{ maxAge: 0 }] })
   expect((await c.eva.runs.list({ status: "waiting" })).items).toMatchObject([{ seq: queued.seq }])
 })

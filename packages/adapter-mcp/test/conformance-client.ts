@@ -11,6 +11,10 @@ globalThis.fetch = (url, init) =>
     : Promise.reject(new Error("These checks stay on loopback."))
 
 const scenario = process.env["MCP_CONFORMANCE_SCENARIO"] ?? ""
+if (scenario === "sse-retry")
+  globalThis.setTimeout = new Proxy(setTimeout, {
+    apply: (set, self, args) => (console.error(`A timer of ${args[1]} ms`), Reflect.apply(set, self, args)),
+  })
 const given = JSON.parse(process.env["MCP_CONFORMANCE_CONTEXT"] ?? "{}")
 const oauth = {
   ...(scenario.includes("client-credentials") && { grant: "client_credentials" }),

@@ -1,10 +1,9 @@
 import { createRuntime, defineCapability, EvaError } from "@evabus/runtime"
 import { execFile } from "node:child_process"
-import { once } from "node:events"
+import { EventEmitter, once } from "node:events"
 import { createServer, request } from "node:http"
 import type { AddressInfo } from "node:net"
 import { join } from "node:path"
-import { setTimeout as sleep } from "node:timers/promises"
 import { promisify } from "node:util"
 import { expect, onTestFinished, test } from "vitest"
 import { Project } from "../../cli/test/Project.ts"
@@ -23,13 +22,18 @@ const image = { type: "image", mimeType: "image/png", data: "AAAA" }
 const resource = { type: "resource", resource: { uri: "test://one", mimeType: "text/plain", text: "One" } }
 const giving = (...content: Array<object>) => defineCapability({ execute: () => ({ content }) })
 
+/** Emits the count of progress notifications that the proxy has passed on. */
+const heartbeats = new EventEmitter()
+
 const capabilities = {
   test_simple_text: defineCapability({ execute: () => text.text }),
   test_image_content: giving(image),
   test_audio_content: giving({ type: "audio", mimeType: "audio/wav", data: "AAAA" }),
   test_embedded_resource: giving(resource),
   test_multiple_content_types: giving(text, image, resource),
-  test_tool_with_progress: defineCapability({ execute: () => sleep(7000, "Three heartbeats later") }),
+  test_tool_with_progress: defineCapability({
+    execute: () => once(heartbeats, "3").then(() => "Three heartbeats later"),
+  }),
   test_error_handling: defineCapability({
     execute() {
       throw new EvaError({ kind: "invalid_argument", message: "On purpose." })
@@ -59,9 +63,14 @@ test.for(SCENARIOS)("conformance: %s", async (scenario) => {
   // The suite cannot send a token. This adds one, and passes on Host and Origin as they came.
   const proxy = createServer((incoming, outgoing) => {
     const headers = { ...incoming.headers, authorization: `Bearer ${token}` }
-    const forwarded = request(`${url}/mcp`, { method: incoming.method, headers }, (response) =>
-      response.pipe(outgoing.writeHead(response.statusCode!, response.headers)),
-    )
+    const forwarded = request(`${url}/mcp`, { method: incoming.method, headers }, (response) => {
+      let passed = ""
+      response.pipe(outgoing.writeHead(response.statusCode!, response.headers))
+      response.on("data", (bytes) => {
+        passed += String(bytes)
+        heartbeats.emit(`${Math.min(3, passed.split("notifications/progress").length - 1)}`)
+      })
+    })
     incoming.pipe(forwarded).on("error", () => outgoing.destroy())
   }).listen(0, "127.0.0.1")
   onTestFinished(() => void proxy.close())

@@ -1,10 +1,9 @@
 import { execFile } from "node:child_process"
-import { once } from "node:events"
 import { chmodSync, globSync, mkdtempSync, rmSync, writeFileSync } from "node:fs"
-import { type AddressInfo, createServer } from "node:net"
 import { tmpdir } from "node:os"
 import { join } from "node:path"
 import { promisify } from "node:util"
+import { freePort } from "../../runtime/test/ports.ts"
 
 export interface Postgres extends AsyncDisposable {
   readonly port: number
@@ -18,13 +17,6 @@ export interface Postgres extends AsyncDisposable {
   replicate(): Promise<() => Promise<void>>
 }
 
-export const freePort = async (): Promise<number> => {
-  await using probe = createServer().listen(0, "127.0.0.1")
-  await once(probe, "listening")
-  // It listens on TCP.
-  return (probe.address() as AddressInfo).port
-}
-
 /** Runs one of PostgreSQL's programs. Debian keeps them off PATH, and the server refuses to run as root. */
 const run = async (program: string, ...args: Array<string>): Promise<string> => {
   const file = globSync(`/usr/lib/postgresql/*/bin/${program}`).at(-1) ?? program
@@ -32,18 +24,21 @@ const run = async (program: string, ...args: Array<string>): Promise<string> => 
   return (await promisify(execFile)(command, [...rest, ...args], { cwd: "/" })).stdout.trim()
 }
 
-/** A server of its own on loopback, with its default durability, in a new folder under `parent`. */
+/**
+ * A server of its own on loopback, in a new folder under `parent`. It does not sync unless `settings` say so: a busy disk
+ * would hold the nodes' heartbeats up past their lease, and only a crash of the machine can tell the difference.
+ */
 export const startPostgres = async (parent = tmpdir(), settings: Record<string, string> = {}): Promise<Postgres> => {
   const folder = mkdtempSync(join(parent, "eva-postgres-"))
   chmodSync(folder, 0o777)
   let data = join(folder, "data")
   const port = await freePort()
-  const more = Object.entries(settings)
+  const more = Object.entries({ fsync: "off", ...settings })
     .map(([name, value]) => ` -c ${name}=${value}`)
     .join("")
   const options = `-p ${port} -c listen_addresses=127.0.0.1 -c unix_socket_directories= -c max_connections=200${more}`
   const control = (...args: Array<string>): Promise<string> =>
-    run("pg_ctl", "-D", data, "-l", join(folder, "log"), "-o", options, "-m", "immediate", "-w", ...args)
+    run("pg_ctl", "-D", data, "-l", join(folder, "log"), "-o", options, "-m", "immediate", "-w", "-t", "170", ...args)
   const urlOf = (name: string): string => `postgres://eva@127.0.0.1:${port}/${name}`
   const query = (url: string, sql: string): Promise<string> => run("psql", "-XAtc", sql, url)
   await run("initdb", "-D", data, "-U", "eva", "-A", "trust", "-E", "UTF8", "--locale=C.UTF-8", "--no-sync")

@@ -5,9 +5,9 @@ import { chmodSync, mkdtempSync, rmSync, writeFileSync } from "node:fs"
 import { tmpdir } from "node:os"
 import { join } from "node:path"
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest"
-import { freePort, type Postgres, startPostgres } from "./Server.ts"
+import { freePort } from "../../runtime/test/ports.ts"
+import { type Postgres, startPostgres } from "./Server.ts"
 
-const patiently = { timeout: 30_000 }
 const folder = mkdtempSync(join(tmpdir(), "eva-connecting-"))
 const file = (name: string): string => join(folder, name)
 const sum = defineActor({ on: "/in", state: 0, handle: ({ payload }, ctx) => void (ctx.state += Number(payload)) })
@@ -45,7 +45,7 @@ beforeAll(async () => {
     hba_file: file("hba"),
     unix_socket_directories: folder,
   })
-}, patiently.timeout)
+})
 
 afterAll(async () => {
   await server[Symbol.asyncDispose]()
@@ -127,7 +127,7 @@ unix_socket_dir =\nauth_type = trust\nauth_file = ${file("users")}\npool_mode = 
     await ended
   })
   const through = url.replace(`:${server.port}`, `:${port}`)
-  await expect.poll(() => server.query(through, "SELECT 1"), patiently).toBe("1")
+  await expect.poll(() => server.query(through, "SELECT 1")).toBe("1")
   return through
 }
 
@@ -135,13 +135,13 @@ test("PgBouncer in session mode leads to the same store as a direct connection, 
   const direct = await server.database()
   const database = await pooled(direct, "session")
   expect([await add(database), await add(direct), await add(database)]).toEqual([1, 2, 3])
-  await using a = await createRuntime({ ...shared, database, cluster: `127.0.0.1:${await freePort()}` })
-  await using b = await createRuntime({ ...shared, database, cluster: `127.0.0.1:${await freePort()}` })
+  await using a = await createRuntime({ ...shared, database, cluster: "a:1" })
+  await using b = await createRuntime({ ...shared, database, cluster: "b:1" })
   await expect(add(database)).rejects.toMatchObject({ kind: "conflict" })
   const shares = async (): Promise<unknown> => (await a.status()).nodes!.map(({ partitions }) => partitions.length)
-  await expect.poll(shares, patiently).toEqual([8, 8])
+  await expect.poll(shares).toEqual([8, 8])
   await a.publish({ topic: "/in", key: "k", payload: 1 })
-  await expect.poll(() => b.state("sum", "k"), patiently).toBe(4)
+  await expect.poll(() => b.state("sum", "k")).toBe(4)
   expect(await server.query(direct, "SELECT count(*) FROM pg_tables WHERE schemaname = 'public'")).toBe("0")
 })
 

@@ -21,5 +21,5 @@ it.live.prop(
       const check = Effect.provideService(Effect.scoped(checkIndex(history, 2)), IsLengthy, true)
       yield* Effect.provide(check, [layerPostgres(url), Logger.layer([])])
     }),
-  { arbitrary: { seed: process.env["EVA_TEST_SEED"] ?? 1, runs: 20, size: 100 }, timeout: 240_000 },
+  { arbitrary: { seed: process.env["EVA_TEST_SEED"] ?? 1, runs: 20, size: 100 } },
 )

@@ -145,7 +145,7 @@ test("eva migrate moves state, IDs and a parked session, and the old store is no
   const eva = createClient({ url: after.url, token })
   expect(await eva.publish(events[7]!)).toMatchObject({ duplicate: true })
   await eva.publish({ topic: "/count", key: "k\0" + 7, payload: 10 })
-  await expect.poll(() => eva.state("counter", "k\0" + 7), { timeout: 20_000 }).toEqual({ total: 12 })
+  await expect.poll(() => eva.state("counter", "k\0" + 7)).toEqual({ total: 12 })
   const [request] = (await eva.approvals.list()).items
   await eva.approvals.answer({ sessionId: request!.sessionId, requestId: request!.requestId, decision: "allow" })
   await until(async () => (await eva.sessions.list({ status: "idle" })).items.length === 1)
@@ -170,9 +170,7 @@ test("a store of format 1 is brought up to date on PostgreSQL, with every event 
   expect((await logged(moved)).slice(0, last)).toEqual((await logged(local)).slice(0, last))
   const { sessionId, requestId } = (await moved.approvals.list()).items[0]!
   await moved.approvals.answer({ sessionId, requestId, decision: "allow" })
-  await expect
-    .poll(() => payloads(moved, "/answered"), { timeout: 20_000 })
-    .toContainEqual(expect.objectContaining({ output: "Refunded." }))
+  await expect.poll(() => payloads(moved, "/answered")).toContainEqual(expect.objectContaining({ output: "Refunded." }))
 })
 
 test.each(OLD_LOGS)("the events of $name read back byte for byte on PostgreSQL", async ({ open, digest }) => {
@@ -187,7 +185,7 @@ test("invocations that were in flight under format 2 are not sent again on Postg
   await moveStore({ data, to: database })
   const eva = await start({ ...inFlight(evabus, true, effects), data, database })
   await eva.retryDeadLetter((await eva.deadLetters()).items.find(({ agent }) => agent === "refund")!.id)
-  await expect.poll(() => payloads(eva, "/refunded"), { timeout: 20_000 }).toHaveLength(1)
+  await expect.poll(() => payloads(eva, "/refunded")).toHaveLength(1)
   expect([effects, (await logged(eva, "/eva/invoke/*")).length]).toEqual([[], 5])
 })
 

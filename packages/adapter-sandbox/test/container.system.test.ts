@@ -20,7 +20,7 @@ const shell = async (options: SandboxOptions = {}) => {
 for (const { name, run } of sandboxContract)
   it(name, async () => {
     await run("podman", { image })
-    expect(containers()).toBe("")
+    await expect.poll(containers, { interval: 200 }).toBe("")
   })
 
 it("a skill's Python script runs on a file of the workspace", async () => {
@@ -58,7 +58,7 @@ except BlockingIOError: print(n)`
 })
 
 it("processes that were left to the container and have ended do not count against its limit", async () => {
-  const bash = await shell({ limits: { processes: 20, timeout: "30 seconds" } })
+  const bash = await shell({ limits: { processes: 20 } })
   expect(await bash("for i in $(seq 40); do (true &); sleep 0.02; done; echo done")).toMatchObject({
     stdout: "done\n",
     stderr: "",
@@ -68,7 +68,7 @@ it("processes that were left to the container and have ended do not count agains
 it("a background process ends with its command", async () => {
   const bash = await shell()
   expect(await bash("sleep 600 & echo left")).toEqual({ exitCode: 0, stdout: "left\n", stderr: "" })
-  expect(containers()).toBe("")
+  await expect.poll(containers, { interval: 200 }).toBe("")
 })
 
 it("hostNetwork lets a command reach a server", async () => {
@@ -103,8 +103,8 @@ it("no container outlives a kill -9 of the runtime, whatever its command does", 
     await new Workspaces(settings).open("one", new AbortController().signal).run(command)`
   const runtime = spawn(process.execPath, ["--input-type=module", "-e", script, data, image], { stdio: "inherit" })
   onTestFinished(() => void runtime.kill("SIGKILL"))
-  await expect.poll(() => existsSync(`${workspaceFolder(data, "one")}/begun`), { timeout: 30_000 }).toBe(true)
+  await expect.poll(() => existsSync(`${workspaceFolder(data, "one")}/begun`)).toBe(true)
   expect(containers()).not.toBe("")
   runtime.kill("SIGKILL")
-  await expect.poll(containers, { timeout: 30_000, interval: 200 }).toBe("")
+  await expect.poll(containers, { interval: 200 }).toBe("")
 })

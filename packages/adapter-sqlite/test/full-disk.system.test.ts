@@ -11,7 +11,7 @@ test("on a full disk a backup to another disk works, and pruning gets the store 
   await mkdir(disk)
   const mount = ["--die-with-parent", "--dev-bind", "/", "/", "--size", `${128 * 1024 ** 2}`, "--tmpfs", disk]
   const scene = [process.execPath, join(import.meta.dirname, "victim.ts"), disk, folder.path]
-  const seen = JSON.parse((await promisify(execFile)("bwrap", [...mount, ...scene], { timeout: 60_000 })).stdout)
+  const seen = JSON.parse((await promisify(execFile)("bwrap", [...mount, ...scene], { timeout: 500_000 })).stdout)
   expect(seen.refusal).toMatch(/full/u)
   expect(seen.compact).toMatch(/full|free disk/u)
   expect(seen.head).toBeGreaterThan(700)

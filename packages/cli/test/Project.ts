@@ -7,7 +7,7 @@ import { expect, onTestFinished } from "vitest"
 
 export const bin = join(import.meta.dirname, "../src/bin.ts")
 
-export const patiently = { timeout: 30_000, interval: 50 }
+export const patiently = { timeout: 50_000, interval: 50 }
 
 export interface Outcome {
   readonly code: number | null

@@ -31,13 +31,13 @@ test("beside Litestream a backup is made, and overwriting and compacting wait un
 
   expect(await project.json("backup", join(project.dir, "backup"))).toMatchObject([{ head: 1 }])
   expect((await project.run(["tenants", "delete", "acme"])).stderr).toContain("may still be in the store's files")
-  expect(daemon.output.stderr).toContain("not overwritten yet")
+  await expect.poll(() => daemon.output.stderr, patiently).toContain("not overwritten yet")
   expect((await project.run(["compact"])).stderr).toContain("Stop it while you compact")
 
   await stopReplicating()
   await expect.poll(holdsText, patiently).toBe(false)
   await project.json("compact")
-}, 180_000)
+})
 
 test("a store that Litestream restores after a kill starts held, and then finishes its work", async () => {
   const project = new Project({ "actors/counter.ts": counter })
@@ -91,4 +91,4 @@ test("a store that Litestream restores after a kill starts held, and then finish
   await litestream("restore", "-config", config, store)
   await project.serve()
   expect(await project.json("status")).toMatchObject([{ held: true }])
-}, 180_000)
+})

@@ -79,6 +79,7 @@ test("a page with twenty watches and twenty turns under way holds one connection
 
   await using browser = await launch()
   const page = await browser.newPage()
+  page.setDefaultTimeout(PATIENTLY.timeout)
   const faults: Array<string> = []
   page.on("pageerror", ({ message }) => faults.push(message))
   // It listens on TCP.

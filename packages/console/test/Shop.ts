@@ -76,7 +76,10 @@ export const openShop = (data: string, world: World): Promise<Runtime> =>
     data,
     token: "operators-own-token",
     logLevel: "none",
-    schedules: { nightly: defineSchedule({ cron: "0 2 * * *", topic: "/books/close" }) },
+    // Half a day away, so that it never runs during a test.
+    schedules: {
+      nightly: defineSchedule({ cron: `0 ${(new Date().getUTCHours() + 12) % 24} * * *`, topic: "/books/close" }),
+    },
     budgets: [{ usd: 2, per: "1 day", by: "tenant" }],
     workflows: {
       returns: defineWorkflow({
@@ -202,6 +205,8 @@ export const fillShop = async (eva: Runtime, world: World): Promise<Record<strin
   await session.send(`Repeat: ${REPLY}`)
   await session.send("I want a refund")
   await until(async () => (await eva.approvals.list()).items.length === 3)
+  await until(async () => (await eva.runs.get(`returns:${run.seq}`)).waitingFor.some(({ name }) => name === "parcel"))
+  await until(async () => (await eva.status()).subscriptions.find(({ name }) => name === "stock")!.blockedKeys === 1)
   return {
     overview: "#/overview",
     find: "#/find",

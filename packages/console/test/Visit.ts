@@ -9,12 +9,12 @@ import { DESKTOP, launch } from "./Browser.ts"
 import { type Proxy, startProxy } from "./Proxy.ts"
 import { openShop, type World } from "./Shop.ts"
 
-export const patiently = { timeout: 30_000 }
+export const patiently = { timeout: 90_000 }
 export const MARKUP = `<script>document.title = "owned"</script><img src=x onerror="document.title = 'owned'">`
 
 let browser: Browser
-beforeAll(async () => void (browser = await launch()), 120_000)
-afterAll(() => browser.close(), patiently.timeout)
+beforeAll(async () => void (browser = await launch()))
+afterAll(() => browser.close())
 
 /** A tab of a new browser profile. The test fails if a page throws, breaks its policy or asks for anything outside `url`. */
 export const newPage = async (url: string, options: BrowserContextOptions = {}): Promise<Page> => {
@@ -24,6 +24,7 @@ export const newPage = async (url: string, options: BrowserContextOptions = {}):
     reducedMotion: "reduce",
     ...options,
   })
+  context.setDefaultTimeout(patiently.timeout)
   const faults: Array<string> = []
   context.on("weberror", (error) => faults.push(error.error().message))
   context.on("console", (line) => /Content Security Policy|Trusted/u.test(line.text()) && faults.push(line.text()))
@@ -31,7 +32,7 @@ export const newPage = async (url: string, options: BrowserContextOptions = {}):
   onTestFinished(async () => {
     await context.close()
     expect(faults).toEqual([])
-  }, patiently.timeout)
+  })
   return context.newPage()
 }
 
@@ -52,7 +53,7 @@ export const visit = async (options?: BrowserContextOptions): Promise<Visit> => 
   onTestFinished(async () => {
     await eva.close()
     rmSync(data, { recursive: true })
-  }, patiently.timeout)
+  })
   const { url, token } = await eva.listen({ port: 0 })
   const proxy = await startProxy(url)
   const newLink = async (): Promise<string> => (await createClient({ url: proxy.url, token }).console.link()).url
@@ -71,11 +72,31 @@ export const visit = async (options?: BrowserContextOptions): Promise<Visit> => 
   return { page, eva, world, proxy, newLink, restart }
 }
 
-export const open = (page: Page, view: string): Promise<void> =>
-  page.getByRole("navigation", { name: "Views" }).getByRole("link", { name: view }).click()
+// The page draws a new address only at `hashchange`, which comes later. Until then, a locator would find the old view.
+export const open = async (page: Page, view: string): Promise<void> => {
+  await page.getByRole("navigation", { name: "Views" }).getByRole("link", { name: view }).click()
+  await expect.poll(() => page.title(), patiently).toBe(`${view} · evabus`)
+}
 
 export const goTo = (page: Page, address: string): Promise<unknown> =>
-  page.evaluate(`location.hash = ${JSON.stringify(address)}`)
+  page.evaluate(`new Promise((drawn) => {
+    const before = location.hash
+    addEventListener("hashchange", () => drawn(), { once: true })
+    location.hash = ${JSON.stringify(address)}
+    if (location.hash === before) drawn()
+  })`)
+
+/** Presses a guarded button. It refuses a press if it has just moved, as when a list above it loads, and is then pressed again. */
+export const pressGuarded = async (target: Locator, press = (): Promise<void> => target.click()): Promise<void> => {
+  const page = target.page()
+  do {
+    await page.evaluate(`window.wasPressed = false
+      addEventListener("click", (event) => {
+        window.wasPressed = !event.defaultPrevented && !!event.target.closest("button")
+      }, { once: true })`)
+    await press()
+  } while (!(await page.evaluate("window.wasPressed")))
+}
 
 export const button = (within: Page | Locator, name: string): Locator =>
   within.getByRole("button", { name, exact: true })

@@ -1,7 +1,7 @@
 import type { Runtime } from "@evabus/runtime"
 import { expect, onTestFinished, test } from "vitest"
 import { range } from "./Shop.ts"
-import { ask, button, goTo, link, open, patiently, say, section, visit } from "./Visit.ts"
+import { ask, button, goTo, link, open, patiently, pressGuarded, say, section, visit } from "./Visit.ts"
 
 const countOf = async (eva: Runtime, pattern: string): Promise<number> =>
   (await eva.inspect.history({ pattern })).items.length
@@ -29,7 +29,7 @@ test("a request that someone else settles keeps its place, so a click cannot all
   expect(await places()).toEqual(before)
   await page.mouse.down()
   await page.mouse.up()
-  await button(page, "Deny").last().click()
+  await pressGuarded(button(page, "Deny").last())
   await page.getByRole("main").getByText("Denied.").waitFor()
   expect(world.refunds).toBe(0)
 })
@@ -46,7 +46,7 @@ test("a Deny that lost to an Allow says so, also after a reload", async () => {
       await route.continue()
     },
   )
-  await button(page, "Deny").click()
+  await pressGuarded(button(page, "Deny"))
   await page.locator(".request .verdict.bad").getByText(/allow/iu).waitFor()
   await page.reload()
   await button(page, "Results").click()
@@ -74,14 +74,15 @@ test("a dead letter shows its stack, and says whether its retry worked or its dr
   await link(page.getByRole("row", { name: "mailer" }), "3").click()
   world.mailIsDown = false
   const letter = (key: string) => page.getByRole("article").filter({ has: link(page, key) })
+  await section(page, "By actor and error").waitFor()
   await letter("nobody").getByText("Stack").click()
   expect(await letter("nobody").locator("pre").first().innerText()).toContain("Shop.ts")
-  await button(letter("nobody"), "Retry").click()
+  await pressGuarded(button(letter("nobody"), "Retry"))
   await letter("nobody").getByText("It failed again: There is no mailbox").waitFor()
-  await button(letter("ada"), "Retry").click()
+  await pressGuarded(button(letter("ada"), "Retry"))
   await letter("ada").getByText("Handled.").waitFor()
 
-  await button(letter("bob"), "Drop").click()
+  await pressGuarded(button(letter("bob"), "Drop"))
   await eva.retryDeadLetter((await eva.deadLetters({ key: "bob" })).items[0]!.id)
   await button(page.getByRole("dialog"), "Drop").click()
   await letter("bob").locator(".verdict.bad").waitFor()
@@ -145,7 +146,7 @@ test("a group of dead letters is counted first, and its retry takes only what wa
   await page.getByRole("dialog", { name: "Retry 300 dead letters?" }).waitFor()
   await bounce(eva, ["late"], 303)
   world.mailIsDown = false
-  await button(page, "Retry 300 dead letters").click()
+  await pressGuarded(button(page, "Retry 300 dead letters"))
   await section(page, "Bulk actions").getByText("300 sent again").waitFor()
   const left = (await eva.deadLetters()).items.map(({ event }) => event.key)
   expect(left).toEqual(["nobody-1", "nobody-2", "late"])
@@ -159,7 +160,7 @@ test("a bulk retry shows its progress, and leaves the rest alone when it is stop
   Object.assign(world, { mailIsDown: false, mailing: () => mended.promise })
   await open(page, "Dead letters")
   await button(page, "Retry all that match").click()
-  await button(page, "Retry 6,000 dead letters").click()
+  await pressGuarded(button(page, "Retry 6,000 dead letters"))
   const bulk = section(page, "Bulk actions")
   const shown = async (): Promise<number> => Number(await bulk.getByRole("progressbar").getAttribute("aria-valuenow"))
   await expect.poll(shown, patiently).toBeGreaterThan(0)
@@ -167,7 +168,7 @@ test("a bulk retry shows its progress, and leaves the rest alone when it is stop
   await bulk.getByText("stopped", { exact: true }).waitFor()
   mended.resolve()
   expect(await shown()).toBeLessThan(letters)
-  expect(await deadOf(eva)).toBe(letters - (await shown()))
+  await expect.poll(async () => (await deadOf(eva)) + (await shown()), patiently).toBe(letters)
 })
 
 test("the runs of one tenant are cancelled in bulk", async () => {
@@ -177,8 +178,9 @@ test("the runs of one tenant are cancelled in bulk", async () => {
   await expect.poll(waiting, patiently).toHaveLength(3)
   await open(page, "Runs")
   await link(page, "acme").first().click()
+  await expect.poll(() => page.getByLabel("Tenant", { exact: true }).inputValue(), patiently).toBe("acme")
   await button(page, "Cancel all that match").click()
-  await button(page, "Cancel 2 runs").click()
+  await pressGuarded(button(page, "Cancel 2 runs"))
   await expect.poll(waiting, patiently).toEqual(["globex"])
 })
 
@@ -193,7 +195,7 @@ test("an emptied last page leads to the first, and does not say that nothing wai
   await eva.dropDeadLetter((await letters.getAttribute("aria-label"))!)
   await button(page, "Clear 1 settled").click()
   await expect.poll(() => letters.count(), patiently).toBe(25)
-  expect(page.url()).not.toContain("after")
+  await expect.poll(() => page.url(), patiently).not.toContain("after")
 })
 
 test("seven tabs with a streaming chat each leave the browser free to act", async () => {
@@ -203,7 +205,7 @@ test("seven tabs with a streaming chat each leave the browser free to act", asyn
     const session = await eva.sessions.create({ tenant: `tenant-${number}` })
     await session.post("Take your time")
     // Closing the shop would wait for the reply.
-    onTestFinished(() => session.cancel(), patiently.timeout)
+    onTestFinished(() => session.cancel())
     const tab = await page.context().newPage()
     await tab.goto(page.url().replace("#/overview", `#/sessions?id=${session.id}`))
     await tab.getByText("Let me think").waitFor()
@@ -220,12 +222,12 @@ test("while the daemon hangs, the console says so and shows no rate, and looks f
   await expect.poll(() => rate.innerText(), patiently).toMatch(/^\d/u)
   proxy.hangs = true
   await page.getByText(/No answer since [\d:]+ GMT\+9/u).waitFor()
-  expect(await rate.innerText()).toBe("–")
+  await expect.poll(() => rate.innerText(), patiently).toBe("–")
   proxy.hangs = false
   await page.getByText("Connected").waitFor()
 
   const older = /\/v1\/history.*before=/u
-  const failed = page.waitForEvent("requestfailed")
+  const failed = page.waitForEvent("requestfailed", (request) => older.test(request.url()))
   await page.route(older, (route) => route.abort())
   await open(page, "Events")
   await page.getByRole("option").first().hover()

@@ -7,7 +7,20 @@ import { startPostgres } from "../../adapter-postgres/test/Server.ts"
 import { PHONE } from "./Browser.ts"
 import { startProxy } from "./Proxy.ts"
 import { fillShop, range } from "./Shop.ts"
-import { ask, button, goTo, link, MARKUP, newPage, open, patiently, say, section, visit } from "./Visit.ts"
+import {
+  ask,
+  button,
+  goTo,
+  link,
+  MARKUP,
+  newPage,
+  open,
+  patiently,
+  pressGuarded,
+  say,
+  section,
+  visit,
+} from "./Visit.ts"
 
 test("a link signs in one browser, at the address that it wanted, until it signs out", async () => {
   const { page, proxy, newLink } = await visit()
@@ -131,7 +144,7 @@ test("a chat streams replies, stops a turn, runs a tool once it is allowed, and 
 
   await restart()
   expect(world.refunds).toBe(0)
-  await button(thread, "Allow").click()
+  await pressGuarded(button(thread, "Allow"))
   await thread.getByText("I have refunded $49.00").waitFor()
   expect(world.refunds).toBe(1)
   expect(await thread.getByText("I want a refund").count()).toBe(1)
@@ -160,11 +173,11 @@ test("the inbox settles approvals and questions from any session", async () => {
     await begin("Please replace it"),
   ]
   await open(page, "Inbox")
-  await button(page, "Allow").first().click()
+  await pressGuarded(button(page, "Allow").first())
   await expect.poll(allowed, patiently).toContain("I have refunded")
-  await button(page, "Deny").last().click()
+  await pressGuarded(button(page, "Deny").last())
   await expect.poll(denied, patiently).toContain("not approved")
-  await button(page, "Express").click()
+  await pressGuarded(button(page, "Express"))
   await expect.poll(asked, patiently).toContain("Noted: Express")
   await button(page, "Clear 3 settled").click()
   await page.getByText("Nothing waits for you").waitFor()
@@ -221,9 +234,11 @@ test("a transcript keeps stopped text, retries, endings, its waking event and a 
 
   await page.reload()
   await thread.getByText("Turn 2 was stopped").waitFor()
-  expect(await thread.innerText()).toMatch(
-    /Woken by \/tickets\/opened · [\d:]+ GMT\+9.*tried again after .*overloaded.*Turn 1 was answered.*Let me think\s+This reply was not finished/su,
-  )
+  await expect
+    .poll(() => thread.innerText(), patiently)
+    .toMatch(
+      /Woken by \/tickets\/opened · [\d:]+ GMT\+9.*tried again after .*overloaded.*Turn 1 was answered.*Let me think\s+This reply was not finished/su,
+    )
   expect(await link(thread, "/tickets/opened").getAttribute("href")).toBe(`#/trace?id=%23${seq}`)
   expect(await page.getByLabel("Message").inputValue()).toBe("Half a thought")
 })
@@ -308,7 +323,7 @@ test("a filter is in the address, and holds after a reload", async () => {
     const field = page.getByLabel(label, { exact: true })
     await field.fill(text)
     await field.press("Enter")
-    expect(page.url().split("?")[1]).toBe(query)
+    await expect.poll(() => page.url().split("?")[1], patiently).toBe(query)
     await page.reload()
     await expect.poll(async () => [query, await page.locator(rows).count()], patiently).toEqual([query, count])
     expect(await field.inputValue()).toBe(text)
@@ -321,6 +336,7 @@ test("after a prune, a trace draws siblings side by side", async () => {
   const { seq } = await eva.publish({ topic: "/orders/placed" })
   await page.getByText("1 dead").waitFor()
   await eva.dropDeadLetter(`mailer:${seq + 1}`)
+  await expect.poll(async () => (await eva.status()).subscriptions.filter(({ backlog }) => backlog > 0)).toEqual([])
   await eva.admin.prune({ rules: [{ pattern: "/orders/paid", maxAge: 0 }] })
   await goTo(page, `#/trace?id=%23${seq}`)
   await expect.poll(() => page.getByText("cause deleted").count(), patiently).toBe(2)
@@ -362,11 +378,13 @@ test("going back finds a list scrolled to where it was", async () => {
   await page.getByRole("option").first().hover()
   await page.mouse.wheel(0, 2000)
   await page.getByText("Paused").waitFor()
+  const scrollTop = () => page.evaluate(`document.querySelector(".rows")?.scrollTop`)
+  await expect.poll(scrollTop, patiently).toBe(2000)
   const row = page.getByRole("option").filter({ has: page.locator("code", { hasText: /^85$/u }) })
   await row.getByRole("link").click()
   await page.getByText("1 event over").waitFor()
   await page.goBack()
-  await expect.poll(() => page.evaluate(`document.querySelector(".rows")?.scrollTop`), patiently).toBe(2000)
+  await expect.poll(scrollTop, patiently).toBe(2000)
 })
 
 test("at 390 px every page fits the screen, a tool keeps its name, and an event's detail is in sight", async () => {
@@ -386,7 +404,7 @@ test("at 390 px every page fits the screen, a tool keeps its name, and an event'
   await goTo(page, pages["session"]!)
   const name = (await page.locator(".call .strong", { hasText: "orders" }).boundingBox())!
   expect(name.width).toBeGreaterThan(2 * name.height)
-  await button(page, "Allow").tap()
+  await pressGuarded(button(page, "Allow"), () => button(page, "Allow").tap())
   await page.getByText("I have refunded $49.00").waitFor()
 
   await open(page, "Events")
@@ -401,31 +419,31 @@ test("at 390 px every page fits the screen, a tool keeps its name, and an event'
 
 test("by keyboard alone, a request is allowed and a dead letter retried in a few keys", async () => {
   const { page, eva, world } = await visit()
-  await fillShop(eva, world)
+  const pages = await fillShop(eva, world)
   const press = async (...keys: Array<string>): Promise<void> => {
     for (const key of keys) await page.keyboard.press(key)
   }
-  const tabTo = async (name: string, most: number): Promise<void> => {
+  const tabAndEnter = async (name: string, most: number): Promise<void> => {
     const focused = button(page, name).and(page.locator(":focus"))
     for (let left = most; left > 0 && (await focused.count()) === 0; left--) await press("Tab")
-    await expect.poll(() => focused.isEnabled(), patiently).toBe(true)
+    await pressGuarded(focused, async () => {
+      await expect.poll(() => focused.isEnabled(), patiently).toBe(true)
+      await press("Enter")
+    })
   }
   await press("3")
-  await page.locator(".picker > a").first().focus()
+  await page.locator(`.picker > a[href="${pages["session"]}"]`).focus()
   await press("ArrowDown", "ArrowUp", "Enter")
   await page.getByText("Run refund?").waitFor()
   await press("a")
-  await tabTo("Allow", 2)
-  await press("Enter")
+  await tabAndEnter("Allow", 2)
   await page.getByText("I have refunded $49.00").waitFor()
 
   await press("5")
   await section(page, "By actor and error").waitFor()
-  await tabTo("Retry all that match", 1)
-  await press("Enter")
+  await tabAndEnter("Retry all that match", 1)
   await page.getByRole("dialog", { name: "Retry 4 dead letters?" }).waitFor()
-  await tabTo("Retry 4 dead letters", 1)
-  await press("Enter")
+  await tabAndEnter("Retry 4 dead letters", 1)
   await expect
     .poll(async () => (await eva.deadLetters()).items.map(({ event }) => event.key), patiently)
     .toEqual(["nobody-1"])
@@ -448,11 +466,11 @@ test("behind a load balancer, the console outlives the node that it talks to, an
   await page.getByText("8 dead").waitFor()
 
   b.child.kill("SIGKILL")
-  await expect.poll(() => row(a.address), { timeout: 90_000 }).toEqual([a.address, "answering", "16"])
+  await expect.poll(() => row(a.address), patiently).toEqual([a.address, "answering", "16"])
   await page.getByText("Connected").waitFor()
   await open(page, "Dead letters")
   await button(page, "Drop all").click()
-  await button(page, "Drop 8 dead letters").click()
+  await pressGuarded(button(page, "Drop 8 dead letters"))
   await section(page, "Bulk actions").getByText("8 dropped").waitFor()
   expect((await a.eva.deadLetters()).items).toEqual([])
 })

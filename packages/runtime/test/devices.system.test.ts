@@ -4,7 +4,7 @@ import { existsSync, writeFileSync } from "node:fs"
 import { join } from "node:path"
 import { expect, onTestFinished, test } from "vitest"
 import { createRuntime, type Json, type Runtime } from "../src/index.ts"
-import { folder, logged, payloads, range, recorder, start, until } from "./helpers.ts"
+import { folder, logged, payloads, range, recorder, start, startAt, until } from "./helpers.ts"
 
 /** A pseudo-terminal at `path`, whose other end is the device. */
 const plug = (path: string) => {
@@ -94,7 +94,8 @@ test("a line that was under way as the port opened is rejected, and not taken fo
   const sending = setInterval(() => device.say("3"), 2)
   onTestFinished(() => clearInterval(sending))
   await until(() => existsSync(path))
-  const eva = await start({ adapters: { scale: { type: "serial", path } } })
+  // On a clock that stands still, no delay of the first byte can pass for a silent device.
+  const { eva } = await startAt(Date.now(), { adapters: { scale: { type: "serial", path } } })
   await seen(eva, "connected", 1)
   clearInterval(sending)
   device.say(" g\n1233 g\n")

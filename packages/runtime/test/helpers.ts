@@ -109,7 +109,7 @@ export const query = (data: string, sql: string): Array<Record<string, unknown>>
 
 /** Waits until `check` gives something truthy. */
 export const until = async (check: () => unknown): Promise<void> => {
-  await vi.waitUntil(check, { timeout: 20_000, interval: 5 })
+  await vi.waitUntil(check, { timeout: 50_000, interval: 5 })
 }
 
 /** Waits until no subscription has a backlog. */

@@ -14,6 +14,8 @@ import { type Line, Lines } from "./Lines.ts"
 const HEARTBEAT_MILLIS = 250
 /** A device that is silent for this long after the port opens is between two lines. USB adapters hold bytes for 16 ms. */
 const QUIET_MILLIS = 50
+/** The silence is counted in steps, or a busy process would find it over before it had looked at the port. */
+const QUIET_STEPS = 10
 const CHUNK_BYTES = 65_536
 
 export interface Settings {
@@ -109,7 +111,9 @@ export class Device {
         ({ message }) => new EvaError({ kind: "unavailable", message: `The device went away (${message}).` }),
       )
       const first = yield* Effect.forkScoped(read)
-      if (Option.isSome(yield* Effect.timeoutOption(Fiber.await(first), QUIET_MILLIS))) lines.distrustFirst()
+      const step = Effect.timeoutOption(Fiber.await(first), QUIET_MILLIS / QUIET_STEPS)
+      if (Option.isSome(yield* Effect.repeat(step, { until: Option.isSome, times: QUIET_STEPS - 1 })))
+        lines.distrustFirst()
       yield* this.#publish([this.#draft("connected", { path: this.#settings.port.path })])
 
       // Nothing more is read until a chunk's lines are synced, so a slow disk cannot fill the memory.

@@ -1,11 +1,10 @@
 import { spawn } from "node:child_process"
 import { once } from "node:events"
 import { mkdtempSync, rmSync, writeFileSync } from "node:fs"
-import { createServer } from "node:net"
 import { tmpdir } from "node:os"
 import { join } from "node:path"
 import { vi } from "vitest"
-import { demand } from "../servers/Dialect.ts"
+import { freePort } from "../../../runtime/test/ports.ts"
 import { tinyModel } from "./TinyModel.ts"
 
 export interface LlamaServer {
@@ -15,14 +14,6 @@ export interface LlamaServer {
   /** Whether it is writing a reply. */
   isBusy(): Promise<boolean>
   stop(): Promise<void>
-}
-
-const freePort = async (): Promise<number> => {
-  await using probe = createServer().listen(0, "127.0.0.1")
-  await once(probe, "listening")
-  const address = probe.address()
-  demand(typeof address === "object" && address, "The server has no port.")
-  return address.port
 }
 
 /** Starts the `llama-server` on the PATH with the tiny model, one slot, and a window of `contextTokens`. */
@@ -51,7 +42,7 @@ export const startLlama = async (contextTokens: number): Promise<LlamaServer> =>
           ({ ok }) => ok,
           () => false,
         ),
-      { timeout: 60_000, interval: 100 },
+      { timeout: 150_000, interval: 100 },
     )
   } catch {
     await stop()

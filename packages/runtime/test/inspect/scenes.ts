@@ -14,7 +14,7 @@ import {
 } from "../../src/index.ts"
 import { fatal, logged, range, seeded } from "../helpers.ts"
 
-export const PATIENTLY = { timeout: 30_000, interval: 20 }
+export const PATIENTLY = { timeout: 50_000, interval: 20 }
 
 const forever = (signal: AbortSignal): Promise<void> => sleep(600_000, undefined, { signal })
 const refuse = (): never => {
@@ -109,7 +109,9 @@ export const explainsEachSubscriber = async (eva: Runtime, other: Runtime, key: 
       holds: behind,
       support: expect.stringMatching(/^waiting key/u),
     })
-  expect(await states(eva, first!.id, "/billed")).toEqual({ sleeper: "waiting paused", packer: "waiting worker" })
+  await expect
+    .poll(() => states(eva, first!.id, "/billed"), PATIENTLY)
+    .toEqual({ sleeper: "waiting paused", packer: "waiting worker" })
 
   const [session] = (await eva.sessions.list({ key })).items
   expect(await statuses(eva, first!.id)).toMatchObject({

@@ -9,7 +9,7 @@ import { chat, dataOf, seen } from "./kit.ts"
 const WINDOW_TOKENS = 16_384
 
 let llama: LlamaServer
-beforeAll(async () => void (llama = await startLlama(WINDOW_TOKENS)), 90_000)
+beforeAll(async () => void (llama = await startLlama(WINDOW_TOKENS)))
 afterAll(() => llama.stop())
 
 const weather = defineTool({

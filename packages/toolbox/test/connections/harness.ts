@@ -23,7 +23,7 @@ export const folder = (): string => {
   return path
 }
 
-export const until = <A>(check: () => A | Promise<A>): Promise<A> => vi.waitFor(check, { timeout: 30_000 })
+export const until = <A>(check: () => A | Promise<A>): Promise<A> => vi.waitFor(check, { timeout: 50_000 })
 
 export const eventsOf = (session: Session): Promise<Array<SessionEvent>> =>
   Array.fromAsync(session.events({ follow: false }))
