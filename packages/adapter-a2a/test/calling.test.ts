@@ -117,7 +117,16 @@ test.each([
   await expect.poll(state, PATIENTLY).toContain("TASK_STATE_CANCELED")
 })
 
+/** Keeps a send's limit of `millis` from passing before the message has arrived. Gives the function that starts it. */
+const holdSendLimit = (millis: number): (() => void) => {
+  const [timeout, limit] = [AbortSignal.timeout.bind(AbortSignal), new AbortController()]
+  const spy = vi.spyOn(AbortSignal, "timeout").mockImplementation((ms) => (ms === millis ? limit.signal : timeout(ms)))
+  onTestFinished(() => spy.mockRestore())
+  return () => void setTimeout(() => limit.abort(new DOMException("Too late", "TimeoutError")), millis)
+}
+
 test("a task that passes its timeout is cancelled", async () => {
+  holdSendLimit(300)
   const remote = await startRemote(forever)
   const session = await begin({ url: remote.url, timeout: 300 })
   expect((await session.send(task())).text).toContain("longer than its timeout of 300 ms")
@@ -143,7 +152,7 @@ test("a message whose answer is lost is found again, and is not sent twice", asy
 })
 
 test("the timeout also holds for an agent that takes the message and never answers, and its task is cancelled", async () => {
-  const remote = await startRemote(forever, { before: losingTheAnswer(() => {}) })
+  const remote = await startRemote(forever, { before: losingTheAnswer(holdSendLimit(1000)) })
   const session = await begin({ url: remote.url, timeout: 1000 })
   expect((await session.send(task())).text).toMatch(/longer than its timeout of 1000 ms.*Outcome unknown/u)
   await expect.poll(() => remote.cancelled, PATIENTLY).toHaveLength(1)

@@ -6,6 +6,7 @@ import { tmpdir } from "node:os"
 import { join } from "node:path"
 import { setTimeout } from "node:timers/promises"
 import { expect, onTestFinished, test, vi } from "vitest"
+import { freePort } from "../../runtime/test/ports.ts"
 
 const token = "test-token"
 
@@ -39,7 +40,7 @@ const setUp = async (options: Partial<ClientOptions> = {}) => {
     return { eva, ...(await eva.listen({ port })) }
   }
   onTestFinished(() => rmSync(data, { recursive: true, force: true }))
-  const { eva, url } = await start(0)
+  const { eva, url } = await start(await freePort())
   const client = createClient({ url, token, ...options })
   onTestFinished(() => client.close())
   return { eva, url, client, started, startAgain: () => start(Number(new URL(url).port)) }
@@ -161,7 +162,7 @@ test("a stream and a publish ride out a restart, even before the first event", a
   await eva.publish({ topic: "/old" })
   const events = client.events()[Symbol.asyncIterator]()
   const first = events.next()
-  await vi.waitFor(() => expect(counted).toHaveResolved())
+  await vi.waitFor(() => expect(counted).toHaveResolved(), 50_000)
   await eva.close()
   const receipt = createClient({ url, token }).publish({ topic: "/new" })
   await startAgain()

@@ -113,9 +113,9 @@ test.each([
   "-----BEGIN PRIVATE KEY-----",
 ])("two million characters of %j take time in proportion", (piece) => {
   const text = piece.repeat(2_000_000 / piece.length)
-  const began = performance.now()
+  const before = process.cpuUsage()
   makeRedact()(text)
-  expect(performance.now() - began).toBeLessThan(10_000)
+  expect(process.cpuUsage(before).user).toBeLessThan(10_000_000)
 })
 
 test("an error's context hides what has a secret's name, and an error that cannot be read is still stored", () => {

@@ -10,10 +10,9 @@ import {
   scriptedModel,
 } from "@evabus/runtime"
 import { once } from "node:events"
-import { expect, test } from "vitest"
+import { expect, onTestFinished, test, vi } from "vitest"
 import { asBearer, ask, bodyOf, type Credentials, issuer, rpc, serve, signJwt } from "./harness.ts"
 
-/** Long enough for a busy machine to open its streams first. */
 const LIFETIME_SECONDS = 4
 
 const start = (auth: Auth) => {
@@ -40,7 +39,7 @@ const drained = async (response: Promise<Response>): Promise<{ status: number; t
     .pipeThrough(new TextDecoderStream())
     .pipeTo(sink)
     .catch(() => {})
-  return { status, text, at: Date.now() }
+  return { status, text, at: performance.now() }
 }
 
 const verify = jwt(issuer)
@@ -62,7 +61,10 @@ test.each<[string, Auth, (token: string) => Credentials]>([
   await (await ask(url, "POST /mcp", lasting, rpc("tools/list"))).text()
   const connection = { "acp-connection-id": initialized.headers.get("acp-connection-id")! }
 
-  const notBefore = Date.now() + (LIFETIME_SECONDS - 1.1) * 1000
+  // The date stands still, so the JWT is good however late a request arrives.
+  vi.setSystemTime(Date.now())
+  onTestFinished(() => void vi.useRealTimers())
+  const notBefore = performance.now() + (LIFETIME_SECONDS - 1.1) * 1000
   const brief = present(await signJwt("ada", LIFETIME_SECONDS))
   const call = { name: "support", arguments: { message: "hi" }, _meta: { progressToken: 1 } }
   const ends = await Promise.all(

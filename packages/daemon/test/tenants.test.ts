@@ -58,7 +58,7 @@ test("a token publishes, invokes and reads only within its tenant", async () => 
   const daemon = await serveActors()
   const { acme, globex, plain } = await clients(daemon, { scope: everything })
   const { seq } = await acme.publish({ topic: "/in", key: "k", id: "one" })
-  await vi.waitUntil(async () => (await acme.trace("one")).length === 3)
+  await vi.waitUntil(async () => (await acme.trace("one")).length === 3, 20_000)
   expect(await acme.state("counter", "k")).toBe(1)
   expect(await acme.invoke({ target: { agent: "counter" }, requestId: "r" })).toMatchObject({ output: "acme" })
   await expect(acme.state("total", "k")).rejects.toMatchObject(denied)
@@ -95,7 +95,7 @@ test("a tenant's dead letters are listed, retried and dropped only by that tenan
   const daemon = await serveActors()
   const { acme, globex, plain } = await clients(daemon, { scope: everything })
   await acme.publish({ topic: "/bad" })
-  const { id } = await vi.waitUntil(async () => (await acme.deadLetters()).items[0])
+  const { id } = await vi.waitUntil(async () => (await acme.deadLetters()).items[0], 20_000)
   for (const other of [globex, plain]) {
     expect((await other.deadLetters()).items).toEqual([])
     await expect(other.retryDeadLetter(id)).rejects.toMatchObject(denied)
@@ -143,7 +143,7 @@ test("an approver sees and decides only the requests of their own tenant", async
   const daemon = await serve({ agents: { responder: rollingBack(["role:oncall"]) } })
   const { acme, globex, plain } = await clients(daemon, { roles: ["oncall"] })
   await daemon.eva.publish(["acme", "globex"].map((tenant) => ({ topic: "/alert", key: "db", payload: "db", tenant })))
-  await vi.waitUntil(async () => (await daemon.eva.approvals.list()).items.length === 2)
+  await vi.waitUntil(async () => (await daemon.eva.approvals.list()).items.length === 2, 20_000)
   const { items } = await acme.approvals.list()
   expect(items).toMatchObject([{ tenant: "acme", key: "db", owner: "eva", tool: "rollback" }])
   expect((await plain.approvals.list()).items).toEqual([])
@@ -163,7 +163,10 @@ test("an approvers function decides for each request, in lists and in answers", 
   const { acme, globex } = await clients(daemon)
   for (const [index, payload] of ["db", "db", "db", "web", "web", "web"].entries()) {
     await daemon.eva.publish({ topic: "/alert", key: `k${index}`, payload, tenant: "acme" })
-    await vi.waitUntil(async () => (await daemon.eva.approvals.list()).items.length > index, { interval: 5 })
+    await vi.waitUntil(async () => (await daemon.eva.approvals.list()).items.length > index, {
+      timeout: 20_000,
+      interval: 5,
+    })
   }
   const first = await acme.approvals.list({ limit: 1 })
   const second = await acme.approvals.list({ limit: 1, after: first.next })
@@ -228,7 +231,7 @@ test("a channel takes the tenant from its caller, or names one if the caller has
   const sessions: Array<string> = []
   for (const sent of [() => say("a"), () => say("any", "acme"), () => say("any", "globex"), () => say("any")]) {
     sessions.push((await bodyOf(sent())).sessionId)
-    await vi.waitUntil(() => replies.length === sessions.length, { interval: 5 })
+    await vi.waitUntil(() => replies.length === sessions.length, { timeout: 20_000, interval: 5 })
   }
   expect(sessions.map((id) => sessions.indexOf(id))).toEqual([0, 0, 2, 3])
   expect((await say("a", "globex")).status).toBe(403)

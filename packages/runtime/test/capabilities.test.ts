@@ -20,7 +20,7 @@ import {
   type Runtime,
   scriptedModel,
 } from "../src/index.ts"
-import { dead, folder, idle, payloads, query, start, until } from "./helpers.ts"
+import { dead, folder, idle, payloads, query, start, startAt, until } from "./helpers.ts"
 
 const call = (eva: Pick<Runtime, "invoke">, capability: string, input?: unknown): Promise<InvokeResponse> =>
   eva.invoke({ target: { capability }, input })
@@ -156,11 +156,13 @@ describe("providers", () => {
       retry: { attempts: 1 },
       breaker: { failures: 2, cooldown: 500 },
     })
-    const eva = await start({ capabilities })
+    const { eva, advance } = await startAt(0, { capabilities })
     await Promise.all([call(eva, "job"), call(eva, "job")])
     expect(await call(eva, "job")).toMatchObject(failure("circuit is open", "unavailable"))
     expect(keys).toHaveLength(2)
-    await until(async () => (await call(eva, "job"), keys.length === 3))
+    await advance(500)
+    await call(eva, "job")
+    expect(keys).toHaveLength(3)
   })
 
   test("a call that is cut off waits for a person", async () => {
@@ -194,11 +196,15 @@ describe("providers", () => {
         return give
       },
     })
-    const eva = await start({ capabilities: { job } })
+    const { eva, advance } = await startAt(0, { capabilities: { job } })
     await expect(call(eva, "job", 7)).rejects.toThrow("The input of job does not fit")
     await expect(call(eva, "jbo")).rejects.toMatchObject({ kind: "not_found" })
     expect(await call(eva, "job", { give: 7 })).toMatchObject(failure("Its output does not fit"))
-    expect(await call(eva, "job", { give: "never" })).toMatchObject({ status: "timeout" })
+    const [late] = await Promise.all([
+      call(eva, "job", { give: "never" }),
+      until(() => running).then(() => advance(300)),
+    ])
+    expect(late).toMatchObject({ status: "timeout" })
     const responses = await Promise.all(Array.from({ length: 8 }, () => call(eva, "job", {})))
     expect(responses).toMatchObject(Array.from({ length: 8 }, () => ({ output: "ok" })))
     expect(most).toBeLessThanOrEqual(2)

@@ -75,9 +75,9 @@ test("a time-out aborts the attempt, and its late result is refused", async () =
       ctx.emit("/out", (ctx.state += ctx.attempt))
     },
   })
-  const eva = await start({ actors: { actor } })
+  const { eva, advance } = await startAt(0, { actors: { actor } })
   await send(eva, null)
-  await idle(eva)
+  await advance(20)
   expect([await eva.state("actor"), await payloads(eva, "/out")]).toEqual([2, [2]])
 })
 

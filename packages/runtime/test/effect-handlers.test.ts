@@ -16,7 +16,7 @@ import {
   type EvaError,
   scriptedModel,
 } from "../src/index.ts"
-import { aborted, dead, folder, idle, sleep, start, until } from "./helpers.ts"
+import { aborted, dead, folder, idle, sleep, start, startAt, until } from "./helpers.ts"
 
 class Mailer extends Context.Service<Mailer, { send(to: string): Effect.Effect<string> }>()("test/Mailer") {}
 class Sender extends Context.Service<Sender, string>()("test/Sender") {}
@@ -253,8 +253,9 @@ test("an attempt's time-out interrupts its step", async () => {
   let isInterrupted = false
   const work = Effect.onInterrupt(Effect.never, () => Effect.sync(() => (isInterrupted = true)))
   const actor = defineActor({ on: "/in", timeout: 500, retry, handle: (_, ctx) => ctx.effect.step("work", work) })
-  const eva = await start({ actors: { actor } })
+  const { eva, advance } = await startAt(0, { actors: { actor } })
   await eva.publish({ topic: "/in" })
+  for (const millis of [500, 10]) await advance(millis)
   expect([(await dead(eva))[0]!.error.message, isInterrupted]).toEqual([
     expect.stringMatching(/Outcome unknown/u),
     true,

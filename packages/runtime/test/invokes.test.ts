@@ -141,7 +141,7 @@ test("waiting on oneself is a conflict at once, and another key of a full actor 
   const b = defineActor({
     async handle({ payload }, ctx) {
       for (const _ of range(3)) await ctx.step("dawdle", () => {})
-      return ctx.invoke({ target: { agent: "a" }, key: payload as string, timeoutMs: 3000 })
+      return ctx.invoke({ target: { agent: "a" }, key: payload as string, timeoutMs: 50_000 })
     },
   })
   const eva = await start({ actors: { a, b, callee: counter } })

@@ -115,8 +115,9 @@ test("a race has the same winner, and now() the same time, on every attempt", as
   const seen: Array<unknown> = []
   await perform(async ({ step, invoke, now }) => {
     const before = now()
-    const all = [step("slow", () => sleep(60, "slow")), invoke({ target: ship, input: 1 })]
-    seen.push([before, await Promise.race(all), now(), await Promise.all(all), now()])
+    const gate = Promise.withResolvers<void>()
+    const all = [step("slow", () => gate.promise.then(() => sleep(5, "slow"))), invoke({ target: ship, input: 1 })]
+    seen.push([before, await Promise.race(all), now(), (gate.resolve(), await Promise.all(all)), now()])
     await sleep(5)
   })
   expect(seen[0]).toMatchObject({ 1: { shipped: 1 } })

@@ -1,17 +1,18 @@
 import * as Effect from "effect/Effect"
 import { expect, test } from "vitest"
-import { type ActorContext, type ActorOptions, defineActor, type InvokeResponse, type Runtime } from "../src/index.ts"
-import { aborted, dead, fatal, idle, payloads, range, sleep, start } from "./helpers.ts"
+import { type ActorContext, defineActor, type InvokeResponse, type Runtime } from "../src/index.ts"
+import { aborted, dead, fatal, idle, payloads, range, sleep, start, startAt } from "./helpers.ts"
 
-/** Invokes an actor that does `work` and retries at once. */
+/** Invokes an actor that does `work` and retries at once. A `timeout` passes once, when the first attempt has come to rest. */
 const perform = async (
   work: (ctx: ActorContext<unknown>) => unknown,
-  options: Pick<ActorOptions<string, undefined>, "timeout"> = {},
+  options: { timeout?: number } = {},
 ): Promise<{ eva: Runtime; response: InvokeResponse }> => {
-  const eva = await start({
-    actors: { actor: defineActor({ retry: { delay: 0 }, ...options, handle: (_, ctx) => work(ctx) }) },
-  })
-  return { eva, response: await eva.invoke({ target: { agent: "actor" } }) }
+  const actor = defineActor({ retry: { delay: 0 }, ...options, handle: (_, ctx) => work(ctx) })
+  const { eva, advance } = await startAt(0, { actors: { actor } })
+  const response = eva.invoke({ target: { agent: "actor" } })
+  if (options.timeout) await advance(options.timeout)
+  return { eva, response: await response }
 }
 
 test("a finished step never runs again, and one that threw does, under the same key", async () => {

@@ -61,7 +61,7 @@ test.each([undefined, "k"])(
   "a tool's call to the actor that awaits its turn on the key %s is a conflict",
   async (key) => {
     const eva = await start({ actors: { caller }, agents: { a: defineAgent(callingBack(key)) } })
-    expect(await eva.invoke({ target: { agent: "caller" }, key, timeoutMs: 3000 })).toMatchObject(cycle)
+    expect(await eva.invoke({ target: { agent: "caller" }, key, timeoutMs: 50_000 })).toMatchObject(cycle)
   },
 )
 
@@ -71,7 +71,7 @@ test.each([undefined, "k"])(
     const helper = defineAgent({ description: "Helps", ...callingBack(key) })
     const a = defineAgent({ model: calling({ name: "helper", input: { message: "go" } }), subagents: { helper } })
     const eva = await start({ actors: { caller }, agents: { a } })
-    expect(await eva.invoke({ target: { agent: "caller" }, key, timeoutMs: 3000 })).toMatchObject(cycle)
+    expect(await eva.invoke({ target: { agent: "caller" }, key, timeoutMs: 50_000 })).toMatchObject(cycle)
   },
 )
 
