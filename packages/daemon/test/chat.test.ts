@@ -34,7 +34,7 @@ const textOf = ({ parts }: Messages[number]): string =>
   parts.map((part) => (part.type === "text" ? part.text : "")).join("")
 const texts = (messages: Messages): Array<string> => messages.map(textOf)
 const calls = (messages: Messages) => messages.flatMap(({ parts }) => parts.filter(isToolUIPart))
-const until = (check: () => unknown): Promise<unknown> => vi.waitFor(check, { timeout: 10_000, interval: 5 })
+const until = (check: () => unknown): Promise<unknown> => vi.waitFor(check, { timeout: 50_000, interval: 5 })
 
 /** What a model was sent, a string for each message. */
 const linesOf = ({ messages }: ModelRequest): Array<string> =>

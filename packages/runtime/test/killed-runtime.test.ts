@@ -20,7 +20,7 @@ test("a process adapter's program ends with a runtime that is killed", async () 
   runtime.kill("SIGKILL")
   socket.resume()
   await expect
-    .poll(() => socket.destroyed, { timeout: 10_000 })
+    .poll(() => socket.destroyed)
     .toBe(true)
     .finally(() => socket.destroy())
 })
