@@ -12,7 +12,12 @@ const litestream = (...args: Array<string>): Promise<unknown> => promisify(execF
 /** Starts Litestream on a project's store, and gives the function that kills it. */
 const replicate = async (project: Project): Promise<() => Promise<unknown>> => {
   const { dir } = project
-  project.write("litestream.yml", `dbs:\n  - path: ${dir}/.eva/eva.db\n    replica:\n      path: ${dir}/replica\n`)
+  // Before 0.5.15, Litestream can miss a commit that arrives during one of its checkpoints.
+  const noCheckpoints = "    checkpoint-interval: 1h\n    min-checkpoint-page-count: 100000\n"
+  project.write(
+    "litestream.yml",
+    `dbs:\n  - path: ${dir}/.eva/eva.db\n${noCheckpoints}    replica:\n      path: ${dir}/replica\n`,
+  )
   const replicator = spawn("litestream", ["replicate", "-config", join(dir, "litestream.yml")], { stdio: "ignore" })
   const ended = once(replicator, "exit")
   onTestFinished(() => void replicator.kill("SIGKILL"))
@@ -57,7 +62,12 @@ test("a store that Litestream restores after a kill starts held, and then finish
   const stopReplicating = await replicate(project)
   await emit(5000)
   // A crash beside Litestream frees the lock, and is no restore.
-  await kill(daemon)
+  {
+    // Between two commits. Litestream 0.5.10 copies one that a kill cuts short, and stops for good when that is overwritten.
+    using writer = new DatabaseSync(store, { timeout: patiently.timeout })
+    writer.exec("BEGIN IMMEDIATE")
+    await kill(daemon)
+  }
   daemon = await project.serve()
   await expect.poll(total, patiently).toEqual([{ total: 5000 }])
   await project.json("pause", "counter")
