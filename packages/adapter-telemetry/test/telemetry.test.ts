@@ -172,7 +172,7 @@ test("a model call that ends its turn by failing has a span", async () => {
 
 test("a provider that throws is logged, and the work is done all the same", async () => {
   const lines = logLines()
-  const broken = defineInstrumentation({ onSpan: () => Promise.reject(new Error("no room"), 20_000) })
+  const broken = defineInstrumentation({ onSpan: () => Promise.reject(new Error("no room")) })
   const eva = await start({ actors: { one: defineActor({ handle: () => 1 }) }, instrumentation: { broken } })
   expect(await eva.invoke({ target: { agent: "one" } })).toMatchObject({ output: 1 })
   await vi.waitFor(() => expect(lines().join()).toContain("onSpan failed: no room"), 20_000)

@@ -1,7 +1,7 @@
 import * as Effect from "effect/Effect"
 import { expect, test } from "vitest"
 import { type ActorContext, defineActor, type InvokeResponse, type Runtime } from "../src/index.ts"
-import { aborted, dead, fatal, idle, payloads, range, sleep, start, startAt } from "./helpers.ts"
+import { aborted, dead, fatal, idle, payloads, range, sleep, startAt } from "./helpers.ts"
 
 /** Invokes an actor that does `work` and retries at once. A `timeout` passes once, when the first attempt has come to rest. */
 const perform = async (
