@@ -8,7 +8,7 @@ import { bridge, type ChatChannel } from "./Bridge.ts"
 import { holdGateway } from "./DiscordGateway.ts"
 import { caller, callJson, expectHost, formWith, jsonIn, postJson } from "./Http.ts"
 import { type Allow, baseUrl, type ChatOptions, chatParsers, type ChatUser, expectAllow, ifNamed } from "./Options.ts"
-import { fileLink, type Incoming, type Link, parser, type Part, type Platform, Text } from "./Platform.ts"
+import { type Attempt, fileLink, type Incoming, type Link, parser, type Part, type Platform, Text } from "./Platform.ts"
 import { fenced } from "./Text.ts"
 
 import manifest from "../../../package.json" with { type: "json" }
@@ -124,6 +124,10 @@ const linkOf = ({ url, content_type: mediaType, filename }: typeof Attachment.Ty
 
 const quiet = { allowed_mentions: { parse: [] }, flags: FLAG.suppressEmbeds }
 
+/** For a few minutes, Discord answers a repeat of a nonce with the message that it already has. */
+const once = ({ idempotencyKey: key }: Attempt): object =>
+  key ? { nonce: derivedId(key).slice(0, MAX_NONCE_CHARACTERS), enforce_nonce: true } : {}
+
 const ephemeral = (content: string): Response =>
   Response.json({ type: RESPONSE.message, data: { ...quiet, content, flags: FLAG.ephemeral } })
 
@@ -224,24 +228,19 @@ export const discord = (options: DiscordOptions): ChatChannel<typeof Target.Type
       webhook: publicKey === undefined ? undefined : webhookOf(publicKey),
       connect: gateway ? connect : undefined,
       addressOf: (target) => parseTarget(target).channel,
-      post(channel, part, { signal, idempotencyKey }) {
+      post(channel, part, attempt) {
         const components = Arr.chunksOf(part.buttons, BUTTONS_IN_A_ROW).map((row) => ({
           type: COMPONENT.row,
           components: row.map(({ label, value }) => ({ type: COMPONENT.button, style: GREY, label, custom_id: value })),
         }))
-        // For a few minutes, Discord then answers a repeat with the message that it already has.
-        const once = idempotencyKey && {
-          nonce: derivedId(idempotencyKey).slice(0, MAX_NONCE_CHARACTERS),
-          enforce_nonce: true,
-        }
-        const body = { ...quiet, ...once, content: contentOf(part), components }
-        return postJson("Discord", `${api}/channels/${channel}/messages`, { body, headers, signal })
+        const body = { ...quiet, ...once(attempt), content: contentOf(part), components }
+        return postJson("Discord", `${api}/channels/${channel}/messages`, { body, headers, signal: attempt.signal })
       },
-      upload: (channel, file, { signal }) =>
+      upload: (channel, file, attempt) =>
         postJson("Discord", `${api}/channels/${channel}/messages`, {
-          body: formWith({ payload_json: JSON.stringify(quiet) }, "files[0]", file),
+          body: formWith({ payload_json: JSON.stringify({ ...quiet, ...once(attempt) }) }, "files[0]", file),
           headers,
-          signal,
+          signal: attempt.signal,
         }),
       typing: {
         everyMillis: TYPING_MILLIS,

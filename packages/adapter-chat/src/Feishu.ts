@@ -18,6 +18,8 @@ const LOOKUP_TIMEOUT_MILLIS = 3000
 const IV_BYTES = 16
 /** Limits on an app's calls and on a chat's messages, which may come with the status 400. */
 const RATE_LIMITED = ["99991400", "230020"]
+/** A file of more than 30 MB, which also comes with the status 400. */
+const FILE_TOO_LARGE = "234006"
 
 export interface FeishuOptions extends ChatOptions {
   readonly appId: string | undefined
@@ -192,8 +194,10 @@ export const feishu = (options: FeishuOptions): ChatChannel<typeof Target.Type> 
       const message = `Feishu refused a call: ${answer.code} ${answer.msg}`
       throw new EvaError({ kind: "invalid_argument", message, providerCode: String(answer.code) })
     } catch (error) {
-      if (!isEvaError(error) || !RATE_LIMITED.includes(error.providerCode ?? "")) throw error
-      throw new EvaError({ kind: "resource_exhausted", message: error.message, context: error.context })
+      if (!isEvaError(error)) throw error
+      const { providerCode = "", message, context } = error
+      if (providerCode === FILE_TOO_LARGE) throw new EvaError({ kind: "unsupported", message, context })
+      throw RATE_LIMITED.includes(providerCode) ? new EvaError({ kind: "resource_exhausted", message, context }) : error
     }
   }
   const signIn = cached(TOKEN_REUSE_MILLIS, async () => {

@@ -61,16 +61,19 @@ const prefixed = (spans: ReadonlyArray<Span>, first: string, later: string): Arr
   ),
 ]
 
-/** Other schemes can notify someone, as Telegram's `tg://user` does. */
+/**
+ * Other schemes can notify someone, as Telegram's `tg://user` does. Telegram refuses a whole message for one link whose
+ * host has no dot, or is a placeholder such as `{team}.example.com`.
+ */
+const WEB_URL = /^https?:\/\/[\w-]+(?:\.[\w-]+)+\.?(?::[1-9]\d*)?\//u
+
 const linked = (spans: Array<Span>, url: string): Array<Span> => {
   const words = plainText(spans)
   if (words === "") return [{ text: url }]
-  // Platforms link a bare address themselves.
+  // A bare address needs no words of its own.
   if ([words, `mailto:${words}`, `http://${words}`].includes(url)) return spans
   const href = URL.parse(url)?.href ?? ""
-  return /^https?:\/\/[^/]+\./u.test(href)
-    ? spans.map((span) => ({ ...span, url: href }))
-    : [...spans, { text: ` (${url})` }]
+  return WEB_URL.test(href) ? spans.map((span) => ({ ...span, url: href })) : [...spans, { text: ` (${url})` }]
 }
 
 const spansOf = (node: Nodes): Array<Span> => {

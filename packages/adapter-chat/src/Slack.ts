@@ -149,10 +149,12 @@ const readMessage = (body: unknown): Message | undefined => {
 const spanOf = ({ text, bold, italic, strike, code, language, url }: Span): string => {
   if (language !== undefined) return fenced(escape(text))
   const marks = [bold && "*", italic && "_", strike && "~"].filter(Boolean)
+  // With `parse: "none"`, Slack does not link a bare address itself.
+  const isAddress = !code && /^https?:\/\/[^\s"<>|]+$/u.test(text)
   // A mark counts only next to a word, and within one line.
   return escape(text).replaceAll(/\S(?:.*\S)?/gu, (words) => {
     const shown = code ? `\`${words}\`` : words
-    const linked = url ? `<${escape(url).replaceAll("|", "%7C")}|${shown}>` : shown
+    const linked = url ? `<${escape(url).replaceAll("|", "%7C")}|${shown}>` : isAddress ? `<${shown}>` : shown
     return marks.join("") + linked + marks.toReversed().join("")
   })
 }

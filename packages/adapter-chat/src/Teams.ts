@@ -153,7 +153,11 @@ export const teams = (options: TeamsOptions): ChatChannel<typeof Target.Type> =>
       },
       addressOf: (target) => addressOf(parseTarget(target)),
       post: (address, part, { signal }) => send(address, activityOf(part), signal),
-      typing: { everyMillis: TYPING_MILLIS, send: (address, signal) => send(address, { type: "typing" }, signal) },
+      typing: {
+        everyMillis: TYPING_MILLIS,
+        // A team's channel shows no such sign, and each would count against the rate limit that all its threads share.
+        send: async (address, signal) => address.includes(";messageid=") || send(address, { type: "typing" }, signal),
+      },
       async fetchFile(url) {
         expectHost(url, /\.sharepoint\.com$/u, CONNECTOR)
         // A link to SharePoint carries its own permission.

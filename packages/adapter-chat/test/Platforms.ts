@@ -400,14 +400,20 @@ export const onFeishu = async (hasSocket = false): Promise<Fake> => {
     for (const { frame } of unacknowledged.values()) socket.send(frame)
     socket.on("message", (data: Buffer) => {
       const { headers, payload } = decodeFrame(data)
-      if (headers["type"] !== "event" || JSON.parse(payload).code !== 200) return
-      unacknowledged.get(headers["message_id"]!)?.acknowledged()
+      const { code, data: answer = "" } = headers["type"] === "event" ? JSON.parse(payload) : {}
+      if (code !== 200) return
+      // What a callback answers is JSON in base64.
+      unacknowledged
+        .get(headers["message_id"]!)
+        ?.acknowledged(JSON.parse(Buffer.from(answer, "base64").toString() || "{}"))
       unacknowledged.delete(headers["message_id"]!)
     })
   })
   const send = (eva: Reachable, type: string, event: object): Promise<unknown> => {
     const [body, id] = [{ schema: "2.0", header: { event_type: type }, event }, randomBytes(8).toString("hex")]
-    if (!hasSocket) return accepted(toFeishu(eva, body))
+    if (!hasSocket)
+      return accepted(toFeishu(eva, body)).then(async (answer) => JSON.parse((await answer.text()) || "{}"))
+    // A card's callback is an event too. Feishu's own SDKs drop a frame of the type "card".
     const frame = encodeFrame({ type: "event", message_id: id, sum: "1", seq: "0" }, JSON.stringify(body))
     for (const socket of clients) socket.send(frame)
     return new Promise((acknowledged) => void unacknowledged.set(id, { frame, acknowledged }))

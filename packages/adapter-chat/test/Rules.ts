@@ -34,6 +34,12 @@ export const slackRules: Rules = {
   aside: ({ authorization, path, body }) => authorization === "Bearer xoxb" && SLACK_ASIDES[path]?.test(body) === true,
 }
 
+/** Telegram's own parser takes fewer hosts and ports than `URL` does, and one bad link fails the message. */
+const isTelegramUrl = (url: string): boolean => {
+  const { hostname = "", port } = URL.parse(url) ?? {}
+  return hostname.includes(".") && /^[\w.!$,~*'();&+=-]+$/u.test(hostname) && port !== "0"
+}
+
 /** Offsets count UTF-16 units, and code shares no character with another entity. */
 const areEntities = ({ text, entities = [] }: Body): boolean =>
   entities.length <= 100 &&
@@ -42,7 +48,7 @@ const areEntities = ({ text, entities = [] }: Body): boolean =>
     const overlaps = (other: Body) => other !== one && other.offset < end && one.offset < other.offset + other.length
     if (one.length < 1 || end > text.length || !text.slice(one.offset, end).isWellFormed()) return false
     if (one.type === "code" || one.type === "pre") return !entities.some(overlaps)
-    return one.type === "text_link" ? URL.canParse(one.url) : ["bold", "italic", "strikethrough"].includes(one.type)
+    return one.type === "text_link" ? isTelegramUrl(one.url) : ["bold", "italic", "strikethrough"].includes(one.type)
   })
 
 export const telegramRules: Rules = {
@@ -66,7 +72,8 @@ const isFromBot = ({ authorization, userAgent = "" }: Call): boolean =>
 export const discordRules: Rules = {
   post(call) {
     const { body } = call
-    if (typeof body === "string") return isFromBot(call) && /name="files\[0\]"; filename=/u.test(body)
+    if (typeof body === "string")
+      return isFromBot(call) && /"nonce":"\w{1,25}","enforce_nonce":true[^]*name="files\[0\]"; filename=/u.test(body)
     const { content, nonce = "-", components } = body
     return (
       isFromBot(call) &&

@@ -143,6 +143,31 @@ test("Markdown takes each platform's own form", async () => {
   expect(JSON.parse(inFeishu.content).zh_cn.content.at(-1)).toEqual([{ tag: "code_block", text: table }])
 })
 
+test("a link that Telegram would refuse stays text, and the reply is posted", async () => {
+  const fake = await onTelegram(false)
+  const urls = ["https://{team}.example.com/a", "http://a.b@localhost/", "http://a.example:0/"]
+  const model = scriptedModel(() => urls.map((url) => `[here](${url})`).join(" "))
+  await fake.say(await start(fake.channel, { model }), 1, "go")
+  expect(await posted(fake, 0)).toBe(urls.map((url) => `here (${url})`).join(" "))
+})
+
+test("a bare address in a Slack reply is a link, except in code", async () => {
+  const fake = await onSlack(false)
+  const model = scriptedModel(() => "See https://a.example/?b=1&c=2, or `https://a.example/`.")
+  await fake.say(await start(fake.channel, { model }), 1, "go")
+  expect(await posted(fake, 0)).toBe("See <https://a.example/?b=1&amp;c=2>, or `https://a.example/`.")
+})
+
+test("over Feishu's long connection, a press that is refused gets a toast", async () => {
+  const fake = await onFeishu(true)
+  const eva = await start(fake.channel, { approvals: { approvers: ["feishu:8"] } })
+  await fake.say(eva, 1, "refund")
+  await posted(fake, 0)
+  expect(await fake.press(eva, 7, fake.allowOf(fake.posts()[0]))).toEqual({
+    toast: { type: "error", content: expect.stringContaining("approvers") },
+  })
+})
+
 test("a code block that is cut is closed, and opened again", async () => {
   const fake = await onDiscord()
   const lines = Array.from({ length: 400 }, (_, index) => `let a${index} = 1`)
@@ -356,12 +381,15 @@ test("a reply with more links than Telegram keeps in one message loses none", as
   await until(() => expect(fake.posts().flatMap(({ entities }) => entities)).toHaveLength(130))
 })
 
-test("the chat is told of a file that the platform finds too large", async () => {
-  const fake = await onDiscord()
+test.each([
+  ["Discord", onDiscord, { status: 413 }],
+  ["Feishu", onFeishu, { status: 400, body: { code: 234_006 } }],
+])("the chat is told of a file that %s finds too large", async (_, make, refusal) => {
+  const fake = await make()
   const eva = await start(fake.channel, { model: caller, tools: { send_file: sendFile } })
   await fake.say(eva, 1, 'write_file {"path":"a.csv","content":"1,2,3"}')
   await posted(fake, 0)
-  fake.api.faults.push({ status: 413 })
+  fake.api.faults.push(refusal)
   await fake.say(eva, 2, 'send_file {"path":"a.csv"}')
   expect(await posted(fake, 1)).toBe('The file "a.csv" cannot be posted here.')
 })

@@ -127,6 +127,8 @@ test("Teams: from a signed activity to an inert reply, and a button", async () =
   await send({ id: "3", text: undefined, value: (await api.posted(1)).attachments[0].content.actions[0].data })
   expect((await api.posted(3)).text).toBe("Result: refunded")
   expect(login.calls.map(({ path }) => path)).toEqual(["/keys", "/token"])
+  // A team's channel shows no typing sign.
+  expect(api.asides).toEqual([])
 })
 
 const gitHub = async () => {
