@@ -63,6 +63,19 @@ test("in binary form, text stays text, bytes become base64, and a header is perc
   expect(none.payload).not.toHaveProperty("data")
 })
 
+test("a plain % in a header stays, and encoded bytes that are not UTF-8 are refused", async () => {
+  const { send, stored } = await start()
+  const binary = (subject: string) => send(HTTP.binary(new CloudEvent({ ...order, subject })))
+  expect((await bodyOf(binary("%C0%A0"))).error.message).toContain("ce-subject")
+  await binary('"5% \\"caf%c3%a9\\" %2541"')
+  expect(await stored()).toMatchObject([{ key: '5% "café" %41' }])
+})
+
+test("an empty batch is taken", async () => {
+  const { send } = await start()
+  expect(await bodyOf(send(batch()))).toEqual([])
+})
+
 test("an event is stored though no topic, key or trace could be spelt as its attributes are", async () => {
   const { send, stored } = await start()
   const odd = [{ type: "order.Object Created" }, { subject: "é".repeat(500) }, { subject: "" }, { traceparent: "|a.1" }]

@@ -35,20 +35,22 @@ export const isCloudEvent = ({ headers }: HttpServerRequest): boolean =>
   ENVELOPE.test(headers["content-type"] ?? "")
 
 /** A header's value is percent-encoded, though some senders leave a plain `%` in it. */
-const decodeHeader = (value: string): string => {
+const decodeHeader = (name: string, value: string): string => {
   const text = /^".*"$/u.test(value) ? value.slice(1, -1).replaceAll(/\\(.)/gu, "$1") : value
   try {
-    return decodeURIComponent(text)
+    return text.replaceAll(/(?:%[\da-f]{2})+/giu, (encoded) => decodeURIComponent(encoded))
   } catch {
-    return text
+    throw invalid(`The header ${name} has percent-encoded bytes that are not UTF-8. Write a plain % as %25.`)
   }
 }
 
 /** An event whose attributes are headers and whose data is the body. */
 const readBinary = Effect.fnUntraced(function* (request: HttpServerRequest, rules: BodyRules) {
   const { "content-type": type } = request.headers
-  const attributes = Object.entries(request.headers).flatMap(([name, value]) =>
-    /^ce-(?!data(?:_base64)?$)/u.test(name) ? [[name.slice("ce-".length), decodeHeader(value)] as const] : [],
+  const attributes = yield* attempt(() =>
+    Object.entries(request.headers).flatMap(([name, value]) =>
+      /^ce-(?!data(?:_base64)?$)/u.test(name) ? [[name.slice("ce-".length), decodeHeader(name, value)] as const] : [],
+    ),
   )
   const event = { ...Object.fromEntries(attributes), ...(type && { datacontenttype: type }) }
   if (JSON_TYPE.test(type ?? "")) return { ...event, data: yield* readJson(request, rules) }
