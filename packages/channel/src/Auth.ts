@@ -1,6 +1,6 @@
 import { listOf } from "@evabus/agent-runtime"
 import { parseUser } from "@evabus/auth"
-import { EvaError, invalid, parseFields, type Principal } from "@evabus/core"
+import { EvaError, invalid, type Principal } from "@evabus/core"
 import * as Context from "effect/Context"
 
 /** One way to tell who is calling: their principal, or nothing, to let the next one try. It may read the body. */
@@ -16,28 +16,6 @@ export type Auth = Authenticator | ReadonlyArray<Authenticator>
 
 /** Who may use the session API, beside the holders of evabus's own tokens. */
 export const UserAuth = Context.Reference<ReadonlyArray<Authenticator>>("evabus/UserAuth", { defaultValue: () => [] })
-
-/** The origins whose pages may call the HTTP API, beside the server's own. */
-export const UserOrigins = Context.Reference<ReadonlyArray<string>>("evabus/UserOrigins", { defaultValue: () => [] })
-
-export interface Cors {
-  /** Each as a browser sends it, such as `https://app.example`. Their pages act with their visitors' cookies. */
-  readonly origins: ReadonlyArray<string>
-}
-
-export const isOriginList = (origins: unknown): origins is ReadonlyArray<string> =>
-  Array.isArray(origins) && origins.every((each) => each !== "null" && URL.parse(each)?.origin === each)
-
-export const parseCors = (cors: Cors): ReadonlyArray<string> =>
-  parseFields("cors", Array.isArray(cors) ? { origins: undefined } : cors, {
-    origins(origins: unknown) {
-      if (isOriginList(origins)) return origins
-      throw invalid(
-        `cors must be like { origins: ["https://app.example"] }, with no path and no slash at the end. ` +
-          `There is no "*", since any site could then act with its visitors' cookies.`,
-      )
-    },
-  }).origins
 
 export const parseAuth = (auth: Auth | undefined): Array<Authenticator> => {
   const list = listOf(auth)

@@ -6,14 +6,18 @@ import type { MakeArgs } from "./Args.ts"
 import { challengesOf } from "./Auth.ts"
 import type { Route } from "./Channel.ts"
 import { identify, type Identity } from "./Expiry.ts"
+import { foreignOrigin, PREFLIGHT_SECONDS } from "./Origins.ts"
 import type { ChannelSpec } from "./Spec.ts"
 
-const PREFLIGHT_SECONDS = 600
-
 /** The headers that let a page read the response. It throws for a page that may not call this channel. */
-const corsHeaders = ({ definition }: ChannelSpec, request: Request): Record<string, string> => {
-  const origin = request.headers.get("origin")
-  if (origin === null || URL.parse(origin)?.host === new URL(request.url).host) return {}
+const corsHeaders = ({ definition }: ChannelSpec, { method, url, headers }: Request): Record<string, string> => {
+  const origin = foreignOrigin({
+    method,
+    host: new URL(url).host,
+    origin: headers.get("origin") ?? undefined,
+    site: headers.get("sec-fetch-site") ?? undefined,
+  })
+  if (origin === undefined) return {}
   const origins = definition.options.cors?.origins ?? []
   if (origins === "*" || origins.includes(origin)) return { "access-control-allow-origin": origin, vary: "Origin" }
   throw new EvaError({

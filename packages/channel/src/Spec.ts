@@ -4,6 +4,7 @@ import {
   asGiven,
   didYouMean,
   encodeJson,
+  expectTexts,
   invalid,
   parseCount,
   parseFields,
@@ -14,9 +15,10 @@ import {
 } from "@evabus/core"
 import { parseRetry } from "@evabus/scheduler"
 import { expectEventType } from "@evabus/session"
-import { type Authenticator, isOriginList, parseAuth } from "./Auth.ts"
+import { type Authenticator, parseAuth } from "./Auth.ts"
 import { type Channel, type ChannelOptions, isChannel, type Route } from "./Channel.ts"
 import type { Commands } from "./Commands.ts"
+import { isOriginList } from "./Origins.ts"
 
 /** Leaves room for the prefix of its subscriber's name. */
 const MAX_NAME_CHARACTERS = 120
@@ -87,9 +89,7 @@ const channelParsers = {
   uploadPolicy: (policy = {}) =>
     parseFields("uploadPolicy", policy, {
       maxBytes: (bytes) => parseCount("uploadPolicy.maxBytes", bytes ?? 1),
-      mediaTypes(types) {
-        if (!Array.isArray(types ?? [])) throw invalid("uploadPolicy.mediaTypes must be a list.")
-      },
+      mediaTypes: (types) => expectTexts("uploadPolicy.mediaTypes", types),
     }),
   cors(cors) {
     if (cors === undefined) return
@@ -98,7 +98,7 @@ const channelParsers = {
         if (origins === "*" || isOriginList(origins)) return
         throw invalid(`cors.origins must be "*", or a list such as ["https://app.example"].`)
       },
-      headers: asGiven,
+      headers: (headers) => expectTexts("cors.headers", headers),
     })
   },
 } satisfies Parsers<Omit<ChannelOptions<unknown, unknown>, "auth" | "agents">>

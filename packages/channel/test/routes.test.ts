@@ -268,4 +268,7 @@ test("only the origins in cors may call from a page", async () => {
   expect((await post("/do", {}, { origin })).headers.get("access-control-allow-origin")).toBe(origin)
   expect((await post("/do", {}, { origin: "https://other.example" })).status).toBe(403)
   expect((await post("/shut", {}, { origin })).status).toBe(403)
+  // The server's own page behind a proxy that rewrites the Host, and another site's form whose Origin was stripped.
+  expect((await post("/shut", {}, { origin, "sec-fetch-site": "same-origin" })).status).not.toBe(403)
+  expect((await post("/shut", {}, { "sec-fetch-site": "cross-site" })).status).toBe(403)
 })

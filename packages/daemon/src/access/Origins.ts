@@ -1,3 +1,4 @@
+import { foreignOrigin, PREFLIGHT_SECONDS } from "@evabus/channel"
 import { type EvaError, quote } from "@evabus/core"
 import * as Effect from "effect/Effect"
 import type { HttpServerRequest } from "effect/http/HttpServerRequest"
@@ -6,17 +7,9 @@ import { denied, hostOf } from "./Access.ts"
 
 // A browser sends a user's cookies with another site's requests too, so those are refused before anyone is identified.
 
-const PREFLIGHT_SECONDS = 600
-
-/** The origin of the page that sent a request, if that is not the server's own. */
-export const foreignOrigin = (request: HttpServerRequest): string | undefined => {
-  const { origin, "sec-fetch-site": site } = request.headers
-  // No page can set this header, and it holds behind a proxy that rewrites the Host.
-  if (site === "same-origin") return undefined
-  const isFromElsewhere = site === "cross-site" || site === "same-site"
-  // A link or an image sends no Origin. It can change nothing, and its page cannot read the answer.
-  if (origin === undefined) return isFromElsewhere && !/^(?:GET|HEAD)$/u.test(request.method) ? "null" : undefined
-  return !isFromElsewhere && URL.parse(origin)?.host === hostOf(request).toLowerCase() ? undefined : origin
+export const foreignOriginOf = (request: HttpServerRequest): string | undefined => {
+  const { method, headers } = request
+  return foreignOrigin({ method, host: hostOf(request), origin: headers["origin"], site: headers["sec-fetch-site"] })
 }
 
 type Answered<E> = Effect.Effect<Response.HttpServerResponse, E>
@@ -27,7 +20,7 @@ export const guardOrigin = (
   allowed: ReadonlyArray<string>,
   answer: Answered<never>,
 ): Answered<EvaError> => {
-  const origin = foreignOrigin(request)
+  const origin = foreignOriginOf(request)
   if (origin === undefined) return answer
   if (!allowed.includes(origin)) {
     return denied(

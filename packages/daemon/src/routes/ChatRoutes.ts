@@ -4,7 +4,7 @@ import type { ChatCaller, Sessions } from "@evabus/session"
 import * as Effect from "effect/Effect"
 import * as Response from "effect/http/HttpServerResponse"
 import { cutOff, hostOf } from "../access/Access.ts"
-import { foreignOrigin } from "../access/Origins.ts"
+import { foreignOriginOf } from "../access/Origins.ts"
 import { type Call, implement, type Route } from "../http/Router.ts"
 import { chunksResponse } from "../http/Streams.ts"
 
@@ -20,7 +20,7 @@ export const makeChatRoutes = (
   const callerOf = ({ caller, request }: Asking, agent: string): ChatCaller => ({
     principal: caller.principal,
     agent,
-    root: foreignOrigin(request) === undefined ? basePath : `//${hostOf(request)}${basePath}`,
+    root: foreignOriginOf(request) === undefined ? basePath : `//${hostOf(request)}${basePath}`,
   })
 
   return implement(ChatApi, ["operator", "user", "scoped"], {
