@@ -178,7 +178,12 @@ export const Api = HttpApi.make("evabus")
     SchedulesApi,
     MemoryApi,
     AdminApi,
+    TriageApi,
+    RunsApi,
+    WatchApi,
+    SpendingApi,
+    InspectApi,
+    ConsoleLinkApi,
+    ConsoleSignInApi,
   )
-  .add(TriageApi)
-  .add(RunsApi, WatchApi, SpendingApi, InspectApi, ConsoleLinkApi, ConsoleSignInApi)
   .annotateMerge(OpenApi.annotations({ title: "evabus", version: "1" }))

@@ -1,3 +1,4 @@
+import { SessionSummary } from "@evabus/core"
 import * as HttpApiEndpoint from "effect/http-api/HttpApiEndpoint"
 import * as HttpApiGroup from "effect/http-api/HttpApiGroup"
 import * as HttpApiSchema from "effect/http-api/HttpApiSchema"
@@ -36,7 +37,7 @@ export const ChatApi = HttpApiGroup.make("chat")
       params,
       success: Struct({
         sessionId: optionalKey(Text),
-        status: Schema.Literals(["idle", "running", "parked", "completed"]),
+        status: SessionSummary.fields.status,
         messages: Schema.Array(Message),
       }),
     }).annotate(OpenApi.Summary, "The messages of one of the caller's chats"),

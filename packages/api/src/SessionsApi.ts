@@ -19,7 +19,6 @@ const page = { after: optionalKey(Text), limit: optionalKey(Natural) }
 
 const Message = Schema.Union([Text, Schema.Array(ContentPart)])
 const Grant = Struct({ sessionId: Text, continuationToken: Text })
-const Status = Schema.Literals(["idle", "running", "parked", "completed"])
 
 const WaitingInput = Struct({
   sessionId: SessionId,
@@ -69,7 +68,7 @@ export const SessionsApi = HttpApiGroup.make("sessions")
     get("list", "/v1/session", {
       query: {
         agent: optionalKey(Text),
-        status: optionalKey(Status),
+        status: optionalKey(SessionSummary.fields.status),
         key: optionalKey(Text),
         owner: optionalKey(Text),
         words: optionalKey(Text),

@@ -1,6 +1,17 @@
 import * as Command from "effect/cli/Command"
 import * as Flag from "effect/cli/Flag"
-import { lazily, onlyTenant, operand, optional, optionalOperand, page, repeated, text, toggle } from "./Words.ts"
+import {
+  lazily,
+  onlyTenant,
+  operand,
+  optional,
+  optionalOperand,
+  page,
+  period,
+  repeated,
+  text,
+  toggle,
+} from "./Words.ts"
 
 export const emit = Command.make("emit", {
   topic: optionalOperand("topic", "Such as /orders/placed; leave it out to read whole events, one a line"),
@@ -45,8 +56,7 @@ export const find = Command.make("find", {
   key: text("key", "Only events with this key"),
   tenant: onlyTenant,
   source: text("source", "Only this sender's, such as operator, user:ada or actor:billing"),
-  since: text("since", 'A time such as 2030-01-31T09:00Z, or an age such as "2 hours"'),
-  until: text("until", "A time or an age"),
+  ...period,
   where: repeated("where", "A field of the payload and its value, such as customer.id=42"),
   runtime: Flag.Boolean("runtime").pipe(
     Flag.withDescription("Include the events under /eva; --no-runtime leaves them out"),

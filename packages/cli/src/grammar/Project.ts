@@ -1,6 +1,6 @@
 import * as Command from "effect/cli/Command"
 import * as Flag from "effect/cli/Flag"
-import { lazily, optionalOperand, repeated, text } from "./Words.ts"
+import { lazily, optionalOperand, repeated, text, toggle } from "./Words.ts"
 
 export const init = Command.make("init", {
   folder: optionalOperand("dir", "Where to put it, if not in the current folder"),
@@ -23,10 +23,7 @@ export const build = Command.make("build").pipe(
 )
 
 export const types = Command.make("types", {
-  check: Flag.Boolean("check").pipe(
-    Flag.withDescription("Write nothing, and fail if the file is out of date"),
-    Flag.withDefault(false),
-  ),
+  check: toggle("check", "Write nothing, and fail if the file is out of date"),
 }).pipe(
   lazily(() => import("../commands/project/Types.ts")),
   Command.withDescription("Write eva-env.d.ts, which gives the compiler the project's names and types"),

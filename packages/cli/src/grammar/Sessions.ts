@@ -1,3 +1,4 @@
+import { SessionSummary } from "@evabus/core"
 import * as Argument from "effect/cli/Argument"
 import * as Command from "effect/cli/Command"
 import * as Flag from "effect/cli/Flag"
@@ -5,12 +6,6 @@ import { lazily, onlyTenant, operand, optional, optionalOperand, page, repeated,
 
 const session = operand("session", "The session's ID")
 const continuationToken = text("continuation-token", "The session's own token, which only an anonymous caller needs")
-
-const deleteSession = Command.make("delete", { session: operand("session", "Its ID") }).pipe(
-  lazily(() => import("../commands/store/Deletion.ts"), "deleteSession"),
-  Command.withDescription("Erase a session with its inputs, replies, workspace and subagents' sessions"),
-  Command.withExamples([{ command: "eva sessions delete s_4kq8" }]),
-)
 
 export const chat = Command.make("chat", {
   agent: optionalOperand("agent", "May be left out where there is only one"),
@@ -37,7 +32,7 @@ export const sessions = Command.make("sessions").pipe(
   Command.withSubcommands([
     Command.make("list", {
       agent: text("agent", "Only this agent's"),
-      status: optional(Flag.Literals("status", ["idle", "running", "parked", "completed"]), "Only those in this state"),
+      status: optional(Flag.Literals("status", SessionSummary.fields.status.literals), "Only those in this state"),
       key: text("key", "Only those that events with this key lead to"),
       owner: text("owner", "Only this user's"),
       words: text("words", "Only those whose messages and replies contain each of these words"),
@@ -78,7 +73,11 @@ export const sessions = Command.make("sessions").pipe(
       Command.withDescription("Have the model summarise a conversation, and send it that summary from then on"),
       Command.withExamples([{ command: "eva sessions compact s_4kq8" }]),
     ),
-    deleteSession,
+    Command.make("delete", { session }).pipe(
+      lazily(() => import("../commands/store/Deletion.ts"), "deleteSession"),
+      Command.withDescription("Erase a session with its inputs, replies, workspace and subagents' sessions"),
+      Command.withExamples([{ command: "eva sessions delete s_4kq8" }]),
+    ),
   ]),
   Command.withExamples([{ command: "eva sessions list" }, { command: "eva sessions show s_4kq8" }]),
 )

@@ -13,8 +13,8 @@ const MAX_TERM_CHARACTERS = 40
  * The words of a text, in any script, as a full-text index can take them: no space, quote or operator is left. Text
  * without spaces becomes its characters and their pairs, which needs no dictionary. The pairs make the ranking.
  */
-export const termsOf = (text: string): Array<string> => {
-  return [...foldText(text).matchAll(RUNS)].flatMap(({ 0: run, groups }) => {
+export const termsOf = (text: string): Array<string> =>
+  [...foldText(text).matchAll(RUNS)].flatMap(({ 0: run, groups }) => {
     const characters = Array.from(run)
     if (!groups?.["unspaced"]) return [characters.slice(0, MAX_TERM_CHARACTERS).join("")]
     if (characters.length === 1) return characters
@@ -22,4 +22,3 @@ export const termsOf = (text: string): Array<string> => {
     // A single Chinese character is often a word. A single letter of an alphabet is not.
     return [...pairs, ...characters.filter((character) => /\p{sc=Han}/u.test(character))]
   })
-}
