@@ -8,8 +8,6 @@ import { areApart, type Origin } from "./Origin.ts"
 /** How long a call that matches nothing on record waits for the recorded calls like it to be claimed. */
 export const CLAIM_MILLIS = 2000
 
-const MAX_GAPS = 100_000
-
 type Kind = JournalEntry["_tag"]
 
 /** The part of a `Journal` that naming needs. */
@@ -38,6 +36,16 @@ interface Series {
   /** The branch whose entry went to a call that was not known to be of that branch. */
   lent: string | undefined
   readonly waiters: Set<() => void>
+}
+
+/** The first `count` names with this label. A call that was new on a replay goes where it came then. */
+const inCallOrder = (label: string, count: number, origins: JournalRows["origins"]): Array<string> => {
+  const names: Array<string> = []
+  for (let number = 1; number <= count; number++) {
+    const name = number === 1 ? label : `${label}#${number}`
+    names.splice(origins?.get(name)?.position ?? number, 0, name)
+  }
+  return names
 }
 
 /**
@@ -71,16 +79,8 @@ export class Branches {
       if (byName.has(label) && !origins?.has(label)) names.push(label)
       const branchCount = unclaimed.size
       if (branchCount < names.length) unclaimed.clear()
-      const waiters = new Set<() => void>()
-      const highest = names.reduce((most, name) => Math.max(most, Number(name.slice(label.length + 1)) || 1), 0)
-      // A user's own name may end in any number.
-      const gaps = highest - names.length > MAX_GAPS ? 0 : highest - names.length
-      const expected: Array<string> = []
-      for (let number = 1; number <= names.length + gaps; number++) {
-        const name = number === 1 ? label : `${label}#${number}`
-        expected.splice(origins?.get(name)?.position ?? number, 0, name)
-      }
-      expected.reverse()
+      const count = known.reduce((most, { name }) => Math.max(most, Number(name.slice(label.length + 1))), names.length)
+      const [gaps, expected] = [count - names.length, inCallOrder(label, count, origins).reverse()]
       const waiters = new Set<() => void>()
       const series = {
         label,
