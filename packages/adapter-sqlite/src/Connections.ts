@@ -27,7 +27,8 @@ const Current = Context.Reference<Transaction | undefined>("evabus/Transaction",
 /** Any statement that is in doubt is `answered`, which is right for all of them and only slower. */
 const kindOf = bySql((sql): "read" | "write" | "answered" => {
   if (/^\s*(?:SELECT|WITH)\b/u.test(sql) && !/\b(?:INSERT|UPDATE|DELETE|total_changes)\b/u.test(sql)) return "read"
-  return /^\s*(?:INSERT|UPDATE|DELETE)\b/u.test(sql) && !/\bRETURNING\b/iu.test(sql) ? "write" : "answered"
+  const isWrite = /^\s*(?:INSERT|UPDATE|DELETE|CREATE|ALTER|DROP)\b/u.test(sql)
+  return isWrite && !/\bRETURNING\b/iu.test(sql) ? "write" : "answered"
 })
 
 const plain = (sql: string): Statement => ({ sql, parameters: [] })

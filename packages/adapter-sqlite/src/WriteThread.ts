@@ -1,10 +1,9 @@
-import { startWorker } from "@evabus/agent-runtime"
 import { EvaError } from "@evabus/core"
 import { driverError, type Expected, type Value } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import type * as Scope from "effect/Scope"
 import type { Rows } from "./Prepared.ts"
-import { program } from "./write-worker.program.ts"
+import { keepThread, takeThread } from "./SpareThreads.ts"
 import type { Failure, Request } from "./write-worker.ts"
 
 export interface Statement {
@@ -21,31 +20,43 @@ export interface WriteThread {
   copyTo(this: void, path: string): Effect.Effect<unknown, EvaError>
 }
 
+const failed = (reason: string): EvaError =>
+  new EvaError({ kind: "unavailable", message: `The store failed: ${reason}.`, retryable: false })
+
 /** The first statement opens the file at `path`. */
 export const makeWriteThread = Effect.fnUntraced(function* (
   path: string,
 ): Effect.fn.Return<WriteThread, never, Scope.Scope> {
-  // Node 22 warns that `node:sqlite` is experimental, once in each thread.
-  const env = { ...process.env, NODE_OPTIONS: "--no-warnings" }
-  const worker = startWorker(program, { workerData: path, env })
+  const worker = takeThread()
+  worker.postMessage(path)
   const waiting = new Map<number, (reply: Rows | Failure | EvaError) => void>()
   let requests = 0
   let ended: EvaError | undefined
 
-  worker.on("message", ([id, reply]: [number, Rows | Failure]) => {
+  const onReply = ([id, reply]: [number, Rows | Failure]): void => {
     const answer = waiting.get(id)!
     waiting.delete(id)
     if (waiting.size === 0) worker.unref()
     answer(reply)
-  })
+  }
   const end = (reason: string): void => {
-    ended ??= new EvaError({ kind: "unavailable", message: `The store failed: ${reason}.`, retryable: false })
+    ended ??= failed(reason)
     for (const answer of waiting.values()) answer(ended)
     waiting.clear()
   }
-  worker.on("error", (error) => end(EvaError.from(error).message))
-  const exited = new Promise<void>((resolve) => worker.once("exit", () => resolve(end("it is closed"))))
-  yield* Effect.addFinalizer(() => Effect.promise(() => (worker.ref(), worker.postMessage([0, null]), exited)))
+  const onError = (error: unknown): void => end(EvaError.from(error).message)
+  const onExit = (): void => end("it is closed")
+  worker.on("message", onReply).on("error", onError).on("exit", onExit)
+  const close = async (): Promise<void> => {
+    if (ended) return
+    // From here on no statement is sent, since it would open the store again.
+    ended = failed("it is closed")
+    worker.postMessage([0, null])
+    worker.ref()
+    const reply = await new Promise((resolve) => waiting.set(0, resolve))
+    if (Array.isArray(reply)) keepThread(worker.off("message", onReply).off("error", onError).off("exit", onExit))
+  }
+  yield* Effect.addFinalizer(() => Effect.promise(close))
 
   // The caller must learn whether its commit was made, so it cannot be interrupted.
   const ask = (request: Request, statements: ReadonlyArray<Statement> = []): Effect.Effect<Rows, EvaError> =>

@@ -1,7 +1,7 @@
-// The thread that holds the connection that writes. `workerData` is the store's path.
+// The thread that holds the connection that writes, to one store at a time.
 import type { Value } from "@evabus/eventbus"
 import { backup, DatabaseSync } from "node:sqlite"
-import { parentPort, workerData } from "node:worker_threads"
+import { parentPort } from "node:worker_threads"
 import { preparing, type Rows } from "./Prepared.ts"
 
 /** A statement that returns fewer than `least` rows fails. */
@@ -18,6 +18,7 @@ export interface Failure {
 }
 
 const port = parentPort!
+let path = ""
 let store: DatabaseSync | undefined
 let query: ReturnType<typeof preparing> | undefined
 
@@ -26,7 +27,7 @@ const failure = ({ message, errcode, unmet }: Failure): Failure => ({ message, e
 const run = (statements: ReadonlyArray<Statement>): Rows | Failure => {
   let rows: Rows = []
   try {
-    query ??= preparing((store = new DatabaseSync(workerData)))
+    query ??= preparing((store = new DatabaseSync(path)))
     for (const [index, [sql, parameters, least]] of statements.entries()) {
       rows = query(sql, parameters)
       if (rows.length < least) throw Object.assign(new Error("Too few rows"), { unmet: index })
@@ -40,11 +41,15 @@ const run = (statements: ReadonlyArray<Statement>): Rows | Failure => {
   }
 }
 
-port.on("message", ([id, request]: [id: number, request: Request | null]) => {
+// A message gives the next store's path, or is a request, or closes the store with `null`.
+port.on("message", (message: string | [id: number, request: Request | null]) => {
+  if (typeof message === "string") return void (path = message)
+  const [id, request] = message
   const answer = (reply: Rows | Failure): void => port.postMessage([id, reply])
   if (request === null) {
     store?.close()
-    port.close()
+    store = query = undefined
+    answer([])
   } else if (typeof request === "string")
     void backup(store!, request)
       .then((): Rows => [], failure)

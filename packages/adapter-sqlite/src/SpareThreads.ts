@@ -1,0 +1,26 @@
+// Starting a thread is three quarters of opening a store, and a suite of tests opens one store after another.
+import { startWorker } from "@evabus/agent-runtime"
+import { clearTimeout, setTimeout } from "node:timers"
+import type { Worker } from "node:worker_threads"
+import { program } from "./write-worker.program.ts"
+
+const SPARE_MILLIS = 5000
+
+const spares = new Map<Worker, NodeJS.Timeout>()
+
+/** A write thread that has no store open. */
+export const takeThread = (): Worker => {
+  for (const [worker, timer] of spares) {
+    spares.delete(worker)
+    clearTimeout(timer)
+    return worker
+  }
+  // Node 22 warns that `node:sqlite` is experimental, once in each thread.
+  return startWorker(program, { env: { ...process.env, NODE_OPTIONS: "--no-warnings" } })
+}
+
+/** Keeps a thread that has closed its store, in case another is opened soon. It does not keep the process alive. */
+export const keepThread = (worker: Worker): void => {
+  worker.unref()
+  spares.set(worker, setTimeout(() => spares.delete(worker) && worker.terminate(), SPARE_MILLIS).unref())
+}
