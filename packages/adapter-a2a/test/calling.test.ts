@@ -15,6 +15,7 @@ import { mkdirSync, writeFileSync } from "node:fs"
 import { join } from "node:path"
 import { OAuth2Server } from "oauth2-mock-server"
 import { expect, onTestFinished, test, vi } from "vitest"
+import { bundled } from "../../../build/TestPrograms.ts"
 import { folder, serve } from "../../daemon/test/harness.ts"
 import { call, PATIENTLY, puppet, textIn } from "./kit.ts"
 import { startRemote, type Work } from "./remote.ts"
@@ -190,7 +191,7 @@ test.each(["before the task's ID has come", "while the task works"])(
     const whenLooking: RequestHandler = ({ body }, _, next) => (body?.method === "GetTask" && due.resolve(), next())
     const before = moment.startsWith("before") ? losingTheAnswer(() => due.resolve()) : whenLooking
     const remote = await startRemote((work) => gate.promise.then(() => finish(work)), { before })
-    const victim = spawn(process.execPath, [join(import.meta.dirname, "victim.ts"), data, remote.url], {
+    const victim = spawn(process.execPath, [bundled(new URL("victim.ts", import.meta.url)), data, remote.url], {
       stdio: "inherit",
     })
     onTestFinished(() => void victim.kill("SIGKILL"))

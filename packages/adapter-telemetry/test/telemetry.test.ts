@@ -20,6 +20,7 @@ import { join } from "node:path"
 import { text } from "node:stream/consumers"
 import { promisify } from "node:util"
 import { afterEach, expect, onTestFinished, test, vi } from "vitest"
+import { bundled } from "../../../build/TestPrograms.ts"
 
 const folder = () => {
   const dir = mkdtempSync(join(tmpdir(), "eva-telemetry-"))
@@ -255,7 +256,7 @@ test("eva audit lists each decision with who made it", async () => {
   await eva.invoke({ target: { agent: "free" }, input: "Refund me" })
 
   const audit = async (...flags: Array<string>) => {
-    const bin = join(import.meta.dirname, "../../cli/src/bin.ts")
+    const bin = bundled(new URL("../../cli/src/bin.ts", import.meta.url))
     const env = { ...process.env, EVA_URL: url, EVA_TOKEN: token }
     const { stdout } = await promisify(execFile)(process.execPath, [bin, "audit", "--json", ...flags], {
       env,

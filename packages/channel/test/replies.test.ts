@@ -19,6 +19,7 @@ import { existsSync, readFileSync } from "node:fs"
 import { join } from "node:path"
 import { createInterface } from "node:readline"
 import { expect, onTestFinished, test } from "vitest"
+import { bundled } from "../../../build/TestPrograms.ts"
 import { facts, folder, json, serve, until, withChat } from "./harness.ts"
 
 const say = POST("/say", async (request, { from }) => {
@@ -170,7 +171,7 @@ test("an approval is shown however many hops led to it", async () => {
 test("three deliveries across kill -9 make one turn, whose reply survives dying just before the post", async () => {
   const dir = folder()
   const start = async (dying: string): Promise<{ send: () => Promise<unknown>; died: Promise<unknown> }> => {
-    const child = spawn(process.execPath, [join(import.meta.dirname, "victim.ts"), dir, dying], {
+    const child = spawn(process.execPath, [bundled(new URL("victim.ts", import.meta.url)), dir, dying], {
       stdio: ["ignore", "pipe", "inherit"],
     })
     const died = once(child, "exit").then(() => child.signalCode)

@@ -4,8 +4,9 @@ import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs"
 import { tmpdir } from "node:os"
 import { dirname, join } from "node:path"
 import { expect, onTestFinished } from "vitest"
+import { bundled } from "../../../build/TestPrograms.ts"
 
-export const bin = join(import.meta.dirname, "../src/bin.ts")
+export const bin = bundled(new URL("../src/bin.ts", import.meta.url))
 
 export const patiently = { timeout: 30_000, interval: 50 }
 

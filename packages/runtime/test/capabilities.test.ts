@@ -8,6 +8,7 @@ import { text } from "node:stream/consumers"
 import { fileURLToPath } from "node:url"
 import { describe, expect, onTestFinished, test } from "vitest"
 import { z } from "zod"
+import { bundled } from "../../../build/TestPrograms.ts"
 import {
   type AdapterOptions,
   createRuntime,
@@ -311,7 +312,7 @@ describe("a project", () => {
     const dir = project(`
   absent: { type: process, command: ./absent, capabilities: { repo.summary: {} } }
   shell: { type: process, command: sh, args: [summary.sh], capabilities: { repo.summary: { output: text } } }`)
-    const bin = fileURLToPath(new URL("../../cli/src/bin.ts", import.meta.url))
+    const bin = bundled(new URL("../../cli/src/bin.ts", import.meta.url))
     const cli = (...args: Array<string>) => spawnSync(process.execPath, [bin, "-C", dir, ...args], { encoding: "utf8" })
     expect(cli("capabilities").stdout).toMatch(/repo\.summary +absent \(process\), shell \(process\) +read +nobody/u)
     expect(cli("capabilities", "--probe")).toMatchObject({

@@ -12,8 +12,8 @@ import { tmpdir } from "node:os"
 import { join } from "node:path"
 import { DatabaseSync } from "node:sqlite"
 import { setImmediate as turn, setTimeout as sleep } from "node:timers/promises"
-import { fileURLToPath } from "node:url"
 import { onTestFinished, vi } from "vitest"
+import { bundled } from "../../../build/TestPrograms.ts"
 import {
   type Actor,
   type AnyDefinitions,
@@ -167,7 +167,7 @@ export const victim = (
   data: string,
   maxFileBlocks: number | "unlimited" = "unlimited",
 ): { said: Array<string>; ended: Promise<string | number | null>; kill: () => Promise<unknown> } => {
-  const script = fileURLToPath(new URL("victim.ts", import.meta.url))
+  const script = bundled(new URL("victim.ts", import.meta.url))
   const child = spawn(
     "sh",
     ["-c", `ulimit -f ${maxFileBlocks} && exec "$@"`, "sh", process.execPath, script, scene, data],

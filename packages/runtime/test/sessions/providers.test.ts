@@ -2,8 +2,8 @@ import { spawn } from "node:child_process"
 import { once } from "node:events"
 import { existsSync, readdirSync, readFileSync } from "node:fs"
 import { join } from "node:path"
-import { fileURLToPath } from "node:url"
 import { describe, expect, onTestFinished, test, vi } from "vitest"
+import { bundled } from "../../../../build/TestPrograms.ts"
 import {
   type Api,
   APIS,
@@ -42,7 +42,7 @@ const stage = async (api: Api, ...tools: Array<string>): Promise<{ server: Model
 }
 
 const crash = async (scene: Scene): Promise<void> => {
-  const script = fileURLToPath(new URL("victim.ts", import.meta.url))
+  const script = bundled(new URL("victim.ts", import.meta.url))
   const child = spawn(process.execPath, [script, JSON.stringify(scene)], { stdio: "inherit" })
   onTestFinished(() => void child.kill("SIGKILL"))
   expect(await once(child, "close")).toEqual([null, "SIGKILL"])
