@@ -104,6 +104,19 @@ test("a second runtime on the same folder is refused, and the first goes on", as
   expect(await eva.publish({ topic: "/in" })).toMatchObject({ seq: 1 })
 })
 
+test("a closed store takes no statement, nor passes one to the store that its thread serves next", async () => {
+  const [first, second] = [folder(), folder()]
+  const closed = await startOnStore({ data: first })
+  await closed.eva.publish({ topic: "/in", payload: 1 })
+  await closed.eva.close()
+  const eva = await start({ data: second })
+  await eva.publish({ topic: "/in", payload: 2 })
+  await expect(closed.sql("DELETE FROM event_rows")).rejects.toThrow("it is closed")
+  await eva.close()
+  const stored = [first, second].map((data) => query(data, "SELECT payload FROM events"))
+  expect(stored).toEqual([[{ payload: "1" }], [{ payload: "2" }]])
+})
+
 test("a runtime whose partitions were taken over commits nothing more, and stops", async () => {
   const data = folder()
   const { eva, sql } = await startOnStore({ data })

@@ -33,6 +33,7 @@ test("deleting a session erases its events, inputs, replies, dead letters, works
     model,
     on: "/tickets",
     reply: "/answered",
+    retry: { delay: 1 },
     subagents: { helper },
     hooks: { remember, refuse },
   })

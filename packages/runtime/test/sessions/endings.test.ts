@@ -110,6 +110,7 @@ test("a message that is accepted just as endAfter ends its session is answered, 
   for await (const _ of eva.events({ pattern: "/eva/**", after: head })) break
   const sent: Array<PromiseLike<string>> = []
   for (const { sessionId } of items) {
+    if (sent.length === items.length - 1) await expiring
     const result = eva.sessions.open(sessionId).send("Late")
     sent.push(
       result.then(
@@ -119,7 +120,6 @@ test("a message that is accepted just as endAfter ends its session is answered, 
     )
     await setImmediate()
   }
-  await expiring
   expect(new Set(await Promise.all(sent))).toEqual(new Set(["Late", "conflict"]))
   const states = await Promise.all(items.map(({ sessionId }) => eva.sessions.open(sessionId).state()))
   const reopened = states.filter(({ expired, turns }) => expired && turns === 2)
