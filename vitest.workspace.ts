@@ -1,3 +1,4 @@
+import { availableParallelism } from "node:os"
 import { join } from "node:path"
 import type { TestProjectConfiguration } from "vitest/config"
 
@@ -14,15 +15,17 @@ const ISOLATED = [
   "packages/testing/test/swapped-answers.test.ts",
 ]
 
+// A unit test waits for a timer or a sync for about a quarter of its time, which one more worker fills.
+const unit = { testTimeout: 60_000, env, maxWorkers: availableParallelism() + 1 }
+
 const projects: Array<TestProjectConfiguration> = [
   {
     resolve,
     test: {
+      ...unit,
       name: "unit",
       include: ["packages/*/test/**/*.test.ts", "examples/*/*.test.ts"],
       exclude: ["**/*.system.test.ts", "**/node_modules/**", ...ISOLATED],
-      testTimeout: 60_000,
-      env,
       // A worker runs one file after another, so that the product is loaded and optimised once.
       isolate: false,
       unstubEnvs: true,
@@ -31,13 +34,15 @@ const projects: Array<TestProjectConfiguration> = [
       server: { deps: { external: [/\/packages\/[^/]+\/src\//u] } },
     },
   },
-  { resolve, test: { name: "unit-isolated", include: ISOLATED, testTimeout: 60_000, env } },
+  { resolve, test: { ...unit, name: "unit-isolated", include: ISOLATED } },
   {
     resolve,
     test: {
       name: "system",
       include: ["packages/*/test/**/*.system.test.ts", "examples/*/*.system.test.ts", ".ci/docs/*.system.test.ts"],
       testTimeout: 300_000,
+      // Projects that differ in their number of workers cannot run at the same time.
+      sequence: { groupOrder: 1 },
       env,
     },
   },
