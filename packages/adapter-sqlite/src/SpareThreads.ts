@@ -22,5 +22,8 @@ export const takeThread = (): Worker => {
 /** Keeps a thread that has closed its store, in case another is opened soon. It does not keep the process alive. */
 export const keepThread = (worker: Worker): void => {
   worker.unref()
-  spares.set(worker, setTimeout(() => spares.delete(worker) && worker.terminate(), SPARE_MILLIS).unref())
+  const end = (): void => {
+    if (spares.delete(worker)) void worker.terminate()
+  }
+  spares.set(worker, setTimeout(end, SPARE_MILLIS).unref())
 }
