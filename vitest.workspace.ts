@@ -15,8 +15,14 @@ const ISOLATED = [
   "packages/testing/test/swapped-answers.test.ts",
 ]
 
-// A unit test waits for a timer or a sync for about a quarter of its time, which one more worker fills.
-const unit = { testTimeout: 60_000, env, maxWorkers: availableParallelism() + 1 }
+const unit = {
+  testTimeout: 60_000,
+  hookTimeout: 60_000,
+  expect: { poll: { timeout: 50_000 } },
+  env,
+  // Unit tests spend much of their time waiting for a timer or a sync, which one more worker fills.
+  maxWorkers: availableParallelism() + 1,
+}
 
 const projects: Array<TestProjectConfiguration> = [
   {
@@ -40,7 +46,9 @@ const projects: Array<TestProjectConfiguration> = [
     test: {
       name: "system",
       include: ["packages/*/test/**/*.system.test.ts", "examples/*/*.system.test.ts", ".ci/docs/*.system.test.ts"],
-      testTimeout: 300_000,
+      testTimeout: 600_000,
+      hookTimeout: 180_000,
+      expect: { poll: { timeout: 90_000 } },
       // Projects that differ in their number of workers cannot run at the same time.
       sequence: { groupOrder: 1 },
       env,

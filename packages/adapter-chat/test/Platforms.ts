@@ -5,9 +5,10 @@ import { exportJWK, generateKeyPair, SignJWT } from "jose"
 import { createCipheriv, createHmac, hash, randomBytes } from "node:crypto"
 import { once } from "node:events"
 import type { IncomingMessage } from "node:http"
-import { type AddressInfo, createServer, type Socket } from "node:net"
+import type { Socket } from "node:net"
 import { expect, onTestFinished } from "vitest"
 import { WebSocket, WebSocketServer } from "ws"
+import { freePort } from "../../runtime/test/ports.ts"
 import {
   type Answer,
   type Body,
@@ -400,14 +401,20 @@ export const onFeishu = async (hasSocket = false): Promise<Fake> => {
     for (const { frame } of unacknowledged.values()) socket.send(frame)
     socket.on("message", (data: Buffer) => {
       const { headers, payload } = decodeFrame(data)
-      if (headers["type"] !== "event" || JSON.parse(payload).code !== 200) return
-      unacknowledged.get(headers["message_id"]!)?.acknowledged()
+      const { code, data: answer = "" } = headers["type"] === "event" ? JSON.parse(payload) : {}
+      if (code !== 200) return
+      // What a callback answers is JSON in base64.
+      unacknowledged
+        .get(headers["message_id"]!)
+        ?.acknowledged(JSON.parse(Buffer.from(answer, "base64").toString() || "{}"))
       unacknowledged.delete(headers["message_id"]!)
     })
   })
   const send = (eva: Reachable, type: string, event: object): Promise<unknown> => {
     const [body, id] = [{ schema: "2.0", header: { event_type: type }, event }, randomBytes(8).toString("hex")]
-    if (!hasSocket) return accepted(toFeishu(eva, body))
+    if (!hasSocket)
+      return accepted(toFeishu(eva, body)).then(async (answer) => JSON.parse((await answer.text()) || "{}"))
+    // A card's callback is an event too. Feishu's own SDKs drop a frame of the type "card".
     const frame = encodeFrame({ type: "event", message_id: id, sum: "1", seq: "0" }, JSON.stringify(body))
     for (const socket of clients) socket.send(frame)
     return new Promise((acknowledged) => void unacknowledged.set(id, { frame, acknowledged }))
@@ -434,15 +441,6 @@ export const onFeishu = async (hasSocket = false): Promise<Fake> => {
     press: (eva, user, value) =>
       send(eva, "card.action.trigger", { operator: { open_id: `${user}` }, action: { value } }),
   }
-}
-
-export const freePort = async (): Promise<number> => {
-  const server = createServer().listen(0, "127.0.0.1")
-  await once(server, "listening")
-  // A TCP server's address is never a path.
-  const { port } = server.address() as AddressInfo
-  await once(server.close(), "close")
-  return port
 }
 
 const onOneBot = async (hasSocket: boolean): Promise<Fake> => {

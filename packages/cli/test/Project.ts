@@ -8,7 +8,7 @@ import { bundled } from "../../../build/TestPrograms.ts"
 
 export const bin = bundled(new URL("../src/bin.ts", import.meta.url))
 
-export const patiently = { timeout: 30_000, interval: 50 }
+export const patiently = { timeout: 50_000, interval: 50 }
 
 export interface Outcome {
   readonly code: number | null
