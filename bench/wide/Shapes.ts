@@ -1,11 +1,11 @@
-// What is asked of each door. The actors that answer are in bench/projects/wide.
+// What is asked of each driver. The actors that answer are in bench/projects/wide.
 import assert from "node:assert/strict"
 import type { Event } from "evabus"
 import { inParallel } from "../harness/Measure.ts"
-import type { Door } from "./Door.ts"
+import type { Driver } from "./Driver.ts"
 
 export interface Round {
-  readonly door: Door
+  readonly driver: Driver
   readonly size: number
   /** Keeps this round's keys and topics apart from the warm-up's. */
   readonly name: string
@@ -35,9 +35,9 @@ const KEY_STRIDE = 7919
 /** A string that takes `bytes` as JSON. */
 const textOf = (bytes: number): string => "x".repeat(bytes - 2)
 
-const texts = ({ door, counted }: Round, events: number, bytes: number): Work => {
+const texts = ({ driver, counted }: Round, events: number, bytes: number): Work => {
   const payload = textOf(bytes)
-  return () => door.publish(events, () => ({ topic: "/text", payload })).then(() => counted(events * payload.length))
+  return () => driver.publish(events, () => ({ topic: "/text", payload })).then(() => counted(events * payload.length))
 }
 
 /** Reads `count` events, whose payloads must add up to `sum`. */
@@ -62,9 +62,9 @@ export const shapes: Record<string, Shape> = {
     title: "100,000 keys with state, two events each",
     size: 100_000,
     prepare:
-      ({ door, size, name, counted }) =>
+      ({ driver, size, name, counted }) =>
       async () => {
-        await door.publish(2 * size, (n) => ({ topic: "/keyed", key: `${name}${(n * KEY_STRIDE) % size}` }))
+        await driver.publish(2 * size, (n) => ({ topic: "/keyed", key: `${name}${(n * KEY_STRIDE) % size}` }))
         await counted(size)
       },
   },
@@ -72,38 +72,38 @@ export const shapes: Record<string, Shape> = {
     title: "20,000 events on one key, whose handler awaits",
     size: 20_000,
     prepare:
-      ({ door, size, counted }) =>
+      ({ driver, size, counted }) =>
       () =>
-        door.publish(size, () => ({ topic: "/awaiting" })).then(() => counted(size)),
+        driver.publish(size, () => ({ topic: "/awaiting" })).then(() => counted(size)),
   },
   subscriptions: {
     title: "1,000 subscriptions that share 20,000 events",
     size: 1000,
     hasListeners: true,
     prepare:
-      ({ door, size, counted }) =>
+      ({ driver, size, counted }) =>
       () =>
-        door.publish(SPREAD_EVENTS, (n) => ({ topic: `/one/${n % size}` })).then(() => counted(SPREAD_EVENTS)),
+        driver.publish(SPREAD_EVENTS, (n) => ({ topic: `/one/${n % size}` })).then(() => counted(SPREAD_EVENTS)),
   },
   "fan-out": {
     title: "1,000 subscriptions that each get 200 events",
     size: 1000,
     hasListeners: true,
     prepare:
-      ({ door, size, counted }) =>
+      ({ driver, size, counted }) =>
       () =>
-        door.publish(HEAVY_EVENTS, () => ({ topic: "/all" })).then(() => counted(HEAVY_EVENTS * size)),
+        driver.publish(HEAVY_EVENTS, () => ({ topic: "/all" })).then(() => counted(HEAVY_EVENTS * size)),
   },
   streams: {
     title: "1,000 open streams that share 20,000 events",
     size: 1000,
-    async prepare({ door, size, name, after }) {
+    async prepare({ driver, size, name, after }) {
       const eventOf = (n: number) => ({ topic: `/${name}/${n % size}/x`, payload: n % size })
       const streams = Array.from({ length: size }, (_, n) =>
-        door.follow({ pattern: `/${name}/${n}/*`, after }, n === 0)[Symbol.asyncIterator](),
+        driver.follow({ pattern: `/${name}/${n}/*`, after }, n === 0)[Symbol.asyncIterator](),
       )
       const deliver = (each: number) =>
-        Promise.all([door.publish(each * size, eventOf), ...streams.map((stream, n) => read(stream, each, each * n))])
+        Promise.all([driver.publish(each * size, eventOf), ...streams.map((stream, n) => read(stream, each, each * n))])
       // A stream that has had an event is open.
       await deliver(1)
       return () =>
@@ -113,9 +113,9 @@ export const shapes: Record<string, Shape> = {
   reading: {
     title: "100,000 stored events, read by one stream",
     size: 100_000,
-    async prepare({ door, size, name, after }) {
-      await door.publish(size, (n) => ({ topic: `/${name}`, payload: n }))
-      const stream = door.follow({ pattern: `/${name}`, after }, true)[Symbol.asyncIterator]()
+    async prepare({ driver, size, name, after }) {
+      await driver.publish(size, (n) => ({ topic: `/${name}`, payload: n }))
+      const stream = driver.follow({ pattern: `/${name}`, after }, true)[Symbol.asyncIterator]()
       return () => read(stream, size, (size * (size - 1)) / 2).then(() => stream.return?.())
     },
   },
@@ -123,18 +123,18 @@ export const shapes: Record<string, Shape> = {
     title: "100,000 timers, set and fired",
     size: 100_000,
     prepare:
-      ({ door, size, name, counted }) =>
+      ({ driver, size, name, counted }) =>
       () =>
-        door.publish(size, (n) => ({ topic: "/timed", key: `${name}${n}` })).then(() => counted(size)),
+        driver.publish(size, (n) => ({ topic: "/timed", key: `${name}${n}` })).then(() => counted(size)),
   },
   invocations: {
     title: "10,000 invocations, 64 at once",
     size: 10_000,
     prepare:
-      ({ door, size, name }) =>
+      ({ driver, size, name }) =>
       () =>
         inParallel(CALLS_AT_ONCE, size, async (n) => {
-          const response = await door.invoke(
+          const response = await driver.invoke(
             { target: { agent: "echo" }, key: `${name}${n}`, input: n },
             n === size - 1,
           )
@@ -144,8 +144,8 @@ export const shapes: Record<string, Shape> = {
   session: {
     title: "1,000 turns of one session",
     size: 1000,
-    async prepare({ door, size }) {
-      const session = await door.newSession()
+    async prepare({ driver, size }) {
+      const session = await driver.newSession()
       return () =>
         inParallel(1, size, async (n) => assert.equal(await session.send(`Turn ${n}`, n === size - 1), `Turn ${n}`))
     },

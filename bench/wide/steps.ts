@@ -1,4 +1,4 @@
-// A contender is a shape, and a step is a door. Ten times the size should cost no more than ten times the time.
+// A contender is a shape, and a step is a driver. Ten times the size should cost no more than ten times the time.
 import assert from "node:assert/strict"
 import { writeFileSync } from "node:fs"
 import { join } from "node:path"
@@ -8,16 +8,16 @@ import { createProject, type Daemon, serve } from "../harness/Daemon.ts"
 import type { Job, Step } from "../harness/Job.ts"
 import { millisOf, until } from "../harness/Measure.ts"
 import { peakRssMegabytes } from "../harness/Memory.ts"
-import { type CliDoor, cliDoor } from "./CliDoor.ts"
-import { type Door, methodsDoor } from "./Door.ts"
-import { httpDoor } from "./HttpDoor.ts"
+import { type CliDriver, cliDriver } from "./CliDriver.ts"
+import { type Driver, methodsDriver } from "./Driver.ts"
+import { httpDriver } from "./HttpDriver.ts"
 import { shapes } from "./Shapes.ts"
 
 const TRANSFERRED_EVENTS = 100_000
 
-interface Opened<D extends Door = Door | CliDoor> extends AsyncDisposable {
-  readonly door: D
-  /** For the checks, which are the same behind every door. */
+interface Opened<D extends Driver = Driver | CliDriver> extends AsyncDisposable {
+  readonly driver: D
+  /** For the checks, which are the same behind every driver. */
   readonly eva: Eva
   /** The serving process. */
   readonly pid: number
@@ -39,13 +39,13 @@ const project = (job: Job, name: string, listeners = 0): string => {
   return dir
 }
 
-const served = async <D extends Door>(job: Job, dir: string, doorOf: (daemon: Daemon) => D): Promise<Opened<D>> => {
+const served = async <D extends Driver>(job: Job, dir: string, driverOf: (daemon: Daemon) => D): Promise<Opened<D>> => {
   const daemon = await serve(job, dir)
-  return { ...daemon, door: doorOf(daemon), eva: daemon.client }
+  return { ...daemon, driver: driverOf(daemon), eva: daemon.client }
 }
 
-const costOf = async ({ door, pid }: Opened, work: () => Promise<unknown>): Promise<Cost> => {
-  const cliPeak = () => ("takePeakRssMegabytes" in door ? door.takePeakRssMegabytes() : undefined)
+const costOf = async ({ driver, pid }: Opened, work: () => Promise<unknown>): Promise<Cost> => {
+  const cliPeak = () => ("takePeakRssMegabytes" in driver ? driver.takePeakRssMegabytes() : undefined)
   cliPeak()
   const millis = await millisOf(work)
   return { millis, serverMegabytes: await peakRssMegabytes(pid), cliMegabytes: cliPeak() }
@@ -70,12 +70,12 @@ const measure = async (job: Job, open: (dir: string) => Promise<Opened>): Promis
 
   const costAt = async (size: number): Promise<Cost> => {
     await using opened = await open(project(job, String(size), shape.hasListeners && size))
-    const { door, eva } = opened
+    const { driver, eva } = opened
     const counted = async (count: number): Promise<void> =>
       assert.partialDeepStrictEqual(await eva.invoke({ target: { agent: "tally" }, input: count }), { output: count })
 
     const warmUp = await shape.prepare({
-      door,
+      driver,
       counted,
       name: "warm",
       after: 0,
@@ -83,7 +83,7 @@ const measure = async (job: Job, open: (dir: string) => Promise<Opened>): Promis
     })
     await warmUp()
     const { head } = await eva.status()
-    const cost = await costOf(opened, await shape.prepare({ door, counted, name: "real", after: head, size }))
+    const cost = await costOf(opened, await shape.prepare({ driver, counted, name: "real", after: head, size }))
     await until(async () => (await eva.status()).subscriptions.every(({ backlog }) => backlog === 0))
     // Nothing was handled twice, nor late.
     await counted(0)
@@ -95,15 +95,15 @@ const measure = async (job: Job, open: (dir: string) => Promise<Opened>): Promis
 export const library: Step = (job) =>
   measure(job, async (dir) => {
     const eva = await createRuntime({ dir })
-    return { door: methodsDoor(eva), eva, pid: process.pid, [Symbol.asyncDispose]: () => eva.close() }
+    return { driver: methodsDriver(eva), eva, pid: process.pid, [Symbol.asyncDispose]: () => eva.close() }
   })
 
-export const http: Step = (job) => measure(job, (dir) => served(job, dir, httpDoor))
+export const http: Step = (job) => measure(job, (dir) => served(job, dir, httpDriver))
 
-export const client: Step = (job) => measure(job, (dir) => served(job, dir, (daemon) => methodsDoor(daemon.client)))
+export const client: Step = (job) => measure(job, (dir) => served(job, dir, (daemon) => methodsDriver(daemon.client)))
 
-const throughCli = (job: Job, dir: string): Promise<Opened<CliDoor>> =>
-  served(job, dir, (daemon) => cliDoor(job, daemon))
+const throughCli = (job: Job, dir: string): Promise<Opened<CliDriver>> =>
+  served(job, dir, (daemon) => cliDriver(job, daemon))
 
 export const cli: Step = (job) => measure(job, (dir) => throughCli(job, dir))
 
@@ -113,9 +113,9 @@ export const transfer: Step = async (job) => {
     const file = join(job.dir, `${events}.jsonl`)
     await using source = await throughCli(job, project(job, `source-${events}`))
     await using target = await throughCli(job, project(job, `target-${events}`))
-    await source.door.publish(events, (n) => ({ topic: "/moved", key: keyOf(n), payload: payloadOf(n) }))
-    const exported = await costOf(source, () => source.door.run(["export", file]))
-    const imported = await costOf(target, () => target.door.run(["import", file]))
+    await source.driver.publish(events, (n) => ({ topic: "/moved", key: keyOf(n), payload: payloadOf(n) }))
+    const exported = await costOf(source, () => source.driver.run(["export", file]))
+    const imported = await costOf(target, () => target.driver.run(["import", file]))
     assert.equal((await target.eva.status()).head, events)
     return { exported, imported }
   }

@@ -3,13 +3,13 @@ import { type IncomingMessage, request } from "node:http"
 import { text } from "node:stream/consumers"
 import type { Event, Receipt, SessionEvent } from "evabus"
 import type { Daemon } from "../harness/Daemon.ts"
-import type { Door } from "./Door.ts"
+import type { Driver } from "./Driver.ts"
 import { jsonGroups, jsonLines } from "./Lines.ts"
 
 const POSTS_AT_ONCE = 4
 
 /** The routes of docs/reference/http.md, with nothing of evabus on the caller's side. */
-export const httpDoor = ({ url, token }: Daemon): Door => {
+export const httpDriver = ({ url, token }: Daemon): Driver => {
   const send = async (path: string, body?: string): Promise<IncomingMessage> => {
     const headers = { authorization: `Bearer ${token}`, ...(body && { "content-type": "application/json" }) }
     const response = await new Promise<IncomingMessage>((resolve, reject) => {

@@ -3,10 +3,10 @@ import { PUBLISHERS } from "../bus/Workload.ts"
 import { inParallel } from "../harness/Measure.ts"
 
 /**
- * One way in to evabus. `isSample` marks one stream, call or turn of many: a door that needs a process for each takes only
+ * One way in to evabus. `isSample` marks one stream, call or turn of many: a driver that needs a process for each takes only
  * that one itself.
  */
-export interface Door {
+export interface Driver {
   /** Resolves when all `count` events are stored. */
   publish(count: number, eventOf: (n: number) => PublishInput): Promise<void>
   follow(query: Query, isSample: boolean): AsyncIterable<Event>
@@ -31,7 +31,7 @@ export interface Conversation {
 }
 
 /** The library and the client, which have the same methods. */
-export const methodsDoor = (eva: Eva): Door => ({
+export const methodsDriver = (eva: Eva): Driver => ({
   publish: (count, eventOf) => inParallel(PUBLISHERS, count, (n) => eva.publish(eventOf(n))),
   follow: (query) => eva.events(query),
   invoke: (request) => eva.invoke(request),

@@ -8,13 +8,13 @@ import type { Event } from "evabus"
 import { type Daemon, evaBin } from "../harness/Daemon.ts"
 import { type Job, profileFlags } from "../harness/Job.ts"
 import { peakRssMegabytes } from "../harness/Memory.ts"
-import type { Door, Query } from "./Door.ts"
-import { httpDoor } from "./HttpDoor.ts"
+import type { Driver, Query } from "./Driver.ts"
+import { httpDriver } from "./HttpDriver.ts"
 import { jsonGroups, jsonLines } from "./Lines.ts"
 
 const SAMPLE_MILLIS = 20
 
-export interface CliDoor extends Door {
+export interface CliDriver extends Driver {
   /** Runs `eva` to its end, and gives what it printed. */
   run(args: Array<string>, input?: Iterable<string>): Promise<string>
   /** The most memory that a command has had since this was last asked. */
@@ -22,8 +22,8 @@ export interface CliDoor extends Door {
 }
 
 /** `eva emit`, `tail`, `invoke` and `chat`. Streams, calls and turns other than the sample go over plain HTTP. */
-export const cliDoor = (job: Job, daemon: Daemon): CliDoor => {
-  const http = httpDoor(daemon)
+export const cliDriver = (job: Job, daemon: Daemon): CliDriver => {
+  const http = httpDriver(daemon)
   let peak = 0
 
   const start = (args: Array<string>): ChildProcessByStdio<Writable, Readable, Readable> => {
@@ -34,7 +34,7 @@ export const cliDoor = (job: Job, daemon: Daemon): CliDoor => {
     return child.on("exit", () => clearInterval(sampler))
   }
 
-  const run: CliDoor["run"] = async (args, input = []) => {
+  const run: CliDriver["run"] = async (args, input = []) => {
     const child = start(args)
     // A command that fails stops reading, and its own message says more than the broken pipe.
     const written = pipeline(input, child.stdin).catch(() => {})
