@@ -1,3 +1,4 @@
+import { features } from "./features/Shapes.ts"
 import { shapes } from "./wide/Shapes.ts"
 
 export interface Contender {
@@ -41,6 +42,8 @@ const startUp: ReadonlyArray<Column> = [
   { metric: "readyMillis", title: "ready, ms", decimals: 0, against: ["empty store"] },
   { metric: "idleRssMegabytes", title: "RSS once ready, MB", decimals: 0, against: ["empty store"] },
 ]
+
+const interfaces = ["library", "http", "client", "cli"]
 
 export const suites: ReadonlyArray<Suite> = [
   {
@@ -228,7 +231,7 @@ export const suites: ReadonlyArray<Suite> = [
       ...Object.keys(shapes).map((name) => ({
         name,
         file: "wide/steps.ts",
-        steps: ["library", "http", "client", "cli"],
+        steps: interfaces,
       })),
       { name: "transfer", file: "wide/steps.ts", steps: ["transfer"] },
     ],
@@ -241,6 +244,22 @@ export const suites: ReadonlyArray<Suite> = [
       { metric: "small.cliMegabytes", title: "the CLI's: a tenth, MB", decimals: 0 },
       { metric: "large.cliMegabytes", title: "full, MB", decimals: 0 },
     ],
+  },
+  {
+    name: "features",
+    runs: 1,
+    needsModel: false,
+    contenders: Object.entries(features).flatMap(([name, { chats }]) =>
+      [name, `${name}-postgres`].map((contender) => ({
+        name: contender,
+        file: "features/steps.ts",
+        steps: interfaces.filter((step) => !(chats && step === "cli")),
+      })),
+    ),
+    columns: interfaces.flatMap((name) => [
+      { metric: `${name}.large.millis`, title: `${name}, ms`, decimals: 0 },
+      { metric: `${name}.growth`, title: "×", decimals: 1 },
+    ]),
   },
   {
     name: "turns",

@@ -1,3 +1,4 @@
+import { readFileSync } from "node:fs"
 import { setTimeout as sleep } from "node:timers/promises"
 
 export const median = (values: ReadonlyArray<number>): number => {
@@ -10,6 +11,15 @@ export const millisOf = async (work: () => Promise<unknown>): Promise<number> =>
   const start = performance.now()
   await work()
   return performance.now() - start
+}
+
+/** Linux reports times in hundredths of a second. */
+const TICK_MILLIS = 10
+
+/** The CPU time that a process has had, with its threads. */
+export const cpuMillis = (pid: number): number => {
+  const [user, system] = readFileSync(`/proc/${pid}/stat`, "utf8").split(") ").at(-1)!.split(" ").slice(11, 13)
+  return (Number(user) + Number(system)) * TICK_MILLIS
 }
 
 /** Does `task` `count` times, by `workers` loops that each await one before taking the next. */
@@ -27,6 +37,9 @@ export const inParallel = async (
 
 const POLL_MILLIS = 2
 
-export const until = async (condition: () => boolean | Promise<boolean>): Promise<void> => {
-  while (!(await condition())) await sleep(POLL_MILLIS)
+export const until = async (
+  condition: () => boolean | Promise<boolean>,
+  pollMillis: number = POLL_MILLIS,
+): Promise<void> => {
+  while (!(await condition())) await sleep(pollMillis)
 }

@@ -1,8 +1,11 @@
-import { startPostgres } from "../../packages/adapter-postgres/test/Server.ts"
+import { type Postgres, startPostgres } from "../../packages/adapter-postgres/test/Server.ts"
 
-/** An empty database on a server of its own. The server's user may not be able to enter `bench`, and /var/tmp is on disk. */
+/** The server's user may not be able to enter `bench`, and /var/tmp is on disk. */
+export const postgresServer = (): Promise<Postgres> => startPostgres("/var/tmp")
+
+/** An empty database on a server of its own. */
 export const emptyDatabase = async (): Promise<AsyncDisposable & { readonly url: string }> => {
-  const server = await startPostgres("/var/tmp")
+  const server = await postgresServer()
   return { url: await server.database(), [Symbol.asyncDispose]: () => server[Symbol.asyncDispose]() }
 }
 

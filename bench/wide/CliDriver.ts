@@ -8,7 +8,7 @@ import type { Event } from "evabus"
 import { type Daemon, evaBin } from "../harness/Daemon.ts"
 import { type Job, profileFlags } from "../harness/Job.ts"
 import { peakRssMegabytes } from "../harness/Memory.ts"
-import type { Driver, Query } from "./Driver.ts"
+import type { Driver } from "./Driver.ts"
 import { httpDriver } from "./HttpDriver.ts"
 import { jsonGroups, jsonLines } from "./Lines.ts"
 
@@ -21,7 +21,10 @@ export interface CliDriver extends Driver {
   takePeakRssMegabytes(): number
 }
 
-/** `eva emit`, `tail`, `invoke` and `chat`. Streams, calls and turns other than the sample go over plain HTTP. */
+const flagsOf = (query: object): Array<string> =>
+  Object.entries(query).flatMap(([name, value]) => (value === undefined ? [] : [`--${name}`, String(value)]))
+
+/** The `eva` command. Streams, watches, calls and turns other than the sample go over plain HTTP. */
 export const cliDriver = (job: Job, daemon: Daemon): CliDriver => {
   const http = httpDriver(daemon)
   let peak = 0
@@ -43,11 +46,13 @@ export const cliDriver = (job: Job, daemon: Daemon): CliDriver => {
     return output.trim()
   }
 
-  async function* tail({ pattern, after }: Query): AsyncGenerator<Event> {
-    const child = start(["tail", pattern, "--after", String(after), "--json"])
+  const json = async <A>(...args: Array<string>): Promise<A> => JSON.parse(await run([...args, "--json"]))
+
+  async function* lines<A>(...args: Array<string>): AsyncGenerator<A> {
+    const child = start([...args, "--json"])
     child.stderr.pipe(process.stderr)
     try {
-      yield* jsonLines<Event>(child.stdout)
+      yield* jsonLines<A>(child.stdout)
     } finally {
       child.kill()
     }
@@ -64,13 +69,12 @@ export const cliDriver = (job: Job, daemon: Daemon): CliDriver => {
       const chunks = jsonGroups(count, eventOf).map((group) => `${group.join("\n")}\n`)
       assert.equal(JSON.parse(await run(["emit", "--json"], chunks)).stored, count)
     },
-    follow: (query, isSample) => (isSample ? tail(query) : http.follow(query, false)),
-    async invoke(call, isSample) {
-      if (!isSample) return http.invoke(call, false)
-      return JSON.parse(
-        await run(["invoke", call.target.agent, JSON.stringify(call.input), "--key", call.key, "--json"]),
-      )
-    },
+    follow: (query, isSample) =>
+      isSample ? lines("tail", query.pattern, "--after", String(query.after)) : http.follow(query, false),
+    invoke: (call, isSample) =>
+      isSample
+        ? json("invoke", call.target.agent, JSON.stringify(call.input), "--key", call.key)
+        : http.invoke(call, false),
     async newSession() {
       const session = await http.newSession()
       return {
@@ -79,5 +83,17 @@ export const cliDriver = (job: Job, daemon: Daemon): CliDriver => {
           isSample ? run(["chat", "--resume", session.id, message]) : session.send(message, false),
       }
     },
+    watch: (actor, key, isSample) => (isSample ? lines("state", actor, key, "--watch") : http.watch(actor, key, false)),
+    runs: (query) => json("runs", ...flagsOf(query)),
+    sessions: (query) => json("sessions", "list", ...flagsOf(query)),
+    // The command reads every page by itself.
+    async history({ where = {}, ...query }) {
+      const fields = Object.entries(where).flatMap((field) => ["--where", field.join("=")])
+      const found = await run(["find", ...flagsOf(query), ...fields, "--json"])
+      return { items: found.split("\n").map((line): Event => JSON.parse(line)) }
+    },
+    usageByTenant: () => json("usage", "--by", "tenant"),
+    raise: ({ usd, tenant }) => json("budgets", "raise", String(usd), "--tenant", tenant),
+    deleteTenant: (name) => json("tenants", "delete", name, "--yes"),
   }
 }

@@ -1,0 +1,3 @@
+import { defineActor } from "evabus"
+
+export default defineActor({ on: "/watched", state: 0, handle: (_, ctx) => void ctx.state++ })

@@ -1,0 +1,3 @@
+import { paid } from "../../lib/paid.ts"
+
+export default paid("/cheap", 0.0001)

@@ -1,0 +1,3 @@
+import { paid } from "../../lib/paid.ts"
+
+export default paid("/dear", 0.01)
