@@ -88,6 +88,8 @@ export interface Filter {
   readonly topicPrefix?: string | undefined
   /** Says that `where` accepts only events on these patterns or with this target, so that SQL can skip most others. */
   readonly within?: { readonly patterns: ReadonlyArray<TopicPattern>; readonly target?: string } | undefined
+  /** Ends the page at this `seq`, or sooner. It must be past the page's start. */
+  readonly upTo?: number | undefined
   /** The error for a follower at `after`, if events that it wants past there have been deleted. */
   readonly gap?: ((after: number) => EvaError | undefined) | undefined
 }
@@ -121,6 +123,8 @@ export interface LogReader {
   at(this: void, seqs: ReadonlyArray<number>): Effect.Effect<ReadonlyArray<Entry>, EvaError>
   /** The event with this ID: one that the log made, or one that `scope` chose. The runtime is the default scope. */
   find(this: void, id: EventId, scope?: string): Effect.Effect<Entry | undefined, EvaError>
+  /** Where `find` would look for each of these IDs of the runtime's. The event there may have been deleted. */
+  locate(this: void, ids: ReadonlyArray<EventId>): Effect.Effect<ReadonlyArray<number | undefined>, EvaError>
   /** The oldest event with this ID, whoever chose it, or whoever in `tenant` did. It scans the log for an ID that the runtime may have released. */
   findInAnyScope(this: void, id: EventId, tenant?: string): Effect.Effect<Entry | undefined, EvaError>
   /** The events of `member`'s causal tree that are past `after`, in order and without the root, found by index. */

@@ -151,6 +151,7 @@ const make = Effect.gen(function* () {
       released.isOpen() ? undefined : new EvaError({ kind: "unavailable", message: HELD_NOTICE, retryable: false }),
     waits: dispatcher.waits,
     watch: (condition, listener) => dispatcher.watchers.watch(condition, listener),
+    search: (condition, after) => dispatcher.pastMatches.page(condition, after),
     unfinished: makeUnfinished(log, rpc, dispatcher),
     deliveries: makeDeliveries(log, rpc, dispatcher, executor.now),
     observers: dispatcher.observers,

@@ -1,5 +1,5 @@
 import type { Activity, AgentId, EvaError, Status, Topic } from "@evabus/core"
-import type { Entry } from "@evabus/eventbus"
+import type { Entry, Page } from "@evabus/eventbus"
 import * as Context from "effect/Context"
 import type * as Effect from "effect/Effect"
 import type { Routable } from "./delivery/Routing.ts"
@@ -43,6 +43,8 @@ export class Subscriptions extends Context.Service<
     readonly waits: Waits
     /** Tells `listener` of each new event that meets `condition`, during its commit, until the returned function is called. */
     watch(this: void, condition: Condition, listener: (entry: Entry) => void): () => void
+    /** The next page of the stored events past `after` that meet `condition`. Ask again until `through` is the head. */
+    search(this: void, condition: Condition, after: number): Effect.Effect<Page, EvaError>
     readonly unfinished: Unfinished
     readonly deliveries: Deliveries
     /** Add an observer to be told of each attempt on this node. */

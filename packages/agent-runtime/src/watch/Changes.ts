@@ -73,8 +73,9 @@ const pacing = (listeners: SetMap<string, () => void>): ((subject: string) => vo
     held.forEach(tell)
     held.clear()
   }
+  // The timer keeps the process alive, since a watcher may be all that it waits for.
   const whenDue = (): void => {
-    timer = left() > 0 ? setTimeout(whenDue, left()).unref() : undefined
+    timer = left() > 0 ? setTimeout(whenDue, left()) : undefined
     if (!timer) beginPeriod()
   }
 
@@ -83,7 +84,7 @@ const pacing = (listeners: SetMap<string, () => void>): ((subject: string) => vo
     if (!timer && left() === 0) beginPeriod()
     if (!told.has(subject)) return tell(subject)
     held.add(subject)
-    timer ??= setTimeout(whenDue, left()).unref()
+    timer ??= setTimeout(whenDue, left())
   }
 }
 

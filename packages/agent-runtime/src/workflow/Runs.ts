@@ -31,7 +31,15 @@ import {
   withArticle,
 } from "@evabus/core"
 import { type Entry, EventLog, toEvent } from "@evabus/eventbus"
-import { deadLetterId, Executor, parseDeadLetterId, Subscriptions, type UnfinishedRun } from "@evabus/scheduler"
+import {
+  deadLetterId,
+  entriesAt,
+  Executor,
+  parseDeadLetterId,
+  Subscriptions,
+  type UnfinishedRun,
+} from "@evabus/scheduler"
+import * as Arr from "effect/Array"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import { actOnce, type RecordResult } from "../bus/Actions.ts"
@@ -58,6 +66,8 @@ const LAST_SEQ = Number.MAX_SAFE_INTEGER
 /** The cursor from which a list has only the runs that have ended. */
 export const FIRST_ENDED: string = `e:${LAST_SEQ}`
 const SCANNED_RUNS = 4096
+/** Each may have a payload of the largest size. */
+const EVENTS_PER_READ = 32
 const MAX_PAGES_OF_KEY = 4
 const UNFINISHED = { queued: "queued", running: "running", waiting: "waiting", failed: "dead" } as const
 
@@ -128,8 +138,17 @@ export const makeRuns: Effect.Effect<
     const found: Array<UnfinishedRun> = []
     for (let { to } = query; found.length < query.limit; yield* Effect.yieldNow) {
       const page = yield* unfinished.list({ ...query, key: instance, to, limit: SCANNED_RUNS })
-      for (const run of page)
-        if ((shared ? (yield* entryAt(run.seq))?.tenant : tenantOfInstance(run.key)) === tenant) found.push(run)
+      for (const runs of Arr.chunksOf(page, EVENTS_PER_READ)) {
+        const entries = shared
+          ? yield* entriesAt(
+              log,
+              runs.map(({ seq }) => seq),
+            )
+          : undefined
+        found.push(
+          ...runs.filter((run) => (entries ? entries.get(run.seq)?.tenant : tenantOfInstance(run.key)) === tenant),
+        )
+      }
       if (page.length < SCANNED_RUNS) break
       to = page.at(-1)!.seq - 1
     }
@@ -150,9 +169,15 @@ export const makeRuns: Effect.Effect<
     )
     const found = pages.flat().sort((a, b) => b.seq - a.seq || (a.subscription < b.subscription ? 1 : -1))
     const listed: Array<Listed> = []
-    for (const run of found.slice(0, limit)) {
-      const entry = yield* entryAt(run.seq)
-      if (entry) listed.push([unfinishedSummary(run, entry), `u:${run.seq}:${run.subscription}`])
+    for (const runs of Arr.chunksOf(found.slice(0, limit), EVENTS_PER_READ)) {
+      const entries = yield* entriesAt(
+        log,
+        runs.map(({ seq }) => seq),
+      )
+      for (const run of runs) {
+        const entry = entries.get(run.seq)
+        if (entry) listed.push([unfinishedSummary(run, entry), `u:${run.seq}:${run.subscription}`])
+      }
     }
     return listed
   })
@@ -189,13 +214,15 @@ export const makeRuns: Effect.Effect<
     const first = Math.min(start, (yield* log.writer.level) + 1)
     for (let before = first; before > 1; yield* Effect.yieldNow) {
       const { seqs, next } = yield* endsBefore(query, before, before === first)
-      for (const seq of seqs) {
-        const entry = yield* entryAt(seq)
+      for (const some of Arr.chunksOf(seqs, Math.min(limit, EVENTS_PER_READ))) {
+        const entries = [...(yield* entriesAt(log, some)).values()].reverse()
+        const latest = yield* log.reader.locate(entries.map(({ id }) => id))
         // A run that was retried or replayed has a later end, or none.
-        if (!entry || (yield* log.reader.find(entry.id))?.seq !== seq) continue
-        const ended = decodeJson<RunEnded>(entry.json)
-        if (ended.status === "failed" && (yield* deadLetters.has(ended.run))) continue
-        if (listed.push([endedSummary(entry, ended), `e:${seq}`]) === limit) return listed
+        for (const entry of entries.filter(({ seq }, index) => seq === latest[index])) {
+          const ended = decodeJson<RunEnded>(entry.json)
+          if (ended.status === "failed" && (yield* deadLetters.has(ended.run))) continue
+          if (listed.push([endedSummary(entry, ended), `e:${entry.seq}`]) === limit) return listed
+        }
       }
       before = next
     }

@@ -1,4 +1,4 @@
-import { EvaError, instanceRange, TOPICS, treeKey } from "@evabus/core"
+import { EvaError, type EventId, instanceRange, TOPICS, treeKey } from "@evabus/core"
 import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
 import * as Stream from "effect/Stream"
@@ -109,10 +109,23 @@ export const makeReader = (
   const at: LogReader["at"] = (seqs) =>
     Effect.flatMap(selectSmall(database, seqs), (rows) => withPayloads(rows.map(fromRow)))
 
+  const endOf = ({ upTo = head }: Filter): number => Math.min(head, upTo)
+
+  const locate = (ids: ReadonlyArray<EventId>, scope = RUNTIME): ReturnType<LogReader["locate"]> =>
+    Effect.map(
+      keyValue.read(
+        CHOSEN_IDS,
+        ids.map((id) => scopedId(scope, id)),
+        "latest",
+      ),
+      (chosen) => ids.map((id, index) => (chosen[index] ? Number(chosen[index]) : seqInId(id))),
+    )
+
   const recentPage = (start: number, filter: Filter, limit: number): Page => {
     const entries: Array<Entry> = []
+    const end = recent.length - (head - endOf(filter))
     let next = start
-    for (let seen = 0; next < recent.length && seen < limit; next++) {
+    for (let seen = 0; next < end && seen < limit; next++) {
       const entry = recent[next]!
       if (filter.key !== undefined && entry.key !== filter.key) continue
       seen++
@@ -132,7 +145,7 @@ export const makeReader = (
 
   const scannedPage = (after: number, filter: Filter, limit: number): Effect.Effect<Page, EvaError> => {
     const { key, stream, topicPrefix } = filter
-    const upTo = stream === undefined ? Math.min(head, after + MAX_SCANNED_EVENTS) : head
+    const upTo = Math.min(endOf(filter), stream === undefined ? after + MAX_SCANNED_EVENTS : Infinity)
     const conditions: ReadonlyArray<Condition> = [
       stream !== undefined ? ofStream(stream) : topicPrefix !== undefined ? startingWith(topicPrefix) : [""],
       key === undefined ? [""] : ["AND key = ?", key],
@@ -149,7 +162,7 @@ export const makeReader = (
   }
 
   const keyedPage = Effect.fnUntraced(function* (key: string, after: number, filter: Filter, limit: number) {
-    const { seqs, through } = yield* index.find([key], after, head, limit)
+    const { seqs, through } = yield* index.find([key], after, endOf(filter), limit)
     // Where the key has a large share of the log, SQL skips its other topics faster than they could be fetched.
     if (seqs.length === MAX_PAGE_EVENTS && through - seqs[0]! < MAX_SCANNED_EVENTS / 2)
       return yield* scannedPage(seqs[0]! - 1, filter, limit)
@@ -199,6 +212,7 @@ export const makeReader = (
   return {
     page,
     at,
+    locate,
     forgetRecent,
 
     ofTenant: Effect.fnUntraced(function* (tenant, after, where, limit) {
@@ -225,8 +239,7 @@ export const makeReader = (
     }),
 
     find: Effect.fnUntraced(function* (id, scope = RUNTIME) {
-      const [chosen] = yield* keyValue.read(CHOSEN_IDS, [scopedId(scope, id)], "latest")
-      const seq = chosen ? Number(chosen) : seqInId(id)
+      const [seq] = yield* locate([id], scope)
       if (seq === undefined) return undefined
       const entry = recent[recent.length - 1 - (head - seq)] ?? (yield* at([seq]))[0]
       return entry?.id === id ? entry : undefined

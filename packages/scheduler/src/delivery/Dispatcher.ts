@@ -10,6 +10,7 @@ import { Pacer } from "../flow/Limits.ts"
 import { WaitGraph } from "../flow/Waits.ts"
 import type { Interest, Observer, Subscriber } from "../Subscriber.ts"
 import type { Executor } from "../time/Executor.ts"
+import { PastMatches } from "../wake/PastMatches.ts"
 import { StoredWakes } from "../wake/StoredWakes.ts"
 import { makeWakeups, type Wakeups } from "../wake/Wakeups.ts"
 import { Watchers } from "../wake/Watchers.ts"
@@ -48,6 +49,7 @@ export class Dispatcher implements Participant, SubscriptionOwner {
   readonly isolation: Isolation
   readonly waits: WaitGraph
   readonly watchers = new Watchers()
+  readonly pastMatches: PastMatches
   readonly wakeups: Wakeups
   readonly storedWakes: StoredWakes
 
@@ -63,6 +65,7 @@ export class Dispatcher implements Participant, SubscriptionOwner {
     this.pacer = new Pacer(executor.now)
     this.isolation = new Isolation(executor, () => this.wakeAll())
     this.waits = new WaitGraph(log, this.subscriptions)
+    this.pastMatches = new PastMatches(log)
     this.wakeups = makeWakeups(log, executor, this.watchers)
     this.storedWakes = new StoredWakes(log, executor, this)
     log.peers.hear(PERMITS_CHANGED, (name) => this.subscriptions.get(name)?.permits?.retry())

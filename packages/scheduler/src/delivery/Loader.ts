@@ -1,3 +1,4 @@
+import type { EvaError } from "@evabus/core"
 import type { Log } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import { AWAITED } from "../flow/FairQueue.ts"
@@ -60,21 +61,39 @@ export class Loader {
   }
 
   #limitFor(mailbox: Mailbox): number {
-    if (mailbox.gathered) return this.#owner.subscriber.batch!.size
     const limit = Math.min(mailbox.readAhead, this.#target.room.loadLimit)
     mailbox.readAhead *= 2
-    return limit
+    if (!mailbox.gathered) return limit
+    const { size } = this.#owner.subscriber.batch!
+    return Math.max(size, limit - (limit % size))
   }
+
+  #loadOne(mailbox: Mailbox): Effect.Effect<void, EvaError> {
+    const { pending, keyed } = this.#target
+    const takesBatches = this.#owner.subscriber.batch !== undefined
+    const first = pending.readFirst(mailbox, this.#limitFor(mailbox), keyed, takesBatches)
+    return Effect.map(first, (rows) => this.#target.refill(mailbox, rows))
+  }
+
+  readonly #loadSingles = Effect.fnUntraced({ self: this }, function* (mailboxes: ReadonlyArray<Mailbox>) {
+    const ready = yield* this.#target.pending.readSingles(mailboxes)
+    for (const mailbox of mailboxes) {
+      const item = ready.get(mailbox.id)
+      if (item) this.#target.refill(mailbox, { _tag: "Ready", items: [item], isAll: true })
+    }
+    for (const mailbox of mailboxes) if (!ready.has(mailbox.id)) yield* this.#loadOne(mailbox)
+  })
 
   readonly #run = Effect.fnUntraced({ self: this }, function* () {
     const target = this.#target
-    const { room, pending, overflow, keyed } = target
+    const { room, overflow } = target
     do {
       const round = ++this.round
       // Loaded whatever comes during the sync, so that a steady stream of new events cannot starve those on disk.
       const first = this.#next()
       yield* this.#owner.log.flush
       const emptied: Array<Mailbox> = []
+      const singles: Array<Mailbox> = []
       for (let count = 0; count < (room.takesTurns ? MAILBOXES_PER_ROUND : WINDOW_EVENTS); count++) {
         const mailbox = count === 0 && first?.isQueued && first.inMemory === 0 ? first : this.#next()
         if (!mailbox) break
@@ -82,11 +101,10 @@ export class Loader {
         if (mailbox.emptiedInRound === round && target.isPressing(mailbox.id)) break
         room.unloaded.take(mailbox)
         if (mailbox.emptiedInRound === round) emptied.push(mailbox)
-        else {
-          const takesBatches = this.#owner.subscriber.batch !== undefined
-          target.refill(mailbox, yield* pending.readFirst(mailbox, this.#limitFor(mailbox), keyed, takesBatches))
-        }
+        else if (typeof mailbox.id === "string") yield* this.#loadOne(mailbox)
+        else if (singles.push(mailbox) >= room.singlesLimit) yield* this.#loadSingles(singles.splice(0))
       }
+      if (singles.length > 0) yield* this.#loadSingles(singles)
       for (const mailbox of emptied) if (!mailbox.gone) target.enqueue(mailbox)
       for (let count = 0; count < MAILBOXES_PER_ROUND && overflow.wantsScan; count += ASSURED_OPEN)
         yield* overflow.scan(round, room.reach, (found) => target.openFound(found))

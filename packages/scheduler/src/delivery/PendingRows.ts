@@ -1,10 +1,10 @@
 import type { AgentId, EvaError } from "@evabus/core"
-import { type Entry, type Log, retryStorage, type Write } from "@evabus/eventbus"
+import { bulk, type Entry, type Log, retryStorage, type Write } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import { batches, pending } from "../Tables.ts"
 import type { Cursor } from "./Cursor.ts"
 import { entriesAt } from "./Entries.ts"
-import type { Item, Mailbox, Rank } from "./Mailbox.ts"
+import type { Item, Mailbox, MailboxId, Rank } from "./Mailbox.ts"
 import { type FormerName, formerNamesOf } from "./Registry.ts"
 import { type Blocker, decodeRetryState, isUntried, type RetryState } from "./Retry.ts"
 
@@ -28,6 +28,23 @@ export type Keyed = "all" | "none" | "unbatched"
 /** The pause before reading again what could not be decoded. */
 export const REREAD_MILLIS = 1000
 const UNREADABLE: FirstRows = { _tag: "Blocked", blocker: { _tag: "Backoff", until: Infinity, millis: REREAD_MILLIS } }
+
+const selectUnbatched = bulk<[seq: number, retry: string | null, priority: number, overflow: number | null]>(
+  3,
+  (tuples) => `SELECT seq, retry, priority, overflow FROM (VALUES ${tuples}) AS wanted CROSS JOIN pending
+    WHERE subscription = column1 AND key = column2 AND seq = column3
+      AND NOT EXISTS (SELECT 1 FROM batches WHERE batches.subscription = pending.subscription AND leader = pending.seq)`,
+)
+
+const itemOf = (entry: Entry, key: string, retry: Item["retry"], priority: number, overflow: number | null): Item => ({
+  entry,
+  key,
+  tenant: entry.tenant ?? "",
+  priority,
+  retry,
+  place: overflow === null ? "stored" : "overflow",
+  batch: undefined,
+})
 
 /**
  * Keeps a subscription's unfinished events safe on disk: each lies past the stored cursor and its tenant's, or has a row in
@@ -207,8 +224,7 @@ export class PendingRows {
       const items = entries.map((entry): Item => {
         const index = bySeq.get(entry.seq)!
         const [, , , priority, overflow] = rows[index]!
-        const place = overflow === null ? "stored" : "overflow"
-        return { entry, key, tenant: entry.tenant ?? "", priority, retry: states[index], place, batch }
+        return { ...itemOf(entry, key, states[index], priority, overflow), batch }
       })
       return { _tag: "Ready", items, isAll: rows.length < limit && items.length === rows.length }
     },
@@ -216,6 +232,36 @@ export class PendingRows {
     // A row that cannot be decoded delays its own key, and no other.
     Effect.catchDefect((defect) => Effect.as(Effect.logError(defect), UNREADABLE)),
   )
+
+  /**
+   * Reads many mailboxes that are one event each, with two statements for all. Gives those that are ready to run, by `seq`.
+   * What the others' rows say is left to `readFirst`.
+   */
+  readonly readSingles: (mailboxes: ReadonlyArray<Mailbox>) => Effect.Effect<Map<MailboxId, Item>, EvaError> =
+    Effect.fnUntraced(
+      { self: this },
+      function* (mailboxes) {
+        const { database, reader } = this.#log
+        const keys = new Map(mailboxes.map(({ id, key }) => [id, key]))
+        const rows = yield* selectUnbatched(
+          database,
+          mailboxes.flatMap(({ id, key }) => [this.#name, key, id]),
+        )
+        const ready = new Map(
+          rows.flatMap(([seq, text, ...rest]) => {
+            const retry = decodeRetryState(text)
+            return retry?.blocker ? [] : [[seq, [retry, ...rest]] as const]
+          }),
+        )
+        const entries = yield* reader.at([...ready.keys()].sort((a, b) => a - b))
+        return new Map<MailboxId, Item>(
+          entries.map((entry) => [entry.seq, itemOf(entry, keys.get(entry.seq)!, ...ready.get(entry.seq)!)]),
+        )
+      },
+      retryStorage,
+      // `readFirst` finds the row that cannot be decoded, and reports it.
+      Effect.catchDefect(() => Effect.succeed(new Map<MailboxId, Item>())),
+    )
 
   /** An event ahead of the cursor is passed by its tenant's cursor instead. */
   #pass(seq: number): void {

@@ -4,6 +4,7 @@ import type { Mailbox } from "./Mailbox.ts"
 import { Window, WINDOW_EVENTS } from "./Window.ts"
 
 const LOADED_EVENTS_PER_MAILBOX = 256
+const SINGLES_PER_LOAD = 64
 /** What a mailbox may keep in memory even when slow keys have filled the window. */
 const ASSURED_EVENTS_PER_MAILBOX = 16
 /** The mailboxes that a tenant may have open even when others have used up the room. */
@@ -95,6 +96,11 @@ export class Room {
     const { window } = this
     if (!window.isFull(1)) return LOADED_EVENTS_PER_MAILBOX
     return this.takesTurns && !window.isHeavy(1) && !window.isAtLimit ? ASSURED_EVENTS_PER_MAILBOX : 1
+  }
+
+  /** How many mailboxes that are one event each to load at once. */
+  get singlesLimit(): number {
+    return this.window.isHeavy(1) || this.window.isFull(3) ? 1 : SINGLES_PER_LOAD
   }
 
   /** Counts a mailbox that is opened or closed. */

@@ -85,6 +85,9 @@ export const tokenOf = (condition: Condition): string => {
 
 export const shapeIn = (token: string): string => token.slice(0, token.indexOf(SEPARATOR))
 
+/** The topics of the events that may fit a shape. */
+export const patternIn = (shape: string): TopicPattern => decodeJson<Shape>(shape)[0]
+
 /** A token of bounded length, for an index. It keeps its shape. */
 export const shortToken = (token: string): string => shapeIn(token) + SEPARATOR + hash("sha1", token, "base64url")
 

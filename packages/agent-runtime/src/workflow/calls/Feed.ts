@@ -1,12 +1,7 @@
 import { EvaError } from "@evabus/core"
 import { type Entry, retryStorage } from "@evabus/eventbus"
-import { meets } from "@evabus/scheduler"
-import * as Effect from "effect/Effect"
 import type { Search } from "./Taken.ts"
 import type { ScopeView } from "../Views.ts"
-
-/** How many events of one key a search reads at a time. */
-const PAGE_EVENTS = 64
 
 /** A wait, as its feed sees it. */
 export interface Taker {
@@ -122,25 +117,12 @@ export class Feed {
   }
 
   async #read(): Promise<void> {
-    const { log, executor } = this.#scope.run.workflow
-    const { condition } = this.#search
-    const { pattern, key, tenant } = condition
+    const { subscriptions, executor } = this.#scope.run.workflow
     const done = this.#scope.arbiter.search()
     this.#isBusy = true
-    const filter = {
-      key: key || undefined,
-      tenant: tenant ?? undefined,
-      within: { patterns: [pattern] },
-      where: (entry: Entry) => meets(entry, { pattern, key, tenant }),
-    }
-    const page = retryStorage(log.reader.page(this.#through, filter, key ? PAGE_EVENTS : undefined))
-    // The yield keeps a long search from starving the writer.
-    const { entries, through } = await executor.run(
-      Effect.tap(page, (read) =>
-        !key && log.writer.head - read.through > PAGE_EVENTS ? Effect.yieldNow : Effect.void,
-      ),
-    )
-    this.#found = entries.filter((entry) => meets(entry, condition))
+    const page = retryStorage(subscriptions.search(this.#search.condition, this.#through))
+    const { entries, through } = await executor.run(page)
+    this.#found = [...entries]
     this.#through = through
     this.#isBusy = false
     this.#advance()
