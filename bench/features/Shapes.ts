@@ -108,12 +108,13 @@ export const features: Record<string, Shape> = {
     title: "2,000 batches of ten",
     size: 2000,
     async run({ driver, size, name, counted, timed }) {
-      const send = (keys: number) => async () => {
-        await driver.publish(BATCH_EVENTS * size, (n) => ({ topic: "/batched", key: `${name}${n % keys}` }))
-        await counted(size)
+      const send = (batches: number, keys: number) => async () => {
+        await driver.publish(BATCH_EVENTS * batches, (n) => ({ topic: "/batched", key: `${name}${n % keys}` }))
+        await counted(batches)
       }
-      await timed(send(size), "a key each")
-      await timed(send(1), "one key")
+      await timed(send(size, size), "a key each")
+      // A key's batches take a sync each.
+      await timed(send(size / 4, 1), "a quarter, on one key")
     },
   },
   budgets: {

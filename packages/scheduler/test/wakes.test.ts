@@ -57,6 +57,33 @@ property(
   },
 )
 
+property(
+  "a search finds exactly the stored events that meet its condition, whatever other searches have read",
+  4,
+  Arbitrary.all({
+    events: Arbitrary.array(event, { minLength: 20, maxLength: 40 }),
+    conditions: Arbitrary.array(condition, { minLength: 20, maxLength: 40 }),
+    after: oneOf(0, 3, 105),
+  }),
+  function* ({ events, conditions, after }) {
+    const { log, subscriptions } = yield* startNode(() => Effect.succeed([]))
+    // The third lot lies across the end of the first block of 4,096, and pushes the others out of the log's memory.
+    for (const start of [0, 100, 4086, 4200]) {
+      yield* log.append([...Array.from({ length: start - log.writer.head }, () => draft("/other", null)), ...events])
+      const all = (yield* readAll(log)).filter(({ seq, topic }) => seq > after && topic !== "/other")
+      for (const each of conditions) {
+        const found: Array<Entry> = []
+        for (let position = after; position < log.writer.head;) {
+          const { entries, through } = yield* subscriptions.search(each, position)
+          found.push(...entries)
+          position = through
+        }
+        expect(found.map(({ seq }) => seq)).toEqual(all.filter((entry) => meets(entry, each)).map(({ seq }) => seq))
+      }
+    }
+  },
+)
+
 /** What a run publishes as it goes to sleep, so that the log shows which sleeps were stored. */
 interface Note {
   readonly seq: number

@@ -1,5 +1,14 @@
 import { type EvaError, notFound } from "@evabus/core"
-import { type Attachment, bulk, type Database, inCommit, type Value, type Write } from "@evabus/eventbus"
+import {
+  type Attachment,
+  bulk,
+  type Database,
+  inCommit,
+  type RowWrite,
+  type TableWriter,
+  type Value,
+  type Write,
+} from "@evabus/eventbus"
 import * as Arr from "effect/Array"
 import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
@@ -33,18 +42,31 @@ const insertUses = bulk(3, (rows) => `INSERT INTO session_blob_uses VALUES ${row
 const insertParts = bulk(3, (rows) => `INSERT INTO session_blobs VALUES ${rows}`)
 const selectStored = bulk<[string]>(1, (ids) => `SELECT id FROM session_blobs WHERE part = 0 AND id IN (${ids})`)
 
-/** Stores those of `blobs` that are new, and notes that `session` uses them all. Run it inside a transaction. */
-export const insertBlobs = Effect.fnUntraced(function* (
+const selectSessions = bulk<[string]>(1, (ids) => `SELECT id FROM sessions WHERE id IN (${ids})`)
+
+interface Use {
+  readonly session: string
+  readonly blobs: ReadonlyArray<Blob>
+}
+
+const insertAll = Effect.fnUntraced(function* (
   database: Store,
-  session: string,
-  blobs: ReadonlyArray<Blob>,
+  all: ReadonlyArray<Use>,
 ): Effect.fn.Return<void, EvaError> {
   // Nothing would ever free the blobs of a session that has just been deleted.
-  if ((yield* database.rows("SELECT 1 FROM sessions WHERE id = ?", [session])).length === 0) return
-  const uses = blobs.flatMap(({ id, mediaType = null }) => [session, id, mediaType])
-  yield* insertUses(database, uses)
-  const ids = blobs.map(({ id }) => id)
-  const stored = new Set((yield* selectStored(database, ids)).flat())
+  const sessions = new Set(
+    (yield* selectSessions(
+      database,
+      all.map(({ session }) => session),
+    )).flat(),
+  )
+  const uses = all.filter(({ session }) => sessions.has(session))
+  yield* insertUses(
+    database,
+    uses.flatMap(({ session, blobs }) => blobs.flatMap(({ id, mediaType = null }) => [session, id, mediaType])),
+  )
+  const blobs = uses.flatMap((use) => use.blobs)
+  const stored = new Set((yield* selectStored(database, [...new Set(blobs.map(({ id }) => id))])).flat())
   for (const { id, content } of blobs) {
     if (!content || stored.has(id)) continue
     stored.add(id)
@@ -57,6 +79,28 @@ export const insertBlobs = Effect.fnUntraced(function* (
       yield* insertParts(database, parts.flatMap(toRow))
   }
 })
+
+/** Stores those of `blobs` that are new, and notes that `session` uses them all. Run it inside a transaction. */
+export const insertBlobs = (
+  database: Store,
+  session: string,
+  blobs: ReadonlyArray<Blob>,
+): Effect.Effect<void, EvaError> => insertAll(database, [{ session, blobs }])
+
+const together: TableWriter = {
+  // Only `keepBlobsOfStored` names this table.
+  apply: (database, writes) =>
+    insertAll(
+      database,
+      Array.from(writes, (write) => write as RowWrite & Use),
+    ),
+}
+
+/** {@link keepBlobs} for a session that an earlier commit has stored. All such writes in a commit share their statements. */
+export const keepBlobsOfStored = (session: string, blobs: ReadonlyArray<Blob>): Array<RowWrite & Use> =>
+  blobs.length === 0
+    ? []
+    : [{ table: together, id: session + blobs.map(({ id }) => id).join(), key: [], values: undefined, session, blobs }]
 
 /** {@link insertBlobs} for a commit. For a new session, write it after the session's own rows. */
 export const keepBlobs = (database: Store, session: string, blobs: ReadonlyArray<Blob>): Array<Write> =>

@@ -1,7 +1,7 @@
 import { type Shape, toShape } from "@evabus/agent-runtime"
 import { EvaError, invalid, type Json, replyText, type SessionState, type Usage } from "@evabus/core"
 import { type Change, writing } from "@evabus/eventbus"
-import { type Blob, keepBlobs } from "../Blobs.ts"
+import { type Blob, keepBlobsOfStored } from "../Blobs.ts"
 import { boundsOf, type Outline } from "../budget/Bounds.ts"
 import { type Charge, chargeFor, type Shortfall } from "../budget/Charge.ts"
 import type { Progress } from "../machine/Inputs.ts"
@@ -391,8 +391,7 @@ export class Attempt {
   }
 
   #keep(blobs: ReadonlyArray<Blob>): Change {
-    const { log, id } = this.#work.live
-    return writing(keepBlobs(log.database, id, blobs))
+    return writing(keepBlobsOfStored(this.#work.live.id, blobs))
   }
 
   #note(fact: Progress, extra?: Change): void {
