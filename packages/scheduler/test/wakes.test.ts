@@ -73,7 +73,7 @@ property(
       const all = (yield* readAll(log)).filter(({ seq, topic }) => seq > after && topic !== "/other")
       for (const each of conditions) {
         const found: Array<Entry> = []
-        for (let position = after; position < log.writer.head;) {
+        for (let position: number = after; position < log.writer.head;) {
           const { entries, through } = yield* subscriptions.search(each, position)
           found.push(...entries)
           position = through
