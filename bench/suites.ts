@@ -249,13 +249,10 @@ export const suites: ReadonlyArray<Suite> = [
     name: "features",
     runs: 1,
     needsModel: false,
-    contenders: Object.entries(features).flatMap(([name, { chats }]) =>
-      [name, `${name}-postgres`].map((contender) => ({
-        name: contender,
-        file: "features/steps.ts",
-        steps: interfaces.filter((step) => !(chats && step === "cli")),
-      })),
-    ),
+    contenders: Object.keys(features).flatMap((name) => [
+      { name, file: "features/steps.ts", steps: ["sqlite"] },
+      { name: `${name}-postgres`, file: "features/steps.ts", steps: ["postgres"] },
+    ]),
     columns: interfaces.flatMap((name) => [
       { metric: `${name}.large.millis`, title: `${name}, ms`, decimals: 0 },
       { metric: `${name}.growth`, title: "×", decimals: 1 },

@@ -1,22 +1,23 @@
-// A contender is a shape on a store, and a step is an interface.
+// A contender is a shape on a store. Its interfaces take turns in one step, so that they share one PostgreSQL server.
 import assert from "node:assert/strict"
-import type { Step } from "../harness/Job.ts"
+import type { Job, Step } from "../harness/Job.ts"
 import { postgresServer } from "../postgres/Database.ts"
 import { interfaces, measure, record } from "../wide/Costs.ts"
 import { features } from "./Shapes.ts"
 
-const through =
-  (name: keyof typeof interfaces): Step =>
-  async (job) => {
-    const feature = job.contender.replace(/-postgres$/u, "")
-    const shape = features[feature]
-    assert.ok(shape, `There is no shape "${feature}".`)
-    await using server = feature === job.contender ? undefined : await postgresServer()
-    for (const [part, costs] of await measure(job, shape, interfaces[name], server && (() => server.database())))
-      record(job, `${server ? "PostgreSQL" : "SQLite"}, ${shape.title}: ${part}`, costs, `${name}.`)
+const throughEach = async (job: Job, store: string, newDatabase?: () => Promise<string>): Promise<void> => {
+  const shape = features[job.contender.replace(/-postgres$/u, "")]
+  assert.ok(shape, `There is no shape for "${job.contender}".`)
+  for (const [name, open] of Object.entries(interfaces)) {
+    if (shape.chats && name === "cli") continue
+    for (const [part, costs] of await measure({ ...job, step: name }, shape, open, newDatabase))
+      record(job, `${shape.title}: ${part}, ${store}`, costs, `${name}.`)
   }
+}
 
-export const library: Step = through("library")
-export const http: Step = through("http")
-export const client: Step = through("client")
-export const cli: Step = through("cli")
+export const sqlite: Step = (job) => throughEach(job, "SQLite")
+
+export const postgres: Step = async (job) => {
+  await using server = await postgresServer()
+  await throughEach(job, "PostgreSQL", () => server.database())
+}

@@ -1,5 +1,5 @@
 import { join } from "node:path"
-import { type Actor, createRuntime, defineActor, loadLuaActor } from "evabus"
+import { createRuntime, defineActor, loadLuaActor } from "evabus"
 import type { Job, Step } from "../harness/Job.ts"
 import { measureCalls, outputOf } from "./Calls.ts"
 
@@ -14,7 +14,7 @@ function on_event(event, ctx)
   return event.payload
 end`
 
-const measure = async (job: Job, counter: Actor<unknown>): Promise<void> => {
+const measure = async (job: Job, counter: Awaited<ReturnType<typeof loadLuaActor>>): Promise<void> => {
   await using eva = await createRuntime({ data: join(job.dir, ".eva"), actors: { counter } })
   await measureCalls(job, CALLS, (n) => outputOf(eva, { target: { agent: "counter" }, key: `k${n % KEYS}`, input: n }))
 }

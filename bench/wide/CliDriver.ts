@@ -94,6 +94,6 @@ export const cliDriver = (job: Job, daemon: Daemon): CliDriver => {
     },
     usageByTenant: () => json("usage", "--by", "tenant"),
     raise: ({ usd, tenant }) => json("budgets", "raise", String(usd), "--tenant", tenant),
-    deleteTenant: (name) => json("tenants", "delete", name, "--yes"),
+    deleteTenant: (name) => json("tenants", "delete", name),
   }
 }

@@ -298,7 +298,8 @@ export class WorkflowRun implements EndingRun {
 
   /** Reads the journal, and whether the run has been cancelled. */
   #read(): Effect.Effect<void, EvaError> {
-    return readRun(this.workflow, this.delivery, this.#cancelIds(), this.request).pipe(
+    const cancelIds = this.delivery.entry.seq > this.workflow.lastCancel ? [] : this.#cancelIds()
+    return readRun(this.workflow, this.delivery, cancelIds, this.request).pipe(
       Effect.map(({ journal, cancel }) => {
         this.journal = journal
         this.replayedWeight = this.weight
