@@ -125,7 +125,7 @@ export interface LogReader {
   find(this: void, id: EventId, scope?: string): Effect.Effect<Entry | undefined, EvaError>
   /** Where `find` would look for each of these IDs of the runtime's. The event there may have been deleted. */
   locate(this: void, ids: ReadonlyArray<EventId>): Effect.Effect<ReadonlyArray<number | undefined>, EvaError>
-  /** The oldest event with this ID, whoever chose it, or whoever in `tenant` did. It scans the log for an ID that the runtime may have released. */
+  /** The oldest event that holds this ID, whoever chose it, or whoever in `tenant` did. */
   findInAnyScope(this: void, id: EventId, tenant?: string): Effect.Effect<Entry | undefined, EvaError>
   /** The events of `member`'s causal tree that are past `after`, in order and without the root, found by index. */
   descendants(this: void, member: Entry, after: number): Stream.Stream<Entry, EvaError>

@@ -5,6 +5,6 @@ export default defineWorkflow({
   on: "/by-key/placed",
   async run({ key }, ctx) {
     const paid = await ctx.waitFor("payment", "/by-key/paid", { timeout: "1 day" })
-    await ctx.step("ship", () => void (paid?.key === key && seen.count++))
+    await ctx.step("ship", () => paid?.key === key && seen.count++)
   },
 })
