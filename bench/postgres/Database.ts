@@ -1,7 +1,7 @@
 import { type Postgres, startPostgres } from "../../packages/adapter-postgres/test/Server.ts"
 
 /** The server's user may not be able to enter `bench`, and /var/tmp is on disk. */
-export const postgresServer = (): Promise<Postgres> => startPostgres("/var/tmp")
+export const postgresServer = (): Promise<Postgres> => startPostgres("/var/tmp", { fsync: "on" })
 
 /** An empty database on a server of its own. */
 export const emptyDatabase = async (): Promise<AsyncDisposable & { readonly url: string }> => {
