@@ -1,31 +1,56 @@
+import { availableParallelism } from "node:os"
 import { join } from "node:path"
 import type { TestProjectConfiguration } from "vitest/config"
 
-// The processes and threads that tests start from source then compile each file once.
+// The processes and threads that tests start then compile each file once.
 const env = { NODE_COMPILE_CACHE: join(import.meta.dirname, "node_modules/.cache/node") }
+
+// The examples import "evabus", which is then the source and not the last build.
+const resolve = { tsconfigPaths: true }
+
+/** Unit tests that replace a module, change Node's own modules for good, or measure their process. */
+const ISOLATED = [
+  "packages/daemon/test/streams.test.ts",
+  "packages/testing/test/reproduce.test.ts",
+  "packages/testing/test/swapped-answers.test.ts",
+]
+
+const unit = {
+  testTimeout: 60_000,
+  hookTimeout: 60_000,
+  expect: { poll: { timeout: 50_000 } },
+  env,
+  // Unit tests spend much of their time waiting for a timer or a sync, which one more worker fills.
+  maxWorkers: availableParallelism() + 1,
+}
 
 const projects: Array<TestProjectConfiguration> = [
   {
-    // The examples import "evabus", which is then the source and not the last build.
-    resolve: { tsconfigPaths: true },
+    resolve,
     test: {
+      ...unit,
       name: "unit",
       include: ["packages/*/test/**/*.test.ts", "examples/*/*.test.ts"],
-      exclude: ["**/*.system.test.ts", "**/node_modules/**"],
-      testTimeout: 60_000,
-      hookTimeout: 60_000,
-      expect: { poll: { timeout: 50_000 } },
-      env,
+      exclude: ["**/*.system.test.ts", "**/node_modules/**", ...ISOLATED],
+      // A worker runs one file after another, so that the product is loaded and optimised once.
+      isolate: false,
+      unstubEnvs: true,
+      unstubGlobals: true,
+      // Node loads the product itself. Under Vite, each use of an import is a call to a getter.
+      server: { deps: { external: [/\/packages\/[^/]+\/src\//u] } },
     },
   },
+  { resolve, test: { ...unit, name: "unit-isolated", include: ISOLATED } },
   {
-    resolve: { tsconfigPaths: true },
+    resolve,
     test: {
       name: "system",
       include: ["packages/*/test/**/*.system.test.ts", "examples/*/*.system.test.ts", ".ci/docs/*.system.test.ts"],
       testTimeout: 600_000,
       hookTimeout: 180_000,
       expect: { poll: { timeout: 90_000 } },
+      // Projects that differ in their number of workers cannot run at the same time.
+      sequence: { groupOrder: 1 },
       env,
     },
   },
