@@ -78,6 +78,27 @@ test("many waits without a key read the log once between them", async () => {
   expect(read).toBeLessThan(10 * RUNS)
 })
 
+test("waits find their events even when too many search at once for their scans to be kept", async () => {
+  const topics = range(600).map((n) => `/paid/${n}`)
+  let paid: ReadonlyArray<string> | undefined
+  const order = defineWorkflow({
+    on: "/placed",
+    from: "start",
+    async run(_, ctx) {
+      const waits = topics.map((topic) => ctx.waitFor(topic, topic, { key: null, where: { isPaid: true } }))
+      paid = (await Promise.all(waits)).map(({ topic }) => topic)
+    },
+  })
+  const data = folder()
+  const before = await start({ data })
+  await before.publish(["/placed", ...topics].map((topic) => ({ topic, payload: { isPaid: true } })))
+  await before.close()
+
+  await start({ data, workflows: { order } })
+  await until(() => paid !== undefined)
+  expect(paid).toEqual(topics)
+})
+
 test("a key's backlog of small batches is read many batches at a time", async () => {
   const sizes: Array<number> = []
   const gate = Promise.withResolvers<void>()

@@ -14,6 +14,8 @@ const MAX_BLOCKS = 512
 /** Never 0, which stands for an event without a token. */
 const hashOf = (token: string): number => crc32(token) | 1
 
+const emptyPage = (through: number): Effect.Effect<Page> => Effect.succeed({ entries: [], through })
+
 /** What the events of one stretch of the log have for one shape of condition. */
 interface Block {
   /** It begins just past this `seq`. */
@@ -38,7 +40,7 @@ export class PastMatches {
     this.#log = log
   }
 
-  /** The next page past `after`. It may be empty and still not reach the head, or even stay at `after`. */
+  /** The next page past `after`. It may be empty and still not reach the head. */
   page(condition: Condition, after: number): Effect.Effect<Page, EvaError> {
     return Effect.suspend(() => {
       const { head } = this.#log.writer
@@ -50,18 +52,25 @@ export class PastMatches {
       let through = after
       while (through < head) {
         const block = this.#blockAt(through, pattern + shape)
-        const found = block.hashes.indexOf(hash, through - block.after)
-        if (found !== -1)
-          return this.#read(condition, block.after + found, block.after + block.hashes.lastIndexOf(hash) + 1)
+        // The block is searched as soon as it is filled. By the next page, other scans may have pushed it out.
         if (block.through <= through)
-          return Effect.as(this.#fill(block, through, pattern, shape, condition.where !== undefined), {
-            entries: [],
-            through,
-          })
+          return Effect.flatMap(
+            this.#fill(block, through, pattern, shape, condition.where !== undefined),
+            () => this.#readIn(block, hash, condition, through) ?? emptyPage(block.through),
+          )
+        const page = this.#readIn(block, hash, condition, through)
+        if (page) return page
         through = block.through
       }
-      return Effect.succeed({ entries: [], through })
+      return emptyPage(through)
     })
+  }
+
+  /** Undefined if the block has no event with this hash past `after`. */
+  #readIn(block: Block, hash: number, condition: Condition, after: number): Effect.Effect<Page, EvaError> | undefined {
+    const first = block.hashes.indexOf(hash, after - block.after)
+    if (first === -1) return undefined
+    return this.#read(condition, block.after + first, block.after + block.hashes.lastIndexOf(hash) + 1)
   }
 
   #read(condition: Condition, after: number, upTo?: number): Effect.Effect<Page, EvaError> {
