@@ -277,3 +277,30 @@ test("a stored row that cannot be decoded delays only its own key, which goes on
   await idle(eva)
   expect(await states()).toEqual([range(4), range(4), [3]])
 })
+
+test.each([
+  { event: "has one attempt left", retry: { failures: 1 }, runs: 2 },
+  { event: "keeps killing the process", retry: { crashes: 9, isolation: "alone" }, runs: 1 },
+])("an event that $event becomes a dead letter though its journal cannot be decoded", async ({ retry, runs }) => {
+  const data = folder()
+  let calls = 0
+  const billing = defineActor({
+    on: "/in",
+    retry: { attempts: 2, delay: "1 hour", maxDelay: "1 hour" },
+    async handle(_, ctx) {
+      calls++
+      await ctx.step("charge", () => 1)
+      throw new Error("down")
+    },
+  })
+  const before = await start({ data, actors: { billing } })
+  await send(before, 1)
+  await until(async () => (await before.status()).subscriptions[0]!.blockedKeys === 1)
+  await before.close()
+  query(data, `UPDATE journal_entries SET entry = '{"_tag":"Garbled"}' WHERE name = 'charge'`)
+  query(data, `UPDATE pending SET retry = '${JSON.stringify(retry)}'`)
+
+  const eva = await start({ data, actors: { billing } })
+  await until(async () => calls > runs || (await eva.deadLetters()).items.length === 1)
+  expect(calls).toBe(runs)
+})

@@ -48,10 +48,12 @@ export const explainCrashes = (
   seq: number,
   error: EvaError,
 ): Effect.Effect<readonly [EvaError, Change], EvaError> =>
-  Effect.map(journals.readAll(actor, seq), (scopes) => {
-    const [named, writes] = withCutOffSteps(error, scopes.values())
-    return [named, writing(writes)]
-  })
+  journals.readAll(actor, seq).pipe(
+    Effect.map((scopes) => withCutOffSteps(error, scopes.values())),
+    // A journal that cannot be decoded must not keep the event from becoming a dead letter.
+    Effect.catchDefect((defect) => Effect.as(Effect.logError(defect), [error, []] as const)),
+    Effect.map(([named, writes]) => [named, writing(writes)]),
+  )
 
 const hasEndingAfter = (rows: JournalRows, order: number): boolean =>
   rows.byName.values().some(({ entry }) => (entry.ended?.order ?? 0) > order)

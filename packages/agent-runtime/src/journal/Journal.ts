@@ -260,6 +260,7 @@ export class Journal {
     let name = label
     let uses = this.#uses.get(label) ?? 1
     while (this.#kinds.has(name) || (skipsRecorded && this.rows.origins?.has(name))) name = `${label}#${++uses}`
+    // The numbers before this one are taken, so the next search need not try them again.
     if (uses > 2 && !skipsRecorded) this.#uses.set(label, uses - 1)
     return [name, uses]
   }

@@ -260,10 +260,9 @@ export class Run implements Attempt, ContextSource {
     else {
       // An earlier attempt may have been cut off in a step that this one has not come to.
       this.#isEnding = true
-      this.#opened().loading!.then(
-        () => delivery.end(this.#deadLetter(result, isAborting)),
-        () => delivery.end({ _tag: "Release" }),
-      )
+      const end = (): void => delivery.end(this.#deadLetter(result, isAborting))
+      // A journal that cannot be decoded would fail every later attempt too.
+      this.#opened().loading!.then(end, end)
     }
     this.#close()
   }
