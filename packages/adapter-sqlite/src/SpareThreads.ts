@@ -13,7 +13,8 @@ export const takeThread = (): Worker => {
   for (const [worker, timer] of spares) {
     spares.delete(worker)
     clearTimeout(timer)
-    return worker
+    // One that has exited would never answer.
+    if (worker.threadId !== -1) return worker
   }
   // Node 22 warns that `node:sqlite` is experimental, once in each thread.
   return startWorker(program, { env: { ...process.env, NODE_OPTIONS: "--no-warnings" } })
