@@ -161,3 +161,13 @@ test("retrying a dead letter keeps its finished steps", async () => {
   await idle(eva)
   expect(await payloads(eva, "/out")).toEqual([1])
 })
+
+test("a step's context can be spread into a library's options", async () => {
+  const { response } = await perform(({ step }) =>
+    step("call", (context) => {
+      const { idempotencyKey, signal } = { ...context }
+      return [idempotencyKey === context.idempotencyKey && typeof idempotencyKey, signal instanceof AbortSignal]
+    }),
+  )
+  expect(response).toMatchObject({ output: ["string", true] })
+})

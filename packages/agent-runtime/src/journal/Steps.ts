@@ -16,6 +16,7 @@ import { outcomeUnknown } from "./CutOff.ts"
 import { type Ending, PLAIN_NAMES } from "./Entry.ts"
 import { afterMicrotasks, endedError, type Journal } from "./Journal.ts"
 import type { RunningStep } from "./Journals.ts"
+import { LazyStepContext } from "./StepContext.ts"
 
 /** The steps that have one label. */
 interface Series {
@@ -214,19 +215,11 @@ export class Steps {
       throw endedError()
     }
 
-    // Getters, since most steps use neither, and each costs more than the rest of a step.
-    const keyOf = this.#idempotencyKey
-    const context: StepContext = {
-      get idempotencyKey() {
-        return keyOf(name)
-      },
-      get signal() {
-        return attempt.signal
-      },
-    }
+    const stopSignal = (): AbortSignal => attempt.signal
+    const context = new LazyStepContext(() => this.#idempotencyKey(name), stopSignal)
     let value: unknown
     try {
-      value = await journal.inStep(name, () => settled(executor, code(context), () => attempt.signal))
+      value = await journal.inStep(name, () => settled(executor, code(context), stopSignal))
     } catch (error) {
       // A step that was aborted may have had its effect all the same, so it stays on record as started.
       if (attempt.isAborted || signal?.aborted || (!call.idempotent && call.wasAborted?.())) throw error

@@ -1,4 +1,5 @@
 import { asGiven, EvaError, invalid, type InvokeResponse, parseFields, type RunId } from "@evabus/core"
+import { LazyStepContext } from "../journal/StepContext.ts"
 import * as Clock from "effect/Clock"
 import * as Context from "effect/Context"
 import * as Duration from "effect/Duration"
@@ -78,14 +79,7 @@ const runStep = (
   let given: AbortSignal | undefined
   const signal = (): AbortSignal => (given = isLeftAlone ? run.signal : run.interruption)
   const interruptible = async (step: StepContext): Promise<unknown> => {
-    const context = {
-      get idempotencyKey() {
-        return step.idempotencyKey
-      },
-      get signal() {
-        return signal()
-      },
-    }
+    const context = new LazyStepContext(() => step.idempotencyKey, signal)
     // It was cut off earlier, or the cancellation came while its start was being stored.
     if (!isLeftAlone && run.cancellation) throw run.cancellation
     try {
