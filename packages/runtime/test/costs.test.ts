@@ -103,3 +103,19 @@ test("new sessions that call the model in one commit store their prompts togethe
   for (const { sessionId } of (await eva.sessions.list()).items)
     expect(JSON.stringify(await eva.sessions.open(sessionId).request({}))).toContain("Be brief.")
 })
+
+test("the handlers of a large commit run while its senders' next commit syncs", async () => {
+  let commits = 0
+  const begunBeforeHandler: Array<number> = []
+  const sink = defineActor({ on: "/burst", handle: () => void begunBeforeHandler.push(commits) })
+  const { eva } = await startOnStore({ actors: { sink } }, (store) => ({
+    ...store,
+    transaction: (work) => Effect.suspend(() => (commits++, store.transaction(work))),
+  }))
+  await idle(eva)
+  commits = 0
+  const publish = () => eva.publish({ topic: "/burst" })
+  await Promise.all(range(200).map(() => publish().then(publish)))
+  await until(() => begunBeforeHandler.length === 400)
+  expect(begunBeforeHandler[0]).toBe(2)
+})

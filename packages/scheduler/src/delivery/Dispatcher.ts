@@ -21,6 +21,12 @@ import { Router } from "./Routing.ts"
 import type { SubscriberGeneration } from "./SubscriberGeneration.ts"
 import { Subscription, type SubscriptionOwner } from "./Subscription.ts"
 
+/**
+ * The handlers of this many events take about as long as a sync. Their senders get their receipts and send again first,
+ * so that the handlers run while the next commit syncs.
+ */
+const LARGE_COMMIT_EVENTS = 128
+
 /** A subscription whose actor is gone. Its events stay in the log, behind its cursor. */
 export interface Orphan {
   readonly name: AgentId
@@ -137,6 +143,9 @@ export class Dispatcher implements Participant, SubscriptionOwner {
   }
 
   afterCommit(entries: ReadonlyArray<Entry>): void {
+    // An invocation's caller waits for the handler, and on a slow disk would wait for one more commit.
+    if (entries.length >= LARGE_COMMIT_EVENTS && entries.every(({ requestId }) => !requestId))
+      this.pacer.waitForCommit()
     const reached = new Set<Subscription>()
     for (const entry of entries) {
       for (const subscription of this.router.receivers(entry)) {

@@ -56,11 +56,16 @@ export class Pacer {
   hasTime(): boolean {
     if (this.#sliceEnd !== undefined) return this.#now() < this.#sliceEnd
     this.#sliceEnd = this.#now() + SLICE_MILLIS
-    setImmediate(() => {
-      this.#sliceEnd = undefined
-      this.#run()
-    })
+    setImmediate(this.#endSlice)
     return true
+  }
+
+  /** Starts no handler until a commit that is asked for in this turn of the event loop has begun. */
+  waitForCommit(): void {
+    if (this.#sliceEnd !== undefined) return
+    this.#sliceEnd = -Infinity
+    // That commit begins in an immediate too, which may be set after this one.
+    setImmediate(() => setImmediate(this.#endSlice))
   }
 
   /** Calls `pump` soon, after those that were requested earlier, and never synchronously. */
@@ -69,6 +74,11 @@ export class Pacer {
     if (this.#scheduled) return
     this.#scheduled = true
     void Promise.resolve().then(this.#run)
+  }
+
+  readonly #endSlice = (): void => {
+    this.#sliceEnd = undefined
+    this.#run()
   }
 
   readonly #run = (): void => {
