@@ -2,7 +2,7 @@ import { PerformanceObserver } from "node:perf_hooks"
 import { getHeapSpaceStatistics, setFlagsFromString } from "node:v8"
 
 /** It may double once more before that is noticed. */
-const FULL_YOUNG_BYTES = 16 * 1024 * 1024
+const FULL_YOUNG_BYTES = 32 * 1024 * 1024
 
 /**
  * Fits V8's heap to a daemon that keeps only a page of events alive at a time. Left alone on a large machine, V8 takes
