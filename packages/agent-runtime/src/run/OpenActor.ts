@@ -9,6 +9,7 @@ import {
   parseMillis,
   quote,
   storedError,
+  UnderWay,
 } from "@evabus/core"
 import type { Entry } from "@evabus/eventbus"
 import { Executor, type Subscriber } from "@evabus/scheduler"
@@ -139,7 +140,7 @@ export const actorDefinition = (
         definition,
         states: stateSpec && (yield* States.make(stateSpec)),
         timeoutMillis: timeout,
-        underWay: new Set(),
+        underWay: new UnderWay(),
         call({ entry, batch: entries }, ctx) {
           keys.expectChosen(entry, ctx.key)
           const result =

@@ -1,4 +1,4 @@
-import { EvaError, invalid, keyOfInstance, tenantField } from "@evabus/core"
+import { EvaError, invalid, keyOfInstance, tenantField, type UnderWay } from "@evabus/core"
 import { type Commit, type Entry, type Write, writing } from "@evabus/eventbus"
 import type { Delivery, Executor, RunResult } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
@@ -33,7 +33,7 @@ export interface RunningActor {
   readonly states: States | undefined
   readonly timeoutMillis: number | undefined
   /** The runs that did not end in the instant that they began. */
-  readonly underWay: Set<Run>
+  readonly underWay: UnderWay<Run>
   call(delivery: Delivery, ctx: Context): unknown
   /** The error to record for what a handler threw. */
   explain(entry: Entry, thrown: unknown): EvaError
@@ -59,6 +59,7 @@ export class Run implements Attempt, ContextSource {
   #controller: AbortController | undefined
   /** The state that the handler was given, as it is stored. */
   #stored: string | null | undefined
+  #unlist: (() => void) | undefined
   #cancelTimeout: (() => void) | undefined
   /** Set while the attempt is over and its delivery is not, because the outcome needs a read of the journal. */
   #isEnding = false
@@ -118,7 +119,7 @@ export class Run implements Attempt, ContextSource {
     const checks = this.delivery.entry.note === undefined ? undefined : this.#checks()
     if (checks) this.#actor.executor.fork(Effect.map(checks, () => queueMicrotask(() => this.#load())))
     else this.#load()
-    if (!this.ended) this.#actor.underWay.add(this)
+    if (!this.ended) this.#unlist = this.#actor.underWay.add(this)
   }
 
   abandon(error: EvaError, writes: ReadonlyArray<Write> = []): void {
@@ -287,7 +288,7 @@ export class Run implements Attempt, ContextSource {
     this.#answering?.end()
     this.#firing?.end()
     this.#calls?.end()
-    this.#actor.underWay.delete(this)
+    this.#unlist?.()
   }
 
   #opened(): Journal {

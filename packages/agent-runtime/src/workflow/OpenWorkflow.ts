@@ -1,4 +1,4 @@
-import { type AgentId, decodeJson, ifGiven, instanceKey, invalid, publicError } from "@evabus/core"
+import { type AgentId, decodeJson, ifGiven, instanceKey, invalid, publicError, UnderWay } from "@evabus/core"
 import { type Entry, EventLog, releaseId } from "@evabus/eventbus"
 import { Executor, type Subscriber, Subscriptions, Timers } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
@@ -109,7 +109,7 @@ export const workflowDefinition = (
         ActorTimers,
       ])
       const { runChanged } = yield* Changes
-      const underWay = new Map<number, WorkflowRun>()
+      const underWay = new UnderWay<WorkflowRun>()
       const workflow: RunningWorkflow = {
         definition,
         overlap,

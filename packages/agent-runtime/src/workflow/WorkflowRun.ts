@@ -1,5 +1,14 @@
 import { causeOf } from "../run/Outbox.ts"
-import { decodeJson, EvaError, invalid, isEvaError, keyOfInstance, type RunId, tenantField } from "@evabus/core"
+import {
+  decodeJson,
+  EvaError,
+  invalid,
+  isEvaError,
+  keyOfInstance,
+  type RunId,
+  tenantField,
+  type UnderWay,
+} from "@evabus/core"
 import { type Change, type Entry, type Write, writing } from "@evabus/eventbus"
 import { type Condition, deadLetterId, type Delivery, type RunResult } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
@@ -54,7 +63,8 @@ export class WorkflowRun implements EndingRun {
   readonly request: StoredRequest | undefined
   readonly #prepare: Prepare
   /** The workflow's attempts under way, by the `seq` of their events. */
-  readonly #underWay: Map<number, WorkflowRun>
+  readonly #underWay: UnderWay<WorkflowRun>
+  #unlist: (() => void) | undefined
   #taken: Taken | undefined
   #undos: Undos | undefined
   #stop: AbortController | undefined
@@ -66,7 +76,7 @@ export class WorkflowRun implements EndingRun {
   #hasSuspended = false
   readonly #abandoned: Array<readonly [EvaError, ReadonlyArray<Write>]> = []
 
-  constructor(workflow: RunningWorkflow, delivery: Delivery, prepare: Prepare, underWay: Map<number, WorkflowRun>) {
+  constructor(workflow: RunningWorkflow, delivery: Delivery, prepare: Prepare, underWay: UnderWay<WorkflowRun>) {
     this.#prepare = prepare
     this.#underWay = underWay
     const { name } = workflow.definition
@@ -134,7 +144,7 @@ export class WorkflowRun implements EndingRun {
   start(): void {
     const { workflow, delivery } = this
     const { seq } = delivery.entry
-    this.#underWay.set(seq, this)
+    this.#unlist = this.#underWay.add(this, seq)
     workflow.changed(delivery)
     const isNew =
       !delivery.mayHaveRun &&
@@ -264,7 +274,7 @@ export class WorkflowRun implements EndingRun {
     const mayBeCancelled = result._tag === "Fail" && !this.cancellation
     this.delivery.end(mayBeCancelled ? { ...result, endedBy: cancelOf(this.ref) } : result)
     this.workflow.lingering.remove(this)
-    this.#underWay.delete(this.delivery.entry.seq)
+    this.#unlist?.()
     this.workflow.changed(this.delivery)
     for (const scope of this.#scopes.values()) scope.end()
   }

@@ -281,7 +281,8 @@ export class Writer {
     this.#unsynced = this.#dirty
     this.#answering = []
     this.#sealedRecords = []
-    this.#sealedRows.clear()
+    // After `clear`, V8 would keep the rows until its next full collection.
+    this.#sealedRows = new Map()
     this.#show(entries)
     submissions.forEach(({ done }, index) => done?.(outcomes[index]!))
   }

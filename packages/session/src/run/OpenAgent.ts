@@ -7,7 +7,16 @@ import {
   Journals,
   listOf,
 } from "@evabus/agent-runtime"
-import { AgentId, childOf, EvaError, instanceKey, parsePattern, SUBSCRIPTIONS, type Topic } from "@evabus/core"
+import {
+  AgentId,
+  childOf,
+  EvaError,
+  instanceKey,
+  parsePattern,
+  SUBSCRIPTIONS,
+  type Topic,
+  UnderWay,
+} from "@evabus/core"
 import { EventLog } from "@evabus/eventbus"
 import { type Delivery, Executor, type Interest, parseRetry, type Subscriber, Subscriptions } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
@@ -73,7 +82,7 @@ const subscribers = Effect.fnUntraced(function* (
     waitingTurns: yield* WaitingTurns.shared,
   }
   const queues = yield* Queues.shared
-  const runs = new Set<TurnRun>()
+  const runs = new UnderWay<TurnRun>()
   /** The sessions whose turn waits for its model. It has counted against `rate`, and they may have left memory since. */
   const waiting = yield* generation.share(`waiting turns ${name}`, () => new Set<string>())
   const noteWaiting = ({ id, state: { turn } }: Live): void => {
@@ -86,13 +95,14 @@ const subscribers = Effect.fnUntraced(function* (
     live.code = code
     live.runs++
     const run = new TurnRun(live, delivery, toolServices, models)
+    let unlist: (() => void) | undefined
     try {
       await live.withOrigins()
       if (delivery.draining) return delivery.end({ _tag: "Release" })
-      runs.add(run)
+      unlist = runs.add(run)
       await run.start(delivery.entry.topic === messageTopic(name))
     } finally {
-      runs.delete(run)
+      unlist?.()
       live.runs--
       noteWaiting(live)
       parked.sweep(live)
