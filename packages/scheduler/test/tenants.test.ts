@@ -3,7 +3,7 @@ import type { Draft, Entry } from "@evabus/eventbus"
 import type { Delivery, Subscriber } from "@evabus/scheduler"
 import * as Arbitrary from "effect/Arbitrary"
 import * as Effect from "effect/Effect"
-import { expect } from "vitest"
+import { expect, vi } from "vitest"
 import { draft, listOf, oneOf, property, upTo } from "../../eventbus/test/Harness.ts"
 import { NAME, type Node, release, startNode, stopNode, subscriber, TICK_MILLIS } from "./Harness.ts"
 
@@ -122,3 +122,17 @@ property(
     expect(yield* node.log.database.rows("SELECT seq FROM pending")).toEqual([])
   },
 )
+
+property("the cursor does not read again what was taken ahead of it", 1, upTo(0), function* () {
+  const handlers = holding({ concurrency: { limit: 4 } })
+  const node = yield* handlers.start
+  yield* publish(node, flood(1500, "a"))
+  const others = Array.from({ length: 10_000 }, () => draft("/other", 0))
+  yield* publish(node, [...others, draft("/in", 0)])
+  const page = vi.spyOn(node.log.reader, "page")
+  handlers.isHeld = false
+  Array.from(handlers.running).forEach(handlers.complete)
+  while (handlers.done.length < 1501) yield* node.advance(1)
+  expect(page.mock.calls.filter(([after]) => after > 3000 && after < 11_000)).toEqual([])
+  expect(yield* node.log.database.rows("SELECT seq FROM cursors UNION SELECT seq FROM tenant_cursors")).toEqual([])
+})

@@ -138,6 +138,13 @@ export class Cursor {
     for (const { seq } of entries) if (seq <= position || seq > end) this.#left--
   }
 
+  /** Moves the position up to `seq` without reading. None of the events between may be due. False if it was there already. */
+  skipTo(seq: number): boolean {
+    if (seq <= this.position) return false
+    this.#position = seq
+    return true
+  }
+
   /** Reads one page, moves the position past it, and passes its events to `admit` with no await in between. */
   advance(admit: (entries: ReadonlyArray<Entry>) => void): Effect.Effect<void, EvaError> {
     const inherited = this.#inherited
@@ -168,7 +175,10 @@ export class Cursor {
 
   /** The writes that store its position, or an earlier one, if that has changed. */
   checkpoint(position = this.#position): Array<Write> {
-    if (position === this.#stored) return this.#ahead.checkpoint(position ?? Infinity)
+    const { position: counted, end } = this.#inherited
+    // `unread` needs the tenants' cursors in the part that it has yet to count.
+    const passed = Math.min(position ?? Infinity, this.isBehind && counted < end ? counted : Infinity)
+    if (position === this.#stored) return this.#ahead.checkpoint(passed)
     this.#stored = position
     const writes = this.#given.flatMap((given, partition): Array<Write> | Write => {
       if (given === Infinity) return []
@@ -176,7 +186,7 @@ export class Cursor {
         ? cursors.remove([this.#name, partition])
         : cursors.put([this.#name, partition], [Math.max(given, position)])
     })
-    return writes.concat(this.#ahead.checkpoint(position ?? Infinity))
+    return writes.concat(this.#ahead.checkpoint(passed))
   }
 
   /** Has `unread` count from the log again, after events have been erased from it. */

@@ -139,6 +139,8 @@ export class Fetcher {
   /** Reads the next page if there is room, and then reads ahead for one tenant that is still idle. Says whether it did either. */
   readonly #readRound = Effect.fnUntraced({ self: this }, function* (): Effect.fn.Return<boolean, EvaError> {
     const { cursor, mailboxes, log, wake } = this.#owner
+    // Tenants may have been given their events far ahead of the cursor, which would otherwise read all of those again.
+    if (this.#unread && cursor.skipTo(this.#unread.reachedByAll(log.writer.head))) this.#owner.onProgress()
     const advances = this.#shouldAdvance()
     let ahead: Effect.Effect<void, EvaError> | undefined
     const choose = (): void => {

@@ -81,6 +81,18 @@ export class UnreadTenants {
     return Math.max(position, this.#position())
   }
 
+  /** The `seq` up to which no tenant has an unread event, as far as is known. */
+  reachedByAll(head: number): number {
+    const position = this.#position()
+    let least = this.isScanned ? head : position
+    for (const range of this.#ranges.values()) {
+      if (least <= position) break
+      const reached = this.reached(range)
+      if (reached < range.last) least = Math.min(least, reached)
+    }
+    return least
+  }
+
   /** The tenant whose turn it is, of those that have unread events and nothing else to do. */
   peek(): UnreadRange | undefined {
     for (let range; (range = this.#queue.peek(0)); range.dequeue()) if (this.reached(range) < range.last) return range
