@@ -94,10 +94,20 @@ export const openReloader = Effect.fnUntraced(function* (
     return { generationId, added, removed, ...(paused.length > 0 && { paused }) }
   }, Effect.uninterruptible)
 
+  let newestLoad: Promise<Setup> | undefined
   const reloadAs = Effect.fnUntraced(function* (role: Role): Effect.fn.Return<Reloaded, EvaError> {
     if (!load) return yield* unsupported("Only a runtime that was made from a project's folder can reload.")
     const message = `The project did not load within ${MAX_LOAD_MILLIS / 1000} seconds. Look for a top-level await.`
-    const setup = yield* Effect.timeoutOrElse(Effect.tryPromise({ try: load, catch: EvaError.from }), {
+    const loading = (newestLoad = load())
+    const loaded = Effect.tryPromise({ try: () => loading, catch: EvaError.from })
+    const abandon = Effect.flatMap(loaded, (late) => {
+      // A later load has set the variables anew.
+      if (newestLoad === loading) late.project?.withdraw()
+      return disposeOf(late)
+    })
+    // Loading cannot be stopped, and may end after the time limit or after the runtime has closed.
+    const awaited = Effect.onInterrupt(loaded, () => Effect.forkDetach(Effect.ignore(abandon)))
+    const setup = yield* Effect.timeoutOrElse(awaited, {
       duration: MAX_LOAD_MILLIS,
       orElse: () => new EvaError({ kind: "timeout", message, retryable: false }),
     })

@@ -1,7 +1,7 @@
 import { createClient } from "@evabus/client"
 import { mkdirSync, rmSync, writeFileSync } from "node:fs"
 import { dirname, join } from "node:path"
-import { expect, onTestFinished, test } from "vitest"
+import { expect, onTestFinished, test, vi } from "vitest"
 import { createRuntime, type Event, holdStore, type Runtime } from "../src/index.ts"
 import { dead, folder, start } from "./helpers.ts"
 
@@ -173,6 +173,24 @@ test("services close when the last handler of their generation ends, and not bef
   await expect.poll(() => process.env["RELOAD_CLOSED"], retryStorage).toBe("21")
   await eva.close()
   expect(process.env["RELOAD_CLOSED"]).toBe("213")
+})
+
+test("a project that loads after its reload has timed out closes its services, and leaves no variable", async () => {
+  const { reload } = await project({})
+  const [begun, loaded, closed] = [Promise.withResolvers(), Promise.withResolvers<void>(), vi.fn<() => void>()]
+  vi.stubGlobal("slowLoad", { wait: () => (begun.resolve(null), loaded.promise), closed })
+  const timers = vi.spyOn(globalThis, "setTimeout")
+  onTestFinished(() => (timers.mockRestore(), void vi.unstubAllGlobals()))
+  const failure = reload({
+    ".env": "RELOAD_LATE=1",
+    "services.ts": "await slowLoad.wait()\nexport default { [Symbol.dispose]: slowLoad.closed }",
+  }).catch((error: unknown) => error)
+  expect(await Promise.race([begun.promise, failure])).toBeNull()
+  for (const [ring] of timers.mock.calls.filter(([, millis]) => millis === 60_000)) ring()
+  expect(await failure).toMatchObject({ kind: "timeout" })
+  loaded.resolve()
+  await expect.poll(() => closed, retryStorage).toHaveBeenCalledOnce()
+  expect(process.env["RELOAD_LATE"]).toBeUndefined()
 })
 
 test("a start that fails closes the services that it loaded, once", async () => {
