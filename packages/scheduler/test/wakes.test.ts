@@ -5,7 +5,7 @@ import * as Arbitrary from "effect/Arbitrary"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Scope from "effect/Scope"
-import { expect } from "vitest"
+import { expect, onTestFinished, vi } from "vitest"
 import { draft, listOf, oneOf, property, readAll, upTo } from "../../eventbus/test/Harness.ts"
 import { shapeIn, Shapes, tokenOf } from "../src/wake/Conditions.ts"
 import { NAME, type Node, startNode, stopNode, subscriber } from "./Harness.ts"
@@ -83,6 +83,39 @@ property(
     }
   },
 )
+
+property("the shapes of waits that have ended are forgotten, and the others still wake", 1, upTo(0), function* () {
+  const added = vi.spyOn(Shapes.prototype, "add")
+  onTestFinished(() => added.mockRestore())
+  // The spy's type does not know its `this`.
+  const latest = (): Shapes => added.mock.contexts.at(-1) as Shapes
+  const woken: Array<string> = []
+  const run = (delivery: Delivery): void => {
+    if (delivery.woken) woken.push(delivery.key)
+    const wake = [{ pattern: parsePattern(`/${delivery.key}`) }]
+    delivery.end(delivery.woken ? { _tag: "Complete" } : { _tag: "Suspend", wake })
+  }
+  const node = yield* startNode(() => Effect.succeed([subscriber({ run, ordered: false, waitsOnDisk: true })]))
+  const publish = (drafts: Array<Draft>) => Effect.andThen(node.log.append(drafts), node.settle)
+
+  yield* publish([draft("/in", 0, { key: "last" })])
+  for (let round = 0; round < 10; round++) {
+    const keys = Array.from({ length: 40 }, (_, index) => `t${round}-${index}`)
+    yield* publish(keys.map((key) => draft("/in", 0, { key })))
+    yield* publish(keys.map((key) => draft(`/${key}`, 0)))
+  }
+  expect(latest().size).toBeLessThan(200)
+  yield* publish([draft("/last", 0)])
+  expect([woken.length, woken.at(-1)]).toEqual([401, "last"])
+
+  const heard = vi.fn<() => void>()
+  const watch = (topic: string) => node.subscriptions.watch({ pattern: parsePattern(topic) }, () => heard())
+  watch("/a/b")
+  for (const stop of ["/a/b", "/a/c", "/b", "/c"].map(watch)) for (const _ of [1, 2]) stop()
+  expect(latest().size).toBe(1)
+  yield* publish([draft("/a/b", 0)])
+  expect(heard).toHaveBeenCalledOnce()
+})
 
 /** What a run publishes as it goes to sleep, so that the log shows which sleeps were stored. */
 interface Note {

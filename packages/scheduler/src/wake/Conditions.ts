@@ -109,22 +109,37 @@ export const meets = (entry: Entry, { pattern, key, tenant, where }: Condition):
 
 const NONE: ReadonlyArray<never> = []
 
+const groupOf = ([pattern]: Shape): string => (scopeOf(pattern).includes("*") ? "" : scopeOf(pattern))
+
 /** The shapes of some conditions, which tell the tokens that an event has. */
 export class Shapes {
   /** By scope, or under "" if that has a wildcard. */
   readonly #all = new Map<string, Map<string, Shape>>()
-  readonly #known = new Set<string>()
+  /** How often each has been added and not removed. */
+  readonly #known = new Map<string, number>()
 
   get size(): number {
     return this.#known.size
   }
 
   add(text: string): void {
-    if (this.#known.has(text)) return
-    this.#known.add(text)
+    const count = this.#known.get(text) ?? 0
+    this.#known.set(text, count + 1)
+    if (count > 0) return
     const shape = decodeJson<Shape>(text)
-    const scope = scopeOf(shape[0]).includes("*") ? "" : scopeOf(shape[0])
+    const scope = groupOf(shape)
     this.#all.set(scope, (this.#all.get(scope) ?? new Map<string, Shape>()).set(text, shape))
+  }
+
+  /** Takes back one `add`. */
+  remove(text: string): void {
+    const count = this.#known.get(text)!
+    if (count > 1) return void this.#known.set(text, count - 1)
+    this.#known.delete(text)
+    const scope = groupOf(decodeJson<Shape>(text))
+    const group = this.#all.get(scope)!
+    group.delete(text)
+    if (group.size === 0) this.#all.delete(scope)
   }
 
   /** Whether the event has any token, as far as its envelope tells. */

@@ -18,6 +18,9 @@ const selectWaiting = bulk<Row>(
     WHERE token IN (${tokens}) AND suspended.subscription = wakes.subscription AND suspended.key = wakes.key AND suspended.seq = wakes.seq`,
 )
 
+/** Up to this many shapes are kept though no run may wait for them any more. */
+const SPARE_SHAPES = 64
+
 /** What `StoredWakes` needs of the dispatcher. */
 interface Owner {
   readonly partitions: Partitions
@@ -37,7 +40,11 @@ export class StoredWakes implements Participant {
   readonly #log: Log
   readonly #fork: Executor["Service"]["fork"]
   readonly #owner: Owner
-  readonly #shapes = new Shapes()
+  #shapes = new Shapes()
+  /** Takes the place of `#shapes` once the table has been read into it. */
+  #nextShapes: Shapes | undefined
+  /** Rows are deleted in many places and by other nodes, so past this many shapes the table is read again. */
+  #maxShapes = SPARE_SHAPES
   /** Whether rows have changed since the table was last read. */
   #hasChanged = false
   #isAdopting = false
@@ -59,6 +66,7 @@ export class StoredWakes implements Participant {
     const tokens = [...new Set(conditions.map((each) => shortToken(tokenOf(each))))]
     for (const token of tokens) {
       this.#shapes.add(shapeIn(token))
+      this.#nextShapes?.add(shapeIn(token))
       commit.write(wakes.put([token, subscription, seq], [key]))
     }
     this.#hasChanged = true
@@ -73,13 +81,7 @@ export class StoredWakes implements Participant {
     function* (take) {
       this.#isAdopting = true
       yield* take
-      const next = "SELECT token FROM wakes WHERE token > ? ORDER BY token LIMIT 1"
-      for (let after = ""; ;) {
-        const [row] = yield* retryStorage(this.#log.database.rows<[string]>(next, [after]))
-        if (!row) break
-        this.#shapes.add(shapeIn(row[0]))
-        after = pastShape(shapeIn(row[0]))
-      }
+      yield* this.#readShapes()
       this.#isAdopting = false
       if (this.#shapes.size === 0) this.#owner.partitions.checked = this.#log.writer.head
       else this.#check()
@@ -88,9 +90,27 @@ export class StoredWakes implements Participant {
 
   afterCommit(entries: ReadonlyArray<Entry>): void {
     if (this.isChecking || this.#isAdopting) return
-    if (this.#shapes.size > 0 && entries.some((entry) => this.#shapes.mayMatch(entry))) this.#check()
+    const shapes = this.#shapes
+    if (shapes.size > this.#maxShapes || (shapes.size > 0 && entries.some((entry) => shapes.mayMatch(entry))))
+      this.#check()
     else this.#owner.partitions.checked = this.#log.writer.head
   }
+
+  /** Keeps just the shapes that have rows, with one statement for each. Hold `loadLock`. */
+  readonly #readShapes = Effect.fnUntraced({ self: this }, function* (): Effect.fn.Return<void, EvaError> {
+    const shapes = (this.#nextShapes = new Shapes())
+    if (this.#shapes.size > 0) yield* this.#log.synced
+    const next = "SELECT token FROM wakes WHERE token > ? ORDER BY token LIMIT 1"
+    for (let after = ""; ;) {
+      const [row] = yield* retryStorage(this.#log.database.rows<[string]>(next, [after]))
+      if (!row) break
+      shapes.add(shapeIn(row[0]))
+      after = pastShape(shapeIn(row[0]))
+    }
+    this.#shapes = shapes
+    this.#nextShapes = undefined
+    this.#maxShapes = 2 * shapes.size + SPARE_SHAPES
+  })
 
   #check(): void {
     if (this.isChecking) return
@@ -101,8 +121,10 @@ export class StoredWakes implements Participant {
   readonly #checkAll = Effect.fnUntraced({ self: this }, function* (): Effect.fn.Return<void, EvaError> {
     const { partitions, loadLock } = this.#owner
     // The yield also lets the commit that called for this be announced to the end.
-    while ((yield* Effect.yieldNow, partitions.checked < this.#log.writer.head))
+    while ((yield* Effect.yieldNow, partitions.checked < this.#log.writer.head)) {
+      if (this.#shapes.size > this.#maxShapes) yield* loadLock.withPermit(this.#readShapes())
       yield* loadLock.withPermit(retryStorage(this.#checkPage()))
+    }
     this.isChecking = false
   })
 

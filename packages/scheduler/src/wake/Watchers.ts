@@ -10,8 +10,13 @@ export class Watchers implements Participant {
   /** `listener` is called while a commit is being announced, so it must not call user code. Gives the function that stops it. */
   watch(condition: Condition, listener: (entry: Entry) => void): () => void {
     const token = tokenOf(condition)
-    this.#shapes.add(shapeIn(token))
-    return this.#listeners.add(token, listener)
+    if (!this.#listeners.has(token)) this.#shapes.add(shapeIn(token))
+    const stop = this.#listeners.add(token, listener)
+    return () => {
+      if (!this.#listeners.has(token)) return
+      stop()
+      if (!this.#listeners.has(token)) this.#shapes.remove(shapeIn(token))
+    }
   }
 
   afterCommit(entries: ReadonlyArray<Entry>): void {
