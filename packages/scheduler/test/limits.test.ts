@@ -4,6 +4,7 @@ import * as Clock from "effect/Clock"
 import * as Effect from "effect/Effect"
 import { expect } from "vitest"
 import { draft, listOf, oneOf, property, upTo } from "../../eventbus/test/Harness.ts"
+import { Rates } from "../src/flow/Rates.ts"
 import { NAME, release, startNode, subscriber, TICK_MILLIS } from "./Harness.ts"
 
 property(
@@ -108,3 +109,24 @@ property(
     expect(starts).toEqual(expected)
   },
 )
+
+property("starts that were stored while the clock was ahead count for one window only", 1, upTo(0), function* () {
+  const { log } = yield* startNode(() => Effect.succeed([]))
+  const [rate, ahead] = [{ limit: 1, perMillis: 1000 }, 3_600_000]
+  let serial = 0
+  const open = (): Rates => new Rates(log, NAME, { epoch: 1, nextSerial: () => serial++ })
+
+  const shared = open()
+  expect(yield* shared.takeShared(rate, "shared", ahead, 1)).toMatchObject({ taken: 1 })
+  expect(yield* shared.takeShared(rate, "shared", 5000, 1)).toEqual({ taken: 0, freeAt: 6000 })
+  expect(yield* shared.takeShared(rate, "shared", 6000, 1)).toMatchObject({ taken: 1 })
+  expect(yield* log.database.rows("SELECT time FROM rate_starts")).toEqual([[6000]])
+
+  const [own, restarted] = [open(), open()]
+  expect(own.take(rate, "own", ahead)).toBe(0)
+  yield* log.flush
+  expect(own.take(rate, "own", 5000)).toBe(1000)
+  yield* log.flush
+  yield* restarted.recover(rate, 6000)
+  expect(restarted.take(rate, "own", 6000)).toBe(0)
+})

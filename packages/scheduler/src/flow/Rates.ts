@@ -22,7 +22,7 @@ export class Rates {
   readonly #process: Pick<Partitions, "epoch" | "nextSerial">
   /** By bucket, the times of its starts, oldest first. */
   readonly #starts = new Map<string, Array<number>>()
-  #sweepAt = -Infinity
+  #sweptAt = -Infinity
 
   constructor(log: Log, name: AgentId, process: Pick<Partitions, "epoch" | "nextSerial">) {
     this.#log = log
@@ -46,7 +46,10 @@ export class Rates {
   take(rate: Rate, bucket: string, now: number): number {
     let times = this.#starts.get(bucket) ?? []
     // The clock has been set back, and no start may hold others up for longer than one window.
-    if (times.at(-1)! > now) this.#starts.set(bucket, (times = times.map((time) => Math.min(time, now))))
+    if (times.at(-1)! > now) {
+      this.#starts.set(bucket, (times = times.map((time) => Math.min(time, now))))
+      this.#log.writer.record(writing([inCommit(this.#backdate(bucket, now))]))
+    }
     while (times.length > 0 && times[0]! + rate.perMillis <= now) times.shift()
     if (times.length >= rate.limit) return times.at(-rate.limit)! + rate.perMillis - now
     this.#log.writer.record(writing([this.#row(bucket, now), ...this.#sweep(rate, now).map(inCommit)]))
@@ -69,10 +72,11 @@ export class Rates {
     function* (rate, bucket, now, wanted) {
       const { database } = this.#log
       yield* Effect.all(this.#sweep(rate, now))
-      const [row] = yield* database.rows<[number, number | null]>(
-        "SELECT count(*), min(time) FROM rate_starts WHERE subscription = ? AND bucket = ? AND time > ?",
+      const [row] = yield* database.rows<[count: number, oldest: number | null, newest: number | null]>(
+        "SELECT count(*), min(time), max(time) FROM rate_starts WHERE subscription = ? AND bucket = ? AND time > ?",
         [this.#name, bucket, Math.floor(now - rate.perMillis)],
       )
+      if ((row![2] ?? now) > Math.ceil(now)) yield* this.#backdate(bucket, now)
       const taken = Math.max(0, Math.min(wanted, rate.limit - row![0]))
       const rows = Array.from({ length: taken }, () => this.#row(bucket, now))
       yield* rateStarts.apply(database, rows)
@@ -84,10 +88,16 @@ export class Rates {
     return rateStarts.put([this.#name, bucket, this.#process.epoch, this.#process.nextSerial()], [Math.ceil(now)])
   }
 
+  /** Moves the stored starts that lie in the future to `now`, so that they leave the window when a start of now would. */
+  #backdate(bucket: string, now: number): Effect.Effect<void, EvaError> {
+    const sql = "UPDATE rate_starts SET time = ? WHERE subscription = ? AND bucket = ? AND time > ?"
+    return Effect.asVoid(this.#log.database.rows(sql, [Math.ceil(now), this.#name, bucket, Math.ceil(now)]))
+  }
+
   /** Once a window, forgets the starts that have left it, and gives the work that deletes their rows. */
   #sweep({ perMillis }: Rate, now: number): Array<Effect.Effect<void, EvaError>> {
-    if (now < this.#sweepAt) return []
-    this.#sweepAt = now + Math.max(perMillis, MIN_MILLIS_BETWEEN_SWEEPS)
+    if (Math.abs(now - this.#sweptAt) < Math.max(perMillis, MIN_MILLIS_BETWEEN_SWEEPS)) return []
+    this.#sweptAt = now
     for (const [bucket, times] of this.#starts) if (!(times.at(-1)! + perMillis > now)) this.#starts.delete(bucket)
     const sql = "DELETE FROM rate_starts WHERE subscription = ? AND time <= ?"
     return [Effect.asVoid(this.#log.database.rows(sql, [this.#name, Math.floor(now - perMillis)]))]
