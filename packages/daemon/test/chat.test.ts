@@ -11,6 +11,7 @@ import {
   type ModelRequest,
   scriptedModel,
 } from "@evabus/runtime"
+import { askQuestion } from "@evabus/session"
 import { createTestRuntime } from "@evabus/testing"
 import {
   DefaultChatTransport,
@@ -26,7 +27,11 @@ import { bodyOf } from "./harness.ts"
 const ANN = { id: "ann", tenant: "acme" }
 const PNG = { type: "file", mediaType: "image/png", filename: "a.png", url: "data:image/png;base64,AQID" } as const
 
-const INPUTS: Record<string, Json> = { helper: { message: "call refund" }, ask_question: { question: "Which?" } }
+const INPUTS: Record<string, Json> = {
+  helper: { message: "call refund" },
+  late: { question: "When?" },
+  ask_question: { question: "Which?" },
+}
 
 type Messages = ReadonlyArray<Pick<UIMessage, "parts">>
 
@@ -340,6 +345,27 @@ test("a subagent's approval is answered from the page", async () => {
   await chat.addToolApprovalResponse({ id: calls(chat.messages)[1]!.approval!.id, approved: true })
   await untilDone(chat)
   expect(keys).toHaveLength(1)
+  await expectStored(chat)
+})
+
+test("a call that asks after a subagent has can be answered, and the page and the history agree", async () => {
+  const gate = Promise.withResolvers<void>()
+  const late: typeof askQuestion = {
+    ...askQuestion,
+    execute: (input, ctx) => gate.promise.then(() => askQuestion.execute(input, ctx)),
+  }
+  const { open, expectStored } = await start({ tools: { late } })
+  const chat = await open(ANN, isAnswered)
+  const sent = chat.sendMessage({ text: "call helper late" })
+  await until(() => expect(calls(chat.messages)[2]).toMatchObject({ state: "approval-requested" }))
+  gate.resolve()
+  await sent
+  await expectStored(chat)
+  const [approval, question] = calls(chat.messages).slice(2)
+  await chat.addToolApprovalResponse({ id: approval!.approval!.id, approved: true })
+  await chat.addToolOutput({ tool: "late", toolCallId: question!.toolCallId, output: "Blue" })
+  await untilDone(chat)
+  expect(calls(chat.messages).filter(({ state }) => state !== "output-available")).toEqual([])
   await expectStored(chat)
 })
 

@@ -32,6 +32,10 @@ const isTool = (part: ChatPart): part is ChatToolPart => "toolCallId" in part
 export const findCall = ({ parts }: ChatMessage, toolCallId: string): ChatToolPart | undefined =>
   parts.findLast((part): part is ChatToolPart => isTool(part) && part.toolCallId === toolCallId)
 
+export const isInLastStep = ({ parts }: ChatMessage, toolCallId: string): boolean =>
+  parts.findLastIndex((part) => isTool(part) && part.toolCallId === toolCallId) >
+  parts.findLastIndex(({ type }) => type === "step-start")
+
 /** Changes `message` as the SDK does when it gets `chunk`, so that a history equals what a browser has put together. */
 export const applyChunk = (message: ChatMessage, chunk: ChatChunk): void => {
   const { parts } = message

@@ -10,7 +10,7 @@ import {
   type SessionEvent,
   type StoredFile,
 } from "@evabus/core"
-import { applyChunk, type ChatChunk, findCall } from "./Chunks.ts"
+import { applyChunk, type ChatChunk, findCall, isInLastStep } from "./Chunks.ts"
 
 /** Who reads a chat. */
 export interface Reader {
@@ -29,8 +29,12 @@ export const filePart = (reader: Reader, file: StoredFile): Extract<ChatPart, { 
 /** An approval or a question of a reply. */
 export interface Asked {
   readonly request: InputRequest
-  /** A subagent's call is not in this conversation, so its request gets a part of its own. */
   readonly toolCallId: string
+  /**
+   * Whether the request has a part of its own, beside its call's. A subagent's call is not in this conversation, and the
+   * SDK can give a call its input only while that is in the last step.
+   */
+  readonly hasOwnPart: boolean
   /** Whether the reader is the one to answer. */
   readonly isOwn: boolean
   /** The `seq` at which a stream that showed it has ended, or until then, its own. */
@@ -178,9 +182,10 @@ export class Reply {
 
   #ask(request: InputRequest, seq: number): void {
     const { requestId, kind, prompt, options, via } = request
-    const toolCallId = via ? requestId : request.callId
+    const hasOwnPart = via !== undefined || !isInLastStep(this.message, request.callId)
+    const toolCallId = hasOwnPart ? requestId : request.callId
     const isOwn = kind === "question" || this.#reader.mayDecide(requestId)
-    this.requests.set(requestId, { request, toolCallId, isOwn, shownThrough: seq })
+    this.requests.set(requestId, { request, toolCallId, hasOwnPart, isOwn, shownThrough: seq })
     // The SDK sends an approval only if every other call of the last step has ended, and the subagent's has not.
     if (via && !this.#draft) {
       this.#endStep()
@@ -198,7 +203,7 @@ export class Reply {
   #settle({ requestId, decision, answer }: InputResolution): void {
     const asked = this.requests.get(requestId)
     if (!asked) return
-    const { request, toolCallId, isOwn } = asked
+    const { request, toolCallId, hasOwnPart, isOwn } = asked
     asked.isSettled = true
     this.#isParked = false
     // A background subagent's request can arrive in a step that is then reset.
@@ -206,7 +211,7 @@ export class Reply {
     if (request.kind === "approval" && isOwn)
       this.#emit({ type: "tool-approval-response", approvalId: requestId, approved: decision === "allow" })
     this.#stopWaiting(toolCallId)
-    if (!request.via) return
+    if (!hasOwnPart) return
     const isGranted = decision === "allow" || answer !== undefined
     this.#result(
       toolCallId,
