@@ -72,6 +72,7 @@ export const suites: ReadonlyArray<Suite> = [
     contenders: [
       { name: "evabus-daemon", file: "requests/servers.ts", steps: ["daemon"] },
       { name: "node-http", file: "requests/servers.ts", steps: ["bare"], peer: { packages: [] } },
+      { name: "evabus-embedded", file: "requests/servers.ts", steps: ["embedding"] },
       { name: "evabus-slow-disk", file: "requests/servers.ts", steps: ["daemon"], slowDisk: true },
     ],
     columns: [{ metric: "eventsPerSecond", title: "events/s", decimals: 0, against: ["node-http"] }],

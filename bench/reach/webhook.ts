@@ -31,8 +31,9 @@ const measure = async (job: Job, send: Send): Promise<void> => {
   const replies = new EventEmitter().setMaxListeners(0)
   await using slack = createServer((incoming, response) => {
     void text(incoming).then((raw) => {
+      response.end('{"ok":true,"user":{"name":"bench"}}')
+      if (!incoming.url?.endsWith("/chat.postMessage")) return
       const posted = JSON.parse(raw)
-      response.end('{"ok":true}')
       replies.emit(posted.thread_ts, posted.text)
     })
   })

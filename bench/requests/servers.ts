@@ -49,3 +49,11 @@ export const bare: Step = async (job) => {
   ])
   await measure(job, `http://127.0.0.1:${server.port}`, "none")
 }
+
+export const embedding: Step = async (job) => {
+  const dir = join(job.dir, "project")
+  createProject(job, "plain", dir)
+  const program = join(import.meta.dirname, "embedding-server.ts")
+  await using server = await startServer(process.execPath, (port) => [program, port], { cwd: dir })
+  await measure(job, `http://127.0.0.1:${server.port}`, "none")
+}

@@ -73,9 +73,15 @@ export interface Conversation {
   send(message: string, isSample: boolean): Promise<string | undefined>
 }
 
+/** A client refuses publishes once 128 MiB wait in it. */
+const MAX_WAITING_BYTES = 100 * 1024 * 1024
+
+const publishersOf = (event: PublishInput): number =>
+  Math.min(PUBLISHERS, Math.ceil(MAX_WAITING_BYTES / JSON.stringify(event).length))
+
 /** The library and the client, which have the same methods. */
 const methodsDriver = (eva: Eva, chat: Chats): Driver => ({
-  publish: (count, eventOf) => inParallel(PUBLISHERS, count, (n) => eva.publish(eventOf(n))),
+  publish: (count, eventOf) => inParallel(publishersOf(eventOf(0)), count, (n) => eva.publish(eventOf(n))),
   follow: (query) => eva.events(query),
   invoke: (request) => eva.invoke(request),
   async newSession() {
