@@ -1,4 +1,3 @@
-import { startWorker } from "@evabus/agent-runtime"
 import { EvaError } from "@evabus/core"
 import { damageError } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
@@ -12,6 +11,7 @@ import { setTimeout as sleep } from "node:timers/promises"
 import type { Reserve } from "./Connections.ts"
 import { program } from "./integrity-worker.program.ts"
 import type { WriteThread } from "./WriteThread.ts"
+import { startSqliteWorker } from "./SqliteWorker.ts"
 
 /** Node gives up a backup whose first step meets a transaction, so that step gets the connection to itself. */
 const FIRST_STEP_MILLIS = 5
@@ -65,7 +65,6 @@ export const sealCopy = (path: string): number => {
 
 /** What SQLite finds wrong in a file that nobody has open. It reads every page, on a thread of its own. */
 export const findDamage = async (path: string): Promise<ReadonlyArray<string>> => {
-  // Node 22 warns that `node:sqlite` is experimental, once in each thread.
-  const worker = startWorker(program, { workerData: path, env: { NODE_OPTIONS: "--no-warnings" } })
+  const worker = startSqliteWorker(program, path)
   return (await once(worker, "message"))[0]
 }

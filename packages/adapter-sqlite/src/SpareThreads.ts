@@ -1,8 +1,8 @@
 // Starting a thread is three quarters of opening a store, and a suite of tests opens one store after another.
-import { startWorker } from "@evabus/agent-runtime"
 import { clearTimeout, setTimeout } from "node:timers"
 import type { Worker } from "node:worker_threads"
 import { program } from "./write-worker.program.ts"
+import { startSqliteWorker } from "./SqliteWorker.ts"
 
 const SPARE_MILLIS = 5000
 
@@ -16,8 +16,7 @@ export const takeThread = (): Worker => {
     // One that has exited would never answer.
     if (worker.threadId !== -1) return worker
   }
-  // Node 22 warns that `node:sqlite` is experimental, once in each thread.
-  return startWorker(program, { env: { ...process.env, NODE_OPTIONS: "--no-warnings" } })
+  return startSqliteWorker(program)
 }
 
 /** Keeps a thread that has closed its store, in case another is opened soon. It does not keep the process alive. */
