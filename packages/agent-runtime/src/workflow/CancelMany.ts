@@ -11,11 +11,12 @@ import {
   withArticle,
 } from "@evabus/core"
 import { EventLog } from "@evabus/eventbus"
-import { countDone, deadLetterId, entriesAt, expectSpan, filterParsers, Subscriptions } from "@evabus/scheduler"
+import { countDone, deadLetterId, expectSpan, filterParsers, Subscriptions } from "@evabus/scheduler"
 import * as Arr from "effect/Array"
 import * as Effect from "effect/Effect"
 import { Generation } from "../define/ActorDefinition.ts"
 import { cancelDraft, cancelId, endId } from "./RunEvents.ts"
+import { startEventsOf } from "./StartEvents.ts"
 
 const EVENTS_PER_READ = 512
 
@@ -62,12 +63,7 @@ export const makeManyRuns: Effect.Effect<ManyRuns, never, EventLog | Subscriptio
           const live = (yield* unfinished.all(workflow, asOf)).filter((run) => run.key === (instance ?? run.key))
           const needsEvent = tenant !== undefined || since > 0 || until < Infinity
           for (const some of Arr.chunksOf(live, EVENTS_PER_READ)) {
-            const entries = needsEvent
-              ? yield* entriesAt(
-                  log,
-                  some.map(({ seq }) => seq),
-                )
-              : undefined
+            const entries = needsEvent ? yield* startEventsOf(log, some) : undefined
             for (const run of some) {
               const entry = entries?.get(run.seq)
               if (!entries || (entry && isWithin(tenant, entry.tenant) && entry.time >= since && entry.time <= until))
@@ -86,10 +82,7 @@ export const makeManyRuns: Effect.Effect<ManyRuns, never, EventLog | Subscriptio
           const ids = [endId(run.workflow, run.seq), cancelId(run.workflow, run.seq)]
           if (!(yield* Effect.forEach(ids, (each) => log.reader.find(each))).some(Boolean)) open.push(run)
         }
-        const entries = yield* entriesAt(
-          log,
-          open.map(({ seq }) => seq),
-        )
+        const entries = yield* startEventsOf(log, open)
         yield* log.commit((commit) => {
           for (const { workflow, seq, key } of open) {
             const entry = entries.get(seq)

@@ -49,6 +49,7 @@ import { Journals } from "../journal/Journals.ts"
 import { liveJournal } from "./Report.ts"
 import { cancelDraft, cancelId, endId, type RunEnded } from "./RunEvents.ts"
 import { RunJournal } from "./RunJournal.ts"
+import { startEventsOf } from "./StartEvents.ts"
 
 /** The runs of workflows, for an operator. They are read from the scheduler's tables, the journal and the log. */
 export class Runs extends Context.Service<
@@ -139,12 +140,7 @@ export const makeRuns: Effect.Effect<
     for (let { to } = query; found.length < query.limit; yield* Effect.yieldNow) {
       const page = yield* unfinished.list({ ...query, key: instance, to, limit: SCANNED_RUNS })
       for (const runs of Arr.chunksOf(page, EVENTS_PER_READ)) {
-        const entries = shared
-          ? yield* entriesAt(
-              log,
-              runs.map(({ seq }) => seq),
-            )
-          : undefined
+        const entries = shared ? yield* startEventsOf(log, runs) : undefined
         found.push(
           ...runs.filter((run) => (entries ? entries.get(run.seq)?.tenant : tenantOfInstance(run.key)) === tenant),
         )
@@ -170,10 +166,7 @@ export const makeRuns: Effect.Effect<
     const found = pages.flat().sort((a, b) => b.seq - a.seq || (a.subscription < b.subscription ? 1 : -1))
     const listed: Array<Listed> = []
     for (const runs of Arr.chunksOf(found.slice(0, limit), EVENTS_PER_READ)) {
-      const entries = yield* entriesAt(
-        log,
-        runs.map(({ seq }) => seq),
-      )
+      const entries = yield* startEventsOf(log, runs)
       for (const run of runs) {
         const entry = entries.get(run.seq)
         if (entry) listed.push([unfinishedSummary(run, entry), `u:${run.seq}:${run.subscription}`])
