@@ -2,14 +2,20 @@
 // into finding and loading several hundred modules.
 import { globSync, mkdirSync, renameSync, writeFileSync } from "node:fs"
 import { dirname, join, relative } from "node:path"
-import { fileURLToPath } from "node:url"
+import { fileURLToPath, pathToFileURL } from "node:url"
 import type { Rolldown } from "tsdown"
 import type { TestProject } from "vitest/node"
 
 const ROOT = dirname(import.meta.dirname)
 const OUTPUT = join(ROOT, "node_modules/.cache/test-programs")
+const RUNTIME = "packages/runtime/src/index.ts"
 const LOADER = "packages/runtime/src/project-loader.ts"
-const PROGRAMS = ["packages/cli/src/bin.ts", "packages/*/test/**/victim.ts", LOADER]
+const PROGRAMS = [
+  "packages/cli/src/bin.ts",
+  "packages/*/test/**/{victim,repeater,killed-subagent,tenants-program}.ts",
+  RUNTIME,
+  LOADER,
+]
 
 /** These look for files beside themselves, so they are loaded from where they are. */
 const LEFT_IN_PLACE = /(?:\.program\.ts|\/Wasm\.ts|\/ConsoleBuild\.ts|\/packages\.cjs)$/u
@@ -19,6 +25,9 @@ const nameOf = (source: string): string => source.replace(/\.ts$/u, "").replaceA
 
 /** The path of the script to give Node in place of `source`, which is one of `PROGRAMS`. */
 export const bundled = (source: URL): string => join(OUTPUT, `${nameOf(relative(ROOT, fileURLToPath(source)))}.js`)
+
+/** What a script that a test gives to `node -e` imports in place of "evabus". */
+export const runtimeUrl: string = pathToFileURL(join(OUTPUT, `${nameOf(RUNTIME)}.js`)).href
 
 const leaveInPlace: Rolldown.Plugin = {
   name: "leave-in-place",

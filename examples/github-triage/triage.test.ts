@@ -7,6 +7,7 @@ import { createInterface } from "node:readline"
 import { createClient } from "evabus/client"
 import { createTestRuntime, simulate } from "evabus/testing"
 import { expect, onTestFinished, test, vi } from "vitest"
+import { bin } from "../../packages/cli/test/Project.ts"
 import { opened, type Post, pressed, replied, startFakes } from "./lib/fakes.ts"
 
 const dir = import.meta.dirname
@@ -87,7 +88,7 @@ test("killed with -9 inside each call to GitHub or Slack, it comments once and a
 
   const serve = async (): Promise<string> => {
     const env = { ...process.env, EVA_TOKEN: "a-token-for-this-test", EVA_DATABASE_URL: undefined }
-    const args = [join(root, "packages/cli/src/bin.ts"), "serve", "--port", "0"]
+    const args = [bin, "serve", "--port", "0"]
     daemon = spawn(process.execPath, args, { cwd: project, env, stdio: ["ignore", "pipe", "inherit"] })
     exited = once(daemon, "exit")
     for await (const line of createInterface(daemon.stdout!)) {

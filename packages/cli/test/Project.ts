@@ -5,16 +5,13 @@ import { tmpdir } from "node:os"
 import { dirname, join } from "node:path"
 import { expect, onTestFinished } from "vitest"
 import { bundled } from "../../../build/TestPrograms.ts"
+import { type Outcome, runInRepeater } from "./Repeaters.ts"
+
+export type { Outcome }
 
 export const bin = bundled(new URL("../src/bin.ts", import.meta.url))
 
 export const patiently = { timeout: 50_000, interval: 50 }
-
-export interface Outcome {
-  readonly code: number | null
-  readonly stdout: string
-  readonly stderr: string
-}
 
 export interface Running {
   readonly child: ChildProcessWithoutNullStreams
@@ -32,14 +29,23 @@ const inherited = Object.fromEntries(
   Object.entries(process.env).filter(([name]) => !/^EVA_|^(?:https?|no)_proxy$/iu.test(name)),
 )
 
-/** A temporary project folder in which `eva` runs as a real process. Both end with the test. */
+/** Commands that only talk to the daemon. The others load a project's code or open its store, and need a new process. */
+const CLIENT_COMMANDS = new Set(
+  `approvals audit backup budgets chat dead emit export find import invoke key orphans pause prune release reload replay
+  runs schedules sessions state status tail tenants token trace usage`.split(/\s+/u),
+)
+
+/** A temporary project folder in which `eva` runs in another process. Both end with the test. */
 export class Project {
   readonly dir = mkdtempSync(join(tmpdir(), "eva-cli-"))
   readonly #started: Array<Running> = []
+  readonly #finished = new AbortController()
+  readonly #isSystemTest = expect.getState().testPath?.endsWith(".system.test.ts")
 
   constructor(files: Record<string, string> = {}) {
     for (const [name, content] of Object.entries(files)) this.write(name, content)
     onTestFinished(async () => {
+      this.#finished.abort()
       for (const { child } of this.#started) child.kill("SIGKILL")
       await Promise.all(this.#started.map(({ ended }) => ended))
       rmSync(this.dir, { recursive: true })
@@ -63,7 +69,10 @@ export class Project {
     return running
   }
 
+  /** Runs a command to its end. In a unit test, a client command without `env` reuses the process of an earlier one. */
   run(args: ReadonlyArray<string>, options: Options = {}): Promise<Outcome> {
+    if (!this.#isSystemTest && CLIENT_COMMANDS.has(args[0]!) && !options.env)
+      return runInRepeater({ args, dir: this.dir, input: options.input ?? "" }, inherited, this.#finished.signal)
     const { child, ended } = this.start(args, options)
     child.stdin.end(options.input)
     return ended

@@ -2,6 +2,7 @@ import { spawn } from "node:child_process"
 import { once } from "node:events"
 import { type AddressInfo, createServer, type Socket } from "node:net"
 import { expect, onTestFinished, test } from "vitest"
+import { runtimeUrl } from "../../../build/TestPrograms.ts"
 import { folder } from "./helpers.ts"
 
 test("a process adapter's program ends with a runtime that is killed", async () => {
@@ -11,7 +12,7 @@ test("a process adapter's program ends with a runtime that is killed", async () 
   const program = `net.connect(${(server.address() as AddressInfo).port}, "127.0.0.1").resume()`
   const adapter = { type: "process", command: process.execPath, args: ["-e", program], capabilities: { "a.run": {} } }
   const options = JSON.stringify({ data: folder(), adapters: { adapter } })
-  const code = `const { createRuntime } = await import("${import.meta.resolve("../src/index.ts")}")
+  const code = `const { createRuntime } = await import("${runtimeUrl}")
     await (await createRuntime(${options})).invoke({ target: { capability: "a.run" } })`
   const runtime = spawn(process.execPath, ["--input-type=module", "-e", code], { stdio: "inherit" })
   onTestFinished(() => void runtime.kill("SIGKILL"))

@@ -1,8 +1,8 @@
 import { always, type AgentOptions, defineAgent, defineTool, type Runtime, type Session } from "@evabus/runtime"
 import { spawn } from "node:child_process"
 import { once } from "node:events"
-import { join } from "node:path"
 import { expect, test } from "vitest"
+import { bundled } from "../../../build/TestPrograms.ts"
 import { aborted, folder, start, until } from "../../runtime/test/helpers.ts"
 import { ask, call, dataOf, puppet, toolNames } from "./agents.ts"
 
@@ -169,7 +169,7 @@ test("ending a subagent's session does not leave its parent waiting", async () =
 
 test("kill -9 inside a subagent's tool makes no second subagent, and the top session asks a person", async () => {
   const data = folder()
-  const victim = spawn(process.execPath, [join(import.meta.dirname, "killed-subagent.ts"), data], { stdio: "inherit" })
+  const victim = spawn(process.execPath, [bundled(new URL("killed-subagent.ts", import.meta.url)), data], { stdio: "inherit" })
   expect((await once(victim, "close"))[1]).toBe("SIGKILL")
 
   const eva = await start({ ...team({}, { tools: { die: where } }), data })

@@ -2,8 +2,8 @@ import { spawn } from "node:child_process"
 import { once } from "node:events"
 import { readdirSync, readFileSync } from "node:fs"
 import { join } from "node:path"
-import { fileURLToPath } from "node:url"
 import { expect, test } from "vitest"
+import { bundled } from "../../../../build/TestPrograms.ts"
 import { defineActor, defineAgent, type Runtime, scriptedModel } from "../../src/index.ts"
 import { folder, logged, query, start, until } from "../helpers.ts"
 import { fill, program } from "./tenants-program.ts"
@@ -107,7 +107,7 @@ test("a deletion ends though the tenant's handlers and senders would go on for e
 
 test("a deletion that kill -9 cut off is finished by the next start, and none of the tenant's work runs first", async () => {
   const data = folder()
-  const script = fileURLToPath(new URL("tenants-program.ts", import.meta.url))
+  const script = bundled(new URL("tenants-program.ts", import.meta.url))
   const child = spawn(process.execPath, [script, data], { stdio: "inherit" })
   expect((await once(child, "close"))[1]).toBe("SIGKILL")
   expect(query(data, "SELECT tenant FROM closed_tenants")).toEqual([{ tenant: "acme" }])

@@ -2,6 +2,7 @@ import { byOwner, emptySession, foldSession, type SessionFact, SessionFold } fro
 import { spawn } from "node:child_process"
 import { once } from "node:events"
 import { expect, test } from "vitest"
+import { runtimeUrl } from "../../../../build/TestPrograms.ts"
 import {
   type AgentOptions,
   always,
@@ -77,7 +78,7 @@ test.each(["turn.started", "turn.completed"])(
   async (type) => {
     const data = folder()
     const script = `
-    import { createRuntime, defineAgent, scriptedModel } from ${JSON.stringify(new URL("../../src/index.ts", import.meta.url).href)}
+    import { createRuntime, defineAgent, scriptedModel } from "${runtimeUrl}"
     const a = defineAgent({ on: "/in", reply: "/out", message: (e) => String(e.payload), model: scriptedModel((r) => r.lastText) })
     const eva = await createRuntime({ data: ${JSON.stringify(data)}, logLevel: "none", agents: { a } })
     await eva.publish(Array.from({ length: 20 }, (_, payload) => ({ topic: "/in", key: "k", payload })))

@@ -6,7 +6,6 @@ import { watch } from "chokidar"
 import * as Effect from "effect/Effect"
 import * as Latch from "effect/Latch"
 import { hostProject, redact } from "../../Faults.ts"
-import { tuneHeap } from "../../Heap.ts"
 import { remark, show } from "../../Output.ts"
 import { stopSignal } from "../../Signals.ts"
 import { refreshTypes, TYPES_FILE } from "../../TypesFile.ts"
@@ -52,7 +51,6 @@ const complain = (thrown: unknown, json: boolean, outcome: string): void => {
 
 export const run = async (input: Omit<Input, "cluster">): Promise<void> => {
   const { dir, json } = input
-  tuneHeap()
   const stop = stopSignal()
   const stopped = once(stop, "abort")
   const nextChange = await watchProject(dir)

@@ -29,6 +29,7 @@ export const serve = async (
   stopped: Promise<unknown>,
   onListening: (port: number) => void,
 ): Promise<void> => {
+  tuneHeap()
   let withdraw = (): void => {}
   try {
     const { url, token: secret } = await eva.listen({ port, allowedHosts, ...(host !== undefined && { host }) })
@@ -62,7 +63,6 @@ export const serve = async (
 }
 
 export const run = async (input: Input): Promise<void> => {
-  tuneHeap()
   const signal = stopSignal()
   const stopped = once(signal, "abort")
   let port: number | undefined
