@@ -1,4 +1,5 @@
-import { availableParallelism } from "node:os"
+import { existsSync, statfsSync } from "node:fs"
+import { availableParallelism, tmpdir } from "node:os"
 import { join } from "node:path"
 import type { TestProjectConfiguration } from "vitest/config"
 
@@ -15,11 +16,18 @@ const ISOLATED = [
   "packages/testing/test/swapped-answers.test.ts",
 ]
 
+// Unit tests make some two thousand stores, whose syncs cost nothing here. System tests use the disk.
+const MEMORY_FOLDER = "/dev/shm"
+
+/** A container's is often only 64 MB. */
+const hasRoom = (folder: string): boolean =>
+  existsSync(folder) && statfsSync(folder).bavail * statfsSync(folder).bsize > 2 * 1024 ** 3
+
 const unit = {
   testTimeout: 60_000,
   hookTimeout: 60_000,
   expect: { poll: { timeout: 50_000 } },
-  env,
+  env: { ...env, TMPDIR: hasRoom(MEMORY_FOLDER) ? MEMORY_FOLDER : tmpdir() },
   // Unit tests spend much of their time waiting for a timer or a sync, which one more worker fills.
   maxWorkers: availableParallelism() + 1,
 }

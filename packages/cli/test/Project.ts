@@ -5,7 +5,7 @@ import { tmpdir } from "node:os"
 import { dirname, join } from "node:path"
 import { expect, onTestFinished } from "vitest"
 import { bundled } from "../../../build/TestPrograms.ts"
-import { type Outcome, runInRepeater } from "./Repeaters.ts"
+import { type Command, type Outcome, Repeaters } from "./Repeaters.ts"
 
 export type { Outcome }
 
@@ -13,11 +13,8 @@ export const bin = bundled(new URL("../src/bin.ts", import.meta.url))
 
 export const patiently = { timeout: 50_000, interval: 50 }
 
-export interface Running {
+export interface Running extends Command {
   readonly child: ChildProcessWithoutNullStreams
-  /** What it has printed so far. */
-  readonly output: { readonly stdout: string; readonly stderr: string }
-  readonly ended: Promise<Outcome>
 }
 
 export interface Options {
@@ -29,24 +26,28 @@ const inherited = Object.fromEntries(
   Object.entries(process.env).filter(([name]) => !/^EVA_|^(?:https?|no)_proxy$/iu.test(name)),
 )
 
-/** Commands that only talk to the daemon. The others load a project's code or open its store, and need a new process. */
-const CLIENT_COMMANDS = new Set(
-  `approvals audit backup budgets chat dead emit export find import invoke key orphans pause prune release reload replay
-  runs schedules sessions state status tail tenants token trace usage`.split(/\s+/u),
-)
+// A process that has hosted a project goes on using its log, so daemons have processes of their own.
+const [commands, daemons] = [new Repeaters(inherited), new Repeaters(inherited)]
+
+const urlOf = async ({ output }: Command): Promise<string> => {
+  await expect
+    .poll(() => output.stdout + output.stderr, { ...patiently, interval: 10 })
+    .toMatch(/Listening on|^eva: /mu)
+  const url = /Listening on (\S+)/u.exec(output.stdout)?.[1]
+  if (url === undefined) throw new Error(output.stderr)
+  return url
+}
 
 /** A temporary project folder in which `eva` runs in another process. Both end with the test. */
 export class Project {
   readonly dir = mkdtempSync(join(tmpdir(), "eva-cli-"))
-  readonly #started: Array<Running> = []
-  readonly #finished = new AbortController()
+  readonly #started: Array<Command & { readonly stop: () => void }> = []
   readonly #isSystemTest = expect.getState().testPath?.endsWith(".system.test.ts")
 
   constructor(files: Record<string, string> = {}) {
     for (const [name, content] of Object.entries(files)) this.write(name, content)
     onTestFinished(async () => {
-      this.#finished.abort()
-      for (const { child } of this.#started) child.kill("SIGKILL")
+      for (const { stop } of this.#started) stop()
       await Promise.all(this.#started.map(({ ended }) => ended))
       rmSync(this.dir, { recursive: true })
     })
@@ -57,6 +58,7 @@ export class Project {
     writeFileSync(join(this.dir, name), content)
   }
 
+  /** Starts a command in a new process. */
   start(args: ReadonlyArray<string>, { env }: Options = {}): Running {
     const child = spawn(process.execPath, [bin, ...args], { cwd: this.dir, env: { ...inherited, ...env } })
     const output = { stdout: "", stderr: "" }
@@ -65,14 +67,19 @@ export class Project {
     // A command that refuses its input stops reading it.
     child.stdin.on("error", () => {})
     const running = { child, output, ended: once(child, "close").then(() => ({ code: child.exitCode, ...output })) }
-    this.#started.push(running)
+    this.#started.push({ ...running, stop: () => void child.kill("SIGKILL") })
     return running
   }
 
-  /** Runs a command to its end. In a unit test, a client command without `env` reuses the process of an earlier one. */
+  /** Runs a command to its end. In a unit test, one without `env` reuses the process of an earlier command. */
   run(args: ReadonlyArray<string>, options: Options = {}): Promise<Outcome> {
-    if (!this.#isSystemTest && CLIENT_COMMANDS.has(args[0]!) && !options.env)
-      return runInRepeater({ args, dir: this.dir, input: options.input ?? "" }, inherited, this.#finished.signal)
+    return this.#isSystemTest || options.env
+      ? this.runAlone(args, options)
+      : this.#repeat(commands, args, options.input).ended
+  }
+
+  /** Runs a command to its end in a new process. */
+  runAlone(args: ReadonlyArray<string>, options: Options = {}): Promise<Outcome> {
     const { child, ended } = this.start(args, options)
     child.stdin.end(options.input)
     return ended
@@ -85,12 +92,22 @@ export class Project {
     return stdout.split("\n").flatMap((line) => (line === "" ? [] : [JSON.parse(line)]))
   }
 
+  /** Starts a daemon in a new process, which the test may kill. */
   async serve(options?: Options): Promise<Running & { readonly url: string }> {
     const daemon = this.start(["serve", "--port", "0"], options)
-    await expect.poll(() => daemon.output.stdout + daemon.output.stderr, patiently).toMatch(/Listening on|^eva: /mu)
-    const url = /Listening on (\S+)/u.exec(daemon.output.stdout)?.[1]
-    if (url === undefined) throw new Error(daemon.output.stderr)
-    return { ...daemon, url }
+    return { ...daemon, url: await urlOf(daemon) }
+  }
+
+  /** Starts a daemon in the process of an earlier one. It must have no endless work when the test ends. */
+  async host(): Promise<Command & { readonly url: string }> {
+    const daemon = this.#repeat(daemons, ["serve", "--port", "0"])
+    return { ...daemon, url: await urlOf(daemon) }
+  }
+
+  #repeat(repeaters: Repeaters, args: ReadonlyArray<string>, input: Options["input"] = ""): Command {
+    const command = repeaters.start({ args, dir: this.dir, input })
+    this.#started.push(command)
+    return command
   }
 }
 

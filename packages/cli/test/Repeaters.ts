@@ -1,4 +1,4 @@
-// Nearly all of a short command's time is Node's start, so one process runs many of them, one after another.
+// Most of a command's time in a test is Node's start, so one process runs many of them, one after another.
 import { type ChildProcess, fork } from "node:child_process"
 import { randomUUID } from "node:crypto"
 import type { Readable } from "node:stream"
@@ -16,41 +16,67 @@ export interface Outcome {
   readonly stderr: string
 }
 
+export interface Command {
+  /** What it has printed so far. */
+  readonly output: { readonly stdout: string; readonly stderr: string }
+  readonly ended: Promise<Outcome>
+}
+
+type Name = "stdout" | "stderr"
+
 const PROGRAM = bundled(new URL("repeater.ts", import.meta.url))
 const END = randomUUID()
-const ENDING = new RegExp(`${END}(\\d+)\\n$`, "u")
+const ENDING = new RegExp(`${END}(\\d+)\\n`, "u")
 
-const idle: Array<ChildProcess> = []
-
-/** What one command prints to `stream`. There is no code if the process ends first. */
-const readOutput = (stream: Readable): Promise<{ text: string; code: number | null }> =>
+/** Collects what one command prints to a stream, and gives its exit code, or `null` if the process ends first. */
+const collect = (stream: Readable, output: Record<Name, string>, name: Name): Promise<number | null> =>
   new Promise((resolve) => {
-    let [text, tail] = ["", ""]
-    const finish = (): void => {
-      stream.off("data", append).off("close", finish)
-      const ending = ENDING.exec(tail)
-      resolve(ending ? { text: text.slice(0, -ending[0].length), code: Number(ending[1]) } : { text, code: null })
+    let tail = ""
+    const finish = (code: number | null): void => {
+      stream.off("data", append).off("close", abandon)
+      resolve(code)
     }
+    const abandon = (): void => finish(null)
     const append = (chunk: string): void => {
-      text += chunk
-      tail = (tail + chunk).slice(-2 * END.length)
-      if (ENDING.test(tail)) finish()
+      output[name] += chunk
+      tail = tail.slice(-2 * END.length) + chunk
+      const ending = ENDING.exec(tail)
+      if (!ending) return
+      output[name] = output[name].slice(0, ending.index - tail.length)
+      finish(Number(ending[1]))
     }
-    stream.setEncoding("utf8").on("data", append).on("close", finish)
+    stream.setEncoding("utf8").on("data", append).on("close", abandon)
   })
 
-/** Runs a command in a process that may have run others, with `env` if it is new. `signal` kills that process. */
-export const runInRepeater = async (
-  invocation: Invocation,
-  env: NodeJS.ProcessEnv,
-  signal: AbortSignal,
-): Promise<Outcome> => {
-  const child = idle.pop() ?? fork(PROGRAM, [END], { env, execArgv: [], silent: true, serialization: "advanced" })
-  const kill = (): void => void child.kill("SIGKILL")
-  signal.addEventListener("abort", kill)
-  child.send(invocation)
-  const [stdout, stderr] = await Promise.all([readOutput(child.stdout!), readOutput(child.stderr!)])
-  signal.removeEventListener("abort", kill)
-  if (stdout.code !== null && !child.killed) idle.push(child)
-  return { code: stdout.code, stdout: stdout.text, stderr: stderr.text }
+/** Processes that each run one command at a time. They end with this one. */
+export class Repeaters {
+  readonly #idle = new Set<ChildProcess>()
+  readonly #env: NodeJS.ProcessEnv
+
+  constructor(env: NodeJS.ProcessEnv) {
+    this.#env = env
+  }
+
+  /** `stop` ends the command: a daemon in good order, and any other along with its process. */
+  start(invocation: Invocation): Command & { readonly stop: () => void } {
+    const [child = this.#fork()] = this.#idle
+    this.#idle.delete(child)
+    child.send(invocation)
+    const output = { stdout: "", stderr: "" }
+    let hasEnded = false
+    const ended = Promise.all([
+      collect(child.stdout!, output, "stdout"),
+      collect(child.stderr!, output, "stderr"),
+    ]).then(([code]) => {
+      hasEnded = true
+      if (code !== null) this.#idle.add(child)
+      return { code, ...output }
+    })
+    return { output, ended, stop: () => void (hasEnded || child.send("stop", () => {})) }
+  }
+
+  #fork(): ChildProcess {
+    const child = fork(PROGRAM, [END], { env: this.#env, execArgv: [], silent: true, serialization: "advanced" })
+    return child.once("exit", () => this.#idle.delete(child))
+  }
 }

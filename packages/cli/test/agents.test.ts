@@ -19,13 +19,13 @@ export default defineTool({ description: "Pay", inputSchema: { type: "object" },
 
 const served = async (): Promise<Project> => {
   const project = new Project(files)
-  await project.serve()
+  await project.host()
   return project
 }
 
 test("chat prints the answer alone, spells out control characters, and resumes", async () => {
   const project = await served()
-  const first = await project.run(["chat"], { input: "\ufeffHello\r\n" })
+  const first = await project.runAlone(["chat"], { input: "\ufeffHello\r\n" })
   expect(first).toMatchObject({ code: 0, stdout: "\\u001b[2JHello\nBye\n" })
   const id = /--resume (\S+)/u.exec(first.stderr)![1]!
   expect(await project.json("chat", "--resume", id, "again")).toContainEqual(

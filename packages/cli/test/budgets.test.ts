@@ -11,7 +11,7 @@ test("eva budgets shows a turn that waits, a raise lets it go on, and eva usage 
       const model = scriptedModel([{ text: "Done.", usage: { input: 1000, output: 100 } }], { prices: { input: 3, output: 15 } })
       export default defineAgent({ on: "/job", model })`,
   })
-  await project.serve()
+  await project.host()
   await project.run(["emit", "/job", "1"])
   await expect
     .poll(async () => (await project.run(["budgets"])).stdout, patiently)
@@ -30,7 +30,7 @@ test("a turn that waits shows in eva status, and goes on when a reload takes its
     "agent/agent.ts": `import { defineAgent, scriptedModel } from "evabus"
       export default defineAgent({ on: "/job", model: scriptedModel(["Done."], { prices: { input: 3, output: 15 } }) })`,
   })
-  await project.serve()
+  await project.host()
   await project.run(["emit", "/job", "1"])
   await expect.poll(async () => (await project.run(["status"])).stdout, patiently).toContain("budget")
   writeFileSync(join(project.dir, "eva.yaml"), "budgets: []")

@@ -31,11 +31,11 @@ test.for([
 test("help has examples, and the version is the package's", async () => {
   const project = new Project()
   expect(await project.run(["emit", "--help"])).toMatchObject({ code: 0, stdout: expect.stringContaining("EXAMPLES") })
-  expect((await project.run(["--version"])).stdout).toContain(manifest.version)
+  expect((await project.runAlone(["--version"])).stdout).toContain(manifest.version)
 })
 
 test("with --json, an error is JSON too", async () => {
-  const { code, stderr } = await new Project().run(["status", "--json"])
+  const { code, stderr } = await new Project().runAlone(["status", "--json"])
   expect([code, JSON.parse(stderr)]).toMatchObject([5, { error: { kind: "unavailable" } }])
 })
 
@@ -58,7 +58,7 @@ test("trace draws each event under its cause with its subscribers, and find and 
     "actors/counter.ts": counter,
     "actors/fan.ts": actor(`{ on: "/fan", handle(_, ctx) { ctx.emit("/count/a", 1); ctx.emit("/count/b", 2) } }`),
   })
-  await project.serve()
+  await project.host()
   await project.json("emit", "/fan", '{"of":{"id":7,"name":"Ada"}}', "--id", "root", "--key", "k")
   await expect.poll(() => project.json("state", "counter", "k"), patiently).toEqual([{ total: 3 }])
   const [, ...tree] = (await project.run(["trace", "root"])).stdout.trimEnd().split("\n")
@@ -84,7 +84,7 @@ test("trace draws each event under its cause with its subscribers, and find and 
 
 test("invoke prints the output, or exits with the code of its error", async () => {
   const project = new Project({ "actors/counter.ts": counter, "actors/picky.ts": picky })
-  await project.serve()
+  await project.host()
   expect(JSON.parse((await project.run(["invoke", "/count/up", "-2"])).stdout)).toEqual({ total: -2 })
   expect(await project.run(["invoke", "picky", "7"])).toMatchObject({ code: 4, stderr: "eva: Not 7\n" })
   expect((await project.run(["invoke", "nobody"])).code).toBe(2)
@@ -92,7 +92,7 @@ test("invoke prints the output, or exits with the code of its error", async () =
 
 test("dead letters are dropped by ID, and retried in order for one actor", async () => {
   const project = new Project({ "actors/a.ts": picky, "actors/b.ts": picky })
-  await project.serve()
+  await project.host()
   await project.run(["emit", "/picky", "-"], { input: "1\n2\n3\n" })
   const dead = (a: number, b: number) => [{ subscriptions: [{ deadLetters: a }, { deadLetters: b }] }]
   await expect.poll(() => project.json("status"), patiently).toMatchObject(dead(3, 3))
@@ -110,7 +110,7 @@ test("dead letters are dropped by ID, and retried in order for one actor", async
 
 test("terminal escapes in payloads, keys and errors are shown, not obeyed", async () => {
   const project = new Project({ "actors/picky.ts": picky })
-  const daemon = await project.serve()
+  const daemon = await project.host()
   const text = "\u001b[2J\u009b31m\u0007\r\u007f\u202e"
   await project.json("emit", "/picky", JSON.stringify(text), "--key", text, "--id", "loud")
   await expect.poll(() => project.json("dead", "list"), patiently).toMatchObject([{ items: [{}] }])

@@ -134,6 +134,6 @@ test("a project's packages find under eva what they would under node", async () 
     "b/node_modules/plugin/index.js": `module.exports = "b"`,
     "actors/a.ts": `import "probe"\n${answering("1")}`,
   })
-  const { stderr } = await project.run(["build"])
+  const { stderr } = await project.runAlone(["build"])
   expect(stderr.match(/(?<=^found ).*/gmu)).toEqual(["ERR_MODULE_NOT_FOUND", "a", "b"])
 })

@@ -3,7 +3,7 @@ import { patiently, Project } from "./Project.ts"
 
 const served = async (): Promise<Project> => {
   const project = new Project()
-  await project.serve()
+  await project.host()
   return project
 }
 
@@ -85,7 +85,7 @@ test("a missing file and an endless line are refused by name", async () => {
 
 test("a reader that leaves early ends tail quietly", async () => {
   const project = await served()
-  await project.run(["emit"], { input: lines(20_000) })
+  await project.runAlone(["emit"], { input: lines(20_000) })
   const tail = project.start(["tail", "--after", "0"])
   tail.child.stdout.once("data", () => tail.child.stdout.destroy())
   expect(await tail.ended).toMatchObject({ code: 0, stderr: "" })

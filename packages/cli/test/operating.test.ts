@@ -9,7 +9,7 @@ test("a backup and an export each bring a project's work to another folder", asy
   const files = { "actors/counter.ts": counter }
   const [old, restored, imported] = [new Project(files), new Project(files), new Project(files)]
   const [backup, lines] = [join(old.dir, "backup"), join(old.dir, "events.jsonl")]
-  await Promise.all([old.serve(), imported.serve()])
+  await Promise.all([old.host(), imported.host()])
   await old.json("emit", "/count/a", "2")
   await old.json("invoke", "counter", "3", "--key", "other")
   await Promise.all([old.json("backup", "backup"), old.json("export", "events.jsonl")])
@@ -26,7 +26,7 @@ test("a backup and an export each bring a project's work to another folder", asy
   })
   const held = /is held.*"eva release"/u
   expect((await restored.run(["doctor"])).stdout).toMatch(held)
-  await restored.serve()
+  await restored.host()
   for (const command of ["status", "doctor"]) expect((await restored.run([command])).stdout).toMatch(held)
   await restored.json("emit", "/count/a", "5", "--id", "waits")
   expect((await restored.run(["release"])).stdout).toMatch(
@@ -47,7 +47,7 @@ test("the operator pauses, replays and prunes, and a user's token cannot", async
     "actors/counter.ts": counter,
     "eva.yaml": "retention:\n  - { pattern: /counted, maxAge: 0 }",
   })
-  const { url } = await project.serve()
+  const { url } = await project.host()
   await project.json("emit", "/count/a", "2")
   await project.json("pause", "counter")
   expect(await project.json("replay", "counter", "--after", "0")).toEqual([{ events: 1 }])
@@ -74,7 +74,7 @@ test("eva doctor names a missing key, with or without a daemon", async () => {
 
 test("an import keeps senders' equal IDs apart, each with its own causes", async () => {
   const [old, imported] = [new Project({ "actors/counter.ts": counter }), new Project()]
-  const [{ url }] = await Promise.all([old.serve(), imported.serve()])
+  const [{ url }] = await Promise.all([old.host(), imported.host()])
   for (const [index, user] of ["one", "two"].entries()) {
     const [{ token }] = (await old.json("token", "create", user, "--publish", "/**")) as [{ token: string }]
     const shop = createClient({ url, token })
@@ -100,7 +100,7 @@ test("an import keeps senders' equal IDs apart, each with its own causes", async
 
 test("eva names the commands that rename or resume an actor whose file was renamed", async () => {
   const project = new Project({ "actors/counter.ts": counter })
-  await project.serve()
+  await project.host()
   await project.json("invoke", "counter", "3")
   renameSync(join(project.dir, "actors/counter.ts"), join(project.dir, "actors/tally.ts"))
   for (const command of ["reload", "status"])

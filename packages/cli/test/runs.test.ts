@@ -17,7 +17,7 @@ const fulfil = (version: string): string =>
 
 test("eva runs lists, pages, shows and cancels runs, and prints their text as text", async () => {
   const project = new Project({ "workflows/shop/fulfil.ts": fulfil("first") })
-  await project.serve()
+  await project.host()
   const text = async (...args: Array<string>): Promise<string> => (await project.run(args)).stdout
   const events = ["a", "b"].map((key) => JSON.stringify({ topic: "/placed", key, payload: "\u001B[2Jtea" }))
   await project.run(["emit", "--file", "-"], { input: events.join("\n") })

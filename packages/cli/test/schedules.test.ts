@@ -8,7 +8,7 @@ test("eva schedules lists the next runs and fires one now, and lists and removes
     "agent/instructions.md": "Help.",
     "agent/schedules/digest.md": "---\ncron: 0 0 1 1 *\n---\nSum up.",
   })
-  await project.serve()
+  await project.host()
   expect((await project.run(["schedules"])).stdout).toMatch(/^agent\.digest +\d{4}-01-01T00:00/mu)
   expect((await project.run(["schedules", "run", "agent.digest"])).stdout).toContain("Fired agent.digest")
   await expect.poll(() => project.json("sessions", "list"), patiently).toMatchObject([{ items: [{ agent: "agent" }] }])

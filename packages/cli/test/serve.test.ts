@@ -70,19 +70,19 @@ test("a second signal does not wait for the handler", async () => {
 test("a second daemon is refused, and commands still find the first", async () => {
   const project = new Project()
   await project.serve()
-  expect(await project.run(["serve", "--port", "0"])).toMatchObject({ code: 2, stdout: "" })
+  expect(await project.runAlone(["serve", "--port", "0"])).toMatchObject({ code: 2, stdout: "" })
   expect(await project.json("status")).toMatchObject([{ head: 0 }])
 })
 
 test("a port that is taken is named", async () => {
   const { port } = await stranger()
-  const outcome = await new Project().run(["serve", "--port", String(port)])
+  const outcome = await new Project().runAlone(["serve", "--port", String(port)])
   expect(outcome).toMatchObject({ code: 2, stderr: expect.stringContaining(String(port)) })
 })
 
 test("the token in .eva/ goes to its own daemon and nowhere else", async () => {
   const project = new Project()
-  const { url } = await project.serve()
+  const { url } = await project.host()
   const elsewhere = await stranger()
   expect((await project.run(["status"], { env: { EVA_URL: `${url}/` } })).code).toBe(0)
   expect((await project.run(["status"], { env: { EVA_URL: elsewhere.url } })).code).toBe(3)
@@ -91,7 +91,7 @@ test("the token in .eva/ goes to its own daemon and nowhere else", async () => {
 
 test("EVA_URL and EVA_TOKEN come from .env, and the environment wins", async () => {
   const served = new Project()
-  const { url } = await served.serve()
+  const { url } = await served.host()
   const token = readFileSync(join(served.dir, ".eva/token"), "utf8").trim()
   const project = new Project({ ".env": `\uFEFFEVA_URL=${url}\r\n\r\nEVA_TOKEN="${token}"\r\n` })
   expect((await project.run(["status"])).code).toBe(0)

@@ -5,7 +5,7 @@ import { counter, patiently, Project } from "./Project.ts"
 test("the commands take a tenant, an export keeps it, and one command erases it", async () => {
   const files = { "actors/counter.ts": counter }
   const [old, imported] = [new Project(files), new Project(files)]
-  await Promise.all([old.serve(), imported.serve()])
+  await Promise.all([old.host(), imported.host()])
   await old.json("emit", "/count/a", "2", "--id", "same", "--tenant", "acme inc/eu")
   await old.json("emit", "/count/a", "5", "--id", "same", "--tenant", "globex")
   expect(await old.json("invoke", "counter", "1", "--tenant", "globex")).toMatchObject([{ output: { total: 6 } }])

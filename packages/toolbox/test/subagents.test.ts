@@ -169,7 +169,9 @@ test("ending a subagent's session does not leave its parent waiting", async () =
 
 test("kill -9 inside a subagent's tool makes no second subagent, and the top session asks a person", async () => {
   const data = folder()
-  const victim = spawn(process.execPath, [bundled(new URL("killed-subagent.ts", import.meta.url)), data], { stdio: "inherit" })
+  const victim = spawn(process.execPath, [bundled(new URL("killed-subagent.ts", import.meta.url)), data], {
+    stdio: "inherit",
+  })
   expect((await once(victim, "close"))[1]).toBe("SIGKILL")
 
   const eva = await start({ ...team({}, { tools: { die: where } }), data })

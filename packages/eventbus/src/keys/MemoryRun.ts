@@ -17,23 +17,31 @@ type Name = string | null | undefined
 export class MemoryRun {
   /** The `seq` just before the run's first. */
   readonly base: number
-  /** Three for each event: its key's, its correlation's and its tenant's. */
-  readonly #hashes: Uint32Array
+  /** Three for each event: its key's, its correlation's and its tenant's. It grows, since most stores never fill a run. */
+  #hashes = new Uint32Array(0)
+  readonly #events: number
   readonly #loading = Semaphore.makeUnsafe(1)
   /** The events up to this `seq` were stored before this object was made, and have not been loaded. */
   #unread: number
 
   constructor(base: number, events: number, unread: number) {
     this.base = base
-    this.#hashes = new Uint32Array(3 * events)
+    this.#events = events
     this.#unread = unread
   }
 
   add(seq: number, key: Name, correlation: Name, tenant: string | undefined): void {
     const at = 3 * (seq - this.base - 1)
+    if (at >= this.#hashes.length) this.#grow(at)
     this.#hashes[at] = hashOf(key)
     this.#hashes[at + 1] = hashOf(correlation)
     this.#hashes[at + 2] = hashOf(nameOfTenant(tenant))
+  }
+
+  #grow(at: number): void {
+    const grown = new Uint32Array(Math.min(3 * this.#events, 4 * (at + 3)))
+    grown.set(this.#hashes)
+    this.#hashes = grown
   }
 
   /** Reads the names that it lacks of the events past `after`. */
