@@ -9,12 +9,14 @@ const env = { NODE_COMPILE_CACHE: join(import.meta.dirname, "node_modules/.cache
 // The examples import "evabus", which is then the source and not the last build.
 const resolve = { tsconfigPaths: true }
 
-/** Unit tests that replace a module, change Node's own modules for good, or measure their process. */
-const ISOLATED = [
-  "packages/daemon/test/streams.test.ts",
-  "packages/testing/test/reproduce.test.ts",
-  "packages/testing/test/swapped-answers.test.ts",
-]
+/** Unit tests that change Node's own modules for good, or measure their process. */
+const ISOLATED = ["packages/daemon/test/streams.test.ts", "packages/testing/test/reproduce.test.ts"]
+
+/** Unit tests that replace a module of the product, which Vite must then load. */
+const MOCKING = ["packages/testing/test/swapped-answers.test.ts"]
+
+// Node loads the product itself. Under Vite, each use of an import is a call to a getter.
+const server = { deps: { external: [/\/packages\/[^/]+\/src\//u] } }
 
 // Unit tests make some two thousand stores, whose syncs cost nothing here. System tests use the disk.
 const MEMORY_FOLDER = "/dev/shm"
@@ -39,16 +41,16 @@ const projects: Array<TestProjectConfiguration> = [
       ...unit,
       name: "unit",
       include: ["packages/*/test/**/*.test.ts", "examples/*/*.test.ts"],
-      exclude: ["**/*.system.test.ts", "**/node_modules/**", ...ISOLATED],
+      exclude: ["**/*.system.test.ts", "**/node_modules/**", ...ISOLATED, ...MOCKING],
       // A worker runs one file after another, so that the product is loaded and optimised once.
       isolate: false,
       unstubEnvs: true,
       unstubGlobals: true,
-      // Node loads the product itself. Under Vite, each use of an import is a call to a getter.
-      server: { deps: { external: [/\/packages\/[^/]+\/src\//u] } },
+      server,
     },
   },
-  { resolve, test: { ...unit, name: "unit-isolated", include: ISOLATED } },
+  { resolve, test: { ...unit, name: "unit-isolated", include: ISOLATED, server } },
+  { resolve, test: { ...unit, name: "unit-mocking", include: MOCKING } },
   {
     resolve,
     test: {

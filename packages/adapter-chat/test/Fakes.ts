@@ -19,6 +19,7 @@ import { tmpdir } from "node:os"
 import { join } from "node:path"
 import { text } from "node:stream/consumers"
 import { onTestFinished, vi } from "vitest"
+import { withEmptyStore } from "../../runtime/test/stores/empty.ts"
 
 // oxlint-disable-next-line typescript/no-explicit-any -- each platform has its own bodies, which the tests spell out
 export type Body = any
@@ -122,7 +123,7 @@ const refund = defineTool({
 export const start = async (
   chat: Channel,
   options: AgentOptions = {},
-  data = tempDir(),
+  data = withEmptyStore(tempDir()),
   more: { limits?: { drain: 0 }; agents?: Record<string, Agent> } = {},
 ): Promise<Runtime> => {
   const helper = defineAgent({

@@ -12,6 +12,7 @@ import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs"
 import { tmpdir } from "node:os"
 import { dirname, join } from "node:path"
 import { onTestFinished, vi } from "vitest"
+import { withEmptyStore } from "../../runtime/test/stores/empty.ts"
 
 export type CodeOptions = Extract<RuntimeOptions, { dir?: undefined }>
 
@@ -40,7 +41,7 @@ export interface Served {
 
 /** A real runtime on a free port, closed after the test. */
 export const serve = async (options: RuntimeOptions): Promise<Served> => {
-  const eva = await createRuntime({ data: folder(), token, logLevel: "none", ...options })
+  const eva = await createRuntime({ data: withEmptyStore(folder()), token, logLevel: "none", ...options })
   onTestFinished(() => eva.close())
   const { url } = await eva.listen({ port: 0 })
   return {

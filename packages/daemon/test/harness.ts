@@ -5,6 +5,7 @@ import { type IncomingMessage, request } from "node:http"
 import { tmpdir } from "node:os"
 import { join } from "node:path"
 import { onTestFinished } from "vitest"
+import { withEmptyStore } from "../../runtime/test/stores/empty.ts"
 
 export const token = "test-token"
 export const json = { authorization: `Bearer ${token}`, "content-type": "application/json" }
@@ -26,7 +27,8 @@ export interface Daemon {
 
 /** A real runtime on a free port, closed when the test ends. */
 export const serve = async (options: Options = {}): Promise<Daemon> => {
-  const eva = await createRuntime({ data: folder(), token, ...options })
+  const data = options.database ? folder() : withEmptyStore(folder())
+  const eva = await createRuntime({ data, token, ...options })
   onTestFinished(() => eva.close())
   const { url } = await eva.listen({ port: 0 })
   return {

@@ -28,6 +28,7 @@ import { layerQuiet } from "../src/Layers.ts"
 import { hostRuntime, setUp } from "../src/Load.ts"
 import { startRuntime } from "../src/Runtime.ts"
 import type { Actors, CodeOptions } from "../src/Setup.ts"
+import { withEmptyStore } from "./stores/empty.ts"
 
 export { sleep }
 
@@ -41,7 +42,7 @@ export const folder = (): string => {
 const withDefaults = <A extends Actors>(options: CodeOptions<A>): CodeOptions<A> => ({
   logLevel: "none",
   ...options,
-  data: options.data ?? folder(),
+  data: options.data ?? (options.database ? folder() : withEmptyStore(folder())),
   limits: { drain: "2 seconds", ...options.limits },
 })
 
