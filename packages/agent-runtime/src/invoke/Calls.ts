@@ -16,9 +16,10 @@ import {
 import type { Delivery, Instance } from "@evabus/scheduler"
 import type { InvokeOptions } from "../define/Actor.ts"
 import { CLAIM_MILLIS } from "../journal/Branches.ts"
+import type { Caller } from "../journal/CallOrder.ts"
 import { derivedId, type EntryOfKind } from "../journal/Entry.ts"
 import { endedError, type Journal } from "../journal/Journal.ts"
-import { areApart, type Origin } from "../journal/Origin.ts"
+import type { Origin } from "../journal/Origin.ts"
 import { type Author, expectDeclared, sourceOf } from "../run/Outbox.ts"
 import { addressOf, fingerprintOf } from "./Fingerprint.ts"
 import type { Invocations, Sent } from "./Invocations.ts"
@@ -56,7 +57,7 @@ class Unclaimed {
   /** Claims the first with this fingerprint, or without one, any. It prefers the call's own branch. */
   claim(
     input: string | undefined,
-    origin: Origin | undefined,
+    { branch }: Origin,
     isAnothers: (recorded: Recorded) => boolean,
   ): Recorded | undefined {
     const find = (fits: (recorded: Recorded) => boolean): Recorded | undefined =>
@@ -66,8 +67,8 @@ class Unclaimed {
             .flatMap((each) => each)
             .find(fits)
         : this.#byInput.get(input)?.find(fits)
-    const first =
-      (origin && find(([, entry]) => entry.origin?.branch === origin.branch)) ?? find((each) => !isAnothers(each))
+    const own = branch ? find((each) => each[1].origin?.branch === branch && !isAnothers(each)) : undefined
+    const first = own ?? find((each) => !isAnothers(each))
     if (!first) return undefined
     const same = this.#byInput.get(first[1].input)!
     same.splice(same.indexOf(first), 1)
@@ -139,15 +140,18 @@ export class Calls {
     if (label === "") throw invalid("An invocation's name cannot be empty.")
 
     const within = journal.enclosingStep()
-    const [call, origin] = [{ within }, journal.origin(label ?? addressOf(draft))]
+    const series = label ?? addressOf(draft)
+    const [call, caller] = [{ within }, journal.trace(series)]
     if (!draft.note.replyTo) this.awaiting.add(call)
     try {
       if (journal.loading) await journal.loading
       const input = fingerprintOf(draft)
-      const match = this.#match(draft, input, label, origin)
+      const match = this.#match(draft, input, label, caller)
       const recorded = match instanceof Promise ? await match : match
-      const [series, waiting] = [label ?? addressOf(draft), { signal: extra.signal, host }]
-      const name = recorded?.[0] ?? journal.noteOrigin(this.#newName(series), origin)
+      const waiting = { signal: extra.signal, host }
+      const name = recorded?.[0] ?? this.#newName(series)
+      // Without a name it is matched by its input alone, so a race does no harm.
+      if (!journal.attempt.ended) journal.branches.record(series, name, label ? caller : { ...caller, hasRaced: false })
       host?.admit(name)
       const response = await (recorded
         ? this.#replay(recorded, draft, waiting)
@@ -193,14 +197,15 @@ export class Calls {
     draft: Request,
     input: string,
     label: string | undefined,
-    origin: Origin | undefined,
+    caller: Caller,
   ): Recorded | undefined | Promise<Recorded | undefined> {
     const journal = this.#journal
     if (label !== undefined) {
       journal.nextName(label, "Invocation")
       journal.recorded(label, "Invocation")
     }
-    const series = this.#seriesOf(label ?? addressOf(draft))
+    const [series, { origin }] = [this.#seriesOf(label ?? addressOf(draft)), caller]
+    if (label !== undefined && caller.hasRaced && series?.mismatched.size) journal.refuse(sharedName(label))
     // A call that has been given a name since it was recorded is still the same call.
     const claimSame = (from: Unclaimed | undefined): Recorded | undefined => from?.claim(input, origin, () => false)
     const same = claimSame(series) ?? (label === undefined ? undefined : claimSame(this.#seriesOf(addressOf(draft))))
@@ -214,14 +219,14 @@ export class Calls {
 
     const byName = (): Recorded | undefined | Promise<undefined> => {
       if (series.mismatched.has(input)) journal.refuse(sharedName(label))
-      const isAnothers = ([, entry]: Recorded): boolean =>
-        areApart(entry.origin, origin) && !journal.branches?.namesItems(entry.origin!)
+      const isAnothers = ([name]: Recorded): boolean => journal.branches.mayBeAnothers(label, name, caller)
       const first = series.claim(undefined, origin, isAnothers)
       if (first) series.mismatched.add(first[1].input)
       return first ?? (series.size === 0 ? undefined : this.#awaitClaims(series, draft, label))
     }
-    const replay = origin && series.lacksOrigins ? journal.replayAhead() : undefined
-    return replay ? replay.then(byName) : byName()
+    // The calls that directly follow recorded entries have no origin, so a branch lets the replay make those first.
+    const mayOvertake = origin.branch && series.lacksOrigins && !journal.isResuming && !journal.isInStep
+    return mayOvertake ? journal.quiet().then(byName) : byName()
   }
 
   async #awaitClaims(series: Unclaimed, { note, key = "" }: Request, label?: string): Promise<undefined> {

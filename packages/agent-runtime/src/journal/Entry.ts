@@ -38,8 +38,6 @@ export const JournalEntry = Schema.TaggedUnion({
   Step: {
     /** `failed`: it threw, in a workflow or in a handler that went on to another step of the same name. */
     state: Schema.Literals(["started", "done", "failed"]),
-    /** Steps of this name were called in an order that a replay cannot repeat. */
-    unordered: Schema.optional(Schema.Literal(true)),
     /** Set on a started step that may be cut off and run again. */
     idempotent: Schema.optional(Schema.Literal(true)),
     /** For a started step that an Effect can interrupt: the `order` of the last ending that the code had been told of. */
@@ -63,7 +61,7 @@ export const JournalEntry = Schema.TaggedUnion({
     isInterrupted: Schema.optional(Schema.Boolean),
     ...common,
   },
-  /** The origin of an entry that was taken off the record. It keeps the name, and so the idempotency key, for that branch. */
+  /** The origin of an entry that was taken off the record. It keeps its name, and so its idempotency key, from other branches. */
   Removed: common,
   /** No run reads it. Its result is a dead letter's `Postmortem`. */
   Postmortem: common,

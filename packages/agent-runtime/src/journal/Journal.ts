@@ -4,9 +4,9 @@ import type { Executor } from "@evabus/scheduler"
 import { AsyncLocalStorage } from "node:async_hooks"
 import { setImmediate } from "node:timers/promises"
 import { Branches } from "./Branches.ts"
+import { afterMicrotasks, type Caller, CallOrder, presentCall, type TracedCall } from "./CallOrder.ts"
 import type { Ending, EntryOfKind, JournalEntry } from "./Entry.ts"
 import { JournalRows, type Journals, type RunId } from "./Journals.ts"
-import { type Origin, readOrigin } from "./Origin.ts"
 
 /** The attempt that a journal serves. */
 export interface Attempt {
@@ -32,12 +32,9 @@ export const endedError = (): EvaError =>
 interface Due extends Ending {
   /** What must be read before the caller can be told. */
   reading: Promise<unknown> | undefined
+  readonly call: TracedCall | undefined
   readonly resume: () => void
 }
-
-/** Resolves once no microtask is left, and so once each caller that was resumed has got as far as it can. */
-export const afterMicrotasks = (): Promise<void> =>
-  new Promise((resolve) => queueMicrotask(() => process.nextTick(resolve)))
 
 /** The step whose code is running. Timers keep this value alive, so it names its journal without holding it. */
 const runningStep = new AsyncLocalStorage<{
@@ -72,14 +69,16 @@ export class Journal {
   isLoaded: boolean
   /** When the latest entry that the handler was told of ended. */
   time: number
-  /** True while the handler's code runs because an entry has ended, which a replay repeats. */
-  isResuming = false
+  /** Once set, a result that is on record may be another call's. */
+  hasRefused = false
+  readonly branches: Branches = new Branches(this)
 
   /** The `order` of the ending that the handler was told of last. */
   told = 0
 
   readonly #id = Symbol()
   readonly #family: symbol
+  readonly #order = new CallOrder(this.#id)
   readonly #kinds = new Map<string, JournalEntry["_tag"]>()
   readonly #uses = new Map<string, number>()
   /** Newest first, once sorted. */
@@ -87,14 +86,6 @@ export class Journal {
   #isSorted = true
   #draining: Promise<void> | undefined
   #lastTold = 0
-  #hasSeenBranch = false
-  readonly #isReplay: boolean
-  /** By label, how many calls a replay has made. */
-  #calls: Map<string, number> | undefined
-  /** Shared, so that the calls which wait for it keep their order. */
-  #replaying: Promise<void> | undefined
-  /** Null if no origin was on record when the first call was named. */
-  #branches: Branches | null | undefined
 
   constructor(executor: Executor["Service"], journals: Journals["Service"], run: Subject, attempt: Attempt) {
     const shared = run.rows ?? (run.mayHaveRun ? journals.inMemory(run).get(run.scope) : undefined)
@@ -104,78 +95,42 @@ export class Journal {
     this.attempt = attempt
     this.time = run.time
     this.rows = shared ?? new JournalRows(run)
-    this.#isReplay = run.mayHaveRun || this.rows.byName.size > 0
     this.isLoaded = !run.mayHaveRun || shared !== undefined
     this.loading = this.isLoaded
       ? undefined
       : handled(executor.run(journals.read(this.rows)).then(() => void (this.isLoaded = true)))
   }
 
-  /** What earlier attempts have recorded of their branches, if anything. Await `loading` first. */
-  get branches(): Branches | null {
-    if (this.#branches === undefined) this.#branches = this.rows.origins ? new Branches(this) : null
-    return this.#branches
+  /** True while the handler's code runs because an entry has ended, which a replay repeats. */
+  get isResuming(): boolean {
+    return this.#order.resumed !== undefined
   }
 
-  /**
-   * The origin of the present call. Reading one is costly, and needless while every replay has the same order of calls:
-   * until a branch makes a call after an await that the journal knows nothing of.
-   */
-  origin(label: string): Origin | undefined {
-    // Until its first await, the stack of a map's item shows the branch of whatever started the item.
-    if (this.attempt.isStarting || (this.isResuming && !this.#hasSeenBranch && !this.rows.origins)) return undefined
-    const origin = readOrigin(label)
-    this.#hasSeenBranch ||= origin !== undefined
-    return origin
+  /** Call it before the first await of a call. `overlaps`: another call with this label is under way. */
+  trace(label: string, overlaps = false): Caller {
+    return this.#order.trace(label, this.attempt.isStarting === true, overlaps)
   }
 
-  /** The name of a call's entry, which is that of its own branch where one is on record. Await `loading` first. */
-  nameFor(label: string, kind: JournalEntry["_tag"], given: Origin | undefined): string | Promise<string> {
-    if (!this.#isReplay) return this.#nameNow(label, kind, given)
-    const position = (this.#calls ??= new Map<string, number>()).get(label) ?? 0
-    this.#calls.set(label, position + 1)
-    const origin = given && { ...given, position }
-    const replay = origin && !this.rows.origins?.has(this.#freeName(label, false)[0]) ? this.replayAhead() : undefined
-    return replay ? replay.then(() => this.#nameNow(label, kind, origin)) : this.#nameNow(label, kind, origin)
-  }
-
-  /**
-   * For a branch that calls after an await that the journal knows nothing of. Calls that directly follow recorded entries
-   * may have no origin on record, so the branch waits for the replay to make those. Undefined if it need not wait.
-   */
-  replayAhead(): Promise<void> | undefined {
-    if (!this.#isReplay || this.isResuming || this.isInStep) return undefined
-    return (this.#replaying ??= this.quiet().then(() => (this.#replaying = undefined)))
-  }
-
-  /** Has a new entry stored with its origin. */
-  noteOrigin(name: string, origin: Origin | undefined): string {
-    if (this.rows.byName.has(name) || this.attempt.ended) return name
-    if (origin) (this.rows.origins ??= new Map()).set(name, origin)
-    else this.rows.origins?.delete(name)
-    return name
+  /** The name of a call's entry, once that is known to be no other call's. Await `loading` first. */
+  nameFor(label: string, kind: JournalEntry["_tag"], caller: Caller): string | Promise<string> {
+    const name = this.nextName(label, kind)
+    return this.attempt.ended ? name : this.branches.admit(label, name, caller)
   }
 
   expectLive(): void {
     if (this.attempt.ended) throw endedError()
   }
 
-  /**
-   * The name of the next entry with this label. A label that is used again, as in a loop, gets a number.
-   * `skipsRecorded` leaves the names that have an origin to their own branches.
-   */
-  nextName(label: string, kind: JournalEntry["_tag"], skipsRecorded = false): string {
+  /** The name of the next entry with this label. A label that is used again, as in a loop, gets a number. */
+  nextName(label: string, kind: JournalEntry["_tag"]): string {
     const first = this.#kinds.get(label) ?? kind
     if (first !== kind) {
       const both = [first, kind].map(kindName).sort().join(" and ")
       throw invalid(`The name ${quote(label)} is used for both ${both}. Rename one.`)
     }
-    const [name, uses] = this.#freeName(label, skipsRecorded)
+    let [name, uses] = [label, this.#uses.get(label) ?? 1]
+    while (this.#kinds.has(name)) name = `${label}#${++uses}`
     if (uses > 1) this.#uses.set(label, uses)
-    return this.claimName(name, kind)
-  }
-
-  claimName(name: string, kind: JournalEntry["_tag"]): string {
     this.#kinds.set(name, kind)
     return name
   }
@@ -213,6 +168,7 @@ export class Journal {
 
   /** Ends the attempt as a dead letter, because its calls cannot be matched to the journal. */
   refuse(error: EvaError, writes?: ReadonlyArray<Write>): never {
+    this.hasRefused = true
     this.attempt.abandon(error, writes)
     throw error
   }
@@ -231,7 +187,7 @@ export class Journal {
   turn({ order, time }: Ending, reading?: Promise<unknown>): Promise<void> {
     return new Promise((resume) => {
       this.#isSorted &&= this.#due.length === 0 || order < this.#due.at(-1)!.order
-      this.#due.push({ order, time, reading, resume })
+      this.#due.push({ order, time, reading, call: presentCall(), resume })
       this.#draining ??= this.#drain()
     })
   }
@@ -251,24 +207,10 @@ export class Journal {
     }
   }
 
-  #nameNow(label: string, kind: JournalEntry["_tag"], origin: Origin | undefined): string | Promise<string> {
-    const name = this.branches?.name(label, kind, origin) ?? this.nextName(label, kind)
-    return typeof name === "string" ? this.noteOrigin(name, origin) : name.then((each) => this.noteOrigin(each, origin))
-  }
-
-  #freeName(label: string, skipsRecorded: boolean): readonly [name: string, uses: number] {
-    let name = label
-    let uses = this.#uses.get(label) ?? 1
-    while (this.#kinds.has(name) || (skipsRecorded && this.rows.origins?.has(name))) name = `${label}#${++uses}`
-    // The numbers before this one are taken, so the next search need not try them again.
-    if (uses > 2 && !skipsRecorded) this.#uses.set(label, uses - 1)
-    return [name, uses]
-  }
-
   async #drain(): Promise<void> {
     for (let hasPaused = false; ;) {
       await afterMicrotasks()
-      this.isResuming = false
+      this.#order.resumed = undefined
       if (!this.#isSorted) this.#due.sort((a, b) => b.order - a.order)
       this.#isSorted = true
       const next = this.#due.at(-1)
@@ -286,7 +228,7 @@ export class Journal {
         this.#lastTold = Math.max(this.#lastTold, next.order)
         if (Number.isInteger(next.order)) this.told = next.order
         this.time = Math.max(this.time, next.time)
-        this.isResuming = true
+        this.#order.resumed = next.call
         next.resume()
       }
     }

@@ -1,16 +1,17 @@
 import * as Schema from "effect/Schema"
 import { hash } from "node:crypto"
 
-/** Where a call came from, if that was a branch of `Promise.all`, `allSettled` or `any`. */
+/** Where a call came from, if its turn depended on timing. */
 export const Origin = Schema.Struct({
-  /** The index of the branch, after those of the branches around it, as in "2.0". */
-  branch: Schema.String,
+  /**
+   * Its index in each `Promise.all`, `allSettled` or `any` around it, as in "2.0". It is empty outside of any, and absent
+   * if the stack trace does not tell.
+   */
+  branch: Schema.optional(Schema.String),
   /** A hash of the call's place in the code. */
-  site: Schema.String,
-  /** The name that the code gave the call, without the number that its entry may have. */
-  label: Schema.String,
-  /** For a call that was new on a replay: how many calls with its label came before it. Its number may not say so. */
-  position: Schema.optional(Schema.Natural),
+  site: Schema.optional(Schema.String),
+  /** Set on the first entry of a label whose calls have raced. A person's retry of the dead letter accepts their order. */
+  race: Schema.optional(Schema.Literals(["seen", "accepted"])),
 })
 export type Origin = typeof Origin.Type
 
@@ -32,23 +33,29 @@ export const readFrames = (above: (...args: Array<never>) => unknown, limit: num
   }
 }
 
+/** Awaits what a handler or a map's item has returned. A stack trace that reaches this frame shows every branch on the way. */
+export const awaitUserCode = async <A>(answer: A): Promise<Awaited<A>> => await answer
+
 /**
- * Reads the present call's origin from V8's async stack trace. That shows a branch only after the branch's first await,
- * and ends at a promise that has two consumers.
+ * Reads the present call's origin from V8's async stack trace. That ends early at a generator, an Effect fiber, and a
+ * promise that has no consumer or two.
  */
-export const readOrigin = (label: string): Origin | undefined => {
+export const readOrigin = (): Origin => {
   const frames = readFrames(readOrigin, MAX_FRAMES)
-  const indexes = frames.flatMap((frame) => frame.getPromiseIndex() ?? [])
-  if (indexes.length === 0) return undefined
+  const root = frames.findIndex((frame) => frame.isAsync() && frame.getFunctionName() === awaitUserCode.name)
+  if (root < 0) return {}
+  const indexes = frames.slice(0, root).flatMap((frame) => frame.getPromiseIndex() ?? [])
+  if (indexes.length === 0) return { branch: "" }
   const places = frames
     .filter((frame) => !frame.isAsync() && !frame.getFileName()?.startsWith("node:"))
     .map((frame) => frame.getPosition())
-  return { branch: indexes.reverse().join("."), site: hash("sha256", places.join()).slice(0, 8), label }
+  return { branch: indexes.reverse().join("."), site: hash("sha256", places.join()).slice(0, 8) }
 }
 
-/** Whether two calls are known to come from different branches. A trace may lack the inner indexes or the outer ones. */
-export const areApart = (a: Origin | undefined, b: Origin | undefined): boolean => {
-  if (!a || !b) return false
-  const [short, long] = a.branch.length < b.branch.length ? [a.branch, b.branch] : [b.branch, a.branch]
-  return !`.${long}.`.startsWith(`.${short}.`) && !`.${long}.`.endsWith(`.${short}.`)
-}
+/** Whether `inner` is known to be the branch `outer`, or one that `outer` awaits. */
+export const isWithin = ({ branch: inner }: Origin, { branch: outer }: Origin): boolean =>
+  inner !== undefined && outer !== undefined && (outer === "" || `${inner}.`.startsWith(`${outer}.`))
+
+/** Whether two calls are known to come from branches that run side by side. */
+export const areApart = (a: Origin, b: Origin): boolean =>
+  a.branch !== undefined && b.branch !== undefined && !isWithin(a, b) && !isWithin(b, a)

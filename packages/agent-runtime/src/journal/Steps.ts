@@ -9,20 +9,18 @@ import {
   publicError,
   quote,
 } from "@evabus/core"
-import type { Draft, Write } from "@evabus/eventbus"
+import type { Draft } from "@evabus/eventbus"
 import type { Awaitable, StepContext, StepOptions } from "../define/Actor.ts"
 import { settled } from "../run/UserCode.ts"
 import { outcomeUnknown } from "./CutOff.ts"
 import { type Ending, PLAIN_NAMES } from "./Entry.ts"
-import { afterMicrotasks, endedError, type Journal } from "./Journal.ts"
+import { endedError, type Journal } from "./Journal.ts"
 import type { RunningStep } from "./Journals.ts"
 import { LazyStepContext } from "./StepContext.ts"
 
 /** The steps that have one label. */
 interface Series {
   underWay: number
-  /** Whether one of them was called in the present run of microtasks. */
-  wasJustCalled: boolean
   /**
    * Those that threw, and are not on record. The next of the series records them with its start. Otherwise a retry
    * could take another path through the series, and run again what has run already.
@@ -41,7 +39,6 @@ interface Call extends Interruptible {
   readonly idempotent: boolean
   /** The `order` of the last ending that the handler had been told of. */
   readonly after: number
-  readonly unordered: true | undefined
   readonly within: string | undefined
   /** The failures of its series that the handler has gone on from. */
   readonly passed: ReadonlyArray<Failure>
@@ -66,7 +63,6 @@ export class Steps {
   readonly #series = new Map<string, Series>()
   /** Those that have not yet settled. */
   readonly #underWay = new Set<Call>()
-  #hasCheckedOrder = false
 
   constructor(
     journal: Journal,
@@ -96,21 +92,20 @@ export class Steps {
     const [own, within] = [parseKey(given), journal.enclosingStep()]
     // An inner step's turn among other steps of its name depends on timing, so it is named after its outer step.
     const label = within === undefined || journal.rows.byName.has(PLAIN_NAMES) ? own : `${within} > ${own}`
-    const series = this.#series.get(label) ?? { underWay: 0, wasJustCalled: false, failures: [] }
+    const series = this.#series.get(label) ?? { underWay: 0, failures: [] }
     this.#series.set(label, series)
-    const [origin, unordered] = [journal.origin(label), this.#isUnordered(series)]
+    const caller = journal.trace(label, series.underWay > 0)
     const { signal } = options
     const passed: Array<Failure> = []
     const idempotent = options.idempotent === true
-    const call = { name: label, code, signal, wasAborted, after: journal.told, idempotent, unordered, within, passed }
+    const call = { name: label, code, signal, wasAborted, after: journal.told, idempotent, within, passed }
 
     // It counts as under way while it waits for its name.
     this.#underWay.add(call)
     series.underWay++
     try {
       if (journal.loading) await journal.loading
-      if (!this.#hasCheckedOrder) this.#checkOrder()
-      const found = journal.nameFor(label, "Step", origin)
+      const found = journal.nameFor(label, "Step", caller)
       call.name = typeof found === "string" ? found : await found
       admit?.(call.name)
     } catch (error) {
@@ -136,6 +131,7 @@ export class Steps {
     const { state, ended } = journal.recorded(name, "Step")!
     const { result } = journal.rows.byName.get(name)!
     await journal.turn(ended!)
+    if (journal.hasRefused) throw endedError()
     if (state === "failed")
       throw this.#failures ? this.#failures.decode(result!) : new EvaError(decodeJson<ErrorJson>(result!))
     return result === null ? undefined : decodeJson(result)
@@ -151,14 +147,6 @@ export class Steps {
     const waiting = new Set(Array.from(calls, ({ within }) => within))
     for (const name of waiting) if (name !== undefined) waiting.add(this.#journal.rows.byName.get(name)?.entry.within)
     return this.#underWay.values().every(({ name, idempotent }) => idempotent && waiting.has(name))
-  }
-
-  /** Whether this call came beside another of its series, after an await that the journal knows nothing of. */
-  #isUnordered(series: Series): true | undefined {
-    if (this.#journal.isResuming || series.wasJustCalled) return undefined
-    series.wasJustCalled = true
-    void afterMicrotasks().then(() => (series.wasJustCalled = false))
-    return series.underWay > 0 || undefined
   }
 
   /** Returns once the step's end is in the journal. */
@@ -193,7 +181,7 @@ export class Steps {
   }
 
   async #execute(call: Call, startedBefore: boolean): Promise<void> {
-    const { name, code, passed, unordered, within, signal } = call
+    const { name, code, passed, within, signal } = call
     const journal = this.#journal
     const { rows, attempt, executor } = journal
     const ending = (): Ending => this.#placeOf?.(name) ?? journal.nextEnding()
@@ -204,7 +192,7 @@ export class Steps {
     await journal.store.log.submit((commit) => {
       commit.publish(this.withNextStart.splice(0))
       const [idempotent, after] = [call.idempotent || undefined, signal && call.after]
-      commit.write(rows.put(name, { _tag: "Step", state: "started", unordered, within, idempotent, after }))
+      commit.write(rows.put(name, { _tag: "Step", state: "started", within, idempotent, after }))
       for (const [each, error, ended, parent] of passed) {
         const shown = JSON.stringify(publicError(error, executor.redact))
         commit.write(rows.put(each, { _tag: "Step", state: "failed", ended, within: parent }, shown))
@@ -225,7 +213,7 @@ export class Steps {
       if (attempt.isAborted || signal?.aborted || (!call.idempotent && call.wasAborted?.())) throw error
       // No code hears of a failure that comes after its attempt, so the next attempt tries the step again.
       if (this.#failures && !attempt.ended && !attempt.isUndoing) {
-        const failed = { _tag: "Step", state: "failed", unordered, within, ended: ending() } as const
+        const failed = { _tag: "Step", state: "failed", within, ended: ending() } as const
         return journal.write(rows.put(name, failed, this.#failures.encode(error)))
       }
       strikeOut()
@@ -242,25 +230,7 @@ export class Steps {
       return journal.refuse(EvaError.from(error))
     }
     // Not awaited: it shares a commit with the next step's start or with the outcome.
-    journal.write(rows.put(name, { _tag: "Step", state: "done", unordered, within, ended: ending() }, result))
-  }
-
-  /** Refuses to replay steps whose results could reach the wrong calls. A person's retry then accepts the order. */
-  #checkOrder(): void {
-    this.#hasCheckedOrder = true
-    const { rows } = this.#journal
-    const names: Array<string> = []
-    const writes: Array<Write> = []
-    for (const [name, { entry, result }] of rows.byName) {
-      if (entry._tag !== "Step" || !entry.unordered) continue
-      names.push(name.replace(/#\d+$/u, ""))
-      writes.push(...rows.put(name, { ...entry, unordered: undefined }, result))
-    }
-    if (names.length === 0) return
-    const message =
-      `Steps named ${quote(names[0]!)} ran side by side, in an order that depended on timing, so a retry could give one the result of another. ` +
-      "Name each for its item. If their order is the same on every attempt, retry this dead letter."
-    this.#journal.refuse(new EvaError({ kind: "conflict", message }), writes)
+    journal.write(rows.put(name, { _tag: "Step", state: "done", within, ended: ending() }, result))
   }
 
   /** Makes the event a dead letter. The steps that were cut off are struck out, so that a retry runs them. */

@@ -29,8 +29,8 @@ const decodeEvent = Schema.decodeUnknownSync(Event)
 const toRecorded = ({ scope, name, entry, result }: NamedRow): RecordedEntry => ({
   scope,
   name,
-  // A replay would refuse steps that are marked as unordered.
-  entry: decodeJson<JsonObject>(JSON.stringify({ ...entry, unordered: undefined })),
+  // A replay would refuse calls that have raced.
+  entry: decodeJson<JsonObject>(JSON.stringify({ ...entry, origin: undefined })),
   ...(result !== null && { result: entry._tag === "Wait" ? toEvent(decodeJson<Entry>(result)) : decodeJson(result) }),
 })
 

@@ -1,6 +1,7 @@
 import type { Executor } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
 import type { Awaitable, Logger } from "../define/Actor.ts"
+import { awaitUserCode } from "../journal/Origin.ts"
 
 /** What user code answered, whether at once, with a Promise or with an Effect. */
 export const settled = <A>(
@@ -9,9 +10,7 @@ export const settled = <A>(
   signal: () => AbortSignal,
 ): Promise<A> =>
   // The types of `layerBus` and `createRuntime` have checked that `run` has the services that the Effect needs.
-  Effect.isEffect(answer)
-    ? run(answer as Effect.Effect<A, unknown>, { signal: signal() })
-    : Promise.resolve(answer as A)
+  Effect.isEffect(answer) ? run(answer as Effect.Effect<A, unknown>, { signal: signal() }) : awaitUserCode(answer as A)
 
 export const makeLogger = (
   { fork }: Pick<Executor["Service"], "fork">,

@@ -1,14 +1,4 @@
-import {
-  conflict,
-  decodeJson,
-  encodeJson,
-  EvaError,
-  handled,
-  invalid,
-  parseCount,
-  parseFields,
-  quote,
-} from "@evabus/core"
+import { conflict, decodeJson, encodeJson, EvaError, invalid, parseCount, parseFields, quote } from "@evabus/core"
 import { canonicalJson } from "@evabus/scheduler"
 import { oneOf } from "../define/Checks.ts"
 import type { MapOptions } from "../define/Workflow.ts"
@@ -79,8 +69,7 @@ class Mapping {
 
   #start(index: number): { readonly item: Scope; readonly result: Promise<unknown> } {
     const item = this.#scope.open(this.#idOf(index), this.#time)
-    // A second consumer ends the item's stack traces here. Otherwise its worker's index would be part of its origins.
-    return { item, result: handled(item.enter(() => this.#code(item, this.#items[index], index))) }
+    return { item, result: item.enter(() => this.#code(item, this.#items[index], index)) }
   }
 
   async #runItem(index: number): Promise<void> {

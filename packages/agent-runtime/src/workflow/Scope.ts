@@ -2,6 +2,7 @@ import { EvaError, invalid, keyOfInstance, MAX_KEY_BYTES, parseKey } from "@evab
 import { retryStorage, type Write } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import { AsyncLocalStorage } from "node:async_hooks"
+import { withOwnCalls } from "../journal/CallOrder.ts"
 import { outcomeUnknown } from "../journal/CutOff.ts"
 import { derivedId, type Ending, operationId } from "../journal/Entry.ts"
 import { type Attempt, Journal } from "../journal/Journal.ts"
@@ -12,7 +13,7 @@ import { Emits } from "./calls/Emits.ts"
 import { causesOf } from "../journal/Failures.ts"
 import { Invoking } from "./calls/Invoking.ts"
 import { Tracked } from "./calls/Tracked.ts"
-import type { Call, RunView, ScopeView } from "./Views.ts"
+import { type Call, CLOCK_SLEEP, type RunView, type ScopeView } from "./Views.ts"
 import { Waits } from "./calls/Waits.ts"
 
 /** How often code may catch its cancellation and wait again. A loop that does so would otherwise never yield the thread. */
@@ -160,7 +161,7 @@ export class Scope implements Attempt, ScopeView {
 
   /** Runs an item's code. */
   async enter<A>(code: () => Promise<A>): Promise<A> {
-    return runningItem.run({ family: this.run.family, id: this.id }, code)
+    return runningItem.run({ family: this.run.family, id: this.id }, () => withOwnCalls(code))
   }
 
   /** Makes a call for the code. Its promise never settles once the scope has ended, since no code may run after that. */
@@ -183,7 +184,8 @@ export class Scope implements Attempt, ScopeView {
       name(label, kind) {
         if (typeof label !== "string" || label === "") throw invalid(`ctx.${method} takes a name first.`)
         const admitted = (given: string): string => (call.admit(given), given)
-        const found = journal.nameFor(parseKey(label), kind, journal.origin(label))
+        const caller = journal.trace(parseKey(label))
+        const found = label === CLOCK_SLEEP ? journal.nextName(label, kind) : journal.nameFor(label, kind, caller)
         return typeof found === "string" ? admitted(found) : found.then(admitted)
       },
       waiting: (wait) => {

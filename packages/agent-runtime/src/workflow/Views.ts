@@ -140,3 +140,6 @@ export interface Undo {
   readonly idempotent: boolean
   code(this: void, result: unknown, step: StepContext): Awaitable<unknown>
 }
+
+/** The label of every sleep of an Effect's clock. These have no result, and no code can rename them, so they may race. */
+export const CLOCK_SLEEP = "Effect.sleep"

@@ -8,13 +8,14 @@ import { expectFunction } from "../define/Checks.ts"
 import type { AnyTopic } from "../define/TypedTopic.ts"
 import type { MapOptions, UndoableStepOptions, WorkflowContext, WorkflowEffectContext } from "../define/Workflow.ts"
 import type { CallOptions } from "../invoke/Calls.ts"
+import { awaitUserCode } from "../journal/Origin.ts"
 import { LazyStepContext } from "../journal/StepContext.ts"
 import { stepEffect } from "../run/ActorContext.ts"
 import type { TypedEmitOptions } from "../run/Outbox.ts"
 import { settled } from "../run/UserCode.ts"
 import { runMap } from "./Maps.ts"
 import type { Scope } from "./Scope.ts"
-import type { Call } from "./Views.ts"
+import { type Call, CLOCK_SLEEP } from "./Views.ts"
 import type { GivenWaitOptions } from "./calls/Waits.ts"
 
 type StepCode = (step: StepContext) => Awaitable<unknown>
@@ -35,7 +36,7 @@ const withDurableClock = <A, E, R>(ctx: WorkflowContext, work: Effect.Effect<A, 
       monotonicTimeNanosUnsafe: nanos,
       monotonicTimeNanos: Effect.sync(nanos),
       sleep: (duration) =>
-        Duration.isFinite(duration) ? Effect.orDie(ctx.effect.sleep("Effect.sleep", duration)) : Effect.never,
+        Duration.isFinite(duration) ? Effect.orDie(ctx.effect.sleep(CLOCK_SLEEP, duration)) : Effect.never,
     }
     const real = fiber.getRef(RealClock) ?? fiber.getRef(Clock.Clock)
     return work.pipe(Effect.provideService(Clock.Clock, clock), Effect.provideService(RealClock, real))
@@ -55,7 +56,7 @@ export const callCode = async (scope: Scope, code: (ctx: WorkflowContext) => unk
     // The types of `layerBus` and `createRuntime` have checked that `run` has the services that the Effect needs.
     return Effect.isEffect(answer)
       ? scope.run.workflow.executor.run(withDurableClock(ctx, answer as Effect.Effect<unknown>))
-      : answer
+      : awaitUserCode(answer)
   } finally {
     scope.isStarting = false
   }

@@ -45,8 +45,9 @@ const perform = <A>(
     const answer = code()
     // Still an Effect with the same result.
     if (Effect.isEffect(answer)) return Effect.onError(proc.onOwnClock(answer), () => Effect.sync(threw)) as A
-    if (Predicate.isPromiseLike(answer)) answer.then(undefined, threw)
-    return answer
+    if (!Predicate.isPromiseLike(answer)) return answer
+    // Still a promise of the same result. A second consumer would hide the step's branches from the journal.
+    return Promise.resolve(answer).catch((error: unknown) => (threw(), Promise.reject(error))) as A
   } catch (error) {
     threw()
     throw error

@@ -127,11 +127,10 @@ export class SimulatedProcess {
       // Still an Effect with the same result.
       return Effect.andThen(Effect.sync(begin), Effect.ensuring(this.onOwnClock(answer), Effect.sync(end))) as A
     }
-    if (Predicate.isPromiseLike(answer)) {
-      begin()
-      answer.then(end, end)
-    }
-    return answer
+    if (!Predicate.isPromiseLike(answer)) return answer
+    begin()
+    // Still a promise of the same result. A second consumer would hide the handler's branches from the journal.
+    return Promise.resolve(answer).finally(end) as A
   }
 
   /** Tells the sleeps of users' Effects from the runtime's own. */

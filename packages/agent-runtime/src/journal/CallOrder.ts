@@ -1,0 +1,91 @@
+import { AsyncLocalStorage } from "node:async_hooks"
+import { isWithin, type Origin, readOrigin } from "./Origin.ts"
+
+/** Resolves once no microtask is left, and so once each caller that was resumed has got as far as it can. */
+export const afterMicrotasks = (): Promise<void> =>
+  new Promise((resolve) => queueMicrotask(() => process.nextTick(resolve)))
+
+/** One call on `ctx`. Timers keep it alive, so it names its journal without holding it. */
+export interface TracedCall {
+  readonly journal: symbol
+  /** Its place among the calls of this attempt. */
+  readonly number: number
+  /** The calls of one strand come in the same order on every replay. */
+  readonly strand: number
+  readonly origin: Origin
+  /** The latest call in its async context. */
+  readonly parent: TracedCall | undefined
+}
+
+/** What naming needs to know of a call. */
+export interface Caller {
+  readonly origin: Origin
+  /** Whether it follows an await that the journal knows nothing of. Only then is its origin stored. */
+  readonly isTimed: boolean
+  /** Whether it could have come before the previous call with its label, had the timing been different. */
+  readonly hasRaced: boolean
+}
+
+const latestCall = new AsyncLocalStorage<TracedCall | undefined>()
+
+/** The call that the runtime's present code is serving. */
+export const presentCall = (): TracedCall | undefined => latestCall.getStore()
+
+/** Runs code that has another journal, and leaves the caller's async context as it was. */
+export const withOwnCalls = <A>(code: () => A): A => latestCall.run(undefined, code)
+
+const FIRST_STRAND = 0
+const TOP: Origin = { branch: "" }
+
+const descendsFrom = (call: TracedCall | undefined, ancestor: TracedCall): boolean => {
+  while (call && call.number > ancestor.number) call = call.parent
+  return call === ancestor
+}
+
+/**
+ * Finds out which calls of an attempt race for a label. A call is in order only if something proves that it must follow
+ * the previous call with its label:
+ *
+ * - They are of one strand. A strand is the code that runs from the handler's start, or from an await that the journal
+ *   knows nothing of, and all that the ends of its calls resume. The journal repeats the order of those ends.
+ * - The previous call is in its async context, as in a loop.
+ * - The previous call has ended, and was within the present branch, as when a loop calls an async function.
+ */
+export class CallOrder {
+  /** The call whose end the handler is being told of. */
+  resumed: TracedCall | undefined
+  readonly #journal: symbol
+  readonly #latest = new Map<string, TracedCall>()
+  #count = 0
+  /** The strand that has begun in the present run of microtasks. */
+  #begun: number | undefined
+
+  constructor(journal: symbol) {
+    this.#journal = journal
+  }
+
+  /** Call it before the first await of a call. `overlaps`: another call with this label is under way. */
+  trace(label: string, isStarting: boolean, overlaps: boolean): Caller {
+    const [number, previous, latest] = [++this.#count, this.#latest.get(label), latestCall.getStore()]
+    const parent = latest?.journal === this.#journal ? latest : undefined
+    const { strand, origin: known } = this.resumed ?? this.#woken(isStarting, parent)
+    const follows = !previous || previous.strand === strand || descendsFrom(parent, previous)
+    // A stack trace is costly, so a resumed call has the origin of the call before it, where nothing depends on that.
+    const origin = this.resumed && (known.branch || !follows) ? readOrigin() : known
+    const call = { journal: this.#journal, number, strand, origin: strand === FIRST_STRAND ? TOP : origin, parent }
+    this.#latest.set(label, call)
+    latestCall.enterWith(call)
+    const hasRaced = !follows && (overlaps || !isWithin(previous.origin, origin))
+    return { origin, isTimed: strand !== FIRST_STRAND, hasRaced }
+  }
+
+  /** The strand and origin of a call that no end has resumed. */
+  #woken(isStarting: boolean, parent: TracedCall | undefined): Pick<TracedCall, "strand" | "origin"> {
+    if (this.#begun === undefined) void afterMicrotasks().then(() => (this.#begun = undefined))
+    if (isStarting || this.#begun === FIRST_STRAND) return { strand: (this.#begun = FIRST_STRAND), origin: TOP }
+    const origin = readOrigin()
+    // One batch of I/O can wake several awaits, in any order. A replay notices that only if their branches are known.
+    if (this.#begun === undefined || (parent?.strand !== this.#begun && !origin.branch)) this.#begun = this.#count
+    return { strand: this.#begun, origin }
+  }
+}
