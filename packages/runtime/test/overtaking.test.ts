@@ -6,6 +6,7 @@ import { start } from "./helpers.ts"
 type Context = Pick<ActorContext<unknown>, "step" | "invoke" | "attempt">
 
 const retry = { delay: 0 }
+const REFUSED = { status: "failed", error: { message: expect.stringContaining("Name each for its item") } }
 const till = defineActor({ handle: ({ payload }) => `receipt ${typeof payload === "string" ? payload : "none"}` })
 
 /** Does `work`, fails once in or after it, and does it again. */
@@ -50,23 +51,30 @@ describe.each([
   ["a workflow", inWorkflow],
 ])("in %s", (_, perform) => {
   test.each([
-    ["step", (ctx: Context, who: string) => ctx.step("charge", () => `receipt ${who}`)],
-    ["invocation", (ctx: Context, input: string) => ctx.invoke({ name: "charge", target: { agent: "till" }, input })],
-  ])("a branch with a quick lookup does not take the %s of one that only awaits calls on ctx", async (_, charge) => {
-    const response = await perform((ctx) => {
-      const charged = Promise.withResolvers<void>()
-      const ann = async () => {
-        await ctx.step("check", () => {})
-        return charge(ctx, "ann").finally(charged.resolve)
-      }
-      const bob = async () => {
-        await (ctx.attempt === 1 ? charged.promise.then(() => Promise.reject(new Error("down"))) : Promise.resolve())
-        return charge(ctx, "bob")
-      }
-      return Promise.all([ann(), bob()])
-    })
-    expect(response).toMatchObject({ output: ["receipt ann", "receipt bob"] })
-  })
+    ["step", (ctx: Context, who: string) => ctx.step("charge", () => `receipt ${who}`), REFUSED],
+    [
+      "invocation",
+      (ctx: Context, input: string) => ctx.invoke({ name: "charge", target: { agent: "till" }, input }),
+      { output: ["receipt ann", "receipt bob"] },
+    ],
+  ])(
+    "a branch with a quick lookup does not take the %s of one that only awaits calls on ctx",
+    async (_, charge, end) => {
+      const response = await perform((ctx) => {
+        const charged = Promise.withResolvers<void>()
+        const ann = async () => {
+          await ctx.step("check", () => {})
+          return charge(ctx, "ann").finally(charged.resolve)
+        }
+        const bob = async () => {
+          await (ctx.attempt === 1 ? charged.promise.then(() => Promise.reject(new Error("down"))) : Promise.resolve())
+          return charge(ctx, "bob")
+        }
+        return Promise.all([ann(), bob()])
+      })
+      expect(response).toMatchObject(end)
+    },
+  )
 
   test("a call straight from the handler keeps its name after it has thrown, beside a branch with that name", async () => {
     const response = await perform(async (ctx) => {
@@ -79,7 +87,7 @@ describe.each([
     expect(response).toMatchObject({ output: ["ann", "bob", "bob"] })
   })
 
-  test("a branch that was new on one retry keeps its place among repeated names on the next", async () => {
+  test("a branch that is new on a retry does not take the step of one that comes in the same instant", async () => {
     const response = await perform(async (ctx) => {
       const all = await Promise.all(
         ["ann", "bob"].map(async (who) => {
@@ -88,10 +96,9 @@ describe.each([
           return [await ctx.step("charge", () => who), ctx.attempt > 1 && (await ctx.step("charge", () => who))]
         }),
       )
-      if (ctx.attempt === 2) throw new Error("down")
       return all.flat()
     })
-    expect(response).toMatchObject({ output: ["ann", "ann", "bob", "bob"] })
+    expect(response).toMatchObject(REFUSED)
   })
 
   const people = Object.entries({ ann: "email", bob: "sms", cat: "email" })
@@ -106,7 +113,7 @@ describe.each([
         }),
       )
     })
-    expect(response).toMatchObject({ output: ["ann", "bob", "cat"] })
+    expect(response).toMatchObject(REFUSED)
   })
 
   test("if each branch repeats such a name, another order makes a dead letter", async () => {
@@ -121,10 +128,10 @@ describe.each([
         }),
       )
     })
-    expect(response).toMatchObject({ status: "failed", error: { kind: "conflict" } })
+    expect(response).toMatchObject(REFUSED)
   })
 
-  test("branches that are chains of then keep their own results", async () => {
+  test("branches that are chains of then cannot race for a name either", async () => {
     const response = await perform((ctx) => {
       const { lookUp, done } = lookups(ctx)
       return Promise.all(
@@ -137,7 +144,7 @@ describe.each([
         ),
       )
     })
-    expect(response).toMatchObject({ output: ["ann", "bob", "cat"] })
+    expect(response).toMatchObject(REFUSED)
   })
 })
 

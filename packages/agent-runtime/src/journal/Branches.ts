@@ -39,7 +39,8 @@ export class Branches {
   /** Gives `name` once the call may have that entry, or ends the attempt. */
   admit(label: string, name: string, caller: Caller): string | Promise<string> {
     const { rows } = this.#journal
-    if (name === label && !rows.knows(name)) this.#fresh.add(label)
+    const isRepeated = (): boolean => rows.origins?.has(`${label}#2`) === true
+    if (name === label && !rows.knows(name) && !isRepeated()) this.#fresh.add(label)
     const verdict = this.#fresh.has(label) ? "take" : judge(this.#evidence(label, name, caller))
     if (verdict === "refuse") return this.#refuse(label)
     this.record(label, name, caller)
@@ -48,7 +49,7 @@ export class Branches {
     const goOn = (): string => {
       this.#journal.expectLive()
       // Calls that were in order on an earlier attempt, and now come one after the other, are those of a loop.
-      if (rows.origins?.has(`${label}#2`)) presumed.delete(label)
+      if (isRepeated()) presumed.delete(label)
       return name
     }
     return verdict === "hold" ? this.#held().then(goOn) : goOn()

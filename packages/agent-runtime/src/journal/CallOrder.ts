@@ -34,8 +34,9 @@ export const presentCall = (): TracedCall | undefined => latestCall.getStore()
 /** Runs code that has another journal, and leaves the caller's async context as it was. */
 export const withOwnCalls = <A>(code: () => A): A => latestCall.run(undefined, code)
 
-const FIRST_STRAND = 0
-const TOP: Origin = { branch: "" }
+type Source = Pick<TracedCall, "strand" | "origin">
+
+const START: Source = { strand: 0, origin: { branch: "" } }
 
 const descendsFrom = (call: TracedCall | undefined, ancestor: TracedCall): boolean => {
   while (call && call.number > ancestor.number) call = call.parent
@@ -68,21 +69,21 @@ export class CallOrder {
   trace(label: string, isStarting: boolean, overlaps: boolean): Caller {
     const [number, previous, latest] = [++this.#count, this.#latest.get(label), latestCall.getStore()]
     const parent = latest?.journal === this.#journal ? latest : undefined
-    const { strand, origin: known } = this.resumed ?? this.#woken(isStarting, parent)
+    const { strand, origin: known } = this.resumed ?? (isStarting ? START : this.#woken(parent))
     const follows = !previous || previous.strand === strand || descendsFrom(parent, previous)
     // A stack trace is costly, so a resumed call has the origin of the call before it, where nothing depends on that.
     const origin = this.resumed && (known.branch || !follows) ? readOrigin() : known
-    const call = { journal: this.#journal, number, strand, origin: strand === FIRST_STRAND ? TOP : origin, parent }
+    const isTimed = strand !== START.strand
+    const call = { journal: this.#journal, number, strand, origin: isTimed ? origin : START.origin, parent }
     this.#latest.set(label, call)
     latestCall.enterWith(call)
     const hasRaced = !follows && (overlaps || !isWithin(previous.origin, origin))
-    return { origin, isTimed: strand !== FIRST_STRAND, hasRaced }
+    return { origin, isTimed, hasRaced }
   }
 
-  /** The strand and origin of a call that no end has resumed. */
-  #woken(isStarting: boolean, parent: TracedCall | undefined): Pick<TracedCall, "strand" | "origin"> {
+  /** The strand and origin of a call that follows an await that the journal knows nothing of. */
+  #woken(parent: TracedCall | undefined): Source {
     if (this.#begun === undefined) void afterMicrotasks().then(() => (this.#begun = undefined))
-    if (isStarting || this.#begun === FIRST_STRAND) return { strand: (this.#begun = FIRST_STRAND), origin: TOP }
     const origin = readOrigin()
     // One batch of I/O can wake several awaits, in any order. A replay notices that only if their branches are known.
     if (this.#begun === undefined || (parent?.strand !== this.#begun && !origin.branch)) this.#begun = this.#count
