@@ -4,7 +4,7 @@ import type { Executor } from "@evabus/scheduler"
 import type { Caller } from "./CallOrder.ts"
 import type { JournalRows } from "./Journals.ts"
 import { areApart, type Origin } from "./Origin.ts"
-import { type Evidence, judge, type Naming, namingOf } from "./Verdict.ts"
+import { type Evidence, judge, type Naming, namingOf, withoutNumber } from "./Verdict.ts"
 
 /** How long a call that may not be the recorded one waits for that one to come. */
 export const CLAIM_MILLIS = 2000
@@ -24,8 +24,8 @@ interface JournalView {
  */
 export class Branches {
   readonly #journal: JournalView
-  /** The labels that are new to the journal. A race for one of them harms only later attempts. */
-  readonly #fresh = new Set<string>()
+  /** The labels that earlier attempts have used. A race for another harms only later attempts. */
+  readonly #used: ReadonlySet<string> | undefined
   /** The labels that have a call whose entry is presumed to be its own. */
   #presumed: Set<string> | undefined
   /** All holds end together, so that a replay is delayed only once. */
@@ -33,32 +33,27 @@ export class Branches {
   #naming: Naming | undefined
 
   constructor(journal: JournalView) {
+    const { byName, origins } = journal.rows
     this.#journal = journal
+    if (byName.size === 0 && !origins) return
+    const names = [...byName.keys(), ...(origins?.keys() ?? [])]
+    this.#used = new Set([...names, ...names.map(withoutNumber)])
   }
 
   /** Gives `name` once the call may have that entry, or ends the attempt. */
   admit(label: string, name: string, caller: Caller): string | Promise<string> {
-    const { rows } = this.#journal
-    const isRepeated = (): boolean => rows.origins?.has(`${label}#2`) === true
-    if (name === label && !rows.knows(name) && !isRepeated()) this.#fresh.add(label)
-    const verdict = this.#fresh.has(label) ? "take" : judge(this.#evidence(label, name, caller))
+    const verdict = this.#used?.has(label) ? judge(this.#evidence(label, name, caller)) : "take"
     if (verdict === "refuse") return this.#refuse(label)
     this.record(label, name, caller)
     if (verdict === "take") return name
-    const presumed = (this.#presumed ??= new Set()).add(label)
-    const goOn = (): string => {
-      this.#journal.expectLive()
-      // Calls that were in order on an earlier attempt, and now come one after the other, are those of a loop.
-      if (isRepeated()) presumed.delete(label)
-      return name
-    }
-    return verdict === "hold" ? this.#held().then(goOn) : goOn()
+    ;(this.#presumed ??= new Set()).add(label)
+    return verdict === "hold" ? this.#held().then(() => this.#presume(label, name)) : this.#presume(label, name)
   }
 
   /** Has a new entry stored with its origin, and puts a race on record. */
   record(label: string, name: string, { origin, isTimed, hasRaced }: Caller): void {
     const { rows } = this.#journal
-    if (isTimed && !rows.knows(name)) (rows.origins ??= new Map()).set(name, origin)
+    if (isTimed && !rows.byName.has(name) && !rows.origins?.has(name)) (rows.origins ??= new Map()).set(name, origin)
     if (hasRaced && !rows.origins?.get(label)?.race) this.#journal.write(this.#setRace(label, "seen"))
   }
 
@@ -80,6 +75,13 @@ export class Branches {
       isNamedForItem: naming?.itemSites.has(origins?.get(name)?.site) === true,
       hasRival: this.#presumed?.has(label) === true,
     }
+  }
+
+  #presume(label: string, name: string): string {
+    this.#journal.expectLive()
+    // Calls that were in order on an earlier attempt, and now come one after the other, are those of a loop.
+    if (this.#journal.rows.origins?.has(`${label}#2`)) this.#presumed!.delete(label)
+    return name
   }
 
   #held(): Promise<void> {

@@ -67,7 +67,9 @@ export class CallOrder {
 
   /** Call it before the first await of a call. `overlaps`: another call with this label is under way. */
   trace(label: string, isStarting: boolean, overlaps: boolean): Caller {
-    const [number, previous, latest] = [++this.#count, this.#latest.get(label), latestCall.getStore()]
+    const number = ++this.#count
+    const previous = this.#latest.get(label)
+    const latest = latestCall.getStore()
     const parent = latest?.journal === this.#journal ? latest : undefined
     const { strand, origin: known } = this.resumed ?? (isStarting ? START : this.#woken(parent))
     const follows = !previous || previous.strand === strand || descendsFrom(parent, previous)

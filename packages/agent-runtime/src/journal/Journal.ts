@@ -71,7 +71,6 @@ export class Journal {
   time: number
   /** Once set, a result that is on record may be another call's. */
   hasRefused = false
-  readonly branches: Branches = new Branches(this)
 
   /** The `order` of the ending that the handler was told of last. */
   told = 0
@@ -86,6 +85,7 @@ export class Journal {
   #isSorted = true
   #draining: Promise<void> | undefined
   #lastTold = 0
+  #branches: Branches | undefined
 
   constructor(executor: Executor["Service"], journals: Journals["Service"], run: Subject, attempt: Attempt) {
     const shared = run.rows ?? (run.mayHaveRun ? journals.inMemory(run).get(run.scope) : undefined)
@@ -99,6 +99,11 @@ export class Journal {
     this.loading = this.isLoaded
       ? undefined
       : handled(executor.run(journals.read(this.rows)).then(() => void (this.isLoaded = true)))
+  }
+
+  /** Await `loading` first. */
+  get branches(): Branches {
+    return (this.#branches ??= new Branches(this))
   }
 
   /** True while the handler's code runs because an entry has ended, which a replay repeats. */
@@ -128,7 +133,8 @@ export class Journal {
       const both = [first, kind].map(kindName).sort().join(" and ")
       throw invalid(`The name ${quote(label)} is used for both ${both}. Rename one.`)
     }
-    let [name, uses] = [label, this.#uses.get(label) ?? 1]
+    let name = label
+    let uses = this.#uses.get(label) ?? 1
     while (this.#kinds.has(name)) name = `${label}#${++uses}`
     if (uses > 1) this.#uses.set(label, uses)
     this.#kinds.set(name, kind)

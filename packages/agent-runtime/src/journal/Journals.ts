@@ -75,11 +75,6 @@ export class JournalRows {
     this.run = run
   }
 
-  /** Whether `name` has an entry, or the origin of one that was removed. */
-  knows(name: string): boolean {
-    return this.byName.has(name) || this.origins?.has(name) === true
-  }
-
   put(name: string, given: JournalEntry, result: string | null = null): Array<Write> {
     const { actor, seq, scope } = this.run
     const origin = this.origins?.get(name)

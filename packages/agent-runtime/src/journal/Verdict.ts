@@ -39,6 +39,8 @@ export const judge = (evidence: Evidence): Verdict => {
   return recorded.branch || caller.isTimed ? "hold" : "presume"
 }
 
+export const withoutNumber = (name: string): string => name.replace(/#\d+$/u, "")
+
 /** How a journal's branches have used labels. */
 export interface Naming {
   /** The labels that have entries of several branches. */
@@ -49,7 +51,7 @@ export interface Naming {
 
 export const namingOf = (origins: ReadonlyMap<string, Origin>): Naming => {
   const entries = Array.from(origins, ([name, origin]) => {
-    const label = name.replace(/#\d+$/u, "")
+    const label = withoutNumber(name)
     return { ...origin, label: origins.has(label) ? label : name }
   })
   const ofSeveralBranches = <Key>(groups: Map<Key, typeof entries>): Set<Key> =>
