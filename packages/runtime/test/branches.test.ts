@@ -161,7 +161,6 @@ const overtaken = (lateBy: number): Plan => ({
 
 const REFUSED = { status: "failed", error: { message: expect.stringContaining("Name each for its item") } }
 const DONE = { status: "completed", wrong: [] }
-const ROUNDS = Number(process.env.ROUNDS ?? 60)
 
 describe.each(["an actor", "a workflow"])("in %s", (kind) => {
   /** Gives a function that runs a program, fails once in or after it, and runs it again. */
@@ -234,7 +233,7 @@ describe.each(["an actor", "a workflow"])("in %s", (kind) => {
     const { perform } = await open()
     const random = seeded(7)
     const pick = <A>(from: ReadonlyArray<A>): A => from[Math.floor(random() * from.length)]!
-    for (const round of range(ROUNDS)) {
+    for (const round of range(100)) {
       const [name, program] = pick(Object.entries({ ...PARALLEL, ...(random() < 0.3 && ORDERLY) }))
       const [size, isSteady, namesItems] = [pick([2, 3, 4]), random() < 0.5, random() < 0.25]
       const draw = (odd: ReadonlyArray<Lookup>) =>
@@ -249,6 +248,19 @@ describe.each(["an actor", "a workflow"])("in %s", (kind) => {
         expect([wrong, new Set(charged).size], about).toEqual([[], charged.length])
       if (namesItems ? name in PARALLEL : name in ORDERLY && isSteady) expect(status, about).toBe("completed")
     }
+  })
+
+  test("a loop whose order nothing shows is refused too", async () => {
+    function* loop(shop: Shop): Generator<unknown, void> {
+      for (const item of shop.items) yield compiled(serving(shop, item))
+    }
+    expect(await perform((shop) => compiled(loop(shop)), SWAPPED)).toMatchObject({ ...REFUSED, wrong: [] })
+  })
+
+  test("well-named steps in parallel fibers may each have a time-out", async () => {
+    const program: Program = (shop) =>
+      PARALLEL["Effect fibers"]({ ...shop, chargeEffect: (item) => Effect.timeout(shop.chargeEffect(item), "1 hour") })
+    expect(await perform(program, { ...SWAPPED, namesItems: true })).toMatchObject(DONE)
   })
 
   test("a person's retry of the dead letter goes by the order of the calls", async () => {

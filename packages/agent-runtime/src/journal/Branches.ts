@@ -46,7 +46,8 @@ export class Branches {
     if (verdict === "refuse") return this.#refuse(label)
     this.record(label, name, caller)
     if (verdict === "take") return name
-    ;(this.#presumed ??= new Set()).add(label)
+    this.#presumed ??= new Set()
+    this.#presumed.add(label)
     return verdict === "hold" ? this.#held().then(() => this.#presume(label, name)) : this.#presume(label, name)
   }
 

@@ -73,7 +73,7 @@ export class CallOrder {
     const parent = latest?.journal === this.#journal ? latest : undefined
     const { strand, origin: known } = this.resumed ?? (isStarting ? START : this.#woken(parent))
     const follows = !previous || previous.strand === strand || descendsFrom(parent, previous)
-    // A stack trace is costly, so a resumed call has the origin of the call before it, where nothing depends on that.
+    // A stack trace is costly, so a resumed call reads one only within a branch, or to show that it is in order.
     const origin = this.resumed && (known.branch || !follows) ? readOrigin() : known
     const isTimed = strand !== START.strand
     const call = { journal: this.#journal, number, strand, origin: isTimed ? origin : START.origin, parent }
