@@ -87,6 +87,11 @@ const PARALLEL = {
       }),
     )
   },
+  "Promise.all, whose promise has two consumers"(shop) {
+    const all = Promise.all(shop.items.map((item) => serve(shop, item)))
+    all.catch(() => {})
+    return all
+  },
   async "promises that are awaited in turn"(shop) {
     const all = shop.items.map((item) => serve(shop, item))
     for (const each of all) each.catch(() => {})
@@ -107,6 +112,7 @@ const ORDERLY = {
     for (const item of items) await (await lookUp(item), charge(item))
   },
   "a loop that calls an async function": inTurn,
+  "a loop whose promise an async function returns": async (shop) => inTurn(shop),
   "a loop within a branch": (shop) => Promise.all([shop.charge(0, "other"), inTurn(shop)]),
   "a loop within a race": (shop) => Promise.race([inTurn(shop), new Promise(() => {})]),
   "a loop within a step": (shop) =>
@@ -135,8 +141,10 @@ const ORDERLY = {
     await lookUp(0)
     await Promise.all(items.map(async (item) => [await charge(item), await charge(item, "ship")]))
   },
-  "Promise.all over items whose awaits do no I/O": ({ items, charge }) =>
+  "Promise.all over items whose awaits do no I/O": async ({ items, charge }) =>
     Promise.all(items.map(async (item) => (await Promise.resolve(), charge(item)))),
+  "Promise.all over items of which one has such an await": ({ items, charge }) =>
+    Promise.all(items.map(async (item) => (item === 0 && (await Promise.resolve()), charge(item)))),
   "Effect fibers after one lookup": ({ items, lookUp, chargeEffect }) =>
     Effect.andThen(
       Effect.tryPromise(async () => lookUp(0)),
@@ -243,8 +251,8 @@ describe.each(["an actor", "a workflow"])("in %s", (kind) => {
       const plan = { lookups: [first, draw(first.includes("fails") ? [3000] : ["cached", 3000])], namesItems } as const
       const { status, wrong, charged } = await perform(program, plan)
       const about = `${round}, ${name}: ${JSON.stringify(plan)}`
-      // A name whose second call came only on the retry is found out by that call.
-      if (status === "completed" || isSteady)
+      // A race that the first attempt did not show, or showed within one instant, is found out only by its second call.
+      if (status === "completed" || (isSteady && new Set(first).size === size))
         expect([wrong, new Set(charged).size], about).toEqual([[], charged.length])
       if (namesItems ? name in PARALLEL : name in ORDERLY && isSteady) expect(status, about).toBe("completed")
     }

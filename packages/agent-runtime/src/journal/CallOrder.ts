@@ -5,6 +5,14 @@ import { isWithin, type Origin, readOrigin } from "./Origin.ts"
 export const afterMicrotasks = (): Promise<void> =>
   new Promise((resolve) => queueMicrotask(() => process.nextTick(resolve)))
 
+let tick: symbol | undefined
+
+/** Names the present run of microtasks. */
+const presentTick = (): symbol => {
+  if (!tick) void afterMicrotasks().then(() => (tick = undefined))
+  return (tick ??= Symbol())
+}
+
 /** One call on `ctx`. Timers keep it alive, so it names its journal without holding it. */
 export interface TracedCall {
   readonly journal: symbol
@@ -58,8 +66,9 @@ export class CallOrder {
   readonly #journal: symbol
   readonly #latest = new Map<string, TracedCall>()
   #count = 0
-  /** The strand that has begun in the present run of microtasks. */
-  #begun: number | undefined
+  /** The strand that began last, and the run of microtasks in which it did. */
+  #begun = START.strand
+  #begunIn: symbol | undefined
 
   constructor(journal: symbol) {
     this.#journal = journal
@@ -71,24 +80,27 @@ export class CallOrder {
     const previous = this.#latest.get(label)
     const latest = latestCall.getStore()
     const parent = latest?.journal === this.#journal ? latest : undefined
-    const { strand, origin: known } = this.resumed ?? (isStarting ? START : this.#woken(parent))
+    const { strand, origin: known } = this.resumed ?? this.#enter(isStarting, parent)
     const follows = !previous || previous.strand === strand || descendsFrom(parent, previous)
     // A stack trace is costly, so a resumed call reads one only within a branch, or to show that it is in order.
     const origin = this.resumed && (known.branch || !follows) ? readOrigin() : known
-    const isTimed = strand !== START.strand
-    const call = { journal: this.#journal, number, strand, origin: isTimed ? origin : START.origin, parent }
+    const isFirst = strand === START.strand
+    const call = { journal: this.#journal, number, strand, origin: isFirst ? START.origin : origin, parent }
     this.#latest.set(label, call)
     latestCall.enterWith(call)
     const hasRaced = !follows && (overlaps || !isWithin(previous.origin, origin))
-    return { origin, isTimed, hasRaced }
+    return { origin, isTimed: !isFirst || known !== START.origin, hasRaced }
   }
 
-  /** The strand and origin of a call that follows an await that the journal knows nothing of. */
-  #woken(parent: TracedCall | undefined): Source {
-    if (this.#begun === undefined) void afterMicrotasks().then(() => (this.#begun = undefined))
+  /** The strand and origin of a call that no end has resumed. */
+  #enter(isStarting: boolean, parent: TracedCall | undefined): Source {
+    const isSameTick = this.#begunIn === presentTick()
+    this.#begunIn = presentTick()
+    if (isStarting) return START
     const origin = readOrigin()
     // One batch of I/O can wake several awaits, in any order. A replay notices that only if their branches are known.
-    if (this.#begun === undefined || (parent?.strand !== this.#begun && !origin.branch)) this.#begun = this.#count
+    const joins = isSameTick && (this.#begun === START.strand || this.#begun === parent?.strand || origin.branch)
+    if (!joins) this.#begun = this.#count
     return { strand: this.#begun, origin }
   }
 }

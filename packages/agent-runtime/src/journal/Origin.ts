@@ -4,8 +4,8 @@ import { hash } from "node:crypto"
 /** Where a call came from, if its turn depended on timing. */
 export const Origin = Schema.Struct({
   /**
-   * Its index in each `Promise.all`, `allSettled` or `any` around it, as in "2.0". It is empty outside of any, and absent
-   * if the stack trace does not tell.
+   * Its index in each `Promise.all`, `allSettled` or `any` around it, as in "2.0". It is empty outside of any. If the
+   * stack trace ends early, it begins with "?", or is absent.
    */
   branch: Schema.optional(Schema.String),
   /** A hash of the call's place in the code. */
@@ -16,6 +16,7 @@ export const Origin = Schema.Struct({
 export type Origin = typeof Origin.Type
 
 const MAX_FRAMES = 200
+const UNKNOWN = "?"
 
 const framesOf = (_: Error, frames: Array<NodeJS.CallSite>): Array<NodeJS.CallSite> => frames
 
@@ -43,19 +44,23 @@ export const awaitUserCode = async <A>(answer: A): Promise<Awaited<A>> => await 
 export const readOrigin = (): Origin => {
   const frames = readFrames(readOrigin, MAX_FRAMES)
   const root = frames.findIndex((frame) => frame.isAsync() && frame.getFunctionName() === awaitUserCode.name)
-  if (root < 0) return {}
-  const indexes = frames.slice(0, root).flatMap((frame) => frame.getPromiseIndex() ?? [])
-  if (indexes.length === 0) return { branch: "" }
+  const indexes = (root < 0 ? frames : frames.slice(0, root)).flatMap((frame) => frame.getPromiseIndex() ?? [])
+  if (indexes.length === 0) return root < 0 ? {} : { branch: "" }
+  const branch = [...(root < 0 ? [UNKNOWN] : []), ...indexes.reverse()].join(".")
   const places = frames
     .filter((frame) => !frame.isAsync() && !frame.getFileName()?.startsWith("node:"))
     .map((frame) => frame.getPosition())
-  return { branch: indexes.reverse().join("."), site: hash("sha256", places.join()).slice(0, 8) }
+  return { branch, site: hash("sha256", places.join()).slice(0, 8) }
 }
+
+const isPartial = (branch: string): boolean => branch.startsWith(UNKNOWN)
+
+const contains = (outer: string, inner: string): boolean => outer === "" || `${inner}.`.startsWith(`${outer}.`)
 
 /** Whether `inner` is known to be the branch `outer`, or one that `outer` awaits. */
 export const isWithin = ({ branch: inner }: Origin, { branch: outer }: Origin): boolean =>
-  inner !== undefined && outer !== undefined && (outer === "" || `${inner}.`.startsWith(`${outer}.`))
+  inner !== undefined && outer !== undefined && !isPartial(inner) && contains(outer, inner)
 
 /** Whether two calls are known to come from branches that run side by side. */
-export const areApart = (a: Origin, b: Origin): boolean =>
-  a.branch !== undefined && b.branch !== undefined && !isWithin(a, b) && !isWithin(b, a)
+export const areApart = ({ branch: a }: Origin, { branch: b }: Origin): boolean =>
+  a !== undefined && b !== undefined && isPartial(a) === isPartial(b) && !contains(a, b) && !contains(b, a)
