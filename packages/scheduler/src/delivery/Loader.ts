@@ -81,8 +81,21 @@ export class Loader {
       const item = ready.get(mailbox.id)
       if (item) this.#target.refill(mailbox, { _tag: "Ready", items: [item], isAll: true })
     }
-    for (const mailbox of mailboxes) if (!ready.has(mailbox.id)) yield* this.#loadOne(mailbox)
+    // The read ends with a page, so large events are among those that are left. One is always loaded, to make progress.
+    const left = mailboxes.filter(({ id }) => !ready.has(id))
+    for (const [index, mailbox] of left.entries()) {
+      if (index > 0 && this.#target.room.window.isHeavy(1)) return this.#putBack(left.slice(index))
+      yield* this.#loadOne(mailbox)
+    }
   })
+
+  #putBack(mailboxes: ReadonlyArray<Mailbox>): void {
+    for (const mailbox of mailboxes.toReversed()) {
+      if (mailbox.gone) continue
+      this.#target.enqueue(mailbox)
+      mailbox.moveToFront()
+    }
+  }
 
   readonly #run = Effect.fnUntraced({ self: this }, function* () {
     const target = this.#target

@@ -66,6 +66,19 @@ export class Queued implements Linked<Queued> {
     unlink<Queued>(this)
     level.subqueue.onRemoval(level)
   }
+
+  /** Moves a queued item ahead of the others that have its tenant, flags and priority. */
+  moveToFront(): void {
+    const level = this.list!
+    const first = level.first!
+    if (first === this) return
+    unlink<Queued>(this)
+    this.list = level
+    this.after = first
+    this.ticket = first.ticket
+    level.first = first.before = this
+    level.length++
+  }
 }
 
 /** One tenant's items with the same flags and priority. */
