@@ -21,6 +21,14 @@ export const isDamage = (error: EvaError): boolean => error.context?.["damaged"]
 /** SQLite's CORRUPT and NOTADB, and PostgreSQL's data_corrupted and index_corrupted. */
 const DAMAGE_CODES: ReadonlyArray<unknown> = [11, 26, "XX001", "XX002"]
 
+/** SQLite's ERROR, TOOBIG, CONSTRAINT, MISMATCH and RANGE, and PostgreSQL's classes for bad data, constraints, bad SQL and limits. */
+const REJECTION_CODES = /^(?:1|18|19|20|25|(?:22|23|42|54)\w{3})$/u
+/** PostgreSQL's insufficient_privilege, which the operator can mend while the runtime waits. */
+const NO_PRIVILEGE = "42501"
+
+/** Whether the store works, and has refused a statement for what it says or writes. */
+export const isRejection = (error: EvaError | undefined): boolean => error?.context?.["rejected"] === true
+
 const codeOf = (driver: unknown): unknown => {
   // The low byte of one of SQLite's extended codes is its primary code.
   if (Predicate.hasProperty(driver, "errcode")) return Number(driver.errcode) & 0xff
@@ -30,8 +38,11 @@ const codeOf = (driver: unknown): unknown => {
 /** Every driver error but damage is worth another try: a full disk gets room, and a server comes back. */
 export const driverError = (driver: unknown): EvaError => {
   const detail = String(Predicate.hasProperty(driver, "message") ? driver.message : driver)
-  if (DAMAGE_CODES.includes(codeOf(driver))) return damageError(detail)
-  return new EvaError({ kind: "unavailable", message: `The store failed: ${detail}.` })
+  const code = codeOf(driver)
+  if (DAMAGE_CODES.includes(code)) return damageError(detail)
+  const rejected = REJECTION_CODES.test(String(code)) && code !== NO_PRIVILEGE
+  const message = `The store failed: ${detail}.`
+  return new EvaError({ kind: "unavailable", message, ...(rejected && { context: { rejected } }) })
 }
 
 export const storageError = (error: SqlError): EvaError =>

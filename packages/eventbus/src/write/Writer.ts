@@ -5,7 +5,7 @@ import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
 import type { Draft, Entry } from "../Entry.ts"
 import type { KeyValueStore } from "../kv/KeyValue.ts"
-import { type Database, isDamage, STORAGE_RETRY_MILLIS } from "../store/Database.ts"
+import { type Database, isDamage, isRejection, STORAGE_RETRY_MILLIS } from "../store/Database.ts"
 import { CHOSEN_IDS, insertEvents } from "../store/EventRows.ts"
 import type { RowWrite, TableWriter } from "../store/Table.ts"
 import { type Attachment, type Batch, type Outcome, planBatch, type Submission } from "./Batch.ts"
@@ -71,6 +71,13 @@ const overloaded = new EvaError({
   kind: "resource_exhausted",
   message: "256 MiB of events are waiting to be stored. Await earlier publishes before you send more.",
 })
+
+const rejectedAgain = ({ message }: EvaError): EvaError =>
+  new EvaError({
+    kind: "unavailable",
+    message: `${message} It rejects this commit at every try. Nothing in the commit was stored or acknowledged.`,
+    retryable: false,
+  })
 
 export const closedError = (): EvaError => new EvaError({ kind: "unavailable", message: "The runtime is closed." })
 
@@ -298,6 +305,8 @@ export class Writer {
   #backOff(error: EvaError): Effect.Effect<void, EvaError> {
     return Effect.gen({ self: this }, function* () {
       if (!error.retryable || this.#closing || this.#damaged) yield* this.#damaged ? this.storageError! : error
+      // The first rejection may have been a sender's doing, or a race. The second try had only the runtime's own work.
+      if (isRejection(error) && isRejection(this.storageError)) yield* rejectedAgain(error)
       if (!this.storageError) yield* Effect.logError(`${error.message} Publishing is refused until it works again.`)
       this.storageError = error
       this.#wake(true)
