@@ -24,12 +24,14 @@ export const defineOpenApiConnection = (options: OpenApiConnectionOptions): Open
 const locate = ({ spec, baseDir = "." }: OpenApiConnectionOptions): URL | string | object => {
   if (Predicate.isObject(spec)) return spec
   expectText("spec", spec)
-  if (typeof spec === "string" && !spec.includes("://")) {
-    if (existsSync(resolve(baseDir, spec))) return resolve(baseDir, spec)
-    throw invalid(`spec names the file ${resolve(baseDir, spec)}, which does not exist.`)
+  const text = spec as string // Checked on the line above.
+  if (text.includes("://")) {
+    expectHttpUrl("spec", text)
+    return new URL(text)
   }
-  expectHttpUrl("spec", spec)
-  return new URL(spec)
+  const file = resolve(baseDir, text)
+  if (existsSync(file)) return file
+  throw invalid(`spec names the file ${file}, which does not exist.`)
 }
 
 export const openApiProtocol: Protocol<OpenApiConnectionOptions> = {

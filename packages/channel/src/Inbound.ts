@@ -1,5 +1,5 @@
 import { makeLogger, type OpenRoute } from "@evabus/agent-runtime"
-import { EvaError, invalid, parseForeignJson, publicError, quote } from "@evabus/core"
+import { denied, EvaError, invalid, parseForeignJson, publicError, quote } from "@evabus/core"
 import type { Executor } from "@evabus/scheduler"
 import * as Stream from "effect/Stream"
 import type { MakeArgs } from "./Args.ts"
@@ -20,10 +20,7 @@ const corsHeaders = ({ definition }: ChannelSpec, { method, url, headers }: Requ
   if (origin === undefined) return {}
   const origins = definition.options.cors?.origins ?? []
   if (origins === "*" || origins.includes(origin)) return { "access-control-allow-origin": origin, vary: "Origin" }
-  throw new EvaError({
-    kind: "permission_denied",
-    message: `The Origin ${quote(origin)} is not in this channel's cors.origins.`,
-  })
+  throw denied(`The Origin ${quote(origin)} is not in this channel's cors.origins.`)
 }
 
 /** A webhook's 64-bit ID reaches the route as its digits, where the platform's `json()` would round it. */
