@@ -226,7 +226,7 @@ export class Calls {
 
   async #awaitClaims(series: Unclaimed, { note, key = "" }: Request, label?: string): Promise<undefined> {
     const { promise, resolve } = Promise.withResolvers<void>()
-    const cancel = this.#journal.executor.at(this.#journal.executor.now() + CLAIM_MILLIS, resolve)
+    const cancel = this.#journal.executor.after(CLAIM_MILLIS, resolve)
     series.waiters.add(resolve)
     await promise
     cancel()

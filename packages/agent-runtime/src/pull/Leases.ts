@@ -116,7 +116,7 @@ export const makeLeases = Effect.fnUntraced(function* (
     const giveUp = (error: EvaError): void => {
       if (held.has(lease)) end(lease, error.kind === "cancelled" ? { _tag: "Complete" } : { _tag: "Fail", error })
     }
-    const cancelExpiry = executor.at(expiresAt, () =>
+    const cancelExpiry = executor.after(leaseMillis, () =>
       giveUp(new EvaError({ kind: "timeout", message: `No worker acked it within its lease of ${leaseMillis} ms.` })),
     )
     const request = requestFor(name, delivery.entry)

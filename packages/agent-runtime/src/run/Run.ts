@@ -203,7 +203,7 @@ export class Run implements Attempt, ContextSource {
       )
       if (timeoutMillis === undefined || this.ended) return
       const message = `${definition.name} took longer than its timeout of ${timeoutMillis} ms.`
-      this.#cancelTimeout = executor.at(executor.now() + timeoutMillis, () =>
+      this.#cancelTimeout = executor.after(timeoutMillis, () =>
         this.#timeOut(new EvaError({ kind: "timeout", message })),
       )
     } catch (thrown) {

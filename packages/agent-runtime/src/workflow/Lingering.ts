@@ -71,11 +71,12 @@ export class Lingering {
     const first = this.#brief.values().next().value
     if (this.#isArmed || first === undefined) return
     this.#isArmed = true
-    this.#executor.at(first, () => {
+    this.#executor.after(Math.min(first - this.#executor.now(), LINGER_MILLIS), () => {
       this.#isArmed = false
-      const now = Math.max(first, this.#executor.now())
+      const now = this.#executor.now()
       for (const [run, time] of this.#brief) {
-        if (time > now) break
+        // A time further ahead than that is from before the clock was set back.
+        if (time > Math.max(first, now) && time <= now + LINGER_MILLIS) break
         this.#evict(run)
       }
       this.#arm()

@@ -112,7 +112,7 @@ export class Undos {
       if (this.#replays.length > 0 || this.#running.size > 0) continue
       if (this.#unclaimed.size === 0 || isStuck) return
       const { promise, resolve } = Promise.withResolvers<boolean>()
-      const cancel = executor.at(executor.now() + REPLAY_MILLIS, () => resolve(true))
+      const cancel = executor.after(REPLAY_MILLIS, () => resolve(true))
       this.#onClaimed = () => resolve(false)
       isStuck = await promise
       cancel()

@@ -57,8 +57,8 @@ interface Owner {
   readonly name: AgentId
   readonly subscriber: Subscriber
   readonly rates: Rates
-  /** Says that a rate lets a tenant start nothing before `until`. */
-  throttle(tenant: string, until: number): void
+  /** Says that a rate lets a tenant start nothing for `millis`. */
+  throttle(tenant: string, millis: number): void
   wake(): void
 }
 
@@ -190,7 +190,8 @@ export class Permits {
       // A place that a rate has left unused may be another request's.
       this.#isStale ||= throttles.length > 0 && asked.length > 0
       if (hasChanged && others.some(([, claims]) => claims.asked.length > 0)) peers.tell(PERMITS_CHANGED, name)
-      for (const [tenant, until] of throttles) this.#owner.throttle(tenant, until)
+      for (const [tenant, until] of throttles)
+        this.#owner.throttle(tenant, Math.min(until - this.#now(), rate!.perMillis))
       for (const [request, isGranted] of answers) request.answer(isGranted)
     }
   })

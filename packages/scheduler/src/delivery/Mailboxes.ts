@@ -397,7 +397,7 @@ export class Mailboxes {
 
   /** Keeps a mailbox waiting until its next batch is due, and says whether it did. It may also send it back to its rows. */
   #gather(mailbox: Mailbox, batching: Batching): boolean {
-    const [gathered, { at, now }] = [mailbox.gathered!, this.#owner.executor]
+    const [gathered, { after, now }] = [mailbox.gathered!, this.#owner.executor]
     if (this.#cut(mailbox, batching).isFull) return false
     if (mailbox.hasRows && !gathered.isJustLoaded) return (this.#evict(mailbox), false)
     const { seq, time } = mailbox.items[mailbox.next]!.entry
@@ -407,7 +407,7 @@ export class Mailboxes {
     gathered.isJustLoaded = false
     if (this.#window.isFull(2)) this.#evict(mailbox)
     const isAhead = gathered.lastAt > now()
-    const cancel = at(due, () => {
+    const cancel = after(due - now(), () => {
       if (isAhead) gathered.dueUpTo = seq
       mailbox.unblock?.()
     })

@@ -203,12 +203,12 @@ export class Subscription implements AttemptOwner {
     this.wake()
   }
 
-  throttle(tenant: string, until: number): void {
+  throttle(tenant: string, millis: number): void {
     const { rate } = this.subscriber
     const scope = rate?.by === undefined ? undefined : tenant
     if (!rate || !this.policy.throttle(scope)) return
     const jitter = this.#isShared(rate) ? Math.floor(this.executor.chance() * SHARED_RATE_JITTER_MILLIS) : 0
-    this.executor.at(until + jitter, () => {
+    this.executor.after(millis + jitter, () => {
       this.policy.unthrottle(scope)
       this.wake()
     })
@@ -347,10 +347,10 @@ export class Subscription implements AttemptOwner {
       if (wait === 0) return true
       if (rate.by === "key") {
         this.mailboxes.throttle(mailbox)
-        this.#keyThrottles.add(mailbox.key, mailbox, rate, now + wait)
+        this.#keyThrottles.add(mailbox.key, mailbox, rate, wait)
         return false
       }
-      this.throttle(tenant, now + wait)
+      this.throttle(tenant, wait)
     }
     // It may have been queued as unrated, and have become rated since.
     this.mailboxes.reprioritize(mailbox.id)

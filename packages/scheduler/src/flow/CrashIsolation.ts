@@ -112,7 +112,7 @@ export class Isolation {
     const turn = all.find(({ isSlow }) => !isSlow) ?? all[Math.floor(this.#executor.chance() * all.length)]
     if (!turn) return
     this.#waiting.delete(turn)
-    this.#current = { turn, hasStarted: false, cancel: this.#after(turn.turnMillis, () => this.#start(false)) }
+    this.#current = { turn, hasStarted: false, cancel: this.#executor.after(turn.turnMillis, () => this.#start(false)) }
     if (turn.isDecisive) this.#startIfAlone()
     else this.#start(false)
   }
@@ -125,11 +125,7 @@ export class Isolation {
     const current = this.#current!
     current.hasStarted = true
     current.cancel()
-    current.cancel = this.#after(current.turn.turnMillis, () => current.turn.expire())
+    current.cancel = this.#executor.after(current.turn.turnMillis, () => current.turn.expire())
     current.turn.start(isAlone)
-  }
-
-  #after(millis: number, task: () => void): () => void {
-    return this.#executor.at(this.#executor.now() + millis, task)
   }
 }

@@ -16,24 +16,24 @@ export class KeyThrottles {
     this.#executor = executor
   }
 
-  add(key: string, waiter: Waiter, rate: Rate, until: number): void {
+  add(key: string, waiter: Waiter, rate: Rate, millis: number): void {
     const line = this.#lines.get(key)
     const entry = { waiter, unblock: waiter.unblock }
     if (!line) {
       this.#lines.set(key, [entry])
-      this.#releaseAt(key, rate, until)
+      this.#releaseAfter(key, rate, millis)
     }
     // One that was let go too early gets its position back.
     else if (waiter.id < line[0]!.waiter.id) line.unshift(entry)
     else line.push(entry)
   }
 
-  #releaseAt(key: string, rate: Rate, time: number): void {
-    this.#executor.at(time, () => {
+  #releaseAfter(key: string, rate: Rate, millis: number): void {
+    this.#executor.after(millis, () => {
       const line = this.#lines.get(key)!
       const released = line.splice(0, rate.limit)
       if (line.length === 0) this.#lines.delete(key)
-      else this.#releaseAt(key, rate, time + rate.perMillis)
+      else this.#releaseAfter(key, rate, rate.perMillis)
       for (const { waiter, unblock } of released) if (waiter.unblock === unblock) unblock?.()
     })
   }

@@ -11,6 +11,7 @@ export interface Rate {
 export class RateLimit {
   readonly #rate: Rate
   readonly #starts = MutableList.make<number>()
+  #newest = -Infinity
   /** The time of the start that must leave the window before the next one is allowed. */
   #blocker = -Infinity
 
@@ -23,14 +24,22 @@ export class RateLimit {
    * it has of the partitions. Where that is less than one start, it has one in a longer window.
    */
   take(now: number, share: number): number {
+    if (this.#newest > now) this.#backdate(now)
     const allowance = this.#rate.limit * (share || 1)
     const window = this.#rate.perMillis / Math.min(1, allowance)
-    const wait = Math.min(this.#blocker + window - now, window)
+    const wait = this.#blocker + window - now
     if (wait > 0) return wait
-    MutableList.append(this.#starts, now)
+    MutableList.append(this.#starts, (this.#newest = now))
     const surplus = this.#starts.length + 1 - Math.max(1, Math.floor(allowance))
     if (surplus > 0) this.#blocker = MutableList.takeN(this.#starts, surplus).at(-1)!
     return 0
+  }
+
+  /** The clock has been set back, and no start may hold others up for longer than one window. */
+  #backdate(now: number): void {
+    for (const time of MutableList.takeAll(this.#starts)) MutableList.append(this.#starts, Math.min(time, now))
+    this.#blocker = Math.min(this.#blocker, now)
+    this.#newest = now
   }
 }
 

@@ -34,6 +34,8 @@ export class Executor extends Context.Service<
     run<A>(this: void, work: Effect.Effect<A, unknown>, options?: { readonly signal?: AbortSignal }): Promise<A>
     /** Calls `task` once the clock reads `time`. Returns the function that cancels the call. */
     at(this: void, time: number, task: () => void): () => void
+    /** `at`, for a duration: setting the clock back meanwhile does not delay the call. */
+    after(this: void, millis: number, task: () => void): () => void
     readonly redact: Redact
   }
 >()("evabus/Executor") {}
@@ -47,13 +49,23 @@ export const randomId = ({ chance }: Pick<Executor["Service"], "chance">): strin
   return half() + half()
 }
 
-const sleepUntil = (time: number): Effect.Effect<void> =>
+const monotonicMillis = (clock: Clock.Clock): number => Number(clock.monotonicTimeNanosUnsafe() / 1_000_000n)
+
+/** Sleeps until the clock reads `time`, or the monotonic clock reads `latest`. */
+const sleepUntil = (time: number, latest: number): Effect.Effect<void> =>
   Effect.withFiber((fiber) => {
-    const left = time - fiber.getRef(Clock.Clock).currentTimeMillisUnsafe()
+    const clock = fiber.getRef(Clock.Clock)
+    const left = Math.min(time - clock.currentTimeMillisUnsafe(), latest - monotonicMillis(clock))
     return left <= 0
       ? Effect.void
-      : Effect.andThen(Effect.sleep(Math.min(left, fiber.getRef(MaxSleepMillis))), sleepUntil(time))
+      : Effect.andThen(Effect.sleep(Math.min(left, fiber.getRef(MaxSleepMillis))), sleepUntil(time, latest))
   })
+
+interface Alarm {
+  readonly latest: number
+  readonly tasks: Set<{ run(): void }>
+  readonly fiber: Fiber.Fiber<void>
+}
 
 export const makeExecutor: Effect.Effect<Executor["Service"], never, Scope.Scope> = Effect.gen(function* () {
   const clock = yield* Clock.Clock
@@ -65,8 +77,11 @@ export const makeExecutor: Effect.Effect<Executor["Service"], never, Scope.Scope
     )
 
   // Tasks that are due in the same millisecond share a fiber, so an alarm for each event costs little.
-  const alarms = new Map<number, { readonly tasks: Set<{ run(): void }>; readonly fiber: Fiber.Fiber<void> }>()
-  const alarmAt = (time: number): NonNullable<ReturnType<typeof alarms.get>> => {
+  const alarms = new Map<number, Alarm>()
+  const alarmAt = (time: number, latest: number): Alarm => {
+    const known = alarms.get(time)
+    // The two clocks' milliseconds do not begin together.
+    if (known && known.latest >= latest - 1 && known.latest <= latest + 1) return known
     const tasks = new Set<{ run(): void }>()
     // The microtask keeps a task from running inside `at` when its time has passed already.
     const ring = (): void =>
@@ -74,9 +89,19 @@ export const makeExecutor: Effect.Effect<Executor["Service"], never, Scope.Scope
         if (alarms.get(time) === alarm) alarms.delete(time)
         for (const task of tasks) task.run()
       })
-    const alarm = { tasks, fiber: fork(Effect.map(sleepUntil(time), ring)) }
+    const alarm = { latest, tasks, fiber: fork(Effect.map(sleepUntil(time, latest), ring)) }
     alarms.set(time, alarm)
     return alarm
+  }
+  const schedule = (time: number, latest: number, call: () => void): (() => void) => {
+    const alarm = alarmAt(time, latest)
+    const task = { run: call }
+    alarm.tasks.add(task)
+    return () => {
+      if (!alarm.tasks.delete(task) || alarm.tasks.size > 0) return
+      if (alarms.get(time) === alarm) alarms.delete(time)
+      alarm.fiber.interruptUnsafe()
+    }
   }
 
   return {
@@ -85,15 +110,9 @@ export const makeExecutor: Effect.Effect<Executor["Service"], never, Scope.Scope
     chance: () => random.nextDoubleUnsafe(),
     fork,
     run: Effect.runPromiseWith(yield* Effect.context()),
-    at(time, run) {
-      const alarm = alarms.get(time) ?? alarmAt(time)
-      const task = { run }
-      alarm.tasks.add(task)
-      return () => {
-        if (!alarm.tasks.delete(task) || alarm.tasks.size > 0) return
-        if (alarms.get(time) === alarm) alarms.delete(time)
-        alarm.fiber.interruptUnsafe()
-      }
-    },
+    at: (time, task) => schedule(time, Infinity, task),
+    // The extra millisecond makes up for rounding down, so that no task runs before its time.
+    after: (millis, task) =>
+      schedule(clock.currentTimeMillisUnsafe() + millis, monotonicMillis(clock) + millis + 1, task),
   }
 })

@@ -1,4 +1,4 @@
-import { EventId, parsePattern } from "@evabus/core"
+import { EventId, parsePattern, type WaitReason } from "@evabus/core"
 import { type Entry, type Log, retryStorage } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import type { Blocker, ExpectedEvent, Wake } from "../delivery/Retry.ts"
@@ -16,18 +16,18 @@ export interface Wakeups {
   watch(blocker: Blocker, wake: () => void): () => void
 }
 
-export const makeWakeups = (log: Log, { at, now, fork }: Executor["Service"], watchers: Watchers): Wakeups => {
+export const makeWakeups = (log: Log, { at, after, now, fork }: Executor["Service"], watchers: Watchers): Wakeups => {
   /** An event that has been erased since `after` may have been the awaited one, so a gap in the log counts too. */
-  const mayHaveCome = Effect.fnUntraced(function* ({ topic, key, after }: AwaitedEvent) {
-    if (log.writer.head - after > MAX_SEARCHED_EVENTS) return true
+  const mayHaveCome = Effect.fnUntraced(function* ({ topic, key, after: seq }: AwaitedEvent) {
+    if (log.writer.head - seq > MAX_SEARCHED_EVENTS) return true
     let others = 0
     const where = (entry: Entry): boolean => {
       if (entry.topic !== topic || entry.key !== key) others++
       // Only the count is needed, so no payload is loaded.
       return false
     }
-    const { through } = yield* log.reader.page(after, { where }, MAX_SEARCHED_EVENTS)
-    return others < through - after
+    const { through } = yield* log.reader.page(seq, { where }, MAX_SEARCHED_EVENTS)
+    return others < through - seq
   }, retryStorage)
 
   const watchLog = (event: AwaitedEvent, wake: () => void): (() => void) => {
@@ -45,17 +45,21 @@ export const makeWakeups = (log: Log, { at, now, fork }: Executor["Service"], wa
     return () => ((isOver = true), stop())
   }
 
+  /** A provider's pause or rate lasts for a duration. Other runs wait for a time of day. */
+  const watchTime = (until: number, reason: WaitReason | undefined, wake: () => void): (() => void) =>
+    reason === "provider" ? after(until - now(), wake) : at(until, wake)
+
   return {
     watch(blocker, wake) {
       if (blocker._tag === "Held") return () => {}
       const cancels =
         blocker._tag === "Backoff"
           ? [
-              at(Math.min(blocker.until, now() + blocker.millis), wake),
+              after(Math.min(blocker.until - now(), blocker.millis), wake),
               blocker.endedBy && watchFor(blocker.endedBy, wake),
             ]
           : [
-              blocker.until === undefined ? undefined : at(blocker.until, wake),
+              blocker.until === undefined ? undefined : watchTime(blocker.until, blocker.reason, wake),
               blocker.event && watchLog(blocker.event, wake),
             ]
       return () => cancels.forEach((cancel) => cancel?.())

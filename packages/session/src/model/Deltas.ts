@@ -23,8 +23,8 @@ export class Deltas {
     this.#text += text
     if (this.#cancel) return
     const { executor } = this.#work.live
-    const due = this.#flushedAt + MIN_INTERVAL_MILLIS
-    if (due > executor.now()) this.#cancel = executor.at(due, () => this.flush())
+    const wait = MIN_INTERVAL_MILLIS - Math.max(0, executor.now() - this.#flushedAt)
+    if (wait > 0) this.#cancel = executor.after(wait, () => this.flush())
     else {
       const immediate = setImmediate(() => this.flush())
       this.#cancel = () => clearImmediate(immediate)

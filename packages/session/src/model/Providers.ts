@@ -112,6 +112,7 @@ export class Providers {
   /** The calls from before this process began that still count against a rate. */
   readonly #earlierCalls: ReadonlyArray<Call>
   #cleansAt = 0
+  #lookedAt = -Infinity
   readonly #byName = new Map<string, Provider>()
   readonly #byModel = new WeakMap<Model, { readonly provider: Provider; readonly limit: Limit | undefined }>()
 
@@ -132,7 +133,7 @@ export class Providers {
     const { provider, limit } = this.#of(model)
     const { pause } = provider
     if (!pause && !limit) return undefined
-    const now = this.#executor.now()
+    const now = this.#now()
     if (pause && applies(pause, model, caller)) {
       const { retry, isPatient } = caller
       const isFailing = pause.failing.has(model.id)
@@ -159,7 +160,7 @@ export class Providers {
   admit(model: Model, caller: Caller): Permit | undefined {
     if (this.hold(model, caller)) return undefined
     const { provider, limit } = this.#of(model)
-    const began = this.#executor.now()
+    const began = this.#now()
     const wait = limit?.starts.take(began, this.#share()) ?? 0
     if (limit && wait > 0) return void (limit.freeAt = began + Math.ceil(wait))
     if (limit) this.#store(provider, Math.ceil(began), limit)
@@ -212,6 +213,21 @@ export class Providers {
     } finally {
       permit.release()
     }
+  }
+
+  /** The time. Where the clock has been set back, every wait goes back with it. */
+  #now(): number {
+    const now = this.#executor.now()
+    const back = this.#lookedAt - now
+    this.#lookedAt = now
+    if (back <= 0) return now
+    for (const { pause, limits, lines } of this.#byName.values()) {
+      if (pause) for (const time of ["until", "askedUntil", "failedAt"] as const) pause[time] -= back
+      for (const limit of limits.values()) limit.freeAt -= back
+      lines.urgent -= back
+      lines.backlog -= back
+    }
+    return now
   }
 
   /** The row goes with the commit that precedes the call. */

@@ -149,7 +149,7 @@ export class WaitingTurns {
     if (next !== undefined)
       this.#alarms.set(
         line,
-        this.#executor.at(next, () => this.look(line)),
+        this.#executor.after(next - this.#executor.now(), () => this.look(line)),
       )
   })
 

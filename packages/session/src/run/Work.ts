@@ -82,11 +82,14 @@ export const supervised = async <A>(
     controller.abort(reason)
   }
   const onOuter = (): void => abort(outer.reason)
-  const check = (): void => {
-    if (executor.now() >= limit.deadline()) abort(limit.error())
-    else cancel = executor.at(limit.deadline(), check)
-  }
-  let cancel = executor.at(limit.deadline(), check)
+  // A deadline is further away than the first one was only if the clock has been set back.
+  const longest = limit.deadline() - executor.now()
+  const watch = (deadline: number): (() => void) =>
+    executor.after(Math.min(deadline - executor.now(), longest), () => {
+      if (limit.deadline() === deadline) abort(limit.error())
+      else cancel = watch(limit.deadline())
+    })
+  let cancel = watch(limit.deadline())
   outer.addEventListener("abort", onOuter)
   try {
     return await Promise.race([aborted, task(controller.signal)])

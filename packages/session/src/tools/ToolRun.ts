@@ -106,7 +106,7 @@ export class ToolRun implements ParkedRun {
       const parked = new Promise<void>((resolve) => {
         this.#parked = () => {
           inner.removeEventListener("abort", abort)
-          this.#millisLeft = deadline - executor.now()
+          this.#millisLeft = Math.min(this.#millisLeft, deadline - executor.now())
           resolve()
         }
       })

@@ -12,7 +12,7 @@ const FIRST_BACKOFF_MILLIS = 250
 const MAX_BACKOFF_MILLIS = 30_000
 
 export interface LazyLinkOptions {
-  readonly clock: Pick<Executor["Service"], "now" | "at">
+  readonly clock: Pick<Executor["Service"], "now" | "after">
   readonly endpoint: Endpoint
   readonly fetch: Fetch
   hide(this: void, url: string): void
@@ -40,11 +40,16 @@ export class LazyLink {
   /** Brings the catalog up to date if that is quick. It never fails, and a server that is down is seldom asked. */
   async refresh(): Promise<void> {
     const { clock } = this.#options
-    if (!this.#isStale || (!this.#attempt && clock.now() < this.#retryAt)) return
+    const backoff = this.#retryAt - clock.now()
+    // Past the longest back-off, the clock has been set back.
+    if (!this.#isStale || (!this.#attempt && backoff > 0 && backoff <= MAX_BACKOFF_MILLIS)) return
     const ready = this.ready().catch(() => {})
     let cancelTimer: (() => void) | undefined
     const until = this.#attempt?.worthWaitingUntil ?? 0
-    await Promise.race([ready, new Promise<void>((resolve) => (cancelTimer = clock.at(until, resolve)))])
+    await Promise.race([
+      ready,
+      new Promise<void>((resolve) => (cancelTimer = clock.after(until - clock.now(), resolve))),
+    ])
     cancelTimer?.()
   }
 
@@ -80,7 +85,7 @@ export class LazyLink {
   async #open(): Promise<Link> {
     const { clock, endpoint, fetch, hide } = this.#options
     const late = new AbortController()
-    const cancelTimer = clock.at(clock.now() + OPEN_MILLIS, () => late.abort())
+    const cancelTimer = clock.after(OPEN_MILLIS, () => late.abort())
     const signal = AbortSignal.any([this.#closed.signal, late.signal])
     let link = this.#link
     try {
