@@ -26,7 +26,7 @@ interface Target {
   readonly pending: PendingRows
   readonly overflow: Overflow
   readonly keyed: Keyed
-  isPressing(id: MailboxId): boolean
+  loadsFirst(id: MailboxId): boolean
   enqueue(mailbox: Mailbox): void
   refill(mailbox: Mailbox, first: FirstRows): void
   openFound(found: Found): void
@@ -111,7 +111,7 @@ export class Loader {
         const mailbox = count === 0 && first?.isQueued && first.inMemory === 0 ? first : this.#next()
         if (!mailbox) break
         // Only a mailbox that was emptied before the sync: the rows of its finished events are gone by now.
-        if (mailbox.emptiedInRound === round && target.isPressing(mailbox.id)) break
+        if (mailbox.emptiedInRound === round && target.loadsFirst(mailbox.id)) break
         room.unloaded.take(mailbox)
         if (mailbox.emptiedInRound === round) emptied.push(mailbox)
         else if (typeof mailbox.id === "string") yield* this.#loadOne(mailbox)

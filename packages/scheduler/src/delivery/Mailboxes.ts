@@ -1,17 +1,17 @@
-import { type AgentId, EvaError, tenantOfInstance, type WaitReason } from "@evabus/core"
-import { type Commit, type Entry, type Log, retryStorage, type Write, writing } from "@evabus/eventbus"
+import { type AgentId, type EvaError, tenantOfInstance, type WaitReason } from "@evabus/core"
+import { type Commit, type Entry, type Log, retryStorage, writing } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import type { Partitions } from "../cluster/Partitions.ts"
-import { type Batching, cutBatch, dueAt } from "../flow/Batching.ts"
 import { AWAITED, type FairQueue, type Queued, UNRATED } from "../flow/FairQueue.ts"
 import type { WaitGraph } from "../flow/Waits.ts"
 import type { Wakeups } from "../wake/Wakeups.ts"
+import { Batches } from "./Batches.ts"
 import type { Cursor } from "./Cursor.ts"
 import { type Item, Mailbox, type MailboxId, type Rank } from "./Mailbox.ts"
 import { Loader, type LoaderOwner } from "./Loader.ts"
 import { type Found, Overflow } from "./Overflow.ts"
 import { type FirstRows, type Keyed, PendingRows } from "./PendingRows.ts"
-import { type Blocker, isUntried, type RetryState } from "./Retry.ts"
+import type { Blocker, RetryState } from "./Retry.ts"
 import { Room } from "./Room.ts"
 import type { Window } from "./Window.ts"
 
@@ -41,6 +41,7 @@ export class Mailboxes {
   readonly overflow: Overflow
   readonly room: Room
   readonly keyed: Keyed
+  readonly batches: Batches
 
   readonly #owner: Owner
   readonly #log: Log
@@ -51,8 +52,8 @@ export class Mailboxes {
   readonly #ready: FairQueue<Queued>
   readonly #awaited: ReadonlyMap<MailboxId, Iterable<{ readonly seq: number }>>
   readonly #mailboxes = new Map<MailboxId, Mailbox>()
-  /** By mailbox, the `seq` of an unfinished event that is loaded as soon as an awaited one, but takes no place that is lent. */
-  readonly #pressing = new Map<MailboxId, number>()
+  /** By mailbox, the `seq` of an unfinished event that need not wait for `rate`. It is loaded first, as an awaited event is. */
+  readonly #unrated = new Map<MailboxId, number>()
   readonly #window: Window
   /** Unfinished events, in memory and on disk, apart from the overflow. */
   #unfinished = 0
@@ -71,6 +72,7 @@ export class Mailboxes {
     this.#window = room.window
     this.overflow = new Overflow(log, name, partitions, this.pending, room.wantsMailboxes.bind(room))
     this.#loader = new Loader(owner, this)
+    this.batches = new Batches(owner, this)
   }
 
   /** A batch that has begun counts as one. */
@@ -80,6 +82,30 @@ export class Mailboxes {
 
   get loading(): boolean {
     return this.#loader.isLoading
+  }
+
+  all(): Array<Mailbox> {
+    return [...this.#mailboxes.values()]
+  }
+
+  where(isWanted: (key: string) => boolean): Array<Mailbox> {
+    return this.all().filter(({ key }) => isWanted(key))
+  }
+
+  /** The mailbox of an event that has been started before. */
+  ofStarted(key: string, seq: number): Mailbox | undefined {
+    return this.#mailboxes.get(this.#idOf(key, seq, {}))
+  }
+
+  /** The tenant of a mailbox's first event, or of a key that is not open here. */
+  tenantOf(id: MailboxId): string {
+    const mailbox = this.#mailboxes.get(id)
+    return mailbox?.items[mailbox.next]?.tenant ?? rankOfKey(String(id)).tenant
+  }
+
+  /** Whether a mailbox has an event that is awaited or need not wait for `rate`. */
+  loadsFirst(id: MailboxId): boolean {
+    return this.#isAwaited(id) || (this.#unrated.size > 0 && this.#unrated.has(id))
   }
 
   /** Reads which mailboxes have rows. Returns the function that opens those of these partitions. */
@@ -92,24 +118,14 @@ export class Mailboxes {
         const [id, tenant] = [isKeyed ? key : seq, stored || rankOfKey(key).tenant]
         this.room.hasTenants ||= tenant !== ""
         // Its events are loaded as its turn comes.
-        const mailbox = this.#mailboxes.get(id) ?? this.#open(id, key, tenant)
+        const mailbox = this.#mailboxes.get(id) ?? this.open(id, key, tenant)
         mailbox.hasOverflow = this.#mayHaveOverflow(id)
-        this.#countRows(mailbox, count)
-        this.#notePriority(mailbox, priority, seq)
+        this.countRows(mailbox, count)
+        this.notePriority(mailbox, priority, seq)
         this.enqueue(mailbox)
       }
       for (const [id, waits] of this.#awaited) for (const { seq } of waits) this.reprioritize(id, seq)
     })
-  }
-
-  /** The tenant of a mailbox's first event, or of a key that is not open here. */
-  tenantOf(id: MailboxId): string {
-    const mailbox = this.#mailboxes.get(id)
-    return mailbox?.items[mailbox.next]?.tenant ?? rankOfKey(String(id)).tenant
-  }
-
-  where(isWanted: (key: string) => boolean): Array<Mailbox> {
-    return [...this.#mailboxes.values()].filter(({ key }) => isWanted(key))
   }
 
   /** Removes these partitions, or all, from memory. Their events stay as rows, for the next `recover` on any node. */
@@ -119,38 +135,7 @@ export class Mailboxes {
     this.overflow.forget(numbers)
   }
 
-  /** Sends every waiting mailbox back to its rows, so that older events which are added now come first. */
-  rewind(): void {
-    for (const mailbox of this.where(() => true)) if (mailbox.isWaiting) this.#reopen(mailbox)
-  }
-
-  isRunning(seqs: ReadonlySet<number>): boolean {
-    return this.#mailboxes.values().some(({ attempt, items, next }) => {
-      const item = attempt && items[next]!
-      return item && (item.batch ?? [item.entry]).some(({ seq }) => seqs.has(seq))
-    })
-  }
-
-  /** Drops events that are being deleted, unless they are running. The loader drops those that only have rows. */
-  discard(seqs: ReadonlySet<number>): void {
-    for (const mailbox of this.where(() => true)) {
-      const wasWaiting = mailbox.isWaiting
-      const idle = mailbox.items.slice(mailbox.next + Number(!wasWaiting))
-      const deleted = idle.filter(({ entry, batch }) => (batch ?? [entry]).some(({ seq }) => seqs.has(seq)))
-      // The loader keeps what is left of a batch.
-      for (const item of deleted.filter(({ batch }) => !batch)) {
-        this.#log.writer.record((commit) => this.#finish(commit, item))
-        mailbox.items.splice(mailbox.items.indexOf(item), 1)
-      }
-      if (wasWaiting && deleted.length > 0) this.#reopen(mailbox)
-    }
-  }
-
-  /** Has the loader look at every blocked mailbox again, since the event that blocked it may be gone. */
-  reconsider(): void {
-    for (const mailbox of this.where(() => true)) mailbox.unblock?.()
-  }
-
+  /** Takes an event from the log: into memory if there is room, and otherwise as a row. */
   admit(entry: Entry, key: string): void {
     const { seq } = entry
     const { tenant, priority } = this.#owner.rankOf(entry)
@@ -161,10 +146,10 @@ export class Mailboxes {
     let mailbox = this.#mailboxes.get(id)
     const isNew = !mailbox
     if (!mailbox) {
-      const isPressing = isAlone || this.isPressing(id)
-      if (this.room.takesTurns && !isPressing && (this.overflow.has(tenant) || this.room.isCrowded(tenant)))
+      const loadsFirst = isAlone || this.loadsFirst(id)
+      if (this.room.takesTurns && !loadsFirst && (this.overflow.has(tenant) || this.room.isCrowded(tenant)))
         return this.overflow.add(key, seq, undefined, item, this.#loader.round)
-      mailbox = this.#open(id, key, tenant)
+      mailbox = this.open(id, key, tenant)
       mailbox.hasOverflow = this.#mayHaveOverflow(id)
     }
     const isLoaded = isNew ? !mailbox.hasOverflow : !this.room.overflows(mailbox, entry, batch?.size ?? 0)
@@ -174,7 +159,7 @@ export class Mailboxes {
       this.#hold(mailbox, item)
     } else this.#addRow(mailbox, seq, undefined, item)
 
-    const raises = this.#notePriority(mailbox, priority, seq)
+    const raises = this.notePriority(mailbox, priority, seq)
     if (mailbox.gathered) {
       mailbox.gathered.lastAt = entry.time
       if (isAlone) mailbox.gathered.dueUpTo = seq
@@ -189,7 +174,7 @@ export class Mailboxes {
   enqueueStored(key: string, seq: number, retry: RetryState | undefined): void {
     const [id, rank] = [this.#idOf(key, seq, retry), rankOfKey(key)]
     const existing = this.#mailboxes.get(id)
-    const mailbox = existing ?? this.#open(id, key, rank.tenant)
+    const mailbox = existing ?? this.open(id, key, rank.tenant)
     if (!existing) mailbox.hasOverflow = this.#mayHaveOverflow(id)
     this.#addRow(mailbox, seq, retry, rank)
     if (!existing) this.requeue(mailbox)
@@ -199,7 +184,7 @@ export class Mailboxes {
   /** Has an event that need not wait for `rate` loaded before the events that must. */
   markUnrated(key: string, seq: number): void {
     const id = this.keyed === "all" ? key : seq
-    this.#pressing.set(id, seq)
+    this.#unrated.set(id, seq)
     this.reprioritize(id)
   }
 
@@ -209,62 +194,27 @@ export class Mailboxes {
     if (this.#reopenTenant(tenant)) this.load()
   }
 
-  /**
-   * Makes a taken mailbox's first events one batch, for good: the others leave the mailbox, and only `batches` has them. Gives the
-   * mailbox that the batch runs in.
-   */
-  formBatch(commit: Commit, mailbox: Mailbox, batching: Batching): Mailbox {
-    const [{ count }, { priority }] = [this.#cut(mailbox, batching), mailbox]
-    const [leader, ...others] = mailbox.items.splice(mailbox.next, count) as [Item, ...Array<Item>]
-    for (const item of others) this.#finish(commit, item)
-    this.#window.count(leader, -1)
-    commit.write(this.pending.storeBatch(leader, [leader.entry, ...others.map(({ entry }) => entry)]))
-    this.#window.count(leader, 1)
-    mailbox.items.splice(mailbox.next, 0, leader)
-    if (mailbox.gathered) mailbox.gathered.isJustLoaded = false
-    mailbox.passPriorities(others.at(-1)?.entry.seq ?? leader.entry.seq)
-    if (this.keyed === "all" || typeof mailbox.id === "number") {
-      this.#notePriority(mailbox, priority, leader.entry.seq)
-      return mailbox
-    }
-
-    const own = this.#open(leader.entry.seq, mailbox.key, mailbox.tenant)
-    own.items.push(mailbox.shift())
-    this.#notePriority(own, priority, leader.entry.seq)
-    this.requeue(mailbox)
-    return own
-  }
-
-  /** Moves a mailbox to the right queue, after a wait on it has begun or ended. `awaited` is the event of one that has begun. */
-  reprioritize(id: MailboxId, awaited?: number): void {
-    const mailbox = this.#mailboxes.get(id)
-    if (mailbox?.isQueued) this.enqueue(mailbox)
-    if (mailbox || awaited === undefined || (this.overflow.isEmpty && this.keyed !== "unbatched")) return
-    // Left in the overflow or out of a batch, the event might wait for the very place that its caller has lent.
-    if (typeof id === "string") return this.#fetch(id, id)
-    const found = Effect.map(retryStorage(this.#log.reader.at([id])), ([entry]) => {
-      if (!entry) return
-      const key = this.#owner.subscriber.keyOf(entry)
-      const gathering = this.keyed === "unbatched" ? this.#mailboxes.get(key) : undefined
-      if (!gathering) return this.#fetch(this.#idOf(key, id, undefined), key, id)
-      gathering.gathered!.dueUpTo = Math.max(gathering.gathered!.dueUpTo, id)
-      this.reprioritize(key)
-    })
-    this.#owner.executor.fork(found)
-  }
-
   /** Takes the mailbox's first event off it, in the commit that holds its outcome. */
   finish(commit: Commit, mailbox: Mailbox): void {
     const item = mailbox.shift()
-    this.#finish(commit, item)
+    this.finishItem(commit, item)
     if (this.#awaited.size > 0) this.#waits.finished(this.#owner.name, mailbox.id, item.entry.seq)
-    if (this.#pressing.size > 0 && this.#pressing.get(mailbox.id)! <= item.entry.seq) this.#pressing.delete(mailbox.id)
+    if (this.#unrated.size > 0 && this.#unrated.get(mailbox.id)! <= item.entry.seq) this.#unrated.delete(mailbox.id)
     this.requeue(mailbox)
   }
 
+  /** Counts an event as finished, once it has been taken off its mailbox. */
+  finishItem(commit: Commit, item: Item): void {
+    const removal = this.pending.finish(item)
+    if (removal) commit.write(removal)
+    this.#unfinished--
+    this.#window.count(item, -1)
+  }
+
+  /** Decides what follows for a mailbox that nothing runs in: it gathers a batch, is queued, or closes. */
   requeue(mailbox: Mailbox): void {
     if (mailbox.gone) return
-    if (mailbox.gathered && mailbox.inMemory > 0 && this.#gather(mailbox, this.#owner.subscriber.batch!)) return
+    if (mailbox.gathered && mailbox.inMemory > 0 && this.batches.gather(mailbox)) return
     if (mailbox.inMemory > 0) this.enqueue(mailbox)
     else if (!mailbox.hasRows) this.#close(mailbox)
     else {
@@ -272,78 +222,6 @@ export class Mailboxes {
       this.enqueue(mailbox)
       this.load()
     }
-  }
-
-  /** Moves a mailbox's events out of memory for as long as `blocker` says. */
-  block(mailbox: Mailbox, blocker: Blocker): void {
-    const isSuspended = blocker._tag === "Suspended"
-    const cancel = this.#wakeups.watch(blocker, () => {
-      mailbox.isDue = true
-      mailbox.unblock?.()
-    })
-    if (!isSuspended) this.blocked.add(mailbox)
-    else mailbox.readAhead = 1
-    this.#evict(mailbox)
-    this.#suspend(mailbox, isSuspended ? (blocker.reason ?? "key") : "retry", () => {
-      cancel()
-      this.blocked.delete(mailbox)
-    })
-  }
-
-  /** Moves the events of a mailbox whose key has used up its rate out of memory, until its `unblock` is called. */
-  throttle(mailbox: Mailbox): void {
-    mailbox.dequeue()
-    mailbox.readAhead = 1
-    this.#evict(mailbox)
-    this.#suspend(mailbox, "rate")
-  }
-
-  /** Unblocks a key that a dead letter holds, with that event or without it, in one commit with `writes`. */
-  resolveHeld(
-    key: string,
-    seq: number,
-    decision: "retry" | "drop",
-    writes: ReadonlyArray<Write>,
-  ): Effect.Effect<void, EvaError> {
-    return Effect.suspend(() => {
-      const mailbox = this.#mailboxes.get(this.#idOf(key, seq, {}))
-      if (!mailbox)
-        return Effect.fail(new EvaError({ kind: "unavailable", message: "Its key has just moved. Try again." }))
-      // After a restart, a held mailbox is blocked only once the loader has come to it.
-      if (!mailbox.unblock) {
-        // A store that has stopped or is failing may never load it.
-        if (this.#log.writer.refusal) return Effect.fail(this.#log.writer.refusal)
-        this.markUnrated(key, seq)
-        this.load()
-        return Effect.andThen(Effect.yieldNow, this.resolveHeld(key, seq, decision, writes))
-      }
-      const write =
-        decision === "retry"
-          ? this.pending.put(key, seq, { origin: "revived", revival: this.#log.writer.head }, mailbox)
-          : this.pending.remove(key, seq)
-      if (decision === "drop") this.#countRows(mailbox, -1)
-      this.#log.writer.record(writing([write, ...writes]))
-      mailbox.unblock()
-      return Effect.void
-    })
-  }
-
-  load(): void {
-    this.#loader.load()
-  }
-
-  /** Opens the mailboxes of rows in the overflow. */
-  openFound({ tenant, priority, rows }: Found): void {
-    for (const [key, seq] of rows) {
-      const id = this.#idOf(key, seq, undefined)
-      const existing = this.#mailboxes.get(id)
-      const mailbox = existing ?? this.#open(id, key, tenant)
-      if (!existing) mailbox.hasOverflow = true
-      if (mailbox.hasOverflow) this.#notePriority(mailbox, priority, seq)
-      if (!existing) this.requeue(mailbox)
-      else if (mailbox.isQueued) this.enqueue(mailbox)
-    }
-    this.#owner.onRoom(tenant)
   }
 
   /** Queues a mailbox for a place, or for the loader. */
@@ -355,7 +233,7 @@ export class Mailboxes {
         mailbox,
         mailbox.tenant,
         priority,
-        this.isPressing(id) || gathered?.dueUpTo ? AWAITED : 0,
+        this.loadsFirst(id) || gathered?.dueUpTo ? AWAITED : 0,
       )
     // A wait names the mailbox that an unordered event will have once its batch is formed.
     const isAwaited = this.keyed === "unbatched" && gathered ? gathered.dueUpTo >= first.entry.seq : this.#isAwaited(id)
@@ -368,6 +246,189 @@ export class Mailboxes {
     if (first.tenant === mailbox.tenant) return
     // A key that tenants share has left the queue of the tenant that it was opened for.
     this.#reopenTenant(mailbox.tenant)
+  }
+
+  /** Moves a mailbox to the right queue, after a wait on it has begun or ended. `awaited` is the event of one that has begun. */
+  reprioritize(id: MailboxId, awaited?: number): void {
+    const mailbox = this.#mailboxes.get(id)
+    if (mailbox?.isQueued) this.enqueue(mailbox)
+    if (mailbox || awaited === undefined || (this.overflow.isEmpty && this.keyed !== "unbatched")) return
+    // Left in the overflow or out of a batch, the event might wait for the very place that its caller has lent.
+    if (typeof id === "string") return this.#openAhead(id, id)
+    const found = Effect.map(retryStorage(this.#log.reader.at([id])), ([entry]) => {
+      if (!entry) return
+      const key = this.#owner.subscriber.keyOf(entry)
+      const gathering = this.keyed === "unbatched" ? this.#mailboxes.get(key) : undefined
+      if (!gathering) return this.#openAhead(this.#idOf(key, id, undefined), key, id)
+      gathering.gathered!.dueUpTo = Math.max(gathering.gathered!.dueUpTo, id)
+      this.reprioritize(key)
+    })
+    this.#owner.executor.fork(found)
+  }
+
+  /** Moves a mailbox's events out of memory for as long as `blocker` says. */
+  block(mailbox: Mailbox, blocker: Blocker): void {
+    const isSuspended = blocker._tag === "Suspended"
+    const cancel = this.#wakeups.watch(blocker, () => {
+      mailbox.isDue = true
+      mailbox.unblock?.()
+    })
+    if (!isSuspended) this.blocked.add(mailbox)
+    else mailbox.readAhead = 1
+    this.evict(mailbox)
+    this.suspend(mailbox, isSuspended ? (blocker.reason ?? "key") : "retry", () => {
+      cancel()
+      this.blocked.delete(mailbox)
+    })
+  }
+
+  /** Moves the events of a mailbox whose key has used up its rate out of memory, until its `unblock` is called. */
+  throttle(mailbox: Mailbox): void {
+    mailbox.dequeue()
+    mailbox.readAhead = 1
+    this.evict(mailbox)
+    this.suspend(mailbox, "rate")
+  }
+
+  /** Keeps a mailbox out of the queues until its `unblock` is called. */
+  suspend(mailbox: Mailbox, reason: WaitReason, atEnd?: () => void): void {
+    mailbox.reason = reason
+    mailbox.unblock = () => {
+      atEnd?.()
+      mailbox.unblock = mailbox.reason = undefined
+      this.requeue(mailbox)
+      this.#owner.wake()
+    }
+    this.#reopenTenant(mailbox.tenant)
+  }
+
+  load(): void {
+    this.#loader.load()
+  }
+
+  /** Puts the rows that the loader has read into their mailbox. */
+  refill(mailbox: Mailbox, first: FirstRows): void {
+    if (mailbox.gone) return
+    const { key, gathered } = mailbox
+    if (first._tag !== "Broken") mailbox.isDue = false
+    if (first._tag === "Blocked") return this.block(mailbox, first.blocker)
+    if (first._tag === "Broken") {
+      this.#log.writer.record(writing(this.pending.removeBatch(first.leader)))
+      for (const seq of first.others) this.enqueueStored(key, seq, undefined)
+    } else if (first._tag === "Deleted") {
+      this.#log.writer.record(writing(first.seqs.map((seq) => this.pending.remove(key, seq))))
+      this.countRows(mailbox, first.inOverflow - first.seqs.length)
+      this.overflow.count(key, -first.inOverflow)
+    } else {
+      const inOverflow = first.items.filter(({ place }) => place === "overflow").length
+      mailbox.onDisk -= first.items.length - inOverflow
+      this.#unfinished += inOverflow
+      this.overflow.count(key, -inOverflow)
+      if (first.isAll) mailbox.hasOverflow = false
+      for (const item of first.items) {
+        this.#hold(mailbox, item)
+        this.notePriority(mailbox, item.priority, item.entry.seq)
+        if (gathered) gathered.lastAt = Math.max(gathered.lastAt, item.entry.time)
+      }
+      if (gathered) gathered.isJustLoaded = true
+    }
+    this.requeue(mailbox)
+    this.#owner.wake()
+  }
+
+  /** Opens the mailboxes of rows in the overflow. */
+  openFound({ tenant, priority, rows }: Found): void {
+    for (const [key, seq] of rows) {
+      const id = this.#idOf(key, seq, undefined)
+      const existing = this.#mailboxes.get(id)
+      const mailbox = existing ?? this.open(id, key, tenant)
+      if (!existing) mailbox.hasOverflow = true
+      if (mailbox.hasOverflow) this.notePriority(mailbox, priority, seq)
+      if (!existing) this.requeue(mailbox)
+      else if (mailbox.isQueued) this.enqueue(mailbox)
+    }
+    this.#owner.onRoom(tenant)
+  }
+
+  /** Leaves a mailbox's events to their rows, and gives a row to each that has none. */
+  evict(mailbox: Mailbox): void {
+    const items = mailbox.items.slice(mailbox.next)
+    const writes = this.pending.persist(items)
+    if (writes.length > 0) this.#log.writer.record(writing(writes))
+    for (const item of items) this.#window.count(item, -1)
+    const inOverflow = items.filter(({ place }) => place === "overflow").length
+    mailbox.onDisk += items.length - inOverflow
+    mailbox.hasOverflow ||= inOverflow > 0
+    this.#unfinished -= inOverflow
+    this.overflow.count(mailbox.key, inOverflow)
+    mailbox.items = []
+    mailbox.next = 0
+  }
+
+  /** Replaces a waiting mailbox with one that loads its events from their rows again. */
+  reload(mailbox: Mailbox): void {
+    this.#forget(mailbox)
+    const fresh = this.open(mailbox.id, mailbox.key, mailbox.tenant)
+    this.countRows(fresh, mailbox.onDisk)
+    fresh.hasOverflow = mailbox.hasOverflow
+    this.requeue(fresh)
+  }
+
+  open(id: MailboxId, key: string, tenant: string): Mailbox {
+    const mailbox = new Mailbox(id, key, tenant)
+    if (this.#owner.subscriber.batch && typeof id === "string")
+      mailbox.gathered = { lastAt: 0, dueUpTo: 0, isJustLoaded: false }
+    this.#mailboxes.set(id, mailbox)
+    this.room.countOpen(tenant, 1)
+    return mailbox
+  }
+
+  countRows(mailbox: Mailbox, change: number): void {
+    mailbox.onDisk += change
+    this.#unfinished += change
+  }
+
+  /** Records the priority of one of a mailbox's events. Says whether the mailbox's own priority has changed. */
+  notePriority(mailbox: Mailbox, priority: number, seq: number): boolean {
+    if (!this.#owner.subscriber.priority) return false
+    const before = mailbox.priority
+    mailbox.notePriority(priority, seq)
+    return mailbox.priority !== before
+  }
+
+  /** Opens a mailbox that may have rows in the overflow, ahead of its turn. */
+  #openAhead(id: MailboxId, key: string, dueUpTo = 0): void {
+    if (this.#mailboxes.has(id) || this.overflow.isEmpty || !this.#partitions.owns(key)) return
+    const mailbox = this.open(id, key, rankOfKey(key).tenant)
+    mailbox.hasOverflow = true
+    if (mailbox.gathered) mailbox.gathered.dueUpTo = dueUpTo
+    this.requeue(mailbox)
+  }
+
+  #forget(mailbox: Mailbox): void {
+    mailbox.gone = true
+    mailbox.dequeue()
+    mailbox.unblock?.()
+    this.evict(mailbox)
+    this.#unfinished -= mailbox.onDisk
+    this.#close(mailbox)
+  }
+
+  #close({ id, tenant }: Mailbox): void {
+    this.#mailboxes.delete(id)
+    if (this.#unrated.size > 0) this.#unrated.delete(id)
+    this.room.countOpen(tenant, -1)
+    if (this.#reopenTenant(tenant) && this.room.hasEased()) this.overflow.reopen()
+  }
+
+  #hold(mailbox: Mailbox, item: Item): void {
+    mailbox.items.push(item)
+    this.#window.count(item, 1)
+  }
+
+  #addRow(mailbox: Mailbox, seq: number, retry: RetryState | undefined, rank: Rank): void {
+    this.#log.writer.record(writing(this.pending.put(mailbox.key, seq, retry, rank)))
+    this.countRows(mailbox, 1)
   }
 
   /** Lets more of a tenant's events be read or loaded. Says whether any tenant has rows to load. */
@@ -384,111 +445,6 @@ export class Mailboxes {
     return this.#awaited.size > 0 && this.#awaited.has(id)
   }
 
-  isPressing(id: MailboxId): boolean {
-    return this.#isAwaited(id) || (this.#pressing.size > 0 && this.#pressing.has(id))
-  }
-
-  #cut({ items, next }: Mailbox, batching: Batching): ReturnType<typeof cutBatch> {
-    const first = items[next]!
-    if (first.batch || !isUntried(first.retry)) return { count: 1, isFull: true }
-    const entries = items.slice(next, next + batching.size).map(({ entry }) => entry)
-    return cutBatch(batching, first.key, entries)
-  }
-
-  /** Keeps a mailbox waiting until its next batch is due, and says whether it did. It may also send it back to its rows. */
-  #gather(mailbox: Mailbox, batching: Batching): boolean {
-    const [gathered, { after, now }] = [mailbox.gathered!, this.#owner.executor]
-    if (this.#cut(mailbox, batching).isFull) return false
-    if (mailbox.hasRows && !gathered.isJustLoaded) return (this.#evict(mailbox), false)
-    const { seq, time } = mailbox.items[mailbox.next]!.entry
-    // Where the clock was ahead when an event was stored, the wait counts from now.
-    const due = dueAt(batching, Math.min(time, now()), Math.min(gathered.lastAt, now()))
-    if (due <= now() || gathered.dueUpTo >= seq || mailbox.inMemory + mailbox.onDisk >= batching.size) return false
-    gathered.isJustLoaded = false
-    if (this.#window.isFull(2)) this.#evict(mailbox)
-    const isAhead = gathered.lastAt > now()
-    const cancel = after(due - now(), () => {
-      if (isAhead) gathered.dueUpTo = seq
-      mailbox.unblock?.()
-    })
-    this.#suspend(mailbox, "batch", cancel)
-    return true
-  }
-
-  #suspend(mailbox: Mailbox, reason: WaitReason, atEnd?: () => void): void {
-    mailbox.reason = reason
-    mailbox.unblock = () => {
-      atEnd?.()
-      mailbox.unblock = mailbox.reason = undefined
-      this.requeue(mailbox)
-      this.#owner.wake()
-    }
-    this.#reopenTenant(mailbox.tenant)
-  }
-
-  /** Takes what the loader has read. */
-  refill(mailbox: Mailbox, first: FirstRows): void {
-    if (mailbox.gone) return
-    const { key, gathered } = mailbox
-    if (first._tag !== "Broken") mailbox.isDue = false
-    if (first._tag === "Blocked") return this.block(mailbox, first.blocker)
-    if (first._tag === "Broken") {
-      this.#log.writer.record(writing(this.pending.removeBatch(first.leader)))
-      for (const seq of first.others) this.enqueueStored(key, seq, undefined)
-    } else if (first._tag === "Deleted") {
-      this.#log.writer.record(writing(first.seqs.map((seq) => this.pending.remove(key, seq))))
-      this.#countRows(mailbox, first.inOverflow - first.seqs.length)
-      this.overflow.count(key, -first.inOverflow)
-    } else {
-      const inOverflow = first.items.filter(({ place }) => place === "overflow").length
-      mailbox.onDisk -= first.items.length - inOverflow
-      this.#unfinished += inOverflow
-      this.overflow.count(key, -inOverflow)
-      if (first.isAll) mailbox.hasOverflow = false
-      for (const item of first.items) {
-        this.#hold(mailbox, item)
-        this.#notePriority(mailbox, item.priority, item.entry.seq)
-        if (gathered) gathered.lastAt = Math.max(gathered.lastAt, item.entry.time)
-      }
-      if (gathered) gathered.isJustLoaded = true
-    }
-    this.requeue(mailbox)
-    this.#owner.wake()
-  }
-
-  #finish(commit: Commit, item: Item): void {
-    const removal = this.pending.finish(item)
-    if (removal) commit.write(removal)
-    this.#unfinished--
-    this.#window.count(item, -1)
-  }
-
-  /** Opens a mailbox for whatever rows the overflow has of it. */
-  #fetch(id: MailboxId, key: string, dueUpTo = 0): void {
-    if (this.#mailboxes.has(id) || this.overflow.isEmpty || !this.#partitions.owns(key)) return
-    const mailbox = this.#open(id, key, rankOfKey(key).tenant)
-    mailbox.hasOverflow = true
-    if (mailbox.gathered) mailbox.gathered.dueUpTo = dueUpTo
-    this.requeue(mailbox)
-  }
-
-  #forget(mailbox: Mailbox): void {
-    mailbox.gone = true
-    mailbox.dequeue()
-    mailbox.unblock?.()
-    this.#evict(mailbox)
-    this.#unfinished -= mailbox.onDisk
-    this.#close(mailbox)
-  }
-
-  #reopen(mailbox: Mailbox): void {
-    this.#forget(mailbox)
-    const fresh = this.#open(mailbox.id, mailbox.key, mailbox.tenant)
-    this.#countRows(fresh, mailbox.onDisk)
-    fresh.hasOverflow = mailbox.hasOverflow
-    this.requeue(fresh)
-  }
-
   /** A key without a tenant may be one that tenants share, so any tenant's overflow may have its rows. */
   #mayHaveOverflow(id: MailboxId): boolean {
     if (this.overflow.isEmpty || typeof id === "number") return false
@@ -496,60 +452,7 @@ export class Mailboxes {
     return tenant === undefined || this.overflow.has(tenant)
   }
 
-  #evict(mailbox: Mailbox): void {
-    const items = mailbox.items.slice(mailbox.next)
-    const writes = this.pending.persist(items)
-    if (writes.length > 0) this.#log.writer.record(writing(writes))
-    for (const item of items) this.#window.count(item, -1)
-    const inOverflow = items.filter(({ place }) => place === "overflow").length
-    mailbox.onDisk += items.length - inOverflow
-    mailbox.hasOverflow ||= inOverflow > 0
-    this.#unfinished -= inOverflow
-    this.overflow.count(mailbox.key, inOverflow)
-    mailbox.items = []
-    mailbox.next = 0
-  }
-
-  #addRow(mailbox: Mailbox, seq: number, retry: RetryState | undefined, rank: Rank): void {
-    this.#log.writer.record(writing(this.pending.put(mailbox.key, seq, retry, rank)))
-    this.#countRows(mailbox, 1)
-  }
-
-  #countRows(mailbox: Mailbox, change: number): void {
-    mailbox.onDisk += change
-    this.#unfinished += change
-  }
-
-  /** Says whether that has changed the mailbox's own priority. */
-  #notePriority(mailbox: Mailbox, priority: number, seq: number): boolean {
-    if (!this.#owner.subscriber.priority) return false
-    const before = mailbox.priority
-    mailbox.notePriority(priority, seq)
-    return mailbox.priority !== before
-  }
-
   #idOf(key: string, seq: number, retry: RetryState | undefined): MailboxId {
     return this.keyed === "all" || (this.keyed === "unbatched" && !retry) ? key : seq
-  }
-
-  #open(id: MailboxId, key: string, tenant: string): Mailbox {
-    const mailbox = new Mailbox(id, key, tenant)
-    if (this.#owner.subscriber.batch && typeof id === "string")
-      mailbox.gathered = { lastAt: 0, dueUpTo: 0, isJustLoaded: false }
-    this.#mailboxes.set(id, mailbox)
-    this.room.countOpen(tenant, 1)
-    return mailbox
-  }
-
-  #close({ id, tenant }: Mailbox): void {
-    this.#mailboxes.delete(id)
-    if (this.#pressing.size > 0) this.#pressing.delete(id)
-    this.room.countOpen(tenant, -1)
-    if (this.#reopenTenant(tenant) && this.room.hasEased()) this.overflow.reopen()
-  }
-
-  #hold(mailbox: Mailbox, item: Item): void {
-    mailbox.items.push(item)
-    this.#window.count(item, 1)
   }
 }

@@ -34,7 +34,7 @@ const attach = Effect.fnUntraced(function* (
     if ((yield* retryStorage(storedPauses(log))).has(name)) dispatcher.paused.add(name)
     const recover = yield* subscription.recover([...partitions.owned])
     // A dead letter was retried meanwhile, and its row may have been missed.
-    if (mailboxes.where(() => true).length > 0) continue
+    if (mailboxes.all().length > 0) continue
     // A later reload may have removed or replaced the subscription.
     if (!dispatcher.all().some((each) => each.cursor === cursor)) return
     cursor.adopt(

@@ -4,7 +4,6 @@ import * as Effect from "effect/Effect"
 import { isDeepStrictEqual } from "node:util"
 import type { Partitions } from "../cluster/Partitions.ts"
 import { Permits } from "../cluster/Permits.ts"
-import type { Batching } from "../flow/Batching.ts"
 import { type Isolation, Suspects } from "../flow/CrashIsolation.ts"
 import { UNRATED } from "../flow/FairQueue.ts"
 import { KeyThrottles } from "../flow/KeyThrottles.ts"
@@ -133,8 +132,7 @@ export class Subscription implements AttemptOwner {
     this.#hasWarned = false
     this.policy.reconfigure(subscriber.concurrency)
     if (subscriber.batch || !isDeepStrictEqual(rate, subscriber.rate))
-      for (const { reason, unblock } of this.mailboxes.where(() => true))
-        if (reason === "batch" || reason === "rate") unblock!()
+      for (const { reason, unblock } of this.mailboxes.all()) if (reason === "batch" || reason === "rate") unblock!()
     this.interests = subscriber.interests
     this.generation = new SubscriberGeneration(subscriber, this)
     this.cursor.redefine(registration)
@@ -220,7 +218,7 @@ export class Subscription implements AttemptOwner {
     const add = (reason: WaitReason, count: number): unknown =>
       count > 0 && counts.set(reason, (counts.get(reason) ?? 0) + count)
     const isStopped = this.#owner.paused.has(this.name) || this.#owner.phase !== "running"
-    for (const { attempt, reason, tenant, inMemory, onDisk } of this.mailboxes.where(() => true)) {
+    for (const { attempt, reason, tenant, inMemory, onDisk } of this.mailboxes.all()) {
       if (attempt) add("key", inMemory + onDisk - 1)
       else if (reason) add(reason, inMemory + onDisk)
       else if (!isStopped) add(this.policy.isThrottled(tenant) ? "rate" : "concurrency", inMemory + onDisk)
@@ -323,7 +321,7 @@ export class Subscription implements AttemptOwner {
     if (wasFinished) return this.#skip(chosen)
 
     const isNewBatch = batch !== undefined && !item.batch
-    const mailbox = isNewBatch ? this.#formBatch(chosen, batch) : chosen
+    const mailbox = isNewBatch ? this.#formBatch(chosen) : chosen
     const attempt = new Attempt(this, mailbox, entry.seq <= this.#inheritedUpTo)
     this.running++
     attempt.start(this.suspects.includes(entry.seq, key), isNewBatch, isRated && this.#isShared(rate))
@@ -333,9 +331,9 @@ export class Subscription implements AttemptOwner {
     this.log.writer.record((commit) => this.mailboxes.finish(commit, mailbox))
   }
 
-  #formBatch(gathered: Mailbox, batch: Batching): Mailbox {
+  #formBatch(gathered: Mailbox): Mailbox {
     let mailbox = gathered
-    this.log.writer.record((commit) => void (mailbox = this.mailboxes.formBatch(commit, gathered, batch)))
+    this.log.writer.record((commit) => void (mailbox = this.mailboxes.batches.form(commit, gathered)))
     return mailbox
   }
 

@@ -10,6 +10,7 @@ import { entriesAt } from "../delivery/Entries.ts"
 import { batches, deadLetters, pending } from "../Tables.ts"
 import { countDone } from "./BulkRows.ts"
 import { type DeadLetterQueries, type LetterRef, makeDeadLetterQueries } from "./DeadLetterQueries.ts"
+import { resolveHeld } from "./MailboxEdits.ts"
 
 type Decision = "retry" | "drop"
 
@@ -113,7 +114,7 @@ export const makeDeadLetters = (
           : (subscription!.subscriber.whenRevived?.(entry!) ?? [])),
         ...(sweep ? [countDone(sweep.id, deadLetterId(name, seq))] : []),
       ]
-      if (held && subscription) yield* subscription.mailboxes.resolveHeld(key, seq, decision, writes)
+      if (held && subscription) yield* resolveHeld(log, subscription.mailboxes, key, seq, decision, writes)
       else {
         writer.record(writing([...writes, pending.remove([name, key, seq])]))
         if (decision === "retry")

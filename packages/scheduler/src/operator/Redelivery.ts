@@ -6,6 +6,7 @@ import type { Partitions } from "../cluster/Partitions.ts"
 import type { Dispatcher } from "../delivery/Dispatcher.ts"
 import { decodeRetryState, type RetryState } from "../delivery/Retry.ts"
 import { redeliveries } from "../Tables.ts"
+import { reloadWaiting } from "./MailboxEdits.ts"
 
 const MAX_REDELIVERIES_PER_COMMIT = 2048
 
@@ -51,7 +52,7 @@ export const takeRedeliveries = Effect.fnUntraced(function* (
       const rows = yield* retryStorage(page(name))
       const mailboxes = subscriptions.get(name)?.mailboxes
       if (!mailboxes || rows.length === 0) break
-      if (rows.some(([, , , ahead]) => ahead)) mailboxes.rewind()
+      if (rows.some(([, , , ahead]) => ahead)) reloadWaiting(mailboxes)
       const taken = rows.filter(([, key]) => isMine(partitions.of(key)))
       for (const [seq, key, retry, , isPending] of taken) {
         if (!isPending) mailboxes.enqueueStored(key, seq, decodeRetryState(retry))

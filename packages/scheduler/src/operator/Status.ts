@@ -77,7 +77,7 @@ const report = Effect.fnUntraced(function* (log: Log, dispatcher: Dispatcher): E
       blockedKeys: mailboxes?.blocked.size ?? 0,
       blocked: Array.from(mailboxes?.blocked.values().take(MAX_BLOCKED) ?? [], ({ key }) => keyAndTenant(key)),
       slow: longest(
-        (running > 0 ? mailboxes!.where(() => true) : []).flatMap(({ attempt }) =>
+        (running > 0 ? mailboxes!.all() : []).flatMap(({ attempt }) =>
           attempt instanceof Attempt && !attempt.ended && !attempt.hasYielded
             ? { seq: attempt.entry.seq, ...keyAndTenant(attempt.key), millis: Math.round(attempt.millis) }
             : [],

@@ -8,6 +8,7 @@ import type { Dispatcher } from "../delivery/Dispatcher.ts"
 import { pauses } from "../Tables.ts"
 import type { Executor } from "../time/Executor.ts"
 import { makeForgetTenant } from "./ForgetTenant.ts"
+import { discardEvents, isRunningAny, unblockAll } from "./MailboxEdits.ts"
 import { type OrphanWork, planRemoval, type Successor } from "./Orphans.ts"
 import { HOLD, lastingPauses, namesIn, resumeRenamed, storedPauses } from "./Pauses.ts"
 import { storeReplay, takeRedeliveries } from "./Redelivery.ts"
@@ -148,15 +149,15 @@ export const makeSteering = (
     Effect.sync(() => {
       for (const listener of discardListeners) listener()
       const [all, discarded] = [dispatcher.atWork(), new Set(seqs)]
-      for (const { mailboxes } of all) mailboxes.discard(discarded)
+      for (const { mailboxes } of all) discardEvents(log, mailboxes, discarded)
       if (areErased) {
         log.reader.forgetRecent()
         for (const { mailboxes, subscriber } of all) {
-          mailboxes.reconsider()
+          unblockAll(mailboxes)
           subscriber.whenReleased?.()
         }
       }
-      return all.find(({ mailboxes }) => mailboxes.isRunning(discarded))?.subscriber.name
+      return all.find(({ mailboxes }) => isRunningAny(mailboxes, discarded))?.subscriber.name
     }),
   )
 

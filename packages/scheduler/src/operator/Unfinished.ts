@@ -83,9 +83,8 @@ export const makeUnfinished = (log: Log, rpc: Rpc["Service"], { subscriptions, u
 
   const attempts = survey(log, rpc, "attempts", (subscription: string) =>
     Effect.map(Effect.andThen(log.writer.level, persist(subscription)), () =>
-      (subscriptions.get(subscription)?.mailboxes.where(() => true) ?? []).flatMap(
-        ({ attempt, id, key }): Array<UnfinishedRun> =>
-          attempt ? [{ subscription, seq: Number(id), key, state: attempt.hasYielded ? "waiting" : "running" }] : [],
+      (subscriptions.get(subscription)?.mailboxes.all() ?? []).flatMap(({ attempt, id, key }): Array<UnfinishedRun> =>
+        attempt ? [{ subscription, seq: Number(id), key, state: attempt.hasYielded ? "waiting" : "running" }] : [],
       ),
     ),
   )
