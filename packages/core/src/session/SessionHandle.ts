@@ -20,7 +20,8 @@ import type {
   WaitingQuery,
 } from "./SessionCalls.ts"
 import type { InputRequest, SessionEvent, StopReason } from "./SessionEvent.ts"
-import { openRequests, SessionFold, type SessionState } from "./SessionState.ts"
+import { SessionFold } from "./SessionFold.ts"
+import { openRequests, type SessionState } from "./SessionState.ts"
 import { type AnySchema, type InputOf, typedShape } from "../parse/Shape.ts"
 
 /** How far a turn got. */

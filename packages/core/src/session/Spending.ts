@@ -1,6 +1,7 @@
 import * as Schema from "effect/Schema"
 import type { Named } from "../Named.ts"
 import type { DurationInput, Idempotent } from "../parse/Options.ts"
+import type { Usage } from "./Content.ts"
 
 const { optionalKey, Natural, Finite } = Schema
 
@@ -94,3 +95,12 @@ export const UsageReport = Schema.Struct({
   total: Schema.Struct(amounts),
 }).annotate({ identifier: "UsageReport" })
 export type UsageReport = Named<typeof UsageReport.Type>
+
+export const addUsage = (total: Usage, more: Usage): Usage => {
+  const sum = { ...total, input: total.input + more.input, output: total.output + more.output }
+  for (const part of ["cacheRead", "cacheWrite", "reasoning"] as const) {
+    if (more[part]) sum[part] = (total[part] ?? 0) + more[part]
+  }
+  if (more.usd) sum.usd = toUsd(toNanos(total.usd ?? 0) + toNanos(more.usd))
+  return sum
+}
