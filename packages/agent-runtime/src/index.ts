@@ -3,7 +3,7 @@ export { ActorEvents } from "./run/ActorEvents.ts"
 export { actorDefinition } from "./run/OpenActor.ts"
 export { Answering } from "./invoke/Answering.ts"
 export { type CallOptions, Calls, type CallSite } from "./invoke/Calls.ts"
-export { Invocations, type Sent } from "./invoke/Invocations.ts"
+export { Invocations } from "./invoke/Invocations.ts"
 export { Journals } from "./journal/Journals.ts"
 export { ActorTimers } from "./run/NamedTimers.ts"
 export { afterMicrotasks, Journal } from "./journal/Journal.ts"
@@ -18,7 +18,7 @@ export { parseGrants } from "./capability/Grants.ts"
 export { parseSearch, searchHistory } from "./bus/History.ts"
 export { type Inspector, makeInspector } from "./bus/Inspector.ts"
 export type { RunEnded } from "./workflow/RunEvents.ts"
-export { isRequest, requestFor, responseEventId } from "./invoke/Request.ts"
+export { isRequest, requestFor, responseEventId, type Sent } from "./invoke/Request.ts"
 export {
   layerBus,
   layerProgram,

@@ -21,8 +21,8 @@ import { endedError, type Journal } from "../journal/Journal.ts"
 import { areApart, type Origin } from "../journal/Origin.ts"
 import { type Author, expectDeclared, sourceOf } from "../run/Outbox.ts"
 import { addressOf, fingerprintOf } from "./Fingerprint.ts"
-import type { Invocations, Sent } from "./Invocations.ts"
-import { type Notice, type Request, requestEventId, requestLineage } from "./Request.ts"
+import type { Invocations } from "./Invocations.ts"
+import { type Notice, type Request, requestEventId, requestLineage, type Sent } from "./Request.ts"
 
 export type CallOptions = InvokeOptions & AnyRequest
 

@@ -3,6 +3,7 @@ import {
   childOf,
   EvaError,
   type EventId,
+  failedResponse,
   type InvokeResponse,
   type JsonObject,
   type Lineage,
@@ -37,6 +38,14 @@ export type Request = Draft & { readonly id: EventId; readonly requestId: Reques
 
 /** A request in the log. */
 export type StoredRequest = Entry & Request
+
+/** A request in the log, and whether this call has just put it there. */
+export interface Sent {
+  readonly request: StoredRequest
+  readonly isNew: boolean
+}
+
+export const DEFAULT_TIMEOUT_MILLIS: number = 5 * 60_000
 
 export const RESPONSE = "response"
 const SOURCE_DIGITS = 16
@@ -115,6 +124,10 @@ export const withdrawalDraft = (request: Request, failure: InvokeResponse): Draf
  */
 export const requestLineage = (cause: Entry): Lineage =>
   cause.note === RESPONSE && cause.hops > FREE_HOPS ? { ...childOf(cause), hops: cause.hops } : childOf(cause)
+
+/** The response that fails a request with an error of the runtime's own. */
+export const failureOf = ({ requestId }: Request, error: EvaError): InvokeResponse =>
+  failedResponse(requestId, error.toJSON())
 
 export const timedOut = ({ note }: Request): EvaError =>
   new EvaError({ kind: "timeout", message: `${note.responder} did not answer before the invocation's deadline.` })

@@ -1,8 +1,7 @@
 import { handled, type InvokeResponse, type Json, parsePattern, REPLY_TOPIC } from "@evabus/core"
 import { type Entry, retryStorage } from "@evabus/eventbus"
 import { type CallOptions, Calls } from "../../invoke/Calls.ts"
-import type { Sent } from "../../invoke/Invocations.ts"
-import { responseEventId, type StoredRequest } from "../../invoke/Request.ts"
+import { responseEventId, type Sent, type StoredRequest } from "../../invoke/Request.ts"
 import type { OpenWait } from "./Arbiter.ts"
 import type { Call, ScopeView } from "../Views.ts"
 
