@@ -15,7 +15,7 @@ property("a provider's pause lasts no longer if the clock is set back", 1, upTo(
   const { node, setBack } = yield* startAhead([])
   const executor = Context.get(node.services, Executor)
   const providers = new Providers(node.log, executor, () => 1, [])
-  const model: Model = { id: "test/model", generate: never }
+  const model: Model = { id: "test/model", contextWindowTokens: 1000, generate: never }
   const caller = { retry: RETRY, isPatient: true, isFallback: false, isChecking: false }
 
   providers.admit(model, caller)!.failed({ _tag: "Throttled", error: unavailable("Slow down.") }, executor.now())

@@ -6,14 +6,11 @@ import {
   type ContentPart,
   denied,
   EvaError,
-  type InputAnswer,
-  type InputRequest,
   invalid,
   isAnonymous,
   type MessageReceipt,
   type Principal,
   type Rewind,
-  type SessionData,
   type SessionStreamQuery,
   type SessionEvent,
 } from "@evabus/core"
@@ -23,8 +20,9 @@ import * as Effect from "effect/Effect"
 import * as Stream from "effect/Stream"
 import type { AgentSpec } from "../define/Spec.ts"
 import { type ParsedMessage, parseMessage, wholeFile } from "../Files.ts"
+import type { Answers } from "../service/Answers.ts"
 import type { Directory, SessionRow } from "../service/Directory.ts"
-import type { Posting } from "../service/Requests.ts"
+import type { SessionWriter } from "../service/SessionWriter.ts"
 import { readMark } from "../Snapshots.ts"
 import { awaitEvent, storedState, storedStateAt } from "../Stored.ts"
 import type { ChatChunk } from "./Chunks.ts"
@@ -48,18 +46,16 @@ interface Services {
   readonly log: Log
   readonly executor: Executor["Service"]
   readonly sessions: {
-    answer(principal: Principal, id: string, request: InputAnswer): Result<{ readonly seq: number }>
     cancel(principal: Principal, id: string, request: object, message?: number): Result<void>
     file(principal: Principal, id: string, fileId: string): Result<{ readonly mediaType: string } & Streamed<Buffer>>
     stream(principal: Principal, id: string, query: SessionStreamQuery): Result<Streamed<SessionEvent>>
   }
   readonly directory: Directory
+  readonly writer: SessionWriter
+  readonly answers: Answers
   /** The chats whose sessions this process is making. */
   readonly beginning: Map<string, Promise<unknown>>
   agentFor(this: void, principal: Principal, name: string): AgentSpec
-  create(this: void, origin: SessionData["session.created"]): Result<unknown>
-  post(this: void, principal: Principal, row: SessionRow, posting: Posting): Result<MessageReceipt>
-  mayDecide(this: void, principal: Principal, row: SessionRow, asked: InputRequest): Result<boolean>
 }
 
 export interface ChatCaller {
@@ -169,7 +165,7 @@ export class Chats {
     message: SubmittedMessage & { readonly chat: string },
   ): Result<{ readonly chat: Chat; readonly receipt: MessageReceipt }> {
     return Effect.gen({ self: this }, function* () {
-      const { log, post, agentFor } = this.#services
+      const { log, writer, agentFor } = this.#services
       const { kind, id, follows } = message
       const spec = yield* attempt(() => agentFor(caller.principal, caller.agent))
       // A page also regenerates a message that never arrived, and then that is a new one.
@@ -180,14 +176,17 @@ export class Chats {
       const posting = { message: "", id, parsed, reusesId: kind !== "new" }
       if (replaced) {
         const rewind = yield* this.#rewindTo(chat, replaced)
-        return { chat, receipt: yield* post(chat.principal, chat.row, { ...posting, rewind, turnPolicy: "queue" }) }
+        return {
+          chat,
+          receipt: yield* writer.post(chat.principal, chat.row, { ...posting, rewind, turnPolicy: "queue" }),
+        }
       }
       // The page has shown this turn, and is no longer reading it: its user has stopped it, or has passed over its request.
       const { turn } = found && found.row.summary.status !== "idle" ? (yield* storedState(log, chat.id)).state : {}
       const taken = turn?.inputs.map((input) => input.id) ?? []
       const isSteered = spec.turnPolicy === "steer" && found?.row.summary.status !== "parked"
       if (taken.some((each) => follows.includes(each)) && !taken.includes(id) && !isSteered) yield* this.#cancel(chat)
-      return { chat, receipt: yield* post(chat.principal, chat.row, posting) }
+      return { chat, receipt: yield* writer.post(chat.principal, chat.row, posting) }
     })
   }
 
@@ -250,7 +249,7 @@ export class Chats {
         if (!answer || !chat) continue
         shownThrough = Math.max(shownThrough, asked.shownThrough)
         // If someone else or a time-out has settled it, the stream shows how.
-        const answered = this.#services.sessions.answer(chat.principal, chat.id, answer)
+        const answered = this.#services.answers.answer(chat.principal, chat.id, answer)
         if (!asked.isSettled)
           yield* Effect.catchIf(
             answered,
@@ -285,11 +284,11 @@ export class Chats {
 
   /** Makes a chat's session, once, however many requests and nodes ask at the same time. */
   #begin(caller: ChatCaller, chat: string): Result<Chat> {
-    const { log, executor, beginning, create } = this.#services
+    const { log, executor, beginning, writer } = this.#services
     const { principal: owner, agent } = caller
     const name = `chat ${JSON.stringify([agent, owner.tenant, owner.id, chat])}`
     const make = Effect.flatMap(this.#find(caller, chat), (found) =>
-      found ? Effect.void : create({ agent, owner, tenant: owner.tenant, chat }),
+      found ? Effect.void : writer.create({ agent, owner, tenant: owner.tenant, chat }),
     )
     const made = (): Promise<unknown> => {
       const promise =
@@ -311,7 +310,7 @@ export class Chats {
     readonly transcript: Transcript
     pages(this: void, after: number, follow: boolean): Stream.Stream<void, EvaError>
   } {
-    const { sessions, mayDecide } = this.#services
+    const { sessions, answers } = this.#services
     const decidable = new Set<string>()
     const transcript = new Transcript(
       {
@@ -323,7 +322,7 @@ export class Chats {
     const add = Effect.fnUntraced(function* (events: ReadonlyArray<SessionEvent>) {
       for (const event of events) {
         const { type, data } = event
-        if (type === "input.requested" && data.kind === "approval" && (yield* mayDecide(principal, row, data)))
+        if (type === "input.requested" && data.kind === "approval" && (yield* answers.mayDecide(principal, row, data)))
           decidable.add(data.requestId)
         transcript.add(event)
       }

@@ -1,32 +1,17 @@
-import { derivedId, type Generation, oneOf, type Sender, toShape } from "@evabus/agent-runtime"
+import type { Sender } from "@evabus/agent-runtime"
 import { hashSecret } from "@evabus/auth"
 import {
-  asGiven,
-  bus,
   type Continuing,
   denied,
   didYouMean,
   type Editor,
-  EvaError,
-  EventId,
-  type InputAnswer,
-  type InputRequest,
   invalid,
   isOperator,
   notFound,
-  parseFields,
   type Principal,
   quote,
-  type SendRequest,
-  type SessionData,
-  type SessionEvent,
 } from "@evabus/core"
-import type { Draft } from "@evabus/eventbus"
-import { type Executor, randomId } from "@evabus/scheduler"
-import type { Blob } from "../Blobs.ts"
-import { type AgentSpec, parseTurnPolicy } from "../define/Spec.ts"
-import { type ParsedMessage, parseMessage } from "../Files.ts"
-import { type Address, factDraft, ROOT } from "../Records.ts"
+import type { AgentSpec } from "../define/Spec.ts"
 import { type Access, admissionOf, isUnproven, takesSessions } from "./Access.ts"
 import type { SessionRow } from "./Directory.ts"
 
@@ -35,11 +20,6 @@ import type { SessionRow } from "./Directory.ts"
 export const sourceOf = (principal: Principal): string =>
   isOperator(principal) ? principal.id : `user:${principal.id}`
 export const senderOf = (principal: Principal): Sender => ({ source: sourceOf(principal), tenant: principal.tenant })
-export const addressOf = ({ summary }: SessionRow): Address => ({
-  agent: summary.agent,
-  id: summary.sessionId,
-  tenant: summary.tenant,
-})
 
 const holdsToken = ({ tokenHash }: SessionRow, { continuationToken }: Continuing): boolean =>
   typeof continuationToken === "string" && hashSecret(continuationToken) === tokenHash
@@ -105,94 +85,4 @@ export const admitEditor = (principal: Principal, { equipment }: AgentSpec, id: 
   const admit = equipment.find((each) => each.admitEditor)?.admitEditor
   if (!isOperator(principal) || !admit) throw denied(`Only the operator can give a session an editor's folder.`)
   return admit(id)
-}
-
-export interface Posting extends SendRequest, Pick<SessionData["user.message"], "compact" | "rewind"> {
-  /** Stands in for `message`, where that is checked already. */
-  readonly parsed?: ParsedMessage
-  /** It may have the `id` of an earlier message, and is no repeat of that. */
-  readonly reusesId?: boolean
-}
-
-export const messageDraft = (
-  { intake }: Generation["Service"],
-  executor: Executor["Service"],
-  spec: AgentSpec,
-  principal: Principal,
-  row: SessionRow,
-  request: Posting,
-): { data: SessionData["user.message"]; draft: Draft; blobs: ReadonlyArray<Blob> } => {
-  const { owner, sessionId } = row.summary
-  const { outputSchema, turnPolicy, compact, rewind } = request
-  if (outputSchema !== undefined) {
-    intake.json("outputSchema", outputSchema)
-    // Anyone with a session can send one, and a pattern can be written to keep the validator busy for hours.
-    if (!isOperator(principal) && /"pattern(?:Properties)?":/u.test(JSON.stringify(outputSchema)))
-      throw invalid("Only the operator's outputSchema may hold a pattern.")
-    toShape(outputSchema)
-  }
-  const { said, blobs } = request.parsed ?? parseMessage(request.message, spec.limits)
-  const data = {
-    id: request.id === undefined ? randomId(executor) : EventId.parse(request.id),
-    ...said,
-    // The owner's roles may have changed since the session began.
-    ...((principal.id !== owner || !isOperator(principal)) && { principal }),
-    ...(compact && { compact }),
-    ...(rewind && { rewind }),
-    ...(outputSchema && { outputSchema }),
-    ...(turnPolicy !== undefined && { turnPolicy: parseTurnPolicy(turnPolicy) }),
-  }
-  const id =
-    request.id === undefined || request.reusesId
-      ? undefined
-      : EventId.parse(derivedId(sessionId, request.id).slice(0, 20))
-  return {
-    data,
-    blobs,
-    draft: { ...factDraft(addressOf(row), { type: "user.message", data }, ROOT), id, source: sourceOf(principal) },
-  }
-}
-
-// The checks on an answer to an approval or a question, in the order that they are made.
-
-export const parseAnswer = ({ intake }: Generation["Service"], request: InputAnswer & Continuing): InputAnswer => {
-  const { requestId, decision, answer } = parseFields("An answer", request, {
-    continuationToken: asGiven,
-    requestId: asGiven,
-    decision: asGiven,
-    answer: asGiven,
-  })
-  if (typeof requestId !== "string") throw invalid("requestId must be the one in input.requested.")
-  if ((decision === undefined) === (answer === undefined))
-    throw invalid("Give decision for an approval, or answer for a question.")
-  if (decision !== undefined) oneOf("decision", decision, ["allow", "deny"])
-  else if (typeof answer !== "string") throw invalid("answer must be text.")
-  else intake.json("The answer", answer)
-  return request
-}
-
-/** Whether the request exists is told only to one who could answer it. */
-export const admitAnswer = (
-  access: Access,
-  { principal, isApprover }: { readonly principal: Principal; readonly isApprover: boolean },
-  row: SessionRow,
-  asked: InputRequest | undefined,
-  request: InputAnswer & Continuing,
-): void => {
-  const isDecision = request.decision !== undefined
-  if (isDecision && !isApprover) throw denied("Only the operator and this agent's approvers may answer an approval.")
-  // A session that an event began has no owner to ask, so its approvers stand in.
-  if (!isDecision && !(isApprover && row.summary.owner === bus.id)) expectMayContinue(access, principal, row, request)
-  if (!asked) throw notFound(`This session has no request ${quote(request.requestId)}.`)
-  if (asked.kind === "approval" && !isDecision) throw invalid(`This is an approval. Give decision: "allow" or "deny".`)
-  if (asked.kind === "question" && isDecision) throw invalid("This is a question. Give an answer.")
-}
-
-/** Throws unless the event that settled a request says what this answer does. */
-export const expectSettledAs = ({ requestId, decision, answer }: InputAnswer, { type, data }: SessionEvent): void => {
-  const outcome = type === "input.resolved" ? data : undefined
-  if (outcome?.decision === decision && outcome?.answer === answer) return
-  const message = `${requestId} was settled otherwise: ${outcome?.decision ?? "answered"}, by ${outcome?.by}.`
-  const settled = { ...(outcome?.decision && { decision: outcome.decision }), by: outcome?.by ?? "eva" }
-  throw new EvaError({ kind: "conflict", message, context: { settled } })
 }

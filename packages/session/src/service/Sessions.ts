@@ -10,12 +10,10 @@ import {
   type ProgramServices,
   type RunServices,
 } from "@evabus/agent-runtime"
-import { hashSecret, makeSecret } from "@evabus/auth"
 import {
   asGiven,
   attempt,
   chooseTenant,
-  conflict,
   type Continuing,
   type CreateSessionRequest,
   type Deleted,
@@ -39,13 +37,11 @@ import {
   type PastRequest,
   type Principal,
   quote,
-  type Receipt,
   type SendRequest,
   type SessionData,
   type SessionEvent,
   type SessionGrant,
   type SessionQuery,
-  type SessionState,
   type SessionStreamQuery,
   type SessionSummary,
   type TenantLimit,
@@ -53,40 +49,26 @@ import {
   type WaitingInput,
   type WaitingQuery,
 } from "@evabus/core"
-import { type Change, type Draft, EventLog, type Log, migrate, senderScope, submitted } from "@evabus/eventbus"
+import { EventLog, type Log, migrate } from "@evabus/eventbus"
 import { Executor, randomId, type SchedulerServices, Subscriptions } from "@evabus/scheduler"
 import * as Arr from "effect/Array"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import * as Stream from "effect/Stream"
-import { attachBlobs, type Blob, keepBlobs, mediaTypeOf, streamBlob } from "../Blobs.ts"
+import { mediaTypeOf, streamBlob } from "../Blobs.ts"
 import { Chats } from "../chat/Chats.ts"
 import type { AgentSpec } from "../define/Spec.ts"
 import { parseMessage } from "../Files.ts"
-import type { Control } from "../machine/Inputs.ts"
 import { rebuildRequest } from "../model/Request.ts"
 import { Queues } from "../Queues.ts"
-import { controlDraft, creation, factDraft, ROOT } from "../Records.ts"
-import { awaitEvent, storedEvents, storedState, storedStateAt } from "../Stored.ts"
+import { awaitEvent, storedEvents, storedStateAt } from "../Stored.ts"
 import { migrations } from "../Tables.ts"
 import { Access } from "./Access.ts"
-import { approvalOf, Directory, type SessionRow } from "./Directory.ts"
-import {
-  addressOf,
-  admitAnswer,
-  admitEditor,
-  chooseAgent,
-  expectMayContinue,
-  expectMayRead,
-  expectSettledAs,
-  isOwner,
-  messageDraft,
-  parseAnswer,
-  type Posting,
-  senderOf,
-  sourceOf,
-} from "./Requests.ts"
+import { Answers } from "./Answers.ts"
+import { Directory, type SessionRow } from "./Directory.ts"
+import { admitEditor, chooseAgent, expectMayContinue, expectMayRead, senderOf } from "./Requests.ts"
+import { SessionWriter } from "./SessionWriter.ts"
 import { factFor } from "./ShownErrors.ts"
 
 const MIN_ANONYMOUS_KEY_CHARACTERS = 32
@@ -100,12 +82,12 @@ type Result<A> = Effect.Effect<A, EvaError>
 class SessionService {
   readonly #executor: Executor["Service"]
   readonly #generation: Generation["Service"]
-  readonly #held: Subscriptions["Service"]["held"]
-  readonly #queues: Queues
   readonly #log: Log
   readonly #agents: ReadonlyMap<string, AgentSpec>
   readonly #directory: Directory
   readonly #access: Access
+  readonly #writer: SessionWriter
+  readonly #answers: Answers
   readonly #generations: Set<SessionService>
   readonly chats: Chats
   /** `Admin` sets this, since erasing a session reaches into the tables of packages that build on this one. */
@@ -126,23 +108,27 @@ class SessionService {
     this.#log = log
     this.#executor = executor
     this.#generation = generation
-    this.#held = held
-    this.#queues = queues
     this.#agents = agents
     this.#generations = generations
     this.#access = new Access(agents, makeLogger(executor, {}).error)
     this.#directory = new Directory(log, agents, this.#access)
+    this.#writer = new SessionWriter({ log, executor, generation, held, queues, agents, directory: this.#directory })
+    this.#answers = new Answers({
+      log,
+      generation,
+      access: this.#access,
+      directory: this.#directory,
+      writer: this.#writer,
+    })
     this.chats = new Chats({
       log,
       executor,
       beginning,
       sessions: this,
       directory: this.#directory,
+      writer: this.#writer,
+      answers: this.#answers,
       agentFor: (principal, name) => chooseAgent(this.#access, agents, principal, name),
-      create: (origin) => this.#create(origin),
-      post: (principal, row, posting) => this.#post(principal, row, posting),
-      mayDecide: (principal, row, asked) =>
-        Effect.map(this.#standing(principal, row, {}, asked, {}), ({ isApprover }) => isApprover),
     })
   }
 
@@ -172,7 +158,7 @@ class SessionService {
         return { agent: spec.name, tenant: chooseTenant(tenantLimitOf(owner), request.tenant), message, editor }
       }),
       ({ agent, tenant, message, editor }) =>
-        this.#create(
+        this.#writer.create(
           { agent, owner, tenant, ...(editor && { editor }) },
           message && { id: randomId(this.#executor), ...message.said },
           message?.blobs,
@@ -185,36 +171,22 @@ class SessionService {
   call(owner: Principal, agent: string, call: NonNullable<SessionData["user.message"]["call"]>): Result<SessionGrant> {
     const message = { id: randomId(this.#executor), text: `Run ${call.tool}.`, call }
     return Effect.flatMap(
-      attempt(() => this.#expectReleased()),
-      () => this.#create({ agent, owner, tenant: owner.tenant }, message),
+      attempt(() => this.#writer.expectReleased()),
+      () => this.#writer.create({ agent, owner, tenant: owner.tenant }, message),
     )
   }
 
   send(principal: Principal, id: string, request: SendRequest): Result<MessageReceipt> {
-    const opened = this.#open(principal, id, request, ["message", "id", "outputSchema", "turnPolicy"])
-    return Effect.flatMap(opened, (row) => this.#post(principal, row, request))
+    const opened = this.#findToContinue(principal, id, request, ["message", "id", "outputSchema", "turnPolicy"])
+    return Effect.flatMap(opened, (row) => this.#writer.post(principal, row, request))
   }
 
   /** Queues a turn that only summarises the history. */
   compact(principal: Principal, id: string, request: Continuing): Result<MessageReceipt> {
-    return Effect.flatMap(this.#open(principal, id, request, []), (row) =>
-      this.#post(principal, row, { message: "Summarise the conversation so far.", compact: true }),
+    return Effect.flatMap(this.#findToContinue(principal, id, request, []), (row) =>
+      this.#writer.post(principal, row, { message: "Summarise the conversation so far.", compact: true }),
     )
   }
-
-  readonly #post: (principal: Principal, row: SessionRow, request: Posting) => Result<MessageReceipt> =
-    Effect.fnUntraced({ self: this }, function* (principal, row, request) {
-      const { status, agent, sessionId } = row.summary
-      if (status === "completed") return yield* conflict("This session has ended. Start a new one, or fork it.")
-      yield* this.#expectOpen(row.summary.tenant)
-      const spec = yield* attempt(() => this.#present(agent))
-      const { data, draft, blobs } = yield* attempt(() =>
-        messageDraft(this.#generation, this.#executor, spec, principal, row, request),
-      )
-      const [receipt] = yield* this.#enqueue(sessionId, draft, blobs, spec.limits.queuedMessages)
-      this.#directory.noteSent(row)
-      return { id: data.id, seq: receipt!.seq, duplicate: receipt!.duplicate }
-    })
 
   /** Succeeds once the answer is on record, as it also does for the same answer again. */
   answer(
@@ -223,61 +195,17 @@ class SessionService {
     request: InputAnswer & Continuing,
     messageId?: string,
   ): Result<{ readonly seq: number }> {
-    return Effect.gen({ self: this }, function* () {
-      const { requestId, decision, answer } = yield* attempt(() => parseAnswer(this.#generation, request))
-      const row = yield* this.#directory.find(principal, id)
-      const { state, seq } = yield* storedState(this.#log, id)
-      const asked = state.requests.find((each) => each.requestId === requestId)
-      const { home, isApprover } = yield* this.#standing(principal, row, state, asked, request)
-      yield* attempt(() => admitAnswer(this.#access, { principal, isApprover }, row, asked, request))
-      yield* attempt(() => this.#expectReleased())
-
-      if (!asked?.resolution) {
-        const resolution = {
-          requestId: asked?.via?.requestId ?? requestId,
-          decision,
-          answer,
-          messageId,
-          by: principal.id,
-        }
-        yield* this.#control(principal, home, { _tag: "Answer", resolution })
-      }
-      const settles = ({ type, data }: SessionEvent): boolean =>
-        type === "input.resolved" && data.requestId === requestId
-      const settled = yield* awaitEvent(this.#log, id, asked?.resolution ? 0 : seq, settles)
-      yield* attempt(() => expectSettledAs(request, settled))
-      return { seq: settled.seq }
-    })
-  }
-
-  /** The session in which a request is answered, and whether `principal` is among its approvers. */
-  #standing(
-    principal: Principal,
-    row: SessionRow,
-    state: Pick<SessionState, "parent">,
-    asked: InputRequest | undefined,
-    request: Continuing,
-  ): Result<{ readonly home: SessionRow; readonly isApprover: boolean }> {
-    return Effect.gen({ self: this }, function* () {
-      // A subagent's request is answered in its own session, by its own approvers.
-      const home = asked?.via ? yield* this.#directory.find(principal, asked.via.sessionId) : row
-      const {
-        key = (asked?.via ? (yield* storedState(this.#log, asked.via.sessionId)).state : state).parent?.root?.key,
-      } = home.summary
-      const about = asked && approvalOf({ ...home.summary, ...(key !== undefined && { key }) }, asked)
-      const isOwn = isOwner(principal, row, request)
-      return { home, isApprover: this.#access.mayApprove(principal, home.summary.agent, isOwn, about) }
-    })
+    return this.#answers.answer(principal, id, request, messageId)
   }
 
   /** With `message`, it cancels no turn but that of the message at that `seq`. */
   cancel(principal: Principal, id: string, request: Continuing & Idempotent, message?: number): Result<void> {
-    return Effect.flatMap(this.#open(principal, id, request, ["idempotencyKey"]), (row) => {
+    return Effect.flatMap(this.#findToContinue(principal, id, request, ["idempotencyKey"]), (row) => {
       const [{ idempotencyKey }, { tenant }] = [request, row.summary]
       const action = { kind: "cancel-turn", request: [id], idempotencyKey, sender: senderOf(principal), tenant }
       return Effect.asVoid(
         actOnce<string>(this.#log, this.#executor, action, (record) =>
-          Effect.as(this.#control(principal, row, { _tag: "Cancel", message }, record(id)), id),
+          Effect.as(this.#writer.control(principal, row, { _tag: "Cancel", message }, record(id)), id),
         ),
       )
     })
@@ -286,17 +214,17 @@ class SessionService {
   end(principal: Principal, id: string, request: Continuing): Result<void> {
     return Effect.gen({ self: this }, function* () {
       const { head } = this.#log.writer
-      const row = yield* this.#open(principal, id, request, [])
+      const row = yield* this.#findToContinue(principal, id, request, [])
       if (row.summary.status === "completed") return
-      yield* attempt(() => this.#expectReleased())
-      yield* this.#control(principal, row, { _tag: "End", by: principal.id })
+      yield* attempt(() => this.#writer.expectReleased())
+      yield* this.#writer.control(principal, row, { _tag: "End", by: principal.id })
       yield* awaitEvent(this.#log, id, head)
     })
   }
 
   /** Ends a session and erases it. Whoever may end it may do that. */
   delete(principal: Principal, id: string, request: Continuing): Result<Deleted> {
-    return Effect.flatMap(this.#open(principal, id, request, []), () => this.erase(id))
+    return Effect.flatMap(this.#findToContinue(principal, id, request, []), () => this.erase(id))
   }
 
   fork(
@@ -305,7 +233,7 @@ class SessionService {
     request: Continuing & { readonly turn?: number | undefined },
   ): Result<SessionGrant> {
     return Effect.gen({ self: this }, function* () {
-      yield* this.#open(principal, id, request, ["turn"])
+      yield* this.#findToContinue(principal, id, request, ["turn"])
       const chosen = yield* storedStateAt(
         this.#log,
         id,
@@ -316,7 +244,7 @@ class SessionService {
         return yield* invalid(`This session has no finished turn ${JSON.stringify(request.turn)} to fork at.`)
       const { agent, owner, tenant, messages, compaction, omitted, values, uncertain, turns: turn } = chosen.state
       const fork = { sessionId: id, turn, messages, compaction, omitted, values, uncertain }
-      return yield* this.#create({ agent, owner, tenant, fork }, undefined, filesIn(messages))
+      return yield* this.#writer.create({ agent, owner, tenant, fork }, undefined, filesIn(messages))
     })
   }
 
@@ -356,7 +284,7 @@ class SessionService {
 
   /** Throws for a message that `agent` would refuse. */
   checkMessage(agent: string, message: MessageInput): void {
-    parseMessage(message, this.#present(agent).limits)
+    parseMessage(message, this.#writer.specOf(agent).limits)
   }
 
   /** The most bytes of files that `agent` takes in one message, or without it, that any agent takes. */
@@ -399,28 +327,6 @@ class SessionService {
     )
   }
 
-  /** Appends a message, unless `limit` wait in its session already. The repeat of a stored message is never refused. */
-  #enqueue(id: string, draft: Draft, blobs: ReadonlyArray<Blob>, limit: number): Result<ReadonlyArray<Receipt>> {
-    const append = submitted((done) => {
-      const ended = this.#queues.submit(id)
-      const settle: typeof done = (outcome) => {
-        ended()
-        done(outcome)
-      }
-      this.#log.writer.append([draft], settle, attachBlobs(this.#log.database, id, blobs))
-    })
-    return Effect.suspend(() => {
-      const load = this.#queues.peek(id)
-      if (!load) return Effect.andThen(this.#queues.read(id), () => this.#enqueue(id, draft, blobs, limit))
-      if (load.queued < limit) return append
-      const message = `${limit} messages are waiting in this session (limits.queuedMessages). Send more once it has answered some.`
-      const full = new EvaError({ kind: "resource_exhausted", message, context: { limit: "queuedMessages" } })
-      return draft.id
-        ? Effect.flatMap(this.#log.reader.find(draft.id, senderScope(draft)), (first) => (first ? append : full))
-        : full
-    })
-  }
-
   /** A stream outlives a reload, and must not outlive the `access` that a reload takes away. */
   #refusalSinceReload(principal: Principal, agent: string): EvaError | undefined {
     if (this.#generation.isCurrent()) return undefined
@@ -429,78 +335,20 @@ class SessionService {
   }
 
   /** A session that `principal` may continue, given a request with no fields but the token and `fields`. */
-  #open(principal: Principal, id: string, request: Continuing, fields: ReadonlyArray<string>): Result<SessionRow> {
+  #findToContinue(
+    principal: Principal,
+    id: string,
+    request: Continuing,
+    fields: ReadonlyArray<string>,
+  ): Result<SessionRow> {
     return Effect.flatMap(this.#directory.find(principal, id), (row) =>
       attempt(() => {
         expectKeys("The request", request, ["continuationToken", ...fields])
         expectMayContinue(this.#access, principal, row, request)
-        if (request.continuationToken !== undefined) this.#expectReleased()
+        if (request.continuationToken !== undefined) this.#writer.expectReleased()
         return row
       }),
     )
-  }
-
-  #create(
-    origin: SessionData["session.created"],
-    message?: SessionData["user.message"],
-    blobs: ReadonlyArray<Blob> = [],
-    { idempotencyKey, ...request }: CreateSessionRequest = {},
-  ): Result<SessionGrant> {
-    // A repeat must give the same token, and the store must not hold it. It has the seed, and only a hash of the key.
-    const tokenOf = (seed: string): string =>
-      idempotencyKey === undefined ? seed : `eva_session_${hashSecret(`${seed} ${idempotencyKey}`)}`
-    const action = {
-      kind: "create-session",
-      request,
-      idempotencyKey,
-      sender: senderOf(origin.owner),
-      tenant: origin.tenant,
-    }
-    const made = actOnce<{ sessionId: string; seed: string }>(this.#log, this.#executor, action, (record) => {
-      if (this.#log.writer.refusal) return Effect.fail(this.#log.writer.refusal)
-      const { secret: seed } = makeSecret(idempotencyKey === undefined ? "eva_session" : "seed")
-      const { id, events, writes } = creation(this.#executor, origin, ROOT, hashSecret(tokenOf(seed)))
-      const first =
-        message &&
-        factDraft({ agent: origin.agent, id, tenant: origin.tenant }, { type: "user.message", data: message }, ROOT)
-      const change: Change = (commit) => {
-        commit.publish(first ? [...events, { ...first, source: sourceOf(origin.owner) }] : events)
-        commit.publish(record({ sessionId: id, seed }))
-        commit.write([...writes, ...keepBlobs(this.#log.database, id, blobs)])
-      }
-      return Effect.as(this.#log.commit(change), { sessionId: id, seed })
-    })
-    return Effect.map(Effect.andThen(this.#expectOpen(origin.tenant), made), ({ sessionId, seed }) => ({
-      sessionId,
-      continuationToken: tokenOf(seed),
-    }))
-  }
-
-  /** A held store may have sessions that were ended since its backup, and it applies no answer and no ending. */
-  #expectReleased(): void {
-    const held = this.#held()
-    if (held) throw held
-  }
-
-  #expectOpen(tenant: string | undefined): Result<void> {
-    return attempt(() => this.#generation.intake.closedTenants.expectOpen(tenant))
-  }
-
-  #present(agent: string): AgentSpec {
-    const spec = this.#agents.get(agent)
-    if (spec) return spec
-    throw conflict(`The agent ${agent} is no longer in the project. Put it back to go on with this session.`)
-  }
-
-  #control(principal: Principal, row: SessionRow, control: Control, along: ReadonlyArray<Draft> = []): Result<void> {
-    const draft = attempt(() => (this.#present(row.summary.agent), controlDraft(addressOf(row), control, ROOT)))
-    return Effect.flatMap(Effect.andThen(this.#expectOpen(row.summary.tenant), draft), (event) => {
-      const events = [{ ...event, source: sourceOf(principal) }, ...along]
-      // The record of an action has an ID of the runtime's, which an append would put in the sender's scope.
-      return Effect.asVoid(
-        along.length === 0 ? this.#log.append(events) : this.#log.commit((commit) => commit.publish(events)),
-      )
-    })
   }
 }
 
