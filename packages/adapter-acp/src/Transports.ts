@@ -1,6 +1,6 @@
 import { ndJsonStream } from "@agentclientprotocol/sdk"
 import { AcpServer } from "@agentclientprotocol/sdk/experimental/server"
-import { EvaError, isEvaError, makeLineCheck } from "@evabus/core"
+import { isEvaError, makeLineCheck, notFound } from "@evabus/core"
 import { Readable, Writable } from "node:stream"
 import { acpAgent, type AcpOptions } from "./Agent.ts"
 import { inEditor, SANDBOX, sandboxed, type Workplace } from "./Workplace.ts"
@@ -50,8 +50,7 @@ export class AcpOverHttp {
     const id = request.headers.get(CONNECTION_HEADER)
     if (id === null) return this.#connect(request, caller, options)
     const connection = this.#connections.get(id)
-    if (connection?.caller !== caller)
-      throw new EvaError({ kind: "not_found", message: "You have no such ACP connection. Initialize a new one." })
+    if (connection?.caller !== caller) throw notFound("You have no such ACP connection. Initialize a new one.")
     this.#connections.delete(id)
     if (request.method !== "DELETE") this.#connections.set(id, connection)
     return connection.server.handleRequest(request)

@@ -1,5 +1,12 @@
 import { readAtMost } from "@evabus/agent-runtime"
-import { EvaError, invalid, MAX_SHORT_ANSWER_BYTES, parseForeignJson, retryAfterMillis } from "@evabus/core"
+import {
+  EvaError,
+  invalid,
+  MAX_SHORT_ANSWER_BYTES,
+  parseForeignJson,
+  retryAfterMillis,
+  unavailable,
+} from "@evabus/core"
 import * as Effect from "effect/Effect"
 import * as Exit from "effect/Exit"
 import * as Predicate from "effect/Predicate"
@@ -66,7 +73,7 @@ export const caller =
     const response = await fetch(url, { ...init, signal: deadline }).catch(({ cause, name }: Error) => {
       const code = Predicate.hasProperty(cause, "code") ? String(cause.code) : name
       if (!posts || !(deadline.aborted || CUT_OFF.test(code)))
-        throw new EvaError({ kind: "unavailable", message: `${platform} could not be reached (${code}).` })
+        throw unavailable(`${platform} could not be reached (${code}).`)
       throw new EvaError({
         kind: "unavailable",
         retryable: false,

@@ -1,5 +1,5 @@
 import { same } from "@evabus/channel"
-import { EvaError } from "@evabus/core"
+import { EvaError, unavailable } from "@evabus/core"
 import { randomUUID } from "node:crypto"
 import { once } from "node:events"
 import type { IncomingMessage } from "node:http"
@@ -50,7 +50,7 @@ export class ReverseSocket {
   /** Gives the implementation's answer. */
   async call(action: string, params: object): Promise<unknown> {
     const socket = [...this.#sockets].at(-1)
-    if (!socket) throw new EvaError({ kind: "unavailable", message: "No OneBot implementation is connected." })
+    if (!socket) throw unavailable("No OneBot implementation is connected.")
     const [echo, { promise, resolve }] = [randomUUID(), Promise.withResolvers<unknown>()]
     this.#calls.set(echo, { socket, settle: resolve })
     const timer = setTimeout(resolve, CALL_TIMEOUT_MILLIS)

@@ -1,9 +1,9 @@
 import type { ChannelArgs } from "@evabus/channel"
 import {
-  EvaError,
   type InputRequest,
   type InputResolution,
   isEvaError,
+  notFound,
   type Principal,
   visible,
   visibleJson,
@@ -66,7 +66,7 @@ const choose = async (args: ChannelArgs<unknown>, { address, button }: Press, pr
     const answer = question?.options?.[Number(choice)]
     if (question && answer !== undefined) return session.answer({ requestId: question.requestId, answer })
   }
-  throw new EvaError({ kind: "not_found", message: "That question is no longer open." })
+  throw notFound("That question is no longer open.")
 }
 
 /** Records what a button says. If that is refused for good, it gives the reason, for whoever pressed it. */

@@ -1,4 +1,4 @@
-import { EvaError, MAX_SHORT_ANSWER_BYTES, parseForeignJson } from "@evabus/core"
+import { EvaError, MAX_SHORT_ANSWER_BYTES, parseForeignJson, unavailable } from "@evabus/core"
 import { on } from "node:events"
 import type { Agent, ClientRequest } from "node:http"
 import type { WebSocket } from "ws"
@@ -21,7 +21,7 @@ export interface JsonSocket {
 }
 
 const socketFailure = (platform: string, reason: string): EvaError =>
-  new EvaError({ kind: "unavailable", message: `The socket of ${platform} failed: ${reason}` })
+  unavailable(`The socket of ${platform} failed: ${reason}`)
 
 export const jsonSocket = (platform: string, socket: WebSocket, signal: AbortSignal): JsonSocket => {
   const drop = (): void => socket.terminate()

@@ -1,5 +1,5 @@
 import * as PgClient from "@effect/sql-pg/PgClient"
-import { EvaError, invalid, quote } from "@evabus/core"
+import { type EvaError, invalid, quote, unavailable } from "@evabus/core"
 import { Cluster, type Peers, storageError, TICK } from "@evabus/eventbus"
 import * as RunnerAddress from "effect/cluster/RunnerAddress"
 import type * as RunnerStorage from "effect/cluster/RunnerStorage"
@@ -38,10 +38,7 @@ const prepare = Effect.gen(function* () {
   return Buffer.from(row!.key, "hex")
 }).pipe(Effect.scoped, Effect.mapError(storageError))
 
-const unlisted = new EvaError({
-  kind: "unavailable",
-  message: "The store failed: the cluster's nodes cannot be listed.",
-})
+const unlisted = unavailable("The store failed: the cluster's nodes cannot be listed.")
 
 const make = Effect.fnUntraced(function* (self: string) {
   const address = yield* parseAddress(self)

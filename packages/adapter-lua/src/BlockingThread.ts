@@ -1,4 +1,4 @@
-import { decodeJson, EvaError } from "@evabus/core"
+import { decodeJson, unavailable } from "@evabus/core"
 import { MessageChannel, receiveMessageOnPort, type Worker } from "node:worker_threads"
 import type { Command, Reply, ReplyPort, Script } from "./Protocol.ts"
 import { overran, startScript } from "./Thread.ts"
@@ -39,7 +39,7 @@ export class BlockingThread {
     worker.unref()
     const line = (this.#line = { worker, port: port1, hasReply })
     if (this.#receive(line, START_TIMEOUT_MILLIS) !== undefined) return line
-    throw new EvaError({ kind: "unavailable", message: `${this.#script.file}: Lua did not start.` })
+    throw unavailable(`${this.#script.file}: Lua did not start.`)
   }
 
   /** Undefined if no reply came in time. The worker is then ended. */

@@ -1,5 +1,5 @@
 import { startWorker } from "@evabus/agent-runtime"
-import { decodeJson, EvaError } from "@evabus/core"
+import { decodeJson, EvaError, unavailable } from "@evabus/core"
 import type { Worker } from "node:worker_threads"
 import { program } from "./lua-worker.program.ts"
 import type { Command, Reply, ReplyPort, Script } from "./Protocol.ts"
@@ -50,7 +50,7 @@ export class Thread {
   }
 
   async close(): Promise<void> {
-    const error = new EvaError({ kind: "unavailable", message: "The runtime is stopping." })
+    const error = unavailable("The runtime is stopping.")
     for (const { reject } of this.#pending.splice(0)) reject(error)
     await this.#end()
   }

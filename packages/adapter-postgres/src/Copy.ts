@@ -1,4 +1,4 @@
-import { EvaError } from "@evabus/core"
+import { conflict, EvaError } from "@evabus/core"
 import { bulk, type Database, emptyJournal, streamIndex, type Value } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import { isDeepStrictEqual } from "node:util"
@@ -71,7 +71,7 @@ export const copyStore = (
       if ((yield* to.rows("SELECT 1 FROM pg_tables WHERE schemaname = 'eva' LIMIT 1")).length > 0) {
         const message =
           "That database has an evabus store already. Use an empty one, or first run: DROP SCHEMA eva CASCADE"
-        return yield* new EvaError({ kind: "conflict", message })
+        return yield* conflict(message)
       }
       yield* emptyJournal(from)
       const definitions = yield* from.rows<[type: string, name: string, sql: string]>(DEFINITIONS)

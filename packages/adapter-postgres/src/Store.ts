@@ -1,5 +1,5 @@
 import * as PgClient from "@effect/sql-pg/PgClient"
-import { attempt, conflict, EvaError, isEvaError } from "@evabus/core"
+import { attempt, conflict, type EvaError, isEvaError, unavailable } from "@evabus/core"
 import { Database, IsLengthy, storageError, type Value } from "@evabus/eventbus"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
@@ -44,7 +44,7 @@ const cannotOpen = (text: string, error: EvaError | SqlError): EvaError => {
   if (isEvaError(error)) return error
   const url = parseUrl(text)
   const message = `Cannot use the PostgreSQL database at ${hostOf(url)}${url.pathname}. ${storageError(error).message}`
-  return new EvaError({ kind: "unavailable", message })
+  return unavailable(message)
 }
 
 const connect = Effect.fnUntraced(function* (url: string, node: string | undefined) {
@@ -64,7 +64,7 @@ export const layerClient = (
       Context.add(Context.make(PgClient.PgClient, pool.driver), SqlClient.SqlClient, pool.client),
   }).pipe(Layer.effectContext, Layer.provide(Reactivity.layer))
 
-const silent = new EvaError({ kind: "unavailable", message: "The store failed: PostgreSQL does not answer." })
+const silent = unavailable("The store failed: PostgreSQL does not answer.")
 
 const makeDatabase = (pool: Pool): Database["Service"] => {
   const statements = new Map<string, Statement>()

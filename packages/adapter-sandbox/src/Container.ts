@@ -1,4 +1,4 @@
-import { EvaError, quote } from "@evabus/core"
+import { quote, unavailable } from "@evabus/core"
 import { execFile, spawn } from "node:child_process"
 import { randomUUID } from "node:crypto"
 import { once } from "node:events"
@@ -90,7 +90,7 @@ const start = async (settings: Settings, command: Command, cancel: AbortSignal):
   // The model reads this, and must not learn the host's folders.
   const reason = said.text().replaceAll(settings.data, "<data folder>").trim()
   const cause = signal.aborted ? "It took over 10 minutes." : reason
-  throw new EvaError({ kind: "unavailable", message: `${engine} cannot start the image ${quote(image)}. ${cause}` })
+  throw unavailable(`${engine} cannot start the image ${quote(image)}. ${cause}`)
 }
 
 /** Runs each command in a new container, so that only the workspace's files outlast it. */

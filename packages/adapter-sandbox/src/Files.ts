@@ -1,4 +1,4 @@
-import { EvaError, invalid, quote, tooLarge } from "@evabus/core"
+import { type EvaError, invalid, notFound, quote, tooLarge } from "@evabus/core"
 import type { FileVersion, Found } from "@evabus/session"
 import { isUtf8 } from "node:buffer"
 import { randomUUID } from "node:crypto"
@@ -27,7 +27,7 @@ export const entryAt = async (root: string, path: string): Promise<Entry> => {
 }
 
 export const expectPresent = ({ path, stats }: Entry): BigIntStats => {
-  if (!stats) throw new EvaError({ kind: "not_found", message: `${quote(path)} does not exist.` })
+  if (!stats) throw notFound(`${quote(path)} does not exist.`)
   return stats
 }
 

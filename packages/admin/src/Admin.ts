@@ -10,6 +10,7 @@ import {
   ifGiven,
   invalid,
   parseFields,
+  unavailable,
 } from "@evabus/core"
 import { EventLog } from "@evabus/eventbus"
 import { Executor, Subscriptions, type Timers } from "@evabus/scheduler"
@@ -182,10 +183,7 @@ const make = Effect.fnUntraced(function* (options: AdminOptions) {
 })
 
 const cutOff = Effect.fail(
-  new EvaError({
-    kind: "unavailable",
-    message: "It was cut off before it was done. The daemon's log may say why. Run it again.",
-  }),
+  unavailable("It was cut off before it was done. The daemon's log may say why. Run it again."),
 )
 
 /** What only the operator may do to a store. Each operation checks its own arguments. */

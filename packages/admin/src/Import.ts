@@ -2,7 +2,7 @@ import { Generation } from "@evabus/agent-runtime"
 import {
   asGiven,
   attempt,
-  EvaError,
+  type EvaError,
   EventId,
   hasOwnIds,
   ifGiven,
@@ -10,6 +10,7 @@ import {
   invalid,
   isList,
   MAX_EVENTS_PER_PUBLISH,
+  notFound,
   operator,
   optionalTenant,
   parseFields,
@@ -63,11 +64,7 @@ export const importEvents = Effect.fnUntraced(function* (
       continue
     }
     const cause = yield* log.reader.find(causationId, causeScope)
-    if (!cause)
-      return yield* new EvaError({
-        kind: "not_found",
-        message: `There is no event ${quote(causationId)} from ${causeSource}.`,
-      })
+    if (!cause) return yield* notFound(`There is no event ${quote(causationId)} from ${causeSource}.`)
     drafts.push(causedBy(draft, cause))
   }
   return yield* log.append(drafts)

@@ -6,11 +6,12 @@ import {
   conflict,
   didYouMean,
   type Estate,
-  EvaError,
+  type EvaError,
   expectKeys,
   type Idempotent,
   ifGiven,
   invalid,
+  notFound,
   parseFields,
   parsePattern,
   quote,
@@ -35,7 +36,7 @@ const expectStored = ({ names }: Subscriptions["Service"], actor: string, hint =
   const stored = names().filter((each) => !each.startsWith("eva:"))
   if (stored.includes(name)) return name
   const message = `There is no actor ${quote(name)}.${didYouMean(name, stored) || hint}`
-  throw new EvaError({ kind: "not_found", message })
+  throw notFound(message)
 }
 
 const expectDeclared = (subscriptions: Subscriptions["Service"], actor: string): Subscriber => {

@@ -4,11 +4,12 @@ import {
   attempt,
   bus,
   decodeJson,
-  EvaError,
+  type EvaError,
   ifGiven,
   invalid,
   isOperator,
   isReserved,
+  notFound,
   parseFields,
   parsePattern,
   Principal,
@@ -151,7 +152,7 @@ const make = Effect.gen(function* () {
     list: select("ORDER BY created, id"),
     revoke: Effect.fnUntraced(function* (id: string): Effect.fn.Return<void, EvaError> {
       const [row] = yield* database.rows<[string]>("SELECT hash FROM tokens WHERE id = ?", [id])
-      if (!row) return yield* new EvaError({ kind: "not_found", message: `There is no token ${quote(id)}.` })
+      if (!row) return yield* notFound(`There is no token ${quote(id)}.`)
       yield* log.commit(writing(tokens.remove(row)))
       revocations.announce(id)
     }, Effect.uninterruptible),

@@ -6,7 +6,7 @@ import {
   chooseTenant,
   type Continuing,
   decodeJson,
-  EvaError,
+  type EvaError,
   type Event,
   EventId,
   expectKeys,
@@ -15,6 +15,7 @@ import {
   invalid,
   type Json,
   type Lineage,
+  notFound,
   parseKey,
   type Principal,
   tenantField,
@@ -192,8 +193,7 @@ export const argsMaker = Effect.fnUntraced(function* (
 
     const attachSession = async (id: string, proof?: Continuing): Promise<ChannelSession<unknown>> => {
       const summary = await run(sessions.get(viaChannel(speaker()), id, proof))
-      if (summary.agent !== agent())
-        throw new EvaError({ kind: "not_found", message: `That session is not one of ${agent()}.` })
+      if (summary.agent !== agent()) throw notFound(`That session is not one of ${agent()}.`)
       await run(log.append([bind(id, limit, {})]))
       return session(limit, () => Effect.succeed(id))
     }

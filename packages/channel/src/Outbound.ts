@@ -9,7 +9,7 @@ import {
   Generation,
   settled,
 } from "@evabus/agent-runtime"
-import { bus, EvaError, operator, SESSION_TOPICS, type SessionFact } from "@evabus/core"
+import { bus, operator, SESSION_TOPICS, type SessionFact, unavailable } from "@evabus/core"
 import { Executor } from "@evabus/scheduler"
 import { factFor, type Sessions, toSessionFact, wholeFile } from "@evabus/session"
 import * as Effect from "effect/Effect"
@@ -38,7 +38,7 @@ const replyIn = ({ type, data }: SessionFact): Reply | undefined => {
 const finished = async (executor: Executor["Service"], what: string, result: unknown, ctx: Context): Promise<void> => {
   const value = await settled(executor, result, () => ctx.signal)
   if (value instanceof Response && !value.ok)
-    throw new EvaError({ kind: "unavailable", message: `${what} returned a response with the status ${value.status}.` })
+    throw unavailable(`${what} returned a response with the status ${value.status}.`)
 }
 
 const post = async (

@@ -1,5 +1,5 @@
 import { readAtMost } from "@evabus/agent-runtime"
-import { type ContentPart, EvaError, invalid, type MessageInput, quote, tooLarge } from "@evabus/core"
+import { type ContentPart, EvaError, invalid, type MessageInput, quote, tooLarge, unavailable } from "@evabus/core"
 import { isUint8Array } from "node:util/types"
 import type { ChannelOptions, FileLink, InboundMessage } from "./Channel.ts"
 
@@ -11,7 +11,7 @@ const download = async ({ fetchFile }: Options, { url }: FileLink, maxBytes: num
   if (!(fetched instanceof Response) && !isUint8Array(fetched))
     throw new EvaError({ kind: "internal", message: "fetchFile must return a Response or a Uint8Array." })
   if (fetched instanceof Response && !fetched.ok) {
-    throw new EvaError({ kind: "unavailable", message: `A file could not be fetched: status ${fetched.status}.` })
+    throw unavailable(`A file could not be fetched: status ${fetched.status}.`)
   }
   return (await readAtMost("A file", fetched instanceof Response ? fetched.body : [fetched], maxBytes)).toString(
     "base64",

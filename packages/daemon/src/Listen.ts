@@ -1,5 +1,5 @@
 import * as NodeHttpServer from "@effect/platform-node/NodeHttpServer"
-import { EvaError, invalid, quote } from "@evabus/core"
+import { conflict, EvaError, invalid, quote, unavailable } from "@evabus/core"
 import * as Effect from "effect/Effect"
 import * as Scope from "effect/Scope"
 import type { Server } from "node:http"
@@ -48,7 +48,7 @@ const hostCheck = (host: string, allowedHosts: ReadonlyArray<string>): ((hostnam
 const bindError = (error: NodeJS.ErrnoException, host: string, port: number): EvaError => {
   if (error.code === "EADDRINUSE") {
     const message = `Port ${port} on ${host} is already in use. Stop what holds it, or choose another port.`
-    return new EvaError({ kind: "conflict", message })
+    return conflict(message)
   }
   const kind = error.code === "EACCES" ? "permission_denied" : "invalid_argument"
   return new EvaError({ kind, message: `Cannot listen on port ${port} of ${quote(host)}: ${error.message}` })
@@ -59,10 +59,7 @@ const refuseMalformed = ({ message, code }: NodeJS.ErrnoException, socket: Duple
   // An overloaded machine is as likely a cause of this as the caller, who should therefore try again.
   const [status, error] =
     code === "ERR_HTTP_REQUEST_TIMEOUT"
-      ? [
-          "503 Service Unavailable",
-          new EvaError({ kind: "unavailable", message: "The request did not arrive in time." }),
-        ]
+      ? ["503 Service Unavailable", unavailable("The request did not arrive in time.")]
       : [
           "400 Bad Request",
           invalid(`The request is not valid HTTP (${message}). In a URL, percent-encode all but ASCII.`),

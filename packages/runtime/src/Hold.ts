@@ -1,5 +1,5 @@
 import { STORE_FILE } from "@evabus/adapter-sqlite"
-import { asGiven, EvaError, parseFields, quote } from "@evabus/core"
+import { asGiven, type EvaError, notFound, parseFields, quote } from "@evabus/core"
 import { Database } from "@evabus/eventbus"
 import { markHeld } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
@@ -14,8 +14,7 @@ export interface HoldOptions {
   readonly database?: string | undefined
 }
 
-const noStore = (where: string): EvaError =>
-  new EvaError({ kind: "not_found", message: `There is no store to hold in ${where}.` })
+const noStore = (where: string): EvaError => notFound(`There is no store to hold in ${where}.`)
 
 /** Makes a stopped store start held. Use it for a store that was taken back in time by a snapshot or a copy of its files. */
 export const holdStore = async (options: HoldOptions): Promise<void> => {

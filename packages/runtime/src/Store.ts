@@ -1,5 +1,5 @@
 import { layerSqlite, markMoved, STORE_FILE, wasMoved } from "@evabus/adapter-sqlite"
-import { EvaError, quote } from "@evabus/core"
+import { type EvaError, notFound, quote } from "@evabus/core"
 import { Database } from "@evabus/eventbus"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
@@ -48,8 +48,7 @@ export interface MoveOptions {
 
 /** Moves a whole SQLite store to PostgreSQL, and compares every row. The file is kept, and nothing starts on it again. */
 export const moveStore = async ({ data, to, onProgress = () => {} }: MoveOptions): Promise<ReadonlyArray<Progress>> => {
-  if (!existsSync(join(data, STORE_FILE)))
-    throw new EvaError({ kind: "not_found", message: `There is no store to move in ${quote(resolve(data))}.` })
+  if (!existsSync(join(data, STORE_FILE))) throw notFound(`There is no store to move in ${quote(resolve(data))}.`)
   const { copyStore, layerPostgres } = await import("@evabus/adapter-postgres")
   const move = Effect.gen(function* () {
     const source = Context.get(yield* Layer.build(layerSqlite(data)), Database)

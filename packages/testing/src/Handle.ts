@@ -3,10 +3,11 @@ import {
   type AnyDefinitions,
   type DeadLetter,
   type DurationInput,
-  EvaError,
+  type EvaError,
   type Event,
   type Idempotent,
   isEvaError,
+  notFound,
   operator,
   parseMillis,
   type Principal,
@@ -170,8 +171,7 @@ export const makeHandle = async <D = AnyDefinitions>(world: World): Promise<Test
     const chosen = (await Array.fromAsync(allPages((after) => calls.waiting({ after })))).filter((each) =>
       Object.entries({ ...choice, kind }).every(([field, value]) => Reflect.get(each, field) === value),
     )
-    if (chosen.length === 0)
-      throw new EvaError({ kind: "not_found", message: `No ${kind} waits that fits ${JSON.stringify(choice)}.` })
+    if (chosen.length === 0) throw notFound(`No ${kind} waits that fits ${JSON.stringify(choice)}.`)
     for (const { sessionId, requestId } of chosen) await calls.answer(sessionId, { requestId, ...response })
     await settle()
   }

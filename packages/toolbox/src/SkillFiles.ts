@@ -1,4 +1,4 @@
-import { EvaError, invalid, quote, tooLarge } from "@evabus/core"
+import { invalid, notFound, quote, tooLarge } from "@evabus/core"
 import { readdir, readFile, realpath, stat } from "node:fs/promises"
 import { isAbsolute, join, relative, resolve, sep } from "node:path"
 
@@ -23,7 +23,7 @@ const locate = async (dir: string, path: string): Promise<{ real: string; size: 
 
 export const readSkillFile = async (dir: string | undefined, path: string): Promise<Uint8Array> => {
   const file = dir === undefined ? undefined : await locate(dir, path)
-  if (!file) throw new EvaError({ kind: "not_found", message: `This skill has no file ${quote(path)}.` })
+  if (!file) throw notFound(`This skill has no file ${quote(path)}.`)
   if (file.size > MAX_FILE_BYTES) throw tooLarge(`The file ${quote(path)}`, MAX_FILE_BYTES)
   return readFile(file.real)
 }

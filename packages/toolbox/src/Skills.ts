@@ -1,5 +1,5 @@
 import { type FindingsAt, members } from "@evabus/agent-runtime"
-import { didYouMean, EvaError, handled, invalid, parseFields, quote } from "@evabus/core"
+import { didYouMean, handled, invalid, notFound, parseFields, quote } from "@evabus/core"
 import {
   type AgentSpec,
   type AnyTool,
@@ -99,7 +99,7 @@ export const skills = (
     const skill = available.get(name)
     if (!skill) {
       const message = `There is no skill ${quote(name)}.${didYouMean(name, available.keys())}`
-      throw new EvaError({ kind: "not_found", message })
+      throw notFound(message)
     }
     const { description, content, dir } = skill
     return {

@@ -1,6 +1,6 @@
 import type { Client } from "@a2a-js/sdk/client"
 import { readAtMost } from "@evabus/agent-runtime"
-import { type ErrorKind, EvaError, expectParsable, invalid, isEvaError, quote } from "@evabus/core"
+import { type ErrorKind, EvaError, expectParsable, invalid, isEvaError, quote, unavailable } from "@evabus/core"
 import { clip } from "@evabus/session"
 import type { Fetch } from "@evabus/toolbox"
 import * as Predicate from "effect/Predicate"
@@ -48,7 +48,7 @@ const bounded =
     } catch (error) {
       if (isEvaError(error)) throw error
       const { message } = EvaError.from((Predicate.hasProperty(error, "cause") && error.cause) || error)
-      throw new EvaError({ kind: "unavailable", message: `The remote agent could not be reached: ${message}` })
+      throw unavailable(`The remote agent could not be reached: ${message}`)
     }
   }
 

@@ -1,5 +1,5 @@
 import { type Generation, loadPeer, notRun } from "@evabus/agent-runtime"
-import { EvaError, parseForeignJson } from "@evabus/core"
+import { EvaError, parseForeignJson, unavailable } from "@evabus/core"
 import { type Draft, type Log, retryStorage } from "@evabus/eventbus"
 import type { Executor } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
@@ -108,7 +108,7 @@ export class Device {
       const buffer = Buffer.alloc(CHUNK_BYTES)
       const read = Effect.mapError(
         ask(async () => buffer.subarray(0, (await port.read(buffer, 0, CHUNK_BYTES)).bytesRead)),
-        ({ message }) => new EvaError({ kind: "unavailable", message: `The device went away (${message}).` }),
+        ({ message }) => unavailable(`The device went away (${message}).`),
       )
       const first = yield* Effect.forkScoped(read)
       const step = Effect.timeoutOption(Fiber.await(first), QUIET_MILLIS / QUIET_STEPS)

@@ -11,9 +11,10 @@ import {
   type DeadLetterFilter,
   type DeadLetterGroups,
   type DeadLetterStatus,
-  EvaError,
+  type EvaError,
   ifGiven,
   invalid,
+  notFound,
   parseFields,
   parseWithin,
   quote,
@@ -97,7 +98,7 @@ const make = Effect.fnUntraced(function* (agents: ReadonlyArray<AgentSpec>) {
     if (typeof id !== "string") return yield* invalid("A bulk action's ID must be text.")
     const found = yield* rows.get(id)
     if (found) return shown(found)
-    return yield* new EvaError({ kind: "not_found", message: `There is no bulk action ${quote(id)}.` })
+    return yield* notFound(`There is no bulk action ${quote(id)}.`)
   })
 
   return Triage.of({

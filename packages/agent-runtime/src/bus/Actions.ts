@@ -11,6 +11,7 @@ import {
   parseTopic,
   quote,
   TOPICS,
+  unavailable,
 } from "@evabus/core"
 import { type Draft, type Log, senderScope } from "@evabus/eventbus"
 import { canonicalJson, type Executor } from "@evabus/scheduler"
@@ -72,10 +73,7 @@ const alone = <A>(
     allLocks.set(log.writer, locks)
     locks.byId.set(id, lock)
     lock.users++
-    let outcome: Effect.Effect<A, EvaError> = new EvaError({
-      kind: "unavailable",
-      message: "It was cut off. Try again.",
-    })
+    let outcome: Effect.Effect<A, EvaError> = unavailable("It was cut off. Try again.")
     const noted = Effect.map(Effect.result(work), (result) => void (outcome = Effect.fromResult(result)))
     // In a fiber of its own, so that it is outside the transaction that holds the lock.
     const apart = Effect.suspend(() => Fiber.await(fork(noted)))

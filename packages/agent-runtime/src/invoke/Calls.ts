@@ -1,5 +1,6 @@
 import {
   type AnyRequest,
+  conflict,
   EvaError,
   expectKeys,
   handled,
@@ -31,7 +32,7 @@ const isStop = (signal: AbortSignal | undefined): boolean =>
 
 const sharedName = (label: string): EvaError => {
   const message = `Several invocations are named ${quote(label)}, and came in another order on this attempt. Name each for its item.`
-  return new EvaError({ kind: "conflict", message })
+  return conflict(message)
 }
 
 type Recorded = readonly [name: string, entry: EntryOfKind<"Invocation">]
@@ -237,7 +238,7 @@ export class Calls {
       ? `This call ran again after waiting for a workflow, and invoked ${note.responder} with another key or input than before. The first invocation stands. Add a name to ctx.invoke: a named call keeps its first request.`
       : `An earlier attempt invoked ${note.responder} with the key ${quote(key)} and another input, so this call may be that one or a new one. ` +
         "Add a name to ctx.invoke: a named call keeps its first request. Retrying this dead letter with the name in place sends the call as a new one."
-    return this.#journal.refuse(new EvaError({ kind: "conflict", message }))
+    return this.#journal.refuse(conflict(message))
   }
 
   #seriesOf(series: string): Unclaimed | undefined {

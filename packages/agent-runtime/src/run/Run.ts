@@ -1,4 +1,4 @@
-import { EvaError, invalid, keyOfInstance, tenantField, type UnderWay } from "@evabus/core"
+import { EvaError, invalid, keyOfInstance, tenantField, unavailable, type UnderWay } from "@evabus/core"
 import { type Commit, type Entry, type Write, writing } from "@evabus/eventbus"
 import type { Delivery, Executor, RunResult } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
@@ -39,7 +39,7 @@ export interface RunningActor {
   explain(entry: Entry, thrown: unknown): EvaError
 }
 
-const stopping = new EvaError({ kind: "unavailable", message: "The runtime is stopping." })
+const stopping = unavailable("The runtime is stopping.")
 
 /**
  * One attempt of a handler at one event. It loads the state, calls the handler, and ends the delivery with a

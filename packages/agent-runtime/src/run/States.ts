@@ -1,4 +1,4 @@
-import { attempt, decodeJson, encodeJson, EvaError, expectSync, invalid, type Json } from "@evabus/core"
+import { attempt, conflict, decodeJson, encodeJson, type EvaError, expectSync, invalid, type Json } from "@evabus/core"
 import { type Commit, EventLog, KeyValue, retryStorage } from "@evabus/eventbus"
 import { Executor } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
@@ -24,7 +24,7 @@ export const decodeState = (spec: StateSpec, stored: string | null, prefix = `${
     return decodeJson(encodeJson("What migrate returned", migrated, spec.maxBytes))
   }
   const message = `This state of ${actor} has version ${from}, and the code has ${version}. Deploy the newer code.`
-  throw new EvaError({ kind: "conflict", message })
+  throw conflict(message)
 }
 
 /** One actor's state, by key. It is kept as text, so each attempt gets a copy that a throw simply discards. */
@@ -60,8 +60,7 @@ export class States {
 
   /** Saves `state`, unless it is what was `stored`. */
   save(commit: Commit, key: string, stored: string | null, state: unknown): void {
-    if (state === undefined)
-      throw new EvaError({ kind: "invalid_argument", message: "The state cannot be undefined. Use null." })
+    if (state === undefined) throw invalid("The state cannot be undefined. Use null.")
     const value = this.#prefix + encodeJson("The state", state, this.#spec.maxBytes)
     if (value !== stored) commit.write({ namespace: STATES, id: this.#id(key), value })
   }

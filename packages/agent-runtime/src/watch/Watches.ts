@@ -9,6 +9,7 @@ import {
   isOperator,
   isWithin,
   type Json,
+  notFound,
   parseKey,
   publicError,
   quote,
@@ -59,8 +60,7 @@ export class Watches extends Context.Service<
 type Source = ConstructorParameters<typeof Watch>[1] & { readonly isRun: boolean }
 type Needs = EventLog | Executor | Subscriptions | Journals | Generations | Changes
 
-const noRun = (id: unknown): EvaError =>
-  new EvaError({ kind: "not_found", message: `There is no run ${quote(String(id))}.` })
+const noRun = (id: unknown): EvaError => notFound(`There is no run ${quote(String(id))}.`)
 
 export const layerWatches: Layer.Layer<Watches, never, Needs> = Layer.effect(
   Watches,

@@ -3,7 +3,7 @@ import {
   attempt,
   badCursor,
   decodeJson,
-  EvaError,
+  type EvaError,
   expectKeys,
   type Idempotent,
   ifGiven,
@@ -225,10 +225,7 @@ export const makeRuns: Effect.Effect<
   const parseId = (id: string): [seq: number, workflow: AgentId] => {
     const [seq, name] = (typeof id === "string" && parseDeadLetterId(id)) || []
     if (seq !== undefined && name !== undefined) return [seq, parseWorkflow(name)]
-    throw new EvaError({
-      kind: "not_found",
-      message: `There is no run ${quote(String(id))}. A run's ID is <workflow>:<seq>.`,
-    })
+    throw notFound(`There is no run ${quote(String(id))}. A run's ID is <workflow>:<seq>.`)
   }
 
   const findUnfinished = Effect.fnUntraced(function* (subscription: string, entry: Entry) {

@@ -7,6 +7,7 @@ import {
   keyOfInstance,
   type RunId,
   tenantField,
+  unavailable,
   type UnderWay,
 } from "@evabus/core"
 import { type Change, type Entry, type Write, writing } from "@evabus/eventbus"
@@ -40,7 +41,7 @@ const combined = (errors: ReadonlyArray<EvaError>): EvaError => {
   return errors.length > 1 && unknown.length > 0 ? outcomeUnknown(unknown) : errors[0]!
 }
 
-const stopping = new EvaError({ kind: "unavailable", message: "The runtime is stopping." })
+const stopping = unavailable("The runtime is stopping.")
 
 /**
  * One attempt at a workflow's run. It reads the journal, replays the code, and goes on until the run ends or has nothing

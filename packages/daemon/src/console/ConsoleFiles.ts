@@ -1,4 +1,4 @@
-import { EvaError, quote } from "@evabus/core"
+import { EvaError, notFound, quote } from "@evabus/core"
 import * as Effect from "effect/Effect"
 import { type HttpServerResponse, uint8Array } from "effect/http/HttpServerResponse"
 import { readBuilt } from "./ConsoleBuild.ts"
@@ -32,7 +32,7 @@ const headers = {
 
 export const serveFile = (name: string): Effect.Effect<HttpServerResponse, EvaError> => {
   const contentType = contentTypes.get(name)
-  if (!contentType) return new EvaError({ kind: "not_found", message: `The console has no file ${quote(name)}.` })
+  if (!contentType) return notFound(`The console has no file ${quote(name)}.`)
   return Effect.tryPromise({
     try: async () => uint8Array(await readBuilt(name), { contentType, headers }),
     catch: () =>

@@ -1,4 +1,4 @@
-import { EvaError, quote } from "@evabus/core"
+import { type EvaError, notFound, quote } from "@evabus/core"
 import * as Effect from "effect/Effect"
 import type { HttpServerRequest } from "effect/http/HttpServerRequest"
 import { pathOf } from "./Router.ts"
@@ -12,5 +12,5 @@ export const underBasePath = (
   if (request.url.startsWith(`${basePath}/`))
     return Effect.succeed(request.modify({ url: request.url.slice(basePath.length) }))
   const message = `No route ${quote(pathOf(request))}. Every route is under the basePath, as in ${basePath}/v1/health.`
-  return Effect.fail(new EvaError({ kind: "not_found", message }))
+  return Effect.fail(notFound(message))
 }

@@ -1,4 +1,4 @@
-import { EvaError, type EventId, instanceRange, TOPICS, treeKey } from "@evabus/core"
+import { conflict, type EvaError, type EventId, instanceRange, TOPICS, treeKey, unavailable } from "@evabus/core"
 import * as Effect from "effect/Effect"
 import * as Option from "effect/Option"
 import * as Stream from "effect/Stream"
@@ -31,9 +31,9 @@ export const MAX_PAGE_EVENTS = 1024
 const MAX_PAGE_BYTES = 4 * 1024 * 1024
 const MAX_INLINE_PAYLOAD_BYTES = MAX_PAGE_BYTES / MAX_PAGE_EVENTS
 
-const leftBehind = new EvaError({ kind: "conflict", message: "Events were deleted before this process had seen them." })
+const leftBehind = conflict("Events were deleted before this process had seen them.")
 
-const justDeleted = new EvaError({ kind: "unavailable", message: "An event was deleted as it was read. Try again." })
+const justDeleted = unavailable("An event was deleted as it was read. Try again.")
 
 export const accepts = ({ where, key, tenant, stream, topicPrefix }: Filter, entry: Entry): boolean =>
   (tenant === undefined || entry.tenant === tenant) &&

@@ -1,4 +1,4 @@
-import { EvaError } from "@evabus/core"
+import { conflict, type EvaError, unavailable } from "@evabus/core"
 import type { Log } from "@evabus/eventbus"
 import * as Effect from "effect/Effect"
 import * as Result from "effect/Result"
@@ -18,10 +18,10 @@ interface Answer {
   readonly busy: string | undefined
 }
 
-const moving = new EvaError({ kind: "unavailable", message: "Partitions are moving between nodes. Try again." })
+const moving = unavailable("Partitions are moving between nodes. Try again.")
 
 const stillAtWork = (name: string): EvaError =>
-  new EvaError({ kind: "conflict", message: `${name} is still at work on an event. Try again once it is done.` })
+  conflict(`${name} is still at work on an event. Try again once it is done.`)
 
 /**
  * Returns a function that has every node read the whole log, run `task`, and store its progress. This repeats until one

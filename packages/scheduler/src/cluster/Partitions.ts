@@ -1,4 +1,4 @@
-import { EvaError, isEvaError, keyOfInstance, tenantOfInstance } from "@evabus/core"
+import { conflict, type EvaError, isEvaError, keyOfInstance, tenantOfInstance } from "@evabus/core"
 import { expectRows, inCommit, type Log, type Participant, type Write, writing } from "@evabus/eventbus"
 import * as Deferred from "effect/Deferred"
 import * as Effect from "effect/Effect"
@@ -12,7 +12,7 @@ export const hashKey = (instance: string): number => {
   return (hash ^ (hash >>> 16)) >>> 0
 }
 
-const fenced = new EvaError({ kind: "conflict", message: "Another process has taken over this one's partitions." })
+const fenced = conflict("Another process has taken over this one's partitions.")
 
 /** Which partitions this process works on. As a participant, it lets no commit through once another has taken one. */
 export class Partitions implements Participant {

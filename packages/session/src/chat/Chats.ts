@@ -9,10 +9,11 @@ import {
   invalid,
   isAnonymous,
   type MessageReceipt,
+  notFound,
   type Principal,
   type Rewind,
-  type SessionStreamQuery,
   type SessionEvent,
+  type SessionStreamQuery,
 } from "@evabus/core"
 import type { Log } from "@evabus/eventbus"
 import type { Executor } from "@evabus/scheduler"
@@ -207,7 +208,7 @@ export class Chats {
 
   #load(chat: Chat | undefined, { id, name }: KnownFile): Result<ContentPart> {
     return Effect.gen({ self: this }, function* () {
-      if (!chat) return yield* new EvaError({ kind: "not_found", message: "That file is not one of this chat's." })
+      if (!chat) return yield* notFound("That file is not one of this chat's.")
       const file = yield* this.#services.sessions.file(chat.principal, chat.id, id)
       return toFilePart(file.mediaType, Buffer.from(yield* wholeFile(file)).toString("base64"), name)
     })

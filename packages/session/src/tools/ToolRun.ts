@@ -1,5 +1,5 @@
 import { afterMicrotasks, type CallSite, responseEventId, type Sent, settled } from "@evabus/agent-runtime"
-import { type AwaitedRun, type Call, EvaError, type InvokeResponse } from "@evabus/core"
+import { type AwaitedRun, type Call, EvaError, type InvokeResponse, unavailable } from "@evabus/core"
 import { deadLetterId, randomId } from "@evabus/scheduler"
 import type { Control } from "../machine/Inputs.ts"
 import { StepContext } from "../model/StepContext.ts"
@@ -11,7 +11,7 @@ import { type AnyTool, factsOf, type ToolContext } from "./Tool.ts"
 import { CallEffects } from "./ToolContext.ts"
 
 const cancelled = new EvaError({ kind: "cancelled", message: "The turn was cancelled." })
-const forgotten = new EvaError({ kind: "unavailable", message: "The tool has left memory while it waited." })
+const forgotten = unavailable("The tool has left memory while it waited.")
 
 /**
  * One run of a tool's `execute`. While all that it awaits are workflows, its call is parked, and it belongs to no delivery.

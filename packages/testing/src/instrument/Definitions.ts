@@ -1,5 +1,5 @@
 import { type ActorContext, type ActorDefinition, type AnyActor, isActor, listOf } from "@evabus/agent-runtime"
-import { EvaError } from "@evabus/core"
+import { unavailable } from "@evabus/core"
 import { type Change, type Commit, type Draft, EventLog } from "@evabus/eventbus"
 import { type Delivery, type Subscriber, Timers } from "@evabus/scheduler"
 import type { AnyTool, Model } from "@evabus/session"
@@ -68,7 +68,7 @@ export const instrumentModel = (current: Current, model: Model): Model => ({
     proc.strike(fault, model.id)
     call.onDelta("text", "(cut off) ")
     if (fault === "stalled model") return forever()
-    throw new EvaError({ kind: "unavailable", message: `The stream of ${model.id} broke: a simulated fault.` })
+    throw unavailable(`The stream of ${model.id} broke: a simulated fault.`)
   },
 })
 

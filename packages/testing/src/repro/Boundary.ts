@@ -1,4 +1,4 @@
-import { EvaError } from "@evabus/core"
+import { unavailable } from "@evabus/core"
 import { AsyncLocalStorage } from "node:async_hooks"
 import type { Guard } from "./Isolation.ts"
 
@@ -64,7 +64,7 @@ export class Boundary implements Guard {
     const part = this.#caller
     part.reached = what
     this.suspects.push(part.name)
-    return part.failure?.() ?? new EvaError({ kind: "unavailable", message: `A reproduction cannot reach ${what}.` })
+    return part.failure?.() ?? unavailable(`A reproduction cannot reach ${what}.`)
   }
 
   discard(what: string): void {

@@ -1,4 +1,4 @@
-import { EvaError } from "@evabus/core"
+import { EvaError, unavailable } from "@evabus/core"
 import type { Database, Log } from "@evabus/eventbus"
 import type { Delivery } from "@evabus/scheduler"
 import * as Clock from "effect/Clock"
@@ -18,7 +18,7 @@ export interface Surroundings {
 }
 
 export const crashed = new EvaError({ kind: "unavailable", retryable: false, message: "The runtime has crashed." })
-const diskError = new EvaError({ kind: "unavailable", message: "The store failed: a simulated fault." })
+const diskError = unavailable("The store failed: a simulated fault.")
 
 /** What the code of a dead process waits for. */
 export const forever = (): Promise<never> => new Promise(() => {})

@@ -1,7 +1,7 @@
 import {
   attempt,
   badCursor,
-  EvaError,
+  type EvaError,
   instanceKey,
   instanceRange,
   invalid,
@@ -9,6 +9,7 @@ import {
   type Note,
   NoteId,
   type NoteQuery,
+  notFound,
   optionalTenant,
   type Paged,
   parseFields,
@@ -221,8 +222,7 @@ export class Notes {
     return Effect.gen({ self: this }, function* () {
       if (typeof id !== "string") return yield* invalid("A note's ID must be text.")
       const found = yield* namespace ? this.get(namespace, [id]) : this.#select("notes WHERE id = ?", id)
-      if (found.length === 0)
-        return yield* new EvaError({ kind: "not_found", message: `There is no note ${quote(id)}.` })
+      if (found.length === 0) return yield* notFound(`There is no note ${quote(id)}.`)
       const log = this.#log
       yield* log.commit(writing([notes.remove([id]), ...log.scrubber.request]))
       if (namespace) return void this.#executor.fork(dropStaleKeys(log))

@@ -1,4 +1,4 @@
-import { EvaError, type FilePart, invalid, mediaTypeOfName, quote } from "@evabus/core"
+import { conflict, EvaError, type FilePart, invalid, mediaTypeOfName, quote } from "@evabus/core"
 import { allow, type Verdict } from "@evabus/policy"
 import { defineTool, type FileVersion, type Found, type Tool, type ToolContext } from "@evabus/session"
 import * as Schema from "effect/Schema"
@@ -71,7 +71,7 @@ export const writeFile: Tool<AtPath & { readonly content: string }, string> = de
       const known = ctx.values.get(seen(present.path))
       if (present.version === null || present.version === known) return
       const why = known ? "has changed since you read it" : "exists, and you have not read it"
-      throw new EvaError({ kind: "conflict", message: `${quote(path)} ${why}. Use read_file first.` })
+      throw conflict(`${quote(path)} ${why}. Use read_file first.`)
     }
     const written = await (await ctx.getSandbox()).writeFile(path, content, expectSeen)
     remember(ctx, written)
