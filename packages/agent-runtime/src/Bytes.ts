@@ -5,7 +5,7 @@ export const readAtMost = async (
   what: string,
   body: AsyncIterable<Uint8Array> | Iterable<Uint8Array> | null,
   maxBytes: number,
-): Promise<Buffer> => {
+): Promise<Buffer<ArrayBuffer>> => {
   const chunks: Array<Uint8Array> = []
   let bytes = 0
   for await (const chunk of body ?? []) {
