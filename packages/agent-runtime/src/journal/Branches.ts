@@ -177,7 +177,9 @@ export class Branches {
         cancel()
       }
       const waiter = (): void => decide(() => this.#byBranch(series, kind, origin))
-      const cancel = executor.after(CLAIM_MILLIS, () => decide(() => this.#lastLeft(series, kind, origin)))
+      const cancel = executor.at(executor.now() + CLAIM_MILLIS, () =>
+        decide(() => this.#lastLeft(series, kind, origin)),
+      )
       series.waiters.add(waiter)
     })
   }
