@@ -1,5 +1,6 @@
 import {
   type AnyRequest,
+  conflict,
   EvaError,
   expectKeys,
   handled,
@@ -21,8 +22,8 @@ import { endedError, type Journal } from "../journal/Journal.ts"
 import { areApart, type Origin } from "../journal/Origin.ts"
 import { type Author, expectDeclared, sourceOf } from "../run/Outbox.ts"
 import { addressOf, fingerprintOf } from "./Fingerprint.ts"
-import type { Invocations, Sent } from "./Invocations.ts"
-import { type Notice, type Request, requestEventId, requestLineage } from "./Request.ts"
+import type { Invocations } from "./Invocations.ts"
+import { type Notice, type Request, requestEventId, requestLineage, type Sent } from "./Request.ts"
 
 export type CallOptions = InvokeOptions & AnyRequest
 
@@ -31,7 +32,7 @@ const isStop = (signal: AbortSignal | undefined): boolean =>
 
 const sharedName = (label: string): EvaError => {
   const message = `Several invocations are named ${quote(label)}, and came in another order on this attempt. Name each for its item.`
-  return new EvaError({ kind: "conflict", message })
+  return conflict(message)
 }
 
 type Recorded = readonly [name: string, entry: EntryOfKind<"Invocation">]
@@ -226,7 +227,7 @@ export class Calls {
 
   async #awaitClaims(series: Unclaimed, { note, key = "" }: Request, label?: string): Promise<undefined> {
     const { promise, resolve } = Promise.withResolvers<void>()
-    const cancel = this.#journal.executor.at(this.#journal.executor.now() + CLAIM_MILLIS, resolve)
+    const cancel = this.#journal.executor.after(CLAIM_MILLIS, resolve)
     series.waiters.add(resolve)
     await promise
     cancel()
@@ -237,7 +238,7 @@ export class Calls {
       ? `This call ran again after waiting for a workflow, and invoked ${note.responder} with another key or input than before. The first invocation stands. Add a name to ctx.invoke: a named call keeps its first request.`
       : `An earlier attempt invoked ${note.responder} with the key ${quote(key)} and another input, so this call may be that one or a new one. ` +
         "Add a name to ctx.invoke: a named call keeps its first request. Retrying this dead letter with the name in place sends the call as a new one."
-    return this.#journal.refuse(new EvaError({ kind: "conflict", message }))
+    return this.#journal.refuse(conflict(message))
   }
 
   #seriesOf(series: string): Unclaimed | undefined {

@@ -26,7 +26,7 @@ interface Target {
   readonly pending: PendingRows
   readonly overflow: Overflow
   readonly keyed: Keyed
-  isPressing(id: MailboxId): boolean
+  loadsFirst(id: MailboxId): boolean
   enqueue(mailbox: Mailbox): void
   refill(mailbox: Mailbox, first: FirstRows): void
   openFound(found: Found): void
@@ -81,8 +81,21 @@ export class Loader {
       const item = ready.get(mailbox.id)
       if (item) this.#target.refill(mailbox, { _tag: "Ready", items: [item], isAll: true })
     }
-    for (const mailbox of mailboxes) if (!ready.has(mailbox.id)) yield* this.#loadOne(mailbox)
+    // The read ends with a page, so large events are among those that are left. One is always loaded, to make progress.
+    const left = mailboxes.filter(({ id }) => !ready.has(id))
+    for (const [index, mailbox] of left.entries()) {
+      if (index > 0 && this.#target.room.window.isHeavy(1)) return this.#putBack(left.slice(index))
+      yield* this.#loadOne(mailbox)
+    }
   })
+
+  #putBack(mailboxes: ReadonlyArray<Mailbox>): void {
+    for (const mailbox of mailboxes.toReversed()) {
+      if (mailbox.gone) continue
+      this.#target.enqueue(mailbox)
+      mailbox.moveToFront()
+    }
+  }
 
   readonly #run = Effect.fnUntraced({ self: this }, function* () {
     const target = this.#target
@@ -98,7 +111,7 @@ export class Loader {
         const mailbox = count === 0 && first?.isQueued && first.inMemory === 0 ? first : this.#next()
         if (!mailbox) break
         // Only a mailbox that was emptied before the sync: the rows of its finished events are gone by now.
-        if (mailbox.emptiedInRound === round && target.isPressing(mailbox.id)) break
+        if (mailbox.emptiedInRound === round && target.loadsFirst(mailbox.id)) break
         room.unloaded.take(mailbox)
         if (mailbox.emptiedInRound === round) emptied.push(mailbox)
         else if (typeof mailbox.id === "string") yield* this.#loadOne(mailbox)
