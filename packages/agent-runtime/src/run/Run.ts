@@ -1,4 +1,4 @@
-import { EvaError, invalid, keyOfInstance, tenantField, type UnderWay } from "@evabus/core"
+import { EvaError, invalid, keyOfInstance, tenantField, unavailable, type UnderWay } from "@evabus/core"
 import { type Commit, type Entry, type Write, writing } from "@evabus/eventbus"
 import type { Delivery, Executor, RunResult } from "@evabus/scheduler"
 import * as Effect from "effect/Effect"
@@ -39,7 +39,7 @@ export interface RunningActor {
   explain(entry: Entry, thrown: unknown): EvaError
 }
 
-const stopping = new EvaError({ kind: "unavailable", message: "The runtime is stopping." })
+const stopping = unavailable("The runtime is stopping.")
 
 /**
  * One attempt of a handler at one event. It loads the state, calls the handler, and ends the delivery with a
@@ -203,7 +203,7 @@ export class Run implements Attempt, ContextSource {
       )
       if (timeoutMillis === undefined || this.ended) return
       const message = `${definition.name} took longer than its timeout of ${timeoutMillis} ms.`
-      this.#cancelTimeout = executor.at(executor.now() + timeoutMillis, () =>
+      this.#cancelTimeout = executor.after(timeoutMillis, () =>
         this.#timeOut(new EvaError({ kind: "timeout", message })),
       )
     } catch (thrown) {
