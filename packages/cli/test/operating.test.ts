@@ -11,6 +11,7 @@ test("a backup and an export each bring a project's work to another folder", asy
   const [backup, lines] = [join(old.dir, "backup"), join(old.dir, "events.jsonl")]
   await Promise.all([old.host(), imported.host()])
   await old.json("emit", "/count/a", "2")
+  await expect.poll(() => old.json("state", "counter"), patiently).toEqual([{ total: 2 }])
   await old.json("invoke", "counter", "3", "--key", "other")
   await Promise.all([old.json("backup", "backup"), old.json("export", "events.jsonl")])
   expect(JSON.parse(readFileSync(lines, "utf8").split("\n")[0]!)).toMatchObject({
@@ -49,6 +50,7 @@ test("the operator pauses, replays and prunes, and a user's token cannot", async
   })
   const { url } = await project.host()
   await project.json("emit", "/count/a", "2")
+  await expect.poll(() => project.json("state", "counter"), patiently).toEqual([{ total: 2 }])
   await project.json("pause", "counter")
   expect(await project.json("replay", "counter", "--after", "0")).toEqual([{ events: 1 }])
   expect((await project.run(["status"])).stdout).toMatch(/^counter +paused +1 /mu)

@@ -50,6 +50,7 @@ test("eva repro writes tests that fail as an actor, a workflow and an agent did,
   const daemon = await project.serve({ env: { SHOP_API_KEY: SECRET } })
   await project.json("emit", "/order", '{"__proto__":1}', "--key", "ada")
   await expect.poll(() => daemon.output.stderr + daemon.output.stdout, patiently).toMatch(/(?:Dead letter.*){3}/su)
+  await expect.poll(() => project.json("dead", "list"), patiently).toMatchObject([{ items: [{}, {}, {}] }])
   const effects = read("effects.log")
 
   for (const id of ["billing:1", "fulfil:1", "support:1"])

@@ -138,6 +138,7 @@ test.each(hosts)(
     expect(host.output.stderr.match(/nothing handled that/gu)).toHaveLength(5)
 
     await project.json("emit", "/wait")
+    await expect.poll(() => host.output.stdout + host.output.stderr, patiently).toContain("started")
     await project.json("emit", "/careless", '"throw"')
     await expect.poll(() => host.output.stderr, patiently).toContain("An exception was not caught")
     project.write("go", "")

@@ -13,6 +13,9 @@ test("the commands take a tenant, an export keeps it, and one command erases it"
 
   expect(await imported.json("import", join(old.dir, "events.jsonl"))).toMatchObject([{ stored: 2, duplicates: 0 }])
   await expect.poll(() => imported.json("state", "counter", "--tenant", "globex"), patiently).toEqual([{ total: 5 }])
+  await expect
+    .poll(() => imported.json("state", "counter", "--tenant", "acme inc/eu"), patiently)
+    .toEqual([{ total: 2 }])
   expect(await imported.json("token", "create", "ann", "--tenant", "acme inc/eu")).toMatchObject([
     { principal: { id: "ann", tenant: "acme inc/eu" } },
   ])
