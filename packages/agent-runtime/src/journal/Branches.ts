@@ -87,7 +87,7 @@ export class Branches {
 
   #held(): Promise<void> {
     const { executor } = this.#journal
-    return (this.#hold ??= new Promise((resolve) => void executor.at(executor.now() + CLAIM_MILLIS, resolve)))
+    return (this.#hold ??= new Promise((resolve) => void executor.after(CLAIM_MILLIS, resolve)))
   }
 
   #setRace(label: string, race: Origin["race"]): Array<Write> {
