@@ -49,8 +49,9 @@ const projects: Array<TestProjectConfiguration> = [
       server,
     },
   },
-  { resolve, test: { ...unit, name: "unit-isolated", include: ISOLATED, server } },
-  { resolve, test: { ...unit, name: "unit-mocking", include: MOCKING } },
+  // Projects run in the order of their names. These go first, or the run would end with one core idle.
+  { resolve, test: { ...unit, name: "isolated-unit", include: ISOLATED, server } },
+  { resolve, test: { ...unit, name: "mocking-unit", include: MOCKING } },
   {
     resolve,
     test: {

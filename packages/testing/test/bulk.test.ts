@@ -158,7 +158,7 @@ test("a last attempt that times out in a step has an unknown outcome, unless the
     handle: ({ payload }, ctx) =>
       ctx.step("send", () => (sent.push(payload) > 2 ? Effect.void : Effect.never), { idempotent: payload === 1 }),
   })
-  await using eva = await createTestRuntime({ actors: { a } })
+  await using eva = await createTestRuntime({ actors: { a }, patience: 100 })
   await fill(eva, 2)
   await eva.advance("1 minute")
   expect(await finish(eva, await eva.bulk.start({ action: "drop" }))).toMatchObject({ done: 1 })

@@ -5,7 +5,7 @@ import { expect, test } from "vitest"
 
 test("the status names the handlers that have run longest, and for how long", async () => {
   const hang = defineActor({ on: "/in", handle: (_, ctx) => once(ctx.signal, "abort") })
-  await using eva = await createTestRuntime({ actors: { hang } })
+  await using eva = await createTestRuntime({ actors: { hang }, patience: 100 })
   await eva.publish({ topic: "/in", key: "first", tenant: "acme" })
   await eva.advance("5 seconds")
   expect((await eva.status()).subscriptions[0]).not.toHaveProperty("slow")
