@@ -85,10 +85,12 @@ test("after kill -9 and session/load, a cancel gets exactly one response, and th
   await expect.poll(() => editor.asked, patiently).toHaveLength(1)
 
   // Behind the parked turn, then in the model, and then with the next prompt hard on the heels of the cancel.
-  for (const isUnderWay of [true, true, false, false]) {
-    const sent = project.json.bind(project, "tail", "/eva/session/coder/user.message", "--no-follow")
+  const count = async (type: string): Promise<number> =>
+    (await project.json("tail", `/eva/session/coder/${type}`, "--no-follow")).length
+  for (const awaited of ["user.message", "context.built", undefined, undefined]) {
+    const before = awaited ? await count(awaited) : 0
     const hanging = editor.say(sessionId, "hang")
-    if (isUnderWay) await sent()
+    if (awaited) await expect.poll(() => count(awaited), patiently).toBeGreaterThan(before)
     void cancel()
     const next = editor.say(sessionId, "again")
     expect([await hanging, await next]).toEqual(["cancelled", "end_turn"])

@@ -72,7 +72,11 @@ export class Repeaters {
       if (code !== null) this.#idle.add(child)
       return { code, ...output }
     })
-    return { output, ended, stop: () => void (hasEnded || child.send("stop", () => {})) }
+    const stop = (): void => {
+      // The process may have just exited, which `ended` then shows.
+      if (!hasEnded) child.send("stop", () => {})
+    }
+    return { output, ended, stop }
   }
 
   #fork(): ChildProcess {
