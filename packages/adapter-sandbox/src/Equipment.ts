@@ -5,7 +5,7 @@ import { Executor } from "@evabus/scheduler"
 import type { AnyTool, Equipment, Sandbox } from "@evabus/session"
 import { bash, editFile, glob, grep, readFile, webFetch, writeFile } from "@evabus/toolbox"
 import * as Effect from "effect/Effect"
-import { mkdtempDisposable } from "node:fs/promises"
+import { mkdtemp, rm } from "node:fs/promises"
 import { tmpdir } from "node:os"
 import { join } from "node:path"
 import { defineSandbox, inEditor, parseSandbox, type SandboxDefinition } from "./Definition.ts"
@@ -55,9 +55,10 @@ export const sandboxEquipment = (
       async sandbox(deep) {
         const name = typeof settings.backend === "string" ? settings.backend : "Its back end"
         if (!deep) return ["ok", `${name} is installed. To run a command in it, add --deep.`]
-        await using folder = await mkdtempDisposable(join(tmpdir(), "eva-doctor-"))
+        const folder = await mkdtemp(join(tmpdir(), "eva-doctor-"))
+        await using _ = { [Symbol.asyncDispose]: () => rm(folder, { recursive: true, force: true }) }
         const workspaces = new (await import("./Workspace.ts")).Workspaces(settings)
-        const sandbox = workspaces.open("doctor", new AbortController().signal, folder.path)
+        const sandbox = workspaces.open("doctor", new AbortController().signal, folder)
         const { exitCode, stderr } = await sandbox.run("true").finally(() => workspaces.close())
         return exitCode === 0 ? ["ok", `${name} ran a command.`] : ["failed", `${name} cannot run a command: ${stderr}`]
       },

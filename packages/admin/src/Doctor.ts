@@ -122,8 +122,9 @@ export const checkRunning = async (
   })
   const integrity = async (): Promise<Verdict> => {
     if (!database.copyTo) return ["warning", "Not checked. For PostgreSQL, run pg_amcheck."]
-    await using folder = await Fs.mkdtempDisposable(join(data, "doctor-"))
-    const copy = join(folder.path, STORE_FILE)
+    const folder = await Fs.mkdtemp(join(data, "doctor-"))
+    await using _ = { [Symbol.asyncDispose]: () => Fs.rm(folder, { recursive: true, force: true }) }
+    const copy = join(folder, STORE_FILE)
     await Fs.writeFile(copy, "")
     // It fails if a page of the copy is damaged.
     await run(database.copyTo(copy))

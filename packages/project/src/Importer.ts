@@ -2,6 +2,7 @@ import { randomUUID } from "node:crypto"
 import { isBuiltin, type LoadHookSync, registerHooks, type ResolveHookSync, setSourceMapsSupport } from "node:module"
 import { relative, sep } from "node:path"
 import { fileURLToPath, pathToFileURL } from "node:url"
+import { isNativeError } from "node:util/types"
 import { EvaError, quote } from "@evabus/core"
 import { ResolverFactory } from "oxc-resolver"
 import { findEveSpellings } from "./EveSpellings.ts"
@@ -112,7 +113,8 @@ export class Importer {
   reportThrown(file: string, thrown: unknown): void {
     const { message, cause = "" } = EvaError.from(thrown)
     // Unlike `instanceof`, this asks nothing of a Proxy.
-    const stack = Error.isError(thrown) ? String(thrown.stack) : cause
+    // oxlint-disable-next-line typescript/no-deprecated -- Node 22 lacks `Error.isError`
+    const stack = isNativeError(thrown) ? String(thrown.stack) : cause
     const frames = stack.matchAll(/(?:^|at (?:async )?|\()(file:\/\/\S+?|(?:\/|[A-Z]:\\).+?):(\d+)(?::\d+\)?)?$/gmu)
     const places = frames.map(([, where = "", line]): Place => {
       return { file: where.startsWith("file:") ? fileURLToPath(where) : where, line: Number(line) }
