@@ -1,6 +1,7 @@
 import { defineActor } from "@evabus/runtime"
 import { afterAll, beforeAll, expect, test } from "vitest"
 import { idle, payloads, start } from "../../runtime/test/helpers.ts"
+import { OUTSIZED } from "../../runtime/test/outsized.ts"
 import { type Postgres, startPostgres } from "./Server.ts"
 
 let server: Postgres
@@ -26,3 +27,6 @@ test("an outcome that breaks a constraint stops the runtime, and its event is ha
   await idle(second)
   expect(await payloads(second, "/out")).toEqual([1])
 })
+
+for (const [promise, check] of Object.entries(OUTSIZED))
+  test(promise, async () => check({ database: await server.database() }))

@@ -1,10 +1,10 @@
-import { type EvaError, type EventId, SetMap } from "@evabus/core"
-import { EventLog, type Log, retryStorage, table, type Table, type Write } from "@evabus/eventbus"
+import { decodeJson, type EvaError, type EventId, exceedsBytes, SetMap } from "@evabus/core"
+import { EventLog, type Log, retryStorage, type RowWrite, table, type Table, type Write } from "@evabus/eventbus"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as Layer from "effect/Layer"
 import * as Schema from "effect/Schema"
-import { JournalEntry } from "./Entry.ts"
+import { derivedId, JournalEntry } from "./Entry.ts"
 import type { Origin } from "./Origin.ts"
 
 /** Names a journal: an actor's event, or with a `scope`, a part of its work: a tool call, or an item of a map. */
@@ -27,7 +27,42 @@ export const journalTable: Table<Key, [entry: string, result: string | null]> = 
   ["actor", "seq", "scope", "name"],
   ["entry", "result"],
 )
-const decodeEntry = Schema.decodeUnknownSync(Schema.fromJsonString(JournalEntry))
+
+/**
+ * PostgreSQL rejects a key of more than 2,704 bytes, and nested steps and maps make names and scopes of any length. So
+ * the key has the digest of a long one, and the column `entry` has both in full. Escapes may double a text's size.
+ */
+const MAX_KEY_PART_BYTES = 600
+
+const keyPart = (text: string): string => (exceedsBytes(text, MAX_KEY_PART_BYTES) ? `\u0001${derivedId(text)}` : text)
+
+const keyOf = ({ actor, seq, scope }: RunId, name: string): Key => [actor, seq, keyPart(scope), keyPart(name)]
+
+export const putEntry = (run: RunId, name: string, entry: JournalEntry, result: string | null = null): RowWrite => {
+  const key = keyOf(run, name)
+  const stored = key[2] === run.scope && key[3] === name ? entry : { ...entry, inFull: [run.scope, name] }
+  return journalTable.put(key, [JSON.stringify(stored), result])
+}
+
+type StoredRow = [scope: string, name: string, entry: string, result: string | null]
+
+const decodeEntry = Schema.decodeUnknownSync(JournalEntry)
+
+const decodeRow = ([scope, name, text, result]: StoredRow): readonly [scope: string, name: string, row: Row] => {
+  const stored = decodeJson<{ readonly inFull?: [scope: string, name: string] }>(text)
+  return [...(stored.inFull ?? [scope, name]), { entry: decodeEntry(stored), result }]
+}
+
+/** The rows of an actor's event, once all that was written is synced. */
+const readRows = (
+  log: Log,
+  condition: string,
+  parameters: [actor: string, seq: number, ...Array<string>],
+): Effect.Effect<Array<ReturnType<typeof decodeRow>>, EvaError> => {
+  const sql = `SELECT scope, name, entry, result FROM journal_entries WHERE actor = ? AND seq = ? ${condition}`
+  const select = retryStorage(log.database.rows<StoredRow>(sql, parameters))
+  return Effect.map(Effect.andThen(log.synced, select), (found) => found.map(decodeRow))
+}
 
 /** The scope of a dead letter's postmortem, which is deleted with its journal and is no part of it. */
 export const POSTMORTEM_SCOPE = "\u0001postmortem"
@@ -76,22 +111,19 @@ export class JournalRows {
   }
 
   put(name: string, given: JournalEntry, result: string | null = null): Array<Write> {
-    const { actor, seq, scope } = this.run
     const origin = this.origins?.get(name)
     const entry = origin ? { ...given, origin } : given
     this.#count(this.byName.get(name), -1)
     this.keep(name, { entry, result })
-    return this.isClosed ? [] : [journalTable.put([actor, seq, scope, name], [JSON.stringify(entry), result])]
+    return this.isClosed ? [] : [putEntry(this.run, name, entry, result)]
   }
 
   remove(name: string): Write {
-    const { actor, seq, scope } = this.run
     this.#count(this.byName.get(name), -1)
     this.byName.delete(name)
     const origin = this.origins?.get(name)
-    if (!origin || this.isClosed) return journalTable.remove([actor, seq, scope, name])
-    const entry: JournalEntry = { _tag: "Removed", origin }
-    return journalTable.put([actor, seq, scope, name], [JSON.stringify(entry), null])
+    if (!origin || this.isClosed) return journalTable.remove(keyOf(this.run, name))
+    return putEntry(this.run, name, { _tag: "Removed", origin })
   }
 
   /** Adds a row that is stored already. */
@@ -125,17 +157,12 @@ export const openRequests = (
   actor: string,
   seq: number,
   scopes: ReadonlyArray<string> | undefined,
-): Effect.Effect<Array<EventId>, EvaError> => {
-  const sql = "SELECT scope, entry FROM journal_entries WHERE actor = ? AND seq = ?"
-  return Effect.map(
-    Effect.andThen(log.synced, retryStorage(log.database.rows<[string, string]>(sql, [actor, seq]))),
-    (rows) =>
-      rows.flatMap(([scope, text]) => {
-        const entry = decodeEntry(text)
-        return entry._tag === "Invocation" && !entry.ended && (scopes?.includes(scope) ?? true) ? entry.request : []
-      }),
+): Effect.Effect<Array<EventId>, EvaError> =>
+  Effect.map(readRows(log, "", [actor, seq]), (found) =>
+    found.flatMap(([scope, , { entry }]) =>
+      entry._tag === "Invocation" && !entry.ended && (scopes?.includes(scope) ?? true) ? entry.request : [],
+    ),
   )
-}
 
 /** Owns the table `journal_entries`. */
 export class Journals extends Context.Service<Journals, { [Member in keyof JournalStore]: JournalStore[Member] }>()(
@@ -165,24 +192,18 @@ class JournalStore {
   /** Reads a journal into `rows`, once all that earlier attempts wrote is synced. */
   read(rows: JournalRows): Effect.Effect<void, EvaError> {
     const { actor, seq, scope } = rows.run
-    const sql = "SELECT name, entry, result FROM journal_entries WHERE actor = ? AND seq = ? AND scope = ?"
-    const select = retryStorage(this.log.database.rows<[string, string, string | null]>(sql, [actor, seq, scope]))
-    return Effect.map(Effect.andThen(this.log.synced, select), (found) => {
-      for (const [name, text, result] of found) rows.keep(name, { entry: decodeEntry(text), result })
+    return Effect.map(readRows(this.log, "AND scope = ?", [actor, seq, keyPart(scope)]), (found) => {
+      for (const [, name, row] of found) rows.keep(name, row)
     })
   }
 
   /** Reads the journals of an actor's event in every scope, once all that was written to them is synced. */
   readAll(actor: string, seq: number): Effect.Effect<Map<string, JournalRows>, EvaError> {
-    const sql = "SELECT scope, name, entry, result FROM journal_entries WHERE actor = ? AND seq = ? AND scope <> ?"
-    const select = retryStorage(
-      this.log.database.rows<[string, string, string, string | null]>(sql, [actor, seq, POSTMORTEM_SCOPE]),
-    )
-    return Effect.map(Effect.andThen(this.log.synced, select), (found) => {
+    return Effect.map(readRows(this.log, "AND scope <> ?", [actor, seq, POSTMORTEM_SCOPE]), (found) => {
       const all = new Map<string, JournalRows>()
-      for (const [scope, name, text, result] of found) {
+      for (const [scope, name, row] of found) {
         if (!all.has(scope)) all.set(scope, new JournalRows({ actor, seq, scope }))
-        all.get(scope)!.keep(name, { entry: decodeEntry(text), result })
+        all.get(scope)!.keep(name, row)
       }
       return all
     })

@@ -1,11 +1,14 @@
 import { ifGiven, invalid, parseFields, type Usage } from "@evabus/core"
 import type { Model, Prices } from "../model/Model.ts"
 
+/** The highest budget, price or cost of one call. It keeps sums among the integers that a number holds exactly. */
+export const MAX_USD = 1_000_000
+
 const price =
   (name: string) =>
   (value: number): number => {
-    if (Number.isFinite(value) && value >= 0) return value
-    throw invalid(`prices.${name} must be a number of US dollars, 0 or more.`)
+    if (Number.isFinite(value) && value >= 0 && value <= MAX_USD) return value
+    throw invalid(`prices.${name} must be a number of US dollars from 0 to ${MAX_USD}.`)
   }
 
 export const parsePrices = (prices: Prices): Prices =>
@@ -21,7 +24,7 @@ export const parsePrices = (prices: Prices): Prices =>
 
 /** The prices of a call that begins at `time` and has `input` tokens. Undefined where they are not known. */
 export const pricesOf = ({ prices }: Model, input: number, time: number): Prices | undefined =>
-  typeof prices === "function" ? prices({ input, time }) : prices
+  typeof prices === "function" ? ifGiven(parsePrices)(prices({ input, time })) : prices
 
 // A price for a million tokens, times this, is in billionths of a dollar for one token. A fee is for a thousand.
 const [PER_TOKEN, PER_FEE] = [1e3, 1e6]

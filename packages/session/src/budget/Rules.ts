@@ -1,7 +1,7 @@
 import { type Findings, oneOf } from "@evabus/agent-runtime"
 import { type Budget, ifGiven, invalid, parseFields, parseMillis, toNanos } from "@evabus/core"
 import type { Model, ModelSettings } from "../model/Model.ts"
-import { pricesOf } from "./Prices.ts"
+import { MAX_USD, pricesOf } from "./Prices.ts"
 
 /** A budget that has been checked. */
 export interface BudgetRule {
@@ -14,8 +14,6 @@ export interface BudgetRule {
 }
 
 export const EVER = "ever"
-/** Keeps all sums among the integers that a number holds exactly. */
-export const MAX_USD = 1_000_000
 const DAY = 86_400_000
 const UNITS = { week: 7 * DAY, day: DAY, hour: 3_600_000, minute: 60_000, second: 1000, millisecond: 1 }
 /** 1970 began on a Thursday. */

@@ -23,6 +23,7 @@ import {
   type AnyTopic,
   asGiven,
   type DurationInput,
+  exceedsBytes,
   expectKeys,
   ifGiven,
   invalid,
@@ -34,6 +35,7 @@ import {
   parsePattern,
   type Parsers,
   parseTopic,
+  quote,
   replyTopic,
   type Topic,
   type TopicPattern,
@@ -125,10 +127,19 @@ export interface AgentSpec extends ModelSettings, Pick<SessionOptions, "descript
   readonly grants: ReadonlyArray<string> | undefined
 }
 
+/** A model's ID is part of keys in the store, and PostgreSQL rejects a long key. */
+const MAX_MODEL_ID_BYTES = 256
+
+const checkModelId = (id: string): string => {
+  if (!exceedsBytes(id, MAX_MODEL_ID_BYTES)) return id
+  throw invalid(`The model's ID ${quote(id)} is longer than ${MAX_MODEL_ID_BYTES} bytes.`)
+}
+
 export const parseModel = (model: string | Model | undefined, resolve: ProjectDefaults["resolveModel"]): Model => {
-  if (typeof model === "string") return resolve(model)
+  if (typeof model === "string") return resolve(checkModelId(model))
   if (model === undefined) throw invalid(`It has no model. Set model, such as "anthropic/<name>", here or in eva.yaml.`)
   if (Predicate.hasProperty(model, "generate") && typeof model.id === "string" && model.contextWindowTokens > 0) {
+    checkModelId(model.id)
     parseRate(model.rate)
     if (model.prices !== undefined && typeof model.prices !== "function") parsePrices(model.prices)
     return model

@@ -16,6 +16,7 @@ import * as Predicate from "effect/Predicate"
 import * as Record from "effect/Record"
 import * as Schema from "effect/Schema"
 import { isDeepStrictEqual } from "node:util"
+import { MAX_USD } from "../budget/Prices.ts"
 import type { ModelReply } from "./Model.ts"
 
 /** Undefined for text that is not JSON, or is nested too deeply to keep. */
@@ -68,11 +69,15 @@ export const replyFacts = (state: SessionState, { content: given, finish, usage 
   return calls.length > 0 ? [completed, { type: "actions.requested", data: { calls } }] : [completed]
 }
 
+/** Far more than any call has. Larger counts could overflow the store's totals. */
+const [MAX_TOKENS, MAX_SEARCHES] = [1_000_000_000, 1000]
+
 const decodeReply = Schema.decodeUnknownSync(
   Schema.Struct({
     content: Schema.Array(ReplyPart),
     finish: Schema.Literals(["stop", "length", "refusal"]),
     usage: Usage,
+    searches: Schema.optionalKey(Schema.Natural.check(Schema.isLessThanOrEqualTo(MAX_SEARCHES))),
   }),
 )
 
@@ -80,12 +85,17 @@ const decodeReply = Schema.decodeUnknownSync(
 export const parseReply = (model: string, reply: unknown): ModelReply => {
   try {
     if (!Predicate.isObject(reply)) throw invalid("It must be an object with content, finish and usage.")
-    const { content, finish, usage: counts } = reply
+    const { content, finish, usage: counts, searches } = reply
     // A model that estimates its tokens may give fractions.
     const usage = Predicate.isObject(counts)
       ? Record.map(counts, (count, name) => (typeof count === "number" && name !== "usd" ? Math.round(count) : count))
       : counts
-    return decodeReply(decodeJson(encodeJson("It", { content, finish, usage }, Infinity)))
+    const checked = decodeReply(decodeJson(encodeJson("It", { content, finish, usage, searches }, Infinity)))
+    for (const [name, amount] of Object.entries(checked.usage)) {
+      const most = name === "usd" ? MAX_USD : MAX_TOKENS
+      if (amount > most) throw invalid(`usage.${name} is ${amount}, and may be at most ${most}.`)
+    }
+    return checked
   } catch (error) {
     const message = `${model} gave a malformed reply. ${EvaError.from(error).message}`
     throw new EvaError({ kind: "internal", providerCode: "malformed_reply", message })

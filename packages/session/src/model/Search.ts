@@ -39,7 +39,8 @@ export const searchWith =
         charge.send()
         return model.generate(request, { signal, onDelta })
       })
-      return { ...reply, usage: charge.settle(parseReply(model.id, reply).usage, reply.searches ?? 1) }
+      const { usage, searches = 1 } = parseReply(model.id, reply)
+      return { ...reply, usage: charge.settle(usage, searches) }
     } catch (error) {
       if (!signal.aborted) charge.fail(EvaError.from(error), hasSpoken)
       throw error

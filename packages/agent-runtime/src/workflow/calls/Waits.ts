@@ -27,6 +27,8 @@ import { type Search, searchId } from "./Taken.ts"
 import type { Call, ScopeView } from "../Views.ts"
 
 const MAX_WHERE_BYTES = 4096
+/** The names are part of a key in the table `wakes`, and PostgreSQL rejects a long key. */
+const MAX_FIELD_NAMES_BYTES = 1024
 
 /** `WaitOptions`, as they arrive. */
 export interface GivenWaitOptions extends SleepOptions {
@@ -52,6 +54,7 @@ const parseWhere = (where: unknown): JsonObject => {
   const missing = Object.keys(where).find((field) => where[field] === undefined)
   if (missing !== undefined)
     throw invalid(`where.${missing} is undefined, so it would match any event. Give it a value.`)
+  encodeJson("The list of the fields in where", Object.keys(where), MAX_FIELD_NAMES_BYTES)
   return decodeJson<JsonObject>(encodeJson("where", where, MAX_WHERE_BYTES))
 }
 
