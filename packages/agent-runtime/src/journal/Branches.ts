@@ -24,7 +24,7 @@ interface JournalView {
  */
 export class Branches {
   readonly #journal: JournalView
-  /** The labels that earlier attempts have used. A race for another harms only later attempts. */
+  /** The labels that earlier attempts have used. A race for a new label cannot give this attempt a wrong result. */
   readonly #used: ReadonlySet<string> | undefined
   /** The labels that have a call whose entry is presumed to be its own. */
   #presumed: Set<string> | undefined
@@ -97,7 +97,7 @@ export class Branches {
     return row ? rows.put(label, row.entry, row.result) : [rows.remove(label)]
   }
 
-  /** One dead letter speaks for every race on record. */
+  /** Ends the attempt. Retrying the dead letter accepts every race on record, so that one retry is enough. */
   #refuse(label: string): never {
     const seen = Array.from(this.#journal.rows.origins ?? []).filter(([, { race }]) => race === "seen")
     const labels = [...new Set([label, ...seen.map(([name]) => name)])]

@@ -7,13 +7,13 @@ export const afterMicrotasks = (): Promise<void> =>
 
 let tick: symbol | undefined
 
-/** Names the present run of microtasks. */
+/** A symbol that stays the same until no microtask is left. */
 const presentTick = (): symbol => {
   if (!tick) void afterMicrotasks().then(() => (tick = undefined))
   return (tick ??= Symbol())
 }
 
-/** One call on `ctx`. Timers keep it alive, so it names its journal without holding it. */
+/** One call on `ctx`. A timer keeps its async context alive, so a call has only the ID of its journal. */
 export interface TracedCall {
   readonly journal: symbol
   /** Its place among the calls of this attempt. */
@@ -25,7 +25,7 @@ export interface TracedCall {
   readonly parent: TracedCall | undefined
 }
 
-/** What naming needs to know of a call. */
+/** What decides whether a call may have the next entry with its label. */
 export interface Caller {
   readonly origin: Origin
   /** Whether it follows an await that the journal knows nothing of. Only then is its origin stored. */
@@ -36,7 +36,7 @@ export interface Caller {
 
 const latestCall = new AsyncLocalStorage<TracedCall | undefined>()
 
-/** The call that the runtime's present code is serving. */
+/** The latest call on `ctx` in the present async context. */
 export const presentCall = (): TracedCall | undefined => latestCall.getStore()
 
 /** Runs code that has another journal, and leaves the caller's async context as it was. */
@@ -44,6 +44,7 @@ export const withOwnCalls = <A>(code: () => A): A => latestCall.run(undefined, c
 
 type Source = Pick<TracedCall, "strand" | "origin">
 
+/** The strand that begins with the handler. */
 const START: Source = { strand: 0, origin: { branch: "" } }
 
 const descendsFrom = (call: TracedCall | undefined, ancestor: TracedCall): boolean => {
@@ -55,8 +56,8 @@ const descendsFrom = (call: TracedCall | undefined, ancestor: TracedCall): boole
  * Finds out which calls of an attempt race for a label. A call is in order only if something proves that it must follow
  * the previous call with its label:
  *
- * - They are of one strand. A strand is the code that runs from the handler's start, or from an await that the journal
- *   knows nothing of, and all that the ends of its calls resume. The journal repeats the order of those ends.
+ * - Both calls are of one strand. A strand begins at the handler's start, or after an await of anything but a call on
+ *   `ctx`. It includes the code that awaits its calls, since a replay ends those calls in their recorded order.
  * - The previous call is in its async context, as in a loop.
  * - The previous call has ended, and was within the present branch, as when a loop calls an async function.
  */
@@ -92,13 +93,14 @@ export class CallOrder {
     return { origin, isTimed: !isFirst || known !== START.origin, hasRaced }
   }
 
-  /** The strand and origin of a call that no end has resumed. */
+  /** The strand and origin of a call that does not directly follow the end of another call. */
   #enter(isStarting: boolean, parent: TracedCall | undefined): Source {
     const isSameTick = this.#begunIn === presentTick()
     this.#begunIn = presentTick()
     if (isStarting) return START
     const origin = readOrigin()
-    // One batch of I/O can wake several awaits, in any order. A replay notices that only if their branches are known.
+    // One batch of I/O can wake several awaits, in any order. Their calls share a strand only if one follows from the
+    // other, or if their branches are known, so that a replay would notice another order.
     const joins = isSameTick && (this.#begun === START.strand || this.#begun === parent?.strand || origin.branch)
     if (!joins) this.#begun = this.#count
     return { strand: this.#begun, origin }

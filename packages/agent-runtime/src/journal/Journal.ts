@@ -36,6 +36,9 @@ interface Due extends Ending {
   readonly resume: () => void
 }
 
+/** Entries with the same `order`, as all from format 2 have, end in the order of their calls. */
+const latestFirst = (a: Due, b: Due): number => b.order - a.order || (b.call?.number ?? 0) - (a.call?.number ?? 0)
+
 /** The step whose code is running. Timers keep this value alive, so it names its journal without holding it. */
 const runningStep = new AsyncLocalStorage<{
   readonly journal: symbol
@@ -217,7 +220,7 @@ export class Journal {
     for (let hasPaused = false; ;) {
       await afterMicrotasks()
       this.#order.resumed = undefined
-      if (!this.#isSorted) this.#due.sort((a, b) => b.order - a.order)
+      if (!this.#isSorted) this.#due.sort(latestFirst)
       this.#isSorted = true
       const next = this.#due.at(-1)
       if (!next) break

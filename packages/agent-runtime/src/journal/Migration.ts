@@ -4,12 +4,12 @@ import * as Effect from "effect/Effect"
 import { addressOf, fingerprintOf } from "../invoke/Fingerprint.ts"
 import { isRequest, type StoredRequest } from "../invoke/Request.ts"
 import { type JournalEntry, PLAIN_NAMES } from "./Entry.ts"
-import type { RunId } from "./Journals.ts"
+import { journalTable, putEntry, type RunId } from "./Journals.ts"
 
 // Format 2 kept steps in a table of their own, and had no record of a run's invocations but their events.
 
 const step = (entry: Omit<Extract<JournalEntry, { _tag: "Step" }>, "_tag">): string =>
-  `'${JSON.stringify({ _tag: "Step", ...entry })}'`
+  `'${JSON.stringify({ _tag: "Step", origin: { isUntraced: true }, ...entry })}'`
 const ended = { order: 0, time: 0 }
 
 /** There, NULL was a start, empty text was no result, and "!" opened an error. */
@@ -36,8 +36,8 @@ export const adoptRequests = Effect.fnUntraced(function* (
       const counter = JSON.stringify([actor, seq, scope, series])
       const count = counts.set(counter, (counts.get(counter) ?? 0) + 1).get(counter)!
       const entry: JournalEntry = { _tag: "Invocation", request: id, requestId, series, input: fingerprintOf(request) }
-      const row = [actor, seq, scope, count === 1 ? series : `${series}#${count}`, JSON.stringify(entry)]
-      yield* database.rows("INSERT INTO journal_entries VALUES (?, ?, ?, ?, ?, NULL)", row)
+      const name = count === 1 ? series : `${series}#${count}`
+      yield* journalTable.apply(database, [putEntry({ actor, seq, scope }, name, entry)])
     }
   })
   yield* scanEvents(database, after, ["AND source LIKE ? AND extra LIKE ?", `${kind}:%`, '%"responder":%'], adopt)

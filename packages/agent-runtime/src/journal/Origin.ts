@@ -12,6 +12,8 @@ export const Origin = Schema.Struct({
   site: Schema.optional(Schema.String),
   /** Set on the first entry of a label whose calls have raced. A person's retry of the dead letter accepts their order. */
   race: Schema.optional(Schema.Literals(["seen", "accepted"])),
+  /** Set where nothing was noted of the call, as in a journal from format 2. Any call that is in order gets the entry. */
+  isUntraced: Schema.optional(Schema.Literal(true)),
 })
 export type Origin = typeof Origin.Type
 

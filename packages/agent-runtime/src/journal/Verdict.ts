@@ -20,11 +20,11 @@ export interface Evidence {
 
 /**
  * An entry from another branch may still be the call's own: an item moves between the workers of a pool, and a lookup
- * may no longer await. If it is not, another call with the label is yet to come.
+ * may no longer await. If the entry is another call's, that call is yet to come.
  *
  * - `take`: the entry is the call's own.
  * - `presume`: the call gets the entry, and another call with the label is refused.
- * - `hold`: the same, but the call first waits for that other call.
+ * - `hold`: as `presume`, but the call first waits a while, so that the refusal comes before a wrong result.
  * - `refuse`: nothing tells which entry is whose.
  */
 export type Verdict = "take" | "presume" | "hold" | "refuse"
@@ -34,7 +34,7 @@ export const judge = (evidence: Evidence): Verdict => {
   if (race === "accepted") return "take"
   if (race === "seen" || caller.hasRaced || hasRival) return "refuse"
   if (!recorded) return isOnRecord && caller.origin.branch ? "presume" : "take"
-  if (recorded.branch === caller.origin.branch || isNamedForItem) return "take"
+  if (recorded.isUntraced || recorded.branch === caller.origin.branch || isNamedForItem) return "take"
   if (isShared && areApart(recorded, caller.origin)) return "refuse"
   return recorded.branch || caller.isTimed ? "hold" : "presume"
 }

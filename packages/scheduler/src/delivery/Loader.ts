@@ -81,7 +81,7 @@ export class Loader {
       const item = ready.get(mailbox.id)
       if (item) this.#target.refill(mailbox, { _tag: "Ready", items: [item], isAll: true })
     }
-    // The read ends with a page, so large events are among those that are left. One is always loaded, to make progress.
+    // That read stops at a page's size, so the rest may be large events. The first is always loaded, to make progress.
     const left = mailboxes.filter(({ id }) => !ready.has(id))
     for (const [index, mailbox] of left.entries()) {
       if (index > 0 && this.#target.room.window.isHeavy(1)) return this.#putBack(left.slice(index))
