@@ -17,7 +17,7 @@ import { makeFollowers } from "./read/Followers.ts"
 import { makeReader } from "./read/Reader.ts"
 import { makeScrubber } from "./retention/Erasure.ts"
 import { Database, reportingDamage } from "./store/Database.ts"
-import { logMigrations, migrate } from "./store/Migrations.ts"
+import { migrateLog } from "./store/Migrations.ts"
 import type { Outcome } from "./write/Batch.ts"
 import { LullMillis } from "./write/Cadence.ts"
 import type { Change } from "./write/Commit.ts"
@@ -71,7 +71,7 @@ const make: Effect.Effect<Log, EvaError, Database | Scope.Scope> = Effect.gen(fu
   // The writer handles damage in its own statements. Damage that any other statement finds is reported to it.
   const bare = yield* Database
   const database = reportingDamage(bare, (error) => writer.fail(error))
-  yield* migrate(bare, "eventbus", logMigrations)
+  yield* migrateLog(bare)
   const stored = bare.dialect === "sqlite" ? yield* privateHead(bare) : sharedHead(bare)
   const head = yield* stored.read((yield* bare.rows<[number]>("SELECT seq FROM log_head"))[0]![0])
   const store = new KeyValueStore(database, yield* readJournal(bare))

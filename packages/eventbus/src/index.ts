@@ -21,6 +21,7 @@ export { likeTenant, maybeOfTenant, ofStream } from "./store/EventRows.ts"
 export {
   escapeKeys,
   migrate,
+  migrateLog,
   type Migration,
   type Migrations,
   rewriteColumn,

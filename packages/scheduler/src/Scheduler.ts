@@ -1,5 +1,5 @@
 import { EvaError, HELD_NOTICE, renameNotice } from "@evabus/core"
-import { EventLog, KeyValue, migrate, retryStorage, type Write } from "@evabus/eventbus"
+import { EventLog, KeyValue, retryStorage, type Write } from "@evabus/eventbus"
 import * as Context from "effect/Context"
 import * as Effect from "effect/Effect"
 import * as FiberHandle from "effect/FiberHandle"
@@ -26,7 +26,7 @@ import { makeSteering } from "./operator/Steering.ts"
 import { makeUnfinished } from "./operator/Unfinished.ts"
 import type { Subscriber } from "./Subscriber.ts"
 import { Subscriptions } from "./Subscriptions.ts"
-import { migrations } from "./Tables.ts"
+import { migrateScheduler } from "./Tables.ts"
 import { Executor, makeExecutor } from "./time/Executor.ts"
 import type { Schedule } from "./time/Schedule.ts"
 import { makeTimers, Timers } from "./time/Timers.ts"
@@ -60,7 +60,7 @@ const make = Effect.gen(function* () {
   const [log, executor] = [yield* EventLog, yield* makeExecutor]
   let hasStarted = false
   const rpc = makeRpc(log.peers, executor, () => hasStarted)
-  yield* migrate(log.database, "scheduler", migrations)
+  yield* migrateScheduler(log.database)
   if (log.database.dialect === "postgres") yield* log.database.transaction(holdIfRestored(log.database, executor.now()))
   const partitions = yield* Partitions.open(log)
   const timers = makeTimers(log, executor, partitions)

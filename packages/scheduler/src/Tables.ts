@@ -1,7 +1,8 @@
-import { decodeJson, type ErrorJson, instanceKey, keyOfInstance } from "@evabus/core"
+import { decodeJson, type ErrorJson, type EvaError, instanceKey, keyOfInstance } from "@evabus/core"
 import {
   type Database,
   escapeKeys,
+  migrate,
   type Migrations,
   rewriteColumn,
   type RowWrite,
@@ -36,7 +37,7 @@ const groupDeadLetters = Effect.fnUntraced(function* (database: Database["Servic
   }
 })
 
-export const migrations: Migrations = {
+const migrations: Migrations = {
   1: [
     // `routed`: every subscription without a row in `cursors` has been given all events up to it.
     `CREATE TABLE partitions (
@@ -133,6 +134,9 @@ export const migrations: Migrations = {
        started INTEGER NOT NULL, ended INTEGER, error TEXT)`,
   ],
 }
+
+export const migrateScheduler = (database: Database["Service"]): Effect.Effect<void, EvaError> =>
+  migrate(database, "scheduler", migrations)
 
 export const cursors: Table<[subscription: string, partition: number], [seq: number]> = table(
   "cursors",

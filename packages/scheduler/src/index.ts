@@ -9,6 +9,7 @@ export { afterFailure, type ExpectedEvent, parseRetry, type RetryOptions, type R
 export * from "./time/Schedule.ts"
 export { type Plan, Scheduler, type SchedulerServices } from "./Scheduler.ts"
 export type * from "./Subscriber.ts"
+export { migrateScheduler } from "./Tables.ts"
 export { Timers } from "./time/Timers.ts"
 export { Executor, MaxSleepMillis, randomId, Redaction } from "./time/Executor.ts"
 export { hashKey } from "./cluster/Partitions.ts"

@@ -1,4 +1,14 @@
-import { createKeyValueTable, escapeKeys, type Migrations, type Table, table } from "@evabus/eventbus"
+import type { EvaError } from "@evabus/core"
+import {
+  createKeyValueTable,
+  type Database,
+  escapeKeys,
+  migrate,
+  type Migrations,
+  type Table,
+  table,
+} from "@evabus/eventbus"
+import type * as Effect from "effect/Effect"
 import { spendingTables } from "./budget/Tables.ts"
 import { adoptToolsRequests, moveFilesOut } from "./Migration.ts"
 
@@ -6,7 +16,7 @@ import { adoptToolsRequests, moveFilesOut } from "./Migration.ts"
 export const ADDRESSES = "session_addresses"
 
 // Sessions live in the log. These tables index them, and hold what must stay out of it: continuation tokens' hashes and blobs.
-export const migrations: Migrations = {
+const migrations: Migrations = {
   1: [
     createKeyValueTable(ADDRESSES),
     `CREATE TABLE sessions (
@@ -50,6 +60,9 @@ export const migrations: Migrations = {
     ...spendingTables,
   ],
 }
+
+export const migrateSessions = (database: Database["Service"]): Effect.Effect<void, EvaError> =>
+  migrate(database, "session", migrations)
 
 /** The half of a session's row that never changes. */
 export const sessionOrigins: Table<

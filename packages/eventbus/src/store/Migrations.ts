@@ -214,7 +214,7 @@ const rootSeqs: ReadonlyArray<Migration> = [
   "DROP TABLE named_roots",
 ]
 
-export const logMigrations: Migrations = {
+const logMigrations: Migrations = {
   1: [
     // The payload comes last, so that a scan which skips it never reads a large one's pages.
     `CREATE TABLE events (
@@ -249,3 +249,6 @@ export const logMigrations: Migrations = {
     "INSERT INTO key_index_head VALUES (0, 0)",
   ],
 }
+
+export const migrateLog = (database: Database["Service"]): Effect.Effect<void, EvaError> =>
+  migrate(database, "eventbus", logMigrations)

@@ -49,7 +49,7 @@ import {
   type WaitingInput,
   type WaitingQuery,
 } from "@evabus/core"
-import { EventLog, type Log, migrate } from "@evabus/eventbus"
+import { EventLog, type Log } from "@evabus/eventbus"
 import { Executor, randomId, type SchedulerServices, Subscriptions } from "@evabus/scheduler"
 import * as Arr from "effect/Array"
 import * as Context from "effect/Context"
@@ -63,7 +63,7 @@ import { parseMessage } from "../Files.ts"
 import { rebuildRequest } from "../model/Request.ts"
 import { Queues } from "../Queues.ts"
 import { awaitEvent, storedEvents, storedStateAt } from "../Stored.ts"
-import { migrations } from "../Tables.ts"
+import { migrateSessions } from "../Tables.ts"
 import { Access } from "./Access.ts"
 import { Answers } from "./Answers.ts"
 import { Directory, type SessionRow } from "./Directory.ts"
@@ -385,7 +385,7 @@ export class Sessions extends Context.Service<Sessions, SessionService>()("evabu
   }
 }
 
-const layerTables = Layer.effectDiscard(EventLog.use(({ database }) => migrate(database, "session", migrations)))
+const layerTables = Layer.effectDiscard(EventLog.use(({ database }) => migrateSessions(database)))
 
 /** Runs a program whose actors include `agents`, with the services that reach their sessions. */
 export const layerSessions = (

@@ -1,4 +1,3 @@
-import { layerSqliteInMemory } from "@evabus/adapter-sqlite"
 import { HoldsConnections } from "@evabus/channel"
 import { type DurationInput, EvaError, invalid, parseMillis, type Status } from "@evabus/core"
 import { Database, EventLog, LullMillis } from "@evabus/eventbus"
@@ -12,6 +11,7 @@ import * as ManagedRuntime from "effect/ManagedRuntime"
 import * as Random from "effect/Random"
 import { rmSync } from "node:fs"
 import { setImmediate, setTimeout } from "node:timers/promises"
+import { layerEmptyStore } from "./EmptyStore.ts"
 import { CREATE_OUTCOMES, Evidence } from "./Evidence.ts"
 import { Injector, seeded } from "./Faults.ts"
 import { SimulatedProcess, type Store, type Surroundings } from "./SimulatedProcess.ts"
@@ -66,7 +66,7 @@ export class World<S extends object = object> implements Surroundings {
   readonly #options: WorldOptions<S>
   readonly #random: Random.Random
   readonly #patienceMillis: number
-  readonly #disk = ManagedRuntime.make(layerSqliteInMemory)
+  readonly #disk = ManagedRuntime.make(layerEmptyStore)
   #running: Promise<Running> | undefined
 
   constructor(subject: Subject, options: WorldOptions<S>) {
