@@ -30,8 +30,8 @@ const unit = {
   hookTimeout: 60_000,
   expect: { poll: { timeout: 50_000 } },
   env: { ...env, TMPDIR: hasRoom(MEMORY_FOLDER) ? MEMORY_FOLDER : tmpdir() },
-  // Unit tests spend much of their time waiting for a timer or a sync, which one more worker fills.
-  maxWorkers: availableParallelism() + 1,
+  // Unit tests spend much of their time waiting for a timer or a process, which two more workers fill.
+  maxWorkers: availableParallelism() + 2,
 }
 
 const projects: Array<TestProjectConfiguration> = [
