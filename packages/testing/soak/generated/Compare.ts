@@ -140,9 +140,11 @@ function* compareEffects(
   const allowedAgain = observer.allowedAgain.flatMap((input) => opsOfToolCall(input, (id) => jobs.get(id)!.job))
   for (const { step, job, isAwaited } of steps) {
     const runs = byStep.get(step.id) ?? []
-    const unknown = facts.letters.filter(
-      (letter) => letter.error.context?.["outcomeUnknown"] && facts.jobsIn(letter).includes(job.id),
-    )
+    // A letter that has another cause ends with the steps that were cut off.
+    const warns = ({ context, message }: DeadLetter["error"]): boolean =>
+      context?.["outcomeUnknown"] !== undefined ||
+      message.split("Outcome unknown: step ").slice(1).join().includes(step.name)
+    const unknown = facts.letters.filter((letter) => warns(letter.error) && facts.jobsIn(letter).includes(job.id))
     const allowed = 1 + unknown.length + allowedAgain.filter((op) => op === step).length
     // A step that was undone runs again under a new key. A failure that no code heard of is tried again.
     const byKey = [...Map.groupBy(runs, ({ idempotencyKey }) => idempotencyKey).values()]

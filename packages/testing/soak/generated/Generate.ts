@@ -112,7 +112,7 @@ class Generator {
   #serial = 0
   #ops = 0
   #opsLimit = 0
-  /** A branch that breaks on one attempt and not on the next would change which of the later calls of a name comes first. */
+  /** A branch that fails on only some attempts changes which later call of a name comes first, and a retry refuses that. */
   #hasBrokenBranch = false
 
   constructor(seed: number, without: ReadonlyArray<Feature>) {
@@ -259,12 +259,15 @@ class Generator {
       [weight("timer", 1.5, timers), () => later("timer", ownMailbox)],
       [
         weight("throw", 2, journal && site.item !== "settled"),
-        () => ({ op: "throw", attempts: this.#pick([1, 1, 2]) }),
+        () => {
+          this.#hasBrokenBranch ||= site.nesting > 0
+          return { op: "throw", attempts: this.#pick([1, 1, 2]) }
+        },
       ],
       [
         weight("break", 1.5, journal && !site.mustSucceed),
         () => {
-          this.#hasBrokenBranch ||= isFlow && site.nesting > 0
+          this.#hasBrokenBranch ||= site.nesting > 0
           return { op: "break", id: this.#id("b") }
         },
       ],
