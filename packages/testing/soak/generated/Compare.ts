@@ -141,9 +141,9 @@ function* compareEffects(
   for (const { step, job, isAwaited } of steps) {
     const runs = byStep.get(step.id) ?? []
     // A letter that has another cause ends with the steps that were cut off.
+    const naming = new RegExp(`Outcome unknown: step .*["/]${step.name}(?:#\\d+)?"`, "u")
     const warns = ({ context, message }: DeadLetter["error"]): boolean =>
-      context?.["outcomeUnknown"] !== undefined ||
-      message.split("Outcome unknown: step ").slice(1).join().includes(step.name)
+      context?.["outcomeUnknown"] !== undefined || naming.test(message)
     const unknown = facts.letters.filter((letter) => warns(letter.error) && facts.jobsIn(letter).includes(job.id))
     const allowed = 1 + unknown.length + allowedAgain.filter((op) => op === step).length
     // A step that was undone runs again under a new key. A failure that no code heard of is tried again.
